@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+FOLDERS := recipes manifests pipeline training cli
+
+.PHONY: install demo test lint benchmark
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "noisemill needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[demo,dev]"
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/noisemill demo
+
+test: $(INSTALLED)
+	$(BIN)/pytest
+
+# mypy cannot follow the package-dir mapping, so it gets the package as links.
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p .typecheck/noisemill
+	for folder in $(FOLDERS); do ln -sfn ../../$$folder .typecheck/noisemill/$$folder; done
+	MYPYPATH=.typecheck $(BIN)/mypy -p noisemill
+	MYPYPATH=.typecheck $(BIN)/mypy benchmarks
+
+benchmark: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt pesq
+	$(BIN)/python benchmarks/voicebank_quality.py "$(NOISEMILL_TEST_AUDIO)"

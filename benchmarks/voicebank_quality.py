@@ -1,0 +1,84 @@
+"""Builds real audio, trains ss-fmse-small on it, and scores VoiceBank+DEMAND test pairs that it never saw.
+
+    python benchmarks/voicebank_quality.py AUDIO [--work DIR] [--set KEY=VALUE ...]
+
+AUDIO holds speech/, noise/, rir/ and voicebank_demand/{clean,noisy}_testset_wav/. The exit status is 1 if the
+run's own sampling settings miss the targets.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from pesq import pesq
+from pystoi import stoi
+
+from noisemill.manifests.audio import read_whole
+from noisemill.pipeline.dataset import Dataset
+from noisemill.training.metrics import si_sdr_db
+
+RATE = 16000
+MIN_PESQ, MIN_STOI = 1.75, 0.84
+SAMPLERS = {
+    "32 steps": ["--steps", "32"],
+    "1 step": ["--steps", "1"],
+    "32 steps, temperature 1": ["--steps", "32", "--temperature", "1"],
+    "32 steps, Griffin-Lim": ["--steps", "32", "--vocoder", "griffin-lim"],
+}
+
+
+def noisemill(*arguments: object) -> float:
+    """Runs the command as a user would, and returns its seconds."""
+    started = time.monotonic()
+    subprocess.run([Path(sys.executable).with_name("noisemill"), *map(str, arguments)], check=True)
+    return time.monotonic() - started
+
+
+def score(references: Path, estimates: Path) -> np.ndarray:
+    """Mean wide-band PESQ, STOI and SI-SDR."""
+    scores = []
+    for path in sorted(references.glob("*.wav")):
+        clean, estimate = (read_whole(str(file), RATE)[0] for file in (path, estimates / path.name))
+        scores.append([pesq(RATE, clean, estimate, "wb"), stoi(clean, estimate, RATE), si_sdr_db(clean, estimate)])
+    return np.mean(scores, axis=0)
+
+
+def run(audio: Path, work: Path, overrides: list[str]) -> bool:
+    clean, noisy = (audio / "voicebank_demand" / f"{kind}_testset_wav" for kind in ("clean", "noisy"))
+    test_speakers = {path.name.partition("_")[0] for path in clean.glob("*.wav")}
+    if not test_speakers:
+        sys.exit(f"{clean} holds no WAV files.")
+    data, model = work / "dataset", work / "run"
+    noisemill("build", "folders", "--set", f"root={audio}", "--set", "mix.copies=10", "--out", data)
+    paths = Dataset(data).index(columns=["path"])["path"].to_pylist()
+    if leaked := [speaker for speaker in test_speakers if any(speaker in path for path in paths)]:
+        sys.exit(f"The test speaker {leaked[0]} is in {audio / 'speech'}. Remove it.")
+    seconds = noisemill("train", "ss-fmse-small", "--data", data, "--out", model, *(f"--set={o}" for o in overrides))
+
+    rows = {"input": score(clean, noisy)}
+    for number, (name, options) in enumerate(SAMPLERS.items()):
+        noisemill("enhance", model, noisy, "--out", work / f"enhanced-{number}", *options)
+        rows[name] = score(clean, work / f"enhanced-{number}")
+    print(f"\nTraining took {seconds:.0f} s.\n{'':26}{'PESQ':>6}{'STOI':>8}{'SI-SDR':>8}")
+    for name, (quality, intelligibility, ratio_db) in rows.items():
+        print(f"{name:26}{quality:6.2f}{intelligibility:8.3f}{ratio_db:8.1f}")
+    return bool(rows["32 steps"][0] >= MIN_PESQ and rows["32 steps"][1] >= MIN_STOI)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("audio", type=Path)
+    parser.add_argument("--work", type=Path, help="keep the dataset, run and audio here")
+    parser.add_argument("--set", action="append", default=[], help="override a key of the training config")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        if not run(arguments.audio.resolve(), arguments.work or Path(scratch), arguments.set):
+            sys.exit(f"Below the targets: PESQ {MIN_PESQ} and STOI {MIN_STOI} at 32 steps.")
+
+
+if __name__ == "__main__":
+    main()

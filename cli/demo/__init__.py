@@ -1,0 +1,1 @@
+"""The demo: a corpus made from nothing, then a build, a short training run and scores."""

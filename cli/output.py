@@ -1,0 +1,22 @@
+"""What the commands print. File names and other user text are never read as markup."""
+
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+
+def say(text: str = "") -> None:
+    Console(markup=False, highlight=False, emoji=False, soft_wrap=True).print(
+        text.encode(errors="backslashreplace").decode()
+    )
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD)
+    for position, heading in enumerate(headings):
+        table.add_column(heading, justify="right" if position else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    Console(markup=False, highlight=False, emoji=False).print(table)

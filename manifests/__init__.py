@@ -1,0 +1,1 @@
+"""What we have: audio files, Lhotse manifests and splits."""

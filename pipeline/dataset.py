@@ -1,0 +1,71 @@
+"""A finished dataset on disk."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..recipes.errors import UserError
+
+FORMAT_VERSION = 1
+DESCRIPTION = "dataset.json"
+INDEX = "index.parquet"
+SPLITS = "splits.csv"
+MANIFESTS = "manifests"
+ROOMS = "rooms"
+
+
+class Dataset:
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        path = self.folder / DESCRIPTION
+        if not path.is_file():
+            state = f"has no {DESCRIPTION}, so it is not a finished dataset" if self.folder.is_dir() else "is no folder"
+            raise UserError(f"{self.folder} {state}. Give the --out folder of a finished `noisemill build`.")
+        try:
+            self.description: dict[str, Any] = json.loads(path.read_bytes())
+            version = self.description["format_version"]
+        except (ValueError, KeyError, TypeError):
+            raise UserError(f"{path} is damaged, or is not noisemill's. Restore it or build again.") from None
+        if version != FORMAT_VERSION:
+            raise UserError(f"{path} has format {version}, and this noisemill reads {FORMAT_VERSION}. Upgrade it.")
+
+    @property
+    def sample_rate(self) -> int:
+        return self.description["recipe"]["sample_rate"]
+
+    @property
+    def encoders(self) -> dict[str, dict[str, Any]]:
+        """The identity of each encoder that was used, by kind: semantic, speaker."""
+        return self.description["encoders"]
+
+    @property
+    def splits(self) -> list[str]:
+        return list(self.description["splits"])
+
+    def index(self, split: str | None = None, columns: Sequence[str] | None = None) -> pa.Table:
+        if split is not None and split not in self.splits:
+            raise UserError(f"{self.folder} has no split {split}. It has {', '.join(self.splits)}.")
+        filters = None if split is None else [("split", "==", split)]
+        try:
+            with (self.folder / INDEX).open("rb") as file:
+                table = pq.read_table(file, columns=columns and list(columns), filters=filters, use_threads=False)
+        except (OSError, pa.ArrowException) as error:
+            raise UserError(f"Cannot read {self.folder / INDEX} ({error}). Restore it or build again.") from None
+        expected = sum(shard["samples"] for shard in self.description["shards"] if split in (None, shard["split"]))
+        if len(table) != expected:
+            raise UserError(f"{self.folder / INDEX} lists {len(table)} of {expected} samples. Restore it.")
+        return table
+
+    def check_sizes(self, split: str | None = None) -> None:
+        """A tar that was cut short would otherwise read as a smaller shard."""
+        for shard in self.description["shards"]:
+            path = self.folder / shard["path"]
+            if split in (None, shard["split"]) and (not path.is_file() or path.stat().st_size != shard["bytes"]):
+                raise UserError(
+                    f"{path} is missing, or is not the {shard['bytes']} bytes that were written. "
+                    "Restore it, or build into a new folder."
+                )

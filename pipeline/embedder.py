@@ -1,0 +1,70 @@
+"""Computes the conditions of audio at any rate. The build and enhancement share it, so they cannot differ."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..manifests.audio import resample
+from ..recipes.errors import UserError
+from ..recipes.schema import EncoderChoice
+from .encoders import ENCODERS
+from .encoders.base import SAMPLE_RATE, Footprint
+from .encoders.checkpoints import explain_load_errors, fetch
+from .encoders.devices import copies_that_fit
+from .mixing import to_float
+from .render import RenderedSample
+from .shards import EMBEDDING_DTYPES
+
+Choices = Mapping[str, EncoderChoice]  # By kind: semantic, speaker.
+
+
+def footprints(choices: Choices) -> dict[str, Footprint]:
+    return {
+        f"{choice.encoder} ({choice.model})": ENCODERS[choice.encoder].footprint(choice.model)
+        for choice in choices.values()
+    }
+
+
+def download(choices: Choices) -> None:
+    for choice in choices.values():
+        with explain_load_errors(choice.encoder, choice.model):
+            fetch(choice.model, ENCODERS[choice.encoder].files)
+
+
+class Embedder:
+    def __init__(self, choices: Choices, device: torch.device) -> None:
+        if choices:
+            copies_that_fit(footprints(choices), device)
+        self.encoders = {kind: ENCODERS[choice.encoder](choice.model, device) for kind, choice in choices.items()}
+
+    def identities(self) -> dict[str, dict[str, Any]]:
+        return {kind: encoder.identity() for kind, encoder in self.encoders.items()}
+
+    def embed(self, kind: str, clips: Sequence[np.ndarray], sample_rate: int) -> list[np.ndarray]:
+        """Each float clip's embedding, in the type that shards store."""
+        encoder = self.encoders[kind]
+        outputs = encoder([resample(clip, sample_rate, SAMPLE_RATE) for clip in clips])
+        with np.errstate(over="ignore"):
+            stored = [output.astype(EMBEDDING_DTYPES[kind]) for output in outputs]
+        if not all(np.isfinite(embedding).all() for embedding in stored):
+            raise UserError(
+                f"The {encoder.name} encoder from {encoder.model} gave values that are not finite as "
+                f"{stored[0].dtype}. Its weights may be damaged: fetch them again."
+            )
+        return stored
+
+    def embed_samples(self, samples: Sequence[RenderedSample], sample_rate: int) -> list[dict[str, np.ndarray]]:
+        """Each sample's semantic, speaker and positives members, from its audio as stored."""
+        members: list[dict[str, np.ndarray]] = [{} for _ in samples]
+        if "semantic" in self.encoders:
+            inputs = [to_float(sample.mixture.noisy) for sample in samples]
+            for own, embedding in zip(members, self.embed("semantic", inputs, sample_rate), strict=True):
+                own["semantic"] = embedding
+        if "speaker" in self.encoders:
+            for own, sample in zip(members, samples, strict=True):
+                inputs = [to_float(mixture.noisy) for mixture in (sample.mixture, *sample.positives)]
+                embeddings = np.stack(self.embed("speaker", inputs, sample_rate))
+                own["speaker"], own["positives"] = embeddings[0], embeddings[1:]
+        return members

@@ -1,0 +1,85 @@
+"""What every encoder is: 16 kHz clips in, one array per clip out, and a fingerprint."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+
+from ...recipes.errors import UserError
+from ...recipes.seeding import digest
+from .checkpoints import explain_load_errors, fetch
+
+SAMPLE_RATE = 16000
+# Below this Qwen2-Audio has fewer than two frames; CAM++ needs 720.
+MIN_SAMPLES = 961
+
+
+@dataclass(frozen=True)
+class Footprint:
+    width: int
+    weight_bytes: int
+
+
+class Encoder(ABC):
+    name: ClassVar[str]
+    frames_per_second: ClassVar[int | None] = None  # None: one vector per clip.
+    files: ClassVar[tuple[str, ...]] = ("*.json", "*.safetensors")
+    # Everything in our own code that changes the output. Editing it changes the fingerprint.
+    settings: ClassVar[dict[str, Any]]
+    width: int
+
+    def __init__(self, model: str, device: str | torch.device = "cpu") -> None:
+        """`model` is a Hugging Face id or a folder."""
+        self.model, self.device = model, torch.device(device)
+        with explain_load_errors(self.name, model):
+            weights, configuration = self._load(fetch(model, self.files))
+            self.weights_sha256 = _hash_files(weights)
+        self.fingerprint = digest(self.name, self.settings, self.weights_sha256, configuration)
+
+    @classmethod
+    def footprint(cls, model: str) -> Footprint:
+        """Its size, without downloading any large file."""
+        with explain_load_errors(cls.name, model):
+            return cls._footprint(model)
+
+    def identity(self) -> dict[str, Any]:
+        return {
+            "encoder": self.name,
+            "model": self.model,
+            "fingerprint": self.fingerprint,
+            "weights_sha256": self.weights_sha256,
+            "settings": self.settings,
+            "width": self.width,
+            "frames_per_second": self.frames_per_second,
+        }
+
+    def __call__(self, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Float32 (frames, width) or (width,) for each clip. No clip's result depends on the others."""
+        if (shortest := min(map(len, clips), default=MIN_SAMPLES)) < MIN_SAMPLES:
+            raise UserError(f"The {self.name} encoder needs {MIN_SAMPLES} samples at 16 kHz, and got {shortest}.")
+        with torch.inference_mode():
+            return [each.float().cpu().numpy() for each in self._encode([clip.astype(np.float32) for clip in clips])]
+
+    @classmethod
+    @abstractmethod
+    def _footprint(cls, model: str) -> Footprint: ...
+
+    @abstractmethod
+    def _load(self, folder: Path) -> tuple[list[Path], Any]:
+        """Loads every weight or raises. Returns the weight files and the checkpoint's own settings."""
+
+    @abstractmethod
+    def _encode(self, clips: Sequence[np.ndarray]) -> list[torch.Tensor]: ...
+
+
+def _hash_files(paths: Sequence[Path]) -> str:
+    hashes = []
+    for path in paths:
+        with path.open("rb") as file:
+            hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return hashes[0] if len(hashes) == 1 else digest(*hashes)

@@ -1,0 +1,109 @@
+"""Finds pretrained weights, and loads all of them or none."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import snapshot_download
+from huggingface_hub.utils.tqdm import tqdm
+from transformers import AutoConfig
+from transformers.utils import logging as transformers_logging
+
+from ...recipes.errors import UserError
+
+
+@contextmanager
+def explain_load_errors(encoder: str, model: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # The hub, safetensors, pickle and torch each have their own kinds.
+        cause = " ".join(str(error).split())[:400].rstrip(".") or type(error).__name__
+        raise UserError(
+            f"Cannot load the {encoder} encoder from {model}: {cause}.\n"
+            "Give a Hugging Face id that this machine can reach, or a folder that holds the whole checkpoint."
+        ) from error
+
+
+def fetch(model: str, patterns: Sequence[str]) -> Path:
+    """The folder `model`, or the cached files of the hub repository `model` that match `patterns`."""
+    if Path(model).is_dir():
+        return Path(model)
+    if Path(model).is_absolute():
+        raise FileNotFoundError("there is no such folder")
+    return _download(model, tuple(patterns))
+
+
+@cache
+def _download(model: str, patterns: tuple[str, ...]) -> Path:
+    return Path(snapshot_download(model, allow_patterns=list(patterns), tqdm_class=_DelayedBar))
+
+
+class _DelayedBar(tqdm):
+    """Shows for a real download, and not for files that are cached."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **{"delay": 2, **kwargs})
+
+
+def read_config(model: str, model_type: str) -> Any:
+    folder = fetch(model, ["config.json"])
+    found = json.loads((folder / "config.json").read_bytes()).get("model_type")
+    if found != model_type:
+        raise ValueError(f"it is a {found} model, not {model_type}")
+    return AutoConfig.from_pretrained(folder)
+
+
+def compute_dtype(config: Any) -> torch.dtype:
+    """Half-precision checkpoints run in bfloat16, since Qwen2 overflows in float16."""
+    return torch.bfloat16 if config.dtype in (torch.bfloat16, torch.float16) else torch.float32
+
+
+def count_bytes(module: torch.nn.Module, dtype: torch.dtype) -> int:
+    return sum(parameter.numel() for parameter in module.parameters()) * dtype.itemsize
+
+
+def load_pretrained(cls: Any, folder: Path, dtype: torch.dtype) -> Any:
+    """transformers fills missing weights with random ones, and only logs it."""
+    with _quiet_transformers():
+        network, report = cls.from_pretrained(
+            folder,
+            dtype=dtype,
+            attn_implementation="sdpa",
+            use_safetensors=True,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,
+        )
+    if wrong := sorted(report["missing_keys"]) + sorted(key for key, *_ in report["mismatched_keys"]):
+        raise ValueError(f"{len(wrong)} weights are missing or of the wrong shape, such as {wrong[0]}")
+    return network.eval().requires_grad_(False)
+
+
+def transformers_files(folder: Path) -> tuple[list[Path], Any]:
+    """The weight files that `from_pretrained` reads, and the settings beside them."""
+    names = {"model.safetensors"}
+    if not (folder / "model.safetensors").exists():
+        names = set(json.loads((folder / "model.safetensors.index.json").read_bytes())["weight_map"].values())
+    config = json.loads((folder / "config.json").read_bytes())
+    for where_it_was_saved in ("transformers_version", "_name_or_path"):
+        config.pop(where_it_was_saved, None)
+    return [folder / name for name in sorted(names)], config
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    """Its load report calls the unused language-model head unexpected, which reads like a fault."""
+    verbosity, had_bars = transformers_logging.get_verbosity(), transformers_logging.is_progress_bar_enabled()
+    transformers_logging.set_verbosity_error()
+    transformers_logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        transformers_logging.set_verbosity(verbosity)
+        if had_bars:
+            transformers_logging.enable_progress_bar()

@@ -1,0 +1,113 @@
+"""The mixing rules, as pure functions of waveforms."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.ndimage import maximum_filter1d
+from scipy.signal import fftconvolve
+
+from ..recipes.schema import Target
+
+FULL_SCALE = 32768
+PEAK_LIMIT = 0.99
+# An arrival is a peak that is the largest within this time, which rules out a filter's ringing before it.
+ARRIVAL_SECONDS = 0.0005
+STRONG_ARRIVAL = 0.15
+EARLY_SECONDS = 0.05
+LOOP_FADE_SECONDS = 0.05
+SNR_TOLERANCE_DB = 0.01
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """16-bit audio as it is stored, and what it measures."""
+
+    noisy: np.ndarray
+    clean: np.ndarray
+    snr_db: float
+    level_dbfs: float
+
+
+def power(audio: np.ndarray) -> float:
+    return float(np.mean(np.square(audio, dtype=np.float64)))
+
+
+def to_float(pcm: np.ndarray) -> np.ndarray:
+    return pcm.astype(np.float32) / FULL_SCALE
+
+
+def find_direct_path(rir: np.ndarray, sample_rate: int) -> tuple[int, float]:
+    """The position and the signed gain of the first strong arrival."""
+    magnitude = np.abs(rir)
+    reach = round(ARRIVAL_SECONDS * sample_rate)
+    is_arrival = magnitude == maximum_filter1d(magnitude, 2 * reach + 1, mode="constant")
+    delay = int(np.argmax(is_arrival & (magnitude >= STRONG_ARRIVAL * magnitude.max())))
+    # An arrival between two samples is up to 4 dB stronger than either, so take the interpolated peak.
+    taps = np.arange(max(delay - 32, 0), min(delay + 33, len(rir)))
+    between = np.sinc(np.linspace(delay - 0.5, delay + 0.5, 17)[:, None] - taps) @ rir[taps]
+    return delay, float(between[np.abs(between).argmax()])
+
+
+def reverberate(speech: np.ndarray, rir: np.ndarray, sample_rate: int, target: Target) -> tuple[np.ndarray, np.ndarray]:
+    """The speech in the room, and the target. In both, the direct path is `speech` itself: no delay, gain +1."""
+    delay, gain = find_direct_path(rir, sample_rate)
+
+    def through(num_taps: int) -> np.ndarray:
+        return fftconvolve(speech, rir[: delay + num_taps] / gain)[delay : delay + len(speech)]
+
+    reverberant = through(len(speech))
+    if target == "early":
+        return reverberant, through(round(EARLY_SECONDS * sample_rate))
+    return reverberant, speech if target == "direct" else reverberant
+
+
+def loop_period(noise_length: int, sample_rate: int) -> int:
+    """How often a looped noise repeats: its length less the cross-fade."""
+    return noise_length - min(round(LOOP_FADE_SECONDS * sample_rate), noise_length // 4)
+
+
+def loop(noise: np.ndarray, offset: int, num_samples: int, sample_rate: int) -> np.ndarray:
+    """`noise` from `offset` on, with its end faded into its start, at equal power, as often as needed."""
+    period = loop_period(len(noise), sample_rate)
+    fade = len(noise) - period
+    angle = (np.arange(fade) + 0.5) / fade * np.pi / 2
+    cycle = noise[:period].copy()
+    cycle[:fade] = noise[:fade] * np.sin(angle) + noise[period:] * np.cos(angle)
+    first = noise[offset:period][:num_samples]
+    return np.concatenate([first, np.resize(cycle, num_samples - len(first))])
+
+
+def mix(speech: np.ndarray, target: np.ndarray, noise: np.ndarray, snr_db: float, level_dbfs: float) -> Mixture:
+    """Adds noise to `speech`, then sets the level of input and target with one gain that clips neither.
+
+    Raises ValueError if the speech or the noise has no power.
+    """
+    noise = noise - noise.mean()  # DC would count towards the SNR without being heard.
+    if not power(speech) or not power(noise):
+        raise ValueError("the speech or the noise is silent")
+    noise = noise * np.sqrt(power(speech) / power(noise) / 10 ** (snr_db / 10))
+    noisy = speech + noise
+    peak = max(np.abs(noisy).max(), np.abs(target).max())
+    gain = FULL_SCALE * min(10 ** (level_dbfs / 20) / np.sqrt(power(noisy)), PEAK_LIMIT / peak)
+
+    stored_speech, noise = np.rint(gain * speech), gain * noise
+    # Rounding adds power to whichever is only a few steps high, so the SNR is set again on the rounded signals.
+    for _ in range(8):
+        stored_noise = np.rint(noise)
+        if not power(stored_speech) or not power(stored_noise):
+            raise ValueError("the speech or the noise is too quiet for 16-bit audio")
+        stored_snr_db = 10 * np.log10(power(stored_speech) / power(stored_noise))
+        corrected = noise * 10 ** ((stored_snr_db - snr_db) / 20)
+        if abs(stored_snr_db - snr_db) < SNR_TOLERANCE_DB:
+            stored_snr_db = snr_db
+            break
+        if np.abs(stored_speech + corrected).max() >= FULL_SCALE - 2:
+            break
+        noise = corrected
+    stored = stored_speech + stored_noise
+    return Mixture(
+        noisy=stored.astype(np.int16),
+        clean=np.rint(gain * target).astype(np.int16),
+        snr_db=round(float(stored_snr_db), 2),
+        level_dbfs=round(float(10 * np.log10(power(stored) / FULL_SCALE**2)), 2),
+    )

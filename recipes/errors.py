@@ -1,0 +1,5 @@
+"""The one exception that users are meant to read."""
+
+
+class UserError(Exception):
+    """A mistake that the user can fix. The message names the file or key, the cause and the fix."""

@@ -1,0 +1,39 @@
+"""Turns a recipe file or a shipped name into a recipe with absolute paths."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from .corpora.folder import FolderSource
+from .documents import find_document, load_document
+from .schema import Recipe
+
+SHIPPED = Path(__file__).parent / "shipped"
+
+
+def load_recipe(name: str | Path, overrides: Sequence[str] = ()) -> Recipe:
+    """Paths are relative to the recipe file; in a shipped recipe, to the working directory."""
+    path = find_document(name, SHIPPED)
+    recipe = load_document(path, Recipe, overrides)
+    base = Path.cwd() if path.parent == SHIPPED else path.parent
+    root = _under(base, recipe.root)
+    sources = tuple(
+        source.model_copy(update={"path": _under(root, source.path)}) if isinstance(source, FolderSource) else source
+        for source in recipe.sources
+    )
+    encoders = {
+        kind: choice.model_copy(update={"model": locate_model(choice.model, base)})
+        for kind, choice in recipe.embeddings.chosen.items()
+    }
+    embeddings = recipe.embeddings.model_copy(update=encoders)
+    return recipe.model_copy(update={"root": root, "sources": sources, "embeddings": embeddings})
+
+
+def locate_model(model: str, base: Path) -> str:
+    """An absolute path if `model` is a folder or is written as one; otherwise it is a hub id."""
+    folder = _under(base, model)
+    return folder if model.startswith((".", "~", "/")) or os.path.isdir(folder) else model
+
+
+def _under(base: str | Path, path: str) -> str:
+    return os.path.realpath(os.path.join(base, os.path.expanduser(path)))

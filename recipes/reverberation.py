@@ -1,0 +1,27 @@
+"""Measures a room impulse response's reverberation time."""
+
+import numpy as np
+
+# Below this, rumble and DC drift outlast the room and would multiply the result.
+HIGH_PASS_HZ = 50
+ENVELOPE_SECONDS = 0.02
+ABOVE_FLOOR = 3.0
+
+
+def measure_rt60(rir: np.ndarray, sample_rate: int) -> float:
+    """T30 in seconds, from the Schroeder curve of the part that stands above the noise floor."""
+    from pyroomacoustics.experimental import measure_rt60 as schroeder_rt60
+    from scipy.ndimage import uniform_filter1d
+    from scipy.signal import butter, sosfilt
+
+    rir = np.trim_zeros(rir.astype(np.float64))
+    window = round(ENVELOPE_SECONDS * sample_rate)
+    if len(rir) < window:
+        return 0.0
+    rir = sosfilt(butter(4, HIGH_PASS_HZ, "highpass", fs=sample_rate, output="sos"), rir)
+    envelope = uniform_filter1d(rir**2, window)
+    floor = np.median(envelope[-len(rir) // 5 :])
+    if len(above := np.flatnonzero(envelope > ABOVE_FLOOR * floor)):
+        rir = rir[: max(above[-1] + 1, window)]
+    rt60_s = float(schroeder_rt60(rir, sample_rate, decay_db=30))
+    return round(rt60_s, 3) if np.isfinite(rt60_s) and rt60_s > 0 else 0.0

@@ -1,0 +1,16 @@
+"""Randomness that depends only on what it is for, never on order or on a shared generator."""
+
+import hashlib
+import json
+
+import numpy as np
+
+
+def digest(*parts: object) -> str:
+    """The SHA-256, in hex, of values that JSON can hold."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def generator(*parts: object) -> np.random.Generator:
+    """A generator of its own for a seed, a purpose and a key."""
+    return np.random.default_rng(int(digest(*parts), 16))

@@ -1,0 +1,184 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+from noisemill.pipeline.embedder import Embedder
+from noisemill.pipeline.encoders import ENCODERS, CampPlus, Qwen2Audio, Whisper, WhisperStats, audio_tower, devices
+from noisemill.pipeline.encoders.whisper import at_fixed_level
+from noisemill.pipeline.estimate import DEFAULT_WIDTHS
+from noisemill.recipes.errors import UserError
+from noisemill.recipes.schema import DEFAULT_MODELS, SemanticChoice
+from support import RATE, voice
+
+WHISPER = "openai/whisper-tiny"
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+# A GPU's convolutions run in TF32.
+TOLERANCE = {"cpu": 2e-4, "cuda": 5e-2}
+
+
+def clip(num_samples, seed=0):
+    audio = voice(num_samples / RATE, seed).astype(np.float32)
+    audio[-20:] = 0.9  # A loud end shows whether the frames past it were computed.
+    return audio
+
+
+def stock_qwen(folder, audio, dtype=torch.float32):
+    network = transformers.Qwen2AudioForConditionalGeneration.from_pretrained(folder, dtype=dtype)
+    extractor = transformers.WhisperFeatureExtractor.from_pretrained(folder)
+    features = extractor(audio, sampling_rate=RATE, return_attention_mask=True, return_tensors="pt")
+    count = (int(features.attention_mask.sum()) + 1) // 4
+    ids = torch.tensor([[61] + [60] * count + [62]])
+    with torch.no_grad():
+        output = network(
+            input_ids=ids,
+            attention_mask=torch.ones_like(ids),
+            input_features=features.input_features,
+            feature_attention_mask=features.attention_mask,
+            output_hidden_states=True,
+        )
+    return output.hidden_states[-1][0, 1:-1].float().numpy()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_qwen_matches_transformers_alone_and_in_a_mixed_batch(tiny_qwen, monkeypatch, device):
+    monkeypatch.setitem(audio_tower.BATCH_SAMPLES, device, 10**8)
+    lengths = [961, 1280, 16000, 16001, 16161, 16321, 16481, 77777, 479_700, 479_841, 480_000]
+    clips, encoder = [clip(length, length) for length in lengths], Qwen2Audio(str(tiny_qwen), device)
+    for audio, batched in zip(clips, encoder(clips), strict=True):
+        expected = stock_qwen(tiny_qwen, audio)
+        np.testing.assert_allclose(encoder([audio])[0], expected, atol=TOLERANCE[device])
+        np.testing.assert_allclose(batched, expected, atol=TOLERANCE[device])
+
+
+def test_qwen_loses_nothing_past_30_seconds(tiny_qwen):
+    audio, encoder = clip(65 * RATE), Qwen2Audio(str(tiny_qwen))
+    expected = [stock_qwen(tiny_qwen, audio[start : start + 30 * RATE]) for start in (0, 30 * RATE, 60 * RATE)]
+    ours = encoder([audio])[0]
+    assert ours.shape == (65 * 25, 48)
+    np.testing.assert_allclose(ours, np.concatenate(expected), atol=2e-4)
+    assert [len(each) for each in encoder([audio[:480_100], audio[:480_400]])] == [750, 751]
+
+
+def test_qwen_in_bfloat16_shards_as_on_the_hub(tiny_qwen, tmp_path):
+    network = transformers.Qwen2AudioForConditionalGeneration.from_pretrained(tiny_qwen, dtype=torch.bfloat16)
+    network.save_pretrained(tmp_path, max_shard_size="60KB")
+    shutil.copy(tiny_qwen / "preprocessor_config.json", tmp_path)
+    encoder, audio = Qwen2Audio(str(tmp_path)), clip(40000)
+    assert encoder.network.dtype == torch.bfloat16 and not hasattr(encoder.network, "lm_head")
+    ours, expected = encoder([audio])[0], stock_qwen(tmp_path, audio, torch.bfloat16)
+    assert np.linalg.norm(ours - expected) < 0.05 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_campplus_matches_funasr_alone_and_in_a_mixed_batch(tiny_campplus, device):
+    from funasr import AutoModel
+
+    stock = AutoModel(model=str(tiny_campplus), disable_update=True, device="cpu", disable_pbar=True, ncpu=2)
+    encoder = CampPlus(str(tiny_campplus), device)
+    clips = [clip(length, seed) for seed, length in enumerate([32000, 961, 90000, 32000, 32001])]
+    batched = encoder(clips)
+    for audio, ours in zip(clips, batched, strict=True):
+        expected = stock.generate(audio)[0]["spk_embedding"][0].numpy()
+        tolerance = TOLERANCE[device] * np.abs(expected).max()
+        np.testing.assert_allclose(encoder([audio])[0], expected, atol=tolerance)
+        np.testing.assert_allclose(ours, expected, atol=tolerance)
+    assert np.corrcoef(batched[0], batched[3])[0, 1] < 0.95
+
+
+def test_whisper_matches_transformers_where_that_has_no_padding():
+    audio, encoder = clip(30 * RATE), Whisper(WHISPER)
+    extractor = transformers.WhisperFeatureExtractor.from_pretrained(WHISPER)
+    features = extractor(at_fixed_level(audio), sampling_rate=RATE, return_tensors="pt").input_features
+    with torch.no_grad():
+        expected = transformers.WhisperModel.from_pretrained(WHISPER).encoder(features).last_hidden_state[0]
+    np.testing.assert_allclose(encoder([audio])[0], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("encoder_class", [Whisper, WhisperStats])
+def test_light_encoders_ignore_batch_mates_and_level(encoder_class):
+    encoder, clips = encoder_class(WHISPER), [clip(20000), clip(961, 1), clip(33333, 2)]
+    assert encoder.width == DEFAULT_WIDTHS[encoder.name] == encoder_class.footprint(WHISPER).width
+    for audio, batched in zip(clips, encoder(clips), strict=True):
+        np.testing.assert_allclose(encoder([0.01 * audio])[0], batched, atol=5e-3)
+
+
+def test_encoders_hear_16_khz_whatever_the_rate(tiny_qwen):
+    embedder = Embedder({"semantic": SemanticChoice(model=str(tiny_qwen))}, torch.device("cpu"))
+    embedding = embedder.embed("semantic", [voice(4, rate=24000).astype(np.float32)], 24000)[0]
+    assert (embedding.shape, embedding.dtype) == ((100, 48), np.float16)
+
+
+def edited_copy(original, folder, edit):
+    shutil.copytree(original, folder)
+    if (path := folder / "model.safetensors").exists():
+        edit(state := load_file(path))
+        save_file(state, path, {"format": "pt"})
+    else:
+        edit(state := torch.load(path := folder / "campplus_cn_common.bin"))
+        torch.save(state, path)
+    return str(folder)
+
+
+def key_with(state, part):
+    return next(key for key in state if part in key and key.endswith("weight"))
+
+
+@pytest.mark.parametrize(("name", "fixture"), [("qwen2-audio", "tiny_qwen"), ("campplus", "tiny_campplus")])
+def test_weights_are_all_loaded_and_fingerprinted(request, tmp_path, name, fixture):
+    original, encoder = request.getfixturevalue(fixture), ENCODERS[name]
+    fingerprint = encoder(str(original)).fingerprint
+    assert encoder(str(shutil.copytree(original, tmp_path / "moved"))).fingerprint == fingerprint
+    changed = edited_copy(original, tmp_path / "changed", lambda state: state[key_with(state, "conv1")].mul_(1.01))
+    assert encoder(changed).fingerprint != fingerprint
+    with pytest.raises(UserError, match=r"(?i)missing.*conv1"):
+        encoder(edited_copy(original, tmp_path / "missing", lambda state: state.pop(key_with(state, "conv1"))))
+    with pytest.raises(UserError, match="conv1"):
+        encoder(edited_copy(original, tmp_path / "shape", lambda s: s.update({key_with(s, "conv1"): torch.ones(1)})))
+    (tmp_path / "empty").mkdir()
+    for folder in ("empty", "absent"):
+        with pytest.raises(UserError, match=f"Cannot load the {name} encoder from .*{folder}"):
+            encoder(str(tmp_path / folder))
+
+
+def test_settings_are_fingerprinted():
+    assert Whisper(WHISPER).fingerprint != WhisperStats(WHISPER).fingerprint
+    assert ENCODERS.keys() == DEFAULT_MODELS.keys() == DEFAULT_WIDTHS.keys()
+
+
+def test_another_kind_of_model_is_refused(tiny_qwen):
+    with pytest.raises(UserError, match="it is a qwen2_audio model, not whisper"):
+        Whisper(str(tiny_qwen))
+
+
+def test_values_beyond_float16_are_refused(tiny_qwen, tmp_path):
+    folder = edited_copy(tiny_qwen, tmp_path / "huge", lambda state: state[key_with(state, "model.norm")].mul_(1e6))
+    embedder = Embedder({"semantic": SemanticChoice(model=folder)}, torch.device("cpu"))
+    with pytest.raises(UserError, match="not finite as float16"):
+        embedder.embed("semantic", [clip(RATE)], RATE)
+
+
+def test_a_model_that_will_not_fit_is_refused_from_its_config_alone(tmp_path, monkeypatch):
+    text = {"model_type": "qwen2", "intermediate_size": 11008, "vocab_size": 156032}
+    config = {"model_type": "qwen2_audio", "torch_dtype": "bfloat16", "text_config": text}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert Qwen2Audio.footprint(str(tmp_path)).weight_bytes == pytest.approx(15.5e9, rel=0.01)
+    monkeypatch.setattr(devices, "free_bytes", lambda *_: 12e9)
+    with pytest.raises(UserError, match=r"will not fit: 16\.6 GB are needed, and cpu has 12\.0 GB free"):
+        Embedder({"semantic": SemanticChoice(model=str(tmp_path))}, torch.device("cpu"))
+
+
+def test_encoders_and_models_import_without_the_data_libraries():
+    absent = "ray lhotse funasr pydantic pyarrow soundfile soxr webdataset ruamel psutil scipy librosa sklearn"
+    code = (
+        f"import sys; sys.modules.update(dict.fromkeys({absent.split()}))\n"
+        "import noisemill.pipeline.encoders, noisemill.training.models.flow_model"
+    )
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr

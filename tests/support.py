@@ -1,0 +1,127 @@
+"""Small made-up corpora, and ways to run noisemill on them."""
+
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import webdataset
+import yaml
+
+from noisemill.manifests.clips import Clip
+from noisemill.recipes.loading import load_recipe
+from noisemill.recipes.schema import Recipe
+
+RATE = 16000
+NO_ENCODERS = {"semantic": None, "speaker": None}
+LIGHT_ENCODERS = {"semantic": {"encoder": "whisper"}, "speaker": {"encoder": "whisper-stats"}}
+# By room: {delay: gain}. The first is the direct path.
+ARRIVALS = {
+    "delayed": {700: 0.5, 1100: 0.1},
+    "inverted": {120: -0.8, 420: 0.3},
+    "echoing": {60: 0.3, 260: -0.9, 1500: 0.6},
+}
+
+
+def voice(seconds, seed=0, rate=RATE):
+    """Broadband bursts with a pitch: enough like speech to align, cut and tell apart."""
+    rng = np.random.default_rng(seed)
+    time = np.arange(round(seconds * rate)) / rate
+    phase = 2 * np.pi * np.cumsum(rng.uniform(90, 240) * (1 + 0.2 * np.sin(rng.uniform(2, 5) * time))) / rate
+    tone = sum(np.sin(n * phase + rng.uniform(0, 6)) / n for n in range(1, 13))
+    return 0.1 * (tone + 0.6 * rng.normal(size=len(time))) * (0.1 + np.sin(2 * np.pi * 1.7 * time) ** 2)
+
+
+def hiss(seconds, seed=0, rate=RATE):
+    return 0.1 * np.random.default_rng(1000 + seed).normal(size=round(seconds * rate))
+
+
+def impulses(arrivals, length=2400):
+    rir = np.zeros(length)
+    rir[list(arrivals)] = list(arrivals.values())
+    return rir
+
+
+def write(path, audio, rate=RATE, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        soundfile.write(file, audio, rate, **{"format": path.suffix[1:].upper(), **options})
+    return path
+
+
+def write_corpus(root):
+    for speaker in range(8):
+        for take in range(2):
+            seed = 10 * speaker + take
+            write(root / f"speech/s{speaker}/{take}.flac", voice(1.1 + 0.13 * speaker + 0.4 * take, seed))
+    (root / "speech/s0/0.txt").write_text("Hello there.\n")
+    for number, seconds in enumerate([0.7, 3, 4, 5, 6, 0.9]):
+        write(root / f"noise/n{number}/a.wav", hiss(seconds, number))
+    for room, arrivals in ARRIVALS.items():
+        write(root / f"rir/{room}/a.wav", impulses(arrivals), subtype="FLOAT")
+    return root
+
+
+def source(name, role=None, **keys):
+    return {"name": name, "role": role or name, "corpus": "folder", "path": name, **keys}
+
+
+def write_recipe(path, root, **keys):
+    sources = [source("speech"), source("noise"), source("rir")]
+    path.write_text(yaml.safe_dump({"root": str(root), "sources": sources, "embeddings": NO_ENCODERS, **keys}))
+    return path
+
+
+def recipe_for(folder, root, **keys):
+    return load_recipe(write_recipe(folder / "recipe.yaml", root, **keys))
+
+
+def made_up_recipe(**keys):
+    return Recipe.model_validate({"sources": [source("speech"), source("noise"), source("rir")], **keys})
+
+
+def made_up_clips(speakers, noises, rooms, seed=0):
+    """Clips with no audio behind them, for what must not read any."""
+    rng = np.random.default_rng(seed)
+    return {
+        kind: [
+            Clip(kind, f"{group}/{n}", 0, f"{kind}:{group}", "", "", 0, RATE, 0, int(rng.uniform(1, 12) * RATE))
+            for group in range(count)
+            for n in range(rng.integers(2, 9))
+        ]
+        for kind, count in (("speaker", speakers), ("noise", noises), ("room", rooms))
+    }
+
+
+def map_here(function, items, label):
+    return [function(item) for item in items]
+
+
+def read_samples(dataset, split="*"):
+    """Every sample, through plain webdataset and no code of ours."""
+    shards = sorted(map(str, Path(dataset).glob(f"{split}/*.tar")))
+    decoders = {
+        "flac": lambda data: soundfile.read(io.BytesIO(data))[0],
+        "npy": lambda data: np.load(io.BytesIO(data)),
+        "json": json.loads,
+    }
+    return [
+        {name.split(".")[0]: decoders[name.split(".")[-1]](data) for name, data in sample.items() if name[0] != "_"}
+        for sample in webdataset.WebDataset(shards, shardshuffle=False)
+    ]
+
+
+def file_bytes(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def decibels(signal, reference):
+    return 10 * np.log10(np.mean(np.square(signal)) / np.mean(np.square(reference)))
+
+
+def noisemill(*arguments, cwd=None):
+    command = [str(Path(sys.executable).with_name("noisemill")), *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, cwd=cwd, timeout=500)

@@ -1,0 +1,65 @@
+"""A training config: the model, how to fit it, and how to sample from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..recipes.documents import find_document, load_document
+from .augmentation import AugmentationConfig
+from .models.flow_model import ModelConfig
+from .models.settings import Settings
+from .vocoders import VOCODERS
+
+SHIPPED = Path(__file__).parent / "shipped"
+
+
+@dataclass(frozen=True)
+class TrainerConfig(Settings):
+    epochs: int = 20
+    steps: int | None = None  # If given, it replaces `epochs`.
+    batch_seconds: float = 32.768
+    learning_rate: float = 7.5e-5
+    warmup_steps: int = 40_000
+    weight_decay: float = 0.01
+    betas: tuple[float, float] = (0.9, 0.999)
+    clip_norm: float = 1.0
+    time_exponent: float = 1.0  # t is uniform to this power. Above 1, more of training is spent near the noise.
+    loader_workers: int = 2
+    save_every: int = 5000
+    validation_batches: int = 100
+
+    def __post_init__(self) -> None:
+        self.require_positive("epochs", "steps", "batch_seconds", "learning_rate", "clip_norm", "save_every")
+        self.require_positive("time_exponent")
+        self.require_between(0, 10**9, "warmup_steps", "weight_decay", "loader_workers", "validation_batches")
+        if not all(0 <= beta < 1 for beta in self.betas):
+            raise ValueError("betas must be at least 0 and below 1.")
+
+
+@dataclass(frozen=True)
+class SamplingConfig(Settings):
+    steps: int = 32
+    temperature: float = 1.0  # The standard deviation of x_0.
+    vocoder: str = "mel-gain"
+
+    def __post_init__(self) -> None:
+        self.require_positive("steps")
+        self.require_between(0, 2, "temperature")
+        if self.vocoder not in VOCODERS:
+            raise ValueError(f"vocoder must be one of {', '.join(VOCODERS)}, not {self.vocoder!r}.")
+
+
+@dataclass(frozen=True)
+class Config(Settings):
+    seed: int = 0
+    model: ModelConfig = field(default_factory=ModelConfig)
+    trainer: TrainerConfig = field(default_factory=TrainerConfig)
+    augmentation: AugmentationConfig = field(default_factory=AugmentationConfig)
+    sampling: SamplingConfig = field(default_factory=SamplingConfig)
+
+    def __post_init__(self) -> None:
+        self.require_between(0, 2**63 - 1, "seed")
+
+
+def load_config(name: str | Path, overrides: Sequence[str] = ()) -> Config:
+    return load_document(find_document(name, SHIPPED), Config, overrides)

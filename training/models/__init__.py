@@ -1,0 +1,1 @@
+"""The networks and their objective. Needs torch, transformers and NumPy alone."""

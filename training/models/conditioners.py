@@ -1,0 +1,74 @@
+"""Conditioners: each turns a stored embedding into channels at the mel's frame rate."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .settings import Settings
+
+
+@dataclass(frozen=True)
+class SemanticConfig(Settings):
+    width: int = 512
+
+    def __post_init__(self) -> None:
+        self.require_positive("width")
+
+
+@dataclass(frozen=True)
+class SpeakerConfig(Settings):
+    width: int = 256
+    infonce_weight: float = 0.1
+    temperature: float = 0.1
+
+    def __post_init__(self) -> None:
+        self.require_positive("width", "temperature")
+        self.require_between(0, 0.99, "infonce_weight")
+
+
+class Adapter(nn.Module):
+    """One linear layer. Its input is standardised by fixed statistics, since encoders differ widely in scale."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, in_width: int, out_width: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(in_width, out_width)
+        self.register_buffer("mean", torch.zeros(in_width))
+        self.register_buffer("deviation", torch.ones(in_width))
+
+    def calibrate(self, vectors: Tensor) -> None:
+        vectors = vectors.float()
+        deviation = vectors.std(dim=0, correction=0)
+        self.mean.copy_(vectors.mean(dim=0))
+        if deviation.any():
+            # A channel that barely moved in training must not be blown up when it does move.
+            self.deviation.copy_(deviation.clamp_min(deviation.mean()))
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return self.linear((vectors.float() - self.mean) / self.deviation)
+
+
+class SemanticConditioner(Adapter):
+    def frames(self, embeddings: Tensor, lengths: Tensor, mel_lengths: Tensor, num_frames: int) -> Tensor:
+        """Projects, then stretches each sample over its own length: (batch, num_frames, width)."""
+        stretched = [
+            F.pad(F.interpolate(own[:length].T[None], mel_length, mode="linear")[0], (0, num_frames - mel_length)).T
+            for own, length, mel_length in zip(self(embeddings), lengths.tolist(), mel_lengths.tolist(), strict=True)
+        ]
+        return torch.stack(stretched)
+
+
+class SpeakerConditioner(Adapter):
+    def frames(self, embeddings: Tensor, num_frames: int) -> Tensor:
+        return self(embeddings)[:, None].expand(-1, num_frames, -1)
+
+
+def info_nce(anchor: Tensor, positives: Tensor, negatives: Tensor, temperature: float) -> Tensor:
+    """-log(sum over positives / sum over all). anchor (batch, width); the others (batch, count, width)."""
+    others = torch.cat([positives, negatives], dim=1)
+    logits = F.cosine_similarity(anchor[:, None].float(), others.float(), dim=-1) / temperature
+    return (logits.logsumexp(dim=1) - logits[:, : positives.shape[1]].logsumexp(dim=1)).mean()
