@@ -45,7 +45,7 @@ def cut_at_pauses(audio: np.ndarray, sample_rate: int, shortest: int, longest: i
 
 def _has_speech(power: np.ndarray, threshold: float) -> bool:
     """A click or the tail of a word is not enough: mixing would raise the room tone around it to speech level."""
-    return np.count_nonzero(power > threshold) >= min(PAUSE_FRAMES, len(power) / 2)
+    return int(np.count_nonzero(power > threshold)) >= min(PAUSE_FRAMES, len(power) / 2)
 
 
 def _best_pause(power: np.ndarray) -> int:

@@ -36,21 +36,30 @@ def to_float(pcm: np.ndarray) -> np.ndarray:
     return pcm.astype(np.float32) / FULL_SCALE
 
 
-def find_direct_path(rir: np.ndarray, sample_rate: int) -> tuple[int, float]:
-    """The position and the signed gain of the first strong arrival."""
+def find_direct_path(rir: np.ndarray, sample_rate: int) -> int:
+    """The position of the first strong arrival."""
     magnitude = np.abs(rir)
     reach = round(ARRIVAL_SECONDS * sample_rate)
     is_arrival = magnitude == maximum_filter1d(magnitude, 2 * reach + 1, mode="constant")
-    delay = int(np.argmax(is_arrival & (magnitude >= STRONG_ARRIVAL * magnitude.max())))
-    # An arrival between two samples is up to 4 dB stronger than either, so take the interpolated peak.
-    taps = np.arange(max(delay - 32, 0), min(delay + 33, len(rir)))
-    between = np.sinc(np.linspace(delay - 0.5, delay + 0.5, 17)[:, None] - taps) @ rir[taps]
-    return delay, float(between[np.abs(between).argmax()])
+    return int(np.argmax(is_arrival & (magnitude >= STRONG_ARRIVAL * magnitude.max())))
+
+
+def direct_gain(speech: np.ndarray, rir: np.ndarray, delay: int, sample_rate: int) -> float:
+    """The signed gain of the arrival at `delay`, for this speech.
+
+    A real arrival is spread over several taps, and its peak alone can be 10 dB off.
+    """
+    reach = round(ARRIVAL_SECONDS * sample_rate)
+    offsets = np.arange(max(-2 * reach, -delay), min(2 * reach, len(rir) - delay))
+    taper = np.sin(np.pi / 2 * np.minimum(2 - np.abs(offsets) / reach, 1)) ** 2
+    direct = np.convolve(speech, taper * rir[delay + offsets])
+    return float(np.sign(rir[delay]) * np.sqrt(np.sum(direct**2) / np.sum(speech**2)))
 
 
 def reverberate(speech: np.ndarray, rir: np.ndarray, sample_rate: int, target: Target) -> tuple[np.ndarray, np.ndarray]:
-    """The speech in the room, and the target. In both, the direct path is `speech` itself: no delay, gain +1."""
-    delay, gain = find_direct_path(rir, sample_rate)
+    """The speech in the room, and the target. In both, the direct path has the timing, sign and level of `speech`."""
+    delay = find_direct_path(rir, sample_rate)
+    gain = direct_gain(speech, rir, delay, sample_rate)
 
     def through(num_taps: int) -> np.ndarray:
         return fftconvolve(speech, rir[: delay + num_taps] / gain)[delay : delay + len(speech)]

@@ -121,8 +121,8 @@ def _draw_value(distribution: Distribution, rng: np.random.Generator) -> float:
 
 def _draw_clip(groups: Sequence[Sequence[Clip]], rng: np.random.Generator) -> Clip:
     """A group first, so that a recording cut into many files is not heard more often than one that is not."""
-    clips = groups[rng.integers(len(groups))]
-    return clips[rng.integers(len(clips))]
+    clips = groups[int(rng.integers(len(groups)))]
+    return clips[int(rng.integers(len(clips)))]
 
 
 def _draw_crop(noise: Clip, num_samples: int, rng: np.random.Generator) -> tuple[int, bool]:

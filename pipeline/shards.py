@@ -69,7 +69,7 @@ def write_shard(dataset: Path, path: str, samples: Iterable[Sample]) -> WrittenS
                 rows.append(_index_row(sample.metadata, path, start, writer.tarstream.offset - start))
         size = file.tell()
         file.seek(0)
-        sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
     entry = {"path": path, "split": rows[0]["split"], "samples": len(rows), "bytes": size, "sha256": sha256}
     return WrittenShard(entry, pa.Table.from_pylist(rows, INDEX_SCHEMA))
 

@@ -60,7 +60,7 @@ def _apply(document: dict[str, Any], override: str) -> None:
     node: Any = document
     for depth, part in enumerate(parts):
         parent = ".".join(parts[:depth])
-        key: str | int = part
+        key: Any = part
         if isinstance(node, list):
             if not part.isdecimal() or int(part) >= len(node):
                 raise UserError(f"--set {override}: {parent} is a list; give a position from 0 to {len(node) - 1}.")

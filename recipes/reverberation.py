@@ -6,6 +6,7 @@ import numpy as np
 HIGH_PASS_HZ = 50
 ENVELOPE_SECONDS = 0.02
 ABOVE_FLOOR = 3.0
+STEP_16_BIT = 2.0**-15
 
 
 def measure_rt60(rir: np.ndarray, sample_rate: int) -> float:
@@ -15,12 +16,14 @@ def measure_rt60(rir: np.ndarray, sample_rate: int) -> float:
     from scipy.signal import butter, sosfilt
 
     rir = np.trim_zeros(rir.astype(np.float64))
+    # In a 16-bit file, as OpenSLR's are, the last bit flickers long after the room is quiet, and then stops.
+    rounding_floor = (STEP_16_BIT / 2) ** 2 if not np.any(rir % STEP_16_BIT) else 0.0
     window = round(ENVELOPE_SECONDS * sample_rate)
     if len(rir) < window:
         return 0.0
     rir = sosfilt(butter(4, HIGH_PASS_HZ, "highpass", fs=sample_rate, output="sos"), rir)
     envelope = uniform_filter1d(rir**2, window)
-    floor = np.median(envelope[-len(rir) // 5 :])
+    floor = max(float(np.median(envelope[-len(rir) // 5 :])), rounding_floor)
     if len(above := np.flatnonzero(envelope > ABOVE_FLOOR * floor)):
         rir = rir[: max(above[-1] + 1, window)]
     rt60_s = float(schroeder_rt60(rir, sample_rate, decay_db=30))

@@ -25,9 +25,9 @@ SHORTEST_SECONDS = 0.1
 
 
 class Splits(Section):
-    fractions: dict[Name, Annotated[float, Field(ge=0)]] = Field({"train": 0.8, "valid": 0.1, "test": 0.1})
+    fractions: dict[Name, Annotated[float, Field(ge=0)]] = Field(default={"train": 0.8, "valid": 0.1, "test": 0.1})
     disjoint: tuple[GroupKind, ...] = ("speaker", "noise", "room")
-    pin: dict[Name, tuple[str, ...]] = Field({})
+    pin: dict[Name, tuple[str, ...]] = Field(default={})
 
     @field_validator("fractions")
     @classmethod
@@ -72,11 +72,11 @@ def _bounds(distribution: Distribution) -> tuple[float, float]:
 class Mix(Section):
     snr_db: Distribution = (-5.0, 20.0)
     level_dbfs: Distribution = (-35.0, -15.0)
-    reverb_probability: float = Field(0.4, ge=0, le=1)
+    reverb_probability: float = Field(default=0.4, ge=0, le=1)
     target: Target = "direct"
-    copies: int = Field(1, ge=1, le=10_000)
-    min_seconds: float = Field(1.0, ge=SHORTEST_SECONDS)
-    max_seconds: float = Field(12.0, ge=SHORTEST_SECONDS, le=3600)
+    copies: int = Field(default=1, ge=1, le=10_000)
+    min_seconds: float = Field(default=1.0, ge=SHORTEST_SECONDS)
+    max_seconds: float = Field(default=12.0, ge=SHORTEST_SECONDS, le=3600)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -95,13 +95,13 @@ class Mix(Section):
 
 
 class Groups(Section):
-    positives: int = Field(2, ge=0, le=64)
-    negatives: int = Field(8, ge=0, le=1024)
+    positives: int = Field(default=2, ge=0, le=64)
+    negatives: int = Field(default=8, ge=0, le=1024)
 
 
 class EncoderChoice(Section):
     encoder: str
-    model: str = Field("", description="A Hugging Face id or a folder. Each encoder has a default.")
+    model: str = Field(default="", description="A Hugging Face id or a folder. Each encoder has a default.")
 
     @model_validator(mode="after")
     def _default_model(self) -> Self:
@@ -128,12 +128,12 @@ class Embeddings(Section):
 
 
 class Shards(Section):
-    samples: int = Field(256, ge=1)
+    samples: int = Field(default=256, ge=1)
 
 
 class Recipe(Section):
     seed: int = 0
-    sample_rate: int = Field(16000, ge=8000, le=192_000)
+    sample_rate: int = Field(default=16000, ge=8000, le=192_000)
     root: str = "."
     sources: tuple[Source, ...]
     splits: Splits = Splits()

@@ -55,7 +55,7 @@ class Listing:
 class BaseSource(Section):
     name: Name
     role: Role
-    max_skipped_share: float = Field(0.1, ge=0, le=1)
+    max_skipped_share: float = Field(default=0.1, ge=0, le=1)
 
     @abstractmethod
     def listing(self, workspace: Workspace) -> Listing:

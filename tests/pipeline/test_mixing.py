@@ -3,7 +3,7 @@ import pytest
 import soxr
 
 from noisemill.manifests.audio import read_whole
-from noisemill.pipeline.mixing import find_direct_path, loop, mix, reverberate
+from noisemill.pipeline.mixing import direct_gain, find_direct_path, loop, mix, reverberate
 from support import ARRIVALS, RATE, decibels, hiss, impulses, voice
 
 
@@ -50,9 +50,16 @@ def test_the_direct_path_in_the_input_is_the_target(room):
 @pytest.mark.parametrize("delay", [300, 301, 302])
 def test_a_direct_path_between_two_samples_keeps_its_level(delay):
     rir = soxr.resample(impulses({delay: -0.4, 900: 1.0}), 3 * RATE, RATE)
-    position, gain = find_direct_path(rir, RATE)
+    position = find_direct_path(rir, RATE)
     assert position == round(delay / 3)
-    assert gain == pytest.approx(-0.4 / 3, rel=0.06)
+    assert direct_gain(voice(1), rir, position, RATE) == pytest.approx(-0.4 / 3, rel=0.02)
+
+
+def test_a_dull_direct_path_keeps_its_level():
+    speech = soxr.resample(voice(1, rate=2000), 2000, RATE)
+    rir = np.pad(np.hanning(7), 100)
+    heard, clean = reverberate(speech, rir, RATE, "direct")
+    assert abs(decibels(clean, heard)) < 0.1
 
 
 @pytest.mark.parametrize(
@@ -61,8 +68,8 @@ def test_a_direct_path_between_two_samples_keeps_its_level(delay):
 )
 def test_real_rooms_with_an_inverted_or_weaker_direct_path(real_audio, pattern, seconds, sign):
     rir, _ = read_whole(str(next(real_audio.glob(f"rir/{pattern}"))), RATE)
-    position, gain = find_direct_path(rir, RATE)
-    assert (position / RATE, np.sign(gain)) == (seconds, sign)
+    position = find_direct_path(rir, RATE)
+    assert (position / RATE, np.sign(direct_gain(voice(1), rir, position, RATE))) == (seconds, sign)
 
 
 @pytest.mark.parametrize("offset", [0, 100, 3000])

@@ -64,6 +64,13 @@ def test_rt60_of_a_known_decay_despite_noise_and_dc(rt60_s, floor, offset):
     assert measure_rt60(rir, RATE) == pytest.approx(rt60_s, rel=0.08)
 
 
+def test_rt60_of_a_quiet_file_that_was_truncated_to_16_bits():
+    time = np.arange(int(1.4 * RATE)) / RATE
+    steps = np.floor(30 * np.random.default_rng(0).normal(size=len(time)) * 10 ** (-3 * time / 0.3))
+    rir = np.concatenate([steps, np.zeros(RATE // 2), [-1]]) / 32768
+    assert measure_rt60(rir, RATE) == pytest.approx(0.3, rel=0.15)
+
+
 @pytest.mark.parametrize("rt60_s", [(0.1, 0.1), (0.3, 0.3), (0.5, 0.7)])
 def test_simulated_rooms_decay_as_asked(tmp_path, rt60_s):
     source = ShoeboxSource(name="sim", role="rir", corpus="shoebox", rooms=3, rt60_s=rt60_s)
