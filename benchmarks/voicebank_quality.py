@@ -7,6 +7,7 @@ run's own sampling settings miss the targets.
 """
 
 import argparse
+import json
 import subprocess
 import sys
 import tempfile
@@ -53,7 +54,7 @@ def run(audio: Path, work: Path, overrides: list[str]) -> bool:
     if not test_speakers:
         sys.exit(f"{clean} holds no WAV files.")
     data, model = work / "dataset", work / "run"
-    noisemill("build", "folders", "--set", f"root={audio}", "--set", "mix.copies=10", "--out", data)
+    noisemill("build", "folders", "--set", f"root={json.dumps(str(audio))}", "--set", "mix.copies=10", "--out", data)
     paths = Dataset(data).index(columns=["path"])["path"].to_pylist()
     if leaked := [speaker for speaker in test_speakers if any(speaker in path for path in paths)]:
         sys.exit(f"The test speaker {leaked[0]} is in {audio / 'speech'}. Remove it.")

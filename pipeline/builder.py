@@ -36,6 +36,8 @@ LIBRARIES = (
 def build_dataset(recipe: Recipe, out: Path, executor: Executor) -> tuple[Dataset, bool]:
     """The dataset, and whether it had to be built: a finished one with the same inputs is left as it is."""
     check_output(out, recipe)
+    for source in recipe.sources:
+        source.check()
     existing = Dataset(out) if (out / DESCRIPTION).exists() else None
     if existing:
         _check_unchanged(existing, {"recipe": _recipe_fingerprint(recipe)})

@@ -70,9 +70,9 @@ def light_dataset(executor, corpus, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def fit():
-    def run(data, out, *overrides, name="ss-fmse-small"):
+    def run(data, out, *overrides, name="ss-fmse-small", device="cpu"):
         config = load_config(name, [*TINY_TRAINING, *overrides])
-        return train(config, data, out, torch.device("cpu"), Progress(disable=True))
+        return train(config, data, out, torch.device(device), Progress(disable=True))
 
     return run
 

@@ -61,7 +61,8 @@ def read_config(model: str, model_type: str) -> Any:
 
 def compute_dtype(config: Any) -> torch.dtype:
     """Half-precision checkpoints run in bfloat16, since Qwen2 overflows in float16."""
-    return torch.bfloat16 if config.dtype in (torch.bfloat16, torch.float16) else torch.float32
+    stated = config.dtype or config.get_text_config().dtype  # Some configs give it for the language model only.
+    return torch.bfloat16 if stated in (torch.bfloat16, torch.float16) else torch.float32
 
 
 def count_bytes(module: torch.nn.Module, dtype: torch.dtype) -> int:

@@ -57,6 +57,9 @@ class BaseSource(Section):
     role: Role
     max_skipped_share: float = Field(default=0.1, ge=0, le=1)
 
+    def check(self) -> None:
+        """Raises on what shows at a glance, so that a typo does not wait for a model's download."""
+
     @abstractmethod
     def listing(self, workspace: Workspace) -> Listing:
         """The source's files, in an order that does not depend on the file system."""

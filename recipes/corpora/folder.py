@@ -35,11 +35,13 @@ class FolderSource(BaseSource):
             raise ValueError(f"is not a regular expression: {error}.") from None
         return pattern
 
+    def check(self) -> None:
+        if not os.path.isdir(self.path):
+            raise UserError(f"Source {self.name}: {self.path} is not a folder. Correct its `path`, or `root`.")
+
     def listing(self, workspace: Workspace) -> Listing:
-        root = Path(self.path)
-        if not root.is_dir():
-            raise UserError(f"Source {self.name}: {root} is not a folder. Correct its `path`, or the recipe's `root`.")
-        listing = Listing()
+        self.check()
+        root, listing = Path(self.path), Listing()
         for location, transcript in _walk(root, frozenset()):
             path = printable(location.relative_to(root).as_posix())
             if location.is_dir():

@@ -121,11 +121,12 @@ def test_folders_that_are_not_ours_to_write(build, corpus, tmp_path):
         build(out=tmp_path / "busy")
 
 
-def test_an_encoder_that_cannot_load_stops_the_build_before_the_scan(build, tiny_qwen, tmp_path):
+def test_an_encoder_that_cannot_load_stops_the_build_before_the_scan(build, tiny_qwen, tmp_path, monkeypatch):
+    monkeypatch.setattr(builder, "survey", lambda *_: pytest.fail("the scan started"))
     model = shutil.copytree(tiny_qwen, tmp_path / "model")
     (model / "model.safetensors").write_bytes(b"cut short")
     with pytest.raises(UserError, match=r"^Cannot load the qwen2-audio encoder"):
-        build(tmp_path / "no-such-sources", embeddings={"semantic": {"model": str(model)}, "speaker": None})
+        build(embeddings={"semantic": {"model": str(model)}, "speaker": None})
     assert not (tmp_path / "dataset").exists()
 
 

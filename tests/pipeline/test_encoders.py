@@ -165,8 +165,8 @@ def test_values_beyond_float16_are_refused(tiny_qwen, tmp_path):
 
 
 def test_a_model_that_will_not_fit_is_refused_from_its_config_alone(tmp_path, monkeypatch):
-    text = {"model_type": "qwen2", "intermediate_size": 11008, "vocab_size": 156032}
-    config = {"model_type": "qwen2_audio", "torch_dtype": "bfloat16", "text_config": text}
+    text = {"model_type": "qwen2", "intermediate_size": 11008, "vocab_size": 156032, "torch_dtype": "bfloat16"}
+    config = {"model_type": "qwen2_audio", "text_config": text}
     (tmp_path / "config.json").write_text(json.dumps(config))
     assert Qwen2Audio.footprint(str(tmp_path)).weight_bytes == pytest.approx(15.5e9, rel=0.01)
     monkeypatch.setattr(devices, "free_bytes", lambda *_: 12e9)

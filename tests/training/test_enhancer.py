@@ -1,7 +1,10 @@
+import shutil
+
 import numpy as np
 import pytest
 import soundfile
 import torch
+from safetensors.torch import load_file, save_file
 
 from noisemill.recipes.errors import UserError
 from noisemill.training.config import SamplingConfig
@@ -58,13 +61,15 @@ def test_the_seed_decides_the_result(enhancer):
     assert np.array_equal(first, again) and not np.array_equal(first, other)
 
 
-def test_another_encoder_is_refused(build, fit, tiny_qwen, tmp_path):
-    from safetensors.torch import load_file, save_file
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+def test_a_run_trained_on_a_gpu_enhances_alike_on_both_devices(fit, light_dataset, tmp_path):
+    fit(light_dataset.folder, tmp_path, device="cuda")
+    on_cpu, on_gpu = (Enhancer(tmp_path, torch.device(name)).enhance(voice(3), RATE) for name in ("cpu", "cuda"))
+    assert decibels(on_gpu - on_cpu, on_cpu) < -30
 
-    model = tmp_path / "qwen"
-    model.mkdir()
-    for path in tiny_qwen.iterdir():
-        (model / path.name).write_bytes(path.read_bytes())
+
+def test_another_encoder_is_refused(build, fit, tiny_qwen, tmp_path):
+    model = shutil.copytree(tiny_qwen, tmp_path / "qwen")
     dataset = build(embeddings={"semantic": {"model": str(model)}, "speaker": None})
     fit(dataset.folder, tmp_path / "run", "model.speaker=null")
     weights = {name: 2 * value for name, value in load_file(model / "model.safetensors").items()}
