@@ -92,7 +92,7 @@ def mix(speech: np.ndarray, target: np.ndarray, noise: np.ndarray, snr_db: float
     Raises ValueError if the speech or the noise has no power.
     """
     noise = noise - noise.mean()  # DC would count towards the SNR without being heard.
-    if not power(speech) or not power(noise):
+    if not (0 < power(speech) < np.inf and 0 < power(noise) < np.inf):
         raise ValueError("the speech or the noise is silent")
     noise = noise * np.sqrt(power(speech) / power(noise) / 10 ** (snr_db / 10))
     noisy = speech + noise

@@ -69,7 +69,7 @@ def count_bytes(module: torch.nn.Module, dtype: torch.dtype) -> int:
     return sum(parameter.numel() for parameter in module.parameters()) * dtype.itemsize
 
 
-def load_pretrained(cls: Any, folder: Path, dtype: torch.dtype) -> Any:
+def load_pretrained(cls: Any, folder: Path, dtype: torch.dtype, **options: Any) -> Any:
     """transformers fills missing weights with random ones, and only logs it."""
     with _quiet_transformers():
         network, report = cls.from_pretrained(
@@ -79,6 +79,7 @@ def load_pretrained(cls: Any, folder: Path, dtype: torch.dtype) -> Any:
             use_safetensors=True,
             output_loading_info=True,
             ignore_mismatched_sizes=True,
+            **options,
         )
     if wrong := sorted(report["missing_keys"]) + sorted(key for key, *_ in report["mismatched_keys"]):
         raise ValueError(f"{len(wrong)} weights are missing or of the wrong shape, such as {wrong[0]}")

@@ -12,6 +12,9 @@ from .audio_tower import AudioTower, encode_in_windows, num_positions
 from .base import Encoder, Footprint
 from .checkpoints import compute_dtype, count_bytes, load_pretrained, read_config, transformers_files
 
+# transformers 5.17 saves the language model one level deeper than the hub has it, and only its full class reads that.
+KEY_MAPPING = {r"^language_model\.model\.model\.": "language_model."}
+
 
 class Qwen2Audio(Encoder):
     name = "qwen2-audio"
@@ -27,7 +30,10 @@ class Qwen2Audio(Encoder):
 
     def _load(self, folder: Path) -> tuple[list[Path], Any]:
         config = read_config(str(folder), "qwen2_audio")
-        self.network = load_pretrained(transformers.Qwen2AudioModel, folder, compute_dtype(config)).to(self.device)
+        self.network = load_pretrained(
+            transformers.Qwen2AudioModel, folder, compute_dtype(config), key_mapping=KEY_MAPPING
+        )
+        self.network.to(self.device)
         self.tower = AudioTower(self.network.audio_tower, folder)
         self.width = config.text_config.hidden_size
         # <|audio_bos|> follows <|AUDIO|> in the vocabulary, and only the latter is in the config.

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -145,6 +146,16 @@ def test_weights_are_all_loaded_and_fingerprinted(request, tmp_path, name, fixtu
     for folder in ("empty", "absent"):
         with pytest.raises(UserError, match=f"Cannot load the {name} encoder from .*{folder}"):
             encoder(str(tmp_path / folder))
+
+
+@pytest.mark.parametrize("prefix", ["language_model.model.", "language_model.model.model."])
+def test_qwen_loads_as_the_hub_and_as_transformers_5_17_name_its_weights(tiny_qwen, tmp_path, prefix):
+    def rename(state):
+        for key in list(state):
+            state[re.sub(r"^language_model\.(model\.)+", prefix, key)] = state.pop(key)
+
+    renamed, original = Qwen2Audio(edited_copy(tiny_qwen, tmp_path / "copy", rename)), Qwen2Audio(str(tiny_qwen))
+    np.testing.assert_array_equal(renamed([clip(RATE)])[0], original([clip(RATE)])[0])
 
 
 def test_settings_are_fingerprinted():

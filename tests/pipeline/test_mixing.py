@@ -29,9 +29,10 @@ def test_a_target_louder_than_the_input_does_not_clip():
     assert 32000 < np.abs(mix(speech, 20 * speech, hiss(1), 10, -15).clean.astype(int)).max() < 32500
 
 
-def test_silence_is_refused():
+@pytest.mark.parametrize(("speech", "noise"), [(voice(1), np.zeros(RATE)), (np.full(RATE, np.nan), hiss(1))])
+def test_what_has_no_level_is_refused(speech, noise):
     with pytest.raises(ValueError, match="silent"):
-        mix(voice(1), voice(1), np.zeros(RATE), 0, -20)
+        mix(speech, speech, noise, 0, -20)
 
 
 @pytest.mark.parametrize("room", ARRIVALS)
