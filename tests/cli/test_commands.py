@@ -44,7 +44,7 @@ def test_enhance_goes_on_past_a_bad_file_and_says_so(tiny_run, tmp_path):
 
 
 def test_the_demo_scores_better_after_than_before(tmp_path):
-    result = noisemill("demo", "--out", tmp_path, "--steps", 200)
+    result = noisemill("demo", "--out", tmp_path)
     assert result.returncode == 0, result.stderr
     before, after = (
         np.array(re.search(rf"^\s*{row}\s+(.*)", result.stdout, re.MULTILINE)[1].split(), float)

@@ -5,7 +5,7 @@ model:
   speaker: {width: 16}
   head: residual
 trainer:
-  steps: 5000
+  steps: 4500
   batch_seconds: 12
   learning_rate: 2.0e-3
   warmup_steps: 50
