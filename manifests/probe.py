@@ -54,7 +54,9 @@ def probe_file(location: str, role: Role, sample_rate: int, mix: Mix) -> Probe |
 
     probe = Probe(info, sha256, len(audio), [(0, len(audio))])
     if role == "rir":
-        return replace(probe, rt60_s=measure_rt60(read_whole(location, info.sample_rate)[0], info.sample_rate))
+        # At the file's own rate, since resampling hides the 16-bit steps that set its noise floor.
+        native = audio if info.sample_rate == sample_rate else read_whole(location, info.sample_rate)[0]
+        return replace(probe, rt60_s=measure_rt60(native, info.sample_rate))
     if frame_power(audio, sample_rate)[0].max() < SILENT_POWER:  # All its sound lay above the dataset's band.
         return "silent"
     shortest = math.ceil((mix.min_seconds if role == "speech" else SHORTEST_SECONDS) * sample_rate - 1e-6)

@@ -92,20 +92,23 @@ def mix(speech: np.ndarray, target: np.ndarray, noise: np.ndarray, snr_db: float
     Raises ValueError if the speech or the noise has no power.
     """
     noise = noise - noise.mean()  # DC would count towards the SNR without being heard.
-    if not (0 < power(speech) < np.inf and 0 < power(noise) < np.inf):
+    speech_power, noise_power = power(speech), power(noise)
+    if not (0 < speech_power < np.inf and 0 < noise_power < np.inf):
         raise ValueError("the speech or the noise is silent")
-    noise = noise * np.sqrt(power(speech) / power(noise) / 10 ** (snr_db / 10))
+    noise = noise * np.sqrt(speech_power / noise_power / 10 ** (snr_db / 10))
     noisy = speech + noise
     peak = max(np.abs(noisy).max(), np.abs(target).max())
     gain = FULL_SCALE * min(10 ** (level_dbfs / 20) / np.sqrt(power(noisy)), PEAK_LIMIT / peak)
 
     stored_speech, noise = np.rint(gain * speech), gain * noise
+    speech_power = power(stored_speech)
     # Rounding adds power to whichever is only a few steps high, so the SNR is set again on the rounded signals.
     for _ in range(8):
         stored_noise = np.rint(noise)
-        if not power(stored_speech) or not power(stored_noise):
+        noise_power = power(stored_noise)
+        if not speech_power or not noise_power:
             raise ValueError("the speech or the noise is too quiet for 16-bit audio")
-        stored_snr_db = 10 * np.log10(power(stored_speech) / power(stored_noise))
+        stored_snr_db = 10 * np.log10(speech_power / noise_power)
         corrected = noise * 10 ** ((stored_snr_db - snr_db) / 20)
         if abs(stored_snr_db - snr_db) < SNR_TOLERANCE_DB:
             stored_snr_db = snr_db
