@@ -7,20 +7,24 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from upath import UPath
 
 from ..recipes.errors import UserError
+from .files import locate
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION = "dataset.json"
 INDEX = "index.parquet"
 SPLITS = "splits.csv"
 MANIFESTS = "manifests"
 ROOMS = "rooms"
+FIELDS_BY_ENCODER = {"semantic": ("semantic",), "speaker": ("speaker", "positives", "negatives")}
 
 
 class Dataset:
-    def __init__(self, folder: str | Path) -> None:
-        self.folder = Path(folder)
+    def __init__(self, folder: str | Path | UPath) -> None:
+        """`folder` is a path or an fsspec URL."""
+        self.folder = locate(folder)
         path = self.folder / DESCRIPTION
         if not path.is_file():
             state = f"has no {DESCRIPTION}, so it is not a finished dataset" if self.folder.is_dir() else "is no folder"
@@ -30,8 +34,9 @@ class Dataset:
             version = self.description["format_version"]
         except (ValueError, KeyError, TypeError):
             raise UserError(f"{path} is damaged, or is not noisemill's. Restore it or build again.") from None
-        if version != FORMAT_VERSION:
-            raise UserError(f"{path} has format {version}, and this noisemill reads {FORMAT_VERSION}. Upgrade it.")
+        if version not in range(1, FORMAT_VERSION + 1):
+            raise UserError(f"{path} has format {version}, and this noisemill reads 1 to {FORMAT_VERSION}. Upgrade it.")
+        self.has_sample_checksums = version > 1  # The index's crc32 column.
 
     @property
     def sample_rate(self) -> int:
@@ -46,9 +51,19 @@ class Dataset:
     def splits(self) -> list[str]:
         return list(self.description["splits"])
 
-    def index(self, split: str | None = None, columns: Sequence[str] | None = None) -> pa.Table:
-        if split is not None and split not in self.splits:
+    def fields(self, split: str) -> list[str]:
+        """The members that every sample of the split has."""
+        audio = ["noisy", "clean"] if self._split(split).get("has_references", True) else ["noisy"]
+        return [*audio, "json", *(name for kind in self.encoders for name in FIELDS_BY_ENCODER[kind])]
+
+    def _split(self, split: str) -> dict[str, Any]:
+        if split not in self.splits:
             raise UserError(f"{self.folder} has no split {split}. It has {', '.join(self.splits)}.")
+        return self.description["splits"][split]
+
+    def index(self, split: str | None = None, columns: Sequence[str] | None = None) -> pa.Table:
+        if split is not None:
+            self._split(split)
         filters = None if split is None else [("split", "==", split)]
         try:
             with (self.folder / INDEX).open("rb") as file:

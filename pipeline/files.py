@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Files in a folder or at a URL, which appear whole or not at all."""
 
 import os
 import uuid
@@ -7,7 +7,23 @@ from contextlib import contextmanager
 from io import BufferedRandom
 from pathlib import Path
 
+from upath import UPath
+
+from ..recipes.errors import UserError
+
 PARTIAL_SUFFIX = ".partial"
+
+
+def locate(location: str | Path | UPath) -> Path | UPath:
+    """A plain Path, unless `location` is the URL of a remote file system."""
+    if isinstance(location, Path) or "://" not in str(location):
+        return Path(str(location))
+    try:
+        remote = UPath(location)
+        remote.fs  # noqa: B018 - raises now if the protocol's package is missing.
+    except (ImportError, ValueError) as error:
+        raise UserError(f'Cannot open {location}: {error}. For S3, run: pip install "noisemill[s3]"') from None
+    return Path(remote.path) if remote.protocol in ("file", "local") else remote
 
 
 @contextmanager

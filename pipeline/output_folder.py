@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ..recipes.corpora.folder import FolderSource
+from ..recipes.corpora.base import StoredSource
 from ..recipes.errors import UserError
 from ..recipes.schema import Recipe
 from .dataset import DESCRIPTION
@@ -22,7 +22,7 @@ IGNORED = frozenset({LOCK, ".DS_Store", "Thumbs.db", "lost+found"})
 
 def check_output(out: Path, recipe: Recipe) -> None:
     for source in recipe.sources:
-        if isinstance(source, FolderSource) and out.resolve().is_relative_to(source.path):
+        if isinstance(source, StoredSource) and out.resolve().is_relative_to(source.path):
             raise UserError(f"{out} lies inside the source {source.name} ({source.path}). Choose another --out.")
     if out.exists() and not out.is_dir():
         raise UserError(f"{out} is a file. Give --out a new or empty folder.")

@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import tarfile
+import zlib
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,7 @@ INDEX_SCHEMA = pa.schema(
         "shard": pa.string(),
         "byte_offset": pa.int64(),
         "byte_length": pa.int64(),
+        "crc32": pa.uint32(),
         "speaker": pa.string(),
         "language": pa.string(),
         "num_samples": pa.int64(),
@@ -68,6 +70,9 @@ def write_shard(dataset: Path, path: str, samples: Iterable[Sample]) -> WrittenS
                 writer.write(_encode(sample))
                 rows.append(_index_row(sample.metadata, path, start, writer.tarstream.offset - start))
         size = file.tell()
+        file.seek(0)
+        for row in rows:
+            row["crc32"] = zlib.crc32(file.read(row["byte_length"]))
         file.seek(0)
         sha256 = hashlib.file_digest(file, "sha256").hexdigest()
     entry = {"path": path, "split": rows[0]["split"], "samples": len(rows), "bytes": size, "sha256": sha256}

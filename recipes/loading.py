@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from .corpora.folder import FolderSource
+from .corpora.base import StoredSource
 from .documents import find_document, load_document
 from .schema import Recipe
 
@@ -18,7 +18,7 @@ def load_recipe(name: str | Path, overrides: Sequence[str] = ()) -> Recipe:
     base = Path.cwd() if path.parent == SHIPPED else path.parent
     root = _under(base, recipe.root)
     sources = tuple(
-        source.model_copy(update={"path": _under(root, source.path)}) if isinstance(source, FolderSource) else source
+        source.model_copy(update={"path": _under(root, source.path)}) if isinstance(source, StoredSource) else source
         for source in recipe.sources
     )
     encoders = {

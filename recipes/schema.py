@@ -5,13 +5,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 
-from .corpora.folder import FolderSource
-from .corpora.shoebox import ShoeboxSource
+from .corpora import Source
 from .fields import Name, Range, Section
 
 GroupKind = Literal["speaker", "noise", "room"]
 Target = Literal["direct", "early", "reverberant"]
-Source = Annotated[FolderSource | ShoeboxSource, Field(discriminator="corpus")]
 
 DEFAULT_MODELS = {
     "qwen2-audio": "Qwen/Qwen2-Audio-7B",

@@ -24,21 +24,21 @@ class AugmentationConfig(Settings):
 
 
 def augment(
-    noisy: Tensor, clean: Tensor, mel: Mel, config: AugmentationConfig, generator: torch.Generator
+    noisy: Tensor, clean: Tensor, frames: Tensor, mel: Mel, config: AugmentationConfig, curves: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Both are complex spectra, (batch, frames, bins)."""
+    """Both are complex spectra, (batch, frames, bins). `curves` are standard normal, (batch, 2, CURVE_POINTS)."""
 
-    def curve(deviation_db: float) -> Tensor:
-        points_db = deviation_db * torch.randn(len(noisy), 1, CURVE_POINTS, generator=generator)
+    def curve(points_db: Tensor) -> Tensor:
         bands_db = F.interpolate(points_db, mel.config.bands, mode="linear", align_corners=True)
-        return 10 ** (mel.bands_to_bins(bands_db.to(noisy.device)) / 20)
+        return 10 ** (mel.bands_to_bins(bands_db) / 20)
 
     if config.equalise_noise_db:
-        noise, gain = noisy - clean, curve(config.equalise_noise_db)
-        power = (noise.real.square() + noise.imag.square()).sum(dim=1, keepdim=True) + 1e-20
+        noise, gain = noisy - clean, curve(config.equalise_noise_db * curves[:, :1])
+        is_real = torch.arange(noise.shape[1], device=noise.device)[:, None] < frames[:, None, None]
+        power = ((noise.real.square() + noise.imag.square()) * is_real).sum(dim=1, keepdim=True) + 1e-20
         gain = gain * (power.sum(dim=2, keepdim=True) / (power * gain**2).sum(dim=2, keepdim=True)).sqrt()
         noisy = clean + gain * noise
     if config.equalise_db:
-        gain = curve(config.equalise_db)
+        gain = curve(config.equalise_db * curves[:, 1:])
         noisy, clean = gain * noisy, gain * clean
     return noisy, clean

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -19,11 +18,11 @@ from torch import Tensor
 
 from ..pipeline.dataset import SPLITS, Dataset
 from ..recipes.errors import UserError
-from .augmentation import augment
 from .checkpoint import WEIGHTS, RunInfo, save_checkpoint
 from .config import Config, TrainerConfig
 from .loader import Batch, ShardLoader
-from .models.flow_model import FlowModel, Inputs
+from .models.flow_model import FlowModel
+from .objective import draw, loss_sums, loss_weights
 
 CONFIG, LOG = "config.yaml", "log.jsonl"
 LOG_EVERY = 50
@@ -50,7 +49,6 @@ def train(config: Config, data: Path, run: Path, device: torch.device, progress:
     optimizer = torch.optim.AdamW(
         model.parameters(), settings.learning_rate, settings.betas, weight_decay=settings.weight_decay, fused=True
     )
-    generator = torch.Generator().manual_seed(config.seed)
     _start_run_folder(run, config, dataset)
 
     if settings.warmup_steps >= info.total_steps:
@@ -63,7 +61,7 @@ def train(config: Config, data: Path, run: Path, device: torch.device, progress:
         for step, batch in enumerate(islice(_epochs(loader), info.total_steps), start=1):
             rate = learning_rate(step, info.total_steps, settings)
             optimizer.param_groups[0]["lr"] = rate
-            losses = batch_losses(model, batch.to(device), config, generator)
+            losses = _losses(model, batch, config, device, config.seed, step)
             optimizer.zero_grad()
             losses["loss"].backward()
             norm = torch.nn.utils.clip_grad_norm_(model.parameters(), settings.clip_norm)
@@ -97,22 +95,11 @@ def learning_rate(step: int, total_steps: int, settings: TrainerConfig) -> float
     return settings.learning_rate * (total_steps - step + 1) / (total_steps - settings.warmup_steps)
 
 
-def batch_losses(model: FlowModel, batch: Batch, config: Config, generator: torch.Generator) -> dict[str, Tensor]:
-    """Draws on the CPU, so that a seed means the same on every device."""
-    assert batch.noisy is not None and batch.clean is not None
-    mel, device = model.mel, batch.noisy.device
-    gain = mel.level_gain(batch.noisy, batch.lengths)
-    noisy, clean = mel.stft(gain * batch.noisy), mel.stft(gain * batch.clean)
-    if model.training:
-        noisy, clean = augment(noisy, clean, mel, config.augmentation, generator)
-    x_1 = mel.of_spectrum(clean)
-    x_0 = torch.randn(x_1.shape, generator=generator)
-    t = torch.rand(len(x_1), generator=generator) ** config.trainer.time_exponent
-    inputs = Inputs(
-        mel.of_spectrum(noisy), mel.num_frames(batch.lengths), batch.semantic, batch.semantic_lengths, batch.speaker
-    )
-    with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
-        return model.losses(inputs, x_0.to(device), x_1, t.to(device), batch.positives, batch.negatives)
+def _losses(model: FlowModel, batch: Batch, config: Config, device: torch.device, *when: object) -> dict[str, Tensor]:
+    draws = draw(batch, config, *when)
+    sums = loss_sums(model, batch.to(device), draws, config)
+    means = {name: total / draws.counts[name] for name, total in sums.items()}
+    return {"loss": torch.stack([weight * means[name] for name, weight in loss_weights(config).items()]).sum(), **means}
 
 
 def _validate(model: FlowModel, config: Config, dataset: Dataset, device: torch.device) -> dict[str, float]:
@@ -120,12 +107,12 @@ def _validate(model: FlowModel, config: Config, dataset: Dataset, device: torch.
     if "valid" not in dataset.splits:
         return {}
     model.eval()
-    generator, values = torch.Generator().manual_seed(0), defaultdict(list)
+    values = defaultdict(list)
     with torch.no_grad():
         for batch in islice(
-            _loader(replace(config, seed=0), dataset.folder, "valid"), config.trainer.validation_batches
+            _loader(replace(config, seed=0), Path(str(dataset.folder)), "valid"), config.trainer.validation_batches
         ):
-            for name, value in batch_losses(model, batch.to(device), config, generator).items():
+            for name, value in _losses(model, batch, config, device, "validation").items():
                 values[f"valid_{name}"].append(value.item())
     model.train()
     return {name: float(np.mean(own)) for name, own in values.items()}
@@ -213,4 +200,4 @@ def _check_run_folder(run: Path, data: Path) -> None:
 def _start_run_folder(run: Path, config: Config, dataset: Dataset) -> None:
     run.mkdir(parents=True, exist_ok=True)
     (run / CONFIG).write_text(yaml.safe_dump(asdict(config), sort_keys=False), encoding="utf-8")
-    shutil.copyfile(dataset.folder / SPLITS, run / SPLITS)
+    (run / SPLITS).write_bytes((dataset.folder / SPLITS).read_bytes())

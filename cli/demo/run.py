@@ -15,8 +15,9 @@ from ...recipes.loading import load_recipe
 from ...training import ShardLoader
 from ...training.metrics import si_sdr_db
 from ..building import build_and_report
-from ..modelling import enhance_and_report, train_and_report
+from ..enhancing import enhance_and_report
 from ..output import say, show_table
+from ..training import train_and_report
 from .corpus import SAMPLE_RATE, write_audio, write_corpus, write_recipe
 
 STEPS = 600

@@ -1,16 +1,19 @@
 """What every corpus module provides."""
 
+import os
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol, TypeVar
+from typing import Annotated, Literal, Protocol, TypeVar
 
 from pydantic import Field
 
+from ..errors import UserError
 from ..fields import Name, Section
 
-Role = Literal["speech", "noise", "rir"]
+Role = Literal["speech", "noise", "rir", "pairs"]
+Hours = Annotated[float, Field(gt=0)]
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -32,12 +35,36 @@ class Workspace:
 
 
 @dataclass(frozen=True)
+class Pair:
+    """What a corpus says of a noisy file that it provides."""
+
+    clean: str | None  # The reference's location. A test set may have none.
+    test_set: str | None = None  # The name of its split, if it belongs to an official test set.
+    noise_groups: tuple[str, ...] = ()
+    snr_db: float | None = None
+
+
+@dataclass(frozen=True)
+class Part:
+    """A stretch or a channel of a file, where a manifest names one."""
+
+    id: str  # Tells it from the file's other parts.
+    offset_s: float = 0.0
+    duration_s: float | None = None
+    channel: int | None = None
+
+
+@dataclass(frozen=True)
 class SourceFile:
-    location: str
+    location: str  # Of a pair, the noisy file.
     path: str  # Relative to the source: the name that keys and metadata use.
-    group: str
+    group: str  # Groups of one name share a split even across roles, as a room's noise and its RIRs must.
     language: str | None = None
     text: str | None = None
+    part: Part | None = None
+    pair: Pair | None = None
+    # The corpus does not say who speaks, so the group may hold anyone, and cannot be held out.
+    train_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,11 +77,15 @@ class Skip:
 class Listing:
     files: list[SourceFile] = field(default_factory=list)
     skipped: list[Skip] = field(default_factory=list)
+    # Groups that this source's test sets hold or may hold, beyond those that its pairs name. Mixing leaves them out.
+    reserved: set[str] = field(default_factory=set)
 
 
 class BaseSource(Section):
     name: Name
     role: Role
+    licence: str | None = None
+    hours: Hours | dict[Name, Hours] | None = None  # The most to use: in all, or by split.
     max_skipped_share: float = Field(default=0.1, ge=0, le=1)
 
     def check(self) -> None:
@@ -63,3 +94,13 @@ class BaseSource(Section):
     @abstractmethod
     def listing(self, workspace: Workspace) -> Listing:
         """The source's files, in an order that does not depend on the file system."""
+
+
+class StoredSource(BaseSource):
+    """A source whose files exist already. Loading the recipe makes `path` absolute."""
+
+    path: str
+
+    def check(self) -> None:
+        if not os.path.isdir(self.path):
+            raise UserError(f"Source {self.name}: {self.path} is not a folder. Correct its `path`, or `root`.")

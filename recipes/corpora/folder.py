@@ -10,7 +10,7 @@ from typing import Literal
 from pydantic import field_validator
 
 from ..errors import UserError
-from .base import BaseSource, Listing, Skip, SourceFile, Workspace
+from .base import Listing, Skip, SourceFile, StoredSource, Workspace
 
 AUDIO_SUFFIXES = frozenset(
     {".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".au", ".caf", ".w64", ".rf64", ".sph"}
@@ -19,9 +19,9 @@ AUDIO_SUFFIXES = frozenset(
 UNSUPPORTED_SUFFIXES = frozenset({".m4a", ".m4b", ".mp4", ".aac", ".wma", ".webm", ".amr", ".ape", ".wv", ".mka"})
 
 
-class FolderSource(BaseSource):
+class FolderSource(StoredSource):
     corpus: Literal["folder"]
-    path: str
+    role: Literal["speech", "noise", "rir"]
     group_pattern: str | None = None
     language: str | None = None
 
@@ -34,10 +34,6 @@ class FolderSource(BaseSource):
         except re.error as error:
             raise ValueError(f"is not a regular expression: {error}.") from None
         return pattern
-
-    def check(self) -> None:
-        if not os.path.isdir(self.path):
-            raise UserError(f"Source {self.name}: {self.path} is not a folder. Correct its `path`, or `root`.")
 
     def listing(self, workspace: Workspace) -> Listing:
         self.check()

@@ -103,6 +103,7 @@ def test_given_the_clean_mel_a_vocoder_removes_noise_in_place(name):
 def test_equalising_the_noise_keeps_its_power_and_the_target():
     mel = Mel(MelConfig())
     noisy, clean = mel.stft(batch_of(voice(1) + hiss(1))), mel.stft(batch_of(voice(1)))
-    new_noisy, new_clean = augment(noisy, clean, mel, AugmentationConfig(equalise_noise_db=10), torch.Generator())
+    config, curves = AugmentationConfig(equalise_noise_db=10), torch.randn(1, 2, 6, generator=torch.Generator())
+    new_noisy, new_clean = augment(noisy, clean, torch.tensor([noisy.shape[1]]), mel, config, curves)
     assert torch.equal(new_clean, clean) and not torch.allclose(new_noisy, noisy, atol=0.1)
     assert (new_noisy - clean).norm().item() == pytest.approx((noisy - clean).norm().item(), rel=1e-3)

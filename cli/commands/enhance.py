@@ -1,0 +1,34 @@
+"""`enhance`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .options import Device
+
+app = typer.Typer()
+
+
+@app.command()
+def enhance(
+    run: Annotated[Path, typer.Argument(help="The folder of a training run.")],
+    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Audio files, or folders of them.")],
+    out: Annotated[Path, typer.Option(help="Each result is OUT/<input's stem>.wav.")],
+    steps: Annotated[int | None, typer.Option(min=1, max=10_000, help="Solver steps. Default: the run's.")] = None,
+    vocoder: Annotated[str | None, typer.Option(help="mel-gain or griffin-lim. Default: the run's.")] = None,
+    temperature: Annotated[
+        float | None, typer.Option(min=0, max=2, help="Scale of the starting noise. Default: the run's.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Seed of the starting noise.")] = 0,
+    semantic_model: Annotated[str | None, typer.Option(help="Where the semantic encoder is, if it moved.")] = None,
+    speaker_model: Annotated[str | None, typer.Option(help="Where the speaker encoder is, if it moved.")] = None,
+    device: Device = None,
+) -> None:
+    """Remove noise and reverberation from recordings."""
+    from ..enhancing import enhance_and_report
+
+    models = {kind: model for kind, model in (("semantic", semantic_model), ("speaker", speaker_model)) if model}
+    options = {"steps": steps, "vocoder": vocoder, "temperature": temperature}
+    sampling = {name: value for name, value in options.items() if value is not None}
+    enhance_and_report(run, inputs, out, sampling, seed, models, device)

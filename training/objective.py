@@ -1,0 +1,59 @@
+"""From a batch of stored samples to the losses that training lowers.
+
+Losses are sums, and their counts are known before the forward pass, so that a trainer can take one mean over all
+ranks and accumulation steps.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from ..recipes.seeding import digest
+from .augmentation import CURVE_POINTS, augment
+from .config import Config
+from .loader import Batch
+from .models.flow_model import FlowModel, Inputs
+
+
+@dataclass(frozen=True)
+class Draws:
+    """A batch's random values. They are drawn on the CPU, so that a seed means the same on every device."""
+
+    x_0: Tensor  # (batch, frames, bands)
+    t: Tensor  # (batch,)
+    curves: Tensor  # (batch, 2, points), for augmentation
+    counts: dict[str, int]  # What each loss is a mean over.
+
+
+def loss_weights(config: Config) -> dict[str, float]:
+    contrast = config.model.speaker.infonce_weight if config.model.speaker else 0
+    return {"flow": 1 - contrast, "infonce": contrast} if contrast else {"flow": 1.0}
+
+
+def draw(batch: Batch, config: Config, *occasion: object) -> Draws:
+    """A sample's draws depend on `occasion`, such as a seed and a step, and on its key; never on its batch mates."""
+    mel = config.model.mel
+    frames = (batch.lengths // mel.hop + 1).tolist()
+    generators = [torch.Generator().manual_seed(int(digest(*occasion, key)[:15], 16)) for key in batch.keys]
+    t = torch.stack([torch.rand((), generator=own) for own in generators]) ** config.trainer.time_exponent
+    curves = torch.stack([torch.randn(2, CURVE_POINTS, generator=own) for own in generators])
+    x_0 = [torch.randn(count, mel.bands, generator=own) for count, own in zip(frames, generators, strict=True)]
+    counts = {"flow": sum(frames), "infonce": len(frames)}
+    return Draws(pad_sequence(x_0, batch_first=True), t, curves, {name: counts[name] for name in loss_weights(config)})
+
+
+def loss_sums(model: FlowModel, batch: Batch, draws: Draws, config: Config) -> dict[str, Tensor]:
+    """Each loss of `loss_weights`, summed over what `draws.counts` counts. `batch` is on the model's device."""
+    assert batch.noisy is not None and batch.clean is not None
+    mel, device = model.mel, batch.noisy.device
+    gain, frames = mel.level_gain(batch.noisy, batch.lengths), mel.num_frames(batch.lengths)
+    noisy, clean = mel.stft(gain * batch.noisy), mel.stft(gain * batch.clean)
+    if model.training:
+        noisy, clean = augment(noisy, clean, frames, mel, config.augmentation, draws.curves.to(device))
+    inputs = Inputs(mel.of_spectrum(noisy), frames, batch.semantic, batch.semantic_lengths, batch.speaker)
+    x_1 = mel.of_spectrum(clean)
+    with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
+        means = model.losses(inputs, draws.x_0.to(device), x_1, draws.t.to(device), batch.positives, batch.negatives)
+    return {name: means[name] * count for name, count in draws.counts.items()}
