@@ -15,9 +15,9 @@ from .errors import UserError
 T = TypeVar("T")
 
 
-def find_document(name: str | Path, shipped: Path) -> Path:
-    """The file `name`, or else the shipped document of that name."""
-    if (path := Path(name).expanduser()).is_file():
+def find_document(name: str | Path, shipped: Path, folder: Path = Path()) -> Path:
+    """The file `name`, relative to `folder`, or else the shipped document of that name."""
+    if (path := folder / Path(name).expanduser()).is_file():
         return path
     choices = {file.stem: file for file in sorted(shipped.glob("*.yaml"))}
     if str(name) not in choices:
@@ -25,10 +25,9 @@ def find_document(name: str | Path, shipped: Path) -> Path:
     return choices[str(name)]
 
 
-def load_document(path: Path, schema: type[T], overrides: Sequence[str] = ()) -> T:
-    document = _parse(path.read_bytes(), str(path))
-    if not isinstance(document, dict):
-        raise UserError(f"{path}: expected YAML keys and values, one `key: value` to a line.")
+def load_document(path: Path, schema: type[T], overrides: Sequence[str] = (), shipped: Path | None = None) -> T:
+    """With `shipped`, the document may start from another: `extends:` a file, or a name in that folder."""
+    document = _read(path, shipped)
     for override in overrides:
         _apply(document, override)
     adapter = TypeAdapter(schema)
@@ -38,6 +37,31 @@ def load_document(path: Path, schema: type[T], overrides: Sequence[str] = ()) ->
         keys = sorted(set(_keys_of(adapter.json_schema())))
         problems = dict.fromkeys(_explain(details, document, keys) for details in error.errors())
         raise UserError(f"{path}: " + "\n  ".join(problems)) from None
+
+
+def _read(path: Path, shipped: Path | None, heirs: Sequence[Path] = ()) -> dict[str, Any]:
+    if any(path.samefile(heir) for heir in heirs):
+        circle = " extends ".join(map(str, [*heirs, path]))
+        raise UserError(f"{circle}, which is a circle. Remove one `extends`.")
+    document = _parse(path.read_bytes(), str(path))
+    if not isinstance(document, dict):
+        raise UserError(f"{path}: expected YAML keys and values, one `key: value` to a line.")
+    if shipped is None or "extends" not in document:
+        return document
+    if not isinstance(name := document.pop("extends"), str):
+        raise UserError(f"{path}: extends: should be one file or shipped name, not {name!r}.")
+    try:
+        base = find_document(name, shipped, path.parent)
+    except UserError as error:
+        raise UserError(f"{path}: extends: {error}") from None
+    return _merged(_read(base, shipped, [*heirs, path]), document)
+
+
+def _merged(base: Any, changes: Any) -> Any:
+    """Keys merge at every depth. Anything else, null and lists included, replaces."""
+    if not (isinstance(base, dict) and isinstance(changes, dict)):
+        return changes
+    return base | {key: _merged(base.get(key), value) for key, value in changes.items()}
 
 
 def _parse(text: bytes | str, origin: str) -> Any:

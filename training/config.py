@@ -8,7 +8,7 @@ from ..recipes.documents import find_document, load_document
 from .augmentation import AugmentationConfig
 from .models.flow_model import ModelConfig
 from .models.settings import Settings
-from .vocoders import VOCODERS
+from .sampling import SamplingConfig
 
 SHIPPED = Path(__file__).parent / "shipped"
 
@@ -18,6 +18,7 @@ class TrainerConfig(Settings):
     epochs: int = 20
     steps: int | None = None  # If given, it replaces `epochs`.
     batch_seconds: float = 32.768
+    batch_samples: int | None = None  # The most samples in a batch, however short they are.
     learning_rate: float = 7.5e-5
     warmup_steps: int = 40_000
     weight_decay: float = 0.01
@@ -30,23 +31,10 @@ class TrainerConfig(Settings):
 
     def __post_init__(self) -> None:
         self.require_positive("epochs", "steps", "batch_seconds", "learning_rate", "clip_norm", "save_every")
-        self.require_positive("time_exponent")
+        self.require_positive("batch_samples", "time_exponent")
         self.require_between(0, 10**9, "warmup_steps", "weight_decay", "loader_workers", "validation_batches")
         if not all(0 <= beta < 1 for beta in self.betas):
             raise ValueError("betas must be at least 0 and below 1.")
-
-
-@dataclass(frozen=True)
-class SamplingConfig(Settings):
-    steps: int = 32
-    temperature: float = 1.0  # The standard deviation of x_0.
-    vocoder: str = "mel-gain"
-
-    def __post_init__(self) -> None:
-        self.require_positive("steps")
-        self.require_between(0, 2, "temperature")
-        if self.vocoder not in VOCODERS:
-            raise ValueError(f"vocoder must be one of {', '.join(VOCODERS)}, not {self.vocoder!r}.")
 
 
 @dataclass(frozen=True)
@@ -62,4 +50,4 @@ class Config(Settings):
 
 
 def load_config(name: str | Path, overrides: Sequence[str] = ()) -> Config:
-    return load_document(find_document(name, SHIPPED), Config, overrides)
+    return load_document(find_document(name, SHIPPED), Config, overrides, SHIPPED)

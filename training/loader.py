@@ -55,6 +55,7 @@ class ShardLoader:
         seed: int = 0,
         num_workers: int = 0,
         fields: Collection[str] | None = None,
+        batch_samples: int | None = None,
     ) -> None:
         """`batch_seconds` counts padding too. A sample that is longer makes a batch of its own."""
         if torch.distributed.is_initialized() or int(os.environ.get("WORLD_SIZE", 1)) > 1:
@@ -69,7 +70,7 @@ class ShardLoader:
         self._identity = digest(
             [shard["sha256"] for shard in dataset.description["shards"]], split, float(batch_seconds), seed
         )
-        self.seed, self.num_workers = seed, num_workers
+        self.seed, self.num_workers, self._most_samples = seed, num_workers, batch_samples
         self.epoch = self._consumed = 0
 
     def __len__(self) -> int:
@@ -115,7 +116,7 @@ class ShardLoader:
             pool = order[start : start + pool_size]
             rows = pool[np.argsort(-lengths[pool], kind="stable")]
             while len(rows):
-                size = max(int(self._batch_samples // lengths[rows[0]]), 1)
+                size = min(max(int(self._batch_samples // lengths[rows[0]]), 1), self._most_samples or len(rows))
                 batches.append(rows[:size].tolist())
                 rows = rows[size:]
         return [batches[number] for number in rng.permutation(len(batches))]

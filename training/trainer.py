@@ -122,7 +122,8 @@ def _loader(config: Config, data: Path, split: str) -> ShardLoader:
     fields = ["noisy", "clean", *config.model.embeddings]
     if config.model.speaker and config.model.speaker.infonce_weight:
         fields += ["positives", "negatives"]
-    return ShardLoader(data, split, config.trainer.batch_seconds, config.seed, config.trainer.loader_workers, fields)
+    own = config.trainer
+    return ShardLoader(data, split, own.batch_seconds, config.seed, own.loader_workers, fields, own.batch_samples)
 
 
 def _epochs(loader: ShardLoader) -> Iterator[Batch]:
