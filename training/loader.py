@@ -1,161 +1,134 @@
-"""Streams one split of a dataset as padded batches."""
+"""Streams one split of a dataset as padded batches, to one process or to each rank of a job."""
 
-import os
-import tarfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+import math
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-import soundfile
-import torch
-from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import DataLoader
+from upath import UPath
 
 from ..pipeline.dataset import Dataset
-from ..pipeline.shards import decode_sample
 from ..recipes.errors import UserError
 from ..recipes.seeding import digest, generator
+from .batches import Batch
+from .epochs import EpochPlan, plan_epoch
+from .ranks import detect_ranks
+from .reading import BatchReader
+from .sample_store import SampleStore
 
-FIELDS_BY_ENCODER = {"semantic": ("semantic",), "speaker": ("speaker", "positives", "negatives")}
-# Samples are sorted by length within pools of this many batches: little padding, yet new batch mates each epoch.
-POOL_BATCHES = 50
+__all__ = ["Batch", "ShardLoader"]
 
-
-@dataclass(frozen=True)
-class Batch:
-    """Zero-padded tensors. A field that was not asked for, or that the dataset lacks, is None."""
-
-    keys: list[str]
-    lengths: torch.Tensor  # (batch,), in samples
-    noisy: torch.Tensor | None = None  # (batch, samples)
-    clean: torch.Tensor | None = None
-    semantic: torch.Tensor | None = None  # (batch, frames, width), float16
-    semantic_lengths: torch.Tensor | None = None
-    speaker: torch.Tensor | None = None  # (batch, width)
-    positives: torch.Tensor | None = None  # (batch, positives, width)
-    negatives: torch.Tensor | None = None
-    metadata: list[dict[str, Any]] | None = None
-
-    def to(self, device: torch.device) -> Self:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        moved: dict[str, Any] = {name: each.to(device) for name, each in values.items() if torch.is_tensor(each)}
-        return replace(self, **moved)
+CACHE_GB = 10.0
 
 
 class ShardLoader:
-    """Each pass is one epoch: every sample once, in an order that depends only on the seed and the epoch."""
+    """Each pass is one epoch: every sample once across the ranks, and the same number of batches on each."""
 
     def __init__(
         self,
-        data: str | Path,
+        data: str | Path | UPath,
         split: str,
         batch_seconds: float = 120,
         seed: int = 0,
         num_workers: int = 0,
         fields: Collection[str] | None = None,
         batch_samples: int | None = None,
+        *,
+        rank: int | None = None,
+        world_size: int | None = None,
+        pin_memory: bool = False,
+        cache_dir: str | Path | None = None,
+        cache_gb: float = CACHE_GB,
     ) -> None:
-        """`batch_seconds` counts padding too. A sample that is longer makes a batch of its own."""
-        if torch.distributed.is_initialized() or int(os.environ.get("WORLD_SIZE", 1)) > 1:
-            raise UserError("ShardLoader serves one process: several would each read every sample. Run one.")
+        """`batch_seconds` is for each rank, and counts padding. A sample that is longer makes a batch of its own."""
+        if not 0 < batch_seconds < math.inf or (batch_samples is not None and batch_samples < 1):
+            raise UserError(f"batch_seconds ({batch_seconds}) and batch_samples ({batch_samples}) must be above 0.")
+        if num_workers < 0 or not 0 <= cache_gb < math.inf:
+            raise UserError(f"num_workers ({num_workers}) and cache_gb ({cache_gb}) must be 0 or more.")
+        self._given_ranks = None
+        if rank is not None and world_size is not None and 0 <= rank < world_size:
+            self._given_ranks = (rank, world_size)
+        elif (rank, world_size) != (None, None):
+            raise UserError(f"Give both rank ({rank}) and world_size ({world_size}), with 0 <= rank < world_size.")
         dataset = Dataset(data)
-        available = ["noisy", "clean", "json", *(name for kind in dataset.encoders for name in FIELDS_BY_ENCODER[kind])]
+        available = dataset.fields(split)
+        if isinstance(fields, str):
+            fields = [fields]
         if missing := set(fields or ()) - set(available):
-            raise UserError(f"{data} has no field {min(missing)}. It has {', '.join(available)}.")
-        self._reader = _Reader(dataset, split, available if fields is None else list(fields))
-        dataset.check_sizes(split)
-        self._batch_samples = batch_seconds * dataset.sample_rate
-        self._identity = digest(
-            [shard["sha256"] for shard in dataset.description["shards"]], split, float(batch_seconds), seed
-        )
-        self.seed, self.num_workers, self._most_samples = seed, num_workers, batch_samples
-        self.epoch = self._consumed = 0
+            raise UserError(f"The {split} split of {data} has no field {min(missing)}. It has {', '.join(available)}.")
+        store = SampleStore(dataset, split, Path(cache_dir) if cache_dir else None, int(cache_gb * 1e9))
+        self._reader = BatchReader(store, available if fields is None else list(fields))
+        self._capacity, self._most_samples = batch_seconds * dataset.sample_rate, batch_samples
+        shards = [shard["sha256"] for shard in dataset.description["shards"]]
+        self._identity = digest(shards, split, float(batch_seconds), seed, *([batch_samples] if batch_samples else []))
+        self.seed, self.num_workers, self.pin_memory = seed, num_workers, pin_memory
+        self._plans: dict[int, EpochPlan] = {}
+        self.epoch = self._position = 0  # Samples of the epoch that all ranks together have consumed.
+
+    @property
+    def rank(self) -> int:
+        # Detected on each use, so that the loader may be made before the process group is.
+        return (self._given_ranks or detect_ranks())[0]
+
+    @property
+    def world_size(self) -> int:
+        return (self._given_ranks or detect_ranks())[1]
 
     def __len__(self) -> int:
-        """The number of batches in the current epoch."""
+        """The number of batches that each rank takes in the whole of the current epoch."""
         return self.num_batches(self.epoch)
 
     def num_batches(self, epoch: int) -> int:
-        return len(self._plan_epoch(epoch))
+        return self._count(epoch, 0)
+
+    def batches_left(self) -> int:
+        """The number of batches that the next pass gives each rank."""
+        return self._count(self.epoch, self._position)
 
     def __iter__(self) -> Iterator[Batch]:
         """The rest of the current epoch."""
-        plan = self._plan_epoch(self.epoch)
-        # The loader gets its own generator, since it would otherwise draw a seed from the global one.
-        batches = DataLoader(
-            self._reader,
-            batch_size=None,
-            sampler=plan[self._consumed :],
-            num_workers=self.num_workers,
-            generator=torch.Generator(),
-        )
-        for batch in batches:
-            if isinstance(batch, UserError):
-                raise batch
-            self._consumed += 1
-            if self._consumed == len(plan):
-                self.epoch, self._consumed = self.epoch + 1, 0
+        plan = self._plan(self.epoch)
+        bounds = plan.deal(self._position, self.world_size)
+        ends = bounds[self.world_size :: self.world_size].tolist()
+        left_at = (self.epoch, self._position)
+        for batch, end in zip(self._stream(plan, bounds), ends, strict=True):
+            if (self.epoch, self._position) != left_at:
+                raise UserError("The loader was moved during this pass, by another pass or a state. Start a new pass.")
+            left_at = self.epoch, self._position = (self.epoch, end) if end < len(plan.rows) else (self.epoch + 1, 0)
             yield batch
 
+    def head(self, batches: int) -> Iterator[Batch]:
+        """This rank's share of the first batches of epoch 0: the same samples every time, for any world size."""
+        plan = self._plan(0).head(batches)
+        return self._stream(plan, plan.deal(0, self.world_size))
+
     def state_dict(self) -> dict[str, Any]:
-        return {"identity": self._identity, "epoch": self.epoch, "consumed": self._consumed}
+        """`consumed` counts all ranks' batches. `within` counts samples of the next, if it was cut to share it out."""
+        bounds = self._plan(self.epoch).bounds
+        consumed = int(np.searchsorted(bounds, self._position, side="right")) - 1
+        within = self._position - int(bounds[consumed])
+        return {"identity": self._identity, "epoch": self.epoch, "consumed": consumed, "within": within}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if state["identity"] != self._identity:
-            raise UserError("This loader state is from another dataset, split, batch_seconds or seed.")
-        self.epoch, self._consumed = state["epoch"], state["consumed"]
+        if state.get("identity") != self._identity:
+            raise UserError("This loader state is from another dataset, split, batch_seconds, batch_samples or seed.")
+        epoch, consumed, within = state["epoch"], state["consumed"], state.get("within", 0)
+        bounds = self._plan(epoch).bounds
+        if not (0 <= consumed < len(bounds) - 1 and 0 <= within < bounds[consumed + 1] - bounds[consumed]):
+            raise UserError(f"This loader state points outside epoch {epoch}. Give one as state_dict() returned it.")
+        self.epoch, self._position = epoch, int(bounds[consumed]) + within
 
-    def _plan_epoch(self, epoch: int) -> list[list[int]]:
-        lengths, rng = self._reader.lengths, generator(self.seed, "epoch", epoch)
-        order = rng.permutation(len(lengths))
-        pool_size = max(int(POOL_BATCHES * self._batch_samples / lengths.mean()), 1)
-        batches = []
-        for start in range(0, len(order), pool_size):
-            pool = order[start : start + pool_size]
-            rows = pool[np.argsort(-lengths[pool], kind="stable")]
-            while len(rows):
-                size = min(max(int(self._batch_samples // lengths[rows[0]]), 1), self._most_samples or len(rows))
-                batches.append(rows[:size].tolist())
-                rows = rows[size:]
-        return [batches[number] for number in rng.permutation(len(batches))]
+    def _plan(self, epoch: int) -> EpochPlan:
+        if epoch not in self._plans:
+            rng = generator(self.seed, "epoch", epoch)
+            self._plans = {epoch: plan_epoch(self._reader.store.lengths, self._capacity, self._most_samples, rng)}
+        return self._plans[epoch]
 
+    def _count(self, epoch: int, position: int) -> int:
+        return (len(self._plan(epoch).deal(position, self.world_size)) - 1) // self.world_size
 
-class _Reader(torch.utils.data.Dataset[Batch | UserError]):
-    """Reads samples by the byte ranges in the index."""
-
-    def __init__(self, dataset: Dataset, split: str, fields: Sequence[str]) -> None:
-        self.folder, self.fields = dataset.folder.resolve(), fields
-        self.index = dataset.index(split, ["key", "shard", "byte_offset", "byte_length", "num_samples"])
-        self.lengths = self.index["num_samples"].to_numpy()
-
-    def __getitem__(self, rows: Sequence[int]) -> Batch | UserError:
-        """An error is returned, because torch would wrap a raised one in a worker's traceback."""
-        entries = [self.index.slice(row, 1).to_pylist()[0] for row in rows]
-        try:
-            samples = [self._read(entry) for entry in entries]
-        except UserError as error:
-            return error
-        values: dict[str, Any] = {
-            name: pad_sequence([torch.from_numpy(sample[name]) for sample in samples], batch_first=True)
-            for name in self.fields
-            if name != "json"
-        }
-        if "semantic" in self.fields:
-            values["semantic_lengths"] = torch.tensor([len(sample["semantic"]) for sample in samples])
-        if "json" in self.fields:
-            values["metadata"] = [sample["json"] for sample in samples]
-        return Batch([entry["key"] for entry in entries], torch.tensor(self.lengths[rows]), **values)
-
-    def _read(self, entry: Mapping[str, Any]) -> dict[str, Any]:
-        path = self.folder / entry["shard"]
-        try:
-            with path.open("rb") as file:
-                file.seek(entry["byte_offset"])
-                sample = decode_sample(file.read(entry["byte_length"]), entry["key"], self.fields)
-            if any(len(sample[name]) != entry["num_samples"] for name in ("noisy", "clean") if name in sample):
-                raise ValueError("its audio is not the length that the index gives")
-        except (OSError, ValueError, EOFError, tarfile.TarError, soundfile.SoundFileError) as error:
-            raise UserError(f"{path} is damaged at sample {entry['key']} ({error}). Restore it.") from None
-        return sample
+    def _stream(self, plan: EpochPlan, bounds: np.ndarray) -> Iterator[Batch]:
+        own = range(self.rank, len(bounds) - 1, self.world_size)
+        batches = (plan.rows[bounds[number] : bounds[number + 1]].tolist() for number in own)
+        return self._reader.stream(batches, self.num_workers, self.pin_memory)

@@ -1,0 +1,146 @@
+"""Measures ShardLoader: its speed beside plain webdataset, its padding, and its memory at ten times the data.
+
+    python benchmarks/loader_speed.py
+
+The shards are made up: 1 to 12 s of noise a sample, in the stored format. The exit status is 1 if a target is missed.
+"""
+
+import io
+import json
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+import soundfile
+import torch
+import webdataset
+
+from noisemill.pipeline.dataset import DESCRIPTION, FORMAT_VERSION, INDEX
+from noisemill.pipeline.shards import Sample, shard_path, write_shard
+from noisemill.training import ShardLoader
+
+RATE, SHARD_SAMPLES, ROUNDS = 16000, 250, 5
+QWEN_WIDTH = 4096
+MAX_PADDING, MAX_MEMORY_GROWTH = 0.05, 1.1
+AUDIO = ["noisy", "clean"]
+DECODERS: dict[str, Callable[[bytes], Any]] = {
+    "flac": lambda data: soundfile.read(io.BytesIO(data), dtype="float32")[0],
+    "npy": lambda data: np.load(io.BytesIO(data)),
+    "json": json.loads,
+}
+
+
+def made_up_sample(number: int, semantic_width: int) -> Sample:
+    rng = np.random.default_rng(number)
+    length = int(rng.uniform(1, 12) * RATE)
+    metadata = {"key": f"{number:016x}", "split": "train", "sample_rate": RATE, "num_samples": length}
+    audio = {name: rng.integers(-peak, peak, length, np.int16) for name, peak in (("noisy", 400), ("clean", 100))}
+    shapes = {"speaker": (192,), "positives": (2, 192), "negatives": (8, 192)}
+    embeddings: dict[str, np.ndarray] = {name: rng.random(shape, np.float32) for name, shape in shapes.items()}
+    embeddings["semantic"] = rng.random((length * 25 // RATE, semantic_width), np.float32).astype(np.float16)
+    return Sample({**metadata, "speech": {}, "noises": [], "rir": None}, audio, embeddings)
+
+
+def write_dataset(folder: Path, samples: int, semantic_width: int) -> Path:
+    shards = [
+        write_shard(
+            folder,
+            shard_path("train", first // SHARD_SAMPLES),
+            (made_up_sample(number, semantic_width) for number in range(first, first + SHARD_SAMPLES)),
+        )
+        for first in range(0, samples, SHARD_SAMPLES)
+    ]
+    pq.write_table(pa.concat_tables(shard.index for shard in shards), folder / INDEX)
+    description = {
+        "format_version": FORMAT_VERSION,
+        "recipe": {"sample_rate": RATE},
+        "encoders": {"semantic": {}, "speaker": {}},
+        "splits": {"train": {}},
+        "shards": [shard.entry for shard in shards],
+    }
+    (folder / DESCRIPTION).write_text(json.dumps(description))
+    return folder
+
+
+def plain_samples(folder: Path, fields: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """In stored order, with no shuffling, checking or padding."""
+    for sample in webdataset.WebDataset(sorted(map(str, folder.glob("train/*.tar"))), shardshuffle=False):
+        members = {name.split(".")[0]: name for name in sample}
+        yield sample["__key__"], {own: DECODERS[members[own].split(".")[-1]](sample[members[own]]) for own in fields}
+
+
+def check_agreement(folder: Path, fields: Sequence[str]) -> None:
+    arrays = [name for name in fields if name != "json"]
+    expected = dict(plain_samples(folder, arrays))
+    for batch in ShardLoader(folder, "train", fields=fields):
+        for row, key in enumerate(batch.keys):
+            for name, array in expected.pop(key).items():
+                np.testing.assert_array_equal(getattr(batch, name)[row, : len(array)].numpy(), array)
+    assert not expected
+
+
+def compare_speed(name: str, folder: Path, fields: Sequence[str]) -> bool:
+    check_agreement(folder, fields)
+    readers: list[Callable[[], int]] = [
+        lambda: sum(1 for _ in plain_samples(folder, fields)),
+        lambda: sum(len(batch.keys) for batch in ShardLoader(folder, "train", fields=fields)),
+    ]
+    rates = np.zeros((ROUNDS, len(readers)))
+    for attempt, side in np.ndindex(rates.shape):
+        started = time.process_time()
+        rates[attempt, side] = readers[side]() / (time.process_time() - started)
+    plain, ours = np.median(rates, axis=0)
+    print(f"{name:44}{plain:12.0f}{ours:13.0f}{ours / plain:7.2f}")
+    return bool(ours >= plain)
+
+
+def padding(folder: Path, batch_seconds: float) -> float:
+    lengths = [batch.lengths for batch in ShardLoader(folder, "train", batch_seconds, fields=[])]
+    return 1 - sum(int(own.sum()) for own in lengths) / sum(len(own) * int(own.max()) for own in lengths)
+
+
+def peak_megabytes(folder: Path) -> float:
+    process = psutil.Process()
+    return max(process.memory_info().rss for _ in ShardLoader(folder, "train")) / 1e6
+
+
+def in_a_new_process(function: Callable[[Path], float], folder: Path) -> float:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, folder).result()
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    os.environ["OMP_NUM_THREADS"] = "1"
+    with tempfile.TemporaryDirectory() as scratch:
+        sizes = {"wide": (500, QWEN_WIDTH), "small": (500, 384), "large": (5000, 384)}
+        wide, small, large = (write_dataset(Path(scratch, name), *size) for name, size in sizes.items())
+        everything = [*AUDIO, "semantic", "speaker", "positives", "negatives", "json"]
+        print(f"{'Samples per CPU second, one process':44}{'webdataset':>12}{'ShardLoader':>13}{'ratio':>7}")
+        met = [
+            compare_speed(f"{encoder} embeddings stored, {name}", folder, fields)
+            for encoder, folder in (("Qwen2-Audio", wide), ("whisper-tiny", small))
+            for name, fields in (("all fields", everything), ("audio only", AUDIO))
+        ]
+        for batch_seconds in (32.768, 120):
+            met.append((share := padding(large, batch_seconds)) < MAX_PADDING)
+            print(f"Padding on 5,000 samples, in batches of {batch_seconds:g} s: {share:.1%}")
+        less, more = (in_a_new_process(peak_megabytes, folder) for folder in (small, large))
+        met.append(more < MAX_MEMORY_GROWTH * less)
+        print(f"Peak memory over an epoch: {less:.0f} MB on 500 samples, {more:.0f} MB on 5,000")
+    if not all(met):
+        sys.exit("A target was missed: a ratio of 1, padding under 5%, memory within 10%.")
+
+
+if __name__ == "__main__":
+    main()

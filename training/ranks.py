@@ -1,0 +1,73 @@
+"""The processes of one job: which this is, and how they act together."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+from torch import distributed
+
+from ..recipes.errors import UserError
+
+T = TypeVar("T")
+
+
+def detect_ranks() -> tuple[int, int]:
+    """This process's rank and the world size: the process group's, or else the launcher's."""
+    if distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    rank, world_size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "1")
+    if world_size == "1":
+        return 0, 1
+    if not (rank.isdecimal() and world_size.isdecimal() and int(rank) < int(world_size)):
+        raise UserError(f"WORLD_SIZE is {world_size!r} and RANK is {rank!r}. Set both, as torchrun does, or neither.")
+    return int(rank), int(world_size)
+
+
+def is_main() -> bool:
+    return detect_ranks()[0] == 0
+
+
+def backend_for(device: torch.device) -> str:
+    # With gloo beside NCCL, ranks can agree on small things without waiting for their GPUs.
+    return "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+
+
+@contextmanager
+def launched_group(device: torch.device) -> Iterator[None]:
+    """Joins the process group that torchrun describes, if there is one that is not joined yet."""
+    is_ours = detect_ranks()[1] > 1 and not distributed.is_initialized()
+    if is_ours:
+        try:
+            distributed.init_process_group(backend_for(device))
+        except ValueError as error:
+            raise UserError(f"{error}. Start the job with torchrun, or unset WORLD_SIZE.") from None
+    try:
+        yield
+    finally:
+        if is_ours:
+            distributed.destroy_process_group()
+
+
+def on_every_rank(action: Callable[[], T]) -> list[T]:
+    """Each rank's result. A mistake on one rank is raised on all, so that none is left waiting."""
+    if not distributed.is_initialized():
+        return [action()]
+    outcome: T | UserError
+    try:
+        outcome = action()
+    except (UserError, OSError) as error:
+        outcome = UserError(str(error))
+    outcomes: list[Any] = [None] * distributed.get_world_size()
+    distributed.all_gather_object(outcomes, outcome)
+    for each in outcomes:
+        if isinstance(each, UserError):
+            raise each
+    return outcomes
+
+
+def on_main(action: Callable[[], T]) -> T:
+    """Rank 0's result, on every rank."""
+    results: list[Any] = on_every_rank(lambda: action() if is_main() else None)
+    return results[0]
