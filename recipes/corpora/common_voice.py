@@ -1,0 +1,59 @@
+"""Mozilla's Common Voice, one language at a time, grouped by contributor."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Literal
+
+from ..errors import UserError
+from .base import Listing, Skip, SourceFile, Workspace
+from .catalogue import Catalogue, Subset
+from .public import Located, PublicSource
+from .rows import read_rows
+from .tree import one_line
+
+TABLES = ("validated", "train", "dev", "test", "other")
+
+
+class CommonVoiceSource(PublicSource):
+    catalogue = Catalogue(
+        "Common Voice",
+        (
+            "cv-corpus-11.0-2022-09-21/en/validated.tsv, where `en` is the source's `language`",
+            "cv-corpus-11.0-2022-09-21/en/clips/common_voice_en_1.mp3",
+        ),
+        {name: Subset("speech", rf"{name}\.tsv", is_default=name == "validated") for name in TABLES},
+        manual_steps=(
+            "Mozilla asks you to accept its terms first. Get your language's archive through "
+            "https://commonvoice.mozilla.org/datasets (HFMSE used release 11.0) and unpack it in {folder}."
+        ),
+        ignored_folders="clips",
+    )
+    corpus: Literal["common-voice"]
+    role: Literal["speech"]
+    path: str = "common-voice"
+    licence: str | None = "CC0 1.0"
+    language: str = "en"
+
+    def listing(self, workspace: Workspace) -> Listing:
+        listing = super().listing(workspace)
+        # `validated` holds the clips of train, dev and test too.
+        listing.files = sorted({file.path: file for file in listing.files}.values(), key=lambda file: file.path)
+        return listing
+
+    def _landmarks(self) -> Mapping[str, str]:
+        return {name: f"{re.escape(self.language)}/{table}" for name, table in super()._landmarks().items()}
+
+    def _list(self, subset: Located, listing: Listing) -> None:
+        clips = os.path.join(os.path.dirname(subset.location), "clips")
+        if not os.path.isdir(clips):
+            raise self._wrong_folder(f"{clips} is not a folder")
+        for _, row in read_rows(subset.location, {"path"}, {"path", "client_id", "sentence"}):
+            if "client_id" not in row:
+                raise UserError(f"{subset.location} has no column client_id. Restore the file from its archive.")
+            path = f"{self.language}/clips/{row['path']}"
+            if row["client_id"]:
+                group, text = f"common-voice:{row['client_id']}", one_line(row.get("sentence", ""))
+                listing.files.append(SourceFile(f"{clips}/{row['path']}", path, group, self.language, text))
+            else:
+                listing.skipped.append(Skip(path, "no_speaker"))

@@ -1,0 +1,197 @@
+"""A user's Lhotse manifests. They are read as plain JSON, so that nothing in them is run, fetched or unpickled."""
+
+import gzip
+import json
+import os
+import zlib
+from collections.abc import Iterator
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from ..errors import UserError
+from .base import Part, SourceFile
+from .listed import ListedSource
+from .tree import one_line
+
+# Manifests round their times.
+TOLERANCE_S = 1e-3
+
+
+class _Entry(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class _AudioSource(_Entry):
+    type: str
+    channels: list[int] = Field(min_length=1)
+    source: Any
+
+
+class _Recording(_Entry):
+    id: str
+    sources: list[_AudioSource] = Field(min_length=1)
+    duration: float
+    transforms: list[dict[str, Any]] | None = None
+
+
+class _Span(_Entry):
+    id: str
+    start: float
+    duration: float = Field(gt=0)
+    channel: int | list[int] = 0
+    custom: dict[str, Any] | None = None
+
+
+class _Supervision(_Span):
+    recording_id: str
+    text: str | None = None
+    language: str | None = None
+    speaker: str | None = None
+
+
+class _Cut(_Span):
+    recording: _Recording
+    supervisions: list[_Supervision] = Field(default=[])
+
+
+Entry = TypeVar("Entry", bound=_Entry)
+
+
+class LhotseSource(ListedSource):
+    """`path` holds cuts or recordings. Recordings of speech need `supervisions`, a path from the same folder."""
+
+    corpus: Literal["lhotse"]
+    role: Literal["speech", "noise", "rir"]
+    supervisions: str | None = None
+
+    def check(self) -> None:
+        super().check()
+        if self.supervisions and not os.path.isfile(path := self._beside(self.supervisions)):
+            raise UserError(
+                f"Source {self.name}: {path} is not a file. Correct `supervisions`, a path from the manifest's folder."
+            )
+
+    def _entries(self, root: str) -> Iterator[tuple[str, SourceFile]]:
+        for cut in self._cuts():
+            place, recording = f"entry {cut.id}", cut.recording
+            if recording.transforms:
+                raise UserError(
+                    f"{self.path}, {place}: its recording has the transform {recording.transforms[0].get('name')}, "
+                    "which is not applied here. Give the manifest from before it, or store the result with save_audios."
+                )
+            for supervision in cut.supervisions:
+                yield place, self._file(root, cut, supervision, place)
+            if not cut.supervisions and self.role != "speech":
+                yield place, self._file(root, cut, None, place)
+
+    def _cuts(self) -> Iterator[_Cut]:
+        """The manifest as cuts, whichever kind it holds."""
+        recordings: dict[str, _Recording] = {}
+        for place, entry in _read(self.path):
+            kind = entry.get("type")
+            if "sources" in entry:
+                recording = _parse(_Recording, entry, place)
+                if recordings.setdefault(recording.id, recording) != recording:
+                    raise UserError(f"{place}: a second recording has the id {recording.id}. Rename one.")
+            elif kind is None or self.supervisions:
+                raise UserError(
+                    f"{place}: not a recording. Set `path` to a manifest of cuts alone, or to one of recordings "
+                    "with `supervisions` naming its supervisions."
+                )
+            elif kind not in ("MonoCut", "MultiCut", "Cut") or not entry.get("recording"):
+                raise UserError(
+                    f"{place}: {entry.get('id')} is a {kind} with no recording of its own. Give the cuts from before "
+                    "they were mixed or padded, or store their audio with save_audios."
+                )
+            else:
+                yield _parse(_Cut, entry, place)
+        if self.supervisions:
+            for place, entry in _read(self._beside(self.supervisions)):
+                supervision = _parse(_Supervision, entry, place)
+                if supervision.recording_id not in recordings:
+                    raise UserError(
+                        f"{place}: {self.path} has no recording {supervision.recording_id}. "
+                        "Give manifests that belong together, or run `lhotse fix` on them."
+                    )
+                yield _whole(recordings[supervision.recording_id], supervision)
+        elif recordings and self.role == "speech":
+            raise UserError(f"Source {self.name}: recordings do not say who speaks. Set its `supervisions` too.")
+        else:
+            yield from map(_whole, recordings.values())
+
+    def _file(self, root: str, cut: _Cut, supervision: _Supervision | None, place: str) -> SourceFile:
+        # A supervision is timed from its cut's start, and may reach beyond the cut.
+        start, end = (supervision.start, supervision.start + supervision.duration) if supervision else (0, cut.duration)
+        is_complete = start > -TOLERANCE_S and end < cut.duration + TOLERANCE_S
+        start, end = cut.start + max(start, 0), cut.start + min(end, cut.duration)
+        if start < 0 or end <= start:
+            raise UserError(f"{self.path}, {place}: it marks a stretch outside its audio. Run `lhotse fix` on it.")
+        channels = _as_list(cut.channel)
+        if supervision and len(channels) > 1:
+            channels = [channel for channel in _as_list(supervision.channel) if channel in channels]
+        source = next((one for one in cut.recording.sources if channels and channels[0] in one.channels), None)
+        if source is None:
+            raise UserError(
+                f"{self.path}, {place}: its recording lacks the channel that it names. Correct the manifest."
+            )
+        if source.type != "file" or not isinstance(source.source, str):
+            raise UserError(
+                f"{self.path}, {place}: its audio is a `{source.type}` source, and only `file` sources are read: "
+                "nothing in a manifest is run or fetched. Store the audio in files with save_audios."
+            )
+        channel = source.channels.index(channels[0])
+        offset_s = round(start, 8)
+        duration_s = None if end > cut.recording.duration - TOLERANCE_S else round(end - start, 8)
+        part = Part(f"{offset_s}+{duration_s}@{channel}", offset_s, duration_s, channel)
+        location = self._location(root, source.source, place)
+        if supervision and self.role == "speech":
+            if not (speaker := (supervision.speaker or "").strip()):
+                raise UserError(f"{self.path}, {place}: supervision {supervision.id} has no speaker. Give it one.")
+            text = one_line(supervision.text or "") if is_complete else None
+            return SourceFile(location, "", self._group(speaker), supervision.language or self.language, text, part)
+        custom = (cut.custom or {}) | ((supervision.custom or {}) if supervision else {})
+        return SourceFile(location, "", self._group(str(custom.get("group", cut.recording.id))), part=part)
+
+
+def _whole(recording: _Recording, supervision: _Supervision | None = None) -> _Cut:
+    channels = [channel for source in recording.sources for channel in source.channels]
+    return _Cut.model_construct(
+        id=(supervision or recording).id,
+        start=0.0,
+        duration=recording.duration,
+        channel=supervision.channel if supervision else channels,
+        recording=recording,
+        supervisions=[supervision] if supervision else [],
+    )
+
+
+def _as_list(channel: int | list[int]) -> list[int]:
+    return [channel] if isinstance(channel, int) else channel
+
+
+def _parse(kind: type[Entry], entry: dict[str, Any], place: str) -> Entry:
+    try:
+        return kind.model_validate(entry)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key, name = ".".join(map(str, first["loc"])), kind.__name__.strip("_").lower()
+        raise UserError(f"{place}: not a Lhotse {name} ({key}: {first['msg']}). Correct the manifest.") from None
+
+
+def _read(path: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    name, place = path.lower(), path
+    if not name.removesuffix(".gz").endswith((".jsonl", ".json")):
+        raise UserError(f"{path}: expected .jsonl, .json or either with .gz. Convert it with `lhotse copy`.")
+    try:
+        with (gzip.open if name.endswith(".gz") else open)(path, "rt", encoding="utf-8-sig") as file:
+            is_lines = name.removesuffix(".gz").endswith(".jsonl")
+            for number, item in enumerate(file if is_lines else json.load(file), 1):
+                place = f"{path}, {'line' if is_lines else 'entry'} {number}"
+                if is_lines and not item.strip():
+                    continue
+                if not isinstance(entry := json.loads(item) if is_lines else item, dict):
+                    raise ValueError("expected a JSON object")
+                yield place, entry
+    except (ValueError, TypeError, EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise UserError(f"{place}: not a Lhotse manifest ({error}). Write it again with Lhotse.") from None

@@ -1,0 +1,128 @@
+"""What the public corpora share: choosing subsets, finding them under `path`, and explaining a wrong folder."""
+
+import os
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from ..errors import UserError
+from .base import Listing, Skip, SourceFile, StoredSource, Workspace
+from .catalogue import Catalogue, Subset
+from .tree import AudioFile, find_landmarks, usable_audio
+
+
+@dataclass(frozen=True)
+class Located:
+    """A subset, where it was found. A companion that is absent is None."""
+
+    name: str
+    location: str
+    companions: tuple[str | None, ...]
+
+    def audio(self, listing: Listing) -> Iterator[AudioFile]:
+        """Paths start at the subset's own folder, so they are the same wherever `path` points."""
+        return usable_audio(self.location, listing.skipped, f"{os.path.basename(self.location)}/")
+
+
+def add_file(
+    listing: Listing, file: AudioFile, group: str | None, language: str | None = None, text: str | None = None
+) -> None:
+    """A file whose name tells no group could belong to a held-out one, so it is left out and counted."""
+    if group is None:
+        listing.skipped.append(Skip(file.path, "unexpected_name"))
+    else:
+        listing.files.append(SourceFile(file.location, file.path, group, language, text))
+
+
+class PublicSource(StoredSource):
+    """`path` defaults to the corpus's key, which is the folder that `noisemill download` makes."""
+
+    catalogue: ClassVar[Catalogue]
+    corpus: str
+    subsets: tuple[str, ...] | None = Field(default=None, min_length=1)
+
+    @model_validator(mode="after")
+    def _check_subsets(self) -> Self:
+        known = [name for name, subset in self.catalogue.subsets.items() if subset.role == self.role]
+        if unknown := [name for name in self.subsets or () if name not in known]:
+            raise ValueError(
+                f"subsets: {self.corpus} has no {self.role} subset {unknown[0]}. Choose from {', '.join(known)}."
+            )
+        return self
+
+    @property
+    def chosen(self) -> dict[str, Subset]:
+        return {
+            name: subset
+            for name, subset in self.catalogue.subsets.items()
+            if subset.role == self.role and (name in self.subsets if self.subsets else subset.is_default)
+        }
+
+    def check(self) -> None:
+        self._locate()
+
+    def listing(self, workspace: Workspace) -> Listing:
+        listing = Listing(reserved=self._reserved())
+        for subset in self._locate():
+            num_files, num_skipped = len(listing.files), len(listing.skipped)
+            self._list(subset, listing)
+            if len(listing.files) == num_files:
+                others = [skip.path for skip in listing.skipped[num_skipped:] if skip.reason == "unexpected_name"]
+                found = f"holds names such as {others[0]}, which are not the corpus's" if others else "holds no audio"
+                raise self._wrong_folder(f"{subset.location} {found}")
+        return listing
+
+    @abstractmethod
+    def _list(self, subset: Located, listing: Listing) -> None:
+        """Adds one subset's files."""
+
+    def _reserved(self) -> set[str]:
+        return set()
+
+    def _landmarks(self) -> Mapping[str, str]:
+        return {name: subset.landmark for name, subset in self.catalogue.subsets.items()}
+
+    def _locate(self) -> list[Located]:
+        """Named subsets must all be there. Of the default ones, any will do."""
+        if not os.path.isdir(self.path):
+            raise self._wrong_folder(f"{self.path} is not a folder")
+        chosen, landmarks = self.chosen, self._landmarks()
+        for archive in (archive for subset in chosen.values() for archive in subset.archives):
+            if (marker := archive.pending_marker(Path(self.path))).exists():
+                raise UserError(
+                    f"Source {self.name}: the download of {archive.name} is unfinished. Run `noisemill download` "
+                    f"again or, to go without that archive, delete {marker}."
+                )
+        patterns = {*landmarks.values(), *self.catalogue.patterns}
+        found = find_landmarks(self.path, patterns, self.catalogue.ignored_folders)
+        located = []
+        for name, subset in chosen.items():
+            if locations := found[landmarks[name]]:
+                companions = tuple(self._only(found[one]) if found[one] else None for one in subset.companions)
+                located.append(Located(name, self._only(locations), companions))
+            elif self.subsets:
+                raise self._wrong_folder(f"{self.path} does not hold the subset {name}")
+        if not located:
+            raise self._wrong_folder(f"{self.path} does not hold the corpus's {self.role} files")
+        return located
+
+    def _only(self, locations: list[str]) -> str:
+        if len(locations) > 1:
+            raise UserError(
+                f"Source {self.name}: {self.path} holds both {locations[0]} and {locations[1]}. "
+                "Set its `path` to a folder that holds just the one to use."
+            )
+        return locations[0]
+
+    def _wrong_folder(self, problem: str) -> UserError:
+        layout = "".join(f"\n    {line}" for line in self.catalogue.layout)
+        wanted = f"{self.corpus}:{','.join(self.subsets or self.chosen)}"
+        return UserError(
+            f"Source {self.name}: {problem}. {self.catalogue.title} looks like this, at any depth under `path`:"
+            f"{layout}\n  Correct the source's `path` or the recipe's `root`, "
+            f"or run `noisemill download {wanted} --to ROOT`."
+        )

@@ -1,0 +1,124 @@
+"""Reads CSV, TSV and JSON Lines as programs and spreadsheets save them. Every value stays text."""
+
+import csv
+import functools
+import itertools
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+from ..errors import UserError
+
+Row = dict[str, str]
+DELIMITERS = "\t,;|"
+HEADER_WITHIN_LINES = 50
+QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+SWALLOWED_ROW = re.compile(r"[\r\n].*\.(?:wav|flac|mp3|ogg|opus)\b", re.IGNORECASE)
+
+
+@functools.lru_cache(maxsize=1024)
+def column_name(heading: str) -> str:
+    """`Location ID` and `location-id` are `location_id`."""
+    return re.sub(r"[\s_-]+", "_", heading.replace("\ufeff", "").strip().strip('"').casefold())
+
+
+def read_rows(path: str, keys: Collection[str], wanted: Collection[str]) -> Iterator[tuple[int, Row]]:
+    """Each row that is not empty, with its line number: those of the `wanted` columns that the table has.
+
+    The header is the first line with one of `keys`, which also shows the delimiter.
+    """
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            is_json = path.lower().endswith((".jsonl", ".ndjson", ".json"))
+            yield from _json_rows(path, file, wanted) if is_json else _delimited_rows(path, file, keys, wanted)
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. In a spreadsheet, save it as `CSV UTF-8`.") from None
+
+
+def _json_rows(path: str, lines: Iterable[str], wanted: Collection[str]) -> Iterator[tuple[int, Row]]:
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        try:
+            # As pairs, so that a repeated key shows.
+            pairs: Any = json.loads(line, parse_int=str, parse_float=str, object_pairs_hook=tuple)
+        except (ValueError, RecursionError) as error:
+            pairs = getattr(error, "msg", "nested too deeply")
+        if not isinstance(pairs, tuple):
+            cause = f" ({pairs})" if isinstance(pairs, str) else ""
+            raise UserError(f"{path}, line {number}: not a JSON object{cause}. Write one whole object to a line.")
+        row = {}
+        for name, position in _positions(path, number, [key for key, _ in pairs], wanted).items():
+            if not isinstance(value := pairs[position][1], str | None):
+                raise UserError(f"{path}, line {number}: {name} should be text or a number.")
+            row[name] = (value or "").strip()
+        if pairs:
+            yield number, row
+
+
+def _delimited_rows(
+    path: str, lines: Iterator[str], keys: Collection[str], wanted: Collection[str]
+) -> Iterator[tuple[int, Row]]:
+    header_line, delimiter, headings = _find_header(path, lines, keys)
+    positions = _positions(path, header_line, headings, wanted)
+    while not headings[-1].strip():
+        headings.pop()
+    names = [column_name(heading) for heading in headings]
+    # Programs write tab-separated text with its quotation marks as they are, unbalanced ones too.
+    is_raw = delimiter == "\t"
+    quoting: Any = csv.QUOTE_NONE if is_raw else csv.QUOTE_MINIMAL
+    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
+    number = header_line + 1
+    try:
+        for cells in reader:
+            last = header_line + reader.line_num
+            if last > number and any(map(SWALLOWED_ROW.search, cells)):
+                raise csv.Error("a quotation mark is not closed, and takes in the rows after it")
+            if any(cell.strip() for cell in cells[len(names) :]):
+                raise csv.Error(f"it has more cells than the header's {len(names)}")
+            is_header_again = bool(cells) and column_name(cells[0]) == names[0] != ""
+            is_header_again = is_header_again and list(map(column_name, cells[: len(names)])) == names
+            if any(cell.strip() for cell in cells) and not is_header_again:
+                cells += [""] * (len(names) - len(cells))
+                yield number, {name: _value(cells[position], is_raw) for name, position in positions.items()}
+            number = last + 1
+    except csv.Error as error:
+        raise UserError(
+            f"{path}, line {number}: {error}. A cell that holds {delimiter!r} or a quotation mark must be in "
+            "quotation marks, with its own doubled."
+        ) from None
+
+
+def _find_header(path: str, lines: Iterator[str], keys: Collection[str]) -> tuple[int, str, list[str]]:
+    first = ""
+    for number, line in enumerate(itertools.islice(lines, HEADER_WITHIN_LINES), 1):
+        first = first or line.strip()
+        if "\0" in line:
+            raise UserError(f"{path} is not UTF-8 text. In a spreadsheet, save it as `CSV UTF-8`.")
+        # The comma goes first for a table of one column, which shows no delimiter.
+        for delimiter in sorted(DELIMITERS, key=lambda delimiter: (delimiter not in line, delimiter != ",")):
+            headings = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True))
+            if any(column_name(heading) in keys for heading in headings):
+                return number, delimiter, headings
+    start = f"It starts with {first[:80]!r}" if first else "It is empty"
+    raise UserError(
+        f"{path}: no header names a column {min(keys, key=len)}. {start}. "
+        "Put the columns' names above the rows, between commas, semicolons or tabs."
+    )
+
+
+def _positions(path: str, number: int, headings: list[str], wanted: Collection[str]) -> dict[str, int]:
+    positions: dict[str, int] = {}
+    for position, name in enumerate(map(column_name, headings)):
+        if name in wanted and positions.setdefault(name, position) != position:
+            raise UserError(f"{path}, line {number}: two columns are named {name}. Rename or remove one.")
+    return positions
+
+
+def _value(cell: str, is_raw: bool) -> str:
+    cell = cell.strip()
+    if is_raw and (quoted := QUOTED.fullmatch(cell)):
+        cell = quoted[1].replace('""', '"').strip()
+    # How a spreadsheet is told to keep the zeros of 007.
+    return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell

@@ -1,0 +1,57 @@
+"""VCTK, in release 0.92 and in the older layout."""
+
+import os
+import re
+from collections.abc import Iterable
+from typing import Literal
+
+from .base import Listing
+from .catalogue import Archive, Catalogue, Subset
+from .public import Located, PublicSource, add_file
+from .tree import AudioFile, one_line, read_text
+
+VOICEBANK_TEST_SPEAKERS = frozenset({"vctk:p232", "vctk:p257"})
+# One speaker is s5.
+NAME = re.compile(r"(?P<utterance>(?P<speaker>[ps]\d+)_\d+)(?:_mic(?P<microphone>[12]))?")
+ARCHIVE = Archive(
+    "https://datashare.ed.ac.uk/bitstream/handle/10283/3443/VCTK-Corpus-0.92.zip",
+    11_747_302_977,
+    "sha256:f96258be9fdc2cbff6559541aae7ea4f59df3fcaf5cf963aae5ca647357e359c",
+)
+
+
+class VctkSource(PublicSource):
+    catalogue = Catalogue(
+        "VCTK",
+        (
+            "wav48_silence_trimmed/p225/p225_001_mic1.flac, or the older wav48/p225/p225_001.wav",
+            "txt/p225/p225_001.txt",
+        ),
+        {"all": Subset("speech", r"(?:vctk_)?wav48_silence_trimmed|wav48|wav16", (ARCHIVE,), ("txt",))},
+    )
+    corpus: Literal["vctk"]
+    role: Literal["speech"]
+    path: str = "vctk"
+    licence: str | None = "CC BY 4.0 (before release 0.92: ODC-By 1.0)"
+    microphone: Literal[1, 2] = 1
+    use_voicebank_test_speakers: bool = False
+
+    def _reserved(self) -> set[str]:
+        return set() if self.use_voicebank_test_speakers else set(VOICEBANK_TEST_SPEAKERS)
+
+    def _list(self, subset: Located, listing: Listing) -> None:
+        list_vctk(subset.audio(listing), listing, self.microphone, *subset.companions)
+
+
+def list_vctk(files: Iterable[AudioFile], listing: Listing, microphone: int = 1, texts: str | None = None) -> None:
+    """One file to an utterance: from `microphone`, or from the other where that one's is missing."""
+    takes: dict[tuple[str, str], AudioFile] = {}
+    for file in files:
+        if not (name := NAME.fullmatch(file.stem)):
+            add_file(listing, file, None)
+        elif (key := (name["speaker"], name["utterance"])) not in takes or name["microphone"] == str(microphone):
+            takes[key] = file
+    for (speaker, utterance), file in takes.items():
+        transcript = f"{texts}/{speaker}/{utterance}.txt"
+        text = one_line(read_text(transcript)) if texts and os.path.isfile(transcript) else None
+        add_file(listing, file, f"vctk:{speaker}", "en", text)

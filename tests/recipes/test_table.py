@@ -1,0 +1,125 @@
+import json
+
+import pytest
+
+from noisemill.recipes.corpora.base import Pair
+from noisemill.recipes.errors import UserError
+
+CLEAN = 'path,speaker,text\nwav/a.wav,007,"Well, ""é""; 你好"\nwav/b.wav,NA,\n'
+EXPECTED = [("wav/a.wav", "x:007", 'Well, "é"; 你好'), ("wav/b.wav", "x:NA", None)]
+
+
+@pytest.fixture
+def table(listed, touch, tmp_path):
+    def run(content, role="speech", name="t.csv", **keys):
+        touch("wav/a.wav", "wav/b.wav", name)
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return listed("table", role, path=name, **keys).files
+
+    return run
+
+
+def summary(files):
+    return [(file.path, file.group, file.text) for file in files]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        'Path;SPEAKER; Text ;;\n;;;;\nwav/b.wav;NA;;;\n\nwav/a.wav;007;"Well, ""é""; 你好";;\n;;;;\n',
+        'sep=;\nMy recordings, 2024\n\npath;speaker;text\nwav\\a.wav;="007";"Well, ""é"";\n你好"\n./wav/b.wav;NA\n',
+        'path\tspeaker\ttext\nwav/a.wav\t007\tWell, "é"; 你好\nwav/b.wav\tNA\t\n',
+        'path\tspeaker\ttext\nwav/a.wav\t"007"\t"Well, ""é""; 你好"\nwav/b.wav\tNA\t\n',
+        ',text,Speaker ID,age,path\n0, "Well, ""é""; 你好", 007 ,9, wav/a.wav\n1,,NA,9,wav/b.wav',
+        CLEAN + CLEAN,
+    ],
+)
+def test_a_table_as_spreadsheets_save_it(table, content):
+    assert summary(table(content)) == EXPECTED
+
+
+def test_json_lines(table):
+    rows = [{"Path": "wav/a.wav", "speaker": "007", "text": EXPECTED[0][2]}, {"path": "wav/b.wav", "speaker": "NA"}]
+    assert summary(table("\ufeff" + "\r\n\r\n".join(map(json.dumps, rows)), name="t.jsonl")) == EXPECTED
+    assert table('{"path": "wav/a.wav", "speaker": 1.10, "text": null}', name="t.jsonl")[0].group == "x:1.10"
+    with pytest.raises(UserError, match="line 1: not a JSON object"):
+        table(json.dumps(rows), name="t.json")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        ("path,speaker\nwav/a.wav,1\n".encode("utf-16-le"), "not UTF-8"),
+        ("path,speaker\nwav/a.wav,Zoé\n".encode("cp1252"), "not UTF-8"),
+        ("", "It is empty"),
+        ("path,speaker\n", "lists no speech"),
+        ("wav/a.wav,007\n", "no header names a column path"),
+        ("path,talker\nwav/a.wav,1\n", "no column speaker.*columns:"),
+        ("path,speaker,Speaker\nwav/a.wav,1,2\n", "two columns are named speaker"),
+        ("path,speaker\nwav/a.wav,1\nwav/b.wav,\n", "line 3: speaker is empty"),
+        ("path,speaker\nwav/a.wav,007\nwav/b.wav,7\n", "line 3: speaker '7' is spelled '007' on line 2"),
+        ("path,speaker\nwav/a.wav,7\nwav/b.wav,7.0\n", "'7.0' is spelled '7'"),
+        ("path,speaker\nwav/a.wav,p225\nwav/b.wav,P225\n", "'P225' is spelled 'p225'"),
+        ("path,speaker\nwav/a.wav,1.23457E+15\n", "a spreadsheet has turned"),
+        ("path,speaker\nwav/a.wav,#NAME?\n", "a spreadsheet has turned"),
+        ("path,speaker,text\nwav/a.wav,1,Well, no\n", "line 2: it has more cells"),
+        ('path,speaker,text\nwav/a.wav,1,"Well\nwav/b.wav,2,no"\n', "line 2: a quotation mark is not closed"),
+        ("path,speaker\nwav/a.wav,1\nwav/a.wav,2\n", "line 2 and line 3 both list wav/a.wav"),
+        ("path,speaker\na.wav,1\n", "none of the files.*audio_root"),
+        ("path,speaker\nhttp://127.0.0.1/a.wav,1\n", "nothing is fetched or run"),
+        ("path,speaker\nC:\\wav\\a.wav,1\n", "not a file's path on this machine"),
+        ("path,speaker,start\nwav/a.wav,1,3\n", "offset_s: start"),
+        ("path;speaker;offset_s\nwav/a.wav;1;1,234\n", "may be thousands"),
+        ("path,speaker,offset_s\nwav/a.wav,1,0:03\n", "offset_s is '0:03'"),
+        ("path,speaker,duration_s\nwav/a.wav,1,0\n", "duration_s more than 0"),
+        ("path,speaker,channel\nwav/a.wav,1,0.5\n", "channels from 0"),
+    ],
+)
+def test_what_is_wrong_or_ambiguous_is_named(table, content, cause):
+    with pytest.raises(UserError, match=cause):
+        table(content)
+
+
+def test_paths_are_never_absolute(table, tmp_path):
+    absolute = CLEAN.replace("wav/", f"{tmp_path}/wav/")
+    assert summary(table(absolute)) == summary(table(CLEAN, name="lists/t.csv", audio_root="..")) == EXPECTED
+    for content in (absolute, CLEAN.replace("wav/", "../wav/")):
+        files = table(content, name="lists/t.csv")
+        assert [(file.path, file.location) for file in files] == [
+            (n, f"{tmp_path}/wav/{n}") for n in ("a.wav", "b.wav")
+        ]
+
+
+def test_own_headings_stretches_and_namespaces(table):
+    content = "Audio;who;start;len;channel\nwav/a.wav;p1;0;1,5;\nwav/a.wav;vctk:p232;1,5;2;1\nwav/b.wav;p1;;;\n"
+    columns = {"path": "audio", "speaker": "Who", "offset_s": "start", "duration_s": "len"}
+    files = table(content, columns=columns, namespace="lab", language="de")
+    assert [(f.group, f.language, f.part and (f.part.offset_s, f.part.duration_s, f.part.channel)) for f in files] == [
+        ("lab:p1", "de", (0, 1.5, None)),
+        ("vctk:p232", "de", (1.5, 2, 1)),
+        ("lab:p1", "de", None),
+    ]
+    with pytest.raises(UserError, match=r"no column words. Correct columns.text"):
+        table(content, columns=columns | {"text": "words"})
+
+
+def test_noise_and_rooms(table):
+    assert [file.group for file in table("path\nwav/a.wav\nwav/b.wav\n", "noise")] == ["x:wav/a.wav", "x:wav/b.wav"]
+    assert [file.group for file in table("path,room\nwav/a.wav,hall\nwav/b.wav,hall\n", "rir")] == ["x:hall"] * 2
+
+
+def test_pairs(table, tmp_path):
+    content = "noisy,clean,speaker,noise,snr,test_set\nwav/a.wav,wav/c.wav,1,demand:TBUS,-2.5,\nwav/b.wav,,,,,field\n"
+    assert [(file.group, file.pair) for file in table(content, "pairs")] == [
+        ("x:1", Pair(f"{tmp_path}/wav/c.wav", None, ("demand:TBUS",), -2.5)),
+        ("x:unknown", Pair(None, "field")),
+    ]
+    assert [file.pair.test_set for file in table(content, "pairs", test_set="lab")] == ["lab", "field"]
+    with pytest.raises(UserError, match="line 3: clean is empty"):
+        table(content.replace("field", ""), "pairs")
+    with pytest.raises(UserError, match=r"line 3: test_set '../up' cannot be a name"):
+        table(content.replace("field", "../up"), "pairs")
