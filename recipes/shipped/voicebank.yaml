@@ -1,0 +1,10 @@
+# VoiceBank+DEMAND as provided: the 28-speaker training set and the official test set.
+#   noisemill download voicebank --to corpora
+#   noisemill build voicebank --set root=corpora --out data/voicebank
+sources:
+  - {name: voicebank, role: pairs, corpus: voicebank, subsets: [train-28spk, test]}
+splits:
+  fractions: {train: 1, valid: 0}
+  # There is no official validation set. These two speakers are the usual one; their noise is that of training.
+  pin: {valid: ["vctk:p226", "vctk:p287"]}
+  disjoint: [speaker]
