@@ -1,22 +1,40 @@
 """Enhances files: which input becomes which output, and how each is read and written."""
 
 import os
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import count, takewhile
 from pathlib import Path
 
 import numpy as np
 import soundfile
+from rich.progress import Progress
 
 from ..manifests.audio import open_audio
 from ..pipeline.files import write_atomically
 from ..pipeline.mixing import FULL_SCALE
 from ..recipes.corpora.folder import audio_files
 from ..recipes.errors import UserError
-from .config import SamplingConfig
 from .enhancer import Enhancer
+from .recordings import BLOCK_SAMPLES, Recording, Scratch
 
-# A recording is held in memory whole, with its spectrograms and embeddings.
-LONGEST_SECONDS = 3600
+# Files are read, solved and written in groups of at most this much audio and this many channels, or alone.
+GROUP_SECONDS, GROUP_TRACKS = 300, 128
+WAV_MOST_BYTES = 2**32 - 2**16
+
+
+@dataclass(frozen=True)
+class Header:
+    seconds: float
+    channels: int
+    is_16_bit: bool
+
+    @property
+    def work(self) -> float:
+        return self.seconds * self.channels
 
 
 def pair_outputs(inputs: Sequence[Path], out: Path) -> dict[Path, Path]:
@@ -41,33 +59,96 @@ def pair_outputs(inputs: Sequence[Path], out: Path) -> dict[Path, Path]:
     for file, output in outputs.items():
         if output.exists() and _file_identity(output) in originals:
             raise UserError(f"{output} is an input, and would be overwritten. Choose another --out.")
-        # Without regard to case, since the output may lie on a file system that has none.
-        if (other := claimed.setdefault(str(output).casefold(), file)) != file:
+        # Through linked folders, and as a file system would that ignores case and how accents are encoded.
+        place = unicodedata.normalize("NFD", str(output.parent.resolve() / output.name).casefold())
+        if (other := claimed.setdefault(place, file)) != file:
             raise UserError(f"{other} and {file} would both become {output}. Rename one, or enhance them apart.")
     return outputs
 
 
-def enhance_file(enhancer: Enhancer, file: Path, output: Path, sampling: SamplingConfig, seed: int) -> None:
-    """Each channel is enhanced on its own."""
-    try:
-        with open_audio(file) as source:
-            rate, is_16_bit = source.samplerate, source.subtype == "PCM_16"
-            if source.frames > LONGEST_SECONDS * rate:
-                raise UserError(f"it is longer than the limit of {LONGEST_SECONDS // 60} minutes. Cut it into parts")
-            audio = source.read(source.frames, dtype="float32", always_2d=True)
-        if not len(audio):
-            raise UserError("it holds no samples")
-        enhanced = np.stack([enhancer.enhance(channel, rate, sampling, seed) for channel in audio.T], axis=1)
-    except soundfile.LibsndfileError as error:
-        raise UserError(f"{file}: cannot be read as WAV, FLAC, Ogg or MP3: {error.error_string}") from None
-    except UserError as error:
-        raise UserError(f"{file}: {error}.") from None
-    # Float, where 16 bits would clip the result or lose depth that the input had.
-    pcm = np.rint(enhanced * FULL_SCALE)
-    fits = is_16_bit and np.abs(pcm).max() < FULL_SCALE
-    with write_atomically(output) as target:
-        samples, subtype = (pcm.astype(np.int16), "PCM_16") if fits else (enhanced, "FLOAT")
-        soundfile.write(target, samples, rate, format="WAV", subtype=subtype)
+def enhance_files(
+    enhancer: Enhancer, outputs: Mapping[Path, Path], out: Path, seed: int, progress: Progress
+) -> list[str]:
+    """Writes each file's output, and returns why the rest failed. Long files are spooled under `out`."""
+    out.mkdir(parents=True, exist_ok=True)
+    failures: dict[Path, str] = {}
+
+    @contextmanager
+    def noting_failure(file: Path) -> Iterator[None]:
+        try:
+            yield
+        except soundfile.LibsndfileError as error:
+            failures[file] = f"{file}: cannot be read as WAV, FLAC, Ogg or MP3: {error.error_string}"
+        except (UserError, OSError) as error:
+            failures[file] = f"{file}: {error}."
+
+    headers: dict[Path, Header] = {}
+    for file in outputs:
+        with noting_failure(file), open_audio(file) as source:
+            headers[file] = Header(source.frames / source.samplerate, source.channels, source.subtype == "PCM_16")
+    bar, done = progress.add_task("Enhancing", total=sum(header.work for header in headers.values())), 0.0
+
+    def report(before: float, work: float, share: float) -> None:
+        progress.update(bar, completed=before + share * work)
+
+    for group in _groups(headers):
+        work = sum(headers[file].work for file in group)
+        with Scratch(out) as scratch:
+            recordings = {}
+            for file in group:
+                with noting_failure(file):
+                    recordings[file] = _read(file, enhancer, scratch)
+            enhancer.process(list(recordings.values()), seed, partial(report, done, work))
+            for file, recording in recordings.items():
+                with noting_failure(file):
+                    _write(recording, outputs[file], headers[file].is_16_bit)
+        report(done, work, 1)
+        done += work
+    return [failures[file] for file in outputs if file in failures]
+
+
+def _groups(headers: Mapping[Path, Header]) -> Iterator[list[Path]]:
+    """Files of like length, which can share batches."""
+    group: list[Path] = []
+    for file in sorted(headers, key=lambda file: headers[file].seconds):
+        members = [headers[each] for each in (*group, file)]
+        is_full = (
+            sum(own.work for own in members) > GROUP_SECONDS or sum(own.channels for own in members) > GROUP_TRACKS
+        )
+        if group and is_full:
+            yield group
+            group = []
+        group.append(file)
+    yield group
+
+
+def _read(file: Path, enhancer: Enhancer, scratch: Scratch) -> Recording:
+    with open_audio(file) as source:
+        # Until it runs dry, since a header's length can be an estimate.
+        blocks = takewhile(len, (source.read(BLOCK_SAMPLES, dtype="float32", always_2d=True) for _ in count()))
+        recording = Recording(blocks, source.samplerate, enhancer.mel_config, scratch)
+    if not recording.num_samples:
+        raise UserError("it holds no samples")
+    return recording
+
+
+def _write(recording: Recording, output: Path, was_16_bit: bool) -> None:
+    """Float, where 16 bits would clip the result or lose depth that the input had."""
+    peak = max(float(np.abs(block).max()) for block in recording.enhanced_blocks())
+    is_16_bit = was_16_bit and round(peak * FULL_SCALE) < FULL_SCALE
+    subtype, sample_bytes = ("PCM_16", 2) if is_16_bit else ("FLOAT", 4)
+    channels = len(recording.tracks)
+    container = "WAV" if recording.num_samples * channels * sample_bytes < WAV_MOST_BYTES else "RF64"
+    with write_atomically(output) as file:
+        try:
+            # By descriptor: through a Python file object, libsndfile would not hear of a full disk.
+            with soundfile.SoundFile(
+                file.fileno(), "w", recording.sample_rate, channels, subtype, format=container, closefd=False
+            ) as target:
+                for block in recording.enhanced_blocks():
+                    target.write(np.rint(block * FULL_SCALE).astype(np.int16) if is_16_bit else block)
+        except soundfile.LibsndfileError as error:
+            raise UserError(f"cannot write {output} ({error.error_string}). The disk may be full") from None
 
 
 def _file_identity(path: Path) -> tuple[int, int]:

@@ -1,106 +1,192 @@
-"""Enhances waveforms with a trained model."""
+"""Enhances waveforms with a trained model.
+
+A channel is solved in overlapping windows, whose mels are cross-faded. The vocoder then runs over the joined mel, so
+two waveforms are never mixed: their phases would not agree.
+"""
 
 import math
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
-from ..manifests.audio import resample
 from ..pipeline.embedder import Embedder
 from ..pipeline.mixing import power
 from ..recipes.errors import UserError
-from ..recipes.schema import SHORTEST_SECONDS, EncoderChoice
+from ..recipes.loading import locate_model
+from ..recipes.schema import EncoderChoice
 from .checkpoint import load_checkpoint
-from .config import SamplingConfig
-from .models.flow import solve_euler
+from .devices import choose_device
 from .models.flow_model import Inputs
-from .vocoders import VOCODERS
+from .recordings import BLOCK_SAMPLES, Recording, Scratch, Track
+from .sampling import for_inference, generate_each
+from .vocoders import load_vocoder
 
 # Levels are recorded to 0.01 dB, so a stored sample can measure this far outside the recorded range.
 LEVEL_SLACK_DB = 0.01
 WINDOW_OVERLAP = 1 / 8
+# The speaker embedding is the mean over at most this many windows, of those within 10 dB of the channel's level.
+SPEAKER_WINDOWS, SPEAKER_MIN_POWER = 8, 0.1
+BLOCK_FRAMES = 2048
+MOST_CHANNELS = 64
 
 
 class Enhancer:
-    def __init__(self, run: Path, device: torch.device, models: Mapping[str, str] | None = None) -> None:
-        """`models` says, by kind, where encoders are now if they have moved since the build."""
-        model, self.info = load_checkpoint(run)
-        self.model, self.device = model.to(device), device
-        self.sample_rate = self.info.config.model.mel.sample_rate
+    def __init__(
+        self,
+        run: str | Path,
+        device: str | torch.device | None = None,
+        models: Mapping[str, str] | None = None,
+        **sampling: Any,
+    ) -> None:
+        """`models` says, by kind, where encoders are if they have moved. `sampling` overrides the run's."""
+        self.device = choose_device(None if device is None else str(device))
+        model, self.info = load_checkpoint(Path(run))
+        self.model, self.mel_config = for_inference(model, self.device), model.config.mel
+        if "vocoder_model" in sampling:
+            sampling.setdefault("vocoder", "bigvgan")
+        try:
+            self.sampling = replace(self.info.config.sampling, **sampling)
+            self.sampling.require_fit(model.config)
+        except ValueError as error:
+            raise UserError(f"{run}: {error}") from None
+        vocoder_model = locate_model(str(self.sampling.vocoder_model), Path.cwd())
+        self.vocoder = load_vocoder(self.sampling.vocoder, vocoder_model, self.model.mel)
+        self.embedder = self._load_encoders(run, models or {})
+
+    def enhance(self, audio: ArrayLike, sample_rate: int, seed: int = 0) -> np.ndarray:
+        """Floats, (samples,) or (samples, channels). The result is float32, of the same shape, rate and level."""
+        return self.enhance_many([audio], sample_rate, seed)[0]
+
+    def enhance_many(self, clips: Sequence[ArrayLike], sample_rate: int, seed: int = 0) -> list[np.ndarray]:
+        """What `enhance` gives for each clip, sooner."""
+        arrays = [np.asarray(clip) for clip in clips]
+        with Scratch() as scratch:
+            try:
+                recordings = [Recording(_blocks(each), sample_rate, self.mel_config, scratch) for each in arrays]
+                self.process(recordings, seed)
+                return [
+                    np.concatenate([np.zeros(0, np.float32), *map(np.ravel, own.enhanced_blocks())]).reshape(each.shape)
+                    for own, each in zip(recordings, arrays, strict=True)
+                ]
+            except UserError as error:
+                raise UserError(f"Cannot enhance the audio: {str(error).rstrip('.')}.") from None
+
+    @torch.inference_mode()
+    def process(
+        self, recordings: Sequence[Recording], seed: int, report: Callable[[float], None] = lambda share: None
+    ) -> None:
+        """Fills in the recordings' enhanced audio. `report` is told the share that is solved."""
+        windows = {track: self._plan_windows(track) for own in recordings for track in own.tracks if track.peak}
+        clips = (clip for track, own in windows.items() for clip in self._prepare(track, own, seed))
+        total = sum(map(len, windows.values()))
+        for done, ((track, start), mel) in enumerate(generate_each(self.model, clips, self.sampling), start=1):
+            track.add_generated(start, mel.cpu().numpy())
+            report(done / total)
+        for track in windows:
+            self._vocode(track)
+
+    def _load_encoders(self, run: str | Path, models: Mapping[str, str]) -> Embedder:
+        moved = {kind: locate_model(str(model), Path.cwd()) for kind, model in models.items()}
         choices = {
-            kind: EncoderChoice(encoder=identity["encoder"], model=(models or {}).get(kind, identity["model"]))
+            kind: EncoderChoice(encoder=identity["encoder"], model=moved.get(kind, identity["model"]))
             for kind, identity in self.info.encoders.items()
         }
         try:
-            self.embedder = Embedder(choices, device)
+            embedder = Embedder(choices, self.device)
         except UserError as error:
             raise UserError(f"{error}\nIf an encoder has moved, use --semantic-model or --speaker-model.") from None
-        for kind, identity in self.embedder.identities().items():
+        for kind, identity in embedder.identities().items():
             if identity["fingerprint"] != self.info.encoders[kind]["fingerprint"]:
                 raise UserError(
                     f"{identity['model']} is not the {kind} encoder that {run} was trained with: its weights or "
                     f"settings differ. Give the original with --{kind}-model."
                 )
+        return embedder
 
-    def enhance(
-        self, audio: np.ndarray, sample_rate: int, sampling: SamplingConfig | None = None, seed: int = 0
-    ) -> np.ndarray:
-        """One channel in, one out, of the same length and rate. The speech keeps the level that it had."""
-        if not np.isfinite(audio).all():
-            raise UserError("it holds samples that are not finite")
-        if not audio.any():
-            return np.zeros(len(audio), np.float32)
-        shortest = math.ceil(SHORTEST_SECONDS * sample_rate)
-        noisy = np.pad(audio.astype(np.float32), (0, max(shortest - len(audio), 0)))
-        noisy = resample(noisy, sample_rate, self.sample_rate)
-        enhanced = self._enhance(noisy, sampling or self.info.config.sampling, seed)
-        # A little more than is needed, since each change of rate rounds the length.
-        enhanced = resample(np.pad(enhanced, (0, 64)), self.sample_rate, sample_rate)[: len(audio)]
-        if not np.isfinite(enhanced).all():
-            raise UserError("the model gave samples that are not finite")
-        return enhanced
+    def _plan_windows(self, track: Track) -> list[range]:
+        """Frames, in windows no longer than the training samples, beyond which attention is untrained."""
+        config = self.mel_config
+        num_frames = config.num_frames(len(track.noisy))
+        size = min(config.num_frames(round(self.info.longest_seconds * config.sample_rate)), num_frames)
+        count = 1 + math.ceil((num_frames - size) / (size * (1 - WINDOW_OVERLAP)))
+        return [range(start, start + size) for start in np.linspace(0, num_frames - size, count).round().astype(int)]
 
-    def embeddings(self, noisy: np.ndarray) -> dict[str, np.ndarray]:
-        """For audio at the model's rate, what a build would store. An unfamiliar level is first made familiar."""
-        level_dbfs = 10 * np.log10(max(power(noisy), 1e-40))
+    def _prepare(
+        self, track: Track, windows: Sequence[range], seed: int
+    ) -> Iterator[tuple[tuple[Track, int], Tensor, Tensor]]:
+        """Each window's place, conditions and starting noise. Windows agree on the noise where they overlap."""
+        config, num_frames, gain = self.mel_config, windows[-1].stop, self._gain(track)
+        noise, generator = track.scratch.spool(config.bands), torch.Generator().manual_seed(seed)
+        speaker = self._batch_of_one(self._speaker(track, windows)) if self.model.speaker else None
+        for window in windows:
+            while len(noise) < window.stop:
+                count = min(max(BLOCK_FRAMES, len(window)), num_frames - len(noise))
+                noise.append(torch.randn(count, config.bands, generator=generator).numpy())
+            audio, skip = self._excerpt(track, window, config.reach_frames)
+            mel = self.model.mel(gain * self._batch_of_one(audio))[:, skip : skip + len(window)]
+            inputs = Inputs(mel, self._batch_of_one(len(window)), speaker=speaker)
+            if self.model.semantic:
+                semantic = self._embed("semantic", track, window)
+                inputs = replace(
+                    inputs, semantic=self._batch_of_one(semantic), semantic_lengths=self._batch_of_one(len(semantic))
+                )
+            x_0 = self._batch_of_one(noise.read(window.start, window.stop))
+            yield (track, window.start), self.model.conditions(inputs)[0], x_0[0]
+
+    def _speaker(self, track: Track, windows: Sequence[range]) -> np.ndarray:
+        active = [own for own in windows if power(self._excerpt(track, own)[0]) >= SPEAKER_MIN_POWER * track.power]
+        chosen = (active or windows)[:: math.ceil(len(active or windows) / SPEAKER_WINDOWS)]
+        return np.mean([self._embed("speaker", track, window) for window in chosen], axis=0)
+
+    def _embed(self, kind: str, track: Track, window: range) -> np.ndarray:
+        """What a build would store for the window. A channel at an unfamiliar level is first made familiar."""
+        level_dbfs = 10 * np.log10(max(track.power, 1e-40))
         lowest, highest = self.info.encoder_level_dbfs
         change_db = np.clip(level_dbfs, lowest - LEVEL_SLACK_DB, highest + LEVEL_SLACK_DB) - level_dbfs
-        heard = noisy * np.float32(10 ** (change_db / 20))
-        return {kind: self.embedder.embed(kind, [heard], self.sample_rate)[0] for kind in self.embedder.encoders}
+        heard = self._excerpt(track, window)[0] * np.float32(10 ** (change_db / 20))
+        return self.embedder.embed(kind, [heard], self.mel_config.sample_rate)[0]
 
-    @torch.inference_mode()
-    def _enhance(self, noisy: np.ndarray, sampling: SamplingConfig, seed: int) -> np.ndarray:
-        mel = self.model.mel
-        tensors = {kind: self._batch_of_one(embedding) for kind, embedding in self.embeddings(noisy).items()}
-        if "semantic" in tensors:
-            tensors["semantic_lengths"] = self._batch_of_one(np.array(tensors["semantic"].shape[1]))
-        audio, length = self._batch_of_one(noisy), self._batch_of_one(np.array(len(noisy)))
-        gain = mel.level_gain(audio, length)
-        inputs = Inputs(mel(gain * audio), mel.num_frames(length), **tensors)
-        x_0 = torch.randn(inputs.mel.shape, generator=torch.Generator().manual_seed(seed)).to(self.device)
-        generated = self._solve(sampling.temperature * x_0, self.model.conditions(inputs), sampling.steps)
-        return (VOCODERS[sampling.vocoder](mel, generated, gain * audio) / gain)[0].cpu().numpy()
+    def _vocode(self, track: Track) -> None:
+        config, gain = self.mel_config, self._gain(track)
+        num_frames = config.num_frames(len(track.noisy))
+        for start in range(0, num_frames, BLOCK_FRAMES):
+            block = range(start, min(start + BLOCK_FRAMES, num_frames))
+            noisy, skip = self._excerpt(track, block, self.vocoder.reach_frames)
+            generated = track.generated(start - skip, start - skip + config.num_frames(len(noisy)))
+            audio = self.vocoder(self._batch_of_one(generated), gain * self._batch_of_one(noisy), gain * track.peak)
+            last = block.stop == num_frames
+            kept = audio[0, skip * config.hop : None if last else (skip + len(block)) * config.hop]
+            track.add_enhanced((kept / gain).cpu().numpy(), last)
 
-    def _solve(self, x_0: Tensor, conditions: Tensor, steps: int) -> Tensor:
-        """In cross-faded windows no longer than the training samples, beyond which attention is untrained."""
-        num_frames = x_0.shape[1]
-        longest = round(self.info.longest_seconds * self.sample_rate) // self.model.config.mel.hop + 1
-        size = min(longest, num_frames)
-        count = 1 + math.ceil((num_frames - size) / (size * (1 - WINDOW_OVERLAP)))
-        positions = torch.arange(1, size + 1, device=self.device)
-        fade = torch.minimum(positions, positions.flip(0))[:, None]
-        is_real = torch.ones(1, size, dtype=torch.bool, device=self.device)
-        total, weight = torch.zeros_like(x_0), torch.zeros(num_frames, 1, device=self.device)
-        for start in np.linspace(0, num_frames - size, count).round().astype(int):
-            window = slice(start, start + size)
-            field = partial(self.model.velocity, conditions=conditions[:, window], is_real=is_real)
-            total[:, window] += fade * solve_euler(field, x_0[:, window], steps)
-            weight[window] += fade
-        return total / weight
+    def _excerpt(self, track: Track, frames: range, margin_frames: int = 0) -> tuple[np.ndarray, int]:
+        """The samples of `frames` and of the margins that exist, and how many frames of margin come first."""
+        config, length = self.mel_config, len(track.noisy)
+        start, stop = max(frames.start - margin_frames, 0), frames.stop + margin_frames
+        end = length if stop >= config.num_frames(length) else stop * config.hop
+        return track.noisy.read(start * config.hop, end), frames.start - start
 
-    def _batch_of_one(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array)[None].to(self.device)
+    def _gain(self, track: Track) -> float:
+        """One for the whole channel, so that a pause's noise is not raised to the level of speech."""
+        return float(self.mel_config.gain_for(torch.tensor(track.power, dtype=torch.float64)))
+
+    def _batch_of_one(self, values: np.ndarray | int) -> Tensor:
+        return torch.as_tensor(values, device=self.device)[None]
+
+
+def _blocks(audio: np.ndarray) -> Iterator[np.ndarray]:
+    if audio.dtype.kind != "f":
+        raise UserError(f"it is {audio.dtype}, not floats. Divide integer samples by their full scale, such as 32768")
+    if audio.ndim not in (1, 2) or (audio.ndim == 2 and not 0 < audio.shape[1] <= MOST_CHANNELS):
+        raise UserError(
+            f"its shape is {audio.shape}, not (samples,) or (samples, channels) with up to {MOST_CHANNELS} channels. "
+            "If channels come first, transpose it"
+        )
+    for start in range(0, len(audio), BLOCK_SAMPLES):
+        block = audio[start : start + BLOCK_SAMPLES]
+        yield block.astype(np.float32).reshape(len(block), -1)

@@ -15,6 +15,7 @@ from .augmentation import CURVE_POINTS, augment
 from .config import Config
 from .loader import Batch
 from .models.flow_model import FlowModel, Inputs
+from .models.masking import Masks, draw_masks
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Draws:
     x_0: Tensor  # (batch, frames, bands)
     t: Tensor  # (batch,)
     curves: Tensor  # (batch, 2, points), for augmentation
+    masks: Masks
     counts: dict[str, int]  # What each loss is a mean over.
 
 
@@ -35,13 +37,15 @@ def loss_weights(config: Config) -> dict[str, float]:
 def draw(batch: Batch, config: Config, *occasion: object) -> Draws:
     """A sample's draws depend on `occasion`, such as a seed and a step, and on its key; never on its batch mates."""
     mel = config.model.mel
-    frames = (batch.lengths // mel.hop + 1).tolist()
+    frames = mel.num_frames(batch.lengths).tolist()
     generators = [torch.Generator().manual_seed(int(digest(*occasion, key)[:15], 16)) for key in batch.keys]
     t = torch.stack([torch.rand((), generator=own) for own in generators]) ** config.trainer.time_exponent
     curves = torch.stack([torch.randn(2, CURVE_POINTS, generator=own) for own in generators])
     x_0 = [torch.randn(count, mel.bands, generator=own) for count, own in zip(frames, generators, strict=True)]
-    counts = {"flow": sum(frames), "infonce": len(frames)}
-    return Draws(pad_sequence(x_0, batch_first=True), t, curves, {name: counts[name] for name in loss_weights(config)})
+    masks = draw_masks(frames, config.model.infilling, config.model.guidance, generators)
+    sizes = {"flow": int(masks.is_scored.sum()), "infonce": len(frames)}
+    counts = {name: sizes[name] for name in loss_weights(config)}
+    return Draws(pad_sequence(x_0, batch_first=True), t, curves, masks, counts)
 
 
 def loss_sums(model: FlowModel, batch: Batch, draws: Draws, config: Config) -> dict[str, Tensor]:
@@ -49,11 +53,11 @@ def loss_sums(model: FlowModel, batch: Batch, draws: Draws, config: Config) -> d
     assert batch.noisy is not None and batch.clean is not None
     mel, device = model.mel, batch.noisy.device
     gain, frames = mel.level_gain(batch.noisy, batch.lengths), mel.num_frames(batch.lengths)
-    noisy, clean = mel.stft(gain * batch.noisy), mel.stft(gain * batch.clean)
+    noisy, clean = mel.stft(gain * batch.noisy, batch.lengths), mel.stft(gain * batch.clean, batch.lengths)
     if model.training:
         noisy, clean = augment(noisy, clean, frames, mel, config.augmentation, draws.curves.to(device))
     inputs = Inputs(mel.of_spectrum(noisy), frames, batch.semantic, batch.semantic_lengths, batch.speaker)
-    x_1 = mel.of_spectrum(clean)
+    x_0, x_1, t = draws.x_0.to(device), mel.of_spectrum(clean), draws.t.to(device)
     with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
-        means = model.losses(inputs, draws.x_0.to(device), x_1, draws.t.to(device), batch.positives, batch.negatives)
+        means = model.losses(inputs, x_0, x_1, t, draws.masks.to(device), batch.positives, batch.negatives)
     return {name: means[name] * count for name, count in draws.counts.items()}

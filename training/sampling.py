@@ -1,9 +1,30 @@
 """How to sample from a trained model."""
 
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
 
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
+
+from .bigvgan import DEFAULT_MODEL
+from .models.flow import SOLVERS
+from .models.flow_model import FlowModel, Inputs, ModelConfig
 from .models.settings import Settings
-from .vocoders import VOCODERS
+from .vocoders import VOCODERS, load_vocoder
+
+if TYPE_CHECKING:
+    from .loader import Batch
+
+BUCKET_FRAMES = 32
+# About what keeps a device busy. More would only make a lone clip slower.
+BATCH_FRAMES = {"cpu": 384, "cuda": 2048}
+
+Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
@@ -11,9 +32,90 @@ class SamplingConfig(Settings):
     steps: int = 32
     temperature: float = 1.0  # The standard deviation of x_0.
     vocoder: str = "mel-gain"
+    vocoder_model: str = DEFAULT_MODEL  # For bigvgan: a hub id or a folder.
+    solver: str = "euler"
+    guidance: float = 0.0  # s in v + s (v - v_unconditional).
 
     def __post_init__(self) -> None:
         self.require_positive("steps")
         self.require_between(0, 2, "temperature")
-        if self.vocoder not in VOCODERS:
-            raise ValueError(f"vocoder must be one of {', '.join(VOCODERS)}, not {self.vocoder!r}.")
+        self.require_between(0, 10, "guidance")
+        for name, choices in (("vocoder", VOCODERS), ("solver", SOLVERS)):
+            if (value := getattr(self, name)) not in choices:
+                raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+
+    def require_fit(self, model: ModelConfig) -> None:
+        if self.guidance and not model.guidance:
+            raise ValueError(f"guidance must be 0, not {self.guidance:g}, for a model trained without model.guidance.")
+
+
+def for_inference(model: FlowModel, device: torch.device) -> FlowModel:
+    """On a GPU the backbone computes in bfloat16, as in training, so its weights are cast once and not at each step."""
+    model.backbone.to(torch.bfloat16 if device.type == "cuda" else torch.float32)
+    return model.to(device).eval()
+
+
+@torch.no_grad()
+def generate(model: FlowModel, conditions: Tensor, is_real: Tensor, noise: Tensor, sampling: SamplingConfig) -> Tensor:
+    """A batch of clean mels, from standard normal `noise`."""
+    field = model.guided_field(conditions, is_real, sampling.guidance)
+    with torch.autocast(noise.device.type, torch.bfloat16, enabled=noise.is_cuda):
+        return SOLVERS[sampling.solver](field, sampling.temperature * noise, sampling.steps)
+
+
+def generate_each(
+    model: FlowModel, clips: Iterable[tuple[Key, Tensor, Tensor]], sampling: SamplingConfig
+) -> Iterator[tuple[Key, Tensor]]:
+    """Batches (key, conditions, noise) by length, and yields each key with its mel. All are (frames, channels).
+
+    Kernels round differently for different shapes. So a batch's shape follows from a clip's own length, and spare
+    rows are left empty: the other clips then change no bit of its result.
+    """
+
+    def solve(batch: list[tuple[Key, Tensor, Tensor]], rows: int, frames: int) -> Iterator[tuple[Key, Tensor]]:
+        keys, conditions, noise = zip(*batch, strict=True)
+        lengths = torch.tensor([len(own) for own in noise] + [1] * (rows - len(batch)))
+        is_real = (torch.arange(frames) < lengths[:, None]).to(noise[0].device)
+        mels = generate(model, _stacked(conditions, rows, frames), is_real, _stacked(noise, rows, frames), sampling)
+        return ((key, mel[:length]) for key, mel, length in zip(keys, mels, lengths.tolist(), strict=False))
+
+    waiting: dict[tuple[int, int], list[tuple[Key, Tensor, Tensor]]] = defaultdict(list)
+    for key, conditions, noise in clips:
+        frames = math.ceil(len(noise) / BUCKET_FRAMES) * BUCKET_FRAMES
+        rows = max(BATCH_FRAMES[noise.device.type] // frames, 1)
+        waiting[rows, frames].append((key, conditions, noise))
+        if len(waiting[rows, frames]) == rows:
+            yield from solve(waiting.pop((rows, frames)), rows, frames)
+    for shape, batch in waiting.items():
+        yield from solve(batch, *shape)
+
+
+@torch.no_grad()
+def enhance_batch(model: FlowModel, batch: "Batch", sampling: SamplingConfig, seed: int) -> tuple[Tensor, Tensor]:
+    """A loader's batch, on the model's device, with its stored embeddings and a vocoder that has no weights.
+
+    Returns the generated mels, (batch, frames, bands), as `model.mel` gives them at the model's level, and the audio,
+    (batch, samples), at the input's level. Both are zero-padded.
+    """
+    assert batch.noisy is not None
+    mel, was_training = model.mel, model.training
+    gain, frames = mel.level_gain(batch.noisy, batch.lengths), mel.num_frames(batch.lengths)
+    noisy, counts = gain * batch.noisy, frames.tolist()
+    inputs = Inputs(mel(noisy, batch.lengths), frames, batch.semantic, batch.semantic_lengths, batch.speaker)
+    noise = [torch.randn(count, mel.config.bands, generator=torch.Generator().manual_seed(seed)) for count in counts]
+    x_0 = pad_sequence(noise, batch_first=True).to(noisy.device)
+    try:
+        generated = generate(model.eval(), model.conditions(inputs), inputs.is_real, x_0, sampling)
+    finally:
+        model.train(was_training)
+    vocoder = load_vocoder("mel-gain" if sampling.vocoder == "bigvgan" else sampling.vocoder, "", mel)
+    audio = [
+        vocoder(generated[row, None, :count], noisy[row, None, :length])[0]
+        for row, (count, length) in enumerate(zip(counts, batch.lengths.tolist(), strict=True))
+    ]
+    return generated * inputs.is_real[..., None], pad_sequence(audio, batch_first=True) / gain
+
+
+def _stacked(clips: Sequence[Tensor], rows: int, frames: int) -> Tensor:
+    batch = pad_sequence(list(clips), batch_first=True)
+    return F.pad(batch, (0, 0, 0, frames - batch.shape[1], 0, rows - len(batch)))

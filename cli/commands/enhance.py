@@ -16,7 +16,14 @@ def enhance(
     inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Audio files, or folders of them.")],
     out: Annotated[Path, typer.Option(help="Each result is OUT/<input's stem>.wav.")],
     steps: Annotated[int | None, typer.Option(min=1, max=10_000, help="Solver steps. Default: the run's.")] = None,
-    vocoder: Annotated[str | None, typer.Option(help="mel-gain or griffin-lim. Default: the run's.")] = None,
+    solver: Annotated[str | None, typer.Option(help="euler or midpoint. Default: the run's.")] = None,
+    guidance: Annotated[
+        float | None, typer.Option(min=0, max=10, help="Strength of classifier-free guidance. Default: the run's.")
+    ] = None,
+    vocoder: Annotated[str | None, typer.Option(help="mel-gain, griffin-lim or bigvgan. Default: the run's.")] = None,
+    vocoder_model: Annotated[
+        str | None, typer.Option(help="BigVGAN's hub id or folder. It implies --vocoder bigvgan.")
+    ] = None,
     temperature: Annotated[
         float | None, typer.Option(min=0, max=2, help="Scale of the starting noise. Default: the run's.")
     ] = None,
@@ -29,6 +36,13 @@ def enhance(
     from ..enhancing import enhance_and_report
 
     models = {kind: model for kind, model in (("semantic", semantic_model), ("speaker", speaker_model)) if model}
-    options = {"steps": steps, "vocoder": vocoder, "temperature": temperature}
+    options = {
+        "steps": steps,
+        "solver": solver,
+        "guidance": guidance,
+        "temperature": temperature,
+        "vocoder": vocoder,
+        "vocoder_model": vocoder_model,
+    }
     sampling = {name: value for name, value in options.items() if value is not None}
     enhance_and_report(run, inputs, out, sampling, seed, models, device)

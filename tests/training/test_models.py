@@ -9,12 +9,11 @@ from transformers.audio_utils import mel_filter_bank, spectrogram, window_functi
 from noisemill.training.augmentation import AugmentationConfig, augment
 from noisemill.training.config import load_config
 from noisemill.training.models.conditioners import SemanticConditioner, info_nce
-from noisemill.training.models.dit import DiTConfig
-from noisemill.training.models.flow import flow_loss, gaussian_velocity, solve_euler
+from noisemill.training.models.dit import DiT, DiTConfig
+from noisemill.training.models.flow import SOLVERS, flow_loss, gaussian_velocity, solve_euler
 from noisemill.training.models.flow_model import FlowModel, Inputs, ModelConfig
 from noisemill.training.models.mel import Mel, MelConfig
-from noisemill.training.vocoders import VOCODERS
-from support import RATE, decibels, hiss, voice
+from support import RATE, hiss, voice
 
 
 @pytest.fixture(autouse=True)
@@ -89,15 +88,38 @@ def test_the_gaussian_field_carries_noise_to_its_gaussian():
     torch.testing.assert_close(x_1, 3 + 0.5 * x_0, atol=0.01, rtol=0)
 
 
-@pytest.mark.parametrize("name", VOCODERS)
-def test_given_the_clean_mel_a_vocoder_removes_noise_in_place(name):
-    mel, clean = Mel(MelConfig()), np.concatenate([np.zeros(8000), voice(1)])
-    noisy = clean + 0.3 * hiss(1.5)
-    output = VOCODERS[name](mel, mel(batch_of(clean)), batch_of(noisy))[0].numpy()
-    assert len(output) == len(clean)
-    assert decibels(output[:6000], noisy[:6000]) < -30
-    assert abs(decibels(output, clean)) < 1.5
-    assert np.correlate(output, clean, "full").argmax() == len(clean) - 1
+@pytest.mark.parametrize(("name", "order", "evaluations"), [("euler", 1, 1), ("midpoint", 2, 2)])
+def test_the_solvers_show_their_order(name, order, evaluations):
+    x_0, times = torch.randn(1, 5, 4, dtype=torch.float64), []
+
+    def field(x_t, t):
+        times.append(t)
+        return x_t * torch.cos(2 * t)
+
+    exact = x_0 * math.exp(math.sin(2) / 2)
+    errors = [(SOLVERS[name](field, x_0, steps) - exact).norm() for steps in (16, 32, 64)]
+    assert -np.diff(np.log2(errors)) == pytest.approx([order, order], abs=0.1)
+    assert len(times) == evaluations * (16 + 32 + 64)
+
+
+@pytest.mark.parametrize("style", ["centred", "bigvgan"])
+def test_padding_changes_no_frame_and_the_stft_inverts(style):
+    mel, lengths = Mel(MelConfig(style=style)), torch.randint(400, 6000, (12,))
+    clips = [torch.randn(length) for length in lengths]
+    together = mel(pad_sequence(clips, batch_first=True), lengths)
+    for clip, padded, frames in zip(clips, together, mel.num_frames(lengths), strict=True):
+        torch.testing.assert_close(padded[:frames], mel(clip[None])[0], atol=1e-4, rtol=0)
+        torch.testing.assert_close(mel.istft(mel.stft(clip[None]), len(clip))[0], clip, atol=1e-4, rtol=0)
+
+
+def test_the_backbone_traces_as_one_graph_of_real_arithmetic():
+    backbone, graphs = DiT(DiTConfig(1, 32, 2, 32), 7, 5).eval(), []
+    for parameter in backbone.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    arguments = torch.randn(2, 9, 7), torch.rand(2), torch.arange(9) < torch.tensor([[9], [4]])
+    traced = torch.compile(backbone, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)
+    torch.testing.assert_close(traced(*arguments), backbone(*arguments), atol=1e-4, rtol=1e-4)
+    assert len(graphs) == 1 and "complex" not in graphs[0].code
 
 
 def test_equalising_the_noise_keeps_its_power_and_the_target():

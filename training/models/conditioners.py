@@ -55,11 +55,14 @@ class Adapter(nn.Module):
 class SemanticConditioner(Adapter):
     def frames(self, embeddings: Tensor, lengths: Tensor, mel_lengths: Tensor, num_frames: int) -> Tensor:
         """Projects, then stretches each sample over its own length: (batch, num_frames, width)."""
-        stretched = [
-            F.pad(F.interpolate(own[:length].T[None], mel_length, mode="linear")[0], (0, num_frames - mel_length)).T
-            for own, length, mel_length in zip(self(embeddings), lengths.tolist(), mel_lengths.tolist(), strict=True)
-        ]
-        return torch.stack(stretched)
+        projected, frames = self(embeddings), torch.arange(num_frames, device=embeddings.device)
+        last = lengths[:, None] - 1
+        places = ((frames + 0.5) * (lengths / mel_lengths)[:, None] - 0.5).clamp_min(0).minimum(last)
+        before, after = (
+            projected.take_along_dim(index[..., None], dim=1).float()
+            for index in (places.long(), (places.long() + 1).minimum(last))
+        )
+        return torch.lerp(before, after, places.frac()[..., None]) * (frames < mel_lengths[:, None])[..., None]
 
 
 class SpeakerConditioner(Adapter):

@@ -46,7 +46,7 @@ class DiT(nn.Module):
         self.output = _zero_linear(width, out_channels)
 
     def forward(self, inputs: Tensor, t: Tensor, is_real: Tensor) -> Tensor:
-        """inputs (batch, frames, in), t (batch,), is_real (batch, frames); returns (batch, frames, out)."""
+        """inputs (batch, frames, in), t (batch,) or (1,), is_real (batch, frames); returns (batch, frames, out)."""
         hidden = self.project(inputs)
         position = hidden.mT
         for convolution in self.positions:
@@ -56,7 +56,7 @@ class DiT(nn.Module):
         angles = _angles(1000 * t, TIME_FEATURES)
         time = self.time(torch.cat([angles.sin(), angles.cos()], dim=-1))[:, None]
         angles = _angles(torch.arange(hidden.shape[1], device=hidden.device), self.head_width)
-        rotation = torch.polar(torch.ones_like(angles), angles)
+        rotation = torch.stack([angles.cos(), angles.sin()], dim=-1)
         for block in self.blocks:
             hidden = block(hidden, time, rotation, is_real[:, None, None])
         return self.output(_modulate(hidden, *self.modulation(time).chunk(2, dim=-1)))
@@ -103,5 +103,11 @@ def _angles(positions: Tensor, width: int) -> Tensor:
 
 
 def _rotate(heads: Tensor, rotation: Tensor) -> Tensor:
-    pairs = torch.view_as_complex(heads.float().unflatten(-1, (-1, 2)))
-    return torch.view_as_real(pairs * rotation).flatten(-2).to(heads.dtype)
+    """Turns each pair of channels by its angle, whose cosine and sine `rotation` holds."""
+    pairs = heads.float().unflatten(-1, (-1, 2))
+    if torch.compiler.is_compiling():  # The compiler fuses real arithmetic only.
+        (x, y), (cos, sin) = pairs.unbind(-1), rotation.unbind(-1)
+        turned = torch.stack([x * cos - y * sin, x * sin + y * cos], dim=-1)
+    else:  # One kernel, where the above would be seven.
+        turned = torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(rotation))
+    return turned.flatten(-2).to(heads.dtype)

@@ -1,4 +1,4 @@
-"""The whole model: mel, conditioners and backbone. With both conditioners it is SS-FMSE."""
+"""The whole model: mel, conditioners and backbone. Its config makes it SS-FMSE, HFMSE or a blend of them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,10 +6,13 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from .conditioners import SemanticConditioner, SemanticConfig, SpeakerConditioner, SpeakerConfig, info_nce
 from .dit import DiT, DiTConfig
-from .flow import flow_loss, gaussian_velocity
+from .flow import Field, flow_loss, gaussian_velocity
+from .harmonic import HarmonicConfig, HarmonicEncoder
+from .masking import GuidanceConfig, InfillingConfig, Masks
 from .mel import Mel, MelConfig
 from .settings import Settings
 
@@ -26,6 +29,16 @@ class ModelConfig(Settings):
     # plain: the backbone's output is the velocity. residual: it is a change to the noisy mel and a variance, from
     # which the velocity follows. That spares a narrow backbone from carrying x_t and the noisy mel through.
     head: Literal["plain", "residual"] = "plain"
+    noisy_mel: bool = True  # Whether the backbone sees it directly.
+    harmonic: HarmonicConfig | None = None
+    infilling: InfillingConfig | None = None
+    guidance: GuidanceConfig | None = None
+
+    def __post_init__(self) -> None:
+        if not self.noisy_mel and self.head == "residual":
+            raise ValueError("head: residual builds on the noisy mel. Set head: plain, or noisy_mel: true.")
+        if not (self.noisy_mel or self.harmonic or self.semantic):
+            raise ValueError("with no noisy_mel, harmonic or semantic, the model cannot hear its input. Turn one on.")
 
     @property
     def embeddings(self) -> list[str]:
@@ -56,19 +69,34 @@ class FlowModel(nn.Module):
         semantic, speaker, bands = config.semantic, config.speaker, config.mel.bands
         self.semantic = SemanticConditioner(embedding_widths["semantic"], semantic.width) if semantic else None
         self.speaker = SpeakerConditioner(embedding_widths["speaker"], speaker.width) if speaker else None
-        in_channels = 2 * bands + sum(own.width for own in (semantic, speaker) if own)
+        self.harmonic = HarmonicEncoder(config.harmonic, self.mel) if config.harmonic else None
+        mels = 1 + sum(map(bool, (config.noisy_mel, config.infilling, config.harmonic)))  # With x_t.
+        in_channels = mels * bands + sum(own.width for own in (semantic, speaker) if own)
         self.backbone = DiT(config.backbone, in_channels, bands if config.head == "plain" else 2 * bands)
 
-    def conditions(self, inputs: Inputs) -> Tensor:
-        """(batch, frames, channels), with the noisy mel first. It does not depend on t, so it is computed once."""
-        channels, num_frames = [inputs.mel], inputs.mel.shape[1]
+    def conditions(self, inputs: Inputs, context: Tensor | None = None) -> Tensor:
+        """(batch, frames, channels), with the noisy mel first and the harmonic features last.
+
+        They do not depend on t, so they are computed once. `context` is what infilling shows of the clean mel.
+        """
+        channels, num_frames = [inputs.mel] if self.config.noisy_mel else [], inputs.mel.shape[1]
         if self.semantic:
             assert inputs.semantic is not None and inputs.semantic_lengths is not None
             channels += [self.semantic.frames(inputs.semantic, inputs.semantic_lengths, inputs.mel_lengths, num_frames)]
         if self.speaker:
             assert inputs.speaker is not None
             channels += [self.speaker.frames(inputs.speaker, num_frames)]
+        if self.config.infilling:
+            channels += [torch.zeros_like(inputs.mel) if context is None else context]
+        if self.harmonic:
+            channels += [self.harmonic(inputs.mel, inputs.is_real)]
         return torch.cat(channels, dim=-1)
+
+    def dropped(self, conditions: Tensor) -> Tensor:
+        """What the unconditional branch sees."""
+        keeps_harmonic = self.harmonic and self.config.guidance and not self.config.guidance.drop_harmonic
+        first_kept = conditions.shape[-1] - (self.config.mel.bands if keeps_harmonic else 0)
+        return F.pad(conditions[..., first_kept:], (first_kept, 0))
 
     def velocity(self, x_t: Tensor, t: Tensor, conditions: Tensor, is_real: Tensor) -> Tensor:
         output = self.backbone(torch.cat([x_t, conditions], dim=-1), t, is_real).float()
@@ -78,15 +106,35 @@ class FlowModel(nn.Module):
         variance = (log_variance + LOG_VARIANCE_START).clamp(*LOG_VARIANCE_LIMITS).exp()
         return gaussian_velocity(x_t, t, conditions[..., : x_t.shape[-1]] + change, variance)
 
+    def guided_field(self, conditions: Tensor, is_real: Tensor, strength: float) -> Field:
+        """v + strength (v - v_unconditional), with both branches in one forward pass. All samples share t."""
+        if not (strength and self.config.guidance):
+            return lambda x_t, t: self.velocity(x_t, t, conditions, is_real)
+        both, both_real = torch.cat([conditions, self.dropped(conditions)]), is_real.repeat(2, 1)
+
+        def guided(x_t: Tensor, t: Tensor) -> Tensor:
+            conditional, unconditional = self.velocity(x_t.repeat(2, 1, 1), t, both, both_real).chunk(2)
+            return conditional + strength * (conditional - unconditional)
+
+        return guided
+
     def losses(
-        self, inputs: Inputs, x_0: Tensor, x_1: Tensor, t: Tensor, positives: Tensor | None, negatives: Tensor | None
+        self,
+        inputs: Inputs,
+        x_0: Tensor,
+        x_1: Tensor,
+        t: Tensor,
+        masks: Masks,
+        positives: Tensor | None = None,
+        negatives: Tensor | None = None,
     ) -> dict[str, Tensor]:
-        """`loss`, which training lowers, and its parts."""
-        conditions, is_real = self.conditions(inputs), inputs.is_real
-        flow = flow_loss(lambda x_t, t: self.velocity(x_t, t, conditions, is_real), x_0, x_1, t, is_real)
+        """`flow`, a mean over the scored frames, and if the config asks for it `infonce`, a mean over samples."""
+        conditions, is_real = self.conditions(inputs, x_1 * masks.is_shown[..., None]), inputs.is_real
+        if self.config.guidance:
+            conditions = torch.where(masks.is_dropped[:, None, None], self.dropped(conditions), conditions)
+        flow = flow_loss(lambda x_t, t: self.velocity(x_t, t, conditions, is_real), x_0, x_1, t, masks.is_scored)
         config = self.config.speaker
         if not (self.speaker and config and config.infonce_weight):
-            return {"loss": flow, "flow": flow}
+            return {"flow": flow}
         anchor, positives, negatives = map(self.speaker, (inputs.speaker, positives, negatives))
-        contrast = info_nce(anchor, positives, negatives, config.temperature)
-        return {"loss": torch.lerp(flow, contrast, config.infonce_weight), "flow": flow, "infonce": contrast}
+        return {"flow": flow, "infonce": info_nce(anchor, positives, negatives, config.temperature)}

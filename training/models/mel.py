@@ -2,13 +2,18 @@
 
 import warnings
 from dataclasses import dataclass
+from typing import Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from .settings import Settings
 
 MAGNITUDE_FLOOR = 1e-5
+BIGVGAN_POWER_OFFSET = 1e-9
+
+Count = TypeVar("Count", int, Tensor)
 
 
 @dataclass(frozen=True)
@@ -22,14 +27,29 @@ class MelConfig(Settings):
     # The network sees (log-mel - mean) / scale.
     mean: float = -5.0
     scale: float = 2.0
+    # centred: frame k is centred on sample k * hop, and the clip is padded with zeros.
+    # bigvgan: frames lie half a hop later, the clip is reflected at its ends, and every bin gets a little power.
+    style: Literal["centred", "bigvgan"] = "centred"
 
     def __post_init__(self) -> None:
         self.require_positive("sample_rate", "n_fft", "hop", "bands", "scale")
         self.require_between(1, self.n_fft // 2, "hop", "bands")
 
+    @property
+    def reach_frames(self) -> int:
+        """Frames this far apart share no samples."""
+        return -(-self.n_fft // self.hop)
+
+    def num_frames(self, num_samples: Count) -> Count:
+        return num_samples // self.hop + int(self.style == "centred")
+
+    def gain_for(self, power: Tensor) -> Tensor:
+        """What brings audio of this mean square to the model's level."""
+        return (10 ** (self.level_dbfs / 20) / power.sqrt().clamp_min(1e-20)).float()
+
 
 class Mel(nn.Module):
-    """Slaney bands over magnitudes. Frames are centred and zero-padded, so a batch's padding changes nothing."""
+    """Slaney bands over magnitudes. Given the clips' `lengths`, a batch's zero padding changes no real frame."""
 
     window: Tensor
     filters: Tensor  # (bins, bands)
@@ -45,33 +65,59 @@ class Mel(nn.Module):
         self.register_buffer("filters", torch.from_numpy(filters).float())
         self.register_buffer("window", torch.hann_window(config.n_fft))
 
-    def forward(self, audio: Tensor) -> Tensor:
+    def forward(self, audio: Tensor, lengths: Tensor | None = None) -> Tensor:
         """(batch, samples) to scaled log-mels, (batch, frames, bands)."""
-        return self.of_spectrum(self.stft(audio))
+        return self.of_spectrum(self.stft(audio, lengths))
 
     def of_spectrum(self, spectrum: Tensor) -> Tensor:
-        magnitude = spectrum.abs() @ self.filters
-        return (magnitude.clamp_min(MAGNITUDE_FLOOR).log() - self.config.mean) / self.config.scale
+        return (self.band_magnitudes(spectrum).log() - self.config.mean) / self.config.scale
+
+    def band_magnitudes(self, spectrum: Tensor) -> Tensor:
+        offset = BIGVGAN_POWER_OFFSET if self.config.style == "bigvgan" else 0
+        magnitude = (spectrum.real.square() + spectrum.imag.square() + offset).sqrt()
+        return (magnitude @ self.filters).clamp_min(MAGNITUDE_FLOOR)
+
+    def to_log(self, mel: Tensor) -> Tensor:
+        return mel * self.config.scale + self.config.mean
 
     def to_magnitude(self, mel: Tensor) -> Tensor:
-        return (mel * self.config.scale + self.config.mean).exp()
+        return self.to_log(mel).exp()
 
     def bands_to_bins(self, values: Tensor) -> Tensor:
         """Gives each STFT bin the weighted mean of the bands that cover it. DC lies in none, and gets 0."""
         return values @ (self.filters / self.filters.sum(dim=1, keepdim=True).clamp_min(1e-12)).T
 
     def num_frames(self, lengths: Tensor) -> Tensor:
-        return lengths // self.config.hop + 1
+        return self.config.num_frames(lengths)
 
     def level_gain(self, audio: Tensor, lengths: Tensor) -> Tensor:
         """(batch, 1): what brings each zero-padded clip to the model's level."""
-        rms = (audio.double().square().sum(dim=1) / lengths).sqrt()
-        return (10 ** (self.config.level_dbfs / 20) / rms.clamp_min(1e-20)).float()[:, None]
+        return self.config.gain_for(audio.double().square().sum(dim=1) / lengths)[:, None]
 
-    def stft(self, audio: Tensor) -> Tensor:
+    def stft(self, audio: Tensor, lengths: Tensor | None = None) -> Tensor:
         """(batch, frames, bins), complex."""
         n_fft, hop = self.config.n_fft, self.config.hop
-        return torch.stft(audio, n_fft, hop, window=self.window, pad_mode="constant", return_complex=True).mT
+        before, after = self._margins()
+        padded = F.pad(audio, (before, after))
+        if self.config.style == "bigvgan":
+            if lengths is None:
+                lengths = torch.full((len(audio),), audio.shape[1], device=audio.device)
+            # Each clip is reflected at its own end, wherever the batch ends.
+            steps, last = torch.arange(1, after + 1, device=audio.device), lengths[:, None] - 1
+            padded.scatter_(1, before + last + steps, audio.gather(1, (last - steps).clamp_min(0)))
+            padded[:, :before] = padded[:, before + 1 : 2 * before + 1].flip(1)
+        return torch.fft.rfft(padded.unfold(1, n_fft, hop) * self.window)
 
     def istft(self, spectrum: Tensor, length: int) -> Tensor:
-        return torch.istft(spectrum.mT, self.config.n_fft, self.config.hop, window=self.window, length=length)
+        """Weighted overlap-add. torch.istft can undo centred frames only."""
+        n_fft, hop = self.config.n_fft, self.config.hop
+        frames = torch.fft.irfft(spectrum, n_fft) * self.window
+        frames = torch.cat([frames, self.window.square().expand_as(frames[:1])])
+        sums = F.fold(frames.mT, (1, n_fft + hop * (frames.shape[1] - 1)), (1, n_fft), stride=(1, hop)).flatten(1)
+        sums = sums[:, self._margins()[0] :][:, :length]
+        return F.pad(sums[:-1] / sums[-1].clamp_min(1e-8), (0, length - sums.shape[1]))
+
+    def _margins(self) -> tuple[int, int]:
+        """The samples that the frames need before and after a clip."""
+        total = self.config.n_fft - (self.config.hop if self.config.style == "bigvgan" else 0)
+        return total // 2, total - total // 2

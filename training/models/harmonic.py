@@ -1,0 +1,86 @@
+"""HFMSE's harmonic prior: a comb for each candidate pitch, and the encoder that looks for them in a noisy mel."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from .mel import Mel
+from .settings import Settings
+
+
+@dataclass(frozen=True)
+class HarmonicConfig(Settings):
+    width: int = 64
+    pitch_hz: tuple[int, int] = (60, 420)  # The candidates, 1 Hz apart.
+    gate: bool = True
+    squeeze: int = 16  # The gate's bottleneck is this many times narrower.
+
+    def __post_init__(self) -> None:
+        self.require_positive("width", "squeeze")
+        if not 20 <= self.pitch_hz[0] < self.pitch_hz[1] <= 2000:
+            raise ValueError(f"pitch_hz must be [low, high], between 20 and 2000, not {list(self.pitch_hz)}.")
+        if self.gate and self.width < 2 * self.squeeze:
+            raise ValueError(f"width ({self.width}) must be at least twice squeeze ({self.squeeze}). Lower squeeze.")
+
+
+def harmonic_combs(pitches_hz: Tensor, frequencies_hz: Tensor) -> Tensor:
+    """(pitches, frequencies). Harmonic p peaks at 1 / sqrt(p), and a cosine dips as far below zero between peaks."""
+    order = frequencies_hz / pitches_hz[:, None]
+    # There is no harmonic 0, so the comb fades in below the first dip.
+    height = order.clamp_min(1).rsqrt() * (2 * order).clamp_max(1)
+    return height * torch.cos(2 * math.pi * order)
+
+
+def pitch_harmonic_matrix(config: HarmonicConfig, mel: Mel) -> Tensor:
+    """(pitches, bands): each comb's weighted mean in each mel band."""
+    pitches_hz = torch.arange(config.pitch_hz[0], config.pitch_hz[1] + 1)
+    frequencies_hz = torch.arange(len(mel.filters)) * mel.config.sample_rate / mel.config.n_fft
+    filters = mel.filters.to(frequencies_hz.device)
+    return harmonic_combs(pitches_hz, frequencies_hz) @ (filters / filters.sum(dim=0).clamp_min(1e-12))
+
+
+class HarmonicEncoder(nn.Module):
+    matrix: Tensor
+
+    def __init__(self, config: HarmonicConfig, mel: Mel) -> None:
+        super().__init__()
+        width = config.width
+        self.register_buffer("matrix", pitch_harmonic_matrix(config, mel))
+        self.expand = nn.Sequential(nn.Conv2d(1, width, 3, padding=1), nn.SiLU())
+        self.keys, self.values = nn.Conv2d(width, width, 1), nn.Conv2d(width, width, 1)
+        self.smooth = nn.Conv2d(width, width, (1, 3), padding=(0, 1), groups=width)
+        self.gate = Gate(width, config.squeeze) if config.gate else None
+        self.output = nn.Conv2d(width, 1, 1)
+        assert self.output.bias is not None
+        nn.init.ones_(self.output.bias)  # The features start near the noisy mel.
+
+    def forward(self, mel: Tensor, is_real: Tensor) -> Tensor:
+        """The harmonic features. They and `mel` are (batch, frames, bands); `is_real` is (batch, frames)."""
+        is_real = is_real[:, None, :, None]
+        # Padding is zeroed before each convolution over time, which then sees what it would at the end of a clip.
+        mel = mel[:, None] * is_real
+        hidden = self.expand(mel)
+        pitch = (self.keys(hidden) @ self.matrix.T).softmax(dim=-1)
+        features = self.values(hidden) * self.smooth(pitch @ self.matrix)
+        if self.gate:
+            features = features * self.gate(features, is_real)
+        return (self.output(features) * mel)[:, 0]
+
+
+class Gate(nn.Module):
+    """A weight for each channel, from the whole utterance."""
+
+    def __init__(self, width: int, squeeze: int) -> None:
+        super().__init__()
+        narrow = width // squeeze
+        self.depthwise = nn.Conv2d(width, width, 3, padding=1, groups=width)
+        self.excite = nn.Sequential(
+            nn.Linear(width, narrow), nn.SiLU(), nn.LayerNorm(narrow), nn.Linear(narrow, width), nn.Sigmoid()
+        )
+
+    def forward(self, features: Tensor, is_real: Tensor) -> Tensor:
+        by_frame = self.depthwise(features * is_real).float().mean(dim=3, keepdim=True)
+        pooled = (by_frame * is_real).sum(dim=(2, 3)) / is_real.sum(dim=(2, 3))
+        return self.excite(pooled)[..., None, None]

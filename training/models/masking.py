@@ -1,0 +1,63 @@
+"""What training shows and hides: HFMSE's infilling span, and the dropped conditions that guidance needs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from .settings import Settings
+
+
+@dataclass(frozen=True)
+class InfillingConfig(Settings):
+    """A span of the clean mel is hidden and scored. The rest is a condition, unless that is dropped."""
+
+    span: tuple[float, float] = (0.7, 1.0)  # The shortest and longest, as shares of the sample.
+    drop_probability: float = 0.5
+
+    def __post_init__(self) -> None:
+        self.require_between(0, 1, "drop_probability")
+        if not 0 < self.span[0] <= self.span[1] <= 1:
+            raise ValueError(f"span must be [low, high], above 0 and at most 1, not {list(self.span)}.")
+
+
+@dataclass(frozen=True)
+class GuidanceConfig(Settings):
+    """Some samples lose their conditions, so that the model also learns the unconditional velocity."""
+
+    drop_probability: float = 0.2
+    drop_harmonic: bool = False
+
+    def __post_init__(self) -> None:
+        self.require_between(0.01, 0.99, "drop_probability")
+
+
+@dataclass(frozen=True)
+class Masks:
+    is_scored: Tensor  # (batch, frames): where the flow loss is taken.
+    is_shown: Tensor  # (batch, frames): where the clean mel is a condition.
+    is_dropped: Tensor  # (batch,): the unconditional samples.
+
+    def to(self, device: torch.device) -> "Masks":
+        return Masks(*(mask.to(device, non_blocking=True) for mask in (self.is_scored, self.is_shown, self.is_dropped)))
+
+
+def draw_masks(
+    num_frames: Sequence[int],
+    infilling: InfillingConfig | None,
+    guidance: GuidanceConfig | None,
+    generators: Sequence[torch.Generator],
+) -> Masks:
+    """Each sample has its own number of frames and its own generator."""
+    share, place, context_luck, guidance_luck = torch.stack([torch.rand(4, generator=own) for own in generators]).T
+    lengths, frames = torch.tensor(num_frames), torch.arange(max(num_frames))
+    is_real = frames < lengths[:, None]
+    is_dropped = guidance_luck < (guidance.drop_probability if guidance else 0)
+    if not infilling:
+        return Masks(is_real, torch.zeros_like(is_real), is_dropped)
+    shortest, longest = infilling.span
+    size = ((shortest + share * (longest - shortest)) * lengths).ceil().long().minimum(lengths)
+    start = (place.double() * (lengths - size + 1)).long()
+    is_scored = (frames >= start[:, None]) & (frames < (start + size)[:, None])
+    return Masks(is_scored, is_real & ~is_scored & (context_luck >= infilling.drop_probability)[:, None], is_dropped)

@@ -1,0 +1,5 @@
+# `combined` for a CPU and a small corpus: hfmse-small with the conditioners of ss-fmse-small.
+extends: hfmse-small
+model:
+  semantic: {width: 32}
+  speaker: {width: 16}

@@ -1,0 +1,3 @@
+# HFMSE ablation: no harmonic encoder.
+extends: hfmse
+model: {harmonic: null}

@@ -1,0 +1,3 @@
+# HFMSE ablation: no clean context, and the loss on every frame.
+extends: hfmse
+model: {infilling: null}
