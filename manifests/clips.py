@@ -1,72 +1,85 @@
-"""A cut reduced to plain values, so that workers can plan and render without importing Lhotse."""
+"""A stretch of a source's audio as plain values, so that workers can render without importing Lhotse."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 import soundfile
 
+from ..recipes.corpora.base import Pair
 from ..recipes.errors import UserError
+from ..recipes.seeding import digest
 from .activity import Span
-from .audio import read_span
-
-if TYPE_CHECKING:
-    from lhotse import MonoCut
+from .audio import AudioInfo, read_span
+from .stamps import Stamp, is_unchanged
 
 
 @dataclass(frozen=True, slots=True)
 class Clip:
-    """A speech segment, a noise or an RIR. Positions are in samples at `sample_rate`, the dataset's."""
+    """Speech, a noise, an RIR or a pair's noisy side. Positions are in samples at `sample_rate`, the dataset's.
+
+    Its repr says what it holds and not where that lies, so it can tie a shard to its plan.
+    """
 
     source: str
     path: str
     segment: int
     group: str
-    location: str
-    sha256: str
+    location: str = field(repr=False)
+    sha256: str  # Of the file; for a part of one, of the file and the part's place in it.
     channel: int
     sample_rate: int
     start: int
     num_samples: int
     language: str | None = None
     text: str | None = None
-    silences: tuple[Span, ...] = ()
+    silences: tuple[Span, ...] = ()  # Of a pair: those of its noise.
     rt60_s: float | None = None
+    part: str | None = None
+    pair: Pair | None = field(default=None, repr=False)
+    reference: "Clip | None" = None  # A pair's clean side.
+    train_only: bool = False
+    # Of speech that is not yet cut: its segments under each of the recipe's limits.
+    cuts: tuple[tuple[Span, ...], ...] = ()
+    info: AudioInfo | None = field(default=None, repr=False)
+    stamp: Stamp | None = field(default=None, repr=False)
 
-    @classmethod
-    def from_cut(cls, cut: "MonoCut", sample_rate: int) -> Self:
-        supervision = cut.supervisions[0]
-        custom = supervision.custom
-        return cls(
-            source=custom["source"],
-            path=custom["path"],
-            segment=custom["segment"],
-            group=custom["group"],
-            location=cut.recording.sources[0].source,
-            sha256=custom["sha256"],
-            channel=cut.channel,
-            sample_rate=sample_rate,
-            start=round(cut.start * sample_rate),
-            num_samples=round(cut.duration * sample_rate),
-            language=supervision.language,
-            text=supervision.text,
-            silences=tuple(
-                (round(start_s * sample_rate), round(end_s * sample_rate))
-                for start_s, end_s in custom.get("silences_s", ())
-            ),
-            rt60_s=custom.get("rt60_s"),
-        )
+    @property
+    def name(self) -> str:
+        """The file or part, as messages and dataset.json give it."""
+        return f"{self.source}/{self.path}" + (f"#{self.part}" if self.part else "")
+
+    @property
+    def order(self) -> tuple[str, str, str, int]:
+        return self.source, self.path, self.part or "", self.segment
 
     @property
     def duration_s(self) -> float:
         return self.num_samples / self.sample_rate
 
+    def spans(self, limits: int) -> tuple[Span, ...]:
+        """`limits` is a position in `Recipe.all_limits`."""
+        return self.cuts[limits] if self.cuts else ((0, self.num_samples),)
+
+    def segments(self, limits: int) -> list[Self]:
+        if (spans := self.spans(limits)) == ((0, self.num_samples),):
+            return [self]
+        return [
+            replace(self, segment=number, start=self.start + start, num_samples=end - start, text=None, cuts=())
+            for number, (start, end) in enumerate(spans)
+        ]
+
     def read(self, offset: int = 0, num_samples: int | None = None) -> np.ndarray:
         wanted = self.num_samples if num_samples is None else num_samples
         try:
             audio = read_span(self.location, self.channel, self.start + offset, wanted, self.sample_rate)
-            if len(audio) == wanted and np.isfinite(audio).all():
+            if len(audio) == wanted and (self.stamp is None or is_unchanged(self.location, self.stamp)):
                 return audio.astype(np.float64)
         except (OSError, soundfile.SoundFileError, IndexError):
             pass
-        raise UserError(f"{self.location} no longer reads as it did when it was scanned. Run the build again.")
+        raise UserError(f"{self.location} no longer reads as it did when it was scanned.")
+
+
+def sample_key(speech: Clip, copy: int) -> str:
+    part = () if speech.part is None else (speech.part,)
+    return digest(speech.source, speech.path, speech.segment, copy, *part)[:16]

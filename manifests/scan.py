@@ -1,111 +1,108 @@
-"""Scans a source into Lhotse cuts, and accounts for every file that it leaves out."""
+"""Scans a source into clips, and accounts for every file that it leaves out."""
 
-import gzip
-import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, replace
 from functools import partial
-from pathlib import Path
-from typing import Any
-
-from lhotse import AudioSource, MonoCut, Recording, SupervisionSegment
-from lhotse.utils import fastcopy
 
 from ..recipes.corpora.base import BaseSource, Listing, Mapper, Skip, SourceFile
 from ..recipes.errors import UserError
 from ..recipes.schema import Recipe
-from .probe import Probe, probe_file
+from ..recipes.seeding import digest
+from . import fingerprints, probe
+from .clips import Clip
+from .probe import Probe, ProbeSettings, probe_file
+from .scan_cache import ScanCache, ScanEntry
+from .stamps import Stamp, take_stamp
 
 # Left out by design, not lost, so they do not count against `max_skipped_share`.
-NOT_LOSSES = frozenset({"sidecar", "hidden_folder", "too_short"})
+NOT_LOSSES = frozenset({"sidecar", "hidden_folder", "too_short", "not_selected"})
 FIXES = {
     "lfs_pointer": "run `git lfs pull`",
     "unsupported_format": "convert them to WAV, FLAC, Ogg or MP3",
     "too_short": "see mix.min_seconds",
+    "outside_file": "check the offsets, durations and channels",
+    "unequal_lengths": "a pair's noisy and clean files must be of one length",
 }
 
 
 @dataclass(frozen=True)
 class ScannedSource:
     source: BaseSource
-    cuts: list[MonoCut]  # One per speech segment, noise or RIR, each with one supervision.
+    clips: list[Clip]  # One per usable file or part, not yet cut.
+    entries: dict[str, ScanEntry]  # By name, unusable files too.
+    num_cached: int  # Files that were not decoded, since the cache had them.
     skipped: dict[str, list[str]]  # Paths by reason.
-    trimmed_s: float  # Stretches of long recordings that held no speech or fitted no segment.
 
 
-def scan_source(source: BaseSource, listing: Listing, recipe: Recipe, map_files: Mapper) -> ScannedSource:
-    probe = partial(probe_file, role=source.role, sample_rate=recipe.sample_rate, mix=recipe.mix)
-    results = map_files(probe, [file.location for file in listing.files], f"Scanning {source.name}")
-    cuts: list[MonoCut] = []
-    skips, num_kept, trimmed = list(listing.skipped), 0, 0
-    for file, result in zip(listing.files, results, strict=True):
-        if isinstance(result, str):
-            skips.append(Skip(file.path, result))
-            continue
-        num_kept += 1
-        trimmed += result.num_samples - sum(end - start for start, end in result.spans)
-        cuts += _cuts_of(source, file, result, recipe.sample_rate)
+def scan_source(
+    source: BaseSource, listing: Listing, recipe: Recipe, map_files: Mapper, cache: ScanCache | None = None
+) -> ScannedSource:
+    cache = cache or {}
+    limits = tuple(recipe.all_limits) if source.role == "speech" else ()
+    settings = ProbeSettings(source.role, recipe.sample_rate, limits, recipe.splits.find_copies)
+    paths = [file.path + (f"#{file.part.id}" if file.part else "") for file in listing.files]
+    names = [f"{source.name}/{path}" for path in paths]
+    jobs = [(file, cache[name].key if name in cache else None) for file, name in zip(listing.files, names, strict=True)]
+    results = map_files(partial(_scan_file, settings), jobs, f"Scanning {source.name}")
+
+    clips, entries, skips = [], {}, list(listing.skipped)
+    for file, path, name, (stamps, fresh) in zip(listing.files, paths, names, results, strict=True):
+        if name in entries:
+            raise UserError(f"Source {source.name} lists {path} twice. Keep one.")
+        entries[name] = entry = fresh or cache[name]
+        if isinstance(entry.probe, str):
+            skips.append(Skip(path, entry.probe))
+        else:
+            clips.append(_clip_of(source.name, file, entry.probe, stamps, recipe.sample_rate))
     skipped = _by_reason(skips)
-    _check_losses(source, num_kept, skipped)
-    return ScannedSource(source, cuts, skipped, trimmed / recipe.sample_rate)
+    _check_losses(source, len(clips), skipped)
+    return ScannedSource(source, clips, entries, sum(fresh is None for _, fresh in results), skipped)
 
 
-def manifest_names(scanned: ScannedSource) -> dict[str, str]:
-    return {kind: f"{scanned.source.name}_{kind}.jsonl.gz" for kind in ("recordings", "supervisions", "cuts")}
+def _scan_file(settings: ProbeSettings, job: tuple[SourceFile, str | None]) -> tuple[list[Stamp], ScanEntry | None]:
+    """The stamps of the file and of its reference, and its entry unless the cached one still holds."""
+    file, cached_key = job
+    try:
+        stamps = [take_stamp(location) for location in (file.location, file.pair and file.pair.clean) if location]
+    except OSError:
+        return [], ScanEntry("", "unreadable", b"")
+    contents = [stamp.sha256 for stamp in stamps]
+    key = digest(probe.VERSION, fingerprints.VERSION, astuple(settings), contents, file.part and astuple(file.part))
+    return stamps, None if key == cached_key else ScanEntry(key, *probe_file(file, settings))
 
 
-def write_manifests(scanned: ScannedSource, folder: Path, moved: tuple[Path, Path]) -> None:
-    """Writes recordings, supervisions and cuts. Audio under `moved[0]` is named as lying under `moved[1]`."""
-    recordings = {cut.recording.id: _relocated(cut.recording, *moved) for cut in scanned.cuts}
-    manifests: dict[str, Iterable[Any]] = {
-        "recordings": recordings.values(),
-        "supervisions": (cut.supervisions[0].with_offset(cut.start) for cut in scanned.cuts),
-        "cuts": (fastcopy(cut, recording=recordings[cut.recording.id]) for cut in scanned.cuts),
-    }
-    folder.mkdir(exist_ok=True)
-    for kind, name in manifest_names(scanned).items():
-        # Lhotse's own writer puts the time in the gzip header.
-        with gzip.GzipFile(folder / name, "wb", mtime=0) as file:
-            file.writelines(json.dumps(item.to_dict()).encode() + b"\n" for item in manifests[kind])
+def _clip_of(source: str, file: SourceFile, found: Probe, stamps: Sequence[Stamp], sample_rate: int) -> Clip:
+    def contents(stamp: Stamp, channel: int) -> str:
+        return digest(stamp.sha256, channel, found.start, found.num_samples) if file.part else stamp.sha256
 
-
-def _relocated(recording: Recording, old: Path, new: Path) -> Recording:
-    location = Path(recording.sources[0].source)
-    if not location.is_relative_to(old):
-        return recording
-    return fastcopy(recording, sources=[fastcopy(recording.sources[0], source=str(new / location.relative_to(old)))])
-
-
-def _cuts_of(source: BaseSource, file: SourceFile, probe: Probe, sample_rate: int) -> Iterator[MonoCut]:
-    info = probe.info
-    recording = Recording(
-        id=f"{source.name}/{file.path}",
-        sources=[AudioSource(type="file", channels=list(range(info.num_channels)), source=file.location)],
-        sampling_rate=info.sample_rate,
-        num_samples=info.num_frames,
-        duration=info.num_frames / info.sample_rate,
+    clip = Clip(
+        source=source,
+        path=file.path,
+        segment=0,
+        group=file.group,
+        location=file.location,
+        sha256=contents(stamps[0], found.info.channel),
+        channel=found.info.channel,
+        sample_rate=sample_rate,
+        start=found.start,
+        num_samples=found.num_samples,
+        language=file.language,
+        text=file.text,
+        silences=found.silences,
+        rt60_s=found.rt60_s,
+        part=file.part.id if file.part else None,
+        pair=file.pair,
+        train_only=file.train_only,
+        cuts=found.cuts,
+        info=found.info,
+        stamp=stamps[0],
     )
-    custom: dict[str, Any] = {"source": source.name, "path": file.path, "group": file.group, "sha256": probe.sha256}
-    if probe.silences:
-        custom["silences_s"] = [[start / sample_rate, end / sample_rate] for start, end in probe.silences]
-    if probe.rt60_s is not None:
-        custom["rt60_s"] = probe.rt60_s
-    is_whole = probe.spans == [(0, probe.num_samples)]
-    for segment, (start, end) in enumerate(probe.spans):
-        cut_id, duration = f"{recording.id}#{segment}", (end - start) / sample_rate
-        supervision = SupervisionSegment(
-            id=cut_id,
-            recording_id=recording.id,
-            start=0.0,
-            duration=duration,
-            channel=info.channel,
-            text=file.text if is_whole else None,
-            language=file.language,
-            speaker=file.group if source.role == "speech" else None,
-            custom={**custom, "segment": segment},
-        )
-        yield MonoCut(cut_id, start / sample_rate, duration, info.channel, [supervision], recording=recording)
+    if not (file.pair and file.pair.clean and (info := found.reference_info)):
+        return clip
+    sha256 = contents(stamps[1], info.channel)
+    reference = replace(clip, location=file.pair.clean, sha256=sha256, channel=info.channel, info=info, stamp=stamps[1])
+    return replace(clip, reference=reference)
 
 
 def _by_reason(skips: Sequence[Skip]) -> dict[str, list[str]]:

@@ -1,126 +1,246 @@
-"""Deals speakers, noise recordings and rooms out to the splits, before anything is mixed."""
+"""Gives each split its speakers, noise recordings and rooms, before anything is mixed."""
 
-import difflib
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..recipes.errors import UserError
-from ..recipes.schema import GroupKind, Recipe
+from ..recipes.schema import OWN_FOLDERS, GroupKind, Recipe
 from ..recipes.seeding import digest
 from .clips import Clip
+from .dealing import Card, deal
+from .hours import Held, cap_hours
+from .joins import Clips, Join, Units
+from .placements import (
+    EarlierSplits,
+    Placements,
+    check_named_groups,
+    check_pins_are_usable,
+    groups_of,
+    require_split,
+    settle,
+)
 
-Clips = Mapping[GroupKind, Sequence[Clip]]
+# Rooms come before noise, so that noise recorded in a room follows it.
+KINDS: tuple[GroupKind, ...] = ("speaker", "room", "noise")
 
 
 @dataclass(frozen=True)
 class Split:
-    """All that one split's samples may draw on: clips by group, in a fixed order."""
+    """All that one split's samples may draw on, in a fixed order. Each list is a group, or groups that were joined."""
 
     name: str
     speakers: list[list[Clip]]
     noises: list[list[Clip]]
     rooms: list[list[Clip]]
+    is_test_set: bool = False
+
+    @property
+    def segments(self) -> list[Clip]:
+        return [clip for clips in self.speakers for clip in clips]
 
     @property
     def groups(self) -> dict[GroupKind, list[str]]:
-        kinds: dict[GroupKind, list[list[Clip]]] = {"speaker": self.speakers, "noise": self.noises, "room": self.rooms}
-        return {kind: [clips[0].group for clips in groups] for kind, groups in kinds.items()}
+        speakers, noises, rooms = ({clip.group for clips in own for clip in clips} for own in self.units.values())
+        noises.update(group for clip in self.segments if clip.pair for group in clip.pair.noise_groups)
+        return {"speaker": sorted(speakers), "noise": sorted(noises), "room": sorted(rooms)}
+
+    @property
+    def units(self) -> dict[GroupKind, list[list[Clip]]]:
+        return {"speaker": self.speakers, "noise": self.noises, "room": self.rooms}
 
 
-def make_splits(clips: Clips, recipe: Recipe) -> list[Split]:
-    pins = {group: name for name, groups in recipe.splits.pin.items() for group in groups}
-    _check_pins_exist(pins, {clip.group for of_kind in clips.values() for clip in of_kind})
-    needs: dict[GroupKind, int] = {
-        "speaker": 2 if recipe.groups.negatives else 1,
-        "noise": 1,
-        "room": 1 if recipe.mix.reverb_probability > 0 else 0,
-    }
-    speakers, noises, rooms = (_split_kind(kind, clips[kind], need, pins, recipe) for kind, need in needs.items())
-    return [Split(name, speakers[name], noises[name], rooms[name]) for name in recipe.splits.names]
+@dataclass(frozen=True)
+class Splitting:
+    splits: list[Split]
+    left_out: dict[str, list[str]]  # The names of usable files that no split has, by reason.
+    trimmed_s: float  # Stretches of long recordings that held no speech or fitted no segment.
+    hours: dict[str, dict[str, float]]  # Asked for and given, by key of the recipe.
 
 
-def _split_kind(
-    kind: GroupKind, clips: Sequence[Clip], need: int, pins: Mapping[str, str], recipe: Recipe
-) -> dict[str, list[list[Clip]]]:
-    names = recipe.splits.names
-    disjoint = kind in recipe.splits.disjoint
-    # Where speakers may be shared, their recordings still may not.
-    by_recording = kind == "speaker" and not disjoint
-    units: dict[str, list[Clip]] = defaultdict(list)
-    for clip in sorted(clips, key=lambda clip: (clip.source, clip.path, clip.segment)):
-        units[f"{clip.source}/{clip.path}" if by_recording else clip.group].append(clip)
-    held = {name: [unit for unit, own in units.items() if pins.get(own[0].group) == name] for name in names}
-    free = [unit for unit, own in units.items() if own[0].group not in pins]
-    free.sort(key=lambda unit: digest(recipe.seed, "split", unit))
+def make_splits(
+    clips: Clips,
+    recipe: Recipe,
+    joins: Sequence[Join] = (),
+    reserved: Collection[str] = (),
+    earlier: EarlierSplits | None = None,
+) -> Splitting:
+    """`reserved` are groups that official test sets hold, beyond those that their pairs name."""
+    earlier, placements = earlier or EarlierSplits(), Placements(joins)
+    check_named_groups(
+        recipe, {*reserved, *(group for own in clips.values() for clip in own for group in groups_of(clip))}
+    )
+    test_sets = _test_sets(clips["speaker"], recipe, placements.unit)
+    tested = {*earlier.tested, *(group for split in test_sets for own in split.groups.values() for group in own)}
+    usable, left_out = _usable(clips, tested, reserved, placements.unit)
+    usable_groups = {group for own in usable.values() for clip in own for group in groups_of(clip)}
+    check_pins_are_usable(recipe, usable_groups, {*tested, *reserved}, placements)
+    if not usable["speaker"] and test_sets and all(source.role != "speech" for source in recipe.sources):
+        return Splitting(test_sets, left_out, 0.0, {})
 
-    if disjoint or by_recording:
-        wanted = len(units) - len(free) + sum(max(need - len(held[name]), 0) for name in names)
-        if len(units) < wanted and disjoint:
-            raise UserError(_too_few(kind, need, wanted, len(units), names, is_pinned=len(free) < len(units)))
-        _deal(units, held, free, need, recipe.splits.fractions, by_duration=kind != "room")
-    else:
-        held = {name: held[name] + free for name in names}
+    settle(usable, recipe, earlier, placements)
+    held: Held = {kind: _deal_kind(kind, usable, recipe, placements, earlier) for kind in KINDS}
+    trimmed = 0
+    for name, files in held["speaker"].items():
+        limits = _limits_of(name, recipe)
+        held["speaker"][name] = segments = [segment for clip in files for segment in clip.segments(limits)]
+        left_out["too_short"] += [clip.name for clip in files if not clip.spans(limits)]
+        trimmed += sum(clip.num_samples for clip in files if clip.spans(limits))
+        trimmed -= sum(clip.num_samples for clip in segments)
+    hours = cap_hours(held, recipe, earlier.keys)
 
-    result = {name: _by_group([clip for unit in held[name] for clip in units[unit]]) for name in names}
-    for name, groups in result.items():
-        if len(groups) < need:
+    splits = []
+    for name in recipe.splits.names:
+        speakers, rooms, noises = (_by_unit(held[kind][name], placements.unit) for kind in KINDS)
+        splits.append(Split(name, speakers, noises, rooms))
+    for split in splits:
+        for kind, units in split.units.items():
+            if len(units) < (need := _need(kind, split.name, usable, recipe)):
+                raise UserError(
+                    f"Split {split.name} needs {need} {kind} group(s) and gets {len(units)}. Add some, pin fewer "
+                    "elsewhere, allow it more hours or shorter clips, or use fewer splits in splits.fractions."
+                )
+    return Splitting([*splits, *test_sets], left_out, trimmed / recipe.sample_rate, hours)
+
+
+def _test_sets(speech: Sequence[Clip], recipe: Recipe, unit: Units) -> list[Split]:
+    by_name = defaultdict(list)
+    for clip in speech:
+        if clip.pair and clip.pair.test_set:
+            by_name[clip.pair.test_set].append(clip)
+    for name, clips in by_name.items():
+        if name in recipe.splits.fractions or name in OWN_FOLDERS:
             raise UserError(
-                f"Split {name} needs {need} {kind} group(s) and gets {len(groups)}. "
-                "Add some, pin fewer elsewhere, or use fewer splits in splits.fractions."
+                f"Source {clips[0].source} has a test set called {name}, and that name is taken. Rename it."
             )
-    return result
+        if len(kinds := {clip.reference is None: clip.name for clip in clips}) > 1:
+            raise UserError(
+                f"In the test set {name}, {kinds[False]} has a clean reference and {kinds[True]} has none. "
+                "Give every file one, or make them two test sets."
+            )
+    return [Split(name, _by_unit(by_name[name], unit), [], [], is_test_set=True) for name in sorted(by_name)]
 
 
-def _deal(
-    units: Mapping[str, list[Clip]],
-    held: dict[str, list[str]],
-    free: list[str],
-    need: int,
-    fractions: Mapping[str, float],
-    by_duration: bool,
-) -> None:
-    """Moves every unit from `free` to `held`, whose first split is the largest and takes what the others leave."""
-    weight = {unit: sum(clip.duration_s for clip in own) if by_duration else 1.0 for unit, own in units.items()}
-    total = sum(weight.values())
-    largest, *others = held
-    group_of = {unit: own[0].group for unit, own in units.items()}
-    groups = {name: Counter(group_of[unit] for unit in held[name]) for name in held}
-    room = {name: fractions[name] * total - sum(weight[unit] for unit in held[name]) for name in held}
-
-    def give(name: str, unit: str) -> None:
-        held[name].append(unit)
-        groups[name][group_of[unit]] += 1
-        room[name] -= weight[unit]
-
-    # Every split first gets the groups that it cannot do without: ones that fit its share, or else the smallest.
-    for name in (*reversed(others), largest):
-        while (missing := need - len(groups[name])) > 0:
-            if not (new := [unit for unit in free if group_of[unit] not in groups[name]]):
-                break
-            fitting = (unit for unit in new if weight[unit] <= room[name] / missing)
-            unit = next(fitting, None) or min(new, key=weight.__getitem__)
-            free.remove(unit)
-            give(name, unit)
-    left = []
-    for unit in free:
-        if taker := next((name for name in others if weight[unit] <= room[name]), None):
-            give(taker, unit)
-        else:
-            left.append(unit)
-    # One that does not fit may still bring a split nearer to its share.
-    for unit in sorted(left, key=weight.__getitem__):
-        give(next((name for name in others if weight[unit] / 2 < room[name]), largest), unit)
+def _usable(
+    clips: Clips, tested: Collection[str], reserved: Collection[str], unit: Units
+) -> tuple[Clips, dict[str, list[str]]]:
+    """The clips that mixed splits may use, in a fixed order, and the names of the others by reason."""
+    barred_to_pairs = set(map(unit, tested))
+    barred = barred_to_pairs | set(map(unit, reserved))
+    usable: dict[GroupKind, list[Clip]] = {kind: [] for kind in KINDS}
+    left_out = defaultdict(list)
+    for kind in KINDS:
+        seen = set()
+        for clip in sorted(clips[kind], key=lambda clip: clip.order):
+            if clip.pair and clip.pair.test_set:
+                continue
+            if not (barred_to_pairs if clip.pair else barred).isdisjoint(map(unit, groups_of(clip))):
+                left_out["in_test_set"].append(clip.name)
+            elif clip.pair and clip.reference is None:
+                raise UserError(f"{clip.name} has no clean reference, so it cannot train. Put it in a test set.")
+            elif kind != "speaker" and (unit(clip.group), clip.sha256) in seen:
+                left_out["duplicate"].append(clip.name)
+            else:
+                usable[kind].append(clip)
+                if kind != "speaker":
+                    seen.add((unit(clip.group), clip.sha256))
+    return usable, left_out
 
 
-def _by_group(clips: Sequence[Clip]) -> list[list[Clip]]:
-    groups = defaultdict(list)
-    for clip in sorted(clips, key=lambda clip: (clip.source, clip.path, clip.segment)):
-        groups[clip.group].append(clip)
-    return [groups[group] for group in sorted(groups)]
+def _deal_kind(
+    kind: GroupKind, usable: Clips, recipe: Recipe, placements: Placements, earlier: EarlierSplits
+) -> dict[str, list[Clip]]:
+    names, clips = recipe.splits.names, usable[kind]
+    if kind != "speaker" and kind not in recipe.splits.disjoint:
+        return {name: [clip for clip in clips if placements.split_of(clip.group) in (None, name)] for name in names}
+
+    # Where speakers may be shared, their recordings still may not.
+    by_recording = kind not in recipe.splits.disjoint
+    recording = Units(join.files for join in placements.joins if join.files and by_recording)
+    units = [recording(clip.name) if by_recording else placements.unit(clip.group) for clip in clips]
+    split_of: dict[str, str] = {}
+    for clip, unit in zip(clips, units, strict=True):
+        if name := placements.split_of(clip.group) or (by_recording and earlier.recordings.get(clip.name)):
+            require_split(name, recipe)
+            split_of[unit] = name
+
+    # A source with hours by split is dealt on its own, so that each split that it names gets some of it.
+    own_splits = {source.name: source.hours for source in recipe.sources if isinstance(source.hours, dict)}
+    strata: dict[str, dict[str, list[Clip]]] = defaultdict(lambda: defaultdict(list))
+    for clip, unit in zip(clips, units, strict=True):
+        strata[clip.source if clip.source in own_splits else ""][unit].append(clip)
+    served = {source: [name for name in names if name in own_splits.get(source, names)] for source in sorted(strata)}
+    groups: dict[str, set[str]] = {name: set() for name in names}
+    for source in list(served):
+        stratum, own_names = strata[source], served.pop(source)
+        cards = _cards(kind, stratum, own_names, recipe, placements.unit)
+        settled = {unit: split_of[unit] for unit in cards if unit in split_of}
+        needs = {}
+        for name in own_names:
+            need, is_last = _need(kind, name, usable, recipe), all(name not in later for later in served.values())
+            needs[name] = max(need - len(groups[name]) if is_last else 0, 1 if source else 0)
+        wanted = len(settled) + sum(max(needs[name] - list(settled.values()).count(name), 0) for name in own_names)
+        if len(cards) < wanted and not by_recording:
+            raise UserError(_too_few(kind, source, needs, wanted, len(cards), bool(settled), bool(placements.joins)))
+        fractions = {name: recipe.splits.fractions[name] for name in own_names}
+        scale = (sum(fractions.values()) or 1) if source else 1
+        split_of |= deal(cards, settled, needs, {name: fraction / scale for name, fraction in fractions.items()})
+        for unit, card in cards.items():
+            groups[split_of[unit]].add(card.group)
+
+    held: dict[str, list[Clip]] = {name: [] for name in names}
+    for clip, unit in zip(clips, units, strict=True):
+        held[split_of[unit]].append(clip)
+        if not by_recording:
+            placements.place(clip.group, split_of[unit], "it was dealt there")
+    return held
 
 
-def _too_few(kind: GroupKind, need: int, wanted: int, found: int, names: Sequence[str], is_pinned: bool) -> str:
+def _cards(
+    kind: GroupKind, units: Mapping[str, Sequence[Clip]], names: Sequence[str], recipe: Recipe, unit_of: Units
+) -> dict[str, Card]:
+    """In the order of dealing, which the seed sets."""
+    limits = {name: _limits_of(name, recipe) if kind == "speaker" else 0 for name in names}
+
+    def seconds(clip: Clip) -> float:
+        spans = next(filter(None, clip.cuts), None) or clip.spans(0)
+        return sum(end - start for start, end in spans) / clip.sample_rate
+
+    return {
+        unit: Card(
+            weight=1.0 if kind == "room" else sum(map(seconds, units[unit])),
+            group=unit_of(units[unit][0].group),
+            fits=[name for name in names if any(clip.spans(limits[name]) for clip in units[unit])],
+        )
+        for unit in sorted(units, key=lambda unit: digest(recipe.seed, "split", unit))
+    }
+
+
+def _limits_of(split: str, recipe: Recipe) -> int:
+    return recipe.all_limits.index(recipe.mix_of(split).limits(recipe.sample_rate))
+
+
+def _need(kind: GroupKind, split: str, usable: Clips, recipe: Recipe) -> int:
+    if kind == "speaker":
+        return 2 if recipe.groups.negatives else 1
+    if not recipe.groups.positives and all(source.role != "speech" for source in recipe.sources):
+        return 0  # Nothing is mixed.
+    if kind == "room":
+        return int(recipe.mix_of(split).reverb_probability > 0)
+    return int(bool(usable["noise"]) or any(source.role == "speech" for source in recipe.sources))
+
+
+def _by_unit(clips: Iterable[Clip], unit: Callable[[str], str]) -> list[list[Clip]]:
+    units = defaultdict(list)
+    for clip in sorted(clips, key=lambda clip: clip.order):
+        units[unit(clip.group)].append(clip)
+    return [units[name] for name in sorted(units)]
+
+
+def _too_few(
+    kind: GroupKind, source: str, needs: Mapping[str, int], wanted: int, found: int, is_pinned: bool, is_joined: bool
+) -> str:
+    need = max(needs.values())
     why = ", so that samples have negatives" if need > 1 else ""
     other_fix = {
         "speaker": "set groups.negatives to 0" if need > 1 else "take speaker out of splits.disjoint",
@@ -128,18 +248,9 @@ def _too_few(kind: GroupKind, need: int, wanted: int, found: int, names: Sequenc
         "room": "set mix.reverb_probability to 0",
     }
     return (
-        f"The splits ({', '.join(names)}) need {wanted} {kind} groups: {need} each{why}"
-        f"{', counting splits.pin' if is_pinned else ''}. The sources have {found}. "
+        f"The splits ({', '.join(needs)}) need {wanted} {kind} groups: {need} each{why}"
+        f"{', counting splits.pin, and training pairs, which share a split' if is_pinned else ''}. "
+        f"{f'Source {source} has' if source else 'The sources have'} {found}"
+        f"{', once groups that hold the same recording are joined' if is_joined else ''}. "
         f"Add {wanted - found} more, use fewer splits in splits.fractions, or {other_fix[kind]}."
     )
-
-
-def _check_pins_exist(pins: Mapping[str, str], groups: set[str]) -> None:
-    for group, name in pins.items():
-        if group not in groups:
-            same_id = sorted(known for known in groups if known.partition(":")[2] == group)
-            close = same_id or difflib.get_close_matches(group, sorted(groups), n=1, cutoff=0)
-            raise UserError(
-                f"splits.pin.{name}: no usable file belongs to the group {group}. "
-                f"Groups are written namespace:id; the closest is {close[0]}."
-            )

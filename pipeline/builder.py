@@ -1,125 +1,199 @@
-"""A build from start to finish: scan, split, write the shards, then describe the dataset."""
+"""A build from start to finish: scan, split, write the shards, audit them, then describe the dataset."""
 
 import csv
+import errno
+import io
 import json
-import math
-import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
-from importlib.metadata import version
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-import soundfile
+from rich.filesize import decimal
 
-from ..manifests.scan import manifest_names, write_manifests
-from ..recipes.errors import UserError
+from ..manifests.scan_cache import ScanCache, write_scan_cache
+from ..recipes.corpora.base import Workspace
+from ..recipes.errors import Interrupted, UserError
 from ..recipes.schema import Recipe
 from ..recipes.seeding import digest
-from .dataset import DESCRIPTION, FORMAT_VERSION, INDEX, MANIFESTS, ROOMS, SPLITS, Dataset
-from .encoder_actors import EncoderActors, start_encoders
+from .audit import Audit, audit_datasets
+from .dataset import AUDIT, DESCRIPTION, FORMAT_VERSION, INDEX, MANIFESTS, ROOMS, SCAN_CACHE, SPLITS, Dataset
+from .estimate import estimate_bytes, free_bytes
 from .executor import Executor
-from .files import write_atomically
-from .output_folder import check_output, claim_output
+from .files import Location, list_files
+from .nodes import check_nodes_see, check_nodes_share, library_versions
+from .output_folder import Output, check_output, claim_output, remove_scaffolding
 from .plan import SplitPlanner
-from .shards import WrittenShard, shard_path
-from .survey import Survey, survey
+from .receipts import RECEIPTS
+from .reuse import EarlierDataset, read_cache
+from .split_writer import SplitWriter, Tally
+from .survey import Scan, Survey, list_sources, scan_sources, survey
 
-LIBRARIES = (
-    "noisemill", "funasr", "kaldi-native-fbank", "lhotse", "numpy", "pyarrow", "pyroomacoustics", "ray", "scipy",
-    "soundfile", "soxr", "torch", "transformers", "webdataset",
-)  # fmt: skip
+if TYPE_CHECKING:
+    from .encoder_actors import EncoderActors
+
+CHANGES = {
+    "recipe": "another recipe",
+    "sources": "other source files",
+    "labels": "other source files",
+    "encoders": "other encoder weights",
+    "reuse": "another --reuse",
+}
 
 
-def build_dataset(recipe: Recipe, out: Path, executor: Executor) -> tuple[Dataset, bool]:
-    """The dataset, and whether it had to be built: a finished one with the same inputs is left as it is."""
+@dataclass(frozen=True)
+class Built:
+    tally: Tally
+    audit: Audit
+    cached_files: int  # Not decoded or fingerprinted again.
+
+
+def build_dataset(
+    recipe: Recipe, out: Location, executor: Executor, reuse: Dataset | None = None
+) -> tuple[Dataset, Built | None]:
+    """A finished dataset with the same inputs is left as it is, and gives None. An unfinished one is continued."""
     check_output(out, recipe)
     for source in recipe.sources:
         source.check()
     existing = Dataset(out) if (out / DESCRIPTION).exists() else None
+    fingerprints = {"recipe": _recipe_fingerprint(recipe)}
     if existing:
-        _check_unchanged(existing, {"recipe": _recipe_fingerprint(recipe)})
-    encoders = start_encoders(recipe.embeddings.chosen, executor)
-    with tempfile.TemporaryDirectory() as scratch:
-        found = survey(recipe, Path(scratch), executor.map)
-        identities = encoders.identities if encoders else {}
-        fingerprints = {
-            "recipe": _recipe_fingerprint(recipe),
-            "sources": found.fingerprint,
-            "encoders": digest({kind: identity["fingerprint"] for kind, identity in identities.items()}),
-        }
-        if existing:
-            _check_unchanged(existing, fingerprints)
-            existing.check_sizes()
-            return existing, False
-        with claim_output(out, _paths_to_write(found, Path(scratch))):
-            shards, num_replaced = _write_data(found, Path(scratch), out, encoders, executor)
-            description = {
-                "format_version": FORMAT_VERSION,
-                "fingerprints": fingerprints,
-                "recipe": recipe.model_dump(mode="json"),
-                "encoders": identities,
-                "libraries": {
-                    **{name: version(name) for name in LIBRARIES},
-                    "libsndfile": soundfile.__libsndfile_version__,
-                },
-                "splits": found.split_totals(),
-                "skipped": found.skipped(),
-                "trimmed_seconds": found.trimmed_seconds(),
-                "replaced_noise_crops": num_replaced,
-                "shards": [shard.entry for shard in shards],
-            }
-            with write_atomically(out / DESCRIPTION) as file:
-                text = json.dumps(description, indent=1, ensure_ascii=False) + "\n"
-                file.write(text.encode(errors="backslashreplace"))
-    return Dataset(out), True
+        _check_unchanged(existing, fingerprints)
+    encoders = None
+    if choices := recipe.embeddings.chosen:
+        from .encoder_actors import start_encoders  # It imports torch.
+
+        encoders = start_encoders(choices, executor)
+    identities = encoders.identities if encoders else {}
+    fingerprints["encoders"] = digest({kind: identity["fingerprint"] for kind, identity in identities.items()})
+    earlier = EarlierDataset(reuse, identities) if reuse else None
+    if earlier:
+        fingerprints["reuse"] = earlier.fingerprint
+    if existing:
+        with tempfile.TemporaryDirectory() as scratch:
+            scan = _scan(recipe, Path(scratch), executor, read_cache(out))
+        _check_unchanged(existing, fingerprints | scan.fingerprints())
+        existing.check_sizes()
+        remove_scaffolding(out)
+        return existing, None
+    with claim_output(out.resolve(), fingerprints) as output, _explain_stops(out):
+        built = _build(recipe, output, executor, encoders, earlier, fingerprints)
+    return Dataset(out), built
 
 
-def _write_data(
-    found: Survey, rooms: Path, out: Path, encoders: EncoderActors | None, executor: Executor
-) -> tuple[list[WrittenShard], int]:
-    for room in _room_files(rooms):
-        (out / ROOMS / room).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(rooms / room, out / ROOMS / room)
-    for scanned in found.sources:
-        write_manifests(scanned, out / MANIFESTS, moved=(rooms, Path(ROOMS)))
-    _write_splits(found, out / SPLITS)
-    shards: list[WrittenShard] = []
-    num_replaced = 0
-    for split in found.splits:
-        written, replaced = executor.write_split(SplitPlanner(split, found.recipe), encoders, out.resolve())
-        shards += written
-        num_replaced += replaced
-    with write_atomically(out / INDEX) as file:
-        pq.write_table(pa.concat_tables(shard.index for shard in shards).combine_chunks(), file)
-    return shards, num_replaced
+def _build(
+    recipe: Recipe,
+    output: Output,
+    executor: Executor,
+    encoders: "EncoderActors | None",
+    earlier: EarlierDataset | None,
+    fingerprints: dict[str, str],
+) -> Built:
+    out, libraries = output.folder, library_versions()
+    check_nodes_share(out, executor)
+    scan = _scan(recipe, out, executor, read_cache(out) or (read_cache(earlier.folder) if earlier else {}))
+    output.keep(f"{ROOMS}/{clip.source}/{clip.path}" for clip in scan.clips["room"])
+    with output.write(SCAN_CACHE) as file:
+        write_scan_cache(scan.cache, file)
+    found = survey(scan, recipe, executor.map, earlier.splits() if earlier else None)
+    described = found.describe()
+    _check_space(sum(estimate_bytes(recipe, described["splits"]).values()), output)
+    if earlier:
+        earlier.check(executor.map)
+
+    writer = SplitWriter(executor, output, encoders, earlier, [FORMAT_VERSION, fingerprints["encoders"], libraries])
+    for split in found.splitting.splits:
+        writer.write(SplitPlanner(split, recipe))
+    with output.write(INDEX) as file:
+        pq.write_table(pa.concat_tables(writer.index).combine_chunks(), file)
+    _write_splits(found, output)
+    _write_manifests(found, output)
+    output.remove_leftovers()
+
+    description = {
+        "format_version": FORMAT_VERSION,
+        "fingerprints": fingerprints | scan.fingerprints(),
+        "recipe": recipe.model_dump(mode="json"),
+        "encoders": encoders.identities if encoders else {},
+        "libraries": libraries,
+        **described,
+        "replaced_noise_crops": writer.tally.replaced_crops,
+        "shards": writer.entries,
+    }
+    audit = audit_datasets([Dataset(out, description)], executor.stream)
+    if not audit.is_sound:
+        for path in {problem.shard for problem in audit.problems if problem.shard}:
+            output.disown(path)
+        raise UserError("\n  ".join(["The shards fail their audit:", *map(str, audit.problems[:10])]))
+    for path, content in ((AUDIT, audit.as_json(with_folders=False)), (DESCRIPTION, description)):
+        with output.write(path) as file:
+            file.write((json.dumps(content, indent=1, ensure_ascii=False) + "\n").encode(errors="backslashreplace"))
+    return Built(writer.tally, audit, sum(scanned.num_cached for scanned in scan.sources))
 
 
-def _write_splits(found: Survey, path: Path) -> None:
-    rows = [(kind, group, split.name) for split in found.splits for kind, own in split.groups.items() for group in own]
-    with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file, lineterminator="\n").writerows([("kind", "group", "split"), *sorted(rows)])
+def _scan(recipe: Recipe, out: Location, executor: Executor, cache: ScanCache) -> Scan:
+    listings = list_sources(recipe, Workspace(recipe.seed, recipe.sample_rate, Path(str(out)) / ROOMS, executor.map))
+    check_nodes_see(listings, executor)
+    return scan_sources(listings, recipe, executor.map, cache)
 
 
-def _room_files(rooms: Path) -> list[Path]:
-    return [path.relative_to(rooms) for path in rooms.glob("*/*")]
+def _check_space(needed: int, output: Output) -> None:
+    free = free_bytes(output.folder)
+    if free is not None and free < (missing := needed - output.found_bytes):
+        raise UserError(
+            f"The dataset needs about {decimal(missing)} more, and the disk of {output.folder} has {decimal(free)} "
+            "free. Free some space, or choose another --out."
+        )
 
 
-def _paths_to_write(found: Survey, rooms: Path) -> Sequence[str]:
-    paths = [INDEX, SPLITS, *(f"{ROOMS}/{room}" for room in _room_files(rooms))]
-    paths += (f"{MANIFESTS}/{name}" for scanned in found.sources for name in manifest_names(scanned).values())
-    for split, totals in found.split_totals().items():
-        paths += (shard_path(split, n) for n in range(math.ceil(totals["samples"] / found.recipe.shards.samples)))
-    return paths
+def _write_splits(found: Survey, output: Output) -> None:
+    splits = found.splitting.splits
+    rows = [(kind, group, split.name) for split in splits for kind, own in split.groups.items() for group in own]
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows([("kind", "group", "split"), *sorted(rows)])
+    with output.write(SPLITS) as file:
+        file.write(text.getvalue().encode())
+
+
+def _write_manifests(found: Survey, output: Output) -> None:
+    from ..manifests.lhotse_manifests import KINDS, write_manifest  # Lhotse imports torch.
+
+    used, inside = found.used_clips(), f"{output.folder}/"
+    for source in found.recipe.sources:
+        for kind in KINDS:
+            with output.write(f"{MANIFESTS}/{source.name}_{kind}.jsonl.gz") as file:
+                write_manifest(kind, used[source.name], source.role, lambda path: path.removeprefix(inside), file)
+
+
+@contextmanager
+def _explain_stops(out: Location) -> Iterator[None]:
+    """Adds what became of the work so far to the cause of a stop."""
+
+    def kept() -> str:
+        count = sum(name.endswith(".tar.json") for name in list_files(out / RECEIPTS))
+        return (
+            f"\n{count:,} finished shard(s) are kept in {out}. The same command continues the build." if count else ""
+        )
+
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise Interrupted(f"Stopped.{kept()}") from None
+    except OSError as error:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        raise UserError(f"{f'The disk of {out} is full. Free some space.' if is_full else error}{kept()}") from None
+    except UserError as error:
+        raise UserError(f"{error}{kept()}") from None
 
 
 def _recipe_fingerprint(recipe: Recipe) -> str:
     """Of the settings that shape the data. Sources and models count by their contents, so they may move."""
     anywhere: dict[str, Any] = {
         "root": True,
-        "sources": {"__all__": {"path", "max_skipped_share"}},
+        "sources": {"__all__": {"path", "max_skipped_share", "licence"}},
         "embeddings": {"semantic": {"model"}, "speaker": {"model"}},
     }
     settings = recipe.model_dump(mode="json", exclude=anywhere)
@@ -128,10 +202,12 @@ def _recipe_fingerprint(recipe: Recipe) -> str:
 
 
 def _check_unchanged(existing: Dataset, fingerprints: Mapping[str, str]) -> None:
-    changes = {"recipe": "another recipe", "sources": "other source files", "encoders": "other encoder weights"}
+    # The recipe's is taken anew, since later releases add keys.
+    recipe = _recipe_fingerprint(Recipe.model_validate(existing.description["recipe"]))
+    stored = {"reuse": None, **existing.description["fingerprints"], "recipe": recipe}
     for part, fingerprint in fingerprints.items():
-        if existing.description["fingerprints"][part] != fingerprint:
+        if stored.get(part, fingerprint) != fingerprint:
             raise UserError(
-                f"{existing.folder} holds a finished dataset built from {changes[part]}, and a finished dataset "
+                f"{existing.folder} holds a finished dataset built from {CHANGES[part]}, and a finished dataset "
                 "never changes. Choose another --out, or remove that folder."
             )

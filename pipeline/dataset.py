@@ -1,16 +1,16 @@
 """A finished dataset on disk."""
 
+import csv
+import io
 import json
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from upath import UPath
 
 from ..recipes.errors import UserError
-from .files import locate
+from .files import Location, locate
 
 FORMAT_VERSION = 2
 DESCRIPTION = "dataset.json"
@@ -18,25 +18,19 @@ INDEX = "index.parquet"
 SPLITS = "splits.csv"
 MANIFESTS = "manifests"
 ROOMS = "rooms"
+AUDIT = "audit.json"
+# What a later build can reuse. No split can have this name, and nothing else needs the folder.
+CACHE = "_cache"
+SCAN_CACHE = f"{CACHE}/scan.parquet"
 FIELDS_BY_ENCODER = {"semantic": ("semantic",), "speaker": ("speaker", "positives", "negatives")}
 
 
 class Dataset:
-    def __init__(self, folder: str | Path | UPath) -> None:
-        """`folder` is a path or an fsspec URL."""
+    def __init__(self, folder: str | Location, description: dict[str, Any] | None = None) -> None:
+        """`folder` is a path or an fsspec URL. A build gives the `description` that it is about to write."""
         self.folder = locate(folder)
-        path = self.folder / DESCRIPTION
-        if not path.is_file():
-            state = f"has no {DESCRIPTION}, so it is not a finished dataset" if self.folder.is_dir() else "is no folder"
-            raise UserError(f"{self.folder} {state}. Give the --out folder of a finished `noisemill build`.")
-        try:
-            self.description: dict[str, Any] = json.loads(path.read_bytes())
-            version = self.description["format_version"]
-        except (ValueError, KeyError, TypeError):
-            raise UserError(f"{path} is damaged, or is not noisemill's. Restore it or build again.") from None
-        if version not in range(1, FORMAT_VERSION + 1):
-            raise UserError(f"{path} has format {version}, and this noisemill reads 1 to {FORMAT_VERSION}. Upgrade it.")
-        self.has_sample_checksums = version > 1  # The index's crc32 column.
+        self.description = description or _read_description(self.folder)
+        self.has_sample_checksums = self.description["format_version"] > 1  # The index's crc32 column.
 
     @property
     def sample_rate(self) -> int:
@@ -50,6 +44,19 @@ class Dataset:
     @property
     def splits(self) -> list[str]:
         return list(self.description["splits"])
+
+    @property
+    def test_sets(self) -> list[str]:
+        """The splits that are a corpus's official test sets."""
+        return [name for name, totals in self.description["splits"].items() if totals.get("is_test_set")]
+
+    def groups(self) -> list[tuple[str, str, str]]:
+        """The rows of splits.csv: kind, group and split."""
+        try:
+            rows = csv.reader(io.StringIO((self.folder / SPLITS).read_bytes().decode(), newline=""))
+            return [(kind, group, split) for kind, group, split in rows][1:]
+        except (OSError, ValueError, csv.Error) as error:
+            raise UserError(f"Cannot read {self.folder / SPLITS} ({error}). Restore it or build again.") from None
 
     def fields(self, split: str) -> list[str]:
         """The members that every sample of the split has."""
@@ -84,3 +91,19 @@ class Dataset:
                     f"{path} is missing, or is not the {shard['bytes']} bytes that were written. "
                     "Restore it, or build into a new folder."
                 )
+
+
+def _read_description(folder: Location) -> dict[str, Any]:
+    path = folder / DESCRIPTION
+    if not path.is_file():
+        state = f"has no {DESCRIPTION}, so it is not a finished dataset" if folder.is_dir() else "is no folder"
+        raise UserError(f"{folder} {state}. Give the --out folder of a finished `noisemill build`.")
+    try:
+        description = json.loads(path.read_bytes())
+        if (version := description["format_version"]) not in range(1, FORMAT_VERSION + 1):
+            raise UserError(f"{path} has format {version}, and this noisemill reads 1 to {FORMAT_VERSION}. Upgrade it.")
+        if {"recipe", "encoders", "splits", "shards"} <= description.keys():
+            return description
+    except (ValueError, KeyError, TypeError):
+        pass
+    raise UserError(f"{path} is damaged, or is not noisemill's. Restore it or build again.")

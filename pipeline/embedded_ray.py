@@ -1,10 +1,12 @@
-"""Starts a private Ray on this machine that listens on loopback only and contacts nothing."""
+"""Starts a private Ray that listens on loopback only and contacts nothing, or joins a cluster that is running."""
 
 import logging
 import os
+import socket
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 from unittest.mock import patch
 
 from ..recipes.errors import UserError
@@ -17,6 +19,7 @@ ENVIRONMENT = {
     "HF_HUB_OFFLINE": "1",
     "ORT_DISABLE_TELEMETRY": "1",
 }
+CONNECT_SECONDS = 10
 
 
 @contextmanager
@@ -24,30 +27,63 @@ def embedded_ray(workers: int | None) -> Iterator[None]:
     """`workers` is the number of CPUs to use; None takes all. GPUs are found as CUDA_VISIBLE_DEVICES allows."""
     with patch.dict(os.environ, ENVIRONMENT):
         import ray
-        from ray._private import node, ray_constants
-        from ray._private.accelerators import TPUAcceleratorManager
+        from ray._private import ray_constants
 
-        if ray.is_initialized():
-            raise UserError("Ray is already running in this process. Call ray.shutdown() first.")
-        # patch.object raises if a name is gone, so another Ray version fails here rather than start unguarded.
-        with (
-            # The API server asks the cloud metadata addresses who it runs on, even with usage statistics off.
-            patch.object(node.Node, "start_api_server", lambda *_, **__: None),
-            # So does the detection of a TPU's kind, on a machine that has one.
-            patch.object(TPUAcceleratorManager, "get_current_node_num_accelerators", lambda: 0),
-            # In case Ray was imported before the environment was set.
-            patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-            warnings.catch_warnings(action="ignore", category=FutureWarning),
-        ):
-            ray.init(
-                address="local",  # Never the cluster that RAY_ADDRESS or an earlier `ray start` names.
-                num_cpus=workers,
-                include_dashboard=False,
-                log_to_driver=False,
-                logging_level=logging.ERROR,
-                _node_ip_address="127.0.0.1",
-            )
+        # In case Ray was imported before the environment was set.
+        with patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+            # "local" is never the cluster that RAY_ADDRESS or an earlier `ray start` names.
+            _init(address="local", num_cpus=workers, include_dashboard=False, _node_ip_address="127.0.0.1")
     try:
         yield
     finally:
         ray.shutdown()
+
+
+@contextmanager
+def connected_ray(address: str) -> Iterator[None]:
+    """Joins the cluster at HOST:PORT, or with `auto` the one that this machine belongs to. It starts none."""
+    import ray
+
+    if address != "auto":
+        host, _, port = address.rpartition(":")
+        if "/" in address or not host or not port.isdecimal() or int(port) > 65535:
+            raise UserError(
+                f"--address {address}: expected auto or HOST:PORT, as `ray start` prints it. Run this on a node of "
+                "the cluster, or from elsewhere through `ray job submit`."
+            )
+        try:  # Ray itself would retry for minutes.
+            socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
+        except OSError as error:
+            raise UserError(f"--address {address}: no Ray cluster answers there ({error}).") from None
+    try:
+        _init(address=address)
+    except (ConnectionError, RuntimeError, ray.exceptions.AuthenticationError) as error:
+        raise UserError(f"--address {address}: {' '.join(str(error).split())}") from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def no_metadata_probes() -> Iterator[None]:
+    """patch.object raises if a name is gone, so another Ray version fails here rather than start unguarded."""
+    from ray._private import node
+    from ray._private.accelerators import TPUAcceleratorManager
+
+    with (
+        # The API server asks the cloud metadata addresses who it runs on, even with usage statistics off.
+        patch.object(node.Node, "start_api_server", lambda *_, **__: None),
+        # So does the detection of a TPU's kind, on a machine that has one.
+        patch.object(TPUAcceleratorManager, "get_current_node_num_accelerators", lambda: 0),
+    ):
+        yield
+
+
+def _init(**options: Any) -> None:
+    import ray
+
+    if ray.is_initialized():
+        raise UserError("Ray is already running in this process. Call ray.shutdown() first.")
+    with no_metadata_probes(), warnings.catch_warnings(action="ignore", category=FutureWarning):
+        ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)

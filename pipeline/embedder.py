@@ -9,12 +9,12 @@ import torch
 from ..manifests.audio import resample
 from ..recipes.errors import UserError
 from ..recipes.schema import EncoderChoice
+from .embeddings import Embeddings, Jobs
 from .encoders import ENCODERS
 from .encoders.base import SAMPLE_RATE, Footprint
 from .encoders.checkpoints import explain_load_errors, fetch
 from .encoders.devices import copies_that_fit
 from .mixing import to_float
-from .render import RenderedSample
 from .shards import EMBEDDING_DTYPES
 
 Choices = Mapping[str, EncoderChoice]  # By kind: semantic, speaker.
@@ -35,6 +35,8 @@ def download(choices: Choices) -> None:
 
 class Embedder:
     def __init__(self, choices: Choices, device: torch.device) -> None:
+        if device.type == "cuda" and not torch.cuda.is_available():
+            raise UserError("Ray found a GPU that torch cannot use. Install a CUDA build of torch on every GPU node.")
         if choices:
             copies_that_fit(footprints(choices), device)
         self.encoders = {kind: ENCODERS[choice.encoder](choice.model, device) for kind, choice in choices.items()}
@@ -55,16 +57,11 @@ class Embedder:
             )
         return stored
 
-    def embed_samples(self, samples: Sequence[RenderedSample], sample_rate: int) -> list[dict[str, np.ndarray]]:
-        """Each sample's semantic, speaker and positives members, from its audio as stored."""
-        members: list[dict[str, np.ndarray]] = [{} for _ in samples]
-        if "semantic" in self.encoders:
-            inputs = [to_float(sample.mixture.noisy) for sample in samples]
-            for own, embedding in zip(members, self.embed("semantic", inputs, sample_rate), strict=True):
-                own["semantic"] = embedding
-        if "speaker" in self.encoders:
-            for own, sample in zip(members, samples, strict=True):
-                inputs = [to_float(mixture.noisy) for mixture in (sample.mixture, *sample.positives)]
-                embeddings = np.stack(self.embed("speaker", inputs, sample_rate))
-                own["speaker"], own["positives"] = embeddings[0], embeddings[1:]
-        return members
+    def embed_all(self, jobs: Jobs, sample_rate: int) -> Embeddings:
+        """One call of each encoder, so that it can batch the clips by length."""
+        embeddings: Embeddings = {}
+        for kind in self.encoders:
+            if wanted := [job for job in jobs if job.kind == kind]:
+                outputs = self.embed(kind, [to_float(jobs[job]) for job in wanted], sample_rate)
+                embeddings.update(zip(wanted, outputs, strict=True))
+        return embeddings

@@ -1,20 +1,17 @@
 """Ray actors that each load the encoders once: one per GPU, or as many as the CPUs and memory allow."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
 import ray
 import torch
 
-from ..recipes.schema import Recipe
+from ..recipes.errors import UserError
 from .embedder import Choices, Embedder, download, footprints
+from .embeddings import Embeddings, Jobs
 from .encoders.devices import copies_that_fit
-from .executor import Executor, get
-from .mixing import to_float
-from .render import RenderedSample
+from .executor import RETRIES, Executor, Node, get
 
 # Encoders above this size run as one actor on all cores; lighter ones as several, on one thread each.
 # Threads change an embedding's last bits, so their number must not follow the number of workers.
@@ -34,11 +31,8 @@ class EncoderActor:
     def identities(self) -> dict[str, dict[str, Any]]:
         return self.embedder.identities()
 
-    def embed_samples(self, samples: Sequence[RenderedSample], recipe: Recipe) -> list[dict[str, np.ndarray]]:
-        return self.embedder.embed_samples(samples, recipe.sample_rate)
-
-    def embed_targets(self, targets: Sequence[np.ndarray], recipe: Recipe) -> np.ndarray:
-        return np.stack(self.embedder.embed("speaker", list(map(to_float, targets)), recipe.sample_rate))
+    def embed(self, jobs: Jobs, sample_rate: int) -> Embeddings:
+        return self.embedder.embed_all(jobs, sample_rate)
 
 
 @dataclass(frozen=True)
@@ -47,27 +41,37 @@ class EncoderActors:
     identities: dict[str, dict[str, Any]]
 
 
-def start_encoders(choices: Choices, executor: Executor) -> EncoderActors | None:
+def start_encoders(choices: Choices, executor: Executor) -> EncoderActors:
     """Returns once every actor has loaded its models. The actors end when the result is dropped."""
-    if not choices:
-        return None
-    sizes = footprints(choices)
-    if executor.gpus and torch.cuda.is_available():
-        device, count, threads = "cuda", executor.gpus, 1
-        for number in range(count):
-            copies_that_fit(sizes, torch.device("cuda", number), idle=True)
-    else:
-        device, count, threads = "cpu", min(executor.cpus, copies_that_fit(sizes, torch.device("cpu"))), 1
-        if sum(size.weight_bytes for size in sizes.values()) > HEAVY_BYTES:
-            count, threads = 1, torch.get_num_threads()
-    download(choices)
     # The actors reserve no CPU: on a small machine they would leave none for the tasks that feed them.
-    actor_class = ray.remote(num_cpus=0, num_gpus=int(device == "cuda"), max_restarts=2, max_task_retries=2)(
-        EncoderActor
-    )
-    actors = [actor_class.remote(choices, device, threads) for _ in range(count)]
-    bar = executor.progress.add_task(f"Loading encoders on {device}", total=count)
+    actor_class = ray.remote(num_cpus=0, max_restarts=RETRIES, max_task_retries=RETRIES)(EncoderActor)
+    places: list[tuple[dict[str, Any], int]]  # Each actor's options and threads.
+    if executor.gpus and (executor.is_cluster or torch.cuda.is_available()):
+        device, places = "cuda", [({"num_gpus": 1}, 1)] * executor.gpus
+        for number in range(0 if executor.is_cluster else executor.gpus):
+            copies_that_fit(footprints(choices), torch.device("cuda", number), idle=True)
+    else:
+        by_node = executor.on_each_node(partial(_cpu_actors, choices, executor.is_cluster))
+        device = "cpu"
+        places = [({"scheduling_strategy": node.affinity(soft=True)}, n) for node, own in by_node.items() for n in own]
+    if not executor.is_cluster:  # A cluster's nodes each fetch their own.
+        download(choices)
+    actors = [actor_class.options(**options).remote(choices, device, threads) for options, threads in places]
+    bar = executor.progress.add_task(f"Loading encoders on {device}", total=len(actors))
+    loaded = []
     for loading in [actor.identities.remote() for actor in actors]:
-        identities = get(loading)
+        loaded.append(get(loading))
         executor.progress.advance(bar)
-    return EncoderActors(actors, identities)
+    for kind, choice in choices.items():
+        if len({identities[kind]["fingerprint"] for identities in loaded}) > 1:
+            raise UserError(f"The nodes have different weights for {choice.model}. Give them all the same.")
+    return EncoderActors(actors, loaded[0])
+
+
+def _cpu_actors(choices: Choices, is_cluster: bool, node: Node) -> list[int]:
+    """The number of threads of each actor on this node."""
+    sizes = footprints(choices)
+    count = min(node.cpus, copies_that_fit(sizes, torch.device("cpu")))
+    if sum(size.weight_bytes for size in sizes.values()) > HEAVY_BYTES:
+        return [node.cpus if is_cluster else torch.get_num_threads()]
+    return [1] * count

@@ -1,172 +1,138 @@
-"""Decides where each step runs. Audio and embeddings travel through Ray's object store, never the driver."""
+"""Runs functions on Ray, be it a private one or a cluster."""
 
-import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
-from itertools import cycle
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
 import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from rich.progress import Progress
 
 from ..recipes.corpora.base import Item, Result
 from ..recipes.errors import UserError
-from ..recipes.schema import Recipe
-from .embedded_ray import embedded_ray
-from .plan import PlannedSample, Slot, SplitPlanner
-from .render import RenderedSample, render_samples, render_targets
-from .shards import WrittenShard, shard_path, write_shard
+from .embedded_ray import connected_ray, embedded_ray
 
-if TYPE_CHECKING:
-    from .encoder_actors import EncoderActors
+RETRIES = 5  # Of a task or an actor whose worker or node is lost.
+CANCEL_SECONDS = 30
 
-# Samples per task. It is fixed because batch mates change an embedding's last bits.
-CHUNK = 16
+
+@dataclass(frozen=True)
+class Node:
+    id: str
+    name: str
+    cpus: int
+
+    def affinity(self, soft: bool) -> NodeAffinitySchedulingStrategy:
+        return NodeAffinitySchedulingStrategy(self.id, soft)
 
 
 @contextmanager
 def local_executor(workers: int | None, progress: Progress) -> Iterator["Executor"]:
     with embedded_ray(workers):
-        yield Executor(progress)
+        yield Executor(progress, is_cluster=False)
+
+
+@contextmanager
+def cluster_executor(address: str, progress: Progress) -> Iterator["Executor"]:
+    with connected_ray(address):
+        yield Executor(progress, is_cluster=True)
 
 
 class Executor:
-    def __init__(self, progress: Progress) -> None:
-        self.progress = progress
+    def __init__(self, progress: Progress, is_cluster: bool) -> None:
+        self.progress, self.is_cluster = progress, is_cluster
         resources = ray.cluster_resources()
-        self.cpus, self.gpus = int(resources["CPU"]), int(resources.get("GPU", 0))
+        self.cpus, self.gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
+        if not self.cpus:
+            raise UserError("The Ray cluster has no CPU to run tasks on. Start its workers first.")
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item], label: str) -> list[Result]:
-        size = min(max(len(items) // (8 * self.cpus), 1), 256)
+        return list(self.stream(function, items, label, min(max(len(items) // (8 * self.cpus), 1), 256)))
+
+    def stream(
+        self, function: Callable[[Item], Result], items: Sequence[Item], label: str, per_task: int = 1
+    ) -> Iterator[Result]:
+        """As `map`, for results that are too large to hold all at once."""
         bar = self.progress.add_task(label, total=len(items))
-        tasks = (_map.remote(function, chunk) for chunk in _chunks(items, size))
-        results: list[Result] = []
-        for task in _run_ahead(tasks, 4 * self.cpus):
-            results += get(task)
-            self.progress.update(bar, completed=len(results))
+        tasks = (_map.remote(function, chunk) for chunk in chunks(items, per_task))
+        for results in run_ahead(tasks, 4 * self.cpus):
+            self.progress.advance(bar, len(results))
+            yield from results
+
+    def on_each_node(self, function: Callable[[Node], Result]) -> dict[Node, Result]:
+        """On each node that can run tasks. Raises the first node's error, with its name."""
+        nodes = [
+            Node(node["NodeID"], node["NodeName"], int(node["Resources"].get("CPU", 0)))
+            for node in ray.nodes()
+            if node["Alive"] and node["Resources"].keys() & {"CPU", "GPU"}
+        ]
+        if not self.is_cluster:
+            return {node: function(node) for node in nodes}
+        tasks = [
+            _map.options(num_cpus=0, scheduling_strategy=node.affinity(False)).remote(function, [node])
+            for node in nodes
+        ]
+        results = {}
+        for node, task in zip(nodes, tasks, strict=True):
+            try:
+                [results[node]] = get(task)
+            except (UserError, OSError) as error:
+                raise UserError(f"On the node {node.name}: {error}") from None
+            except ray.exceptions.RayError as error:
+                cause = str(error).strip().splitlines()[-1]
+                raise UserError(f"The node {node.name} cannot run noisemill ({cause}). Install it there.") from None
         return results
-
-    def write_split(
-        self, planner: SplitPlanner, encoders: "EncoderActors | None", dataset: Path
-    ) -> tuple[list[WrittenShard], int]:
-        """The split's shards, and the number of silent noise crops that were replaced."""
-        recipe, name = planner.recipe, planner.split.name
-        actors = cycle(encoders.actors if encoders else ())
-        width = max(self.cpus, self.gpus)
-        shared = [ray.put(planner)]  # In a list, so that Ray passes the reference and not its value.
-        bank = self._embed_targets(planner, shared, actors, width) if recipe.groups.negatives else None
-
-        def submit(number: int, slots: Sequence[Slot]) -> Any:
-            parts = []
-            for chunk in _chunks(slots, CHUNK):
-                rendered = _render.remote(_plan.remote(shared, chunk), recipe)
-                parts += [rendered, next(actors).embed_samples.remote(rendered, recipe) if encoders else None]
-            return _write.remote(dataset, shard_path(name, number), bank, *parts)
-
-        shards = planner.shards()
-        bar = self.progress.add_task(f"Writing {name}", total=sum(map(len, shards)))
-        # Enough shards to keep every worker busy while one is written, and no more, since they sit in memory.
-        ahead = 1 + math.ceil(2 * width / math.ceil(recipe.shards.samples / CHUNK))
-        written, num_replaced = [], 0
-        for task in _run_ahead((submit(*numbered) for numbered in enumerate(shards)), ahead):
-            shard, replaced = get(task)
-            written.append(shard)
-            num_replaced += replaced
-            self.progress.advance(bar, shard.entry["samples"])
-        return written, num_replaced
-
-    def _embed_targets(self, planner: SplitPlanner, shared: Any, actors: Iterator[Any], width: int) -> Any:
-        """The speaker embedding of each segment's first target, computed once for all who use it as a negative."""
-        recipe, slots = planner.recipe, [(segment, 0) for segment in range(len(planner.segments))]
-        bar = self.progress.add_task(f"Negatives for {planner.split.name}", total=len(slots))
-        tasks = (
-            next(actors).embed_targets.remote(_render_targets.remote(_plan.remote(shared, chunk), recipe), recipe)
-            for chunk in _chunks(slots, CHUNK)
-        )
-        parts = []
-        for task in _run_ahead(tasks, 4 * width):
-            get(_check.remote(task))
-            parts.append(task)
-            self.progress.update(bar, completed=min(len(parts) * CHUNK, len(slots)))
-        return _join.remote(parts)
 
 
 def get(reference: Any) -> Any:
     """`ray.get`, raising a worker's message for the user as it was written."""
     try:
         return ray.get(reference)
-    except ray.exceptions.RayTaskError as error:
-        cause = error.cause
+    except ray.exceptions.RayError as error:
+        cause: BaseException = error
         while isinstance(cause, ray.exceptions.RayTaskError):
             cause = cause.cause
         if isinstance(cause, UserError | OSError):
             raise cause from None
+        if isinstance(cause, ray.exceptions.OutOfMemoryError):
+            raise UserError("A machine ran out of memory. Lower --workers or shards.samples.") from None
+        if isinstance(cause, ray.exceptions.RayError):
+            raise UserError(f"Ray could not recover from a failure: {' '.join(str(cause).split())}") from None
         raise
-    except ray.exceptions.OutOfMemoryError:
-        raise UserError("The machine ran out of memory. Lower --workers or shards.samples.") from None
 
 
-def _chunks(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
+def chunks(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
-def _run_ahead(tasks: Iterable[Any], limit: int) -> Iterator[Any]:
-    """Yields lazily submitted tasks in order, with at most `limit` submitted and not yet consumed."""
+def run_ahead(tasks: Iterable[Any], limit: int) -> Iterator[Any]:
+    """The results of lazily submitted tasks, in order, with at most `limit` submitted and not yet consumed.
+
+    If it stops early, no task is left that could still write.
+    """
     pending: deque[Any] = deque()
-    for task in tasks:
-        pending.append(task)
-        if len(pending) >= limit:
-            yield pending.popleft()
-    while pending:
-        yield pending.popleft()
+
+    def finish_first() -> Any:
+        result = get(pending[0])
+        pending.popleft()
+        return result
+
+    try:
+        for task in tasks:
+            pending.append(task)
+            if len(pending) >= limit:
+                yield finish_first()
+        while pending:
+            yield finish_first()
+    finally:
+        if pending and ray.is_initialized():
+            for task in pending:
+                ray.cancel(task)
+            ray.wait(list(pending), num_returns=len(pending), timeout=CANCEL_SECONDS, fetch_local=False)
 
 
-@lru_cache(maxsize=1)
-def _fetch_planner(reference: Any) -> SplitPlanner:
-    """A planner holds every clip of its split, so each worker unpickles it once."""
-    return ray.get(reference)
-
-
-@ray.remote
+@ray.remote(max_retries=RETRIES)
 def _map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     return [function(item) for item in items]
-
-
-@ray.remote
-def _plan(shared: Sequence[Any], slots: Sequence[Slot]) -> list[PlannedSample]:
-    return _fetch_planner(shared[0]).plan(slots)
-
-
-@ray.remote
-def _render(plans: Sequence[PlannedSample], recipe: Recipe) -> list[RenderedSample]:
-    return render_samples(plans, recipe.mix.target)
-
-
-@ray.remote
-def _render_targets(plans: Sequence[PlannedSample], recipe: Recipe) -> list[np.ndarray]:
-    return render_targets(plans, recipe.mix.target)
-
-
-@ray.remote
-def _check(result: object) -> None:
-    """Fails if the task that made `result` did, without sending the result to the driver."""
-
-
-@ray.remote
-def _join(parts: Sequence[Any]) -> np.ndarray:
-    return np.concatenate(ray.get(list(parts)))
-
-
-@ray.remote
-def _write(dataset: Path, path: str, bank: np.ndarray | None, *parts: Any) -> tuple[WrittenShard, int]:
-    """`parts` alternate between a chunk of rendered samples and its embeddings."""
-    samples, num_replaced = [], 0
-    for chunk, embedded in zip(parts[::2], parts[1::2], strict=True):
-        for rendered, embeddings in zip(chunk, embedded or [{}] * len(chunk), strict=True):
-            samples.append(rendered.assemble(embeddings, bank))
-            num_replaced += rendered.plan.distortion.replaced_crop
-    return write_shard(dataset, path, samples), num_replaced

@@ -23,8 +23,8 @@ class Mixture:
     """16-bit audio as it is stored, and what it measures."""
 
     noisy: np.ndarray
-    clean: np.ndarray
-    snr_db: float
+    clean: np.ndarray | None  # A test set may have none.
+    snr_db: float | None
     level_dbfs: float
 
 
@@ -121,5 +121,17 @@ def mix(speech: np.ndarray, target: np.ndarray, noise: np.ndarray, snr_db: float
         noisy=stored.astype(np.int16),
         clean=np.rint(gain * target).astype(np.int16),
         snr_db=round(float(stored_snr_db), 2),
-        level_dbfs=round(float(10 * np.log10(power(stored) / FULL_SCALE**2)), 2),
+        level_dbfs=level_of(stored),
     )
+
+
+def pass_through(noisy: np.ndarray, clean: np.ndarray | None, snr_db: float | None) -> Mixture:
+    """A provided pair as it is. One gain lowers both only where 16 bits would clip, as resampling can make them."""
+    signals = [noisy] if clean is None else [noisy, clean]
+    excess = max(max(audio.max() * FULL_SCALE / (FULL_SCALE - 1), -audio.min()) for audio in signals)
+    stored, *reference = (np.rint(audio * (FULL_SCALE / max(excess, 1))).astype(np.int16) for audio in signals)
+    return Mixture(stored, reference[0] if reference else None, snr_db, level_of(stored))
+
+
+def level_of(pcm: np.ndarray) -> float:
+    return round(float(10 * np.log10(power(pcm) / FULL_SCALE**2)), 2)

@@ -1,15 +1,17 @@
 """Makes every random draw of a build. It reads no audio."""
 
-import math
+import hashlib
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
-from ..manifests.clips import Clip
+from ..manifests.clips import Clip, sample_key
 from ..manifests.splits import Split
-from ..recipes.schema import Choices, Distribution, Recipe
+from ..recipes.errors import UserError
+from ..recipes.schema import Choices, Distribution, Recipe, Target
 from ..recipes.seeding import digest, generator
 from .mixing import loop_period
 
@@ -20,95 +22,120 @@ AUDIBLE_SHARE = 0.25
 Slot = tuple[int, int]  # A segment's number within its split, and the copy.
 
 
-@dataclass(frozen=True)
-class Distortion:
+class Distortion(NamedTuple):
     snr_db: float
     level_dbfs: float
-    noise: Clip
+    noise: Clip  # A noise, or a pair whose noise is borrowed.
     noise_offset: int
     replaced_crop: bool
     rir: Clip | None
 
 
-@dataclass(frozen=True)
-class Negative:
+class Negative(NamedTuple):
     segment: int  # Its number within the split.
     speaker: str
     key: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class PlannedSample:
     key: str
     split: str
     speech: Clip
     copy: int
-    distortion: Distortion
-    positives: tuple[Distortion, ...]
-    negatives: tuple[Negative, ...]
+    target: Target
+    distortion: Distortion | None  # None for a provided pair.
+    positives: tuple[Distortion, ...] = ()
+    negatives: tuple[Negative, ...] = ()
 
-
-def sample_key(speech: Clip, copy: int) -> str:
-    return digest(speech.source, speech.path, speech.segment, copy)[:16]
+    def checksum(self) -> str:
+        """Of all that shapes the sample, its files' contents included."""
+        pairs = [clip.pair for clip in (self.speech, *(each.noise for each in self.positives))]
+        labels = [(pair.noise_groups, pair.snr_db) for pair in pairs if pair]
+        return hashlib.sha256(repr((self, labels)).encode()).hexdigest()[:16]
 
 
 class SplitPlanner:
     """Plans any sample of one split, on its own: the draws depend on the seed and the sample's key."""
 
     def __init__(self, split: Split, recipe: Recipe) -> None:
-        self.split, self.recipe = split, recipe
-        self.segments = [clip for clips in split.speakers for clip in clips]
-        self._first_segments = [0, *accumulate(map(len, split.speakers))]
-        self._speaker_numbers = {clips[0].group: number for number, clips in enumerate(split.speakers)}
+        self.split, self.recipe, self.mix = split, recipe, recipe.mix_of(split.name)
+        self.num_positives = 0 if split.is_test_set else recipe.groups.positives
+        self.num_negatives = 0 if split.is_test_set else recipe.groups.negatives
+        self.segments = split.segments
+        self._first_keys = [sample_key(clip, 0) for clip in self.segments]
+        self._sizes = np.array([len(clips) for clips in split.speakers])
+        self._first_segments = np.cumsum(self._sizes) - self._sizes
+        self._speaker_numbers = np.repeat(np.arange(len(self._sizes)), self._sizes)
+        self._noises = split.noises or (_noises_of_pairs(split) if self.num_positives else [])
 
     def shards(self) -> list[list[Slot]]:
         """Every sample of the split, shuffled and cut into shards."""
-        slots = [(segment, copy) for segment in range(len(self.segments)) for copy in range(self.recipe.mix.copies)]
-        slots.sort(key=lambda slot: digest(self.recipe.seed, "order", sample_key(self.segments[slot[0]], slot[1])))
+        copies = [1 if clip.pair else self.mix.copies for clip in self.segments]
+        slots = [(segment, copy) for segment, count in enumerate(copies) for copy in range(count)]
+        slots.sort(key=lambda slot: digest(self.recipe.seed, "order", self._key(*slot)))
         size = self.recipe.shards.samples
         return [slots[start : start + size] for start in range(0, len(slots), size)]
 
     def plan(self, slots: Sequence[Slot]) -> list[PlannedSample]:
-        return [self._plan_sample(self.segments[segment], copy) for segment, copy in slots]
+        return [self._plan_sample(*slot, self.num_positives, self.num_negatives) for slot in slots]
 
-    def _plan_sample(self, speech: Clip, copy: int) -> PlannedSample:
-        key, seed = sample_key(speech, copy), self.recipe.seed
+    def plan_targets(self, segments: Sequence[int]) -> list[PlannedSample]:
+        """The first copy of each segment without its groupings: enough to render what others use as a negative."""
+        return [self._plan_sample(segment, 0, 0, 0) for segment in segments]
+
+    def _key(self, segment: int, copy: int) -> str:
+        return sample_key(self.segments[segment], copy) if copy else self._first_keys[segment]
+
+    def _plan_sample(self, segment: int, copy: int, num_positives: int, num_negatives: int) -> PlannedSample:
+        speech, key, seed = self.segments[segment], self._key(segment, copy), self.recipe.seed
         # A generator for each part, so that a change to `groups` leaves the audio as it was.
-        positives = (generator(seed, "positive", key, number) for number in range(self.recipe.groups.positives))
+        positives = (generator(seed, "positive", key, number) for number in range(num_positives))
         return PlannedSample(
             key=key,
             split=self.split.name,
             speech=speech,
             copy=copy,
-            distortion=self._draw_distortion(speech, generator(seed, "mix", key)),
+            target=self.mix.target,
+            distortion=None if speech.pair else self._draw_distortion(speech, generator(seed, "mix", key)),
             positives=tuple(self._draw_distortion(speech, rng) for rng in positives),
-            negatives=self._draw_negatives(speech, generator(seed, "negatives", key)),
+            negatives=self._draw_negatives(segment, generator(seed, "negatives", key)) if num_negatives else (),
         )
 
     def _draw_distortion(self, speech: Clip, rng: np.random.Generator) -> Distortion:
-        mix = self.recipe.mix
+        mix = self.mix
         snr_db, level_dbfs = _draw_value(mix.snr_db, rng), _draw_value(mix.level_dbfs, rng)
         is_reverberant = rng.random() < mix.reverb_probability
-        noise = _draw_clip(self.split.noises, rng)
+        noise = _draw_clip(self._noises, rng)
         offset, replaced = _draw_crop(noise, speech.num_samples, rng)
         rir = _draw_clip(self.split.rooms, rng) if is_reverberant else None
         return Distortion(snr_db, level_dbfs, noise, offset, replaced, rir)
 
-    def _draw_negatives(self, speech: Clip, rng: np.random.Generator) -> tuple[Negative, ...]:
+    def _draw_negatives(self, segment: int, rng: np.random.Generator) -> tuple[Negative, ...]:
         """As many different speakers as the split has, each through the first copy of one of their segments."""
-        count, num_others = self.recipe.groups.negatives, len(self.split.speakers) - 1
-        if not count:
-            return ()
+        count, num_others = self.num_negatives, len(self._sizes) - 1
         others = rng.choice(num_others, min(count, num_others), replace=False)
-        others += others >= self._speaker_numbers[speech.group]
-        per_speaker = math.ceil(count / len(others))
-        picks = []
-        for speaker in others:
-            available = len(self.split.speakers[speaker])
-            own = rng.choice(available, min(per_speaker, available), replace=False)
-            picks.append(self._first_segments[speaker] + np.resize(own, per_speaker))
-        segments = np.stack(picks, axis=1).ravel()[:count].tolist()
-        return tuple(Negative(n, self.segments[n].group, sample_key(self.segments[n], 0)) for n in segments)
+        others += others >= self._speaker_numbers[segment]
+        firsts = (rng.random(len(others)) * self._sizes[others]).astype(int)
+        # A speaker who must come again gives the segments that follow.
+        rounds, turns = np.divmod(np.arange(count), len(others))
+        speakers = others[turns]
+        segments = self._first_segments[speakers] + (firsts[turns] + rounds) % self._sizes[speakers]
+        return tuple(Negative(n, self.segments[n].group, self._first_keys[n]) for n in segments.tolist())
+
+
+def _noises_of_pairs(split: Split) -> list[list[Clip]]:
+    """Where a recipe has no noise source, positives borrow what the pairs add to their clean speech."""
+    groups = defaultdict(list)
+    for clip in split.segments:
+        if clip.pair and clip.silences != ((0, clip.num_samples),):
+            groups[clip.pair.noise_groups].append(clip)
+    if not groups:
+        raise UserError(
+            f"No pair of the split {split.name} has any noise to make positives with. "
+            "Add a noise source, or set groups.positives to 0."
+        )
+    return [groups[labels] for labels in sorted(groups)]
 
 
 def _draw_value(distribution: Distribution, rng: np.random.Generator) -> float:

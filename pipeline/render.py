@@ -1,6 +1,6 @@
 """From a planned sample to its waveforms and the metadata that describes them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,73 +8,82 @@ import numpy as np
 
 from ..manifests.clips import Clip
 from ..recipes.errors import UserError
-from ..recipes.schema import Target
-from .mixing import Mixture, loop, mix, reverberate
+from .embeddings import Embeddings, Job, Jobs, audio_hash
+from .mixing import Mixture, loop, mix, pass_through, reverberate
 from .plan import Distortion, PlannedSample
-from .shards import Sample
+from .shards import Sample, encode_flac
+
+CONTENT_DIGITS = 16
 
 
 @dataclass(frozen=True)
 class RenderedSample:
-    plan: PlannedSample
-    mixture: Mixture
-    positives: tuple[Mixture, ...]
+    """A sample that lacks only its embeddings."""
 
-    def assemble(self, embeddings: Mapping[str, np.ndarray], bank: np.ndarray | None) -> Sample:
-        """`bank` holds the speaker embedding of each segment of the split, if the recipe has negatives."""
-        members = dict(embeddings)
+    metadata: dict[str, Any]
+    audio: dict[str, bytes]
+    wants: dict[str, list[Job]]  # By kind: the input, and for the speaker its positives.
+    negatives: list[int]  # Rows of the split's voices.
+
+    def assemble(self, embeddings: Embeddings, voices: np.ndarray | None) -> Sample:
+        """`voices` holds the speaker embedding of each segment of the split, if its samples have negatives."""
+        members = {kind: embeddings[jobs[0]] for kind, jobs in self.wants.items()}
         if "speaker" in members:
-            rows = [negative.segment for negative in self.plan.negatives]
-            members["negatives"] = members["positives"][:0] if bank is None else bank[rows]
-        return Sample(self.metadata(), {"noisy": self.mixture.noisy, "clean": self.mixture.clean}, members)
-
-    def metadata(self) -> dict[str, Any]:
-        """The sample's `KEY.json`."""
-        plan, speech = self.plan, self.plan.speech
-        return {
-            "key": plan.key,
-            "split": plan.split,
-            "speaker": speech.group,
-            "language": speech.language,
-            "text": speech.text,
-            "sample_rate": speech.sample_rate,
-            "num_samples": speech.num_samples,
-            "copy": plan.copy,
-            "speech": {
-                "source": speech.source,
-                "path": speech.path,
-                "channel": speech.channel,
-                "offset_s": speech.start / speech.sample_rate,
-            },
-            **_describe(plan.distortion, self.mixture),
-            "positives": [_describe(*pair) for pair in zip(plan.positives, self.positives, strict=True)],
-            "negatives": [{"speaker": negative.speaker, "key": negative.key} for negative in plan.negatives],
-        }
+            members["positives"] = np.stack([embeddings[job] for job in self.wants["speaker"]])[1:]
+            members["negatives"] = members["positives"][:0] if voices is None else voices[self.negatives]
+        return Sample(self.metadata, self.audio, members)
 
 
-def render_samples(plans: Sequence[PlannedSample], target: Target) -> list[RenderedSample]:
-    rendered = []
-    for plan in plans:
-        speech = plan.speech.read()
-        mixture, *positives = (_distort(plan, speech, each, target) for each in (plan.distortion, *plan.positives))
-        rendered.append(RenderedSample(plan, mixture, tuple(positives)))
-    return rendered
+def render_sample(plan: PlannedSample, kinds: Collection[str] = ()) -> tuple[RenderedSample, Jobs]:
+    """The sample, and the audio that its embeddings of these kinds are to be computed from."""
+    rate = plan.speech.sample_rate
+    speech = _read_speech(plan.speech)
+    mixture = _input_of(plan, speech)
+    positives = [_distort(plan, speech, each) for each in plan.positives]
+    metadata = _describe_sample(plan, mixture)
+    jobs: Jobs = {}
+    wants: dict[str, list[Job]] = {}
+    if kinds:
+        heard = [(audio_hash(each.noisy, rate), each.noisy) for each in (mixture, *positives)]
+        for kind in kinds:
+            own = [(Job(kind, name), pcm) for name, pcm in (heard if kind == "speaker" else heard[:1])]
+            wants[kind] = [job for job, _ in own]
+            jobs.update(own)
+        for distortion, positive, (name, _) in zip(plan.positives, positives, heard[1:], strict=True):
+            metadata["positives"].append({**_describe(distortion, positive), "audio_hash": name})
+    signals = {"noisy": mixture.noisy, "clean": mixture.clean}
+    audio = {name: encode_flac(pcm, rate) for name, pcm in signals.items() if pcm is not None}
+    return RenderedSample(metadata, audio, wants, [negative.segment for negative in plan.negatives]), jobs
 
 
-def render_targets(plans: Sequence[PlannedSample], target: Target) -> list[np.ndarray]:
-    """Only each sample's `clean` audio."""
-    return [_distort(plan, plan.speech.read(), plan.distortion, target).clean for plan in plans]
+def render_target(plan: PlannedSample) -> np.ndarray:
+    """Only the sample's `clean` audio."""
+    clean = _input_of(plan, _read_speech(plan.speech)).clean
+    assert clean is not None
+    return clean
 
 
-def _distort(plan: PlannedSample, speech: np.ndarray, distortion: Distortion, target: Target) -> Mixture:
+def _read_speech(clip: Clip) -> np.ndarray:
+    return (clip.reference or clip).read()
+
+
+def _input_of(plan: PlannedSample, speech: np.ndarray) -> Mixture:
+    if plan.distortion is not None:
+        return _distort(plan, speech, plan.distortion)
+    clip = plan.speech
+    snr_db = clip.pair.snr_db if clip.pair else None
+    return pass_through(clip.read(), speech, snr_db) if clip.reference else pass_through(speech, None, snr_db)
+
+
+def _distort(plan: PlannedSample, speech: np.ndarray, distortion: Distortion) -> Mixture:
     rate, clip = plan.speech.sample_rate, distortion.noise
     heard = clean = speech
     if distortion.rir is not None:
-        heard, clean = reverberate(speech, distortion.rir.read(), rate, target)
+        heard, clean = reverberate(speech, distortion.rir.read(), rate, plan.target)
     if clip.num_samples >= len(speech):
-        noise = clip.read(distortion.noise_offset, len(speech))
+        noise = _read_noise(clip, distortion.noise_offset, len(speech))
     else:
-        whole = clip.read()
+        whole = _read_noise(clip, 0, clip.num_samples)
         noise = loop(whole - whole.mean(), distortion.noise_offset, len(speech), rate)
     try:
         return mix(heard, clean, noise, distortion.snr_db, distortion.level_dbfs)
@@ -85,15 +94,50 @@ def _distort(plan: PlannedSample, speech: np.ndarray, distortion: Distortion, ta
         ) from None
 
 
-def _describe(distortion: Distortion, mixture: Mixture) -> dict[str, Any]:
-    noise, rir = distortion.noise, distortion.rir
+def _read_noise(clip: Clip, offset: int, num_samples: int) -> np.ndarray:
+    audio = clip.read(offset, num_samples)
+    return audio if clip.reference is None else audio - clip.reference.read(offset, num_samples)
+
+
+def _describe_sample(plan: PlannedSample, mixture: Mixture) -> dict[str, Any]:
+    """The sample's `KEY.json`, but for its positives."""
+    speech = plan.speech
+    if plan.distortion is None:
+        groups = speech.pair.noise_groups if speech.pair else ()
+        noises = [{"group": group} for group in groups]
+        heard = {"snr_db": mixture.snr_db, "level_dbfs": mixture.level_dbfs, "noises": noises, "rir": None}
+    else:
+        heard = _describe(plan.distortion, mixture)
     return {
-        "snr_db": mixture.snr_db,
-        "level_dbfs": mixture.level_dbfs,
-        "noises": [{**_origin(noise), "offset_s": (noise.start + distortion.noise_offset) / noise.sample_rate}],
-        "rir": None if rir is None else {**_origin(rir), "rt60_s": rir.rt60_s},
+        "key": plan.key,
+        "split": plan.split,
+        "speaker": speech.group,
+        "language": speech.language,
+        "text": speech.text,
+        "sample_rate": speech.sample_rate,
+        "num_samples": speech.num_samples,
+        "copy": plan.copy,
+        "target": "provided" if plan.distortion is None else plan.target,
+        "speech": {**_origin(speech, speech.reference), "offset_s": speech.start / speech.sample_rate},
+        **heard,
+        "positives": [],
+        "negatives": [{"speaker": negative.speaker, "key": negative.key} for negative in plan.negatives],
     }
 
 
-def _origin(clip: Clip) -> dict[str, Any]:
-    return {"group": clip.group, "source": clip.source, "path": clip.path, "channel": clip.channel}
+def _describe(distortion: Distortion, mixture: Mixture) -> dict[str, Any]:
+    noise, rir = distortion.noise, distortion.rir
+    groups = (noise.pair.noise_groups or (f"{noise.source}:unlabelled",)) if noise.pair else (noise.group,)
+    offset_s = (noise.start + distortion.noise_offset) / noise.sample_rate
+    return {
+        "snr_db": mixture.snr_db,
+        "level_dbfs": mixture.level_dbfs,
+        "noises": [{"group": group, **_origin(noise), "offset_s": offset_s} for group in groups],
+        "rir": None if rir is None else {"group": rir.group, **_origin(rir), "rt60_s": rir.rt60_s},
+    }
+
+
+def _origin(clip: Clip, contents: Clip | None = None) -> dict[str, Any]:
+    part = {} if clip.part is None else {"part": clip.part}
+    content = (contents or clip).sha256[:CONTENT_DIGITS]
+    return {"source": clip.source, "path": clip.path, **part, "channel": clip.channel, "content": content}

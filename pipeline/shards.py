@@ -7,14 +7,13 @@ import tarfile
 import zlib
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import soundfile
 
-from .files import write_atomically
+from .files import Location, write_atomically
 
 EMBEDDING_DTYPES = {"semantic": np.float16, "speaker": np.float32}
 INDEX_SCHEMA = pa.schema(
@@ -36,47 +35,49 @@ INDEX_SCHEMA = pa.schema(
         "rt60_s": pa.float64(),
         "source": pa.string(),
         "path": pa.string(),
+        "part": pa.string(),
         "offset_s": pa.float64(),
         "copy": pa.int32(),
     }
 )
+INDEX_COLUMNS = INDEX_SCHEMA.names
 
 
 @dataclass(frozen=True)
 class Sample:
     metadata: dict[str, Any]
-    audio: Mapping[str, np.ndarray]  # noisy and clean, as int16.
+    audio: Mapping[str, bytes]  # noisy and clean, as FLAC.
     embeddings: Mapping[str, np.ndarray]
-
-
-@dataclass(frozen=True)
-class WrittenShard:
-    entry: dict[str, Any]  # For dataset.json.
-    index: pa.Table
 
 
 def shard_path(split: str, number: int) -> str:
     return f"{split}/{split}-{number:06d}.tar"
 
 
-def write_shard(dataset: Path, path: str, samples: Iterable[Sample]) -> WrittenShard:
-    from webdataset import TarWriter  # It imports torch, which most workers never need.
+def encode_flac(pcm: np.ndarray, sample_rate: int) -> bytes:
+    soundfile.write(buffer := io.BytesIO(), pcm, sample_rate, format="FLAC", subtype="PCM_16")
+    return buffer.getvalue()
 
-    rows = []
+
+def write_shard(dataset: Location, path: str, samples: Iterable[Sample]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """The shard's entry in dataset.json, and its rows of the index."""
+    rows, sha256 = [], hashlib.sha256()
     with write_atomically(dataset / path) as file:
-        with TarWriter(file, user="", group="", encoder=False, compress=False, mtime=0) as writer:
-            for sample in samples:
-                start = writer.tarstream.offset
-                writer.write(_encode(sample))
-                rows.append(_index_row(sample.metadata, path, start, writer.tarstream.offset - start))
+        for sample in samples:
+            data = _encode(sample)
+            rows.append(index_row(sample.metadata, path, file.tell(), data))
+            file.write(data)
+            sha256.update(data)
+        file.write(end := bytes(2 * tarfile.BLOCKSIZE + -(file.tell() + 2 * tarfile.BLOCKSIZE) % tarfile.RECORDSIZE))
+        sha256.update(end)
         size = file.tell()
-        file.seek(0)
-        for row in rows:
-            row["crc32"] = zlib.crc32(file.read(row["byte_length"]))
-        file.seek(0)
-        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-    entry = {"path": path, "split": rows[0]["split"], "samples": len(rows), "bytes": size, "sha256": sha256}
-    return WrittenShard(entry, pa.Table.from_pylist(rows, INDEX_SCHEMA))
+    return {
+        "path": path,
+        "split": rows[0]["split"],
+        "samples": len(rows),
+        "bytes": size,
+        "sha256": sha256.hexdigest(),
+    }, rows
 
 
 def decode_sample(data: bytes, key: str, fields: Collection[str]) -> dict[str, Any]:
@@ -97,27 +98,33 @@ def decode_sample(data: bytes, key: str, fields: Collection[str]) -> dict[str, A
     return decoded
 
 
-def _encode(sample: Sample) -> dict[str, Any]:
-    members = {"__key__": sample.metadata["key"], "json": json.dumps(sample.metadata, ensure_ascii=False).encode()}
-    for name, pcm in sample.audio.items():
-        soundfile.write(buffer := io.BytesIO(), pcm, sample.metadata["sample_rate"], format="FLAC", subtype="PCM_16")
-        members[f"{name}.flac"] = buffer.getvalue()
+def _encode(sample: Sample) -> bytes:
+    """The sample's stretch of the tar, as webdataset's writer makes it. That would import torch into every worker."""
+    members = {f"{name}.flac": data for name, data in sample.audio.items()}
+    members["json"] = json.dumps(sample.metadata, ensure_ascii=False).encode()
     for name, array in sample.embeddings.items():
         np.save(buffer := io.BytesIO(), np.ascontiguousarray(array), allow_pickle=False)
         members[f"{name}.npy"] = buffer.getvalue()
-    return members
+    blocks = []
+    for name, data in sorted(members.items()):
+        header = tarfile.TarInfo(f"{sample.metadata['key']}.{name}")
+        header.size, header.mode = len(data), 0o444
+        blocks += [header.tobuf(tarfile.USTAR_FORMAT), data, bytes(-len(data) % tarfile.BLOCKSIZE)]
+    return b"".join(blocks)
 
 
-def _index_row(metadata: Mapping[str, Any], shard: str, offset: int, length: int) -> dict[str, Any]:
+def index_row(metadata: Mapping[str, Any], shard: str, offset: int, data: bytes) -> dict[str, Any]:
     rir = metadata["rir"] or {}
-    return {
+    row = {
         **metadata,
         **metadata["speech"],
         "shard": shard,
         "byte_offset": offset,
-        "byte_length": length,
+        "byte_length": len(data),
+        "crc32": zlib.crc32(data),
         "duration_s": metadata["num_samples"] / metadata["sample_rate"],
         "noise_groups": [noise["group"] for noise in metadata["noises"]],
         "room": rir.get("group"),
         "rt60_s": rir.get("rt60_s"),
     }
+    return {name: row.get(name) for name in INDEX_COLUMNS}

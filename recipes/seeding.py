@@ -5,10 +5,12 @@ import json
 
 import numpy as np
 
+_ENCODER = json.JSONEncoder(sort_keys=True)
+
 
 def digest(*parts: object) -> str:
     """The SHA-256, in hex, of values that JSON can hold."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(_ENCODER.encode(parts).encode()).hexdigest()
 
 
 def generator(*parts: object) -> np.random.Generator:

@@ -12,6 +12,7 @@ import webdataset
 import yaml
 
 from noisemill.manifests.clips import Clip
+from noisemill.manifests.splits import make_splits
 from noisemill.recipes.loading import load_recipe
 from noisemill.recipes.schema import Recipe
 
@@ -88,12 +89,27 @@ def made_up_clips(speakers, noises, rooms, seed=0):
     rng = np.random.default_rng(seed)
     return {
         kind: [
-            Clip(kind, f"{group}/{n}", 0, f"{kind}:{group}", "", "", 0, RATE, 0, int(rng.uniform(1, 12) * RATE))
+            Clip(
+                kind,
+                f"{group}/{n}",
+                0,
+                f"{kind}:{group}",
+                "",
+                f"{kind}{group}/{n}",
+                0,
+                RATE,
+                0,
+                int(rng.uniform(1, 12) * RATE),
+            )
             for group in range(count)
             for n in range(rng.integers(2, 9))
         ]
         for kind, count in (("speaker", speakers), ("noise", noises), ("room", rooms))
     }
+
+
+def split_up(clips, recipe, *others):
+    return make_splits(clips, recipe, *others).splits
 
 
 def map_here(function, items, label):

@@ -11,30 +11,56 @@ app = typer.Typer()
 
 RecipeName = Annotated[str, typer.Argument(metavar="RECIPE", help="A YAML file, or a shipped name.")]
 Workers = Annotated[int | None, typer.Option(min=1, max=1024, help="Parallel workers. Default: one per CPU.")]
+Address = Annotated[str | None, typer.Option(metavar="RAY", help="Run on an existing Ray cluster: auto, or HOST:PORT.")]
+Reuse = Annotated[
+    str | None, typer.Option(metavar="OLD", help="An earlier dataset, whose splits, scan and embeddings carry over.")
+]
 
 
 @app.command()
-def plan(recipe: RecipeName, overrides: Overrides = None, workers: Workers = None) -> None:
+def plan(
+    recipe: RecipeName,
+    out: Annotated[str, typer.Option(metavar="DIR", help="Where the dataset would go, to check free space.")] = ".",
+    overrides: Overrides = None,
+    workers: Workers = None,
+    reuse: Reuse = None,
+) -> None:
     """Show the hours, groups and bytes that a build would give, and write nothing."""
     from ...recipes.loading import load_recipe
 
     loaded = load_recipe(recipe, overrides or ())
     from ..building import plan_and_report
 
-    plan_and_report(loaded, workers)
+    plan_and_report(loaded, out, workers, reuse)
 
 
 @app.command()
 def build(
     recipe: RecipeName,
-    out: Annotated[Path, typer.Option(help="A new or empty folder for the dataset.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="A folder or fsspec URL: new, empty, or to be continued.")],
     overrides: Overrides = None,
     workers: Workers = None,
+    address: Address = None,
+    reuse: Reuse = None,
 ) -> None:
-    """Mix, embed and write a dataset."""
+    """Mix, embed, write and audit a dataset."""
     from ...recipes.loading import load_recipe
 
     loaded = load_recipe(recipe, overrides or ())
     from ..building import build_and_report
 
-    build_and_report(loaded, out, workers)
+    build_and_report(loaded, out, workers, address, reuse)
+
+
+@app.command()
+def audit(
+    datasets: Annotated[list[str], typer.Argument(metavar="DIR...", help="Finished datasets: folders or URLs.")],
+    json_file: Annotated[Path | None, typer.Option("--json", help="Also write the whole report there.")] = None,
+    workers: Workers = None,
+    address: Address = None,
+) -> None:
+    """Check datasets from their shards, and against each other. Exits 1 if they are not sound."""
+    from ..auditing import audit_and_report
+
+    if not audit_and_report(datasets, json_file, workers, address):
+        raise typer.Exit(1)

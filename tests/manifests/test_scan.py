@@ -36,7 +36,7 @@ def test_bad_files_are_named_by_reason(tmp_path, folder):
     write(folder / ".trash/old.wav", voice(2))
 
     scanned = scan(tmp_path, max_skipped_share=1)
-    assert [cut.id for cut in scanned.cuts] == ["speech/s/good.flac#0"]
+    assert [clip.name for clip in scanned.clips] == ["speech/s/good.flac"]
     assert scanned.skipped == {
         "empty": ["s/header.wav", "s/nothing.wav"],
         "hidden_folder": ["s/.trash"],
@@ -55,7 +55,7 @@ def test_bad_files_are_named_by_reason(tmp_path, folder):
 def test_sidecars_and_short_files_are_not_losses(tmp_path, folder):
     (folder / "._good.flac").touch()
     write(folder / "brief.wav", voice(0.5))
-    assert len(scan(tmp_path, max_skipped_share=0).cuts) == 1
+    assert len(scan(tmp_path, max_skipped_share=0).clips) == 1
 
 
 def test_a_source_without_audio(tmp_path):
@@ -70,6 +70,6 @@ def test_only_a_whole_recording_keeps_its_transcript(tmp_path, folder):
     write(folder / "long.flac", voice(20))
     for name in ("good", "long"):
         (folder / f"{name}.txt").write_text(name)
-    texts = [cut.supervisions[0].text for cut in scan(tmp_path).cuts]
+    texts = [segment.text for clip in scan(tmp_path).clips for segment in clip.segments(0)]
     assert texts[0] == "good"
     assert len(texts) >= 3 and not any(texts[1:])

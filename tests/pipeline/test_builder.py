@@ -99,16 +99,20 @@ def test_a_damaged_dataset_is_not_called_finished(build):
         build()
 
 
-def test_an_unfinished_build_leaves_nothing_in_the_next(build, tmp_path, monkeypatch):
-    out = tmp_path / "dataset"
+def test_an_unfinished_build_is_continued_and_never_replaced(build, tmp_path, monkeypatch):
+    out, root = tmp_path / "dataset", write_corpus(tmp_path / "audio")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(builder.pq, "write_table", lambda *_: 1 / 0)
-        build(shards={"samples": 2}, splits={"fractions": {"train": 0.5, "dev": 0.5}})
+        build(root, shards={"samples": 2})
     with pytest.raises(UserError, match="not a finished dataset"):
         Dataset(out)
+    with pytest.raises(UserError, match="finished part of a build with another recipe"):
+        build(root)
     (out / "notes.txt").write_text("mine")
-    build()
-    assert file_bytes(out) == {**file_bytes(build(out=tmp_path / "fresh").folder), "notes.txt": b"mine"}
+    shutil.rmtree(root / "speech/s7")  # One shard fewer, and others that are no longer as planned.
+    build(root, shards={"samples": 2})
+    fresh = build(root, out=tmp_path / "fresh", shards={"samples": 2})
+    assert file_bytes(out) == {**file_bytes(fresh.folder), "notes.txt": b"mine"}
 
 
 def test_folders_that_are_not_ours_to_write(build, corpus, tmp_path):

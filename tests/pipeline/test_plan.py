@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 from scipy.stats import kstest
 
-from noisemill.manifests.splits import make_splits
 from noisemill.pipeline.plan import SplitPlanner
-from support import RATE, made_up_clips, made_up_recipe
+from support import RATE, made_up_clips, made_up_recipe, split_up
 
 
 def plan(clips, **keys):
     recipe = made_up_recipe(**{"splits": {"fractions": {"train": 1}}, **keys})
-    planner = SplitPlanner(make_splits(clips, recipe)[0], recipe)
+    planner = SplitPlanner(split_up(clips, recipe)[0], recipe)
     return [sample for slots in planner.shards() for sample in planner.plan(slots)]
 
 
