@@ -21,7 +21,7 @@ LAG_ERROR_S = 0.03
 # Anything periodic matches at other lags too: those between these two distances from the best.
 RIVAL_LAGS_S = (0.003, 0.25)
 WHITENING_FLOOR = 1e-4
-LEAST_CORRELATION = 0.5
+LEAST_CORRELATION = 0.6
 LEAST_WHITENED_CORRELATION = 0.2
 LEAD_OVER_RIVALS = 2.0
 

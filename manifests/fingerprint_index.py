@@ -110,7 +110,7 @@ def _collisions(hashes: np.ndarray, groups: np.ndarray) -> Iterator[np.ndarray]:
 def _count_shared_peaks(peaks: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """For each pair of peaks, how many of those around one recur around the other."""
     places = pairs[:, :, None] + CONTEXT
-    around = peaks.take(places, mode="clip")
+    around = peaks.take(places, mode="wrap")
     ticks = (around >> BIN_BITS) - (peaks[pairs][:, :, None] >> BIN_BITS)
     # With the bin above the tick, a peak and its twin are neighbours once sorted.
     keys = (around << 32 - BIN_BITS) + (ticks + (1 << 16))

@@ -7,7 +7,7 @@ from scipy import fft, ndimage
 from .audio import resample
 
 # Raise this with any change to the bytes, since they are cached.
-VERSION = 1
+VERSION = 2
 
 # A copy may have been through 8 kHz, so only what lies well under 4 kHz counts.
 RATE = 8000
@@ -15,7 +15,10 @@ WINDOW, HOP = 512, 128
 LOWEST_BIN, HIGHEST_BIN = 6, 228
 # A peak is the largest value within this many frames (128 ms) and bins (220 Hz) either way.
 REACH_FRAMES, REACH_BINS = 8, 14
+# Each magnitude is first divided by the mean of this many around it, or a steep spectrum would have few peaks.
+ENVELOPE_FRAMES, ENVELOPE_BINS = 63, 29
 BLOCK_FRAMES = 1024
+MARGIN_FRAMES = REACH_FRAMES + ENVELOPE_FRAMES // 2
 FLOOR = 1e-5  # Of the largest sample: rounding makes no peaks.
 TICKS_PER_FRAME = 4
 TICK_S = HOP / TICKS_PER_FRAME / RATE
@@ -45,11 +48,12 @@ def _peaks(audio: np.ndarray, sample_rate: int) -> np.ndarray:
     window = np.hanning(WINDOW).astype(np.float32) / largest
     ticks, bins = [], []
     for start in range(0, len(frames), BLOCK_FRAMES):
-        first = max(start - REACH_FRAMES, 0)
-        magnitude = np.abs(fft.rfft(frames[first : start + BLOCK_FRAMES + REACH_FRAMES] * window))
+        first = max(start - MARGIN_FRAMES, 0)
+        magnitude = np.abs(fft.rfft(frames[first : start + BLOCK_FRAMES + MARGIN_FRAMES] * window))
         magnitude = magnitude[:, LOWEST_BIN:HIGHEST_BIN]
+        magnitude /= ndimage.uniform_filter(magnitude, (ENVELOPE_FRAMES, ENVELOPE_BINS)) + FLOOR
         around = ndimage.maximum_filter(magnitude, (2 * REACH_FRAMES + 1, 2 * REACH_BINS + 1))
-        frame, bin_ = np.nonzero((magnitude == around) & (magnitude > FLOOR))
+        frame, bin_ = np.nonzero((magnitude == around) & (magnitude > 1))
         inside = (frame >= max(start - first, 1)) & (frame < min(start - first + BLOCK_FRAMES, len(magnitude) - 1))
         frame, bin_ = frame[inside], bin_[inside]
         # A crop moves the frames, so a parabola finds the peak between them. A plateau has none.
