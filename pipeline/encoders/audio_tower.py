@@ -1,23 +1,22 @@
 """Runs a Whisper-style encoder, which Qwen2-Audio also has, on a clip's own frames instead of 30 s of padding."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch.nn.functional import gelu
-from torch.nn.utils.rnn import pad_sequence
-from transformers import WhisperFeatureExtractor
 
 from .base import SAMPLE_RATE
+from .batching import run_in_batches, upload
+from .packing import Packing
 
 HOP = 160
 WINDOW = 30 * SAMPLE_RATE
 # The convolutions look two frames past the end, and those frames also count towards the log-mel floor.
 LOOKAHEAD = 2 * HOP
-# Padded audio per forward pass. A CPU gains nothing from large batches, and pays for their padding.
-BATCH_SAMPLES = {"cpu": 10 * SAMPLE_RATE, "cuda": 120 * SAMPLE_RATE}
+# Padded audio per forward pass: 750 and 12,000 of Qwen2-Audio's tokens.
+BATCH_SAMPLES = {"cpu": 30 * SAMPLE_RATE, "cuda": 480 * SAMPLE_RATE}
 
 
 def num_positions(num_samples: int) -> int:
@@ -25,39 +24,48 @@ def num_positions(num_samples: int) -> int:
 
 
 class AudioTower:
-    def __init__(self, network: Any, folder: Path) -> None:
-        self.network = network
-        self.extractor = WhisperFeatureExtractor.from_pretrained(folder)
-        self.front_end = {key: getattr(self.extractor, key) for key in ("feature_size", "n_fft", "dither")}
-        found = (self.extractor.feature_size, self.extractor.sampling_rate, self.extractor.hop_length)
+    def __init__(self, network: Any, extractor: Any) -> None:
+        """`network` is on its device already. `extractor` is its `WhisperFeatureExtractor`."""
+        self.network, self.device = network, network.conv1.weight.device
+        self.front_end = {key: getattr(extractor, key) for key in ("feature_size", "n_fft", "dither")}
+        found = (extractor.feature_size, extractor.sampling_rate, extractor.hop_length)
         expected = (network.conv1.in_channels, SAMPLE_RATE, HOP)
-        if found != expected or self.extractor.dither:
+        if found != expected or extractor.dither:
             raise ValueError(f"its feature extractor's bins, rate and hop are {found}, not {expected} without dither")
+        self.stft_window = torch.hann_window(extractor.n_fft, device=self.device)
+        self.mel_filters = torch.from_numpy(extractor.mel_filters.T).float().to(self.device)
 
     def convolve(self, windows: Sequence[np.ndarray]) -> torch.Tensor:
         """(batch, positions, width), of which each window's first `num_positions` are valid."""
-        weight = self.network.conv1.weight
-        features = pad_sequence([self._log_mel(window) for window in windows], batch_first=True)
-        hidden = gelu(self.network.conv1(features.to(weight.device, weight.dtype).transpose(1, 2)))
+        hidden = gelu(self.network.conv1(self._log_mel(windows).to(self.network.conv1.weight.dtype)))
         hidden = gelu(self.network.conv2(hidden)).transpose(1, 2)
         return hidden[:, : num_positions(max(map(len, windows)))]
 
     def transform(self, windows: Sequence[np.ndarray]) -> torch.Tensor:
         """As `convolve`, after the transformer layers and before the final norm."""
-        hidden = self.convolve(windows)
-        hidden = hidden + self.network.embed_positions.weight[: hidden.shape[1]]
-        lengths = torch.tensor([num_positions(len(window)) for window in windows], device=hidden.device)
-        is_valid = torch.arange(hidden.shape[1], device=hidden.device) < lengths[:, None]
-        mask = None if is_valid.all() else is_valid[:, None, None, :]
+        packing = Packing([num_positions(len(window)) for window in windows], self.device)
+        hidden = packing.pack(self.convolve(windows)).contiguous()
+        hidden += self.network.embed_positions.weight.index_select(0, packing.positions)
         for layer in self.network.layers:
-            hidden = layer(hidden, mask)
-        return hidden
+            attention, normed = layer.self_attn, layer.self_attn_layer_norm(hidden)
+            query, key, value = (
+                projection(normed).unflatten(1, (attention.num_heads, -1))
+                for projection in (attention.q_proj, attention.k_proj, attention.v_proj)
+            )
+            hidden += attention.out_proj(packing.attend(query, key, value, causal=False))
+            hidden += layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(hidden))))
+        return packing.pad(hidden)
 
-    def _log_mel(self, window: np.ndarray) -> torch.Tensor:
-        padded_length = min(WINDOW, -(-len(window) // HOP) * HOP + LOOKAHEAD)
-        padded = np.pad(window, (0, padded_length - len(window)))
-        features = self.extractor(padded, sampling_rate=SAMPLE_RATE, padding="do_not_pad", return_tensors="pt")
-        return features["input_features"][0].T
+    def _log_mel(self, windows: Sequence[np.ndarray]) -> torch.Tensor:
+        """The extractor's features, (batch, bins, frames), computed on the device."""
+        audio = np.zeros((len(windows), min(WINDOW, -(-max(map(len, windows)) // HOP) * HOP + LOOKAHEAD)), np.float32)
+        for row, window in zip(audio, windows, strict=True):
+            row[: len(window)] = window
+        spectra = torch.stft(
+            upload(audio, self.device), len(self.stft_window), HOP, window=self.stft_window, return_complex=True
+        )[..., :-1]
+        log_mel = (self.mel_filters @ spectra.abs().square_().contiguous()).clamp_(min=1e-10).log10_()
+        return (log_mel.maximum(log_mel.amax(dim=(1, 2), keepdim=True) - 8) + 4) / 4
 
 
 def encode_in_windows(
@@ -73,14 +81,8 @@ def encode_in_windows(
         for start in range(0, len(clip), WINDOW)
         if num_frames(len(window := clip[start : start + WINDOW]))
     }
-    waiting = sorted(windows, key=lambda place: -len(windows[place]))
-    frames = {}
-    while waiting:
-        size = max(BATCH_SAMPLES.get(device.type, WINDOW) // len(windows[waiting[0]]), 1)
-        batch, waiting = waiting[:size], waiting[size:]
-        for place, output in zip(batch, forward([windows[place] for place in batch]), strict=True):
-            frames[place] = output[: num_frames(len(windows[place]))].cpu()
+    outputs = run_in_batches(list(windows.values()), forward, BATCH_SAMPLES.get(device.type, WINDOW), device)
     parts: list[list[torch.Tensor]] = [[] for _ in clips]
-    for place in windows:
-        parts[place[0]].append(frames[place])
-    return [torch.cat(own) for own in parts]
+    for ((number, _), window), output in zip(windows.items(), outputs, strict=True):
+        parts[number].append(output[: num_frames(len(window))])
+    return [torch.cat(own) if len(own) > 1 else own[0] for own in parts]

@@ -59,11 +59,11 @@ class Encoder(ABC):
         }
 
     def __call__(self, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Float32 (frames, width) or (width,) for each clip. No clip's result depends on the others."""
+        """Float32 (frames, width) or (width,) for each clip. The other clips change only its rounding."""
         if (shortest := min(map(len, clips), default=MIN_SAMPLES)) < MIN_SAMPLES:
             raise UserError(f"The {self.name} encoder needs {MIN_SAMPLES} samples at 16 kHz, and got {shortest}.")
         with torch.inference_mode():
-            return [each.float().cpu().numpy() for each in self._encode([clip.astype(np.float32) for clip in clips])]
+            return [each.numpy() for each in self._encode([np.asarray(clip, np.float32) for clip in clips])]
 
     @classmethod
     @abstractmethod
@@ -74,7 +74,8 @@ class Encoder(ABC):
         """Loads every weight or raises. Returns the weight files and the checkpoint's own settings."""
 
     @abstractmethod
-    def _encode(self, clips: Sequence[np.ndarray]) -> list[torch.Tensor]: ...
+    def _encode(self, clips: Sequence[np.ndarray]) -> list[torch.Tensor]:
+        """Float32, on the host."""
 
 
 def _hash_files(paths: Sequence[Path]) -> str:

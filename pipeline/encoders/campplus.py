@@ -1,11 +1,10 @@
-"""CAM++ speaker embeddings, through funasr's network and front end."""
+"""CAM++ speaker embeddings, from checkpoints of funasr's network."""
 
 import io
 import json
 import logging
 import warnings
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, ClassVar
@@ -15,10 +14,15 @@ import torch
 import yaml
 
 from .base import SAMPLE_RATE, Encoder, Footprint
+from .batching import run_in_batches, upload
+from .campplus_network import CampPlusNetwork
 from .checkpoints import fetch
+from .fbank import Fbank
 
 OUTPUT_WEIGHT = "xvector.dense.linear.weight"
-BATCH_SAMPLES = 48 * SAMPLE_RATE
+# A CPU is fastest while a batch stays in its cache. A GPU needs enough work to hide a thousand kernel launches.
+BATCH_SAMPLES = {"cpu": 16 * SAMPLE_RATE, "cuda": 720 * SAMPLE_RATE}
+USUAL_ACTIVATION = "batchnorm-relu"
 
 
 class CampPlus(Encoder):
@@ -39,25 +43,27 @@ class CampPlus(Encoder):
         options = yaml.safe_load(config.read_bytes()).get("model_conf", {}) if config.exists() else {}
         options = {**options, "embedding_size": self.width, "output_level": "segment"}
         # Not funasr's AutoModel, which keeps random weights when some are missing and reseeds the global generators.
-        network_class, self._extract_features = _import_funasr()
-        self.network = network_class(**options)
-        self.network.load_state_dict(state, strict=True)
-        self.network.eval().requires_grad_(False).to(self.device)
+        network = _import_funasr()(**options)
+        network.load_state_dict(state, strict=True)
+        network.eval().requires_grad_(False).to(self.device)
+        is_usual = options.get("config_str", USUAL_ACTIVATION) == USUAL_ACTIVATION
+        self._forward = CampPlusNetwork(network, self.device) if is_usual else _clip_by_clip(network, self.device)
         return [weights], options
 
     def _encode(self, clips: Sequence[np.ndarray]) -> list[torch.Tensor]:
-        # Its pooling has no mask, so only clips of one length share a batch.
-        by_length = defaultdict(list)
-        for number, clip in enumerate(clips):
-            by_length[len(clip)].append(number)
-        embeddings: dict[int, torch.Tensor] = {}
-        for length, numbers in by_length.items():
-            size = max(BATCH_SAMPLES // length, 1)
-            for start in range(0, len(numbers), size):
-                batch = numbers[start : start + size]
-                features, *_ = self._extract_features([torch.from_numpy(clips[number]) for number in batch])
-                embeddings.update(zip(batch, self.network(features.to(self.device)), strict=True))
-        return [embeddings[number] for number in range(len(clips))]
+        budget_samples = BATCH_SAMPLES.get(self.device.type, BATCH_SAMPLES["cpu"])
+        return run_in_batches(clips, self._forward, budget_samples, self.device)
+
+
+def _clip_by_clip(network: Any, device: torch.device) -> Callable[[Sequence[np.ndarray]], torch.Tensor]:
+    """funasr's own forward pass, whose pooling has no mask."""
+    fbank = Fbank(device)
+
+    def forward(clips: Sequence[np.ndarray]) -> torch.Tensor:
+        features = (fbank(upload(clip.copy(), device)) for clip in clips)
+        return torch.cat([network((each - each.mean(dim=0))[None]) for each in features])
+
+    return forward
 
 
 def _find_weights(folder: Path) -> Path:
@@ -77,13 +83,12 @@ def _read_state(path: Path) -> dict[str, torch.Tensor]:
     return state
 
 
-def _import_funasr() -> tuple[Any, Any]:
+def _import_funasr() -> Any:
     """Importing funasr prints a notice, takes over the root logger and silences all warnings."""
     root = logging.getLogger()
     level, handlers = root.level, list(root.handlers)
     with warnings.catch_warnings(), redirect_stdout(io.StringIO()):
         from funasr.models.campplus.model import CAMPPlus
-        from funasr.models.campplus.utils import extract_feature
     root.setLevel(level)
     root.handlers = handlers
-    return CAMPPlus, extract_feature
+    return CAMPPlus

@@ -8,12 +8,19 @@ import numpy as np
 import torch
 import transformers
 
-from .audio_tower import AudioTower, encode_in_windows, num_positions
+from .audio_tower import WINDOW, AudioTower, encode_in_windows, num_positions
 from .base import Encoder, Footprint
 from .checkpoints import compute_dtype, count_bytes, load_pretrained, read_config, transformers_files
+from .language_model import run_language_model
+from .packing import Packing
+from .wide_products import wide_products
 
 # transformers 5.17 saves the language model one level deeper than the hub has it, and only its full class reads that.
 KEY_MAPPING = {r"^language_model\.model\.model\.": "language_model."}
+
+
+def num_tokens(num_samples: int) -> int:
+    return num_positions(num_samples) // 2
 
 
 class Qwen2Audio(Encoder):
@@ -30,24 +37,28 @@ class Qwen2Audio(Encoder):
 
     def _load(self, folder: Path) -> tuple[list[Path], Any]:
         config = read_config(str(folder), "qwen2_audio")
-        self.network = load_pretrained(
-            transformers.Qwen2AudioModel, folder, compute_dtype(config), key_mapping=KEY_MAPPING
-        )
-        self.network.to(self.device)
-        self.tower = AudioTower(self.network.audio_tower, folder)
-        self.width = config.text_config.hidden_size
-        # <|audio_bos|> follows <|AUDIO|> in the vocabulary, and only the latter is in the config.
-        self.prefix = self.network.language_model.get_input_embeddings().weight[config.audio_token_index + 1]
+        network = load_pretrained(transformers.Qwen2AudioModel, folder, compute_dtype(config), key_mapping=KEY_MAPPING)
+        self._adopt(network, transformers.WhisperFeatureExtractor.from_pretrained(folder))
         weights, configuration = transformers_files(folder)
         return weights, [configuration, self.tower.front_end]
 
+    def _adopt(self, network: Any, extractor: Any) -> None:
+        text = network.config.text_config
+        if "sliding_attention" in text.layer_types and text.sliding_window <= num_tokens(WINDOW):
+            raise ValueError("its language model attends through a sliding window, which Qwen2-Audio's does not")
+        self.network, self.width = network.to(self.device), text.hidden_size
+        self.tower = AudioTower(network.audio_tower, extractor)
+        # <|audio_bos|> follows <|AUDIO|> in the vocabulary, and only the latter is in the config.
+        self.prefix = network.language_model.get_input_embeddings().weight[network.config.audio_token_index + 1]
+
     def _encode(self, clips: Sequence[np.ndarray]) -> list[torch.Tensor]:
-        return encode_in_windows(clips, self._forward, lambda length: num_positions(length) // 2, self.device)
+        with wide_products(self.device, self.prefix.dtype):
+            return encode_in_windows(clips, self._forward, num_tokens, self.device)
 
     def _forward(self, windows: Sequence[np.ndarray]) -> torch.Tensor:
         tower = self.network.audio_tower
         pooled = tower.avg_pooler(self.tower.transform(windows).transpose(1, 2)).transpose(1, 2)
         audio = self.network.multi_modal_projector(tower.layer_norm(pooled))
-        tokens = torch.cat([self.prefix.expand(len(windows), 1, -1), audio], dim=1)
-        # The model is causal and the padding comes last, so it needs no mask.
-        return self.network.language_model(inputs_embeds=tokens, use_cache=False).last_hidden_state[:, 1:]
+        packing = Packing([1 + num_tokens(len(window)) for window in windows], self.device)
+        tokens = packing.pack(torch.cat([self.prefix.expand(len(windows), 1, -1), audio], dim=1))
+        return packing.pad(run_language_model(self.network.language_model, tokens, packing))[:, 1:]

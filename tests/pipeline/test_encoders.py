@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 
+import kaldi_native_fbank
 import numpy as np
 import pytest
 import torch
@@ -11,7 +12,19 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from noisemill.pipeline.embedder import Embedder
-from noisemill.pipeline.encoders import ENCODERS, CampPlus, Qwen2Audio, Whisper, WhisperStats, audio_tower, devices
+from noisemill.pipeline.encoders import (
+    ENCODERS,
+    CampPlus,
+    Qwen2Audio,
+    Whisper,
+    WhisperStats,
+    audio_tower,
+    campplus,
+    devices,
+    wide_products,
+)
+from noisemill.pipeline.encoders.batching import run_in_batches
+from noisemill.pipeline.encoders.fbank import Fbank
 from noisemill.pipeline.encoders.whisper import at_fixed_level
 from noisemill.pipeline.estimate import DEFAULT_WIDTHS
 from noisemill.recipes.errors import UserError
@@ -67,13 +80,31 @@ def test_qwen_loses_nothing_past_30_seconds(tiny_qwen):
     assert [len(each) for each in encoder([audio[:480_100], audio[:480_400]])] == [750, 751]
 
 
-def test_qwen_in_bfloat16_shards_as_on_the_hub(tiny_qwen, tmp_path):
+def test_qwen_with_shared_key_heads_and_trained_norms_matches_transformers(tiny_qwen, tmp_path):
+    config = transformers.AutoConfig.from_pretrained(tiny_qwen)
+    config.text_config.num_attention_heads = 4
+    torch.manual_seed(1)
+    network = transformers.Qwen2AudioForConditionalGeneration(config)
+    for parameter in network.parameters():
+        if parameter.ndim == 1:
+            parameter.data += 0.3 * torch.randn_like(parameter)
+    network.save_pretrained(tmp_path)
+    shutil.copy(tiny_qwen / "preprocessor_config.json", tmp_path)
+    clips = [clip(20000), clip(33333, 1)]
+    for audio, ours in zip(clips, Qwen2Audio(str(tmp_path))(clips), strict=True):
+        np.testing.assert_allclose(ours, stock_qwen(tmp_path, audio), atol=2e-4)
+
+
+@pytest.mark.parametrize("cpu_has_bfloat16", [False, True])
+def test_qwen_in_bfloat16_shards_as_on_the_hub(tiny_qwen, tmp_path, monkeypatch, cpu_has_bfloat16):
+    monkeypatch.setattr(wide_products, "_cpu_has_bfloat16", lambda: cpu_has_bfloat16)
+    monkeypatch.setattr(wide_products, "WIDENED_AT_ONCE", 1000)
     network = transformers.Qwen2AudioForConditionalGeneration.from_pretrained(tiny_qwen, dtype=torch.bfloat16)
     network.save_pretrained(tmp_path, max_shard_size="60KB")
     shutil.copy(tiny_qwen / "preprocessor_config.json", tmp_path)
     encoder, audio = Qwen2Audio(str(tmp_path)), clip(40000)
     assert encoder.network.dtype == torch.bfloat16 and not hasattr(encoder.network, "lm_head")
-    ours, expected = encoder([audio])[0], stock_qwen(tmp_path, audio, torch.bfloat16)
+    ours, expected = encoder([audio, clip(50000, 1)])[0], stock_qwen(tmp_path, audio, torch.bfloat16)
     assert np.linalg.norm(ours - expected) < 0.05 * np.linalg.norm(expected)
 
 
@@ -81,7 +112,8 @@ def test_qwen_in_bfloat16_shards_as_on_the_hub(tiny_qwen, tmp_path):
 def test_campplus_matches_funasr_alone_and_in_a_mixed_batch(tiny_campplus, device):
     from funasr import AutoModel
 
-    stock = AutoModel(model=str(tiny_campplus), disable_update=True, device="cpu", disable_pbar=True, ncpu=2)
+    threads = torch.get_num_threads()  # AutoModel sets them for the whole process.
+    stock = AutoModel(model=str(tiny_campplus), disable_update=True, device="cpu", disable_pbar=True, ncpu=threads)
     encoder = CampPlus(str(tiny_campplus), device)
     clips = [clip(length, seed) for seed, length in enumerate([32000, 961, 90000, 32000, 32001])]
     batched = encoder(clips)
@@ -91,6 +123,75 @@ def test_campplus_matches_funasr_alone_and_in_a_mixed_batch(tiny_campplus, devic
         np.testing.assert_allclose(encoder([audio])[0], expected, atol=tolerance)
         np.testing.assert_allclose(ours, expected, atol=tolerance)
     assert np.corrcoef(batched[0], batched[3])[0, 1] < 0.95
+
+
+@pytest.mark.parametrize("activation", ["batchnorm-relu", "batchnorm-prelu"])
+def test_campplus_with_trained_norms_matches_funasr_at_every_kind_of_length(tmp_path, monkeypatch, activation):
+    options = {"embedding_size": 24, "growth_rate": 4, "bn_size": 2, "init_channels": 16, "config_str": activation}
+    torch.manual_seed(0)
+    network = campplus._import_funasr()(**options, memory_efficient=False).requires_grad_(False)
+    from funasr.models.campplus.utils import extract_feature
+
+    for norm in (module for module in network.modules() if hasattr(module, "momentum")):
+        norm.momentum = None
+        if norm.affine:  # Training leaves scales of either sign, and dead channels.
+            norm.weight.normal_()[:3] = torch.tensor([0, 0, 1e-42])
+            norm.bias.normal_(0, 0.5)[0] = 0
+    network(extract_feature([torch.from_numpy(clip(RATE, seed)) for seed in range(8)])[0])
+    torch.save(network.eval().state_dict(), tmp_path / "model.pt")
+    (tmp_path / "config.yaml").write_text(json.dumps({"model_conf": options}))
+    monkeypatch.setitem(campplus.BATCH_SAMPLES, "cpu", 10**8)
+    # Odd and even counts of frames, on both sides of a pooling segment's end, with and without samples left over.
+    clips = [clip(240 + 160 * frames + 159 * (frames % 3 == 0), frames) for frames in (5, 6, 199, 200, 201, 202, 403)]
+    encoder = CampPlus(str(tmp_path))
+    batched = encoder(clips)
+    for audio, ours in zip(clips, batched, strict=True):
+        expected = network(extract_feature([torch.from_numpy(audio)])[0])[0].numpy()
+        np.testing.assert_allclose(ours, expected, atol=2e-4 * np.abs(expected).max())
+    np.testing.assert_array_equal(encoder(clips), batched)
+
+
+@pytest.mark.parametrize("gain", [1, 1e-4, 0])
+def test_fbank_matches_kaldi(gain):
+    audio = gain * (np.pad(clip(12345), (1000, 0)) + np.float32(0.01))
+    options = kaldi_native_fbank.FbankOptions()
+    options.frame_opts.dither, options.mel_opts.num_bins = 0, 80
+    kaldi = kaldi_native_fbank.OnlineFbank(options)
+    kaldi.accept_waveform(RATE, audio)
+    expected = [kaldi.get_frame(frame) for frame in range(kaldi.num_frames_ready)]
+    np.testing.assert_allclose(Fbank(torch.device("cpu"))(torch.from_numpy(audio)), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(("name", "fixture"), [("qwen2-audio", "tiny_qwen"), ("campplus", "tiny_campplus")])
+def test_a_batch_stays_on_its_device_and_never_waits_for_a_value(request, name, fixture):
+    """The meta device has no values, so it refuses whatever would make the host wait for a GPU."""
+    encoder = ENCODERS[name](str(request.getfixturevalue(fixture)), "meta")
+    with torch.inference_mode():
+        output = encoder._forward([clip(20000), clip(9999)])
+    assert output.is_meta and (len(output), output.shape[-1]) == (2, encoder.width)
+
+
+def batches_with_memory_for(num_samples, lengths, budget):
+    tried = []
+
+    def forward(batch):
+        tried.append([len(each) for each in batch])
+        if len(batch) * len(batch[0]) > num_samples:
+            raise torch.OutOfMemoryError
+        return torch.tensor([each[0] for each in batch])
+
+    clips = [np.full(length, number) for number, length in enumerate(lengths)]
+    assert run_in_batches(clips, forward, budget, torch.device("cpu")) == list(range(len(lengths)))
+    return tried
+
+
+def test_batches_go_by_length_and_are_halved_when_memory_runs_out():
+    assert batches_with_memory_for(999, [2, 50, 9, 1, 10, 3, 8], budget=30) == [[50], [10, 9, 8], [3, 2, 1]]
+    halved = batches_with_memory_for(25, [10, 9, 8, 7, 5, 4, 3], budget=40)
+    assert halved == [[10, 9, 8, 7], [10, 9], [8, 7], [5, 4, 3]]
+    assert batches_with_memory_for(25, [], budget=40) == []
+    with pytest.raises(UserError, match="ran out of memory on a single clip"):
+        batches_with_memory_for(9, [10, 10, 10], budget=40)
 
 
 def test_whisper_matches_transformers_where_that_has_no_padding():

@@ -1,0 +1,43 @@
+"""Multiplies bfloat16 in float32 on CPUs that have no instructions for it, where that is several times faster."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+# Weights are widened this many at a time, so that the model takes no more memory and the allocator reuses one block.
+WIDENED_AT_ONCE = 1 << 22
+
+
+def wide_products(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[Any]:
+    """Results are as without it but for the order of summation: bfloat16 kernels also sum in float32."""
+    emulated = device.type == "cpu" and dtype == torch.bfloat16 and not _cpu_has_bfloat16()
+    return _Widening() if emulated else nullcontext()
+
+
+def _cpu_has_bfloat16() -> bool:
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+class _Widening(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if func is functional.linear:
+            return _linear(*args, **kwargs or {})
+        if func in (functional.conv1d, functional.scaled_dot_product_attention):
+            wide = [each.float() if getattr(each, "dtype", None) == torch.bfloat16 else each for each in args]
+            return func(*wide, **kwargs or {}).to(args[0].dtype)
+        return func(*args, **kwargs or {})
+
+
+def _linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    wide, output = inputs.float(), inputs.new_empty(*inputs.shape[:-1], len(weight))
+    step = max(WIDENED_AT_ONCE // weight.shape[1], 1)
+    for start in range(0, len(weight), step):
+        rows = slice(start, start + step)
+        output[..., rows] = functional.linear(wide, weight[rows].float(), None if bias is None else bias[rows].float())
+    return output
