@@ -36,7 +36,10 @@ LANGUAGES = {
 
 
 def list_test_set(subset: Located, listing: Listing, test_set: str, language: str | None = None) -> None:
-    """Clips in a `noisy` folder pair with those in the `clean` one beside it. Others have no reference."""
+    """Clips in a `noisy` folder pair with those in the `clean` one beside it. Others have no reference.
+
+    Where a subset has both kinds, its real recordings are a test set of their own.
+    """
     references: dict[tuple[str, ...], AudioFile] = {}
     clips = []
     for file in subset.audio(listing):
@@ -53,7 +56,8 @@ def list_test_set(subset: Located, listing: Listing, test_set: str, language: st
             listing.reserved |= {_speaker(file.stem), *noises_of(file.stem)}
             continue
         snr_db = float(synthetic["snr_db"]) if synthetic else None
-        pair = Pair(reference.location if reference else None, test_set, noises_of(file.stem), snr_db)
+        name = f"{test_set}-real" if "/real_recordings/" in file.path else test_set
+        pair = Pair(reference.location if reference else None, name, noises_of(file.stem), snr_db)
         spoken = next((LANGUAGES[word] for word in file.stem.lower().split("_") if word in LANGUAGES), language)
         listing.files.append(SourceFile(file.location, file.path, _speaker(file.stem), spoken, pair=pair))
 

@@ -37,6 +37,7 @@ SYNONYMS: dict[Column, tuple[str, ...]] = {
 UNITLESS_OFFSETS = ("offset", "start", "start_s", "start_time", "begin")
 # What a spreadsheet leaves of a long number, or of an id that it took for a formula.
 MANGLED_ID = re.compile(r"\d(?:[.,]\d+)?E\+\d+|#(?:N/A|NAME\?|REF!|VALUE!|NUM!|DIV/0!|#+)")
+WHOLE_NUMBER = re.compile(r"(\d++)(?:[.,]0+)?")
 NAME = TypeAdapter(Name)
 
 
@@ -110,8 +111,8 @@ class TableSource(ListedSource):
             raise self._error(
                 place, f"a spreadsheet has turned this {column} into {written}. Restore it, in a column of type Text"
             )
-        number = re.fullmatch(r"0*(\d+)(?:[.,]0+)?", written)
-        plain = number[1] if number else " ".join(self._group(written).casefold().split())
+        number = WHOLE_NUMBER.fullmatch(written)
+        plain = number[1].lstrip("0") if number else " ".join(self._group(written).casefold().split())
         earlier, earlier_place = spellings.setdefault(f"{column}/{plain}", (written, place))
         if earlier != written and self._group(earlier) != self._group(written):
             raise self._error(

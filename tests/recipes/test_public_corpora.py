@@ -387,7 +387,9 @@ def test_icassp_pairs_need_more_than_the_file_id(listed):
     }
     names = [f"noisy/{name}" for name in expected] + [f"clean/{clean}" for clean, _ in expected.values()]
     names = [f"ICASSP_dev_test_set/track_1/synthetic/{name}.wav" for name in names]
-    files = listed("dns2021", "pairs", *names, subsets=["icassp_dev_track_1"]).files
+    real = "ICASSP_dev_test_set/track_1/real_recordings/realrec_nonenglish_russian_spk1_fan_fileid_47.wav"
+    first, *files = listed("dns2021", "pairs", real, *names, subsets=["icassp_dev_track_1"]).files
+    assert (first.language, first.pair.test_set, first.pair.clean) == ("ru", "dns2021-icassp-track-1-real", None)
     assert [(f.pair.clean.rpartition("/")[2][:-4], *f.pair.noise_groups) for f in files] == list(expected.values())
 
 
