@@ -143,7 +143,9 @@ class LhotseSource(ListedSource):
         channel = source.channels.index(channels[0])
         offset_s = round(start, 8)
         duration_s = None if end > cut.recording.duration - TOLERANCE_S else round(end - start, 8)
-        part = Part(f"{offset_s}+{duration_s}@{channel}", offset_s, duration_s, channel)
+        # A whole file is no part, so that it is known by its bytes as it is in any other source.
+        is_whole = not offset_s and duration_s is None and len(source.channels) == 1
+        part = None if is_whole else Part(f"{offset_s}+{duration_s}@{channel}", offset_s, duration_s, channel)
         location = self._location(root, source.source, place)
         if supervision and self.role == "speech":
             if not (speaker := (supervision.speaker or "").strip()):

@@ -33,6 +33,8 @@ def cuts(manifests):
 
 
 def heard(file):
+    if file.part is None:
+        return soundfile.read(file.location, dtype="float32")[0]
     start, duration_s = round(file.part.offset_s * RATE), file.part.duration_s
     frames = -1 if duration_s is None else round(duration_s * RATE)
     return soundfile.read(file.location, frames, start, dtype="float32", always_2d=True)[0][:, file.part.channel]
@@ -45,6 +47,7 @@ def test_offsets_and_channels_give_the_audio_that_lhotse_loads(listed, manifests
         ("wav/pair.wav", "x:002", "Text 2"),
         ("wav/single.wav", "x:000", "Text 0"),
     ]
+    assert files[-1].part is None
     by_text = {cut.supervisions[0].text: cut for cut in cuts}
     for file in files:
         np.testing.assert_array_equal(heard(file), by_text[file.text].load_audio()[0])
