@@ -50,8 +50,9 @@ def make_clips(seconds: Sequence[float], seed: int = 0) -> list[np.ndarray]:
     return clips
 
 
-def make_samples(seconds: Sequence[float], seed: int = 0) -> list[np.ndarray]:
-    return make_clips(np.repeat(seconds, CLIPS_PER_SAMPLE).tolist(), seed)
+def draw_durations(num_calls: int, num_samples: int) -> list[list[float]]:
+    """Every call has other lengths, as in a build. The first call only warms up."""
+    return np.random.default_rng(0).uniform(2, 12, (num_calls, num_samples)).tolist()
 
 
 class RandomQwen(Qwen2Audio):
@@ -156,8 +157,9 @@ def duration_s(calls: Sequence[Clips]) -> float:
     return sum(len(clip) for clips in calls for clip in clips) / RATE
 
 
-def compare_campplus(report: Report, device: torch.device, calls: Sequence[Clips]) -> tuple[float, float]:
-    """Our seconds and funasr's. The first call only warms up."""
+def compare_campplus(report: Report, device: torch.device, durations: list[list[float]]) -> tuple[float, float]:
+    """Our seconds and funasr's."""
+    calls = [make_clips(np.repeat(each, CLIPS_PER_SAMPLE).tolist(), seed) for seed, each in enumerate(durations)]
     ours, stock = random_campplus(device)
     ours(calls[0]), stock(calls[0][:CLIPS_PER_SAMPLE])
     stock_s, expected = report.time("CAM++, funasr a clip at a time", stock, calls[1:])
@@ -184,15 +186,12 @@ def cpu_rows(report: Report, device: torch.device, tiny: bool, encoders: Sequenc
             stock_s, _ = report.time(f"Qwen2-Audio, {seconds} s, stock in float32", qwen.stock, [make_clips([seconds])])
             print(f"  {stock_s / ours_s[seconds]:.2f}x stock in float32")
     if "campplus" in encoders:
-        rng = np.random.default_rng(0)
-        calls = [make_samples(rng.uniform(2, 12, count).tolist(), count) for count in ((1, 2) if tiny else (2, 16))]
-        campplus_s, funasr_s = compare_campplus(report, device, calls)
+        campplus_s, funasr_s = compare_campplus(report, device, draw_durations(2, 2 if tiny else 16))
         report.reach("funasr", funasr_s / campplus_s, 1.7)
 
 
 def gpu_rows(report: Report, device: torch.device, tiny: bool, encoders: Sequence[str]) -> None:
-    # Every call has other lengths, as in a build. The first only warms up.
-    durations = np.random.default_rng(0).uniform(2, 12, (2, 4) if tiny else (5, 128)).tolist()
+    durations = draw_durations(2, 4) if tiny else draw_durations(5, 128)
     qwen_s = None
     if "qwen2-audio" in encoders:
         qwen = RandomQwen(device, layers=2 if tiny else 32, tiny=tiny)
@@ -215,7 +214,7 @@ def gpu_rows(report: Report, device: torch.device, tiny: bool, encoders: Sequenc
         report.reach("the best stock batch", best_s / qwen_s, 1.5)
         report.reach("real time", duration_s(calls) / qwen_s, 1200)
     if "campplus" in encoders:
-        campplus_s, _ = compare_campplus(report, device, [make_samples(each, n) for n, each in enumerate(durations)])
+        campplus_s, _ = compare_campplus(report, device, durations)
         if qwen_s:
             report.reach("as fast for a sample's four clips as Qwen2-Audio for one", qwen_s / campplus_s, 4)
 
