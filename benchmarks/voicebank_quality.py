@@ -1,6 +1,6 @@
-"""Builds real audio, trains ss-fmse-small on it, and scores VoiceBank+DEMAND test pairs that it never saw.
+"""Builds real audio, trains a small model on it, and scores VoiceBank+DEMAND test pairs that it never saw.
 
-    python benchmarks/voicebank_quality.py AUDIO [--work DIR] [--set KEY=VALUE ...]
+    python benchmarks/voicebank_quality.py AUDIO [--config hfmse-small] [--work DIR] [--set KEY=VALUE ...]
 
 AUDIO holds speech/, noise/, rir/ and voicebank_demand/{clean,noisy}_testset_wav/. The exit status is 1 if the
 run's own sampling settings miss the targets.
@@ -20,6 +20,7 @@ from pystoi import stoi
 
 from noisemill.manifests.audio import read_whole
 from noisemill.pipeline.dataset import Dataset
+from noisemill.training.config import load_config
 from noisemill.training.metrics import si_sdr_db
 
 RATE = 16000
@@ -30,6 +31,7 @@ SAMPLERS = {
     "32 steps, temperature 1": ["--steps", "32", "--temperature", "1"],
     "32 steps, Griffin-Lim": ["--steps", "32", "--vocoder", "griffin-lim"],
 }
+GUIDED_SAMPLERS = {f"32 steps, guidance {strength}": ["--steps", "32", "--guidance", strength] for strength in "01"}
 
 
 def noisemill(*arguments: object) -> float:
@@ -48,20 +50,23 @@ def score(references: Path, estimates: Path) -> np.ndarray:
     return np.mean(scores, axis=0)
 
 
-def run(audio: Path, work: Path, overrides: list[str]) -> bool:
+def run(audio: Path, work: Path, config: str, overrides: list[str]) -> bool:
+    settings = load_config(config, overrides).model
     clean, noisy = (audio / "voicebank_demand" / f"{kind}_testset_wav" for kind in ("clean", "noisy"))
     test_speakers = {path.name.partition("_")[0] for path in clean.glob("*.wav")}
     if not test_speakers:
         sys.exit(f"{clean} holds no WAV files.")
     data, model = work / "dataset", work / "run"
-    noisemill("build", "folders", "--set", f"root={json.dumps(str(audio))}", "--set", "mix.copies=10", "--out", data)
+    recipe = [f"root={json.dumps(str(audio))}", "mix.copies=10", f"sample_rate={settings.mel.sample_rate}"]
+    recipe += [f"embeddings.{kind}=null" for kind in ("semantic", "speaker") if kind not in settings.embeddings]
+    noisemill("build", "folders", "--out", data, *(f"--set={key}" for key in recipe))
     paths = Dataset(data).index(columns=["path"])["path"].to_pylist()
     if leaked := [speaker for speaker in test_speakers if any(speaker in path for path in paths)]:
         sys.exit(f"The test speaker {leaked[0]} is in {audio / 'speech'}. Remove it.")
-    seconds = noisemill("train", "ss-fmse-small", "--data", data, "--out", model, *(f"--set={o}" for o in overrides))
+    seconds = noisemill("train", config, "--data", data, "--out", model, *(f"--set={o}" for o in overrides))
 
     rows = {"input": score(clean, noisy)}
-    for number, (name, options) in enumerate(SAMPLERS.items()):
+    for number, (name, options) in enumerate((SAMPLERS | (GUIDED_SAMPLERS if settings.guidance else {})).items()):
         noisemill("enhance", model, noisy, "--out", work / f"enhanced-{number}", *options)
         rows[name] = score(clean, work / f"enhanced-{number}")
     print(f"\nTraining took {seconds:.0f} s.\n{'':26}{'PESQ':>6}{'STOI':>8}{'SI-SDR':>8}")
@@ -73,11 +78,12 @@ def run(audio: Path, work: Path, overrides: list[str]) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("audio", type=Path)
+    parser.add_argument("--config", default="ss-fmse-small", help="a shipped name or a file")
     parser.add_argument("--work", type=Path, help="keep the dataset, run and audio here")
     parser.add_argument("--set", action="append", default=[], help="override a key of the training config")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        if not run(arguments.audio.resolve(), arguments.work or Path(scratch), arguments.set):
+        if not run(arguments.audio.resolve(), arguments.work or Path(scratch), arguments.config, arguments.set):
             sys.exit(f"Below the targets: PESQ {MIN_PESQ} and STOI {MIN_STOI} at 32 steps.")
 
 

@@ -1,26 +1,61 @@
-"""Random equalisation, which stretches a corpus of few microphones and noises."""
+"""Random crops, equalisation and band limits, which stretch a corpus of few microphones and noises."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
 
-from .models.mel import Mel
+from .models.mel import Mel, MelConfig
 from .models.settings import Settings
 
 CURVE_POINTS = 6
+# A resampler passes this share of the band, and fades out above it.
+PASSBAND = 0.91
 
 
 @dataclass(frozen=True)
 class AugmentationConfig(Settings):
-    """Standard deviations of smooth curves over the mel bands. The stored embeddings are used as they are."""
+    """The stored embeddings are used as they are."""
 
+    # Standard deviations of smooth curves over the mel bands.
     equalise_db: float = 0.0  # Input and target alike.
     equalise_noise_db: float = 0.0  # All of the input that is not the target, at unchanged power.
+    # Longer samples are cut to a random stretch. A model with a semantic embedding takes them whole all the same.
+    crop_seconds: float | None = None
+    # So often, input and target lose what a recording at one of these rates would lack.
+    lowpass_probability: float = 0.0
+    lowpass_rates: tuple[int, ...] = (8000, 16000)
 
     def __post_init__(self) -> None:
         self.require_between(0, 20, "equalise_db", "equalise_noise_db")
+        self.require_between(0, 1, "lowpass_probability")
+        if min(self.lowpass_rates, default=0) < 1000:
+            raise ValueError(f"lowpass_rates must list sample rates in Hz, not {list(self.lowpass_rates)}.")
+        if self.crop_seconds is not None:
+            self.require_between(0.5, 3600, "crop_seconds")
+
+
+@dataclass(frozen=True)
+class Crops:
+    starts: Tensor  # (batch,), in samples
+    lengths: Tensor
+
+    def __call__(self, audio: Tensor) -> Tensor:
+        """Zero-padded, like `audio`."""
+        spans = zip(audio, self.starts.tolist(), self.lengths.tolist(), strict=True)
+        return pad_sequence([clip[start : start + length] for clip, start, length in spans], batch_first=True)
+
+
+def draw_passband(config: AugmentationConfig, mel: MelConfig, generator: torch.Generator) -> Tensor:
+    """(1, bins): the gain of each STFT bin."""
+    luck, choice = torch.rand(2, generator=generator).tolist()
+    rate = config.lowpass_rates[int(choice * len(config.lowpass_rates))]
+    shares = torch.fft.rfftfreq(mel.n_fft)[None] * mel.sample_rate / (rate / 2)
+    if luck >= config.lowpass_probability or rate >= mel.sample_rate:
+        return torch.ones_like(shares)
+    return torch.sin(torch.pi / 2 * ((1 - shares) / (1 - PASSBAND)).clamp(0, 1)).square()
 
 
 def augment(

@@ -84,8 +84,8 @@ def enhance_files(
 
     headers: dict[Path, Header] = {}
     for file in outputs:
-        with noting_failure(file), open_audio(file) as source:
-            headers[file] = Header(source.frames / source.samplerate, source.channels, source.subtype == "PCM_16")
+        with noting_failure(file):
+            headers[file] = _read_header(file)
     bar, done = progress.add_task("Enhancing", total=sum(header.work for header in headers.values())), 0.0
 
     def report(before: float, work: float, share: float) -> None:
@@ -120,6 +120,13 @@ def _groups(headers: Mapping[Path, Header]) -> Iterator[list[Path]]:
             group = []
         group.append(file)
     yield group
+
+
+def _read_header(file: Path) -> Header:
+    if file.suffix.lower() == ".raw":  # soundfile goes by this suffix, and would raise a TypeError.
+        raise UserError("a .raw file does not state its rate. Convert it to WAV")
+    with open_audio(file) as source:
+        return Header(source.frames / source.samplerate, source.channels, source.subtype == "PCM_16")
 
 
 def _read(file: Path, enhancer: Enhancer, scratch: Scratch) -> Recording:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from ..recipes.seeding import digest
-from .augmentation import CURVE_POINTS, augment
+from .augmentation import CURVE_POINTS, Crops, augment, draw_passband
 from .config import Config
 from .loader import Batch
 from .models.flow_model import FlowModel, Inputs
@@ -25,6 +25,8 @@ class Draws:
     x_0: Tensor  # (batch, frames, bands)
     t: Tensor  # (batch,)
     curves: Tensor  # (batch, 2, points), for augmentation
+    passbands: Tensor  # (batch, 1, bins), for augmentation
+    crops: Crops
     masks: Masks
     counts: dict[str, int]  # What each loss is a mean over.
 
@@ -37,25 +39,36 @@ def loss_weights(config: Config) -> dict[str, float]:
 def draw(batch: Batch, config: Config, *occasion: object) -> Draws:
     """A sample's draws depend on `occasion`, such as a seed and a step, and on its key; never on its batch mates."""
     mel = config.model.mel
-    frames = mel.num_frames(batch.lengths).tolist()
+    # A semantic embedding belongs to the whole sample.
+    crop_seconds = None if config.model.semantic else config.augmentation.crop_seconds
+    lengths = batch.lengths.cpu()
+    kept = lengths.clamp_max(round(crop_seconds * mel.sample_rate)) if crop_seconds else lengths
+    frames = mel.num_frames(kept).tolist()
     generators = [torch.Generator().manual_seed(int(digest(*occasion, key)[:15], 16)) for key in batch.keys]
     t = torch.stack([torch.rand((), generator=own) for own in generators]) ** config.trainer.time_exponent
     curves = torch.stack([torch.randn(2, CURVE_POINTS, generator=own) for own in generators])
     x_0 = [torch.randn(count, mel.bands, generator=own) for count, own in zip(frames, generators, strict=True)]
     masks = draw_masks(frames, config.model.infilling, config.model.guidance, generators)
+    places = torch.stack([torch.rand((), generator=own) for own in generators])
+    crops = Crops((places.double() * (lengths - kept + 1)).long(), kept)
+    passbands = torch.stack([draw_passband(config.augmentation, mel, own) for own in generators])
     sizes = {"flow": int(masks.is_scored.sum()), "infonce": len(frames)}
     counts = {name: sizes[name] for name in loss_weights(config)}
-    return Draws(pad_sequence(x_0, batch_first=True), t, curves, masks, counts)
+    return Draws(pad_sequence(x_0, batch_first=True), t, curves, passbands, crops, masks, counts)
 
 
 def loss_sums(model: FlowModel, batch: Batch, draws: Draws, config: Config) -> dict[str, Tensor]:
     """Each loss of `loss_weights`, summed over what `draws.counts` counts. `batch` is on the model's device."""
     assert batch.noisy is not None and batch.clean is not None
     mel, device = model.mel, batch.noisy.device
-    gain, frames = mel.level_gain(batch.noisy, batch.lengths), mel.num_frames(batch.lengths)
-    noisy, clean = mel.stft(gain * batch.noisy, batch.lengths), mel.stft(gain * batch.clean, batch.lengths)
+    # The level is the whole sample's, as in enhancement it is the whole recording's.
+    gain, lengths = mel.level_gain(batch.noisy, batch.lengths), draws.crops.lengths.to(device)
+    noisy, clean = (mel.stft(gain * draws.crops(audio), lengths) for audio in (batch.noisy, batch.clean))
+    frames = mel.num_frames(lengths)
     if model.training:
         noisy, clean = augment(noisy, clean, frames, mel, config.augmentation, draws.curves.to(device))
+        if config.augmentation.lowpass_probability:
+            noisy, clean = (spectrum * draws.passbands.to(device) for spectrum in (noisy, clean))
     inputs = Inputs(mel.of_spectrum(noisy), frames, batch.semantic, batch.semantic_lengths, batch.speaker)
     x_0, x_1, t = draws.x_0.to(device), mel.of_spectrum(clean), draws.t.to(device)
     with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):

@@ -253,8 +253,9 @@ def test_each_bad_file_is_named_and_the_rest_are_written(enhancer, tmp_path, mon
     write(folder / "late.wav", np.append(voice(5), np.nan), subtype="FLOAT")
     (folder / "lost.wav").symlink_to("nowhere")
     (out / "blocked.wav").mkdir(parents=True)
-    failures = enhance_paths(enhancer, [folder], out)
-    names = ["blocked.wav", "cut.flac", "empty.wav", "late.wav", "lost.wav"]
+    (folder / "pcm.raw").write_bytes(bytes(4000))
+    failures = enhance_paths(enhancer, [folder, folder / "pcm.raw"], out)
+    names = ["blocked.wav", "cut.flac", "empty.wav", "late.wav", "lost.wav", "pcm.raw"]
     assert [failure.partition(": ")[0] for failure in failures] == [str(folder / name) for name in names]
     assert {path for path in out.rglob("*") if path.is_file()} == {out / "good.wav", out / "sub/good.wav"}
 

@@ -91,7 +91,7 @@ def test_the_small_configs_have_every_part_and_need_no_vocoder_weights(name):
         ("model.harmonic.pitch_hz=[420, 60]", "pitch_hz must be"),
         ("model.infilling.span=[0, 1]", "span must be"),
         ("model.harmonic=null", "cannot hear its input"),
-        ("model.head=residual", "builds on the noisy mel"),
+        ("model={head: residual, noisy_mel: false}", "builds on the noisy mel"),
         ("sampling.solver=rk4", "one of euler, midpoint"),
     ],
 )
@@ -158,10 +158,10 @@ def test_what_the_backbone_sees_in_training(drop_harmonic):
     assert not noisy[1].any() and not context[1].any() and harmonic[1].any() != drop_harmonic
 
 
-@pytest.mark.parametrize("name", ["combined", "combined-small", *ABLATIONS])
+@pytest.mark.parametrize("name", ["combined", "combined-small", "hfmse-small", *ABLATIONS])
 def test_a_loss_is_the_sum_of_its_samples_and_reaches_every_parameter(name):
     model, config = tiny(name, "model.guidance.drop_probability=0.5")
-    lengths = (2500, 4000, 6100, 3333)
+    lengths = (2500, 4000, 40000, 3333)
     batches = [batch_of(*lengths), *map(batch_of, lengths)]
     together, *alone = (loss_sums(model, batch, draw(batch, config, 0), config) for batch in batches)
     for part, total in together.items():
@@ -170,6 +170,43 @@ def test_a_loss_is_the_sum_of_its_samples_and_reaches_every_parameter(name):
         model.zero_grad()
         sum(own.values()).backward()
         assert all(parameter.grad is not None and parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+def test_a_crop_is_one_stretch_of_input_and_target_and_semantic_models_take_none():
+    (model, config), batch, seen = tiny("hfmse-small", "augmentation={crop_seconds: 0.5}"), batch_of(5000, 30000), []
+    starts = torch.stack([draw(batch, config, step).crops.starts for step in range(200)])
+    assert not starts[:, 0].any() and 0 <= starts[:, 1].min() < 500 and 17500 < starts[:, 1].max() <= 18000
+    draws, losses = draw(batch, config, 0), model.losses
+    model.losses = lambda inputs, x_0, x_1, *rest: seen.extend([inputs.mel, x_1]) or losses(inputs, x_0, x_1, *rest)
+    loss_sums(model, batch, draws, config)
+    start, gain = draws.crops.starts[1], model.mel.level_gain(batch.noisy, batch.lengths)
+    for mel, audio in zip(seen, (batch.noisy, batch.clean), strict=True):
+        torch.testing.assert_close(mel[1], model.mel(gain * audio[:, start : start + 12000])[1])
+    whole = draw(batch, load_config("combined-small", ["augmentation.crop_seconds=0.5"]), 0).crops
+    assert whole.lengths.tolist() == [5000, 30000] and not whole.starts.any()
+
+
+def test_some_samples_lose_the_band_that_a_lower_rate_lacks():
+    model, config = tiny("hfmse", "augmentation={lowpass_probability: 0.5, lowpass_rates: [16000]}")
+    batch, seen, losses = batch_of(*range(1500, 1700)), [], model.losses
+    model.losses = lambda inputs, x_0, x_1, *rest: seen.extend([inputs.mel, x_1]) or losses(inputs, x_0, x_1, *rest)
+    for training in (True, False):
+        loss_sums(model.train(training), batch, draw(batch, config, 0), config)
+    noisy, clean, *unchanged = (mel[:, :5] for mel in seen)
+    is_cut = (noisy[..., 90:] < -3.2).all(dim=(1, 2))  # Above 8 kHz, at the floor.
+    assert 80 < is_cut.sum() < 120 and (clean[is_cut, :, 90:] < -3.2).all()
+    for mel, before in zip((noisy, clean), unchanged, strict=True):
+        torch.testing.assert_close(mel[..., :84], before[..., :84])
+        torch.testing.assert_close(mel[~is_cut], before[~is_cut])
+
+
+def test_attention_stops_at_its_reach():
+    model, _ = tiny("hfmse", "model.backbone.attention_reach=4")
+    inputs, is_real = torch.randn(1, 40, 400, requires_grad=True), torch.arange(40)[None] < 25
+    output = model.backbone(inputs, torch.rand(1), is_real)
+    output[0, 10].sum().backward()
+    # The two position convolutions add a frame each.
+    assert inputs.grad[0].any(dim=1).nonzero().flatten().tolist() == list(range(4, 17)) and output.isfinite().all()
 
 
 def test_the_losses_run_in_bfloat16():

@@ -21,9 +21,10 @@ class DiTConfig(Settings):
     feed_forward: int = 2048
     dropout: float = 0.1
     position_kernel: int = 31
+    attention_reach: int | None = None  # In frames, each way. With it, what short crops teach holds at any length.
 
     def __post_init__(self) -> None:
-        self.require_positive("layers", "width", "heads", "feed_forward", "position_kernel")
+        self.require_positive("layers", "width", "heads", "feed_forward", "position_kernel", "attention_reach")
         self.require_between(0, 0.9, "dropout")
         if self.width % (2 * self.heads) or self.width % POSITION_GROUPS:
             raise ValueError(f"width ({self.width}) must be a multiple of {POSITION_GROUPS} and of twice heads.")
@@ -35,7 +36,7 @@ class DiT(nn.Module):
     def __init__(self, config: DiTConfig, in_channels: int, out_channels: int) -> None:
         super().__init__()
         width, kernel = config.width, config.position_kernel
-        self.head_width = width // config.heads
+        self.head_width, self.attention_reach = width // config.heads, config.attention_reach
         self.project = nn.Linear(in_channels, width)
         self.positions = nn.ModuleList(
             nn.Conv1d(width, width, kernel, padding=kernel // 2, groups=POSITION_GROUPS) for _ in range(2)
@@ -55,10 +56,15 @@ class DiT(nn.Module):
 
         angles = _angles(1000 * t, TIME_FEATURES)
         time = self.time(torch.cat([angles.sin(), angles.cos()], dim=-1))[:, None]
-        angles = _angles(torch.arange(hidden.shape[1], device=hidden.device), self.head_width)
+        frames = torch.arange(hidden.shape[1], device=hidden.device)
+        angles = _angles(frames, self.head_width)
         rotation = torch.stack([angles.cos(), angles.sin()], dim=-1)
+        mask = is_real[:, None, None]
+        if self.attention_reach:
+            distance = (frames[:, None] - frames).abs()
+            mask = mask & (distance <= self.attention_reach) | (distance == 0)  # Far padding attends to itself.
         for block in self.blocks:
-            hidden = block(hidden, time, rotation, is_real[:, None, None])
+            hidden = block(hidden, time, rotation, mask)
         return self.output(_modulate(hidden, *self.modulation(time).chunk(2, dim=-1)))
 
 

@@ -28,6 +28,7 @@ class ModelConfig(Settings):
     speaker: SpeakerConfig | None = field(default_factory=SpeakerConfig)
     # plain: the backbone's output is the velocity. residual: it is a change to the noisy mel and a variance, from
     # which the velocity follows. That spares a narrow backbone from carrying x_t and the noisy mel through.
+    # The harmonic features, if there are any, stand in for the noisy mel there, since guidance leaves them.
     head: Literal["plain", "residual"] = "plain"
     noisy_mel: bool = True  # Whether the backbone sees it directly.
     harmonic: HarmonicConfig | None = None
@@ -35,8 +36,8 @@ class ModelConfig(Settings):
     guidance: GuidanceConfig | None = None
 
     def __post_init__(self) -> None:
-        if not self.noisy_mel and self.head == "residual":
-            raise ValueError("head: residual builds on the noisy mel. Set head: plain, or noisy_mel: true.")
+        if self.head == "residual" and not (self.noisy_mel or self.harmonic):
+            raise ValueError("head: residual builds on the noisy mel or the harmonic features. Set head: plain.")
         if not (self.noisy_mel or self.harmonic or self.semantic):
             raise ValueError("with no noisy_mel, harmonic or semantic, the model cannot hear its input. Turn one on.")
 
@@ -104,7 +105,9 @@ class FlowModel(nn.Module):
             return output
         change, log_variance = output.chunk(2, dim=-1)
         variance = (log_variance + LOG_VARIANCE_START).clamp(*LOG_VARIANCE_LIMITS).exp()
-        return gaussian_velocity(x_t, t, conditions[..., : x_t.shape[-1]] + change, variance)
+        bands = x_t.shape[-1]
+        guess = conditions[..., -bands:] if self.harmonic else conditions[..., :bands]
+        return gaussian_velocity(x_t, t, guess + change, variance)
 
     def guided_field(self, conditions: Tensor, is_real: Tensor, strength: float) -> Field:
         """v + strength (v - v_unconditional), with both branches in one forward pass. All samples share t."""

@@ -54,7 +54,9 @@ class HarmonicEncoder(nn.Module):
         self.gate = Gate(width, config.squeeze) if config.gate else None
         self.output = nn.Conv2d(width, 1, 1)
         assert self.output.bias is not None
-        nn.init.ones_(self.output.bias)  # The features start near the noisy mel.
+        # The features start as the noisy mel.
+        nn.init.zeros_(self.output.weight)
+        nn.init.ones_(self.output.bias)
 
     def forward(self, mel: Tensor, is_real: Tensor) -> Tensor:
         """The harmonic features. They and `mel` are (batch, frames, bands); `is_real` is (batch, frames)."""

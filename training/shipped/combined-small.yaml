@@ -3,3 +3,5 @@ extends: hfmse-small
 model:
   semantic: {width: 32}
   speaker: {width: 16}
+trainer: {batch_seconds: 12}
+augmentation: {crop_seconds: null}  # The semantic embedding belongs to the whole sample.

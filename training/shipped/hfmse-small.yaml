@@ -1,7 +1,7 @@
 # HFMSE for a CPU and a small corpus. docs/models.md gives the reasons for each departure from the paper.
 model:
   mel: {sample_rate: 24000, style: bigvgan}
-  backbone: {layers: 4, width: 160, heads: 2, feed_forward: 320, dropout: 0, position_kernel: 7}
+  backbone: {layers: 4, width: 160, heads: 4, feed_forward: 320, dropout: 0, position_kernel: 7, attention_reach: 48}
   semantic: null
   speaker: null
   harmonic: {width: 4, squeeze: 1}
@@ -10,7 +10,8 @@ model:
   head: residual
 trainer:
   steps: 3000
-  batch_seconds: 12
+  batch_seconds: 72
+  batch_samples: 6
   learning_rate: 2.0e-3
   warmup_steps: 50
   betas: [0.9, 0.98]
@@ -18,5 +19,10 @@ trainer:
   loader_workers: 0
   save_every: 1000
   validation_batches: 20
-augmentation: {equalise_db: 4, equalise_noise_db: 10}
-sampling: {steps: 32, temperature: 0, guidance: 0.2}
+augmentation:
+  equalise_db: 4
+  equalise_noise_db: 10
+  crop_seconds: 1.5
+  lowpass_probability: 0.6
+  lowpass_rates: [8000, 16000, 16000, 16000, 16000]
+sampling: {steps: 32, temperature: 0, guidance: 0.3}
