@@ -40,8 +40,9 @@ def peak_megabytes(run: Path, minutes: int, folder: Path) -> float:
     with soundfile.SoundFile(path, "w", RATE, 1, "PCM_16") as file:
         for _ in range(60 * minutes):
             file.write(0.05 * rng.standard_normal(RATE))
-    command = [Path(sys.executable).with_name("noisemill"), "enhance", run, path, "--out", folder / "out", "--steps=1"]
-    _, status, usage = os.wait4(os.posix_spawn(command[0], list(map(str, command)), os.environ), 0)
+    program = Path(sys.executable).with_name("noisemill")
+    command = [str(part) for part in (program, "enhance", run, path, "--out", folder / "out", "--steps=1")]
+    _, status, usage = os.wait4(os.posix_spawn(program, command, os.environ), 0)
     if status or soundfile.info(folder / "out" / path.name).frames != 60 * minutes * RATE:
         sys.exit(f"The {minutes}-minute file was not enhanced whole.")
     return usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
