@@ -26,7 +26,7 @@ import torch
 import webdataset
 
 from noisemill.pipeline.dataset import DESCRIPTION, FORMAT_VERSION, INDEX
-from noisemill.pipeline.shards import Sample, shard_path, write_shard
+from noisemill.pipeline.shards import Sample, encode_flac, shard_path, write_shard
 from noisemill.training import ShardLoader
 
 RATE, SHARD_SAMPLES, ROUNDS = 16000, 250, 5
@@ -44,7 +44,10 @@ def made_up_sample(number: int, semantic_width: int) -> Sample:
     rng = np.random.default_rng(number)
     length = int(rng.uniform(1, 12) * RATE)
     metadata = {"key": f"{number:016x}", "split": "train", "sample_rate": RATE, "num_samples": length}
-    audio = {name: rng.integers(-peak, peak, length, np.int16) for name, peak in (("noisy", 400), ("clean", 100))}
+    audio = {
+        name: encode_flac(rng.integers(-peak, peak, length, np.int16), RATE)
+        for name, peak in (("noisy", 400), ("clean", 100))
+    }
     shapes = {"speaker": (192,), "positives": (2, 192), "negatives": (8, 192)}
     embeddings: dict[str, np.ndarray] = {name: rng.random(shape, np.float32) for name, shape in shapes.items()}
     embeddings["semantic"] = rng.random((length * 25 // RATE, semantic_width), np.float32).astype(np.float16)
@@ -60,13 +63,13 @@ def write_dataset(folder: Path, samples: int, semantic_width: int) -> Path:
         )
         for first in range(0, samples, SHARD_SAMPLES)
     ]
-    pq.write_table(pa.concat_tables(shard.index for shard in shards), folder / INDEX)
+    pq.write_table(pa.Table.from_pylist([row for _, rows in shards for row in rows]), folder / INDEX)
     description = {
         "format_version": FORMAT_VERSION,
         "recipe": {"sample_rate": RATE},
         "encoders": {"semantic": {}, "speaker": {}},
         "splits": {"train": {}},
-        "shards": [shard.entry for shard in shards],
+        "shards": [entry for entry, _ in shards],
     }
     (folder / DESCRIPTION).write_text(json.dumps(description))
     return folder

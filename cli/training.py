@@ -2,20 +2,46 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+from rich.progress import Progress
 
 from ..pipeline.progress import progress_bars
-from ..training.checkpoint import WEIGHTS
+from ..recipes.errors import UserError
+from ..training.checkpoint import BEST, WEIGHTS
 from ..training.config import load_config
 from ..training.devices import choose_device
+from ..training.job import Job
+from ..training.ranks import is_main
+from ..training.ray_training import train_on_ray
 from ..training.trainer import train
 from .output import say
 
 
-def train_and_report(config: str, overrides: Sequence[str], data: Path, out: Path, device: str | None) -> None:
+def train_and_report(
+    config: str,
+    overrides: Sequence[str],
+    data: str | Path,
+    out: Path,
+    device: str | None,
+    workers: int | None = None,
+    address: str | None = None,
+    **options: Any,
+) -> None:
+    """`options` are `Job`'s."""
+    if address and not workers:
+        raise UserError("--address needs --workers: the number of processes to train on.")
     loaded = load_config(config, overrides)
-    with progress_bars() as progress:
-        result = train(loaded, data, out, choose_device(device), progress)
+    with progress_bars() if is_main() else Progress(disable=True) as progress:
+        if workers:
+            result = train_on_ray(Job(loaded, data, out, **options), workers, device, address, progress)
+        else:
+            result = train(loaded, data, out, choose_device(device), progress, **options)
+    if not is_main():
+        return
     log = result.last_log
     say(f"Trained {result.parameters:,} parameters for {log['step']:,} steps in {log['seconds']:,.0f} s.")
     validation = f", and {log['valid_loss']:.3f} on the valid split" if "valid_loss" in log else ""
     say(f"The last loss was {log['loss']:.3f}{validation}. The model is {out / WEIGHTS}")
+    if result.best_step not in (None, log["step"]):
+        say(f"The valid loss was lowest at step {result.best_step:,}. That model is {out / BEST}")

@@ -1,5 +1,6 @@
 """Chooses where a model runs."""
 
+import os
 import re
 
 import torch
@@ -16,3 +17,15 @@ def choose_device(name: str | None) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise UserError(f"--device {name}: torch sees {torch.cuda.device_count()} GPU(s). Use --device cpu.")
     return device
+
+
+def device_of_rank(device: torch.device) -> torch.device:
+    """Under a launcher, `cuda` means this process's own GPU."""
+    if device.type != "cuda":
+        return device
+    local_size, gpus = int(os.environ.get("LOCAL_WORLD_SIZE", 1)), torch.cuda.device_count()
+    if local_size > 1 and device.index is not None:
+        raise UserError(f"--device {device} would put every process on one GPU. Use --device cuda.")
+    if local_size > gpus:
+        raise UserError(f"{local_size} processes need a GPU each, and torch sees {gpus}. Start fewer.")
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index)

@@ -50,6 +50,13 @@ def launched_group(device: torch.device) -> Iterator[None]:
             distributed.destroy_process_group()
 
 
+def sum_over_ranks(values: list[list[float]]) -> torch.Tensor:
+    total = torch.tensor(values, dtype=torch.float64)
+    if distributed.is_initialized():
+        distributed.all_reduce(total)
+    return total
+
+
 def on_every_rank(action: Callable[[], T]) -> list[T]:
     """Each rank's result. A mistake on one rank is raised on all, so that none is left waiting."""
     if not distributed.is_initialized():

@@ -1,32 +1,32 @@
-"""Fits a model to a dataset's train split."""
+"""The training loop. It is the same alone, under torchrun and under Ray Train: every rank runs all of it."""
 
-import json
-import os
+import math
 import time
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
-from itertools import islice
+from collections.abc import Generator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-import numpy as np
 import torch
-import yaml
 from rich.progress import Progress
-from torch import Tensor
+from safetensors.torch import load_file
 
-from ..pipeline.dataset import SPLITS, Dataset
 from ..recipes.errors import UserError
-from .checkpoint import WEIGHTS, RunInfo, save_checkpoint
-from .config import Config, TrainerConfig
-from .loader import Batch, ShardLoader
-from .models.flow_model import FlowModel
-from .objective import draw, loss_sums, loss_weights
+from .checkpoint import BEST, STATE, WEIGHTS, RunInfo, RunState, explain_damage, save_checkpoint, write_tensors
+from .config import Config
+from .devices import device_of_rank
+from .job import Job, can_validate
+from .learner import Learner, Tally, learning_rate
+from .loader import Batch
+from .logbook import Logbook
+from .ranks import detect_ranks, is_main, launched_group, on_every_rank, on_main
+from .run_folder import claim_folder, record_config, record_groups, saved_state
+from .supervision import Stopped, Supervisor, Terminal
 
-CONFIG, LOG = "config.yaml", "log.jsonl"
-LOG_EVERY = 50
-CALIBRATION_SAMPLES, CALIBRATION_FRAMES = 256, 32
+MOST_KEYS_NAMED = 8
 
 
 @dataclass(frozen=True)
@@ -34,171 +34,218 @@ class TrainingResult:
     info: RunInfo
     parameters: int
     last_log: dict[str, Any]
+    best_step: int | None = None
 
 
-def train(config: Config, data: Path, run: Path, device: torch.device, progress: Progress) -> TrainingResult:
-    dataset, settings = Dataset(data), config.trainer
-    _check_dataset(config, dataset)
-    _check_run_folder(run, data)
-    loader = _loader(config, data, "train")
-    info = _describe_run(config, dataset, _count_steps(settings, loader))
-    torch.manual_seed(config.seed)
-    model = info.new_model()
-    _calibrate(model, _loader(config, data, "train"))
-    model.to(device).train()
-    optimizer = torch.optim.AdamW(
-        model.parameters(), settings.learning_rate, settings.betas, weight_decay=settings.weight_decay, fused=True
-    )
-    _start_run_folder(run, config, dataset)
-
-    if settings.warmup_steps >= info.total_steps:
-        progress.console.print(
-            f"This run's {info.total_steps:,} steps end within its warm-up. Consider a lower trainer.warmup_steps."
-        )
-    bar = progress.add_task("Training", total=info.total_steps)
-    started, recent = time.monotonic(), defaultdict(list)
-    with (run / LOG).open("w", buffering=1) as log:
-        for step, batch in enumerate(islice(_epochs(loader), info.total_steps), start=1):
-            rate = learning_rate(step, info.total_steps, settings)
-            optimizer.param_groups[0]["lr"] = rate
-            losses = _losses(model, batch, config, device, config.seed, step)
-            optimizer.zero_grad()
-            losses["loss"].backward()
-            norm = torch.nn.utils.clip_grad_norm_(model.parameters(), settings.clip_norm)
-            if not torch.isfinite(norm + losses["loss"]):
-                raise UserError(
-                    f"The loss or its gradient stopped being finite at step {step}, on samples "
-                    f"{', '.join(batch.keys)}. Nothing from that step was saved. Lower trainer.learning_rate."
-                )
-            optimizer.step()
-            for name, value in losses.items():
-                recent[name].append(value.item())
-
-            is_saved = step % settings.save_every == 0 or step == info.total_steps
-            if is_saved or step % LOG_EVERY == 0:
-                entry = {"step": step, "seconds": round(time.monotonic() - started, 1), "learning_rate": rate}
-                entry |= {name: float(np.mean(values)) for name, values in recent.items()}
-                recent.clear()
-                if is_saved:
-                    save_checkpoint(run, model, info := replace(info, step=step))
-                    entry |= _validate(model, config, dataset, device)
-                log.write(json.dumps(entry) + "\n")
-                progress.update(bar, description=f"Training, loss {entry['loss']:.3f}")
-            progress.advance(bar)
-    return TrainingResult(info, sum(parameter.numel() for parameter in model.parameters()), entry)
+def train(
+    config: Config, data: str | Path, run: Path, device: torch.device, progress: Progress, **options: Any
+) -> TrainingResult:
+    """Trains in this process, alone or as one of torchrun's. `options` are `Job`'s. A signal raises `Stopped`."""
+    terminal, device = Terminal(progress), device_of_rank(device)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    with terminal.catching_signals(), launched_group(device):
+        return run_job(Job(config, data, run, **options), device, terminal)
 
 
-def learning_rate(step: int, total_steps: int, settings: TrainerConfig) -> float:
-    """Linear warm-up, then linear decay. Steps count from 1."""
-    if step <= settings.warmup_steps:
-        return settings.learning_rate * step / settings.warmup_steps
-    return settings.learning_rate * (total_steps - step + 1) / (total_steps - settings.warmup_steps)
+def run_job(job: Job, device: torch.device, supervisor: Supervisor) -> TrainingResult:
+    with ExitStack() as resources:
+        return _Run(job, device, supervisor, resources).finish()
 
 
-def _losses(model: FlowModel, batch: Batch, config: Config, device: torch.device, *when: object) -> dict[str, Tensor]:
-    draws = draw(batch, config, *when)
-    sums = loss_sums(model, batch.to(device), draws, config)
-    means = {name: total / draws.counts[name] for name, total in sums.items()}
-    return {"loss": torch.stack([weight * means[name] for name, weight in loss_weights(config).items()]).sum(), **means}
+@dataclass
+class _Interval:
+    """What this rank has seen since the last log entry."""
+
+    started: float = field(default_factory=time.monotonic)
+    tally: Tally = field(default_factory=Tally)  # Of all ranks.
+    norms: list[float] = field(default_factory=list)
+    samples: int = 0
+    waited_s: float = 0
 
 
-def _validate(model: FlowModel, config: Config, dataset: Dataset, device: torch.device) -> dict[str, float]:
-    """The mean losses of the same batches, noise and times each time."""
-    if "valid" not in dataset.splits:
-        return {}
-    model.eval()
-    values = defaultdict(list)
-    with torch.no_grad():
-        for batch in islice(
-            _loader(replace(config, seed=0), Path(str(dataset.folder)), "valid"), config.trainer.validation_batches
-        ):
-            for name, value in _losses(model, batch, config, device, "validation").items():
-                values[f"valid_{name}"].append(value.item())
-    model.train()
-    return {name: float(np.mean(own)) for name, own in values.items()}
+class _Run:
+    def __init__(self, job: Job, device: torch.device, supervisor: Supervisor, resources: ExitStack) -> None:
+        self.job, self.device, self.supervisor, self.resources = job, device, supervisor, resources
+        self.config, self.settings = job.config, job.config.trainer
+        on_every_rank(self._open_data)
+        on_main(self._claim_folder)
+        if len(set(on_every_rank(self._find_start))) > 1:
+            raise UserError(f"{job.run} is not the same folder on every machine. Put --out on a shared file system.")
+        self.learner = Learner(self.model, self.config, device)
+        if self.step:
+            on_every_rank(self._load_tensors)
+        self.state.info = replace(self.state.info, config=self.config, total_steps=self._count_steps())
+        self.state.world_size = detect_ranks()[1]
+        on_main(self._prepare_folder)
+        self.steps = resources.enter_context(closing(self._batches_by_step()))
+        self.interval, self.saved_step = _Interval(), self.step
+        self.started = time.monotonic() - self.state.last_log.get("seconds", 0)
 
+    @property
+    def step(self) -> int:
+        return self.state.info.step
 
-def _loader(config: Config, data: Path, split: str) -> ShardLoader:
-    fields = ["noisy", "clean", *config.model.embeddings]
-    if config.model.speaker and config.model.speaker.infonce_weight:
-        fields += ["positives", "negatives"]
-    own = config.trainer
-    return ShardLoader(data, split, own.batch_seconds, config.seed, own.loader_workers, fields, own.batch_samples)
+    def finish(self) -> TrainingResult:
+        total_steps = self.state.info.total_steps
+        while self.step < total_steps:
+            try:
+                if stop_signal := max(on_every_rank(self._fetch)):
+                    raise Stopped(stop_signal)
+            except (UserError, Stopped):
+                if self.step > self.saved_step:
+                    self._save(validate=False)
+                if self.step:
+                    self._say(f"Stopped, and saved at step {self.step:,}. Run the same command to continue.")
+                raise
+            self._take_step()
+            if self.step == total_steps or self.step % self.settings.save_every == 0:
+                self._save(validate=True)
+            elif self.step % self.settings.log_every == 0:
+                self._log()
+            if is_main():
+                self.supervisor.show(self.step, total_steps, self.state.last_log.get("loss"))
+        parameters = sum(parameter.numel() for parameter in self.model.parameters())
+        return TrainingResult(self.state.info, parameters, self.state.last_log, self.state.best_step)
 
+    def _open_data(self) -> None:
+        self.dataset = self.job.open_dataset()
+        self.loader = self.job.loader("train", pin_memory=self.device.type == "cuda")
+        # Seed 0, so that runs with different seeds are scored on the same samples.
+        self.valid = self.job.loader("valid", seed=0) if can_validate(self.dataset) else None
 
-def _epochs(loader: ShardLoader) -> Iterator[Batch]:
-    while True:
-        yield from loader
+    def _claim_folder(self) -> None:
+        self.resources.enter_context(claim_folder(self.job.run))
 
+    def _find_start(self) -> int:
+        if state := saved_state(self.job, self.dataset):
+            self.loader.load_state_dict(state.loader)
+            self.state, self.model = state, state.info.new_model()
+        else:
+            info, source = self.job.describe(self.dataset), self.job.init_from
+            self.state = RunState(info, self.loader.state_dict(), 0, str(source.resolve()) if source else None, {})
+            self.model = self.job.first_model(info)
+        return self.step
 
-def _count_steps(settings: TrainerConfig, loader: ShardLoader) -> int:
-    return settings.steps or sum(loader.num_batches(epoch) for epoch in range(settings.epochs))
+    def _load_tensors(self) -> None:
+        with explain_damage(path := self.job.run / STATE):
+            self.learner.load_tensors(load_file(path))
 
+    def _count_steps(self) -> int:
+        """From here, so that a run which continues on other ranks still ends with its last epoch."""
+        if self.settings.steps:
+            return self.settings.steps
+        batches = [self.loader.batches_left()] if self.loader.epoch < self.settings.epochs else []
+        batches += map(self.loader.num_batches, range(self.loader.epoch + 1, self.settings.epochs))
+        return self.step + sum(math.ceil(count / self.settings.accumulation) for count in batches)
 
-def _calibrate(model: FlowModel, loader: ShardLoader) -> None:
-    """Gives the adapters the statistics of some training samples."""
-    semantic: list[Tensor] = []
-    speaker: list[Tensor] = []
-    for batch in loader:
-        if batch.semantic is not None and batch.semantic_lengths is not None:
-            for frames, length in zip(batch.semantic, batch.semantic_lengths.tolist(), strict=True):
-                semantic.append(frames[torch.linspace(0, length - 1, CALIBRATION_FRAMES).long()])
-        if batch.speaker is not None:
-            speaker += batch.speaker[:, None]
-        if not 0 < max(len(semantic), len(speaker)) < CALIBRATION_SAMPLES:
-            break
-    for adapter, vectors in ((model.semantic, semantic), (model.speaker, speaker)):
-        if adapter:
-            adapter.calibrate(torch.cat(vectors))
-
-
-def _describe_run(config: Config, dataset: Dataset, total_steps: int) -> RunInfo:
-    levels = dataset.index(columns=["level_dbfs"])["level_dbfs"].to_numpy()
-    return RunInfo(
-        config=config,
-        encoders={kind: dataset.encoders[kind] for kind in config.model.embeddings},
-        encoder_level_dbfs=(float(levels.min()), float(levels.max())),
-        longest_seconds=float(dataset.index("train", ["duration_s"])["duration_s"].to_numpy().max()),
-        dataset_fingerprints=dataset.description["fingerprints"],
-        step=0,
-        total_steps=total_steps,
-    )
-
-
-def _check_dataset(config: Config, dataset: Dataset) -> None:
-    model, folder = config.model, dataset.folder
-    if model.mel.sample_rate != dataset.sample_rate:
-        raise UserError(
-            f"model.mel.sample_rate is {model.mel.sample_rate}, but {folder} is at {dataset.sample_rate} Hz. "
-            f"Build at the model's rate, or add --set model.mel.sample_rate={dataset.sample_rate}."
-        )
-    for kind in model.embeddings:
-        if kind not in dataset.encoders:
-            raise UserError(
-                f"model.{kind} needs {kind} embeddings, and {folder} has none. "
-                f"Build with embeddings.{kind}, or add --set model.{kind}=null."
+    def _prepare_folder(self) -> None:
+        total_steps = self.state.info.total_steps
+        record_config(self.job)
+        if self.step:
+            self._write_weights()  # In case the last process died between the state and the weights.
+            self._say(f"{self.job.run} holds {self.step:,} of this run's {total_steps:,} steps.")
+        else:
+            record_groups(self.job, self.dataset)
+        if not self.step and self.settings.warmup_steps >= total_steps:
+            self._say(
+                f"This run's {total_steps:,} steps end within its warm-up. Consider a lower trainer.warmup_steps."
             )
-    if model.speaker and model.speaker.infonce_weight and not all(dataset.description["recipe"]["groups"].values()):
+        self.logbook = self.resources.enter_context(closing(Logbook(self.job.run, self.step)))
+        self.previewed = None
+        if count := self.settings.previews:
+            options = {"seed": 0, "batch_samples": count, "num_workers": 0, "rank": 0, "world_size": 1}
+            (batch,) = self.job.loader("train" if self.valid is None else "valid", **options).head(1)
+            self.previewed = batch.to(self.device)
+
+    def _batches_by_step(self) -> Generator[list[Batch], None, None]:
+        """A step never spans two epochs."""
+        while True:
+            epoch = map(self.job.checked, self.loader)
+            while batches := list(islice(epoch, self.settings.accumulation)):
+                yield batches
+
+    def _fetch(self) -> int:
+        """Reads the next step's batches, unless there is a signal to stop, which it returns."""
+        if not (stop_signal := self.supervisor.stop_signal()):
+            started = time.monotonic()
+            self.batches = next(self.steps)
+            self.interval.waited_s += time.monotonic() - started
+        return stop_signal
+
+    def _take_step(self) -> None:
+        step = self.step + 1
+        tally, norm = self.learner.step(self.batches, step, self._rate(step))
+        self._require_finite(norm, step)
+        self.state.info, self.state.loader = replace(self.state.info, step=step), self.loader.state_dict()
+        self.interval.tally.add(tally.sums, tally.counts)
+        self.interval.norms.append(norm)
+        self.interval.samples += sum(int(batch.lengths.sum()) for batch in self.batches)
+
+    def _rate(self, step: int) -> float:
+        return learning_rate(step, self.state.info.total_steps, self.settings)
+
+    def _require_finite(self, value: float, step: int) -> None:
+        """`value` is the same on every rank."""
+        if math.isfinite(value):
+            return
+        keys = list(chain(*on_every_rank(lambda: [key for batch in self.batches for key in batch.keys])))
+        more = f" and {len(keys) - MOST_KEYS_NAMED} more" if len(keys) > MOST_KEYS_NAMED else ""
+        kept = (
+            f" Step {self.saved_step:,} is kept: --init-from {self.job.run} starts from it." if self.saved_step else ""
+        )
         raise UserError(
-            f"InfoNCE needs positives and negatives, and {folder} lacks one of them. "
-            "Build with both under `groups`, or add --set model.speaker.infonce_weight=0."
+            f"The loss or its gradient stopped being finite at step {step:,}, which trained on samples "
+            f"{', '.join(keys[:MOST_KEYS_NAMED])}{more}. Nothing from that step was saved. "
+            f"Train again with a lower trainer.learning_rate.{kept}"
         )
 
+    def _log(self, validate: bool = False) -> None:
+        interval, mel = self.interval, self.config.model.mel
+        stepping_s = time.monotonic() - interval.started
+        samples, waits_s = zip(*on_every_rank(lambda: (interval.samples, interval.waited_s)), strict=True)
+        scores = {}
+        if validate and self.valid is not None and self.settings.validation_batches:
+            batches = map(self.job.checked, self.valid.head(self.settings.validation_batches))
+            scores = self.learner.score(self.learner.average, batches)
+            self._require_finite(scores["loss"], self.step)
+        self.state.last_log = {
+            "step": self.step,
+            "seconds": round(time.monotonic() - self.started, 1),
+            "learning_rate": self._rate(self.step),
+            **interval.tally.means(self.config),
+            "gradient_norm": fmean(interval.norms),
+            "frames_per_second": sum(samples) / mel.hop / stepping_s,
+            "audio_seconds_per_second": sum(samples) / mel.sample_rate / stepping_s,
+            "data_wait_share": max(waits_s) / stepping_s,
+            **{f"valid_{name}": value for name, value in scores.items()},
+        }
+        on_main(lambda: self.logbook.write(self.state.last_log))
+        self.interval = _Interval()
 
-def _check_run_folder(run: Path, data: Path) -> None:
-    if run.resolve().is_relative_to(data.resolve()):
-        raise UserError(f"{run} lies inside the dataset {data}, which never changes. Choose another --out.")
-    if run.exists() and not run.is_dir():
-        raise UserError(f"{run} is a file. Give --out a new or empty folder.")
-    names = set(os.listdir(run)) - {".DS_Store"} if run.exists() else set()
-    if WEIGHTS in names:
-        raise UserError(f"{run} already holds a trained model. Choose another --out, or remove that folder.")
-    # Exactly these three are what a run leaves if it stops before its first save.
-    if names and names != {CONFIG, LOG, SPLITS}:
-        raise UserError(f"{run} holds other files, such as {min(names)}. Give --out a new or empty folder.")
+    def _save(self, validate: bool) -> None:
+        # The step's loss was taken before its update, which may be the one that ruined the weights.
+        self._require_finite(self.learner.score(self.model, self.batches)["loss"], self.step)
+        if self.interval.norms:
+            self._log(validate)
+        loss, best = self.state.last_log.get("valid_loss"), self.state.best_loss
+        if loss is not None and (best is None or loss < best):
+            self.state.best_step, self.state.best_loss = self.step, loss
+        on_main(lambda: self._write_files(preview=validate))
+        self.interval, self.saved_step = _Interval(), self.step
 
+    def _write_files(self, preview: bool) -> None:
+        # The state goes first: the weights can be written again from it.
+        write_tensors(self.job.run / STATE, self.learner.tensors(), self.state)
+        self._write_weights()
+        if preview and self.previewed:
+            self.logbook.preview(self.learner.average, self.previewed, self.config.sampling, self.step)
+        self.logbook.flush()
 
-def _start_run_folder(run: Path, config: Config, dataset: Dataset) -> None:
-    run.mkdir(parents=True, exist_ok=True)
-    (run / CONFIG).write_text(yaml.safe_dump(asdict(config), sort_keys=False), encoding="utf-8")
-    (run / SPLITS).write_bytes((dataset.folder / SPLITS).read_bytes())
+    def _write_weights(self) -> None:
+        for name in (WEIGHTS, BEST) if self.state.best_step == self.step else (WEIGHTS,):
+            save_checkpoint(self.job.run, self.learner.average, self.state.info, name)
+
+    def _say(self, text: str) -> None:
+        if is_main():
+            self.supervisor.say(text)

@@ -1,0 +1,97 @@
+"""A run's folder: who may write to it, and whether a job continues the run that it holds."""
+
+import csv
+import io
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+
+import yaml
+from filelock import FileLock, Timeout
+
+from ..pipeline.dataset import SPLITS, Dataset
+from ..pipeline.files import PARTIAL_SUFFIX, write_atomically
+from ..recipes.errors import UserError
+from .checkpoint import BEST, STATE, WEIGHTS, RunState, read_header
+from .config import differences
+from .job import Job
+from .ranks import detect_ranks
+
+CONFIG, MARKER, LOCK = "config.yaml", ".noisemill-run", ".lock"
+# They change how a run is computed and watched, and not what it learns.
+FREE_KEYS = (
+    "sampling.", "trainer.compile", "trainer.activation_checkpointing", "trainer.loader_workers", "trainer.log_every",
+    "trainer.save_every", "trainer.previews",
+)  # fmt: skip
+
+
+def mark_folder(run: Path) -> None:
+    """Makes the folder a run's, unless training could overwrite something in it."""
+    if re.match(r"\w{2,}:/", str(run)):  # A Path has lost the second slash.
+        raise UserError(f"--out {run}: a run is written to a folder, not to a URL. Give a local or mounted folder.")
+    if run.exists() and not run.is_dir():
+        raise UserError(f"{run} is a file. Give --out a new or empty folder.")
+    run.mkdir(parents=True, exist_ok=True)
+    names = set(os.listdir(run)) - {".DS_Store"}
+    if names & {WEIGHTS, BEST} and STATE not in names:
+        raise UserError(
+            f"{run} already holds a trained model, and no {STATE} to continue from. Choose another --out, "
+            f"and add --init-from {run} to start from its weights."
+        )
+    if names and not names & {MARKER, STATE}:
+        raise UserError(f"{run} holds other files, such as {min(names)}. Give --out a new or empty folder.")
+    (run / MARKER).touch()
+
+
+@contextmanager
+def claim_folder(run: Path) -> Iterator[None]:
+    """The lock is the operating system's, so it ends with the process however that ends."""
+    mark_folder(run)
+    try:
+        lock = FileLock(run / LOCK).acquire(timeout=0)
+    except Timeout:
+        raise UserError(f"Another `noisemill train` is writing to {run}. Stop it, or choose another --out.") from None
+    with lock:
+        for leftover in run.glob(f".*{PARTIAL_SUFFIX}"):
+            leftover.unlink()
+        yield
+
+
+def saved_state(job: Job, dataset: Dataset) -> RunState | None:
+    """Where the run stands, if it has saved. A job that is not that run's is refused."""
+    if not (job.run / STATE).exists():
+        return None
+    state = read_header(job.run / STATE, RunState)
+    fix = f"To continue it, repeat its command. To start from its weights, use another --out and --init-from {job.run}."
+    if state.info.dataset_fingerprints != dataset.description["fingerprints"]:
+        raise UserError(f"{job.run} holds a run on another dataset than {job.data}. {fix}")
+    if job.init_from and str(job.init_from.resolve()) != state.init_from:
+        raise UserError(f"{job.run} holds a run that did not start from {job.init_from}. {fix}")
+    # With other ranks, other accumulation keeps a step the same size.
+    free = FREE_KEYS if state.world_size == detect_ranks()[1] else (*FREE_KEYS, "trainer.accumulation")
+    for key, old, new in differences(state.info.config, job.config):
+        if not key.startswith(free):
+            raise UserError(f"{job.run} holds a run whose {key} is {old}, not {new}. {fix}")
+    return state
+
+
+def record_config(job: Job) -> None:
+    with write_atomically(job.run / CONFIG) as file:
+        file.write(yaml.safe_dump(asdict(job.config), sort_keys=False).encode())
+
+
+def record_groups(job: Job, dataset: Dataset) -> None:
+    """The dataset's groups, and those that the starting weights were trained on: all that the model has heard."""
+    rows = dataset.groups()
+    if source := job.init_from:
+        path = (source.parent if source.is_file() else source) / SPLITS
+        if path.exists():  # Weights that were copied alone come with no record.
+            with path.open(encoding="utf-8-sig", newline="") as earlier:
+                rows += [(row[0], row[1], "train") for row in csv.reader(earlier) if row[2:] == ["train"]]
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([("kind", "group", "split"), *dict.fromkeys(rows)])
+    with write_atomically(job.run / SPLITS) as file:
+        file.write(text.getvalue().encode())

@@ -1,0 +1,3 @@
+# Ablation C: the semantic branch alone.
+extends: ss-fmse
+model: {speaker: null}
