@@ -6,6 +6,7 @@ A sample has seven small members, so tarfile's and NumPy's own header checks wou
 import io
 import json
 import math
+import os
 from collections.abc import Collection, Iterator
 from functools import lru_cache
 from tarfile import BLOCKSIZE
@@ -27,7 +28,7 @@ def decode_members(data: bytes, key: str, fields: Collection[str]) -> dict[str, 
         if own_key != key or field not in fields:
             continue
         if encoding == "flac":
-            decoded[field] = soundfile.read(io.BytesIO(content), dtype="float32")[0]
+            decoded[field] = _audio(content)
         else:
             decoded[field] = json.loads(bytes(content)) if field == "json" else _array(content)
     if missing := set(fields) - decoded.keys():
@@ -41,6 +42,16 @@ def _members(data: bytes) -> Iterator[tuple[str, memoryview]]:
         start, size = start + BLOCKSIZE, int(header[TAR_SIZE], 8)
         yield header[TAR_NAME].rstrip(b"\0").decode(), memoryview(data)[start : start + size]
         start += BLOCKSIZE * math.ceil(abs(size) / BLOCKSIZE)
+
+
+def _audio(content: memoryview) -> np.ndarray:
+    if not hasattr(os, "memfd_create"):
+        return soundfile.read(io.BytesIO(content), dtype="float32")[0]
+    # From a Python object, libsndfile would wait for the GIL on each of its many small reads.
+    with open(os.memfd_create("flac"), "r+b") as file:
+        file.write(content)
+        file.seek(0)
+        return soundfile.read(os.dup(file.fileno()), dtype="float32")[0]  # It closes what it is given.
 
 
 def _array(content: memoryview) -> np.ndarray:

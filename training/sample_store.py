@@ -11,7 +11,6 @@ from pathlib import Path
 import fsspec
 import numpy as np
 import pyarrow.compute as pc
-import torch
 
 from ..pipeline.dataset import INDEX, Dataset
 from ..recipes.errors import UserError
@@ -31,16 +30,14 @@ class SampleStore:
         numbers = pc.index_in(index["shard"], pc.cast([shard["path"] for shard in self._shards], index["shard"].type))
         if numbers.null_count:
             raise UserError(f"{dataset.folder / INDEX} names shards that the dataset does not have. Restore it.")
-        # Arrays, because Python objects would be copied into each worker as it touches them.
         self.keys, self._shard_numbers = index["key"].combine_chunks(), numbers.to_numpy()
         self._offsets, self._sizes, self.lengths = (index[name].to_numpy() for name in columns[2:])
+        self._checksums = np.full(len(index), UNKNOWN)
         if dataset.has_sample_checksums:
-            self._checksums = torch.from_numpy(index["crc32"].to_numpy().astype(np.int64))
-        else:
-            # Shared, so that what one worker has verified holds for the others and for later epochs.
-            self._checksums = torch.full((len(index),), UNKNOWN).share_memory_()
+            self._checksums[:] = index["crc32"].to_numpy()
 
         self._folder, self._cache = dataset.folder.absolute(), None
+        self._filesystem = fsspec.filesystem("file") if isinstance(self._folder, Path) else self._folder.fs
         if isinstance(self._folder, Path):
             dataset.check_sizes(split)
         elif cache_dir is not None:
@@ -75,7 +72,7 @@ class SampleStore:
                 self._verify_shard(row)
         starts, problem = self._offsets[rows], None
         paths, ends = [self.shard_of(row) for row in rows], starts + self._sizes[rows]
-        results = self._filesystem().cat_ranges(paths, starts.tolist(), ends.tolist(), on_error="return")
+        results = self._filesystem.cat_ranges(paths, starts.tolist(), ends.tolist(), on_error="return")
         for row, data in zip(rows, results, strict=True):
             if isinstance(data, Exception):
                 problem = self._failure(row, data)
@@ -94,7 +91,7 @@ class SampleStore:
         rows = np.flatnonzero(self._shard_numbers == number)
         sha256, checksums = hashlib.sha256(), []
         try:
-            with self._filesystem().open(self.shard_of(row), "rb") as file:
+            with self._filesystem.open(self.shard_of(row), "rb") as file:
                 # A shard's samples lie end to end, in the order of the index.
                 for size in self._sizes[rows].tolist():
                     sha256.update(data := file.read(size))
@@ -104,23 +101,17 @@ class SampleStore:
             raise self._failure(row, error) from None
         if sha256.hexdigest() != self._shards[number]["sha256"]:
             raise UserError(f"{self.shard_of(row)} is damaged (its sha256 differs). Restore it.")
-        self._checksums[rows] = torch.tensor(checksums)
+        self._checksums[rows] = checksums
 
     def _failure(self, row: int, error: Exception) -> UserError:
         cause = f"{type(error).__name__}: {error}"
         return UserError(f"{self.shard_of(row)} is missing or cannot be read ({cause}). Restore it, or the connection.")
 
     def _is_sound(self, row: int, data: bytes) -> bool:
-        return len(data) == self._sizes[row] and zlib.crc32(data) == self._checksums[row].item()
+        return len(data) == self._sizes[row] and zlib.crc32(data) == self._checksums[row]
 
     def _place(self, row: int) -> int:
         return int(self._shard_starts[self._shard_numbers[row]] + self._offsets[row])
-
-    def _filesystem(self) -> fsspec.AbstractFileSystem:
-        # Asked for each time: a connection does not survive a fork, and fsspec keeps one instance a process.
-        if isinstance(self._folder, Path):
-            return fsspec.filesystem("file")
-        return fsspec.filesystem(self._folder.protocol, **self._folder.storage_options)
 
 
 class _Cache:

@@ -45,7 +45,7 @@ def test_a_run_that_was_stopped_and_killed_ends_as_one_that_was_not(fit, launch,
     total = fit(data, whole, *DEMANDING).info.step
 
     (process := launch(whole / "config.yaml", data, run)).wait_for_step(3)
-    os.killpg(process.pid, signal.SIGTERM)  # As a scheduler sends it: to the loader's worker too.
+    os.killpg(process.pid, signal.SIGTERM)
     output = process.ends_with(143)
     stopped_at = load_checkpoint(run)[1].step
     assert f"saved at step {stopped_at}" in output and stopped_at == losses(run)[-1][0] >= 3

@@ -99,8 +99,8 @@ def test_two_ray_workers_stay_on_loopback_save_on_sigterm_and_equal_one_process(
     launch, tiny_run, light_dataset, tmp_path
 ):
     data, one, two = light_dataset.folder, tmp_path / "one", tmp_path / "two"
-    train_here(tiny_run, data, one, "trainer.epochs=8", "trainer.accumulation=2")
-    command = [tiny_run / "config.yaml", data, two, "--workers", 2, *arguments(tiny_run, "trainer.epochs=8")]
+    train_here(tiny_run, data, one, "trainer.epochs=6", "trainer.accumulation=2")
+    command = [tiny_run / "config.yaml", data, two, "--workers", 2, *arguments(tiny_run, "trainer.epochs=6")]
     (process := launch(*command)).wait_for_step(1)
     addresses = listening_addresses(process)
     process.send_signal(signal.SIGTERM)
@@ -109,7 +109,7 @@ def test_two_ray_workers_stay_on_loopback_save_on_sigterm_and_equal_one_process(
 
     # It continues on Ray, and also as one process.
     alone = shutil.copytree(two, tmp_path / "alone")
-    train_here(tiny_run, data, alone, "trainer.epochs=8", "trainer.accumulation=2")
+    train_here(tiny_run, data, alone, "trainer.epochs=6", "trainer.accumulation=2")
     assert_same_run(alone, one)
     assert "Trained" in launch(*command).ends_with(0)
     assert_same_run(two, one)

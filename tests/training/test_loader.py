@@ -9,6 +9,7 @@ import zlib
 from itertools import islice, pairwise
 
 import numpy as np
+import psutil
 import pyarrow.parquet as pq
 import pytest
 import torch
@@ -145,6 +146,13 @@ def test_the_seed_sets_the_order_and_the_global_generator_is_left_alone(light_da
     first, again, other = (keys(job(light_dataset, 1, batch_seconds=5, seed=seed)[0]) for seed in (0, 0, 1))
     assert first == again != other
     assert torch.equal(before, torch.get_rng_state())
+
+
+def test_workers_neither_fork_nor_leak_files(light_dataset, monkeypatch):
+    monkeypatch.delattr("os.fork")
+    loader, before = ShardLoader(light_dataset.folder, "train", 5, num_workers=2), psutil.Process().num_fds()
+    assert sum(map(len, keys(loader))) == len(all_keys(light_dataset))
+    assert psutil.Process().num_fds() < before + 10
 
 
 def test_batch_samples_caps_a_batch(light_dataset):
