@@ -26,7 +26,7 @@ lint: $(INSTALLED)
 	mkdir -p .typecheck/noisemill
 	for folder in $(FOLDERS); do ln -sfn ../../$$folder .typecheck/noisemill/$$folder; done
 	MYPYPATH=.typecheck $(BIN)/mypy -p noisemill
-	MYPYPATH=.typecheck $(BIN)/mypy benchmarks
+	cd benchmarks && MYPYPATH=../.typecheck ../$(BIN)/mypy --config-file ../pyproject.toml .
 
 benchmark: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt pesq

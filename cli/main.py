@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from ..recipes.errors import UserError
+from ..recipes.errors import Interrupted, UserError
 from .commands import data, demo, download, enhance, train
 
 app = typer.Typer(
@@ -23,4 +23,4 @@ def main() -> None:
         app()
     except (UserError, OSError) as error:
         print(f"noisemill: {error}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(130 if isinstance(error, Interrupted) else 2)

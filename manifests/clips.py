@@ -41,6 +41,7 @@ class Clip:
     train_only: bool = False
     # Of speech that is not yet cut: its segments under each of the recipe's limits.
     cuts: tuple[tuple[Span, ...], ...] = ()
+    copies: int = field(default=1, repr=False)  # The number of samples to make of a segment.
     info: AudioInfo | None = field(default=None, repr=False)
     stamp: Stamp | None = field(default=None, repr=False)
 
@@ -68,6 +69,9 @@ class Clip:
             replace(self, segment=number, start=self.start + start, num_samples=end - start, text=None, cuts=())
             for number, (start, end) in enumerate(spans)
         ]
+
+    def with_copies(self, copies: int) -> Self:
+        return self if copies == self.copies else replace(self, copies=copies)
 
     def read(self, offset: int = 0, num_samples: int | None = None) -> np.ndarray:
         wanted = self.num_samples if num_samples is None else num_samples

@@ -1,6 +1,6 @@
 """Keeps sources and splits within the hours that a recipe gives them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
@@ -23,15 +23,16 @@ def cap_hours(held: Held, recipe: Recipe, earlier_keys: Collection[str]) -> dict
     """Removes clips from `held`, and returns the hours asked for and given, by key of the recipe."""
     caps = list(_caps(recipe))
     for cap in caps:
-        chosen, seconds = set(), 0.0
-        for split, clip, own_seconds in _in_order_of_choice(list(_covered(cap, held, recipe)), recipe, earlier_keys):
-            if seconds + own_seconds <= 3600 * cap.hours:
-                seconds += own_seconds
-                chosen.add((split, id(clip)))
+        chosen, seconds = Counter[tuple[str, int]](), 0.0
+        for split, clip in _in_order_of_choice(list(_covered(cap, held)), recipe.seed, earlier_keys):
+            if seconds + clip.duration_s <= 3600 * cap.hours:
+                seconds += clip.duration_s
+                chosen[split, id(clip)] += 1
         for split, clips in _lists(cap, held):
-            clips[:] = [clip for clip in clips if cap.source not in (None, clip.source) or (split, id(clip)) in chosen]
-    given = {cap: sum(seconds for *_, seconds in _covered(cap, held, recipe)) / 3600 for cap in caps if cap.hours}
-    return {cap.key: {"asked": cap.hours, "given": round(hours, 6)} for cap, hours in given.items()}
+            counts = [chosen[split, id(clip)] if cap.source in (None, clip.source) else clip.copies for clip in clips]
+            clips[:] = [clip.with_copies(count) for clip, count in zip(clips, counts, strict=True) if count]
+    given = {cap: sum(clip.copies * clip.duration_s for _, clip in _covered(cap, held)) for cap in caps if cap.hours}
+    return {cap.key: {"asked": cap.hours, "given": round(seconds / 3600, 6)} for cap, seconds in given.items()}
 
 
 def _caps(recipe: Recipe) -> Iterator[Cap]:
@@ -51,26 +52,31 @@ def _lists(cap: Cap, held: Held) -> Iterator[tuple[str, list[Clip]]]:
             yield from ((split, clips) for split, clips in by_split.items() if cap.split in (None, split))
 
 
-def _covered(cap: Cap, held: Held, recipe: Recipe) -> Iterator[tuple[str, Clip, float]]:
-    """Each clip under the cap, with its split and the seconds that it counts for."""
-    mixed = {source.name for source in recipe.sources if source.role == "speech"}
-    for split, clips in _lists(cap, held):
-        copies = recipe.mix_of(split).copies
-        for clip in clips:
-            if cap.source in (None, clip.source):
-                yield split, clip, clip.duration_s * (copies if clip.source in mixed else 1)
+def _covered(cap: Cap, held: Held) -> Iterator[tuple[str, Clip]]:
+    return ((split, clip) for split, clips in _lists(cap, held) for clip in clips if cap.source in (None, clip.source))
 
 
 def _in_order_of_choice(
-    entries: list[tuple[str, Clip, float]], recipe: Recipe, earlier_keys: Collection[str]
-) -> list[tuple[str, Clip, float]]:
-    """An earlier dataset's samples first; then one of each group, and the rest in proportion."""
+    entries: list[tuple[str, Clip]], seed: int, earlier_keys: Collection[str]
+) -> list[tuple[str, Clip]]:
+    """Each entry once for each of its copies.
+
+    An earlier dataset's samples come first, and all first copies before any second. Within those, one of each group
+    comes first, and the rest in proportion.
+    """
     by_group = defaultdict(list)
-    for number, (split, clip, _) in enumerate(entries):
-        by_group[split, clip.group].append((digest(recipe.seed, "hours", clip.order), number))
-    ranks = {
-        number: (bool(earlier_keys) and sample_key(entries[number][1], 0) not in earlier_keys, place / len(own), lot)
+    for number, (split, clip) in enumerate(entries):
+        by_group[split, clip.group].append((digest(seed, "hours", clip.order), number))
+    ranks = sorted(
+        (
+            bool(earlier_keys) and sample_key(entries[number][1], copy) not in earlier_keys,
+            copy,
+            place / len(own),
+            lot,
+            number,
+        )
         for own in by_group.values()
         for place, (lot, number) in enumerate(sorted(own))
-    }
-    return [entries[number] for number in sorted(ranks, key=ranks.__getitem__)]
+        for copy in range(entries[number][1].copies)
+    )
+    return [entries[rank[-1]] for rank in ranks]

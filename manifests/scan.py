@@ -21,6 +21,10 @@ FIXES = {
     "lfs_pointer": "run `git lfs pull`",
     "unsupported_format": "convert them to WAV, FLAC, Ogg or MP3",
     "too_short": "see mix.min_seconds",
+    "unexpected_name": "move files that are not the corpus's out of its folder",
+    "no_reference": "their clean files are missing",
+    "no_location": "the corpus's metadata does not list them",
+    "no_speaker": "nothing says who speaks in them",
     "outside_file": "check the offsets, durations and channels",
     "unequal_lengths": "a pair's noisy and clean files must be of one length",
 }

@@ -82,8 +82,9 @@ def make_splits(
     held: Held = {kind: _deal_kind(kind, usable, recipe, placements, earlier) for kind in KINDS}
     trimmed = 0
     for name, files in held["speaker"].items():
-        limits = _limits_of(name, recipe)
-        held["speaker"][name] = segments = [segment for clip in files for segment in clip.segments(limits)]
+        limits, copies = _limits_of(name, recipe), recipe.mix_of(name).copies
+        segments = [own.with_copies(1 if clip.pair else copies) for clip in files for own in clip.segments(limits)]
+        held["speaker"][name] = segments
         left_out["too_short"] += [clip.name for clip in files if not clip.spans(limits)]
         trimmed += sum(clip.num_samples for clip in files if clip.spans(limits))
         trimmed -= sum(clip.num_samples for clip in segments)

@@ -4,11 +4,9 @@ import csv
 import errno
 import io
 import json
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -74,8 +72,7 @@ def build_dataset(
     if earlier:
         fingerprints["reuse"] = earlier.fingerprint
     if existing:
-        with tempfile.TemporaryDirectory() as scratch:
-            scan = _scan(recipe, Path(scratch), executor, read_cache(out))
+        scan = _scan(recipe, out.resolve(), executor, read_cache(out), is_finished=True)
         _check_unchanged(existing, fingerprints | scan.fingerprints())
         existing.check_sizes()
         remove_scaffolding(out)
@@ -135,8 +132,8 @@ def _build(
     return Built(writer.tally, audit, sum(scanned.num_cached for scanned in scan.sources))
 
 
-def _scan(recipe: Recipe, out: Location, executor: Executor, cache: ScanCache) -> Scan:
-    listings = list_sources(recipe, Workspace(recipe.seed, recipe.sample_rate, Path(str(out)) / ROOMS, executor.map))
+def _scan(recipe: Recipe, out: Location, executor: Executor, cache: ScanCache, is_finished: bool = False) -> Scan:
+    listings = list_sources(recipe, Workspace(recipe.seed, recipe.sample_rate, out / ROOMS, executor.map, is_finished))
     check_nodes_see(listings, executor)
     return scan_sources(listings, recipe, executor.map, cache)
 

@@ -48,9 +48,11 @@ class Embedder:
         """Each float clip's embedding, in the type that shards store."""
         encoder = self.encoders[kind]
         outputs = encoder([resample(clip, sample_rate, SAMPLE_RATE) for clip in clips])
-        with np.errstate(over="ignore"):
-            stored = [output.astype(EMBEDDING_DTYPES[kind]) for output in outputs]
-        if not all(np.isfinite(embedding).all() for embedding in stored):
+        # Through torch, since NumPy's float16 is slow enough to keep a GPU waiting. The copy frees the batch's buffer.
+        dtype = getattr(torch, np.dtype(EMBEDDING_DTYPES[kind]).name)
+        tensors = [torch.from_numpy(output).to(dtype, copy=True) for output in outputs]
+        stored = [tensor.numpy() for tensor in tensors]
+        if not all(torch.stack(tensor.aminmax()).isfinite().all() for tensor in tensors):
             raise UserError(
                 f"The {encoder.name} encoder from {encoder.model} gave values that are not finite as "
                 f"{stored[0].dtype}. Its weights may be damaged: fetch them again."

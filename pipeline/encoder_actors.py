@@ -38,6 +38,7 @@ class EncoderActor:
 @dataclass(frozen=True)
 class EncoderActors:
     actors: list[Any]
+    device: str
     identities: dict[str, dict[str, Any]]
 
 
@@ -65,7 +66,7 @@ def start_encoders(choices: Choices, executor: Executor) -> EncoderActors:
     for kind, choice in choices.items():
         if len({identities[kind]["fingerprint"] for identities in loaded}) > 1:
             raise UserError(f"The nodes have different weights for {choice.model}. Give them all the same.")
-    return EncoderActors(actors, loaded[0])
+    return EncoderActors(actors, device, loaded[0])
 
 
 def _cpu_actors(choices: Choices, is_cluster: bool, node: Node) -> list[int]:

@@ -15,7 +15,7 @@ from ..recipes.errors import UserError
 from .embedded_ray import connected_ray, embedded_ray
 
 RETRIES = 5  # Of a task or an actor whose worker or node is lost.
-CANCEL_SECONDS = 30
+SETTLE_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ def chunks(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
 def run_ahead(tasks: Iterable[Any], limit: int) -> Iterator[Any]:
     """The results of lazily submitted tasks, in order, with at most `limit` submitted and not yet consumed.
 
-    If it stops early, no task is left that could still write.
+    If it stops early, those in flight get a moment to finish. They are not cancelled: that can abort Ray 2.61's driver.
     """
     pending: deque[Any] = deque()
 
@@ -128,9 +128,7 @@ def run_ahead(tasks: Iterable[Any], limit: int) -> Iterator[Any]:
             yield finish_first()
     finally:
         if pending and ray.is_initialized():
-            for task in pending:
-                ray.cancel(task)
-            ray.wait(list(pending), num_returns=len(pending), timeout=CANCEL_SECONDS, fetch_local=False)
+            ray.wait(list(pending), num_returns=len(pending), timeout=SETTLE_SECONDS, fetch_local=False)
 
 
 @ray.remote(max_retries=RETRIES)

@@ -25,12 +25,11 @@ def locate(location: str | Location) -> Location:
     if "://" not in location:
         return Path(location)
     try:
-        remote = UPath(location)
-        remote.exists()
-    except ImportError as error:
-        raise UserError(f"Cannot open {location}: {error}. For S3, run: pip install s3fs") from None
-    except Exception as error:  # Each file system has its own kinds, for credentials and for the network.
-        raise UserError(f"Cannot open {location}: {error}") from None
+        with _remote_errors(location):
+            (remote := UPath(location)).exists()
+    except OSError as error:
+        hint = ". For S3, run: pip install s3fs" if isinstance(error.__cause__, ImportError) else ""
+        raise UserError(f"{error}{hint}") from None
     return Path(remote.path) if remote.protocol in ("file", "local") else remote
 
 
@@ -39,7 +38,8 @@ def list_files(folder: Location) -> dict[str, int]:
     if isinstance(folder, Path):
         files = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
         return {file.relative_to(folder).as_posix(): file.stat().st_size for file in files if file.is_file()}
-    found = folder.fs.find(folder.path, detail=True)
+    with _remote_errors(folder):
+        found = folder.fs.find(folder.path, detail=True)
     folder.fs.invalidate_cache()  # Workers write here too, so a remembered listing would go stale.
     prefix = folder.path.rstrip("/") + "/"
     return {name.removeprefix(prefix): info["size"] for name, info in found.items() if not name.endswith("/")}
@@ -64,9 +64,18 @@ def write_atomically(path: Location) -> Iterator[IO[bytes]]:
     with tempfile.NamedTemporaryFile() as staged:
         yield staged
         staged.flush()
-        if path.protocol in OBJECT_STORES:
-            path.fs.put_file(staged.name, path.path)
-        else:
-            path.fs.makedirs(path.parent.path, exist_ok=True)
-            path.fs.put_file(staged.name, partial.path)
-            path.fs.mv(partial.path, path.path)
+        with _remote_errors(path):
+            if path.protocol in OBJECT_STORES:
+                path.fs.put_file(staged.name, path.path)
+            else:
+                path.fs.makedirs(path.parent.path, exist_ok=True)
+                path.fs.put_file(staged.name, partial.path)
+                path.fs.mv(partial.path, path.path)
+
+
+@contextmanager
+def _remote_errors(location: object) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Each file system has its own kinds, for credentials and for the network.
+        raise OSError(f"Cannot reach {location}: {error}") from error

@@ -59,8 +59,8 @@ def _lease(folder: Location) -> Iterator[Check]:
         raise _busy(folder) from None
     stop = threading.Event()
 
-    def beat() -> None:
-        while not stop.wait(HEARTBEAT_SECONDS):
+    def beat(seconds: float) -> None:
+        while not stop.wait(seconds):
             with suppress(Exception), write_atomically(own) as file:  # If beats fail for long, `check` tells.
                 file.write(uuid.uuid4().bytes)
 
@@ -68,7 +68,7 @@ def _lease(folder: Location) -> Iterator[Check]:
         if any(name > own.name for name in list_files(leases) if name.isdecimal()):
             raise UserError(f"Another build has taken over {folder}, since this one gave no sign of life.")
 
-    (heart := threading.Thread(target=beat, daemon=True)).start()
+    (heart := threading.Thread(target=beat, args=[HEARTBEAT_SECONDS], daemon=True)).start()
     try:
         yield check
     finally:

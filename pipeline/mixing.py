@@ -29,7 +29,12 @@ class Mixture:
 
 
 def power(audio: np.ndarray) -> float:
-    return float(np.mean(np.square(audio, dtype=np.float64)))
+    audio = audio.astype(np.float64, copy=False)
+    return float(audio @ audio) / len(audio)
+
+
+def peak_of(audio: np.ndarray) -> float:
+    return max(float(audio.max()), -float(audio.min()))
 
 
 def to_float(pcm: np.ndarray) -> np.ndarray:
@@ -38,8 +43,8 @@ def to_float(pcm: np.ndarray) -> np.ndarray:
 
 def find_direct_path(rir: np.ndarray, sample_rate: int) -> int:
     """The position of the first strong arrival."""
-    magnitude = np.abs(rir)
-    reach = round(ARRIVAL_SECONDS * sample_rate)
+    magnitude, reach = np.abs(rir), round(ARRIVAL_SECONDS * sample_rate)
+    magnitude = magnitude[: magnitude.argmax() + reach + 1]  # It is the largest arrival at the latest.
     is_arrival = magnitude == maximum_filter1d(magnitude, 2 * reach + 1, mode="constant")
     return int(np.argmax(is_arrival & (magnitude >= STRONG_ARRIVAL * magnitude.max())))
 
@@ -52,8 +57,12 @@ def direct_gain(speech: np.ndarray, rir: np.ndarray, delay: int, sample_rate: in
     reach = round(ARRIVAL_SECONDS * sample_rate)
     offsets = np.arange(max(-2 * reach, -delay), min(2 * reach, len(rir) - delay))
     taper = np.sin(np.pi / 2 * np.minimum(2 - np.abs(offsets) / reach, 1)) ** 2
-    direct = np.convolve(speech, taper * rir[delay + offsets])
-    return float(np.sign(rir[delay]) * np.sqrt(np.sum(direct**2) / np.sum(speech**2)))
+    taps = taper * rir[delay + offsets]
+    # The energy of the speech through these taps, from the two autocorrelations: far quicker than filtering it.
+    of_speech = np.array([speech[lag:] @ speech[: len(speech) - lag] for lag in range(min(len(taps), len(speech)))])
+    of_taps = np.correlate(taps, taps, "full")[len(taps) - 1 :][: len(of_speech)]
+    energy = 2 * of_speech @ of_taps - of_speech[0] * of_taps[0]
+    return float(np.sign(rir[delay]) * np.sqrt(energy / of_speech[0]))
 
 
 def reverberate(speech: np.ndarray, rir: np.ndarray, sample_rate: int, target: Target) -> tuple[np.ndarray, np.ndarray]:
@@ -95,12 +104,14 @@ def mix(speech: np.ndarray, target: np.ndarray, noise: np.ndarray, snr_db: float
     speech_power, noise_power = power(speech), power(noise)
     if not (0 < speech_power < np.inf and 0 < noise_power < np.inf):
         raise ValueError("the speech or the noise is silent")
-    noise = noise * np.sqrt(speech_power / noise_power / 10 ** (snr_db / 10))
+    noise *= np.sqrt(speech_power / noise_power / 10 ** (snr_db / 10))
     noisy = speech + noise
-    peak = max(np.abs(noisy).max(), np.abs(target).max())
+    peak = max(peak_of(noisy), peak_of(target))
     gain = FULL_SCALE * min(10 ** (level_dbfs / 20) / np.sqrt(power(noisy)), PEAK_LIMIT / peak)
 
-    stored_speech, noise = np.rint(gain * speech), gain * noise
+    # In place, since fresh arrays of this size cost more than the arithmetic.
+    stored_speech = np.rint(np.multiply(speech, gain, out=noisy), out=noisy)
+    noise *= gain
     speech_power = power(stored_speech)
     # Rounding adds power to whichever is only a few steps high, so the SNR is set again on the rounded signals.
     for _ in range(8):
@@ -109,17 +120,17 @@ def mix(speech: np.ndarray, target: np.ndarray, noise: np.ndarray, snr_db: float
         if not speech_power or not noise_power:
             raise ValueError("the speech or the noise is too quiet for 16-bit audio")
         stored_snr_db = 10 * np.log10(speech_power / noise_power)
-        corrected = noise * 10 ** ((stored_snr_db - snr_db) / 20)
         if abs(stored_snr_db - snr_db) < SNR_TOLERANCE_DB:
             stored_snr_db = snr_db
             break
-        if np.abs(stored_speech + corrected).max() >= FULL_SCALE - 2:
+        noise *= 10 ** ((stored_snr_db - snr_db) / 20)
+        if peak_of(stored_speech + noise) >= FULL_SCALE - 2:
             break
-        noise = corrected
-    stored = stored_speech + stored_noise
+    stored = np.add(stored_noise, stored_speech, out=stored_noise)
+    stored_target = stored_speech if target is speech else np.rint(np.multiply(target, gain, out=noise), out=noise)
     return Mixture(
         noisy=stored.astype(np.int16),
-        clean=np.rint(gain * target).astype(np.int16),
+        clean=stored_target.astype(np.int16),
         snr_db=round(float(stored_snr_db), 2),
         level_dbfs=level_of(stored),
     )

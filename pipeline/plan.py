@@ -71,8 +71,7 @@ class SplitPlanner:
 
     def shards(self) -> list[list[Slot]]:
         """Every sample of the split, shuffled and cut into shards."""
-        copies = [1 if clip.pair else self.mix.copies for clip in self.segments]
-        slots = [(segment, copy) for segment, count in enumerate(copies) for copy in range(count)]
+        slots = [(segment, copy) for segment, clip in enumerate(self.segments) for copy in range(clip.copies)]
         slots.sort(key=lambda slot: digest(self.recipe.seed, "order", self._key(*slot)))
         size = self.recipe.shards.samples
         return [slots[start : start + size] for start in range(0, len(slots), size)]

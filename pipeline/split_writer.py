@@ -22,8 +22,9 @@ from .voices import SEGMENTS_PER_FILE, voices_path
 if TYPE_CHECKING:
     from .encoder_actors import EncoderActors
 
-# Audio per task, in samples of similar length. It is fixed because batch mates change an embedding's last bits.
-CHUNK_SECONDS = 200
+# Audio per task, in samples of similar length: for a GPU, a full batch. It does not follow the number of workers,
+# because batch mates change an embedding's last bits.
+CHUNK_SECONDS = {"cpu": 200, "cuda": 480}
 
 
 @dataclass
@@ -49,6 +50,7 @@ class SplitWriter:
         self.executor, self.output, self.earlier, self.versions = executor, output, earlier, versions
         self.kinds = list(encoders.identities) if encoders else []
         self.actors = cycle(encoders.actors if encoders else ())
+        self.chunk_seconds = CHUNK_SECONDS[encoders.device if encoders else "cpu"]
         self.width = max(executor.cpus, executor.gpus)
         self.tally = Tally()
         self.entries: list[dict[str, Any]] = []
@@ -113,7 +115,7 @@ class SplitWriter:
     def _run(self, submitted: Iterator[Any], planner: SplitPlanner, samples_per_file: int) -> Iterator[Receipt]:
         """Keeps enough files in flight to busy every worker while one is written. More would only fill memory."""
         seconds = samples_per_file * sum(clip.duration_s for clip in planner.segments) / len(planner.segments)
-        tasks_per_file = math.ceil(seconds / CHUNK_SECONDS) if self.kinds else 1
+        tasks_per_file = math.ceil(seconds / self.chunk_seconds) if self.kinds else 1
         for receipt in run_ahead(submitted, 1 + math.ceil(2 * self.width / tasks_per_file)):
             self.tally.computed.update(receipt.computed)
             self.tally.copied.update(receipt.copied)
@@ -125,17 +127,17 @@ class SplitWriter:
 
     def _embed(self, samples: Sequence[PlannedSample], render: Callable[[Sequence[PlannedSample]], Any]) -> list[Any]:
         parts = []
-        for chunk in _by_length(samples):
+        for chunk in _by_length(samples, self.chunk_seconds):
             rendered, jobs = render(chunk)
             parts += [rendered, next(self.actors).embed.remote(jobs, chunk[0].speech.sample_rate)]
         return parts
 
 
-def _by_length(samples: Sequence[PlannedSample]) -> Iterator[list[PlannedSample]]:
+def _by_length(samples: Sequence[PlannedSample], most_seconds: float) -> Iterator[list[PlannedSample]]:
     chunk: list[PlannedSample] = []
     seconds = 0.0
     for sample in sorted(samples, key=lambda sample: sample.speech.num_samples):
-        if chunk and seconds + sample.speech.duration_s > CHUNK_SECONDS:
+        if chunk and seconds + sample.speech.duration_s > most_seconds:
             yield chunk
             chunk, seconds = [], 0.0
         chunk.append(sample)

@@ -80,12 +80,12 @@ class Survey:
     def _split_totals(self) -> dict[str, dict[str, Any]]:
         totals = {}
         for split in self.splitting.splits:
-            segments, copies = split.segments, self.recipe.mix_of(split.name).copies
+            segments = split.segments
             by_source: dict[str, int] = defaultdict(int)
             for clip in segments:
-                by_source[clip.source] += clip.num_samples * (1 if clip.pair else copies)
+                by_source[clip.source] += clip.num_samples * clip.copies
             totals[split.name] = {
-                "samples": sum(1 if clip.pair else copies for clip in segments),
+                "samples": sum(clip.copies for clip in segments),
                 "seconds": sum(by_source.values()) / self.recipe.sample_rate,
                 "seconds_by_source": {name: by_source[name] / self.recipe.sample_rate for name in sorted(by_source)},
                 "groups": {kind: len(groups) for kind, groups in split.groups.items()},

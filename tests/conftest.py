@@ -1,5 +1,7 @@
 import json
 import os
+import subprocess
+import sys
 import warnings
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from noisemill.training.trainer import train
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+FORMAT_1_COMMIT = "aa07337"
 TINY_TRAINING = [
     "model.backbone={layers: 1, width: 32, heads: 2, feed_forward: 32, dropout: 0, position_kernel: 3}",
     "trainer.steps=6",
@@ -30,6 +33,23 @@ def real_audio():
     if not folder:
         pytest.skip("set NOISEMILL_TEST_AUDIO to a folder of real speech, noise and rir")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """Runs the command of the release that wrote format 1."""
+    archive = subprocess.run(["git", "archive", FORMAT_1_COMMIT], cwd=Path(__file__).parents[1], capture_output=True)
+    if archive.returncode:
+        pytest.skip("needs the repository's history")
+    (package := tmp_path_factory.mktemp("released") / "noisemill").mkdir()
+    subprocess.run(["tar", "-x"], cwd=package, input=archive.stdout, check=True)
+    (package / "__init__.py").touch()
+
+    def run(*arguments):
+        command = [sys.executable, "-c", "from noisemill.cli.main import main; main()", *map(str, arguments)]
+        subprocess.run(command, env=os.environ | {"PYTHONPATH": str(package.parent)}, check=True, timeout=500)
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -17,6 +17,7 @@ from noisemill.recipes.loading import load_recipe
 from noisemill.recipes.schema import Recipe
 
 RATE = 16000
+COMMAND = str(Path(sys.executable).with_name("noisemill"))
 NO_ENCODERS = {"semantic": None, "speaker": None}
 LIGHT_ENCODERS = {"semantic": {"encoder": "whisper"}, "speaker": {"encoder": "whisper-stats"}}
 # By room: {delay: gain}. The first is the direct path.
@@ -134,10 +135,16 @@ def file_bytes(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+def assert_same_files(folder, other):
+    ours, theirs = file_bytes(folder), file_bytes(other)
+    assert ours.keys() == theirs.keys()
+    assert [name for name in ours if ours[name] != theirs[name]] == []
+
+
 def decibels(signal, reference):
     return 10 * np.log10(np.mean(np.square(signal)) / np.mean(np.square(reference)))
 
 
 def noisemill(*arguments, cwd=None):
-    command = [str(Path(sys.executable).with_name("noisemill")), *map(str, arguments)]
+    command = [COMMAND, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, cwd=cwd, timeout=500)

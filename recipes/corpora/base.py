@@ -5,12 +5,15 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Annotated, Literal, Protocol, TypeVar
 
 from pydantic import Field
 
 from ..errors import UserError
 from ..fields import Name, Section
+
+if TYPE_CHECKING:
+    from upath import UPath
 
 Role = Literal["speech", "noise", "rir", "pairs"]
 Hours = Annotated[float, Field(gt=0)]
@@ -30,8 +33,9 @@ class Workspace:
 
     seed: int
     sample_rate: int
-    folder: Path
+    folder: "Path | UPath"
     map: Mapper
+    is_filled: bool = False  # The folder is a finished dataset's, which has the files and never changes.
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """Rectangular rooms simulated by pyroomacoustics, each tuned until its measured RT60 is the one drawn."""
 
+import io
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import soundfile
@@ -13,6 +14,9 @@ from ..fields import Range
 from ..reverberation import measure_rt60
 from ..seeding import generator
 from .base import BaseSource, Listing, SourceFile, Workspace
+
+if TYPE_CHECKING:
+    from upath import UPath
 
 RT60_LIMITS_S = (0.1, 3.0)
 RT60_TOLERANCE = 0.05
@@ -36,18 +40,25 @@ class ShoeboxSource(BaseSource):
         return rt60_s
 
     def listing(self, workspace: Workspace) -> Listing:
-        folder = workspace.folder / self.name
-        folder.mkdir(parents=True, exist_ok=True)
-        write = partial(self._write_room, folder, workspace.seed, workspace.sample_rate)
-        return Listing(workspace.map(write, range(self.rooms), f"Simulating {self.name}"))
+        folder, names = workspace.folder / self.name, [f"room-{number:05d}" for number in range(self.rooms)]
+        if not workspace.is_filled:
+            folder.mkdir(parents=True, exist_ok=True)
+            write = partial(self._write_room, workspace.seed, workspace.sample_rate)
+            workspace.map(
+                write, [(n, folder / f"{name}.flac") for n, name in enumerate(names)], f"Simulating {self.name}"
+            )
+        return Listing(
+            [SourceFile(str(folder / f"{name}.flac"), f"{name}.flac", f"{self.name}:{name}") for name in names]
+        )
 
-    def _write_room(self, folder: Path, seed: int, sample_rate: int, number: int) -> SourceFile:
+    def _write_room(self, seed: int, sample_rate: int, room: "tuple[int, Path | UPath]") -> None:
+        number, location = room
         rir = simulate_room(self.rt60_s, sample_rate, generator(seed, "room", self.name, number))
         # FLAC, because libsndfile writes the time into a float WAV.
-        location = folder / f"room-{number:05d}.flac"
-        with location.open("wb") as file:
-            soundfile.write(file, 0.9 * rir / np.abs(rir).max(), sample_rate, format="FLAC", subtype="PCM_24")
-        return SourceFile(str(location), location.name, f"{self.name}:{location.stem}")
+        soundfile.write(
+            file := io.BytesIO(), 0.9 * rir / np.abs(rir).max(), sample_rate, format="FLAC", subtype="PCM_24"
+        )
+        location.write_bytes(file.getvalue())
 
 
 def simulate_room(rt60_range_s: tuple[float, float], sample_rate: int, rng: np.random.Generator) -> np.ndarray:

@@ -21,10 +21,11 @@ sources:
   - {name: voicebank-test, role: pairs, corpus: voicebank, subsets: [test]}
   - {name: dns-test, role: pairs, corpus: dns2021, subsets: [dev_testset, blind_testset]}
 splits:
-  # `test` and `test-long` are the supplementary test set. The speech lasts about 748 hours, so little can be held out.
-  fractions: {train: 0.976, valid: 0.004, test: 0.014, test-long: 0.006}
+  # `test` and `test-long` are the supplementary test set.
+  fractions: {train: 0.92, valid: 0.02, test: 0.04, test-long: 0.02}
   disjoint: [speaker]
   mix:
+    train: {copies: 2}  # The speech lasts about 748 hours. Second mixtures make up for what is held out.
     test: {snr_db: {choices: [-5, 0, 5, 10, 15, 20]}}
     # DNS's English files last 31 s. None of its Mandarin is that long.
     test-long: {snr_db: {choices: [-5, 0, 5, 10, 15, 20]}, min_seconds: 30.5, max_seconds: 40}

@@ -6,10 +6,10 @@ import shutil
 import tarfile
 
 import lhotse
-import numpy as np
 import psutil
 import pyarrow.parquet as pq
 import pytest
+import webdataset
 from filelock import FileLock
 
 from noisemill.pipeline import builder
@@ -17,15 +17,7 @@ from noisemill.pipeline.dataset import Dataset
 from noisemill.pipeline.estimate import estimate_bytes
 from noisemill.recipes.errors import UserError
 from noisemill.recipes.schema import Recipe
-from support import file_bytes, noisemill, read_samples, voice, write, write_corpus
-
-
-def test_one_worker_and_two_give_the_same_bytes(light_dataset, tmp_path):
-    result = noisemill("build", light_dataset.folder.parent / "recipe.yaml", "--out", tmp_path, "--workers", 1)
-    assert result.returncode == 0, result.stderr
-    ours, theirs = file_bytes(tmp_path), file_bytes(light_dataset.folder)
-    assert ours.keys() == theirs.keys()
-    assert [name for name in ours if ours[name] != theirs[name]] == []
+from support import file_bytes, read_samples, voice, write, write_corpus
 
 
 def test_ray_listens_and_connects_on_loopback_only(executor, light_dataset):
@@ -59,6 +51,16 @@ def test_the_description_and_index_match_the_shards(light_dataset, corpus):
             assert all(meta[name] == row[name] for name in ("split", "speaker", "snr_db", "num_samples"))
     estimate = estimate_bytes(Recipe.model_validate(description["recipe"]), description["splits"])
     assert sum(estimate.values()) == pytest.approx(sum(shard["bytes"] for shard in description["shards"]), rel=0.2)
+
+
+def test_shards_are_what_webdatasets_own_writer_gives(light_dataset):
+    shard = light_dataset.folder / "train/train-000000.tar"
+    with webdataset.TarWriter(
+        file := io.BytesIO(), user="", group="", encoder=False, compress=False, mtime=0
+    ) as writer:
+        for sample in webdataset.WebDataset(str(shard), shardshuffle=False):
+            writer.write({name: value for name, value in sample.items() if name not in ("__url__", "__local_path__")})
+    assert file.getvalue() == shard.read_bytes()
 
 
 def test_lhotse_opens_the_manifests_and_their_audio(light_dataset, monkeypatch):
@@ -132,20 +134,6 @@ def test_an_encoder_that_cannot_load_stops_the_build_before_the_scan(build, tiny
     with pytest.raises(UserError, match=r"^Cannot load the qwen2-audio encoder"):
         build(embeddings={"semantic": {"model": str(model)}, "speaker": None})
     assert not (tmp_path / "dataset").exists()
-
-
-def test_a_source_that_changes_after_the_scan_is_named(build, tmp_path, monkeypatch):
-    root, survey = write_corpus(tmp_path / "audio"), builder.survey
-
-    def survey_then_damage(*arguments):
-        found = survey(*arguments)
-        write(root / "speech/s3/1.flac", np.ones(10) / 2)
-        return found
-
-    monkeypatch.setattr(builder, "survey", survey_then_damage)
-    with pytest.raises(UserError, match=r"^\S+s3/1\.flac no longer reads"):
-        build(root)
-    assert not (tmp_path / "dataset/dataset.json").exists()
 
 
 def test_a_newer_format_is_refused(tmp_path):

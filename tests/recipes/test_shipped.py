@@ -217,7 +217,8 @@ def test_the_two_ss_fmse_recipes_ask_for_table_2_and_differ_only_in_what_is_disj
     speech = [source.hours for source in recipe.sources if source.role == "speech"]
     assert sum(hours["train"] for hours in speech) == pytest.approx(725.13)
     assert sum(hours["test"] + hours.get("test-long", 0) for hours in speech) == pytest.approx(1.93)
-    assert speech[0]["train"] < recipe.splits.fractions["train"] * 65_348 * 31 / 3600
+    english_hours = recipe.splits.fractions["train"] * 65_348 * 31 / 3600
+    assert speech[0]["train"] < recipe.mix_of("train").copies * english_hours
 
 
 def test_hfmse(ship):

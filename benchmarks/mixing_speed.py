@@ -1,0 +1,148 @@
+"""Mixing to a FLAC shard on one core: noisemill, plain Lhotse and audiomentations, on the same draws.
+
+    python benchmarks/mixing_speed.py AUDIO
+
+AUDIO holds speech/, noise/ and rir/. noisemill's time includes planning, checksums and fsync; the others are handed
+their draws, and write with webdataset. The exit status is 1 if a target is missed or the outputs disagree.
+"""
+
+import argparse
+import io
+import json
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import torch
+import webdataset
+from audiomentations import AddBackgroundNoise, ApplyImpulseResponse
+from lhotse import MonoCut, Recording
+from plain_corpus import RATE, map_here, mixing_recipe, write_plain_corpus
+from threadpoolctl import threadpool_limits
+
+from noisemill.manifests.clips import Clip
+from noisemill.pipeline.plan import PlannedSample, SplitPlanner
+from noisemill.pipeline.render import render_sample
+from noisemill.pipeline.shards import write_shard
+from noisemill.pipeline.survey import list_sources, scan_sources, survey
+from noisemill.recipes.corpora.base import Workspace
+
+TARGETS = {"Lhotse": 1.4, "audiomentations": 1.0}
+COPIES, ROUNDS = 4, 5
+Mixtures = Iterator[tuple[np.ndarray, np.ndarray]]
+
+
+def with_lhotse(plans: Sequence[PlannedSample], recordings: dict[str, Recording]) -> Mixtures:
+    def cut(clip: Clip, offset: int, num_samples: int) -> MonoCut:
+        start_s = (clip.start + offset) / RATE
+        return MonoCut(clip.name, start_s, num_samples / RATE, 0, recording=recordings[clip.location])
+
+    for plan in plans:
+        drawn = plan.distortion
+        assert drawn
+        heard = clean = cut(plan.speech, 0, plan.speech.num_samples)
+        if drawn.rir:
+            heard = clean.reverb_rir(recordings[drawn.rir.location])
+        length = min(plan.speech.num_samples, drawn.noise.num_samples - drawn.noise_offset)
+        noisy = heard.mix(cut(drawn.noise, drawn.noise_offset, length), snr=drawn.snr_db)
+        yield noisy.load_audio()[0], clean.load_audio()[0]
+
+
+def with_audiomentations(
+    plans: Sequence[PlannedSample], noise: AddBackgroundNoise, room: ApplyImpulseResponse
+) -> Mixtures:
+    for plan in plans:
+        drawn = plan.distortion
+        assert drawn
+        speech = plan.speech
+        heard = clean = soundfile.read(speech.location, speech.num_samples, speech.start, dtype="float32")[0]
+        if drawn.rir:
+            room.parameters = {"should_apply": True, "ir_file_path": drawn.rir.location}
+            heard = room(clean, RATE)
+        where = {"noise_file_path": drawn.noise.location, "offset": (drawn.noise_offset + 0.01) / RATE}
+        noise.parameters = {"should_apply": True, "snr_db": drawn.snr_db, "duration": speech.duration_s, **where}
+        yield noise(heard, RATE), clean
+
+
+def write_with_webdataset(path: Path, plans: Sequence[PlannedSample], mixtures: Mixtures) -> None:
+    with webdataset.TarWriter(str(path), encoder=False) as writer:
+        for plan, (noisy, clean) in zip(plans, mixtures, strict=True):
+            drawn = plan.distortion
+            assert drawn
+            gain = min(10 ** (drawn.level_dbfs / 20) / np.sqrt(np.mean(noisy**2)), 0.99 / np.abs(noisy).max())
+            sample = {"__key__": plan.key, "json": json.dumps({"snr_db": drawn.snr_db}).encode()}
+            for name, audio in (("noisy", noisy), ("clean", clean)):
+                soundfile.write(buffer := io.BytesIO(), gain * audio, RATE, format="FLAC", subtype="PCM_16")
+                sample[f"{name}.flac"] = buffer.getvalue()
+            writer.write(sample)
+
+
+def least_correlation(ours: Path, theirs: Path, plans: Sequence[PlannedSample]) -> float:
+    """Over the samples without a room or a looped noise, for which all three follow one rule."""
+    shards = (webdataset.WebDataset(str(path), shardshuffle=False) for path in (ours, theirs))
+    return min(
+        np.corrcoef(*(soundfile.read(io.BytesIO(sample["noisy.flac"]))[0] for sample in samples))[0, 1]
+        for plan, *samples in zip(plans, *shards, strict=True)
+        if (drawn := plan.distortion) and not drawn.rir and drawn.noise.num_samples >= plan.speech.num_samples
+    )
+
+
+def compare(audio: Path, work: Path) -> bool:
+    write_plain_corpus(audio, work)
+    splits = {"fractions": {"train": 1}, "find_copies": False}
+    recipe = mixing_recipe(work, splits=splits, mix={"copies": COPIES}, shards={"samples": 10**6})
+    scan = scan_sources(list_sources(recipe, Workspace(0, RATE, work, map_here)), recipe, map_here)
+    planner = SplitPlanner(survey(scan, recipe, map_here).splitting.splits[0], recipe)
+    plans = planner.plan(planner.shards()[0])
+    recordings = {clip.location: Recording.from_file(clip.location) for own in scan.clips.values() for clip in own}
+    noise, room = AddBackgroundNoise(work / "noise", p=1), ApplyImpulseResponse(work / "rir", p=1)
+    noise.freeze_parameters()
+    room.freeze_parameters()
+
+    def ours(path: Path) -> None:
+        own = planner.plan(planner.shards()[0])
+        for plan in own:
+            plan.checksum()
+        write_shard(work, path.name, (render_sample(plan)[0].assemble({}, None) for plan in own))
+
+    contenders: dict[str, Callable[[Path], None]] = {
+        "noisemill": ours,
+        "Lhotse": lambda path: write_with_webdataset(path, plans, with_lhotse(plans, recordings)),
+        "audiomentations": lambda path: write_with_webdataset(path, plans, with_audiomentations(plans, noise, room)),
+    }
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(ROUNDS):
+        for name, run in contenders.items():
+            started = time.perf_counter()
+            run(work / f"{name}.tar")
+            times[name].append(time.perf_counter() - started)
+
+    seconds, medians = (
+        sum(plan.speech.duration_s for plan in plans),
+        {name: np.median(own) for name, own in times.items()},
+    )
+    print(f"{len(plans)} samples, {seconds / 3600:.2f} h; the median of {ROUNDS} rounds")
+    print(f"noisemill: {seconds / medians['noisemill']:,.0f}x real time")
+    holds = True
+    for name, target in TARGETS.items():
+        ratio = medians[name] / medians["noisemill"]
+        correlation = least_correlation(work / "noisemill.tar", work / f"{name}.tar", plans)
+        print(
+            f"{name}: {seconds / medians[name]:,.0f}x real time. noisemill is {ratio:.2f}x (target {target}x).", end=" "
+        )
+        print(f"Least correlation of outputs: {correlation:.4f}")
+        holds &= bool(ratio >= target and correlation > 0.99)
+    return holds
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("audio", type=Path)
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):
+        sys.exit(not compare(arguments.audio, Path(folder)))

@@ -1,0 +1,42 @@
+"""Real audio as the large corpora have it: mono, 16 kHz and 16-bit, so that no contender pays for resampling."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soundfile
+
+from noisemill.manifests.audio import read_whole, resample
+from noisemill.recipes.corpora.base import Item, Result
+from noisemill.recipes.corpora.folder import audio_files
+from noisemill.recipes.schema import Recipe
+
+RATE = 16000
+ROLES = ("speech", "noise", "rir")
+
+
+def write_plain_corpus(audio: Path, root: Path, speeds: Sequence[float] = (1.0,)) -> None:
+    """Each speed makes other speakers of the speech."""
+    for role in ROLES:
+        for path in audio_files(audio / role):
+            samples = read_whole(str(path), RATE)[0]
+            for speed in speeds if role == "speech" else (1.0,):
+                played = resample(samples, round(RATE * speed), RATE)
+                target = (
+                    root
+                    / role
+                    / f"{path.parent.name}-{speed:.3f}"
+                    / f"{path.stem}.{'flac' if role == 'speech' else 'wav'}"
+                )
+                target.parent.mkdir(parents=True, exist_ok=True)
+                soundfile.write(target, 0.9 * played / np.abs(played).max(), RATE, subtype="PCM_16")
+
+
+def mixing_recipe(root: Path, **keys: Any) -> Recipe:
+    sources = [{"name": role, "role": role, "corpus": "folder", "path": str(root / role)} for role in ROLES]
+    return Recipe.model_validate({"sources": sources, "embeddings": {"semantic": None, "speaker": None}, **keys})
+
+
+def map_here(function: Callable[[Item], Result], items: Sequence[Item], label: str) -> list[Result]:
+    return [function(item) for item in items]
