@@ -1,6 +1,6 @@
 """A stretch of a source's audio as plain values, so that workers can render without importing Lhotse."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -16,16 +16,13 @@ from .stamps import Stamp, is_unchanged
 
 @dataclass(frozen=True, slots=True)
 class Clip:
-    """Speech, a noise, an RIR or a pair's noisy side. Positions are in samples at `sample_rate`, the dataset's.
-
-    Its repr says what it holds and not where that lies, so it can tie a shard to its plan.
-    """
+    """Speech, a noise, an RIR or a pair's noisy side. Positions are in samples at `sample_rate`, the dataset's."""
 
     source: str
     path: str
     segment: int
     group: str
-    location: str = field(repr=False)
+    location: str
     sha256: str  # Of the file; for a part of one, of the file and the part's place in it.
     channel: int
     sample_rate: int
@@ -36,14 +33,14 @@ class Clip:
     silences: tuple[Span, ...] = ()  # Of a pair: those of its noise.
     rt60_s: float | None = None
     part: str | None = None
-    pair: Pair | None = field(default=None, repr=False)
+    pair: Pair | None = None
     reference: "Clip | None" = None  # A pair's clean side.
     train_only: bool = False
     # Of speech that is not yet cut: its segments under each of the recipe's limits.
     cuts: tuple[tuple[Span, ...], ...] = ()
-    copies: int = field(default=1, repr=False)  # The number of samples to make of a segment.
-    info: AudioInfo | None = field(default=None, repr=False)
-    stamp: Stamp | None = field(default=None, repr=False)
+    copies: int = 1  # The number of samples to make of a segment.
+    info: AudioInfo | None = None
+    stamp: Stamp | None = None
 
     @property
     def name(self) -> str:
@@ -53,6 +50,19 @@ class Clip:
     @property
     def order(self) -> tuple[str, str, str, int]:
         return self.source, self.path, self.part or "", self.segment
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """All that a sample takes from it, and not where it lies."""
+        labels = (
+            self.group,
+            self.language,
+            self.text,
+            self.rt60_s,
+            self.pair and (self.pair.noise_groups, self.pair.snr_db),
+        )
+        audio = self.sha256, self.channel, self.sample_rate, self.start, self.num_samples
+        return self.order, labels, audio, self.reference and self.reference.identity
 
     @property
     def duration_s(self) -> float:

@@ -46,8 +46,8 @@ class SplitInventory:
     def add(self, found: Findings) -> None:
         self.counts += found.counts
         self.speakers |= found.speakers
-        for own, new in ((self.groups, found.groups), (self.contents, found.contents)):
-            own.update((name, use) for name, use in new.items() if name not in own)  # type: ignore[misc]
+        self.groups |= found.groups
+        self.contents |= found.contents
         if found.negatives:
             self.negatives.append(pa.table(list(zip(*found.negatives, strict=True)), NEGATIVES_SCHEMA))
         for name, total in found.voices.items():
@@ -94,7 +94,7 @@ class Inventory:
         folder = dataset.folder.resolve()
         for entry in dataset.description["shards"]:
             groups = dict.fromkeys(recipe["groups"], 0) if entry["split"] in dataset.test_sets else recipe["groups"]
-            listed = None if index is None else _pack(index.take(pa.array(rows[entry["path"]], pa.int64())))
+            listed = None if index is None else index.take(pa.array(rows[entry["path"]], pa.int64()))
             fields, target = dataset.fields(entry["split"]), recipe["mix"]["target"]
             yield Expectation(
                 folder / entry["path"], entry, fields, dataset.sample_rate, target, dataset.encoders, groups, listed
@@ -145,9 +145,3 @@ class Inventory:
             for (kind, group), key in split.groups.items():
                 if (kind, group, name) not in declared and not group.endswith(":unlabelled"):
                     self._fail("index", f"sample {key} uses the {kind} {group}, which {SPLITS} does not give to {name}")
-
-
-def _pack(table: pa.Table) -> bytes:
-    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
-        writer.write_table(table)
-    return sink.getvalue().to_pybytes()

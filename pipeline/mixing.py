@@ -3,17 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d
-from scipy.signal import fftconvolve
-
-from ..recipes.schema import Target
 
 FULL_SCALE = 32768
 PEAK_LIMIT = 0.99
-# An arrival is a peak that is the largest within this time, which rules out a filter's ringing before it.
-ARRIVAL_SECONDS = 0.0005
-STRONG_ARRIVAL = 0.15
-EARLY_SECONDS = 0.05
 LOOP_FADE_SECONDS = 0.05
 SNR_TOLERANCE_DB = 0.01
 
@@ -39,44 +31,6 @@ def peak_of(audio: np.ndarray) -> float:
 
 def to_float(pcm: np.ndarray) -> np.ndarray:
     return pcm.astype(np.float32) / FULL_SCALE
-
-
-def find_direct_path(rir: np.ndarray, sample_rate: int) -> int:
-    """The position of the first strong arrival."""
-    magnitude, reach = np.abs(rir), round(ARRIVAL_SECONDS * sample_rate)
-    magnitude = magnitude[: magnitude.argmax() + reach + 1]  # It is the largest arrival at the latest.
-    is_arrival = magnitude == maximum_filter1d(magnitude, 2 * reach + 1, mode="constant")
-    return int(np.argmax(is_arrival & (magnitude >= STRONG_ARRIVAL * magnitude.max())))
-
-
-def direct_gain(speech: np.ndarray, rir: np.ndarray, delay: int, sample_rate: int) -> float:
-    """The signed gain of the arrival at `delay`, for this speech.
-
-    A real arrival is spread over several taps, and its peak alone can be 10 dB off.
-    """
-    reach = round(ARRIVAL_SECONDS * sample_rate)
-    offsets = np.arange(max(-2 * reach, -delay), min(2 * reach, len(rir) - delay))
-    taper = np.sin(np.pi / 2 * np.minimum(2 - np.abs(offsets) / reach, 1)) ** 2
-    taps = taper * rir[delay + offsets]
-    # The energy of the speech through these taps, from the two autocorrelations: far quicker than filtering it.
-    of_speech = np.array([speech[lag:] @ speech[: len(speech) - lag] for lag in range(min(len(taps), len(speech)))])
-    of_taps = np.correlate(taps, taps, "full")[len(taps) - 1 :][: len(of_speech)]
-    energy = 2 * of_speech @ of_taps - of_speech[0] * of_taps[0]
-    return float(np.sign(rir[delay]) * np.sqrt(energy / of_speech[0]))
-
-
-def reverberate(speech: np.ndarray, rir: np.ndarray, sample_rate: int, target: Target) -> tuple[np.ndarray, np.ndarray]:
-    """The speech in the room, and the target. In both, the direct path has the timing, sign and level of `speech`."""
-    delay = find_direct_path(rir, sample_rate)
-    gain = direct_gain(speech, rir, delay, sample_rate)
-
-    def through(num_taps: int) -> np.ndarray:
-        return fftconvolve(speech, rir[: delay + num_taps] / gain)[delay : delay + len(speech)]
-
-    reverberant = through(len(speech))
-    if target == "early":
-        return reverberant, through(round(EARLY_SECONDS * sample_rate))
-    return reverberant, speech if target == "direct" else reverberant
 
 
 def loop_period(noise_length: int, sample_rate: int) -> int:

@@ -1,9 +1,12 @@
 """Makes every random draw of a build. It reads no audio."""
 
 import hashlib
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, cycle
+from random import Random
 from typing import NamedTuple
 
 import numpy as np
@@ -50,9 +53,14 @@ class PlannedSample:
 
     def checksum(self) -> str:
         """Of all that shapes the sample, its files' contents included."""
-        pairs = [clip.pair for clip in (self.speech, *(each.noise for each in self.positives))]
-        labels = [(pair.noise_groups, pair.snr_db) for pair in pairs if pair]
-        return hashlib.sha256(repr((self, labels)).encode()).hexdigest()[:16]
+        distortions = [
+            (own.snr_db, own.level_dbfs, own.noise.identity, own.noise_offset, own.rir and own.rir.identity)
+            for own in (self.distortion, *self.positives)
+            if own
+        ]
+        negatives = list(map(tuple, self.negatives))
+        facts = self.key, self.split, self.target, self.speech.identity, distortions, negatives
+        return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
 class SplitPlanner:
@@ -64,9 +72,7 @@ class SplitPlanner:
         self.num_negatives = 0 if split.is_test_set else recipe.groups.negatives
         self.segments = split.segments
         self._first_keys = [sample_key(clip, 0) for clip in self.segments]
-        self._sizes = np.array([len(clips) for clips in split.speakers])
-        self._first_segments = np.cumsum(self._sizes) - self._sizes
-        self._speaker_numbers = np.repeat(np.arange(len(self._sizes)), self._sizes)
+        self._first_segments = [0, *accumulate(map(len, split.speakers))]
         self._noises = split.noises or (_noises_of_pairs(split) if self.num_positives else [])
 
     def shards(self) -> list[list[Slot]]:
@@ -89,7 +95,7 @@ class SplitPlanner:
     def _plan_sample(self, segment: int, copy: int, num_positives: int, num_negatives: int) -> PlannedSample:
         speech, key, seed = self.segments[segment], self._key(segment, copy), self.recipe.seed
         # A generator for each part, so that a change to `groups` leaves the audio as it was.
-        positives = (generator(seed, "positive", key, number) for number in range(num_positives))
+        positives = [generator(seed, "positives", key)] * num_positives if num_positives else []
         return PlannedSample(
             key=key,
             split=self.split.name,
@@ -98,7 +104,7 @@ class SplitPlanner:
             target=self.mix.target,
             distortion=None if speech.pair else self._draw_distortion(speech, generator(seed, "mix", key)),
             positives=tuple(self._draw_distortion(speech, rng) for rng in positives),
-            negatives=self._draw_negatives(segment, generator(seed, "negatives", key)) if num_negatives else (),
+            negatives=self._draw_negatives(segment, Random(digest(seed, "negatives", key))) if num_negatives else (),
         )
 
     def _draw_distortion(self, speech: Clip, rng: np.random.Generator) -> Distortion:
@@ -110,17 +116,18 @@ class SplitPlanner:
         rir = _draw_clip(self.split.rooms, rng) if is_reverberant else None
         return Distortion(snr_db, level_dbfs, noise, offset, replaced, rir)
 
-    def _draw_negatives(self, segment: int, rng: np.random.Generator) -> tuple[Negative, ...]:
+    def _draw_negatives(self, segment: int, rng: Random) -> tuple[Negative, ...]:
         """As many different speakers as the split has, each through the first copy of one of their segments."""
-        count, num_others = self.num_negatives, len(self._sizes) - 1
-        others = rng.choice(num_others, min(count, num_others), replace=False)
-        others += others >= self._speaker_numbers[segment]
-        firsts = (rng.random(len(others)) * self._sizes[others]).astype(int)
+        count, speakers, firsts = self.num_negatives, self.split.speakers, self._first_segments
+        own = bisect_right(firsts, segment) - 1
+        others = [n + (n >= own) for n in rng.sample(range(len(speakers) - 1), min(count, len(speakers) - 1))]
+        picks = [(speaker, rng.randrange(len(speakers[speaker]))) for speaker in others]
         # A speaker who must come again gives the segments that follow.
-        rounds, turns = np.divmod(np.arange(count), len(others))
-        speakers = others[turns]
-        segments = self._first_segments[speakers] + (firsts[turns] + rounds) % self._sizes[speakers]
-        return tuple(Negative(n, self.segments[n].group, self._first_keys[n]) for n in segments.tolist())
+        segments = (
+            firsts[speaker] + (pick + turn // len(picks)) % len(speakers[speaker])
+            for turn, (speaker, pick) in zip(range(count), cycle(picks))
+        )
+        return tuple(Negative(n, self.segments[n].group, self._first_keys[n]) for n in segments)
 
 
 def _noises_of_pairs(split: Split) -> list[list[Clip]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ import numpy as np
 from ..manifests.clips import Clip
 from ..recipes.errors import UserError
 from .embeddings import Embeddings, Job, Jobs, audio_hash
-from .mixing import Mixture, loop, mix, pass_through, reverberate
+from .mixing import Mixture, loop, mix, pass_through
 from .plan import Distortion, PlannedSample
+from .rooms import Room
 from .shards import Sample, encode_flac
 
 CONTENT_DIGITS = 16
@@ -79,7 +81,7 @@ def _distort(plan: PlannedSample, speech: np.ndarray, distortion: Distortion) ->
     rate, clip = plan.speech.sample_rate, distortion.noise
     heard = clean = speech
     if distortion.rir is not None:
-        heard, clean = reverberate(speech, distortion.rir.read(), rate, plan.target)
+        heard, clean = _room(distortion.rir).reverberate(speech, plan.target)
     if clip.num_samples >= len(speech):
         noise = _read_noise(clip, distortion.noise_offset, len(speech))
     else:
@@ -92,6 +94,11 @@ def _distort(plan: PlannedSample, speech: np.ndarray, distortion: Distortion) ->
             f"Cannot mix {plan.speech.location} with {clip.location} at {distortion.snr_db:g} dB: {error}. "
             "Check both files, and mix.snr_db."
         ) from None
+
+
+@lru_cache(maxsize=64)
+def _room(rir: Clip) -> Room:
+    return Room(rir.read(), rir.sample_rate)
 
 
 def _read_noise(clip: Clip, offset: int, num_samples: int) -> np.ndarray:

@@ -4,11 +4,12 @@ import hashlib
 import io
 import json
 import tarfile
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -38,7 +39,7 @@ class Expectation:
     target: str  # For samples of format 1, which do not say theirs.
     encoders: Mapping[str, Mapping[str, Any]]
     groups: Mapping[str, int]
-    index: bytes | None  # Its rows as Arrow IPC, or None if the index cannot be read.
+    index: pa.Table | None  # Its rows, or None if the index cannot be read.
 
 
 @dataclass
@@ -54,7 +55,11 @@ class Findings:
     contents: dict[tuple[str, str], tuple[str, str]] = field(default_factory=dict)
     negatives: list[tuple[str, str, str, str, bytes]] = field(default_factory=list)
     # Sums of unit-length embeddings, by whether they are of clean speech, and by speaker.
-    voices: dict[tuple[bool, str], np.ndarray] = field(default_factory=lambda: defaultdict(float))  # type: ignore[arg-type]
+    voices: dict[tuple[bool, str], np.ndarray] = field(default_factory=dict)
+
+    def add_voice(self, is_clean: bool, speaker: str, vector: np.ndarray) -> None:
+        unit = vector / max(float(np.linalg.norm(vector)), 1e-20)
+        self.voices[is_clean, speaker] = self.voices.get((is_clean, speaker), 0) + unit
 
 
 class _Fault(Exception):
@@ -64,51 +69,58 @@ class _Fault(Exception):
 def inspect_shard(expected: Expectation) -> Findings:
     found, entry = Findings(), expected.entry
     try:
-        data = expected.location.read_bytes()
+        with expected.location.open("rb") as file:
+            size, sha256 = _inspect_samples(file, expected, found)
     except OSError as error:
         cause = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error})"
-        found.problems.append(("shards", cause))
-        return found
-    if len(data) != entry["bytes"]:
-        found.problems.append(("shards", f"has {len(data):,} bytes, and {entry['bytes']:,} were written"))
-    elif hashlib.sha256(data).hexdigest() != entry["sha256"]:
-        found.problems.append(("shards", "no longer has the SHA-256 that was written"))
-    listed = (
-        None
-        if expected.index is None
-        else {row["key"]: row for row in pa.ipc.open_stream(expected.index).read_all().to_pylist()}
-    )
-    try:
-        for key, members, start, end in _samples(data):
-            found.counts["samples"] += 1
-            try:
-                metadata = _inspect_sample(key, members, expected, found)
-                if listed is not None:
-                    _compare_row(index_row(metadata, entry["path"], start, data[start:end]), listed.get(key))
-            except _Fault as fault:
-                found.problems.append((fault.args[0], f"sample {key}: {fault.args[1]}"))
-            except (ValueError, KeyError, TypeError, EOFError, AttributeError, soundfile.SoundFileError) as error:
-                found.problems.append(("members", f"sample {key} does not decode ({type(error).__name__}: {error})"))
-    except tarfile.TarError as error:
-        found.problems.append(("shards", f"is not a whole tar ({error})"))
-    count = found.counts["samples"]
-    if count != entry["samples"]:
-        found.problems.append(("shards", f"holds {count} samples, and {entry['samples']} were written"))
-    elif listed is not None and len(listed) != count:
-        found.problems.append(("index", f"holds {count} samples, and the index lists {len(listed)}"))
+        return Findings([("shards", cause)])
+    if (count := found.counts["samples"]) != entry["samples"]:
+        found.problems.insert(0, ("shards", f"holds {count} samples, and {entry['samples']} were written"))
+    if size != entry["bytes"]:
+        found.problems.insert(0, ("shards", f"has {size:,} bytes, and {entry['bytes']:,} were written"))
+    elif sha256 != entry["sha256"]:
+        found.problems.insert(0, ("shards", "no longer has the SHA-256 that was written"))
     return found
 
 
-def _samples(data: bytes) -> Iterator[tuple[str, list[tuple[str, bytes]], int, int]]:
-    """Each sample's key, members and byte range. As in webdataset, a sample is a run of members with one key."""
-    with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:
-        for key, run in groupby(archive, lambda member: member.name.partition(".")[0]):
-            members = list(run)
-            contents = [
-                (own.name.partition(".")[2], data[own.offset_data : own.offset_data + own.size]) for own in members
-            ]
-            end = members[-1].offset_data + members[-1].size
-            yield key, contents, members[0].offset, end + -end % tarfile.BLOCKSIZE
+def _inspect_samples(file: IO[bytes], expected: Expectation, found: Findings) -> tuple[int, str]:
+    """Holds one sample at a time, and returns the file's size and SHA-256."""
+    listed = None if expected.index is None else {row["key"]: row for row in expected.index.to_pylist()}
+    sha256, start = hashlib.sha256(), 0
+    try:
+        with tarfile.open(fileobj=file, mode="r:") as archive:
+            # As in webdataset, a sample is a run of members with one key.
+            for key, run in groupby(archive, lambda member: member.name.partition(".")[0]):
+                members, position = list(run), file.tell()
+                end = members[-1].offset_data + members[-1].size
+                file.seek(start)
+                sha256.update(data := file.read(end + -end % tarfile.BLOCKSIZE - start))
+                file.seek(position)
+                named = [(own.name.partition(".")[2], data[own.offset_data - start :][: own.size]) for own in members]
+                found.counts["samples"] += 1
+                with _noting_faults(key, found):
+                    metadata = _inspect_sample(key, named, expected, found)
+                    if listed is not None:
+                        _compare_row(index_row(metadata, expected.entry["path"], start, data), listed.get(key))
+                start += len(data)
+    except tarfile.TarError as error:
+        found.problems.append(("shards", f"is not a whole tar ({error})"))
+    if listed is not None and len(listed) != expected.entry["samples"]:
+        found.problems.append(("index", f"the index lists {len(listed)} of its {expected.entry['samples']} samples"))
+    file.seek(start)
+    while rest := file.read(1 << 20):
+        sha256.update(rest)
+    return file.tell(), sha256.hexdigest()
+
+
+@contextmanager
+def _noting_faults(key: str, found: Findings) -> Iterator[None]:
+    try:
+        yield
+    except _Fault as fault:
+        found.problems.append((fault.args[0], f"sample {key}: {fault.args[1]}"))
+    except Exception as error:  # Damaged JSON, FLAC and arrays each fail in their own ways.
+        found.problems.append(("members", f"sample {key} does not decode ({type(error).__name__}: {error})"))
 
 
 def _inspect_sample(key: str, named: list[tuple[str, bytes]], expected: Expectation, found: Findings) -> dict[str, Any]:
@@ -131,9 +143,9 @@ def _inspect_sample(key: str, named: list[tuple[str, bytes]], expected: Expectat
     }
     _check_embeddings(arrays, metadata, expected)
     if "speaker" in arrays:
-        found.voices[False, metadata["speaker"]] += _unit(arrays["speaker"])
+        found.add_voice(False, metadata["speaker"], arrays["speaker"])
         for negative, vector in zip(metadata["negatives"], arrays["negatives"], strict=True):
-            found.voices[True, negative["speaker"]] += _unit(vector)
+            found.add_voice(True, negative["speaker"], vector)
             vector_hash = hashlib.sha256(vector.tobytes()).digest()[:8]
             found.negatives.append((key, metadata["speaker"], negative["key"], negative["speaker"], vector_hash))
     return metadata
@@ -210,7 +222,3 @@ def _compare_row(actual: Mapping[str, Any], listed: Mapping[str, Any] | None) ->
         if wrong == ["crc32"]:
             raise _Fault("shards", "its bytes are not those that were written")
         raise _Fault("index", f"its {wrong[0]} is {actual.get(wrong[0])}, and the index says {listed[wrong[0]]}")
-
-
-def _unit(vector: np.ndarray) -> np.ndarray:
-    return vector / max(float(np.linalg.norm(vector)), 1e-20)

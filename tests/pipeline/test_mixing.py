@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 import soxr
+from scipy.signal import fftconvolve
 
 from noisemill.manifests.audio import read_whole
-from noisemill.pipeline.mixing import direct_gain, find_direct_path, loop, mix, reverberate
+from noisemill.pipeline.mixing import loop, mix
+from noisemill.pipeline.rooms import Room, find_direct_path
 from support import ARRIVALS, RATE, decibels, hiss, impulses, voice
 
 
@@ -43,7 +45,7 @@ def test_the_direct_path_in_the_input_is_the_target(room):
         return sum(g / gain * np.pad(speech, (d - delay, 0))[:RATE] for d, g in reflections if d - delay < until)
 
     for target, until in (("direct", 0), ("early", 800), ("reverberant", RATE)):
-        heard, clean = reverberate(speech, impulses(ARRIVALS[room]), RATE, target)
+        heard, clean = Room(impulses(ARRIVALS[room]), RATE).reverberate(speech, target)
         np.testing.assert_allclose(heard, speech + echoes(RATE), atol=1e-9)
         np.testing.assert_allclose(clean, speech + echoes(until), atol=1e-9)
 
@@ -53,13 +55,13 @@ def test_a_direct_path_between_two_samples_keeps_its_level(delay):
     rir = soxr.resample(impulses({delay: -0.4, 900: 1.0}), 3 * RATE, RATE)
     position = find_direct_path(rir, RATE)
     assert position == round(delay / 3)
-    assert direct_gain(voice(1), rir, position, RATE) == pytest.approx(-0.4 / 3, rel=0.02)
+    assert Room(rir, RATE).direct_gain(voice(1)) == pytest.approx(-0.4 / 3, rel=0.02)
 
 
 def test_a_dull_direct_path_keeps_its_level():
     speech = soxr.resample(voice(1, rate=2000), 2000, RATE)
     rir = np.pad(np.hanning(7), 100)
-    heard, clean = reverberate(speech, rir, RATE, "direct")
+    heard, clean = Room(rir, RATE).reverberate(speech, "direct")
     assert abs(decibels(clean, heard)) < 0.1
 
 
@@ -70,7 +72,7 @@ def test_a_dull_direct_path_keeps_its_level():
 def test_real_rooms_with_an_inverted_or_weaker_direct_path(real_audio, pattern, seconds, sign):
     rir, _ = read_whole(str(next(real_audio.glob(f"rir/{pattern}"))), RATE)
     position = find_direct_path(rir, RATE)
-    assert (position / RATE, np.sign(direct_gain(voice(1), rir, position, RATE))) == (seconds, sign)
+    assert (position / RATE, np.sign(Room(rir, RATE).direct_gain(voice(1)))) == (seconds, sign)
 
 
 @pytest.mark.parametrize("offset", [0, 100, 3000])
@@ -82,3 +84,13 @@ def test_looped_noise_has_no_click_and_no_gap(offset):
     assert np.abs(np.diff(looped)).max() < 1.6 * np.abs(np.diff(hum)).max()
     steady = loop(hiss(0.3), offset, 3 * RATE, RATE).reshape(-1, 400).std(axis=1)
     assert steady.min() > 0.085 and steady.max() < 0.115
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_convolving_in_blocks_equals_convolving_whole(seed):
+    rng = np.random.default_rng(seed)
+    speech, delay = voice(rng.uniform(0.1, 3), seed), rng.integers(20, 12_000)
+    tail = rng.normal(size=rng.integers(1, 40_000))
+    rir = np.concatenate([np.zeros(delay), [-0.5], np.zeros(40), 0.01 * tail])
+    heard, _ = Room(rir, RATE).reverberate(speech, "direct")
+    np.testing.assert_allclose(heard, fftconvolve(speech, rir / -0.5)[delay : delay + len(speech)], atol=1e-9)
