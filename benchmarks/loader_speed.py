@@ -29,7 +29,7 @@ from noisemill.pipeline.dataset import DESCRIPTION, FORMAT_VERSION, INDEX
 from noisemill.pipeline.shards import Sample, encode_flac, shard_path, write_shard
 from noisemill.training import ShardLoader
 
-RATE, SHARD_SAMPLES, ROUNDS = 16000, 250, 5
+RATE, SHARD_SAMPLES, ROUNDS = 16000, 250, 3
 QWEN_WIDTH = 4096
 MAX_PADDING, MAX_MEMORY_GROWTH = 0.05, 1.1
 AUDIO = ["noisy", "clean"]
