@@ -8,6 +8,7 @@ from torch.nn.utils.rnn import pad_sequence
 from noisemill.recipes.errors import UserError
 from noisemill.training.config import load_config
 from noisemill.training.loader import Batch
+from noisemill.training.models.conditioners import above_floor
 from noisemill.training.models.flow_model import FlowModel, Inputs
 from noisemill.training.models.harmonic import HarmonicConfig, HarmonicEncoder, harmonic_combs, pitch_harmonic_matrix
 from noisemill.training.models.masking import GuidanceConfig, InfillingConfig, draw_masks
@@ -92,6 +93,7 @@ def test_the_small_configs_have_every_part_and_need_no_vocoder_weights(name):
         ("model.infilling.span=[0, 1]", "span must be"),
         ("model.harmonic=null", "cannot hear its input"),
         ("model={head: residual, noisy_mel: false}", "builds on the noisy mel"),
+        ("model.floor_reach=70", "floor_reach needs noisy_mel"),
         ("sampling.solver=rk4", "one of euler, midpoint"),
     ],
 )
@@ -126,6 +128,13 @@ def test_the_encoder_ignores_padding(gate):
     for row, length in enumerate(lengths):
         alone = encoder(mel[row, None, :length], torch.ones(1, length, dtype=torch.bool))
         torch.testing.assert_close(together[row, :length], alone[0], atol=1e-5, rtol=1e-4)
+
+
+def test_the_floor_takes_away_each_bands_steady_level_and_ignores_padding():
+    burst, is_real = torch.zeros(1, 60, 100), torch.arange(60)[None] < 30
+    burst[:, 12:17] = 2
+    mel = (torch.randn(100) + burst).masked_fill(~is_real[..., None], -99)
+    torch.testing.assert_close(above_floor(mel, is_real, reach=10), burst)
 
 
 def test_masks_follow_their_settings():

@@ -1,4 +1,4 @@
-"""Conditioners: each turns a stored embedding into channels at the mel's frame rate."""
+"""Conditioners: each turns a stored embedding, or the noisy mel, into channels at the mel's frame rate."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .settings import Settings
+
+FLOOR_SMOOTHING_FRAMES = 7
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,14 @@ class SemanticConditioner(Adapter):
 class SpeakerConditioner(Adapter):
     def frames(self, embeddings: Tensor, num_frames: int) -> Tensor:
         return self(embeddings)[:, None].expand(-1, num_frames, -1)
+
+
+def above_floor(mel: Tensor, is_real: Tensor, reach: int) -> Tensor:
+    """How far each band lies above its lowest smoothed value within `reach` frames, which is mostly the noise's."""
+    is_real, size = is_real[:, None], FLOOR_SMOOTHING_FRAMES
+    total, weight = (F.avg_pool1d(each, size, 1, size // 2) for each in (mel.mT * is_real, is_real.to(mel.dtype)))
+    floor = -F.max_pool1d(torch.where(is_real, -total / weight, -torch.inf), 2 * reach + 1, 1, reach)
+    return torch.where(is_real, mel.mT - floor, 0).mT
 
 
 def info_nce(anchor: Tensor, positives: Tensor, negatives: Tensor, temperature: float) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .conditioners import SemanticConditioner, SemanticConfig, SpeakerConditioner, SpeakerConfig, info_nce
+from .conditioners import SemanticConditioner, SemanticConfig, SpeakerConditioner, SpeakerConfig, above_floor, info_nce
 from .dit import DiT, DiTConfig
 from .flow import Field, flow_loss, gaussian_velocity
 from .harmonic import HarmonicConfig, HarmonicEncoder
@@ -31,11 +31,15 @@ class ModelConfig(Settings):
     # The harmonic features, if there are any, stand in for the noisy mel there, since guidance leaves them.
     head: Literal["plain", "residual"] = "plain"
     noisy_mel: bool = True  # Whether the backbone sees it directly.
+    floor_reach: int | None = None  # In frames. With it, the backbone sees the noisy mel relative to its noise floor.
     harmonic: HarmonicConfig | None = None
     infilling: InfillingConfig | None = None
     guidance: GuidanceConfig | None = None
 
     def __post_init__(self) -> None:
+        self.require_positive("floor_reach")
+        if self.floor_reach and not (self.noisy_mel and self.harmonic):
+            raise ValueError("floor_reach needs noisy_mel, and harmonic to carry the level. Set floor_reach: null.")
         if self.head == "residual" and not (self.noisy_mel or self.harmonic):
             raise ValueError("head: residual builds on the noisy mel or the harmonic features. Set head: plain.")
         if not (self.noisy_mel or self.harmonic or self.semantic):
@@ -81,6 +85,8 @@ class FlowModel(nn.Module):
         They do not depend on t, so they are computed once. `context` is what infilling shows of the clean mel.
         """
         channels, num_frames = [inputs.mel] if self.config.noisy_mel else [], inputs.mel.shape[1]
+        if self.config.floor_reach:
+            channels = [above_floor(inputs.mel, inputs.is_real, self.config.floor_reach)]
         if self.semantic:
             assert inputs.semantic is not None and inputs.semantic_lengths is not None
             channels += [self.semantic.frames(inputs.semantic, inputs.semantic_lengths, inputs.mel_lengths, num_frames)]

@@ -4,12 +4,13 @@ model:
   backbone: {layers: 4, width: 160, heads: 4, feed_forward: 320, dropout: 0, position_kernel: 7, attention_reach: 48}
   semantic: null
   speaker: null
+  floor_reach: 70
   harmonic: {width: 4, squeeze: 1}
   infilling: {}
   guidance: {drop_probability: 0.1}
   head: residual
 trainer:
-  steps: 3000
+  steps: 3500
   batch_seconds: 72
   batch_samples: 6
   learning_rate: 2.0e-3
@@ -22,7 +23,7 @@ trainer:
 augmentation:
   equalise_db: 4
   equalise_noise_db: 10
-  crop_seconds: 1.5
-  lowpass_probability: 0.6
-  lowpass_rates: [8000, 16000, 16000, 16000, 16000]
-sampling: {steps: 32, temperature: 0, guidance: 0.3}
+  crop_seconds: 1.6
+  lowpass_probability: 0.9
+  lowpass_rates: [8000, 16000, 16000, 16000, 16000, 16000, 16000, 16000]
+sampling: {steps: 32, temperature: 0, guidance: 0.1}
