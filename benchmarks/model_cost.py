@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from encoder_speed import RandomQwen, make_clips, random_campplus  # type: ignore[import-not-found]
+from encoder_speed import RandomQwen, make_clips, random_campplus
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
