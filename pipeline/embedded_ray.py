@@ -41,7 +41,10 @@ def embedded_ray(workers: int | None) -> Iterator[None]:
 
 @contextmanager
 def connected_ray(address: str) -> Iterator[None]:
-    """Joins the cluster at HOST:PORT, or with `auto` the one that this machine belongs to. It starts none."""
+    """Joins the cluster at HOST:PORT, or with `auto` the one that this machine belongs to. It starts none.
+
+    Ray finds this node's address from the route to a public one. For a cluster on loopback, set ENVIRONMENT first.
+    """
     import ray
 
     if address != "auto":

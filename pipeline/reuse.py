@@ -19,8 +19,8 @@ from ..recipes.seeding import digest
 from .dataset import CACHE, SCAN_CACHE, Dataset
 from .embeddings import Embeddings, Job, audio_hash
 from .files import Location, list_files
+from .members import decode_members
 from .mixing import FULL_SCALE
-from .shards import decode_sample
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class EarlierSample:
         if self.crc32 not in (None, zlib.crc32(data)):
             raise _damaged(self.shard, f"at sample {self.key}")
         fields = ["json", "noisy", *self.kinds, *(["positives"] if "speaker" in self.kinds else [])]
-        stored = decode_sample(data, self.key, fields)
+        stored = decode_members(data, self.key, fields)
         heard = audio_hash((stored["noisy"] * FULL_SCALE).astype(np.int16), stored["json"]["sample_rate"])
         found = {Job(kind, heard): stored[kind] for kind in self.kinds}
         for positive, vector in zip(stored["json"]["positives"], stored.get("positives", ()), strict=False):

@@ -1,11 +1,11 @@
-"""The shard format: how a sample becomes tar members and index rows, and back."""
+"""The shard format: how a sample becomes tar members and index rows. members.py reads them back."""
 
 import hashlib
 import io
 import json
 import tarfile
 import zlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,24 +78,6 @@ def write_shard(dataset: Location, path: str, samples: Iterable[Sample]) -> tupl
         "bytes": size,
         "sha256": sha256.hexdigest(),
     }, rows
-
-
-def decode_sample(data: bytes, key: str, fields: Collection[str]) -> dict[str, Any]:
-    """The named fields (`noisy`, `semantic`, `json`, ...) of one sample's byte range. It never unpickles."""
-    decoded: dict[str, Any] = {}
-    with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:
-        for member in archive:
-            own_key, field = member.name.split(".")[:2]
-            if own_key != key or field not in fields:
-                continue
-            content = io.BytesIO(data[member.offset_data : member.offset_data + member.size])
-            if member.name.endswith(".flac"):
-                decoded[field] = soundfile.read(content, dtype="float32")[0]
-            else:
-                decoded[field] = json.load(content) if field == "json" else np.load(content, allow_pickle=False)
-    if missing := set(fields) - decoded.keys():
-        raise ValueError(f"its {min(missing)} member is missing")
-    return decoded
 
 
 def _encode(sample: Sample) -> bytes:

@@ -12,8 +12,8 @@ from typing import Any
 import soundfile
 import torch
 
+from ..pipeline.members import decode_members
 from .batches import Batch, collate
-from .members import decode_members
 from .sample_store import SampleStore
 
 BATCHES_AHEAD = 2  # For each worker.
