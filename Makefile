@@ -28,6 +28,8 @@ lint: $(INSTALLED)
 	MYPYPATH=.typecheck $(BIN)/mypy -p noisemill
 	cd benchmarks && MYPYPATH=../.typecheck ../$(BIN)/mypy --config-file ../pyproject.toml .
 
+# One at a time, on an idle machine: make benchmark RUN="mixing_speed.py /path/to/audio". docs/figures.md lists them.
+RUN ?= voicebank_quality.py "$(NOISEMILL_TEST_AUDIO)"
 benchmark: $(INSTALLED)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt pesq
-	$(BIN)/python benchmarks/voicebank_quality.py "$(NOISEMILL_TEST_AUDIO)"
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt audiomentations pesq
+	$(BIN)/python benchmarks/$(RUN)
