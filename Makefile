@@ -11,6 +11,8 @@ $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "noisemill needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[demo,dev]"
+	@# Without its dependencies, one of which needs a C compiler.
+	$(BIN)/python -m pip install --constraint constraints.txt --no-deps bigvgan
 	touch $@
 
 demo: $(INSTALLED)

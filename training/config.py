@@ -56,6 +56,7 @@ class Config(Settings):
 
     def __post_init__(self) -> None:
         self.require_between(0, 2**63 - 1, "seed")
+        self.sampling.require_fit(self.model)
 
 
 def load_config(name: str | Path, overrides: Sequence[str] = ()) -> Config:
