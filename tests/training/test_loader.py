@@ -14,9 +14,10 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
+from noisemill.pipeline import members
 from noisemill.pipeline.dataset import Dataset
 from noisemill.recipes.errors import UserError
-from noisemill.training import ShardLoader, members
+from noisemill.training import ShardLoader
 from noisemill.training.epochs import plan_epoch
 from noisemill.training.sample_store import SampleStore
 from support import RATE, read_samples
