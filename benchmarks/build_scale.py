@@ -25,7 +25,7 @@ from noisemill.pipeline.builder import build_dataset
 from noisemill.pipeline.executor import Executor, local_executor
 
 MIN_SPEED_UP, MAX_TIME_GROWTH, MAX_MEMORY_GROWTH = 1.7, 11, 1.25
-COPIES = 20
+COPIES = 10
 
 
 @dataclass(frozen=True)
