@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 FOLDERS := recipes manifests pipeline training cli
 
-.PHONY: install demo test lint benchmark
+.PHONY: install demo test test-slow lint benchmark
 
 install: $(INSTALLED)
 
@@ -19,7 +19,10 @@ demo: $(INSTALLED)
 	$(BIN)/noisemill demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest -m "not slow"
+
+test-slow: $(INSTALLED)
+	$(BIN)/pytest -m slow
 
 # mypy cannot follow the package-dir mapping, so it gets the package as links.
 lint: $(INSTALLED)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, cycle
 from random import Random
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -23,6 +23,21 @@ CROP_TRIES = 16
 AUDIBLE_SHARE = 0.25
 
 Slot = tuple[int, int]  # A segment's number within its split, and the copy.
+
+
+class Dice(Protocol):
+    """The part of NumPy's generator that a distortion's draws use."""
+
+    def random(self) -> float: ...
+
+    def integers(self, high: int, /, *, size: int | None = None) -> Any: ...
+
+
+class _QuickDice(Random):
+    """For groupings, which make most of the draws. NumPy's generator is several times slower at single values."""
+
+    def integers(self, high: int, /, *, size: int | None = None) -> Any:
+        return int(self.random() * high) if size is None else [int(self.random() * high) for _ in range(size)]
 
 
 class Distortion(NamedTuple):
@@ -95,7 +110,7 @@ class SplitPlanner:
     def _plan_sample(self, segment: int, copy: int, num_positives: int, num_negatives: int) -> PlannedSample:
         speech, key, seed = self.segments[segment], self._key(segment, copy), self.recipe.seed
         # A generator for each part, so that a change to `groups` leaves the audio as it was.
-        positives = [generator(seed, "positives", key)] * num_positives if num_positives else []
+        positives = [_QuickDice(digest(seed, "positives", key))] * num_positives if num_positives else []
         return PlannedSample(
             key=key,
             split=self.split.name,
@@ -107,7 +122,7 @@ class SplitPlanner:
             negatives=self._draw_negatives(segment, Random(digest(seed, "negatives", key))) if num_negatives else (),
         )
 
-    def _draw_distortion(self, speech: Clip, rng: np.random.Generator) -> Distortion:
+    def _draw_distortion(self, speech: Clip, rng: Dice) -> Distortion:
         mix = self.mix
         snr_db, level_dbfs = _draw_value(mix.snr_db, rng), _draw_value(mix.level_dbfs, rng)
         is_reverberant = rng.random() < mix.reverb_probability
@@ -144,7 +159,7 @@ def _noises_of_pairs(split: Split) -> list[list[Clip]]:
     return [groups[labels] for labels in sorted(groups)]
 
 
-def _draw_value(distribution: Distribution, rng: np.random.Generator) -> float:
+def _draw_value(distribution: Distribution, rng: Dice) -> float:
     unit = rng.random()
     if isinstance(distribution, Choices):
         return distribution.choices[int(unit * len(distribution.choices))]
@@ -152,20 +167,22 @@ def _draw_value(distribution: Distribution, rng: np.random.Generator) -> float:
     return round(low + unit * (high - low), 2)
 
 
-def _draw_clip(groups: Sequence[Sequence[Clip]], rng: np.random.Generator) -> Clip:
+def _draw_clip(groups: Sequence[Sequence[Clip]], rng: Dice) -> Clip:
     """A group first, so that a recording cut into many files is not heard more often than one that is not."""
     clips = groups[int(rng.integers(len(groups)))]
     return clips[int(rng.integers(len(clips)))]
 
 
-def _draw_crop(noise: Clip, num_samples: int, rng: np.random.Generator) -> tuple[int, bool]:
+def _draw_crop(noise: Clip, num_samples: int, rng: Dice) -> tuple[int, bool]:
     """Where the noise starts, and whether the first place drawn was silent."""
     spare = noise.num_samples - num_samples
     if spare < 0:
         return int(rng.integers(loop_period(noise.num_samples, noise.sample_rate))), False
     offsets = rng.integers(spare + 1, size=CROP_TRIES)
-    if not noise.silences:
-        return int(offsets[0]), False
+    first = int(offsets[0])
+    silent = sum(max(min(end, first + num_samples) - max(start, first), 0) for start, end in noise.silences)
+    if 1 - silent / num_samples >= AUDIBLE_SHARE:
+        return first, False
     starts, ends = np.array(noise.silences).T
     # The last resort starts where the sound does, so that even a lone bark in a long file is found.
     offsets = np.append(offsets, min(ends[0] if starts[0] == 0 else 0, spare))

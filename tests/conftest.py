@@ -17,7 +17,7 @@ from noisemill.training.trainer import train
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-FORMAT_1_COMMIT = "aa07337"
+FORMAT_1_COMMIT = "aa07337"  # The release that wrote datasets and checkpoints of format 1.
 TINY_TRAINING = [
     "model.backbone={layers: 1, width: 32, heads: 2, feed_forward: 32, dropout: 0, position_kernel: 3}",
     "trainer.steps=6",

@@ -43,6 +43,7 @@ def test_enhance_goes_on_past_a_bad_file_and_says_so(tiny_run, tmp_path):
     assert soundfile.info(tmp_path / "out/take [1].wav").frames == 22050
 
 
+@pytest.mark.slow
 def test_the_demo_scores_better_after_than_before(tmp_path):
     result = noisemill("demo", "--out", tmp_path)
     assert result.returncode == 0, result.stderr

@@ -54,6 +54,7 @@ def building(recipe, out, *options, **environment):
                     member.kill()
 
 
+@pytest.mark.slow
 def test_a_killed_driver_of_one_worker_is_continued_by_two(light_dataset, executor, tmp_path):
     recipe = light_dataset.folder.parent / "recipe.yaml"
     with building(recipe, tmp_path, "--workers", "1") as process:
@@ -70,6 +71,7 @@ def test_a_killed_driver_of_one_worker_is_continued_by_two(light_dataset, execut
     assert_same_files(tmp_path, light_dataset.folder)
 
 
+@pytest.mark.slow
 def test_killed_workers_and_encoders_are_replaced(light_dataset, executor, tmp_path):
     recipe = load_recipe(light_dataset.folder.parent / "recipe.yaml")
     with ThreadPoolExecutor() as pool:
@@ -86,6 +88,7 @@ def test_killed_workers_and_encoders_are_replaced(light_dataset, executor, tmp_p
     assert_same_files(tmp_path, light_dataset.folder)
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_node(light_dataset, tmp_path):
     script = Path(__file__).parents[1] / "loopback_cluster.py"
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as logs:  # pytest's own is too long for a socket.
@@ -105,6 +108,7 @@ def test_a_cluster_that_loses_a_node(light_dataset, tmp_path):
     assert_same_files(tmp_path, light_dataset.folder)
 
 
+@pytest.mark.slow
 def test_ctrl_c_says_what_was_kept(build, corpus, tmp_path):
     whole = build(out=tmp_path / "whole", **MANY_SHARDS)
     with building(tmp_path / "recipe.yaml", out := tmp_path / "dataset", "--workers", "1") as process:

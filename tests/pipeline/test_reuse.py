@@ -70,6 +70,7 @@ def test_more_speech_and_other_groupings_cost_only_what_is_new(light_dataset, ex
             np.testing.assert_array_equal(new[key][name], sample[name])
 
 
+@pytest.mark.slow
 def test_a_changed_file_is_scanned_and_embedded_anew(light_dataset, executor, corpus, encoded, tmp_path):
     root = shutil.copytree(corpus, tmp_path / "audio")
     write(root / "speech/s0/0.flac", voice(1.1, 901))
@@ -86,6 +87,7 @@ def test_a_changed_file_is_scanned_and_embedded_anew(light_dataset, executor, co
     assert encoded("semantic") - before == 5 and built.cached_files == 27
 
 
+@pytest.mark.slow
 def test_a_format_1_dataset_opens_and_is_reused(released, executor, corpus, encoded, tmp_path):
     recipe = recipe_for(tmp_path, corpus, embeddings={**LIGHT_ENCODERS, "speaker": None})
     released("build", tmp_path / "recipe.yaml", "--out", tmp_path / "v1", "--workers", 1)

@@ -37,6 +37,7 @@ def url(server):
     return f"s3://{bucket}/data/v1"
 
 
+@pytest.mark.slow
 def test_a_build_to_s3_equals_the_local_one(light_dataset, url):
     result = noisemill("build", light_dataset.folder.parent / "recipe.yaml", "--out", url)
     assert result.returncode == 0, result.stderr

@@ -129,6 +129,7 @@ def test_the_default_encoders_at_24_khz(build, fit, tiny_qwen, tiny_campplus, tm
     assert {kind: own["width"] for kind, own in result.info.encoders.items()} == {"semantic": 48, "speaker": 24}
 
 
+@pytest.mark.slow
 def test_real_audio_with_the_light_encoders(build, real_audio):
     dataset = build(real_audio, embeddings=LIGHT_ENCODERS, mix={"target": "reverberant"})
     samples = read_samples(dataset.folder)
@@ -141,6 +142,7 @@ def test_real_audio_with_the_light_encoders(build, real_audio):
     assert_embeddings_are_of_the_stored_audio(dataset, samples)
 
 
+@pytest.mark.slow
 def test_real_audio_with_the_default_encoders(build, real_audio, tiny_qwen, tiny_campplus):
     encoders = {"semantic": {"model": str(tiny_qwen)}, "speaker": {"model": str(tiny_campplus)}}
     dataset = build(real_audio, embeddings=encoders, groups={"positives": 1, "negatives": 2})

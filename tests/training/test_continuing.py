@@ -40,6 +40,7 @@ def losses(run):
     return [(entry["step"], entry["loss"], entry.get("valid_loss")) for entry in log]
 
 
+@pytest.mark.slow
 def test_a_run_that_was_stopped_and_killed_ends_as_one_that_was_not(fit, launch, light_dataset, tmp_path):
     data, whole, run = light_dataset.folder, tmp_path / "whole", tmp_path / "run"
     total = fit(data, whole, *DEMANDING).info.step

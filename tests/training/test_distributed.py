@@ -95,6 +95,7 @@ def test_a_rank_with_an_empty_batch_does_not_hang_the_other(launch, tiny_run, li
     assert_same_run(two, one)
 
 
+@pytest.mark.slow
 def test_two_ray_workers_stay_on_loopback_save_on_sigterm_and_equal_one_process(
     launch, tiny_run, light_dataset, tmp_path
 ):

@@ -67,6 +67,7 @@ def test_training_lowers_both_losses(fit, light_dataset, tmp_path, head):
     assert last["loss"] == pytest.approx(0.9 * last["flow"] + 0.1 * last["infonce"])
 
 
+@pytest.mark.slow
 def test_training_lowers_infonce_on_real_speakers_that_it_never_heard(fit, build, real_audio, tmp_path):
     dataset = build(
         real_audio,
