@@ -1,8 +1,6 @@
 """A build from start to finish: scan, split, write the shards, audit them, then describe the dataset."""
 
-import csv
 import errno
-import io
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -19,7 +17,18 @@ from ..recipes.errors import Interrupted, UserError
 from ..recipes.schema import Recipe
 from ..recipes.seeding import digest
 from .audit import Audit, audit_datasets
-from .dataset import AUDIT, DESCRIPTION, FORMAT_VERSION, INDEX, MANIFESTS, ROOMS, SCAN_CACHE, SPLITS, Dataset
+from .dataset import (
+    AUDIT,
+    DESCRIPTION,
+    FORMAT_VERSION,
+    INDEX,
+    MANIFESTS,
+    ROOMS,
+    SCAN_CACHE,
+    SPLITS,
+    Dataset,
+    encode_groups,
+)
 from .estimate import estimate_bytes, free_bytes
 from .executor import Executor
 from .files import Location, list_files
@@ -150,9 +159,8 @@ def _check_space(needed: int, output: Output) -> None:
 def _write_splits(found: Survey, output: Output) -> None:
     splits = found.splitting.splits
     rows = [(kind, group, split.name) for split in splits for kind, own in split.groups.items() for group in own]
-    csv.writer(text := io.StringIO(), lineterminator="\n").writerows([("kind", "group", "split"), *sorted(rows)])
     with output.write(SPLITS) as file:
-        file.write(text.getvalue().encode())
+        file.write(encode_groups(sorted(rows)))
 
 
 def _write_manifests(found: Survey, output: Output) -> None:

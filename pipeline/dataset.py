@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -91,6 +91,12 @@ class Dataset:
                     f"{path} is missing, or is not the {shard['bytes']} bytes that were written. "
                     "Restore it, or build into a new folder."
                 )
+
+
+def encode_groups(rows: Iterable[tuple[str, str, str]]) -> bytes:
+    """The bytes of splits.csv, which `Dataset.groups` reads."""
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows([("kind", "group", "split"), *rows])
+    return text.getvalue().encode()
 
 
 def _read_description(folder: Location) -> dict[str, Any]:

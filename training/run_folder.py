@@ -1,7 +1,6 @@
 """A run's folder: who may write to it, and whether a job continues the run that it holds."""
 
 import csv
-import io
 import os
 import re
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from pathlib import Path
 import yaml
 from filelock import FileLock, Timeout
 
-from ..pipeline.dataset import SPLITS, Dataset
+from ..pipeline.dataset import SPLITS, Dataset, encode_groups
 from ..pipeline.files import PARTIAL_SUFFIX, write_atomically
 from ..recipes.errors import UserError
 from .checkpoint import BEST, STATE, WEIGHTS, RunState, read_header
@@ -91,7 +90,5 @@ def record_groups(job: Job, dataset: Dataset) -> None:
         if path.exists():  # Weights that were copied alone come with no record.
             with path.open(encoding="utf-8-sig", newline="") as earlier:
                 rows += [(row[0], row[1], "train") for row in csv.reader(earlier) if row[2:] == ["train"]]
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([("kind", "group", "split"), *dict.fromkeys(rows)])
     with write_atomically(job.run / SPLITS) as file:
-        file.write(text.getvalue().encode())
+        file.write(encode_groups(dict.fromkeys(rows)))
