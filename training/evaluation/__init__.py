@@ -1,0 +1,1 @@
+"""Scores of enhanced speech, and the tables made of them."""
