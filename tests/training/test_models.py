@@ -76,6 +76,12 @@ def test_info_nce_by_hand():
     assert info_nce(anchor, positives, negatives, 0.5).item() == pytest.approx(-math.log(near / (near + far)))
 
 
+def test_a_small_info_nce_keeps_its_precision():
+    anchor, negatives = torch.tensor([[1.0, 0]]), torch.tensor([[[-3.0, 4]]])
+    loss = info_nce(anchor, anchor[:, None], negatives, 0.1).item()
+    assert loss == pytest.approx(math.log1p(math.exp((-0.6 - 1) / 0.1)), rel=1e-4)
+
+
 def test_the_flow_loss_is_a_mean_over_real_frames():
     x_0, x_1 = torch.ones(1, 3, 2), torch.tensor([[[3.0, 3], [5, 5], [99, 99]]])
     loss = flow_loss(lambda x_t, t: x_t, x_0, x_1, torch.tensor([0.25]), torch.tensor([[True, True, False]]))

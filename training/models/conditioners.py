@@ -84,4 +84,6 @@ def info_nce(anchor: Tensor, positives: Tensor, negatives: Tensor, temperature: 
     """-log(sum over positives / sum over all). anchor (batch, width); the others (batch, count, width)."""
     others = torch.cat([positives, negatives], dim=1)
     logits = F.cosine_similarity(anchor[:, None].float(), others.float(), dim=-1) / temperature
-    return (logits.logsumexp(dim=1) - logits[:, : positives.shape[1]].logsumexp(dim=1)).mean()
+    near, far = (part.logsumexp(dim=1) for part in logits.split([positives.shape[1], negatives.shape[1]], dim=1))
+    # log(1 + far / near). As a difference of two logs, a small loss would be mostly rounding.
+    return F.softplus(far - near).mean()
