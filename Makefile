@@ -2,20 +2,26 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 FOLDERS := recipes manifests pipeline training cli
+PIP_INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
 
-.PHONY: install demo test test-slow lint benchmark
+.PHONY: install demo test test-slow test-installs lint benchmark
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt
+# Enough for the demo, which needs no C compiler.
+$(INSTALLED)-demo: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "noisemill needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[demo,dev]"
-	@# Without its dependencies, one of which needs a C compiler.
-	$(BIN)/python -m pip install --constraint constraints.txt --no-deps bigvgan
+	$(PIP_INSTALL) --editable ".[demo]"
 	touch $@
 
-demo: $(INSTALLED)
+$(INSTALLED): $(INSTALLED)-demo
+	$(PIP_INSTALL) --editable ".[dev]"
+	@# The tests' reference vocoder, without the dependencies that only its training needs.
+	$(PIP_INSTALL) --no-deps bigvgan
+	touch $@
+
+demo: $(INSTALLED)-demo
 	$(BIN)/noisemill demo
 
 test: $(INSTALLED)
@@ -24,17 +30,20 @@ test: $(INSTALLED)
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow
 
-# mypy cannot follow the package-dir mapping, so it gets the package as links.
+test-installs:
+	PYTHON=$(PYTHON) .ci/installs
+
+# mypy and lint-imports cannot follow the package-dir mapping, so they get the package as links.
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	mkdir -p .typecheck/noisemill
 	for folder in $(FOLDERS); do ln -sfn ../../$$folder .typecheck/noisemill/$$folder; done
+	cd .typecheck && ../$(BIN)/lint-imports ../pyproject.toml --no-cache --no-logo
 	MYPYPATH=.typecheck $(BIN)/mypy -p noisemill
 	cd benchmarks && MYPYPATH=../.typecheck ../$(BIN)/mypy --config-file ../pyproject.toml .
 
 # One at a time, on an idle machine: make benchmark RUN="mixing_speed.py /path/to/audio". docs/figures.md lists them.
 RUN ?= voicebank_quality.py "$(NOISEMILL_TEST_AUDIO)"
 benchmark: $(INSTALLED)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt audiomentations pesq
 	$(BIN)/python benchmarks/$(RUN)
