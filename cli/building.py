@@ -10,7 +10,7 @@ from typing import Any
 from rich.filesize import decimal
 
 from ..pipeline.builder import Built, build_dataset
-from ..pipeline.dataset import DESCRIPTION, Dataset
+from ..pipeline.dataset import DESCRIPTION, REPORT, Dataset
 from ..pipeline.estimate import estimate_bytes, free_bytes
 from ..pipeline.files import locate
 from ..pipeline.output_folder import check_output
@@ -63,6 +63,7 @@ def build_and_report(
     show_audit(built.audit, voices=3)
     elapsed, written = time.monotonic() - started, len(description["shards"]) - built.tally.kept_shards
     say(f"Wrote {written} shard(s) in {elapsed:.0f} s. {folder / DESCRIPTION} describes them.")
+    say(f"To see and hear the dataset, open {folder / REPORT}")
     return dataset
 
 

@@ -23,6 +23,7 @@ from .dataset import (
     FORMAT_VERSION,
     INDEX,
     MANIFESTS,
+    REPORT,
     ROOMS,
     SCAN_CACHE,
     SPLITS,
@@ -135,9 +136,9 @@ def _build(
         for path in {problem.shard for problem in audit.problems if problem.shard}:
             output.disown(path)
         raise UserError("\n  ".join(["The shards fail their audit:", *map(str, audit.problems[:10])]))
-    for path, content in ((AUDIT, audit.as_json(with_folders=False)), (DESCRIPTION, description)):
-        with output.write(path) as file:
-            file.write((json.dumps(content, indent=1, ensure_ascii=False) + "\n").encode(errors="backslashreplace"))
+    _write_json(AUDIT, audit.as_json(with_folders=False), output)
+    _write_report(Dataset(out, description), output)
+    _write_json(DESCRIPTION, description, output)  # Last, so that no finished dataset lacks the others.
     return Built(writer.tally, audit, sum(scanned.num_cached for scanned in scan.sources))
 
 
@@ -154,6 +155,18 @@ def _check_space(needed: int, output: Output) -> None:
             f"The dataset needs about {decimal(missing)} more, and the disk of {output.folder} has {decimal(free)} "
             "free. Free some space, or choose another --out."
         )
+
+
+def _write_json(path: str, content: Mapping[str, Any], output: Output) -> None:
+    with output.write(path) as file:
+        file.write((json.dumps(content, indent=1, ensure_ascii=False) + "\n").encode(errors="backslashreplace"))
+
+
+def _write_report(dataset: Dataset, output: Output) -> None:
+    from .report.dataset_page import render_report  # It imports matplotlib.
+
+    with output.write(REPORT) as file:
+        file.write(render_report(dataset))
 
 
 def _write_splits(found: Survey, output: Output) -> None:

@@ -19,6 +19,7 @@ SPLITS = "splits.csv"
 MANIFESTS = "manifests"
 ROOMS = "rooms"
 AUDIT = "audit.json"
+REPORT = "report.html"
 # What a later build can reuse. No split can have this name, and nothing else needs the folder.
 CACHE = "_cache"
 SCAN_CACHE = f"{CACHE}/scan.parquet"

@@ -10,7 +10,7 @@ from typing import IO
 from ..recipes.corpora.base import StoredSource
 from ..recipes.errors import UserError
 from ..recipes.schema import Recipe
-from .dataset import CACHE, DESCRIPTION, MANIFESTS, ROOMS
+from .dataset import AUDIT, CACHE, DESCRIPTION, MANIFESTS, REPORT, ROOMS
 from .files import PARTIAL_SUFFIX, Location, list_files, write_atomically
 from .locks import LOCK, Check, lock_folder
 from .receipts import RECEIPTS, Receipt, read_receipt, receipt_path
@@ -22,7 +22,7 @@ PARTIAL = re.compile(rf"(.*/)?\.[0-9a-f]{{32}}{re.escape(PARTIAL_SUFFIX)}")
 # The files that differ from one build to another, and so may be left over.
 WRITTEN = re.compile(
     rf"([^/]+)/\1-\d{{6,}}\.tar|{CACHE}/[^/]+\.parquet|{MANIFESTS}/[^/]+_(recordings|supervisions|cuts)\.jsonl\.gz"
-    rf"|{ROOMS}/[^/]+/room-\d+\.flac|{PARTIAL.pattern}"
+    rf"|{ROOMS}/[^/]+/room-\d+\.flac|{re.escape(AUDIT)}|{re.escape(REPORT)}|{PARTIAL.pattern}"
 )
 
 

@@ -1,0 +1,26 @@
+"""The command that writes a dataset's page again."""
+
+from typing import Annotated
+
+import typer
+
+from .data import Address, Workers
+
+app = typer.Typer()
+
+
+@app.command()
+def report(
+    dataset: Annotated[str, typer.Argument(metavar="DIR", help="A finished dataset: a folder or a URL.")],
+    out: Annotated[
+        str | None, typer.Option(metavar="PATH", help="An .html file, or a folder for report.html. Default: DIR.")
+    ] = None,
+    audit: Annotated[bool, typer.Option("--audit", help="Audit the shards anew. Exits 1 if they fail.")] = False,
+    workers: Workers = None,
+    address: Address = None,
+) -> None:
+    """Write a dataset's report.html again: one page that works offline."""
+    from ..reporting import write_report
+
+    if not write_report(dataset, out, audit, workers, address):
+        raise typer.Exit(1)

@@ -1,0 +1,119 @@
+"""report.html: the same bytes for the same dataset, wherever it lies."""
+
+import json
+from collections.abc import Mapping
+from itertools import chain, zip_longest
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import yaml
+from rich.filesize import decimal
+
+from ...manifests.joins import Units
+from ...recipes.errors import UserError
+from ...recipes.schema import Recipe
+from ...recipes.seeding import digest
+from ..dataset import AUDIT, Dataset
+from ..files import list_files
+from . import contents, realised
+from .charts import COLOURS, OTHER_COLOUR, colour_of
+from .pages import TEMPLATES, Player, make_players, render_page
+from .samples import SampleReader
+from .similarity import Similarity, measure_similarity
+
+EXAMPLES = 8
+SIMILARITY_SAMPLES = 200
+COLUMNS = (
+    *("key", "split", "shard", "byte_offset", "source", "language", "speaker", "noise_groups", "room"),
+    *("duration_s", "snr_db", "level_dbfs", "rt60_s"),
+)
+
+
+def render_report(dataset: Dataset, new_audit: Mapping[str, Any] | None = None) -> bytes:
+    """With the verdict of `new_audit`, or else that of the build, if it left one."""
+    description, recipe = dataset.description, Recipe.model_validate(dataset.description["recipe"])
+    audit = new_audit or _stored_audit(dataset)
+    colours = {name: colour_of(position) for position, name in enumerate(dataset.splits)}
+    index = dataset.index(columns=COLUMNS)
+    positions = pc.index_in(index["split"], pa.array(dataset.splits))
+    index = index.append_column("colour", pc.take(pa.array(colours.values()), positions))
+    splits = {name: rows for name in dataset.splits if len(rows := index.filter(pc.field("split") == name))}
+    groups, parts = contents.group_sets(dataset.groups()), realised.parts_of(splits, recipe)
+    reader = SampleReader(dataset)
+    examples, similarity = _examples(reader, splits), _similarity(reader, index, recipe)
+    legend = dict(list(colours.items())[: len(COLOURS)])
+    return render_page(
+        TEMPLATES / "dataset.html.j2",
+        description=description,
+        recipe=recipe,
+        fingerprint=digest([shard["sha256"] for shard in description["shards"]])[:12],
+        size=decimal(sum(shard["bytes"] for shard in description["shards"])),
+        audit=audit,
+        is_new_audit=new_audit is not None,
+        problems=audit and contents.problems(audit),
+        damaged=sorted(reader.damaged | _resized_shards(dataset)),
+        overlaps=contents.overlaps(groups, dataset.splits),
+        joins=contents.joins(description),
+        totals=contents.Totals.of(index),
+        legend=legend | ({"other splits": OTHER_COLOUR} if len(colours) > len(legend) else {}),
+        breakdowns={column: contents.break_down(index, column) for column in ("split", "source", "language")},
+        has_pairs=any(part.mix is None for part in parts),
+        snr=realised.drawn(parts, "snr_db", "SNR (dB)"),
+        level=realised.drawn(parts, "level_dbfs", "Level (dBFS)"),
+        duration=realised.durations(parts),
+        reverberation=realised.reverberation(parts, recipe),
+        noise_use=realised.noise_use(splits, groups, Units(join["groups"] for join in description.get("joins", ()))),
+        similarity=similarity,
+        examples=examples,
+        skipped=contents.skipped(description),
+        licences=contents.licences(recipe),
+        sources=contents.sources(recipe, description),
+        settings=_settings(description["recipe"]),
+    )
+
+
+def _stored_audit(dataset: Dataset) -> dict[str, Any] | None:
+    if not (path := dataset.folder / AUDIT).is_file():
+        return None
+    try:
+        audit = json.loads(path.read_bytes())
+        [own] = audit["datasets"]
+        audited = {name: split["samples"] for name, split in own["splits"].items()}
+        if audited == {name: split["samples"] for name, split in dataset.description["splits"].items()}:
+            return audit
+    except (ValueError, KeyError, TypeError):
+        pass
+    raise UserError(f"{path} is damaged, or is another dataset's. Restore it, or give --audit to audit anew.")
+
+
+def _resized_shards(dataset: Dataset) -> set[str]:
+    sizes = list_files(dataset.folder)
+    return {shard["path"] for shard in dataset.description["shards"] if sizes.get(shard["path"]) != shard["bytes"]}
+
+
+def _examples(reader: SampleReader, splits: Mapping[str, pa.Table]) -> list[tuple[dict[str, Any], list[Player]]]:
+    """From each split in turn."""
+    turns = zip_longest(*(reader.choose(rows, EXAMPLES, name) for name, rows in list(splits.items())[:EXAMPLES]))
+    rows = sorted([row for row in chain(*turns) if row][:EXAMPLES], key=lambda row: list(splits).index(row["split"]))
+    sides, rate = {"noisy": "Input", "clean": "Target"}, reader.dataset.sample_rate
+    return [
+        (sample["json"], make_players([(label, sample[side]) for side, label in sides.items() if side in sample], rate))
+        for sample in reader.read(rows, ["json", *sides])
+    ]
+
+
+def _similarity(reader: SampleReader, index: pa.Table, recipe: Recipe) -> Similarity | None:
+    if not recipe.groups.positives + recipe.groups.negatives:
+        return None
+    is_tested = pc.is_in(index["split"], pa.array(reader.dataset.test_sets, pa.string()))
+    grouped = index.select(["key", "split", "shard", "byte_offset"]).filter(pc.invert(is_tested))
+    rows = reader.choose(grouped, SIMILARITY_SAMPLES, "similarity")
+    return measure_similarity(reader.read(rows, ["speaker", "positives", "negatives"]))
+
+
+def _settings(recipe: Mapping[str, Any]) -> list[str]:
+    """Lines of YAML, without the keys that hold paths or long lists of groups."""
+    splits = {key: value for key, value in recipe["splits"].items() if key not in ("pin", "same")}
+    shown = {key: recipe[key] for key in ("seed", "sample_rate", "mix", "groups", "shards")} | {"splits": splits}
+    return yaml.safe_dump(shown, sort_keys=False, default_flow_style=None, allow_unicode=True).splitlines()

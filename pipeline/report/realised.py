@@ -1,0 +1,160 @@
+"""What the samples turned out to be, against what the recipe asked."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from markupsafe import Markup
+
+from ...manifests.joins import Units
+from ...recipes.schema import Choices, Distribution, MixKeys, Recipe
+from .charts import COLOURS, ranked_uses, stacked_histogram
+from .contents import Groups
+from .pages import Table
+
+MOST_BINS = 40
+
+
+@dataclass(frozen=True)
+class Part:
+    """The mixed samples of a split, or its provided pairs."""
+
+    name: str
+    colour: str
+    rows: pa.Table
+    mix: MixKeys | None  # None for provided pairs, which the recipe does not shape.
+
+    def values(self, column: str) -> np.ndarray:
+        return self.rows[column].drop_null().to_numpy()
+
+
+@dataclass(frozen=True)
+class Panel:
+    chart: Markup
+    table: Table
+
+
+def parts_of(splits: Mapping[str, pa.Table], recipe: Recipe) -> list[Part]:
+    """Mixed parts first, so that their stack is the one to hold against the recipe's line."""
+    pairs = pa.array([source.name for source in recipe.sources if source.role == "pairs"], pa.string())
+    mixed, provided = [], []
+    for name, rows in splits.items():
+        colour, is_provided = rows["colour"][0].as_py(), pc.is_in(rows["source"], pairs)
+        count = pc.sum(is_provided).as_py()
+        if count == 0:
+            mixed.append(Part(name, colour, rows, recipe.mix_of(name)))
+        elif count == len(rows):
+            provided.append(Part(name, colour, rows, None))
+        else:
+            mixed.append(Part(name, colour, rows.filter(pc.invert(is_provided)), recipe.mix_of(name)))
+            provided.append(Part(f"{name} (pairs)", colour, rows.filter(is_provided), None))
+    return mixed + provided
+
+
+def drawn(parts: Sequence[Part], column: str, x_label: str) -> Panel | None:
+    """Of a column that the key of the same name in `mix` draws."""
+    asked = [(getattr(part.mix, column), len(part.rows)) for part in parts if part.mix]
+    edges = _edges(parts, column, [value for own, _ in asked for value in _values(own)])
+    if edges is None:
+        return None
+    expected = np.sum([count * _shares(own, edges) for own, count in asked], axis=0) if asked else None
+    chart = stacked_histogram(_series(parts, column), edges, x_label, expected)
+    return Panel(chart, _ranges(parts, column, lambda mix: describe(getattr(mix, column)), 1))
+
+
+def durations(parts: Sequence[Part]) -> Panel | None:
+    limits = sorted({limit for part in parts if part.mix for limit in (part.mix.min_seconds, part.mix.max_seconds)})
+    if (edges := _edges(parts, "duration_s", limits)) is None:
+        return None
+    chart = stacked_histogram(_series(parts, "duration_s"), edges, "Duration (s)", limits=limits[:MOST_BINS])
+    return Panel(chart, _ranges(parts, "duration_s", lambda mix: describe((mix.min_seconds, mix.max_seconds)), 1))
+
+
+def reverberation(parts: Sequence[Part], recipe: Recipe) -> Panel | None:
+    """Only simulated rooms have an RT60 in the recipe."""
+    limits = sorted({limit for source in recipe.sources if source.corpus == "shoebox" for limit in source.rt60_s})
+    if (edges := _edges(parts, "rt60_s", limits)) is None:
+        return None
+    rows = []
+    for part in parts:
+        if part.mix:
+            values = part.values("rt60_s")
+            shares = f"{part.mix.reverb_probability:.0%}", f"{len(values) / len(part.rows):.0%}"
+            rows.append([part.name, *shares, *_spread(values, 2)])
+    chart = stacked_histogram(_series(parts, "rt60_s"), edges, "RT60 (s)", limits=limits[:MOST_BINS])
+    return Panel(chart, Table(["Split", "Recipe", "In a room", "Min", "Median", "Max"], rows))
+
+
+def noise_use(splits: Mapping[str, pa.Table], groups: Groups, unit: Units) -> Panel | None:
+    """Counts noises that were dealt and never drawn too. Joined groups are drawn as one, and so count as one."""
+    series, rows = [], []
+    for name, own in splits.items():
+        uses = Counter({unit(group): 0 for group in groups["noise", name]})
+        found = pc.value_counts(pc.list_flatten(own["noise_groups"]))
+        for group, count in zip(found.field("values").to_pylist(), found.field("counts").to_pylist(), strict=True):
+            uses[unit(group)] += count
+        if not uses.total():
+            continue
+        counts = np.sort(list(uses.values()))
+        series.append((own["colour"][0].as_py(), counts))
+        by_chance = np.sqrt((len(counts) - 1) / counts.sum())  # The binomial's deviation over its mean.
+        spreads = f"{counts.std() / counts.mean():.0%}", f"{by_chance:.0%}"
+        most_used = min(uses, key=lambda group: (-uses[group], group))
+        rows.append([name, most_used, len(counts), int(np.sum(counts == 0)), *_spread(counts, 0), *spreads])
+    headings = ["Split", "Most used", "Noises", "Unused", "Min uses", "Median", "Max", "Spread", "By chance"]
+    return Panel(ranked_uses(series[: len(COLOURS)]), Table(headings, rows, 2)) if rows else None
+
+
+def describe(distribution: Distribution) -> str:
+    values = sorted(set(_values(distribution)))
+    return (", " if isinstance(distribution, Choices) else " to ").join(f"{value:g}" for value in values)
+
+
+def _values(distribution: Distribution) -> Sequence[float]:
+    return distribution.choices if isinstance(distribution, Choices) else distribution
+
+
+def _shares(distribution: Distribution, edges: np.ndarray) -> np.ndarray:
+    """The probability of each bin."""
+    values = _values(distribution)
+    if isinstance(distribution, Choices) or values[0] == values[1]:
+        return np.histogram(values, edges)[0] / len(values)
+    return np.diff(edges.clip(values[0], values[1])) / (values[1] - values[0])
+
+
+def _edges(parts: Sequence[Part], column: str, asked: Sequence[float]) -> np.ndarray | None:
+    values = np.concatenate([part.values(column) for part in parts])
+    return bin_edges(np.concatenate([values, asked])) if len(values) else None
+
+
+def bin_edges(values: np.ndarray) -> np.ndarray:
+    low, high = float(values.min()), float(values.max())
+    margin = 0 if high - low > 1e-4 else 0.5
+    return np.linspace(low - margin, high + margin, 1 + int(np.clip(np.sqrt(len(values)), 10, MOST_BINS)))
+
+
+def _series(parts: Sequence[Part], column: str) -> list[tuple[str, np.ndarray]]:
+    """One for each colour, however many splits there are."""
+    colours = [part.colour if part.mix else f"{part.colour}80" for part in parts]
+    return [
+        (
+            colour,
+            np.concatenate([part.values(column) for part, own in zip(parts, colours, strict=True) if own == colour]),
+        )
+        for colour in dict.fromkeys(colours)
+    ]
+
+
+def _ranges(parts: Sequence[Part], column: str, asked: Callable[[MixKeys], str], digits: int) -> Table:
+    rows = [
+        [part.name, asked(part.mix) if part.mix else "provided", *_spread(part.values(column), digits)]
+        for part in parts
+    ]
+    return Table(["Split", "Recipe", "Min", "Median", "Max"], rows, 2)
+
+
+def _spread(values: np.ndarray, digits: int) -> list[str | None]:
+    return [f"{value:z,.{digits}f}" for value in np.quantile(values, [0, 0.5, 1])] if len(values) else [None] * 3
