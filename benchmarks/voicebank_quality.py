@@ -21,7 +21,7 @@ from pystoi import stoi
 from noisemill.manifests.audio import read_whole
 from noisemill.pipeline.dataset import Dataset
 from noisemill.training.config import load_config
-from noisemill.training.metrics import si_sdr_db
+from noisemill.training.evaluation.signals import si_sdr_db
 
 RATE = 16000
 MIN_PESQ, MIN_STOI = 1.75, 0.84

@@ -59,14 +59,18 @@ def save_checkpoint(run: Path, model: FlowModel, info: RunInfo, name: str = WEIG
     write_tensors(run / name, model.state_dict(), info)
 
 
-def load_checkpoint(run: Path) -> tuple[FlowModel, RunInfo]:
+def weights_file(run: Path) -> Path:
     """`run` is a run folder, or one of its weights files."""
     path = run if run.is_file() else run / WEIGHTS
     if not path.is_file():
         raise UserError(f"{run} has no {WEIGHTS}. Give the --out folder of `noisemill train`.")
     if path.name == STATE:
         raise UserError(f"{path} is for continuing the run. Give its folder, or the {BEST} in it.")
-    info = read_header(path, RunInfo)
+    return path
+
+
+def load_checkpoint(run: Path) -> tuple[FlowModel, RunInfo]:
+    info = read_header(path := weights_file(run), RunInfo)
     with explain_damage(path):
         model = info.new_model()
         model.load_state_dict(load_file(path))

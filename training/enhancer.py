@@ -6,6 +6,7 @@ two waveforms are never mixed: their phases would not agree.
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,11 +21,11 @@ from ..pipeline.mixing import power
 from ..recipes.errors import UserError
 from ..recipes.loading import locate_model
 from ..recipes.schema import EncoderChoice
-from .checkpoint import load_checkpoint
+from .checkpoint import RunInfo, load_checkpoint
 from .devices import choose_device
 from .models.flow_model import Inputs
 from .recordings import BLOCK_SAMPLES, Recording, Scratch, Track
-from .sampling import for_inference, generate_each
+from .sampling import SamplingConfig, for_inference, generate_each
 from .vocoders import load_vocoder
 
 # Levels are recorded to 0.01 dB, so a stored sample can measure this far outside the recorded range.
@@ -48,15 +49,8 @@ class Enhancer:
         self.device = choose_device(None if device is None else str(device))
         model, self.info = load_checkpoint(Path(run))
         self.model, self.mel_config = for_inference(model, self.device), model.config.mel
-        if "vocoder_model" in sampling:
-            sampling.setdefault("vocoder", "bigvgan")
-        try:
-            self.sampling = replace(self.info.config.sampling, **sampling)
-            self.sampling.require_fit(model.config)
-        except ValueError as error:
-            raise UserError(f"{run}: {error}") from None
-        vocoder_model = locate_model(str(self.sampling.vocoder_model), Path.cwd())
-        self.vocoder = load_vocoder(self.sampling.vocoder, vocoder_model, self.model.mel)
+        self.sampling = choose_sampling(run, self.info, sampling)
+        self.vocoder = load_vocoder(self.sampling.vocoder, self.sampling.vocoder_model, self.model.mel)
         self.embedder = self._load_encoders(run, models or {})
 
     def enhance(self, audio: ArrayLike, sample_rate: int, seed: int = 0) -> np.ndarray:
@@ -92,15 +86,8 @@ class Enhancer:
             self._vocode(track)
 
     def _load_encoders(self, run: str | Path, models: Mapping[str, str]) -> Embedder:
-        moved = {kind: locate_model(str(model), Path.cwd()) for kind, model in models.items()}
-        choices = {
-            kind: EncoderChoice(encoder=identity["encoder"], model=moved.get(kind, identity["model"]))
-            for kind, identity in self.info.encoders.items()
-        }
-        try:
-            embedder = Embedder(choices, self.device)
-        except UserError as error:
-            raise UserError(f"{error}\nIf an encoder has moved, use --semantic-model or --speaker-model.") from None
+        with explain_moves():
+            embedder = Embedder(choose_encoders(self.info, models), self.device)
         for kind, identity in embedder.identities().items():
             if identity["fingerprint"] != self.info.encoders[kind]["fingerprint"]:
                 raise UserError(
@@ -177,6 +164,33 @@ class Enhancer:
 
     def _batch_of_one(self, values: np.ndarray | int) -> Tensor:
         return torch.as_tensor(values, device=self.device)[None]
+
+
+def choose_sampling(run: str | Path, info: RunInfo, changes: Mapping[str, Any]) -> SamplingConfig:
+    if "vocoder_model" in changes:
+        changes = {"vocoder": "bigvgan", **changes}
+    try:
+        sampling = replace(info.config.sampling, **changes)
+        sampling.require_fit(info.config.model)
+    except ValueError as error:
+        raise UserError(f"{run}: {error}") from None
+    return replace(sampling, vocoder_model=locate_model(str(sampling.vocoder_model), Path.cwd()))
+
+
+def choose_encoders(info: RunInfo, models: Mapping[str, str]) -> dict[str, EncoderChoice]:
+    moved = {kind: locate_model(str(model), Path.cwd()) for kind, model in models.items()}
+    return {
+        kind: EncoderChoice(encoder=identity["encoder"], model=moved.get(kind, identity["model"]))
+        for kind, identity in info.encoders.items()
+    }
+
+
+@contextmanager
+def explain_moves() -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{error}\nIf an encoder has moved, use --semantic-model or --speaker-model.") from None
 
 
 def _blocks(audio: np.ndarray) -> Iterator[np.ndarray]:

@@ -1,6 +1,7 @@
 """A run's folder: who may write to it, and whether a job continues the run that it holds."""
 
 import csv
+import io
 import os
 import re
 from collections.abc import Iterator
@@ -11,15 +12,18 @@ from pathlib import Path
 import yaml
 from filelock import FileLock, Timeout
 
+from ..manifests.joins import Units
 from ..pipeline.dataset import SPLITS, Dataset, encode_groups
 from ..pipeline.files import PARTIAL_SUFFIX, write_atomically
+from ..recipes.corpora.tree import printable, read_text
 from ..recipes.errors import UserError
-from .checkpoint import BEST, STATE, WEIGHTS, RunState, read_header
+from .checkpoint import BEST, STATE, WEIGHTS, RunState, read_header, weights_file
 from .config import differences
 from .job import Job
 from .ranks import detect_ranks
 
 CONFIG, MARKER, LOCK = "config.yaml", ".noisemill-run", ".lock"
+UNRECORDED = "unrecorded"  # In splits.csv, the kind of starting weights whose own groups are unknown.
 # They change how a run is computed and watched, and not what it learns.
 FREE_KEYS = (
     "sampling.", "trainer.compile", "trainer.activation_checkpointing", "trainer.loader_workers", "trainer.log_every",
@@ -85,10 +89,21 @@ def record_config(job: Job) -> None:
 def record_groups(job: Job, dataset: Dataset) -> None:
     """The dataset's groups, and those that the starting weights were trained on: all that the model has heard."""
     rows = dataset.groups()
+    # A group that the build left out as a copy of a training group was heard too.
+    links = [join["groups"] for join in dataset.description.get("joins", ())]
+    unit = Units(links)
+    kinds = {unit(group): kind for kind, group, split in rows if split == "train"}
+    rows += [(kinds[unit(group)], group, "train") for link in links for group in link if unit(group) in kinds]
     if source := job.init_from:
-        path = (source.parent if source.is_file() else source) / SPLITS
-        if path.exists():  # Weights that were copied alone come with no record.
-            with path.open(encoding="utf-8-sig", newline="") as earlier:
-                rows += [(row[0], row[1], "train") for row in csv.reader(earlier) if row[2:] == ["train"]]
+        # Weights that were copied alone come with no record.
+        earlier = trained_groups(weights_file(source).parent) or [(UNRECORDED, printable(str(source)))]
+        rows += [(kind, group, "train") for kind, group in earlier]
     with write_atomically(job.run / SPLITS) as file:
         file.write(encode_groups(dict.fromkeys(rows)))
+
+
+def trained_groups(run: Path) -> list[tuple[str, str]]:
+    """The kind and name of each group that the run recorded training on. Empty if it has no record."""
+    if not (path := run / SPLITS).exists():
+        return []
+    return [(row[0], row[1]) for row in csv.reader(io.StringIO(read_text(str(path)))) if row[2:3] == ["train"]]

@@ -49,7 +49,7 @@ def test_the_demo_scores_better_after_than_before(tmp_path):
     assert result.returncode == 0, result.stderr
     before, after = (
         np.array(re.search(rf"^\s*{row}\s+(.*)", result.stdout, re.MULTILINE)[1].split(), float)
-        for row in ("before", "after")
+        for row in ("unprocessed", "enhanced")
     )
     assert len(before) == 3 and (after > before).all()
 

@@ -1,0 +1,209 @@
+"""Scoring folders of files."""
+
+import csv
+import shutil
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import soundfile
+import soxr
+
+from noisemill.recipes.errors import UserError
+from noisemill.training.evaluation import metrics, signals, workers
+from noisemill.training.evaluation.metrics import DEFAULT_METRICS, Scoring
+from support import RATE, hiss, noisemill, voice, write
+
+TINY = {"asr_model": "openai/whisper-tiny"}
+NAMES = ("a_1", "a_2", "b_1")
+
+
+def means(results, system):
+    return {own.metric: own for own in results.summary if (own.system, own.subset) == (system, "all")}
+
+
+def rows(results):
+    return pq.read_table(results.folder / "scores.parquet").to_pylist()
+
+
+@pytest.fixture
+def folders(tmp_path):
+    """Clean files, and the same at SNRs near 0 and 20 dB."""
+    for seed, name in enumerate(NAMES):
+        for folder, gain in (("clean", 0), ("noisy", 0.7), ("better", 0.07)):
+            write(tmp_path / folder / f"{name}.wav", voice(1.5, seed) + gain * hiss(1.5, seed))
+    return [tmp_path / name for name in ("clean", "noisy", "better")]
+
+
+@pytest.mark.slow
+def test_the_noisy_voicebank_files_score_as_the_libraries_do(real_audio, tmp_path):
+    pytest.importorskip("pesq")
+    clean, noisy = (real_audio / "voicebank_demand" / f"{kind}_testset_wav" for kind in ("clean", "noisy"))
+    result = noisemill("evaluate", "--clean", clean, "--estimate", noisy, "--out", tmp_path, "--workers", 2)
+    assert result.returncode == 0, result.stderr
+    assert "no row for the unprocessed input" in result.stdout
+    table = list(csv.DictReader((tmp_path / "summary.csv").read_text().splitlines()))
+    assert list(table[0]) == ["system", "subset", "metric", "mean", "std", "n"]
+    assert {(row["system"], row["subset"], row["n"]) for row in table} == {("noisy_testset_wav", "all", "10")}
+    expected = dict(zip(DEFAULT_METRICS, (3.531, 3.159, 2.775, 1.291, 0.883, 0.733, 4.77), strict=True))
+    assert {row["metric"]: float(row["mean"]) for row in table} == pytest.approx(expected, abs=0.005)
+
+
+def test_si_sdr_of_orthogonal_noise_is_its_snr_at_any_scale():
+    time = np.arange(RATE) / RATE
+    clean, noise = np.sin(2 * np.pi * 100 * time), 0.1 * np.sin(2 * np.pi * 300 * time)
+    assert signals.si_sdr_db(clean, -3 * (clean + noise)) == pytest.approx(20)
+    assert signals.si_sdr_db(clean, clean) == 100
+
+
+def test_unscorable_files_are_named_and_left_out_for_every_system(folders, score_folders):
+    pytest.importorskip("pesq")
+    clean, noisy, better = folders
+    speech, broken = voice(1.5), voice(1.5)
+    broken[99] = np.nan
+    bad = {
+        "silent": (speech, 0 * speech, "the audio is silent"),
+        "unspoken": (0 * speech, speech, "the reference is silent"),
+        "empty": (speech, speech[:0], "shorter than 0.1 s"),
+        "cut": (speech, speech[:RATE], "lasts 1.00 s, and its reference 1.50 s"),
+        "nan": (speech, broken, "not finite"),
+        "text": (speech, speech, "cannot be decoded"),
+        "short": (speech[:3000], speech[:3000], "needs 0."),
+    }
+    before = score_folders(clean, noisy, ("pesq", "stoi", "estoi"), better=better)
+    for name, (reference, estimate, _) in bad.items():
+        for folder, audio in ((clean, reference), (noisy, reference + hiss(len(reference) / RATE)), (better, estimate)):
+            write(folder / f"{name}.wav", audio, subtype="FLOAT")
+    (better / "text.wav").write_text("not audio")
+    results = score_folders(clean, noisy, ("pesq", "stoi", "estoi", "si_sdr"), better=better)
+
+    assert [own for own in results.summary if own.metric != "si_sdr"] == before.summary
+    assert [means(results, system)["si_sdr"].n for system in ("unprocessed", "better")] == [4, 4]
+    for metric in ("pesq", "stoi", "estoi"):
+        reasons = {own.file: own.reason for own in results.failures if (own.system, own.metric) == ("better", metric)}
+        assert reasons.keys() == bad.keys() and all(bad[name][2] in reason for name, reason in reasons.items())
+    assert all((row["value"] is None) == bool(row["failure"]) for row in rows(results))
+    assert {row["file"] for row in rows(results) if row["is_compared"]} == {*NAMES, "short"}
+    assert "pesq 7, stoi 7, estoi 7, si\\_sdr 6" in (results.folder / "tables.md").read_text()
+    assert len((results.folder / "failures.csv").read_text().splitlines()) == 1 + len(results.failures)
+
+
+def test_a_metric_that_scores_nothing_has_no_mean(folders, score_folders):
+    clean, noisy, better = folders
+    for path in better.iterdir():
+        write(path, np.zeros(24000))
+    results = score_folders(clean, noisy, better=better)
+    assert "better,all,si_sdr,,,0\n" in (results.folder / "summary.csv").read_text()
+
+
+def test_files_as_other_systems_save_them_score_the_same(folders, score_folders, tmp_path):
+    clean, noisy, _ = folders
+    for name in NAMES:
+        audio = soundfile.read(noisy / f"{name}.wav")[0]
+        write(tmp_path / "other" / f"{name}.FLAC", np.stack([soxr.resample(audio[:-200], RATE, 48000)] * 2, 1), 48000)
+    (tmp_path / "other/._a_1.FLAC").write_text("sidecar")
+    results = score_folders(clean, noisy, ("stoi",), other=tmp_path / "other")
+    assert means(results, "other")["stoi"].mean == pytest.approx(means(results, "unprocessed")["stoi"].mean, abs=0.01)
+
+
+def test_missing_unpaired_and_doubled_files_are_errors(folders, score_folders):
+    clean, _, better = folders
+    (better / "a_2.wav").rename(better / "c.wav")
+    with pytest.raises(UserError, match=r"lacks 1 file\(s\) of .*\(a_2\) and has 1 file\(s\) that .* lacks \(c\)"):
+        score_folders(clean, better=better)
+    shutil.copy(better / "c.wav", better / "c.flac")
+    with pytest.raises(UserError, match="both the file for c"):
+        score_folders(clean, better=better)
+
+
+def test_dns_pairs_are_matched_by_their_file_ids(real_audio, score_folders):
+    folder = real_audio / "dns2020/synthetic/no_reverb"
+    scores = {row["file"]: row["value"] for row in rows(score_folders(folder / "clean", folder / "noisy"))}
+    assert scores == pytest.approx({"clean_fileid_44": 2, "clean_fileid_170": 1}, abs=0.5)  # As their names say.
+
+
+def test_only_changed_files_are_scored_again(folders, score_folders, work):
+    clean, noisy, better = folders
+    first = score_folders(clean, noisy, better=better)
+    assert score_folders(clean, noisy, better=better).summary == first.summary and work["Scoring"] == 6
+    write(better / "a_1.wav", voice(1.5, 0) + 0.01 * hiss(1.5))
+    assert means(score_folders(clean, noisy, better=better), "better")["si_sdr"].mean > 3 + first.summary[1].mean
+    write(clean / "b_1.wav", voice(1.5, 9))
+    score_folders(clean, noisy, better=better)
+    assert work["Scoring"] == 6 + 1 + 2
+
+
+def test_without_references_dnsmos_alone_is_given(score_folders, tmp_path, work):
+    write(tmp_path / "noisy/loud.wav", 9 * voice(9.5), subtype="FLOAT")
+    results = score_folders(None, tmp_path / "noisy", ("dnsmos_sig", "dnsmos_ovrl", "stoi"))
+    assert results.metrics == ["dnsmos_sig", "dnsmos_ovrl"] and work["Scoring"] == 1
+    assert all(0.5 < own.mean < 5 for own in results.summary) and "1 of 1 files have no reference" in results.notes[0]
+    with pytest.raises(UserError, match="need clean references"):
+        score_folders(None, tmp_path / "noisy")
+
+
+def test_other_folders_are_left_alone(folders, score_folders, tmp_path):
+    with pytest.raises(UserError, match="lies inside"):
+        score_folders(tmp_path, better=folders[2])
+    write(tmp_path / "out/mine.wav", voice(1))
+    with pytest.raises(UserError, match="holds other files"):
+        score_folders(folders[0], better=folders[2])
+
+
+def test_missing_packages_and_models_are_refused_before_any_work(folders, score_folders, monkeypatch, work, tmp_path):
+    with pytest.raises(UserError, match="no metric 'pesk'"):
+        Scoring(("pesk",))
+    with pytest.raises(UserError, match="Give --asr-model"):
+        score_folders(*folders[:2], ("si_sdr", "wer"), {"asr_model": str(tmp_path / "nothing")})
+    monkeypatch.setattr(metrics, "find_spec", lambda name: None)
+    with pytest.raises(UserError, match=r"pystoi is not installed.*\[evaluate\]"):
+        score_folders(*folders[:2], ("si_sdr", "stoi"))
+    assert not work
+
+
+def test_secs_is_the_cosine_of_the_named_encoders_embeddings(folders, score_folders, tiny_campplus, monkeypatch):
+    from noisemill.pipeline.encoders import ENCODERS
+
+    def check(encoder, model):
+        results = score_folders(*folders[:2], ("secs",), {"secs_encoder": encoder, "secs_model": model})
+        first, second = ENCODERS[encoder](model)([soundfile.read(own / "a_1.wav")[0] for own in folders[:2]])
+        cosine = first @ second / np.linalg.norm(first) / np.linalg.norm(second)
+        assert rows(results)[0]["value"] == pytest.approx(cosine, abs=1e-4) and model in results.models["secs"]
+
+    check("whisper-stats", "openai/whisper-tiny")
+    monkeypatch.setattr(workers, "LIGHT_BYTES", 0)  # On actors, as a large model runs.
+    check("campplus", str(tiny_campplus))
+
+
+@pytest.mark.slow
+def test_whisper_hears_both_languages_and_past_30_seconds(real_audio, score_folders, tmp_path, work):
+    def speech(name):
+        return signals.read(next((real_audio / "speech").glob(f"*/{name}.[fw]*")))
+
+    english, mandarin, rainbow = speech("p226_005"), speech("BAC009S0724W0121"), speech("p227_011")
+    start = np.concatenate([english, speech("p225_016"), speech("26-496-0002")])
+    start = np.pad(start, (0, max(31 * RATE - len(start), 0)))
+    for name, reference, estimate, text in (
+        ("mute", english, 0 * english, "She can scoop these things."),
+        ("mandarin", mandarin, mandarin, "广州市房地产中介协会分析"),
+        ("long", np.concatenate([start, rainbow]), start, None),
+    ):
+        write(tmp_path / f"clean/{name}.wav", reference), write(tmp_path / f"system/{name}.wav", estimate)
+        if text:
+            (tmp_path / f"clean/{name}.txt").write_text(text, encoding="utf-8-sig")
+
+    def score(**options):
+        results = score_folders(tmp_path / "clean", None, ("wer", "her"), TINY | options, system=tmp_path / "system")
+        return results, {(row["file"], row["metric"]): row for row in rows(results)}
+
+    results, scores = score()
+    assert [scores[name]["value"] for name in (("mute", "wer"), ("mute", "her"), ("mandarin", "wer"))] == [1, 0, 0]
+    long = scores["long", "wer"]
+    assert "pot of gold" in long["reference_text"] and "pot of gold" not in long["transcript"]
+    assert 0.2 < long["value"] < 0.45 and "over_30s" in results.subsets and "whisper-tiny" in results.models["wer"]
+
+    transcribed = work["Transcribing"]
+    results, scores = score(true_text=True)
+    assert scores["mandarin", "wer"]["weight"] == 12 and scores["mandarin", "wer"]["value"] < 0.5
+    assert scores["mute", "wer"]["weight"] == 5 and scores["long", "wer"]["failure"] == "it has no true text"
+    assert work["Transcribing"] == transcribed

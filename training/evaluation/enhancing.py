@@ -1,0 +1,147 @@
+"""Enhances a dataset's samples with a run, as `noisemill enhance` would, and keeps the audio."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cache, cached_property, partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from rich.progress import Progress
+
+from ...pipeline.dataset import Dataset
+from ...pipeline.embedder import Embedder, download, footprints
+from ...pipeline.executor import Executor, chunks
+from ...pipeline.members import decode_members
+from ...recipes.errors import UserError
+from ...recipes.loading import locate_model
+from ...recipes.seeding import digest
+from .. import bigvgan
+from ..checkpoint import RunInfo, read_header, weights_file
+from ..enhance_files import enhance_files
+from ..enhancer import Enhancer, choose_encoders, choose_sampling, explain_moves
+from ..sample_store import SampleStore
+from ..sampling import SamplingConfig
+from .clips import Clip, Splits
+from .workers import Weights, file_sha256, run_model
+
+CLIPS_PER_TASK = 8
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run's weights and how to sample from them: all that decides its output."""
+
+    weights: Path
+    sha256: str
+    sampling: SamplingConfig
+    vocoder: Weights | None
+    seed: int
+    data: str
+    data_fingerprint: str
+    moved_encoders: tuple[tuple[str, str], ...]
+    weight_bytes: int = 0
+
+    @classmethod
+    def find(
+        cls, run: Path, changes: Mapping[str, Any], splits: Splits, seed: int, encoders: Mapping[str, str]
+    ) -> "Run":
+        weights, vocoder = weights_file(run).absolute(), None
+        info = read_header(weights, RunInfo)
+        if (sampling := choose_sampling(run, info, changes)).vocoder == "bigvgan":
+            bigvgan.load_bigvgan(sampling.vocoder_model, info.config.model.mel)  # Says why, if it cannot be used.
+            vocoder = Weights.find(sampling.vocoder_model, (bigvgan.CONFIG, bigvgan.WEIGHTS))
+        moved = tuple((kind, locate_model(str(model), Path.cwd())) for kind, model in encoders.items())
+        data = str(splits.dataset.folder.absolute())
+        return cls(weights, file_sha256(weights), sampling, vocoder, seed, data, splits.fingerprint, moved)
+
+    @property
+    def info(self) -> RunInfo:
+        return read_header(self.weights, RunInfo)
+
+    def outputs(self, clips: Sequence[Clip], audio_folder: Path) -> list[Path]:
+        sampling = {**asdict(self.sampling), "vocoder_model": self.vocoder and self.vocoder.fingerprint}
+        name = digest(version("noisemill"), self.sha256, sampling, self.seed, self.data_fingerprint)[:16]
+        return [audio_folder / name / f"{clip.name}.wav" for clip in clips]
+
+    def enhance(self, clips: Sequence[Clip], outputs: Sequence[Path], executor: Executor, label: str) -> None:
+        """Those that are not enhanced yet."""
+        if not (jobs := [(clip, output) for clip, output in zip(clips, outputs, strict=True) if not output.exists()]):
+            return
+        info, size = self.info, self.weights.stat().st_size + (self.vocoder.num_bytes if self.vocoder else 0)
+        if not _has_every_embedding(info, Dataset(self.data), [clip for clip, _ in jobs]):
+            choices = choose_encoders(info, dict(self.moved_encoders))
+            with explain_moves():
+                size += sum(own.weight_bytes for own in footprints(choices).values())
+                if not executor.is_cluster:  # A cluster's nodes each fetch their own.
+                    download(choices)
+        jobs.sort(key=lambda job: job[0].seconds)  # Clips of like length share batches.
+        for _ in run_model(executor, replace(self, weight_bytes=size), list(chunks(jobs, CLIPS_PER_TASK)), label):
+            pass
+
+    def load(self, device: torch.device) -> Callable[[Sequence[tuple[Clip, Path]]], None]:
+        if self.vocoder:
+            self.vocoder.folder()
+        enhancer = SampleEnhancer(self.weights, device, dict(self.moved_encoders), **asdict(self.sampling))
+        if file_sha256(self.weights) != self.sha256:
+            raise UserError(f"{self.weights} changed while it was being evaluated. Wait for its training to end.")
+        dataset = Dataset(self.data)
+        stores = cache(lambda split: SampleStore(dataset, split, None, 0))
+
+        def enhance(jobs: Sequence[tuple[Clip, Path]]) -> None:
+            enhancer.embedder.stored = []
+            if kinds := _stored_kinds(enhancer.info, dataset):
+                for clip, _ in jobs:
+                    assert clip.row is not None
+                    [data] = stores(clip.split).fetch([clip.row])
+                    enhancer.embedder.stored.append(decode_members(data, clip.name, ["noisy", *kinds]))
+            outputs = {clip.noisy: output for clip, output in jobs if clip.noisy}
+            if failures := enhance_files(enhancer, outputs, jobs[0][1].parent, self.seed, Progress(disable=True)):
+                raise UserError(f"{self.weights} cannot enhance {failures[0]}")
+
+        return enhance
+
+
+class StoredEmbedder(Embedder):
+    """Gives a sample's stored embedding when asked for exactly its audio. Only other audio loads the encoders."""
+
+    def __init__(self, load: Callable[[], Embedder]) -> None:
+        self._load = load
+        self.stored: list[dict[str, np.ndarray]] = []
+
+    @cached_property
+    def _loaded(self) -> Embedder:
+        return self._load()
+
+    def embed(self, kind: str, clips: Sequence[np.ndarray], sample_rate: int) -> list[np.ndarray]:
+        [clip] = clips
+        for sample in self.stored:
+            if kind in sample and np.array_equal(sample["noisy"], clip):
+                return [sample[kind].copy()]
+        return self._loaded.embed(kind, clips, sample_rate)
+
+
+class SampleEnhancer(Enhancer):
+    embedder: StoredEmbedder
+
+    def _load_encoders(self, run: str | Path, models: Mapping[str, str]) -> StoredEmbedder:
+        return StoredEmbedder(partial(super()._load_encoders, run, models))
+
+
+def _stored_kinds(info: RunInfo, dataset: Dataset) -> list[str]:
+    """Those that the dataset holds from the very encoders that the run trained with."""
+    if info.config.model.mel.sample_rate != dataset.sample_rate:
+        return []
+    theirs = {kind: identity["fingerprint"] for kind, identity in dataset.encoders.items()}
+    return [kind for kind, identity in info.encoders.items() if identity["fingerprint"] == theirs.get(kind)]
+
+
+def _has_every_embedding(info: RunInfo, dataset: Dataset, clips: Sequence[Clip]) -> bool:
+    """The enhancer embeds a longer clip window by window, and one at an unfamiliar level after changing that."""
+    lowest, highest = info.encoder_level_dbfs
+    return not info.encoders or (
+        len(_stored_kinds(info, dataset)) == len(info.encoders)
+        and all(clip.seconds <= info.longest_seconds and lowest <= (clip.level_dbfs or 0) <= highest for clip in clips)
+    )

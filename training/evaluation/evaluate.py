@@ -1,0 +1,230 @@
+"""Enhances, scores and compares systems on the same clips."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from ...pipeline.executor import Executor
+from ...recipes.corpora.tree import printable
+from ...recipes.errors import UserError
+from ...recipes.seeding import digest
+from .clips import Clip, Folders, Splits
+from .enhancing import Run
+from .figures import draw_spectrograms, draw_steps
+from .folder import AUDIO, SPECTROGRAMS, STEPS, claim_folder, write_results
+from .leakage import check_leakage
+from .metrics import METRICS, Scoring
+from .results import CLEAN, UNPROCESSED, Example, Failure, Results, Score
+from .scorer import Scorer, applies
+from .signals import Unscorable, read
+from .summary import Scores, find_subsets, scored_by_all, summarise
+from .systems import System, steps_series
+
+EXAMPLES = 4
+# With fewer, a bootstrap's intervals are markedly too narrow.
+FEW_SPEAKERS = 10
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One seed of a system, with its version of each clip."""
+
+    name: str
+    source: str  # The run or folder, as it was given.
+    files: list[Path]
+    run: Run | None = None
+
+
+def evaluate(
+    executor: Executor,
+    source: Splits | Folders,
+    systems: Sequence[System],
+    out: Path,
+    scoring: Scoring = Scoring(),  # noqa: B008
+    seed: int = 0,
+    encoders: Mapping[str, str] | None = None,
+) -> Results:
+    """Writes the results to `out`, reusing the audio and scores that it holds.
+
+    `seed` is of the starting noise and the bootstrap. `encoders` says, by kind, where the runs' are if they have moved.
+    """
+    scoring.check()
+    runs, notes = _find_runs(systems, source, seed, encoders or {})
+    inputs = [*source.folders, *(system.estimates for system in systems if system.estimates)]
+    with claim_folder(out, inputs, executor) as cache:
+        audio_folder = out.absolute() / AUDIO
+        clips = source.clips(audio_folder, executor.progress)
+        entries = _entries(systems, runs, source, clips, audio_folder)
+        scoring, left_out = _applicable(scoring, clips)
+        scorer = Scorer(scoring, executor, cache)
+        for entry in entries:
+            if entry.run:
+                entry.run.enhance(clips, entry.files, executor, f"Enhancing with {entry.name}")
+        flat = scorer.score([pair for entry in entries for pair in zip(clips, entry.files, strict=True)])
+        scores = {metric: _by_system(flat[metric], entries) for metric in scoring.metrics}
+
+        subsets, rows = find_subsets(clips), list(_rows(scores, entries, clips))
+        summaries = [summarise(metric, own, clips, subsets, seed) for metric, own in scores.items()]
+        results = Results(
+            folder=out,
+            systems=(names := list(dict.fromkeys(entry.name for entry in entries))),
+            metrics=list(scoring.metrics),
+            subsets=list(subsets),
+            num_files=len(clips),
+            summary=sorted(
+                (mean for means, _ in summaries for mean in means),
+                key=lambda mean: (names.index(mean.system), list(subsets).index(mean.subset)),
+            ),
+            differences=[difference for _, differences in summaries for difference in differences],
+            failures=[
+                Failure(row["system"], row["run"], row["file"], row["metric"], row["failure"])
+                for row in rows
+                if row["failure"]
+            ],
+            models=scorer.models,
+            notes=list(dict.fromkeys([*notes, *left_out, *_notes(entries, clips, source)])),
+            examples=list(islice(_examples(entries, clips, seed), EXAMPLES)),
+        )
+        results = replace(results, figures=_draw(results, entries))
+        write_results(results, rows, _describe(results, entries, source, seed))
+    return results
+
+
+def _find_runs(
+    systems: Sequence[System], source: Splits | Folders, seed: int, encoders: Mapping[str, str]
+) -> tuple[list[Run | None], list[str]]:
+    runs: list[Run | None] = []
+    notes = []
+    for system in systems:
+        if system.run is None:
+            runs.append(None)
+            continue
+        if not isinstance(source, Splits):
+            raise UserError(
+                f"{system.run} needs --data. To score it on files, give --estimate what `noisemill enhance` makes."
+            )
+        runs.append(run := Run.find(system.run, system.sampling, source, seed, encoders))
+        notes += check_leakage(system.run, info := run.info, source)
+        if info.step < info.total_steps:
+            notes.append(f"{system.run} holds the weights of step {info.step:,} of {info.total_steps:,}.")
+    return runs, notes
+
+
+def _entries(
+    systems: Sequence[System], runs: Sequence[Run | None], source: Splits | Folders, clips: Sequence[Clip], audio: Path
+) -> list[Entry]:
+    """The input first, and each system's seeds together."""
+    by_name: dict[str, list[Entry]] = defaultdict(list)
+    if noisy := [clip.noisy for clip in clips if clip.noisy]:
+        by_name[UNPROCESSED].append(Entry(UNPROCESSED, "", noisy))
+    for system, run in zip(systems, runs, strict=True):
+        given = system.run or system.estimates
+        assert given is not None
+        files = run.outputs(clips, audio) if run else source.pair(clips, given)
+        if any(files[0].resolve() == other.files[0].resolve() for other in by_name[system.name]):
+            raise UserError(f"{given} is given twice for {system.name}, and would count as two seeds. Give it once.")
+        by_name[system.name].append(Entry(system.name, printable(str(given)), files, run))
+    if not by_name:
+        raise UserError("There is nothing to score. Give --estimate or --noisy.")
+    return [entry for own in by_name.values() for entry in own]
+
+
+def _applicable(scoring: Scoring, clips: Sequence[Clip]) -> tuple[Scoring, list[str]]:
+    """Without the metrics that no clip has a reference for, and a note of those that some lack one for."""
+    counts = {name: sum(applies(METRICS[name].measure, clip, scoring) for clip in clips) for name in scoring.metrics}
+    if not any(counts.values()):
+        raise UserError(
+            f"{', '.join(counts)}: these need clean references, and there are none. Use the dnsmos metrics."
+        )
+    if scoring.true_text and "transcript" in scoring.measures and not any(clip.text for clip in clips):
+        raise UserError("--true-text: no file has a text. Put a .txt beside each clean file, or leave the option out.")
+    notes = []
+    if lacking := [name for name, count in counts.items() if count < len(clips)]:
+        without = sum(clip.clean is None for clip in clips)
+        notes.append(f"{without:,} of {len(clips):,} files have no reference, which {', '.join(lacking)} would need.")
+    return replace(scoring, metrics=tuple(name for name, count in counts.items() if count)), notes
+
+
+def _by_system(flat: Sequence[Score | None], entries: Sequence[Entry]) -> Scores:
+    scores, remaining = defaultdict(list), iter(flat)
+    for entry in entries:
+        scores[entry.name].append(list(islice(remaining, len(entry.files))))
+    return scores
+
+
+def _rows(scores: Mapping[str, Scores], entries: Sequence[Entry], clips: Sequence[Clip]) -> Iterator[dict[str, Any]]:
+    for metric, by_system in scores.items():
+        compared = scored_by_all(by_system).tolist()
+        for entry, own in zip(entries, (seed for seeds in by_system.values() for seed in seeds), strict=True):
+            for clip, score, is_compared in zip(clips, own, compared, strict=True):
+                if score:
+                    place = {"system": entry.name, "run": entry.source, "file": clip.name, "metric": metric}
+                    yield {**vars(clip), **vars(score), **place, "is_compared": is_compared}
+
+
+def _notes(entries: Sequence[Entry], clips: Sequence[Clip], source: Splits | Folders) -> Iterator[str]:
+    names, speakers = [entry.name for entry in entries], len({clip.speaker for clip in clips})
+    if UNPROCESSED not in names:
+        yield "There is no row for the unprocessed input. Give --noisy for one."
+    if seeds := [f"{name} {names.count(name)}" for name in dict.fromkeys(names) if names.count(name) > 1]:
+        yield f"± is the standard deviation over seeds ({', '.join(seeds)})."
+    if len(set(names)) == 1:
+        return
+    if isinstance(source, Folders) and source.speaker_pattern is None:
+        yield (
+            f"The file names suggest {speakers:,} speaker(s), such as {clips[0].speaker}, and intervals resample "
+            "those. If that is wrong, give --speaker-pattern."
+        )
+    if speakers < FEW_SPEAKERS:
+        yield f"With {speakers} speaker(s), the intervals say little about other speakers."
+
+
+def _examples(entries: Sequence[Entry], clips: Sequence[Clip], seed: int) -> Iterator[Example]:
+    """By chance and never by score, with references first. Every version of each can be read."""
+    for number, clip in sorted(enumerate(clips), key=lambda own: (not own[1].clean, digest(seed, own[1].name))):
+        audio = {CLEAN: clip.clean} if clip.clean else {}
+        for entry in entries:
+            audio.setdefault(entry.name, entry.files[number])
+        try:
+            for path in audio.values():
+                read(path, may_be_silent=True)
+        except Unscorable:
+            continue
+        snr = None if clip.snr_db is None else f"SNR {clip.snr_db:z.0f} dB"
+        facts = (clip.split, clip.speaker, snr, clip.is_reverberant and "reverberant", f"{clip.seconds:.1f} s")
+        yield Example(clip.name, ", ".join(fact for fact in facts if fact and fact != clip.name), audio)
+
+
+def _draw(results: Results, entries: Sequence[Entry]) -> dict[str, Path]:
+    figures, samplings = {}, defaultdict(list)
+    for name in (SPECTROGRAMS, STEPS):  # An earlier call's would not be of these systems.
+        (results.folder / name).unlink(missing_ok=True)
+    if results.examples:
+        figures["spectrograms"] = results.folder / SPECTROGRAMS
+        draw_spectrograms(results.examples[0], figures["spectrograms"])
+    for entry in entries:
+        if entry.run:
+            samplings[entry.name].append((entry.run.sha256, asdict(entry.run.sampling)))
+    if series := steps_series(samplings):
+        figures["steps"] = results.folder / STEPS
+        draw_steps(results, series, figures["steps"])
+    return figures
+
+
+def _describe(results: Results, entries: Sequence[Entry], source: Splits | Folders, seed: int) -> dict[str, Any]:
+    systems = [
+        {"name": entry.name, "source": entry.source, "audio": entry.files[0].parent}
+        | ({"weights_sha256": entry.run.sha256, "sampling": asdict(entry.run.sampling)} if entry.run else {})
+        for entry in entries
+    ]
+    return {
+        "scored_on": asdict(source) | ({"names": source.chosen} if isinstance(source, Splits) else {}),
+        "files": results.num_files,
+        "seed": seed,
+        "models": results.models,
+        "systems": systems,
+        "notes": results.notes,
+    }

@@ -1,0 +1,103 @@
+"""An evaluation's folder: who may write to it, and its files."""
+
+import csv
+import io
+import json
+import os
+import re
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import astuple, fields
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from filelock import FileLock, Timeout
+
+from ...pipeline.executor import Executor, Node
+from ...pipeline.files import write_atomically
+from ...recipes.errors import UserError
+from .results import Difference, Failure, Mean, Results
+from .tables import latex, markdown
+
+MARKER, LOCK = ".noisemill-evaluation", ".lock"
+AUDIO, CACHE = "audio", "scores.sqlite"
+SUMMARY, DIFFERENCES, FAILURES, SCORES = "summary.csv", "differences.csv", "failures.csv", "scores.parquet"
+MARKDOWN, LATEX, DESCRIPTION = "tables.md", "tables.tex", "evaluation.json"
+SPECTROGRAMS, STEPS = "spectrograms.png", "steps.png"
+SCORES_SCHEMA = pa.schema(
+    {
+        **dict.fromkeys(("system", "run", "file", "metric"), pa.string()),
+        "value": pa.float64(),
+        "weight": pa.int64(),
+        "is_compared": pa.bool_(),
+        **dict.fromkeys(("failure", "transcript", "reference_text", "split", "speaker", "language"), pa.string()),
+        **dict.fromkeys(("snr_db", "seconds"), pa.float64()),
+        "is_reverberant": pa.bool_(),
+    }
+)
+
+
+@contextmanager
+def claim_folder(out: Path, inputs: Iterable[Path], executor: Executor) -> Iterator[sqlite3.Connection]:
+    """Gives the cache of measurements."""
+    if re.match(r"\w{2,}:/", str(out)):  # A Path has lost the second slash.
+        raise UserError(f"--out {out}: scores are written to a folder, not to a URL. Give a local or mounted folder.")
+    for folder in inputs:
+        if out.resolve().is_relative_to(folder.resolve()):
+            raise UserError(f"{out} lies inside {folder}, which is being scored. Choose another --out.")
+    if out.exists() and not (out / MARKER).exists() and (out.is_file() or set(os.listdir(out)) - {".DS_Store"}):
+        raise UserError(f"{out} holds other files. Give --out a new or empty folder, or an earlier evaluation's.")
+    out.mkdir(parents=True, exist_ok=True)
+    (out / MARKER).touch()
+    executor.on_each_node(partial(_require_shared, out.absolute()))
+    try:
+        lock = FileLock(out / LOCK).acquire(timeout=0)
+    except Timeout:
+        raise UserError(f"Another evaluation is writing to {out}. Wait for it, or choose another --out.") from None
+    with lock, closing(sqlite3.connect(out / CACHE)) as cache:
+        try:
+            # With the lock held, the log needs no shared memory, which network file systems lack.
+            cache.executescript("PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL")
+            yield cache
+        except sqlite3.DatabaseError as error:
+            raise UserError(f"{out / CACHE}: {error}. If it is damaged, remove it to score again.") from None
+
+
+def write_results(results: Results, scores: Sequence[Mapping[str, Any]], description: Mapping[str, Any]) -> None:
+    texts = {
+        SUMMARY: _csv(Mean, results.summary),
+        DIFFERENCES: _csv(Difference, results.differences),
+        FAILURES: _csv(Failure, results.failures),
+        MARKDOWN: markdown(results),
+        LATEX: latex(results),
+        DESCRIPTION: json.dumps(description, indent=1, ensure_ascii=False, default=str) + "\n",
+    }
+    for name, text in texts.items():
+        with write_atomically(results.folder / name) as file:
+            file.write(text.encode(errors="backslashreplace"))
+    with write_atomically(results.folder / SCORES) as file:
+        schema = SCORES_SCHEMA.with_metadata({"models": json.dumps(results.models)})
+        pq.write_table(pa.Table.from_pylist(scores, schema), file)
+
+
+def _csv(kind: type, rows: Iterable[Any]) -> str:
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerow(field.name for field in fields(kind))
+    for row in rows:
+        writer.writerow(map(_cell, astuple(row)))
+    return text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str) and value.startswith(("=", "+", "-", "@")):
+        return f"'{value}"  # A spreadsheet would take it for a formula.
+    return round(value, 6) if isinstance(value, float) else value
+
+
+def _require_shared(out: Path, _: Node) -> None:
+    if not (out / MARKER).exists():
+        raise UserError(f"{out} is not the folder that the driver sees. Give --out a shared folder.")

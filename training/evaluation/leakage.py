@@ -1,0 +1,50 @@
+"""Refuses to score a run on speakers, noises or rooms that it trained on."""
+
+from pathlib import Path
+
+from ...manifests.joins import Units
+from ...pipeline.dataset import SPLITS
+from ...recipes.errors import UserError
+from ..checkpoint import RunInfo, weights_file
+from ..run_folder import UNRECORDED, trained_groups
+from .clips import Splits
+from .pairing import name_some
+
+
+def check_leakage(run: Path, info: RunInfo, splits: Splits) -> list[str]:
+    """Returns what a reader of the scores should know: sharing that the recipe declares, and gaps in the record."""
+    dataset, heard = splits.dataset, trained_groups(weights_file(run).parent)
+    if not heard:
+        raise UserError(
+            f"{run} has no record of the groups that it trained on, so a leak cannot be ruled out. Put its run "
+            f"folder's {SPLITS} beside the weights, or score what `noisemill enhance` makes of it with --estimate."
+        )
+    if "train" in splits.chosen and info.dataset_fingerprints == dataset.description["fingerprints"]:
+        raise UserError(f"{run} was trained on the split train of {splits.data}. Choose another --split.")
+    unit = Units(join["groups"] for join in dataset.description.get("joins", ()))
+    kinds_heard: dict[str, set[str]] = {}
+    for kind, group in heard:
+        kinds_heard.setdefault(unit(group), set()).add(kind)
+    notes = [
+        f"{run} started from {source}, whose training groups are unknown and were not checked."
+        for kind, source in heard
+        if kind == UNRECORDED
+    ]
+    disjoint, groups = set(dataset.description["recipe"]["splits"]["disjoint"]), dataset.groups()
+    for split in splits.chosen:
+        shared = [(kind, group) for kind, group, own in groups if own == split and unit(group) in kinds_heard]
+        # No recipe declares anything for an official test set.
+        leaks = [
+            f"the {kind} {group}"
+            for kind, group in shared
+            if split in dataset.test_sets or disjoint & {kind, *kinds_heard[unit(group)]}
+        ]
+        if leaks:
+            raise UserError(
+                f"{run} trained on {len(leaks):,} group(s) of the split {split} of {splits.data}, or on groups joined "
+                f"to them: {name_some(leaks)}. Its scores there would flatter it. Choose another --split, or build "
+                "with --reuse of the dataset that it trained on, which keeps each group in its split."
+            )
+        if kinds := sorted({f"{kind}s" for kind, _ in shared}):
+            notes.append(f"The split {split} shares {' and '.join(kinds)} with training, as its recipe declares.")
+    return notes

@@ -1,0 +1,116 @@
+"""The pretrained models that listen to audio: Whisper for its words, and a speaker encoder for its voice."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+import transformers
+from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
+
+from ...pipeline.encoders import ENCODERS
+from ...pipeline.encoders.base import Encoder
+from ...pipeline.encoders.checkpoints import fetch, load_pretrained, read_config
+from ...recipes.errors import UserError
+from ...recipes.loading import locate_model
+from .ecapa import Ecapa
+from .signals import RATE, attempt, read
+from .workers import Weights
+
+WHISPER_FILES = ("*.json", "merges.txt", "model.safetensors", "model-*-of-*.safetensors")
+SPEAKER_ENCODERS: dict[str, type[Encoder]] = {**ENCODERS, Ecapa.name: Ecapa}
+
+
+def whisper_language(label: str | None) -> str | None:
+    """Whisper's code for a label such as en, zh-CN or Mandarin. None if it has none."""
+    name = (label or "").strip().lower().replace("_", "-").partition("-")[0]
+    return name if name in LANGUAGES else {**TO_LANGUAGE_CODE, "eng": "en", "cmn": "zh", "zho": "zh"}.get(name)
+
+
+@dataclass(frozen=True)
+class Transcriber:
+    weights: Weights
+
+    @classmethod
+    def find(cls, model: str) -> Self:
+        with _explain_load_errors(location := locate_model(model, Path.cwd()), "--asr-model"):
+            read_config(location, "whisper")  # Before the large download.
+            return cls(Weights.find(location, WHISPER_FILES))
+
+    @property
+    def weight_bytes(self) -> int:
+        return self.weights.num_bytes
+
+    def spellings(self) -> dict[str, str]:
+        with _explain_load_errors(self.weights.location, "--asr-model"):
+            return json.loads((fetch(self.weights.location, WHISPER_FILES) / "normalizer.json").read_bytes())
+
+    def load(self, device: torch.device) -> Callable[[tuple[Path, str | None]], dict[str, Any]]:
+        with _explain_load_errors(self.weights.location, "--asr-model"):
+            folder, dtype = self.weights.folder(), torch.float16 if device.type == "cuda" else torch.float32
+            network = load_pretrained(transformers.WhisperForConditionalGeneration, folder, dtype).to(device)
+            processor = transformers.WhisperProcessor.from_pretrained(folder)
+        return partial(attempt, partial(_transcribe, network, processor))
+
+
+def _transcribe(network: Any, processor: Any, path: Path, language: str | None) -> dict[str, Any]:
+    """Greedily, and one clip at a time, so that no transcript depends on chance or on another clip."""
+    audio, extractor, config = read(path, may_be_silent=True), processor.feature_extractor, network.generation_config
+    if audio.min() == audio.max():  # Whisper would make words up.
+        return {"text": "", "language": language}
+    # Beyond 30 s Whisper moves its window along by the timestamps that it predicts.
+    is_long = len(audio) > extractor.n_samples
+    padding = "longest" if is_long else "max_length"
+    inputs = extractor(
+        audio, sampling_rate=RATE, truncation=False, padding=padding, return_attention_mask=True, return_tensors="pt"
+    ).to(network.device, network.dtype)
+    options = {}
+    with torch.inference_mode():
+        if not getattr(config, "is_multilingual", True):
+            language = "en"
+        else:
+            if f"<|{language}|>" not in config.lang_to_id:
+                token = network.detect_language(inputs.input_features)[0]
+                language = processor.tokenizer.convert_ids_to_tokens(int(token)).strip("<|>")
+            options = {"language": language, "task": "transcribe"}
+        tokens = network.generate(**inputs, **options, return_timestamps=is_long, num_beams=1)
+    return {"text": processor.decode(tokens[0], skip_special_tokens=True).strip(), "language": language}
+
+
+@dataclass(frozen=True)
+class VoiceEncoder:
+    encoder: str
+    weights: Weights
+
+    @classmethod
+    def find(cls, encoder: str, model: str) -> Self:
+        with _explain_load_errors(location := locate_model(model, Path.cwd()), "--secs-model"):
+            SPEAKER_ENCODERS[encoder].footprint(location)  # Refuses another kind of model now, and not hours later.
+            return cls(encoder, Weights.find(location, SPEAKER_ENCODERS[encoder].files))
+
+    @property
+    def weight_bytes(self) -> int:
+        return self.weights.num_bytes
+
+    def load(self, device: torch.device) -> Callable[[tuple[Path]], dict[str, Any]]:
+        with _explain_load_errors(self.weights.location, "--secs-model"):
+            encoder = SPEAKER_ENCODERS[self.encoder](str(self.weights.folder()), device)
+        return partial(attempt, lambda path: {"embedding": encoder([read(path)])[0].tolist()})
+
+
+@contextmanager
+def _explain_load_errors(model: str, option: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # The hub, safetensors and torch each have their own kinds.
+        cause = " ".join(str(error).split())[:400].rstrip(".") or type(error).__name__
+        raise UserError(
+            f"Cannot load {model}: {cause}.\n"
+            f"Give {option} a Hugging Face id that this machine can reach, or a folder that holds the whole checkpoint."
+        ) from error

@@ -1,0 +1,82 @@
+"""The metrics, and the user's choice among them."""
+
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+from ...recipes.errors import UserError
+from ...recipes.extras import missing, require
+from ...recipes.schema import DEFAULT_MODELS
+
+
+@dataclass(frozen=True)
+class Metric:
+    title: str
+    measure: str  # Metrics of one measure are computed together.
+    decimals: int = 3
+    higher_is_better: bool = True
+
+
+METRICS = {
+    "dnsmos_sig": Metric("SIG", "dnsmos"),
+    "dnsmos_bak": Metric("BAK", "dnsmos"),
+    "dnsmos_ovrl": Metric("OVRL", "dnsmos"),
+    "pesq": Metric("PESQ", "pesq"),
+    "stoi": Metric("STOI", "stoi"),
+    "estoi": Metric("ESTOI", "estoi"),
+    "si_sdr": Metric("SI-SDR (dB)", "si_sdr", decimals=2),
+    "secs": Metric("SECS", "voice"),
+    "wer": Metric("WER", "transcript", higher_is_better=False),
+    "her": Metric("HER", "transcript", higher_is_better=False),
+}
+# Those that download no model.
+DEFAULT_METRICS = ("dnsmos_sig", "dnsmos_bak", "dnsmos_ovrl", "pesq", "stoi", "estoi", "si_sdr")
+# By measure. The first is the library that gives the figure.
+PACKAGES = {
+    "dnsmos": ("speechmos", "onnxruntime", "librosa"),
+    "pesq": ("pesq",),
+    "stoi": ("pystoi",),
+    "estoi": ("pystoi",),
+    "transcript": ("jiwer", "opencc"),
+}
+ASR_MODEL = "openai/whisper-large-v2"
+SECS_MODELS = {
+    "ecapa": "speechbrain/spkrec-ecapa-voxceleb",
+    **{name: DEFAULT_MODELS[name] for name in ("campplus", "whisper-stats")},
+}
+
+
+@dataclass(frozen=True)
+class Scoring:
+    metrics: tuple[str, ...] = DEFAULT_METRICS
+    asr_model: str = ASR_MODEL
+    true_text: bool = False  # Compare with each file's own text, and not with the transcript of its reference.
+    secs_encoder: str = "ecapa"
+    secs_model: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "metrics", tuple(dict.fromkeys(self.metrics)))
+        if unknown := [name for name in self.metrics or [""] if name not in METRICS]:
+            raise UserError(f"There is no metric {unknown[0]!r}. Choose from {', '.join(METRICS)}.")
+        if self.secs_encoder not in SECS_MODELS:
+            raise UserError(f"secs has no encoder {self.secs_encoder!r}. Choose from {', '.join(SECS_MODELS)}.")
+
+    @property
+    def measures(self) -> list[str]:
+        return list(dict.fromkeys(METRICS[name].measure for name in self.metrics))
+
+    def check(self) -> None:
+        """Refuses metrics whose packages are missing."""
+        for measure in self.measures:
+            for package in PACKAGES.get(measure, ()):
+                if find_spec(package) is None:  # Only the workers import them.
+                    raise missing(package, "evaluate")
+        if "voice" in self.measures and self.secs_encoder == "ecapa":
+            other = "Or give --secs-encoder campplus or whisper-stats."
+            try:
+                require("speechbrain", "ecapa")
+            except UserError as error:
+                raise UserError(f"secs uses ECAPA-TDNN, and {error}\n{other}") from None
+            except (ImportError, OSError) as error:
+                raise UserError(
+                    f"SpeechBrain does not import ({error}). Install the torchaudio that matches torch. {other}"
+                ) from None

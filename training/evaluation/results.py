@@ -1,0 +1,74 @@
+"""What an evaluation finds."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+UNPROCESSED, CLEAN = "unprocessed", "clean"
+
+
+@dataclass(frozen=True)
+class Score:
+    """Of one file. A set's score is the weighted mean, which pools errors when the weights are reference lengths."""
+
+    value: float | None = None
+    weight: int = 1
+    failure: str | None = None
+    transcript: str | None = None
+    reference_text: str | None = None
+
+
+@dataclass(frozen=True)
+class Mean:
+    system: str
+    subset: str
+    metric: str
+    mean: float | None
+    std: float | None  # Over seeds.
+    n: int  # Files.
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`system` less `baseline`, with its 95% interval."""
+
+    system: str
+    baseline: str
+    subset: str
+    metric: str
+    difference: float
+    low: float | None
+    high: float | None
+    n: int
+    speakers: int
+
+
+@dataclass(frozen=True)
+class Failure:
+    system: str
+    run: str
+    file: str
+    metric: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Example:
+    file: str
+    description: str
+    audio: dict[str, Path]  # The clean reference if there is one, then each system's first seed.
+
+
+@dataclass(frozen=True)
+class Results:
+    folder: Path
+    systems: list[str]
+    metrics: list[str]
+    subsets: list[str]
+    num_files: int
+    summary: list[Mean]
+    differences: list[Difference]
+    failures: list[Failure]
+    models: dict[str, str]  # By metric.
+    notes: list[str]
+    examples: list[Example]
+    figures: dict[str, Path] = field(default_factory=dict)

@@ -1,0 +1,90 @@
+"""The systems that are compared, and which runs are seeds of one."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ...recipes.errors import UserError
+from ..checkpoint import BEST, STATE, RunInfo, RunState, read_header, weights_file
+from ..config import differences
+from ..run_folder import FREE_KEYS
+from .results import CLEAN, UNPROCESSED
+
+
+@dataclass(frozen=True)
+class System:
+    """A run, or a folder of another system's output. Those of one name are seeds of one system."""
+
+    name: str
+    run: Path | None = None
+    sampling: Mapping[str, Any] = field(default_factory=dict)  # Overrides the run's.
+    estimates: Path | None = None
+
+    def __post_init__(self) -> None:
+        if (self.run is None) == (self.estimates is None):
+            raise UserError(f"The system {self.name} needs either a run or a folder of estimates.")
+        if not self.name.strip() or not self.name.isprintable() or self.name in (UNPROCESSED, CLEAN):
+            raise UserError(f"A system cannot be called {self.name!r}. Name it, as NAME={self.run or self.estimates}.")
+
+
+def name_runs(runs: Sequence[Path]) -> dict[Path, str]:
+    """Runs that differ only in seed get one name, and no others do."""
+    infos = {run: read_header(weights_file(run), RunInfo) for run in runs}
+    groups: list[list[Path]] = []
+    for run in infos:
+        group = next((own for own in groups if all(_are_seeds(run, other, infos) for other in own)), None)
+        if group is None:
+            groups.append([run])
+        else:
+            group.append(run)
+    # From the ends of their paths, as much as tells them apart.
+    for depth in range(1, max((len(run.absolute().parts) for run in runs), default=0) + 1):
+        names = [shared_name(["/".join(Path(os.path.abspath(run)).parts[-depth:]) for run in own]) for own in groups]
+        if len(set(names) - {"", UNPROCESSED, CLEAN}) == len(groups):
+            break
+    else:
+        names = [" + ".join(map(str, own)) for own in groups]
+    return {run: name for name, own in zip(names, groups, strict=True) for run in own} if runs else {}
+
+
+def shared_name(names: Sequence[str]) -> str:
+    """What is left of names such as b2-seed0 and b2-seed1 without the numbers that tell them apart."""
+    if len(set(names)) == 1:
+        return names[0]
+    start = os.path.commonprefix(list(names))  # noqa: RUF071
+    return re.sub(r"(?i)([\W_]+s|[\W_]*(seed|steps))?[\W_]*\d*$", "", start)
+
+
+def steps_series(samplings: Mapping[str, Sequence[tuple[str, Mapping[str, Any]]]]) -> dict[str, dict[int, str]]:
+    """The systems that differ only in steps, by a shared label and then by steps.
+
+    `samplings` gives the weights' hash and the sampling of each system's seeds.
+    """
+    series: dict[tuple[str, ...], dict[int, str]] = defaultdict(dict)
+    for name, seeds in samplings.items():
+        rest = sorted(str([weights, {**sampling, "steps": None}]) for weights, sampling in seeds)
+        if len(steps := {sampling["steps"] for _, sampling in seeds}) == 1:
+            series[tuple(rest)][steps.pop()] = name
+    curves = [dict(sorted(own.items())) for own in series.values() if len(own) > 1]
+    labels = [shared_name(list(own.values())) for own in curves]
+    return {
+        label if label and labels.count(label) == 1 else " to ".join([own[min(own)], own[max(own)]]): own
+        for label, own in zip(labels, curves, strict=True)
+    }
+
+
+def _are_seeds(run: Path, other: Path, infos: Mapping[Path, RunInfo]) -> bool:
+    def origin(path: Path) -> tuple[Any, ...]:
+        weights, info = weights_file(path), infos[path]
+        init_from = read_header(state, RunState).init_from if (state := weights.with_name(STATE)).exists() else None
+        # The best step differs by seed, and so can the number of steps in an epoch.
+        progress = None if weights.name == BEST else info.step / max(info.total_steps, 1)
+        return info.dataset_fingerprints, init_from, progress
+
+    changed = [key for key, *_ in differences(infos[run].config, infos[other].config)]
+    telling = [key for key in changed if key.startswith("sampling.") or not key.startswith(FREE_KEYS)]
+    return telling == ["seed"] and origin(run) == origin(other)

@@ -1,0 +1,102 @@
+"""Runs a pretrained model over many items on Ray, loading it once in each process."""
+
+import hashlib
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import cycle
+from pathlib import Path
+from typing import Any, Protocol
+
+import ray
+import torch
+
+from ...pipeline.encoders.checkpoints import fetch
+from ...pipeline.encoders.devices import WORKING_BYTES, free_bytes
+from ...pipeline.executor import RETRIES, Executor, Node, run_ahead
+from ...recipes.errors import UserError
+from ...recipes.seeding import digest
+
+# Every worker may hold a model of this size. Larger ones get only as many actors as fit in memory.
+LIGHT_BYTES = 2**29
+
+
+class Model(Hashable, Protocol):
+    """Equal to another only if it gives the same results."""
+
+    @property
+    def weight_bytes(self) -> int: ...
+
+    def load(self, device: torch.device) -> Callable[[Any], Any]: ...
+
+
+@dataclass(frozen=True)
+class Weights:
+    """The files of a hub repository or a folder, known by their content."""
+
+    location: str
+    patterns: tuple[str, ...]
+    fingerprint: str
+    num_bytes: int
+
+    @classmethod
+    def find(cls, location: str, patterns: tuple[str, ...]) -> "Weights":
+        folder = fetch(location, patterns)
+        if not (paths := sorted({path for pattern in patterns for path in folder.glob(pattern)})):
+            raise FileNotFoundError(f"it has no {' or '.join(patterns)}")
+        fingerprint = digest([(path.name, file_sha256(path)) for path in paths])
+        return cls(location, patterns, fingerprint, sum(path.stat().st_size for path in paths))
+
+    def folder(self) -> Path:
+        """On this node, which may have fetched its own."""
+        if Weights.find(self.location, self.patterns) != self:
+            raise UserError(f"{self.location} has changed, or differs between nodes. Give them all the same.")
+        return fetch(self.location, self.patterns)
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def run_model(executor: Executor, model: Model, items: Sequence[Any], label: str) -> Iterator[Any]:
+    """The results, in order."""
+    places: list[tuple[dict[str, Any], int]]  # Each actor's options and threads.
+    if executor.gpus and (executor.is_cluster or torch.cuda.is_available()):
+        device, places = "cuda", [({"num_gpus": 1}, 1)] * executor.gpus
+    elif model.weight_bytes > LIGHT_BYTES:
+        device, places = "cpu", []
+        for node, fitting in executor.on_each_node(partial(_copies_that_fit, model.weight_bytes)).items():
+            count = min(fitting, node.cpus, len(items))
+            places += [({"scheduling_strategy": node.affinity(soft=True)}, node.cpus // count) for _ in range(count)]
+    else:
+        yield from executor.stream(partial(_apply, model, "cpu"), items, label)
+        return
+    actor_class = ray.remote(num_cpus=0, max_restarts=RETRIES, max_task_retries=RETRIES)(_Actor)
+    actors = [actor_class.options(**options).remote(threads) for options, threads in places[: len(items)]]
+    bar = executor.progress.add_task(label, total=len(items))
+    tasks = (actor.apply.remote(model, device, item) for item, actor in zip(items, cycle(actors)))
+    for result in run_ahead(tasks, 4 * len(actors)):
+        executor.progress.advance(bar)
+        yield result
+
+
+class _Actor:
+    def __init__(self, threads: int) -> None:
+        torch.set_num_threads(threads)
+
+    def apply(self, model: Model, device: str, item: Any) -> Any:
+        return _apply(model, device, item)
+
+
+def _apply(model: Model, device: str, item: Any) -> Any:
+    return _load(model, device)(item)
+
+
+@lru_cache(maxsize=1)
+def _load(model: Model, device: str) -> Callable[[Any], Any]:
+    return model.load(torch.device(device))
+
+
+def _copies_that_fit(weight_bytes: int, _: Node) -> int:
+    return max(free_bytes(torch.device("cpu")) // (weight_bytes + WORKING_BYTES), 1)
