@@ -1,5 +1,7 @@
 """Reads a report's tables, and opens it in Chromium."""
 
+import base64
+import io
 import os
 import re
 import shutil
@@ -7,6 +9,7 @@ from contextlib import contextmanager
 from html import unescape
 
 import pytest
+import soundfile
 
 # Without these, Chromium itself would call home.
 FLAGS = [
@@ -32,6 +35,11 @@ def rows_of(html, section):
     [inside] = re.findall(rf'<section id="{section}">(.*?)</section>', html, re.DOTALL)
     rows = re.findall(r"<tr>(.*?)</tr>", inside, re.DOTALL)
     return [[text_of(cell) for cell in re.findall(r"<t[dh]\b[^>]*>(.*?)</t[dh]>", row, re.DOTALL)] for row in rows]
+
+
+def audio_of(html):
+    found = re.findall(r'data:audio/flac;base64,([^"]*)', html)
+    return [soundfile.read(io.BytesIO(base64.b64decode(data)))[0] for data in found]
 
 
 @contextmanager

@@ -45,8 +45,10 @@ def excerpt_length(sample_rate: int) -> int:
 
 
 def make_players(waveforms: Sequence[tuple[str, np.ndarray]], sample_rate: int) -> list[Player]:
-    """The start of each labelled waveform, with spectrograms on one scale."""
+    """The start of each labelled waveform, at one gain, with spectrograms on one scale."""
     excerpts = [np.nan_to_num(waveform[: excerpt_length(sample_rate)]) for _, waveform in waveforms]
+    excess = max(1.0, *(float(np.abs(excerpt).max()) for excerpt in excerpts))
+    excerpts = [excerpt / excess for excerpt in excerpts]  # A float file may pass full scale.
     spectra = [spectrogram_db(excerpt, sample_rate) for excerpt in excerpts]
     top_db = max(float(spectrum.max()) for spectrum in spectra)
     players = []

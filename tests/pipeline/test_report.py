@@ -1,4 +1,3 @@
-import base64
 import io
 import json
 import re
@@ -13,8 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import soundfile
-from pages import DECODE_PLAYERS, opened, rows_of, text_of
+from pages import DECODE_PLAYERS, audio_of, opened, rows_of, text_of
 
 from noisemill.cli import cluster, reporting
 from noisemill.pipeline import builder
@@ -29,11 +27,6 @@ from support import RATE, assert_same_files, hiss, noisemill, read_samples, reci
 
 def page_of(folder):
     return (folder / "report.html").read_text(encoding="utf-8")
-
-
-def audio_of(html):
-    found = re.findall(r'data:audio/flac;base64,([^"]*)', html)
-    return [soundfile.read(io.BytesIO(base64.b64decode(data)))[0] for data in found]
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ from .figures import draw_spectrograms, draw_steps
 from .folder import AUDIO, SPECTROGRAMS, STEPS, claim_folder, write_results
 from .leakage import check_leakage
 from .metrics import METRICS, Scoring
+from .page import write_page
 from .results import CLEAN, UNPROCESSED, Example, Failure, Results, Score
 from .scorer import Scorer, applies
 from .signals import Unscorable, read
@@ -90,6 +91,7 @@ def evaluate(
         )
         results = replace(results, figures=_draw(results, entries))
         write_results(results, rows, _describe(results, entries, source, seed))
+        write_page(results)
     return results
 
 
