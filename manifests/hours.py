@@ -23,13 +23,13 @@ def cap_hours(held: Held, recipe: Recipe, earlier_keys: Collection[str]) -> dict
     """Removes clips from `held`, and returns the hours asked for and given, by key of the recipe."""
     caps = list(_caps(recipe))
     for cap in caps:
-        chosen, seconds = Counter[tuple[str, int]](), 0.0
-        for split, clip in _in_order_of_choice(list(_covered(cap, held)), recipe.seed, earlier_keys):
+        chosen, seconds = Counter[int](), 0.0
+        for _, clip in _in_order_of_choice(_covered(cap, held), recipe.seed, earlier_keys):
             if seconds + clip.duration_s <= 3600 * cap.hours:
                 seconds += clip.duration_s
-                chosen[split, id(clip)] += 1
-        for split, clips in _lists(cap, held):
-            counts = [chosen[split, id(clip)] if cap.source in (None, clip.source) else clip.copies for clip in clips]
+                chosen[id(clip)] += 1
+        for _, clips in _lists(cap, held):
+            counts = [chosen[id(clip)] if cap.source in (None, clip.source) else clip.copies for clip in clips]
             clips[:] = [clip.with_copies(count) for clip, count in zip(clips, counts, strict=True) if count]
     given = {cap: sum(clip.copies * clip.duration_s for _, clip in _covered(cap, held)) for cap in caps if cap.hours}
     return {cap.key: {"asked": cap.hours, "given": round(seconds / 3600, 6)} for cap, seconds in given.items()}
@@ -52,8 +52,10 @@ def _lists(cap: Cap, held: Held) -> Iterator[tuple[str, list[Clip]]]:
             yield from ((split, clips) for split, clips in by_split.items() if cap.split in (None, split))
 
 
-def _covered(cap: Cap, held: Held) -> Iterator[tuple[str, Clip]]:
-    return ((split, clip) for split, clips in _lists(cap, held) for clip in clips if cap.source in (None, clip.source))
+def _covered(cap: Cap, held: Held) -> list[tuple[str, Clip]]:
+    """A noise or RIR that several splits share comes once."""
+    entries = ((split, clip) for split, clips in _lists(cap, held) for clip in clips)
+    return list({id(clip): (split, clip) for split, clip in entries if cap.source in (None, clip.source)}.values())
 
 
 def _in_order_of_choice(

@@ -153,6 +153,15 @@ def test_hours_by_source_and_split():
     )
 
 
+def test_a_noise_that_splits_share_counts_once_towards_its_sources_hours():
+    sources = [source("speech"), source("noise", hours=0.1), source("rir")]
+    result = make_splits(made_up_clips(9, 40, 3), made_up_recipe(sources=sources, splits={"disjoint": ["speaker"]}))
+    train, test, valid = ([clip for own in split.noises for clip in own] for split in result.splits)
+    assert train == test == valid
+    assert 0.097 < (given := sum(clip.duration_s for clip in train) / 3600) <= 0.1
+    assert result.hours["noise.hours"]["given"] == pytest.approx(given, abs=1e-6)
+
+
 def test_under_a_cap_all_speech_is_used_once_before_any_is_used_again():
     clips = made_up_clips(30, 3, 3)
     once = split_up(clips, made_up_recipe())[0]
