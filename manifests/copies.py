@@ -1,6 +1,6 @@
 """Finds the clips that hold one recording under different groups. docs/copies.md has the method."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy import fft
@@ -27,9 +27,16 @@ LEAD_OVER_RIVALS = 2.0
 
 
 def find_copies(
-    clips: Sequence[Clip], fingerprints: Sequence[bytes], is_rir: bool, map_items: Mapper
+    clips: Sequence[Clip],
+    fingerprints: Sequence[bytes],
+    is_rir: bool,
+    map_items: Mapper,
+    originals: Mapping[int, int] = {},
 ) -> list[tuple[int, int]]:
-    """Sorted pairs of indices: just enough to connect the groups that share a recording."""
+    """Sorted pairs of indices: just enough to connect the groups that share a recording.
+
+    `originals` names the clips that are known to be identical to another, and so need no comparing.
+    """
     joined = DisjointSet(clip.group for clip in clips)
     pairs = []
 
@@ -37,12 +44,9 @@ def find_copies(
         if joined.merge(clips[first].group, clips[second].group):
             pairs.append((min(first, second), max(first, second)))
 
-    # Parts of one file have its sum, and yet are other audio.
-    originals: dict[tuple[str, int, int, int], int] = {}
-    for index in sorted(range(len(clips)), key=lambda index: clips[index].group):
-        clip = clips[index]
-        join(originals.setdefault((clip.sha256, clip.channel, clip.start, clip.num_samples), index), index)
-    distinct = list(originals.values())
+    for copy, original in originals.items():
+        joined.merge(clips[copy].group, clips[original].group)
+    distinct = sorted((n for n in range(len(clips)) if n not in originals), key=lambda index: clips[index].group)
     groups = np.unique([clips[index].group for index in distinct], return_inverse=True)[1]
     distinct_prints = [fingerprints[index] for index in distinct]
 

@@ -76,9 +76,11 @@ def find_joins(clips: Clips, scans: ScanCache, recipe: Recipe, map_items: Mapper
         if not is_rir and "speaker" not in recipe.splits.disjoint:
             # Speech is then split by recording, so copies within one speaker matter too.
             compared[: len(speech)] = [replace(clip, group=clip.name) for clip in speech]
-        links = _identical(compared)
+        originals = _find_originals(own)
+        links = {(first, copy) for copy, first in originals.items() if compared[first].group != compared[copy].group}
         if recipe.splits.find_copies:
-            links |= set(find_copies(compared, [scans[clip.name].fingerprint for clip in own], is_rir, map_items))
+            fingerprints = [scans[clip.name].fingerprint for clip in own]
+            links.update(find_copies(compared, fingerprints, is_rir, map_items, originals))
         found: dict[frozenset[str], Join] = {}
         for first, second in sorted(links):
             a, b = own[first], own[second]
@@ -88,7 +90,8 @@ def find_joins(clips: Clips, scans: ScanCache, recipe: Recipe, map_items: Mapper
     return joins
 
 
-def _identical(clips: Sequence[Clip]) -> set[tuple[int, int]]:
+def _find_originals(clips: Sequence[Clip]) -> dict[int, int]:
+    """For each clip whose bytes are an earlier clip's, the first of those."""
     firsts: dict[str, int] = {}
-    links = ((firsts.setdefault(clip.sha256, number), number) for number, clip in enumerate(clips))
-    return {(first, number) for first, number in links if clips[first].group != clips[number].group}
+    pairs = ((number, firsts.setdefault(clip.sha256, number)) for number, clip in enumerate(clips))
+    return {number: first for number, first in pairs if number != first}

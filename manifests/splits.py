@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..recipes.errors import UserError
 from ..recipes.schema import OWN_FOLDERS, GroupKind, Recipe
@@ -23,6 +24,14 @@ from .placements import (
 
 # Rooms come before noise, so that noise recorded in a room follows it.
 KINDS: tuple[GroupKind, ...] = ("speaker", "room", "noise")
+
+Members = Sequence[tuple[str, Clip]]  # Each clip, after the unit that is dealt with it.
+
+
+class Stratum(NamedTuple):
+    source: str  # Empty for all the sources that serve every split.
+    units: Mapping[str, Sequence[Clip]]
+    splits: list[str]
 
 
 @dataclass(frozen=True)
@@ -158,43 +167,68 @@ def _deal_kind(
     # Where speakers may be shared, their recordings still may not.
     by_recording = kind not in recipe.splits.disjoint
     recording = Units(join.files for join in placements.joins if join.files and by_recording)
-    units = [recording(clip.name) if by_recording else placements.unit(clip.group) for clip in clips]
-    split_of: dict[str, str] = {}
-    for clip, unit in zip(clips, units, strict=True):
-        if name := placements.split_of(clip.group) or (by_recording and earlier.recordings.get(clip.name)):
+    members = [(recording(clip.name) if by_recording else placements.unit(clip.group), clip) for clip in clips]
+    settled = _settled(members, recipe, placements, earlier.recordings if by_recording else {})
+    split_of = _deal_strata(kind, _strata(members, recipe), settled, usable, recipe, placements)
+
+    held: dict[str, list[Clip]] = {name: [] for name in names}
+    for unit, clip in members:
+        held[split_of[unit]].append(clip)
+        if not by_recording:
+            placements.place(clip.group, split_of[unit], "it was dealt there")
+    return held
+
+
+def _settled(members: Members, recipe: Recipe, placements: Placements, recordings: Mapping[str, str]) -> dict[str, str]:
+    """The split of each unit that has one before any is dealt."""
+    split_of = {}
+    for unit, clip in members:
+        if name := placements.split_of(clip.group) or recordings.get(clip.name):
             require_split(name, recipe)
             split_of[unit] = name
+    return split_of
 
-    # A source with hours by split is dealt on its own, so that each split that it names gets some of it.
+
+def _strata(members: Members, recipe: Recipe) -> list[Stratum]:
+    """A source with hours by split is dealt on its own, so that each split that it names gets some of it."""
+    names = recipe.splits.names
     own_splits = {source.name: source.hours for source in recipe.sources if isinstance(source.hours, dict)}
-    strata: dict[str, dict[str, list[Clip]]] = defaultdict(lambda: defaultdict(list))
-    for clip, unit in zip(clips, units, strict=True):
-        strata[clip.source if clip.source in own_splits else ""][unit].append(clip)
-    served = {source: [name for name in names if name in own_splits.get(source, names)] for source in sorted(strata)}
-    groups: dict[str, set[str]] = {name: set() for name in names}
-    for source in list(served):
-        stratum, own_names = strata[source], served.pop(source)
-        cards = _cards(kind, stratum, own_names, recipe, placements.unit)
+    units: dict[str, dict[str, list[Clip]]] = defaultdict(lambda: defaultdict(list))
+    for unit, clip in members:
+        units[clip.source if clip.source in own_splits else ""][unit].append(clip)
+    return [
+        Stratum(source, units[source], [name for name in names if name in own_splits.get(source, names)])
+        for source in sorted(units)
+    ]
+
+
+def _deal_strata(
+    kind: GroupKind,
+    strata: Sequence[Stratum],
+    settled_before: Mapping[str, str],
+    usable: Clips,
+    recipe: Recipe,
+    placements: Placements,
+) -> dict[str, str]:
+    """The split of every unit. The last stratum to serve a split makes up what it still needs."""
+    split_of = dict(settled_before)
+    groups: dict[str, set[str]] = defaultdict(set)
+    for number, (source, units, own_names) in enumerate(strata, start=1):
+        cards = _cards(kind, units, own_names, recipe, placements.unit)
         settled = {unit: split_of[unit] for unit in cards if unit in split_of}
         needs = {}
         for name in own_names:
-            need, is_last = _need(kind, name, usable, recipe), all(name not in later for later in served.values())
+            need, is_last = _need(kind, name, usable, recipe), all(name not in own.splits for own in strata[number:])
             needs[name] = max(need - len(groups[name]) if is_last else 0, 1 if source else 0)
         wanted = len(settled) + sum(max(needs[name] - list(settled.values()).count(name), 0) for name in own_names)
-        if len(cards) < wanted and not by_recording:
+        if len(cards) < wanted and kind in recipe.splits.disjoint:
             raise UserError(_too_few(kind, source, needs, wanted, len(cards), bool(settled), bool(placements.joins)))
         fractions = {name: recipe.splits.fractions[name] for name in own_names}
         scale = (sum(fractions.values()) or 1) if source else 1
         split_of |= deal(cards, settled, needs, {name: fraction / scale for name, fraction in fractions.items()})
         for unit, card in cards.items():
             groups[split_of[unit]].add(card.group)
-
-    held: dict[str, list[Clip]] = {name: [] for name in names}
-    for clip, unit in zip(clips, units, strict=True):
-        held[split_of[unit]].append(clip)
-        if not by_recording:
-            placements.place(clip.group, split_of[unit], "it was dealt there")
-    return held
+    return split_of
 
 
 def _cards(

@@ -12,6 +12,8 @@ from noisemill.manifests.audio import read_whole, resample
 from noisemill.manifests.clips import Clip
 from noisemill.manifests.copies import find_copies
 from noisemill.manifests.fingerprints import PEAK, fingerprint
+from noisemill.manifests.joins import Join, find_joins
+from noisemill.manifests.scan_cache import ScanEntry
 from support import RATE, hiss, impulses, voice, write
 
 CODECS = {"mp3": "MPEG_LAYER_III", "ogg": "VORBIS", "opus": "OPUS"}
@@ -140,10 +142,14 @@ def test_the_made_up_corpus_holds_no_copies(corpus):
 
 
 @pytest.mark.parametrize("is_rir", [False, True])
-def test_identical_bytes_are_a_copy_at_any_length_but_other_parts_of_the_file_are_not(tmp_path, is_rir):
+def test_identical_bytes_are_joined_once_at_any_length_but_other_parts_of_the_file_are_not(tmp_path, is_rir):
     clip, print_ = scan(write(tmp_path / "a.wav", impulses({5: 0.5}, 1600)), "a", is_rir)
-    others = [replace(clip), replace(clip, group="b", start=1600), replace(clip, group="c")]
-    assert copies_in([(clip, print_)] + [(other, b"") for other in others], is_rir) == [(0, 3)]
+    part = replace(clip, path="b", group="b", start=1600, sha256="of the file and the place")
+    clips = [clip, replace(clip, path="a2"), part, replace(clip, path="c", group="c")]
+    scans = {own.name: ScanEntry("", "", b"" if own is part else print_) for own in clips}
+    by_kind = {"speaker": [], "noise": [], "room": [], "room" if is_rir else "noise": clips}
+    joins = find_joins(by_kind, scans, support.made_up_recipe(), support.map_here)
+    assert joins == [Join(("a", "c"), "identical", ("s/a.wav", "s/c"))]
     assert copies_in([], is_rir) == []
 
 
