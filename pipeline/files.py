@@ -11,6 +11,7 @@ from typing import IO
 from upath import UPath
 
 from ..recipes.errors import UserError
+from ..recipes.extras import missing
 
 Location = Path | UPath
 PARTIAL_SUFFIX = ".partial"
@@ -28,8 +29,9 @@ def locate(location: str | Location) -> Location:
         with _remote_errors(location):
             (remote := UPath(location)).exists()
     except OSError as error:
-        hint = ". For S3, run: pip install s3fs" if isinstance(error.__cause__, ImportError) else ""
-        raise UserError(f"{error}{hint}") from None
+        if isinstance(error.__cause__, ImportError) and location.lower().startswith(("s3://", "s3a://")):
+            raise UserError(f"Cannot reach {location}: {missing('s3fs', extra='s3')}") from None
+        raise UserError(str(error)) from None
     return Path(remote.path) if remote.protocol in ("file", "local") else remote
 
 

@@ -91,14 +91,14 @@ class Inventory:
         rows = defaultdict(list)
         for row, shard in enumerate([] if index is None else index["shard"].to_pylist()):
             rows[shard].append(row)
-        folder = dataset.folder.resolve()
+        folder, rate, target = dataset.folder.resolve(), dataset.sample_rate, recipe["mix"]["target"]
+        fields = {name: dataset.fields(name) for name in self.splits}
+        ungrouped = {name: dict.fromkeys(recipe["groups"], 0) for name in dataset.test_sets}
         for entry in dataset.description["shards"]:
-            groups = dict.fromkeys(recipe["groups"], 0) if entry["split"] in dataset.test_sets else recipe["groups"]
-            listed = None if index is None else index.take(pa.array(rows[entry["path"]], pa.int64()))
-            fields, target = dataset.fields(entry["split"]), recipe["mix"]["target"]
-            yield Expectation(
-                folder / entry["path"], entry, fields, dataset.sample_rate, target, dataset.encoders, groups, listed
-            )
+            path, split = entry["path"], entry["split"]
+            listed = None if index is None else index.take(pa.array(rows[path], pa.int64()))
+            groups = ungrouped.get(split, recipe["groups"])
+            yield Expectation(folder / path, entry, fields[split], rate, target, dataset.encoders, groups, listed)
 
     def _check_negatives(self, name: str, split: SplitInventory, is_whole: bool) -> None:
         unit, negatives = Units(self.links), pa.concat_tables(split.negatives)

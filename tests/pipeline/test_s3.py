@@ -1,6 +1,8 @@
 """Against moto's S3 server on loopback."""
 
 import logging
+import subprocess
+import sys
 import uuid
 from contextlib import ExitStack
 
@@ -66,3 +68,10 @@ def test_a_live_build_keeps_others_out_and_a_dead_one_does_not(url, monkeypatch)
         held.enter_context(locks.lock_folder(folder))()
         with pytest.raises(UserError, match="has taken over"):
             check_first()
+
+
+def test_a_missing_s3fs_names_its_install_command(server):
+    hide = "import sys; sys.modules['s3fs'] = None"
+    code = f"{hide}; from noisemill.pipeline.files import locate; locate('s3://bucket/v1')"
+    errors = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert "UserError: Cannot reach s3://bucket/v1: s3fs is not installed" in errors and '".[s3]"' in errors
