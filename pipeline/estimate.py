@@ -3,18 +3,22 @@
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from ..recipes.schema import DEFAULT_MODELS, EncoderChoice, Recipe
+from ..recipes.distortions import EqualisationKeys, PacketLossKeys
+from ..recipes.fields import Distribution, values_of
+from ..recipes.schema import DEFAULT_MODELS, EncoderChoice, MixKeys, Recipe
 from .files import Location
 from .shards import EMBEDDING_DTYPES
 
 # FLAC bytes per stored sample of one signal, averaged over input and target.
 FLAC_BYTES = 1.15
 # Tar headers and padding for each member, and the JSON for each mixture or negative that it describes.
-MEMBER_BYTES, MIXTURE_JSON_BYTES, NEGATIVE_JSON_BYTES = 850, 480, 55
+MEMBER_BYTES, MIXTURE_JSON_BYTES, NEGATIVE_JSON_BYTES = 850, 540, 55
+NOISE_JSON_BYTES, DISTORTION_JSON_BYTES, BAND_JSON_BYTES, BURST_JSON_BYTES = 190, 85, 65, 16
 # So that a dry run of the default encoders needs no network.
 DEFAULT_WIDTHS = {"qwen2-audio": 4096, "campplus": 192, "whisper": 384, "whisper-stats": 768}
 
@@ -23,7 +27,7 @@ def estimate_bytes(recipe: Recipe, totals: Mapping[str, Mapping[str, Any]]) -> d
     """Each split's shard bytes, from its samples and seconds."""
     per_second = 2 * FLAC_BYTES * recipe.sample_rate
     groups = recipe.groups
-    per_sample = 3 * MEMBER_BYTES + (1 + groups.positives) * MIXTURE_JSON_BYTES + groups.negatives * NEGATIVE_JSON_BYTES
+    per_sample = 3 * MEMBER_BYTES + groups.negatives * NEGATIVE_JSON_BYTES
     for kind, choice in recipe.embeddings.chosen.items():
         width, frames_per_second = _shape(choice)
         vector_bytes = width * np.dtype(EMBEDDING_DTYPES[kind]).itemsize
@@ -32,7 +36,28 @@ def estimate_bytes(recipe: Recipe, totals: Mapping[str, Mapping[str, Any]]) -> d
             per_sample += MEMBER_BYTES
         else:
             per_sample += (1 + groups.positives + groups.negatives) * vector_bytes + 3 * MEMBER_BYTES
-    return {name: round(own["seconds"] * per_second + own["samples"] * per_sample) for name, own in totals.items()}
+    sizes = {}
+    for name, own in totals.items():
+        mixtures = (1 + groups.positives) * _mixture_json_bytes(recipe.mix_of(name), own["samples"], own["seconds"])
+        sizes[name] = round(own["seconds"] * per_second + own["samples"] * per_sample + mixtures)
+    return sizes
+
+
+def _mixture_json_bytes(mix: MixKeys, samples: int, seconds: float) -> float:
+    """Of the descriptions of one mixture for each sample."""
+    size = samples * (MIXTURE_JSON_BYTES + (_mean(mix.noises) - 1) * NOISE_JSON_BYTES)
+    for keys in mix.distortions.chosen.values() if mix.distortions else ():
+        size += keys.probability * samples * DISTORTION_JSON_BYTES
+        if isinstance(keys, EqualisationKeys):
+            size += keys.probability * samples * _mean(keys.bands) * BAND_JSON_BYTES
+        elif isinstance(keys, PacketLossKeys):
+            lost_packets = seconds * 1000 / _mean(keys.packet_ms) * _mean(keys.rate)
+            size += keys.probability * lost_packets / _mean((1, keys.max_burst)) * BURST_JSON_BYTES
+    return size
+
+
+def _mean(distribution: Distribution) -> float:
+    return fmean(values_of(distribution))
 
 
 def free_bytes(folder: Location) -> int | None:

@@ -25,7 +25,7 @@ class Streamer(Protocol):
 
 @dataclass(frozen=True)
 class Problem:
-    check: str  # shards, members, levels, groupings, index or overlap
+    check: str  # shards, members, levels, distortions, groupings, index or overlap
     message: str
     dataset: str
     shard: str | None = None

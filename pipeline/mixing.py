@@ -1,13 +1,21 @@
 """The mixing rules, as pure functions of waveforms."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from ..recipes.schema import SnrOver
 
 FULL_SCALE = 32768
 PEAK_LIMIT = 0.99
 LOOP_FADE_SECONDS = 0.05
 SNR_TOLERANCE_DB = 0.01
+ACTIVITY_FRAME_SECONDS = 0.032
+# A frame is active if it has more than this share of the whole sample's power.
+ACTIVE_POWER = 0.01
 
 
 @dataclass(frozen=True)
@@ -18,11 +26,34 @@ class Mixture:
     clean: np.ndarray | None  # A test set may have none.
     snr_db: float | None
     level_dbfs: float
+    distortions: Sequence[dict[str, Any]] = ()
 
 
 def power(audio: np.ndarray) -> float:
     audio = audio.astype(np.float64, copy=False)
     return float(audio @ audio) / len(audio)
+
+
+def active_power(audio: np.ndarray, sample_rate: int) -> float:
+    starts = np.arange(0, len(audio), round(ACTIVITY_FRAME_SECONDS * sample_rate))
+    energies, lengths = np.add.reduceat(np.square(audio, dtype=np.float64), starts), np.diff(starts, append=len(audio))
+    is_active = energies / lengths > ACTIVE_POWER * energies.sum() / len(audio)
+    return float(energies[is_active].sum() / max(lengths[is_active].sum(), 1))
+
+
+class Meters(NamedTuple):
+    """How an SNR measures the power of the speech and of the noise."""
+
+    speech: Callable[[np.ndarray], float] = power
+    noise: Callable[[np.ndarray], float] = power
+
+
+WHOLE_SAMPLE = Meters()
+
+
+def meters_for(snr_over: SnrOver, sample_rate: int) -> Meters:
+    active = partial(active_power, sample_rate=sample_rate)
+    return {"sample": WHOLE_SAMPLE, "active_speech": Meters(active), "active_both": Meters(active, active)}[snr_over]
 
 
 def peak_of(audio: np.ndarray) -> float:
@@ -49,28 +80,39 @@ def loop(noise: np.ndarray, offset: int, num_samples: int, sample_rate: int) -> 
     return np.concatenate([first, np.resize(cycle, num_samples - len(first))])
 
 
-def mix(speech: np.ndarray, target: np.ndarray, noise: np.ndarray, snr_db: float, level_dbfs: float) -> Mixture:
+def blend(noises: Sequence[np.ndarray], gains_db: Sequence[float]) -> np.ndarray:
+    """Their sum, with each one's power set by its gain. Raises ValueError if one has no power."""
+    if len(noises) == 1:
+        return noises[0]
+    if not all(deviations := [noise.std() for noise in noises]):
+        raise ValueError("a noise is silent")
+    return 10 ** (np.array(gains_db) / 20) / deviations @ np.stack(noises)
+
+
+def mix(
+    speech: np.ndarray,
+    target: np.ndarray,
+    noise: np.ndarray,
+    snr_db: float,
+    level_dbfs: float,
+    meters: Meters = WHOLE_SAMPLE,
+) -> Mixture:
     """Adds noise to `speech`, then sets the level of input and target with one gain that clips neither.
 
     Raises ValueError if the speech or the noise has no power.
     """
-    noise = noise - noise.mean()  # DC would count towards the SNR without being heard.
-    speech_power, noise_power = power(speech), power(noise)
-    if not (0 < speech_power < np.inf and 0 < noise_power < np.inf):
-        raise ValueError("the speech or the noise is silent")
-    noise *= np.sqrt(speech_power / noise_power / 10 ** (snr_db / 10))
+    noise = _at_snr(noise, speech, snr_db, meters)
     noisy = speech + noise
-    peak = max(peak_of(noisy), peak_of(target))
-    gain = FULL_SCALE * min(10 ** (level_dbfs / 20) / np.sqrt(power(noisy)), PEAK_LIMIT / peak)
+    gain = _level_gain(noisy, target, level_dbfs)
 
     # In place, since fresh arrays of this size cost more than the arithmetic.
     stored_speech = np.rint(np.multiply(speech, gain, out=noisy), out=noisy)
     noise *= gain
-    speech_power = power(stored_speech)
+    speech_power = meters.speech(stored_speech)
     # Rounding adds power to whichever is only a few steps high, so the SNR is set again on the rounded signals.
     for _ in range(8):
         stored_noise = np.rint(noise)
-        noise_power = power(stored_noise)
+        noise_power = meters.noise(stored_noise)
         if not speech_power or not noise_power:
             raise ValueError("the speech or the noise is too quiet for 16-bit audio")
         stored_snr_db = 10 * np.log10(speech_power / noise_power)
@@ -88,6 +130,40 @@ def mix(speech: np.ndarray, target: np.ndarray, noise: np.ndarray, snr_db: float
         snr_db=round(float(stored_snr_db), 2),
         level_dbfs=level_of(stored),
     )
+
+
+def mix_distorted(
+    speech: np.ndarray,
+    target: np.ndarray,
+    noise: np.ndarray,
+    snr_db: float,
+    level_dbfs: float,
+    meters: Meters,
+    distort: Callable[[np.ndarray], tuple[np.ndarray, Sequence[dict[str, Any]]]],
+) -> Mixture:
+    """As `mix`. The SNR is that before `distort`, and the level that after it."""
+    noisy, distortions = distort(speech + _at_snr(noise, speech, snr_db, meters))
+    if not 0 < power(noisy) < np.inf:
+        raise ValueError("the distortions leave no sound")
+    gain = _level_gain(noisy, target, level_dbfs)
+    stored, stored_target = (np.rint(gain * audio).astype(np.int16) for audio in (noisy, target))
+    if not (stored.any() and stored_target.any()):
+        raise ValueError("the input or the target is too quiet for 16-bit audio")
+    return Mixture(stored, stored_target, round(snr_db, 2), level_of(stored), distortions)
+
+
+def _at_snr(noise: np.ndarray, speech: np.ndarray, snr_db: float, meters: Meters) -> np.ndarray:
+    noise = noise - noise.mean()  # DC would count towards the SNR without being heard.
+    speech_power, noise_power = meters.speech(speech), meters.noise(noise)
+    if not (0 < speech_power < np.inf and 0 < noise_power < np.inf):
+        raise ValueError("the speech or the noise is silent")
+    noise *= np.sqrt(speech_power / noise_power / 10 ** (snr_db / 10))
+    return noise
+
+
+def _level_gain(noisy: np.ndarray, target: np.ndarray, level_dbfs: float) -> float:
+    peak = max(peak_of(noisy), peak_of(target))
+    return FULL_SCALE * min(10 ** (level_dbfs / 20) / np.sqrt(power(noisy)), PEAK_LIMIT / peak)
 
 
 def pass_through(noisy: np.ndarray, clean: np.ndarray | None, snr_db: float | None) -> Mixture:

@@ -5,17 +5,20 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, cycle
+from itertools import accumulate, cycle, islice
 from random import Random
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from ..manifests.clips import Clip, sample_key
 from ..manifests.splits import Split
 from ..recipes.errors import UserError
-from ..recipes.schema import Choices, Distribution, Recipe, Target
+from ..recipes.fields import values_of
+from ..recipes.schema import Recipe, SnrOver, Target
 from ..recipes.seeding import digest, generator
+from .dice import Dice, QuickDice, draw_count, draw_value
+from .distortions import Effect, Size, draw_effects
 from .mixing import loop_period
 
 CROP_TRIES = 16
@@ -25,28 +28,38 @@ AUDIBLE_SHARE = 0.25
 Slot = tuple[int, int]  # A segment's number within its split, and the copy.
 
 
-class Dice(Protocol):
-    """The part of NumPy's generator that a distortion's draws use."""
-
-    def random(self) -> float: ...
-
-    def integers(self, high: int, /, *, size: int | None = None) -> Any: ...
-
-
-class _QuickDice(Random):
-    """For groupings, which make most of the draws. NumPy's generator is several times slower at single values."""
-
-    def integers(self, high: int, /, *, size: int | None = None) -> Any:
-        return int(self.random() * high) if size is None else [int(self.random() * high) for _ in range(size)]
+class Noise(NamedTuple):
+    clip: Clip
+    offset: int
+    gain_db: float  # Its power over that of the first noise.
 
 
 class Distortion(NamedTuple):
+    """All that makes one input of its speech."""
+
     snr_db: float
     level_dbfs: float
     noise: Clip  # A noise, or a pair whose noise is borrowed.
     noise_offset: int
     replaced_crop: bool
     rir: Clip | None
+    snr_over: SnrOver
+    extra_noises: tuple[Noise, ...]
+    effects: tuple[Effect, ...]  # The recipe's `distortions`.
+
+    @property
+    def noises(self) -> tuple[Noise, ...]:
+        return Noise(self.noise, self.noise_offset, 0.0), *self.extra_noises
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        plain = self.snr_db, self.level_dbfs, self.noise.identity, self.noise_offset, self.rir and self.rir.identity
+        extras = [(clip.identity, offset, gain_db) for clip, offset, gain_db in self.extra_noises]
+        return (
+            (*plain, self.snr_over, extras, self.effects)
+            if extras or self.effects or self.snr_over != "sample"
+            else plain
+        )
 
 
 class Negative(NamedTuple):
@@ -68,11 +81,7 @@ class PlannedSample:
 
     def checksum(self) -> str:
         """Of all that shapes the sample, its files' contents included."""
-        distortions = [
-            (own.snr_db, own.level_dbfs, own.noise.identity, own.noise_offset, own.rir and own.rir.identity)
-            for own in (self.distortion, *self.positives)
-            if own
-        ]
+        distortions = [own.identity for own in (self.distortion, *self.positives) if own]
         negatives = list(map(tuple, self.negatives))
         facts = self.key, self.split, self.target, self.speech.identity, distortions, negatives
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
@@ -89,6 +98,7 @@ class SplitPlanner:
         self._first_keys = [sample_key(clip, 0) for clip in self.segments]
         self._first_segments = [0, *accumulate(map(len, split.speakers))]
         self._noises = split.noises or (_noises_of_pairs(split) if self.num_positives else [])
+        self._has_extra_noises = max(values_of(self.mix.noises)) > 1
 
     def shards(self) -> list[list[Slot]]:
         """Every sample of the split, shuffled and cut into shards."""
@@ -110,26 +120,47 @@ class SplitPlanner:
     def _plan_sample(self, segment: int, copy: int, num_positives: int, num_negatives: int) -> PlannedSample:
         speech, key, seed = self.segments[segment], self._key(segment, copy), self.recipe.seed
         # A generator for each part, so that a change to `groups` leaves the audio as it was.
-        positives = [_QuickDice(digest(seed, "positives", key))] * num_positives if num_positives else []
+        positives = [QuickDice(digest(seed, "positives", key))] * num_positives if num_positives else []
         return PlannedSample(
             key=key,
             split=self.split.name,
             speech=speech,
             copy=copy,
             target=self.mix.target,
-            distortion=None if speech.pair else self._draw_distortion(speech, generator(seed, "mix", key)),
-            positives=tuple(self._draw_distortion(speech, rng) for rng in positives),
+            distortion=None if speech.pair else self._draw_distortion(speech, generator(seed, "mix", key), key),
+            positives=tuple(self._draw_distortion(speech, rng, key, n) for n, rng in enumerate(positives)),
             negatives=self._draw_negatives(segment, Random(digest(seed, "negatives", key))) if num_negatives else (),
         )
 
-    def _draw_distortion(self, speech: Clip, rng: Dice) -> Distortion:
-        mix = self.mix
-        snr_db, level_dbfs = _draw_value(mix.snr_db, rng), _draw_value(mix.level_dbfs, rng)
+    def _draw_distortion(self, speech: Clip, rng: Dice, *name: object) -> Distortion:
+        """Further noises and effects have generators of their own, by `name`, so they leave the other draws alone."""
+        mix, seed, rooms = self.mix, self.recipe.seed, self.split.rooms
+        snr_db, level_dbfs = draw_value(mix.snr_db, rng), draw_value(mix.level_dbfs, rng)
         is_reverberant = rng.random() < mix.reverb_probability
-        noise = _draw_clip(self._noises, rng)
+        # A group first, so that a recording cut into many files is not heard more often than one that is not.
+        group = int(rng.integers(len(self._noises)))
+        noise = _draw_clip(self._noises[group], rng)
         offset, replaced = _draw_crop(noise, speech.num_samples, rng)
-        rir = _draw_clip(self.split.rooms, rng) if is_reverberant else None
-        return Distortion(snr_db, level_dbfs, noise, offset, replaced, rir)
+        rir = _draw_clip(rooms[int(rng.integers(len(rooms)))], rng) if is_reverberant else None
+        extras: tuple[Noise, ...] = ()
+        if self._has_extra_noises:
+            extras, any_replaced = self._draw_extra_noises(speech, group, QuickDice(digest(seed, "noises", *name)))
+            replaced |= any_replaced
+        size = Size(speech.num_samples, speech.sample_rate)
+        effects = draw_effects(mix.distortions, size, seed, "distortions", *name) if mix.distortions else ()
+        return Distortion(snr_db, level_dbfs, noise, offset, replaced, rir, mix.snr_over, extras, effects)
+
+    def _draw_extra_noises(self, speech: Clip, first: int, rng: QuickDice) -> tuple[tuple[Noise, ...], bool]:
+        """Of as many different groups as the split has, and whether any crop was replaced."""
+        count, num_others = draw_count(self.mix.noises, rng) - 1, len(self._noises) - 1
+        others = [n + (n >= first) for n in rng.sample(range(num_others), min(count, num_others))]
+        extras, any_replaced = [], False
+        for group in islice(cycle([*others, first]), count):
+            clip = _draw_clip(self._noises[group], rng)
+            offset, replaced = _draw_crop(clip, speech.num_samples, rng)
+            extras.append(Noise(clip, offset, draw_value(self.mix.extra_noise_db, rng)))
+            any_replaced |= replaced
+        return tuple(extras), any_replaced
 
     def _draw_negatives(self, segment: int, rng: Random) -> tuple[Negative, ...]:
         """As many different speakers as the split has, each through the first copy of one of their segments."""
@@ -159,17 +190,7 @@ def _noises_of_pairs(split: Split) -> list[list[Clip]]:
     return [groups[labels] for labels in sorted(groups)]
 
 
-def _draw_value(distribution: Distribution, rng: Dice) -> float:
-    unit = rng.random()
-    if isinstance(distribution, Choices):
-        return distribution.choices[int(unit * len(distribution.choices))]
-    low, high = distribution
-    return round(low + unit * (high - low), 2)
-
-
-def _draw_clip(groups: Sequence[Sequence[Clip]], rng: Dice) -> Clip:
-    """A group first, so that a recording cut into many files is not heard more often than one that is not."""
-    clips = groups[int(rng.integers(len(groups)))]
+def _draw_clip(clips: Sequence[Clip], rng: Dice) -> Clip:
     return clips[int(rng.integers(len(clips)))]
 
 

@@ -2,16 +2,17 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from ..manifests.clips import Clip
 from ..recipes.errors import UserError
+from .distortions import apply_effects
 from .embeddings import Embeddings, Job, Jobs, audio_hash
-from .mixing import Mixture, loop, mix, pass_through
-from .plan import Distortion, PlannedSample
+from .mixing import Mixture, blend, loop, meters_for, mix, mix_distorted, pass_through
+from .plan import Distortion, Noise, PlannedSample
 from .rooms import Room
 from .shards import Sample, encode_flac
 
@@ -78,22 +79,30 @@ def _input_of(plan: PlannedSample, speech: np.ndarray) -> Mixture:
 
 
 def _distort(plan: PlannedSample, speech: np.ndarray, distortion: Distortion) -> Mixture:
-    rate, clip = plan.speech.sample_rate, distortion.noise
+    rate, noises, snr_db = plan.speech.sample_rate, distortion.noises, distortion.snr_db
     heard = clean = speech
     if distortion.rir is not None:
         heard, clean = _room(distortion.rir).reverberate(speech, plan.target)
-    if clip.num_samples >= len(speech):
-        noise = _read_noise(clip, distortion.noise_offset, len(speech))
-    else:
-        whole = _read_noise(clip, 0, clip.num_samples)
-        noise = loop(whole - whole.mean(), distortion.noise_offset, len(speech), rate)
+    meters = meters_for(distortion.snr_over, rate)
     try:
-        return mix(heard, clean, noise, distortion.snr_db, distortion.level_dbfs)
+        noise = blend([_cover(own, len(speech)) for own in noises], [own.gain_db for own in noises])
+        if not distortion.effects:
+            return mix(heard, clean, noise, snr_db, distortion.level_dbfs, meters)
+        distort = partial(apply_effects, distortion.effects, sample_rate=rate)
+        return mix_distorted(heard, clean, noise, snr_db, distortion.level_dbfs, meters, distort)
     except ValueError as error:
         raise UserError(
-            f"Cannot mix {plan.speech.location} with {clip.location} at {distortion.snr_db:g} dB: {error}. "
-            "Check both files, and mix.snr_db."
+            f"Cannot mix {plan.speech.location} with {' and '.join(own.clip.location for own in noises)} at "
+            f"{snr_db:g} dB: {error}. Check these files, and mix.snr_db."
         ) from None
+
+
+def _cover(noise: Noise, num_samples: int) -> np.ndarray:
+    clip = noise.clip
+    if clip.num_samples >= num_samples:
+        return _read_noise(clip, noise.offset, num_samples)
+    whole = _read_noise(clip, 0, clip.num_samples)
+    return loop(whole - whole.mean(), noise.offset, num_samples, clip.sample_rate)
 
 
 @lru_cache(maxsize=64)
@@ -112,7 +121,14 @@ def _describe_sample(plan: PlannedSample, mixture: Mixture) -> dict[str, Any]:
     if plan.distortion is None:
         groups = speech.pair.noise_groups if speech.pair else ()
         noises = [{"group": group} for group in groups]
-        heard = {"snr_db": mixture.snr_db, "level_dbfs": mixture.level_dbfs, "noises": noises, "rir": None}
+        heard = {
+            "snr_db": mixture.snr_db,
+            "snr_over": None,
+            "level_dbfs": mixture.level_dbfs,
+            "noises": noises,
+            "rir": None,
+            "distortions": [],
+        }
     else:
         heard = _describe(plan.distortion, mixture)
     return {
@@ -133,15 +149,23 @@ def _describe_sample(plan: PlannedSample, mixture: Mixture) -> dict[str, Any]:
 
 
 def _describe(distortion: Distortion, mixture: Mixture) -> dict[str, Any]:
-    noise, rir = distortion.noise, distortion.rir
-    groups = (noise.pair.noise_groups or (f"{noise.source}:unlabelled",)) if noise.pair else (noise.group,)
-    offset_s = (noise.start + distortion.noise_offset) / noise.sample_rate
+    rir = distortion.rir
     return {
         "snr_db": mixture.snr_db,
+        "snr_over": distortion.snr_over,
         "level_dbfs": mixture.level_dbfs,
-        "noises": [{"group": group, **_origin(noise), "offset_s": offset_s} for group in groups],
+        "noises": [entry for noise in distortion.noises for entry in _describe_noise(noise)],
         "rir": None if rir is None else {"group": rir.group, **_origin(rir), "rt60_s": rir.rt60_s},
+        "distortions": list(mixture.distortions),
     }
+
+
+def _describe_noise(noise: Noise) -> list[dict[str, Any]]:
+    """One entry, or for the noise of a pair, one for each group that its corpus names."""
+    clip = noise.clip
+    groups = (clip.pair.noise_groups or (f"{clip.source}:unlabelled",)) if clip.pair else (clip.group,)
+    offset_s = (clip.start + noise.offset) / clip.sample_rate
+    return [{"group": group, **_origin(clip), "offset_s": offset_s, "gain_db": noise.gain_db} for group in groups]
 
 
 def _origin(clip: Clip, contents: Clip | None = None) -> dict[str, Any]:

@@ -15,8 +15,9 @@ import numpy as np
 import pyarrow as pa
 import soundfile
 
+from .distortions import EFFECTS
 from .files import Location
-from .mixing import level_of, power
+from .mixing import level_of, meters_for
 from .shards import EMBEDDING_DTYPES, index_row
 
 SNR_TOLERANCE_DB = 0.1
@@ -182,12 +183,17 @@ def _check_audio(
                 raise _Fault("members", f"its {name} audio is silent or cut short")
     if abs((level_dbfs := level_of(audio["noisy"])) - metadata["level_dbfs"]) > LEVEL_TOLERANCE_DB:
         raise _Fault("levels", f"its level is {level_dbfs} dBFS, and its JSON says {metadata['level_dbfs']}")
-    # The input less the target is the noise only where the target is all of the speech.
+    # The input less the target is the noise only where nothing distorts it, and the target is all of the speech.
     target = metadata.get("target", expected.target)
-    if target != "provided" and (metadata["rir"] is None or target == "reverberant"):
+    if distortions := metadata.get("distortions"):
+        last = distortions[-1]  # It may have blurred the traces of the others.
+        if fault := EFFECTS[last["kind"]].contradiction(last, audio["noisy"], expected.sample_rate):
+            raise _Fault("distortions", f"its JSON ends with {last['kind']}, but {fault}")
+    elif target != "provided" and (metadata["rir"] is None or target == "reverberant"):
         found.counts["snr_checked"] += 1
-        noise_power = power(audio["noisy"].astype(np.int32) - audio["clean"])
-        snr_db = 10 * np.log10(power(audio["clean"]) / noise_power) if noise_power else np.inf
+        meters = meters_for(metadata.get("snr_over", "sample"), expected.sample_rate)
+        noise_power = meters.noise(audio["noisy"].astype(np.int32) - audio["clean"])
+        snr_db = 10 * np.log10(meters.speech(audio["clean"]) / noise_power) if noise_power else np.inf
         if abs(snr_db - metadata["snr_db"]) > SNR_TOLERANCE_DB:
             raise _Fault("levels", f"its SNR is {snr_db:.2f} dB, and its JSON says {metadata['snr_db']}")
 

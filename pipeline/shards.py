@@ -33,6 +33,7 @@ INDEX_SCHEMA = pa.schema(
         "noise_groups": pa.list_(pa.string()),
         "room": pa.string(),
         "rt60_s": pa.float64(),
+        "distortions": pa.list_(pa.string()),
         "source": pa.string(),
         "path": pa.string(),
         "part": pa.string(),
@@ -108,5 +109,6 @@ def index_row(metadata: Mapping[str, Any], shard: str, offset: int, data: bytes)
         "noise_groups": [noise["group"] for noise in metadata["noises"]],
         "room": rir.get("group"),
         "rt60_s": rir.get("rt60_s"),
+        "distortions": [distortion["kind"] for distortion in metadata.get("distortions", ())],
     }
     return {name: row.get(name) for name in INDEX_COLUMNS}

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, WithJsonSchema
 
 
 class Section(BaseModel):
@@ -30,5 +30,43 @@ def _plain_name(name: str) -> str:
     return name
 
 
-Range = Annotated[tuple[float, float], BeforeValidator(_as_pair), AfterValidator(_ordered)]
+_NUMBER = {"type": "number"}
+Range = Annotated[
+    tuple[float, float],
+    BeforeValidator(_as_pair),
+    AfterValidator(_ordered),
+    WithJsonSchema({"anyOf": [_NUMBER, {"type": "array", "items": _NUMBER, "minItems": 2, "maxItems": 2}]}),
+]
 Name = Annotated[str, AfterValidator(_plain_name)]
+
+
+class Choices(Section):
+    """Each is as likely as the others. Repeat one to make it likelier."""
+
+    choices: tuple[float, ...] = Field(min_length=1)
+
+
+Distribution = Annotated[
+    Annotated[Range, Tag("<range>")] | Annotated[Choices, Tag("<choices>")],
+    Discriminator(lambda value: "<choices>" if isinstance(value, dict | Choices) else "<range>"),
+]
+
+
+def values_of(distribution: Distribution) -> tuple[float, ...]:
+    """The choices, or the two ends of the range."""
+    return distribution.choices if isinstance(distribution, Choices) else distribution
+
+
+def within(lowest: float, highest: float) -> AfterValidator:
+    def check(distribution: Distribution) -> Distribution:
+        if outside := [value for value in values_of(distribution) if not lowest <= value <= highest]:
+            raise ValueError(f"{outside[0]:g} is out of range. Use values from {lowest:g} to {highest:g}.")
+        return distribution
+
+    return AfterValidator(check)
+
+
+def whole_numbers(distribution: Distribution) -> Distribution:
+    if broken := [value for value in values_of(distribution) if value % 1]:
+        raise ValueError(f"this is a count, so it cannot be {broken[0]:g}. Use whole numbers.")
+    return distribution

@@ -4,15 +4,17 @@ import math
 from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, Tag, ValidationError, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
 
 from .corpora import Source
 from .corpora.base import Hours
-from .fields import Name, Range, Section
+from .distortions import Distortions
+from .fields import Distribution, Name, Section, values_of, whole_numbers, within
 
 GroupKind = Literal["speaker", "noise", "room"]
 Limits = tuple[int, int]  # The shortest and longest speech segment, in samples.
 Target = Literal["direct", "early", "reverberant"]
+SnrOver = Literal["sample", "active_speech", "active_both"]
 
 DEFAULT_MODELS = {
     "qwen2-audio": "Qwen/Qwen2-Audio-7B",
@@ -26,29 +28,22 @@ SHORTEST_SECONDS = 0.1
 OWN_FOLDERS = frozenset({"manifests", "rooms"})
 
 
-class Choices(Section):
-    choices: tuple[float, ...] = Field(min_length=1)
-
-
-Distribution = Annotated[
-    Annotated[Range, Tag("<range>")] | Annotated[Choices, Tag("<choices>")],
-    Discriminator(lambda value: "<choices>" if isinstance(value, dict | Choices) else "<range>"),
-]
-
-
-def _bounds(distribution: Distribution) -> tuple[float, float]:
-    values = distribution.choices if isinstance(distribution, Choices) else distribution
-    return min(values), max(values)
-
-
 class MixKeys(Section):
-    snr_db: Distribution = (-5.0, 20.0)
-    level_dbfs: Distribution = (-35.0, -15.0)
-    reverb_probability: float = Field(default=0.4, ge=0, le=1)
-    target: Target = "direct"
-    copies: int = Field(default=1, ge=1, le=10_000)
-    min_seconds: float = Field(default=1.0, ge=SHORTEST_SECONDS)
-    max_seconds: float = Field(default=12.0, ge=SHORTEST_SECONDS, le=3600)
+    snr_db: Distribution = Field(default=(-5.0, 20.0), description="Speech over all the noise, before any distortion.")
+    snr_over: SnrOver = Field(default="sample", description="The stretches whose powers snr_db compares.")
+    level_dbfs: Distribution = Field(default=(-35.0, -15.0), description="The input's RMS.")
+    reverb_probability: float = Field(default=0.4, ge=0, le=1, description="0 if there is no rir source.")
+    target: Target = Field(default="direct", description="How much of the room the target keeps.")
+    noises: Annotated[Distribution, within(1, 16), AfterValidator(whole_numbers)] = Field(
+        default=(1, 1), description="Noises in each sample."
+    )
+    extra_noise_db: Annotated[Distribution, within(-40, 40)] = Field(
+        default=(-10.0, 0.0), description="The power of each further noise over that of the first."
+    )
+    distortions: Distortions | None = None
+    copies: int = Field(default=1, ge=1, le=10_000, description="Mixtures of each speech segment.")
+    min_seconds: float = Field(default=1.0, ge=SHORTEST_SECONDS, description="Shorter speech is skipped.")
+    max_seconds: float = Field(default=12.0, ge=SHORTEST_SECONDS, le=3600, description="Longer speech is cut.")
 
     def limits(self, sample_rate: int) -> Limits:
         shortest = math.ceil(self.min_seconds * sample_rate - 1e-6)
@@ -60,10 +55,10 @@ class Mix(MixKeys):
     def _check(self) -> Self:
         if self.min_seconds > self.max_seconds:
             raise ValueError(f"min_seconds ({self.min_seconds:g}) is above max_seconds ({self.max_seconds:g}).")
-        quietest, loudest = _bounds(self.level_dbfs)
+        quietest, loudest = min(values_of(self.level_dbfs)), max(values_of(self.level_dbfs))
         if loudest > 0:
             raise ValueError(f"level_dbfs reaches {loudest:g}, but full scale is 0. Try [-35, -15].")
-        weaker = quietest - max(map(abs, _bounds(self.snr_db)))
+        weaker = quietest - max(map(abs, values_of(self.snr_db)))
         if weaker < QUIETEST_DBFS:
             raise ValueError(
                 f"snr_db and level_dbfs would put speech or noise at {weaker:g} dBFS, and 16-bit audio ends at "
@@ -73,13 +68,20 @@ class Mix(MixKeys):
 
 
 class Splits(Section):
-    fractions: dict[Name, Annotated[float, Field(ge=0)]] = Field(default={"train": 0.8, "valid": 0.1, "test": 0.1})
-    disjoint: tuple[GroupKind, ...] = ("speaker", "noise", "room")
-    pin: dict[Name, tuple[str, ...]] = Field(default={})
-    same: tuple[Annotated[tuple[str, ...], Field(min_length=2)], ...] = ()
-    find_copies: bool = True
-    hours: dict[Name, Hours] = Field(default={})
-    mix: dict[Name, MixKeys] = Field(default={})  # Changes to the recipe's `mix`; once loaded, the whole of it.
+    fractions: dict[Name, Annotated[float, Field(ge=0)]] = Field(
+        default={"train": 0.8, "valid": 0.1, "test": 0.1}, description="Of the speech, the noise and the rooms."
+    )
+    disjoint: tuple[GroupKind, ...] = Field(
+        default=("speaker", "noise", "room"), description="What no two splits share."
+    )
+    pin: dict[Name, tuple[str, ...]] = Field(default={}, description="Groups that must be in a split.")
+    same: tuple[Annotated[tuple[str, ...], Field(min_length=2)], ...] = Field(
+        default=(), description="Lists of groups that count as one."
+    )
+    find_copies: bool = Field(default=True, description="Join groups that hold copies of one recording.")
+    hours: dict[Name, Hours] = Field(default={}, description="The most for each split.")
+    # Once loaded, each holds the whole of its split's mix.
+    mix: dict[Name, MixKeys] = Field(default={}, description="Keys of `mix` to replace for one split.")
 
     @field_validator("fractions")
     @classmethod
@@ -109,8 +111,8 @@ class Splits(Section):
 
 
 class Groups(Section):
-    positives: int = Field(default=2, ge=0, le=64)
-    negatives: int = Field(default=8, ge=0, le=1024)
+    positives: int = Field(default=2, ge=0, le=64, description="Other distortions of a sample's speech.")
+    negatives: int = Field(default=8, ge=0, le=1024, description="Clean speech of other speakers.")
 
 
 class EncoderChoice(Section):
@@ -142,13 +144,13 @@ class Embeddings(Section):
 
 
 class Shards(Section):
-    samples: int = Field(default=256, ge=1)
+    samples: int = Field(default=256, ge=1, description="In each shard.")
 
 
 class Recipe(Section):
     seed: int = 0
     sample_rate: int = Field(default=16000, ge=8000, le=192_000)
-    root: str = "."
+    root: str = Field(default=".", description="The sources' paths are under it.")
     sources: tuple[Source, ...]
     splits: Splits = Splits()
     mix: Mix = Mix()
@@ -185,6 +187,7 @@ class Recipe(Section):
             changes["fractions"] = {"train": 1.0}
         object.__setattr__(self, "splits", self.splits.model_copy(update=changes))
         object.__setattr__(self, "mix", self._without_missing_rooms(self.mix, "mix"))
+        self._check_bandwidths()
         if self.embeddings.speaker is None:
             object.__setattr__(self, "groups", Groups(positives=0, negatives=0))
         for source in self.sources:
@@ -192,6 +195,18 @@ class Recipe(Section):
                 known = ", ".join(self.splits.names)
                 raise ValueError(f"Source {source.name}: hours.{min(unknown)} is not one of the splits ({known}).")
         return self
+
+    def _check_bandwidths(self) -> None:
+        for key, mix in {
+            "mix": self.mix,
+            **{f"splits.mix.{name}": own for name, own in self.splits.mix.items()},
+        }.items():
+            limit = mix.distortions.band_limit if mix.distortions else None
+            if limit and limit.probability and min(values_of(limit.bandwidth_hz)) >= self.sample_rate / 2:
+                raise ValueError(
+                    f"{key}.distortions.band_limit.bandwidth_hz: audio at {self.sample_rate} Hz ends at "
+                    f"{self.sample_rate / 2:g} Hz, so this would remove nothing. Give a lower bandwidth."
+                )
 
     def _changed_mix(self, split: str) -> Mix:
         given = {**self.mix.model_dump(exclude_unset=True), **self.splits.mix[split].model_dump(exclude_unset=True)}

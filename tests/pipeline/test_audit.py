@@ -76,7 +76,7 @@ def test_a_build_is_sound_and_says_so(folder):
     assert sum(own["samples"] for own in counts) == 80 > sum(own["snr_checked"] for own in counts) > 30
 
 
-@pytest.mark.parametrize("kind", ["speaker", "noise", "room", "positive's noise"])
+@pytest.mark.parametrize("kind", ["speaker", "noise", "room", "positive's noise", "second noise"])
 def test_a_leak_is_named(folder, trained, kind):
     group = {"speaker": trained["speaker"], "room": trained["rir"]["group"]}.get(kind, trained["noises"][0]["group"])
     plant = {
@@ -84,6 +84,7 @@ def test_a_leak_is_named(folder, trained, kind):
         "noise": lambda own: own["noises"][0].update(group=group),
         "room": lambda own: own.update(rir={**trained["rir"], "content": "other"}),
         "positive's noise": lambda own: own["positives"][1]["noises"][0].update(group=group),
+        "second noise": lambda own: own["noises"].append({"group": group}),
     }
     key = reseal(folder, lambda sample: plant[kind](sample["json"]))
     with (folder / "splits.csv").open("a") as file:
@@ -98,6 +99,10 @@ def test_a_leak_under_another_name(folder, trained):
     tested = read_samples(folder, "test")[0]["json"]["speaker"]
     edit_description(folder, lambda own: own["joins"].append({"groups": [trained["speaker"], tested]}))
     assert f"as the speaker {tested} in test" in problems(folder)
+
+
+def claim(**distortion):
+    return lambda own: own["json"]["distortions"].append(distortion)
 
 
 def set_item(array, value):
@@ -120,6 +125,10 @@ def set_item(array, value):
         (lambda own: own.update(clean=own["clean"][:-1]), "length of clean"),
         (lambda own: own["json"].update(snr_db=own["json"]["snr_db"] + 0.2), "its SNR is"),
         (lambda own: own["json"].update(level_dbfs=-3), "its level is"),
+        (lambda own: own["json"].update(snr_over="active_speech", snr_db=own["json"]["snr_db"] - 1), "its SNR is"),
+        (claim(kind="packet_loss", lost=[[320, 640]]), "ends with packet_loss, but it has sound in samples 320 to 640"),
+        (claim(kind="clipping", clipped_samples=50), "samples are at its limits, not 50"),
+        (claim(kind="band_limit", bandwidth_hz=4000), "ends with band_limit, but it has sound above 4000 Hz"),
     ],
 )
 def test_a_wrong_sample_is_named(folder, change, message):

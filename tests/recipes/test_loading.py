@@ -20,6 +20,10 @@ def path(tmp_path):
 def test_defaults(path):
     recipe = load_recipe(path).model_dump(mode="json")
     assert recipe["mix"] == {
+        "snr_over": "sample",
+        "noises": [1, 1],
+        "extra_noise_db": [-10, 0],
+        "distortions": None,
         "snr_db": [-5, 20],
         "level_dbfs": [-35, -15],
         "reverb_probability": 0.4,

@@ -237,9 +237,21 @@ def test_hfmse(ship):
     assert "non-commercial" in dataset.description["sources"]["wham"]["licence"]
 
 
+def test_universal(ship):
+    _, samples, _ = ship("universal", "mix.copies=10")
+    assert samples.keys() == {"train", "valid", "test"}
+    described = [sample["json"] for sample in itertools.chain(*samples.values())]
+    kinds = {distortion["kind"] for own in described for distortion in own["distortions"]}
+    assert kinds == {"equalisation", "clipping", "band_limit", "codec", "packet_loss"}
+    assert {len(own["distortions"]) for own in described} == {0, 1, 2, 3}
+    assert {len(own["noises"]) for own in described} == {1, 2, 3}
+
+
 def test_download_takes_the_miniature_for_the_real_thing(root):
     assert set(PUBLIC_CORPORA) == {folder.name for folder in root.iterdir()}
-    assert not any(each.archives or each.by_hand for each in plan_downloads(["mini", "voicebank", "hfmse"], root))
+    assert not any(
+        each.archives or each.by_hand for each in plan_downloads(["mini", "voicebank", "hfmse", "universal"], root)
+    )
 
 
 def test_slr28_repeats_slr26_once_and_its_noise_stays_with_its_room(ship):

@@ -1,0 +1,72 @@
+"""The keys under `mix.distortions`. The default ranges are the URGENT challenge's, where it has one."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from .fields import Choices, Distribution, Section, whole_numbers, within
+
+Resampler = Literal["soxr_hq", "soxr_lq", "polyphase", "fft"]
+CodecFormat = Literal["mp3", "vorbis", "opus", "gsm", "mulaw"]
+
+
+class DistortionKeys(Section):
+    probability: float = Field(default=0.3, ge=0, le=1, description="The share of inputs that get it.")
+
+
+class EqualisationKeys(DistortionKeys):
+    """Bell curves over log frequency, at zero phase and unchanged power."""
+
+    bands: Annotated[Distribution, within(1, 32), AfterValidator(whole_numbers)] = (1, 5)
+    gain_db: Annotated[Distribution, within(-40, 40)] = (-12.0, 12.0)
+    width_octaves: Annotated[Distribution, within(0.1, 10)] = (0.5, 2.0)
+
+
+class ClippingKeys(DistortionKeys):
+    """Hard limits at two quantiles of the input's samples."""
+
+    lower_quantile: Annotated[Distribution, within(0, 0.45)] = (0.0, 0.1)
+    upper_quantile: Annotated[Distribution, within(0.55, 1)] = (0.9, 1.0)
+
+
+class BandLimitKeys(DistortionKeys):
+    """Resampling to twice the bandwidth and back. Only bandwidths under half the sample rate are drawn."""
+
+    bandwidth_hz: Annotated[Distribution, within(500, 96_000)] = Choices(
+        choices=(4000, 8000, 11_025, 12_000, 16_000, 22_050)
+    )
+    resamplers: tuple[Resampler, ...] = Field(default=("soxr_hq", "soxr_lq", "polyphase", "fft"), min_length=1)
+
+
+class CodecKeys(DistortionKeys):
+    """Encoding and decoding."""
+
+    formats: tuple[CodecFormat, ...] = Field(default=("mp3", "vorbis", "opus"), min_length=1)
+    quality: Annotated[Distribution, within(0, 1)] = Field(default=(0.0, 1.0), description="0 is the worst.")
+
+
+class PacketLossKeys(DistortionKeys):
+    """Bursts of packets that are set to zero."""
+
+    rate: Annotated[Distribution, within(0.001, 0.5)] = Field(default=(0.05, 0.25), description="The share lost.")
+    packet_ms: Annotated[Distribution, within(1, 50)] = (20.0, 20.0)
+    max_burst: int = Field(default=10, ge=1, le=1000, description="In packets.")
+
+
+class Distortions(Section):
+    """What is done to the input after mixing. A kind is off unless it is named; `{}` gives it its defaults."""
+
+    equalisation: EqualisationKeys | None = None
+    clipping: ClippingKeys | None = None
+    band_limit: BandLimitKeys | None = None
+    codec: CodecKeys | None = None
+    packet_loss: PacketLossKeys | None = None
+    order: Literal["random", "chain"] = Field(
+        default="random", description="chain is equalisation, clipping, band_limit, codec, packet_loss."
+    )
+    at_most: int | None = Field(default=None, ge=0, description="Of those drawn for an input, so many are kept.")
+
+    @property
+    def chosen(self) -> dict[str, DistortionKeys]:
+        """In the order of a signal chain."""
+        return {kind: keys for kind, keys in self if isinstance(keys, DistortionKeys) and keys.probability}
