@@ -9,11 +9,11 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from ..pipeline.builder import Built, build_dataset
+from ..pipeline.builder import Built, run_build
 from ..pipeline.dataset import DESCRIPTION, REPORT, Dataset
 from ..pipeline.estimate import estimate_bytes, free_bytes
 from ..pipeline.files import locate
-from ..pipeline.output_folder import check_output
+from ..pipeline.progress import progress_bars
 from ..pipeline.reuse import EarlierDataset, read_cache
 from ..pipeline.survey import list_sources, scan_sources, survey
 from ..recipes.corpora.base import Workspace
@@ -45,10 +45,8 @@ def build_and_report(
     recipe: Recipe, out: str | Path, workers: int | None, address: str | None = None, reuse: str | None = None
 ) -> Dataset:
     started, folder = time.monotonic(), locate(out)
-    check_output(folder, recipe)  # These two before Ray takes its seconds to start.
     earlier = Dataset(reuse) if reuse else None
-    with start_executor(workers, address) as executor:
-        dataset, built = build_dataset(recipe, folder, executor, earlier)
+    dataset, built = run_build(recipe, folder, workers, address, earlier, progress_bars())
     description = dataset.description
     sizes: Counter[str] = Counter()
     for shard in description["shards"]:

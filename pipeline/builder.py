@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 from rich.filesize import decimal
+from rich.progress import Progress
 
 from ..manifests.scan_cache import ScanCache, write_scan_cache
 from ..recipes.corpora.base import Workspace
@@ -31,7 +32,7 @@ from .dataset import (
     encode_groups,
 )
 from .estimate import estimate_bytes, free_bytes
-from .executor import Executor
+from .executor import Executor, open_executor
 from .files import Location, list_files
 from .nodes import check_nodes_see, check_nodes_share, library_versions
 from .output_folder import Output, check_output, claim_output, remove_scaffolding
@@ -58,6 +59,15 @@ class Built:
     tally: Tally
     audit: Audit
     cached_files: int  # Not decoded or fingerprinted again.
+
+
+def run_build(
+    recipe: Recipe, out: Location, workers: int | None, address: str | None, reuse: Dataset | None, progress: Progress
+) -> tuple[Dataset, Built | None]:
+    """`build_dataset`, on a Ray of its own or on the cluster at `address`."""
+    check_output(out, recipe)  # Before Ray takes its seconds to start.
+    with open_executor(workers, address, progress) as executor:
+        return build_dataset(recipe, out, executor, reuse)
 
 
 def build_dataset(

@@ -29,6 +29,17 @@ class Node:
 
 
 @contextmanager
+def open_executor(workers: int | None, address: str | None, progress: Progress) -> Iterator["Executor"]:
+    """Shows `progress` while it is open."""
+    if address is not None and workers:
+        raise UserError("--address uses all of a cluster's CPUs and GPUs. Leave out --workers.")
+    if workers is not None and workers < 1:
+        raise UserError(f"workers is {workers}. Give 1 or more, or None for one per CPU.")
+    with progress, local_executor(workers, progress) if address is None else cluster_executor(address, progress) as own:
+        yield own
+
+
+@contextmanager
 def local_executor(workers: int | None, progress: Progress) -> Iterator["Executor"]:
     with embedded_ray(workers):
         yield Executor(progress, is_cluster=False)

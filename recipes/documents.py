@@ -27,7 +27,10 @@ def find_document(name: str | Path, shipped: Path, folder: Path = Path()) -> Pat
 
 def load_document(path: Path, schema: type[T], overrides: Sequence[str] = (), shipped: Path | None = None) -> T:
     """With `shipped`, the document may start from another: `extends:` a file, or a name in that folder."""
-    document = _read(path, shipped)
+    return check_document(_read(path, shipped), str(path), schema, overrides)
+
+
+def check_document(document: dict[str, Any], origin: str, schema: type[T], overrides: Sequence[str] = ()) -> T:
     for override in overrides:
         _apply(document, override)
     adapter = TypeAdapter(schema)
@@ -36,7 +39,7 @@ def load_document(path: Path, schema: type[T], overrides: Sequence[str] = (), sh
     except ValidationError as error:
         keys = sorted(set(_keys_of(adapter.json_schema())))
         problems = dict.fromkeys(_explain(details, document, keys) for details in error.errors())
-        raise UserError(f"{path}: " + "\n  ".join(problems)) from None
+        raise UserError(f"{origin}: " + "\n  ".join(problems)) from None
 
 
 def _read(path: Path, shipped: Path | None, heirs: Sequence[Path] = ()) -> dict[str, Any]:

@@ -1,21 +1,27 @@
-"""Turns a recipe file or a shipped name into a recipe with absolute paths."""
+"""Turns a recipe file, a shipped name or a mapping into a recipe with absolute paths."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_jsonable_python
 
 from .corpora.base import StoredSource
-from .documents import find_document, load_document
+from .documents import check_document, find_document, load_document
 from .schema import Recipe
 
 SHIPPED = Path(__file__).parent / "shipped"
 
 
-def load_recipe(name: str | Path, overrides: Sequence[str] = ()) -> Recipe:
-    """Paths are relative to the recipe file; in a shipped recipe, to the working directory."""
-    path = find_document(name, SHIPPED)
-    recipe = load_document(path, Recipe, overrides)
-    base = Path.cwd() if path.parent == SHIPPED else path.parent
+def load_recipe(given: str | Path | Mapping[str, Any], overrides: Sequence[str] = ()) -> Recipe:
+    """Paths are relative to the recipe file; in a shipped recipe or a mapping, to the working directory."""
+    if isinstance(given, Mapping):
+        # As plain values, so that it may hold paths and tuples, and overrides leave the caller's alone.
+        recipe, base = check_document(to_jsonable_python(dict(given)), "The recipe", Recipe, overrides), Path.cwd()
+    else:
+        path = find_document(given, SHIPPED)
+        recipe, base = load_document(path, Recipe, overrides), Path.cwd() if path.parent == SHIPPED else path.parent
     root = _under(base, recipe.root)
     sources = tuple(
         source.model_copy(update={"path": _under(root, source.path)}) if isinstance(source, StoredSource) else source

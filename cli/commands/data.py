@@ -1,5 +1,6 @@
-"""The commands that make and check datasets."""
+"""The commands that make, check and export datasets."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -64,3 +65,34 @@ def audit(
 
     if not audit_and_report(datasets, json_file, workers, address):
         raise typer.Exit(1)
+
+
+class AudioFormat(StrEnum):
+    wav = "wav"
+    flac = "flac"
+
+
+@app.command()
+def export(
+    dataset: Annotated[str, typer.Argument(metavar="DIR", help="A finished dataset: a folder or a URL.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="A new or empty folder.")],
+    splits: Annotated[
+        list[str] | None, typer.Option("--split", metavar="NAME", help="Default: all. Repeatable.")
+    ] = None,
+    audio_format: Annotated[
+        AudioFormat, typer.Option("--format", help="flac is smaller, and Kaldi then needs the flac program.")
+    ] = AudioFormat.wav,
+    workers: Workers = None,
+) -> None:
+    """Write clean/ and noisy/ audio files, with Lhotse cuts and Kaldi tables."""
+    from ..exporting import export_and_report
+
+    export_and_report(dataset, out, splits or (), audio_format.value, workers)
+
+
+@app.command()
+def schema() -> None:
+    """Print the recipe's JSON Schema, for editors."""
+    from ...recipes.json_schema import recipe_json_schema
+
+    print(recipe_json_schema(), end="")

@@ -1,0 +1,58 @@
+"""The tables of a Kaldi data folder, by the rules that Kaldi's validate_data_dir.sh checks."""
+
+import re
+import shlex
+import unicodedata
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+# Symbols that Kaldi keeps for itself. It finds them next to punctuation too.
+RESERVED_WORDS = re.compile(r"</?s>|#0(?![A-Za-z0-9])")
+UNPRINTABLE = frozenset({"Cc", "Cs", "Cn"})
+# Every utterance needs a line, and an empty one would claim that nothing is said.
+NO_TRANSCRIPT = "<unk>"
+
+
+class Utterance(NamedTuple):
+    id: str
+    speaker: str
+    key: str
+    duration_s: float
+    text: str
+
+
+def utterance(key: str, speaker: str, duration_s: float, text: str | None) -> Utterance:
+    """Utterances must sort as their speakers do, so the `-` after the speaker sorts before all that one can hold."""
+    speaker_id = re.sub(rb"[^A-Za-z0-9_.:]", lambda byte: b"=%02X" % ord(byte[0]), speaker.encode()).decode()
+    printable = "".join(own for own in text or "" if own.isspace() or unicodedata.category(own) not in UNPRINTABLE)
+    words = RESERVED_WORDS.sub(" ", printable).split()
+    return Utterance(f"{speaker_id}-{key}", speaker_id, key, duration_s, " ".join(words) or NO_TRANSCRIPT)
+
+
+def tables(
+    utterances: Iterable[Utterance], folder: Path, extension: str, has_clean: bool
+) -> dict[str, Iterator[tuple[str, str]]]:
+    """The rows of each file. `folder` holds `noisy/` and `clean/`."""
+    ordered = sorted(utterances)
+
+    def audio(side: str) -> Iterator[tuple[str, str]]:
+        for own in ordered:
+            path = f"{folder}/{side}/{own.key}.{extension}"
+            yield own.id, path if extension == "wav" else f"flac -c -d -s {shlex.quote(path)} |"
+
+    by_speaker = groupby(ordered, lambda own: own.speaker)
+    return {
+        "wav.scp": audio("noisy"),
+        **({"spk1.scp": audio("clean")} if has_clean else {}),
+        "utt2spk": ((own.id, own.speaker) for own in ordered),
+        "spk2utt": ((speaker, " ".join(own.id for own in spoken)) for speaker, spoken in by_speaker),
+        "utt2dur": ((own.id, str(own.duration_s)) for own in ordered),
+        "text": ((own.id, own.text) for own in ordered),
+    }
+
+
+def write_table(path: Path, rows: Iterable[tuple[str, str]]) -> None:
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(f"{key} {value}\n" for key, value in rows)
