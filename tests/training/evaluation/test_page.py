@@ -38,7 +38,6 @@ def test_the_page_shows_the_results_and_plays_each_system(results):
     assert f"<b>{means[SYSTEM]:.2f}</b>" in html
     gain = next(own for own in results.differences if (own.system, own.subset) == (SYSTEM, "all"))
     assert [SYSTEM, f"{gain.difference:+.2f} {gain.low:+.2f} to {gain.high:+.2f}"] in rows_of(html, "differences")
-    assert re.findall(r'gain (\w+)">[+-]', html) == ["better", "worse", "worse"]
     [(file, reason, *stopped)] = rows_of(html, "unscored")[1:]
     assert file.startswith(f"3_{NAME}") and "silent" in reason and stopped == [SYSTEM, "SI-SDR (dB)"]
     played = iter(audio_of(html))
@@ -50,11 +49,18 @@ def test_the_page_shows_the_results_and_plays_each_system(results):
 
 
 @pytest.mark.parametrize(
-    ("metric", "low", "high", "marks"),
-    [("wer", -2, -1, ["better"]), ("wer", 1, 2, ["worse"]), ("pesq", -1, 2, []), ("pesq", None, None, [])],
+    ("metric", "low", "high", "speakers", "marks"),
+    [
+        ("pesq", 1, 2, 10, ["better"]),
+        ("wer", -2, -1, 10, ["better"]),
+        ("wer", 1, 2, 10, ["worse"]),
+        ("pesq", -1, 2, 10, []),
+        ("pesq", 1, 2, 2, []),
+        ("pesq", None, None, 1, []),
+    ],
 )
-def test_only_an_interval_without_zero_is_marked(metric, low, high, marks):
-    assert re.findall("better|worse", _gain(Difference("b", "a", "all", metric, 1, low, high, 9, 3))) == marks
+def test_only_a_sure_difference_is_marked(metric, low, high, speakers, marks):
+    assert re.findall("better|worse", _gain(Difference("b", "a", "all", metric, 1, low, high, 99, speakers))) == marks
 
 
 def test_the_size_does_not_follow_the_evaluation(results):
