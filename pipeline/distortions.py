@@ -1,6 +1,7 @@
 """What `mix.distortions` does to an input: for each kind, its draws, its effect and the trace that it leaves.
 
-Every effect keeps the length and the timing, and commutes with a gain.
+Every effect keeps the length and the timing, and commutes with a gain. They are not audiomentations' transforms,
+which draw from the global generators as they run: here the plan draws, and the same draws give the same audio.
 """
 
 import math

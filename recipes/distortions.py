@@ -1,8 +1,9 @@
 """The keys under `mix.distortions`. The default ranges are the URGENT challenge's, where it has one."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, SerializerFunctionWrapHandler, field_validator, model_serializer
+from pydantic.json_schema import SkipJsonSchema
 
 from .fields import Choices, Distribution, Section, whole_numbers, within
 
@@ -56,15 +57,26 @@ class PacketLossKeys(DistortionKeys):
 class Distortions(Section):
     """What is done to the input after mixing. A kind is off unless it is named; `{}` gives it its defaults."""
 
-    equalisation: EqualisationKeys | None = None
-    clipping: ClippingKeys | None = None
-    band_limit: BandLimitKeys | None = None
-    codec: CodecKeys | None = None
-    packet_loss: PacketLossKeys | None = None
+    equalisation: EqualisationKeys | SkipJsonSchema[None] = None
+    clipping: ClippingKeys | SkipJsonSchema[None] = None
+    band_limit: BandLimitKeys | SkipJsonSchema[None] = None
+    codec: CodecKeys | SkipJsonSchema[None] = None
+    packet_loss: PacketLossKeys | SkipJsonSchema[None] = None
     order: Literal["random", "chain"] = Field(
         default="random", description="chain is equalisation, clipping, band_limit, codec, packet_loss."
     )
     at_most: int | None = Field(default=None, ge=0, description="Of those drawn for an input, so many are kept.")
+
+    @field_validator("equalisation", "clipping", "band_limit", "codec", "packet_loss", mode="before")
+    @classmethod
+    def _refuse_bare_kind(cls, value: Any) -> Any:
+        if value is None:  # A key with nothing after it could mean on as well as off.
+            raise ValueError("is empty. For its defaults, write {}. To turn it off, write {probability: 0}.")
+        return value
+
+    @model_serializer(mode="wrap")
+    def _without_absent_keys(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in serialise(self).items() if value is not None}
 
     @property
     def chosen(self) -> dict[str, DistortionKeys]:

@@ -24,6 +24,7 @@ from noisemill.pipeline.plan import SplitPlanner
 from noisemill.recipes.distortions import Distortions
 from noisemill.recipes.errors import UserError
 from noisemill.recipes.loading import load_recipe
+from noisemill.recipes.schema import Recipe
 from support import RATE, decibels, hiss, made_up_clips, made_up_recipe, split_up, voice
 
 RESAMPLERS = ["soxr_hq", "soxr_lq", "polyphase", "fft"]
@@ -242,6 +243,7 @@ def test_further_noises_are_of_other_groups_while_there_are_any():
         ("mix.distortions.codec.formats=[aac]", "formats.0: should be 'mp3', "),
         ("mix.distortions.band_limit.bandwidth_hz=8000", "mix.distortions.band_limit.bandwidth_hz: .* remove nothing"),
         ("splits.mix.test.distortions.band_limit.bandwidth_hz=8000", "splits.mix.test.distortions.band_limit"),
+        ("mix.distortions.codec=", "codec: is empty. For its defaults, write"),
         ("mix.noises=1.5", "mix.noises: this is a count"),
         ("mix.noises=0", "mix.noises: 0 is out of range"),
     ],
@@ -249,3 +251,10 @@ def test_further_noises_are_of_other_groups_while_there_are_any():
 def test_mistakes_name_their_key(override, message):
     with pytest.raises(UserError, match=message):
         load_recipe("folders", [override])
+
+
+def test_a_split_inherits_or_replaces_the_distortions_and_the_stored_recipe_says_the_same():
+    recipe = load_recipe("universal", ["splits.mix={valid: {snr_db: 3}, test: {distortions: {codec: {}}}}"])
+    assert recipe.mix_of("valid").distortions == recipe.mix.distortions and len(recipe.mix.distortions.chosen) == 5
+    assert list(recipe.mix_of("test").distortions.chosen) == ["codec"]
+    assert Recipe.model_validate_json(recipe.model_dump_json()).model_dump_json() == recipe.model_dump_json()
