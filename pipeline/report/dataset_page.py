@@ -15,7 +15,6 @@ from ...recipes.errors import UserError
 from ...recipes.schema import Recipe
 from ...recipes.seeding import digest
 from ..dataset import AUDIT, Dataset
-from ..files import list_files
 from . import contents, realised
 from .charts import COLOURS, OTHER_COLOUR, colour_of
 from .pages import TEMPLATES, Player, make_players, render_page
@@ -35,7 +34,8 @@ def render_report(dataset: Dataset, new_audit: Mapping[str, Any] | None = None) 
     description, recipe = dataset.description, Recipe.model_validate(dataset.description["recipe"])
     audit = new_audit or _stored_audit(dataset)
     colours = {name: colour_of(position) for position, name in enumerate(dataset.splits)}
-    index = dataset.index(columns=COLUMNS)
+    is_distorted = any(recipe.mix_of(name).distortions for name in dataset.splits)  # Format 1 lacks the column.
+    index = dataset.index(columns=[*COLUMNS, *["distortions"] * is_distorted])
     positions = pc.index_in(index["split"], pa.array(dataset.splits))
     index = index.append_column("colour", pc.take(pa.array(colours.values()), positions))
     splits = {name: rows for name in dataset.splits if len(rows := index.filter(pc.field("split") == name))}
@@ -52,7 +52,7 @@ def render_report(dataset: Dataset, new_audit: Mapping[str, Any] | None = None) 
         audit=audit,
         is_new_audit=new_audit is not None,
         problems=audit and contents.problems(audit),
-        damaged=sorted(reader.damaged | _resized_shards(dataset)),
+        damaged=reader.find_damage(),
         overlaps=contents.overlaps(groups, dataset.splits),
         joins=contents.joins(description),
         totals=contents.Totals.of(index),
@@ -64,6 +64,8 @@ def render_report(dataset: Dataset, new_audit: Mapping[str, Any] | None = None) 
         level=realised.drawn(parts, "level_dbfs", "Level (dBFS)"),
         duration=realised.durations(parts),
         reverberation=realised.reverberation(parts, recipe),
+        distortions=realised.distortions(parts),
+        noises_per_sample=realised.noises_per_sample(parts),
         noise_use=realised.noise_use(splits, groups, Units(join["groups"] for join in description.get("joins", ()))),
         similarity=similarity,
         examples=examples,
@@ -86,11 +88,6 @@ def _stored_audit(dataset: Dataset) -> dict[str, Any] | None:
     except (ValueError, KeyError, TypeError):
         pass
     raise UserError(f"{path} is damaged, or is another dataset's. Restore it, or give --audit to audit anew.")
-
-
-def _resized_shards(dataset: Dataset) -> set[str]:
-    sizes = list_files(dataset.folder)
-    return {shard["path"] for shard in dataset.description["shards"] if sizes.get(shard["path"]) != shard["bytes"]}
 
 
 def _examples(reader: SampleReader, splits: Mapping[str, pa.Table]) -> list[tuple[dict[str, Any], list[Player]]]:

@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 from markupsafe import Markup
 
 from ...manifests.joins import Units
-from ...recipes.schema import Choices, Distribution, MixKeys, Recipe
+from ...recipes.fields import Choices, Distribution, values_of
+from ...recipes.schema import MixKeys, Recipe
 from .charts import COLOURS, ranked_uses, stacked_histogram
 from .contents import Groups
 from .pages import Table
@@ -57,7 +58,7 @@ def parts_of(splits: Mapping[str, pa.Table], recipe: Recipe) -> list[Part]:
 def drawn(parts: Sequence[Part], column: str, x_label: str) -> Panel | None:
     """Of a column that the key of the same name in `mix` draws."""
     asked = [(getattr(part.mix, column), len(part.rows)) for part in parts if part.mix]
-    edges = _edges(parts, column, [value for own, _ in asked for value in _values(own)])
+    edges = _edges(parts, column, [value for own, _ in asked for value in values_of(own)])
     if edges is None:
         return None
     expected = np.sum([count * _shares(own, edges) for own, count in asked], axis=0) if asked else None
@@ -88,19 +89,45 @@ def reverberation(parts: Sequence[Part], recipe: Recipe) -> Panel | None:
     return Panel(chart, Table(["Split", "Recipe", "In a room", "Min", "Median", "Max"], rows))
 
 
+def distortions(parts: Sequence[Part]) -> Table | None:
+    """The share of each split's inputs that has each kind, and the recipe's probability of it."""
+    asked = [(part, part.mix.distortions.chosen if part.mix.distortions else {}) for part in parts if part.mix]
+    if not (kinds := list(dict.fromkeys(kind for _, chosen in asked for kind in chosen))):
+        return None
+    rows = []
+    for part, chosen in asked:
+        applied, total = part.rows["distortions"], len(part.rows)
+        counts = _count_items(applied)
+        shares = [f"{counts[own] / total:.0%} ({chosen[own].probability if own in chosen else 0:.0%})" for own in kinds]
+        rows.append([part.name, *shares, f"{np.mean(pc.list_value_length(applied).to_numpy() == 0):.0%}"])
+    return Table(["Split", *(kind.replace("_", " ").capitalize() for kind in kinds), "None"], rows)
+
+
+def noises_per_sample(parts: Sequence[Part]) -> Table | None:
+    mixed = [(part, part.mix.noises) for part in parts if part.mix]
+    if all(max(values_of(asked)) == 1 for _, asked in mixed):
+        return None
+    rows = []
+    for part, asked in mixed:
+        counts = pc.list_value_length(part.rows["noise_groups"]).to_numpy()
+        rows.append([part.name, describe(asked), int(counts.min()), f"{counts.mean():.2f}", int(counts.max())])
+    return Table(["Noises in a sample", "Recipe", "Min", "Mean", "Max"], rows, 2)
+
+
 def noise_use(splits: Mapping[str, pa.Table], groups: Groups, unit: Units) -> Panel | None:
     """Counts noises that were dealt and never drawn too. Joined groups are drawn as one, and so count as one."""
     series, rows = [], []
     for name, own in splits.items():
         uses = Counter({unit(group): 0 for group in groups["noise", name]})
-        found = pc.value_counts(pc.list_flatten(own["noise_groups"]))
-        for group, count in zip(found.field("values").to_pylist(), found.field("counts").to_pylist(), strict=True):
+        for group, count in _count_items(own["noise_groups"]).items():
             uses[unit(group)] += count
         if not uses.total():
             continue
         counts = np.sort(list(uses.values()))
         series.append((own["colour"][0].as_py(), counts))
-        by_chance = np.sqrt((len(counts) - 1) / counts.sum())  # The binomial's deviation over its mean.
+        # A sample repeats a noise only once it has them all, so each is a coin toss for any one noise.
+        chances = pc.list_value_length(own["noise_groups"]).to_numpy() % len(counts) / len(counts)
+        by_chance = np.sqrt(np.sum(chances * (1 - chances))) / counts.mean()
         spreads = f"{counts.std() / counts.mean():.0%}", f"{by_chance:.0%}"
         most_used = min(uses, key=lambda group: (-uses[group], group))
         rows.append([name, most_used, len(counts), int(np.sum(counts == 0)), *_spread(counts, 0), *spreads])
@@ -109,17 +136,18 @@ def noise_use(splits: Mapping[str, pa.Table], groups: Groups, unit: Units) -> Pa
 
 
 def describe(distribution: Distribution) -> str:
-    values = sorted(set(_values(distribution)))
+    values = sorted(set(values_of(distribution)))
     return (", " if isinstance(distribution, Choices) else " to ").join(f"{value:g}" for value in values)
 
 
-def _values(distribution: Distribution) -> Sequence[float]:
-    return distribution.choices if isinstance(distribution, Choices) else distribution
+def _count_items(lists: pa.ChunkedArray) -> Counter[str]:
+    found = pc.value_counts(pc.list_flatten(lists))
+    return Counter(dict(zip(found.field("values").to_pylist(), found.field("counts").to_pylist(), strict=True)))
 
 
 def _shares(distribution: Distribution, edges: np.ndarray) -> np.ndarray:
     """The probability of each bin."""
-    values = _values(distribution)
+    values = values_of(distribution)
     if isinstance(distribution, Choices) or values[0] == values[1]:
         return np.histogram(values, edges)[0] / len(values)
     return np.diff(edges.clip(values[0], values[1])) / (values[1] - values[0])

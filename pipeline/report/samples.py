@@ -3,7 +3,7 @@
 import io
 import json
 import tarfile
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any
@@ -11,13 +11,14 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 import soundfile
+from fsspec.spec import AbstractBufferedFile
 
 from ...recipes.seeding import generator
 from ..dataset import Dataset
 from ..files import Location
 from .pages import excerpt_length
 
-REMOTE_BLOCK_BYTES = 1 << 16  # s3fs would read 50 MB ahead.
+REMOTE_BLOCK_BYTES = 1 << 16
 REMOTE_READERS = 16
 DAMAGE = (FileNotFoundError, tarfile.TarError, soundfile.LibsndfileError, ValueError, EOFError)
 
@@ -25,7 +26,7 @@ DAMAGE = (FileNotFoundError, tarfile.TarError, soundfile.LibsndfileError, ValueE
 class SampleReader:
     def __init__(self, dataset: Dataset) -> None:
         self.dataset = dataset
-        self.damaged: set[str] = set()  # Shards in which a sample could not be read.
+        self._unreadable: set[str] = set()
 
     def choose(self, rows: pa.Table, count: int, purpose: str) -> list[dict[str, Any]]:
         rng = generator(self.dataset.description["recipe"]["seed"], "report", purpose)
@@ -33,8 +34,24 @@ class SampleReader:
 
     def read(self, rows: Sequence[dict[str, Any]], fields: Collection[str]) -> list[dict[str, Any]]:
         """Those of these fields that each row of the index has. Damaged samples are left out."""
+        return [sample for sample in self._map(lambda row: self._read(row, fields), rows) if sample]
+
+    def find_damage(self) -> list[str]:
+        """The shards in which a sample could not be read so far, and those that are missing or have another size."""
+
+        def is_whole(shard: dict[str, Any]) -> bool:
+            try:
+                return (self.dataset.folder / shard["path"]).stat().st_size == shard["bytes"]
+            except FileNotFoundError:
+                return False
+
+        shards = self.dataset.description["shards"]
+        resized = {shard["path"] for shard, whole in zip(shards, self._map(is_whole, shards), strict=True) if not whole}
+        return sorted(resized | self._unreadable)
+
+    def _map(self, function: Callable[[dict[str, Any]], Any], items: Sequence[dict[str, Any]]) -> list[Any]:
         with ThreadPoolExecutor(1 if isinstance(self.dataset.folder, Path) else REMOTE_READERS) as pool:
-            return [sample for sample in pool.map(lambda row: self._read(row, fields), rows) if sample]
+            return list(pool.map(function, items))
 
     def _read(self, row: dict[str, Any], fields: Collection[str]) -> dict[str, Any] | None:
         wanted = set(fields) & set(self.dataset.fields(row["split"]))
@@ -52,7 +69,7 @@ class SampleReader:
                         if field in wanted and (content := archive.extractfile(member)):
                             sample[field] = self._decode(content, encoding)
         except DAMAGE:
-            self.damaged.add(row["shard"])
+            self._unreadable.add(row["shard"])
             return None
         return sample
 
@@ -67,4 +84,7 @@ class SampleReader:
 
 
 def _open(shard: Location) -> IO[bytes]:
-    return shard.open("rb") if isinstance(shard, Path) else shard.fs.open(shard.path, block_size=REMOTE_BLOCK_BYTES)
+    if isinstance(shard, Path):
+        return shard.open("rb")
+    # Not the file system's own kind of file, which may read 50 MB ahead, or be one object for every thread.
+    return AbstractBufferedFile(shard.fs, shard.path, block_size=REMOTE_BLOCK_BYTES)

@@ -15,13 +15,14 @@ import pytest
 from pages import DECODE_PLAYERS, audio_of, opened, rows_of, text_of
 
 from noisemill.cli import cluster, reporting
+from noisemill.manifests.joins import Units
 from noisemill.pipeline import builder
 from noisemill.pipeline.dataset import Dataset, encode_groups
 from noisemill.pipeline.report import dataset_page, realised, samples
 from noisemill.pipeline.report.dataset_page import render_report
 from noisemill.pipeline.shards import Sample, encode_flac, write_shard
 from noisemill.recipes.errors import UserError
-from noisemill.recipes.schema import Choices
+from noisemill.recipes.fields import Choices
 from support import RATE, assert_same_files, hiss, noisemill, read_samples, recipe_for, voice, write, write_corpus
 
 
@@ -163,6 +164,30 @@ def test_provided_pairs_and_sets_without_references(build, tmp_path):
     assert ["train", "provided", "5.0", "5.0", "5.0"] in rows_of(html, "mixing")
     assert ["blind", "provided", *"\N{EN DASH}" * 3] in rows_of(html, "mixing")
     assert "do not say what their noise is" in html
+
+
+def test_distortions_and_several_noises(build):
+    distortions = {"clipping": {"probability": 0.5}, "packet_loss": {"probability": 1}}
+    mix = {"distortions": distortions, "noises": [1, 3], "snr_over": "active_speech", "copies": 2}
+    dataset = build(mix=mix, splits={"mix": {"test": {"distortions": None}}})
+    html, own = page_of(dataset.folder), [sample["json"] for sample in read_samples(dataset.folder, "train")]
+    clipped = np.mean([len(meta["distortions"]) == 2 for meta in own])
+    assert ["train", f"{clipped:.0%} (50%)", "100% (100%)", "0%"] in rows_of(html, "mixing")
+    assert ["test", "0% (0%)", "0% (0%)", "100%"] in rows_of(html, "mixing")
+    assert ["train", "1 to 3", "1", f"{np.mean([len(meta['noises']) for meta in own]):.2f}", "3"] in rows_of(
+        html, "noises"
+    )
+    assert "before any distortion, over active speech." in text_of(html) and "Packet loss rate=0." in text_of(html)
+
+
+@pytest.mark.parametrize("per_sample", [1, 150])
+def test_fair_draws_of_noise_have_the_spread_of_chance(per_sample):
+    rng, names = np.random.default_rng(0), [f"n{number}" for number in range(400)]
+    drawn = [list(rng.choice(names, per_sample, replace=False)) for _ in range(300)]
+    rows = pa.table({"noise_groups": drawn, "colour": ["red"] * len(drawn)})
+    [row] = realised.noise_use({"train": rows}, {("noise", "train"): set(names)}, Units([])).table.rows
+    assert row[2:4] == [400, 400 - len(np.unique(drawn))]
+    assert float(row[-2][:-1]) == pytest.approx(float(row[-1][:-1]), rel=0.1, abs=1)
 
 
 def test_the_size_does_not_follow_the_dataset(light_dataset, copied):
