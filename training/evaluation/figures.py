@@ -27,6 +27,7 @@ def draw_spectrograms(example: Example, path: Path) -> None:
     figure, panels = _panels(len(waveforms))
     for axes, (name, waveform) in zip(panels, waveforms.items(), strict=True):
         image = draw_spectrogram(axes, waveform, RATE, top_db)
+        axes.grid(False)
         axes.set_title(name, parse_math=False)
         axes.set(xlabel="Time (s)", ylabel="Frequency (kHz)")
     figure.colorbar(image, ax=panels, label="dB", aspect=30)

@@ -1,6 +1,8 @@
 """Reads audio for scoring, and takes the measures that need no pretrained model of ours."""
 
 import os
+import subprocess
+import sys
 import warnings
 from collections.abc import Callable
 from functools import cache, partial
@@ -20,8 +22,13 @@ RATE = 16000
 LENGTH_SLACK_SAMPLES = 1024
 # A perfect estimate would otherwise make the mean infinite.
 SI_SDR_LIMIT_DB = 100
-# The ITU's code has room for 50 utterances, and overruns its arrays beyond that.
-PESQ_MOST_SECONDS = 60
+# The ITU's code has room for 50 utterances, and overruns its arrays beyond that. Each takes 0.4 s or more with its
+# pause, so a clip that could hold 50 gets a process of its own, and one that is likely to is not tried.
+PESQ_SAFE_SECONDS, PESQ_MOST_SECONDS = 19, 60
+PESQ_PROGRAM = (
+    "import sys, numpy, pesq; pair = numpy.frombuffer(sys.stdin.buffer.read(), 'f4').reshape(2, -1); "
+    f"print(pesq.pesq({RATE}, *pair, 'wb'))"
+)
 
 
 class Unscorable(Exception):
@@ -62,6 +69,12 @@ def wide_band_pesq(clean: np.ndarray, estimate: np.ndarray) -> float:
 
     if len(clean) > PESQ_MOST_SECONDS * RATE:
         raise Unscorable(f"PESQ cannot take more than {PESQ_MOST_SECONDS} s")
+    if len(clean) > PESQ_SAFE_SECONDS * RATE:
+        pair = np.array([clean, estimate], np.float32).tobytes()
+        child = subprocess.run([sys.executable, "-P", "-c", PESQ_PROGRAM], input=pair, capture_output=True)
+        if child.returncode:
+            raise Unscorable("PESQ finds no speech, or more than 50 utterances")
+        return float(child.stdout)
     try:
         return pesq.pesq(RATE, clean, estimate, "wb")
     except pesq.BufferTooShortError:

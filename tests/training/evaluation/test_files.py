@@ -88,6 +88,19 @@ def test_unscorable_files_are_named_and_left_out_for_every_system(folders, score
     assert len((results.folder / "failures.csv").read_text().splitlines()) == 1 + len(results.failures)
 
 
+def test_pesq_survives_the_long_clips_that_crash_its_library():
+    pesq = pytest.importorskip("pesq")
+
+    def bursts(count):
+        clean = np.concatenate([np.pad(hiss(0.3, seed), (0, 6000)) for seed in range(count)]).astype(np.float32)
+        return clean, (clean + 0.03 * hiss(len(clean) / RATE)).astype(np.float32)
+
+    assert signals.wide_band_pesq(*bursts(30)) == pytest.approx(pesq.pesq(RATE, *bursts(30), "wb"), abs=1e-3)
+    for count, reason in ((85, "more than 50 utterances"), (95, "more than 60 s")):
+        with pytest.raises(signals.Unscorable, match=reason):
+            signals.wide_band_pesq(*bursts(count))
+
+
 def test_a_metric_that_scores_nothing_has_no_mean(folders, score_folders):
     clean, noisy, better = folders
     for path in better.iterdir():
