@@ -8,8 +8,8 @@ from typing import Any
 from rich.cells import cell_len
 from rich.console import Console
 
+from ..pipeline.dataset import REPORT
 from ..recipes.errors import UserError
-from ..training.evaluation.folder import SUMMARY
 from ..training.evaluation.metrics import METRICS
 from ..training.evaluation.results import CLEAN, UNPROCESSED, Results
 from ..training.evaluation.systems import System, name_runs
@@ -72,7 +72,7 @@ def show_results(results: Results) -> None:
     causes = list(dict.fromkeys(f"  {own.file} of {own.system}: {own.reason}" for own in results.failures))
     if causes:
         say("\n".join(["Not scored:", *causes[:FAILURES_SHOWN], *["  ..."] * (len(causes) > FAILURES_SHOWN)]))
-    say(f"Subsets, intervals, figures and each file's scores are beside {results.folder / SUMMARY}")
+    say(f"Subsets, intervals, figures and examples: {results.folder / REPORT}")
 
 
 def _words(text: str) -> list[str]:

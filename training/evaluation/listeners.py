@@ -14,11 +14,11 @@ from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGU
 
 from ...pipeline.encoders import ENCODERS
 from ...pipeline.encoders.base import Encoder
-from ...pipeline.encoders.checkpoints import fetch, load_pretrained, read_config
+from ...pipeline.encoders.checkpoints import explain_load_errors, fetch, load_pretrained, read_config
 from ...recipes.errors import UserError
 from ...recipes.loading import locate_model
 from .ecapa import Ecapa
-from .signals import RATE, attempt, read
+from .signals import RATE, Unscorable, attempt, read
 from .workers import Weights
 
 WHISPER_FILES = ("*.json", "merges.txt", "model.safetensors", "model-*-of-*.safetensors")
@@ -37,7 +37,7 @@ class Transcriber:
 
     @classmethod
     def find(cls, model: str) -> Self:
-        with _explain_load_errors(location := locate_model(model, Path.cwd()), "--asr-model"):
+        with _loading("whisper", location := locate_model(model, Path.cwd())):
             read_config(location, "whisper")  # Before the large download.
             return cls(Weights.find(location, WHISPER_FILES))
 
@@ -46,11 +46,11 @@ class Transcriber:
         return self.weights.num_bytes
 
     def spellings(self) -> dict[str, str]:
-        with _explain_load_errors(self.weights.location, "--asr-model"):
+        with _loading("whisper", self.weights.location):
             return json.loads((fetch(self.weights.location, WHISPER_FILES) / "normalizer.json").read_bytes())
 
     def load(self, device: torch.device) -> Callable[[tuple[Path, str | None]], dict[str, Any]]:
-        with _explain_load_errors(self.weights.location, "--asr-model"):
+        with _loading("whisper", self.weights.location):
             folder, dtype = self.weights.folder(), torch.float16 if device.type == "cuda" else torch.float32
             network = load_pretrained(transformers.WhisperForConditionalGeneration, folder, dtype).to(device)
             processor = transformers.WhisperProcessor.from_pretrained(folder)
@@ -71,7 +71,8 @@ def _transcribe(network: Any, processor: Any, path: Path, language: str | None) 
     options = {}
     with torch.inference_mode():
         if not getattr(config, "is_multilingual", True):
-            language = "en"
+            if (language := language or "en") != "en":
+                raise Unscorable("this Whisper model knows only English")
         else:
             if f"<|{language}|>" not in config.lang_to_id:
                 token = network.detect_language(inputs.input_features)[0]
@@ -88,7 +89,7 @@ class VoiceEncoder:
 
     @classmethod
     def find(cls, encoder: str, model: str) -> Self:
-        with _explain_load_errors(location := locate_model(model, Path.cwd()), "--secs-model"):
+        with _loading(encoder, location := locate_model(model, Path.cwd())):
             SPEAKER_ENCODERS[encoder].footprint(location)  # Refuses another kind of model now, and not hours later.
             return cls(encoder, Weights.find(location, SPEAKER_ENCODERS[encoder].files))
 
@@ -97,20 +98,15 @@ class VoiceEncoder:
         return self.weights.num_bytes
 
     def load(self, device: torch.device) -> Callable[[tuple[Path]], dict[str, Any]]:
-        with _explain_load_errors(self.weights.location, "--secs-model"):
+        with _loading(self.encoder, self.weights.location):
             encoder = SPEAKER_ENCODERS[self.encoder](str(self.weights.folder()), device)
         return partial(attempt, lambda path: {"embedding": encoder([read(path)])[0].tolist()})
 
 
 @contextmanager
-def _explain_load_errors(model: str, option: str) -> Iterator[None]:
+def _loading(name: str, model: str) -> Iterator[None]:
     try:
-        yield
-    except UserError:
-        raise
-    except Exception as error:  # The hub, safetensors and torch each have their own kinds.
-        cause = " ".join(str(error).split())[:400].rstrip(".") or type(error).__name__
-        raise UserError(
-            f"Cannot load {model}: {cause}.\n"
-            f"Give {option} a Hugging Face id that this machine can reach, or a folder that holds the whole checkpoint."
-        ) from error
+        with explain_load_errors(name, model):
+            yield
+    except UserError as error:
+        raise UserError(f"{error} The option is --{'asr' if name == 'whisper' else 'secs'}-model.") from None

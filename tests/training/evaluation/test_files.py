@@ -166,7 +166,7 @@ def test_other_folders_are_left_alone(folders, score_folders, tmp_path):
 def test_missing_packages_and_models_are_refused_before_any_work(folders, score_folders, monkeypatch, work, tmp_path):
     with pytest.raises(UserError, match="no metric 'pesk'"):
         Scoring(("pesk",))
-    with pytest.raises(UserError, match="Give --asr-model"):
+    with pytest.raises(UserError, match=r"(?s)no such folder.*--asr-model"):
         score_folders(*folders[:2], ("si_sdr", "wer"), {"asr_model": str(tmp_path / "nothing")})
     monkeypatch.setattr(metrics, "find_spec", lambda name: None)
     with pytest.raises(UserError, match=r"pystoi is not installed.*\[evaluate\]"):

@@ -14,6 +14,7 @@ import support
 from noisemill.cli.evaluating import parse_systems, show_results
 from noisemill.pipeline.dataset import Dataset
 from noisemill.recipes.errors import UserError
+from noisemill.training import bigvgan
 from noisemill.training.checkpoint import load_checkpoint, save_checkpoint
 from noisemill.training.config import load_config
 from noisemill.training.enhancer import Enhancer
@@ -118,6 +119,26 @@ def test_work_is_reused_until_what_it_depends_on_changes(score, variant, work, m
     shutil.copy(variant("retrained", "seed=1") / "model.safetensors", run)
     seen.append(values(score(System("a", run, QUICK), max_files=2), "a"))
     assert len(enhanced) == 11 and len({tuple(own.values()) for own in seen}) == 5
+
+
+@pytest.mark.slow
+def test_other_vocoder_weights_in_the_same_folder_give_other_audio(score, variant, tmp_path):
+    run = variant("run", "model.mel.sample_rate=24000", "model.mel.style=bigvgan")
+    config = {
+        **bigvgan.DESIGN, "num_mels": 100, "n_fft": 1024, "hop_size": 256, "win_size": 1024, "sampling_rate": 24000,
+        "fmin": 0, "fmax": None, "upsample_rates": [16, 16], "upsample_kernel_sizes": [32, 32],
+        "upsample_initial_channel": 8, "resblock_kernel_sizes": [3], "resblock_dilation_sizes": [[1, 3, 5]],
+    }  # fmt: skip
+    (folder := tmp_path / "vocoder").mkdir()
+    (folder / bigvgan.CONFIG).write_text(json.dumps(config))
+    heard = []
+    for seed in (0, 1):
+        torch.manual_seed(seed)
+        state = {name: torch.randn_like(own) / 9 for name, own in bigvgan.new_generator(config).state_dict().items()}
+        torch.save({"generator": state}, folder / bigvgan.WEIGHTS)
+        results = score(System("ours", run, {**QUICK, "vocoder_model": str(folder)}), max_files=1)
+        heard.append(soundfile.read(results.examples[0].audio["ours"])[0])
+    assert not np.allclose(*heard, atol=1e-3)
 
 
 def test_seeds_steps_and_baselines_share_a_table(score, variant, light_dataset, tmp_path, capsys):

@@ -5,13 +5,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from rich.progress import Progress
 
-from noisemill.training.evaluation.clips import Clip
+from noisemill.training.evaluation.clips import Clip, Folders
 from noisemill.training.evaluation.listeners import whisper_language
 from noisemill.training.evaluation.results import Mean, Results, Score
 from noisemill.training.evaluation.summary import find_subsets, summarise
 from noisemill.training.evaluation.tables import latex, markdown
 from noisemill.training.evaluation.text import ErrorCounter
+from support import write
 
 
 def clip(speaker="a", seconds=1, **facts):
@@ -77,6 +79,23 @@ def test_subsets():
         "all": [0, 1, 2, 3, 4], "split=x": [0, 1], "split=y": [2, 3, 4], "snr=-5": [0], "snr=0": [1], "snr=5+": [2, 3],
         "language=en": [0], "language=zh": [1, 2], "reverb=yes": [0], "reverb=no": [1], "over_30s": [2],
     }  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("names", "pattern", "speakers"),
+    [
+        (["p1_1", "p1_2", "p2-7-1"], None, ["p1", "p1", "p2"]),
+        (["anna/a_1", "anna/b_1", "bo/a_1"], None, ["anna", "anna", "bo"]),
+        (["test/p1_1", "test/p1_2", "test/p2_1"], None, ["test/p1", "test/p1", "test/p2"]),
+        (["clean_1", "clean_2"], None, ["clean_1", "clean_2"]),
+        (["a_spk1", "b_spk1", "b_spk2"], r"spk(\d)", ["1", "1", "2"]),
+    ],
+)
+def test_the_speakers_of_files(tmp_path, names, pattern, speakers):
+    for name in names:
+        write(tmp_path / f"{name}.wav", np.zeros(9))
+    clips = Folders(tmp_path, None, tmp_path, speaker_pattern=pattern).clips(tmp_path, Progress(disable=True))
+    assert [own.speaker for own in clips] == speakers
 
 
 def test_tables_escape_names_and_mark_the_best():
