@@ -5,7 +5,7 @@ import sys
 import typer
 
 from ..recipes.errors import Interrupted, UserError
-from .commands import data, demo, download, enhance, evaluate, report, train
+from .commands import data, demo, download, enhance, evaluate, report, sweep, train
 
 app = typer.Typer(
     help="Build speech-enhancement corpora, and train flow-matching models on them.",
@@ -14,7 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (demo, download, data, report, train, enhance, evaluate):
+for module in (demo, download, data, report, train, enhance, evaluate, sweep):
     app.add_typer(module.app)
 
 

@@ -1,7 +1,7 @@
 """What to train on what: the checks before the first step, and the model that it starts from."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,12 @@ class Job:
     def fields(self) -> list[str]:
         contrast = ["positives", "negatives"] if "infonce" in loss_weights(self.config) else []
         return ["noisy", "clean", *self.config.model.embeddings, *contrast]
+
+    def with_absolute_paths(self) -> "Job":
+        """For workers, which have another working directory."""
+        data = self.data if "://" in str(self.data) else Path(self.data).absolute()
+        init_from, cache_dir = (path and path.expanduser().absolute() for path in (self.init_from, self.cache_dir))
+        return replace(self, data=data, run=self.run.absolute(), init_from=init_from, cache_dir=cache_dir)
 
     def loader(self, split: str, **changes: Any) -> ShardLoader:
         settings = self.config.trainer

@@ -3,13 +3,10 @@
 import os
 import socket
 import tempfile
-import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -20,12 +17,12 @@ from ..pipeline.embedded_ray import connected_ray, embedded_ray
 from ..recipes.errors import UserError
 from .devices import choose_device
 from .job import Job
+from .mailbox import POLL_SECONDS, RemoteSupervisor, start_mailbox
 from .ranks import backend_for, detect_ranks, is_main
 from .run_folder import mark_folder
 from .supervision import Stopped, Terminal
 from .trainer import TrainingResult, run_job
 
-POLL_SECONDS = 0.25
 RESTARTS = 3  # After a worker dies, Ray starts them all again, and they continue from the last save.
 
 
@@ -39,7 +36,7 @@ def train_on_ray(job: Job, workers: int, device: str | None, address: str | None
         raise UserError(f"--workers {workers} needs a GPU each, and torch sees {torch.cuda.device_count()}.")
     job.open_dataset()
     mark_folder(job.run)
-    job = _with_absolute_paths(job)
+    job = job.with_absolute_paths()
     cpus_each = 1 if address else max((os.cpu_count() or 1) // workers, 1)
     terminal = Terminal(progress)
     with (
@@ -52,7 +49,7 @@ def train_on_ray(job: Job, workers: int, device: str | None, address: str | None
         from ray.train.torch import TorchConfig, TorchTrainer
 
         use_gpu = device == "cuda" if device else "GPU" in ray.cluster_resources()
-        mailbox, backend = _start_mailbox(), backend_for(torch.device("cuda" if use_gpu else "cpu"))
+        mailbox, backend = start_mailbox(), backend_for(torch.device("cuda" if use_gpu else "cpu"))
         trainer = TorchTrainer(
             partial(_work, job, mailbox, None if address else storage),
             torch_config=TorchConfig(backend) if address else _without_rendezvous(),
@@ -68,13 +65,6 @@ def train_on_ray(job: Job, workers: int, device: str | None, address: str | None
     raise Stopped(terminal.stop_signal()) if outcome is None else outcome
 
 
-def _with_absolute_paths(job: Job) -> Job:
-    """Workers have another working directory."""
-    data = job.data if "://" in str(job.data) else Path(job.data).absolute()
-    init_from, cache_dir = (path and path.expanduser().absolute() for path in (job.init_from, job.cache_dir))
-    return replace(job, data=data, run=job.run.absolute(), init_from=init_from, cache_dir=cache_dir)
-
-
 def _supervise(trainer: Any, mailbox: Any, terminal: Terminal) -> TrainingResult | UserError | None:
     """Passes messages until the run ends. None means that it was stopped."""
     import ray
@@ -85,7 +75,7 @@ def _supervise(trainer: Any, mailbox: Any, terminal: Terminal) -> TrainingResult
     pool.shutdown(wait=False)
     while True:
         is_done = bool(wait([fitting], POLL_SECONDS).done)
-        for kind, values in ray.get(mailbox.collect.remote(terminal.stop_signal())):
+        for _, kind, values in ray.get(mailbox.collect.remote(terminal.stop_signal())):
             has_started = True
             if kind == "end":
                 (outcome,) = values
@@ -96,50 +86,6 @@ def _supervise(trainer: Any, mailbox: Any, terminal: Terminal) -> TrainingResult
             return outcome
         if terminal.stop_signal() and not has_started:
             return None  # There is nothing to save, and the cluster may never have room.
-
-
-def _start_mailbox() -> Any:
-    import ray
-
-    # Defined here, so that it is sent by value and its process does not import torch.
-    class Mailbox:
-        def __init__(self) -> None:
-            self.messages: list[Any] = []
-            self.stop_signal = 0
-
-        def post(self, kind: str, *values: Any) -> int:
-            self.messages.append((kind, values))
-            return self.stop_signal
-
-        def collect(self, stop_signal: int) -> list[Any]:
-            self.stop_signal, messages, self.messages = stop_signal, self.messages, []
-            return messages
-
-    beside_the_driver = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    return ray.remote(num_cpus=0, label_selector=beside_the_driver)(Mailbox).remote()
-
-
-class _Remote:
-    """A worker's supervisor. Only rank 0 speaks, and hears of a signal in reply."""
-
-    def __init__(self, mailbox: Any) -> None:
-        self._mailbox, self._signal, self._shown_at = mailbox, 0, 0.0
-
-    def post(self, kind: str, *values: Any) -> None:
-        import ray
-
-        self._signal = ray.get(self._mailbox.post.remote(kind, *values))
-
-    def say(self, text: str) -> None:
-        self.post("say", text)
-
-    def show(self, step: int, total_steps: int, loss: float | None) -> None:
-        if step == total_steps or time.monotonic() - self._shown_at > POLL_SECONDS:
-            self.post("show", step, total_steps, loss)
-            self._shown_at = time.monotonic()
-
-    def stop_signal(self) -> int:
-        return self._signal
 
 
 def _without_rendezvous() -> Any:
@@ -162,7 +108,7 @@ def _work(job: Job, mailbox: Any, rendezvous: str | None) -> None:
     device = get_device()
     if rendezvous:
         _join_through_a_file(rendezvous, device)
-    supervisor = _Remote(mailbox)
+    supervisor = RemoteSupervisor(mailbox)
     outcome: TrainingResult | UserError | None = None
     try:
         with suppress(Stopped):

@@ -26,8 +26,8 @@ class Supervisor(Protocol):
 
 
 class Terminal:
-    def __init__(self, progress: Progress) -> None:
-        self._progress, self._signal = progress, 0
+    def __init__(self, progress: Progress, label: str = "Training") -> None:
+        self._progress, self._label, self._signal = progress, label, 0
         self._bar: TaskID | None = None
 
     def say(self, text: str) -> None:
@@ -35,9 +35,13 @@ class Terminal:
 
     def show(self, step: int, total_steps: int, loss: float | None) -> None:
         if self._bar is None:
-            self._bar = self._progress.add_task("Training", total=total_steps, completed=step)
-        description = "Training" if loss is None else f"Training, loss {loss:.3f}"
+            self._bar = self._progress.add_task(self._label, total=total_steps, completed=step)
+        description = self._label if loss is None else f"{self._label}, loss {loss:.3f}"
         self._progress.update(self._bar, completed=step, description=description)
+
+    def hide(self) -> None:
+        if self._bar is not None:
+            self._progress.remove_task(self._bar)
 
     def stop_signal(self) -> int:
         return self._signal

@@ -6,13 +6,11 @@ from typing import Annotated
 
 import typer
 
-from .options import Overrides
+from .options import Address, Overrides, Workers
 
 app = typer.Typer()
 
 RecipeName = Annotated[str, typer.Argument(metavar="RECIPE", help="A YAML file, or a shipped name.")]
-Workers = Annotated[int | None, typer.Option(min=1, max=1024, help="Parallel workers. Default: one per CPU.")]
-Address = Annotated[str | None, typer.Option(metavar="RAY", help="Run on an existing Ray cluster: auto, or HOST:PORT.")]
 Reuse = Annotated[
     str | None, typer.Option(metavar="OLD", help="An earlier dataset, whose splits, scan and embeddings carry over.")
 ]

@@ -6,3 +6,5 @@ import typer
 
 Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key. Repeatable.")]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. Default: a GPU if there is one.")]
+Workers = Annotated[int | None, typer.Option(min=1, max=1024, help="Parallel workers. Default: one per CPU.")]
+Address = Annotated[str | None, typer.Option(metavar="RAY", help="Run on an existing Ray cluster: auto, or HOST:PORT.")]

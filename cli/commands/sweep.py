@@ -1,0 +1,32 @@
+"""`sweep`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .options import Address, Overrides, Workers
+
+app = typer.Typer()
+
+
+@app.command()
+def sweep(
+    file: Annotated[str, typer.Argument(help="A YAML file, or a shipped name such as ss-fmse-ablation or small.")],
+    data: Annotated[list[str], typer.Option(metavar="DIR|URL", help="A dataset. Give one for each sample rate.")],
+    out: Annotated[Path, typer.Option(help="Gets runs/ and scores/. Sweeps can share it, and then share runs.")],
+    test_data: Annotated[
+        str | None, typer.Option(metavar="DIR|URL", help="The dataset to score on. Default: the first --data.")
+    ] = None,
+    split: Annotated[list[str] | None, typer.Option(help="A split to score on. Default: the test splits.")] = None,
+    overrides: Overrides = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything, list the runs, and stop.")] = False,
+    workers: Workers = None,
+    address: Address = None,
+) -> None:
+    """Train and score a grid of configs and seeds. The same command continues a sweep that stopped."""
+    from ...training.evaluation.clips import Splits
+    from ..sweeping import sweep_and_report
+
+    splits = Splits(test_data or data[0], split or ())
+    sweep_and_report(file, overrides or (), data, splits, out, dry_run, workers, address)

@@ -1,0 +1,44 @@
+"""`sweep`, with its list of runs and its table."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from ..training.evaluation.clips import Splits
+from ..training.evaluation.evaluate import evaluate
+from ..training.evaluation.systems import System
+from ..training.job import Job
+from ..training.sweeps.grid import load_experiment
+from ..training.sweeps.runs import plan_jobs, train_all
+from .cluster import start_executor
+from .evaluating import show_results
+from .output import say
+
+
+def sweep_and_report(
+    file: str,
+    overrides: Sequence[str],
+    data: Sequence[str],
+    splits: Splits,
+    out: Path,
+    dry_run: bool,
+    workers: int | None,
+    address: str | None,
+) -> None:
+    experiment = load_experiment(file, overrides)
+    trials = list(zip(experiment.trials, plan_jobs(experiment.trials, data, out / "runs"), strict=True))
+    systems = [System(trial.system, job.run, asdict(trial.config.sampling)) for trial, job in trials]
+    jobs: dict[str, Job] = {}
+    for trial, job in trials:
+        if all(job.run != other.run for other in jobs.values()):
+            jobs[trial.label] = job
+    experiment.scoring.check()
+    for trial, job in trials:
+        say(f"{trial.label}: {out / 'runs' / job.run.name}")
+    say(f"{len(jobs):,} run(s), scored on {', '.join(splits.chosen)} of {splits.data}.")
+    if dry_run:
+        return
+    with start_executor(workers, address) as executor:
+        train_all(jobs, executor)
+        results = evaluate(executor, splits, systems, out / "scores" / experiment.name, experiment.scoring)
+    show_results(results)

@@ -1,0 +1,1 @@
+"""Grids of configs and seeds, trained side by side and scored in one table."""

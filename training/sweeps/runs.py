@@ -1,0 +1,110 @@
+"""Which runs a sweep needs, and their training: as many at once as Ray has GPUs, or else CPUs."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import ray
+import torch
+from pydantic import TypeAdapter
+
+from ...pipeline.dataset import Dataset
+from ...pipeline.executor import RETRIES, Executor, Node, get
+from ...recipes.errors import UserError
+from ...recipes.seeding import digest
+from ..config import Config
+from ..job import Job
+from ..mailbox import POLL_SECONDS, RemoteSupervisor, start_mailbox
+from ..run_folder import FREE_KEYS, MARKER, mark_folder
+from ..supervision import Stopped, Terminal
+from ..trainer import run_job
+from .grid import Trial, dotted
+
+
+def plan_jobs(trials: Sequence[Trial], data: Sequence[str], runs: Path) -> list[Job]:
+    """A job for each trial. Trials that would learn the same weights share one run."""
+    datasets: dict[int, Dataset] = {}
+    for dataset in map(Dataset, data):
+        if (other := datasets.setdefault(dataset.sample_rate, dataset)) is not dataset:
+            raise UserError(
+                f"--data {other.folder} and {dataset.folder} are both at {dataset.sample_rate} Hz. "
+                "Give one for each sample rate. One to score on goes in --test-data."
+            )
+    jobs: list[Job] = []
+    checked = set()
+    for trial in trials:
+        config, rate = trial.config, trial.config.model.mel.sample_rate
+        if rate not in datasets:
+            raise UserError(f"{trial.system} trains at {rate} Hz. Add a --data that was built at that rate.")
+        identity = digest(_what_is_learnt(config), datasets[rate].description["fingerprints"])[:8]
+        run = runs / f"{trial.config_name}-{identity}-seed-{config.seed}"
+        jobs.append(job := Job(config, str(datasets[rate].folder), run).with_absolute_paths())
+        if identity not in checked:
+            try:
+                job.open_dataset()
+            except UserError as error:
+                raise UserError(f"{trial.system}: {error}") from None
+            checked.add(identity)
+    return jobs
+
+
+def _what_is_learnt(config: Config) -> dict[str, Any]:
+    """Without defaults, so that a run is still found by a release that has more keys."""
+    keys = dotted(TypeAdapter(Config).dump_python(config, mode="json", exclude_defaults=True, exclude={"seed"}))
+    return {key: value for key, value in keys.items() if not key.startswith(FREE_KEYS)}
+
+
+def train_all(jobs: Mapping[str, Job], executor: Executor) -> None:
+    """By label. One that fails does not stop the others. A signal makes all save, and raises `Stopped`."""
+    for job in jobs.values():
+        mark_folder(job.run)
+    executor.on_each_node(partial(_check_node, list(jobs.values())))
+    use_gpu = bool(executor.gpus and (executor.is_cluster or torch.cuda.is_available()))
+    at_once = min(len(jobs), executor.gpus if use_gpu else executor.cpus)
+    cpus_each = 1 if executor.is_cluster else max(executor.cpus // at_once, 1)
+    train = _train.options(num_cpus=cpus_each, num_gpus=int(use_gpu))
+    progress, mailbox = executor.progress, start_mailbox()
+    signals, terminals = Terminal(progress), {label: Terminal(progress, label) for label in jobs}
+    bar, waiting, failures = progress.add_task("Runs", total=len(jobs)), deque(jobs), []
+    running: dict[Any, str] = {}
+    with signals.catching_signals():
+        while running or (waiting and not signals.stop_signal()):
+            while waiting and len(running) < at_once and not signals.stop_signal():
+                label = waiting.popleft()
+                running[train.remote(jobs[label], use_gpu, RemoteSupervisor(mailbox, label))] = label
+            finished, _ = ray.wait(list(running), timeout=POLL_SECONDS)
+            for label, kind, values in get(mailbox.collect.remote(signals.stop_signal())):
+                getattr(terminals[label], kind)(*values)
+            for task in finished:
+                terminals[label := running.pop(task)].hide()
+                try:
+                    progress.advance(bar, get(task))
+                except Exception as error:  # Such as a GPU's lack of memory, which other configs may not meet.
+                    failures.append(f"{label}: {str(error).strip().splitlines()[-1]}")
+                    signals.say(failures[-1])
+    if signals.stop_signal():
+        raise Stopped(signals.stop_signal())
+    if failures:
+        raise UserError(
+            f"{len(failures)} of {len(jobs)} runs failed, so nothing was scored. The others are kept. "
+            "Correct these, or take them out of the sweep, and run the same command again.\n  " + "\n  ".join(failures)
+        )
+
+
+def _check_node(jobs: Sequence[Job], _: Node) -> None:
+    for data in {job.data for job in jobs}:
+        Dataset(data)
+    if not (jobs[0].run / MARKER).exists():
+        raise UserError(f"{jobs[0].run} is not the folder that the driver sees. Put --out on a shared file system.")
+
+
+@ray.remote(max_retries=RETRIES, max_calls=1)  # A lost worker's run continues from its last save.
+def _train(job: Job, use_gpu: bool, supervisor: RemoteSupervisor) -> bool:
+    """Whether the run is finished."""
+    try:
+        run_job(job, torch.device("cuda" if use_gpu else "cpu"), supervisor)
+    except Stopped:
+        return False
+    return True
