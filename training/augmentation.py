@@ -21,7 +21,7 @@ class AugmentationConfig(Settings):
 
     # Standard deviations of smooth curves over the mel bands.
     equalise_db: float = 0.0  # Input and target alike.
-    equalise_noise_db: float = 0.0  # All of the input that is not the target, at unchanged power.
+    equalise_noise_db: float = 0.0  # All of the input that is not the target, at unchanged power. Not if distorted.
     # Longer samples are cut to a random stretch. A model with a semantic embedding takes them whole all the same.
     crop_seconds: float | None = None
     # So often, input and target lose what a recording at one of these rates would lack.
@@ -48,6 +48,17 @@ class Crops:
         return pad_sequence([clip[start : start + length] for clip, start, length in spans], batch_first=True)
 
 
+def draw_curves(generator: torch.Generator, is_distorted: bool) -> Tensor:
+    """(2, CURVE_POINTS), standard normal: for the noise, and for input and target.
+
+    A distorted input less its target holds the speech that was removed. A curve on that would put the speech back.
+    """
+    curves = torch.randn(2, CURVE_POINTS, generator=generator)
+    if is_distorted:
+        curves[0] = 0
+    return curves
+
+
 def draw_passband(config: AugmentationConfig, mel: MelConfig, generator: torch.Generator) -> Tensor:
     """(1, bins): the gain of each STFT bin."""
     luck, choice = torch.rand(2, generator=generator).tolist()
@@ -61,7 +72,7 @@ def draw_passband(config: AugmentationConfig, mel: MelConfig, generator: torch.G
 def augment(
     noisy: Tensor, clean: Tensor, frames: Tensor, mel: Mel, config: AugmentationConfig, curves: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Both are complex spectra, (batch, frames, bins). `curves` are standard normal, (batch, 2, CURVE_POINTS)."""
+    """Both are complex spectra, (batch, frames, bins). `curves` are each sample's `draw_curves`."""
 
     def curve(points_db: Tensor) -> Tensor:
         bands_db = F.interpolate(points_db, mel.config.bands, mode="linear", align_corners=True)

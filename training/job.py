@@ -33,7 +33,8 @@ class Job:
     @property
     def fields(self) -> list[str]:
         contrast = ["positives", "negatives"] if "infonce" in loss_weights(self.config) else []
-        return ["noisy", "clean", *self.config.model.embeddings, *contrast]
+        described = ["json"] if self.config.augmentation.equalise_noise_db else []  # It says which are distorted.
+        return ["noisy", "clean", *described, *self.config.model.embeddings, *contrast]
 
     def with_absolute_paths(self) -> "Job":
         """For workers, which have another working directory."""

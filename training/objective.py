@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from ..recipes.seeding import digest
-from .augmentation import CURVE_POINTS, Crops, augment, draw_passband
+from .augmentation import Crops, augment, draw_curves, draw_passband
 from .config import Config
 from .loader import Batch
 from .models.flow_model import FlowModel, Inputs
@@ -46,7 +46,8 @@ def draw(batch: Batch, config: Config, *occasion: object) -> Draws:
     frames = mel.num_frames(kept).tolist()
     generators = [torch.Generator().manual_seed(int(digest(*occasion, key)[:15], 16)) for key in batch.keys]
     t = torch.stack([torch.rand((), generator=own) for own in generators]) ** config.trainer.time_exponent
-    curves = torch.stack([torch.randn(2, CURVE_POINTS, generator=own) for own in generators])
+    distorted = [bool(own.get("distortions")) for own in batch.metadata or [{}] * len(generators)]
+    curves = torch.stack([draw_curves(*own) for own in zip(generators, distorted, strict=True)])
     x_0 = [torch.randn(count, mel.bands, generator=own) for count, own in zip(frames, generators, strict=True)]
     masks = draw_masks(frames, config.model.infilling, config.model.guidance, generators)
     places = torch.stack([torch.rand((), generator=own) for own in generators])
