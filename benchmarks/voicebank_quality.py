@@ -26,12 +26,13 @@ from noisemill.training.evaluation.signals import si_sdr_db
 RATE = 16000
 MIN_PESQ, MIN_STOI = 1.75, 0.84
 SAMPLERS = {
+    "as configured": [],
     "32 steps": ["--steps", "32"],
     "1 step": ["--steps", "1"],
     "32 steps, temperature 1": ["--steps", "32", "--temperature", "1"],
-    "32 steps, Griffin-Lim": ["--steps", "32", "--vocoder", "griffin-lim"],
+    "Griffin-Lim": ["--vocoder", "griffin-lim"],
 }
-GUIDED_SAMPLERS = {f"32 steps, guidance {strength}": ["--steps", "32", "--guidance", strength] for strength in "01"}
+GUIDED_SAMPLERS = {"guidance 1": ["--guidance", "1"]}
 
 
 def noisemill(*arguments: object) -> float:
@@ -72,7 +73,7 @@ def run(audio: Path, work: Path, config: str, overrides: list[str]) -> bool:
     print(f"\nTraining took {seconds:.0f} s.\n{'':26}{'PESQ':>6}{'STOI':>8}{'SI-SDR':>8}")
     for name, (quality, intelligibility, ratio_db) in rows.items():
         print(f"{name:26}{quality:6.2f}{intelligibility:8.3f}{ratio_db:8.1f}")
-    return bool(rows["32 steps"][0] >= MIN_PESQ and rows["32 steps"][1] >= MIN_STOI)
+    return bool(rows["as configured"][0] >= MIN_PESQ and rows["as configured"][1] >= MIN_STOI)
 
 
 def main() -> None:
@@ -84,7 +85,7 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if not run(arguments.audio.resolve(), arguments.work or Path(scratch), arguments.config, arguments.set):
-            sys.exit(f"Below the targets: PESQ {MIN_PESQ} and STOI {MIN_STOI} at 32 steps.")
+            sys.exit(f"Below the targets: PESQ {MIN_PESQ} and STOI {MIN_STOI}.")
 
 
 if __name__ == "__main__":

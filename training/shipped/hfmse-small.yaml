@@ -26,4 +26,4 @@ augmentation:
   crop_seconds: 1.6
   lowpass_probability: 0.9
   lowpass_rates: [8000, 16000, 16000, 16000, 16000, 16000, 16000, 16000]
-sampling: {steps: 32, temperature: 0, guidance: 0.1}
+sampling: {steps: 2, temperature: 0, guidance: 0.1}
