@@ -6,11 +6,13 @@ import numpy as np
 HIGH_PASS_HZ = 50
 ENVELOPE_SECONDS = 0.02
 ABOVE_FLOOR = 3.0
+# A line that falls less than 10 dB over the whole response was fitted to the level stretch between two echoes.
+LONGEST_PER_LENGTH = 6
 STEP_16_BIT = 2.0**-15
 
 
 def measure_rt60(rir: np.ndarray, sample_rate: int) -> float:
-    """T30 in seconds, from the Schroeder curve of the part that stands above the noise floor."""
+    """T30 in seconds, from the Schroeder curve of the part above the noise floor. 0 if there is no decay."""
     from pyroomacoustics.experimental import measure_rt60 as schroeder_rt60
     from scipy.ndimage import uniform_filter1d
     from scipy.signal import butter, sosfilt
@@ -27,4 +29,4 @@ def measure_rt60(rir: np.ndarray, sample_rate: int) -> float:
     if len(above := np.flatnonzero(envelope > ABOVE_FLOOR * floor)):
         rir = rir[: max(above[-1] + 1, window)]
     rt60_s = float(schroeder_rt60(rir, sample_rate, decay_db=30))
-    return round(rt60_s, 3) if np.isfinite(rt60_s) and rt60_s > 0 else 0.0
+    return round(rt60_s, 3) if 0 < rt60_s < LONGEST_PER_LENGTH * len(rir) / sample_rate else 0.0

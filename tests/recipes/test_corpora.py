@@ -8,7 +8,7 @@ from noisemill.recipes.corpora.folder import FolderSource
 from noisemill.recipes.corpora.shoebox import ShoeboxSource
 from noisemill.recipes.errors import UserError
 from noisemill.recipes.reverberation import measure_rt60
-from support import RATE, map_here
+from support import ARRIVALS, RATE, impulses, map_here
 
 
 def listing(root, role, *names, **keys):
@@ -62,6 +62,11 @@ def test_rt60_of_a_known_decay_despite_noise_and_dc(rt60_s, floor, offset):
     rng, time = np.random.default_rng(0), np.arange(3 * RATE) / RATE
     rir = rng.normal(size=len(time)) * 10 ** (-3 * time / rt60_s) + floor * rng.normal(size=len(time)) + offset
     assert measure_rt60(rir, RATE) == pytest.approx(rt60_s, rel=0.08)
+
+
+@pytest.mark.parametrize("room", ARRIVALS)
+def test_bare_echoes_are_not_taken_for_a_long_reverberation(room):
+    assert measure_rt60(impulses(ARRIVALS[room]), RATE) < 0.6
 
 
 def test_rt60_of_a_quiet_file_that_was_truncated_to_16_bits():
