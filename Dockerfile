@@ -1,6 +1,6 @@
 # One image for CPU hosts, GPU hosts and Ray nodes: torch brings its own CUDA libraries, and the host only a driver.
 FROM python:3.11-slim-bookworm AS build
-ARG EXTRAS=cluster,distortions,evaluate,s3
+ARG EXTRAS=cluster,evaluate,s3
 # pesq is compiled.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends gcc libc6-dev \
