@@ -47,7 +47,7 @@ def start_encoders(choices: Choices, executor: Executor) -> EncoderActors:
     # The actors reserve no CPU: on a small machine they would leave none for the tasks that feed them.
     actor_class = ray.remote(num_cpus=0, max_restarts=RETRIES, max_task_retries=RETRIES)(EncoderActor)
     places: list[tuple[dict[str, Any], int]]  # Each actor's options and threads.
-    if executor.gpus and (executor.is_cluster or torch.cuda.is_available()):
+    if executor.can_use_gpus:
         device, places = "cuda", [({"num_gpus": 1}, 1)] * executor.gpus
         for number in range(0 if executor.is_cluster else executor.gpus):
             copies_that_fit(footprints(choices), torch.device("cuda", number), idle=True)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..recipes.distortions import EqualisationKeys, PacketLossKeys
 from ..recipes.fields import Distribution, values_of
+from ..recipes.out_folders import nearest_existing
 from ..recipes.schema import DEFAULT_MODELS, EncoderChoice, MixKeys, Recipe
 from .files import Location
 from .shards import EMBEDDING_DTYPES
@@ -64,8 +65,7 @@ def free_bytes(folder: Location) -> int | None:
     """None at a URL, where there is no telling."""
     if not isinstance(folder, Path):
         return None
-    folder = folder.resolve()
-    return shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+    return shutil.disk_usage(nearest_existing(folder.resolve())).free
 
 
 def _shape(choice: EncoderChoice) -> tuple[int, int | None]:

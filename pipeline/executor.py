@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import ray
@@ -13,6 +14,7 @@ from rich.progress import Progress
 from ..recipes.corpora.base import Item, Result
 from ..recipes.errors import UserError
 from .embedded_ray import connected_ray, embedded_ray
+from .files import Location
 
 RETRIES = 5  # Of a task or an actor whose worker or node is lost.
 SETTLE_SECONDS = 10
@@ -59,6 +61,17 @@ class Executor:
         if not self.cpus:
             raise UserError("The Ray cluster has no CPU to run tasks on. Start its workers first.")
 
+    @property
+    def can_use_gpus(self) -> bool:
+        """Ray also counts the GPUs of a machine whose torch is built without CUDA."""
+        import torch
+
+        return bool(self.gpus) and (self.is_cluster or torch.cuda.is_available())
+
+    def require_shared(self, file: Location) -> None:
+        """`file` is one that the driver has written to the output folder."""
+        self.on_each_node(partial(_require_file, file))
+
     def map(self, function: Callable[[Item], Result], items: Sequence[Item], label: str) -> list[Result]:
         return list(self.stream(function, items, label, min(max(len(items) // (8 * self.cpus), 1), 256)))
 
@@ -95,6 +108,15 @@ class Executor:
                 cause = str(error).strip().splitlines()[-1]
                 raise UserError(f"The node {node.name} cannot run noisemill ({cause}). Install it there.") from None
         return results
+
+
+def _require_file(file: Location, _: Node) -> None:
+    try:
+        is_shared = file.exists()
+    except Exception as error:  # Each file system has its own kinds, for credentials and for the network.
+        raise UserError(f"{file.parent} cannot be opened: {error}") from None
+    if not is_shared:
+        raise UserError(f"{file.parent} is not the folder that the driver sees. Give --out a shared folder.")
 
 
 def get(reference: Any) -> Any:

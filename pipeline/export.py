@@ -16,17 +16,16 @@ from pathlib import Path
 from typing import IO, Any, Literal
 
 import soundfile
-from filelock import FileLock, Timeout
 from lhotse import AudioSource, MonoCut, Recording, SupervisionSegment
 from rich.filesize import decimal
 from rich.progress import Progress
 
 from ..recipes.errors import Interrupted, UserError
+from ..recipes.out_folders import names_in, take_lock
 from . import kaldi
 from .dataset import Dataset
 from .estimate import FLAC_BYTES, free_bytes
 from .files import Location
-from .output_folder import IGNORED
 
 AudioFormat = Literal["wav", "flac"]
 
@@ -190,7 +189,7 @@ def _check_output(out: Path, dataset: Dataset) -> None:
 
 
 def _check_empty(out: Path) -> None:
-    if out.is_dir() and (names := set(os.listdir(out)) - IGNORED - {STAGING}):
+    if out.is_dir() and (names := names_in(out) - {STAGING}):
         held = "an export already" if SUMMARY in names else f"other files, such as {min(names)}"
         raise UserError(f"{out} holds {held}. Give --out a new or empty folder.")
 
@@ -208,10 +207,7 @@ def _staged(out: Path) -> Iterator[Path]:
     """An empty, hidden folder in `out`, for one export at a time. What a killed one left there is removed."""
     staging = out / STAGING
     staging.mkdir(parents=True, exist_ok=True)
-    try:
-        held = FileLock(staging / "lock").acquire(blocking=False)
-    except Timeout:
-        raise UserError(f"Another export is writing to {out}. Wait for it, or choose another --out.") from None
+    held = take_lock(staging / "lock", f"Another export is writing to {out}. Wait for it, or choose another --out.")
     try:
         with held:
             try:

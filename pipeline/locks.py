@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from ..recipes.errors import UserError
+from ..recipes.out_folders import take_lock
 from .dataset import DESCRIPTION
 from .files import Location, list_files, write_atomically
 
@@ -24,22 +23,18 @@ def lock_folder(folder: Location) -> AbstractContextManager[Check]:
     return _file_lock(folder) if isinstance(folder, Path) else _lease(folder)
 
 
-def _busy(folder: Location) -> UserError:
-    return UserError(f"Another build is writing to {folder}. Wait for it, or choose another --out.")
+def _busy(folder: Location) -> str:
+    return f"Another build is writing to {folder}. Wait for it, or choose another --out."
 
 
 @contextmanager
 def _file_lock(folder: Path) -> Iterator[Check]:
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / LOCK)
+    lock = take_lock(folder / LOCK, _busy(folder))
     try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise _busy(folder) from None
-    try:
-        yield lambda: None
+        with lock:
+            yield lambda: None
     finally:
-        lock.release()
         if (folder / DESCRIPTION).exists():
             (folder / LOCK).unlink(missing_ok=True)
 
@@ -50,13 +45,13 @@ def _lease(folder: Location) -> Iterator[Check]:
     leases = folder / LOCK
     taken = sorted(name for name in list_files(leases) if name.isdecimal())
     if taken and _is_beating(leases / taken[-1]):
-        raise _busy(folder)
+        raise UserError(_busy(folder))
     own = leases / f"{int(taken[-1]) + 1 if taken else 0:06d}"
     try:
         with own.open("xb") as file:
             file.write(uuid.uuid4().bytes)
     except FileExistsError:
-        raise _busy(folder) from None
+        raise UserError(_busy(folder)) from None
     stop = threading.Event()
 
     def beat(seconds: float) -> None:

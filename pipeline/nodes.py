@@ -27,7 +27,8 @@ def library_versions() -> dict[str, str]:
 
 def check_nodes_share(out: Location, executor: Executor) -> None:
     """`out` has been claimed."""
-    executor.on_each_node(partial(_check_setup, out, library_versions()))
+    executor.on_each_node(partial(_check_versions, library_versions()))
+    executor.require_shared(out / MARKER)
 
 
 def check_nodes_see(listings: Listings, executor: Executor) -> None:
@@ -40,16 +41,10 @@ def check_nodes_see(listings: Listings, executor: Executor) -> None:
     executor.on_each_node(partial(_check_files, files))
 
 
-def _check_setup(out: Location, versions: Mapping[str, str], _: Node) -> None:
+def _check_versions(versions: Mapping[str, str], _: Node) -> None:
     for name, own in library_versions().items():
         if own.partition("+")[0] != versions[name].partition("+")[0]:  # A CPU head may drive CUDA workers.
             raise UserError(f"{name} is {own}, and the driver's is {versions[name]}. Install the same on every node.")
-    try:
-        is_shared = (out / MARKER).exists()
-    except Exception as error:  # Each file system has its own kinds, for credentials and for the network.
-        raise UserError(f"{out} cannot be opened: {error}") from None
-    if not is_shared:
-        raise UserError(f"{out} is not the folder that the driver sees. Give --out a shared folder or a URL.")
 
 
 def _check_files(files: Mapping[str, str], _: Node) -> None:

@@ -9,6 +9,7 @@ from typing import IO
 
 from ..recipes.corpora.base import StoredSource
 from ..recipes.errors import UserError
+from ..recipes.out_folders import SYSTEM_FILES
 from ..recipes.schema import Recipe
 from .dataset import AUDIT, CACHE, DESCRIPTION, MANIFESTS, REPORT, ROOMS
 from .files import PARTIAL_SUFFIX, Location, list_files, write_atomically
@@ -17,7 +18,7 @@ from .receipts import RECEIPTS, Receipt, read_receipt, receipt_path
 
 MARKER = ".noisemill-unfinished"  # It holds the fingerprints of what is being built.
 # What a file manager or a fresh file system puts in an empty folder.
-IGNORED = frozenset({LOCK, ".DS_Store", "Thumbs.db", "lost+found"})
+IGNORED = SYSTEM_FILES | {LOCK}
 PARTIAL = re.compile(rf"(.*/)?\.[0-9a-f]{{32}}{re.escape(PARTIAL_SUFFIX)}")
 # The files that differ from one build to another, and so may be left over.
 WRITTEN = re.compile(

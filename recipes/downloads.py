@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from rich.filesize import decimal
 from rich.progress import Progress
 
@@ -20,6 +19,7 @@ from .corpora.tree import find_landmarks
 from .errors import UserError
 from .fetching import Unavailable, fetch
 from .loading import SHIPPED, load_recipe
+from .out_folders import nearest_existing, take_lock
 from .unpacking import Damaged, merge, unpack
 
 
@@ -60,7 +60,7 @@ def check_space(downloads: Sequence[Download]) -> None:
     """Refuses only what cannot fit: audio is at least as large unpacked."""
     devices: dict[int, int] = {}
     for download in downloads:
-        existing = next(folder for folder in (download.folder, *download.folder.parents) if folder.exists())
+        existing = nearest_existing(download.folder)
         arrived = sum(file.stat().st_size for file in (download.folder / DOWNLOADS).glob("*") if file.is_file())
         device = existing.stat().st_dev
         devices[device] = needed = devices.get(device, 0) + max(download.size - arrived, 0)
@@ -75,11 +75,7 @@ def run_download(download: Download, progress: Progress, mirror: str | None, kee
     """Returns what the user should know afterwards."""
     folder, work, notes = download.folder, download.folder / DOWNLOADS, []
     work.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(work / "lock", timeout=0).acquire()
-    except Timeout:
-        raise UserError(f"Another download is writing to {folder}. Wait for it, then run this again.") from None
-    with lock:
+    with take_lock(work / "lock", f"Another download is writing to {folder}. Wait for it, then run this again."):
         # Until each is unpacked, a build refuses the corpus rather than use a part of it.
         for archive in download.archives:
             archive.pending_marker(folder).touch()

@@ -9,7 +9,6 @@ from pydantic import AfterValidator, Field, ValidationError, field_validator, mo
 from .corpora import Source
 from .corpora.base import Hours
 from .distortions import Distortions
-from .fields import Choices as Choices
 from .fields import Distribution, Name, Section, values_of, whole_numbers, within
 
 GroupKind = Literal["speaker", "noise", "room"]

@@ -2,21 +2,19 @@
 
 import csv
 import io
-import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
 import yaml
-from filelock import FileLock, Timeout
 
 from ..manifests.joins import Units
 from ..pipeline.dataset import SPLITS, Dataset, encode_groups
 from ..pipeline.files import PARTIAL_SUFFIX, write_atomically
 from ..recipes.corpora.tree import printable, read_text
 from ..recipes.errors import UserError
+from ..recipes.out_folders import names_in, refuse_url, take_lock
 from .checkpoint import BEST, STATE, WEIGHTS, RunState, read_header, weights_file
 from .config import differences
 from .job import Job
@@ -33,12 +31,11 @@ FREE_KEYS = (
 
 def mark_folder(run: Path) -> None:
     """Makes the folder a run's, unless training could overwrite something in it."""
-    if re.match(r"\w{2,}:/", str(run)):  # A Path has lost the second slash.
-        raise UserError(f"--out {run}: a run is written to a folder, not to a URL. Give a local or mounted folder.")
+    refuse_url(run)
     if run.exists() and not run.is_dir():
         raise UserError(f"{run} is a file. Give --out a new or empty folder.")
     run.mkdir(parents=True, exist_ok=True)
-    names = set(os.listdir(run)) - {".DS_Store"}
+    names = names_in(run)
     if names & {WEIGHTS, BEST} and STATE not in names:
         raise UserError(
             f"{run} already holds a trained model, and no {STATE} to continue from. Choose another --out, "
@@ -51,13 +48,8 @@ def mark_folder(run: Path) -> None:
 
 @contextmanager
 def claim_folder(run: Path) -> Iterator[None]:
-    """The lock is the operating system's, so it ends with the process however that ends."""
     mark_folder(run)
-    try:
-        lock = FileLock(run / LOCK).acquire(timeout=0)
-    except Timeout:
-        raise UserError(f"Another `noisemill train` is writing to {run}. Stop it, or choose another --out.") from None
-    with lock:
+    with take_lock(run / LOCK, f"Another `noisemill train` is writing to {run}. Stop it, or choose another --out."):
         for leftover in run.glob(f".*{PARTIAL_SUFFIX}"):
             leftover.unlink()
         yield
@@ -88,18 +80,22 @@ def record_config(job: Job) -> None:
 
 def record_groups(job: Job, dataset: Dataset) -> None:
     """The dataset's groups, and those that the starting weights were trained on: all that the model has heard."""
-    rows = dataset.groups()
-    # A group that the build left out as a copy of a training group was heard too.
-    links = [join["groups"] for join in dataset.description.get("joins", ())]
-    unit = Units(links)
-    kinds = {unit(group): kind for kind, group, split in rows if split == "train"}
-    rows += [(kinds[unit(group)], group, "train") for link in links for group in link if unit(group) in kinds]
+    rows = [*dataset.groups(), *((kind, group, "train") for kind, group in heard_groups(dataset))]
     if source := job.init_from:
         # Weights that were copied alone come with no record.
         earlier = trained_groups(weights_file(source).parent) or [(UNRECORDED, printable(str(source)))]
         rows += [(kind, group, "train") for kind, group in earlier]
     with write_atomically(job.run / SPLITS) as file:
         file.write(encode_groups(dict.fromkeys(rows)))
+
+
+def heard_groups(dataset: Dataset) -> list[tuple[str, str]]:
+    """The kind and name of each training group, and of each that the build left out as a copy of one."""
+    groups = [(kind, group) for kind, group, split in dataset.groups() if split == "train"]
+    links = [join["groups"] for join in dataset.description.get("joins", ())]
+    unit = Units(links)
+    kinds = {unit(group): kind for kind, group in groups}
+    return groups + [(kinds[unit(group)], group) for link in links for group in link if unit(group) in kinds]
 
 
 def trained_groups(run: Path) -> list[tuple[str, str]]:

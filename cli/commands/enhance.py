@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from .options import Device
+from .options import Device, given
 
 app = typer.Typer()
 
@@ -35,14 +35,7 @@ def enhance(
     """Remove noise and reverberation from recordings."""
     from ..enhancing import enhance_and_report
 
-    models = {kind: model for kind, model in (("semantic", semantic_model), ("speaker", speaker_model)) if model}
-    options = {
-        "steps": steps,
-        "solver": solver,
-        "guidance": guidance,
-        "temperature": temperature,
-        "vocoder": vocoder,
-        "vocoder_model": vocoder_model,
-    }
-    sampling = {name: value for name, value in options.items() if value is not None}
+    sampling = given(steps=steps, solver=solver, guidance=guidance, temperature=temperature)
+    sampling |= given(vocoder=vocoder, vocoder_model=vocoder_model)
+    models = given(semantic=semantic_model, speaker=speaker_model)
     enhance_and_report(run, inputs, out, sampling, seed, models, device)

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from ...recipes.errors import UserError
+from .options import Address, Workers, given
 
 app = typer.Typer()
 
@@ -53,8 +54,8 @@ def evaluate(
     speaker_pattern: Annotated[
         str | None, typer.Option(metavar="REGEX", help="Captures the speaker from a file's relative path.")
     ] = None,
-    workers: Annotated[int | None, typer.Option(min=1, help="CPUs to use. Default: all.")] = None,
-    address: Annotated[str | None, typer.Option(help="A Ray cluster to run on: HOST:PORT or auto.")] = None,
+    workers: Workers = None,
+    address: Address = None,
 ) -> None:
     """Score runs on a dataset's test splits, or any system's files, and write the tables."""
     if data and (clean or noisy or language or speaker_pattern):
@@ -72,14 +73,8 @@ def evaluate(
 
     chosen = DEFAULT_METRICS if metrics is None else parse_metrics(metrics)
     scoring = Scoring(chosen, asr_model or ASR_MODEL, true_text, secs_encoder, secs_model)
-    options = {
-        "solver": solver,
-        "guidance": guidance,
-        "temperature": temperature,
-        "vocoder": vocoder,
-        "vocoder_model": vocoder_model,
-    }
-    sampling = {name: value for name, value in options.items() if value is not None}
+    sampling = given(solver=solver, guidance=guidance, temperature=temperature)
+    sampling |= given(vocoder=vocoder, vocoder_model=vocoder_model)
     systems = parse_systems(runs or (), estimate or (), steps, sampling)
     source: Splits | Folders
     if data:
@@ -88,7 +83,7 @@ def evaluate(
         listed = clean or noisy or systems[0].estimates
         assert listed is not None
         source = Folders(clean, noisy, listed, language, speaker_pattern, max_files, seed, true_text)
-    encoders = {kind: model for kind, model in (("semantic", semantic_model), ("speaker", speaker_model)) if model}
+    encoders = given(semantic=semantic_model, speaker=speaker_model)
     with start_executor(workers, address) as executor:
         results = evaluation.evaluate(executor, source, systems, out, scoring, seed, encoders)
     show_results(results)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from .data import Address, Workers
+from .options import Address, Workers
 
 app = typer.Typer()
 

@@ -10,8 +10,10 @@ import pytest
 import yaml
 from safetensors.torch import load_file
 
+from noisemill.cli.sweeping import sweep_and_report
 from noisemill.recipes.errors import UserError
 from noisemill.training.config import load_config
+from noisemill.training.evaluation.clips import Splits
 from noisemill.training.sweeps.grid import SHIPPED, load_experiment
 from noisemill.training.sweeps.runs import plan_jobs, train_all
 from support import COMMAND, noisemill
@@ -106,6 +108,15 @@ def test_trials_share_a_run_if_they_would_learn_the_same(write_sweep, light_data
     data *= 2
     with pytest.raises(UserError, match="both at 16000 Hz"):
         runs()
+
+
+def test_a_leak_is_refused_before_any_training(write_sweep, light_dataset, build, tmp_path):
+    heard = next(group for kind, group, split in light_dataset.groups() if (kind, split) == ("speaker", "train"))
+    other, out = build(splits={"pin": {"test": [heard]}}), tmp_path / "out"
+    file = write_sweep(scoring={"metrics": ["si_sdr"]})
+    with pytest.raises(UserError, match=f"the split test of {other.folder}"):
+        sweep_and_report(file, [], [str(light_dataset.folder)], Splits(other.folder), out, False, None, None)
+    assert not out.exists()
 
 
 @pytest.mark.slow

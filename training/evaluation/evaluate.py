@@ -18,15 +18,13 @@ from .folder import AUDIO, SPECTROGRAMS, STEPS, claim_folder, write_results
 from .leakage import check_leakage
 from .metrics import METRICS, Scoring
 from .page import write_page
-from .results import CLEAN, UNPROCESSED, Example, Failure, Results, Score
+from .results import CLEAN, FEW_SPEAKERS, UNPROCESSED, Example, Failure, Results, Score
 from .scorer import Scorer, applies
 from .signals import Unscorable, read
 from .summary import Scores, find_subsets, scored_by_all, summarise
 from .systems import System, steps_series
 
 EXAMPLES = 4
-# With fewer, a bootstrap's intervals are markedly too narrow.
-FEW_SPEAKERS = 10
 
 
 @dataclass(frozen=True)
@@ -93,6 +91,12 @@ def evaluate(
         write_results(results, rows, _describe(results, entries, source, seed))
         write_page(results)
     return results
+
+
+def prepare(executor: Executor, source: Splits, out: Path, scoring: Scoring) -> None:
+    """Claims `out` and fetches the metrics' models, for a caller with long work to do before `evaluate`."""
+    with claim_folder(out, source.folders, executor) as cache:
+        Scorer(scoring, executor, cache)
 
 
 def _find_runs(

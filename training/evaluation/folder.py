@@ -3,23 +3,20 @@
 import csv
 import io
 import json
-import os
-import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import astuple, fields
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from filelock import FileLock, Timeout
 
-from ...pipeline.executor import Executor, Node
+from ...pipeline.executor import Executor
 from ...pipeline.files import write_atomically
 from ...recipes.errors import UserError
+from ...recipes.out_folders import names_in, refuse_url, take_lock
 from .results import Difference, Failure, Mean, Results
 from .tables import latex, markdown
 
@@ -44,20 +41,16 @@ SCORES_SCHEMA = pa.schema(
 @contextmanager
 def claim_folder(out: Path, inputs: Iterable[Path], executor: Executor) -> Iterator[sqlite3.Connection]:
     """Gives the cache of measurements."""
-    if re.match(r"\w{2,}:/", str(out)):  # A Path has lost the second slash.
-        raise UserError(f"--out {out}: scores are written to a folder, not to a URL. Give a local or mounted folder.")
+    refuse_url(out)
     for folder in inputs:
         if out.resolve().is_relative_to(folder.resolve()):
             raise UserError(f"{out} lies inside {folder}, which is being scored. Choose another --out.")
-    if out.exists() and not (out / MARKER).exists() and (out.is_file() or set(os.listdir(out)) - {".DS_Store"}):
+    if out.exists() and not (out / MARKER).exists() and (out.is_file() or names_in(out)):
         raise UserError(f"{out} holds other files. Give --out a new or empty folder, or an earlier evaluation's.")
     out.mkdir(parents=True, exist_ok=True)
     (out / MARKER).touch()
-    executor.on_each_node(partial(_require_shared, out.absolute()))
-    try:
-        lock = FileLock(out / LOCK).acquire(timeout=0)
-    except Timeout:
-        raise UserError(f"Another evaluation is writing to {out}. Wait for it, or choose another --out.") from None
+    executor.require_shared(out.absolute() / MARKER)
+    lock = take_lock(out / LOCK, f"Another evaluation is writing to {out}. Wait for it, or choose another --out.")
     with lock, closing(sqlite3.connect(out / CACHE)) as cache:
         try:
             # With the lock held, the log needs no shared memory, which network file systems lack.
@@ -96,8 +89,3 @@ def _cell(value: Any) -> Any:
     if isinstance(value, str) and value.startswith(("=", "+", "-", "@")):
         return f"'{value}"  # A spreadsheet would take it for a formula.
     return round(value, 6) if isinstance(value, float) else value
-
-
-def _require_shared(out: Path, _: Node) -> None:
-    if not (out / MARKER).exists():
-        raise UserError(f"{out} is not the folder that the driver sees. Give --out a shared folder.")

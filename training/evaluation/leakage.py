@@ -1,25 +1,35 @@
 """Refuses to score a run on speakers, noises or rooms that it trained on."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ...manifests.joins import Units
-from ...pipeline.dataset import SPLITS
+from ...pipeline.dataset import SPLITS, Dataset
 from ...recipes.errors import UserError
 from ..checkpoint import RunInfo, weights_file
-from ..run_folder import UNRECORDED, trained_groups
+from ..run_folder import UNRECORDED, heard_groups, trained_groups
 from .clips import Splits
 from .pairing import name_some
 
 
 def check_leakage(run: Path, info: RunInfo, splits: Splits) -> list[str]:
     """Returns what a reader of the scores should know: sharing that the recipe declares, and gaps in the record."""
-    dataset, heard = splits.dataset, trained_groups(weights_file(run).parent)
-    if not heard:
+    if not (heard := trained_groups(weights_file(run).parent)):
         raise UserError(
             f"{run} has no record of the groups that it trained on, so a leak cannot be ruled out. Put its run "
             f"folder's {SPLITS} beside the weights, or score what `noisemill enhance` makes of it with --estimate."
         )
-    if "train" in splits.chosen and info.dataset_fingerprints == dataset.description["fingerprints"]:
+    return _check(str(run), heard, info.dataset_fingerprints, splits)
+
+
+def check_training_data(data: Dataset, splits: Splits) -> None:
+    """Refuses now what `check_leakage` would refuse once a run has trained on `data`."""
+    _check(f"A run on {data.folder}", heard_groups(data), data.description["fingerprints"], splits)
+
+
+def _check(run: str, heard: Sequence[tuple[str, str]], fingerprints: Mapping[str, str], splits: Splits) -> list[str]:
+    dataset = splits.dataset
+    if "train" in splits.chosen and fingerprints == dataset.description["fingerprints"]:
         raise UserError(f"{run} was trained on the split train of {splits.data}. Choose another --split.")
     unit = Units(join["groups"] for join in dataset.description.get("joins", ()))
     kinds_heard: dict[str, set[str]] = {}

@@ -14,7 +14,7 @@ from ...pipeline.files import write_atomically
 from ...pipeline.report.pages import MOST_ROWS, Player, Table, data_url, excerpt_length, make_players, render_page
 from .folder import SCORES
 from .metrics import METRICS
-from .results import CLEAN, Difference, Example, Results
+from .results import CLEAN, FEW_SPEAKERS, Difference, Example, Results
 from .signals import RATE
 from .tables import remarks, table
 
@@ -22,7 +22,6 @@ TEMPLATE = Path(__file__).parent / "templates" / "evaluation.html.j2"
 MOST_SUBSETS, MOST_BASELINES = 24, 12
 MOST_VERSIONS, MOST_PLAYERS = 18, 36  # Of one file; on the page.
 MOST_FIGURE_BYTES = 2_000_000
-MARKED_SPEAKERS = 10  # An interval over fewer is too narrow to call a difference real.
 GAIN = Markup('<span class="gain {}">{}<small>{}</small></span>')
 
 Differences = Mapping[tuple[str, str, str, str], Difference]  # By subset, baseline, system and metric.
@@ -57,7 +56,7 @@ def write_page(results: Results) -> Path:
         },
         examples=[(own, _versions(own, results.folder)) for own in results.examples[: MOST_PLAYERS // versions]],
         rate=RATE,
-        marked_speakers=MARKED_SPEAKERS,
+        marked_speakers=FEW_SPEAKERS,
     )
     with write_atomically(path := results.folder / REPORT) as file:
         file.write(page)
@@ -92,7 +91,7 @@ def _gain(own: Difference | None) -> Markup | None:
     if own.low is None or own.high is None:
         return GAIN.format("", f"{own.difference:{style}}", "one speaker")
     verdict = ""
-    if own.speakers >= MARKED_SPEAKERS and not own.low <= 0 <= own.high:
+    if own.speakers >= FEW_SPEAKERS and not own.low <= 0 <= own.high:
         verdict = "better" if (own.low > 0) == metric.higher_is_better else "worse"
     return GAIN.format(verdict, f"{own.difference:{style}}", f"{own.low:{style}} to {own.high:{style}}")
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 UNPROCESSED, CLEAN = "unprocessed", "clean"
+FEW_SPEAKERS = 10  # With fewer, a bootstrap's intervals are markedly too narrow.
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ def file_sha256(path: Path) -> str:
 def run_model(executor: Executor, model: Model, items: Sequence[Any], label: str) -> Iterator[Any]:
     """The results, in order."""
     places: list[tuple[dict[str, Any], int]]  # Each actor's options and threads.
-    if executor.gpus and (executor.is_cluster or torch.cuda.is_available()):
+    if executor.can_use_gpus:
         device, places = "cuda", [({"num_gpus": 1}, 1)] * executor.gpus
     elif model.weight_bytes > LIGHT_BYTES:
         device, places = "cpu", []

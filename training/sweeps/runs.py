@@ -1,7 +1,7 @@
 """Which runs a sweep needs, and their training: as many at once as Ray has GPUs, or else CPUs."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -60,8 +60,9 @@ def train_all(jobs: Mapping[str, Job], executor: Executor) -> None:
     """By label. One that fails does not stop the others. A signal makes all save, and raises `Stopped`."""
     for job in jobs.values():
         mark_folder(job.run)
-    executor.on_each_node(partial(_check_node, list(jobs.values())))
-    use_gpu = bool(executor.gpus and (executor.is_cluster or torch.cuda.is_available()))
+    executor.require_shared(next(iter(jobs.values())).run / MARKER)
+    executor.on_each_node(partial(_open_datasets, {job.data for job in jobs.values()}))
+    use_gpu = executor.can_use_gpus
     at_once = min(len(jobs), executor.gpus if use_gpu else executor.cpus)
     cpus_each = 1 if executor.is_cluster else max(executor.cpus // at_once, 1)
     train = _train.options(num_cpus=cpus_each, num_gpus=int(use_gpu))
@@ -93,11 +94,9 @@ def train_all(jobs: Mapping[str, Job], executor: Executor) -> None:
         )
 
 
-def _check_node(jobs: Sequence[Job], _: Node) -> None:
-    for data in {job.data for job in jobs}:
-        Dataset(data)
-    if not (jobs[0].run / MARKER).exists():
-        raise UserError(f"{jobs[0].run} is not the folder that the driver sees. Put --out on a shared file system.")
+def _open_datasets(folders: Iterable[str | Path], _: Node) -> None:
+    for folder in folders:
+        Dataset(folder)
 
 
 @ray.remote(max_retries=RETRIES, max_calls=1)  # A lost worker's run continues from its last save.
