@@ -10,7 +10,6 @@ from rich.console import Console
 
 from ..pipeline.dataset import REPORT
 from ..recipes.errors import UserError
-from ..training.evaluation.metrics import METRICS
 from ..training.evaluation.results import CLEAN, UNPROCESSED, Results
 from ..training.evaluation.systems import System, name_runs
 from ..training.evaluation.tables import remarks, table
@@ -21,17 +20,11 @@ MOST_STEPS = 10_000
 COLUMN_GAP = 3
 
 
-def parse_metrics(text: str) -> tuple[str, ...]:
-    """`all` and `dnsmos` stand for several."""
-    groups = {"all": list(METRICS), "dnsmos": [name for name in METRICS if name.startswith("dnsmos")]}
-    return tuple(name for word in _words(text.lower().replace("-", "_")) for name in groups.get(word, [word]))
-
-
 def parse_systems(
     runs: Sequence[str], estimates: Sequence[str], steps: str | None, sampling: Mapping[str, Any]
 ) -> list[System]:
     """Each run or folder is PATH or NAME=PATH."""
-    counts = _words(steps or "")
+    counts = (steps or "").replace(",", " ").split()
     if steps is not None and not (counts and all(n.isdecimal() and 0 < int(n[:9]) <= MOST_STEPS for n in counts)):
         raise UserError(f"--steps {steps}: expected whole numbers from 1 to {MOST_STEPS:,}, such as 4,8,16,32.")
     if (counts or sampling) and not runs:
@@ -73,10 +66,6 @@ def show_results(results: Results) -> None:
     if causes:
         say("\n".join(["Not scored:", *causes[:FAILURES_SHOWN], *["  ..."] * (len(causes) > FAILURES_SHOWN)]))
     say(f"Subsets, intervals, figures and examples: {results.folder / REPORT}")
-
-
-def _words(text: str) -> list[str]:
-    return text.replace(",", " ").split()
 
 
 def _named(text: str) -> tuple[str | None, Path]:

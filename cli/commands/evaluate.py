@@ -69,9 +69,9 @@ def evaluate(
     from ...training.evaluation.clips import Folders, Splits
     from ...training.evaluation.metrics import ASR_MODEL, DEFAULT_METRICS, Scoring
     from ..cluster import start_executor
-    from ..evaluating import parse_metrics, parse_systems, show_results
+    from ..evaluating import parse_systems, show_results
 
-    chosen = DEFAULT_METRICS if metrics is None else parse_metrics(metrics)
+    chosen = DEFAULT_METRICS if metrics is None else (metrics,)
     scoring = Scoring(chosen, asr_model or ASR_MODEL, true_text, secs_encoder, secs_model)
     sampling = given(solver=solver, guidance=guidance, temperature=temperature)
     sampling |= given(vocoder=vocoder, vocoder_model=vocoder_model)

@@ -61,8 +61,11 @@ def test_changes_apply_in_order_and_may_be_nested(tmp_path):
     systems: {1: mine.yaml, "no": {config: ss-fmse, set: {trainer: {clip_norm: 2, warmup_steps: 7}}}}
     set: {trainer.clip_norm: 5, trainer.steps: 10}
     grid: {trainer.warmup_steps: [1, 2], trainer: {learning_rate: [1e-5]}}
+    scoring: {metrics: [SI-SDR, dnsmos]}
     """
-    trials = load_text(tmp_path, text, "set.trainer.steps=20").trials
+    experiment = load_text(tmp_path, text, "set.trainer.steps=20")
+    assert experiment.scoring.metrics == ("si_sdr", "dnsmos_sig", "dnsmos_bak", "dnsmos_ovrl")
+    trials = experiment.trials
     assert [trial.system for trial in trials[1:3]] == [
         "1 warmup_steps=2 learning_rate=1e-05",
         "no warmup_steps=1 learning_rate=1e-05",

@@ -28,6 +28,7 @@ METRICS = {
     "wer": Metric("WER", "transcript", higher_is_better=False),
     "her": Metric("HER", "transcript", higher_is_better=False),
 }
+GROUPS = {"all": list(METRICS), "dnsmos": [name for name in METRICS if name.startswith("dnsmos")]}
 # Those that download no model.
 DEFAULT_METRICS = ("dnsmos_sig", "dnsmos_bak", "dnsmos_ovrl", "pesq", "stoi", "estoi", "si_sdr")
 # By measure. The first is the library that gives the figure.
@@ -54,7 +55,9 @@ class Scoring:
     secs_model: str | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "metrics", tuple(dict.fromkeys(self.metrics)))
+        words = " ".join(self.metrics).lower().replace("-", "_").replace(",", " ").split()
+        names = (name for word in words for name in GROUPS.get(word, [word]))
+        object.__setattr__(self, "metrics", tuple(dict.fromkeys(names)))
         if unknown := [name for name in self.metrics or [""] if name not in METRICS]:
             raise UserError(f"There is no metric {unknown[0]!r}. Choose from {', '.join(METRICS)}.")
         if self.secs_encoder not in SECS_MODELS:
