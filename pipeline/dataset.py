@@ -1,8 +1,10 @@
 """A finished dataset on disk."""
 
 import csv
+import gzip
 import io
 import json
+import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -58,6 +60,20 @@ class Dataset:
             return [(kind, group, split) for kind, group, split in rows][1:]
         except (OSError, ValueError, csv.Error) as error:
             raise UserError(f"Cannot read {self.folder / SPLITS} ({error}). Restore it or build again.") from None
+
+    def source_files(self) -> list[tuple[str, str]]:
+        """The group and the hash of each file that the manifests list. Empty in a copy that lacks them."""
+        files: set[tuple[str, str]] = set()
+        for source in self.description["recipe"]["sources"]:
+            if not (path := self.folder / MANIFESTS / f"{source['name']}_supervisions.jsonl.gz").is_file():
+                continue
+            try:
+                with path.open("rb") as file, gzip.open(file) as lines:
+                    described = (json.loads(line)["custom"] for line in lines)
+                    files.update((own["group"], f"sha256:{own['sha256'][:16]}") for own in described)
+            except (OSError, EOFError, zlib.error, ValueError, KeyError) as error:
+                raise UserError(f"Cannot read {path} ({error}). Restore it or build again.") from None
+        return sorted(files)
 
     def fields(self, split: str) -> list[str]:
         """The members that every sample of the split has."""

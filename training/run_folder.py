@@ -21,7 +21,8 @@ from .job import Job
 from .ranks import detect_ranks
 
 CONFIG, MARKER, LOCK = "config.yaml", ".noisemill-run", ".lock"
-UNRECORDED = "unrecorded"  # In splits.csv, the kind of starting weights whose own groups are unknown.
+# Kinds in a run's splits.csv, beside the dataset's: a file's hash, and starting weights whose own groups are unknown.
+FILE, UNRECORDED = "file", "unrecorded"
 # They change how a run is computed and watched, and not what it learns.
 FREE_KEYS = (
     "sampling.", "trainer.compile", "trainer.activation_checkpointing", "trainer.loader_workers", "trainer.log_every",
@@ -90,12 +91,13 @@ def record_groups(job: Job, dataset: Dataset) -> None:
 
 
 def heard_groups(dataset: Dataset) -> list[tuple[str, str]]:
-    """The kind and name of each training group, and of each that the build left out as a copy of one."""
+    """The kind and name of each training group, of those joined to one, and of their files."""
     groups = [(kind, group) for kind, group, split in dataset.groups() if split == "train"]
     links = [join["groups"] for join in dataset.description.get("joins", ())]
     unit = Units(links)
     kinds = {unit(group): kind for kind, group in groups}
-    return groups + [(kinds[unit(group)], group) for link in links for group in link if unit(group) in kinds]
+    groups += [(kinds[unit(group)], group) for link in links for group in link if unit(group) in kinds]
+    return groups + [(FILE, content) for group, content in dataset.source_files() if unit(group) in kinds]
 
 
 def trained_groups(run: Path) -> list[tuple[str, str]]:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ...recipes.errors import UserError
-from .options import Address, Workers, given
+from .options import Address, AsrModel, SecsEncoder, SecsModel, Workers, given
 
 app = typer.Typer()
 
@@ -42,14 +42,12 @@ def evaluate(
     vocoder_model: Annotated[str | None, typer.Option(help="As for enhance.")] = None,
     semantic_model: Annotated[str | None, typer.Option(help="Where the runs' semantic encoder is, if moved.")] = None,
     speaker_model: Annotated[str | None, typer.Option(help="Where the runs' speaker encoder is, if moved.")] = None,
-    asr_model: Annotated[
-        str | None, typer.Option(help="Whisper, for wer and her: a hub id or a folder. Default: large-v2.")
-    ] = None,
+    asr_model: AsrModel = None,
     true_text: Annotated[
         bool, typer.Option("--true-text", help="Compare transcripts with the true text, not the reference's.")
     ] = False,
-    secs_encoder: Annotated[str, typer.Option(help="For secs: ecapa, campplus or whisper-stats.")] = "ecapa",
-    secs_model: Annotated[str | None, typer.Option(help="That encoder's hub id or folder.")] = None,
+    secs_encoder: SecsEncoder = None,
+    secs_model: SecsModel = None,
     language: Annotated[str | None, typer.Option(help="Of files, such as en or zh. Default: detected.")] = None,
     speaker_pattern: Annotated[
         str | None, typer.Option(metavar="REGEX", help="Captures the speaker from a file's relative path.")
@@ -67,12 +65,13 @@ def evaluate(
 
     from ...training.evaluation import evaluate as evaluation
     from ...training.evaluation.clips import Folders, Splits
-    from ...training.evaluation.metrics import ASR_MODEL, DEFAULT_METRICS, Scoring
+    from ...training.evaluation.metrics import DEFAULT_METRICS, Scoring
     from ..cluster import start_executor
     from ..evaluating import parse_systems, show_results
 
     chosen = DEFAULT_METRICS if metrics is None else (metrics,)
-    scoring = Scoring(chosen, asr_model or ASR_MODEL, true_text, secs_encoder, secs_model)
+    models = given(asr_model=asr_model, secs_encoder=secs_encoder, secs_model=secs_model)
+    scoring = Scoring(chosen, true_text=true_text, **models)
     sampling = given(solver=solver, guidance=guidance, temperature=temperature)
     sampling |= given(vocoder=vocoder, vocoder_model=vocoder_model)
     systems = parse_systems(runs or (), estimate or (), steps, sampling)

@@ -8,6 +8,9 @@ Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. Default: a GPU if there is one.")]
 Workers = Annotated[int | None, typer.Option(min=1, max=1024, help="Parallel workers. Default: one per CPU.")]
 Address = Annotated[str | None, typer.Option(metavar="RAY", help="Run on an existing Ray cluster: auto, or HOST:PORT.")]
+AsrModel = Annotated[str | None, typer.Option(help="For wer and her: a Whisper hub id or folder. Default: large-v2.")]
+SecsEncoder = Annotated[str | None, typer.Option(help="For secs: ecapa, the default, or campplus or whisper-stats.")]
+SecsModel = Annotated[str | None, typer.Option(help="That encoder's hub id or folder.")]
 
 
 def given(**options: Any) -> dict[str, Any]:

@@ -1,11 +1,12 @@
 """`sweep`."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from .options import Address, Overrides, Workers
+from .options import Address, AsrModel, Overrides, SecsEncoder, SecsModel, Workers, given
 
 app = typer.Typer()
 
@@ -20,6 +21,9 @@ def sweep(
     ] = None,
     split: Annotated[list[str] | None, typer.Option(help="A split to score on. Default: the test splits.")] = None,
     overrides: Overrides = None,
+    asr_model: AsrModel = None,
+    secs_encoder: SecsEncoder = None,
+    secs_model: SecsModel = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything, list the runs, and stop.")] = False,
     workers: Workers = None,
     address: Address = None,
@@ -29,4 +33,6 @@ def sweep(
     from ..sweeping import sweep_and_report
 
     splits = Splits(test_data or data[0], split or ())
-    sweep_and_report(file, overrides or (), data, splits, out, dry_run, workers, address)
+    models = given(asr_model=asr_model, secs_encoder=secs_encoder, secs_model=secs_model)
+    changes = [*(overrides or ()), *(f"scoring.{key}={json.dumps(value)}" for key, value in models.items())]
+    sweep_and_report(file, changes, data, splits, out, dry_run, workers, address)

@@ -60,6 +60,10 @@ class Splits:
             dataset.fields(name)  # Refuses an unknown name.
         return names
 
+    @cached_property
+    def source_files(self) -> list[tuple[str, str]]:
+        return self.dataset.source_files()
+
     @property
     def fingerprint(self) -> str:
         return digest([shard["sha256"] for shard in self.dataset.description["shards"]])

@@ -7,7 +7,7 @@ from ...manifests.joins import Units
 from ...pipeline.dataset import SPLITS, Dataset
 from ...recipes.errors import UserError
 from ..checkpoint import RunInfo, weights_file
-from ..run_folder import UNRECORDED, heard_groups, trained_groups
+from ..run_folder import FILE, UNRECORDED, heard_groups, trained_groups
 from .clips import Splits
 from .pairing import name_some
 
@@ -29,9 +29,13 @@ def check_training_data(data: Dataset, splits: Splits) -> None:
 
 def _check(run: str, heard: Sequence[tuple[str, str]], fingerprints: Mapping[str, str], splits: Splits) -> list[str]:
     dataset = splits.dataset
-    if "train" in splits.chosen and fingerprints == dataset.description["fingerprints"]:
+    is_own = fingerprints == dataset.description["fingerprints"]
+    if is_own and "train" in splits.chosen:
         raise UserError(f"{run} was trained on the split train of {splits.data}. Choose another --split.")
-    unit = Units(join["groups"] for join in dataset.description.get("joins", ()))
+    # Another dataset may hold the same audio under other names, so a file's hash is one more name of its group.
+    files = {content for kind, content in heard if kind == FILE}
+    copies = [] if is_own else [link for link in splits.source_files if link[1] in files]
+    unit = Units([*(join["groups"] for join in dataset.description.get("joins", ())), *copies])
     kinds_heard: dict[str, set[str]] = {}
     for kind, group in heard:
         kinds_heard.setdefault(unit(group), set()).add(kind)
@@ -40,6 +44,8 @@ def _check(run: str, heard: Sequence[tuple[str, str]], fingerprints: Mapping[str
         for kind, source in heard
         if kind == UNRECORDED
     ]
+    if not is_own and not (files and splits.source_files):
+        notes.append(f"{run} was checked for leaks by names alone, since it or the dataset has no record of files.")
     disjoint, groups = set(dataset.description["recipe"]["splits"]["disjoint"]), dataset.groups()
     for split in splits.chosen:
         shared = [(kind, group) for kind, group, own in groups if own == split and unit(group) in kinds_heard]
@@ -51,9 +57,9 @@ def _check(run: str, heard: Sequence[tuple[str, str]], fingerprints: Mapping[str
         ]
         if leaks:
             raise UserError(
-                f"{run} trained on {len(leaks):,} group(s) of the split {split} of {splits.data}, or on groups joined "
-                f"to them: {name_some(leaks)}. Its scores there would flatter it. Choose another --split, or build "
-                "with --reuse of the dataset that it trained on, which keeps each group in its split."
+                f"{run} trained on {len(leaks):,} group(s) of the split {split} of {splits.data}, or on their audio "
+                f"under other names: {name_some(leaks)}. Its scores there would flatter it. Choose another --split, "
+                "or build with --reuse of the dataset that it trained on, which keeps each group in its split."
             )
         if kinds := sorted({f"{kind}s" for kind, _ in shared}):
             notes.append(f"The split {split} shares {' and '.join(kinds)} with training, as its recipe declares.")

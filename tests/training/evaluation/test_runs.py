@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -26,7 +27,7 @@ from noisemill.training.evaluation.metrics import Scoring
 from noisemill.training.evaluation.signals import si_sdr_db
 from noisemill.training.evaluation.systems import System
 from noisemill.training.job import Job
-from noisemill.training.run_folder import record_groups
+from noisemill.training.run_folder import record_groups, trained_groups
 
 QUICK = {"steps": 2}
 
@@ -231,6 +232,26 @@ class TestLeakage:
         with pytest.raises(UserError, match=tested["speaker"]):
             check(("speaker", "old:a"), joins=[("old:a", "old:b"), ("old:b", tested["speaker"])])
 
+    def test_the_same_audio_under_other_names_is_a_leak(self, tiny_run, light_dataset, build, tmp_path):
+        def renamed(split):
+            pins, names = {}, {"speech": "talk", "noise": "din", "rir": "halls"}
+            for _, group, own in light_dataset.groups():
+                source, _, name = group.partition(":")
+                if source in names:
+                    pins.setdefault(split if group == "speech:" + heard else own, []).append(f"{names[source]}:{name}")
+            sources = [support.source(name, role, path=role) for role, name in names.items()]
+            keys = {"sources": sources, "splits": {"pin": pins}, "mix": {"reverb_probability": 0}}
+            return Splits(build(out=tmp_path / split, **keys).folder)
+
+        heard = next(own[1] for own in light_dataset.groups() if own[::2] == ("speaker", "train"))[len("speech:") :]
+        info, sound = load_checkpoint(tiny_run)[1], renamed("train")
+        assert check_leakage(tiny_run, info, sound) == []
+        with pytest.raises(UserError, match=f"1 group.*under other names: the speaker talk:{heard}"):
+            check_leakage(tiny_run, info, renamed("test"))
+        shutil.rmtree(sound.data / "manifests")
+        [note] = check_leakage(tiny_run, info, Splits(sound.data))
+        assert "by names alone" in note
+
     def test_a_run_records_joined_groups_and_its_origins(self, tiny_run, light_dataset, tested, tmp_path):
         def start(name, dataset=light_dataset, init_from=None):
             run = tmp_path / name
@@ -253,7 +274,7 @@ class TestLeakage:
 
 
 @pytest.mark.slow
-def test_a_run_and_a_dataset_of_format_1(released, corpus, score, tmp_path):
+def test_a_run_and_a_dataset_of_format_1(released, corpus, score, fit, tmp_path):
     recipe = support.write_recipe(tmp_path / "recipe.yaml", corpus, embeddings=support.LIGHT_ENCODERS)
     data, run = tmp_path / "data", tmp_path / "run"
     released("build", recipe, "--out", data, "--workers", 1)
@@ -261,3 +282,6 @@ def test_a_run_and_a_dataset_of_format_1(released, corpus, score, tmp_path):
     assert_scored_as_enhanced(score(System("old", run, QUICK), data=data), "old", run, data)
     with pytest.raises(UserError, match="was trained on"):
         score(System("old", run), data=data, names=["train"])
+    fit(data, tmp_path / "new")
+    kinds = Counter(kind for kind, _ in trained_groups(tmp_path / "new"))
+    assert kinds["file"] == 2 * kinds["speaker"] + kinds["noise"] + kinds["room"] > 0
