@@ -22,6 +22,9 @@ from .signals import RATE, Unscorable, attempt, read
 from .workers import Weights
 
 WHISPER_FILES = ("*.json", "merges.txt", "model.safetensors", "model-*-of-*.safetensors")
+# Whisper's own cure for a decoder that loops: tokens that compress this well are sampled again, ever more freely.
+# One loop would otherwise add more errors than a small set has words.
+AGAINST_LOOPS = {"compression_ratio_threshold": 1.35, "temperature": (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)}
 SPEAKER_ENCODERS: dict[str, type[Encoder]] = {**ENCODERS, Ecapa.name: Ecapa}
 
 
@@ -58,7 +61,7 @@ class Transcriber:
 
 
 def _transcribe(network: Any, processor: Any, path: Path, language: str | None) -> dict[str, Any]:
-    """Greedily, and one clip at a time, so that no transcript depends on chance or on another clip."""
+    """One clip at a time and from one seed, so that no transcript depends on another clip."""
     audio, extractor, config = read(path, may_be_silent=True), processor.feature_extractor, network.generation_config
     if audio.min() == audio.max():  # Whisper would make words up.
         return {"text": "", "language": language}
@@ -78,7 +81,8 @@ def _transcribe(network: Any, processor: Any, path: Path, language: str | None) 
                 token = network.detect_language(inputs.input_features)[0]
                 language = processor.tokenizer.convert_ids_to_tokens(int(token)).strip("<|>")
             options = {"language": language, "task": "transcribe"}
-        tokens = network.generate(**inputs, **options, return_timestamps=is_long, num_beams=1)
+        torch.manual_seed(0)
+        tokens = network.generate(**inputs, **options, **AGAINST_LOOPS, return_timestamps=is_long, num_beams=1)
     return {"text": processor.decode(tokens[0], skip_special_tokens=True).strip(), "language": language}
 
 

@@ -8,9 +8,11 @@ import pyarrow.parquet as pq
 import pytest
 import soundfile
 import soxr
+import torch
 
+from noisemill.pipeline.encoders.checkpoints import load_pretrained
 from noisemill.recipes.errors import UserError
-from noisemill.training.evaluation import metrics, signals, workers
+from noisemill.training.evaluation import listeners, metrics, signals, workers
 from noisemill.training.evaluation.metrics import DEFAULT_METRICS, Scoring
 from support import RATE, hiss, noisemill, voice, write
 
@@ -186,6 +188,21 @@ def test_secs_is_the_cosine_of_the_named_encoders_embeddings(folders, score_fold
     check("whisper-stats", "openai/whisper-tiny")
     monkeypatch.setattr(workers, "LIGHT_BYTES", 0)  # On actors, as a large model runs.
     check("campplus", str(tiny_campplus))
+
+
+def test_a_decoder_that_loops_is_sampled_again(monkeypatch, tmp_path):
+    def load_stuttering(*arguments):
+        """Greedily it says one word for ever, and ending is almost as likely."""
+        network = load_pretrained(*arguments)
+        logits = torch.full([network.config.vocab_size], -1e4)
+        logits[264], logits[network.config.eos_token_id] = 0.01, 0  # 264 is " the".
+        network.proj_out.register_forward_hook(lambda _, __, output: logits.expand_as(output).clone())
+        return network
+
+    monkeypatch.setattr(listeners, "load_pretrained", load_stuttering)
+    transcribe = listeners.Transcriber.find(TINY["asr_model"]).load(torch.device("cpu"))
+    words = transcribe((write(tmp_path / "a.wav", voice(1)), "en"))["text"].split()
+    assert set(words) == {"the"} and len(words) < 20
 
 
 @pytest.mark.slow
