@@ -5,7 +5,10 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
+
+from upath import UPath
 
 from ..recipes.errors import UserError
 from ..recipes.out_folders import take_lock
@@ -75,11 +78,14 @@ def _lease(folder: Location) -> Iterator[Check]:
 
 
 def _is_beating(lease: Location) -> bool:
+    assert isinstance(lease, UPath)
+    # In one request: an opened file fails if a beat comes between its first look and its read.
+    read = partial(lease.fs.cat_file, lease.path)
     try:
-        first = lease.read_bytes()
+        first = read()
         for _ in range(MISSED_BEATS):
             time.sleep(HEARTBEAT_SECONDS)
-            if lease.read_bytes() != first:
+            if read() != first:
                 return True
     except FileNotFoundError:  # Its holder has just left.
         pass
