@@ -17,7 +17,7 @@ from noisemill.training.trainer import train
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-FORMAT_1_COMMIT = "aa07337"  # The release that wrote datasets and checkpoints of format 1.
+FORMAT_1_COMMIT, FORMAT_2_COMMIT = "aa07337", "a7ce188"  # The releases that wrote datasets and checkpoints of each.
 TINY_TRAINING = [
     "model.backbone={layers: 1, width: 32, heads: 2, feed_forward: 32, dropout: 0, position_kernel: 3}",
     "trainer.steps=6",
@@ -35,10 +35,8 @@ def real_audio():
     return Path(folder).resolve()
 
 
-@pytest.fixture(scope="session")
-def released(tmp_path_factory):
-    """Runs the command of the release that wrote format 1."""
-    archive = subprocess.run(["git", "archive", FORMAT_1_COMMIT], cwd=Path(__file__).parents[1], capture_output=True)
+def _release(commit, tmp_path_factory):
+    archive = subprocess.run(["git", "archive", commit], cwd=Path(__file__).parents[1], capture_output=True)
     if archive.returncode:
         pytest.skip("needs the repository's history")
     (package := tmp_path_factory.mktemp("released") / "noisemill").mkdir()
@@ -50,6 +48,18 @@ def released(tmp_path_factory):
         subprocess.run(command, env=os.environ | {"PYTHONPATH": str(package.parent)}, check=True, timeout=500)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """Runs the command of the release that wrote format 1."""
+    return _release(FORMAT_1_COMMIT, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def released_2(tmp_path_factory):
+    """Runs the command of the release that wrote format 2."""
+    return _release(FORMAT_2_COMMIT, tmp_path_factory)
 
 
 @pytest.fixture(scope="session")
