@@ -9,7 +9,8 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from ..pipeline.builder import Built, run_build
+from ..pipeline.api import run_build
+from ..pipeline.builder import Built
 from ..pipeline.dataset import DESCRIPTION, REPORT, Dataset
 from ..pipeline.estimate import estimate_bytes, free_bytes
 from ..pipeline.files import locate

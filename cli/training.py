@@ -6,11 +6,11 @@ from typing import Any
 
 from rich.progress import Progress
 
+from ..pipeline.devices import choose_device
 from ..pipeline.progress import progress_bars
 from ..recipes.errors import UserError
 from ..training.checkpoint import BEST, WEIGHTS
 from ..training.config import load_config
-from ..training.devices import choose_device
 from ..training.job import Job
 from ..training.ranks import is_main
 from ..training.ray_training import train_on_ray

@@ -10,6 +10,7 @@ from typing import Any
 from unittest.mock import patch
 
 from ..recipes.errors import UserError
+from .limits import default_workers, free_memory_bytes
 
 ENVIRONMENT = {
     # Without this Ray swaps 127.0.0.1 for the machine's routable address.
@@ -23,16 +24,26 @@ CONNECT_SECONDS = 10
 
 
 @contextmanager
-def embedded_ray(workers: int | None) -> Iterator[None]:
-    """`workers` is the number of CPUs to use; None takes all. GPUs are found as CUDA_VISIBLE_DEVICES allows."""
+def embedded_ray(workers: int | None, gpus: int | None = None, gpu_index: int | None = None) -> Iterator[None]:
+    """`workers` is the number of CPUs to use, and `gpus` that of GPUs. None takes all that the job has."""
     with patch.dict(os.environ, ENVIRONMENT):
         import ray
-        from ray._private import ray_constants
+        from ray._private import ray_constants, utils
 
-        # In case Ray was imported before the environment was set.
-        with patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
-            # "local" is never the cluster that RAY_ADDRESS or an earlier `ray start` names.
-            _init(address="local", num_cpus=workers, include_dashboard=False, _node_ip_address="127.0.0.1")
+        if gpu_index is not None:
+            visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+            os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[gpu_index] if visible else str(gpu_index)
+        with (
+            patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # In case Ray was imported before.
+            patch.object(utils, "estimate_available_memory", free_memory_bytes),  # It sizes the object store.
+        ):
+            _init(
+                address="local",  # Never the cluster that RAY_ADDRESS or an earlier `ray start` names.
+                num_cpus=workers or default_workers(),
+                num_gpus=gpus,
+                include_dashboard=False,
+                _node_ip_address="127.0.0.1",
+            )
     try:
         yield
     finally:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import ray
@@ -13,11 +13,15 @@ from rich.progress import Progress
 
 from ..recipes.corpora.base import Item, Result
 from ..recipes.errors import UserError
+from .devices import DeviceRequest
 from .embedded_ray import connected_ray, embedded_ray
 from .files import Location
+from .progress import say
+from .supply import Waiting, autoscaler_limit, supply
 
 RETRIES = 5  # Of a task or an actor whose worker or node is lost.
 SETTLE_SECONDS = 10
+STRAGGLER_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -31,42 +35,92 @@ class Node:
 
 
 @contextmanager
-def open_executor(workers: int | None, address: str | None, progress: Progress) -> Iterator["Executor"]:
-    """Shows `progress` while it is open."""
+def open_executor(
+    workers: int | None, address: str | None, progress: Progress, device: str | None = None, gpus: int | None = None
+) -> Iterator["Executor"]:
+    """Shows `progress` while it is open. `device` and `gpus` are as `--device` and `--gpus`."""
     if address is not None and workers:
-        raise UserError("--address uses all of a cluster's CPUs and GPUs. Leave out --workers.")
+        raise UserError("--address uses all of a cluster's CPUs. Leave out --workers.")
     if workers is not None and workers < 1:
         raise UserError(f"workers is {workers}. Give 1 or more, or None for one per CPU.")
-    with progress, local_executor(workers, progress) if address is None else cluster_executor(address, progress) as own:
-        yield own
+    start = partial(local_executor, workers) if address is None else partial(cluster_executor, address)
+    with progress, start(progress, device, gpus) as executor:
+        yield executor
 
 
 @contextmanager
-def local_executor(workers: int | None, progress: Progress) -> Iterator["Executor"]:
-    with embedded_ray(workers):
-        yield Executor(progress, is_cluster=False)
+def local_executor(
+    workers: int | None, progress: Progress, device: str | None = None, gpus: int | None = None
+) -> Iterator["Executor"]:
+    request = DeviceRequest.parse(device, gpus)
+    # `auto` is settled only when a network needs a place, since much work needs none and torch is slow to import.
+    with embedded_ray(workers, None if request.kind == "auto" else request.gpus_here(), request.index):
+        yield Executor(progress, is_cluster=False, request=request)
 
 
 @contextmanager
-def cluster_executor(address: str, progress: Progress) -> Iterator["Executor"]:
+def cluster_executor(
+    address: str, progress: Progress, device: str | None = None, gpus: int | None = None
+) -> Iterator["Executor"]:
+    request = DeviceRequest.parse(device, gpus)
+    if request.index is not None:
+        raise UserError(f"{request}: on a cluster, Ray chooses the GPUs. Give --device cuda, or --gpus N.")
     with connected_ray(address):
-        yield Executor(progress, is_cluster=True)
+        executor = Executor(progress, is_cluster=True, request=request)
+        if request.kind == "cuda" and not executor.gpus:
+            raise UserError(
+                f"{request}: the cluster has no GPU. To wait for some, or ask an autoscaler, give --gpus N."
+            )
+        if not supply("CPU").total:  # A waiting task makes an autoscaler add a worker.
+            executor.wait_for("CPU", [_map.remote(int, [])])
+        yield executor
 
 
 class Executor:
-    def __init__(self, progress: Progress, is_cluster: bool) -> None:
-        self.progress, self.is_cluster = progress, is_cluster
-        resources = ray.cluster_resources()
-        self.cpus, self.gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
-        if not self.cpus:
-            raise UserError("The Ray cluster has no CPU to run tasks on. Start its workers first.")
+    def __init__(self, progress: Progress, is_cluster: bool, request: DeviceRequest | None = None) -> None:
+        self.progress, self.is_cluster, self.request = progress, is_cluster, request or DeviceRequest()
+
+    @property
+    def cpus(self) -> int:
+        """As of now: a cluster may grow."""
+        return max(supply("CPU").total, 1)
+
+    @cached_property
+    def gpus(self) -> int:
+        """How many the job wants: as asked, or else the free ones, or else one that it can wait for."""
+        if self.request.kind == "cpu":
+            return 0
+        found = supply("GPU")
+        if not self.is_cluster:
+            return self.request.gpus or found.total
+        return self.request.gpus or found.free or int(bool(found.total or autoscaler_limit("GPU")))
+
+    @cached_property
+    def device(self) -> str:
+        """Where networks run: cpu or cuda."""
+        if self.is_cluster:
+            if not self.gpus and self.request.kind == "auto":
+                say(self.progress, "The cluster has no GPU, so networks run on CPUs. --gpus N would wait for some.")
+            return "cuda" if self.gpus else "cpu"
+        if not self.request.gpus_here():
+            return "cpu"
+        if not self.gpus:
+            raise UserError("torch sees a GPU that Ray did not find. Give --device cuda, or --device cpu.")
+        return "cuda"
 
     @property
     def can_use_gpus(self) -> bool:
-        """Ray also counts the GPUs of a machine whose torch is built without CUDA."""
-        import torch
+        return self.device == "cuda"
 
-        return bool(self.gpus) and (self.is_cluster or torch.cuda.is_available())
+    def wait_for(self, resource: str, tasks: list[Any], enough: int = 1) -> list[Any]:
+        """Those of `tasks` that have ended, each of which needs one `resource`. Stragglers beyond `enough` are left."""
+        waiting = Waiting(self.progress, resource, len(tasks))
+        while len(ready := ray.wait(tasks, num_returns=len(tasks), timeout=1)[0]) < len(tasks):
+            if len(ready) >= enough and waiting.seconds > STRAGGLER_SECONDS:
+                say(self.progress, f"Going on with {len(ready)} of {len(tasks)} {resource}s: the others are taken.")
+                break
+            waiting.go_on(len(ready))
+        return ready
 
     def require_shared(self, file: Location) -> None:
         """`file` is one that the driver has written to the output folder."""

@@ -14,3 +14,9 @@ def progress_bars() -> Progress:
         console=Console(stderr=True),
         refresh_per_second=4,
     )
+
+
+def say(progress: Progress, text: str) -> None:
+    """A line above the bars, even where they are turned off."""
+    console = Console(stderr=True) if progress.disable else progress.console
+    console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)

@@ -13,9 +13,9 @@ import torch
 from rich.progress import Progress
 from torch import distributed
 
+from ..pipeline.devices import choose_device
 from ..pipeline.embedded_ray import connected_ray, embedded_ray
 from ..recipes.errors import UserError
-from .devices import choose_device
 from .job import Job
 from .mailbox import POLL_SECONDS, RemoteSupervisor, start_mailbox
 from .ranks import backend_for, detect_ranks, is_main

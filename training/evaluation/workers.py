@@ -8,12 +8,11 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any, Protocol
 
-import ray
 import torch
 
 from ...pipeline.encoders.checkpoints import fetch
-from ...pipeline.encoders.devices import WORKING_BYTES, free_bytes
-from ...pipeline.executor import RETRIES, Executor, Node, run_ahead
+from ...pipeline.executor import Executor, run_ahead
+from ...pipeline.pool import start_pool
 from ...recipes.errors import UserError
 from ...recipes.seeding import digest
 
@@ -61,32 +60,26 @@ def file_sha256(path: Path) -> str:
 
 def run_model(executor: Executor, model: Model, items: Sequence[Any], label: str) -> Iterator[Any]:
     """The results, in order."""
-    places: list[tuple[dict[str, Any], int]]  # Each actor's options and threads.
-    if executor.can_use_gpus:
-        device, places = "cuda", [({"num_gpus": 1}, 1)] * executor.gpus
-    elif model.weight_bytes > LIGHT_BYTES:
-        device, places = "cpu", []
-        for node, fitting in executor.on_each_node(partial(_copies_that_fit, model.weight_bytes)).items():
-            count = min(fitting, node.cpus, len(items))
-            places += [({"scheduling_strategy": node.affinity(soft=True)}, node.cpus // count) for _ in range(count)]
-    else:
+    if executor.device == "cpu" and model.weight_bytes <= LIGHT_BYTES:
         yield from executor.stream(partial(_apply, model, "cpu"), items, label)
         return
-    actor_class = ray.remote(num_cpus=0, max_restarts=RETRIES, max_task_retries=RETRIES)(_Actor)
-    actors = [actor_class.options(**options).remote(threads) for options, threads in places[: len(items)]]
+    if not items:
+        return
+    actors = start_pool(executor, ModelActor, [model], {f"The model ({label})": model}, most=len(items)).actors
     bar = executor.progress.add_task(label, total=len(items))
-    tasks = (actor.apply.remote(model, device, item) for item, actor in zip(items, cycle(actors)))
+    tasks = (actor.apply.remote(item) for item, actor in zip(items, cycle(actors)))
     for result in run_ahead(tasks, 4 * len(actors)):
         executor.progress.advance(bar)
         yield result
 
 
-class _Actor:
-    def __init__(self, threads: int) -> None:
+class ModelActor:
+    def __init__(self, model: Model, device: str, threads: int) -> None:
+        self.model, self.device = model, device
         torch.set_num_threads(threads)
 
-    def apply(self, model: Model, device: str, item: Any) -> Any:
-        return _apply(model, device, item)
+    def apply(self, item: Any) -> Any:
+        return _apply(self.model, self.device, item)
 
 
 def _apply(model: Model, device: str, item: Any) -> Any:
@@ -96,7 +89,3 @@ def _apply(model: Model, device: str, item: Any) -> Any:
 @lru_cache(maxsize=1)
 def _load(model: Model, device: str) -> Callable[[Any], Any]:
     return model.load(torch.device(device))
-
-
-def _copies_that_fit(weight_bytes: int, _: Node) -> int:
-    return max(free_bytes(torch.device("cpu")) // (weight_bytes + WORKING_BYTES), 1)
