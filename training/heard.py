@@ -1,0 +1,68 @@
+"""The fingerprints of the recordings that a run has heard, by which the leak check knows them in any other form."""
+
+import gzip
+import json
+import zlib
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from ..manifests.fingerprint_table import FINGERPRINTS, Print, read_prints, write_prints
+from ..pipeline.dataset import MANIFESTS, Dataset
+from ..pipeline.files import Location, write_atomically
+from ..pipeline.reuse import read_cache
+from ..recipes.errors import UserError
+
+# Stands in a run's record for recordings whose fingerprints were not to be had.
+UNKNOWN = Print("", "", b"")
+
+
+def record_fingerprints(run: Path, dataset: Dataset, origin: Path | None) -> None:
+    """`origin` is the folder of the weights that the run starts from."""
+    prints = [*split_prints(dataset, ["train"]), *(run_prints(origin) if origin else ())]
+    with write_atomically(run / FINGERPRINTS) as file:
+        write_prints(list(dict.fromkeys(prints)), file)
+
+
+def run_prints(run: Path) -> list[Print]:
+    return _or_unknown(_read(path) if (path := run / FINGERPRINTS).exists() else [])
+
+
+def split_prints(dataset: Dataset, splits: Collection[str]) -> list[Print]:
+    """Of the splits' speech, noises and RIRs."""
+    path = dataset.folder / MANIFESTS / FINGERPRINTS
+    prints = _read(path) if path.is_file() else _scanned_prints(dataset)
+    groups = {group for kind, group, split in dataset.groups() if split in splits and kind != "speaker"}
+    # Speech goes by file, since a recipe may let splits share speakers.
+    names = {name for split in splits for name in _speech_names(dataset, split)} if prints else set()
+    return _or_unknown([own for own in prints if own.name in names or own.group in groups])
+
+
+def _speech_names(dataset: Dataset, split: str) -> list[str]:
+    rows = dataset.index(split, ["source", "path", "part"]).to_pylist()
+    return [f"{row['source']}/{row['path']}" + (f"#{row['part']}" if row["part"] else "") for row in rows]
+
+
+def _scanned_prints(dataset: Dataset) -> list[Print]:
+    """Format 2 has them only in its scan's cache."""
+    scans, groups = read_cache(dataset.folder), {}
+    for source in dataset.description["recipe"]["sources"]:
+        if not (path := dataset.folder / MANIFESTS / f"{source['name']}_supervisions.jsonl.gz").is_file():
+            return []
+        try:
+            with path.open("rb") as file, gzip.open(file) as lines:
+                groups |= {own["id"].rpartition("#")[0]: own["custom"]["group"] for own in map(json.loads, lines)}
+        except (OSError, EOFError, zlib.error, ValueError, KeyError) as error:
+            raise UserError(f"Cannot read {path} ({error}). Restore it or build again.") from None
+    return [Print(name, group, scans[name].fingerprint) for name, group in groups.items() if name in scans]
+
+
+def _or_unknown(prints: Sequence[Print]) -> list[Print]:
+    return list(prints) if any(own.fingerprint for own in prints) else [UNKNOWN]
+
+
+def _read(path: Location) -> list[Print]:
+    try:
+        with path.open("rb") as file:
+            return read_prints(file)
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({error}). Restore it.") from None
