@@ -6,10 +6,11 @@ import zlib
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+import pyarrow.parquet as pq
+
 from ..manifests.fingerprint_table import FINGERPRINTS, Print, read_prints, write_prints
-from ..pipeline.dataset import MANIFESTS, Dataset
+from ..pipeline.dataset import MANIFESTS, SCAN_CACHE, Dataset
 from ..pipeline.files import Location, write_atomically
-from ..pipeline.reuse import read_cache
 from ..recipes.errors import UserError
 
 # Stands in a run's record for recordings whose fingerprints were not to be had.
@@ -44,7 +45,12 @@ def _speech_names(dataset: Dataset, split: str) -> list[str]:
 
 def _scanned_prints(dataset: Dataset) -> list[Print]:
     """Format 2 has them only in its scan's cache."""
-    scans, groups = read_cache(dataset.folder), {}
+    try:
+        with (dataset.folder / SCAN_CACHE).open("rb") as file:
+            cache = pq.ParquetFile(file, page_checksum_verification=True).read(["name", "fingerprint"], False)
+    except (OSError, ValueError):
+        return []
+    scans, groups = dict(zip(*cache.to_pydict().values(), strict=True)), {}
     for source in dataset.description["recipe"]["sources"]:
         if not (path := dataset.folder / MANIFESTS / f"{source['name']}_supervisions.jsonl.gz").is_file():
             return []
@@ -53,7 +59,7 @@ def _scanned_prints(dataset: Dataset) -> list[Print]:
                 groups |= {own["id"].rpartition("#")[0]: own["custom"]["group"] for own in map(json.loads, lines)}
         except (OSError, EOFError, zlib.error, ValueError, KeyError) as error:
             raise UserError(f"Cannot read {path} ({error}). Restore it or build again.") from None
-    return [Print(name, group, scans[name].fingerprint) for name, group in groups.items() if name in scans]
+    return [Print(name, group, scans[name]) for name, group in groups.items() if name in scans]
 
 
 def _or_unknown(prints: Sequence[Print]) -> list[Print]:

@@ -116,11 +116,14 @@ class StoredEmbedder(Embedder):
         return self._load()
 
     def embed(self, kind: str, clips: Sequence[np.ndarray], sample_rate: int) -> list[np.ndarray]:
-        [clip] = clips
-        for sample in self.stored:
-            if kind in sample and np.array_equal(sample["noisy"], clip):
-                return [sample[kind].copy()]
-        return self._loaded.embed(kind, clips, sample_rate)
+        found = [self._stored(kind, clip) for clip in clips]
+        lacking = [clip for clip, own in zip(clips, found, strict=True) if own is None]
+        fresh = iter(self._loaded.embed(kind, lacking, sample_rate) if lacking else ())
+        return [next(fresh) if own is None else own for own in found]
+
+    def _stored(self, kind: str, clip: np.ndarray) -> np.ndarray | None:
+        matching = (own[kind].copy() for own in self.stored if kind in own and np.array_equal(own["noisy"], clip))
+        return next(matching, None)
 
 
 class SampleEnhancer(Enhancer):
