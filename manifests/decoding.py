@@ -1,0 +1,281 @@
+"""The one decoder of users' audio: FFmpeg, given a file's bytes and nothing else."""
+
+import io
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain, islice
+from typing import IO, Self
+
+import av
+import numpy as np
+
+from .containers import DecodeError, Link, Window, cut_short, damaged, find_links, mpeg_links, stale_header
+from .landmarks import LOSSLESS_CODECS, Landmark, Surveyor, unpack
+from .stamps import is_url, read_url
+
+__all__ = ["BLOCK_FRAMES", "AudioReader", "DecodeError"]
+
+LOWEST_RATE, HIGHEST_RATE, MOST_CHANNELS = 1000, 768_000, 128
+BLOCK_FRAMES = 1 << 16
+LFS_POINTER = b"version https://git-lfs"
+# Each of these holds its own audio. Playlists, scripts and lists of other files are not among them.
+DEMUXERS = (
+    "aac,ac3,aiff,amr,ape,asf,au,avi,caf,dsf,dss,dts,eac3,flac,flv,ircam,loas,matroska,mov,mp3,mpc,mpc8,mpeg,mpegts,"
+    "nistsphere,ogg,rm,shn,sox,tak,truehd,tta,voc,w64,wav,wv,xwma"
+)
+OPTIONS = {"format_whitelist": DEMUXERS, "protocol_whitelist": "none"}
+# Naming the commonest formats saves FFmpeg from trying hundreds. In a WAV it would also search 32 packets for DTS.
+KNOWN_FORMATS = {
+    b"fLaC": ("flac", OPTIONS),
+    b"OggS": ("ogg", OPTIONS),
+    b"RIFFWAVE": ("wav", OPTIONS | {"max_probe_packets": "1", "max_size": "32768", "probesize": "32"}),
+}
+# Their headers count their samples exactly.
+COUNTED_FORMATS = frozenset({"ape", "au", "flac", "nistsphere", "tak", "tta", "wv"})
+# A sample's place in these follows from its number, if they hold PCM.
+PLAIN_FORMATS = frozenset({"aiff", "au", "caf", "ircam", "nistsphere", "sox", "w64", "wav"})
+# These are bare runs of frames, which FFmpeg would read from the start to find a time.
+BARE_FORMATS = frozenset({"aac", "ac3", "amr", "eac3", "flac", "mp3"})
+SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
+
+
+class AudioReader:
+    """A file's first audio stream. Whatever is wrong with it raises DecodeError, at once or from `blocks`."""
+
+    def __init__(self, location: str | os.PathLike[str], landmarks: bytes = b"") -> None:
+        """`landmarks`, from an earlier reading of the same file, let `blocks` start anywhere without delay."""
+        self.landmarks = landmarks
+        with ExitStack() as self._open, _as_decode_errors():
+            self._file = self._open.enter_context(_open_bytes(os.fspath(location)))
+            self._links = list(dict.fromkeys(mark.link for mark in unpack(landmarks))) or self._find_links()
+            self._stream = _Stream(self._file, self._links[0])
+            self._open.callback(lambda: self._stream.container.close())
+            if self._stream.format == "mp3" and not landmarks:
+                self._links = mpeg_links(Window(self._file, Link(0, self._links[0].end))) or self._links
+            self.sample_rate, self.num_channels = self._stream.shape
+            self.is_16_bit = self._stream.is_16_bit
+            # Whether `blocks` can start anywhere without landmarks.
+            self.is_plain = self._stream.is_plain and len(self._links) == 1
+            self._open = self._open.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._open.close()
+
+    @property
+    def seconds(self) -> float:
+        """An estimate, for which nothing is decoded."""
+        with _as_decode_errors():
+            return sum(self._stream_of(link).seconds() for link in self._links)
+
+    def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
+        """Those frames, in float32 blocks of (frames, channels). Reading them all checks the file and sets `landmarks`."""
+        with _as_decode_errors():
+            position, arrays = self._decode_from(start) if start or stop is not None else (0, self._decode_all())
+            gathered, count = [], 0
+            for array in arrays:
+                first, position = position, position + len(array)
+                if position > start:
+                    gathered.append(array[max(start - first, 0) : None if stop is None else stop - first])
+                    count += len(gathered[-1])
+                if stop is not None and position >= stop:
+                    break
+                if count >= BLOCK_FRAMES:
+                    yield _as_float(gathered)
+                    gathered, count = [], 0
+            if count:
+                yield _as_float(gathered)
+
+    def _find_links(self) -> list[Link]:
+        whole = Window(self._file, Link(0, self._file.seek(0, os.SEEK_END)))
+        if not whole.size:
+            raise DecodeError("empty", "it is empty")
+        if whole.at(0, len(LFS_POINTER)) == LFS_POINTER:
+            raise DecodeError("lfs_pointer", "it is a Git LFS pointer: run `git lfs pull`")
+        return find_links(whole)
+
+    def _stream_of(self, link: Link) -> "_Stream":
+        """At its start."""
+        if self._stream.is_used or self._stream.link != link:
+            self._stream.container.close()
+            self._stream = _Stream(self._file, link, self._stream.format)
+            if self._stream.shape != (self.sample_rate, self.num_channels):
+                raise _changing_format()
+        return self._stream
+
+    def _decode_all(self) -> Iterator[np.ndarray]:
+        surveyor = Surveyor(self.sample_rate)
+        for link in self._links:
+            stream = self._stream_of(link)
+            surveyor.start_link(link, None if self.is_plain else stream.codec, stream.format in BARE_FORMATS)
+            first = surveyor.num_frames
+            for array in stream.decode(map(surveyor.pass_packet, stream.packets()), is_checked=True):
+                surveyor.num_frames += len(array)
+                yield array
+            stream.check_length(surveyor.num_frames - first)
+        self.landmarks = surveyor.packed()
+
+    def _decode_from(self, start: int) -> tuple[int, Iterator[np.ndarray]]:
+        """The number of a frame at or before `start`, and the audio from there on."""
+        marks = unpack(self.landmarks)
+        mark = max((mark for mark in marks if mark.frame <= start), default=Landmark.first(self._links[0], 0))
+        stream, position, packets = self._stream_of(mark.link), mark.frame, None
+        if self.is_plain and start:
+            position, packets = stream.seek_frame(start)
+        elif not mark.is_first and (packets := stream.seek_landmark(mark)) is None:
+            stream, position = self._stream_of(mark.link), mark.first_frame
+
+        def arrays() -> Iterator[np.ndarray]:
+            left = mark.stop_frame - position
+            for array in stream.decode(packets or stream.packets()):
+                yield array[:left]
+                if (left := left - len(array)) <= 0:
+                    break
+            for link in self._links[self._links.index(mark.link) + 1 :]:
+                yield from (later := self._stream_of(link)).decode(later.packets())
+
+        return position, arrays()
+
+
+class _Stream:
+    """One link, as FFmpeg has it open."""
+
+    def __init__(self, file: IO[bytes], link: Link, format_name: str | None = None) -> None:
+        window = Window(file, link)
+        head = window.at(0, 12)
+        name, options = KNOWN_FORMATS.get(head[:4]) or KNOWN_FORMATS.get(head[:4] + head[8:], (format_name, OPTIONS))
+        try:
+            self.container = av.open(window, "r", name, container_options=options, metadata_errors="replace")
+        except av.FFmpegError:
+            raise DecodeError("unreadable", "it is not audio in a known format") from None
+        self.link, self.format, self.is_used = link, self.container.format.name.partition(",")[0], False
+        audio = self.container.streams.audio
+        if not audio or audio[0].codec_context is None:
+            raise DecodeError("unreadable", "it holds no audio in a known format")
+        self._audio, self._decoder = audio[0], audio[0].codec_context
+        self._decoder.thread_count = 1
+        self.codec = self._decoder.codec.canonical_name
+        self.shape = rate, num_channels = self._decoder.sample_rate, self._decoder.layout.nb_channels
+        if not rate or not num_channels:
+            raise damaged()
+        if not LOWEST_RATE <= rate <= HIGHEST_RATE:
+            limits = f"outside {LOWEST_RATE:,} to {HIGHEST_RATE:,} Hz"
+            raise DecodeError("unsupported_rate", f"its sample rate is {rate:,} Hz, which is {limits}")
+        if num_channels > MOST_CHANNELS:
+            raise DecodeError("too_many_channels", f"it has {num_channels} channels, and the most is {MOST_CHANNELS}")
+        self.is_plain = self.format in PLAIN_FORMATS and self.codec.startswith("pcm_")
+        self.is_16_bit = bool(self._decoder.format) and self._decoder.format.name in ("s16", "s16p")
+
+    def seconds(self) -> float:
+        if self._audio.duration and self._audio.time_base:
+            return float(self._audio.duration * self._audio.time_base)
+        if self.container.duration:
+            return self.container.duration / av.time_base
+        return float(sum((packet.duration or 0) * packet.time_base for packet in self.packets()))
+
+    def packets(self) -> Iterator[av.Packet]:
+        self.is_used = True
+        return self.container.demux(self._audio)
+
+    def seek_frame(self, frame: int) -> tuple[int, Iterator[av.Packet]]:
+        """In plain PCM."""
+        try:
+            self.container.seek(frame, stream=self._audio)
+        except av.FFmpegError:
+            return frame, iter(())
+        return frame, self.packets()
+
+    def seek_landmark(self, mark: Landmark) -> Iterator[av.Packet] | None:
+        """The packets from the landmark on, with the decoder run in on those before it. None if FFmpeg misses it."""
+        packets = self.packets()
+        try:
+            self.container.seek(mark.landing, stream=self._audio, unsupported_byte_offset=self.format in BARE_FORMATS)
+            for packet in packets:
+                if packet.pos == mark.position:
+                    return chain([packet], packets)
+                if (packet.pos or 0) > mark.position:
+                    break
+                with suppress(av.InvalidDataError):  # It may lean on a packet from before the landing.
+                    self._decoder.decode(packet)
+        except av.FFmpegError:
+            pass
+        return None
+
+    def decode(self, packets: Iterator[av.Packet], is_checked: bool = False) -> Iterator[np.ndarray]:
+        """(frames, channels) in the codec's own sample type."""
+        if is_checked and self.codec in ("ac3", "eac3", "flac"):
+            self._decoder.options = {"err_detect": "crccheck+explode"}
+        rate, num_channels = self.shape
+        for frame in self._frames(packets):
+            if frame.sample_rate != rate or frame.layout.nb_channels != num_channels:
+                raise _changing_format()
+            name, count = frame.format.name, self._counted(frame)
+            kind = SAMPLE_TYPES[name.removesuffix("p")]
+            if num_channels > 1 and name.endswith("p"):
+                yield np.array([np.frombuffer(plane, kind, count) for plane in frame.planes]).T
+            else:
+                yield np.frombuffer(frame.planes[0], kind, count * num_channels).reshape(count, num_channels)
+
+    def _frames(self, packets: Iterator[av.Packet]) -> Iterator[av.AudioFrame]:
+        for packet in packets:
+            try:
+                yield from self._decoder.decode(packet)
+            except av.FFmpegError:
+                if not self.is_plain:  # There it is a stray byte after the last whole sample.
+                    raise (damaged() if any(later.size for later in islice(packets, 1)) else cut_short()) from None
+
+    def _counted(self, frame: av.AudioFrame) -> int:
+        """Its number of samples, less what an MP4 states to be padding. FFmpeg leaves that on the last frame."""
+        audio = self._audio
+        if self.format != "mov" or frame.pts is None or not (audio.time_base and audio.duration):
+            return frame.samples
+        if frame.pts + frame.duration >= (end := (audio.start_time or 0) + audio.duration):
+            left = round((end - frame.pts) * audio.time_base * self.shape[0])
+            return left if 0 < left < frame.samples else frame.samples
+        return frame.samples
+
+    def check_length(self, num_frames: int) -> None:
+        is_counted = self.format in COUNTED_FORMATS and (self.is_plain or self.codec in LOSSLESS_CODECS)
+        if is_counted and self._audio.duration and self._audio.time_base:
+            stated = round(self._audio.duration * self._audio.time_base * self.shape[0])
+            if num_frames < stated:
+                raise cut_short()
+            if num_frames > stated and self.format == "flac":
+                raise stale_header()
+
+
+def _changing_format() -> DecodeError:
+    return DecodeError("changing_format", "its sample rate or its number of channels changes on the way")
+
+
+def _as_float(arrays: list[np.ndarray]) -> np.ndarray:
+    kind = arrays[0].dtype
+    with np.errstate(over="ignore"):
+        block = np.concatenate(arrays, dtype=np.float32, casting="unsafe")
+    if kind.kind == "u":
+        block -= 128
+    if kind.kind != "f":
+        block *= 2.0 ** (1 - 8 * kind.itemsize)
+    return block
+
+
+def _open_bytes(location: str) -> IO[bytes]:
+    if is_url(location):
+        return io.BytesIO(read_url(location))
+    if not stat.S_ISREG(os.stat(location).st_mode):  # A pipe would block.
+        raise DecodeError("unreadable", "it is not a file")
+    return open(location, "rb")
+
+
+@contextmanager
+def _as_decode_errors() -> Iterator[None]:
+    try:
+        yield
+    except av.FFmpegError:
+        raise damaged() from None
+    except OSError as error:
+        raise DecodeError("unreadable", f"it cannot be read ({error.strerror or error})") from None
