@@ -1,17 +1,24 @@
 """A training config: the model, how to fit it, and how to sample from it."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from ..recipes.documents import find_document, load_document
+from ..recipes.errors import UserError
 from .augmentation import AugmentationConfig
+from .loader import MOST_WORKERS
 from .models.flow_model import ModelConfig
 from .models.settings import Settings
 from .sampling import SamplingConfig
 
 SHIPPED = Path(__file__).parent / "shipped"
+CONFIG, MARKER = "config.yaml", ".noisemill-run"  # In a run's folder.
+CHECKSUM_START = "# sha256 of the lines below: "
 
 
 @dataclass(frozen=True)
@@ -37,9 +44,11 @@ class TrainerConfig(Settings):
     previews: int = 2  # Samples that TensorBoard gets, enhanced, at each save.
 
     def __post_init__(self) -> None:
-        self.require_positive("epochs", "steps", "batch_seconds", "learning_rate", "clip_norm", "save_every")
-        self.require_positive("batch_samples", "accumulation", "time_exponent", "log_every")
-        self.require_between(0, 10**9, "warmup_steps", "weight_decay", "loader_workers", "validation_batches")
+        self.require_positive("learning_rate", "clip_norm", "time_exponent")
+        self.require_size(10_000, "epochs", "batch_seconds", "accumulation")
+        self.require_size(10**9, "steps", "batch_samples", "log_every", "save_every")
+        self.require_between(0, 10**9, "warmup_steps", "weight_decay", "validation_batches")
+        self.require_between(0, MOST_WORKERS, "loader_workers")
         self.require_between(0, 64, "previews")
         for name, decays in (("betas", self.betas), ("average_decay", [self.average_decay])):
             if not all(0 <= decay < 1 for decay in decays):
@@ -58,9 +67,32 @@ class Config(Settings):
         self.require_between(0, 2**63 - 1, "seed")
         self.sampling.require_fit(self.model)
 
+    @property
+    def crop_seconds(self) -> float | None:
+        """What training cuts samples to. A semantic embedding belongs to the whole sample."""
+        return None if self.model.semantic else self.augmentation.crop_seconds
+
 
 def load_config(name: str | Path, overrides: Sequence[str] = ()) -> Config:
-    return load_document(find_document(name, SHIPPED), Config, overrides, SHIPPED)
+    path = find_document(name, SHIPPED)
+    # A copy elsewhere is the user's to edit.
+    if path.name == CONFIG and path.with_name(MARKER).exists():
+        text = path.read_bytes()
+        if text.startswith(CHECKSUM_START.encode()) and text != _with_checksum(text.partition(b"\n")[2]):
+            raise UserError(
+                f"{path} is damaged or was edited: its checksum differs. Restore it, and change keys with --set. "
+                "To use it as it is, delete its first line."
+            )
+    return load_document(path, Config, overrides, SHIPPED)
+
+
+def encode_config(config: Config) -> bytes:
+    """A run's config.yaml. Cut short, it would still be YAML, with defaults for the lost keys."""
+    return _with_checksum(yaml.safe_dump(asdict(config), sort_keys=False).encode())
+
+
+def _with_checksum(text: bytes) -> bytes:
+    return f"{CHECKSUM_START}{hashlib.sha256(text).hexdigest()}\n".encode() + text
 
 
 def differences(old: Any, new: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:

@@ -89,12 +89,13 @@ class Job:
         return batch
 
     def describe(self, dataset: Dataset) -> RunInfo:
-        levels = dataset.index(columns=["level_dbfs"])["level_dbfs"].drop_null().to_numpy()
+        index = dataset.index("train", ["level_dbfs", "duration_s"])
+        levels = index["level_dbfs"].drop_null().to_numpy()
         return RunInfo(
             config=self.config,
             encoders={kind: dataset.encoders[kind] for kind in self.config.model.embeddings},
             encoder_level_dbfs=(float(levels.min()), float(levels.max())),
-            longest_seconds=float(dataset.index("train", ["duration_s"])["duration_s"].to_numpy().max()),
+            longest_seconds=float(index["duration_s"].to_numpy().max()),
             dataset_fingerprints=dataset.description["fingerprints"],
             step=0,
             total_steps=0,

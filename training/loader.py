@@ -20,6 +20,7 @@ from .sample_store import SampleStore
 __all__ = ["Batch", "ShardLoader"]
 
 CACHE_GB = 10.0
+MOST_WORKERS = 256
 
 
 class ShardLoader:
@@ -46,6 +47,8 @@ class ShardLoader:
             raise UserError(f"batch_seconds ({batch_seconds}) and batch_samples ({batch_samples}) must be above 0.")
         if num_workers < 0 or not 0 <= cache_gb < math.inf:
             raise UserError(f"num_workers ({num_workers}) and cache_gb ({cache_gb}) must be 0 or more.")
+        if num_workers > MOST_WORKERS:
+            raise UserError(f"num_workers must be at most {MOST_WORKERS}, not {num_workers}.")
         self._given_ranks = None
         if rank is not None and world_size is not None and 0 <= rank < world_size:
             self._given_ranks = (rank, world_size)

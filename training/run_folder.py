@@ -1,26 +1,24 @@
 """A run's folder: who may write to it, and whether a job continues the run that it holds."""
 
 import csv
+import hashlib
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
-
-import yaml
 
 from ..manifests.joins import Units
 from ..pipeline.dataset import SPLITS, Dataset, encode_groups
 from ..pipeline.files import PARTIAL_SUFFIX, write_atomically
-from ..recipes.corpora.tree import printable, read_text
+from ..recipes.corpora.tree import printable
 from ..recipes.errors import UserError
 from ..recipes.out_folders import names_in, refuse_url, take_lock
-from .checkpoint import BEST, STATE, WEIGHTS, RunState, read_header, weights_file
-from .config import differences
+from .checkpoint import BEST, STATE, WEIGHTS, RunInfo, RunState, read_header, weights_file
+from .config import CONFIG, MARKER, differences, encode_config
 from .job import Job
 from .ranks import detect_ranks
 
-CONFIG, MARKER, LOCK = "config.yaml", ".noisemill-run", ".lock"
+LOCK = ".lock"
 # Kinds in a run's splits.csv, beside the dataset's: a file's hash, and starting weights whose own groups are unknown.
 FILE, UNRECORDED = "file", "unrecorded"
 # They change how a run is computed and watched, and not what it learns.
@@ -76,18 +74,22 @@ def saved_state(job: Job, dataset: Dataset) -> RunState | None:
 
 def record_config(job: Job) -> None:
     with write_atomically(job.run / CONFIG) as file:
-        file.write(yaml.safe_dump(asdict(job.config), sort_keys=False).encode())
+        file.write(encode_config(job.config))
 
 
-def record_groups(job: Job, dataset: Dataset) -> None:
-    """The dataset's groups, and those that the starting weights were trained on: all that the model has heard."""
+def record_groups(job: Job, dataset: Dataset, continues: bool = False) -> str:
+    """The dataset's groups, and those that the starting weights were trained on: all that the model has heard.
+
+    Returns the record's checksum, for the weights' header.
+    """
     rows = [*dataset.groups(), *((kind, group, "train") for kind, group in heard_groups(dataset))]
-    if source := job.init_from:
+    if source := job.run if continues else job.init_from:
         # Weights that were copied alone come with no record.
-        earlier = trained_groups(weights_file(source).parent) or [(UNRECORDED, printable(str(source)))]
+        earlier = trained_groups(source) or [(UNRECORDED, printable(str(source)))]
         rows += [(kind, group, "train") for kind, group in earlier]
     with write_atomically(job.run / SPLITS) as file:
-        file.write(encode_groups(dict.fromkeys(rows)))
+        file.write(content := encode_groups(dict.fromkeys(rows)))
+    return hashlib.sha256(content).hexdigest()
 
 
 def heard_groups(dataset: Dataset) -> list[tuple[str, str]]:
@@ -101,7 +103,13 @@ def heard_groups(dataset: Dataset) -> list[tuple[str, str]]:
 
 
 def trained_groups(run: Path) -> list[tuple[str, str]]:
-    """The kind and name of each group that the run recorded training on. Empty if it has no record."""
-    if not (path := run / SPLITS).exists():
+    """The kind and name of each group that a run, or one of its weights files, trained on. Empty without a record."""
+    weights = weights_file(run)
+    if not (path := weights.with_name(SPLITS)).exists():
         return []
-    return [(row[0], row[1]) for row in csv.reader(io.StringIO(read_text(str(path)))) if row[2:3] == ["train"]]
+    content, sha256 = path.read_bytes(), read_header(weights, RunInfo).groups_sha256
+    # Formats 1 and 2 have no checksum, so there only a cut within a line shows.
+    if not (hashlib.sha256(content).hexdigest() == sha256 if sha256 else content.endswith(b"\n")):
+        raise UserError(f"{path} is damaged, or is not the record that {weights} was saved with. Restore it.")
+    rows = csv.reader(io.StringIO(content.decode(errors="replace"), newline=""))
+    return [(row[0], row[1]) for row in rows if row[2:3] == ["train"]]

@@ -37,7 +37,7 @@ class SamplingConfig(Settings):
     guidance: float = 0.0  # s in v + s (v - v_unconditional).
 
     def __post_init__(self) -> None:
-        self.require_positive("steps")
+        self.require_size(1000, "steps")
         self.require_between(0, 2, "temperature")
         self.require_between(0, 10, "guidance")
         for name, choices in (("vocoder", VOCODERS), ("solver", SOLVERS)):

@@ -12,10 +12,19 @@ from typing import Any
 
 import torch
 from rich.progress import Progress
-from safetensors.torch import load_file
 
 from ..recipes.errors import UserError
-from .checkpoint import BEST, STATE, WEIGHTS, RunInfo, RunState, explain_damage, save_checkpoint, write_tensors
+from .checkpoint import (
+    BEST,
+    STATE,
+    WEIGHTS,
+    RunInfo,
+    RunState,
+    explain_damage,
+    read_tensors,
+    save_checkpoint,
+    write_tensors,
+)
 from .config import Config
 from .devices import device_of_rank
 from .job import Job, can_validate
@@ -23,7 +32,7 @@ from .learner import Learner, Tally, learning_rate
 from .loader import Batch
 from .logbook import Logbook
 from .ranks import detect_ranks, is_main, launched_group, on_every_rank, on_main
-from .run_folder import claim_folder, record_config, record_groups, saved_state
+from .run_folder import claim_folder, record_config, record_groups, saved_state, trained_groups
 from .supervision import Stopped, Supervisor, Terminal
 
 MOST_KEYS_NAMED = 8
@@ -129,7 +138,7 @@ class _Run:
 
     def _load_tensors(self) -> None:
         with explain_damage(path := self.job.run / STATE):
-            self.learner.load_tensors(load_file(path))
+            self.learner.load_tensors(read_tensors(path, RunState)[1])
 
     def _count_steps(self) -> int:
         """From here, so that a run which continues on other ranks still ends with its last epoch."""
@@ -145,8 +154,11 @@ class _Run:
         if self.step:
             self._write_weights()  # In case the last process died between the state and the weights.
             self._say(f"{self.job.run} holds {self.step:,} of this run's {total_steps:,} steps.")
-        else:
-            record_groups(self.job, self.dataset)
+        if self.state.info.groups_sha256:
+            trained_groups(self.job.run)  # Damage is better found now than after days of training.
+        elif self.step < total_steps:
+            sha256 = record_groups(self.job, self.dataset, continues=self.step > 0)
+            self.state.info = replace(self.state.info, groups_sha256=sha256)
         if not self.step and self.settings.warmup_steps >= total_steps:
             self._say(
                 f"This run's {total_steps:,} steps end within its warm-up. Consider a lower trainer.warmup_steps."

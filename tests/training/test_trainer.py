@@ -1,4 +1,5 @@
 import csv
+import hashlib
 import json
 import re
 import shutil
@@ -14,7 +15,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from noisemill.recipes.errors import UserError
 from noisemill.training import ShardLoader, learner
-from noisemill.training.checkpoint import load_checkpoint
+from noisemill.training.checkpoint import load_checkpoint, save_checkpoint
 from noisemill.training.config import TrainerConfig, load_config
 from noisemill.training.learner import Learner, average_decay, learning_rate
 from noisemill.training.trainer import train
@@ -216,6 +217,11 @@ def test_a_run_can_start_from_anothers_weights(tiny_run, light_dataset, tmp_path
     origin = shutil.copytree(tiny_run, tmp_path / "origin")
     with (origin / "splits.csv").open("a") as file:
         file.write("speaker,old:heard,train\nspeaker,old:unheard,test\n")
+    with pytest.raises(UserError, match=r"splits\.csv is damaged"):
+        start("tuned", origin)
+    model, info = load_checkpoint(origin)
+    info = replace(info, groups_sha256=hashlib.sha256((origin / "splits.csv").read_bytes()).hexdigest())
+    save_checkpoint(origin, model, info, "best.safetensors")
     start("tuned", origin / "best.safetensors", "model.backbone.dropout=0.1")
     torch.testing.assert_close(*(load_checkpoint(run)[0].state_dict() for run in (origin, tmp_path / "tuned")))
     groups, own = (

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .settings import Settings
+from .settings import MOST_WIDTH, Settings
 
 FLOOR_SMOOTHING_FRAMES = 7
 
@@ -16,7 +16,7 @@ class SemanticConfig(Settings):
     width: int = 512
 
     def __post_init__(self) -> None:
-        self.require_positive("width")
+        self.require_size(MOST_WIDTH, "width")
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,8 @@ class SpeakerConfig(Settings):
     temperature: float = 0.1
 
     def __post_init__(self) -> None:
-        self.require_positive("width", "temperature")
+        self.require_size(MOST_WIDTH, "width")
+        self.require_positive("temperature")
         self.require_between(0, 0.99, "infonce_weight")
 
 

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .settings import Settings
+from .settings import MOST_REACH_FRAMES, MOST_WIDTH, Settings
 
 TIME_FEATURES = 256
 POSITION_GROUPS = 16
+# Each process holds 20 bytes for every weight, so no single device could train more.
+MOST_PARAMETERS = 10**10
 
 
 @dataclass(frozen=True)
@@ -24,12 +26,20 @@ class DiTConfig(Settings):
     attention_reach: int | None = None  # In frames, each way. With it, what short crops teach holds at any length.
 
     def __post_init__(self) -> None:
-        self.require_positive("layers", "width", "heads", "feed_forward", "position_kernel", "attention_reach")
+        self.require_size(256, "layers", "heads", "position_kernel")
+        self.require_size(MOST_WIDTH, "width")
+        self.require_size(4 * MOST_WIDTH, "feed_forward")
+        self.require_size(MOST_REACH_FRAMES, "attention_reach")
         self.require_between(0, 0.9, "dropout")
         if self.width % (2 * self.heads) or self.width % POSITION_GROUPS:
             raise ValueError(f"width ({self.width}) must be a multiple of {POSITION_GROUPS} and of twice heads.")
         if self.position_kernel % 2 == 0:
             raise ValueError("position_kernel must be odd.")
+        if (count := self.layers * self.width * (10 * self.width + 2 * self.feed_forward)) > MOST_PARAMETERS:
+            raise ValueError(
+                f"the blocks would have {count:,} weights, and the limit is {MOST_PARAMETERS:,}. "
+                "Lower layers, width or feed_forward."
+            )
 
 
 class DiT(nn.Module):

@@ -14,7 +14,7 @@ from .flow import Field, flow_loss, gaussian_velocity
 from .harmonic import HarmonicConfig, HarmonicEncoder
 from .masking import GuidanceConfig, InfillingConfig, Masks
 from .mel import Mel, MelConfig
-from .settings import Settings
+from .settings import MOST_REACH_FRAMES, Settings
 
 # The spread of the clean mel about the residual head's first guess, and the bounds of its log-variance.
 LOG_VARIANCE_START, LOG_VARIANCE_LIMITS = -1.5, (-10.0, 4.0)
@@ -37,7 +37,7 @@ class ModelConfig(Settings):
     guidance: GuidanceConfig | None = None
 
     def __post_init__(self) -> None:
-        self.require_positive("floor_reach")
+        self.require_size(MOST_REACH_FRAMES, "floor_reach")
         if self.floor_reach and not (self.noisy_mel and self.harmonic):
             raise ValueError("floor_reach needs noisy_mel, and harmonic to carry the level. Set floor_reach: null.")
         if self.head == "residual" and not (self.noisy_mel or self.harmonic):

@@ -18,7 +18,7 @@ class HarmonicConfig(Settings):
     squeeze: int = 16  # The gate's bottleneck is this many times narrower.
 
     def __post_init__(self) -> None:
-        self.require_positive("width", "squeeze")
+        self.require_size(1024, "width", "squeeze")
         if not 20 <= self.pitch_hz[0] < self.pitch_hz[1] <= 2000:
             raise ValueError(f"pitch_hz must be [low, high], between 20 and 2000, not {list(self.pitch_hz)}.")
         if self.gate and self.width < 2 * self.squeeze:

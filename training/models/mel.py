@@ -32,8 +32,13 @@ class MelConfig(Settings):
     style: Literal["centred", "bigvgan"] = "centred"
 
     def __post_init__(self) -> None:
-        self.require_positive("sample_rate", "n_fft", "hop", "bands", "scale")
-        self.require_between(1, self.n_fft // 2, "hop", "bands")
+        self.require_size(768_000, "sample_rate")
+        self.require_size(16_384, "n_fft")
+        self.require_size(1024, "bands")
+        self.require_positive("scale")
+        self.require_between(1, self.n_fft // 2, "bands")
+        self.require_between(max(self.n_fft // 64, 1), self.n_fft // 2, "hop")
+        self.require_between(-100, 20, "level_dbfs")
 
     @property
     def reach_frames(self) -> int:
