@@ -15,6 +15,7 @@ from ..recipes.errors import UserError
 from ..recipes.out_folders import names_in, refuse_url, take_lock
 from .checkpoint import BEST, STATE, WEIGHTS, RunInfo, RunState, read_header, weights_file
 from .config import CONFIG, MARKER, differences, encode_config
+from .heard import record_fingerprints
 from .job import Job
 from .ranks import detect_ranks
 
@@ -77,16 +78,17 @@ def record_config(job: Job) -> None:
         file.write(encode_config(job.config))
 
 
-def record_groups(job: Job, dataset: Dataset, continues: bool = False) -> str:
+def record_groups(job: Job, dataset: Dataset) -> str:
     """The dataset's groups, and those that the starting weights were trained on: all that the model has heard.
 
     Returns the record's checksum, for the weights' header.
     """
     rows = [*dataset.groups(), *((kind, group, "train") for kind, group in heard_groups(dataset))]
-    if source := job.run if continues else job.init_from:
+    if source := job.init_from:
         # Weights that were copied alone come with no record.
         earlier = trained_groups(source) or [(UNRECORDED, printable(str(source)))]
         rows += [(kind, group, "train") for kind, group in earlier]
+    record_fingerprints(job.run, dataset, source and weights_file(source).parent)
     with write_atomically(job.run / SPLITS) as file:
         file.write(content := encode_groups(dict.fromkeys(rows)))
     return hashlib.sha256(content).hexdigest()

@@ -157,8 +157,10 @@ class _Run:
         if self.state.info.groups_sha256:
             trained_groups(self.job.run)  # Damage is better found now than after days of training.
         elif self.step < total_steps:
-            sha256 = record_groups(self.job, self.dataset, continues=self.step > 0)
-            self.state.info = replace(self.state.info, groups_sha256=sha256)
+            job = self.job
+            if self.step:  # It began in format 2. Only its own record is sure to know what its origin had heard.
+                job = replace(job, init_from=job.run if self.state.init_from else None)
+            self.state.info = replace(self.state.info, groups_sha256=record_groups(job, self.dataset))
         if not self.step and self.settings.warmup_steps >= total_steps:
             self._say(
                 f"This run's {total_steps:,} steps end within its warm-up. Consider a lower trainer.warmup_steps."

@@ -75,8 +75,9 @@ def test_an_unfinished_run_of_format_2_continues_and_gains_checksums(fit, tiny_r
         patch.setattr(Learner, "step", lambda own, *rest: step(own, *rest) if not saved() else 1 / 0)
         saved = (tmp_path / "model.safetensors").exists
         fit(light_dataset.folder, tmp_path, "trainer.save_every=3")
-    for path in tmp_path.glob("*.safetensors"):
-        as_format_2(path)
+    for name in ("model", "best"):
+        as_format_2(tmp_path / f"{name}.safetensors")
+    as_format_2(tmp_path / "state.safetensors", lambda header: header.update(init_from="elsewhere"))
     with (tmp_path / "splits.csv").open("a") as file:
         file.write("speaker,earlier:heard,train\n")
     assert load_checkpoint(tmp_path)[1].step == 3
