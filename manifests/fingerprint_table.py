@@ -41,7 +41,7 @@ def write_prints(prints: Sequence[Print], file: IO[bytes]) -> None:
 def read_prints(file: IO[bytes]) -> list[Print]:
     """Empty if another method took them. Raises a ValueError if the file is damaged."""
     try:
-        table = pq.ParquetFile(file).read(use_threads=False)
+        table = pq.ParquetFile(file, pre_buffer=False).read(use_threads=False)
         prints = list(map(Print, *(table[name].to_pylist() for name in SCHEMA.names)))
         is_sound = table.schema.metadata[b"sha256"].decode() == _checksum(prints)
         version = int(table.schema.metadata[b"version"])

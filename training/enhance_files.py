@@ -2,24 +2,24 @@
 
 import os
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import count, takewhile
 from pathlib import Path
 
 import numpy as np
 import soundfile
 from rich.progress import Progress
 
-from ..manifests.audio import open_audio
+from ..manifests.decoding import AudioReader, DecodeError
 from ..pipeline.files import write_atomically
 from ..pipeline.mixing import FULL_SCALE
 from ..recipes.corpora.folder import audio_files
 from ..recipes.errors import UserError
 from .enhancer import Enhancer
-from .recordings import BLOCK_SAMPLES, Recording, Scratch
+from .provenance import SampleHash, Tag, hash_blocks, is_own_result
+from .recordings import Recording, Scratch
 
 # Files are read, solved and written in groups of at most this much audio and this many channels, or alone.
 GROUP_SECONDS, GROUP_TRACKS = 300, 128
@@ -52,7 +52,7 @@ def pair_outputs(inputs: Sequence[Path], out: Path) -> dict[Path, Path]:
         elif files := audio_files(given):
             outputs |= {file: out / file.relative_to(given).with_suffix(".wav") for file in files}
         else:
-            raise UserError(f"{given} holds no WAV, FLAC, Ogg or MP3 file.")
+            raise UserError(f"{given} holds no audio file.")
 
     originals = {_file_identity(file) for file in outputs if file.exists()}
     claimed: dict[str, Path] = {}
@@ -63,6 +63,9 @@ def pair_outputs(inputs: Sequence[Path], out: Path) -> dict[Path, Path]:
         place = unicodedata.normalize("NFD", str(output.parent.resolve() / output.name).casefold())
         if (other := claimed.setdefault(place, file)) != file:
             raise UserError(f"{other} and {file} would both become {output}. Rename one, or enhance them apart.")
+    _refuse_namesakes(outputs.values(), originals)
+    for output in outputs.values():
+        _refuse_foreign(output)
     return outputs
 
 
@@ -77,10 +80,8 @@ def enhance_files(
     def noting_failure(file: Path) -> Iterator[None]:
         try:
             yield
-        except soundfile.LibsndfileError as error:
-            failures[file] = f"{file}: cannot be read as WAV, FLAC, Ogg or MP3: {error.error_string}"
-        except (UserError, OSError) as error:
-            failures[file] = f"{file}: {error}."
+        except (DecodeError, UserError, OSError) as error:
+            failures[file] = f"{file}: {str(error).rstrip('.')}."
 
     headers: dict[Path, Header] = {}
     for file in outputs:
@@ -98,10 +99,10 @@ def enhance_files(
             for file in group:
                 with noting_failure(file):
                     recordings[file] = _read(file, enhancer, scratch)
-            enhancer.process(list(recordings.values()), seed, partial(report, done, work))
-            for file, recording in recordings.items():
+            enhancer.process([own for own, _ in recordings.values()], seed, partial(report, done, work))
+            for file, (recording, source) in recordings.items():
                 with noting_failure(file):
-                    _write(recording, outputs[file], headers[file].is_16_bit)
+                    _write(recording, source, outputs[file], headers[file].is_16_bit)
         report(done, work, 1)
         done += work
     return [failures[file] for file in outputs if file in failures]
@@ -122,38 +123,63 @@ def _groups(headers: Mapping[Path, Header]) -> Iterator[list[Path]]:
     yield group
 
 
+def _refuse_foreign(output: Path) -> None:
+    if os.path.lexists(output) and not is_own_result(output):
+        raise UserError(
+            f"{output} would be overwritten, and is not a result as `noisemill enhance` left it. "
+            "Choose another --out, or remove it."
+        )
+
+
+def _refuse_namesakes(outputs: Collection[Path], inputs: Collection[tuple[int, int]]) -> None:
+    """A result beside a reference of another format would pass for part of that corpus."""
+    wanted = set(outputs)
+    for folder in {output.parent for output in outputs if output.parent.is_dir()}:
+        for other in folder.iterdir():
+            output = folder / f"{other.stem}.wav"
+            if output in wanted and other != output and other.is_file() and _file_identity(other) not in inputs:
+                with suppress(DecodeError), AudioReader(other):
+                    raise UserError(f"{output} would lie beside other audio, {other.name}. Choose another --out.")
+
+
 def _read_header(file: Path) -> Header:
-    if file.suffix.lower() == ".raw":  # soundfile goes by this suffix, and would raise a TypeError.
-        raise UserError("a .raw file does not state its rate. Convert it to WAV")
-    with open_audio(file) as source:
-        return Header(source.frames / source.samplerate, source.channels, source.subtype == "PCM_16")
+    with AudioReader(file) as reader:
+        return Header(reader.seconds, reader.num_channels, reader.is_16_bit)
 
 
-def _read(file: Path, enhancer: Enhancer, scratch: Scratch) -> Recording:
-    with open_audio(file) as source:
-        # Until it runs dry, since a header's length can be an estimate.
-        blocks = takewhile(len, (source.read(BLOCK_SAMPLES, dtype="float32", always_2d=True) for _ in count()))
-        recording = Recording(blocks, source.samplerate, enhancer.mel_config, scratch)
+def _read(file: Path, enhancer: Enhancer, scratch: Scratch) -> tuple[Recording, str]:
+    """With the hash of its samples."""
+    with AudioReader(file) as reader:
+        hashed = SampleHash(reader.sample_rate)
+        recording = Recording(hashed.passing(reader.blocks()), reader.sample_rate, enhancer.mel_config, scratch)
     if not recording.num_samples:
         raise UserError("it holds no samples")
-    return recording
+    return recording, str(hashed)
 
 
-def _write(recording: Recording, output: Path, was_16_bit: bool) -> None:
+def _write(recording: Recording, source: str, output: Path, was_16_bit: bool) -> None:
     """Float, where 16 bits would clip the result or lose depth that the input had."""
     peak = max(float(np.abs(block).max()) for block in recording.enhanced_blocks())
     is_16_bit = was_16_bit and round(peak * FULL_SCALE) < FULL_SCALE
     subtype, sample_bytes = ("PCM_16", 2) if is_16_bit else ("FLOAT", 4)
     channels = len(recording.tracks)
     container = "WAV" if recording.num_samples * channels * sample_bytes < WAV_MOST_BYTES else "RF64"
+
+    def blocks() -> Iterator[np.ndarray]:
+        for block in recording.enhanced_blocks():
+            yield np.rint(block * FULL_SCALE).astype(np.int16) if is_16_bit else block
+
+    result = hash_blocks((block / FULL_SCALE if is_16_bit else block for block in blocks()), recording.sample_rate)
+    _refuse_foreign(output)  # It may have appeared during the work.
     with write_atomically(output) as file:
         try:
             # By descriptor: through a Python file object, libsndfile would not hear of a full disk.
             with soundfile.SoundFile(
                 file.fileno(), "w", recording.sample_rate, channels, subtype, format=container, closefd=False
             ) as target:
-                for block in recording.enhanced_blocks():
-                    target.write(np.rint(block * FULL_SCALE).astype(np.int16) if is_16_bit else block)
+                target.comment = str(Tag(source, result))
+                for block in blocks():
+                    target.write(block)
         except soundfile.LibsndfileError as error:
             raise UserError(f"cannot write {output} ({error.error_string}). The disk may be full") from None
 

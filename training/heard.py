@@ -47,7 +47,9 @@ def _scanned_prints(dataset: Dataset) -> list[Print]:
     """Format 2 has them only in its scan's cache."""
     try:
         with (dataset.folder / SCAN_CACHE).open("rb") as file:
-            cache = pq.ParquetFile(file, page_checksum_verification=True).read(["name", "fingerprint"], False)
+            cache = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True).read(
+                ["name", "fingerprint"], False
+            )
     except (OSError, ValueError):
         return []
     scans, groups = dict(zip(*cache.to_pydict().values(), strict=True)), {}

@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-import soundfile
 from rich.progress import Progress
 
-from ...manifests.audio import open_audio
+from ...manifests.decoding import AudioReader, DecodeError
 from ...manifests.joins import Units
 from ...pipeline.dataset import Dataset
 from ...pipeline.files import write_atomically
@@ -177,7 +176,7 @@ def _unpack(sample: bytes, paths: Sequence[Path]) -> None:
 
 def _seconds(path: Path) -> float:
     try:
-        with open_audio(path) as file:
-            return file.frames / file.samplerate
-    except soundfile.LibsndfileError:  # Each metric reports it.
+        with AudioReader(path) as reader:
+            return reader.seconds
+    except DecodeError:  # Each metric reports it.
         return 0

@@ -16,11 +16,11 @@ def list_audio(folder: Path) -> dict[str, AudioFile]:
     """By relative path, without the suffix."""
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder.")
-    files = [file for file in walk(str(folder.absolute())) if file.skip_reason not in ("sidecar", "hidden_folder")]
+    files = [file for file in walk(str(folder.absolute())) if file.skip_reason in (None, "broken_link")]
     if not files:
-        raise UserError(f"{folder} holds no WAV, FLAC, Ogg or MP3 file.")
-    if unsupported := [file.location for file in files if file.skip_reason]:
-        raise UserError(f"{unsupported[0]} is in a format that cannot be decoded. Convert it to WAV or FLAC.")
+        raise UserError(f"{folder} holds no audio file.")
+    if broken := [file.location for file in files if not os.path.exists(file.location)]:
+        raise UserError(f"{broken[0]} is a link to nothing. Mount its disk, or remove it.")
     # macOS writes accents as separate characters.
     return _unique((unicodedata.normalize("NFC", os.path.splitext(file.path)[0]), file) for file in files)
 

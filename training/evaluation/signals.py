@@ -15,6 +15,7 @@ import numpy as np
 import soundfile
 
 from ...manifests.audio import read_whole
+from ...manifests.decoding import DecodeError
 from ...recipes.schema import SHORTEST_SECONDS
 
 RATE = 16000
@@ -38,6 +39,8 @@ class Unscorable(Exception):
 def read(path: Path, role: str = "audio", may_be_silent: bool = False) -> np.ndarray:
     try:
         audio, info = read_whole(str(path), RATE)
+    except DecodeError as error:
+        raise Unscorable(f"the {role} cannot be decoded: {error}") from None
     except soundfile.LibsndfileError as error:
         raise Unscorable(f"the {role} cannot be decoded: {error.error_string}") from None
     if len(audio) < SHORTEST_SECONDS * RATE:
