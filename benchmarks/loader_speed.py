@@ -5,6 +5,7 @@
 The shards are made up: 1 to 12 s of noise a sample, in the stored format. The exit status is 1 if a target is missed.
 """
 
+import hashlib
 import io
 import json
 import multiprocessing
@@ -25,8 +26,10 @@ import soundfile
 import torch
 import webdataset
 
-from noisemill.pipeline.dataset import DESCRIPTION, FORMAT_VERSION, INDEX
+from noisemill.pipeline.dataset import DESCRIPTION, INDEX
+from noisemill.pipeline.description import FORMAT_VERSION, encode_json, seal
 from noisemill.pipeline.shards import Sample, encode_flac, shard_path, write_shard
+from noisemill.recipes.schema import Recipe
 from noisemill.training import ShardLoader
 
 RATE, SHARD_SAMPLES, ROUNDS = 16000, 250, 3
@@ -64,14 +67,21 @@ def write_dataset(folder: Path, samples: int, semantic_width: int) -> Path:
         for first in range(0, samples, SHARD_SAMPLES)
     ]
     pq.write_table(pa.Table.from_pylist([row for _, rows in shards for row in rows]), folder / INDEX)
+    sources = [{"name": role, "role": role, "corpus": "folder", "path": role} for role in ("speech", "noise")]
+    identity = {"encoder": "made-up", "model": "", "fingerprint": "", "frames_per_second": 25}
+    seconds = sum(row["duration_s"] for _, rows in shards for row in rows)
+    totals = {"samples": samples, "seconds": seconds, "groups": {}, "is_test_set": False, "has_references": True}
     description = {
         "format_version": FORMAT_VERSION,
-        "recipe": {"sample_rate": RATE},
-        "encoders": {"semantic": {}, "speaker": {}},
-        "splits": {"train": {}},
+        "recipe": Recipe.model_validate({"sample_rate": RATE, "sources": sources}).model_dump(mode="json"),
+        "encoders": {"semantic": {**identity, "width": semantic_width}, "speaker": {**identity, "width": 192}},
+        "splits": {"train": totals},
         "shards": [entry for entry, _ in shards],
+        "checksums": {INDEX: hashlib.sha256((folder / INDEX).read_bytes()).hexdigest()},
+        **{key: {} for key in ("fingerprints", "libraries", "sources", "hours", "skipped")},
+        **{"joins": [], "trimmed_seconds": 0, "replaced_noise_crops": 0},
     }
-    (folder / DESCRIPTION).write_text(json.dumps(description))
+    (folder / DESCRIPTION).write_bytes(encode_json(seal(description)))
     return folder
 
 

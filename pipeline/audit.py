@@ -116,7 +116,7 @@ def _overlaps(
 def _why_allowed(kind: str, first: Side, second: Side) -> str | None:
     if first.is_test_set or second.is_test_set:
         return "official test sets are not independent" if first.is_test_set and second.is_test_set else None
-    disjoint = second.inventory.dataset.description["recipe"]["splits"]["disjoint"]
+    disjoint = second.inventory.dataset.described.recipe.splits.disjoint
     kinds = kind.removesuffix(" file").split(" and ")
     return "declared in splits.disjoint" if "speech" not in kinds and not set(kinds) & set(disjoint) else None
 
@@ -130,7 +130,7 @@ def _summary(inventory: Inventory) -> dict[str, Any]:
         }
         for name, split in inventory.splits.items()
     }
-    return {"folder": inventory.name, "shards": len(inventory.dataset.description["shards"]), "splits": splits}
+    return {"folder": inventory.name, "shards": len(inventory.dataset.described.shards), "splits": splits}
 
 
 def _closest_voices(pairs: Sequence[tuple[Side, Side]], unit: Units) -> list[dict[str, Any]]:

@@ -1,7 +1,6 @@
 """A build from start to finish: scan, split, write the shards, audit them, then describe the dataset."""
 
 import errno
-import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import ValidationError
 from rich.filesize import decimal
-from rich.progress import Progress
 
+from ..manifests.fingerprint_table import FINGERPRINTS, prints_of, write_prints
 from ..manifests.scan_cache import ScanCache, write_scan_cache
 from ..recipes.corpora.base import Workspace
 from ..recipes.errors import Interrupted, UserError
@@ -21,7 +21,6 @@ from .audit import Audit, audit_datasets
 from .dataset import (
     AUDIT,
     DESCRIPTION,
-    FORMAT_VERSION,
     INDEX,
     MANIFESTS,
     REPORT,
@@ -30,9 +29,11 @@ from .dataset import (
     SPLITS,
     Dataset,
     encode_groups,
+    manifest_path,
 )
+from .description import FORMAT_VERSION, encode_json, seal
 from .estimate import estimate_bytes, free_bytes
-from .executor import Executor, open_executor
+from .executor import Executor
 from .files import Location, list_files
 from .nodes import check_nodes_see, check_nodes_share, library_versions
 from .output_folder import Output, check_output, claim_output, remove_scaffolding
@@ -61,15 +62,6 @@ class Built:
     cached_files: int  # Not decoded or fingerprinted again.
 
 
-def run_build(
-    recipe: Recipe, out: Location, workers: int | None, address: str | None, reuse: Dataset | None, progress: Progress
-) -> tuple[Dataset, Built | None]:
-    """`build_dataset`, on a Ray of its own or on the cluster at `address`."""
-    check_output(out, recipe)  # Before Ray takes its seconds to start.
-    with open_executor(workers, address, progress) as executor:
-        return build_dataset(recipe, out, executor, reuse)
-
-
 def build_dataset(
     recipe: Recipe, out: Location, executor: Executor, reuse: Dataset | None = None
 ) -> tuple[Dataset, Built | None]:
@@ -80,7 +72,7 @@ def build_dataset(
     existing = Dataset(out) if (out / DESCRIPTION).exists() else None
     fingerprints = {"recipe": _recipe_fingerprint(recipe)}
     if existing:
-        _check_unchanged(existing, fingerprints)
+        _check_unchanged(existing, recipe, fingerprints)
     encoders = None
     if choices := recipe.embeddings.chosen:
         from .encoder_actors import start_encoders  # It imports torch.
@@ -93,8 +85,9 @@ def build_dataset(
         fingerprints["reuse"] = earlier.fingerprint
     if existing:
         scan = _scan(recipe, out.resolve(), executor, read_cache(out), is_finished=True)
-        _check_unchanged(existing, fingerprints | scan.fingerprints())
+        _check_unchanged(existing, recipe, fingerprints | scan.fingerprints())
         existing.check_sizes()
+        existing.check_records()
         remove_scaffolding(out)
         return existing, None
     with claim_output(out.resolve(), fingerprints) as output, _explain_stops(out):
@@ -113,7 +106,10 @@ def _build(
     out, libraries = output.folder, library_versions()
     check_nodes_share(out, executor)
     scan = _scan(recipe, out, executor, read_cache(out) or (read_cache(earlier.folder) if earlier else {}))
+    inside = [clip for clip in scan.clips["room"] if clip.location.startswith(f"{out / ROOMS}/")]
+    simulated = {f"{ROOMS}/{clip.source}/{clip.path}": clip.sha256 for clip in inside}
     output.keep(f"{ROOMS}/{clip.source}/{clip.path}" for clip in scan.clips["room"])
+    output.checksums |= simulated
     with output.write(SCAN_CACHE) as file:
         write_scan_cache(scan.cache, file)
     found = survey(scan, recipe, executor.map, earlier.splits() if earlier else None)
@@ -125,7 +121,7 @@ def _build(
     writer = SplitWriter(executor, output, encoders, earlier, [FORMAT_VERSION, fingerprints["encoders"], libraries])
     for split in found.splitting.splits:
         writer.write(SplitPlanner(split, recipe))
-    with output.write(INDEX) as file:
+    with output.write_record(INDEX) as file:
         pq.write_table(pa.concat_tables(writer.index).combine_chunks(), file)
     _write_splits(found, output)
     _write_manifests(found, output)
@@ -140,15 +136,19 @@ def _build(
         **described,
         "replaced_noise_crops": writer.tally.replaced_crops,
         "shards": writer.entries,
+        "checksums": output.checksums,
     }
     audit = audit_datasets([Dataset(out, description)], executor.stream)
     if not audit.is_sound:
         for path in {problem.shard for problem in audit.problems if problem.shard}:
             output.disown(path)
         raise UserError("\n  ".join(["The shards fail their audit:", *map(str, audit.problems[:10])]))
-    _write_json(AUDIT, audit.as_json(with_folders=False), output)
+    with output.write_record(AUDIT) as file:
+        file.write(encode_json(audit.as_json(with_folders=False)))
+    description = seal({**description, "checksums": dict(sorted(output.checksums.items()))})
     _write_report(Dataset(out, description), output)
-    _write_json(DESCRIPTION, description, output)  # Last, so that no finished dataset lacks the others.
+    with output.write(DESCRIPTION) as file:  # Last, so that no finished dataset lacks the others.
+        file.write(encode_json(description))
     return Built(writer.tally, audit, sum(scanned.num_cached for scanned in scan.sources))
 
 
@@ -167,11 +167,6 @@ def _check_space(needed: int, output: Output) -> None:
         )
 
 
-def _write_json(path: str, content: Mapping[str, Any], output: Output) -> None:
-    with output.write(path) as file:
-        file.write((json.dumps(content, indent=1, ensure_ascii=False) + "\n").encode(errors="backslashreplace"))
-
-
 def _write_report(dataset: Dataset, output: Output) -> None:
     from .report.dataset_page import render_report  # It imports matplotlib.
 
@@ -182,7 +177,7 @@ def _write_report(dataset: Dataset, output: Output) -> None:
 def _write_splits(found: Survey, output: Output) -> None:
     splits = found.splitting.splits
     rows = [(kind, group, split.name) for split in splits for kind, own in split.groups.items() for group in own]
-    with output.write(SPLITS) as file:
+    with output.write_record(SPLITS) as file:
         file.write(encode_groups(sorted(rows)))
 
 
@@ -192,8 +187,10 @@ def _write_manifests(found: Survey, output: Output) -> None:
     used, inside = found.used_clips(), f"{output.folder}/"
     for source in found.recipe.sources:
         for kind in KINDS:
-            with output.write(f"{MANIFESTS}/{source.name}_{kind}.jsonl.gz") as file:
+            with output.write_record(manifest_path(source.name, kind)) as file:
                 write_manifest(kind, used[source.name], source.role, lambda path: path.removeprefix(inside), file)
+    with output.write_record(f"{MANIFESTS}/{FINGERPRINTS}") as file:
+        write_prints(prints_of((clip for own in used.values() for clip in own), found.scan.cache), file)
 
 
 @contextmanager
@@ -229,10 +226,19 @@ def _recipe_fingerprint(recipe: Recipe) -> str:
     return digest(settings)
 
 
-def _check_unchanged(existing: Dataset, fingerprints: Mapping[str, str]) -> None:
-    # The recipe's is taken anew, since later releases add keys.
-    recipe = _recipe_fingerprint(Recipe.model_validate(existing.description["recipe"]))
-    stored = {"reuse": None, **existing.description["fingerprints"], "recipe": recipe}
+def _stored_recipe_fingerprint(existing: Dataset, asked: Recipe) -> str | None:
+    """Taken anew, since later releases add keys. None where it cannot be the recipe that is asked for."""
+    kinds = [{(source.name, source.corpus) for source in own.sources} for own in (existing.described.recipe, asked)]
+    if kinds[0] != kinds[1]:  # Before the stored recipe is loaded, so that it can name no code of its own.
+        return None
+    try:
+        return _recipe_fingerprint(Recipe.model_validate(existing.description["recipe"]))
+    except ValidationError:
+        return None
+
+
+def _check_unchanged(existing: Dataset, recipe: Recipe, fingerprints: Mapping[str, str]) -> None:
+    stored = {"reuse": None, **existing.described.fingerprints, "recipe": _stored_recipe_fingerprint(existing, recipe)}
     for part, fingerprint in fingerprints.items():
         if stored.get(part, fingerprint) != fingerprint:
             raise UserError(

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from ..manifests.joins import Units
 from ..recipes.corpora.base import Item, Result
 from ..recipes.errors import UserError
-from .dataset import SPLITS, Dataset
+from .dataset import INDEX, SPLITS, Dataset
 from .files import list_files
 from .shard_inspection import NEGATIVES_SCHEMA, Expectation, Findings, inspect_shard
 
@@ -25,7 +25,7 @@ class Streamer(Protocol):
 
 @dataclass(frozen=True)
 class Problem:
-    check: str  # shards, members, levels, distortions, groupings, index or overlap
+    check: str  # shards, members, levels, distortions, groupings, index, records or overlap
     message: str
     dataset: str
     shard: str | None = None
@@ -64,25 +64,26 @@ class Inventory:
         self.dataset, self.name = dataset, str(dataset.folder)
         self.problems: list[Problem] = []
         self.splits = {name: SplitInventory() for name in dataset.splits}
-        self.links = [tuple(join["groups"]) for join in dataset.description.get("joins", ())]
-        shards, keys = dataset.description["shards"], set[str]()
+        self.links = [join.groups for join in dataset.described.joins]
+        shards, keys = dataset.described.shards, set[str]()
         for shard, found in zip(shards, stream(inspect_shard, list(self._expectations()), "Auditing"), strict=True):
-            self.problems += (Problem(*problem, self.name, shard["path"]) for problem in found.problems)
+            self.problems += (Problem(*problem, self.name, shard.path) for problem in found.problems)
             for key in sorted(keys & found.speakers.keys()):
-                self._fail("members", f"sample {key} is also in another shard", shard["path"])
+                self._fail("members", f"sample {key} is also in another shard", shard.path)
             keys.update(found.speakers)
-            self.splits[shard["split"]].add(found)
+            self.splits[shard.split].add(found)
         # A lost sample would also make a fault of every negative that names it.
         is_whole = not any(problem.check in ("shards", "members") for problem in self.problems)
         for name, split in self.splits.items():
             self._check_negatives(name, split, is_whole)
         self._check_lists()
+        self._check_records()
 
     def _fail(self, check: str, message: str, shard: str | None = None) -> None:
         self.problems.append(Problem(check, message, self.name, shard))
 
     def _expectations(self) -> Iterator[Expectation]:
-        dataset, recipe = self.dataset, self.dataset.description["recipe"]
+        dataset, recipe = self.dataset, self.dataset.described.recipe
         try:
             index = dataset.index()
         except UserError as error:
@@ -91,14 +92,15 @@ class Inventory:
         rows = defaultdict(list)
         for row, shard in enumerate([] if index is None else index["shard"].to_pylist()):
             rows[shard].append(row)
-        folder, rate, target = dataset.folder.resolve(), dataset.sample_rate, recipe["mix"]["target"]
+        folder, rate, target = dataset.folder.resolve(), dataset.sample_rate, recipe.mix.target
         fields = {name: dataset.fields(name) for name in self.splits}
-        ungrouped = {name: dict.fromkeys(recipe["groups"], 0) for name in dataset.test_sets}
-        for entry in dataset.description["shards"]:
-            path, split = entry["path"], entry["split"]
+        grouped = {"positives": recipe.groups.positives, "negatives": recipe.groups.negatives}
+        ungrouped = {name: dict.fromkeys(grouped, 0) for name in dataset.test_sets}
+        for entry in dataset.described.shards:
+            path, split = entry.path, entry.split
             listed = None if index is None else index.take(pa.array(rows[path], pa.int64()))
-            groups = ungrouped.get(split, recipe["groups"])
-            yield Expectation(folder / path, entry, fields[split], rate, target, dataset.encoders, groups, listed)
+            groups, claims = ungrouped.get(split, grouped), entry.model_dump()
+            yield Expectation(folder / path, claims, fields[split], rate, target, dataset.encoders, groups, listed)
 
     def _check_negatives(self, name: str, split: SplitInventory, is_whole: bool) -> None:
         unit, negatives = Units(self.links), pa.concat_tables(split.negatives)
@@ -127,15 +129,23 @@ class Inventory:
                     "groupings", f"samples {odd['sample']} and {other['sample']} hold {fault} negative, {odd['key']}"
                 )
 
+    def _check_records(self) -> None:
+        """Those that no other check reads."""
+        for path in sorted(self.dataset.described.checksums.keys() - {INDEX, SPLITS}):
+            try:
+                self.dataset.read_record(path)
+            except UserError as error:
+                self._fail("records", str(error))
+
     def _check_lists(self) -> None:
-        description = self.dataset.description
-        listed = {shard["path"] for shard in description["shards"]}
+        description = self.dataset.described
+        listed = {shard.path for shard in description.shards}
         for name in self.splits:
             for path in sorted(f"{name}/{file}" for file in list_files(self.dataset.folder / name)):
                 if path.endswith(".tar") and path not in listed and "/." not in path:
                     self._fail("shards", "is not one of the dataset's shards, yet a glob would read it", path)
-            samples = sum(shard["samples"] for shard in description["shards"] if shard["split"] == name)
-            if samples != (planned := description["splits"][name]["samples"]):
+            samples = sum(shard.samples for shard in description.shards if shard.split == name)
+            if samples != (planned := description.splits[name].samples):
                 self._fail("shards", f"the shards of {name} are listed with {samples} of its {planned} samples")
         try:
             declared = set(self.dataset.groups())

@@ -1,5 +1,6 @@
 """The folder of an unfinished build: what may be kept of it, without ever removing what a build did not write."""
 
+import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -42,6 +43,7 @@ class Output:
     def __init__(self, folder: Location, check_lock: Check) -> None:
         self.folder, self.check_lock = folder, check_lock
         self.found = list_files(folder)  # When the build began.
+        self.checksums: dict[str, str] = {}  # Of the records written so far, by path.
         self._own: set[str] = set()
 
     @property
@@ -71,6 +73,14 @@ class Output:
         self.check_lock()
         self.keep([path])
         return write_atomically(self.folder / path)
+
+    @contextmanager
+    def write_record(self, path: str) -> Iterator[IO[bytes]]:
+        """A file whose checksum goes into dataset.json."""
+        with self.write(path) as file:
+            yield file
+            file.seek(0)
+            self.checksums[path] = hashlib.sha256(file.read()).hexdigest()
 
     def remove_leftovers(self) -> None:
         self.check_lock()

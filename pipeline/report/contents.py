@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...recipes.schema import Recipe
+from ..description import Description, RecordedRecipe
 from .pages import MOST_ROWS, Table
 
 MOST_SPLITS_COMPARED = 16
@@ -78,7 +78,7 @@ def overlaps(groups: Groups, splits: Sequence[str]) -> dict[str, list[list[int]]
     }
 
 
-def licences(recipe: Recipe) -> Table:
+def licences(recipe: RecordedRecipe) -> Table:
     """By licence, so that a long list of sources cannot push a strict one off the page."""
     sources = defaultdict(list)
     for source in sorted(recipe.sources, key=lambda source: source.name):
@@ -87,24 +87,24 @@ def licences(recipe: Recipe) -> Table:
     return Table(["Licence", "Sources"], [[name, _some(own, 20)] for name, own in sorted(sources.items())], 2)
 
 
-def sources(recipe: Recipe, description: Mapping[str, Any]) -> Table:
+def sources(description: Description) -> Table:
     rows = []
-    for source in sorted(recipe.sources, key=lambda source: source.name):
-        totals = description.get("sources", {}).get(source.name)  # Format 1 has none.
-        usable = [totals["files"], f"{totals['seconds'] / 3600:,.3f}"] if totals else [None, None]
+    for source in sorted(description.recipe.sources, key=lambda source: source.name):
+        totals = description.sources.get(source.name)  # Format 1 has none.
+        usable = [totals.files, f"{totals.seconds / 3600:,.3f}"] if totals else [None, None]
         rows.append([source.name, source.role, source.corpus, *usable])
     return Table(["Source", "Role", "Corpus", "Usable files", "Hours"], rows, 3)
 
 
-def skipped(description: Mapping[str, Any]) -> Table:
-    reasons = sorted(description["skipped"].items(), key=lambda item: -item[1]["count"])
-    rows = [[reason, own["files"][:MOST_NAMES], own["count"]] for reason, own in reasons]
+def skipped(description: Description) -> Table:
+    reasons = sorted(description.skipped.items(), key=lambda item: -item[1].count)
+    rows = [[reason, list(own.files[:MOST_NAMES]), own.count] for reason, own in reasons]
     return Table(["Reason", "Such as", "Files"], rows, 2)
 
 
-def joins(description: Mapping[str, Any]) -> Table:
-    every = description.get("joins", ())
-    rows = [[own["reason"], _some(own["groups"]), own["files"][:MOST_NAMES] or None] for own in every[:MOST_ROWS]]
+def joins(description: Description) -> Table:
+    every = description.joins
+    rows = [[own.reason, _some(own.groups), list(own.files[:MOST_NAMES]) or None] for own in every[:MOST_ROWS]]
     return Table(["Reason", "Groups", "Files"], rows, 3, len(every) - len(rows))
 
 

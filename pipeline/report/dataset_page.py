@@ -12,9 +12,9 @@ from rich.filesize import decimal
 
 from ...manifests.joins import Units
 from ...recipes.errors import UserError
-from ...recipes.schema import Recipe
 from ...recipes.seeding import digest
 from ..dataset import AUDIT, Dataset
+from ..description import RecordedRecipe
 from . import contents, realised
 from .charts import COLOURS, OTHER_COLOUR, colour_of
 from .pages import TEMPLATES, Player, make_players, render_page
@@ -31,7 +31,7 @@ COLUMNS = (
 
 def render_report(dataset: Dataset, new_audit: Mapping[str, Any] | None = None) -> bytes:
     """With the verdict of `new_audit`, or else that of the build, if it left one."""
-    description, recipe = dataset.description, Recipe.model_validate(dataset.description["recipe"])
+    description, recipe = dataset.described, dataset.described.recipe
     audit = new_audit or _stored_audit(dataset)
     colours = {name: colour_of(position) for position, name in enumerate(dataset.splits)}
     is_distorted = any(recipe.mix_of(name).distortions for name in dataset.splits)  # Format 1 lacks the column.
@@ -47,8 +47,8 @@ def render_report(dataset: Dataset, new_audit: Mapping[str, Any] | None = None) 
         TEMPLATES / "dataset.html.j2",
         description=description,
         recipe=recipe,
-        fingerprint=digest([shard["sha256"] for shard in description["shards"]])[:12],
-        size=decimal(sum(shard["bytes"] for shard in description["shards"])),
+        fingerprint=digest([shard.sha256 for shard in description.shards])[:12],
+        size=decimal(sum(shard.bytes for shard in description.shards)),
         audit=audit,
         is_new_audit=new_audit is not None,
         problems=audit and contents.problems(audit),
@@ -66,13 +66,13 @@ def render_report(dataset: Dataset, new_audit: Mapping[str, Any] | None = None) 
         reverberation=realised.reverberation(parts, recipe),
         distortions=realised.distortions(parts),
         noises_per_sample=realised.noises_per_sample(parts),
-        noise_use=realised.noise_use(splits, groups, Units(join["groups"] for join in description.get("joins", ()))),
+        noise_use=realised.noise_use(splits, groups, Units(join.groups for join in description.joins)),
         similarity=similarity,
         examples=examples,
         skipped=contents.skipped(description),
         licences=contents.licences(recipe),
-        sources=contents.sources(recipe, description),
-        settings=_settings(description["recipe"]),
+        sources=contents.sources(description),
+        settings=_settings(recipe),
     )
 
 
@@ -80,12 +80,12 @@ def _stored_audit(dataset: Dataset) -> dict[str, Any] | None:
     if not (path := dataset.folder / AUDIT).is_file():
         return None
     try:
-        audit = json.loads(path.read_bytes())
+        audit = json.loads(dataset.read_record(AUDIT))
         [own] = audit["datasets"]
         audited = {name: split["samples"] for name, split in own["splits"].items()}
-        if audited == {name: split["samples"] for name, split in dataset.description["splits"].items()}:
+        if audited == {name: split.samples for name, split in dataset.described.splits.items()}:
             return audit
-    except (ValueError, KeyError, TypeError):
+    except (UserError, ValueError, KeyError, TypeError):
         pass
     raise UserError(f"{path} is damaged, or is another dataset's. Restore it, or give --audit to audit anew.")
 
@@ -101,7 +101,7 @@ def _examples(reader: SampleReader, splits: Mapping[str, pa.Table]) -> list[tupl
     ]
 
 
-def _similarity(reader: SampleReader, index: pa.Table, recipe: Recipe) -> Similarity | None:
+def _similarity(reader: SampleReader, index: pa.Table, recipe: RecordedRecipe) -> Similarity | None:
     if not recipe.groups.positives + recipe.groups.negatives:
         return None
     is_tested = pc.is_in(index["split"], pa.array(reader.dataset.test_sets, pa.string()))
@@ -110,8 +110,8 @@ def _similarity(reader: SampleReader, index: pa.Table, recipe: Recipe) -> Simila
     return measure_similarity(reader.read(rows, ["speaker", "positives", "negatives"]))
 
 
-def _settings(recipe: Mapping[str, Any]) -> list[str]:
+def _settings(recipe: RecordedRecipe) -> list[str]:
     """Lines of YAML, without the keys that hold paths or long lists of groups."""
-    splits = {key: value for key, value in recipe["splits"].items() if key not in ("pin", "same")}
-    shown = {key: recipe[key] for key in ("seed", "sample_rate", "mix", "groups", "shards")} | {"splits": splits}
+    keys = {"seed", "sample_rate", "mix", "groups", "shards", "splits"}
+    shown = recipe.model_dump(mode="json", include=keys, exclude={"splits": {"pin", "same"}}, exclude_unset=True)
     return yaml.safe_dump(shown, sort_keys=False, default_flow_style=None, allow_unicode=True).splitlines()

@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from ...manifests.joins import Units
 from ...recipes.fields import Choices, Distribution, values_of
-from ...recipes.schema import MixKeys, Recipe
+from ..description import RecordedMix, RecordedRecipe
 from .charts import COLOURS, ranked_uses, stacked_histogram
 from .contents import Groups
 from .pages import Table
@@ -26,7 +26,7 @@ class Part:
     name: str
     colour: str
     rows: pa.Table
-    mix: MixKeys | None  # None for provided pairs, which the recipe does not shape.
+    mix: RecordedMix | None  # None for provided pairs, which the recipe does not shape.
 
     def values(self, column: str) -> np.ndarray:
         return self.rows[column].drop_null().to_numpy()
@@ -38,7 +38,7 @@ class Panel:
     table: Table
 
 
-def parts_of(splits: Mapping[str, pa.Table], recipe: Recipe) -> list[Part]:
+def parts_of(splits: Mapping[str, pa.Table], recipe: RecordedRecipe) -> list[Part]:
     """Mixed parts first, so that their stack is the one to hold against the recipe's line."""
     pairs = pa.array([source.name for source in recipe.sources if source.role == "pairs"], pa.string())
     mixed, provided = [], []
@@ -74,7 +74,7 @@ def durations(parts: Sequence[Part]) -> Panel | None:
     return Panel(chart, _ranges(parts, "duration_s", lambda mix: describe((mix.min_seconds, mix.max_seconds)), 1))
 
 
-def reverberation(parts: Sequence[Part], recipe: Recipe) -> Panel | None:
+def reverberation(parts: Sequence[Part], recipe: RecordedRecipe) -> Panel | None:
     """Only simulated rooms have an RT60 in the recipe."""
     limits = sorted({limit for source in recipe.sources if source.corpus == "shoebox" for limit in source.rt60_s})
     if (edges := _edges(parts, "rt60_s", limits)) is None:
@@ -91,14 +91,14 @@ def reverberation(parts: Sequence[Part], recipe: Recipe) -> Panel | None:
 
 def distortions(parts: Sequence[Part]) -> Table | None:
     """The share of each split's inputs that has each kind, and the recipe's probability of it."""
-    asked = [(part, part.mix.distortions.chosen if part.mix.distortions else {}) for part in parts if part.mix]
+    asked = [(part, part.mix.distortions.probabilities if part.mix.distortions else {}) for part in parts if part.mix]
     if not (kinds := list(dict.fromkeys(kind for _, chosen in asked for kind in chosen))):
         return None
     rows = []
     for part, chosen in asked:
         applied, total = part.rows["distortions"], len(part.rows)
         counts = _count_items(applied)
-        shares = [f"{counts[own] / total:.0%} ({chosen[own].probability if own in chosen else 0:.0%})" for own in kinds]
+        shares = [f"{counts[own] / total:.0%} ({chosen.get(own, 0):.0%})" for own in kinds]
         rows.append([part.name, *shares, f"{np.mean(pc.list_value_length(applied).to_numpy() == 0):.0%}"])
     return Table(["Split", *(kind.replace("_", " ").capitalize() for kind in kinds), "None"], rows)
 
@@ -176,7 +176,7 @@ def _series(parts: Sequence[Part], column: str) -> list[tuple[str, np.ndarray]]:
     ]
 
 
-def _ranges(parts: Sequence[Part], column: str, asked: Callable[[MixKeys], str], digits: int) -> Table:
+def _ranges(parts: Sequence[Part], column: str, asked: Callable[[RecordedMix], str], digits: int) -> Table:
     rows = [
         [part.name, asked(part.mix) if part.mix else "provided", *_spread(part.values(column), digits)]
         for part in parts

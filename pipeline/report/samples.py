@@ -15,6 +15,7 @@ from fsspec.spec import AbstractBufferedFile
 
 from ...recipes.seeding import generator
 from ..dataset import Dataset
+from ..description import ShardEntry
 from ..files import Location
 from .pages import excerpt_length
 
@@ -29,7 +30,7 @@ class SampleReader:
         self._unreadable: set[str] = set()
 
     def choose(self, rows: pa.Table, count: int, purpose: str) -> list[dict[str, Any]]:
-        rng = generator(self.dataset.description["recipe"]["seed"], "report", purpose)
+        rng = generator(self.dataset.described.recipe.seed, "report", purpose)
         return rows.take(rng.choice(len(rows), min(count, len(rows)), replace=False)).to_pylist()
 
     def read(self, rows: Sequence[dict[str, Any]], fields: Collection[str]) -> list[dict[str, Any]]:
@@ -39,17 +40,17 @@ class SampleReader:
     def find_damage(self) -> list[str]:
         """The shards in which a sample could not be read so far, and those that are missing or have another size."""
 
-        def is_whole(shard: dict[str, Any]) -> bool:
+        def is_whole(shard: ShardEntry) -> bool:
             try:
-                return (self.dataset.folder / shard["path"]).stat().st_size == shard["bytes"]
+                return (self.dataset.folder / shard.path).stat().st_size == shard.bytes
             except FileNotFoundError:
                 return False
 
-        shards = self.dataset.description["shards"]
-        resized = {shard["path"] for shard, whole in zip(shards, self._map(is_whole, shards), strict=True) if not whole}
+        shards = self.dataset.described.shards
+        resized = {shard.path for shard, whole in zip(shards, self._map(is_whole, shards), strict=True) if not whole}
         return sorted(resized | self._unreadable)
 
-    def _map(self, function: Callable[[dict[str, Any]], Any], items: Sequence[dict[str, Any]]) -> list[Any]:
+    def _map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         with ThreadPoolExecutor(1 if isinstance(self.dataset.folder, Path) else REMOTE_READERS) as pool:
             return list(pool.map(function, items))
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import soundfile
+from resealing import reseal_records
 
 from noisemill.manifests.audio import read_whole
 from noisemill.pipeline.audit import audit_datasets
@@ -34,12 +35,6 @@ def problems(*folders):
     return "\n".join(f"{problem.check}: {problem}" for problem in audit(*folders).problems)
 
 
-def edit_description(folder, change):
-    description = json.loads((folder / "dataset.json").read_text())
-    change(description)
-    (folder / "dataset.json").write_text(json.dumps(description))
-
-
 def reseal(folder, change, choose=lambda sample: True):
     """Changes one sample of SHARD, with sums and index to match. Returns its key."""
     by_key = {}
@@ -56,9 +51,9 @@ def reseal(folder, change, choose=lambda sample: True):
         for own in by_key.values()
     ]
     entry, rows = write_shard(folder, SHARD, samples)
-    edit_description(folder, lambda own: next(each for each in own["shards"] if each["path"] == SHARD).update(entry))
     others = [row for row in pq.read_table(folder / "index.parquet").to_pylist() if row["shard"] != SHARD]
     pq.write_table(pa.Table.from_pylist(others + rows, INDEX_SCHEMA), folder / "index.parquet")
+    reseal_records(folder, lambda own: next(each for each in own["shards"] if each["path"] == SHARD).update(entry))
     return key
 
 
@@ -89,6 +84,7 @@ def test_a_leak_is_named(folder, trained, kind):
     key = reseal(folder, lambda sample: plant[kind](sample["json"]))
     with (folder / "splits.csv").open("a") as file:
         file.write(f"{kind.split()[-1]},{group},test\n")
+    reseal_records(folder)
     [line] = [line for line in problems(folder).splitlines() if line.startswith("overlap")]
     assert f"the {kind.split()[-1]} {group} is in train" in line and f"in test (sample {key})" in line
 
@@ -97,7 +93,8 @@ def test_a_leak_under_another_name(folder, trained):
     key = reseal(folder, lambda sample: sample["json"]["noises"][0].update(content=trained["noises"][0]["content"]))
     assert f"in test (sample {key}) are the same file" in problems(folder)
     tested = read_samples(folder, "test")[0]["json"]["speaker"]
-    edit_description(folder, lambda own: own["joins"].append({"groups": [trained["speaker"], tested]}))
+    join = {"groups": [trained["speaker"], tested], "reason": "declared", "files": []}
+    reseal_records(folder, lambda own: own["joins"].append(join))
     assert f"as the speaker {tested} in test" in problems(folder)
 
 
@@ -154,7 +151,7 @@ def test_a_shard_cut_at_a_member_boundary(folder):
 def test_missing_and_stray_shards(folder):
     (folder / SHARD).rename(folder / "train/extra.tar")
     assert f"{SHARD}: is missing" in problems(folder) and "train/extra.tar: is not one of" in problems(folder)
-    edit_description(folder, lambda own: own.update(shards=[each for each in own["shards"] if each["path"] != SHARD]))
+    reseal_records(folder, lambda own: own.update(shards=[each for each in own["shards"] if each["path"] != SHARD]))
     assert "the shards of test are listed with 2 of its 20 samples" in problems(folder)
 
 
@@ -162,7 +159,7 @@ def test_an_index_that_lies(folder):
     rows = pq.read_table(folder / "index.parquet").to_pylist()
     rows[3]["byte_offset"] += 512
     pq.write_table(pa.Table.from_pylist(rows, INDEX_SCHEMA), folder / "index.parquet")
-    assert f"sample {rows[3]['key']}: its byte_offset is" in problems(folder)
+    assert f"sample {rows[3]['key']}: its byte_offset is" in problems(reseal_records(folder))
 
 
 def test_training_is_checked_against_other_datasets(build, light_dataset, folder, trained, tmp_path):

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from pages import DECODE_PLAYERS, audio_of, opened, rows_of, text_of
+from resealing import reseal_records
 
 from noisemill.cli import cluster, reporting
 from noisemill.manifests.joins import Units
@@ -103,11 +104,9 @@ def test_a_page_goes_elsewhere_and_replaces_no_other_file(report, light_dataset,
 
 
 def test_a_build_that_stops_at_its_report_is_unfinished(build, tmp_path, monkeypatch):
-    out, write_json = tmp_path / "dataset", builder._write_json
+    out, encode_json = tmp_path / "dataset", builder.encode_json
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(
-            builder, "_write_json", lambda path, *rest: 1 / (path == "audit.json") and write_json(path, *rest)
-        )
+        patch.setattr(builder, "encode_json", lambda content: 1 / ("sound" in content) and encode_json(content))
         build()
     assert (out / "report.html").exists() and not (out / "dataset.json").exists()
     shard = out / "test/test-000000.tar"
@@ -201,7 +200,8 @@ def test_the_size_does_not_follow_the_dataset(light_dataset, copied):
     pq.write_table(index, copied / "index.parquet")
     (copied / "splits.csv").write_bytes(encode_groups(("noise", *row) for row in zip(names, splits, strict=True)))
     (copied / "audit.json").unlink()
-    description["shards"][0]["samples"] += count - 80
+    description["checksums"] = Dataset(reseal_records(copied)).described.checksums
+    description["shards"] = [{**shard, "split": "s0"} for shard in description["shards"]]
     description["splits"] = dict.fromkeys(splits, description["splits"]["train"])
     description["skipped"] = {"silent": {"count": count, "files": names}}
     description["joins"] = [{"groups": [name, f"{name}!"], "files": [], "reason": "copy"} for name in names]
