@@ -1,24 +1,20 @@
-"""Decodes one channel of an audio file at a chosen rate."""
+"""Reads one channel of an audio file at a chosen rate. A file that cannot be read whole raises DecodeError."""
 
-import io
 import math
 import os
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 import soundfile
 import soxr
 
-from .stamps import is_url, read_url
+from .channels import choose_channel, frame_powers
+from .decoding import AudioReader, DecodeError
+from .landmarks import SPACING_SECONDS, between
 
-BLOCK_FRAMES = 1 << 16
-# A channel this far below the loudest (20 dB) is a dead or unplugged microphone.
-DEAD_CHANNEL_POWER = 0.01
 RESAMPLER_MARGIN_SECONDS = 0.05
-# An MP3 frame borrows bits from those before it, so the first frames after a seek are wrong.
-MP3_PREROLL_FRAMES = 1 << 15
-# libsndfile lands on the wrong sample when it seeks into a Vorbis stream's last page, which can be this long.
-OGG_LAST_PAGE_FRAMES = 1 << 19
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +23,13 @@ class AudioInfo:
     num_frames: int  # As decoded: a header's count can be an estimate.
     num_channels: int
     channel: int
-    peak_to_peak: float  # NaN or infinite if any channel is.
+    peak_to_peak: float  # NaN or infinite if the audio is.
+    landmarks: bytes = b""
+
+    def landmarks_for(self, start: int, num_samples: int, sample_rate: int) -> bytes:
+        """Those that any span of this stretch can need."""
+        first, stop, _ = _native_span(start, num_samples, self.sample_rate, sample_rate)
+        return between(self.landmarks, first, stop)
 
 
 def resample(audio: np.ndarray, from_rate: int, to_rate: int) -> np.ndarray:
@@ -35,80 +37,118 @@ def resample(audio: np.ndarray, from_rate: int, to_rate: int) -> np.ndarray:
 
 
 def open_audio(location: str | os.PathLike[str]) -> soundfile.SoundFile:
-    return soundfile.SoundFile(io.BytesIO(read_url(str(location))) if is_url(str(location)) else os.fsencode(location))
+    return soundfile.SoundFile(os.fsencode(location))
 
 
-def read_whole(location: str, sample_rate: int) -> tuple[np.ndarray, AudioInfo]:
-    """The first live channel at `sample_rate`. Only that channel, resampled, is ever whole in memory."""
-    audio, info = _decode(location, sample_rate, channel=0)
-    return (audio, info) if info.channel == 0 else _decode(location, sample_rate, info.channel)
+def read_whole(
+    location: str, sample_rate: int, channel: int | None = None, is_speech: bool = False
+) -> tuple[np.ndarray, AudioInfo]:
+    """By default of the channel that `choose_channel` gives. Only that one, resampled, is ever whole in memory."""
+    with AudioReader(location) as reader:
+        if (channel or 0) >= reader.num_channels:
+            raise IndexError("the file has no such channel")
+        track = _Track(channel or 0, reader.sample_rate, sample_rate)
+        blocks = map(track.add, reader.blocks())
+        if channel is None and reader.num_channels > 1:
+            if channel := choose_channel(frame_powers(blocks, reader.sample_rate), is_speech):
+                return read_whole(location, sample_rate, channel)
+        else:
+            deque(blocks, maxlen=0)
+    shape = reader.sample_rate, track.num_frames, reader.num_channels
+    return track.finish(), AudioInfo(*shape, track.channel, track.peak_to_peak, reader.landmarks)
 
 
 def read_part(
-    location: str, channel: int | None, start: int, num_samples: int | None, sample_rate: int
+    location: str, channel: int | None, start: int, num_samples: int | None, sample_rate: int, is_speech: bool = False
 ) -> tuple[np.ndarray, AudioInfo]:
-    """A stretch of one channel: by default the stretch's first live one, and up to the file's end."""
-    with open_audio(location) as file:
-        rate, num_frames, num_channels = file.samplerate, file.frames, file.channels
-    available = num_frames * sample_rate // rate - start
+    """A stretch of one channel: by default the one that `choose_channel` gives for it, and up to the file's end."""
+    whole = _outline(location)
+    available = whole.num_frames * sample_rate // whole.sample_rate - start
     wanted = available if num_samples is None else min(num_samples, available)
-    if wanted <= 0 or (channel or 0) >= num_channels:
+    if wanted <= 0 or (channel or 0) >= whole.num_channels:
         raise IndexError("the part lies outside the file")
-    numbers = list(range(num_channels)) if channel is None else [channel]
-    channels = [read_span(location, number, start, wanted, sample_rate) for number in numbers]
+    landmarks = whole.landmarks_for(start, wanted, sample_rate)
+    if channel is None and whole.num_channels > 1:
+        with AudioReader(location, landmarks) as reader:
+            blocks = reader.blocks(*_native_span(start, wanted, whole.sample_rate, sample_rate)[:2])
+            channel = choose_channel(frame_powers(blocks, whole.sample_rate), is_speech)
+    audio = read_span(location, channel or 0, start, wanted, sample_rate, landmarks)
     with np.errstate(invalid="ignore", over="ignore"):
-        live = _first_live(np.array([audio.var() if len(audio) else 0 for audio in channels]))
-        peak_to_peak = float(np.ptp(channels[live])) if len(channels[live]) else 0.0
-    return channels[live], AudioInfo(rate, num_frames, num_channels, numbers[live], peak_to_peak)
+        peak_to_peak = float(np.ptp(audio)) if len(audio) else 0.0
+    return audio, replace(whole, channel=channel or 0, peak_to_peak=peak_to_peak, landmarks=landmarks)
 
 
-def read_span(location: str, channel: int, start: int, num_samples: int, sample_rate: int) -> np.ndarray:
-    """`read_whole(...)[start : start + num_samples]` without decoding the whole. Shorter if the file is."""
-    with open_audio(location) as file:
-        # The two rates' samples coincide once a period, so resampling starts and ends on one.
-        common = math.gcd(file.samplerate, sample_rate)
-        native_period, period = file.samplerate // common, sample_rate // common
-        margin = 0 if file.samplerate == sample_rate else round(RESAMPLER_MARGIN_SECONDS * sample_rate)
-        first = max(start - margin, 0) // period
-        last = math.ceil((start + num_samples + margin) / period)
-        landing = _safe_landing(file, first * native_period)
-        if landing:
-            file.seek(landing)
-        frames = file.read(last * native_period - landing, dtype="float32", always_2d=True)
-        native = np.ascontiguousarray(frames[first * native_period - landing :, channel])
-        skip = start - first * period
-        return resample(native, file.samplerate, sample_rate)[skip : skip + num_samples]
+def read_span(
+    location: str, channel: int, start: int, num_samples: int, sample_rate: int, landmarks: bytes | None = None
+) -> np.ndarray:
+    """`read_whole(...)[start : start + num_samples]` without decoding the whole. Shorter if the file is.
+
+    Without the `landmarks` of its AudioInfo, a compressed file is decoded whole once in each process, to find them.
+    """
+    with AudioReader(location, landmarks or b"") as reader:
+        rate = reader.sample_rate
+        first, stop, skip = _native_span(start, num_samples, rate, sample_rate)
+        if landmarks is None and not reader.is_plain and first >= SPACING_SECONDS * rate:
+            landmarks = between(_outline(location).landmarks, first, stop)
+            return read_span(location, channel, start, num_samples, sample_rate, landmarks)
+        pieces = [block[:, channel] for block in reader.blocks(first, stop)] or [np.zeros(0, np.float32)]
+    native = np.ascontiguousarray(pieces[0]) if len(pieces) == 1 else np.concatenate(pieces)
+    return resample(native, rate, sample_rate)[skip : skip + num_samples]
 
 
-def _first_live(energy: np.ndarray) -> int:
-    return int(np.argmax(energy >= DEAD_CHANNEL_POWER * energy.max()))
+def _native_span(start: int, num_samples: int, native_rate: int, sample_rate: int) -> tuple[int, int, int]:
+    """The first and the stop frame to resample for a span, and how many samples then come before the span."""
+    # The two rates' samples coincide once a period, so resampling starts and ends on one.
+    common = math.gcd(native_rate, sample_rate)
+    native_period, period = native_rate // common, sample_rate // common
+    margin = 0 if native_rate == sample_rate else round(RESAMPLER_MARGIN_SECONDS * sample_rate)
+    first, last = max(start - margin, 0) // period, -(-(start + num_samples + margin) // period)
+    return first * native_period, last * native_period, start - first * period
 
 
-def _safe_landing(file: soundfile.SoundFile, frame: int) -> int:
-    if not file.seekable():  # GSM and some ADPCM.
-        return 0
-    if file.format == "MP3":
-        frame -= MP3_PREROLL_FRAMES
-    elif file.format == "OGG":
-        frame = min(frame, file.frames - OGG_LAST_PAGE_FRAMES)
-    return max(frame, 0)
+def _outline(location: str) -> AudioInfo:
+    """A file's length and landmarks. A table can name a thousand parts of one file, so the answer is kept."""
+    try:
+        status = os.stat(location)
+        found = _kept_outline(location, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    except OSError:  # An address, or a file that the reader will report.
+        found = _kept_outline.__wrapped__(location)
+    if isinstance(found, DecodeError):
+        raise DecodeError(found.reason, found.message)
+    return found
 
 
-def _decode(location: str, sample_rate: int, channel: int) -> tuple[np.ndarray, AudioInfo]:
-    with open_audio(location) as file:
-        stream = soxr.ResampleStream(file.samplerate, sample_rate, 1) if file.samplerate != sample_rate else None
-        pieces, num_frames = [np.zeros(0, np.float32)], 0
-        energy, lowest, highest = (np.full(file.channels, value) for value in (0.0, np.inf, -np.inf))
-        with np.errstate(invalid="ignore", over="ignore"):
-            while len(block := file.read(BLOCK_FRAMES, dtype="float32", always_2d=True)):
-                channels = np.ascontiguousarray(block.T)
-                num_frames += len(block)
-                energy += channels.var(axis=1) * len(block)
-                lowest, highest = np.minimum(lowest, channels.min(axis=1)), np.maximum(highest, channels.max(axis=1))
-                pieces.append(stream.resample_chunk(channels[channel]) if stream else channels[channel].copy())
-        if stream:
-            pieces.append(stream.resample_chunk(pieces[0], last=True))
-        live = _first_live(energy)
-        peak_to_peak = float(highest[live] - lowest[live]) if np.isfinite(energy).all() else math.nan
-        info = AudioInfo(file.samplerate, num_frames, file.channels, live, peak_to_peak)
-        return np.concatenate(pieces)[: num_frames * sample_rate // file.samplerate], info
+@lru_cache(maxsize=4096)
+def _kept_outline(location: str, *_version: int) -> AudioInfo | DecodeError:
+    try:
+        with AudioReader(location) as reader:
+            num_frames = sum(map(len, reader.blocks()))
+    except DecodeError as error:
+        return DecodeError(error.reason, error.message)  # Its traceback would keep the decoder alive.
+    return AudioInfo(reader.sample_rate, num_frames, reader.num_channels, 0, 0.0, reader.landmarks)
+
+
+class _Track:
+    """Gathers one channel of a file's blocks, at another rate."""
+
+    def __init__(self, channel: int, from_rate: int, to_rate: int) -> None:
+        self.channel, self.num_frames, self._rates = channel, 0, (from_rate, to_rate)
+        self._resampler = soxr.ResampleStream(from_rate, to_rate, 1) if from_rate != to_rate else None
+        self._pieces, self._extremes = [np.zeros(0, np.float32)], list[float]()
+
+    @property
+    def peak_to_peak(self) -> float:
+        with np.errstate(invalid="ignore"):
+            return float(np.ptp(self._extremes or [0.0]))
+
+    def add(self, block: np.ndarray) -> np.ndarray:
+        samples = np.ascontiguousarray(block[:, self.channel])
+        self.num_frames += len(samples)
+        self._extremes += [float(samples.min()), float(samples.max())]
+        self._pieces.append(self._resampler.resample_chunk(samples) if self._resampler else samples)
+        return block
+
+    def finish(self) -> np.ndarray:
+        if self._resampler:
+            self._pieces.append(self._resampler.resample_chunk(self._pieces[0], last=True))
+        return np.concatenate(self._pieces)[: self.num_frames * self._rates[1] // self._rates[0]]

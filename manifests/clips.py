@@ -1,16 +1,17 @@
 """A stretch of a source's audio as plain values, so that workers can render without importing Lhotse."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-import soundfile
 
 from ..recipes.corpora.base import Pair
 from ..recipes.errors import UserError
 from ..recipes.seeding import digest
 from .activity import Span
 from .audio import AudioInfo, read_span
+from .decoding import DecodeError
 from .stamps import Stamp, is_unchanged
 
 
@@ -75,23 +76,38 @@ class Clip:
     def segments(self, limits: int) -> list[Self]:
         if (spans := self.spans(limits)) == ((0, self.num_samples),):
             return [self]
-        return [
-            replace(self, segment=number, start=self.start + start, num_samples=end - start, text=None, cuts=())
-            for number, (start, end) in enumerate(spans)
-        ]
+        return [self._segment(number, self.start + start, end - start) for number, (start, end) in enumerate(spans)]
+
+    def _segment(self, number: int, start: int, num_samples: int) -> Self:
+        info = self.info
+        if info and info.landmarks:  # An hour's would travel to the workers with each of its segments.
+            info = replace(info, landmarks=info.landmarks_for(start, num_samples, self.sample_rate))
+        return replace(self, segment=number, start=start, num_samples=num_samples, text=None, cuts=(), info=info)
 
     def with_copies(self, copies: int) -> Self:
         return self if copies == self.copies else replace(self, copies=copies)
 
     def read(self, offset: int = 0, num_samples: int | None = None) -> np.ndarray:
-        wanted = self.num_samples if num_samples is None else num_samples
+        """With any DC that the file has."""
+        start, wanted = self.start + offset, self.num_samples if num_samples is None else num_samples
+        landmarks = self.info.landmarks_for(start, wanted, self.sample_rate) if self.info else None
         try:
-            audio = read_span(self.location, self.channel, self.start + offset, wanted, self.sample_rate)
-            if len(audio) == wanted and (self.stamp is None or is_unchanged(self.location, self.stamp)):
-                return audio.astype(np.float64)
-        except (OSError, soundfile.SoundFileError, IndexError):
-            pass
-        raise UserError(f"{self.location} no longer reads as it did when it was scanned.")
+            audio = read_span(self.location, self.channel, start, wanted, self.sample_rate, landmarks)
+        except (DecodeError, IndexError):
+            raise self._changed() from None
+        if len(audio) != wanted:
+            raise self._changed()
+        self.check_unchanged()
+        return audio.astype(np.float64)
+
+    def check_unchanged(self) -> None:
+        with suppress(OSError):
+            if self.stamp is None or is_unchanged(self.location, self.stamp):
+                return
+        raise self._changed()
+
+    def _changed(self) -> UserError:
+        return UserError(f"{self.location} no longer reads as it did when it was scanned.")
 
 
 def sample_key(speech: Clip, copy: int) -> str:

@@ -94,7 +94,7 @@ class Window:
 
 
 def find_links(file: Window) -> list[Link]:
-    """Raises DecodeError if the layout shows that the file is not whole. MPEG audio has no signature: see `mpeg_links`."""
+    """Raises DecodeError if the layout shows that the file is not whole. For MPEG audio, see `mpeg_links`."""
     start = _after_id3(file, 0)
     head = file.at(start, 12)
     if head[:4] == b"OggS":

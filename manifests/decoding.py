@@ -73,7 +73,7 @@ class AudioReader:
             return sum(self._stream_of(link).seconds() for link in self._links)
 
     def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
-        """Those frames, in float32 blocks of (frames, channels). Reading them all checks the file and sets `landmarks`."""
+        """Float32 blocks of (frames, channels). Reading them all checks the file and sets `landmarks`."""
         with _as_decode_errors():
             position, arrays = self._decode_from(start) if start or stop is not None else (0, self._decode_all())
             gathered, count = [], 0
@@ -151,11 +151,11 @@ class _Stream:
         try:
             self.container = av.open(window, "r", name, container_options=options, metadata_errors="replace")
         except av.FFmpegError:
-            raise DecodeError("unreadable", "it is not audio in a known format") from None
+            raise DecodeError("unknown_format", "it is not audio in a known format") from None
         self.link, self.format, self.is_used = link, self.container.format.name.partition(",")[0], False
         audio = self.container.streams.audio
         if not audio or audio[0].codec_context is None:
-            raise DecodeError("unreadable", "it holds no audio in a known format")
+            raise DecodeError("unknown_format", "it holds no audio in a known format")
         self._audio, self._decoder = audio[0], audio[0].codec_context
         self._decoder.thread_count = 1
         self.codec = self._decoder.codec.canonical_name
@@ -207,7 +207,7 @@ class _Stream:
 
     def decode(self, packets: Iterator[av.Packet], is_checked: bool = False) -> Iterator[np.ndarray]:
         """(frames, channels) in the codec's own sample type."""
-        if is_checked and self.codec in ("ac3", "eac3", "flac"):
+        if is_checked and self.codec == "flac":
             self._decoder.options = {"err_detect": "crccheck+explode"}
         rate, num_channels = self.shape
         for frame in self._frames(packets):

@@ -1,25 +1,48 @@
 """Scans a source into clips, and accounts for every file that it leaves out."""
 
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import partial
 
 from ..recipes.corpora.base import BaseSource, Listing, Mapper, Skip, SourceFile
+from ..recipes.corpora.tree import AUDIO_SUFFIXES, UNSUPPORTED_SUFFIXES
 from ..recipes.errors import UserError
 from ..recipes.schema import Recipe
 from ..recipes.seeding import digest
 from . import fingerprints, probe
 from .clips import Clip
+from .decoding import HIGHEST_RATE, LOWEST_RATE, MOST_CHANNELS
 from .probe import Probe, ProbeSettings, probe_file
 from .scan_cache import ScanCache, ScanEntry
 from .stamps import Stamp, take_stamp
 
 # Left out by design, not lost, so they do not count against `max_skipped_share`.
-NOT_LOSSES = frozenset({"sidecar", "hidden_folder", "too_short", "not_selected"})
+NOT_LOSSES = frozenset(
+    {
+        "sidecar",
+        "hidden_folder",
+        "too_short",
+        "not_selected",
+        "not_audio",
+        "no_direct_path",
+        "circular_link",
+        "overlap",
+        "duplicate",
+    }
+)
 FIXES = {
     "lfs_pointer": "run `git lfs pull`",
-    "unsupported_format": "convert them to WAV, FLAC, Ogg or MP3",
+    "unreadable": "they cannot be opened, or hold no audio in a known format",
+    "broken_link": "mount what they point to, or remove them",
+    "cut_short": "copy or download them again",
+    "damaged": "copy or download them again",
+    "stale_header": "if all of it is audio, rewrite them, a WAV with `ffmpeg -ignore_length 1 -i IN OUT`",
+    "changing_format": "convert each to one sample rate and one number of channels",
+    "unsupported_rate": f"the rate must be from {LOWEST_RATE:,} to {HIGHEST_RATE:,} Hz",
+    "too_many_channels": f"the most is {MOST_CHANNELS}",
+    "no_direct_path": "only `mix.target: reverberant` can use them",
     "too_short": "see mix.min_seconds",
     "unexpected_name": "move files that are not the corpus's out of its folder",
     "no_reference": "their clean files are missing",
@@ -44,7 +67,9 @@ def scan_source(
 ) -> ScannedSource:
     cache = cache or {}
     limits = tuple(recipe.all_limits) if source.role == "speech" else ()
-    settings = ProbeSettings(source.role, recipe.sample_rate, limits, recipe.splits.find_copies)
+    mixes = (recipe.mix, *recipe.splits.mix.values())
+    is_aligned = source.role == "rir" and any(mix.reverb_probability and mix.target != "reverberant" for mix in mixes)
+    settings = ProbeSettings(source.role, recipe.sample_rate, limits, recipe.splits.find_copies, is_aligned)
     paths = [file.path + (f"#{file.part.id}" if file.part else "") for file in listing.files]
     names = [f"{source.name}/{path}" for path in paths]
     jobs = [(file, cache[name].key if name in cache else None) for file, name in zip(listing.files, names, strict=True)]
@@ -56,7 +81,7 @@ def scan_source(
             raise UserError(f"Source {source.name} lists {path} twice. Keep one.")
         entries[name] = entry = fresh or cache[name]
         if isinstance(entry.probe, str):
-            skips.append(Skip(path, entry.probe))
+            skips.append(Skip(path, _reason_for(file, entry.probe)))
         else:
             clips.append(_clip_of(source.name, file, entry.probe, stamps, recipe.sample_rate))
     skipped = _by_reason(skips)
@@ -74,6 +99,16 @@ def _scan_file(settings: ProbeSettings, job: tuple[SourceFile, str | None]) -> t
     contents = [stamp.sha256 for stamp in stamps]
     key = digest(probe.VERSION, fingerprints.VERSION, astuple(settings), contents, file.part and astuple(file.part))
     return stamps, None if key == cached_key else ScanEntry(key, *probe_file(file, settings))
+
+
+def _reason_for(file: SourceFile, found: str) -> str:
+    """Any file may hold audio. One that neither does nor was meant to, by its name or by a listing, is no loss."""
+    is_meant = (
+        file.part or file.pair or os.path.splitext(file.location)[1].lower() in AUDIO_SUFFIXES | UNSUPPORTED_SUFFIXES
+    )
+    if found == "unknown_format":
+        return "unreadable" if is_meant else "not_audio"
+    return "not_audio" if found in ("empty", "lfs_pointer") and not is_meant else found
 
 
 def _clip_of(source: str, file: SourceFile, found: Probe, stamps: Sequence[Stamp], sample_rate: int) -> Clip:
@@ -120,7 +155,7 @@ def _check_losses(source: BaseSource, num_kept: int, skipped: dict[str, list[str
     losses = {reason: paths for reason, paths in skipped.items() if reason not in NOT_LOSSES}
     num_lost = sum(map(len, losses.values()))
     if not num_kept:
-        found = _describe(skipped) or " Its folder holds no WAV, FLAC, Ogg or MP3 file: check its `path`."
+        found = _describe(skipped) or " Its folder holds no audio file: check its `path`."
         raise UserError(f"Source {source.name} has no usable audio.{found}")
     num_files = num_kept + num_lost + len(skipped.get("too_short", ()))
     if num_lost / num_files > source.max_skipped_share:

@@ -6,13 +6,15 @@ from typing import IO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import TypeAdapter
+from pydantic import ConfigDict, TypeAdapter
 
 from .probe import Probe
 
 SCHEMA = pa.schema({"name": pa.string(), "key": pa.string(), "probe": pa.binary(), "fingerprint": pa.large_binary()})
 ROWS_PER_GROUP = 16384
-_PROBE: TypeAdapter[Probe | str] = TypeAdapter(Probe | str)
+_PROBE: TypeAdapter[Probe | str] = TypeAdapter(
+    Probe | str, config=ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+)
 
 
 class ScanEntry(NamedTuple):

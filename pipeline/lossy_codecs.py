@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import soundfile
 
-from ..manifests.audio import BLOCK_FRAMES, resample
+from ..manifests.audio import resample
+from ..manifests.decoding import BLOCK_FRAMES
 from ..recipes.distortions import CodecFormat
 from .mixing import peak_of
 

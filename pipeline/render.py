@@ -67,7 +67,10 @@ def render_target(plan: PlannedSample) -> np.ndarray:
 
 
 def _read_speech(clip: Clip) -> np.ndarray:
-    return (clip.reference or clip).read()
+    """Without DC, which would count as speech in every power and end up in the target."""
+    speech = (clip.reference or clip).read()
+    speech -= speech.mean()
+    return speech
 
 
 def _input_of(plan: PlannedSample, speech: np.ndarray) -> Mixture:
@@ -75,7 +78,8 @@ def _input_of(plan: PlannedSample, speech: np.ndarray) -> Mixture:
         return _distort(plan, speech, plan.distortion)
     clip = plan.speech
     snr_db = clip.pair.snr_db if clip.pair else None
-    return pass_through(clip.read(), speech, snr_db) if clip.reference else pass_through(speech, None, snr_db)
+    # Read anew: a provided pair is stored as it came, so that its scores compare with published ones.
+    return pass_through(clip.read(), clip.reference.read() if clip.reference else None, snr_db)
 
 
 def _distort(plan: PlannedSample, speech: np.ndarray, distortion: Distortion) -> Mixture:

@@ -1,24 +1,13 @@
 """Puts speech in a room, so that input and target share the direct path's timing, sign and level."""
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d
 
+from ..recipes.reverberation import ARRIVAL_SECONDS, find_direct_path
 from ..recipes.schema import Target
 
-# An arrival is a peak that is the largest within this time, which rules out a filter's ringing before it.
-ARRIVAL_SECONDS = 0.0005
-STRONG_ARRIVAL = 0.15
 EARLY_SECONDS = 0.05
 # Convolving in blocks that fit the CPU's cache is quicker than one transform, and lets a room keep its spectra.
 BLOCK = 8192
-
-
-def find_direct_path(rir: np.ndarray, sample_rate: int) -> int:
-    """The position of the first strong arrival."""
-    magnitude, reach = np.abs(rir), round(ARRIVAL_SECONDS * sample_rate)
-    magnitude = magnitude[: magnitude.argmax() + reach + 1]  # It is the largest arrival at the latest.
-    is_arrival = magnitude == maximum_filter1d(magnitude, 2 * reach + 1, mode="constant")
-    return int(np.argmax(is_arrival & (magnitude >= STRONG_ARRIVAL * magnitude.max())))
 
 
 class Room:

@@ -1,4 +1,4 @@
-"""Measures a room impulse response's reverberation time."""
+"""Measures a room impulse response: its direct path and its reverberation time."""
 
 import numpy as np
 
@@ -9,6 +9,32 @@ ABOVE_FLOOR = 3.0
 # A line that falls less than 10 dB over the whole response was fitted to the level stretch between two echoes.
 LONGEST_PER_LENGTH = 6
 STEP_16_BIT = 2.0**-15
+# An arrival is a peak that is the largest within this time, which rules out a filter's ringing before it.
+ARRIVAL_SECONDS = 0.0005
+STRONG_ARRIVAL = 0.15
+# Far from the source in a hall, the direct path still has about -15 dB of the response's energy.
+LEAST_DIRECT_SHARE = 10 ** (-23 / 10)
+# A room falls quiet after the direct path, and a recording of steady sound does not.
+LEAST_DIRECT_PROMINENCE = 10 ** (12 / 10)
+
+
+def find_direct_path(rir: np.ndarray, sample_rate: int) -> int:
+    """The position of the first strong arrival."""
+    from scipy.ndimage import maximum_filter1d
+
+    magnitude, reach = np.abs(rir), round(ARRIVAL_SECONDS * sample_rate)
+    magnitude = magnitude[: magnitude.argmax() + reach + 1]  # It is the largest arrival at the latest.
+    is_arrival = magnitude == maximum_filter1d(magnitude, 2 * reach + 1, mode="constant")
+    return int(np.argmax(is_arrival & (magnitude >= STRONG_ARRIVAL * magnitude.max())))
+
+
+def has_direct_path(rir: np.ndarray, sample_rate: int) -> bool:
+    """Whether the first strong arrival stands out enough for a target to be aligned with it and scaled by it."""
+    delay, reach = find_direct_path(rir, sample_rate), 2 * round(ARRIVAL_SECONDS * sample_rate)
+    energy = np.square(rir, dtype=np.float64)
+    direct, later = energy[max(delay - reach, 0) : delay + reach + 1], energy[delay + reach + 1 :]
+    is_prominent = direct.max() * len(later) >= LEAST_DIRECT_PROMINENCE * later.sum()
+    return bool(is_prominent and direct.sum() >= LEAST_DIRECT_SHARE * energy.sum())
 
 
 def measure_rt60(rir: np.ndarray, sample_rate: int) -> float:
