@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
-import soundfile
 import soxr
 
 from .channels import choose_channel, frame_powers
@@ -34,10 +33,6 @@ class AudioInfo:
 
 def resample(audio: np.ndarray, from_rate: int, to_rate: int) -> np.ndarray:
     return audio if from_rate == to_rate else soxr.resample(audio, from_rate, to_rate)
-
-
-def open_audio(location: str | os.PathLike[str]) -> soundfile.SoundFile:
-    return soundfile.SoundFile(os.fsencode(location))
 
 
 def read_whole(

@@ -69,10 +69,9 @@ def _probe(file: SourceFile, settings: ProbeSettings) -> tuple[Probe, np.ndarray
         if settings.needs_direct_path and not has_direct_path(audio, rate):
             raise _Unusable("no_direct_path")
         # At the file's own rate, since resampling hides the 16-bit steps that set its noise floor.
-        native = (
-            audio if info.sample_rate == rate else _read(file.location, file.part, info.sample_rate, info.channel)[0]
-        )
-        return replace(probe, rt60_s=measure_rt60(native, info.sample_rate)), audio
+        native_rate = info.sample_rate
+        native = audio if native_rate == rate else _read(file.location, file.part, native_rate, info.channel)[0]
+        return replace(probe, rt60_s=measure_rt60(native, native_rate)), audio
     _check_sound(audio, rate, min(settings.limits)[0] if role == "speech" else None)
     if role == "noise":
         return replace(probe, silences=tuple(find_silences(audio, rate))), audio

@@ -7,7 +7,6 @@ from dataclasses import astuple, dataclass, replace
 from functools import partial
 
 from ..recipes.corpora.base import BaseSource, Listing, Mapper, Skip, SourceFile
-from ..recipes.corpora.tree import AUDIO_SUFFIXES, UNSUPPORTED_SUFFIXES
 from ..recipes.errors import UserError
 from ..recipes.schema import Recipe
 from ..recipes.seeding import digest
@@ -103,9 +102,7 @@ def _scan_file(settings: ProbeSettings, job: tuple[SourceFile, str | None]) -> t
 
 def _reason_for(file: SourceFile, found: str) -> str:
     """Any file may hold audio. One that neither does nor was meant to, by its name or by a listing, is no loss."""
-    is_meant = (
-        file.part or file.pair or os.path.splitext(file.location)[1].lower() in AUDIO_SUFFIXES | UNSUPPORTED_SUFFIXES
-    )
+    is_meant = file.part or file.pair or os.path.splitext(file.location)[1]
     if found == "unknown_format":
         return "unreadable" if is_meant else "not_audio"
     return "not_audio" if found in ("empty", "lfs_pointer") and not is_meant else found

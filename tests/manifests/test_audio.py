@@ -11,6 +11,8 @@ from support import RATE, voice, write
 def assert_spans_match_one_plain_read(path, rng):
     native, rate = soundfile.read(path, dtype="float32", always_2d=True)
     whole, info = read_whole(str(path), RATE)
+    if soundfile.info(path).subtype == "GSM610":  # libsndfile takes the byte of padding for one more block.
+        native = native[:-320]
     expected = native[:, info.channel] if rate == RATE else soxr.resample(native[:, info.channel], rate, RATE)
     assert 0 <= len(expected) - len(whole) <= 1
     np.testing.assert_allclose(whole, expected[: len(whole)], atol=1e-5)

@@ -45,7 +45,8 @@ def test_bad_files_are_named_by_reason(tmp_path, folder):
         "sidecar": ["s/._good.flac"],
         "silent": ["s/dc.wav", "s/dither.wav", "s/zeros.wav"],
         "too_short": ["s/brief.wav"],
-        "unreadable": ["s/cut.flac", "s/garbage.wav", "s/link.wav"],
+        "cut_short": ["s/cut.flac"],
+        "unreadable": ["s/garbage.wav", "s/link.wav"],
         "unsupported_format": ["s/phone.m4a"],
     }
     with pytest.raises(UserError, match=r"(?s)loses 12 of 14 files.*max_skipped_share.*git lfs pull"):

@@ -19,7 +19,8 @@ def source_audio(root, entry, num_samples=None, rate=RATE):
     audio, native_rate = soundfile.read(root / entry["source"] / entry["path"], always_2d=True)
     audio = audio[:, entry["channel"]]
     audio = audio if native_rate == rate else soxr.resample(audio, native_rate, rate)
-    return audio[round(entry.get("offset_s", 0) * rate) :][:num_samples]
+    audio = audio[round(entry.get("offset_s", 0) * rate) :][:num_samples]
+    return audio - audio.mean() if entry["source"] == "speech" else audio
 
 
 def assert_disjoint(dataset, samples):
