@@ -1,23 +1,26 @@
 """Reads the YAML that users type, recipes and training configs alike, with `--set` overrides."""
 
 import difflib
+import os
+import reprlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from .errors import UserError
+from .yaml_text import MOST_BYTES, MOST_DEPTH, parse_yaml
 
 T = TypeVar("T")
+MOST_EXTENDS = 16
+MOST_PROBLEMS_SHOWN = 20
 
 
 def find_document(name: str | Path, shipped: Path, folder: Path = Path()) -> Path:
     """The file `name`, relative to `folder`, or else the shipped document of that name."""
-    if (path := folder / Path(name).expanduser()).is_file():
+    if os.path.isfile(path := folder / os.path.expanduser(name)):
         return path
     choices = {file.stem: file for file in sorted(shipped.glob("*.yaml"))}
     if str(name) not in choices:
@@ -38,7 +41,7 @@ def check_document(document: dict[str, Any], origin: str, schema: type[T], overr
         return adapter.validate_python(document)
     except ValidationError as error:
         keys = sorted(set(_keys_of(adapter.json_schema())))
-        problems = dict.fromkeys(_explain(details, document, keys) for details in error.errors())
+        problems = dict.fromkeys(_explain(details, document, keys) for details in error.errors()[:MOST_PROBLEMS_SHOWN])
         raise UserError(f"{origin}: " + "\n  ".join(problems)) from None
 
 
@@ -46,7 +49,10 @@ def _read(path: Path, shipped: Path | None, heirs: Sequence[Path] = ()) -> dict[
     if any(path.samefile(heir) for heir in heirs):
         circle = " extends ".join(map(str, [*heirs, path]))
         raise UserError(f"{circle}, which is a circle. Remove one `extends`.")
-    document = _parse(path.read_bytes(), str(path))
+    if len(heirs) > MOST_EXTENDS:
+        raise UserError(f"{heirs[0]}: `extends` leads through more than {MOST_EXTENDS} files, which is the limit.")
+    with path.open("rb") as file:
+        document = parse_yaml(file.read(MOST_BYTES + 1), str(path))
     if not isinstance(document, dict):
         raise UserError(f"{path}: expected YAML keys and values, one `key: value` to a line.")
     if shipped is None or "extends" not in document:
@@ -67,21 +73,12 @@ def _merged(base: Any, changes: Any) -> Any:
     return base | {key: _merged(base.get(key), value) for key, value in changes.items()}
 
 
-def _parse(text: bytes | str, origin: str) -> Any:
-    # YAML 1.2: `no` stays text, `1e-3` is a number, and a repeated key is an error.
-    try:
-        return YAML(typ="safe", pure=True).load(text)
-    except MarkedYAMLError as error:
-        line = error.problem_mark.line + 1
-        raise UserError(f"{origin}, line {line}: not valid YAML: {error.problem}.") from None
-    except (YAMLError, ValueError) as error:
-        cause = str(error).splitlines()[0]
-        raise UserError(f"{origin}: not valid YAML ({cause}). It must be UTF-8 text.") from None
-
-
 def _apply(document: dict[str, Any], override: str) -> None:
     dotted, equals, text = override.partition("=")
     parts = dotted.strip().split(".")
+    override = override if len(override) <= 200 else f"{override[:200]}..."
+    if len(parts) > MOST_DEPTH:
+        raise UserError(f"--set {override}: its key has more than {MOST_DEPTH} parts, which is the limit.")
     if not equals or not all(parts):
         raise UserError(f"--set {override}: expected key=value, such as --set seed=1.")
     node: Any = document
@@ -89,13 +86,13 @@ def _apply(document: dict[str, Any], override: str) -> None:
         parent = ".".join(parts[:depth])
         key: Any = part
         if isinstance(node, list):
-            if not part.isdecimal() or int(part) >= len(node):
+            if part not in map(str, range(len(node))):
                 raise UserError(f"--set {override}: {parent} is a list; give a position from 0 to {len(node) - 1}.")
             key = int(part)
         elif not isinstance(node, dict):
             raise UserError(f"--set {override}: {parent} is a single value, with no key {part}.")
         if depth == len(parts) - 1:
-            node[key] = _parse(text, f"--set {override}")
+            node[key] = parse_yaml(text, f"--set {override}")
         else:
             child = node[key] if isinstance(node, list) else node.get(key)
             # A copy, so that the override does not reach other uses of a YAML anchor.
@@ -129,10 +126,10 @@ def _explain(details: ErrorDetails, document: Any, keys: Sequence[str]) -> str:
         message = str(details["ctx"]["error"])
         return f"{key}: {message}" if key else message
     if kind in ("model_type", "dataclass_type", "model_attributes_type"):
-        return f"{key}: should hold keys and values, not {value!r}."
+        return f"{key}: should hold keys and values, not {reprlib.repr(value)}."
     hint = " Put it in quotes." if kind == "string_type" and isinstance(value, int | float) else ""
     message = details["msg"].removeprefix("Input ").replace("valid tuple", "list")
-    return f"{key}: {message} (got {value!r}).{hint}"
+    return f"{key}: {message} (got {reprlib.repr(value)}).{hint}"
 
 
 def _dotted_key(details: ErrorDetails, document: Any) -> str:
