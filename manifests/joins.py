@@ -17,12 +17,14 @@ Clips = Mapping[GroupKind, Sequence[Clip]]
 @dataclass(frozen=True)
 class Join:
     groups: tuple[str, str]
-    reason: Literal["identical", "copy", "declared"]
+    reason: Literal["identical", "copy", "declared", "pieces"]
     files: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         if self.reason == "declared":
             return f"splits.same joins {' and '.join(self.groups)}"
+        if self.reason == "pieces":
+            return f"{' and '.join(self.groups)} are named like pieces of one recording"
         return f"{' and '.join(self.files)} hold the same recording"
 
 

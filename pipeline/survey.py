@@ -3,15 +3,18 @@
 from collections import ChainMap, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import pairwise
 from typing import Any
 
 from ..manifests.clips import Clip
-from ..manifests.joins import Join, find_joins
+from ..manifests.joins import Join, Units, find_joins
 from ..manifests.placements import EarlierSplits
 from ..manifests.scan import ScannedSource, scan_source
 from ..manifests.scan_cache import ScanCache
 from ..manifests.splits import Splitting, make_splits
 from ..recipes.corpora.base import BaseSource, Listing, Mapper, Role, Workspace
+from ..recipes.corpora.identity import check_names
+from ..recipes.corpora.overlaps import remove_overlaps
 from ..recipes.schema import GroupKind, Recipe
 from ..recipes.seeding import digest
 
@@ -24,6 +27,7 @@ Listings = Sequence[tuple[BaseSource, Listing]]
 class Scan:
     sources: list[ScannedSource]
     reserved: set[str]
+    pieces: Sequence[tuple[str, str]] = ()
 
     @property
     def cache(self) -> ScanCache:
@@ -117,15 +121,23 @@ class Survey:
 def list_sources(recipe: Recipe, workspace: Workspace) -> Listings:
     """All are listed before any is scanned, so that a wrong path shows at once."""
     ordered = sorted(recipe.sources, key=lambda source: (source.corpus == "shoebox", source.name))
-    return [(source, source.listing(workspace)) for source in ordered]
+    listings = [(source, source.listing(workspace)) for source in ordered]
+    check_names(listings)
+    unit = Units(link for groups in recipe.splits.same for link in pairwise(groups))
+    for kind in ("speaker", "noise"):
+        own = [listing for source, listing in listings if GROUP_KINDS[source.role] == kind]
+        # Two sources that give one name to the same recording mean the same speaker, whatever their namespaces.
+        remove_overlaps(own, lambda group: unit(group).partition(":")[2])
+    return listings
 
 
 def scan_sources(listings: Listings, recipe: Recipe, map_items: Mapper, cache: ScanCache | None = None) -> Scan:
     sources = [scan_source(source, listing, recipe, map_items, cache) for source, listing in listings]
-    return Scan(sources, {group for _, listing in listings for group in listing.reserved})
+    reserved = {group for _, listing in listings for group in listing.reserved}
+    return Scan(sources, reserved, [link for _, listing in listings for link in listing.pieces])
 
 
 def survey(scan: Scan, recipe: Recipe, map_items: Mapper, earlier: EarlierSplits | None = None) -> Survey:
     clips = scan.clips
-    joins = find_joins(clips, scan.cache, recipe, map_items)
+    joins = [*find_joins(clips, scan.cache, recipe, map_items), *(Join(link, "pieces") for link in scan.pieces)]
     return Survey(recipe, scan, joins, make_splits(clips, recipe, joins, scan.reserved, earlier))

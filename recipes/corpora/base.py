@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Annotated, Literal, Protocol, Self, TypeVar
 
 from pydantic import Field
 
@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from upath import UPath
 
 Role = Literal["speech", "noise", "rir", "pairs"]
-Hours = Annotated[float, Field(gt=0)]
+Hours = Annotated[float, Field(gt=0, le=1_000_000)]
+TIME_TOLERANCE_S = 1e-3  # Tables and manifests round their times.
+MOST_TIME_S, MOST_CHANNEL = 10_000_000, 65_535
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -57,6 +59,10 @@ class Part:
     duration_s: float | None = None
     channel: int | None = None
 
+    @classmethod
+    def at(cls, offset_s: float, duration_s: float | None, channel: int | None) -> Self:
+        return cls(f"{offset_s}+{duration_s}@{channel}", offset_s, duration_s, channel)
+
 
 @dataclass(frozen=True)
 class SourceFile:
@@ -83,6 +89,8 @@ class Listing:
     skipped: list[Skip] = field(default_factory=list)
     # Groups that this source's test sets hold or may hold, beyond those that its pairs name. Mixing leaves them out.
     reserved: set[str] = field(default_factory=set)
+    # Groups whose names say that they are pieces of one recording.
+    pieces: list[tuple[str, str]] = field(default_factory=list)
 
 
 class BaseSource(Section):

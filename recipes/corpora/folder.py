@@ -1,52 +1,52 @@
 """Any folder of audio files, grouped by its first level of folders or by a pattern."""
 
-import re
 import unicodedata
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
-from pydantic import field_validator
-
 from ..errors import UserError
-from .base import Listing, SourceFile, StoredSource, Workspace
-from .tree import one_line, read_text, usable_audio, walk
+from .base import Listing, Skip, SourceFile, Workspace
+from .file_kinds import has_audio_suffix
+from .identity import NamedSource
+from .tree import HARMLESS, one_line, read_text, walk
 
 
-class FolderSource(StoredSource):
+class FolderSource(NamedSource):
+    keep_apart_pattern = "^([^/]+)"
     corpus: Literal["folder"]
     role: Literal["speech", "noise", "rir"]
-    group_pattern: str | None = None
     language: str | None = None
-
-    @field_validator("group_pattern")
-    @classmethod
-    def _check_pattern(cls, pattern: str | None) -> str | None:
-        try:
-            if pattern is not None and re.compile(pattern).groups != 1:
-                raise ValueError("needs exactly one pair of parentheses, around the group's id: '^([^_]+)_'.")
-        except re.error as error:
-            raise ValueError(f"is not a regular expression: {error}.") from None
-        return pattern
 
     def listing(self, workspace: Workspace) -> Listing:
         self.check()
-        listing = Listing()
-        for file in usable_audio(self.path, listing.skipped):
-            text = one_line(read_text(file.transcript)) if file.transcript and self.role == "speech" else None
-            group = f"{self.name}:{self._group_id(file.path)}"
+        listing, stems, transcripts, skipped = Listing(), {}, set(), []
+        for file in walk(self.path):
+            if file.skip_reason:
+                skipped.append((file.location, Skip(file.path, file.skip_reason)))
+                continue
+            try:
+                # macOS decomposes accents and others compose them; both spellings are one speaker.
+                group_id = self._group_id(unicodedata.normalize("NFC", file.path))
+            except UserError:
+                if has_audio_suffix(file.path):
+                    raise
+                # It may be no audio at all, so it need not stop the build.
+                skipped.append((file.location, Skip(file.path, "unexpected_name")))
+                continue
+            group, text = f"{self.name}:{group_id}", None
+            if file.transcript and self.role == "speech":
+                text = one_line(read_text(file.transcript))
+                transcripts.add(file.transcript)
+            if self.group_pattern is None and "/" not in file.path:
+                stems[group] = group_id
             listing.files.append(SourceFile(file.location, file.path, group, self.language, text))
+        listing.skipped = [skip for location, skip in skipped if location not in transcripts]
+        listing.pieces = self._pieces(stems, listing)
         return listing
 
     def _group_id(self, path: str) -> str:
-        # macOS decomposes accents and others compose them; both spellings are one speaker.
-        path = unicodedata.normalize("NFC", path)
         if self.group_pattern is not None:
-            if not (match := re.search(self.group_pattern, path)) or not match[1]:
-                raise UserError(
-                    f"Source {self.name}: group_pattern '{self.group_pattern}' captures nothing in {path}. "
-                    "It must match every file's path under the source's folder."
-                )
-            return match[1]
+            return self._captured(self.group_pattern, path)
         folder, slash, _ = path.partition("/")
         if slash:
             return folder
@@ -59,5 +59,5 @@ class FolderSource(StoredSource):
 
 
 def audio_files(folder: Path) -> list[Path]:
-    """The audio files under a folder, without sidecars and hidden folders."""
-    return [Path(file.location) for file in walk(str(folder)) if file.skip_reason not in ("sidecar", "hidden_folder")]
+    """The files under a folder that may be audio. Broken links are among them, so that reading reports them."""
+    return [Path(file.location) for file in walk(str(folder)) if file.skip_reason not in HARMLESS]

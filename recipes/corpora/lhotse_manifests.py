@@ -4,18 +4,16 @@ import gzip
 import json
 import os
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ..errors import UserError
-from .base import Part, SourceFile
-from .listed import ListedSource
+from .base import MOST_TIME_S, TIME_TOLERANCE_S, Part, SourceFile
+from .listed import Entry, ListedSource
 from .tree import one_line
-
-# Manifests round their times.
-TOLERANCE_S = 1e-3
 
 
 class _Entry(BaseModel):
@@ -31,14 +29,14 @@ class _AudioSource(_Entry):
 class _Recording(_Entry):
     id: str
     sources: list[_AudioSource] = Field(min_length=1)
-    duration: float
+    duration: float = Field(gt=0, le=MOST_TIME_S)
     transforms: list[dict[str, Any]] | None = None
 
 
 class _Span(_Entry):
     id: str
-    start: float
-    duration: float = Field(gt=0)
+    start: float = Field(ge=-MOST_TIME_S, le=MOST_TIME_S)
+    duration: float = Field(gt=0, le=MOST_TIME_S)
     channel: int | list[int] = 0
     custom: dict[str, Any] | None = None
 
@@ -55,7 +53,15 @@ class _Cut(_Span):
     supervisions: list[_Supervision] = Field(default=[])
 
 
-Entry = TypeVar("Entry", bound=_Entry)
+class _Sighting(NamedTuple):
+    """A supervision as one cut has it."""
+
+    start_s: float  # In the recording.
+    is_complete: bool
+    entry: Entry
+
+
+Parsed = TypeVar("Parsed", bound=_Entry)
 
 
 class LhotseSource(ListedSource):
@@ -72,18 +78,25 @@ class LhotseSource(ListedSource):
                 f"Source {self.name}: {path} is not a file. Correct `supervisions`, a path from the manifest's folder."
             )
 
-    def _entries(self, root: str) -> Iterator[tuple[str, SourceFile]]:
+    def _entries(self, root: str) -> Iterator[Entry]:
+        sightings = defaultdict(list)
         for cut in self._cuts():
-            place, recording = f"entry {cut.id}", cut.recording
-            if recording.transforms:
+            place = f"entry {cut.id}"
+            # Times are in seconds, and every file is resampled anyway.
+            if others := [one.get("name") for one in cut.recording.transforms or () if one.get("name") != "Resample"]:
                 raise UserError(
-                    f"{self.path}, {place}: its recording has the transform {recording.transforms[0].get('name')}, "
+                    f"{self.path}, {place}: its recording has the transform {others[0]}, "
                     "which is not applied here. Give the manifest from before it, or store the result with save_audios."
                 )
             for supervision in cut.supervisions:
-                yield place, self._file(root, cut, supervision, place)
+                entry = self._entry(root, cut, supervision, place)
+                file = entry.file
+                key = file.location, file.part and file.part.channel, file.group, supervision.id, supervision.duration
+                sightings[key].append(_Sighting(cut.start + supervision.start, _is_complete(supervision, cut), entry))
             if not cut.supervisions and self.role != "speech":
-                yield place, self._file(root, cut, None, place)
+                yield self._entry(root, cut, None, place)
+        for own in sightings.values():
+            yield from _each_once(own)
 
     def _cuts(self) -> Iterator[_Cut]:
         """The manifest as cuts, whichever kind it holds."""
@@ -120,10 +133,9 @@ class LhotseSource(ListedSource):
         else:
             yield from map(_whole, recordings.values())
 
-    def _file(self, root: str, cut: _Cut, supervision: _Supervision | None, place: str) -> SourceFile:
+    def _entry(self, root: str, cut: _Cut, supervision: _Supervision | None, place: str) -> Entry:
         # A supervision is timed from its cut's start, and may reach beyond the cut.
         start, end = (supervision.start, supervision.start + supervision.duration) if supervision else (0, cut.duration)
-        is_complete = start > -TOLERANCE_S and end < cut.duration + TOLERANCE_S
         start, end = cut.start + max(start, 0), cut.start + min(end, cut.duration)
         if start < 0 or end <= start:
             raise UserError(f"{self.path}, {place}: it marks a stretch outside its audio. Run `lhotse fix` on it.")
@@ -142,18 +154,34 @@ class LhotseSource(ListedSource):
             )
         channel = source.channels.index(channels[0])
         offset_s = round(start, 8)
-        duration_s = None if end > cut.recording.duration - TOLERANCE_S else round(end - start, 8)
+        duration_s = None if end > cut.recording.duration - TIME_TOLERANCE_S else round(end - start, 8)
         # A whole file is no part, so that it is known by its bytes as it is in any other source.
         is_whole = not offset_s and duration_s is None and len(source.channels) == 1
-        part = None if is_whole else Part(f"{offset_s}+{duration_s}@{channel}", offset_s, duration_s, channel)
+        part = None if is_whole else Part.at(offset_s, duration_s, channel)
         location = self._location(root, source.source, place)
         if supervision and self.role == "speech":
             if not (speaker := (supervision.speaker or "").strip()):
                 raise UserError(f"{self.path}, {place}: supervision {supervision.id} has no speaker. Give it one.")
-            text = one_line(supervision.text or "") if is_complete else None
-            return SourceFile(location, "", self._group(speaker), supervision.language or self.language, text, part)
+            text = one_line(supervision.text or "") if _is_complete(supervision, cut) else None
+            language = supervision.language or self.language
+            return Entry(place, SourceFile(location, "", self._group(speaker), language, text, part))
         custom = (cut.custom or {}) | ((supervision.custom or {}) if supervision else {})
-        return SourceFile(location, "", self._group(str(custom.get("group", cut.recording.id))), part=part)
+        group = self._group(str(custom["group"])) if "group" in custom else ""
+        return Entry(place, SourceFile(location, "", group, part=part), cut.recording.id)
+
+
+def _is_complete(supervision: _Supervision, cut: _Cut) -> bool:
+    end = supervision.start + supervision.duration
+    return supervision.start > -TIME_TOLERANCE_S and end < cut.duration + TIME_TOLERANCE_S
+
+
+def _each_once(sightings: list[_Sighting]) -> list[Entry]:
+    """`trim_to_supervisions` repeats a supervision, whole or in part, in the cut of each one that it overlaps."""
+    whole: list[_Sighting] = []
+    for sighting in sorted((own for own in sightings if own.is_complete), key=lambda own: own.start_s):
+        if not whole or sighting.start_s - whole[-1].start_s > TIME_TOLERANCE_S:
+            whole.append(sighting)
+    return [sighting.entry for sighting in whole or sightings]
 
 
 def _whole(recording: _Recording, supervision: _Supervision | None = None) -> _Cut:
@@ -172,7 +200,7 @@ def _as_list(channel: int | list[int]) -> list[int]:
     return [channel] if isinstance(channel, int) else channel
 
 
-def _parse(kind: type[Entry], entry: dict[str, Any], place: str) -> Entry:
+def _parse(kind: type[Parsed], entry: dict[str, Any], place: str) -> Parsed:
     try:
         return kind.model_validate(entry)
     except ValidationError as error:
@@ -195,5 +223,5 @@ def _read(path: str) -> Iterator[tuple[str, dict[str, Any]]]:
                 if not isinstance(entry := json.loads(item) if is_lines else item, dict):
                     raise ValueError("expected a JSON object")
                 yield place, entry
-    except (ValueError, TypeError, EOFError, gzip.BadGzipFile, zlib.error) as error:
+    except (ValueError, TypeError, RecursionError, EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise UserError(f"{place}: not a Lhotse manifest ({error}). Write it again with Lhotse.") from None

@@ -7,14 +7,22 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from ..errors import UserError
 from ..fields import Name
-from .base import Listing, Skip, SourceFile, StoredSource, Workspace
-from .tree import UNSUPPORTED_SUFFIXES, printable
+from .base import Listing, Part, SourceFile, Workspace
+from .identity import NamedSource
+from .tree import printable
 
 
-class ListedSource(StoredSource):
+class Entry(NamedTuple):
+    place: str  # In the listing.
+    file: SourceFile  # With no `path` yet, and no `group` if the listing states none.
+    recording: str | None = None  # What a group is then named after, if not the path.
+
+
+class ListedSource(NamedSource):
     """`path` is the listing file."""
 
     audio_root: str = "."  # What its relative paths start from, itself relative to the file's folder.
@@ -22,6 +30,8 @@ class ListedSource(StoredSource):
     language: str | None = None
 
     def check(self) -> None:
+        if self.group_pattern and self.role in ("speech", "pairs"):
+            raise UserError(f"Source {self.name}: {self.path} must name the speakers. Remove its group_pattern.")
         if not os.path.isfile(self.path):
             raise UserError(f"Source {self.name}: {self.path} is not a file. Correct its `path`, or `root`.")
 
@@ -31,39 +41,45 @@ class ListedSource(StoredSource):
         entries = list(self._entries(root))
         if not entries:
             raise UserError(f"Source {self.name}: {self.path} lists no {self.role} audio. Check its `path`.")
-        if not any(os.path.exists(file.location) for _, file in entries):
+        locations = [entry.file.location for entry in entries]
+        if not any(map(os.path.exists, locations)):
             raise UserError(
-                f"Source {self.name}: none of the files in {self.path} exists, such as {entries[0][1].location}. "
+                f"Source {self.name}: none of the files in {self.path} exists, such as {locations[0]}. "
                 f"Relative paths start from {root}: if they should not, set the source's audio_root."
             )
-        name_from = len(_common_folder(root, [file.location for _, file in entries]))
-        unique: dict[tuple[str, str], tuple[str, SourceFile]] = {}
-        for place, file in entries:
+        name_from, stems = len(_common_folder(root, locations)), {}
+        unique: dict[tuple[str, str, str], tuple[str, SourceFile]] = {}
+        for place, file, recording in entries:
             path = printable(file.location[name_from:])
-            named = replace(file, path=path, group=file.group or f"{self.namespace or self.name}:{path}")
-            earlier_place, earlier = unique.setdefault((path, file.part.id if file.part else ""), (place, named))
+            if not (group := file.group) and self.group_pattern:
+                group = self._group(self._captured(self.group_pattern, recording or path))
+            elif not group:
+                group = self._group(recording) if recording else f"{self.namespace or self.name}:{path}"
+                stems[group] = recording or os.path.splitext(path)[0]
+            named = replace(file, path=path, group=group)
+            earlier_place, earlier = unique.setdefault((path, *self._stretch(file.part, group)), (place, named))
             if earlier != named:
                 raise UserError(
                     f"{self.path}: {earlier_place} and {place} both list {path}, and say different things of it. "
                     "Keep one, or give each its own stretch of the file."
                 )
         # Sorted, so that the order of the rows does not matter.
-        for _, (_, file) in sorted(unique.items(), key=lambda item: item[0]):
-            if os.path.splitext(file.path)[1].lower() in UNSUPPORTED_SUFFIXES:
-                listing.skipped.append(Skip(file.path, "unsupported_format"))
-            else:
-                listing.files.append(file)
+        listing.files = [unique[key][1] for key in sorted(unique)]
+        listing.pieces = self._pieces(stems, listing)
         return listing
 
     @abstractmethod
-    def _entries(self, root: str) -> Iterator[tuple[str, SourceFile]]:
-        """Each entry's place in the listing, and its audio, with no `path` yet. An empty group means its own."""
+    def _entries(self, root: str) -> Iterator[Entry]: ...
+
+    def _stretch(self, part: Part | None, group: str) -> tuple[str, str]:
+        """What tells a file's entries apart. Two people may speak over the very same stretch: that is an overlap."""
+        return (part.id, group if self.role == "speech" else "") if part else ("", "")
 
     def _beside(self, path: str) -> str:
         return os.path.realpath(os.path.join(os.path.dirname(self.path), os.path.expanduser(path)))
 
     def _location(self, root: str, path: str, place: str) -> str:
-        if re.match(r"\w\w+://|pipe:|[A-Za-z]:[\\/]", path) or "\0" in path or path.endswith("|"):
+        if re.match(r"\w\w+://|pipe:|[A-Za-z]:[\\/]", path) or re.search(r"[\0\ud800-\udc7f\udd00-\udfff]|\|$", path):
             raise UserError(
                 f"{self.path}, {place}: {path!r} is not a file's path on this machine, and nothing is fetched or run. "
                 "Store the audio in a file, and give its path."

@@ -5,7 +5,7 @@ import functools
 import itertools
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from typing import Any
 
 from ..errors import UserError
@@ -14,7 +14,7 @@ Row = dict[str, str]
 DELIMITERS = "\t,;|"
 HEADER_WITHIN_LINES = 50
 QUOTED = re.compile(r'"((?:[^"]|"")*)"')
-SWALLOWED_ROW = re.compile(r"[\r\n].*\.(?:wav|flac|mp3|ogg|opus)\b", re.IGNORECASE)
+SWALLOWED_ROW = re.compile(r"[\r\n].*\.(?:wav|flac|mp3|ogg|opus|m4a|aac|webm)\b", re.IGNORECASE)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -23,7 +23,7 @@ def column_name(heading: str) -> str:
     return re.sub(r"[\s_-]+", "_", heading.replace("\ufeff", "").strip().strip('"').casefold())
 
 
-def read_rows(path: str, keys: Collection[str], wanted: Collection[str]) -> Iterator[tuple[int, Row]]:
+def read_rows(path: str, keys: Collection[str], wanted: Container[str]) -> Iterator[tuple[int, Row]]:
     """Each row that is not empty, with its line number: those of the `wanted` columns that the table has.
 
     The header is the first line with one of `keys`, which also shows the delimiter.
@@ -36,7 +36,7 @@ def read_rows(path: str, keys: Collection[str], wanted: Collection[str]) -> Iter
         raise UserError(f"{path} is not UTF-8 text. In a spreadsheet, save it as `CSV UTF-8`.") from None
 
 
-def _json_rows(path: str, lines: Iterable[str], wanted: Collection[str]) -> Iterator[tuple[int, Row]]:
+def _json_rows(path: str, lines: Iterable[str], wanted: Container[str]) -> Iterator[tuple[int, Row]]:
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
@@ -58,7 +58,7 @@ def _json_rows(path: str, lines: Iterable[str], wanted: Collection[str]) -> Iter
 
 
 def _delimited_rows(
-    path: str, lines: Iterator[str], keys: Collection[str], wanted: Collection[str]
+    path: str, lines: Iterator[str], keys: Collection[str], wanted: Container[str]
 ) -> Iterator[tuple[int, Row]]:
     header_line, delimiter, headings = _find_header(path, lines, keys)
     positions = _positions(path, header_line, headings, wanted)
@@ -108,7 +108,7 @@ def _find_header(path: str, lines: Iterator[str], keys: Collection[str]) -> tupl
     )
 
 
-def _positions(path: str, number: int, headings: list[str], wanted: Collection[str]) -> dict[str, int]:
+def _positions(path: str, number: int, headings: list[str], wanted: Container[str]) -> dict[str, int]:
     positions: dict[str, int] = {}
     for position, name in enumerate(map(column_name, headings)):
         if name in wanted and positions.setdefault(name, position) != position:

@@ -2,20 +2,22 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import UserError
 from .base import Skip
+from .file_kinds import has_audio_suffix, is_companion
 
-AUDIO_SUFFIXES = frozenset(
-    {".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".au", ".caf", ".w64", ".rf64", ".sph"}
-)
-# Audio that libsndfile cannot decode. It is reported, so that it is not lost in silence.
-UNSUPPORTED_SUFFIXES = frozenset({".m4a", ".m4b", ".mp4", ".aac", ".wma", ".webm", ".amr", ".ape", ".wv", ".mka"})
 # DNS5 unpacks to mnt/dnsv5/clean/read_speech, often under two more folders.
 SEARCH_DEPTH = 7
+MOST_FOLDER_DEPTH = 100
+# Folders that link to each other multiply the paths to each: twelve make a billion.
+MOST_PATHS_TO_A_FOLDER = 32
+# The reasons of `walk` that hide no audio. Its other one, `broken_link`, may.
+HARMLESS = frozenset({"sidecar", "hidden_folder", "not_audio", "circular_link"})
 
 
 class AudioFile(NamedTuple):
@@ -26,23 +28,49 @@ class AudioFile(NamedTuple):
     skip_reason: str | None = None
 
 
-def walk(folder: str, prefix: str = "", ancestors: frozenset[str] = frozenset()) -> Iterator[AudioFile]:
-    """Audio files at any depth, through links, and the hidden folders that were not entered."""
-    if (real := os.path.realpath(folder)) in ancestors:  # A link back up the tree.
-        return
-    entries = [(entry, *os.path.splitext(entry.name)) for entry in _entries(folder)]
-    transcripts = {stem: entry.path for entry, stem, suffix in entries if suffix.lower() == ".txt"}
-    for entry, stem, suffix in entries:
-        path, suffix = prefix + printable(entry.name), suffix.lower()
-        if not _is_folder(entry):
-            if suffix in AUDIO_SUFFIXES or suffix in UNSUPPORTED_SUFFIXES:
-                unsupported = "unsupported_format" if suffix in UNSUPPORTED_SUFFIXES else None
-                reason = "sidecar" if stem.startswith("._") else unsupported
-                yield AudioFile(entry.path, path, printable(stem), transcripts.get(stem), reason)
-        elif entry.name.startswith("."):
-            yield AudioFile(entry.path, path, stem, skip_reason="hidden_folder")
-        else:
-            yield from walk(entry.path, f"{path}/", ancestors | {real})
+def walk(root: str, prefix: str = "") -> Iterator[AudioFile]:
+    """Every file at any depth, through links, and every folder that was not entered.
+
+    Those with no `skip_reason` may be audio, whatever their suffix.
+    """
+    if _is_broken_link(root):
+        raise UserError(f"{root} is a link to {os.readlink(root)}, which is not there. Mount it, or remove the link.")
+    visits: Counter[str] = Counter()
+
+    def visit(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[AudioFile]:
+        visits[real := ancestors[-1]] += 1
+        if visits[real] > MOST_PATHS_TO_A_FOLDER:
+            raise UserError(
+                f"Links under {root} lead to {real} by more than {MOST_PATHS_TO_A_FOLDER} paths, which is the limit. "
+                f"One is {folder}. Remove the links between its folders."
+            )
+        if len(ancestors) > MOST_FOLDER_DEPTH:
+            raise UserError(f"{root} has folders more than {MOST_FOLDER_DEPTH} deep, which is the limit. Flatten them.")
+        entries = [(entry, *os.path.splitext(entry.name)) for entry in _entries(folder)]
+        texts = {stem: entry.path for entry, stem, suffix in entries if suffix.lower() == ".txt" and _is_file(entry)}
+        recordings = {name for entry, stem, _ in entries if has_audio_suffix(entry.name) for name in (stem, entry.name)}
+        for entry, stem, _ in entries:
+            path = prefix + printable(entry.name)
+            if not _is_folder(entry):
+                yield AudioFile(entry.path, path, printable(stem), texts.get(stem), _reason(entry, stem in recordings))
+            elif entry.name.startswith("."):
+                yield AudioFile(entry.path, path, stem, skip_reason="hidden_folder")
+            elif (inner := os.path.realpath(entry.path)) in ancestors:
+                yield AudioFile(entry.path, path, stem, skip_reason="circular_link")
+            else:
+                yield from visit(entry.path, f"{path}/", (*ancestors, inner))
+
+    return visit(root, prefix, (os.path.realpath(root),))
+
+
+def _reason(entry: os.DirEntry[str], is_named_after_audio: bool) -> str | None:
+    if entry.name.startswith("._"):
+        return "sidecar"
+    if not _is_file(entry):  # Reading a pipe would never end.
+        return "broken_link" if _is_broken_link(entry.path) else "not_audio"
+    # Tools of every kind leave a.f0 or a.wav.peaks beside a.wav.
+    is_derived = is_named_after_audio and not has_audio_suffix(entry.name)
+    return "not_audio" if is_derived or is_companion(entry.name) else None
 
 
 def usable_audio(folder: str, skipped: list[Skip], prefix: str = "") -> Iterator[AudioFile]:
@@ -61,28 +89,48 @@ def find_landmarks(root: str, patterns: Collection[str], ignored: str | None = N
     """
     found: dict[str, list[str]] = {pattern: [] for pattern in patterns}
     endings = {pattern: re.compile(f"/(?:{pattern})$") for pattern in patterns}
-    seen: set[str] = set()
+    matched: set[str] = set()
+    searched_depths: dict[tuple[str, str], int] = {}
 
     def visit(path: str, depth: int) -> None:
-        if (real := os.path.realpath(path)) in seen:
+        if (real := os.path.realpath(path)) in matched:
             return
         matching = [pattern for pattern, ending in endings.items() if ending.search(path)]
-        # Unzipping by hand often gives x/x/, and then the inner folder is the one.
-        inner = os.path.join(path, os.path.basename(path))
-        if matching and not os.path.isdir(inner):
-            seen.add(real)
+        if matching and not _is_wrapper(path):
+            matched.add(real)
             for pattern in matching:
                 found[pattern].append(path)
-        elif depth < SEARCH_DEPTH and os.path.isdir(path) and os.access(path, os.R_OK | os.X_OK):
+            return
+        # Once by each name, which a pattern may include, however many links lead there.
+        key = real, os.path.basename(path)
+        if (
+            depth < searched_depths.get(key, SEARCH_DEPTH)
+            and os.path.isdir(path)
+            and os.access(path, os.R_OK | os.X_OK)
+        ):
+            searched_depths[key] = depth
             for entry in _entries(path):
-                is_junk = entry.name.startswith((".", "__MACOSX")) or (ignored and re.fullmatch(ignored, entry.name))
-                if not is_junk and (_is_folder(entry) or entry.name.endswith((".txt", ".csv", ".tsv"))):
+                is_junk = _is_junk(entry) or (ignored and re.fullmatch(ignored, entry.name))
+                # A broken link is found too, so that a subset on a disk that is not mounted does not just vanish.
+                if not is_junk and (entry.name.endswith((".txt", ".csv", ".tsv")) or not _is_file(entry)):
                     is_loop = entry.is_symlink() and Path(real).is_relative_to(os.path.realpath(entry.path))
                     if not is_loop:
                         visit(entry.path, depth + 1)
 
     visit(root, 0)
     return found
+
+
+def _is_wrapper(path: str) -> bool:
+    """Unzipping by hand often gives x/x/. But DNS5's read_speech/ holds its files and a partial copy of itself."""
+    name = os.path.basename(path)
+    if not os.path.isdir(os.path.join(path, name)):
+        return False
+    others = (entry for entry in _entries(path) if entry.name != name and not _is_junk(entry))
+    return all(
+        all(file.skip_reason for file in walk(entry.path)) if _is_folder(entry) else is_companion(entry.name)
+        for entry in others
+    )
 
 
 def printable(path: str) -> str:
@@ -92,9 +140,11 @@ def printable(path: str) -> str:
 
 def read_text(path: str) -> str:
     try:
-        return Path(path).read_text(encoding="utf-8-sig")
+        if "\0" not in (text := Path(path).read_text(encoding="utf-8-sig")):  # UTF-16 can pass for UTF-8.
+            return text
     except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        pass
+    raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.")
 
 
 def one_line(text: str) -> str | None:
@@ -109,3 +159,15 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
 def _is_folder(entry: os.DirEntry[str]) -> bool:
     # DirEntry.is_dir raises on a link to itself.
     return os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
+
+
+def _is_file(entry: os.DirEntry[str]) -> bool:
+    return os.path.isfile(entry.path) if entry.is_symlink() else entry.is_file()
+
+
+def _is_broken_link(path: str) -> bool:
+    return os.path.islink(path) and not os.path.exists(path)
+
+
+def _is_junk(entry: os.DirEntry[str]) -> bool:
+    return entry.name.startswith((".", "__MACOSX"))

@@ -70,6 +70,25 @@ def test_noise_is_grouped_by_recording_unless_it_names_a_group(listed, cuts, tmp
     assert [file.group for file in listed("lhotse", "noise", path="cuts.jsonl").files] == ["demand:TBUS"]
 
 
+def test_resampled_cuts_are_the_same_clips(listed, cuts, tmp_path):
+    cuts.to_file(tmp_path / "cuts.jsonl")
+    cuts.resample(24000).to_file(tmp_path / "resampled.jsonl")
+    assert listed("lhotse", "speech", path="resampled.jsonl") == listed("lhotse", "speech", path="cuts.jsonl")
+
+
+def test_trimming_to_supervisions_that_overlap_lists_each_once(listed, manifests, tmp_path):
+    supervisions = SupervisionSet.from_segments(
+        SupervisionSegment(f"s{n}", "single", start, duration, 0, f"Text {n}", speaker=speaker)
+        for n, (start, duration, speaker) in enumerate([(0, 2.1, "a"), (1.7, 2, "b"), (0.3, 0.6, "b"), (2, 1, "a")])
+    )
+    whole = CutSet.from_manifests(RecordingSet([Recording.from_file(tmp_path / "wav/single.wav")]), supervisions)
+    whole.to_file(tmp_path / "whole.jsonl")
+    whole.trim_to_supervisions().to_file(tmp_path / "trimmed.jsonl")
+    files = listed("lhotse", "speech", path="trimmed.jsonl").files
+    assert files == listed("lhotse", "speech", path="whole.jsonl").files
+    assert sorted(file.text for file in files) == [f"Text {n}" for n in range(4)]
+
+
 def with_source(cut, kind, source):
     return fastcopy(cut, recording=fastcopy(cut.recording, sources=[AudioSource(kind, [0, 1, 2], source)]))
 

@@ -76,6 +76,10 @@ def test_json_lines(table):
         ("path;speaker;offset_s\nwav/a.wav;1;1,234\n", "may be thousands"),
         ("path,speaker,offset_s\nwav/a.wav,1,0:03\n", "offset_s is '0:03'"),
         ("path,speaker,duration_s\nwav/a.wav,1,0\n", "duration_s more than 0"),
+        ("path,speaker,end\nwav/a.wav,1,3\n", "end_s: end"),
+        ("path,speaker,offset_s,end_s\nwav/a.wav,1,3,2\n", "ends at 2 s, and starts at 3 s"),
+        ("path,speaker,offset_s,duration_s,end_s\nwav/a.wav,1,1,2,2\n", "do not add up"),
+        ("path,speaker,offset_s\nwav/a.wav,1,1e308\n", "which is the limit"),
         ("path,speaker,channel\nwav/a.wav,1,0.5\n", "channels from 0"),
     ],
 )
@@ -105,6 +109,43 @@ def test_own_headings_stretches_and_namespaces(table):
     ]
     with pytest.raises(UserError, match=r"no column words. Correct columns.text"):
         table(content, columns=columns | {"text": "words"})
+
+
+def stretches(files):
+    return [file.part and (file.part.offset_s, file.part.duration_s) for file in files]
+
+
+@pytest.mark.parametrize(
+    ("header", "keys"),
+    [
+        ("offset_s,end_s", {}),
+        ("Start_s,End_s", {}),
+        ("start,end", {"columns": {"offset_s": "start"}}),
+        ("begin,stop", {"columns": {"offset_s": "begin"}}),
+        ("Start Time (s),End Time (s)", {"columns": {"offset_s": "start time (s)"}}),
+        ("onset,offset", {"columns": {"offset_s": "onset", "end_s": "offset"}}),
+    ],
+)
+def test_a_stretch_ends_where_the_table_says(table, header, keys):
+    content = f"path,speaker,{header},device\nwav/a.wav,a,0,2.5,x\nwav/a.wav,a,2.5,5,x\nwav/a.wav,b,6.2,11.2,x\n"
+    assert stretches(table(content, **keys)) == [(0, 2.5), (2.5, 2.5), (6.2, 5)]
+
+
+@pytest.mark.parametrize(
+    "heading", ["end", "Stop", "end_ms", "endTime", "End (samples)", "segment-end", "tmax", "to", "duration", "len_ms"]
+)
+def test_an_unused_column_that_looks_like_a_bound_is_refused_until_it_is_dismissed(table, heading):
+    content = f"path,speaker,offset_s,{heading}\nwav/a.wav,a,1,3\n"
+    with pytest.raises(UserError, match=r"may mark a stretch.*ignore_columns"):
+        table(content)
+    assert stretches(table(content, ignore_columns=[heading])) == [(1, None)]
+
+
+def test_columns_that_bound_nothing_are_ignored(table):
+    content = "path,speaker,duration,gender,legend,start_date,dc_offset,total\nwav/a.wav,a,1,2,3,4,5,6\n"
+    assert stretches(table(content)) == [None]
+    assert stretches(table("path,speaker,start,end\nwav/a.wav,a,1,2\n", columns={"offset_s": None})) == [None]
+    assert stretches(table("path,speaker,offset_s,end_s,duration\nwav/a.wav,a,1,3,2\n")) == [(1, 2)]
 
 
 def test_noise_and_rooms(table):
