@@ -19,8 +19,9 @@ RUN apt-get update \
     && install --directory --owner noisemill /data \
     && chmod 1777 /home/noisemill
 COPY --from=build /opt/noisemill /opt/noisemill
-# With HOME and USER set, `--user` can be any id.
-ENV PATH=/opt/noisemill/bin:$PATH \
+# With HOME and USER set, `--user` can be any id. GKE mounts the driver under /usr/local/nvidia.
+ENV PATH=/opt/noisemill/bin:$PATH:/usr/local/nvidia/bin \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/nvidia/lib \
     HOME=/home/noisemill \
     USER=noisemill \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \

@@ -1,11 +1,15 @@
-"""The entry point, which turns a user's mistake into one message."""
+"""The entry point, which turns a user's mistake into one message, and a signal into an orderly stop."""
 
+import signal
 import sys
+from typing import Annotated
 
 import typer
 
 from ..recipes.errors import Interrupted, UserError
 from .commands import data, demo, download, enhance, evaluate, report, sweep, train
+
+INTERRUPTED, TERMINATED = 128 + signal.SIGINT, 128 + signal.SIGTERM
 
 app = typer.Typer(
     help="Build speech-enhancement corpora, and train flow-matching models on them.",
@@ -18,9 +22,40 @@ for module in (demo, download, data, report, train, enhance, evaluate, sweep):
     app.add_typer(module.app)
 
 
+def _show_version(is_wanted: bool) -> None:
+    if is_wanted:
+        from importlib.metadata import version
+
+        print(f"noisemill {version('noisemill')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    from ..pipeline.limits import check_platform
+
+    check_platform()
+
+
 def main() -> None:
+    is_terminated = False
+
+    def stop_as_on_ctrl_c(*_: object) -> None:
+        nonlocal is_terminated
+        if not is_terminated:  # Schedulers and wrappers repeat it, which must not cut the tidying short.
+            is_terminated = True
+            raise KeyboardInterrupt
+
+    signal.signal(signal.SIGTERM, stop_as_on_ctrl_c)
     try:
         app()
     except (UserError, OSError) as error:
         print(f"noisemill: {error}", file=sys.stderr)
-        sys.exit(130 if isinstance(error, Interrupted) else 2)
+        sys.exit(INTERRUPTED if isinstance(error, Interrupted) else 2)
+    finally:
+        if is_terminated:  # Whatever a library has turned the interruption into.
+            sys.exit(TERMINATED)

@@ -1,5 +1,6 @@
 """What the commands print. File names and other user text are never read as markup."""
 
+import json
 from collections.abc import Iterable, Sequence
 
 from rich import box
@@ -11,6 +12,10 @@ def say(text: str = "") -> None:
     Console(markup=False, highlight=False, emoji=False, soft_wrap=True).print(
         text.encode(errors="backslashreplace").decode()
     )
+
+
+def show_json(content: object) -> None:
+    print(json.dumps(content, indent=1))
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

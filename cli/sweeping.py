@@ -27,6 +27,8 @@ def sweep_and_report(
     dry_run: bool,
     workers: int | None,
     address: str | None,
+    device: str | None = None,
+    gpus: int | None = None,
 ) -> None:
     refuse_url(out)
     experiment = load_experiment(file, overrides)
@@ -44,7 +46,7 @@ def sweep_and_report(
     say(f"{len(jobs):,} run(s), scored on {', '.join(splits.chosen)} of {splits.data}.")
     if dry_run:
         return
-    with start_executor(workers, address) as executor:
+    with start_executor(workers, address, device, gpus) as executor:
         prepare(executor, splits, scores := out / "scores" / experiment.name, experiment.scoring)
         train_all(jobs, executor)
         results = evaluate(executor, splits, systems, scores, experiment.scoring)

@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.progress import Progress
 
-from ..pipeline.devices import choose_device
+from ..pipeline.devices import DeviceRequest
 from ..pipeline.progress import progress_bars
 from ..recipes.errors import UserError
 from ..training.checkpoint import BEST, WEIGHTS
@@ -26,17 +26,23 @@ def train_and_report(
     device: str | None,
     workers: int | None = None,
     address: str | None = None,
+    gpus: int | None = None,
     **options: Any,
 ) -> None:
     """`options` are `Job`'s."""
+    request = DeviceRequest.parse(device, gpus)
+    if workers and gpus and workers != gpus:
+        raise UserError(f"--workers {workers} and --gpus {gpus}: each worker takes one GPU. Leave one out.")
+    if gpus and (address or gpus > 1):
+        workers = gpus
     if address and not workers:
-        raise UserError("--address needs --workers: the number of processes to train on.")
+        raise UserError("--address needs --workers or --gpus: the number of processes to train on.")
     loaded = load_config(config, overrides)
     with progress_bars() if is_main() else Progress(disable=True) as progress:
         if workers:
-            result = train_on_ray(Job(loaded, data, out, **options), workers, device, address, progress)
+            result = train_on_ray(Job(loaded, data, out, **options), workers, request, address, progress)
         else:
-            result = train(loaded, data, out, choose_device(device), progress, **options)
+            result = train(loaded, data, out, request.device_here(), progress, **options)
     if not is_main():
         return
     log = result.last_log

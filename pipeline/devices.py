@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -98,6 +99,12 @@ def gpu_obstacle(index: int = 0) -> str | None:
                 f"{major}.{minor}. Install a torch that is built for an older CUDA."
             )
     return None
+
+
+def check_gpu_from_ray(*_: object) -> None:
+    """In a task or an actor that Ray has given a GPU."""
+    if obstacle := gpu_obstacle():
+        raise UserError(f"On the node {socket.gethostname()}, Ray found a GPU, but {obstacle}")
 
 
 def _has_gpu() -> bool:

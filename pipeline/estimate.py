@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -21,7 +22,19 @@ FLAC_BYTES = 1.15
 MEMBER_BYTES, MIXTURE_JSON_BYTES, NEGATIVE_JSON_BYTES = 850, 540, 55
 NOISE_JSON_BYTES, DISTORTION_JSON_BYTES, BAND_JSON_BYTES, BURST_JSON_BYTES = 190, 85, 65, 16
 # So that a dry run of the default encoders needs no network.
-DEFAULT_WIDTHS = {"qwen2-audio": 4096, "campplus": 192, "whisper": 384, "whisper-stats": 768}
+DEFAULT_SIZES = {  # Widths, and bytes of weights.
+    "qwen2-audio": (4096, 15_500_000_000),
+    "campplus": (192, 28_000_000),
+    "whisper": (384, 33_000_000),
+    "whisper-stats": (768, 33_000_000),
+}
+
+
+@dataclass(frozen=True)
+class EncoderSize:
+    width: int
+    weight_bytes: int
+    frames_per_second: int | None
 
 
 def estimate_bytes(recipe: Recipe, totals: Mapping[str, Mapping[str, Any]]) -> dict[str, int]:
@@ -30,7 +43,8 @@ def estimate_bytes(recipe: Recipe, totals: Mapping[str, Mapping[str, Any]]) -> d
     groups = recipe.groups
     per_sample = 3 * MEMBER_BYTES + groups.negatives * NEGATIVE_JSON_BYTES
     for kind, choice in recipe.embeddings.chosen.items():
-        width, frames_per_second = _shape(choice)
+        size = encoder_size(choice)
+        width, frames_per_second = size.width, size.frames_per_second
         vector_bytes = width * np.dtype(EMBEDDING_DTYPES[kind]).itemsize
         if frames_per_second:
             per_second += frames_per_second * vector_bytes
@@ -68,10 +82,11 @@ def free_bytes(folder: Location) -> int | None:
     return shutil.disk_usage(nearest_existing(folder.resolve())).free
 
 
-def _shape(choice: EncoderChoice) -> tuple[int, int | None]:
+def encoder_size(choice: EncoderChoice) -> EncoderSize:
     from .encoders import ENCODERS
 
     encoder = ENCODERS[choice.encoder]
-    is_default = choice.model == DEFAULT_MODELS[choice.encoder]
-    width = DEFAULT_WIDTHS[choice.encoder] if is_default else encoder.footprint(choice.model).width
-    return width, encoder.frames_per_second
+    if choice.model == DEFAULT_MODELS[choice.encoder]:
+        return EncoderSize(*DEFAULT_SIZES[choice.encoder], encoder.frames_per_second)
+    footprint = encoder.footprint(choice.model)
+    return EncoderSize(footprint.width, footprint.weight_bytes, encoder.frames_per_second)

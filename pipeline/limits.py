@@ -3,11 +3,19 @@
 import math
 import os
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+from ..recipes.errors import UserError
+
 PROCESS = Path("/proc/self")
 WORKER_BYTES = 2**29  # A worker's libraries, and the audio that it holds.
+
+
+def check_platform() -> None:
+    if sys.platform not in ("linux", "darwin"):
+        raise UserError(f"noisemill runs on Linux and macOS, and this is {sys.platform}. On Windows, use WSL 2.")
 
 
 def usable_cpus() -> int:

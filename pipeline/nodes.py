@@ -13,16 +13,18 @@ from .output_folder import MARKER
 from .survey import Listings
 
 LIBRARIES = (
-    "noisemill", "funasr", "kaldi-native-fbank", "lhotse", "numpy", "pyarrow", "pyroomacoustics", "ray", "scipy",
-    "soundfile", "soxr", "torch", "transformers", "webdataset",
+    "noisemill", "av", "funasr", "kaldi-native-fbank", "lhotse", "numpy", "pyarrow", "pyroomacoustics", "ray",
+    "scipy", "soundfile", "soxr", "torch", "transformers", "webdataset",
 )  # fmt: skip
 FILES_TO_TRY = 16
 
 
 def library_versions() -> dict[str, str]:
+    import av
     import soundfile
 
-    return {**{name: version(name) for name in LIBRARIES}, "libsndfile": soundfile.__libsndfile_version__}
+    bundled = {"ffmpeg": av.ffmpeg_version_info, "libsndfile": soundfile.__libsndfile_version__}
+    return {name: version(name) for name in LIBRARIES} | bundled
 
 
 def check_nodes_share(out: Location, executor: Executor) -> None:

@@ -9,7 +9,7 @@ import ray
 import torch
 
 from ..recipes.errors import UserError
-from .devices import gpu_obstacle
+from .devices import check_gpu_from_ray
 from .encoders.devices import Weighty, copies_that_fit
 from .executor import RETRIES, Executor, Node, get
 
@@ -65,7 +65,7 @@ def _copies_on(networks: Mapping[str, Weighty], node: Node) -> int:
 
 def _placed_on_gpus(actors: list[Any], executor: Executor) -> list[Any]:
     """An actor that waits for a GPU is what makes an autoscaler add one. Without `--gpus`, the job makes do."""
-    checks = {actor.__ray_call__.remote(_check_gpu): actor for actor in actors}
+    checks = {actor.__ray_call__.remote(check_gpu_from_ray): actor for actor in actors}
     ready = executor.wait_for("GPU", list(checks), enough=len(checks) if executor.request.gpus else 1)
     try:
         for check in ready:
@@ -77,8 +77,3 @@ def _placed_on_gpus(actors: list[Any], executor: Executor) -> list[Any]:
         for check in checks.keys() - ready:
             ray.kill(checks[check])
     return [checks[check] for check in ready]
-
-
-def _check_gpu(_actor: object) -> None:
-    if obstacle := gpu_obstacle():
-        raise UserError(f"On the node {ray.util.get_node_ip_address()}, Ray found a GPU, but {obstacle}")

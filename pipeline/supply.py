@@ -39,6 +39,9 @@ class Waiting:
         self._started = time.monotonic()
         self._remind_at_s = 0.0 if supply(resource).free < wanted else REMINDER_SECONDS
 
+    def restart(self) -> None:
+        self._started, self._remind_at_s = time.monotonic(), REMINDER_SECONDS
+
     @property
     def seconds(self) -> float:
         return time.monotonic() - self._started

@@ -9,6 +9,7 @@ import torch
 from torch import distributed
 
 from ..recipes.errors import UserError
+from .interfaces import talk_towards
 
 T = TypeVar("T")
 
@@ -39,6 +40,8 @@ def launched_group(device: torch.device) -> Iterator[None]:
     """Joins the process group that torchrun describes, if there is one that is not joined yet."""
     is_ours = detect_ranks()[1] > 1 and not distributed.is_initialized()
     if is_ours:
+        if os.environ.get("LOCAL_WORLD_SIZE") != os.environ["WORLD_SIZE"]:
+            talk_towards(os.environ.get("MASTER_ADDR", "localhost"))
         try:
             distributed.init_process_group(backend_for(device))
         except ValueError as error:

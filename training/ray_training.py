@@ -4,18 +4,19 @@ import os
 import socket
 import tempfile
 import uuid
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import torch
 from rich.progress import Progress
 from torch import distributed
 
-from ..pipeline.devices import choose_device
-from ..pipeline.embedded_ray import connected_ray, embedded_ray
+from ..pipeline.devices import DeviceRequest, check_gpu_from_ray
+from ..pipeline.limits import usable_cpus
 from ..recipes.errors import UserError
+from .interfaces import talk_from
 from .job import Job
 from .mailbox import POLL_SECONDS, RemoteSupervisor, start_mailbox
 from .ranks import backend_for, detect_ranks, is_main
@@ -26,46 +27,58 @@ from .trainer import TrainingResult, run_job
 RESTARTS = 3  # After a worker dies, Ray starts them all again, and they continue from the last save.
 
 
-def train_on_ray(job: Job, workers: int, device: str | None, address: str | None, progress: Progress) -> TrainingResult:
+def train_on_ray(
+    job: Job, workers: int, request: DeviceRequest, address: str | None, progress: Progress
+) -> TrainingResult:
     """Each worker is one rank. Without `address`, they run on a private Ray that listens on loopback only."""
-    if device not in (None, "cpu", "cuda"):
-        raise UserError(f"--device {device}: with --workers, give cpu or cuda. CUDA_VISIBLE_DEVICES picks the GPUs.")
+    if request.index is not None:
+        raise UserError(f"{request}: with --workers, give cpu or cuda. CUDA_VISIBLE_DEVICES picks the GPUs.")
     if detect_ranks()[1] > 1:
-        raise UserError("torchrun has already started the processes. Leave out --workers and --address.")
-    if not address and (device := choose_device(device).type) == "cuda" and workers > torch.cuda.device_count():
-        raise UserError(f"--workers {workers} needs a GPU each, and torch sees {torch.cuda.device_count()}.")
+        raise UserError("torchrun has already started the processes. Leave out --workers, --gpus and --address.")
+    gpus = 0 if address else request.gpus_here()
+    if 0 < gpus < workers:
+        raise UserError(f"--workers {workers} needs a GPU each, and torch sees {gpus}.")
     job.open_dataset()
     mark_folder(job.run)
     job = job.with_absolute_paths()
-    cpus_each = 1 if address else max((os.cpu_count() or 1) // workers, 1)
+    cpus_each = 1 if address else max(usable_cpus() // workers, 1)
     terminal = Terminal(progress)
+    from ..pipeline.executor import cluster_executor, local_executor  # They import Ray.
+    from ..pipeline.supply import Waiting
+
     with (
         tempfile.TemporaryDirectory(prefix=".ray-", dir=job.run) as storage,
-        connected_ray(address) if address else embedded_ray(workers * cpus_each),
-        terminal.catching_signals(),  # After Ray has set its own handlers.
+        cluster_executor(address, progress, request.kind, request.gpus)
+        if address
+        else local_executor(workers * cpus_each, progress, gpus=gpus) as executor,
+        terminal.catching_signals(),
     ):
-        import ray
+        from ray._private import auto_init_hook
         from ray.train import FailureConfig, RunConfig, ScalingConfig
-        from ray.train.torch import TorchConfig, TorchTrainer
+        from ray.train.torch import TorchTrainer
 
-        use_gpu = device == "cuda" if device else "GPU" in ray.cluster_resources()
-        mailbox, backend = start_mailbox(), backend_for(torch.device("cuda" if use_gpu else "cpu"))
+        # The trainer's thread outlasts a run that is given up, and its next call would start a Ray of its own.
+        auto_init_hook.enable_auto_connect = False
+        use_gpu, mailbox = executor.device == "cuda", start_mailbox()
         trainer = TorchTrainer(
-            partial(_work, job, mailbox, None if address else storage),
-            torch_config=TorchConfig(backend) if address else _without_rendezvous(),
+            partial(_work, job, use_gpu, mailbox, None if address else storage),
+            torch_config=_without_rendezvous(),
             scaling_config=ScalingConfig(
                 num_workers=workers, use_gpu=use_gpu, resources_per_worker={"CPU": cpus_each, "GPU": int(use_gpu)}
             ),
             run_config=RunConfig(name="run", storage_path=storage, failure_config=FailureConfig(RESTARTS)),
         )
         terminal.say(f"Starting {workers} worker(s) on {'GPUs' if use_gpu else 'CPUs'}.")
-        outcome = _supervise(trainer, mailbox, terminal)
+        waiting = Waiting(progress, "GPU" if use_gpu else "CPU", workers)
+        outcome = _supervise(trainer, mailbox, terminal, waiting.go_on)
     if isinstance(outcome, TrainingResult):
         return outcome
     raise Stopped(terminal.stop_signal()) if outcome is None else outcome
 
 
-def _supervise(trainer: Any, mailbox: Any, terminal: Terminal) -> TrainingResult | UserError | None:
+def _supervise(
+    trainer: Any, mailbox: Any, terminal: Terminal, wait_on: Callable[[], None]
+) -> TrainingResult | UserError | None:
     """Passes messages until the run ends. None means that it was stopped."""
     import ray
 
@@ -77,19 +90,23 @@ def _supervise(trainer: Any, mailbox: Any, terminal: Terminal) -> TrainingResult
         is_done = bool(wait([fitting], POLL_SECONDS).done)
         for _, kind, values in ray.get(mailbox.collect.remote(terminal.stop_signal())):
             has_started = True
+            if kind == "refuse":  # The other ranks would wait for this one.
+                raise values[0]
             if kind == "end":
                 (outcome,) = values
-            else:
+            elif kind != "start":
                 getattr(terminal, kind)(*values)
         if is_done:
             fitting.result()
             return outcome
-        if terminal.stop_signal() and not has_started:
-            return None  # There is nothing to save, and the cluster may never have room.
+        if not has_started:
+            if terminal.stop_signal():
+                return None  # There is nothing to save, and the cluster may never have room.
+            wait_on()
 
 
 def _without_rendezvous() -> Any:
-    """Ray Train's own listens on every interface, so workers on one machine meet through a file instead."""
+    """Ray Train's own listens on every interface even on one machine, and lets Gloo take the wrong one."""
     from ray.train.backend import Backend
     from ray.train.torch import TorchConfig
 
@@ -102,13 +119,21 @@ def _without_rendezvous() -> Any:
     return Config()
 
 
-def _work(job: Job, mailbox: Any, rendezvous: str | None) -> None:
+def _work(job: Job, use_gpu: bool, mailbox: Any, rendezvous: str | None) -> None:
+    import ray.train
     from ray.train.torch import get_device
 
-    device = get_device()
-    if rendezvous:
-        _join_through_a_file(rendezvous, device)
     supervisor = RemoteSupervisor(mailbox)
+    try:
+        if use_gpu:
+            check_gpu_from_ray()
+    except UserError as error:
+        return supervisor.post("refuse", error)
+    supervisor.post("start")
+    device, context = get_device(), ray.train.get_context()
+    rank, world_size = context.get_world_rank(), context.get_world_size()
+    store = _store_in_a_file(rendezvous, world_size) if rendezvous else _store_on_rank_0(rank, world_size)
+    distributed.init_process_group(backend_for(device), store=store, rank=rank, world_size=world_size)
     outcome: TrainingResult | UserError | None = None
     try:
         with suppress(Stopped):
@@ -117,16 +142,22 @@ def _work(job: Job, mailbox: Any, rendezvous: str | None) -> None:
         outcome = error
     if is_main():
         supervisor.post("end", outcome)
-    if rendezvous:
-        distributed.destroy_process_group()
+    distributed.destroy_process_group()
 
 
-def _join_through_a_file(folder: str, device: torch.device) -> None:
-    import ray.train
+def _store_in_a_file(folder: str, world_size: int) -> distributed.Store:
     from ray.train.collective import broadcast_from_rank_zero
 
     os.environ.update(dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), socket.if_indextoname(1)))  # Loopback
-    rank, world_size = ray.train.get_context().get_world_rank(), ray.train.get_context().get_world_size()
     name = broadcast_from_rank_zero(uuid.uuid4().hex)  # Restarted workers must not find the last ones' file.
-    store = distributed.FileStore(os.path.join(folder, name), world_size)
-    distributed.init_process_group(backend_for(device), store=store, rank=rank, world_size=world_size)
+    return distributed.FileStore(os.path.join(folder, name), world_size)
+
+
+def _store_on_rank_0(rank: int, world_size: int) -> distributed.Store:
+    import ray
+    from ray.train.collective import broadcast_from_rank_zero
+
+    talk_from(address := ray.util.get_node_ip_address())
+    own = distributed.TCPStore(address, 0, world_size, is_master=True, wait_for_workers=False) if rank == 0 else None
+    host, port = broadcast_from_rank_zero((address, own.port) if own else None)
+    return own or distributed.TCPStore(host, port, world_size)

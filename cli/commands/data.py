@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from .options import Address, Overrides, Workers
+from .options import Address, Device, Gpus, Json, Overrides, Workers
 
 app = typer.Typer()
 
@@ -23,14 +23,15 @@ def plan(
     overrides: Overrides = None,
     workers: Workers = None,
     reuse: Reuse = None,
+    as_json: Json = False,
 ) -> None:
-    """Show the hours, groups and bytes that a build would give, and write nothing."""
+    """Show the hours, groups, bytes and time of a build, and write nothing."""
     from ...recipes.loading import load_recipe
 
     loaded = load_recipe(recipe, overrides or ())
     from ..building import plan_and_report
 
-    plan_and_report(loaded, out, workers, reuse)
+    plan_and_report(loaded, out, workers, reuse, as_json)
 
 
 @app.command()
@@ -40,7 +41,10 @@ def build(
     overrides: Overrides = None,
     workers: Workers = None,
     address: Address = None,
+    device: Device = None,
+    gpus: Gpus = None,
     reuse: Reuse = None,
+    as_json: Json = False,
 ) -> None:
     """Mix, embed, write and audit a dataset."""
     from ...recipes.loading import load_recipe
@@ -48,7 +52,7 @@ def build(
     loaded = load_recipe(recipe, overrides or ())
     from ..building import build_and_report
 
-    build_and_report(loaded, out, workers, address, reuse)
+    build_and_report(loaded, out, workers, address, reuse, device, gpus, as_json)
 
 
 @app.command()

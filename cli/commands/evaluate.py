@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ...recipes.errors import UserError
-from .options import Address, AsrModel, SecsEncoder, SecsModel, Workers, given
+from .options import Address, AsrModel, Device, Gpus, SecsEncoder, SecsModel, Workers, given
 
 app = typer.Typer()
 
@@ -54,6 +54,8 @@ def evaluate(
     ] = None,
     workers: Workers = None,
     address: Address = None,
+    device: Device = None,
+    gpus: Gpus = None,
 ) -> None:
     """Score runs on a dataset's test splits, or any system's files, and write the tables."""
     if data and (clean or noisy or language or speaker_pattern):
@@ -83,6 +85,6 @@ def evaluate(
         assert listed is not None
         source = Folders(clean, noisy, listed, language, speaker_pattern, max_files, seed, true_text)
     encoders = given(semantic=semantic_model, speaker=speaker_model)
-    with start_executor(workers, address) as executor:
+    with start_executor(workers, address, device, gpus) as executor:
         results = evaluation.evaluate(executor, source, systems, out, scoring, seed, encoders)
     show_results(results)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from .options import Address, AsrModel, Overrides, SecsEncoder, SecsModel, Workers, given
+from .options import Address, AsrModel, Device, Gpus, Overrides, SecsEncoder, SecsModel, Workers, given
 
 app = typer.Typer()
 
@@ -27,6 +27,8 @@ def sweep(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything, list the runs, and stop.")] = False,
     workers: Workers = None,
     address: Address = None,
+    device: Device = None,
+    gpus: Gpus = None,
 ) -> None:
     """Train and score a grid of configs and seeds. The same command continues a sweep that stopped."""
     from ...training.evaluation.clips import Splits
@@ -35,4 +37,4 @@ def sweep(
     splits = Splits(test_data or data[0], split or ())
     models = given(asr_model=asr_model, secs_encoder=secs_encoder, secs_model=secs_model)
     changes = [*(overrides or ()), *(f"scoring.{key}={json.dumps(value)}" for key, value in models.items())]
-    sweep_and_report(file, changes, data, splits, out, dry_run, workers, address)
+    sweep_and_report(file, changes, data, splits, out, dry_run, workers, address, device, gpus)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from .options import Device, Overrides
+from .options import Device, Gpus, Overrides
 
 app = typer.Typer()
 
@@ -17,6 +17,7 @@ def train(
     out: Annotated[Path, typer.Option(help="A new or empty folder, or that of the run to continue.")],
     overrides: Overrides = None,
     device: Device = None,
+    gpus: Gpus = None,
     workers: Annotated[int | None, typer.Option(min=1, help="Train on this many Ray Train workers.")] = None,
     address: Annotated[str | None, typer.Option(help="The workers' Ray cluster: HOST:PORT or auto.")] = None,
     init_from: Annotated[Path | None, typer.Option(help="Start from this run's weights, or this file's.")] = None,
@@ -27,4 +28,4 @@ def train(
     from ..training import train_and_report
 
     options = {"init_from": init_from, "cache_dir": cache_dir, "cache_gb": cache_gb}
-    train_and_report(config, overrides or (), data, out, device, workers, address, **options)
+    train_and_report(config, overrides or (), data, out, device, workers, address, gpus, **options)

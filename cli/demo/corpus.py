@@ -28,7 +28,9 @@ def write_corpus(folder: Path, progress: Progress) -> None:
     for kind in NOISES:
         for number in range(NOISES_PER_KIND):
             noise = kind(generator("demo", kind.__name__, number), time_s)
-            write_audio(folder / "noise" / f"{kind.__name__}-{number}.flac", 0.5 * noise / np.abs(noise).max())
+            write_audio(
+                folder / "noise" / f"{kind.__name__}-{number}" / "noise.flac", 0.5 * noise / np.abs(noise).max()
+            )
 
 
 def write_audio(path: Path, audio: np.ndarray) -> None:

@@ -6,6 +6,8 @@ import time
 from importlib.util import find_spec
 from pathlib import Path
 
+from ...pipeline.devices import DeviceRequest
+from ...pipeline.limits import default_workers
 from ...pipeline.progress import progress_bars
 from ...recipes.errors import UserError
 from ...recipes.extras import missing
@@ -28,13 +30,14 @@ FOLDERS = ("corpus", "dataset", "run", "evaluation")
 SCORING = Scoring(("stoi", "estoi", "si_sdr"))
 
 
-def run_demo(out: Path, steps: int | None) -> None:
+def run_demo(out: Path, steps: int | None, device: str | None = None, gpus: int | None = None) -> None:
     for package in ("piper", "pystoi"):
         if find_spec(package) is None:
             raise missing(package, "demo")
+    DeviceRequest.parse(device, gpus).gpus_here()  # Before the corpus takes its minute.
     started = time.monotonic()
     _claim(out)
-    workers = min(os.cpu_count() or 1, 4)
+    workers = min(default_workers(), 4)
     corpus, dataset, run, evaluation = (out / name for name in FOLDERS)
 
     say("1/4 Making a corpus")
@@ -42,11 +45,11 @@ def run_demo(out: Path, steps: int | None) -> None:
         write_corpus(corpus, progress)
     write_recipe(out / "recipe.yaml", corpus.name)
     say("2/4 Building the dataset")
-    build_and_report(load_recipe(out / "recipe.yaml"), dataset, workers=workers)
+    build_and_report(load_recipe(out / "recipe.yaml"), dataset, workers, device=device, gpus=gpus)
     say("3/4 Training")
-    train_and_report("ss-fmse-small", [f"trainer.steps={steps or STEPS}"], dataset, run, device=None)
+    train_and_report("ss-fmse-small", [f"trainer.steps={steps or STEPS}"], dataset, run, device, gpus=gpus)
     say("4/4 Enhancing and scoring a voice, noises and rooms that training never heard")
-    with start_executor(workers, address=None) as executor:
+    with start_executor(workers, None, device, gpus) as executor:
         results = evaluate(executor, Splits(dataset), [System("enhanced", run)], evaluation, SCORING)
 
     say(f"The demo took {time.monotonic() - started:.0f} s.")

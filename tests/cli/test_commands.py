@@ -1,11 +1,19 @@
+import json
 import re
+import subprocess
+import sys
+from contextlib import nullcontext
+from importlib.metadata import version
 
 import numpy as np
 import pytest
 import soundfile
+from typer.testing import CliRunner
 
 from noisemill.cli.demo.corpus import demo_recipe
 from noisemill.cli.demo.run import run_demo
+from noisemill.cli.main import app
+from noisemill.pipeline import executor as executors
 from noisemill.recipes.errors import UserError
 from support import noisemill, voice, write, write_recipe
 
@@ -15,13 +23,45 @@ def assert_is_a_plain_mistake(result, message):
     assert message in result.stderr and "Traceback" not in result.stderr
 
 
-def test_plan_needs_no_weights_and_writes_nothing(corpus, tmp_path):
+@pytest.fixture
+def run_here(executor, monkeypatch):
+    """A command's standard output. It runs in this process, on the tests' Ray."""
+    monkeypatch.setattr(executors, "local_executor", lambda *_: nullcontext(executor))
+
+    def run(*arguments):
+        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    return run
+
+
+def test_plan_needs_no_weights_and_writes_nothing(run_here, corpus, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     recipe = write_recipe(tmp_path / "recipe.yaml", corpus, embeddings={})
-    result = noisemill("plan", recipe, "--set", "mix.copies=1000", cwd=tmp_path)
-    assert result.returncode == 0, result.stderr
+    output = run_here("plan", recipe, "--set", "mix.copies=1000")
     # 28.08 s of speech, a thousand times, at 205 kB of Qwen2-Audio and 37 kB of FLAC a second.
-    assert re.search(r"all\s+16,000\s+7\.800\s+7\.\d GB", result.stdout)
+    assert re.search(r"all\s+16,000\s+7\.800\s+7\.\d GB", output)
+    assert "A build would take roughly" in output and "assumed, not measured" in output
     assert list(tmp_path.iterdir()) == [recipe]
+    timing = json.loads(run_here("plan", recipe, "--set", "mix.copies=1000", "--json"))["estimated_time"]
+    # Qwen2-Audio takes about 400 GFLOP for a second of audio.
+    assert timing["embedding_on_one_gpu_s"] == pytest.approx(28_080 * 400e9 / 400e12, rel=0.1)
+    assert timing["on_cpus_s"] > timing["with_one_gpu_s"] > timing["mixing_s"] > 0
+
+
+def test_with_json_a_plan_and_its_build_print_nothing_else(run_here, corpus, tmp_path):
+    command = [write_recipe(tmp_path / "recipe.yaml", corpus), "--out", tmp_path / "data", "--json"]
+    plan, built, again = (json.loads(run_here(name, *command)) for name in ("plan", "build", "build"))
+    assert plan["splits"] == built["splits"] and plan["estimated_time"]["embedding_on_cpus_s"] == 0
+    assert built["bytes"]["train"] == sum(shard.stat().st_size for shard in tmp_path.glob("data/train/*.tar"))
+    assert (built["written_shards"], built["kept_shards"]) == (again["kept_shards"], again["written_shards"]) == (3, 0)
+
+
+def test_the_version_needs_no_heavy_library():
+    code = "import sys; sys.modules.update(numpy=None, pydantic=None); from noisemill.cli.main import main; main()"
+    result = subprocess.run([sys.executable, "-c", code, "--version"], capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (0, f"noisemill {version('noisemill')}\n")
 
 
 def test_mistakes_exit_2_with_one_message(corpus, tmp_path):

@@ -1,6 +1,7 @@
 """Whatever stops or disturbs a build, the dataset ends up as the uninterrupted one."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -27,6 +28,11 @@ MANY_SHARDS = {"mix": {"copies": 30}, "shards": {"samples": 4}}
 
 def finished(out):
     return sorted(out.glob(".noisemill-receipts/*.tar.json"))
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
 
 
 def wait_for_a_shard(out, is_running):
@@ -109,13 +115,20 @@ def test_a_cluster_that_loses_a_node(light_dataset, tmp_path):
 
 
 @pytest.mark.slow
-def test_ctrl_c_says_what_was_kept(build, corpus, tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_keeps_what_is_finished_and_leaves_no_process(build, corpus, tmp_path, number):
     whole = build(out=tmp_path / "whole", **MANY_SHARDS)
     with building(tmp_path / "recipe.yaml", out := tmp_path / "dataset", "--workers", "1") as process:
-        process.send_signal(signal.SIGINT)
-        output = process.communicate(timeout=100)[0]
-    assert process.returncode == 130 and "Traceback" not in output
+        family = psutil.Process(process.pid).children(recursive=True)
+        for member in (*family, process) if number == signal.SIGTERM else (process,):  # As Slurm does.
+            with suppress(psutil.NoSuchProcess):
+                member.send_signal(number)
+        process.wait(timeout=100)
+        assert len(family) > 2 and not [member for member in family if is_alive(member)]
+        output = process.stdout.read()
+    assert process.returncode == 128 + number and "Traceback" not in output
     assert f"{len(finished(out))} finished shard(s) are kept" in output, output
+    assert re.search(r"^[\d-]+ [\d:]+ Writing \w+: 0/\d+", output, re.MULTILINE)
     assert_same_files(build(**MANY_SHARDS).folder, whole.folder)
 
 

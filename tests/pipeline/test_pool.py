@@ -97,9 +97,9 @@ def test_gpu_actors_take_what_is_free():
             taken = ray.get(other_job.gpu.remote())
             cluster = executor.Executor(Progress(disable=True), is_cluster=True)
             cluster.gpus, executor.STRAGGLER_SECONDS = 2, 0  # As if both had been free a moment ago.
-            with pytest.raises(UserError, match="On the node 127.0.0.1, Ray found a GPU, but torch"):
+            with pytest.raises(UserError, match="On the node .*, Ray found a GPU, but torch"):
                 pool.start_pool(cluster, Actor, [], {})
-            pool._check_gpu = lambda _: None
+            pool.check_gpu_from_ray = lambda _: None
             (actor,) = pool.start_pool(cluster, Actor, [], {}).actors
             assert {taken, ray.get(actor.gpu.remote())} == {"98", "99"}
     """

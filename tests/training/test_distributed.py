@@ -1,5 +1,6 @@
 import ipaddress
 import json
+import os
 import shutil
 import signal
 import socket
@@ -11,6 +12,7 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 import torch
+from resealing import reseal_records
 from rich.progress import Progress
 from safetensors.torch import load_file
 
@@ -88,7 +90,7 @@ def test_a_rank_with_an_empty_batch_does_not_hang_the_other(launch, tiny_run, li
     assert description["shards"][0]["split"] == "train"
     description["shards"][0]["samples"] -= dropped
     pq.write_table(index.slice(dropped), data / "index.parquet")
-    (data / "dataset.json").write_text(json.dumps(description))
+    reseal_records(data, lambda own: own.update(description))
     options = ["trainer.epochs=1", "trainer.batch_samples=1", "trainer.validation_batches=1"]
     train_here(tiny_run, data, one, *options, "trainer.accumulation=2")
     launch(tiny_run / "config.yaml", data, two, *arguments(tiny_run, *options), launcher=torchrun()).ends_with(0)
@@ -104,7 +106,7 @@ def test_two_ray_workers_stay_on_loopback_save_on_sigterm_and_equal_one_process(
     command = [tiny_run / "config.yaml", data, two, "--workers", 2, *arguments(tiny_run, "trainer.epochs=6")]
     (process := launch(*command)).wait_for_step(1)
     addresses = listening_addresses(process)
-    process.send_signal(signal.SIGTERM)
+    os.killpg(process.pid, signal.SIGTERM)  # As a scheduler signals every process.
     assert "Stopped, and saved" in process.ends_with(143)
     assert addresses and all(address.is_loopback for address in addresses)
 

@@ -11,7 +11,9 @@ import torch
 from pydantic import TypeAdapter
 
 from ...pipeline.dataset import Dataset
+from ...pipeline.devices import check_gpu_from_ray
 from ...pipeline.executor import RETRIES, Executor, Node, get
+from ...pipeline.supply import Waiting
 from ...recipes.errors import UserError
 from ...recipes.seeding import digest
 from ..config import Config
@@ -62,7 +64,7 @@ def train_all(jobs: Mapping[str, Job], executor: Executor) -> None:
         mark_folder(job.run)
     executor.require_shared(next(iter(jobs.values())).run / MARKER)
     executor.on_each_node(partial(_open_datasets, {job.data for job in jobs.values()}))
-    use_gpu = executor.can_use_gpus
+    use_gpu = executor.device == "cuda"
     at_once = min(len(jobs), executor.gpus if use_gpu else executor.cpus)
     cpus_each = 1 if executor.is_cluster else max(executor.cpus // at_once, 1)
     train = _train.options(num_cpus=cpus_each, num_gpus=int(use_gpu))
@@ -70,6 +72,8 @@ def train_all(jobs: Mapping[str, Job], executor: Executor) -> None:
     signals, terminals = Terminal(progress), {label: Terminal(progress, label) for label in jobs}
     bar, waiting, failures = progress.add_task("Runs", total=len(jobs)), deque(jobs), []
     running: dict[Any, str] = {}
+    heard: set[str] = set()  # The runs that have found a place.
+    waiting_for_places = Waiting(progress, "GPU" if use_gpu else "CPU", at_once)
     with signals.catching_signals():
         while running or (waiting and not signals.stop_signal()):
             while waiting and len(running) < at_once and not signals.stop_signal():
@@ -77,7 +81,14 @@ def train_all(jobs: Mapping[str, Job], executor: Executor) -> None:
                 running[train.remote(jobs[label], use_gpu, RemoteSupervisor(mailbox, label))] = label
             finished, _ = ray.wait(list(running), timeout=POLL_SECONDS)
             for label, kind, values in get(mailbox.collect.remote(signals.stop_signal())):
+                heard.add(label)
                 getattr(terminals[label], kind)(*values)
+            if not heard.intersection(running.values()) and not finished:
+                if signals.stop_signal():  # There is nothing to save, and the cluster may never have room.
+                    break
+                waiting_for_places.go_on()
+            else:
+                waiting_for_places.restart()
             for task in finished:
                 terminals[label := running.pop(task)].hide()
                 try:
@@ -102,6 +113,8 @@ def _open_datasets(folders: Iterable[str | Path], _: Node) -> None:
 @ray.remote(max_retries=RETRIES, max_calls=1)  # A lost worker's run continues from its last save.
 def _train(job: Job, use_gpu: bool, supervisor: RemoteSupervisor) -> bool:
     """Whether the run is finished."""
+    if use_gpu:
+        check_gpu_from_ray()
     try:
         run_job(job, torch.device("cuda" if use_gpu else "cpu"), supervisor)
     except Stopped:

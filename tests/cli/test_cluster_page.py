@@ -1,0 +1,66 @@
+"""The commands of docs/clusters.md, as they stand, in namespaces that have only loopback and end with the test."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from noisemill.pipeline.embedded_ray import ENVIRONMENT
+from support import COMMAND, assert_same_files, write_recipe
+
+PAGE = Path(__file__).parents[2] / "docs/clusters.md"
+ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+MACHINES = {"# On the head": "head", "# On each worker": "worker", "# On your own machine": "outside"}
+TRAIN = (
+    'noisemill train ss-fmse-small --data "$SHARED/v1" --address auto --set model.semantic=null '
+    "--set model.speaker=null --set trainer.steps=2 --set trainer.warmup_steps=1 --set trainer.previews=0 "
+    "--set trainer.batch_seconds=4 --set model.backbone.layers=1"
+)
+BEYOND_THE_PAGE = f"""# On the head
+{TRAIN} --out "$SHARED/run" --workers 2
+{TRAIN} --out "$SHARED/waiting" --gpus 1 2> waiting.log &
+until grep --quiet Waiting waiting.log; do kill -0 $!; sleep 0.2; done
+kill -TERM $!
+wait $! || echo $? > waiting.status
+"""
+
+
+@pytest.mark.slow
+def test_the_documented_commands_start_a_cluster_and_build_on_it(corpus, tmp_path):
+    if not (shutil.which("unshare") and shutil.which("ip")) or subprocess.run([*ISOLATED, "true"]).returncode:
+        pytest.skip("needs the right to make namespaces")
+    write_recipe(tmp_path / "recipe.yaml", corpus)
+    for machine in MACHINES.values():
+        (tmp_path / machine).mkdir()
+        (tmp_path / machine / "ray_bootstrap_config.yaml").write_text("{}")  # Ray then asks no metadata address.
+    blocks = re.findall(r"```sh\n(.*?)```", PAGE.read_text(), re.DOTALL)
+    script = ["ip link set lo up"]
+    for number, block in enumerate([*blocks, BEYOND_THE_PAGE]):
+        home = shlex.quote(str(tmp_path / MACHINES[block.splitlines()[0]]))
+        script.append(f"HOME={home} bash -e -c {shlex.quote(block)} > {number}.log || {{ cat {number}.log; exit 1; }}")
+        script.append("export TOKEN=$(grep --only-matching --max-count 1 --extended-regexp '^[0-9a-f]{32,}' 0.log)")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as logs:  # pytest's own is too long for a socket.
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+        environment |= ENVIRONMENT | {
+            "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
+            "RAY_TMPDIR": logs,
+            "RAY_OVERRIDE_RESOURCES": json.dumps({"CPU": 1, "GPU": 0, "object_store_memory": 2**28}),
+            "PATH": f"{Path(COMMAND).parent}:{os.environ['PATH']}",
+            "HEAD": "127.0.0.1",
+            "SHARED": str(tmp_path),
+        }
+        with (tmp_path / "errors.log").open("w") as errors:
+            command = [*ISOLATED, "bash", "-e", "-c", "\n".join(script)]
+            result = subprocess.run(command, cwd=tmp_path, env=environment, stdout=errors, stderr=errors, timeout=900)
+    assert result.returncode == 0, (tmp_path / "errors.log").read_text()
+    assert (tmp_path / "v1/dataset.json").exists()
+    assert_same_files(tmp_path / "v2", tmp_path / "v1")
+    assert "for 2 steps" in (tmp_path / f"{len(blocks)}.log").read_text()
+    assert "Waiting for 1 of 1 GPU(s): Ray has 0" in (tmp_path / "waiting.log").read_text()
+    assert (tmp_path / "waiting.status").read_text() == "143\n"
