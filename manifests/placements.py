@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from ..recipes.corpora.identity import plain_spelling
 from ..recipes.errors import UserError
 from ..recipes.schema import GroupKind, Recipe
 from .clips import Clip
@@ -78,11 +79,14 @@ def settle(clips: Clips, recipe: Recipe, earlier: EarlierSplits, placements: Pla
             fix = "To split training pairs by speaker, take noise out of splits.disjoint."
             for group in groups_of(clip):
                 placements.place(group, largest, f"the training pairs of {clip.source} share their noise", fix)
-    present = {(kind, clip.group) for kind in splits.disjoint for clip in clips[kind]}
-    for (kind, group), name in earlier.groups.items():
-        if (kind, group) in present:
+    distinct = {(kind, clip.group) for kind in splits.disjoint for clip in clips[kind]}
+    # By any spelling, as a spreadsheet may since have dropped the zeros of every id.
+    present = {(kind, plain_spelling(group)): group for kind, group in sorted(distinct)}
+    for (kind, spelled), name in earlier.groups.items():
+        if group := present.get((kind, plain_spelling(spelled))):
             require_split(name, recipe)
-            placements.place(group, name, "the reused dataset has it there", "Undo that, or build without --reuse.")
+            cause = f"the reused dataset has {'it' if spelled == group else spelled} there"
+            placements.place(group, name, cause, "Undo that, or build without --reuse.")
 
 
 def require_split(name: str, recipe: Recipe) -> None:

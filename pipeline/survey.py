@@ -19,6 +19,8 @@ from ..recipes.schema import GroupKind, Recipe
 from ..recipes.seeding import digest
 
 GROUP_KINDS: Mapping[Role, GroupKind] = {"speech": "speaker", "pairs": "speaker", "noise": "noise", "rir": "room"}
+# LibriTTS alone has 750,000, and whatever opens a dataset reads its description.
+MOST_COMPANIONS_NAMED = 1000
 
 Listings = Sequence[tuple[BaseSource, Listing]]
 
@@ -115,7 +117,11 @@ class Survey:
         for scanned in self.scan.sources:
             for reason, paths in scanned.skipped.items():
                 files[reason].extend(f"{scanned.source.name}/{path}" for path in paths)
-        return {reason: {"count": len(files[reason]), "files": sorted(files[reason])} for reason in sorted(files)}
+        most = {"not_audio": MOST_COMPANIONS_NAMED}
+        return {
+            reason: {"count": len(names), "files": sorted(names)[: most.get(reason)]}
+            for reason, names in sorted(files.items())
+        }
 
 
 def list_sources(recipe: Recipe, workspace: Workspace) -> Listings:

@@ -35,11 +35,18 @@ def parse_yaml(text: bytes | str, origin: str) -> Any:
     except UserError:
         raise
     except MarkedYAMLError as error:
-        line = (error.problem_mark or error.context_mark).line + 1
-        raise UserError(f"{origin}, line {line}: not valid YAML: {error.problem or error.context}.") from None
+        line, problem = (error.problem_mark or error.context_mark).line + 1, error.problem or error.context
+        raise UserError(f"{origin}, line {line}: not valid YAML: {problem}.{_hint(text, line)}") from None
     except Exception as error:  # Odd tags, dates and directives end in errors of any type.
         cause = (str(error) or type(error).__name__).splitlines()[0]
         raise UserError(f"{origin}: not valid YAML ({cause}). It must be plain keys and values, in UTF-8.") from None
+
+
+def _hint(text: bytes | str, line: int) -> str:
+    """Names what does not show in an editor. The parser often fails one line after it."""
+    lines = (text if isinstance(text, str) else text.decode(errors="replace")).split("\n")[max(line - 2, 0) : line]
+    names = [name for character, name in (("\t", "tab"), ("\xa0", "no-break space")) if character in "".join(lines)]
+    return f" There is a {names[0]} on that line or the one before. Type plain spaces." if names else ""
 
 
 def _check_limits(events: Iterable[Any], origin: str) -> None:

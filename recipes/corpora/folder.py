@@ -12,7 +12,7 @@ from .tree import HARMLESS, one_line, read_text, walk
 
 
 class FolderSource(NamedSource):
-    keep_apart_pattern = "^([^/]+)"
+    keep_apart_pattern = r"^([^/]+?)(?:/|\.\w+$)"
     corpus: Literal["folder"]
     role: Literal["speech", "noise", "rir"]
     language: str | None = None

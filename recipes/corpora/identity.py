@@ -35,15 +35,16 @@ class Spellings:
         """Notes a group, and gives the earlier one that is only spelled otherwise, with its place."""
         if group in self._accepted:
             return None
-        if (first := self._first.setdefault(_plain(group), (group, place)))[0] != group:
+        if (first := self._first.setdefault(plain_spelling(group), (group, place)))[0] != group:
             return first
         self._accepted.add(group)
         return None
 
 
-def _plain(group: str) -> str:
+def plain_spelling(group: str) -> str:
+    """What all the ways to spell a group have in common."""
     namespace, _, name = unicodedata.normalize("NFKC", group).casefold().partition(":")
-    visible = "".join(character for character in name if unicodedata.category(character) != "Cf").strip()
+    visible = "".join(character for character in name if unicodedata.category(character) != "Cf").strip().rstrip(".")
     unpadded = LEADING_ZEROS.sub("", ZERO_DECIMALS.sub(r"\1", visible))
     return "".join(f"{namespace}:{unpadded}".split())
 

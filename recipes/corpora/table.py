@@ -108,6 +108,9 @@ class TableSource(ListedSource):
         offset_s, end_s, duration_s, channel = (
             self._number(row, name, place) for name in ("offset_s", "end_s", "duration_s", "channel")
         )
+        has_both_columns = "offset_s" in row and "end_s" in row
+        if has_both_columns and duration_s is None and (offset_s is None) != (end_s is None):
+            raise self._error(place, "it has a start or an end, but not both. Give both, or neither for a whole file")
         offset_s = offset_s or 0.0
         if end_s is not None:
             if end_s <= offset_s:

@@ -140,11 +140,12 @@ def printable(path: str) -> str:
 
 def read_text(path: str) -> str:
     try:
-        if "\0" not in (text := Path(path).read_text(encoding="utf-8-sig")):  # UTF-16 can pass for UTF-8.
-            return text
+        text = Path(path).read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
-        pass
-    raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    if "\0" in text:
+        raise UserError(f"{path} holds NUL characters, as UTF-16 does. Save it as UTF-8, without them.")
+    return text
 
 
 def one_line(text: str) -> str | None:

@@ -5,12 +5,13 @@ import json
 import numpy as np
 import pytest
 
+from noisemill.manifests.placements import EarlierSplits
 from noisemill.pipeline.survey import list_sources, scan_sources, survey
 from noisemill.recipes.corpora.base import Listing, Part, SourceFile, Workspace
 from noisemill.recipes.corpora.overlaps import remove_overlaps
 from noisemill.recipes.errors import UserError
 from noisemill.recipes.loading import load_recipe
-from support import NO_ENCODERS, RATE, hiss, map_here, source, voice, write
+from support import NO_ENCODERS, RATE, hiss, made_up_clips, made_up_recipe, map_here, source, split_up, voice, write
 
 KINDS = ["folder", "table", "lhotse"]
 
@@ -116,6 +117,14 @@ def test_spellings_are_compared_across_sources_and_with_test_sets(speech, listin
         listings(speech("folder", by_speaker("anna", "anna ")))
 
 
+def test_speakers_that_have_lost_their_zeros_stay_where_the_reused_dataset_has_them():
+    names = ["test", "valid", "train"] * 4
+    earlier = EarlierSplits({("speaker", f"speaker:{number:03d}"): name for number, name in enumerate(names)})
+    splits = split_up(made_up_clips(12, 6, 6), made_up_recipe(), (), (), earlier)
+    found = {group: split.name for split in splits for group in split.groups["speaker"]}
+    assert found == {f"speaker:{number}": name for number, name in enumerate(names)}
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("name", ["anna\r", "an\nna", "\x1b[2J"])
 def test_a_control_character_in_a_name_is_refused_at_the_start(speech, listings, kind, name):
@@ -133,6 +142,21 @@ def test_numbered_pieces_share_a_split(noise, listings, tmp_path, kind):
         recipe, listed = listings(*sources, seed=seed, splits={"find_copies": False})
         splits = survey(scan_sources(listed, recipe, map_here), recipe, map_here).splitting.splits
         assert sorted(len(unit) for split in splits for unit in split.noises) == [1] * 6 + [6]
+
+
+def test_a_broken_link_is_a_loss_and_companions_are_only_counted(noise, listings, touch, tmp_path):
+    for number in range(3):
+        write(tmp_path / f"talk/{number}/a.wav", voice(1.1, number))
+    touch(*(f"talk/0/{number}.json" for number in range(1001)))
+    (tmp_path / "talk/anna").symlink_to(tmp_path / "not-mounted")
+    din = noise("folder", ["n0", "n1", "n2"])
+    recipe, listed = listings(source("talk", "speech"), din)
+    with pytest.raises(UserError, match=r"(?s)loses 1 of 4 files.*broken_link, such as anna"):
+        scan_sources(listed, recipe, map_here)
+    recipe, listed = listings(source("talk", "speech", max_skipped_share=0.25), din, splits={"find_copies": False})
+    skipped = survey(scan_sources(listed, recipe, map_here), recipe, map_here).describe()["skipped"]
+    assert skipped["broken_link"] == {"count": 1, "files": ["talk/anna"]}
+    assert (skipped["not_audio"]["count"], len(skipped["not_audio"]["files"])) == (1001, 1000)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -119,7 +119,8 @@ def test_a_mistake_names_its_key(path, override, message):
     ("text", "message"),
     [
         (MINIMAL + "seed: 1\nseed: 2\n", 'line 6: not valid YAML: found duplicate key "seed"'),
-        (MINIMAL + "mix:\n\tcopies: 2\n", "line 6"),
+        (MINIMAL + "mix:\n\tcopies: 2\n", "line 6.*There is a tab"),
+        ("seed:\xc2\xa01\n" + MINIMAL, "There is a no-break space"),
         ("", "expected YAML keys and values"),
         (MINIMAL + "# caf\xe9\n", "UTF-8"),
     ],
