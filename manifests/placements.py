@@ -83,10 +83,10 @@ def settle(clips: Clips, recipe: Recipe, earlier: EarlierSplits, placements: Pla
     # By any spelling, as a spreadsheet may since have dropped the zeros of every id.
     present = {(kind, plain_spelling(group)): group for kind, group in sorted(distinct)}
     for (kind, spelled), name in earlier.groups.items():
-        if group := present.get((kind, plain_spelling(spelled))):
+        if (key := (kind, plain_spelling(spelled))) in present:
             require_split(name, recipe)
-            cause = f"the reused dataset has {'it' if spelled == group else spelled} there"
-            placements.place(group, name, cause, "Undo that, or build without --reuse.")
+            cause = f"the reused dataset has {'it' if spelled == present[key] else spelled} there"
+            placements.place(present[key], name, cause, "Undo that, or build without --reuse.")
 
 
 def require_split(name: str, recipe: Recipe) -> None:
