@@ -31,7 +31,7 @@ from noisemill.pipeline.shards import write_shard
 from noisemill.pipeline.survey import list_sources, scan_sources, survey
 from noisemill.recipes.corpora.base import Workspace
 
-TARGETS = {"Lhotse": 1.4, "audiomentations": 1.0}
+TARGETS = {"Lhotse": 1.5, "audiomentations": 1.1}
 COPIES, ROUNDS = 4, 5
 Mixtures = Iterator[tuple[np.ndarray, np.ndarray]]
 

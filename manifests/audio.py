@@ -88,7 +88,7 @@ def read_span(
             return read_span(location, channel, start, num_samples, sample_rate, landmarks)
         pieces = [block[:, channel] for block in reader.blocks(first, stop)] or [np.zeros(0, np.float32)]
     native = np.ascontiguousarray(pieces[0]) if len(pieces) == 1 else np.concatenate(pieces)
-    return resample(native, rate, sample_rate)[skip : skip + num_samples]
+    return resample(native, rate, sample_rate)[skip : min(skip + num_samples, len(native) * sample_rate // rate)]
 
 
 def _native_span(start: int, num_samples: int, native_rate: int, sample_rate: int) -> tuple[int, int, int]:

@@ -88,7 +88,7 @@ class Clip:
         return self if copies == self.copies else replace(self, copies=copies)
 
     def read(self, offset: int = 0, num_samples: int | None = None) -> np.ndarray:
-        """With any DC that the file has."""
+        """Float32, with any DC that the file has."""
         start, wanted = self.start + offset, self.num_samples if num_samples is None else num_samples
         landmarks = self.info.landmarks_for(start, wanted, self.sample_rate) if self.info else None
         try:
@@ -98,9 +98,10 @@ class Clip:
         if len(audio) != wanted:
             raise self._changed()
         self.check_unchanged()
-        return audio.astype(np.float64)
+        return audio
 
     def check_unchanged(self) -> None:
+        """For whoever keeps what `read` gave."""
         with suppress(OSError):
             if self.stamp is None or is_unchanged(self.location, self.stamp):
                 return

@@ -30,7 +30,7 @@ OPTIONS = {"format_whitelist": DEMUXERS, "protocol_whitelist": "none"}
 KNOWN_FORMATS = {
     b"fLaC": ("flac", OPTIONS),
     b"OggS": ("ogg", OPTIONS),
-    b"RIFFWAVE": ("wav", OPTIONS | {"max_probe_packets": "1", "max_size": "32768", "probesize": "32"}),
+    b"RIFFWAVE": ("wav", OPTIONS | {"max_probe_packets": "1", "max_size": "8192", "probesize": "32"}),
 }
 # Their headers count their samples exactly.
 COUNTED_FORMATS = frozenset({"ape", "au", "flac", "nistsphere", "tak", "tta", "wv"})
@@ -38,6 +38,8 @@ COUNTED_FORMATS = frozenset({"ape", "au", "flac", "nistsphere", "tak", "tta", "w
 PLAIN_FORMATS = frozenset({"aiff", "au", "caf", "ircam", "nistsphere", "sox", "w64", "wav"})
 # These are bare runs of frames, which FFmpeg would read from the start to find a time.
 BARE_FORMATS = frozenset({"aac", "ac3", "amr", "eac3", "flac", "mp3"})
+AC3_SLACK_BYTES, AC3_MOST_FRAME_BYTES = 4, 3840
+OGG_PAGE_MOST_PACKETS = 255
 SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 
 
@@ -57,7 +59,7 @@ class AudioReader:
             self.sample_rate, self.num_channels = self._stream.shape
             self.is_16_bit = self._stream.is_16_bit
             # Whether `blocks` can start anywhere without landmarks.
-            self.is_plain = self._stream.is_plain and len(self._links) == 1
+            self.is_plain = self._stream.is_plain and len(self._links) == 1 and not landmarks
             self._open = self._open.pop_all()
 
     def __enter__(self) -> Self:
@@ -168,6 +170,7 @@ class _Stream:
         if num_channels > MOST_CHANNELS:
             raise DecodeError("too_many_channels", f"it has {num_channels} channels, and the most is {MOST_CHANNELS}")
         self.is_plain = self.format in PLAIN_FORMATS and self.codec.startswith("pcm_")
+        self._has_moved = False
         self.is_16_bit = bool(self._decoder.format) and self._decoder.format.name in ("s16", "s16p")
 
     def seconds(self) -> float:
@@ -191,7 +194,7 @@ class _Stream:
 
     def seek_landmark(self, mark: Landmark) -> Iterator[av.Packet] | None:
         """The packets from the landmark on, with the decoder run in on those before it. None if FFmpeg misses it."""
-        packets = self.packets()
+        packets, self._has_moved = self.packets(), True
         try:
             self.container.seek(mark.landing, stream=self._audio, unsupported_byte_offset=self.format in BARE_FORMATS)
             for packet in packets:
@@ -210,10 +213,10 @@ class _Stream:
         if is_checked and self.codec == "flac":
             self._decoder.options = {"err_detect": "crccheck+explode"}
         rate, num_channels = self.shape
-        for frame in self._frames(packets):
+        for frame, count in self._counted_frames(packets):
             if frame.sample_rate != rate or frame.layout.nb_channels != num_channels:
                 raise _changing_format()
-            name, count = frame.format.name, self._counted(frame)
+            name = frame.format.name
             kind = SAMPLE_TYPES[name.removesuffix("p")]
             if num_channels > 1 and name.endswith("p"):
                 yield np.array([np.frombuffer(plane, kind, count) for plane in frame.planes]).T
@@ -228,17 +231,30 @@ class _Stream:
                 if not self.is_plain:  # There it is a stray byte after the last whole sample.
                     raise (damaged() if any(later.size for later in islice(packets, 1)) else cut_short()) from None
 
-    def _counted(self, frame: av.AudioFrame) -> int:
-        """Its number of samples, less what an MP4 states to be padding. FFmpeg leaves that on the last frame."""
-        audio = self._audio
-        if self.format != "mov" or frame.pts is None or not (audio.time_base and audio.duration):
-            return frame.samples
-        if frame.pts + frame.duration >= (end := (audio.start_time or 0) + audio.duration):
-            left = round((end - frame.pts) * audio.time_base * self.shape[0])
-            return left if 0 < left < frame.samples else frame.samples
-        return frame.samples
+    def _counted_frames(self, packets: Iterator[av.Packet]) -> Iterator[tuple[av.AudioFrame, int]]:
+        """Each with its number of samples, less the padding at the stream's end that FFmpeg leaves or misjudges."""
+        start, duration, time_base = self._audio.start_time or 0, self._audio.duration or 0, self._audio.time_base
+        if self.format == "mov" and time_base:
+            for frame in self._frames(packets):
+                left = start + duration - (frame.pts or 0)
+                is_last = 0 < left <= frame.duration
+                yield frame, min(frame.samples, round(left * time_base * self.shape[0])) if is_last else frame.samples
+            return
+        if self.format == "ogg" and self.codec == "vorbis" and duration and not (start or self._has_moved):
+            first = list(islice(packets, OGG_PAGE_MOST_PACKETS + 2))
+            packets = chain(first, packets)
+            # FFmpeg ends a stream that fits one page in the wrong place.
+            if len({packet.pos for packet in first if packet.size}) == 1 and not first[-1].size:
+                for frame in self._frames(map(_without_trim, packets)):
+                    yield frame, min(frame.samples, max(duration, 0))
+                    duration -= frame.samples
+        yield from ((frame, frame.samples) for frame in self._frames(packets))
 
     def check_length(self, num_frames: int) -> None:
+        if self.format == "ac3":  # Its decoder conceals a frame that lacks its end. Its bit rate is constant.
+            stated_bytes = num_frames * (self._decoder.bit_rate or 0) / 8 / self.shape[0]
+            if 0 < stated_bytes - AC3_SLACK_BYTES - (self.link.end - self.link.start) < AC3_MOST_FRAME_BYTES:
+                raise cut_short()
         is_counted = self.format in COUNTED_FORMATS and (self.is_plain or self.codec in LOSSLESS_CODECS)
         if is_counted and self._audio.duration and self._audio.time_base:
             stated = round(self._audio.duration * self._audio.time_base * self.shape[0])
@@ -246,6 +262,14 @@ class _Stream:
                 raise cut_short()
             if num_frames > stated and self.format == "flac":
                 raise stale_header()
+
+
+def _without_trim(packet: av.Packet) -> av.Packet:
+    if packet.has_sidedata("skip_samples"):
+        trim = packet.get_sidedata("skip_samples")
+        trim.update(bytes(trim)[:4].ljust(trim.data_size, b"\0"))  # What follows the first count is for the end.
+        packet.set_sidedata(trim)
+    return packet
 
 
 def _changing_format() -> DecodeError:

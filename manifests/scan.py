@@ -1,12 +1,12 @@
 """Scans a source into clips, and accounts for every file that it leaves out."""
 
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import partial
 
 from ..recipes.corpora.base import BaseSource, Listing, Mapper, Skip, SourceFile
+from ..recipes.corpora.file_kinds import has_audio_suffix
 from ..recipes.errors import UserError
 from ..recipes.schema import Recipe
 from ..recipes.seeding import digest
@@ -102,7 +102,7 @@ def _scan_file(settings: ProbeSettings, job: tuple[SourceFile, str | None]) -> t
 
 def _reason_for(file: SourceFile, found: str) -> str:
     """Any file may hold audio. One that neither does nor was meant to, by its name or by a listing, is no loss."""
-    is_meant = file.part or file.pair or os.path.splitext(file.location)[1]
+    is_meant = file.part or file.pair or has_audio_suffix(file.location)
     if found == "unknown_format":
         return "unreadable" if is_meant else "not_audio"
     return "not_audio" if found in ("empty", "lfs_pointer") and not is_meant else found

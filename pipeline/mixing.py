@@ -1,5 +1,6 @@
-"""The mixing rules, as pure functions of waveforms."""
+"""The mixing rules, as pure functions of waveforms. Float32 stays float32, whose error is far under a 16-bit step."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -30,7 +31,7 @@ class Mixture:
 
 
 def power(audio: np.ndarray) -> float:
-    audio = audio.astype(np.float64, copy=False)
+    audio = audio if audio.dtype.kind == "f" else audio.astype(np.float64)
     return float(audio @ audio) / len(audio)
 
 
@@ -86,7 +87,7 @@ def blend(noises: Sequence[np.ndarray], gains_db: Sequence[float]) -> np.ndarray
         return noises[0]
     if not all(deviations := [noise.std() for noise in noises]):
         raise ValueError("a noise is silent")
-    return 10 ** (np.array(gains_db) / 20) / deviations @ np.stack(noises)
+    return (10 ** (np.array(gains_db) / 20) / deviations).astype(noises[0].dtype) @ np.stack(noises)
 
 
 def mix(
@@ -115,7 +116,7 @@ def mix(
         noise_power = meters.noise(stored_noise)
         if not speech_power or not noise_power:
             raise ValueError("the speech or the noise is too quiet for 16-bit audio")
-        stored_snr_db = 10 * np.log10(speech_power / noise_power)
+        stored_snr_db = 10 * math.log10(speech_power / noise_power)
         if abs(stored_snr_db - snr_db) < SNR_TOLERANCE_DB:
             stored_snr_db = snr_db
             break
@@ -142,7 +143,7 @@ def mix_distorted(
     distort: Callable[[np.ndarray], tuple[np.ndarray, Sequence[dict[str, Any]]]],
 ) -> Mixture:
     """As `mix`. The SNR is that before `distort`, and the level that after it."""
-    noisy, distortions = distort(speech + _at_snr(noise, speech, snr_db, meters))
+    noisy, distortions = distort(np.add(speech, _at_snr(noise, speech, snr_db, meters), dtype=np.float64))
     if not 0 < power(noisy) < np.inf:
         raise ValueError("the distortions leave no sound")
     gain = _level_gain(noisy, target, level_dbfs)
@@ -157,13 +158,15 @@ def _at_snr(noise: np.ndarray, speech: np.ndarray, snr_db: float, meters: Meters
     speech_power, noise_power = meters.speech(speech), meters.noise(noise)
     if not (0 < speech_power < np.inf and 0 < noise_power < np.inf):
         raise ValueError("the speech or the noise is silent")
-    noise *= np.sqrt(speech_power / noise_power / 10 ** (snr_db / 10))
+    noise *= math.sqrt(speech_power / noise_power / 10 ** (snr_db / 10))
     return noise
 
 
 def _level_gain(noisy: np.ndarray, target: np.ndarray, level_dbfs: float) -> float:
-    peak = max(peak_of(noisy), peak_of(target))
-    return FULL_SCALE * min(10 ** (level_dbfs / 20) / np.sqrt(power(noisy)), PEAK_LIMIT / peak)
+    peak, rms = max(peak_of(noisy), peak_of(target)), math.sqrt(power(noisy))
+    if not rms:
+        raise ValueError("the noise cancels the speech")
+    return FULL_SCALE * min(10 ** (level_dbfs / 20) / rms, PEAK_LIMIT / peak)
 
 
 def pass_through(noisy: np.ndarray, clean: np.ndarray | None, snr_db: float | None) -> Mixture:

@@ -1,6 +1,6 @@
 """From a planned sample to its waveforms and the metadata that describes them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
@@ -17,6 +17,9 @@ from .rooms import Room
 from .shards import Sample, encode_flac
 
 CONTENT_DIGITS = 16
+# A noise up to this long (1 MB) costs about as much to decode whole as a crop of it does, so it is kept.
+KEPT_NOISE_SAMPLES = 1 << 18
+KEPT_NOISES = KEPT_ROOMS = 64
 
 
 @dataclass(frozen=True)
@@ -40,9 +43,7 @@ class RenderedSample:
 def render_sample(plan: PlannedSample, kinds: Collection[str] = ()) -> tuple[RenderedSample, Jobs]:
     """The sample, and the audio that its embeddings of these kinds are to be computed from."""
     rate = plan.speech.sample_rate
-    speech = _read_speech(plan.speech)
-    mixture = _input_of(plan, speech)
-    positives = [_distort(plan, speech, each) for each in plan.positives]
+    mixture, *positives = _mixtures(plan, plan.positives)
     metadata = _describe_sample(plan, mixture)
     jobs: Jobs = {}
     wants: dict[str, list[Job]] = {}
@@ -61,31 +62,29 @@ def render_sample(plan: PlannedSample, kinds: Collection[str] = ()) -> tuple[Ren
 
 def render_target(plan: PlannedSample) -> np.ndarray:
     """Only the sample's `clean` audio."""
-    clean = _input_of(plan, _read_speech(plan.speech)).clean
+    clean = _mixtures(plan, ())[0].clean
     assert clean is not None
     return clean
 
 
-def _read_speech(clip: Clip) -> np.ndarray:
-    """Without DC, which would count as speech in every power and end up in the target."""
-    speech = (clip.reference or clip).read()
-    speech -= speech.mean()
-    return speech
-
-
-def _input_of(plan: PlannedSample, speech: np.ndarray) -> Mixture:
-    if plan.distortion is not None:
-        return _distort(plan, speech, plan.distortion)
+def _mixtures(plan: PlannedSample, positives: Sequence[Distortion]) -> list[Mixture]:
+    """The sample's own, and those positives."""
     clip = plan.speech
-    snr_db = clip.pair.snr_db if clip.pair else None
-    # Read anew: a provided pair is stored as it came, so that its scores compare with published ones.
-    return pass_through(clip.read(), clip.reference.read() if clip.reference else None, snr_db)
+    given = (clip.reference or clip).read()
+    speech = given - given.mean()  # DC would count as speech in every power, and end up in the target.
+    if plan.distortion is not None:
+        own = _distort(plan, speech, plan.distortion)
+    else:  # A provided pair is stored as it came, so that its scores compare with published ones.
+        snr_db = clip.pair.snr_db if clip.pair else None
+        own = pass_through(clip.read(), given, snr_db) if clip.reference else pass_through(given, None, snr_db)
+    return [own, *(_distort(plan, speech, each) for each in positives)]
 
 
 def _distort(plan: PlannedSample, speech: np.ndarray, distortion: Distortion) -> Mixture:
     rate, noises, snr_db = plan.speech.sample_rate, distortion.noises, distortion.snr_db
     heard = clean = speech
     if distortion.rir is not None:
+        distortion.rir.check_unchanged()
         heard, clean = _room(distortion.rir).reverberate(speech, plan.target)
     meters = meters_for(distortion.snr_over, rate)
     try:
@@ -109,14 +108,28 @@ def _cover(noise: Noise, num_samples: int) -> np.ndarray:
     return loop(whole - whole.mean(), noise.offset, num_samples, clip.sample_rate)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=KEPT_ROOMS)
 def _room(rir: Clip) -> Room:
     return Room(rir.read(), rir.sample_rate)
 
 
 def _read_noise(clip: Clip, offset: int, num_samples: int) -> np.ndarray:
-    audio = clip.read(offset, num_samples)
-    return audio if clip.reference is None else audio - clip.reference.read(offset, num_samples)
+    """The way depends on the clip alone, never on what is kept, since a crop's last bits can depend on the way."""
+
+    def read(side: Clip) -> np.ndarray:
+        if side.num_samples > KEPT_NOISE_SAMPLES:
+            return side.read(offset, num_samples)
+        side.check_unchanged()
+        return _kept_noise(side)[offset : offset + num_samples]
+
+    return read(clip) if clip.reference is None else read(clip) - read(clip.reference)
+
+
+@lru_cache(maxsize=KEPT_NOISES)
+def _kept_noise(clip: Clip) -> np.ndarray:
+    audio = clip.read()
+    audio.flags.writeable = False
+    return audio
 
 
 def _describe_sample(plan: PlannedSample, mixture: Mixture) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Puts speech in a room, so that input and target share the direct path's timing, sign and level."""
 
 import numpy as np
+from scipy import fft
 
 from ..recipes.reverberation import ARRIVAL_SECONDS, find_direct_path
 from ..recipes.schema import Target
@@ -27,7 +28,7 @@ class Room:
             heard = spectra * room[0]
             for lag in range(1, min(len(room), len(spectra))):
                 heard[lag:] += spectra[:-lag] * room[lag]
-            blocks = np.fft.irfft(heard)
+            blocks = fft.irfft(heard, overwrite_x=True)
             blocks[1:, :BLOCK] += blocks[:-1, BLOCK:]
             return blocks[:, :BLOCK].ravel()[self._delay : self._delay + len(speech)]
 
@@ -46,6 +47,6 @@ class Room:
 
 def _spectra(audio: np.ndarray, length: int, gain: float = 1.0) -> np.ndarray:
     """Of the blocks that cover `length` samples, each padded to twice its size."""
-    padded = np.zeros(-(-length // BLOCK) * BLOCK)
+    padded = np.zeros(-(-length // BLOCK) * BLOCK, audio.dtype)
     np.multiply(audio, gain, out=padded[: len(audio)])
-    return np.fft.rfft(padded.reshape(-1, BLOCK), 2 * BLOCK)
+    return fft.rfft(padded.reshape(-1, BLOCK), 2 * BLOCK)

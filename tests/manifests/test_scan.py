@@ -33,6 +33,7 @@ def test_bad_files_are_named_by_reason(tmp_path, folder):
     (folder / "._good.flac").write_bytes(b"\0\5\26\7")
     (folder / "pointer.wav").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n")
     (folder / "phone.m4a").write_bytes(b"ftyp")
+    (folder / "notes.xyz").write_text("Recorded on Monday.")
     write(folder / ".trash/old.wav", voice(2))
 
     scanned = scan(tmp_path, max_skipped_share=1)
@@ -46,8 +47,9 @@ def test_bad_files_are_named_by_reason(tmp_path, folder):
         "silent": ["s/dc.wav", "s/dither.wav", "s/zeros.wav"],
         "too_short": ["s/brief.wav"],
         "cut_short": ["s/cut.flac"],
-        "unreadable": ["s/garbage.wav", "s/link.wav"],
-        "unsupported_format": ["s/phone.m4a"],
+        "unreadable": ["s/garbage.wav", "s/phone.m4a"],
+        "broken_link": ["s/link.wav"],
+        "not_audio": ["s/notes.xyz"],
     }
     with pytest.raises(UserError, match=r"(?s)loses 12 of 14 files.*max_skipped_share.*git lfs pull"):
         scan(tmp_path)
