@@ -1,6 +1,7 @@
 """`audit`, and the verdict that ends a build."""
 
 import json
+import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,6 +27,8 @@ def audit_and_report(folders: Sequence[str], json_file: Path | None, workers: in
             raise UserError(
                 f"{json_file} lies inside the dataset {dataset.folder}, which never changes. Choose another --json."
             )
+    if json_file and os.path.lexists(json_file) and not _is_an_audit(json_file):
+        raise UserError(f"{json_file} exists, and is no earlier result of `noisemill audit`. Choose another --json.")
     with start_executor(workers, address) as executor:
         audit = audit_datasets(datasets, executor.stream)
     show_audit(audit, voices=len(audit.closest_voices))
@@ -33,6 +36,18 @@ def audit_and_report(folders: Sequence[str], json_file: Path | None, workers: in
         with write_atomically(json_file) as file:
             file.write((json.dumps(audit.as_json(), indent=1) + "\n").encode())
     return audit.is_sound
+
+
+def _is_an_audit(path: Path) -> bool:
+    """One that this command wrote. A dataset's own audit.json names no folder, and is one of its records."""
+    try:
+        # An empty file, as `mktemp` makes, has nothing to lose.
+        if not (data := path.read_bytes() if path.is_file() else b"?"):
+            return True
+        audit = json.loads(data)
+        return {"sound", "problems", "unproved"} <= audit.keys() and all("folder" in own for own in audit["datasets"])
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return False
 
 
 def show_audit(audit: Audit, voices: int) -> None:
@@ -58,9 +73,12 @@ def show_audit(audit: Audit, voices: int) -> None:
         if seen[problem.check] <= SHOWN_PER_CHECK:
             say(f"FAIL {problem.check}: {problem}")
     splits = [split for dataset in audit.datasets for split in dataset["splits"].values()]
-    samples, measured = (sum(split[count] for split in splits) for count in ("samples", "snr_checked"))
+    samples, measured, convolved = (
+        sum(split[count] for split in splits) for count in ("samples", "snr_checked", "snr_convolved")
+    )
     shards = sum(dataset["shards"] for dataset in audit.datasets)
     checked = f"{shards:,} shard(s) and {samples:,} samples, {measured:,} with a measurable SNR"
+    checked += f", and the SNR of {convolved:,} more in rooms from their sources" if convolved else ""
     if audit.is_sound:
         say(f"Audit: sound. Checked {checked}.")
     else:

@@ -1,4 +1,4 @@
-"""Proves from the shards alone that datasets are whole, true to their metadata, and free of leaks."""
+"""Proves that datasets are whole, true to their metadata, and free of leaks. Only room_check.py needs the sources."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -10,6 +10,7 @@ import numpy as np
 from ..manifests.joins import Units
 from .dataset import Dataset
 from .inventory import Inventory, Problem, SplitInventory, Streamer
+from .room_check import RoomFindings, check_rooms
 
 CLOSEST_VOICES = 10
 VOICES_PER_BLOCK = 1024
@@ -60,7 +61,9 @@ class Audit:
 def audit_datasets(datasets: Sequence[Dataset], stream: Streamer) -> Audit:
     """Checks each dataset, and each one's training split against the others' held-out splits."""
     inventories = [Inventory(dataset, stream) for dataset in datasets]
+    rooms = [_check_rooms(inventory, stream) for inventory in inventories]
     problems = [problem for inventory in inventories for problem in inventory.problems]
+    problems += (problem for found in rooms for problem in found.problems)
     unit = Units(link for inventory in inventories for link in inventory.links)
     pairs = list(_pairs_to_compare(inventories))
     shared: list[dict[str, Any]] = []
@@ -76,7 +79,13 @@ def audit_datasets(datasets: Sequence[Dataset], stream: Streamer) -> Audit:
             {"splits": names, "kind": kind, "reason": why, "count": len(own), "examples": own[:5]}
             for (kind, why), own in allowed.items()
         )
-    return Audit(list(map(_summary, inventories)), problems, shared, _closest_voices(pairs, unit), _unproved(pairs))
+    unproved = [*_unproved(pairs), *dict.fromkeys(statement for found in rooms for statement in found.unproved)]
+    return Audit(list(map(_summary, inventories, rooms)), problems, shared, _closest_voices(pairs, unit), unproved)
+
+
+def _check_rooms(inventory: Inventory, stream: Streamer) -> RoomFindings:
+    """It trusts the index and the manifests, so not where the dataset has already failed."""
+    return RoomFindings() if inventory.problems else check_rooms(inventory.dataset, stream)
 
 
 def _pairs_to_compare(inventories: Sequence[Inventory]) -> Iterator[tuple[Side, Side]]:
@@ -121,11 +130,12 @@ def _why_allowed(kind: str, first: Side, second: Side) -> str | None:
     return "declared in splits.disjoint" if "speech" not in kinds and not set(kinds) & set(disjoint) else None
 
 
-def _summary(inventory: Inventory) -> dict[str, Any]:
+def _summary(inventory: Inventory, rooms: RoomFindings) -> dict[str, Any]:
     splits = {
         name: {
             "samples": split.counts["samples"],
             "snr_checked": split.counts["snr_checked"],
+            "snr_convolved": rooms.checked[name],
             "groups": {kind: sum(own == kind for own, _ in split.groups) for kind in ("speaker", "noise", "room")},
         }
         for name, split in inventory.splits.items()

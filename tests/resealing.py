@@ -1,9 +1,18 @@
 """Lets a test change a dataset's records as a faulty build would: with checksums to match."""
 
 import hashlib
+import io
 import json
+import tarfile
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import soundfile
 
 from noisemill.pipeline.description import encode_json, seal
+from noisemill.pipeline.shards import INDEX_SCHEMA, Sample, encode_flac, write_shard
+from support import RATE
 
 
 def reseal_records(folder, change=lambda description: None):
@@ -18,3 +27,25 @@ def reseal_records(folder, change=lambda description: None):
         description = seal({**description, "checksums": checksums})
     (folder / "dataset.json").write_bytes(encode_json(description))
     return folder
+
+
+def reseal_shard(folder, shard, change, choose=lambda sample: True):
+    """Changes one sample of a shard, with sums and index to match. Returns its key."""
+    by_key = {}
+    with tarfile.open(folder / shard) as archive:
+        for member in archive:
+            key, name, *_ = member.name.split(".")
+            data = io.BytesIO(archive.extractfile(member).read())
+            read = {"json": json.load, "flac": lambda file: soundfile.read(file, dtype="int16")[0], "npy": np.load}
+            by_key.setdefault(key, {})[name] = read[member.name.split(".")[-1]](data)
+    key = next(key for key, sample in by_key.items() if choose(sample))
+    change(by_key[key])
+    samples = [
+        Sample(own.pop("json"), {name: encode_flac(own.pop(name), RATE) for name in ("noisy", "clean")}, own)
+        for own in by_key.values()
+    ]
+    entry, rows = write_shard(folder, shard, samples)
+    others = [row for row in pq.read_table(folder / "index.parquet").to_pylist() if row["shard"] != shard]
+    pq.write_table(pa.Table.from_pylist(others + rows, INDEX_SCHEMA), folder / "index.parquet")
+    reseal_records(folder, lambda own: next(each for each in own["shards"] if each["path"] == shard).update(entry))
+    return key

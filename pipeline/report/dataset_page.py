@@ -1,6 +1,7 @@
 """report.html: the same bytes for the same dataset, wherever it lies."""
 
 import json
+import re
 from collections.abc import Mapping
 from itertools import chain, zip_longest
 from typing import Any
@@ -13,8 +14,9 @@ from rich.filesize import decimal
 from ...manifests.joins import Units
 from ...recipes.errors import UserError
 from ...recipes.seeding import digest
-from ..dataset import AUDIT, Dataset
+from ..dataset import AUDIT, DESCRIPTION, REPORT, Dataset
 from ..description import RecordedRecipe
+from ..files import Location
 from . import contents, realised
 from .charts import COLOURS, OTHER_COLOUR, colour_of
 from .pages import TEMPLATES, Player, make_players, render_page
@@ -23,6 +25,8 @@ from .similarity import Similarity, measure_similarity
 
 EXAMPLES = 8
 SIMILARITY_SAMPLES = 200
+PAGE_HEADING = re.compile(rb'<p class="brand">noisemill</p>\s*<h1>Dataset report</h1>')
+PAGE_START_BYTES = 1 << 16  # Holds the head, with its style sheet, and the page's heading.
 COLUMNS = (
     *("key", "split", "shard", "byte_offset", "source", "language", "speaker", "noise_groups", "room"),
     *("duration_s", "snr_db", "level_dbfs", "rt60_s"),
@@ -74,6 +78,18 @@ def render_report(dataset: Dataset, new_audit: Mapping[str, Any] | None = None) 
         sources=contents.sources(description),
         settings=_settings(recipe),
     )
+
+
+def check_replaceable(path: Location, dataset: Dataset) -> None:
+    """Only a dataset's page is replaced. The one in a dataset is that dataset's own, whatever has become of it."""
+    if not path.exists() or path.resolve() == dataset.folder.resolve() / REPORT:
+        return
+    if path.name == REPORT and (path.parent / DESCRIPTION).exists():
+        raise UserError(f"{path} is the page of another dataset. Give --out another place.")
+    with path.open("rb") as file:
+        start = file.read(PAGE_START_BYTES)
+    if start and not PAGE_HEADING.search(start):
+        raise UserError(f"{path} exists, and is no earlier result of `noisemill report`. Give --out another place.")
 
 
 def _stored_audit(dataset: Dataset) -> dict[str, Any] | None:

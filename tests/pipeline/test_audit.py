@@ -1,22 +1,24 @@
 """Each fault is planted in a copy of a sound dataset. Most are resealed, so that only the samples give them away."""
 
-import io
 import json
 import shutil
 import tarfile
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import soundfile
-from resealing import reseal_records
+from resealing import reseal_records, reseal_shard
 
+from noisemill.cli import auditing
 from noisemill.manifests.audio import read_whole
 from noisemill.pipeline.audit import audit_datasets
 from noisemill.pipeline.dataset import Dataset
-from noisemill.pipeline.shards import INDEX_SCHEMA, Sample, encode_flac, write_shard
+from noisemill.pipeline.shards import INDEX_SCHEMA
 from noisemill.recipes.corpora.folder import audio_files
+from noisemill.recipes.errors import UserError
 from support import RATE, map_here, noisemill, read_samples, source, write, write_corpus
 
 SHARD = "test/test-000000.tar"
@@ -36,25 +38,7 @@ def problems(*folders):
 
 
 def reseal(folder, change, choose=lambda sample: True):
-    """Changes one sample of SHARD, with sums and index to match. Returns its key."""
-    by_key = {}
-    with tarfile.open(folder / SHARD) as archive:
-        for member in archive:
-            key, name, *_ = member.name.split(".")
-            data = io.BytesIO(archive.extractfile(member).read())
-            read = {"json": json.load, "flac": lambda file: soundfile.read(file, dtype="int16")[0], "npy": np.load}
-            by_key.setdefault(key, {})[name] = read[member.name.split(".")[-1]](data)
-    key = next(key for key, sample in by_key.items() if choose(sample))
-    change(by_key[key])
-    samples = [
-        Sample(own.pop("json"), {name: encode_flac(own.pop(name), RATE) for name in ("noisy", "clean")}, own)
-        for own in by_key.values()
-    ]
-    entry, rows = write_shard(folder, SHARD, samples)
-    others = [row for row in pq.read_table(folder / "index.parquet").to_pylist() if row["shard"] != SHARD]
-    pq.write_table(pa.Table.from_pylist(others + rows, INDEX_SCHEMA), folder / "index.parquet")
-    reseal_records(folder, lambda own: next(each for each in own["shards"] if each["path"] == SHARD).update(entry))
-    return key
+    return reseal_shard(folder, SHARD, change, choose)
 
 
 @pytest.fixture(scope="module")
@@ -200,6 +184,20 @@ def test_one_person_under_two_names_heads_the_closest_voices(build, real_audio, 
     assert closest[0]["speakers"] == ["speech:one", "speech:alias"] and len(closest) > 3
 
 
+def test_the_json_replaces_only_an_earlier_audit(light_dataset, folder, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(auditing, "start_executor", lambda *_: nullcontext(SimpleNamespace(stream=map_here)))
+    (tmp_path / "mine.json").write_text('{"sound": true}')
+    for path in (tmp_path / "mine.json", folder / "audit.json", folder / "dataset.json", folder / "index.parquet"):
+        stored = path.read_bytes()
+        with pytest.raises(UserError, match="no earlier result"):
+            auditing.audit_and_report([str(light_dataset.folder)], path, None, None)
+        assert path.read_bytes() == stored
+    for _ in range(2):
+        assert auditing.audit_and_report([str(folder)], tmp_path / "new.json", None, None)
+    assert "more in rooms from their sources" in capsys.readouterr().out
+
+
+@pytest.mark.slow
 def test_the_command_exits_1_and_writes_json(folder, tmp_path):
     (folder / SHARD).unlink()
     result = noisemill("audit", folder, "--json", tmp_path / "audit.json", "--workers", 1)

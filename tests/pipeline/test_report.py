@@ -96,6 +96,12 @@ def test_a_page_goes_elsewhere_and_replaces_no_other_file(report, light_dataset,
     for out, written in (("a.html", "a.html"), ("new/v1.2", "new/v1.2/report.html")):
         report(copied, tmp_path / out)
         assert (tmp_path / written).read_bytes() == (copied / "report.html").read_bytes()
+    report(copied, tmp_path / "a.html")
+    (mine := tmp_path / "new/report.html").write_text("<h1>Scores</h1>")
+    for out, cause in ((mine, "no earlier"), (mine.parent, "no earlier"), (light_dataset.folder, "another dataset")):
+        with pytest.raises(UserError, match=cause):
+            report(copied, out)
+    assert mine.read_text() == "<h1>Scores</h1>"
     with pytest.raises(UserError, match="not a page"):
         report(copied, copied / "index.parquet")
     with pytest.raises(UserError, match=r"Cannot write .* Give --out another place"):
