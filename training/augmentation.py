@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch.nn.utils.rnn import pad_sequence
 
 from .models.mel import Mel, MelConfig
 from .models.settings import Settings
@@ -31,21 +30,24 @@ class AugmentationConfig(Settings):
     def __post_init__(self) -> None:
         self.require_between(0, 20, "equalise_db", "equalise_noise_db")
         self.require_between(0, 1, "lowpass_probability")
+        self.require_between(0.5, 3600, "crop_seconds")
         if min(self.lowpass_rates, default=0) < 1000:
             raise ValueError(f"lowpass_rates must list sample rates in Hz, not {list(self.lowpass_rates)}.")
-        if self.crop_seconds is not None:
-            self.require_between(0.5, 3600, "crop_seconds")
 
 
 @dataclass(frozen=True)
 class Crops:
-    starts: Tensor  # (batch,), in samples
+    starts: Tensor | None  # (batch,), in samples. None if samples are taken whole.
     lengths: Tensor
+    padded_length: int
 
     def __call__(self, audio: Tensor) -> Tensor:
-        """Zero-padded, like `audio`."""
-        spans = zip(audio, self.starts.tolist(), self.lengths.tolist(), strict=True)
-        return pad_sequence([clip[start : start + length] for clip, start, length in spans], batch_first=True)
+        """Zero-padded, like `audio`: a crop that is shorter than the others is a whole sample."""
+        if lacking := max(self.padded_length - audio.shape[1], 0):
+            audio = F.pad(audio, (0, lacking))
+        if self.starts is None:
+            return audio
+        return audio.gather(1, self.starts[:, None] + torch.arange(self.padded_length, device=audio.device))
 
 
 def draw_curves(generator: torch.Generator, is_distorted: bool) -> Tensor:

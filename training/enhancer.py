@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +17,17 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from ..pipeline.devices import choose_device
 from ..pipeline.embedder import Embedder
 from ..pipeline.mixing import power
 from ..recipes.errors import UserError
 from ..recipes.loading import locate_model
 from ..recipes.schema import EncoderChoice
 from .checkpoint import RunInfo, load_checkpoint
-from .devices import choose_device
 from .models.flow_model import Inputs
 from .recordings import BLOCK_SAMPLES, Recording, Scratch, Track
-from .sampling import SamplingConfig, for_inference, generate_each
+from .replay import send
+from .sampling import SamplingConfig, for_inference, generate_each, generator_for
 from .vocoders import load_vocoder
 
 # Levels are recorded to 0.01 dB, so a stored sample can measure this far outside the recorded range.
@@ -34,6 +36,8 @@ WINDOW_OVERLAP = 1 / 8
 # The speaker embedding is the mean over at most this many windows, of those within 10 dB of the channel's level.
 SPEAKER_WINDOWS, SPEAKER_MIN_POWER = 8, 0.1
 BLOCK_FRAMES = 2048
+# The most audio that an encoder is given at once.
+ENCODER_CALL_SECONDS = 120
 MOST_CHANNELS = 64
 
 
@@ -50,6 +54,7 @@ class Enhancer:
         model, self.info = load_checkpoint(Path(run))
         self.model, self.mel_config = for_inference(model, self.device), model.config.mel
         self.sampling = choose_sampling(run, self.info, sampling)
+        self._solve = generator_for(self.model, self.sampling)
         self.vocoder = load_vocoder(self.sampling.vocoder, self.sampling.vocoder_model, self.model.mel)
         self.embedder = self._load_encoders(run, models or {})
 
@@ -76,11 +81,14 @@ class Enhancer:
         self, recordings: Sequence[Recording], seed: int, report: Callable[[float], None] = lambda share: None
     ) -> None:
         """Fills in the recordings' enhanced audio. `report` is told the share that is solved."""
-        windows = {track: self._plan_windows(track) for own in recordings for track in own.tracks if track.peak}
-        clips = (clip for track, own in windows.items() for clip in self._prepare(track, own, seed))
+        tracks = [track for own in recordings for track in own.tracks if track.peak]
+        windows = {track: self._plan_windows(track, self.info.trained_seconds) for track in tracks}
+        # An encoder's rounding depends on what shares its call. Without `compile`, no other channel may change a bit.
+        groups = [windows] if self.sampling.compile else [{track: own} for track, own in windows.items()]
+        clips = (clip for group in groups for clip in self._prepare(group, seed))
         total = sum(map(len, windows.values()))
-        for done, ((track, start), mel) in enumerate(generate_each(self.model, clips, self.sampling), start=1):
-            track.add_generated(start, mel.cpu().numpy())
+        for done, ((track, start), mel) in enumerate(generate_each(self._solve, clips, self.sampling), start=1):
+            track.add_generated(start, mel.numpy())
             report(done / total)
         for track in windows:
             self._vocode(track)
@@ -96,48 +104,67 @@ class Enhancer:
                 )
         return embedder
 
-    def _plan_windows(self, track: Track) -> list[range]:
-        """Frames, in windows no longer than the training samples, beyond which attention is untrained."""
+    def _plan_windows(self, track: Track, seconds: float) -> list[range]:
+        """Frames, in windows of at most `seconds`. Beyond what it saw in training, attention is untrained."""
         config = self.mel_config
         num_frames = config.num_frames(len(track.noisy))
-        size = min(config.num_frames(round(self.info.longest_seconds * config.sample_rate)), num_frames)
+        size = min(max(config.num_frames(round(seconds * config.sample_rate)), 1), num_frames)
         count = 1 + math.ceil((num_frames - size) / (size * (1 - WINDOW_OVERLAP)))
         return [range(start, start + size) for start in np.linspace(0, num_frames - size, count).round().astype(int)]
 
     def _prepare(
-        self, track: Track, windows: Sequence[range], seed: int
+        self, windows: Mapping[Track, Sequence[range]], seed: int
     ) -> Iterator[tuple[tuple[Track, int], Tensor, Tensor]]:
         """Each window's place, conditions and starting noise. Windows agree on the noise where they overlap."""
-        config, num_frames, gain = self.mel_config, windows[-1].stop, self._gain(track)
-        noise, generator = track.scratch.spool(config.bands), torch.Generator().manual_seed(seed)
-        speaker = self._batch_of_one(self._speaker(track, windows)) if self.model.speaker else None
-        for window in windows:
-            while len(noise) < window.stop:
-                count = min(max(BLOCK_FRAMES, len(window)), num_frames - len(noise))
-                noise.append(torch.randn(count, config.bands, generator=generator).numpy())
-            audio, skip = self._excerpt(track, window, config.reach_frames)
-            mel = self.model.mel(gain * self._batch_of_one(audio))[:, skip : skip + len(window)]
-            inputs = Inputs(mel, self._batch_of_one(len(window)), speaker=speaker)
-            if self.model.semantic:
-                semantic = self._embed("semantic", track, window)
-                inputs = replace(
-                    inputs, semantic=self._batch_of_one(semantic), semantic_lengths=self._batch_of_one(len(semantic))
-                )
-            x_0 = self._batch_of_one(noise.read(window.start, window.stop))
-            yield (track, window.start), self.model.conditions(inputs)[0], x_0[0]
+        config, speakers = self.mel_config, self._speakers(list(windows))
+        semantics = self._embed("semantic", windows)
+        for track, own in windows.items():
+            num_frames, gain = own[-1].stop, self._gain(track)
+            noise, generator = track.scratch.spool(config.bands), torch.Generator().manual_seed(seed)
+            speaker = self._batch_of_one(next(speakers)) if self.model.speaker else None
+            for window in own:
+                while len(noise) < window.stop:
+                    count = min(max(BLOCK_FRAMES, len(window)), num_frames - len(noise))
+                    noise.append(torch.randn(count, config.bands, generator=generator).numpy())
+                semantic = semantic_length = None
+                if self.model.semantic:
+                    embedding = next(semantics)
+                    semantic, semantic_length = self._batch_of_one(embedding), self._batch_of_one(len(embedding))
+                audio, skip = self._excerpt(track, window, config.reach_frames)
+                mel = self.model.mel(gain * self._batch_of_one(audio))[:, skip : skip + len(window)]
+                inputs = Inputs(mel, self._batch_of_one(len(window)), semantic, semantic_length, speaker)
+                x_0 = self._batch_of_one(noise.read(window.start, window.stop))
+                yield (track, window.start), self.model.conditions(inputs)[0], x_0[0]
 
-    def _speaker(self, track: Track, windows: Sequence[range]) -> np.ndarray:
-        active = [own for own in windows if power(self._excerpt(track, own)[0]) >= SPEAKER_MIN_POWER * track.power]
-        chosen = (active or windows)[:: math.ceil(len(active or windows) / SPEAKER_WINDOWS)]
-        return np.mean([self._embed("speaker", track, window) for window in chosen], axis=0)
+    def _speakers(self, tracks: Sequence[Track]) -> Iterator[np.ndarray]:
+        """From windows as long as whole samples, since training never crops what a stored embedding has heard."""
+        chosen = {}
+        for track in tracks:
+            windows, least = self._plan_windows(track, self.info.longest_seconds), SPEAKER_MIN_POWER * track.power
+            active = [own for own in windows if power(self._excerpt(track, own)[0]) >= least] or windows
+            chosen[track] = active[:: math.ceil(len(active) / SPEAKER_WINDOWS)]
+        embeddings = self._embed("speaker", chosen)
+        for own in chosen.values():
+            yield np.mean(list(islice(embeddings, len(own))), axis=0)
 
-    def _embed(self, kind: str, track: Track, window: range) -> np.ndarray:
-        """What a build would store for the window. A channel at an unfamiliar level is first made familiar."""
+    def _embed(self, kind: str, windows: Mapping[Track, Sequence[range]]) -> Iterator[np.ndarray]:
+        """What a build would store for each window, from as few calls of the encoder as memory allows."""
+        rate, waiting = self.mel_config.sample_rate, []
+        for track, own in windows.items():
+            for window in own:
+                waiting.append(self._excerpt(track, window)[0] * self._familiar_gain(track))
+                if sum(map(len, waiting)) >= ENCODER_CALL_SECONDS * rate:
+                    yield from self.embedder.embed(kind, waiting, rate)
+                    waiting = []
+        if waiting:
+            yield from self.embedder.embed(kind, waiting, rate)
+
+    def _familiar_gain(self, track: Track) -> np.float32:
+        """What brings a channel into the range of levels that the encoders heard for training."""
         level_dbfs = 10 * np.log10(max(track.power, 1e-40))
         lowest, highest = self.info.encoder_level_dbfs
         change_db = np.clip(level_dbfs, lowest - LEVEL_SLACK_DB, highest + LEVEL_SLACK_DB) - level_dbfs
-        heard = self._excerpt(track, window)[0] * np.float32(10 ** (change_db / 20))
-        return self.embedder.embed(kind, [heard], self.mel_config.sample_rate)[0]
+        return np.float32(10 ** (change_db / 20))
 
     def _vocode(self, track: Track) -> None:
         config, gain = self.mel_config, self._gain(track)
@@ -163,7 +190,7 @@ class Enhancer:
         return float(self.mel_config.gain_for(torch.tensor(track.power, dtype=torch.float64)))
 
     def _batch_of_one(self, values: np.ndarray | int) -> Tensor:
-        return torch.as_tensor(values, device=self.device)[None]
+        return send(torch.as_tensor(values), self.device)[None]
 
 
 def choose_sampling(run: str | Path, info: RunInfo, changes: Mapping[str, Any]) -> SamplingConfig:

@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
@@ -20,6 +21,23 @@ from .config import Config, TrainerConfig
 from .models.flow_model import FlowModel
 from .objective import Draws, draw, loss_sums, loss_weights
 from .ranks import detect_ranks, on_every_rank, sum_over_ranks
+from .replay import Replayed, can_replay, map_tensors, send
+
+# A batch up to this size takes longer to launch than to compute. A larger one gains little from a graph.
+MOST_REPLAYED_FRAMES = 8192
+# Replayed batches are padded to multiples of these, so that a few dozen shapes serve a whole corpus.
+BUCKET_FRAMES, BUCKET_SEMANTIC_FRAMES = 16, 64
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """A batch with all that the host has to work out for it."""
+
+    batch: Batch
+    draws: Draws | None  # None for an empty batch.
+    # Dropout draws from the global generators. Seeded afresh, they have no state to save.
+    dropout_seed: int
+    bucket_length: int | None  # What its audio is padded to, if it is replayed.
 
 
 @dataclass
@@ -51,55 +69,94 @@ class Learner:
         self.config, self.device, settings = config, device, config.trainer
         self.model = model.to(device).train()
         self.average = deepcopy(model).eval().requires_grad_(False)
-        # The blocks' methods are wrapped, and not the blocks, so that the weights keep their names.
-        for block in model.backbone.blocks:
-            if settings.compile:
-                block.forward = torch.compile(block.forward, dynamic=True)
-            if settings.activation_checkpointing:  # Outermost, where it replays dropout's draws.
+        if settings.compile:
+            model.backbone.compile_blocks()
+            if model.harmonic:  # Its softmax over pitches is the largest tensor of a step.
+                model.harmonic.forward = torch.compile(model.harmonic.forward, dynamic=True)  # type: ignore[method-assign]
+        if settings.activation_checkpointing:  # Outermost, where it replays dropout's draws.
+            for block in model.backbone.blocks:
                 block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+        self._weights: list[Tensor] = list(model.parameters())
+        self._averages: list[Tensor] = list(self.average.parameters())
         self.optimizer = torch.optim.AdamW(
-            model.parameters(), settings.learning_rate, settings.betas, weight_decay=settings.weight_decay, fused=True
+            self._weights, settings.learning_rate, settings.betas, weight_decay=settings.weight_decay, fused=True
         )
         self._world_size = detect_ranks()[1]
         self._objective: nn.Module = _Objective(model, config)
         self._without_sync: Any = nullcontext
+        self._replayed = None
         if self._world_size > 1:
             self._objective = DistributedDataParallel(self._objective, gradient_as_bucket_view=True)
             self._without_sync = self._objective.no_sync
+        elif settings.compile and not settings.activation_checkpointing and can_replay(device):
+            self._replayed = Replayed(self._add_gradients, device)
+            for weight in self._weights:  # Every graph adds to these very tensors.
+                weight.grad = torch.zeros_like(weight)
 
-    def step(self, batches: Sequence[Batch], step: int, rate: float) -> tuple[Tally, float]:
+    def prepare(self, batches: Sequence[Batch], step: int) -> list[Drawn]:
+        """The host's part of a step. It reads nothing that a step changes, so another thread may do it ahead."""
+
+        def drawn(batch: Batch) -> Drawn:
+            seed, length = self.config.seed, self._bucket_length(batch)
+            draws = draw(batch, self.config, seed, step, padded_length=length) if batch.keys else None
+            if self.device.type == "cuda":
+                draws = map_tensors(Tensor.pin_memory, draws)
+            return Drawn(batch, draws, int(digest(seed, "dropout", step, batch.keys)[:15], 16), length)
+
+        return list(map(drawn, batches))
+
+    def step(self, batches: Sequence[Drawn], step: int, rate: float) -> tuple[Tally, float]:
         """Lowers one mean loss over these batches and the other ranks'. Returns its tally and its gradient's norm.
 
         If either is not finite, the weights stay as they were and the norm is NaN.
         """
-        tally = self.backward(batches, step)
-        norm = float(nn.utils.clip_grad_norm_(self.model.parameters(), self.config.trainer.clip_norm))
+        settings, (sums, counts) = self.config.trainer, self.backward(batches)
+        total_norm = nn.utils.get_total_norm([own.grad for own in self._weights if own.grad is not None])
+        # The step's one wait. It comes before the update, which then runs while the host starts the next step.
+        *totals, norm = torch.cat([sums, total_norm[None]]).tolist()
+        (tally := Tally()).add(dict(zip(loss_weights(self.config), totals, strict=True)), counts)
+        tally = tally.over_ranks(self.config)
         if not math.isfinite(norm + sum(tally.sums.values())):
             return tally, math.nan
+        if norm > settings.clip_norm:
+            nn.utils.clip_grads_with_norm_(self._weights, settings.clip_norm, total_norm)
         self.optimizer.param_groups[0]["lr"] = rate
         self.optimizer.step()
-        self._update_average(step)
+        with torch.no_grad():
+            torch._foreach_lerp_(self._averages, self._weights, 1 - average_decay(step, settings))
         return tally, norm
 
-    def backward(self, batches: Sequence[Batch], step: int) -> Tally:
-        seed, tally = self.config.seed, Tally()
-        all_draws = [draw(batch, self.config, seed, step) if batch.keys else None for batch in batches]
-        for draws in all_draws:
-            tally.add({}, draws.counts if draws else {})
+    def backward(self, batches: Sequence[Drawn]) -> tuple[Tensor, Counter[str]]:
+        """Sets the gradients. Returns this rank's sums, in the order of `loss_weights`, and their counts."""
+        tally = Tally()
+        for own in batches:
+            tally.add({}, own.draws.counts if own.draws else {})
         counts = tally.over_ranks(self.config).counts
         # DDP divides the ranks' gradients by their number.
-        scales = {
-            name: own * self._world_size / max(counts[name], 1) for name, own in loss_weights(self.config).items()
-        }
-        self.optimizer.zero_grad()
-        for number, (batch, draws) in enumerate(zip(batches, all_draws, strict=True), start=1):
-            # Dropout draws from the global generators. Seeded afresh, they have no state to save.
-            torch.manual_seed(int(digest(seed, "dropout", step, batch.keys)[:15], 16))
+        shares = [own * self._world_size / max(counts[name], 1) for name, own in loss_weights(self.config).items()]
+        scales, sums = send(torch.tensor(shares), self.device), []
+        self.optimizer.zero_grad(set_to_none=self._replayed is None)
+        for number, own in enumerate(batches, start=1):
+            batch, draws = send((own.batch, own.draws), self.device)
+            torch.manual_seed(own.dropout_seed)
             with self._without_sync() if number < len(batches) else nullcontext():
-                sums = self._objective(batch.to(self.device), draws)
-                torch.stack([scale * sums[name] for name, scale in scales.items()]).sum().backward()
-            tally.add({name: total.detach() for name, total in sums.items()}, {})
-        return tally.over_ranks(self.config)
+                if self._replayed and own.bucket_length:
+                    sums.append(self._replayed(_padded(batch, own.bucket_length), draws, scales))
+                else:
+                    sums.append(self._add_gradients(batch, draws, scales))
+        return torch.stack(sums).sum(dim=0), tally.counts
+
+    def _add_gradients(self, batch: Batch, draws: Draws | None, scales: Tensor) -> Tensor:
+        sums = self._objective(batch, draws)
+        sums.backward(scales)
+        return sums.detach()
+
+    def _bucket_length(self, batch: Batch) -> int | None:
+        assert batch.noisy is not None
+        hop = self.config.model.mel.hop
+        if self._replayed and 0 < batch.noisy.numel() <= MOST_REPLAYED_FRAMES * hop:
+            return _round_up(batch.noisy.shape[1], BUCKET_FRAMES * hop)
+        return None
 
     def score(self, model: FlowModel, batches: Iterable[Batch]) -> dict[str, float]:
         """The mean losses over all ranks, without dropout. A sample gets the same noise and time on every call."""
@@ -108,7 +165,8 @@ class Learner:
             for batch in batches:
                 if batch.keys:
                     draws = draw(batch, self.config, "validation")
-                    tally.add(loss_sums(model, batch.to(self.device), draws, self.config), draws.counts)
+                    sums = loss_sums(model, *send((batch, draws), self.device), self.config)
+                    tally.add(sums, draws.counts)
 
         tally, was_training = Tally(), model.training
         model.eval()
@@ -132,13 +190,6 @@ class Learner:
         moments = [under(f"optimizer.{name}.") for name, _ in self.model.named_parameters()]
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": dict(enumerate(moments))})
 
-    @torch.no_grad()
-    def _update_average(self, step: int) -> None:
-        share = 1 - average_decay(step, self.config.trainer)
-        torch._foreach_lerp_(list(self.average.parameters()), list(self.model.parameters()), share)
-        for kept, latest in zip(self.average.buffers(), self.model.buffers(), strict=True):
-            kept.copy_(latest)
-
 
 def learning_rate(step: int, total_steps: int, settings: TrainerConfig) -> float:
     """Linear warm-up, then linear decay. Steps count from 1."""
@@ -159,9 +210,21 @@ class _Objective(nn.Module):
         super().__init__()
         self.model, self.config = model, config
 
-    def forward(self, batch: Batch, draws: Draws | None) -> dict[str, Tensor]:
-        if draws is not None:
-            return loss_sums(self.model, batch, draws, self.config)
-        # A rank with an empty batch must still join the reduction of every gradient.
-        zero = 0 * torch.stack([parameter.sum() for parameter in self.model.parameters()]).sum()
-        return dict.fromkeys(loss_weights(self.config), zero)
+    def forward(self, batch: Batch, draws: Draws | None) -> Tensor:
+        names = loss_weights(self.config)
+        if draws is None:  # A rank with an empty batch must still join the reduction of every gradient.
+            return 0 * torch.stack([parameter.sum() for parameter in self.model.parameters()]).sum().repeat(len(names))
+        sums = loss_sums(self.model, batch, draws, self.config)
+        return torch.stack([sums[name] for name in names])
+
+
+def _padded(batch: Batch, length: int) -> Batch:
+    assert batch.noisy is not None and batch.clean is not None
+    noisy, clean = (F.pad(own, (0, length - own.shape[1])) for own in (batch.noisy, batch.clean))
+    if (semantic := batch.semantic) is not None:
+        semantic = F.pad(semantic, (0, 0, 0, -semantic.shape[1] % BUCKET_SEMANTIC_FRAMES))
+    return replace(batch, noisy=noisy, clean=clean, semantic=semantic)
+
+
+def _round_up(value: int, multiple: int) -> int:
+    return value + -value % multiple

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from ..recipes.seeding import digest
 from .augmentation import Crops, augment, draw_curves, draw_passband
@@ -25,7 +24,7 @@ class Draws:
     x_0: Tensor  # (batch, frames, bands)
     t: Tensor  # (batch,)
     curves: Tensor  # (batch, 2, points), for augmentation
-    passbands: Tensor  # (batch, 1, bins), for augmentation
+    passbands: Tensor | None  # (batch, 1, bins), if augmentation cuts bands
     crops: Crops
     masks: Masks
     counts: dict[str, int]  # What each loss is a mean over.
@@ -36,42 +35,52 @@ def loss_weights(config: Config) -> dict[str, float]:
     return {"flow": 1 - contrast, "infonce": contrast} if contrast else {"flow": 1.0}
 
 
-def draw(batch: Batch, config: Config, *occasion: object) -> Draws:
-    """A sample's draws depend on `occasion`, such as a seed and a step, and on its key; never on its batch mates."""
-    mel = config.model.mel
-    # A semantic embedding belongs to the whole sample.
-    crop_seconds = None if config.model.semantic else config.augmentation.crop_seconds
-    lengths = batch.lengths.cpu()
-    kept = lengths.clamp_max(round(crop_seconds * mel.sample_rate)) if crop_seconds else lengths
+def draw(batch: Batch, config: Config, *occasion: object, padded_length: int | None = None) -> Draws:
+    """A sample's draws depend on `occasion`, such as a seed and a step, and on its key; never on its batch mates.
+
+    `batch` is on the host. The draws fit its audio as it is, or as it will be once padded to `padded_length`.
+    """
+    assert batch.noisy is not None
+    mel, lengths, padded_length = config.model.mel, batch.lengths, padded_length or batch.noisy.shape[1]
+    if config.crop_seconds:
+        padded_length = min(padded_length, round(config.crop_seconds * mel.sample_rate))
+    kept = lengths.clamp_max(padded_length)
     frames = mel.num_frames(kept).tolist()
     generators = [torch.Generator().manual_seed(int(digest(*occasion, key)[:15], 16)) for key in batch.keys]
     t = torch.stack([torch.rand((), generator=own) for own in generators]) ** config.trainer.time_exponent
     distorted = [bool(own.get("distortions")) for own in batch.metadata or [{}] * len(generators)]
     curves = torch.stack([draw_curves(*own) for own in zip(generators, distorted, strict=True)])
-    x_0 = [torch.randn(count, mel.bands, generator=own) for count, own in zip(frames, generators, strict=True)]
-    masks = draw_masks(frames, config.model.infilling, config.model.guidance, generators)
+    x_0 = torch.zeros(len(frames), mel.num_frames(padded_length), mel.bands)
+    for row, count, own in zip(x_0, frames, generators, strict=True):
+        row[:count].normal_(generator=own)
+    masks = draw_masks(frames, config.model.infilling, config.model.guidance, generators, x_0.shape[1])
     places = torch.stack([torch.rand((), generator=own) for own in generators])
-    crops = Crops((places.double() * (lengths - kept + 1)).long(), kept)
-    passbands = torch.stack([draw_passband(config.augmentation, mel, own) for own in generators])
+    crops = Crops((places.double() * (lengths - kept + 1)).long() if config.crop_seconds else None, kept, padded_length)
+    passbands = None
+    if config.augmentation.lowpass_probability:
+        passbands = torch.stack([draw_passband(config.augmentation, mel, own) for own in generators])
     sizes = {"flow": int(masks.is_scored.sum()), "infonce": len(frames)}
-    counts = {name: sizes[name] for name in loss_weights(config)}
-    return Draws(pad_sequence(x_0, batch_first=True), t, curves, passbands, crops, masks, counts)
+    return Draws(x_0, t, curves, passbands, crops, masks, {name: sizes[name] for name in loss_weights(config)})
 
 
 def loss_sums(model: FlowModel, batch: Batch, draws: Draws, config: Config) -> dict[str, Tensor]:
-    """Each loss of `loss_weights`, summed over what `draws.counts` counts. `batch` is on the model's device."""
+    """Each loss of `loss_weights`, summed over what `draws.counts` counts.
+
+    `batch` and `draws` are on the model's device. Nothing waits for it, and only shapes decide what is launched.
+    """
     assert batch.noisy is not None and batch.clean is not None
     mel, device = model.mel, batch.noisy.device
     # The level is the whole sample's, as in enhancement it is the whole recording's.
-    gain, lengths = mel.level_gain(batch.noisy, batch.lengths), draws.crops.lengths.to(device)
+    gain, lengths = mel.level_gain(batch.noisy, batch.lengths), draws.crops.lengths
     noisy, clean = (mel.stft(gain * draws.crops(audio), lengths) for audio in (batch.noisy, batch.clean))
     frames = mel.num_frames(lengths)
     if model.training:
-        noisy, clean = augment(noisy, clean, frames, mel, config.augmentation, draws.curves.to(device))
-        if config.augmentation.lowpass_probability:
-            noisy, clean = (spectrum * draws.passbands.to(device) for spectrum in (noisy, clean))
+        noisy, clean = augment(noisy, clean, frames, mel, config.augmentation, draws.curves)
+        if draws.passbands is not None:
+            noisy, clean = noisy * draws.passbands, clean * draws.passbands
     inputs = Inputs(mel.of_spectrum(noisy), frames, batch.semantic, batch.semantic_lengths, batch.speaker)
-    x_0, x_1, t = draws.x_0.to(device), mel.of_spectrum(clean), draws.t.to(device)
+    x_1 = mel.of_spectrum(clean)
     with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
-        means = model.losses(inputs, x_0, x_1, t, draws.masks.to(device), batch.positives, batch.negatives)
-    return {name: means[name] * count for name, count in draws.counts.items()}
+        means = model.losses(inputs, draws.x_0, x_1, draws.t, draws.masks, batch.positives, batch.negatives)
+    sizes: dict[str, Tensor | int] = {"flow": draws.masks.is_scored.sum(), "infonce": len(lengths)}
+    return {name: mean * sizes[name] for name, mean in means.items()}

@@ -2,8 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 import torch
@@ -15,6 +16,7 @@ from .bigvgan import DEFAULT_MODEL
 from .models.flow import SOLVERS
 from .models.flow_model import FlowModel, Inputs, ModelConfig
 from .models.settings import Settings
+from .replay import Replayed, can_replay, send
 from .vocoders import VOCODERS, load_vocoder
 
 if TYPE_CHECKING:
@@ -25,6 +27,7 @@ BUCKET_FRAMES = 32
 BATCH_FRAMES = {"cpu": 384, "cuda": 2048}
 
 Key = TypeVar("Key")
+Generate = Callable[..., Tensor]  # `generate`, for one model.
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class SamplingConfig(Settings):
     vocoder_model: str = DEFAULT_MODEL  # For bigvgan: a hub id or a folder.
     solver: str = "euler"
     guidance: float = 0.0  # s in v + s (v - v_unconditional).
+    compile: bool = False  # Faster for much audio, after a slow start.
 
     def __post_init__(self) -> None:
         self.require_size(1000, "steps")
@@ -55,39 +59,65 @@ def for_inference(model: FlowModel, device: torch.device) -> FlowModel:
     return model.to(device).eval()
 
 
+def generator_for(model: FlowModel, sampling: SamplingConfig) -> Generate:
+    """With `sampling.compile` the model's blocks are compiled, and on a GPU a whole solve is one graph."""
+    plain, device = partial(generate, model), model.mel.window.device
+    if not sampling.compile:
+        return plain
+    model.backbone.compile_blocks()
+    return Replayed(plain, device) if can_replay(device) else plain
+
+
 @torch.no_grad()
 def generate(model: FlowModel, conditions: Tensor, is_real: Tensor, noise: Tensor, sampling: SamplingConfig) -> Tensor:
     """A batch of clean mels, from standard normal `noise`."""
-    field = model.guided_field(conditions, is_real, sampling.guidance)
     with torch.autocast(noise.device.type, torch.bfloat16, enabled=noise.is_cuda):
+        field = model.guided_field(conditions, is_real, sampling.guidance)
         return SOLVERS[sampling.solver](field, sampling.temperature * noise, sampling.steps)
 
 
 def generate_each(
-    model: FlowModel, clips: Iterable[tuple[Key, Tensor, Tensor]], sampling: SamplingConfig
+    solve: Generate, clips: Iterable[tuple[Key, Tensor, Tensor]], sampling: SamplingConfig
 ) -> Iterator[tuple[Key, Tensor]]:
-    """Batches (key, conditions, noise) by length, and yields each key with its mel. All are (frames, channels).
+    """Batches (key, conditions, noise), and yields each key with its mel, on the host. All are (frames, channels).
+
+    There is one wait for each batch, and only once the next is ready: until then, the host works beside the device.
+    """
+    running: Iterator[tuple[Key, Tensor]] = iter(())
+    for batch, rows, frames in _batches(clips):
+        keys, conditions, noise = zip(*batch, strict=True)
+        lengths = [len(own) for own in noise]
+        is_real = torch.arange(frames) < torch.tensor(lengths + [1] * (rows - len(batch)))[:, None]
+        inputs = _stacked(conditions, rows, frames), send(is_real, noise[0].device), _stacked(noise, rows, frames)
+        finished = list(running)
+        running = _fetched(keys, solve(*inputs, sampling=sampling), lengths)
+        yield from finished
+    yield from running
+
+
+def _batches(
+    clips: Iterable[tuple[Key, Tensor, Tensor]],
+) -> Iterator[tuple[list[tuple[Key, Tensor, Tensor]], int, int]]:
+    """Clips of like length, with the rows and frames to pad them to.
 
     Kernels round differently for different shapes. So a batch's shape follows from a clip's own length, and spare
     rows are left empty: the other clips then change no bit of its result.
     """
-
-    def solve(batch: list[tuple[Key, Tensor, Tensor]], rows: int, frames: int) -> Iterator[tuple[Key, Tensor]]:
-        keys, conditions, noise = zip(*batch, strict=True)
-        lengths = torch.tensor([len(own) for own in noise] + [1] * (rows - len(batch)))
-        is_real = (torch.arange(frames) < lengths[:, None]).to(noise[0].device)
-        mels = generate(model, _stacked(conditions, rows, frames), is_real, _stacked(noise, rows, frames), sampling)
-        return ((key, mel[:length]) for key, mel, length in zip(keys, mels, lengths.tolist(), strict=False))
-
     waiting: dict[tuple[int, int], list[tuple[Key, Tensor, Tensor]]] = defaultdict(list)
     for key, conditions, noise in clips:
         frames = math.ceil(len(noise) / BUCKET_FRAMES) * BUCKET_FRAMES
         rows = max(BATCH_FRAMES[noise.device.type] // frames, 1)
         waiting[rows, frames].append((key, conditions, noise))
         if len(waiting[rows, frames]) == rows:
-            yield from solve(waiting.pop((rows, frames)), rows, frames)
-    for shape, batch in waiting.items():
-        yield from solve(batch, *shape)
+            yield waiting.pop((rows, frames)), rows, frames
+    for (rows, frames), batch in waiting.items():
+        yield batch, rows, frames
+
+
+def _fetched(keys: Sequence[Key], mels: Tensor, lengths: Sequence[int]) -> Iterator[tuple[Key, Tensor]]:
+    """It waits for the device when its first item is asked for, and not before."""
+    for key, mel, length in zip(keys, mels.cpu(), lengths, strict=False):
+        yield key, mel[:length]
 
 
 @torch.no_grad()

@@ -2,10 +2,9 @@
 
 import math
 import time
-from collections.abc import Generator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -27,9 +26,9 @@ from .checkpoint import (
 )
 from .config import Config
 from .devices import device_of_rank
+from .feeding import feed
 from .job import Job, can_validate
 from .learner import Learner, Tally, learning_rate
-from .loader import Batch
 from .logbook import Logbook
 from .ranks import detect_ranks, is_main, launched_group, on_every_rank, on_main
 from .run_folder import claim_folder, record_config, record_groups, saved_state, trained_groups
@@ -87,7 +86,8 @@ class _Run:
         self.state.info = replace(self.state.info, config=self.config, total_steps=self._count_steps())
         self.state.world_size = detect_ranks()[1]
         on_main(self._prepare_folder)
-        self.steps = resources.enter_context(closing(self._batches_by_step()))
+        steps = range(self.step + 1, self.state.info.total_steps + 1)
+        self.steps = resources.enter_context(closing(feed(self.loader, self.learner, steps, job.checked)))
         self.interval, self.saved_step = _Interval(), self.step
         self.started = time.monotonic() - self.state.last_log.get("seconds", 0)
 
@@ -172,26 +172,20 @@ class _Run:
             (batch,) = self.job.loader("train" if self.valid is None else "valid", **options).head(1)
             self.previewed = batch.to(self.device)
 
-    def _batches_by_step(self) -> Generator[list[Batch], None, None]:
-        """A step never spans two epochs."""
-        while True:
-            epoch = map(self.job.checked, self.loader)
-            while batches := list(islice(epoch, self.settings.accumulation)):
-                yield batches
-
     def _fetch(self) -> int:
         """Reads the next step's batches, unless there is a signal to stop, which it returns."""
         if not (stop_signal := self.supervisor.stop_signal()):
             started = time.monotonic()
-            self.batches = next(self.steps)
+            self.drawn, self.loader_state = next(self.steps)
+            self.batches = [own.batch for own in self.drawn]
             self.interval.waited_s += time.monotonic() - started
         return stop_signal
 
     def _take_step(self) -> None:
         step = self.step + 1
-        tally, norm = self.learner.step(self.batches, step, self._rate(step))
+        tally, norm = self.learner.step(self.drawn, step, self._rate(step))
         self._require_finite(norm, step)
-        self.state.info, self.state.loader = replace(self.state.info, step=step), self.loader.state_dict()
+        self.state.info, self.state.loader = replace(self.state.info, step=step), self.loader_state
         self.interval.tally.add(tally.sums, tally.counts)
         self.interval.norms.append(norm)
         self.interval.samples += sum(int(batch.lengths.sum()) for batch in self.batches)

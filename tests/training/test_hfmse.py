@@ -14,7 +14,7 @@ from noisemill.training.models.harmonic import HarmonicConfig, HarmonicEncoder, 
 from noisemill.training.models.masking import GuidanceConfig, InfillingConfig, draw_masks
 from noisemill.training.models.mel import Mel, MelConfig
 from noisemill.training.objective import draw, loss_sums
-from noisemill.training.sampling import SamplingConfig, enhance_batch, generate_each
+from noisemill.training.sampling import SamplingConfig, enhance_batch, generate_each, generator_for
 
 MEL = MelConfig(sample_rate=24000, style="bigvgan")
 ABLATIONS = ["hfmse-no-noisy-mel", "hfmse-no-harmonic", "hfmse-no-gate", "hfmse-no-infilling"]
@@ -140,7 +140,7 @@ def test_the_floor_takes_away_each_bands_steady_level_and_ignores_padding():
 def test_masks_follow_their_settings():
     frames = torch.randint(1, 300, (3000,))
     generators = [torch.Generator().manual_seed(seed) for seed in range(len(frames))]
-    masks = draw_masks(frames.tolist(), InfillingConfig(), GuidanceConfig(), generators)
+    masks = draw_masks(frames.tolist(), InfillingConfig(), GuidanceConfig(), generators, int(frames.max()))
     is_real, share = torch.arange(frames.max()) < frames[:, None], masks.is_scored.sum(dim=1) / frames
     assert share.min() >= 0.7 and share.mean() == pytest.approx(0.85, abs=0.02)
     assert (masks.is_scored.diff(dim=1, prepend=torch.zeros(len(frames), 1) > 0).sum(dim=1) <= 2).all()  # One span.
@@ -157,9 +157,10 @@ def test_what_the_backbone_sees_in_training(drop_harmonic):
     batch, seen = batch_of(9000, 9001), []
     draws = draw(batch, config, 0)
     masks = replace(draws.masks, is_dropped=torch.tensor([False, True]))
-    model.backbone.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0]))
+    scene = model.backbone.scene
+    model.backbone.scene = lambda conditions, is_real: seen.append(conditions) or scene(conditions, is_real)
     loss_sums(model, batch, replace(draws, masks=masks), config)
-    _, noisy, context, harmonic = seen[0].chunk(4, dim=-1)
+    noisy, context, harmonic = seen[0].chunk(3, dim=-1)
     clean = model.mel(model.mel.level_gain(batch.noisy, batch.lengths) * batch.clean, batch.lengths)
     assert masks.is_shown.any(dim=1).all() and draws.counts["flow"] == masks.is_scored.sum() < 2 * 35
     torch.testing.assert_close(context[0], clean[0] * ~masks.is_scored[0, :, None])
@@ -192,7 +193,7 @@ def test_a_crop_is_one_stretch_of_input_and_target_and_semantic_models_take_none
     for mel, audio in zip(seen, (batch.noisy, batch.clean), strict=True):
         torch.testing.assert_close(mel[1], model.mel(gain * audio[:, start : start + 12000])[1])
     whole = draw(batch, load_config("combined-small", ["augmentation.crop_seconds=0.5"]), 0).crops
-    assert whole.lengths.tolist() == [5000, 30000] and not whole.starts.any()
+    assert whole.lengths.tolist() == [5000, 30000] and whole.starts is None
 
 
 def test_some_samples_lose_the_band_that_a_lower_rate_lacks():
@@ -212,7 +213,7 @@ def test_some_samples_lose_the_band_that_a_lower_rate_lacks():
 def test_attention_stops_at_its_reach():
     model, _ = tiny("hfmse", "model.backbone.attention_reach=4")
     inputs, is_real = torch.randn(1, 40, 400, requires_grad=True), torch.arange(40)[None] < 25
-    output = model.backbone(inputs, torch.rand(1), is_real)
+    output = model.velocity(inputs[..., :100], torch.rand(1), inputs[..., 100:], is_real)
     output[0, 10].sum().backward()
     # The two position convolutions add a frame each.
     assert inputs.grad[0].any(dim=1).nonzero().flatten().tolist() == list(range(4, 17)) and output.isfinite().all()
@@ -236,7 +237,7 @@ def test_guidance_extrapolates_from_the_unconditional_velocity():
     assert not conditions[..., 100:200].any()  # No clean context at inference.
     without = torch.cat([torch.zeros(2, 9, 200), conditions[..., 200:]], dim=-1)
     v, v_without = (model.velocity(x_t, t, each, inputs.is_real) for each in (conditions, without))
-    guided = model.guided_field(conditions, inputs.is_real, 1.5)(x_t, t)
+    guided = model.guided_field(conditions, inputs.is_real, 1.5)(t)[0](x_t)
     torch.testing.assert_close(guided, v + 1.5 * (v - v_without), atol=1e-4, rtol=1e-4)
 
 
@@ -256,8 +257,8 @@ def test_clips_share_batches_by_length_and_no_bit_depends_on_the_others():
     (model, _), shapes = tiny("hfmse-small"), []
     clips = [(n, torch.randn(n, 300), torch.randn(n, 100)) for n in (70, 10, 500, 96, 31, 65, 80, 66)]
     sampling = SamplingConfig(steps=1, guidance=1)
-    alone = {key: mel for clip in clips for key, mel in generate_each(model, [clip], sampling)}
+    alone = {key: mel for clip in clips for key, mel in generate_each(generator_for(model, sampling), [clip], sampling)}
     model.backbone.register_forward_pre_hook(lambda _, arguments: shapes.append(tuple(arguments[0].shape[:2])))
-    together = dict(generate_each(model, clips, sampling))
+    together = dict(generate_each(generator_for(model, sampling), clips, sampling))
     assert sorted(shapes) == [(2, 512), (8, 96), (8, 96), (24, 32)]
     assert all(len(mel) == key and torch.equal(together[key], mel) for key, mel in alone.items())

@@ -13,9 +13,9 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 import torch
+from resealing import reseal_records
 
 from noisemill.pipeline import members
-from noisemill.pipeline.dataset import Dataset
 from noisemill.recipes.errors import UserError
 from noisemill.training import ShardLoader
 from noisemill.training.epochs import plan_epoch
@@ -220,8 +220,7 @@ def flip_a_bit(data):
 
 def as_format_1(folder):
     pq.write_table(pq.read_table(folder / "index.parquet").drop_columns("crc32"), folder / "index.parquet")
-    description = json.loads((folder / "dataset.json").read_bytes())
-    (folder / "dataset.json").write_text(json.dumps({**description, "format_version": 1}))
+    reseal_records(folder, lambda own: own.update(format_version=1))
 
 
 @pytest.mark.parametrize("format_version", [1, 2])
@@ -235,6 +234,17 @@ def test_a_damaged_shard_is_named(light_dataset, tmp_path, damage, format_versio
     shard.write_bytes(damage(shard.read_bytes()))
     with pytest.raises(UserError, match=r"^\S+train-000001\.tar is"):
         keys(ShardLoader(copy, "train", num_workers=1))
+
+
+def test_a_cut_shard_is_refused_without_waking_arrows_threads(light_dataset, tmp_path, monkeypatch):
+    """One that still holds a Python object when the command exits aborts it, with status 134 in place of 2."""
+    copy, options, parquet_file = shutil.copytree(light_dataset.folder, tmp_path / "copy"), [], pq.ParquetFile
+    (shard := copy / "train/train-000000.tar").write_bytes(shard.read_bytes()[:-20480])
+    monkeypatch.setattr(pq, "read_table", None)  # It scans in threads, whatever use_threads says.
+    monkeypatch.setattr(pq, "ParquetFile", lambda file, **own: options.append(own) or parquet_file(file, **own))
+    with pytest.raises(UserError, match=shard.name):
+        ShardLoader(copy, "train")
+    assert options and all(own.get("pre_buffer") is False for own in options)
 
 
 def test_a_pickle_with_a_right_checksum_is_never_run(light_dataset, tmp_path):
@@ -254,6 +264,7 @@ def test_a_pickle_with_a_right_checksum_is_never_run(light_dataset, tmp_path):
     (copy / row["shard"]).write_bytes(data)
     row["crc32"] = zlib.crc32(data[row["byte_offset"] :][: row["byte_length"]])
     pq.write_table(index.from_pylist(rows, index.schema), copy / "index.parquet")
+    reseal_records(copy)
     with pytest.raises(UserError, match="not a plain array of floats"):
         keys(ShardLoader(copy, "train", fields=["speaker"]))
     assert not (tmp_path / "ran").exists()
@@ -261,9 +272,7 @@ def test_a_pickle_with_a_right_checksum_is_never_run(light_dataset, tmp_path):
 
 def test_a_split_without_references_has_no_clean(light_dataset, tmp_path):
     copy = shutil.copytree(light_dataset.folder, tmp_path / "copy")
-    description = Dataset(copy).description
-    description["splits"]["test"]["has_references"] = False
-    (copy / "dataset.json").write_text(json.dumps(description))
+    reseal_records(copy, lambda own: own["splits"]["test"].update(has_references=False))
     assert all(batch.clean is None and batch.noisy is not None for batch in ShardLoader(copy, "test"))
 
 

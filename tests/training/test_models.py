@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -23,6 +24,10 @@ def seeded():
 
 def batch_of(audio):
     return torch.tensor(audio).float()[None]
+
+
+def field_of(velocity):
+    return lambda times: [partial(velocity, t=t) for t in times.split(1)]
 
 
 def test_ss_fmse_has_the_papers_sizes():
@@ -90,7 +95,9 @@ def test_the_flow_loss_is_a_mean_over_real_frames():
 
 def test_the_gaussian_field_carries_noise_to_its_gaussian():
     x_0 = torch.randn(1, 50, 4)
-    x_1 = solve_euler(lambda x_t, t: gaussian_velocity(x_t, t, torch.tensor(3.0), torch.tensor(0.25)), x_0, 1000)
+    x_1 = solve_euler(
+        field_of(lambda x_t, t: gaussian_velocity(x_t, t, torch.tensor(3.0), torch.tensor(0.25))), x_0, 1000
+    )
     torch.testing.assert_close(x_1, 3 + 0.5 * x_0, atol=0.01, rtol=0)
 
 
@@ -103,7 +110,7 @@ def test_the_solvers_show_their_order(name, order, evaluations):
         return x_t * torch.cos(2 * t)
 
     exact = x_0 * math.exp(math.sin(2) / 2)
-    errors = [(SOLVERS[name](field, x_0, steps) - exact).norm() for steps in (16, 32, 64)]
+    errors = [(SOLVERS[name](field_of(field), x_0, steps) - exact).norm() for steps in (16, 32, 64)]
     assert -np.diff(np.log2(errors)) == pytest.approx([order, order], abs=0.1)
     assert len(times) == evaluations * (16 + 32 + 64)
 
@@ -122,7 +129,8 @@ def test_the_backbone_traces_as_one_graph_of_real_arithmetic():
     backbone, graphs = DiT(DiTConfig(1, 32, 2, 32), 7, 5).eval(), []
     for parameter in backbone.parameters():
         torch.nn.init.normal_(parameter, std=0.3)
-    arguments = torch.randn(2, 9, 7), torch.rand(2), torch.arange(9) < torch.tensor([[9], [4]])
+    scene = backbone.scene(torch.randn(2, 9, 4), torch.arange(9) < torch.tensor([[9], [4]]))
+    arguments = torch.randn(2, 9, 3), scene, list(backbone.modulations(torch.rand(2)))
     traced = torch.compile(backbone, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)
     torch.testing.assert_close(traced(*arguments), backbone(*arguments), atol=1e-4, rtol=1e-4)
     assert len(graphs) == 1 and "complex" not in graphs[0].code

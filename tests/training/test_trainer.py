@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from resealing import reseal_records
 from rich.progress import Progress
 from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -35,7 +36,7 @@ def learner_of(run, **settings):
 
 
 def gradient(own, batches):
-    own.backward(batches, step=1)
+    own.backward(own.prepare(batches, step=1))
     return torch.cat([parameter.grad.flatten() for parameter in own.model.parameters()])
 
 
@@ -113,7 +114,7 @@ def test_ways_to_compute_a_step_agree(tiny_run, light_dataset, options):
         )
         if "compile" not in options:
             with hooks:
-                own.backward(batches, step=1)
+                own.backward(own.prepare(batches, step=1))
     torch.compiler.reset()
     graphs = []
     # Tracing is what a model can break; generating code for the CPU would take a minute.
@@ -126,7 +127,7 @@ def test_ways_to_compute_a_step_agree(tiny_run, light_dataset, options):
 def test_attention_takes_the_fused_kernel_and_the_gradient_is_clipped(tiny_run, light_dataset):
     own = learner_of(tiny_run, clip_norm=0.01)
     with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
-        _, norm = own.step(list(ShardLoader(light_dataset.folder, "valid", 15)), 1, 1e-3)
+        _, norm = own.step(own.prepare(list(ShardLoader(light_dataset.folder, "valid", 15)), 1), 1, 1e-3)
     clipped = torch.nn.utils.get_total_norm([parameter.grad for parameter in own.model.parameters()])
     assert norm > 0.1 and clipped == pytest.approx(0.01, rel=1e-3)
 
@@ -136,7 +137,7 @@ def test_the_average_warms_up_and_is_what_enhancement_gets(tiny_run, light_datas
     assert decays == pytest.approx([0, 0.5, 1 - 1 / 60, 0.999])
     own = learner_of(tiny_run)
     before = own.average.backbone.output.weight.clone()
-    own.step(list(ShardLoader(light_dataset.folder, "valid").head(1)), 31, 0.1)
+    own.step(own.prepare(list(ShardLoader(light_dataset.folder, "valid").head(1)), 31), 31, 0.1)
     torch.testing.assert_close(
         own.average.backbone.output.weight, 0.75 * before + 0.25 * own.model.backbone.output.weight
     )
@@ -152,7 +153,7 @@ def test_epochs_set_the_length(fit, light_dataset, tmp_path, monkeypatch, accumu
     options = ["trainer.steps=null", "trainer.epochs=2", f"trainer.accumulation={accumulation}"]
     result = fit(light_dataset.folder, tmp_path, *options)
     loader = ShardLoader(light_dataset.folder, "train", 6, fields=[])
-    assert [batch.keys for batches in seen for batch in batches] == [batch.keys for batch in [*loader, *loader]]
+    assert [own.batch.keys for batches in seen for own in batches] == [batch.keys for batch in [*loader, *loader]]
     assert result.info.step == len(seen) and max(map(len, seen)) == accumulation
 
 
@@ -232,10 +233,10 @@ def test_a_run_can_start_from_anothers_weights(tiny_run, light_dataset, tmp_path
         start("tuned", tiny_run, "model.backbone.dropout=0.1")
     with pytest.raises(UserError, match=r"its model\.mel\.scale is 2\S*, and this config's is 3"):
         start("other", origin, "model.mel.scale=3")
-    description = shutil.copytree(light_dataset.folder, tmp_path / "data") / "dataset.json"
-    description.write_text(description.read_text().replace(light_dataset.encoders["speaker"]["fingerprint"], "other"))
+    data = shutil.copytree(light_dataset.folder, tmp_path / "data")
+    reseal_records(data, lambda own: own["encoders"]["speaker"].update(fingerprint="other"))
     with pytest.raises(UserError, match="another speaker encoder"):
-        start("other", origin, data=description.parent)
+        start("other", origin, data=data)
 
 
 def test_a_config_that_needs_what_the_dataset_lacks(fit, build, tmp_path):

@@ -1,12 +1,14 @@
 """The backbone: a diffusion transformer with adaLN-Zero time modulation and rotary positions."""
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .attention import Attention, MaskedAttention, PackedAttention, rotate
 from .settings import MOST_REACH_FRAMES, MOST_WIDTH, Settings
 
 TIME_FEATURES = 256
@@ -42,11 +44,24 @@ class DiTConfig(Settings):
             )
 
 
+@dataclass(frozen=True)
+class Scene:
+    """All that depends on neither x_t nor t, which a solver computes once."""
+
+    projected: Tensor  # (batch, frames, width): the conditions' part of the input projection.
+    is_real: Tensor  # (batch, 1, frames)
+    rotation: Tensor
+    attention: Attention
+
+
 class DiT(nn.Module):
+    """Its input is x_t and the conditions, joined by channel. `forward` takes them apart: see `Scene`."""
+
     def __init__(self, config: DiTConfig, in_channels: int, out_channels: int) -> None:
         super().__init__()
         width, kernel = config.width, config.position_kernel
         self.head_width, self.attention_reach = width // config.heads, config.attention_reach
+        self.attention: type[Attention] = MaskedAttention
         self.project = nn.Linear(in_channels, width)
         self.positions = nn.ModuleList(
             nn.Conv1d(width, width, kernel, padding=kernel // 2, groups=POSITION_GROUPS) for _ in range(2)
@@ -56,26 +71,43 @@ class DiT(nn.Module):
         self.modulation = _zero_linear(width, 2 * width)
         self.output = _zero_linear(width, out_channels)
 
-    def forward(self, inputs: Tensor, t: Tensor, is_real: Tensor) -> Tensor:
-        """inputs (batch, frames, in), t (batch,) or (1,), is_real (batch, frames); returns (batch, frames, out)."""
-        hidden = self.project(inputs)
-        position = hidden.mT
-        for convolution in self.positions:
-            position = F.silu(convolution(position * is_real[:, None]))
-        hidden = hidden + position.mT
+    def compile_blocks(self) -> None:
+        """One compilation serves every block and shape. Methods are wrapped, so that the weights keep their names."""
+        for block in self.blocks:
+            block.forward = torch.compile(block.forward, dynamic=True)
+        if PackedAttention.runs_on(self.project.weight.device, self.head_width):
+            self.attention = PackedAttention
 
+    def scene(self, conditions: Tensor, is_real: Tensor) -> Scene:
+        """conditions (batch, frames, channels), is_real (batch, frames)."""
+        projected = F.linear(conditions, self.project.weight[:, -conditions.shape[-1] :], self.project.bias)
+        angles = _angles(torch.arange(is_real.shape[1], device=is_real.device), self.head_width)
+        rotation = torch.stack([angles.cos(), angles.sin()], dim=-1)[:, None, None]
+        attention = self.attention.over(is_real, self.attention_reach, projected.dtype)
+        return Scene(projected, is_real[:, None].to(projected.dtype), rotation, attention)
+
+    def modulations(self, t: Tensor) -> Iterator[Tensor]:
+        """(times, 1, parts, width) for each block, and then for the output: shift, scale and gate, in turn.
+
+        They are computed as they are asked for, so that gradients arrive block by block, and ranks can sum them early.
+        """
         angles = _angles(1000 * t, TIME_FEATURES)
         time = self.time(torch.cat([angles.sin(), angles.cos()], dim=-1))[:, None]
-        frames = torch.arange(hidden.shape[1], device=hidden.device)
-        angles = _angles(frames, self.head_width)
-        rotation = torch.stack([angles.cos(), angles.sin()], dim=-1)
-        mask = is_real[:, None, None]
-        if self.attention_reach:
-            distance = (frames[:, None] - frames).abs()
-            mask = mask & (distance <= self.attention_reach) | (distance == 0)  # Far padding attends to itself.
+        is_scale = (torch.arange(6, device=t.device) % 3 == 1).to(time.dtype)[:, None]
+        for owner in (*self.blocks, self):
+            parts = owner.get_submodule("modulation")(time).unflatten(-1, (-1, time.shape[-1]))
+            yield parts + is_scale[: parts.shape[-2]]
+
+    def forward(self, x_t: Tensor, scene: Scene, modulations: Iterable[Tensor]) -> Tensor:
+        """(batch, frames, out). There is a time for each sample, or else each modulation is just (parts, width)."""
+        hidden = scene.projected + F.linear(x_t, self.project.weight[:, : x_t.shape[-1]])
+        position = hidden.mT
+        for convolution in self.positions:
+            position = F.silu(convolution(position * scene.is_real))
+        hidden, modulations = hidden + position.mT, iter(modulations)
         for block in self.blocks:
-            hidden = block(hidden, time, rotation, mask)
-        return self.output(_modulate(hidden, *self.modulation(time).chunk(2, dim=-1)))
+            hidden = block(hidden, next(modulations), scene.rotation, scene.attention)
+        return self.output(_modulate(hidden, *next(modulations).unbind(-2)))
 
 
 class Block(nn.Module):
@@ -92,12 +124,13 @@ class Block(nn.Module):
             nn.Linear(config.feed_forward, width),
         )
 
-    def forward(self, hidden: Tensor, time: Tensor, rotation: Tensor, mask: Tensor) -> Tensor:
-        shift_1, scale_1, gate_1, shift_2, scale_2, gate_2 = self.modulation(time).chunk(6, dim=-1)
+    def forward(self, hidden: Tensor, modulation: Tensor, rotation: Tensor, attention: Attention) -> Tensor:
+        shift_1, scale_1, gate_1, shift_2, scale_2, gate_2 = modulation.unbind(-2)
         qkv = self.qkv(_modulate(hidden, shift_1, scale_1)).unflatten(-1, (3, self.heads, -1))
-        query, key, value = (part.transpose(1, 2) for part in qkv.unbind(dim=2))
-        attended = F.scaled_dot_product_attention(_rotate(query, rotation), _rotate(key, rotation), value, mask)
-        hidden = torch.addcmul(hidden, gate_1, self.attention_output(attended.transpose(1, 2).flatten(2)))
+        query_and_key, value = qkv.split([2, 1], dim=2)
+        query, key = rotate(query_and_key, rotation).unbind(dim=2)
+        attended = attention(query, key, value.squeeze(2))
+        hidden = torch.addcmul(hidden, gate_1, self.attention_output(attended.flatten(2)))
         return torch.addcmul(hidden, gate_2, self.feed_forward(_modulate(hidden, shift_2, scale_2)))
 
 
@@ -109,21 +142,12 @@ def _zero_linear(in_features: int, out_features: int) -> nn.Linear:
 
 
 def _modulate(hidden: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
-    return torch.addcmul(shift, F.layer_norm(hidden, hidden.shape[-1:], eps=1e-6), 1 + scale)
+    if scale.ndim == 1:  # All samples share it, so the norm's own kernel can apply it.
+        return F.layer_norm(hidden, hidden.shape[-1:], scale, shift, eps=1e-6)
+    return torch.addcmul(shift, F.layer_norm(hidden, hidden.shape[-1:], eps=1e-6), scale)
 
 
 def _angles(positions: Tensor, width: int) -> Tensor:
     """(positions, width / 2), at geometrically spaced frequencies."""
     frequencies = torch.exp(-math.log(10_000) * torch.arange(0, width, 2, device=positions.device) / width)
     return positions.float()[:, None] * frequencies
-
-
-def _rotate(heads: Tensor, rotation: Tensor) -> Tensor:
-    """Turns each pair of channels by its angle, whose cosine and sine `rotation` holds."""
-    pairs = heads.float().unflatten(-1, (-1, 2))
-    if torch.compiler.is_compiling():  # The compiler fuses real arithmetic only.
-        (x, y), (cos, sin) = pairs.unbind(-1), rotation.unbind(-1)
-        turned = torch.stack([x * cos - y * sin, x * sin + y * cos], dim=-1)
-    else:  # One kernel, where the above would be seven.
-        turned = torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(rotation))
-    return turned.flatten(-2).to(heads.dtype)

@@ -1,18 +1,21 @@
 """Conditional flow matching on the straight path from Gaussian noise x_0 to the clean mel x_1."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-# (x_t, t) to the velocity. x_t is (batch, frames, bands); t is (batch,), or (1,) if all share it.
-Field = Callable[[Tensor, Tensor], Tensor]
+# From (times,) to the velocity at each, as a function of x_t, (batch, frames, bands). A solver names all its times at
+# once, so that what depends on t alone is computed together, outside its loop.
+Field = Callable[[Tensor], Sequence[Callable[[Tensor], Tensor]]]
 
 
-def flow_loss(field: Field, x_0: Tensor, x_1: Tensor, t: Tensor, is_scored: Tensor) -> Tensor:
+def flow_loss(
+    velocity: Callable[[Tensor, Tensor], Tensor], x_0: Tensor, x_1: Tensor, t: Tensor, is_scored: Tensor
+) -> Tensor:
     """The mean square error of the predicted x_1 - x_0, over the scored frames."""
     x_t = torch.lerp(x_0, x_1, t[:, None, None])
-    error = (field(x_t, t) - (x_1 - x_0)).square().mean(dim=-1)
+    error = (velocity(x_t, t) - (x_1 - x_0)).square().mean(dim=-1)
     return error.where(is_scored, 0).sum() / is_scored.sum()
 
 
@@ -26,18 +29,21 @@ def gaussian_velocity(x_t: Tensor, t: Tensor, mean: Tensor, variance: Tensor) ->
 def solve_euler(field: Field, x_0: Tensor, steps: int) -> Tensor:
     """First order, with one evaluation of the field per step."""
     x_t = x_0
-    for step in range(steps):
-        x_t = x_t + field(x_t, x_0.new_full((1,), step / steps)) / steps
+    for velocity in field(_times(steps, x_0)):
+        x_t = x_t.add(velocity(x_t), alpha=1 / steps)
     return x_t
 
 
 def solve_midpoint(field: Field, x_0: Tensor, steps: int) -> Tensor:
     """Second order, with two evaluations per step."""
-    x_t = x_0
-    for step in range(steps):
-        halfway = x_t + field(x_t, x_0.new_full((1,), step / steps)) / (2 * steps)
-        x_t = x_t + field(halfway, x_0.new_full((1,), (step + 0.5) / steps)) / steps
+    x_t, velocities = x_0, field(_times(2 * steps, x_0))
+    for at_start, halfway in zip(velocities[::2], velocities[1::2], strict=True):
+        x_t = x_t.add(halfway(x_t.add(at_start(x_t), alpha=0.5 / steps)), alpha=1 / steps)
     return x_t
+
+
+def _times(count: int, like: Tensor) -> Tensor:
+    return torch.arange(count, dtype=like.dtype, device=like.device) / count
 
 
 SOLVERS = {"euler": solve_euler, "midpoint": solve_midpoint}

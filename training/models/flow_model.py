@@ -1,7 +1,8 @@
 """The whole model: mel, conditioners and backbone. Its config makes it SS-FMSE, HFMSE or a blend of them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .conditioners import SemanticConditioner, SemanticConfig, SpeakerConditioner, SpeakerConfig, above_floor, info_nce
-from .dit import DiT, DiTConfig
+from .dit import DiT, DiTConfig, Scene
 from .flow import Field, flow_loss, gaussian_velocity
 from .harmonic import HarmonicConfig, HarmonicEncoder
 from .masking import GuidanceConfig, InfillingConfig, Masks
@@ -106,7 +107,32 @@ class FlowModel(nn.Module):
         return F.pad(conditions[..., first_kept:], (first_kept, 0))
 
     def velocity(self, x_t: Tensor, t: Tensor, conditions: Tensor, is_real: Tensor) -> Tensor:
-        output = self.backbone(torch.cat([x_t, conditions], dim=-1), t, is_real).float()
+        """t is (batch,), or (1,) if all share it."""
+        scene = self.backbone.scene(conditions, is_real)
+        return self._velocity(x_t, t, conditions, scene, self.backbone.modulations(t))
+
+    def guided_field(self, conditions: Tensor, is_real: Tensor, strength: float) -> Field:
+        """v + strength (v - v_unconditional), with both branches in one forward pass. All samples share t."""
+        if is_guided := bool(strength and self.config.guidance):
+            conditions, is_real = torch.cat([conditions, self.dropped(conditions)]), is_real.repeat(2, 1)
+        scene = self.backbone.scene(conditions, is_real)
+
+        def velocity(t: Tensor, modulations: Iterable[Tensor], x_t: Tensor) -> Tensor:
+            if not is_guided:
+                return self._velocity(x_t, t, conditions, scene, modulations)
+            conditional, unconditional = self._velocity(x_t.repeat(2, 1, 1), t, conditions, scene, modulations).chunk(2)
+            return conditional.lerp(unconditional, -strength)
+
+        def at(times: Tensor) -> list[Callable[[Tensor], Tensor]]:
+            by_time = zip(*(own[:, 0].unbind() for own in self.backbone.modulations(times)), strict=True)
+            return [partial(velocity, t, own) for t, own in zip(times.split(1), by_time, strict=True)]
+
+        return at
+
+    def _velocity(
+        self, x_t: Tensor, t: Tensor, conditions: Tensor, scene: Scene, modulations: Iterable[Tensor]
+    ) -> Tensor:
+        output = self.backbone(x_t, scene, modulations).float()
         if self.config.head == "plain":
             return output
         change, log_variance = output.chunk(2, dim=-1)
@@ -114,18 +140,6 @@ class FlowModel(nn.Module):
         bands = x_t.shape[-1]
         guess = conditions[..., -bands:] if self.harmonic else conditions[..., :bands]
         return gaussian_velocity(x_t, t, guess + change, variance)
-
-    def guided_field(self, conditions: Tensor, is_real: Tensor, strength: float) -> Field:
-        """v + strength (v - v_unconditional), with both branches in one forward pass. All samples share t."""
-        if not (strength and self.config.guidance):
-            return lambda x_t, t: self.velocity(x_t, t, conditions, is_real)
-        both, both_real = torch.cat([conditions, self.dropped(conditions)]), is_real.repeat(2, 1)
-
-        def guided(x_t: Tensor, t: Tensor) -> Tensor:
-            conditional, unconditional = self.velocity(x_t.repeat(2, 1, 1), t, both, both_real).chunk(2)
-            return conditional + strength * (conditional - unconditional)
-
-        return guided
 
     def losses(
         self,

@@ -39,19 +39,17 @@ class Masks:
     is_shown: Tensor  # (batch, frames): where the clean mel is a condition.
     is_dropped: Tensor  # (batch,): the unconditional samples.
 
-    def to(self, device: torch.device) -> "Masks":
-        return Masks(*(mask.to(device, non_blocking=True) for mask in (self.is_scored, self.is_shown, self.is_dropped)))
-
 
 def draw_masks(
     num_frames: Sequence[int],
     infilling: InfillingConfig | None,
     guidance: GuidanceConfig | None,
     generators: Sequence[torch.Generator],
+    padded_frames: int,
 ) -> Masks:
     """Each sample has its own number of frames and its own generator."""
     share, place, context_luck, guidance_luck = torch.stack([torch.rand(4, generator=own) for own in generators]).T
-    lengths, frames = torch.tensor(num_frames), torch.arange(max(num_frames))
+    lengths, frames = torch.tensor(num_frames), torch.arange(padded_frames)
     is_real = frames < lengths[:, None]
     is_dropped = guidance_luck < (guidance.drop_probability if guidance else 0)
     if not infilling:
