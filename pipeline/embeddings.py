@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .storage import Stored
+
 
 class Job(NamedTuple):
     kind: str  # semantic or speaker
@@ -12,7 +14,7 @@ class Job(NamedTuple):
 
 
 Jobs = dict[Job, np.ndarray]  # The 16-bit audio of embeddings that are still to compute.
-Embeddings = dict[Job, np.ndarray]
+Embeddings = dict[Job, Stored]
 
 
 def audio_hash(pcm: np.ndarray, sample_rate: int) -> str:

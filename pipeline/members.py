@@ -15,22 +15,31 @@ from typing import Any
 import numpy as np
 import soundfile
 
+from .storage import RANGE_SUFFIX, as_floats, from_members
+
 TAR_NAME, TAR_SIZE = slice(0, 100), slice(124, 135)
 NPY_HEADER_SIZE, NPY_HEADER_START = slice(8, 10), 10
 
 
 def decode_members(data: bytes, key: str, fields: Collection[str]) -> dict[str, Any]:
-    """The named fields. Arrays are read-only views of `data`. Nothing is ever unpickled."""
+    """The named fields, with embeddings as floats. Arrays may be read-only views of `data`. Nothing is unpickled."""
+    return {field: as_floats(own) for field, own in stored_members(data, key, fields).items()}
+
+
+def stored_members(data: bytes, key: str, fields: Collection[str]) -> dict[str, Any]:
+    """The same, with embeddings as they are stored."""
     decoded: dict[str, Any] = {}
+    arrays: dict[str, np.ndarray] = {}
     for name, content in _members(data):
         own_key, _, rest = name.partition(".")
         field, _, encoding = rest.partition(".")
-        if own_key != key or field not in fields:
+        if own_key != key or field.removesuffix(RANGE_SUFFIX) not in fields:
             continue
-        if encoding == "flac":
-            decoded[field] = _audio(content)
+        if encoding == "npy":
+            arrays[field] = _array(content)
         else:
-            decoded[field] = json.loads(bytes(content)) if field == "json" else _array(content)
+            decoded[field] = json.loads(bytes(content)) if field == "json" else _audio(content)
+    decoded |= {field: from_members(field, arrays) for field in arrays if field in fields}
     if missing := set(fields) - decoded.keys():
         raise ValueError(f"its {min(missing)} member is missing")
     return decoded
@@ -64,6 +73,6 @@ def _array(content: memoryview) -> np.ndarray:
 def _layout(header: bytes) -> tuple[tuple[int, ...], np.dtype]:
     np.lib.format.read_magic(file := io.BytesIO(header))
     shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(file)
-    if is_fortran or dtype.kind != "f":
-        raise ValueError("one of its embeddings is not a plain array of floats")
+    if is_fortran or (dtype.kind != "f" and dtype != np.uint8):
+        raise ValueError("one of its embeddings is not a plain array of floats or bytes")
     return shape, dtype

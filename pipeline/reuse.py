@@ -19,8 +19,9 @@ from ..recipes.seeding import digest
 from .dataset import CACHE, SCAN_CACHE, Dataset
 from .embeddings import Embeddings, Job, audio_hash
 from .files import Location, list_files
-from .members import decode_members
+from .members import stored_members
 from .mixing import FULL_SCALE
+from .storage import as_quantised, storage_of
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class EarlierSample:
     length: int
     crc32: int | None
     kinds: tuple[str, ...]  # Those whose encoder is unchanged.
+    to_quantise: tuple[str, ...]  # Those of them that it holds as floats, and the new dataset as bytes.
 
     def embeddings(self) -> Embeddings:
         """Each under the hash of the audio that it was computed from."""
@@ -43,8 +45,9 @@ class EarlierSample:
         if self.crc32 not in (None, zlib.crc32(data)):
             raise _damaged(self.shard, f"at sample {self.key}")
         fields = ["json", "noisy", *self.kinds, *(["positives"] if "speaker" in self.kinds else [])]
-        stored = decode_members(data, self.key, fields)
+        stored = stored_members(data, self.key, fields)
         heard = audio_hash((stored["noisy"] * FULL_SCALE).astype(np.int16), stored["json"]["sample_rate"])
+        stored |= {kind: as_quantised(stored[kind]) for kind in self.to_quantise}
         found = {Job(kind, heard): stored[kind] for kind in self.kinds}
         for positive, vector in zip(stored["json"]["positives"], stored.get("positives", ()), strict=False):
             if "audio_hash" in positive:  # Format 1 does not say what a positive's audio was.
@@ -57,11 +60,14 @@ class EarlierDataset:
         """`identities` are those of the new build's encoders."""
         self.dataset, self.folder = dataset, dataset.folder.resolve()
         self.fingerprint = digest([shard["sha256"] for shard in dataset.description["shards"]])
-        self.kinds = tuple(
-            kind
+        storage = {
+            kind: (storage_of(kind, theirs), storage_of(kind, own))
             for kind, own in identities.items()
-            if dataset.encoders.get(kind, {}).get("fingerprint") == own["fingerprint"]
-        )
+            if (theirs := dataset.encoders.get(kind, {})).get("fingerprint") == own["fingerprint"]
+        }
+        # Floats can become bytes, but what bytes have lost must be computed again.
+        self.kinds = tuple(kind for kind, (old, new) in storage.items() if new in (old, "uint8"))
+        self._to_quantise = tuple(kind for kind in self.kinds if len(set(storage[kind])) > 1)
         self._index = dataset.index().combine_chunks()
         self._rows = {key: row for row, key in enumerate(self._index["key"].to_pylist())}
 
@@ -97,7 +103,9 @@ class EarlierDataset:
             return None
         [row] = self._index.slice(self._rows[key], 1).to_pylist()
         shard = self.folder / row["shard"]
-        return EarlierSample(shard, key, row["byte_offset"], row["byte_length"], row.get("crc32"), self.kinds)
+        return EarlierSample(
+            shard, key, row["byte_offset"], row["byte_length"], row.get("crc32"), self.kinds, self._to_quantise
+        )
 
     def voices(self, split: str) -> list[Location]:
         names = list_files(self.folder / CACHE) if "speaker" in self.kinds else {}

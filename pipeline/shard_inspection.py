@@ -18,7 +18,8 @@ import soundfile
 from .distortions import EFFECTS
 from .files import Location
 from .mixing import level_of, meters_for
-from .shards import EMBEDDING_DTYPES, index_row
+from .shards import index_row
+from .storage import RANGE_SUFFIX, Quantised, from_members, storage_of
 
 SNR_TOLERANCE_DB = 0.1
 LEVEL_TOLERANCE_DB = 0.02
@@ -126,7 +127,8 @@ def _noting_faults(key: str, found: Findings) -> Iterator[None]:
 
 def _inspect_sample(key: str, named: list[tuple[str, bytes]], expected: Expectation, found: Findings) -> dict[str, Any]:
     members = dict(named)
-    wanted = sorted(SUFFIXES.get(name, f"{name}.npy") for name in expected.fields)
+    ranges = [kind + RANGE_SUFFIX for kind, own in expected.encoders.items() if storage_of(kind, own) == "uint8"]
+    wanted = sorted(SUFFIXES.get(name, f"{name}.npy") for name in (*expected.fields, *ranges))
     if (names := sorted(name for name, _ in named)) != wanted:
         raise _Fault("members", f"its members are {', '.join(names)}, not {', '.join(wanted)}")
     metadata = json.loads(members["json"])
@@ -139,7 +141,7 @@ def _inspect_sample(key: str, named: list[tuple[str, bytes]], expected: Expectat
     _check_audio(members, metadata, expected, found)
     arrays = {
         name: np.load(io.BytesIO(members[f"{name}.npy"]), allow_pickle=False)
-        for name in expected.fields
+        for name in (*expected.fields, *ranges)
         if name not in SUFFIXES
     }
     _check_embeddings(arrays, metadata, expected)
@@ -203,6 +205,8 @@ def _check_embeddings(arrays: Mapping[str, np.ndarray], metadata: Mapping[str, A
         if len(metadata[name]) != count:
             raise _Fault("groupings", f"its JSON lists {len(metadata[name])} {name}, not {count}")
     for name, array in arrays.items():
+        if name not in expected.fields:
+            continue
         kind = "semantic" if name == "semantic" else "speaker"
         encoder = expected.encoders[kind]
         rows: tuple[int, ...] = (expected.groups[name],) if name in expected.groups else ()
@@ -210,11 +214,14 @@ def _check_embeddings(arrays: Mapping[str, np.ndarray], metadata: Mapping[str, A
             seconds = metadata["num_samples"] / expected.sample_rate
             frames = round(seconds * encoder["frames_per_second"])
             rows = (len(array) if abs(len(array) - frames) <= FRAME_TOLERANCE * (1 + seconds // 30) else frames,)
-        shape, dtype = (*rows, encoder["width"]), np.dtype(EMBEDDING_DTYPES[kind])
+        shape, dtype = (*rows, encoder["width"]), np.dtype(storage_of(kind, encoder))
         if (array.shape, array.dtype) != (shape, dtype):
             raise _Fault("members", f"{name} is {array.dtype} {array.shape}, not {dtype} {shape}")
-        if not np.isfinite(array).all():
+        stored = from_members(name, arrays)
+        if not np.isfinite(stored.ranges if isinstance(stored, Quantised) else array).all():
             raise _Fault("members", f"{name} holds values that are not finite")
+        if isinstance(stored, Quantised) and (stored.ranges[:, 0] > stored.ranges[:, 1]).any():
+            raise _Fault("members", f"a range of {name} ends below its start")
     if "speaker" in arrays:
         own = {vector.tobytes() for vector in (arrays["speaker"], *arrays["positives"])}
         if any(vector.tobytes() in own for vector in arrays["negatives"]):

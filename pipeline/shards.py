@@ -14,6 +14,7 @@ import pyarrow as pa
 import soundfile
 
 from .files import Location, write_atomically
+from .storage import Stored, to_members
 
 EMBEDDING_DTYPES = {"semantic": np.float16, "speaker": np.float32}
 INDEX_SCHEMA = pa.schema(
@@ -48,7 +49,7 @@ INDEX_COLUMNS = INDEX_SCHEMA.names
 class Sample:
     metadata: dict[str, Any]
     audio: Mapping[str, bytes]  # noisy and clean, as FLAC.
-    embeddings: Mapping[str, np.ndarray]
+    embeddings: Mapping[str, Stored]
 
 
 def shard_path(split: str, number: int) -> str:
@@ -85,9 +86,10 @@ def _encode(sample: Sample) -> bytes:
     """The sample's stretch of the tar, as webdataset's writer makes it. That would import torch into every worker."""
     members = {f"{name}.flac": data for name, data in sample.audio.items()}
     members["json"] = json.dumps(sample.metadata, ensure_ascii=False).encode()
-    for name, array in sample.embeddings.items():
-        np.save(buffer := io.BytesIO(), np.ascontiguousarray(array), allow_pickle=False)
-        members[f"{name}.npy"] = buffer.getvalue()
+    for field, stored in sample.embeddings.items():
+        for name, array in to_members(field, stored).items():
+            np.save(buffer := io.BytesIO(), np.ascontiguousarray(array), allow_pickle=False)
+            members[f"{name}.npy"] = buffer.getvalue()
     blocks = []
     for name, data in sorted(members.items()):
         header = tarfile.TarInfo(f"{sample.metadata['key']}.{name}")

@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
 
@@ -15,12 +16,19 @@ GroupKind = Literal["speaker", "noise", "room"]
 Limits = tuple[int, int]  # The shortest and longest speech segment, in samples.
 Target = Literal["direct", "early", "reverberant"]
 SnrOver = Literal["sample", "active_speech", "active_both"]
+SemanticEncoder = Literal["qwen2-audio", "whisper"]
+Speedup = Literal["compile", "packed_attention", "own_stream"]
 
 DEFAULT_MODELS = {
     "qwen2-audio": "Qwen/Qwen2-Audio-7B",
     "campplus": "funasr/campplus",
     "whisper": "openai/whisper-tiny",
     "whisper-stats": "openai/whisper-tiny",
+}
+SPEEDUP_ENCODERS = {
+    "compile": ("qwen2-audio", "whisper"),
+    "packed_attention": ("qwen2-audio",),
+    "own_stream": ("campplus", "whisper-stats"),
 }
 # One step of 16-bit audio. Speech or noise that is quieter cannot be stored at its stated level.
 QUIETEST_DBFS = -90
@@ -42,7 +50,7 @@ class MixKeys(Section):
     )
     distortions: Distortions | None = None
     copies: int = Field(default=1, ge=1, le=10_000, description="Mixtures of each speech segment.")
-    min_seconds: float = Field(default=1.0, ge=SHORTEST_SECONDS, description="Shorter speech is skipped.")
+    min_seconds: float = Field(default=1.0, ge=SHORTEST_SECONDS, le=3600, description="Shorter speech is skipped.")
     max_seconds: float = Field(default=12.0, ge=SHORTEST_SECONDS, le=3600, description="Longer speech is cut.")
 
     def limits(self, sample_rate: int) -> Limits:
@@ -69,7 +77,9 @@ class Mix(MixKeys):
 
 class Splits(Section):
     fractions: dict[Name, Annotated[float, Field(ge=0)]] = Field(
-        default={"train": 0.8, "valid": 0.1, "test": 0.1}, description="Of the speech, the noise and the rooms."
+        default={"train": 0.8, "valid": 0.1, "test": 0.1},
+        max_length=100,
+        description="Of the speech, the noise and the rooms.",
     )
     disjoint: tuple[GroupKind, ...] = Field(
         default=("speaker", "noise", "room"), description="What no two splits share."
@@ -118,6 +128,26 @@ class Groups(Section):
 class EncoderChoice(Section):
     encoder: str
     model: str = Field(default="", description="A Hugging Face id or a folder. Each encoder has a default.")
+    storage: str = "float32"
+    precision: Literal["native", "fp8"] = Field(default="native", description="fp8 is faster, and changes embeddings.")
+    speedups: tuple[Speedup, ...] = Field(default=(), description="Faster paths that have not yet run on a GPU.")
+
+    @classmethod
+    def recorded(cls, identity: Mapping[str, Any], model: str | None = None) -> "EncoderChoice":
+        """What gives again the embeddings of a dataset's or a run's encoder, whose files may have moved to `model`."""
+        keys = {"encoder": identity["encoder"], "model": model or identity["model"]}
+        keys |= {"storage": identity["storage"]} if identity.get("storage") else {}
+        keys |= {"precision": identity.get("settings", {}).get("precision", "native")}
+        return (SemanticChoice if identity["encoder"] in get_args(SemanticEncoder) else SpeakerChoice)(**keys)
+
+    @model_validator(mode="after")
+    def _check_options(self) -> Self:
+        if self.precision == "fp8" and self.encoder != "qwen2-audio":
+            raise ValueError(f"precision: fp8 is for qwen2-audio, not {self.encoder}. Leave it out.")
+        for speedup in self.speedups:
+            if self.encoder not in (encoders := SPEEDUP_ENCODERS[speedup]):
+                raise ValueError(f"speedups: {speedup} is for {' and '.join(encoders)}, not {self.encoder}.")
+        return self
 
     @model_validator(mode="after")
     def _default_model(self) -> Self:
@@ -127,11 +157,13 @@ class EncoderChoice(Section):
 
 
 class SemanticChoice(EncoderChoice):
-    encoder: Literal["qwen2-audio", "whisper"] = "qwen2-audio"
+    encoder: SemanticEncoder = "qwen2-audio"
+    storage: Literal["float16", "uint8"] = Field(default="float16", description="uint8 takes about half the bytes.")
 
 
 class SpeakerChoice(EncoderChoice):
     encoder: Literal["campplus", "whisper-stats"] = "campplus"
+    storage: Literal["float32"] = "float32"
 
 
 class Embeddings(Section):
@@ -151,7 +183,7 @@ class Recipe(Section):
     seed: int = 0
     sample_rate: int = Field(default=16000, ge=8000, le=192_000)
     root: str = Field(default=".", description="The sources' paths are under it.")
-    sources: tuple[Source, ...]
+    sources: tuple[Source, ...] = Field(max_length=1000)
     splits: Splits = Splits()
     mix: Mix = Mix()
     groups: Groups = Groups()

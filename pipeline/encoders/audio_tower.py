@@ -9,7 +9,9 @@ from torch.nn.functional import gelu
 
 from .base import SAMPLE_RATE
 from .batching import run_in_batches, upload
+from .options import Options
 from .packing import Packing
+from .projections import Projection, fused
 
 HOP = 160
 WINDOW = 30 * SAMPLE_RATE
@@ -24,7 +26,7 @@ def num_positions(num_samples: int) -> int:
 
 
 class AudioTower:
-    def __init__(self, network: Any, extractor: Any) -> None:
+    def __init__(self, network: Any, extractor: Any, options: Options) -> None:
         """`network` is on its device already. `extractor` is its `WhisperFeatureExtractor`."""
         self.network, self.device = network, network.conv1.weight.device
         self.front_end = {key: getattr(extractor, key) for key in ("feature_size", "n_fft", "dither")}
@@ -34,6 +36,8 @@ class AudioTower:
             raise ValueError(f"its feature extractor's bins, rate and hop are {found}, not {expected} without dither")
         self.stft_window = torch.hann_window(extractor.n_fft, device=self.device)
         self.mel_filters = torch.from_numpy(extractor.mel_filters.T).float().to(self.device)
+        self.options, self.layers = options, list(map(_Layer, network.layers))
+        self._before, self._after = fused(_Layer.before_attention, options), fused(_Layer.after_attention, options)
 
     def convolve(self, windows: Sequence[np.ndarray]) -> torch.Tensor:
         """(batch, positions, width), of which each window's first `num_positions` are valid."""
@@ -43,17 +47,11 @@ class AudioTower:
 
     def transform(self, windows: Sequence[np.ndarray]) -> torch.Tensor:
         """As `convolve`, after the transformer layers and before the final norm."""
-        packing = Packing([num_positions(len(window)) for window in windows], self.device)
+        packing = Packing([num_positions(len(window)) for window in windows], self.device, self.options)
         hidden = packing.pack(self.convolve(windows)).contiguous()
         hidden += self.network.embed_positions.weight.index_select(0, packing.positions)
-        for layer in self.network.layers:
-            attention, normed = layer.self_attn, layer.self_attn_layer_norm(hidden)
-            query, key, value = (
-                projection(normed).unflatten(1, (attention.num_heads, -1))
-                for projection in (attention.q_proj, attention.k_proj, attention.v_proj)
-            )
-            hidden += attention.out_proj(packing.attend(query, key, value, causal=False))
-            hidden += layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(hidden))))
+        for layer in self.layers:
+            hidden = self._after(layer, hidden, packing.attend(*self._before(layer, hidden), causal=False))
         return packing.pad(hidden)
 
     def _log_mel(self, windows: Sequence[np.ndarray]) -> torch.Tensor:
@@ -66,6 +64,22 @@ class AudioTower:
         )[..., :-1]
         log_mel = (self.mel_filters @ spectra.abs().square_().contiguous()).clamp_(min=1e-10).log10_()
         return (log_mel.maximum(log_mel.amax(dim=(1, 2), keepdim=True) - 8) + 4) / 4
+
+
+class _Layer(torch.nn.Module):
+    def __init__(self, layer: Any) -> None:
+        super().__init__()
+        attention = layer.self_attn
+        self.stock, self.heads = layer, attention.num_heads
+        self.query_key_value = Projection(attention.q_proj, attention.k_proj, attention.v_proj)
+
+    def before_attention(self, hidden: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        return self.query_key_value(self.stock.self_attn_layer_norm(hidden)).unflatten(1, (3, self.heads, -1)).unbind(1)
+
+    def after_attention(self, hidden: torch.Tensor, attended: torch.Tensor) -> torch.Tensor:
+        layer = self.stock
+        hidden += layer.self_attn.out_proj(attended)
+        return hidden.add_(layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(hidden)))))
 
 
 def encode_in_windows(

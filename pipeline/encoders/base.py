@@ -1,8 +1,8 @@
 """What every encoder is: 16 kHz clips in, one array per clip out, and a fingerprint."""
 
-import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -12,11 +12,15 @@ import torch
 
 from ...recipes.errors import UserError
 from ...recipes.seeding import digest
+from .batching import download
 from .checkpoints import explain_load_errors, fetch
+from .hashes import file_sha256
+from .options import PLAIN, Options
 
 SAMPLE_RATE = 16000
 # Below this Qwen2-Audio has fewer than two frames; CAM++ needs 720.
 MIN_SAMPLES = 961
+WARM_UP_SECONDS = {"cpu": [7, 6], "cuda": [7, 6] * 32}
 
 
 @dataclass(frozen=True)
@@ -33,13 +37,17 @@ class Encoder(ABC):
     settings: ClassVar[dict[str, Any]]
     width: int
 
-    def __init__(self, model: str, device: str | torch.device = "cpu") -> None:
+    def __init__(self, model: str, device: str | torch.device = "cpu", options: Options = PLAIN) -> None:
         """`model` is a Hugging Face id or a folder."""
-        self.model, self.device = model, torch.device(device)
+        self.model, self.device, self.options = model, torch.device(device), options
+        options.check(self.device)
         with explain_load_errors(self.name, model):
             weights, configuration = self._load(fetch(model, self.files))
             self.weights_sha256 = _hash_files(weights)
-        self.fingerprint = digest(self.name, self.settings, self.weights_sha256, configuration)
+        self.all_settings = {**self.settings, "precision": "fp8"} if options.fp8 else self.settings
+        self.fingerprint = digest(self.name, self.all_settings, self.weights_sha256, configuration)
+        if options.compile:  # Kernels are made for the first batch, so every copy must see the same one first.
+            self([np.zeros(seconds * SAMPLE_RATE, np.float32) for seconds in WARM_UP_SECONDS[self.device.type]])
 
     @classmethod
     def footprint(cls, model: str) -> Footprint:
@@ -53,17 +61,29 @@ class Encoder(ABC):
             "model": self.model,
             "fingerprint": self.fingerprint,
             "weights_sha256": self.weights_sha256,
-            "settings": self.settings,
+            "settings": self.all_settings,
             "width": self.width,
             "frames_per_second": self.frames_per_second,
         }
 
     def __call__(self, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Float32 (frames, width) or (width,) for each clip. The other clips change only its rounding."""
+        outputs = [download(each.float()) for each in self.launch(clips)]
+        self.mark()()
+        return [each.numpy() for each in outputs]
+
+    def launch(self, clips: Sequence[np.ndarray]) -> list[torch.Tensor]:
+        """The same on the device, in the network's type, without waiting for it."""
         if (shortest := min(map(len, clips), default=MIN_SAMPLES)) < MIN_SAMPLES:
             raise UserError(f"The {self.name} encoder needs {MIN_SAMPLES} samples at 16 kHz, and got {shortest}.")
         with torch.inference_mode():
-            return [each.numpy() for each in self._encode([np.asarray(clip, np.float32) for clip in clips])]
+            return self._encode([np.asarray(clip, np.float32) for clip in clips])
+
+    def mark(self) -> Callable[[], None]:
+        """Gives a function that waits for what this thread has queued on the device so far, and for nothing later."""
+        if self.device.type != "cuda":
+            return lambda: None
+        return torch.cuda.current_stream(self.device).record_event().synchronize
 
     @classmethod
     @abstractmethod
@@ -74,13 +94,10 @@ class Encoder(ABC):
         """Loads every weight or raises. Returns the weight files and the checkpoint's own settings."""
 
     @abstractmethod
-    def _encode(self, clips: Sequence[np.ndarray]) -> list[torch.Tensor]:
-        """Float32, on the host."""
+    def _encode(self, clips: Sequence[np.ndarray]) -> list[torch.Tensor]: ...
 
 
 def _hash_files(paths: Sequence[Path]) -> str:
-    hashes = []
-    for path in paths:
-        with path.open("rb") as file:
-            hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
+    with ThreadPoolExecutor() as pool:
+        hashes = list(pool.map(file_sha256, paths))
     return hashes[0] if len(hashes) == 1 else digest(*hashes)

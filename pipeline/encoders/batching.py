@@ -14,13 +14,18 @@ def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
+def download(tensor: torch.Tensor) -> torch.Tensor:
+    """From a GPU, into pinned memory, which is not to be read until the GPU has got that far."""
+    return tensor.to("cpu", non_blocking=tensor.is_cuda)
+
+
 def run_in_batches(
     clips: Sequence[np.ndarray],
     forward: Callable[[Sequence[np.ndarray]], torch.Tensor],
     budget_samples: int,
     device: torch.device,
 ) -> list[torch.Tensor]:
-    """Each clip's row of `forward`, as float32 on the host. A batch's size times its longest clip fits the budget.
+    """Each clip's row of `forward`, on the device. A batch's size times its longest clip fits the budget.
 
     A budget that is halved for lack of memory lasts for this call only, so that no call depends on an earlier one.
     """
@@ -30,7 +35,7 @@ def run_in_batches(
         longest = len(clips[waiting[0]])
         batch = waiting[: max(budget_samples // longest, 1)]
         try:
-            output = forward([clips[number] for number in batch]).float().to("cpu", non_blocking=device.type == "cuda")
+            output = forward([clips[number] for number in batch])
         except torch.OutOfMemoryError:
             if len(batch) == 1:
                 raise UserError(
@@ -41,6 +46,4 @@ def run_in_batches(
         else:
             rows.update(zip(batch, output, strict=True))
             del waiting[: len(batch)]
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
     return [rows[number] for number in range(len(clips))]

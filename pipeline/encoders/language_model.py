@@ -1,34 +1,60 @@
-"""Qwen2's forward pass on packed tokens, with fewer passes over memory than transformers makes."""
+"""Qwen2's forward pass on packed tokens, with fewer launches and passes over memory than transformers makes."""
 
 from typing import Any
 
-import torch
+from torch import Tensor, nn
 from torch.nn.functional import rms_norm
 
+from .options import Options
 from .packing import Packing
+from .projections import Fp8Projection, Projection, fused
 
 
-def run_language_model(network: Any, hidden: torch.Tensor, packing: Packing) -> torch.Tensor:
-    """The last hidden state, (tokens, width), of a `Qwen2Model`. `hidden` is overwritten."""
-    cos, sin = (each[0, :, None] for each in network.rotary_emb(hidden, packing.positions[None]))
-    for layer in network.layers:
+class LanguageModel:
+    def __init__(self, network: Any, options: Options) -> None:
+        """`network` is a `Qwen2Model`, on its device already."""
+        self.network = network
+        self.layers = [_Layer(layer, Fp8Projection if options.fp8 else Projection) for layer in network.layers]
+        self._before, self._after = fused(_Layer.before_attention, options), fused(_Layer.after_attention, options)
+
+    def __call__(self, hidden: Tensor, packing: Packing) -> Tensor:
+        """The last hidden state, (tokens, width). `hidden` is overwritten."""
+        cos, sin = (each[0, :, None] for each in self.network.rotary_emb(hidden, packing.positions[None]))
+        for layer in self.layers:
+            attended = packing.attend(*self._before(layer, hidden, cos, sin), causal=True)
+            hidden = self._after(layer, hidden, attended)
+        return _normalise(hidden, self.network.norm)
+
+
+class _Layer(nn.Module):
+    def __init__(self, layer: Any, projection: type[Projection]) -> None:
+        super().__init__()
         attention, mlp = layer.self_attn, layer.mlp
-        normed = _normalise(hidden, layer.input_layernorm)
-        query, key, value = (
-            projection(normed).unflatten(1, (-1, attention.head_dim))
-            for projection in (attention.q_proj, attention.k_proj, attention.v_proj)
+        self.head_width = attention.head_dim
+        self.heads, self.key_heads = (
+            own.out_features // self.head_width for own in (attention.q_proj, attention.k_proj)
         )
-        hidden += attention.o_proj(packing.attend(_rotate(query, cos, sin), _rotate(key, cos, sin), value, causal=True))
-        normed = _normalise(hidden, layer.post_attention_layernorm)
-        hidden += mlp.down_proj(mlp.act_fn(mlp.gate_proj(normed)).mul_(mlp.up_proj(normed)))
-    return _normalise(hidden, network.norm)
+        self.attention_norm, self.mlp_norm = layer.input_layernorm, layer.post_attention_layernorm
+        self.query_key_value = projection(attention.q_proj, attention.k_proj, attention.v_proj)
+        self.gate_up, self.activation = projection(mlp.gate_proj, mlp.up_proj), mlp.act_fn
+        self.output, self.down = projection(attention.o_proj), projection(mlp.down_proj)
+
+    def before_attention(self, hidden: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        heads = self.query_key_value(_normalise(hidden, self.attention_norm)).unflatten(1, (-1, self.head_width))
+        rotated = _rotate(heads[:, : -self.key_heads], cos, sin)
+        return rotated[:, : self.heads], rotated[:, self.heads :], heads[:, -self.key_heads :]
+
+    def after_attention(self, hidden: Tensor, attended: Tensor) -> Tensor:
+        hidden = self.output.add_to(hidden, attended)
+        gate, up = self.gate_up(_normalise(hidden, self.mlp_norm)).chunk(2, dim=1)
+        return self.down.add_to(hidden, self.activation(gate).mul_(up))
 
 
-def _normalise(hidden: torch.Tensor, norm: Any) -> torch.Tensor:
+def _normalise(hidden: Tensor, norm: Any) -> Tensor:
     return rms_norm(hidden, norm.weight.shape, norm.weight, norm.variance_epsilon)
 
 
-def _rotate(heads: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:
+def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     rotated, half = heads * cos, heads.shape[-1] // 2
     rotated[..., :half].addcmul_(heads[..., half:], sin[..., :half], value=-1)
     rotated[..., half:].addcmul_(heads[..., :half], sin[..., half:])

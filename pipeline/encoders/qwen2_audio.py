@@ -1,6 +1,7 @@
 """Qwen2-Audio: the language model's last layer at the audio positions."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,7 +12,7 @@ import transformers
 from .audio_tower import WINDOW, AudioTower, encode_in_windows, num_positions
 from .base import Encoder, Footprint
 from .checkpoints import compute_dtype, count_bytes, load_pretrained, read_config, transformers_files
-from .language_model import run_language_model
+from .language_model import LanguageModel
 from .packing import Packing
 from .wide_products import wide_products
 
@@ -37,28 +38,29 @@ class Qwen2Audio(Encoder):
 
     def _load(self, folder: Path) -> tuple[list[Path], Any]:
         config = read_config(str(folder), "qwen2_audio")
+        text = config.text_config
+        if "sliding_attention" in text.layer_types and text.sliding_window <= num_tokens(WINDOW):
+            raise ValueError("its language model attends through a sliding window, which Qwen2-Audio's does not")
+        if self.options.packed_attention and compute_dtype(config) != torch.bfloat16:
+            raise ValueError("`speedups: [packed_attention]` needs 16-bit weights")
         network = load_pretrained(transformers.Qwen2AudioModel, folder, compute_dtype(config), key_mapping=KEY_MAPPING)
-        self._adopt(network, transformers.WhisperFeatureExtractor.from_pretrained(folder))
+        self.network, self.width = network.to(self.device), text.hidden_size
+        extractor = transformers.WhisperFeatureExtractor.from_pretrained(folder)
+        self.tower = AudioTower(network.audio_tower, extractor, self.options)
+        self.language_model = LanguageModel(network.language_model, self.options)
+        # <|audio_bos|> follows <|AUDIO|> in the vocabulary, and only the latter is in the config.
+        self.prefix = network.language_model.get_input_embeddings().weight[config.audio_token_index + 1]
         weights, configuration = transformers_files(folder)
         return weights, [configuration, self.tower.front_end]
 
-    def _adopt(self, network: Any, extractor: Any) -> None:
-        text = network.config.text_config
-        if "sliding_attention" in text.layer_types and text.sliding_window <= num_tokens(WINDOW):
-            raise ValueError("its language model attends through a sliding window, which Qwen2-Audio's does not")
-        self.network, self.width = network.to(self.device), text.hidden_size
-        self.tower = AudioTower(network.audio_tower, extractor)
-        # <|audio_bos|> follows <|AUDIO|> in the vocabulary, and only the latter is in the config.
-        self.prefix = network.language_model.get_input_embeddings().weight[network.config.audio_token_index + 1]
-
     def _encode(self, clips: Sequence[np.ndarray]) -> list[torch.Tensor]:
-        with wide_products(self.device, self.prefix.dtype):
+        with nullcontext() if self.options.compile else wide_products(self.device, self.prefix.dtype):
             return encode_in_windows(clips, self._forward, num_tokens, self.device)
 
     def _forward(self, windows: Sequence[np.ndarray]) -> torch.Tensor:
         tower = self.network.audio_tower
         pooled = tower.avg_pooler(self.tower.transform(windows).transpose(1, 2)).transpose(1, 2)
         audio = self.network.multi_modal_projector(tower.layer_norm(pooled))
-        packing = Packing([1 + num_tokens(len(window)) for window in windows], self.device)
+        packing = Packing([1 + num_tokens(len(window)) for window in windows], self.device, self.options)
         tokens = packing.pack(torch.cat([self.prefix.expand(len(windows), 1, -1), audio], dim=1))
-        return packing.pad(run_language_model(self.network.language_model, tokens, packing))[:, 1:]
+        return packing.pad(self.language_model(tokens, packing))[:, 1:]

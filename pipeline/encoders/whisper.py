@@ -50,7 +50,9 @@ class Whisper(Encoder):
     def _load(self, folder: Path) -> tuple[list[Path], Any]:
         self.width = self.values_per_channel * read_config(str(folder), "whisper").d_model
         network = load_pretrained(transformers.WhisperModel, folder, torch.float32).encoder
-        self.tower = AudioTower(network.to(self.device), transformers.WhisperFeatureExtractor.from_pretrained(folder))
+        self.tower = AudioTower(
+            network.to(self.device), transformers.WhisperFeatureExtractor.from_pretrained(folder), self.options
+        )
         weights, configuration = transformers_files(folder)
         return weights, [configuration, self.tower.front_end]
 

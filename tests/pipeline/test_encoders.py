@@ -26,7 +26,7 @@ from noisemill.pipeline.encoders import (
 from noisemill.pipeline.encoders.batching import run_in_batches
 from noisemill.pipeline.encoders.fbank import Fbank
 from noisemill.pipeline.encoders.whisper import at_fixed_level
-from noisemill.pipeline.estimate import DEFAULT_WIDTHS
+from noisemill.pipeline.estimate import DEFAULT_SIZES
 from noisemill.recipes.errors import UserError
 from noisemill.recipes.schema import DEFAULT_MODELS, SemanticChoice
 from support import RATE, voice
@@ -206,7 +206,7 @@ def test_whisper_matches_transformers_where_that_has_no_padding():
 @pytest.mark.parametrize("encoder_class", [Whisper, WhisperStats])
 def test_light_encoders_ignore_batch_mates_and_level(encoder_class):
     encoder, clips = encoder_class(WHISPER), [clip(20000), clip(961, 1), clip(33333, 2)]
-    assert encoder.width == DEFAULT_WIDTHS[encoder.name] == encoder_class.footprint(WHISPER).width
+    assert encoder.width == DEFAULT_SIZES[encoder.name][0] == encoder_class.footprint(WHISPER).width
     for audio, batched in zip(clips, encoder(clips), strict=True):
         np.testing.assert_allclose(encoder([0.01 * audio])[0], batched, atol=5e-3)
 
@@ -259,9 +259,12 @@ def test_qwen_loads_as_the_hub_and_as_transformers_5_17_name_its_weights(tiny_qw
     np.testing.assert_array_equal(renamed([clip(RATE)])[0], original([clip(RATE)])[0])
 
 
-def test_settings_are_fingerprinted():
-    assert Whisper(WHISPER).fingerprint != WhisperStats(WHISPER).fingerprint
-    assert ENCODERS.keys() == DEFAULT_MODELS.keys() == DEFAULT_WIDTHS.keys()
+def test_fingerprints_are_those_that_released_datasets_record():
+    assert [own(WHISPER).fingerprint[:16] for own in (Whisper, WhisperStats)] == [
+        "35c7d6d5b2b7a56c",
+        "4043f2453491ff6f",
+    ]
+    assert ENCODERS.keys() == DEFAULT_MODELS.keys() == DEFAULT_SIZES.keys()
 
 
 def test_another_kind_of_model_is_refused(tiny_qwen):
