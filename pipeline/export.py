@@ -26,6 +26,7 @@ from . import kaldi
 from .dataset import Dataset
 from .estimate import FLAC_BYTES, free_bytes
 from .files import Location
+from .limits import usable_cpus
 
 AudioFormat = Literal["wav", "flac"]
 
@@ -91,7 +92,7 @@ class _SplitExport:
             (self.staged / side).mkdir(parents=True)
         utterances: list[kaldi.Utterance] = []
         with (
-            ThreadPoolExecutor(workers or os.cpu_count()) as pool,
+            ThreadPoolExecutor(workers or usable_cpus()) as pool,
             gzip.GzipFile(self.staged / CUTS, "wb", compresslevel=6, mtime=0) as cuts,
         ):
             try:

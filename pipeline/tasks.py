@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,8 @@ from .voices import KnownVoices, read_voices, write_voices
 Chunk = tuple[dict[str, Any], Embeddings]
 
 task = ray.remote(max_retries=RETRIES)
-# Its second result goes to an encoder, and the first straight to the task that writes.
-chunk_task = ray.remote(max_retries=RETRIES, num_returns=2)
+# Its two results go different ways. Of a chunk, the first goes to the task that writes, and the second to an encoder.
+pair_task = ray.remote(max_retries=RETRIES, num_returns=2)
 
 
 @task
@@ -33,7 +34,7 @@ def mix_shard(dataset: Location, path: str, plan: str, samples: Sequence[Planned
     return write_receipt(dataset, Receipt(plan, *write_shard(dataset, path, rendered)))
 
 
-@chunk_task
+@pair_task
 def render_samples(
     samples: Sequence[PlannedSample], kinds: Sequence[str], earlier: Sequence[EarlierSample]
 ) -> tuple[Chunk, Jobs]:
@@ -50,12 +51,15 @@ def render_samples(
 def finish_shard(
     dataset: Location, path: str, plan: str, keys: Sequence[str], voices: np.ndarray | None, *parts: Any
 ) -> Receipt:
+    """`voices` holds every sample's negatives, in the order of `keys`."""
     rendered, embeddings, receipt = _gather(plan, parts)
-    entry, rows = write_shard(dataset, path, (rendered[key].assemble(embeddings, voices) for key in keys))
+    numbers = count()
+    samples = (replace(rendered[key], negatives=[next(numbers) for _ in rendered[key].negatives]) for key in keys)
+    entry, rows = write_shard(dataset, path, (sample.assemble(embeddings, voices) for sample in samples))
     return write_receipt(dataset, replace(receipt, entry=entry, rows=rows))
 
 
-@chunk_task
+@pair_task
 def render_targets(samples: Sequence[PlannedSample], known: KnownVoices | None) -> tuple[Chunk, Jobs]:
     wants: dict[str, Job] = {}
     copied: Embeddings = {}
@@ -70,17 +74,26 @@ def render_targets(samples: Sequence[PlannedSample], known: KnownVoices | None) 
     return (wants, copied), jobs
 
 
-@task
-def finish_voices(dataset: Location, path: str, plan: str, keys: Sequence[str], *parts: Any) -> Receipt:
+@pair_task
+def finish_voices(
+    dataset: Location, path: str, plan: str, keys: Sequence[str], *parts: Any
+) -> tuple[Receipt, np.ndarray]:
     wants, embeddings, receipt = _gather(plan, parts)
     jobs = [wants[key] for key in keys]
-    size = write_voices(dataset / path, [job.audio_hash for job in jobs], np.stack([embeddings[job] for job in jobs]))
-    return write_receipt(dataset, replace(receipt, entry={"path": path, "bytes": size}))
+    vectors = np.stack([embeddings[job] for job in jobs])
+    size = write_voices(dataset / path, [job.audio_hash for job in jobs], vectors)
+    return write_receipt(dataset, replace(receipt, entry={"path": path, "bytes": size})), vectors
 
 
 @task
-def load_voices(paths: Sequence[Location]) -> np.ndarray:
-    return read_voices(paths)[1]
+def load_voices(path: Location) -> np.ndarray:
+    return read_voices([path])[1]
+
+
+@task
+def pick_voices(places: Sequence[tuple[int, int]], *files: np.ndarray) -> np.ndarray:
+    """The vector at each file and row."""
+    return np.stack([files[file][row] for file, row in places])
 
 
 @task

@@ -1,7 +1,8 @@
 """The speaker embedding of each segment's clean speech: computed once, and shared by all who draw it as a negative."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Self
 
 import numpy as np
@@ -12,7 +13,24 @@ from ..recipes.errors import UserError
 from .dataset import CACHE
 from .files import Location, write_atomically
 
-SEGMENTS_PER_FILE = 2048
+FEWEST_SEGMENTS = 512  # In a file but the last, so that batches are full and files are few.
+
+
+class VoiceFiles:
+    """Deals a split's segments into files as its shards first need them, so that no shard waits for them all."""
+
+    def __init__(self, num_segments: int) -> None:
+        self.places: dict[int, tuple[int, int]] = {}  # The file and the row, by segment.
+        self._count, self._others = 0, iter(range(num_segments))
+
+    def deal(self, needed: Iterable[int]) -> list[int]:
+        """The next file's segments, or none if the files so far hold all that are needed."""
+        if new := {segment for segment in needed if segment not in self.places}:
+            others = (segment for segment in self._others if segment not in self.places and segment not in new)
+            new.update(islice(others, max(FEWEST_SEGMENTS - len(new), 0)))
+            self.places |= {segment: (self._count, row) for row, segment in enumerate(sorted(new))}
+            self._count += 1
+        return sorted(new)
 
 
 def voices_path(split: str, number: int) -> str:
@@ -35,7 +53,7 @@ def read_voices(paths: Sequence[Location]) -> tuple[np.ndarray, np.ndarray]:
     for path in paths:
         try:
             with path.open("rb") as file:
-                table = pq.ParquetFile(file, page_checksum_verification=True).read(use_threads=False)
+                table = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True).read(use_threads=False)
         except (OSError, pa.ArrowException) as error:
             raise UserError(f"{path} is damaged ({error}). Remove it, and it is computed again.") from None
         audio_hashes += table["audio_hash"].to_pylist()
