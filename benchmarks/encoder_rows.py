@@ -1,0 +1,172 @@
+"""The rows of gpu.py that embed: Qwen2-Audio, a whole build, and the paths that a recipe can opt in to."""
+
+import gc
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from made_up_corpus import make_chunks, seconds_of, write_corpus
+from random_checkpoints import RATE, write_campplus, write_encoders, write_qwen2_audio
+from rich.progress import Progress
+from stock_encoders import CAMPPLUS_TOLERANCE, QWEN_TOLERANCE, largest_error, stock_campplus, stock_qwen2_audio
+from timed_build import timed_build
+
+from noisemill.pipeline.embedder import Embedder, options_of
+from noisemill.pipeline.embeddings import Jobs
+from noisemill.pipeline.encoder_actors import CALLS_AT_ONCE
+from noisemill.pipeline.executor import local_executor
+from noisemill.pipeline.mixing import to_float
+from noisemill.pipeline.split_writer import CHUNK_SECONDS
+from noisemill.pipeline.storage import as_floats
+from noisemill.recipes.errors import UserError
+from noisemill.recipes.schema import Embeddings
+
+REAL_TIME_TARGET, STOCK_TARGET, BUILD_TARGET = 1500, 2, 0.85
+STOCK_BATCHES = (8, 16, 32, 64)
+BUILD_HOURS, TINY_BUILD_SECONDS = 12, 280
+CLIPS_PER_SAMPLE = 4  # That CAM++ hears: the anchor, two positives and the clean speech.
+CLIPS_TO_COMPARE = 8
+FP8_TOLERANCE = 0.35  # Each product errs by about 4%, and a random network damps none of it.
+# By name, the keys of the semantic and of the speaker encoder.
+OPT_INS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
+    "default": ({}, {}),
+    "uint8": ({"storage": "uint8"}, {}),
+    "own_stream": ({}, {"speedups": ["own_stream"]}),
+    "packed_attention": ({"speedups": ["packed_attention"]}, {}),
+    "compile": ({"speedups": ["compile"]}, {}),
+    "all three": ({"speedups": ["compile", "packed_attention"]}, {"speedups": ["own_stream"]}),
+    "all three and fp8": (
+        {"speedups": ["compile", "packed_attention"], "precision": "fp8"},
+        {"speedups": ["own_stream"]},
+    ),
+}
+
+
+def chunks_for(tiny: bool, count: int, speaker_clips: int) -> tuple[list[Jobs], list[Jobs]]:
+    """Some to warm up with, and others to time. No two have the same lengths, as in a build."""
+    chunks = make_chunks(*((4, 15) if tiny else (4 + count, CHUNK_SECONDS["cuda"])), speaker_clips)
+    return (chunks[:1], chunks[1:]) if tiny else (chunks[:4], chunks[4:])
+
+
+def real_time(embedder: Embedder, warm_up: list[Jobs], chunks: list[Jobs]) -> float:
+    """As a build's actor calls it: from 16-bit audio to the stored type, on the host."""
+    with ThreadPoolExecutor(CALLS_AT_ONCE) as pool:
+        for own in (warm_up, chunks):
+            started = time.perf_counter()
+            list(pool.map(lambda jobs: len(embedder.embed_all(jobs, RATE)), own))
+    return seconds_of(chunks) / (time.perf_counter() - started)
+
+
+def clips_of(chunks: Sequence[Jobs], kind: str) -> list[np.ndarray]:
+    return [to_float(pcm) for jobs in chunks for job, pcm in jobs.items() if job.kind == kind]
+
+
+def error_of(embedder: Embedder, jobs: Jobs, kind: str, expected: Sequence[np.ndarray]) -> float:
+    """Of the chunk's first clips, embedded with the rest of it."""
+    ours = [as_floats(own) for job, own in embedder.embed_all(jobs, RATE).items() if job.kind == kind]
+    return largest_error(ours[: len(expected)], expected)
+
+
+def load(embeddings: dict[str, Any], device: torch.device) -> Embedder:
+    release()
+    torch.set_num_threads(1)  # As a build's actor has.
+    return Embedder(Embeddings.model_validate(embeddings).chosen, device)
+
+
+def release() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def qwen2_audio(device: torch.device, tiny: bool, scratch: Path) -> dict[str, Any]:
+    folder = write_qwen2_audio(scratch, tiny, device)
+    warm_up, chunks = chunks_for(tiny, 24, speaker_clips=0)
+    stock, stock_speeds = stock_qwen2_audio(folder, device), {}
+    expected, clips = stock(clips_of(chunks[:1], "semantic")[:CLIPS_TO_COMPARE]), clips_of(chunks[:4], "semantic")
+    for size in STOCK_BATCHES[: 1 if tiny else None]:
+        try:
+            stock(clips[:size], size)
+            started = time.perf_counter()
+            stock(clips, size)
+        except torch.OutOfMemoryError:
+            break
+        stock_speeds[size] = seconds_of(chunks[:4]) / (time.perf_counter() - started)
+    del stock
+    embedder = load({"semantic": {"model": str(folder)}, "speaker": None}, device)
+    speed, error = real_time(embedder, warm_up, chunks), error_of(embedder, chunks[0], "semantic", expected)
+    ratio = speed / max(stock_speeds.values())
+    return {
+        "real_time": speed,
+        "stock_real_time_by_batch": stock_speeds,
+        "times_best_stock": ratio,
+        "relative_error": error,
+        "agrees": error <= QWEN_TOLERANCE,
+        "meets_target": speed >= REAL_TIME_TARGET and ratio >= STOCK_TARGET,
+    }
+
+
+def build(device: torch.device, tiny: bool, scratch: Path) -> dict[str, Any]:
+    """The target is for the scan and the writing. The share of the whole, with loading and the audit, is given too."""
+    embeddings, folder = write_encoders(scratch, tiny, device), scratch / "build"
+    alone = real_time(load(embeddings, device), *chunks_for(tiny, 16, CLIPS_PER_SAMPLE))
+    release()
+    recipe = write_corpus(folder / "audio", TINY_BUILD_SECONDS if tiny else 3600 * BUILD_HOURS, embeddings)
+    started = time.perf_counter()
+    with local_executor(1 if tiny else None, Progress(disable=True), str(device)) as executor:
+        stages = timed_build(recipe, folder / "dataset", executor)
+    whole_s, alone_s = time.perf_counter() - started, stages.audio_s / alone
+    shutil.rmtree(folder)
+    share = alone_s / (stages.scanning_s + stages.writing_s)
+    return {
+        **asdict(stages),
+        "encoders_alone_real_time": alone,
+        "share_of_writing": alone_s / stages.writing_s,
+        "share_from_files_to_shards": share,
+        "share_of_whole": alone_s / whole_s,
+        "meets_target": share >= BUILD_TARGET,
+    }
+
+
+def opt_ins(device: torch.device, tiny: bool, scratch: Path) -> dict[str, Any]:
+    """Both encoders with each, held against the libraries' own passes. One that fails does not stop the others."""
+    warm_up, chunks = chunks_for(tiny, 12, CLIPS_PER_SAMPLE)
+    stocks = {
+        "semantic": partial(stock_qwen2_audio, write_qwen2_audio(scratch, tiny, device)),
+        "speaker": partial(stock_campplus, write_campplus(scratch, tiny)),
+    }
+    expected = {kind: own(device)(clips_of(chunks[:1], kind)[:CLIPS_TO_COMPARE]) for kind, own in stocks.items()}
+
+    def measure(embeddings: dict[str, Any]) -> dict[str, Any]:
+        try:
+            for choice in Embeddings.model_validate(embeddings).chosen.values():
+                options_of(choice).check(device)
+        except UserError as error:
+            return {"skipped": str(error)}
+        embedder = load(embeddings, device)
+        speed = real_time(embedder, warm_up, chunks)
+        errors = {kind: error_of(embedder, chunks[0], kind, own) for kind, own in expected.items()}
+        tolerance = FP8_TOLERANCE if embedder.encoders["semantic"].options.fp8 else QWEN_TOLERANCE
+        agrees = errors["semantic"] <= tolerance and errors["speaker"] <= CAMPPLUS_TOLERANCE[device.type]
+        first, second = (list(map(as_floats, embedder.embed_all(chunks[0], RATE).values())) for _ in range(2))
+        repeats = all(map(np.array_equal, first, second))
+        return {"real_time": speed, "relative_errors": errors, "repeats": repeats, "agrees": agrees and repeats}
+
+    figures, plain = {}, write_encoders(scratch, tiny, device)
+    for name, (semantic, speaker) in OPT_INS.items():
+        try:
+            figures[name] = measure({"semantic": plain["semantic"] | semantic, "speaker": plain["speaker"] | speaker})
+        except Exception as error:
+            figures[name] = {"error": f"{type(error).__name__}: {error}", "agrees": False}
+        print(f"  {name}: {figures[name]}", flush=True)
+    return {**figures, "agrees": all(own.get("agrees", True) for own in figures.values())}
+
+
+ROWS: dict[str, Callable[[torch.device, bool, Path], dict[str, Any]]] = {"qwen2-audio": qwen2_audio, "build": build}
+LAST_ROWS = {"encoder-opt-ins": opt_ins}
