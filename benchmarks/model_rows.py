@@ -174,9 +174,8 @@ def embedding_widths(tiny: bool) -> dict[str, int]:
 def made_up_job(name: str, frames: int, tiny: bool, scratch: Path, samples: int = 1500) -> Job:
     """On made-up samples of 1 to 12 s. A frame costs the model the same at any rate, so both models share them."""
     if not (data := scratch / "training-data").exists():
-        write_dataset(Path(mkdtemp(dir=scratch)), 6 if tiny else samples, embedding_widths(tiny)["semantic"]).rename(
-            data
-        )
+        width = embedding_widths(tiny)["semantic"]
+        write_dataset(Path(mkdtemp(dir=scratch)), 6 if tiny else samples, width).rename(data)
     overrides = [f"model.mel.sample_rate={RATE}", "trainer.batch_samples=null", "trainer.loader_workers=6"]
     overrides += [f"trainer.batch_seconds={12 if tiny else frames * 256 / RATE}"]
     if tiny:

@@ -25,7 +25,7 @@ class DiTConfig(Settings):
     feed_forward: int = 2048
     dropout: float = 0.1
     position_kernel: int = 31
-    attention_reach: int | None = None  # In frames, each way. With it, what short crops teach holds at any length.
+    attention_reach: int | None = None  # In frames, each way.
 
     def __post_init__(self) -> None:
         self.require_size(256, "layers", "heads", "position_kernel")
