@@ -15,7 +15,7 @@ from noisemill.pipeline.embedded_ray import ENVIRONMENT
 from support import COMMAND, assert_same_files, write_recipe
 
 PAGE = Path(__file__).parents[2] / "docs/clusters.md"
-ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+ISOLATED = ["unshare", "--map-root-user", "--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
 MACHINES = {"# On the head": "head", "# On each worker": "worker", "# On your own machine": "outside"}
 TRAIN = (
     'noisemill train ss-fmse-small --data "$SHARED/v1" --address auto --set model.semantic=null '
@@ -23,6 +23,7 @@ TRAIN = (
     "--set trainer.batch_seconds=4 --set model.backbone.layers=1"
 )
 BEYOND_THE_PAGE = f"""# On the head
+ss --listening --tcp --numeric --no-header > listeners.log
 {TRAIN} --out "$SHARED/run" --workers 2
 {TRAIN} --out "$SHARED/waiting" --gpus 1 2> waiting.log &
 until grep --quiet Waiting waiting.log; do kill -0 $!; sleep 0.2; done
@@ -40,11 +41,16 @@ def test_the_documented_commands_start_a_cluster_and_build_on_it(corpus, tmp_pat
         (tmp_path / machine).mkdir()
         (tmp_path / machine / "ray_bootstrap_config.yaml").write_text("{}")  # Ray then asks no metadata address.
     blocks = re.findall(r"```sh\n(.*?)```", PAGE.read_text(), re.DOTALL)
-    script = ["ip link set lo up"]
+    (tmp_path / "hosts").write_text("127.0.0.1 localhost head\n")
+    (tmp_path / "nsswitch.conf").write_text("hosts: files\n")  # So that no name server is asked.
+    script = ["ip link set lo up", "hostname head"]
+    script += [f"mount --bind {name} /etc/{name}" for name in ("hosts", "nsswitch.conf")]
     for number, block in enumerate([*blocks, BEYOND_THE_PAGE]):
-        home = shlex.quote(str(tmp_path / MACHINES[block.splitlines()[0]]))
-        script.append(f"HOME={home} bash -e -c {shlex.quote(block)} > {number}.log || {{ cat {number}.log; exit 1; }}")
-        script.append("export TOKEN=$(grep --only-matching --max-count 1 --extended-regexp '^[0-9a-f]{32,}' 0.log)")
+        machine = MACHINES[block.splitlines()[0]]
+        # Ray's loopback mode admits no worker. A worker takes the address that leads to the head, which is loopback.
+        own = f'HOME="$SHARED/{machine}" RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER={int(machine == "worker")}'
+        script.append(f"{own} bash -e -c {shlex.quote(block)} > {number}.log || {{ cat {number}.log; exit 1; }}")
+        script.append('export TOKEN="$(cat head/.ray/auth_token)"')
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as logs:  # pytest's own is too long for a socket.
         environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
         environment |= ENVIRONMENT | {
@@ -52,13 +58,16 @@ def test_the_documented_commands_start_a_cluster_and_build_on_it(corpus, tmp_pat
             "RAY_TMPDIR": logs,
             "RAY_OVERRIDE_RESOURCES": json.dumps({"CPU": 1, "GPU": 0, "object_store_memory": 2**28}),
             "PATH": f"{Path(COMMAND).parent}:{os.environ['PATH']}",
-            "HEAD": "127.0.0.1",
+            "HEAD": "head",  # Ray would swap 127.0.0.1 itself for a routable address.
+            "GRPC_DNS_RESOLVER": "native",
             "SHARED": str(tmp_path),
         }
         with (tmp_path / "errors.log").open("w") as errors:
             command = [*ISOLATED, "bash", "-e", "-c", "\n".join(script)]
             result = subprocess.run(command, cwd=tmp_path, env=environment, stdout=errors, stderr=errors, timeout=900)
     assert result.returncode == 0, (tmp_path / "errors.log").read_text()
+    listeners = [line.split()[3] for line in (tmp_path / "listeners.log").read_text().splitlines()]
+    assert listeners and all(re.search(r"127\.0\.0\.1|\[::1]", address) for address in listeners), listeners
     assert (tmp_path / "v1/dataset.json").exists()
     assert_same_files(tmp_path / "v2", tmp_path / "v1")
     assert "for 2 steps" in (tmp_path / f"{len(blocks)}.log").read_text()
