@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 from ..pipeline.dataset import REPORT, Dataset
 from ..pipeline.files import Location, locate, write_atomically
-from ..pipeline.report.dataset_page import render_report
+from ..pipeline.report.dataset_page import check_replaceable, render_report
 from ..recipes.errors import UserError
 from .output import say
 
@@ -22,6 +22,7 @@ def write_report(folder: str, out: str | None, audits: bool, workers: int | None
         path /= REPORT
     with ExitStack() as writing:
         with _explain_refusal(path):  # A folder refuses here, before an audit takes its time.
+            check_replaceable(path, dataset)
             file = writing.enter_context(write_atomically(path))
         if audits:
             from ..pipeline.audit import audit_datasets
