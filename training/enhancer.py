@@ -206,10 +206,7 @@ def choose_sampling(run: str | Path, info: RunInfo, changes: Mapping[str, Any]) 
 
 def choose_encoders(info: RunInfo, models: Mapping[str, str]) -> dict[str, EncoderChoice]:
     moved = {kind: locate_model(str(model), Path.cwd()) for kind, model in models.items()}
-    return {
-        kind: EncoderChoice(encoder=identity["encoder"], model=moved.get(kind, identity["model"]))
-        for kind, identity in info.encoders.items()
-    }
+    return {kind: EncoderChoice.recorded(identity, moved.get(kind)) for kind, identity in info.encoders.items()}
 
 
 @contextmanager

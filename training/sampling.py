@@ -41,7 +41,7 @@ class SamplingConfig(Settings):
     compile: bool = False  # Faster for much audio, after a slow start.
 
     def __post_init__(self) -> None:
-        self.require_size(1000, "steps")
+        self.require_size(10_000, "steps")
         self.require_between(0, 2, "temperature")
         self.require_between(0, 10, "guidance")
         for name, choices in (("vocoder", VOCODERS), ("solver", SOLVERS)):

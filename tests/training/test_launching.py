@@ -206,8 +206,19 @@ def test_packed_attention_equals_masked(monkeypatch, reach):
     with monkeypatch.context() as patch:
         patch.setattr(varlen, "varlen_attn", by_sequence)
         torch.testing.assert_close(model.velocity(*arguments)[is_real], expected[is_real], atol=1e-5, rtol=1e-4)
-    # The kernel itself needs a GPU. Without data, torch still checks the call and its gradient's.
-    model.to("meta").velocity(*(own.to("meta") for own in arguments)).sum().backward()
+
+
+def test_one_traced_graph_serves_every_block_and_shape_with_packed_attention():
+    """The kernel itself needs a GPU. Without data, torch still checks the call and its gradient's."""
+    model, graphs = tiny("ss-fmse-a")[0].to("meta"), []
+    torch.compiler.reset()
+    model.backbone.compile_blocks()
+    model.backbone.attention = PackedAttention
+    with torch.compiler.set_stance(force_backend=lambda graph, _: graphs.append(graph) or graph):
+        for rows, frames in ((4, 50), (5, 70), (3, 64)):
+            x_t = torch.empty(rows, frames, 100, device="meta")
+            model.velocity(x_t, x_t[:, 0, 0], x_t, x_t[..., 0] > 0).sum().backward()
+    assert len(graphs) == 1 and "varlen_attn" in graphs[0].code
 
 
 def test_a_solver_step_launches_few_kernels():
