@@ -1,3 +1,5 @@
+"""Fixtures import torch and Ray themselves, so that tests which need neither start at once."""
+
 import json
 import os
 import subprocess
@@ -6,14 +8,9 @@ import warnings
 from pathlib import Path
 
 import pytest
-import torch
 from rich.progress import Progress
 
 import support
-from noisemill.pipeline.builder import build_dataset
-from noisemill.pipeline.executor import local_executor
-from noisemill.training.config import load_config
-from noisemill.training.trainer import train
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -64,6 +61,8 @@ def released_2(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def executor():
+    from noisemill.pipeline.executor import local_executor
+
     with local_executor(2, Progress(disable=True)) as running:
         yield running
 
@@ -75,6 +74,8 @@ def corpus(tmp_path_factory):
 
 @pytest.fixture
 def build(executor, corpus, tmp_path):
+    from noisemill.pipeline.builder import build_dataset
+
     def run(root=corpus, out=tmp_path / "dataset", **keys):
         return build_dataset(support.recipe_for(tmp_path, root, **keys), out, executor)[0]
 
@@ -84,6 +85,8 @@ def build(executor, corpus, tmp_path):
 @pytest.fixture(scope="session")
 def light_dataset(executor, corpus, tmp_path_factory):
     """The made-up corpus with the light encoders. Its recipe lies beside it."""
+    from noisemill.pipeline.builder import build_dataset
+
     folder = tmp_path_factory.mktemp("light")
     rooms = {"name": "sim", "role": "rir", "corpus": "shoebox", "rooms": 3, "rt60_s": [0.2, 0.3]}
     recipe = support.recipe_for(
@@ -100,6 +103,11 @@ def light_dataset(executor, corpus, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def fit():
+    import torch
+
+    from noisemill.training.config import load_config
+    from noisemill.training.trainer import train
+
     def run(data, out, *overrides, name="ss-fmse-small", device="cpu"):
         config = load_config(name, [*TINY_TRAINING, *overrides])
         return train(config, data, out, torch.device(device), Progress(disable=True))
@@ -116,6 +124,7 @@ def tiny_run(fit, light_dataset, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_qwen(tmp_path_factory):
+    import torch
     from transformers import Qwen2AudioConfig, Qwen2AudioForConditionalGeneration, WhisperFeatureExtractor
 
     # Large initial weights, so that mistakes show.
@@ -137,6 +146,8 @@ def tiny_qwen(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_campplus(tmp_path_factory):
     """Random weights in the hub's layout."""
+    import torch
+
     with warnings.catch_warnings():
         from funasr.models.campplus.model import CAMPPlus
         from funasr.models.campplus.utils import extract_feature

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
-import webdataset
 import yaml
 
 from noisemill.manifests.clips import Clip
@@ -119,6 +118,8 @@ def map_here(function, items, label):
 
 def read_samples(dataset, split="*"):
     """Every sample, through plain webdataset and no code of ours."""
+    import webdataset  # It imports torch.
+
     shards = sorted(map(str, Path(dataset).glob(f"{split}/*.tar")))
     decoders = {
         "flac": lambda data: soundfile.read(io.BytesIO(data))[0],
