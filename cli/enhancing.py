@@ -20,6 +20,7 @@ def enhance_and_report(
 ) -> None:
     from ..training.enhance_files import enhance_files, pair_outputs
     from ..training.enhancer import Enhancer
+    from ..training.input_folders import note_others
 
     outputs = pair_outputs(inputs, out)
     enhancer = Enhancer(run, device, models, **sampling_changes)
@@ -28,5 +29,7 @@ def enhance_and_report(
     with progress_bars() as progress:
         failures = enhance_files(enhancer, outputs, out, seed, progress)
     say(f"Enhanced {len(outputs) - len(failures)} file(s) into {out}")
+    for note in filter(None, (note_others(folder) for folder in inputs if folder.is_dir())):
+        say(note)
     if failures:
         raise UserError("\n  ".join([f"{len(failures)} file(s) could not be enhanced:", *failures]))

@@ -64,7 +64,7 @@ def show_results(results: Results) -> None:
         say(line)
     causes = list(dict.fromkeys(f"  {own.file} of {own.system}: {own.reason}" for own in results.failures))
     if causes:
-        say("\n".join(["Not scored:", *causes[:FAILURES_SHOWN], *["  ..."] * (len(causes) > FAILURES_SHOWN)]))
+        say("\n".join(["Failed:", *causes[:FAILURES_SHOWN], *["  ..."] * (len(causes) > FAILURES_SHOWN)]))
     say(f"Subsets, intervals, figures and examples: {results.folder / REPORT}")
 
 

@@ -1,16 +1,15 @@
 """The fingerprints of the recordings that a run has heard, by which the leak check knows them in any other form."""
 
-import gzip
+import io
 import json
-import zlib
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import pyarrow.parquet as pq
 
 from ..manifests.fingerprint_table import FINGERPRINTS, Print, read_prints, write_prints
-from ..pipeline.dataset import MANIFESTS, SCAN_CACHE, Dataset
-from ..pipeline.files import Location, write_atomically
+from ..pipeline.dataset import MANIFESTS, SCAN_CACHE, Dataset, manifest_path
+from ..pipeline.files import write_atomically
 from ..recipes.errors import UserError
 
 # Stands in a run's record for recordings whose fingerprints were not to be had.
@@ -25,13 +24,21 @@ def record_fingerprints(run: Path, dataset: Dataset, origin: Path | None) -> Non
 
 
 def run_prints(run: Path) -> list[Print]:
-    return _or_unknown(_read(path) if (path := run / FINGERPRINTS).exists() else [])
+    if not (path := run / FINGERPRINTS).exists():
+        return [UNKNOWN]
+    try:
+        with path.open("rb") as file:
+            return _or_unknown(read_prints(file))
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({error}). Restore it.") from None
 
 
 def split_prints(dataset: Dataset, splits: Collection[str]) -> list[Print]:
     """Of the splits' speech, noises and RIRs."""
-    path = dataset.folder / MANIFESTS / FINGERPRINTS
-    prints = _read(path) if path.is_file() else _scanned_prints(dataset)
+    if dataset.described.has_checksums:
+        prints = read_prints(io.BytesIO(dataset.read_record(f"{MANIFESTS}/{FINGERPRINTS}")))
+    else:
+        prints = _scanned_prints(dataset)
     groups = {group for kind, group, split in dataset.groups() if split in splits and kind != "speaker"}
     # Speech goes by file, since a recipe may let splits share speakers.
     names = {name for split in splits for name in _speech_names(dataset, split)} if prints else set()
@@ -52,25 +59,15 @@ def _scanned_prints(dataset: Dataset) -> list[Print]:
             )
     except (OSError, ValueError):
         return []
-    scans, groups = dict(zip(*cache.to_pydict().values(), strict=True)), {}
-    for source in dataset.description["recipe"]["sources"]:
-        if not (path := dataset.folder / MANIFESTS / f"{source['name']}_supervisions.jsonl.gz").is_file():
+    scans = dict(zip(*cache.to_pydict().values(), strict=True))
+    groups: dict[str, str] = {}
+    for source in dataset.described.recipe.sources:
+        if not (dataset.folder / manifest_path(source.name, "supervisions")).is_file():
             return []
-        try:
-            with path.open("rb") as file, gzip.open(file) as lines:
-                groups |= {own["id"].rpartition("#")[0]: own["custom"]["group"] for own in map(json.loads, lines)}
-        except (OSError, EOFError, zlib.error, ValueError, KeyError) as error:
-            raise UserError(f"Cannot read {path} ({error}). Restore it or build again.") from None
+        listed = map(json.loads, dataset.manifest(source.name, "supervisions"))
+        groups |= {own["id"].rpartition("#")[0]: own["custom"]["group"] for own in listed}
     return [Print(name, group, scans[name]) for name, group in groups.items() if name in scans]
 
 
 def _or_unknown(prints: Sequence[Print]) -> list[Print]:
     return list(prints) if any(own.fingerprint for own in prints) else [UNKNOWN]
-
-
-def _read(path: Location) -> list[Print]:
-    try:
-        with path.open("rb") as file:
-            return read_prints(file)
-    except ValueError as error:
-        raise UserError(f"{path} is damaged ({error}). Restore it.") from None

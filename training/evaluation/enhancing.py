@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property, partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +21,11 @@ from .. import bigvgan
 from ..checkpoint import RunInfo, read_header, weights_file
 from ..enhance_files import enhance_files
 from ..enhancer import Enhancer, choose_encoders, choose_sampling, explain_moves
+from ..provenance import is_own_result
 from ..sample_store import SampleStore
 from ..sampling import SamplingConfig
 from .clips import Clip, Splits
+from .code_hash import code_hash
 from .workers import Weights, file_sha256, run_model
 
 CLIPS_PER_TASK = 8
@@ -61,13 +62,18 @@ class Run:
     def info(self) -> RunInfo:
         return read_header(self.weights, RunInfo)
 
-    def outputs(self, clips: Sequence[Clip], audio_folder: Path) -> list[Path]:
+    def outputs(self, clips: Sequence[Clip], audio_folder: Path, device: str) -> list[Path]:
         sampling = {**asdict(self.sampling), "vocoder_model": self.vocoder and self.vocoder.fingerprint}
-        name = digest(version("noisemill"), self.sha256, sampling, self.seed, self.data_fingerprint)[:16]
+        name = digest(code_hash(), device, self.sha256, sampling, self.seed, self.data_fingerprint)[:16]
         return [audio_folder / name / f"{clip.name}.wav" for clip in clips]
 
     def enhance(self, clips: Sequence[Clip], outputs: Sequence[Path], executor: Executor, label: str) -> None:
         """Those that are not enhanced yet."""
+        present = [output for output in outputs if output.exists()]
+        intact = executor.map(is_own_result, present, "Checking") if present else []
+        for output, is_intact in zip(present, intact, strict=True):
+            if not is_intact:
+                raise UserError(f"{output} has changed since it was enhanced. Move it away, to have it made again.")
         if not (jobs := [(clip, output) for clip, output in zip(clips, outputs, strict=True) if not output.exists()]):
             return
         info, size = self.info, self.weights.stat().st_size + (self.vocoder.num_bytes if self.vocoder else 0)

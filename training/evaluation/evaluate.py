@@ -11,16 +11,21 @@ from ...pipeline.executor import Executor
 from ...recipes.corpora.tree import printable
 from ...recipes.errors import UserError
 from ...recipes.seeding import digest
+from ..input_folders import note_others
 from .clips import Clip, Folders, Splits
+from .delays import constant_delay, find_lag
 from .enhancing import Run
 from .figures import draw_spectrograms, draw_steps
 from .folder import AUDIO, SPECTROGRAMS, STEPS, claim_folder, write_results
+from .inspection import inspect_files
 from .leakage import check_leakage
+from .measurements import Measurements
 from .metrics import METRICS, Scoring
+from .origins import check_origin
 from .page import write_page
 from .results import CLEAN, FEW_SPEAKERS, UNPROCESSED, Example, Failure, Results, Score
-from .scorer import Scorer, applies
-from .signals import Unscorable, read
+from .scorer import Scorer, Version, applies
+from .sounds import RATE, read_as_it_is
 from .summary import Scores, find_subsets, scored_by_all, summarise
 from .systems import System, steps_series
 
@@ -35,6 +40,7 @@ class Entry:
     source: str  # The run or folder, as it was given.
     files: list[Path]
     run: Run | None = None
+    delay: float = 0  # In samples, as scored.
 
 
 def evaluate(
@@ -52,17 +58,25 @@ def evaluate(
     """
     scoring.check()
     runs, notes = _find_runs(systems, source, seed, encoders or {})
-    inputs = [*source.folders, *(system.estimates for system in systems if system.estimates)]
-    with claim_folder(out, inputs, executor) as cache:
+    estimates = [system.estimates for system in systems if system.estimates]
+    folders = estimates if isinstance(source, Splits) else [*source.folders, *estimates]
+    with claim_folder(out, [*source.folders, *estimates], executor) as cache:
         audio_folder = out.absolute() / AUDIO
         clips = source.clips(audio_folder, executor.progress)
-        entries = _entries(systems, runs, source, clips, audio_folder)
+        entries = _entries(systems, runs, source, clips, audio_folder, executor.device)
         scoring, left_out = _applicable(scoring, clips)
-        scorer = Scorer(scoring, executor, cache)
+        scorer = Scorer(scoring, measurements := Measurements(executor, cache))
+        # What can be refused comes before the runs' long work.
+        given = [entry.files for entry in entries if not entry.run]
+        blank, found = inspect_files(clips, given, measurements)
+        notes += [*found, *filter(None, map(note_others, dict.fromkeys(folders)))]
+        entries = [entry if entry.run else _check_entry(entry, clips, measurements) for entry in entries]
         for entry in entries:
             if entry.run:
                 entry.run.enhance(clips, entry.files, executor, f"Enhancing with {entry.name}")
-        flat = scorer.score([pair for entry in entries for pair in zip(clips, entry.files, strict=True)])
+        entries = [_with_delay(entry, clips, measurements) if entry.run else entry for entry in entries]
+        versions = [Version(*pair, entry.delay) for entry in entries for pair in zip(clips, entry.files, strict=True)]
+        flat = scorer.score(versions, blank)
         scores = {metric: _by_system(flat[metric], entries) for metric in scoring.metrics}
 
         subsets, rows = find_subsets(clips), list(_rows(scores, entries, clips))
@@ -79,7 +93,7 @@ def evaluate(
             ),
             differences=[difference for _, differences in summaries for difference in differences],
             failures=[
-                Failure(row["system"], row["run"], row["file"], row["metric"], row["failure"])
+                Failure(row["system"], row["run"], row["file"], row["metric"], row["failure"], row["value"])
                 for row in rows
                 if row["failure"]
             ],
@@ -96,7 +110,7 @@ def evaluate(
 def prepare(executor: Executor, source: Splits, out: Path, scoring: Scoring) -> None:
     """Claims `out` and fetches the metrics' models, for a caller with long work to do before `evaluate`."""
     with claim_folder(out, source.folders, executor) as cache:
-        Scorer(scoring, executor, cache)
+        Scorer(scoring, Measurements(executor, cache))
 
 
 def _find_runs(
@@ -120,7 +134,12 @@ def _find_runs(
 
 
 def _entries(
-    systems: Sequence[System], runs: Sequence[Run | None], source: Splits | Folders, clips: Sequence[Clip], audio: Path
+    systems: Sequence[System],
+    runs: Sequence[Run | None],
+    source: Splits | Folders,
+    clips: Sequence[Clip],
+    audio: Path,
+    device: str,
 ) -> list[Entry]:
     """The input first, and each system's seeds together."""
     by_name: dict[str, list[Entry]] = defaultdict(list)
@@ -129,13 +148,25 @@ def _entries(
     for system, run in zip(systems, runs, strict=True):
         given = system.run or system.estimates
         assert given is not None
-        files = run.outputs(clips, audio) if run else source.pair(clips, given)
+        files = run.outputs(clips, audio, device) if run else source.pair(clips, given)
         if any(files[0].resolve() == other.files[0].resolve() for other in by_name[system.name]):
             raise UserError(f"{given} is given twice for {system.name}, and would count as two seeds. Give it once.")
         by_name[system.name].append(Entry(system.name, printable(str(given)), files, run))
     if not by_name:
         raise UserError("There is nothing to score. Give --estimate or --noisy.")
     return [entry for own in by_name.values() for entry in own]
+
+
+def _check_entry(entry: Entry, clips: Sequence[Clip], measurements: Measurements) -> Entry:
+    entry = _with_delay(entry, clips, measurements)
+    if entry.name != UNPROCESSED:
+        check_origin(entry.source, clips, entry.files, entry.delay, measurements)
+    return entry
+
+
+def _with_delay(entry: Entry, clips: Sequence[Clip], measurements: Measurements) -> Entry:
+    jobs = [(clip.clean, file) for clip, file in zip(clips, entry.files, strict=True) if clip.clean]
+    return replace(entry, delay=constant_delay(measurements.apply(find_lag, jobs, "Aligning")))
 
 
 def _applicable(scoring: Scoring, clips: Sequence[Clip]) -> tuple[Scoring, list[str]]:
@@ -173,6 +204,11 @@ def _rows(scores: Mapping[str, Scores], entries: Sequence[Entry], clips: Sequenc
 
 def _notes(entries: Sequence[Entry], clips: Sequence[Clip], source: Splits | Folders) -> Iterator[str]:
     names, speakers = [entry.name for entry in entries], len({clip.speaker for clip in clips})
+    for entry in entries:
+        if entry.delay:
+            seed = f" ({entry.source})" * (names.count(entry.name) > 1)
+            offset = f"{round(1000 * abs(entry.delay) / RATE, 2):g} ms {'late' if entry.delay > 0 else 'early'}"
+            yield f"{entry.name}{seed} is {offset}. That constant delay was removed before scoring."
     if UNPROCESSED not in names:
         yield "There is no row for the unprocessed input. Give --noisy for one."
     if seeds := [f"{name} {names.count(name)}" for name in dict.fromkeys(names) if names.count(name) > 1]:
@@ -194,10 +230,7 @@ def _examples(entries: Sequence[Entry], clips: Sequence[Clip], seed: int) -> Ite
         audio = {CLEAN: clip.clean} if clip.clean else {}
         for entry in entries:
             audio.setdefault(entry.name, entry.files[number])
-        try:
-            for path in audio.values():
-                read(path, may_be_silent=True)
-        except Unscorable:
+        if any(read_as_it_is(path) is None for path in audio.values()):
             continue
         snr = None if clip.snr_db is None else f"SNR {clip.snr_db:z.0f} dB"
         facts = (clip.split, clip.speaker, snr, clip.is_reverberant and "reverberant", f"{clip.seconds:.1f} s")
@@ -223,6 +256,7 @@ def _draw(results: Results, entries: Sequence[Entry]) -> dict[str, Path]:
 def _describe(results: Results, entries: Sequence[Entry], source: Splits | Folders, seed: int) -> dict[str, Any]:
     systems = [
         {"name": entry.name, "source": entry.source, "audio": entry.files[0].parent}
+        | {"delay_ms": 1000 * entry.delay / RATE}
         | ({"weights_sha256": entry.run.sha256, "sampling": asdict(entry.run.sampling)} if entry.run else {})
         for entry in entries
     ]

@@ -1,5 +1,6 @@
 """The figures: one clip's spectrograms, system by system, and quality against solver steps."""
 
+import io
 import math
 import warnings
 from collections.abc import Mapping
@@ -10,19 +11,19 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ...manifests.audio import read_whole
-from ...pipeline.files import write_atomically
 from ...pipeline.report.charts import plain_style
 from ...pipeline.report.spectrograms import draw_spectrogram, loudest_db
+from .folder import write_result
 from .metrics import METRICS
 from .results import Example, Results
-from .signals import RATE
+from .sounds import RATE
 
 COLUMNS = 3
 
 
 @plain_style()
 def draw_spectrograms(example: Example, path: Path) -> None:
-    waveforms = {name: read_whole(str(file), RATE)[0] for name, file in example.audio.items()}
+    waveforms = {name: read_whole(str(file), RATE, is_speech=True)[0] for name, file in example.audio.items()}
     top_db = loudest_db(list(waveforms.values()), RATE)
     figure, panels = _panels(len(waveforms))
     for axes, (name, waveform) in zip(panels, waveforms.items(), strict=True):
@@ -64,6 +65,7 @@ def _panels(count: int) -> tuple[Figure, list[Axes]]:
 
 
 def _save(figure: Figure, path: Path) -> None:
-    with write_atomically(path) as file, warnings.catch_warnings():
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(file, format="png", dpi=150)
+        figure.savefig(png := io.BytesIO(), format="png", dpi=150)
+    write_result(path, png.getvalue())

@@ -1,6 +1,7 @@
 """An evaluation's folder: who may write to it, and its files."""
 
 import csv
+import hashlib
 import io
 import json
 import sqlite3
@@ -13,18 +14,22 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ...pipeline.dataset import REPORT
 from ...pipeline.executor import Executor
 from ...pipeline.files import write_atomically
 from ...recipes.errors import UserError
 from ...recipes.out_folders import names_in, refuse_url, take_lock
 from .results import Difference, Failure, Mean, Results
 from .tables import latex, markdown
+from .workers import file_sha256
 
+# The marker lists the hash of each result that was ever written.
 MARKER, LOCK = ".noisemill-evaluation", ".lock"
 AUDIO, CACHE = "audio", "scores.sqlite"
 SUMMARY, DIFFERENCES, FAILURES, SCORES = "summary.csv", "differences.csv", "failures.csv", "scores.parquet"
 MARKDOWN, LATEX, DESCRIPTION = "tables.md", "tables.tex", "evaluation.json"
 SPECTROGRAMS, STEPS = "spectrograms.png", "steps.png"
+RESULTS = (SUMMARY, DIFFERENCES, FAILURES, SCORES, MARKDOWN, LATEX, DESCRIPTION, SPECTROGRAMS, STEPS, REPORT)
 SCORES_SCHEMA = pa.schema(
     {
         **dict.fromkeys(("system", "run", "file", "metric"), pa.string()),
@@ -52,6 +57,7 @@ def claim_folder(out: Path, inputs: Iterable[Path], executor: Executor) -> Itera
     executor.require_shared(out.absolute() / MARKER)
     lock = take_lock(out / LOCK, f"Another evaluation is writing to {out}. Wait for it, or choose another --out.")
     with lock, closing(sqlite3.connect(out / CACHE)) as cache:
+        _refuse_foreign(out)
         try:
             # With the lock held, the log needs no shared memory, which network file systems lack.
             cache.executescript("PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL")
@@ -70,11 +76,29 @@ def write_results(results: Results, scores: Sequence[Mapping[str, Any]], descrip
         DESCRIPTION: json.dumps(description, indent=1, ensure_ascii=False, default=str) + "\n",
     }
     for name, text in texts.items():
-        with write_atomically(results.folder / name) as file:
-            file.write(text.encode(errors="backslashreplace"))
-    with write_atomically(results.folder / SCORES) as file:
-        schema = SCORES_SCHEMA.with_metadata({"models": json.dumps(results.models)})
-        pq.write_table(pa.Table.from_pylist(scores, schema), file)
+        write_result(results.folder / name, text.encode(errors="backslashreplace"))
+    schema = SCORES_SCHEMA.with_metadata({"models": json.dumps(results.models)})
+    pq.write_table(pa.Table.from_pylist(scores, schema), table := pa.BufferOutputStream())
+    write_result(results.folder / SCORES, table.getvalue().to_pybytes())
+
+
+def write_result(path: Path, content: bytes) -> Path:
+    with path.with_name(MARKER).open("a") as marker:
+        marker.write(f"{hashlib.sha256(content).hexdigest()}\n")
+    with write_atomically(path) as file:
+        file.write(content)
+    return path
+
+
+def _refuse_foreign(out: Path) -> None:
+    present = {path: file_sha256(path) for name in RESULTS if (path := out / name).exists()}
+    if not (written := (out / MARKER).read_text().split()) and out / DESCRIPTION in present:
+        # An earlier release's folder has no list.
+        (out / MARKER).write_text("".join(f"{sha256}\n" for sha256 in present.values()))
+    elif foreign := [path for path, sha256 in present.items() if sha256 not in written]:
+        raise UserError(
+            f"{foreign[0]} would be replaced, and is not as `noisemill evaluate` left it. Rename it, or remove it."
+        )
 
 
 def _csv(kind: type, rows: Iterable[Any]) -> str:

@@ -1,12 +1,14 @@
 """Refuses to score a run on speakers, noises or rooms that it trained on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from ...manifests.fingerprint_table import Print, find_shared
 from ...manifests.joins import Units
 from ...pipeline.dataset import SPLITS, Dataset
 from ...recipes.errors import UserError
 from ..checkpoint import RunInfo, weights_file
+from ..heard import UNKNOWN, run_prints, split_prints
 from ..run_folder import FILE, UNRECORDED, heard_groups, trained_groups
 from .clips import Splits
 from .pairing import name_some
@@ -14,46 +16,66 @@ from .pairing import name_some
 
 def check_leakage(run: Path, info: RunInfo, splits: Splits) -> list[str]:
     """Returns what a reader of the scores should know: sharing that the recipe declares, and gaps in the record."""
-    if not (heard := trained_groups(weights_file(run).parent)):
+    if not (heard := trained_groups(run)):
         raise UserError(
             f"{run} has no record of the groups that it trained on, so a leak cannot be ruled out. Put its run "
             f"folder's {SPLITS} beside the weights, or score what `noisemill enhance` makes of it with --estimate."
         )
-    return _check(str(run), heard, info.dataset_fingerprints, splits)
+    if origins := [source for kind, source in heard if kind == UNRECORDED]:
+        raise UserError(
+            f"{run} started from {origins[0]}, which had no record of the groups that it trained on, so a leak cannot "
+            "be ruled out. If you know that there is none, score what `noisemill enhance` makes of it with --estimate."
+        )
+    return _check(str(run), heard, run_prints(weights_file(run).parent), info.dataset_fingerprints, splits)
 
 
 def check_training_data(data: Dataset, splits: Splits) -> None:
     """Refuses now what `check_leakage` would refuse once a run has trained on `data`."""
-    _check(f"A run on {data.folder}", heard_groups(data), data.description["fingerprints"], splits)
+    _check(
+        f"A run on {data.folder}",
+        heard_groups(data),
+        split_prints(data, ["train"]),
+        data.description["fingerprints"],
+        splits,
+    )
 
 
-def _check(run: str, heard: Sequence[tuple[str, str]], fingerprints: Mapping[str, str], splits: Splits) -> list[str]:
+def _check(
+    run: str, heard: Sequence[tuple[str, str]], prints: Sequence[Print], built_from: Mapping[str, str], splits: Splits
+) -> list[str]:
     dataset = splits.dataset
-    is_own = fingerprints == dataset.description["fingerprints"]
+    is_own = built_from == dataset.description["fingerprints"]
     if is_own and "train" in splits.chosen:
         raise UserError(f"{run} was trained on the split train of {splits.data}. Choose another --split.")
     # Another dataset may hold the same audio under other names, so a file's hash is one more name of its group.
     files = {content for kind, content in heard if kind == FILE}
-    copies = [] if is_own else [link for link in splits.source_files if link[1] in files]
+    copies = [link for link in splits.source_files if link[1] in files]
     unit = Units([*(join["groups"] for join in dataset.description.get("joins", ())), *copies])
     kinds_heard: dict[str, set[str]] = {}
     for kind, group in heard:
         kinds_heard.setdefault(unit(group), set()).add(kind)
-    notes = [
-        f"{run} started from {source}, whose training groups are unknown and were not checked."
-        for kind, source in heard
-        if kind == UNRECORDED
-    ]
-    if not is_own and not (files and splits.source_files):
-        notes.append(f"{run} was checked for leaks by names alone, since it or the dataset has no record of files.")
+    if is_own:  # Its build has compared these, by their waveforms too.
+        compared = set(split_prints(dataset, ["train"]))
+        prints = [own for own in prints if own not in compared]
+    notes = []
     disjoint, groups = set(dataset.description["recipe"]["splits"]["disjoint"]), dataset.groups()
+    kinds_of = {group: kind for kind, group in heard}
     for split in splits.chosen:
-        shared = [(kind, group) for kind, group, own in groups if own == split and unit(group) in kinds_heard]
+        held, tested = [(kind, group) for kind, group, own in groups if own == split], []
+        if prints and UNKNOWN in (*prints, *(tested := split_prints(dataset, [split]))):
+            means = "names and files' hashes" if files and splits.source_files else "names"
+            notes.append(f"{run} was checked for leaks by {means} alone, since it or the dataset has no fingerprints.")
+        utterances = set()
+        for kind, known, group in _copies(prints, kinds_of, tested, {group: kind for kind, group in held}):
+            kinds_heard.setdefault(unit(group), set()).add(kinds_of.get(known, kind))
+            if kind == "speaker":  # Splits may share a speaker, and never an utterance.
+                utterances.add(group)
+        shared = [(kind, group) for kind, group in held if unit(group) in kinds_heard]
         # No recipe declares anything for an official test set.
         leaks = [
             f"the {kind} {group}"
             for kind, group in shared
-            if split in dataset.test_sets or disjoint & {kind, *kinds_heard[unit(group)]}
+            if split in dataset.test_sets or group in utterances or disjoint & {kind, *kinds_heard[unit(group)]}
         ]
         if leaks:
             raise UserError(
@@ -63,4 +85,15 @@ def _check(run: str, heard: Sequence[tuple[str, str]], fingerprints: Mapping[str
             )
         if kinds := sorted({f"{kind}s" for kind, _ in shared}):
             notes.append(f"The split {split} shares {' and '.join(kinds)} with training, as its recipe declares.")
-    return notes
+    return list(dict.fromkeys(notes))
+
+
+def _copies(
+    heard: Sequence[Print], heard_kinds: Mapping[str, str], tested: Sequence[Print], kinds: Mapping[str, str]
+) -> Iterator[tuple[str, str, str]]:
+    """For each tested recording that was heard: its kind, the group that it was heard in, and its own."""
+    for is_rir in (False, True):
+        known = [own for own in heard if (heard_kinds.get(own.group) == "room") == is_rir]
+        others = [own for own in tested if (kinds.get(own.group) == "room") == is_rir]
+        for original, copy in find_shared(known, others, is_rir):
+            yield kinds[copy.group], original.group, copy.group

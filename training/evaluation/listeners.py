@@ -18,7 +18,7 @@ from ...pipeline.encoders.checkpoints import explain_load_errors, fetch, load_pr
 from ...recipes.errors import UserError
 from ...recipes.loading import locate_model
 from .ecapa import Ecapa
-from .signals import RATE, Unscorable, attempt, read
+from .sounds import RATE, Unscorable, attempt, read
 from .workers import Weights
 
 WHISPER_FILES = ("*.json", "merges.txt", "model.safetensors", "model-*-of-*.safetensors")
@@ -62,9 +62,7 @@ class Transcriber:
 
 def _transcribe(network: Any, processor: Any, path: Path, language: str | None) -> dict[str, Any]:
     """One clip at a time and from one seed, so that no transcript depends on another clip."""
-    audio, extractor, config = read(path, may_be_silent=True), processor.feature_extractor, network.generation_config
-    if audio.min() == audio.max():  # Whisper would make words up.
-        return {"text": "", "language": language}
+    audio, extractor, config = read(path), processor.feature_extractor, network.generation_config
     # Beyond 30 s Whisper moves its window along by the timestamps that it predicts.
     is_long = len(audio) > extractor.n_samples
     padding = "longest" if is_long else "max_length"
@@ -75,7 +73,7 @@ def _transcribe(network: Any, processor: Any, path: Path, language: str | None) 
     with torch.inference_mode():
         if not getattr(config, "is_multilingual", True):
             if (language := language or "en") != "en":
-                raise Unscorable("this Whisper model knows only English")
+                raise Unscorable("this Whisper model knows only English", is_of_clip=True)
         else:
             if f"<|{language}|>" not in config.lang_to_id:
                 token = network.detect_language(inputs.input_features)[0]

@@ -7,26 +7,30 @@ from ...recipes.errors import UserError
 from ...recipes.extras import missing, require
 from ...recipes.schema import DEFAULT_MODELS
 
+# A perfect estimate would otherwise make the mean infinite.
+SI_SDR_LIMIT_DB = 100
+
 
 @dataclass(frozen=True)
 class Metric:
     title: str
     measure: str  # Metrics of one measure are computed together.
+    worst: float  # What a file counts as where its system fails.
     decimals: int = 3
     higher_is_better: bool = True
 
 
 METRICS = {
-    "dnsmos_sig": Metric("SIG", "dnsmos"),
-    "dnsmos_bak": Metric("BAK", "dnsmos"),
-    "dnsmos_ovrl": Metric("OVRL", "dnsmos"),
-    "pesq": Metric("PESQ", "pesq"),
-    "stoi": Metric("STOI", "stoi"),
-    "estoi": Metric("ESTOI", "estoi"),
-    "si_sdr": Metric("SI-SDR (dB)", "si_sdr", decimals=2),
-    "secs": Metric("SECS", "voice"),
-    "wer": Metric("WER", "transcript", higher_is_better=False),
-    "her": Metric("HER", "transcript", higher_is_better=False),
+    "dnsmos_sig": Metric("SIG", "dnsmos", 1.0),
+    "dnsmos_bak": Metric("BAK", "dnsmos", 1.0),
+    "dnsmos_ovrl": Metric("OVRL", "dnsmos", 1.0),
+    "pesq": Metric("PESQ", "pesq", 1.0),
+    "stoi": Metric("STOI", "stoi", 0.0),
+    "estoi": Metric("ESTOI", "estoi", 0.0),
+    "si_sdr": Metric("SI-SDR (dB)", "si_sdr", -SI_SDR_LIMIT_DB, decimals=2),
+    "secs": Metric("SECS", "voice", -1.0),
+    "wer": Metric("WER", "transcript", 1.0, higher_is_better=False),
+    "her": Metric("HER", "transcript", 1.0, higher_is_better=False),
 }
 GROUPS = {"all": list(METRICS), "dnsmos": [name for name in METRICS if name.startswith("dnsmos")]}
 # Those that download no model.

@@ -10,12 +10,11 @@ from markupsafe import Markup
 
 from ...manifests.audio import read_part
 from ...pipeline.dataset import REPORT
-from ...pipeline.files import write_atomically
 from ...pipeline.report.pages import MOST_ROWS, Player, Table, data_url, excerpt_length, make_players, render_page
-from .folder import SCORES
+from .folder import SCORES, write_result
 from .metrics import METRICS
 from .results import CLEAN, FEW_SPEAKERS, Difference, Example, Results
-from .signals import RATE
+from .sounds import RATE
 from .tables import remarks, table
 
 TEMPLATE = Path(__file__).parent / "templates" / "evaluation.html.j2"
@@ -58,9 +57,7 @@ def write_page(results: Results) -> Path:
         rate=RATE,
         marked_speakers=FEW_SPEAKERS,
     )
-    with write_atomically(path := results.folder / REPORT) as file:
-        file.write(page)
-    return path
+    return write_result(results.folder / REPORT, page)
 
 
 def _headings(results: Results) -> list[str]:
@@ -98,15 +95,16 @@ def _gain(own: Difference | None) -> Markup | None:
 
 def _failures(results: Results) -> Table:
     """One row for each file and reason, however many systems and metrics it stopped."""
-    stopped: dict[tuple[str, str], tuple[dict[str, None], dict[str, None]]] = defaultdict(lambda: ({}, {}))
+    stopped: dict[tuple[str, str, str], tuple[dict[str, None], dict[str, None]]] = defaultdict(lambda: ({}, {}))
     for failure in results.failures:
-        systems, metrics = stopped[failure.file, failure.reason]
+        effect = "left out" if failure.counted_as is None else "worst score"
+        systems, metrics = stopped[failure.file, failure.reason, effect]
         systems[failure.system] = metrics[METRICS[failure.metric].title] = None
     rows = [
-        [file, reason, "all" if len(systems) == len(results.systems) > 1 else ", ".join(systems), ", ".join(metrics)]
-        for (file, reason), (systems, metrics) in stopped.items()
+        [file, reason, "all" if len(own) == len(results.systems) > 1 else ", ".join(own), ", ".join(metrics), effect]
+        for (file, reason, effect), (own, metrics) in stopped.items()
     ]
-    return Table(["File", "Reason", "Systems", "Metrics"], rows, 4)
+    return Table(["File", "Reason", "Systems", "Metrics", "Counted as"], rows, 5)
 
 
 def _versions(example: Example, folder: Path) -> Sequence[Version]:
@@ -115,12 +113,13 @@ def _versions(example: Example, folder: Path) -> Sequence[Version]:
     for row in pq.read_table(folder / SCORES, filters=[("file", "==", example.file)]).to_pylist():
         metric = METRICS[row["metric"]]
         value = "unscored" if row["value"] is None else f"{row['value']:z.{metric.decimals}f}"
+        value += " (failed)" * bool(row["failure"] and row["value"] is not None)
         scores[row["system"]].setdefault(metric.title, f"{metric.title} {value}")  # The first seed's, as the audio is.
         if metric.measure == "transcript":
             transcripts.setdefault(row["system"], row["transcript"])
             transcripts[CLEAN] = transcripts.get(CLEAN) or row["reference_text"]
     waveforms = [
-        (name, read_part(str(path), None, 0, excerpt_length(RATE), RATE)[0])
+        (name, read_part(str(path), None, 0, excerpt_length(RATE), RATE, is_speech=True)[0])
         for name, path in list(example.audio.items())[:MOST_VERSIONS]
     ]
     return [

@@ -9,7 +9,10 @@ FEW_SPEAKERS = 10  # With fewer, a bootstrap's intervals are markedly too narrow
 
 @dataclass(frozen=True)
 class Score:
-    """Of one file. A set's score is the weighted mean, which pools errors when the weights are reference lengths."""
+    """Of one file. A set's score is the weighted mean, which pools errors when the weights are reference lengths.
+
+    A system's failure has the metric's worst value. Only a clip that no system could be scored on has none.
+    """
 
     value: float | None = None
     weight: int = 1
@@ -50,6 +53,7 @@ class Failure:
     file: str
     metric: str
     reason: str
+    counted_as: float | None = None  # None: the file is left out for every system.
 
 
 @dataclass(frozen=True)

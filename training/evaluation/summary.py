@@ -36,7 +36,7 @@ def find_subsets(clips: Sequence[Clip]) -> dict[str, np.ndarray]:
 
 
 def scored_by_all(scores: Scores) -> np.ndarray:
-    """The clips on which systems are compared."""
+    """The clips on which systems are compared. A system's own failure has a value, so it removes none."""
     seeds = [seed for own in scores.values() for seed in own]
     return np.all([[score is not None and score.value is not None for score in seed] for seed in seeds], axis=0)
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from .metrics import METRICS
-from .results import Mean, Results
+from .results import Failure, Mean, Results
 
 LATEX_SYMBOLS = {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}",
@@ -45,11 +45,15 @@ def gains_table(results: Results) -> tuple[list[str], list[list[str]]]:
 
 def remarks(results: Results) -> list[str]:
     """What must be read with the tables: the notes, the failures and the models."""
-    failed = Counter(metric for metric, _ in {(failure.metric, failure.file) for failure in results.failures})
     lines = list(results.notes)
-    if failed:
-        counts = ", ".join(f"{metric} {failed[metric]:,}" for metric in results.metrics if metric in failed)
-        lines.append(f"Files that could not be scored are left out for every system: {counts}. See failures.csv.")
+    for system in (*results.systems, None):
+        places = {(own.metric, own.file) for own in results.failures if _blamed(own) == system}
+        failed = Counter(metric for metric, _ in places)
+        if counts := ", ".join(f"{metric} {failed[metric]:,}" for metric in results.metrics if metric in failed):
+            if system is None:
+                lines.append(f"Files on which no system could be scored are left out: {counts}. See failures.csv.")
+            else:
+                lines.append(f"{system} failed on files, which count as the worst score: {counts}. See failures.csv.")
     for model in dict.fromkeys(results.models.values()):
         titles = [METRICS[metric].title for metric, own in results.models.items() if own == model]
         lines.append(f"{', '.join(titles)}: {model}.")
@@ -84,6 +88,10 @@ def latex(results: Results) -> str:
         lines += [rf"\begin{{tabular}}{{l{'r' * len(results.metrics)}}}", r"\toprule", head, r"\midrule", *body]
         lines += [r"\midrule", counts, r"\bottomrule", r"\end{tabular}", r"\end{table}"]
     return "\n".join(lines) + "\n"
+
+
+def _blamed(failure: Failure) -> str | None:
+    return None if failure.counted_as is None else failure.system
 
 
 def _cell(mean: Mean) -> str:

@@ -1,18 +1,37 @@
 from collections import Counter
 
 import pytest
+from rich.progress import Progress
 
+from noisemill.pipeline.executor import Executor
 from noisemill.training.evaluation.clips import Folders
 from noisemill.training.evaluation.evaluate import evaluate
 from noisemill.training.evaluation.metrics import Scoring
 from noisemill.training.evaluation.systems import System
 
 
+class Here(Executor):
+    """Works in this process."""
+
+    cpus, device = 1, "cpu"
+
+    def require_shared(self, file):
+        assert file.exists()
+
+    def stream(self, function, items, label, per_task=1):
+        return map(function, items)
+
+
 @pytest.fixture
-def score_folders(executor, tmp_path):
+def here():
+    return Here(Progress(disable=True), is_cluster=False)
+
+
+@pytest.fixture
+def score_folders(here, tmp_path):
     """Each keyword that is not Scoring's names a folder of estimates."""
 
-    def run(clean, noisy=None, metrics=("si_sdr",), scoring=None, language=None, **estimates):
+    def run(clean, noisy=None, metrics=("si_sdr",), scoring=None, language=None, executor=here, **estimates):
         systems = [System(name, estimates=folder) for name, folder in estimates.items()]
         scoring = Scoring(metrics, **scoring or {})
         source = Folders(clean, noisy, clean or noisy, language, with_text=scoring.true_text)
@@ -22,13 +41,13 @@ def score_folders(executor, tmp_path):
 
 
 @pytest.fixture
-def work(executor, monkeypatch):
-    """Counts the items that are sent to Ray, by their progress bar's first word."""
-    counts, stream = Counter(), executor.stream
+def work(here, monkeypatch):
+    """Counts the items that are worked on, by their progress bar's first word."""
+    counts, stream = Counter(), here.stream
 
     def counting(function, items, label, per_task=1):
         counts[label.split()[0]] += len(items)
         return stream(function, items, label, per_task)
 
-    monkeypatch.setattr(executor, "stream", counting)
+    monkeypatch.setattr(here, "stream", counting)
     return counts

@@ -12,8 +12,17 @@ import torch
 
 from noisemill.pipeline.encoders.checkpoints import load_pretrained
 from noisemill.recipes.errors import UserError
-from noisemill.training.evaluation import listeners, metrics, signals, workers
-from noisemill.training.evaluation.metrics import DEFAULT_METRICS, Scoring
+from noisemill.training.evaluation import (
+    code_hash,
+    listeners,
+    measurements,
+    metrics,
+    pesq_pieces,
+    signals,
+    sounds,
+    workers,
+)
+from noisemill.training.evaluation.metrics import DEFAULT_METRICS, METRICS, Scoring
 from support import RATE, hiss, noisemill, voice, write
 
 TINY = {"asr_model": "openai/whisper-tiny"}
@@ -58,57 +67,130 @@ def test_si_sdr_of_orthogonal_noise_is_its_snr_at_any_scale():
     assert signals.si_sdr_db(clean, clean) == 100
 
 
-def test_unscorable_files_are_named_and_left_out_for_every_system(folders, score_folders):
+def test_a_systems_failures_count_against_it_alone(folders, score_folders):
     pytest.importorskip("pesq")
     clean, noisy, better = folders
     speech, broken = voice(1.5), voice(1.5)
     broken[99] = np.nan
-    bad = {
+    faults = {
         "silent": (speech, 0 * speech, "the audio is silent"),
-        "unspoken": (0 * speech, speech, "the reference is silent"),
+        "faint": (speech, 1e-6 * speech, "the audio is silent"),
         "empty": (speech, speech[:0], "shorter than 0.1 s"),
         "cut": (speech, speech[:RATE], "lasts 1.00 s, and its reference 1.50 s"),
         "nan": (speech, broken, "not finite"),
         "text": (speech, speech, "cannot be decoded"),
-        "short": (speech[:3000], speech[:3000], "needs 0."),
     }
-    before = score_folders(clean, noisy, ("pesq", "stoi", "estoi"), better=better)
+    unscorable = {
+        "unspoken": (0 * speech, speech, "the reference is silent"),
+        "short": (speech[:3000], speech[:3000], "needs 0."),
+        "short_and_silent": (speech[:3000], 0 * speech[:3000], "needs 0."),
+    }
+    chosen, bad = ("pesq", "stoi", "estoi"), faults | unscorable
+    before = means(score_folders(clean, noisy, chosen, better=better), "better")
     for name, (reference, estimate, _) in bad.items():
         for folder, audio in ((clean, reference), (noisy, reference + hiss(len(reference) / RATE)), (better, estimate)):
             write(folder / f"{name}.wav", audio, subtype="FLOAT")
     (better / "text.wav").write_text("not audio")
-    results = score_folders(clean, noisy, ("pesq", "stoi", "estoi", "si_sdr"), better=better)
+    alone = means(score_folders(clean, noisy, (*chosen, "si_sdr")), "unprocessed")
+    results = score_folders(clean, noisy, (*chosen, "si_sdr"), better=better)
 
-    assert [own for own in results.summary if own.metric != "si_sdr"] == before.summary
-    assert [means(results, system)["si_sdr"].n for system in ("unprocessed", "better")] == [4, 4]
-    for metric in ("pesq", "stoi", "estoi"):
-        reasons = {own.file: own.reason for own in results.failures if (own.system, own.metric) == ("better", metric)}
-        assert reasons.keys() == bad.keys() and all(bad[name][2] in reason for name, reason in reasons.items())
-    assert all((row["value"] is None) == bool(row["failure"]) for row in rows(results))
-    assert {row["file"] for row in rows(results) if row["is_compared"]} == {*NAMES, "short"}
-    assert "pesq 7, stoi 7, estoi 7, si\\_sdr 6" in (results.folder / "tables.md").read_text()
+    assert means(results, "unprocessed") == alone and [own.n for own in alone.values()] == [9, 9, 9, 11]
+    for metric in chosen:
+        worst = METRICS[metric].worst
+        assert means(results, "better")[metric].mean == pytest.approx((3 * before[metric].mean + 6 * worst) / 9)
+        failures = {own.file: own for own in results.failures if (own.system, own.metric) == ("better", metric)}
+        assert failures.keys() == bad.keys() and all(bad[name][2] in own.reason for name, own in failures.items())
+        assert {name: own.counted_as for name, own in failures.items()} == {
+            name: worst if name in faults else None for name in bad
+        }
+    tables = (results.folder / "tables.md").read_text()
+    assert "worst score: pesq 6, stoi 6, estoi 6, si\\_sdr 7" in tables and "left out: pesq 3, stoi 3" in tables
     assert len((results.folder / "failures.csv").read_text().splitlines()) == 1 + len(results.failures)
 
 
-def test_pesq_survives_the_long_clips_that_crash_its_library():
+def test_without_references_a_failure_counts_unless_the_input_is_unusable(score_folders, tmp_path):
+    for name, gain in (("spoken", 1), ("blank", 0)):
+        write(tmp_path / f"noisy/{name}.wav", gain * voice(9.1)), write(tmp_path / f"mute/{name}.wav", np.zeros(RATE))
+    results = score_folders(None, tmp_path / "noisy", ("dnsmos_ovrl",), mute=tmp_path / "mute")
+    own = means(results, "mute")["dnsmos_ovrl"]
+    assert (own.mean, own.n) == (1, 1)
+
+
+def bursts(count):
+    clean = np.concatenate([np.pad(hiss(0.3, seed), (0, 6000)) for seed in range(count)]).astype(np.float32)
+    return clean, (clean + 0.03 * hiss(len(clean) / RATE)).astype(np.float32)
+
+
+@pytest.mark.parametrize("count", [30, 49, 53, 200])
+def test_pesq_is_never_given_more_utterances_than_it_has_room_for(count):
+    clean, _ = bursts(count)
+    pieces = pesq_pieces._pieces(clean, 0, len(clean))
+    assert [own.start for own in pieces] == [0, *(own.stop for own in pieces[:-1])] and pieces[-1].stop == len(clean)
+    assert (len(pieces) == 1) == (count == 30) and not any(clean[own.start] for own in pieces[1:])
+    assert max(own.stop - own.start for own in pieces) <= 41 * len(clean) / count
+
+
+def test_pesq_in_pieces_agrees_with_the_library_and_counts_a_silent_piece():
     pesq = pytest.importorskip("pesq")
-
-    def bursts(count):
-        clean = np.concatenate([np.pad(hiss(0.3, seed), (0, 6000)) for seed in range(count)]).astype(np.float32)
-        return clean, (clean + 0.03 * hiss(len(clean) / RATE)).astype(np.float32)
-
-    assert signals.wide_band_pesq(*bursts(30)) == pytest.approx(pesq.pesq(RATE, *bursts(30), "wb"), abs=1e-3)
-    for count, reason in ((85, "more than 50 utterances"), (95, "more than 60 s")):
-        with pytest.raises(signals.Unscorable, match=reason):
-            signals.wide_band_pesq(*bursts(count))
+    clean, estimate = bursts(52)
+    whole = pesq_pieces.wide_band_pesq(clean, estimate)
+    assert whole == pytest.approx(pesq.pesq(RATE, *bursts(8), "wb"), abs=0.15)
+    estimate[len(clean) // 3 :] = 0
+    assert pesq_pieces.wide_band_pesq(clean, estimate) < whole - 0.3
 
 
 def test_a_metric_that_scores_nothing_has_no_mean(folders, score_folders):
     clean, noisy, better = folders
-    for path in better.iterdir():
+    for path in clean.iterdir():
         write(path, np.zeros(24000))
     results = score_folders(clean, noisy, better=better)
     assert "better,all,si_sdr,,,0\n" in (results.folder / "summary.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    ("gain", "subtype"), [(32768, "FLOAT"), (32768, "PCM_16"), (128, "FLOAT"), (1 / 32768, "FLOAT")]
+)
+@pytest.mark.parametrize("side", range(3))
+def test_a_wrong_scale_is_refused_by_name(folders, score_folders, work, gain, subtype, side):
+    for path in folders[side].iterdir():
+        write(path, gain * soundfile.read(path)[0], subtype=subtype)
+    with pytest.raises(UserError, match=rf"{folders[side].name}/a_1\.wav has the wrong scale, as have 2 more"):
+        score_folders(*folders[:2], better=folders[2])
+    assert not work["Scoring"]
+
+
+def test_an_estimate_is_scored_on_its_references_channel(score_folders, tmp_path):
+    left, right = voice(1.5, 0), voice(1.5, 1)
+    for folder, channels in (("clean", [left, right]), ("half", [0 * left, left]), ("mono", [left])):
+        write(tmp_path / folder / "a.wav", np.stack(channels, axis=1))
+    (tmp_path / "mono/notes.txt").write_text("Made on Monday.")
+    results = score_folders(tmp_path / "clean", half=tmp_path / "half", mono=tmp_path / "mono")
+    assert [own.mean for own in results.summary] == [-100, 100]
+    assert all(words in " ".join(results.notes) for words in ("2 file(s) have several channels", "1 not_audio"))
+
+
+def test_a_change_to_any_code_or_library_computes_the_scores_again(folders, score_folders, work, monkeypatch, tmp_path):
+    (source := tmp_path / "package/training/evaluation/listeners.py").parent.mkdir(parents=True)
+    monkeypatch.setattr(code_hash, "PACKAGE", tmp_path / "package")
+    monkeypatch.setattr(measurements, "code_hash", code_hash.code_hash.__wrapped__)
+    counts = []
+    for text, release in (("BEAMS = 1", "1"), ("BEAMS = 1", "1"), ("BEAMS = 5", "1"), ("BEAMS = 5", "2")):
+        source.write_text(text)
+        monkeypatch.setattr(code_hash, "version", lambda name, release=release: release if name == "pystoi" else "0")
+        score_folders(*folders[:2])
+        counts.append(work["Scoring"])
+    assert counts == [3, 3, 6, 9]
+
+
+@pytest.mark.parametrize("name", ["tables.tex", "steps.png"])
+def test_only_its_own_results_are_replaced_or_removed(folders, score_folders, name):
+    out = score_folders(*folders[:2]).folder
+    (out / ".noisemill-evaluation").write_text("")  # As an earlier release left it.
+    score_folders(*folders[:2])
+    (out / name).write_text("Mine.")
+    with pytest.raises(UserError, match=f"{name} would be replaced"):
+        score_folders(*folders[:2])
+    assert (out / name).read_text() == "Mine."
 
 
 def test_files_as_other_systems_save_them_score_the_same(folders, score_folders, tmp_path):
@@ -176,11 +258,14 @@ def test_missing_packages_and_models_are_refused_before_any_work(folders, score_
     assert not work
 
 
-def test_secs_is_the_cosine_of_the_named_encoders_embeddings(folders, score_folders, tiny_campplus, monkeypatch):
+def test_secs_is_the_cosine_of_the_named_encoders_embeddings(
+    folders, score_folders, tiny_campplus, monkeypatch, executor
+):
     from noisemill.pipeline.encoders import ENCODERS
 
     def check(encoder, model):
-        results = score_folders(*folders[:2], ("secs",), {"secs_encoder": encoder, "secs_model": model})
+        scoring = {"secs_encoder": encoder, "secs_model": model}
+        results = score_folders(*folders[:2], ("secs",), scoring, executor=executor)
         first, second = ENCODERS[encoder](model)([soundfile.read(own / "a_1.wav")[0] for own in folders[:2]])
         cosine = first @ second / np.linalg.norm(first) / np.linalg.norm(second)
         assert rows(results)[0]["value"] == pytest.approx(cosine, abs=1e-4) and model in results.models["secs"]
@@ -208,7 +293,7 @@ def test_a_decoder_that_loops_is_sampled_again(monkeypatch, tmp_path):
 @pytest.mark.slow
 def test_whisper_hears_both_languages_and_past_30_seconds(real_audio, score_folders, tmp_path, work):
     def speech(name):
-        return signals.read(next((real_audio / "speech").glob(f"*/{name}.[fw]*")))
+        return sounds.read(next((real_audio / "speech").glob(f"*/{name}.[fw]*")))
 
     english, mandarin, rainbow = speech("p226_005"), speech("BAC009S0724W0121"), speech("p227_011")
     start = np.concatenate([english, speech("p225_016"), speech("26-496-0002")])
@@ -227,7 +312,7 @@ def test_whisper_hears_both_languages_and_past_30_seconds(real_audio, score_fold
         return results, {(row["file"], row["metric"]): row for row in rows(results)}
 
     results, scores = score()
-    assert [scores[name]["value"] for name in (("mute", "wer"), ("mute", "her"), ("mandarin", "wer"))] == [1, 0, 0]
+    assert [scores[name]["value"] for name in (("mute", "wer"), ("mute", "her"), ("mandarin", "wer"))] == [1, 1, 0]
     long = scores["long", "wer"]
     assert "pot of gold" in long["reference_text"] and "pot of gold" not in long["transcript"]
     assert 0.2 < long["value"] < 0.45 and "over_30s" in results.subsets and "whisper-tiny" in results.models["wer"]

@@ -34,12 +34,12 @@ def results(score_folders, tmp_path):
 def test_the_page_shows_the_results_and_plays_each_system(results):
     html = (results.folder / "report.html").read_text(encoding="utf-8")
     means = {own.system: own.mean for own in results.summary if own.subset == "all"}
-    assert rows_of(html, "scores")[1:] == [*([name, f"{mean:.2f}"] for name, mean in means.items()), ["files", "3"]]
-    assert f"<b>{means[SYSTEM]:.2f}</b>" in html
+    assert rows_of(html, "scores")[1:] == [*([name, f"{mean:.2f}"] for name, mean in means.items()), ["files", "4"]]
+    assert f"<b>{means['unprocessed']:.2f}</b>" in html
     gain = next(own for own in results.differences if (own.system, own.subset) == (SYSTEM, "all"))
     assert [SYSTEM, f"{gain.difference:+.2f} {gain.low:+.2f} to {gain.high:+.2f}"] in rows_of(html, "differences")
     [(file, reason, *stopped)] = rows_of(html, "unscored")[1:]
-    assert file.startswith(f"3_{NAME}") and "silent" in reason and stopped == [SYSTEM, "SI-SDR (dB)"]
+    assert file.startswith(f"3_{NAME}") and "silent" in reason and stopped == [SYSTEM, "SI-SDR (dB)", "worst score"]
     played = iter(audio_of(html))
     for example in results.examples:
         number = int(example.file[0])
@@ -76,7 +76,7 @@ def test_the_size_does_not_follow_the_evaluation(results):
     )
     html = write_page(large).read_text(encoding="utf-8")
     assert html.count("<audio") == 36 and len(re.sub(r'"data:[^"]*', "", html)) < 700_000
-    assert rows_of(html, "scores")[-1] == ["files", "3"] and "And 9,960 more" in html
+    assert rows_of(html, "scores")[-1] == ["files", "4"] and "And 9,960 more" in html
 
 
 def test_in_a_browser_names_stay_text(results):

@@ -10,15 +10,18 @@ import pyarrow.parquet as pq
 import pytest
 import soundfile
 import torch
+from resealing import reseal_records
 
 import support
 from noisemill.cli.evaluating import parse_systems, show_results
 from noisemill.pipeline.dataset import Dataset
+from noisemill.pipeline.survey import GROUP_KINDS
 from noisemill.recipes.errors import UserError
 from noisemill.training import bigvgan
 from noisemill.training.checkpoint import load_checkpoint, save_checkpoint
 from noisemill.training.config import load_config
 from noisemill.training.enhancer import Enhancer
+from noisemill.training.evaluation import enhancing
 from noisemill.training.evaluation.clips import Splits
 from noisemill.training.evaluation.enhancing import Run
 from noisemill.training.evaluation.evaluate import evaluate
@@ -26,6 +29,7 @@ from noisemill.training.evaluation.leakage import check_leakage
 from noisemill.training.evaluation.metrics import Scoring
 from noisemill.training.evaluation.signals import si_sdr_db
 from noisemill.training.evaluation.systems import System
+from noisemill.training.evaluation.workers import file_sha256
 from noisemill.training.job import Job
 from noisemill.training.run_folder import record_groups, trained_groups
 
@@ -33,10 +37,10 @@ QUICK = {"steps": 2}
 
 
 @pytest.fixture
-def score(executor, light_dataset, tmp_path):
+def score(here, light_dataset, tmp_path):
     def run(*systems, data=light_dataset.folder, seed=0, **options):
         source = Splits(data, **{"max_files": 4, **options})
-        return evaluate(executor, source, systems, tmp_path / "out", Scoring(("si_sdr",)), seed)
+        return evaluate(here, source, systems, tmp_path / "out", Scoring(("si_sdr",)), seed)
 
     return run
 
@@ -121,6 +125,13 @@ def test_work_is_reused_until_what_it_depends_on_changes(score, variant, work, m
     seen.append(values(score(System("a", run, QUICK), max_files=2), "a"))
     assert len(enhanced) == 11 and len({tuple(own.values()) for own in seen}) == 5
 
+    monkeypatch.setattr(enhancing, "code_hash", lambda: "another release")
+    score(System("a", run, QUICK), max_files=2)
+    assert len(enhanced) == 13
+    support.write(enhanced[-1], support.voice(1))
+    with pytest.raises(UserError, match="has changed since it was enhanced"):
+        score(System("a", run, QUICK), max_files=2)
+
 
 @pytest.mark.slow
 def test_other_vocoder_weights_in_the_same_folder_give_other_audio(score, variant, tmp_path):
@@ -193,15 +204,18 @@ class TestLeakage:
         """Checks a run that also heard some groups, against the dataset with changes to its description."""
 
         def run(*heard, split="test", joins=(), disjoint=("speaker", "noise", "room"), is_test_set=False):
+            def change(description):
+                description["joins"] = [{"groups": groups, "reason": "declared", "files": []} for groups in joins]
+                description["recipe"]["splits"]["disjoint"] = disjoint
+                description["splits"][split]["is_test_set"] = is_test_set
+
             copy = shutil.copytree(tiny_run, tmp_path / "run", dirs_exist_ok=True)
             with (copy / "splits.csv").open("a") as file:
                 file.writelines(f"{kind},{group},train\n" for kind, group in heard)
-            splits = Splits(light_dataset.folder, [split])
-            description = splits.dataset.description
-            description["joins"] = [{"groups": groups} for groups in joins]
-            description["recipe"]["splits"]["disjoint"] = disjoint
-            description["splits"][split]["is_test_set"] = is_test_set
-            return check_leakage(copy, load_checkpoint(copy)[1], splits)
+            model, info = load_checkpoint(copy)
+            save_checkpoint(copy, model, replace(info, groups_sha256=file_sha256(copy / "splits.csv")))
+            data = shutil.copytree(light_dataset.folder, tmp_path / "data", dirs_exist_ok=True)
+            return check_leakage(copy, info, Splits(reseal_records(data, change), [split]))
 
         return run
 
@@ -232,45 +246,76 @@ class TestLeakage:
         with pytest.raises(UserError, match=tested["speaker"]):
             check(("speaker", "old:a"), joins=[("old:a", "old:b"), ("old:b", tested["speaker"])])
 
-    def test_the_same_audio_under_other_names_is_a_leak(self, tiny_run, light_dataset, build, tmp_path):
-        def renamed(split):
-            pins, names = {}, {"speech": "talk", "noise": "din", "rir": "halls"}
-            for _, group, own in light_dataset.groups():
-                source, _, name = group.partition(":")
-                if source in names:
-                    pins.setdefault(split if group == "speech:" + heard else own, []).append(f"{names[source]}:{name}")
-            sources = [support.source(name, role, path=role) for role, name in names.items()]
-            keys = {"sources": sources, "splits": {"pin": pins}, "mix": {"reverb_probability": 0}}
-            return Splits(build(out=tmp_path / split, **keys).folder)
+    @pytest.mark.parametrize("role", ["speech", "noise", "rir"])
+    def test_the_same_audio_converted_and_renamed_is_a_leak(
+        self, tiny_run, light_dataset, corpus, build, tmp_path, role
+    ):
+        names, kind = {"speech": "talk", "noise": "din", "rir": "halls"}, GROUP_KINDS[role]
+        for path in corpus.rglob("*.[wf]*"):
+            audio = 0.9 * soundfile.read(path)[0]
+            support.write((tmp_path / "new" / path.relative_to(corpus)).with_suffix(".aiff"), audio, subtype="PCM_24")
+        pins, moved = {}, None
+        for own_kind, group, split in light_dataset.groups():
+            source, _, name = group.partition(":")
+            if source in names:
+                if not moved and (own_kind, split) == (kind, "train"):
+                    moved, split = f"{names[source]}:{name}", "test"
+                pins.setdefault(split, []).append(f"{names[source]}:{name}")
+        rooms = {"name": "other", "role": "rir", "corpus": "shoebox", "rooms": 3, "rt60_s": [0.31, 0.35]}
+        sources = [*(support.source(name, own, path=own) for own, name in names.items()), rooms]
+        data = build(tmp_path / "new", sources=sources, splits={"pin": pins}).folder
+        info = load_checkpoint(tiny_run)[1]
+        assert not set(Dataset(data).source_files()) & set(light_dataset.source_files())
+        assert check_leakage(tiny_run, info, Splits(data, ["valid"])) == []
 
-        heard = next(own[1] for own in light_dataset.groups() if own[::2] == ("speaker", "train"))[len("speech:") :]
-        info, sound = load_checkpoint(tiny_run)[1], renamed("train")
-        assert check_leakage(tiny_run, info, sound) == []
-        with pytest.raises(UserError, match=f"1 group.*under other names: the speaker talk:{heard}"):
-            check_leakage(tiny_run, info, renamed("test"))
-        shutil.rmtree(sound.data / "manifests")
-        [note] = check_leakage(tiny_run, info, Splits(sound.data))
-        assert "by names alone" in note
+        def assert_refused():
+            with pytest.raises(UserError, match=f"on 1 group.*under other names: the {kind} {moved}"):
+                check_leakage(tiny_run, info, Splits(data))
+
+        shutil.move(data / "_cache", tmp_path / "cache")
+        assert_refused()
+        if role == "speech":  # Splits may share speakers, and not their utterances.
+            reseal_records(data, lambda own: own["recipe"]["splits"].update(disjoint=["noise"]))
+            assert_refused()
+        reseal_records(data, lambda own: own.update(format_version=2))
+        [note] = check_leakage(tiny_run, info, Splits(data))
+        assert "by names and files' hashes alone" in note
+        shutil.move(tmp_path / "cache", data / "_cache")
+        assert_refused()
+
+    def test_a_run_without_fingerprints_knows_files_by_their_bytes(self, tiny_run, light_dataset, build, tmp_path):
+        run = shutil.copytree(tiny_run, tmp_path / "run")
+        heard = next(own[1] for own in light_dataset.groups() if own[::2] == ("speaker", "train")).partition(":")[2]
+        sources = [support.source("talk", "speech", path="speech"), support.source("din", "noise", path="noise")]
+        data = build(sources=sources, splits={"pin": {"test": [f"talk:{heard}"]}}, mix={"reverb_probability": 0})
+        content = bytearray((run / "fingerprints.parquet").read_bytes())
+        content[len(content) // 2] ^= 1
+        (run / "fingerprints.parquet").write_bytes(content)
+        with pytest.raises(UserError, match=r"fingerprints\.parquet is damaged"):
+            check_leakage(run, load_checkpoint(run)[1], Splits(data.folder))
+        (run / "fingerprints.parquet").unlink()
+        with pytest.raises(UserError, match="under other names"):
+            check_leakage(run, load_checkpoint(run)[1], Splits(data.folder))
 
     def test_a_run_records_joined_groups_and_its_origins(self, tiny_run, light_dataset, tested, tmp_path):
         def start(name, dataset=light_dataset, init_from=None):
             run = tmp_path / name
-            record_groups(Job(info.config, dataset.folder, run, init_from), dataset)
-            shutil.copy(tiny_run / "model.safetensors", run)
+            sha256 = record_groups(Job(info.config, dataset.folder, run, init_from), dataset)
+            save_checkpoint(run, load_checkpoint(tiny_run)[0], replace(info, groups_sha256=sha256))
             return run
 
         info, splits, joined = load_checkpoint(tiny_run)[1], Splits(light_dataset.folder), Dataset(light_dataset.folder)
         trained = next(group for kind, group, split in joined.groups() if (kind, split) == ("speaker", "train"))
-        joined.description["joins"] = [{"groups": [trained, tested["speaker"]]}]
-        first = start("first", joined)
+        joins = [{"groups": [trained, tested["speaker"]], "reason": "declared", "files": []}]
+        first = start("first", Dataset(joined.folder, {**joined.description, "joins": joins}))
         for run in (first, start("third", init_from=start("second", init_from=first))):
             with pytest.raises(UserError, match=tested["speaker"]):
                 check_leakage(run, info, splits)
         (first / "splits.csv").unlink()
         with pytest.raises(UserError, match="no record of the groups"):
             check_leakage(first, info, splits)
-        [note] = check_leakage(start("blind", init_from=first), info, splits)
-        assert f"started from {first}, whose training groups are unknown" in note
+        with pytest.raises(UserError, match=f"started from {first}, which had no record"):
+            check_leakage(start("blind", init_from=first), info, splits)
 
 
 @pytest.mark.slow

@@ -1,0 +1,33 @@
+"""Looks at the files that were given before any is scored, and refuses a wrong scale."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from ...recipes.errors import UserError
+from .clips import Clip
+from .measurements import Measurements
+from .sounds import inspect
+
+
+def inspect_files(
+    clips: Sequence[Clip], folders: Sequence[Sequence[Path]], measurements: Measurements
+) -> tuple[set[Clip], list[str]]:
+    """The clips whose input and reference are both unusable, and notes. `folders` holds each system's files."""
+    folders = [[clip.clean for clip in clips if clip.clean], *folders]
+    paths = list(dict.fromkeys(path for files in folders for path in files))
+    found = dict(zip(paths, measurements.apply(inspect, [(path,) for path in paths], "Reading"), strict=True))
+    for files in folders:
+        if loud := [path for path in files if found[path].get("is_too_loud")]:
+            raise _wrong_scale(loud, found[loud[0]]["failure"], "Divide 16-bit values by 32,768 before saving them")
+        # A few such files are only a system's failures.
+        if 2 * len(faint := [path for path in files if found[path].get("is_faint")]) > len(files):
+            raise _wrong_scale(faint, "the audio is fainter than one step of 16 bits", "Save it with full scale at 1")
+    given = {clip: [found[path] for path in (clip.noisy, clip.clean) if path] for clip in clips}
+    blank = {clip for clip, own in given.items() if own and all("failure" in each for each in own)}
+    several = sum(own.get("channels", 1) > 1 for own in found.values())
+    return blank, [f"{several:,} file(s) have several channels, and the one with the voice is scored."] * bool(several)
+
+
+def _wrong_scale(files: Sequence[Path], reason: str, fix: str) -> UserError:
+    others = f", as have {len(files) - 1:,} more" * (len(files) > 1)
+    return UserError(f"{files[0]} has the wrong scale{others}: {reason}. {fix}.")
