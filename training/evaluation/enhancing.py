@@ -14,6 +14,7 @@ from ...pipeline.dataset import Dataset
 from ...pipeline.embedder import Embedder, download, footprints
 from ...pipeline.executor import Executor, chunks
 from ...pipeline.members import decode_members
+from ...pipeline.storage import storage_of
 from ...recipes.errors import UserError
 from ...recipes.loading import locate_model
 from ...recipes.seeding import digest
@@ -143,8 +144,10 @@ def _stored_kinds(info: RunInfo, dataset: Dataset) -> list[str]:
     """Those that the dataset holds from the very encoders that the run trained with."""
     if info.config.model.mel.sample_rate != dataset.sample_rate:
         return []
-    theirs = {kind: identity["fingerprint"] for kind, identity in dataset.encoders.items()}
-    return [kind for kind, identity in info.encoders.items() if identity["fingerprint"] == theirs.get(kind)]
+    theirs = {kind: (own["fingerprint"], storage_of(kind, own)) for kind, own in dataset.encoders.items()}
+    return [
+        kind for kind, own in info.encoders.items() if (own["fingerprint"], storage_of(kind, own)) == theirs.get(kind)
+    ]
 
 
 def _has_every_embedding(info: RunInfo, dataset: Dataset, clips: Sequence[Clip]) -> bool:

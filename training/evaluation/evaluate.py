@@ -70,7 +70,10 @@ def evaluate(
         given = [entry.files for entry in entries if not entry.run]
         blank, found = inspect_files(clips, given, measurements)
         notes += [*found, *filter(None, map(note_others, dict.fromkeys(folders)))]
-        entries = [entry if entry.run else _check_entry(entry, clips, measurements) for entry in entries]
+        entries = [entry if entry.run else _with_delay(entry, clips, measurements) for entry in entries]
+        for entry in entries:
+            if not entry.run and entry.name != UNPROCESSED:
+                notes += check_origin(entry.source, clips, entry.files, entry.delay, measurements)
         for entry in entries:
             if entry.run:
                 entry.run.enhance(clips, entry.files, executor, f"Enhancing with {entry.name}")
@@ -155,13 +158,6 @@ def _entries(
     if not by_name:
         raise UserError("There is nothing to score. Give --estimate or --noisy.")
     return [entry for own in by_name.values() for entry in own]
-
-
-def _check_entry(entry: Entry, clips: Sequence[Clip], measurements: Measurements) -> Entry:
-    entry = _with_delay(entry, clips, measurements)
-    if entry.name != UNPROCESSED:
-        check_origin(entry.source, clips, entry.files, entry.delay, measurements)
-    return entry
 
 
 def _with_delay(entry: Entry, clips: Sequence[Clip], measurements: Measurements) -> Entry:

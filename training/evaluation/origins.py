@@ -22,7 +22,9 @@ LEAST_REMIXED_SHARE = 0.1  # Of the files. It is low, since reverberation hides 
 
 def check_origin(
     folder: str, clips: Sequence[Clip], files: Sequence[Path], delay: float, measurements: Measurements
-) -> None:
+) -> list[str]:
+    """Returns a note if nothing but their sound ties estimates to a dataset."""
+
     def refuse(names: Sequence[str], evidence: str) -> UserError:
         return UserError(
             f"{folder} was made from other audio than the input that it would be scored on: {len(names):,} file(s) "
@@ -53,6 +55,12 @@ def check_origin(
     stale = [clip.name for (clip, *_), own in zip(mixed, found, strict=True) if own.get("is_remixed")]
     if stale and len(stale) >= LEAST_REMIXED_SHARE * len(mixed):
         raise refuse(stale, "come from the same speech and noise at another SNR")
+    tied = {clip for clip, *_ in (*tagged, *exported)}
+    note = (
+        f"Nothing records which build {folder} was made from, so it was checked by its sound alone. "
+        "Estimates that lie inside the export that they were made from are checked exactly."
+    )
+    return [note] * any(clip.split and clip not in tied for clip in clips)
 
 
 class _Exports:

@@ -258,21 +258,20 @@ def test_missing_packages_and_models_are_refused_before_any_work(folders, score_
     assert not work
 
 
-def test_secs_is_the_cosine_of_the_named_encoders_embeddings(
-    folders, score_folders, tiny_campplus, monkeypatch, executor
-):
+@pytest.mark.slow
+def test_secs_is_the_cosine_of_the_named_encoder(folders, score_folders, tiny_campplus, monkeypatch, here, executor):
     from noisemill.pipeline.encoders import ENCODERS
 
-    def check(encoder, model):
+    def check(encoder, model, executor):
         scoring = {"secs_encoder": encoder, "secs_model": model}
         results = score_folders(*folders[:2], ("secs",), scoring, executor=executor)
         first, second = ENCODERS[encoder](model)([soundfile.read(own / "a_1.wav")[0] for own in folders[:2]])
         cosine = first @ second / np.linalg.norm(first) / np.linalg.norm(second)
         assert rows(results)[0]["value"] == pytest.approx(cosine, abs=1e-4) and model in results.models["secs"]
 
-    check("whisper-stats", "openai/whisper-tiny")
+    check("whisper-stats", "openai/whisper-tiny", here)
     monkeypatch.setattr(workers, "LIGHT_BYTES", 0)  # On actors, as a large model runs.
-    check("campplus", str(tiny_campplus))
+    check("campplus", str(tiny_campplus), executor)
 
 
 def test_a_decoder_that_loops_is_sampled_again(monkeypatch, tmp_path):

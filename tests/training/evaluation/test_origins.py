@@ -87,6 +87,7 @@ def test_what_was_made_from_the_input_is_scored(builds, score, tmp_path, name, s
     data, export = builds[snr_db]
     results = score(data, run_system((KEEPING_PHASE | OTHERS)[name], export, tmp_path / "estimates"))
     assert results.systems == ["unprocessed", "it"] and not results.failures
+    assert "by its sound alone" in results.notes[0]
 
 
 def test_any_systems_files_belong_to_the_export_that_they_lie_in(builds, score, score_folders, tmp_path):
