@@ -47,10 +47,12 @@ class Device:
     """Runs what it is given in order, while the host goes on."""
 
     def __init__(self, seconds_per_cost: float) -> None:
-        self.seconds_per_cost, self.free_at, self.busy_s = seconds_per_cost, 0.0, 0.0
+        self.seconds_per_cost, self.free_at, self.busy_s, self.gaps_s = seconds_per_cost, 0.0, 0.0, 0.0
 
     def queue(self, cost: float) -> None:
-        self.free_at = max(self.free_at, time.perf_counter()) + cost * self.seconds_per_cost
+        starts_at = max(self.free_at, time.perf_counter())
+        self.gaps_s += starts_at - self.free_at if self.busy_s else 0
+        self.free_at = starts_at + cost * self.seconds_per_cost
         self.busy_s += cost * self.seconds_per_cost
 
 
@@ -99,8 +101,8 @@ class StandInActor(EncoderActor):
         for encoder in self.embedder.encoders.values():
             encoder.queue = self.queue
 
-    def busy_s(self) -> float:
-        return self.queue.busy_s
+    def times(self) -> tuple[float, float]:
+        return self.queue.busy_s, self.queue.gaps_s
 
 
 def start(embeddings: Embeddings, executor: Executor, speed: float, speaker_clips: int) -> EncoderActors:
@@ -109,8 +111,8 @@ def start(embeddings: Embeddings, executor: Executor, speed: float, speaker_clip
     return EncoderActors(pool.actors, "cuda", ray.get(pool.actors[0].identities.remote()))
 
 
-def feed_actor(embeddings: Embeddings, executor: Executor) -> tuple[float, float, float]:
-    """Seconds of audio, of the device's work, and in all."""
+def feed_actor(embeddings: Embeddings, executor: Executor) -> tuple[float, ...]:
+    """Seconds of audio, of the device's work, of the gaps in it, and in all."""
     [actor] = start(embeddings, executor, ACTOR_SPEED, speaker_clips=3).actors
     chunks = make_chunks(8, CHUNK_SECONDS["cuda"])
     rendered = list(islice(cycle(map(ray.put, chunks)), ACTOR_CHUNKS))
@@ -118,21 +120,21 @@ def feed_actor(embeddings: Embeddings, executor: Executor) -> tuple[float, float
     for _ in run_ahead((actor.embed.remote(jobs, RATE) for jobs in rendered), WORKERS + CHUNKS_PER_ACTOR):
         pass
     elapsed_s = time.perf_counter() - started
-    return seconds_of(chunks) * ACTOR_CHUNKS / len(chunks), ray.get(actor.busy_s.remote()), elapsed_s
+    return seconds_of(chunks) * ACTOR_CHUNKS / len(chunks), *ray.get(actor.times.remote()), elapsed_s
 
 
-def write_dataset(embeddings: Embeddings, executor: Executor, hours: float) -> tuple[float, float, float]:
+def write_dataset(embeddings: Embeddings, executor: Executor, hours: float) -> tuple[float, ...]:
     with tempfile.TemporaryDirectory() as scratch:
         recipe = write_corpus(Path(scratch, "audio"), 3600 * hours, embeddings.model_dump())
         started = start(embeddings, executor, BUILD_SPEED, speaker_clips=4)
         stages = timed_build(recipe, Path(scratch, "dataset"), executor, lambda *_: started)
-        return stages.audio_s, ray.get(started.actors[0].busy_s.remote()), stages.writing_s
+        return stages.audio_s, *ray.get(started.actors[0].times.remote()), stages.writing_s
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", choices=["actor", "build"])
-    parser.add_argument("--hours", type=float, default=4, help="of the build, which takes 0.8 GB of disk for each")
+    parser.add_argument("--hours", type=float, default=6, help="of the build, which takes 0.8 GB of disk for each")
     arguments = parser.parse_args()
     embeddings, shares = Embeddings(), []
     with local_executor(WORKERS, Progress(disable=True), "cpu") as executor:
@@ -141,11 +143,12 @@ def main() -> None:
             "build": lambda: write_dataset(embeddings, executor, arguments.hours),
         }
         for name in [arguments.only] if arguments.only else rows:
-            audio_s, busy_s, elapsed_s = rows[name]()
+            audio_s, busy_s, gaps_s, elapsed_s = rows[name]()
             shares.append(share := busy_s / elapsed_s)
             print(
                 f"{name}: {audio_s / 3600:.1f} h in {elapsed_s:.1f} s, on a device of {audio_s / busy_s:,.0f}x real "
-                f"time: {share:.1%} busy, target {TARGET:.0%}",
+                f"time: {share:.1%} busy, target {TARGET:.0%}. It idled {gaps_s:.1f} s between chunks, and "
+                f"{elapsed_s - busy_s - gaps_s:.1f} s before the first and after the last.",
                 flush=True,
             )
     sys.exit(min(shares) < TARGET)

@@ -169,4 +169,4 @@ def opt_ins(device: torch.device, tiny: bool, scratch: Path) -> dict[str, Any]:
 
 
 ROWS: dict[str, Callable[[torch.device, bool, Path], dict[str, Any]]] = {"qwen2-audio": qwen2_audio, "build": build}
-LAST_ROWS = {"encoder-opt-ins": opt_ins}
+EXTRA_ROWS = {"encoder-opt-ins": opt_ins}

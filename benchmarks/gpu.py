@@ -30,8 +30,9 @@ import torch
 from noisemill.pipeline.devices import choose_device
 from noisemill.recipes.errors import UserError
 
-ROWS = encoder_rows.ROWS | model_rows.ROWS | encoder_rows.LAST_ROWS
-TOTAL_SECONDS, SECONDS_KEPT_FOR_A_ROW = 570, 35
+USUAL_ROWS = encoder_rows.ROWS | model_rows.ROWS
+ROWS = USUAL_ROWS | encoder_rows.EXTRA_ROWS
+TOTAL_SECONDS, SECONDS_KEPT_FOR_A_ROW = 570, 60
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
 
@@ -71,14 +72,14 @@ def verdict(figures: dict[str, Any], tiny: bool) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; by default all")
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; by default all but the last")
     parser.add_argument("--tiny", action="store_true", help="narrow networks and little audio")
     parser.add_argument("--device", help="cuda:0, or with --tiny cpu, unless given")
     parser.add_argument("--json", type=Path, default=Path("gpu.json"), help="where to write the figures")
     parser.add_argument("--seconds", type=float, default=TOTAL_SECONDS, help="for all the rows together")
     parser.add_argument("--scratch", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    names, tiny = list(dict.fromkeys(arguments.rows or ROWS)), arguments.tiny
+    names, tiny = list(dict.fromkeys(arguments.rows or USUAL_ROWS)), arguments.tiny
     if unknown := set(names) - ROWS.keys():
         parser.error(f"there is no row {min(unknown)}. The rows are {', '.join(ROWS)}.")
     try:
