@@ -11,6 +11,7 @@ from ..manifests.joins import Units
 from .dataset import Dataset
 from .inventory import Inventory, Problem, SplitInventory, Streamer
 from .room_check import RoomFindings, check_rooms
+from .shared_recordings import SharedRecording, find_shared_recordings
 
 CLOSEST_VOICES = 10
 VOICES_PER_BLOCK = 1024
@@ -66,11 +67,16 @@ def audit_datasets(datasets: Sequence[Dataset], stream: Streamer) -> Audit:
     problems += (problem for found in rooms for problem in found.problems)
     unit = Units(link for inventory in inventories for link in inventory.links)
     pairs = list(_pairs_to_compare(inventories))
+    copies = {
+        (trained, other): find_shared_recordings(trained, training, other, held_out)
+        for trained, training, other, held_out in _datasets_to_compare(inventories)
+    }
     shared: list[dict[str, Any]] = []
     for first, second in pairs:
         names = [first.name_beside(second), second.name_beside(first)]
         allowed: dict[tuple[str, str], list[str]] = {}
-        for kind, group, message in _overlaps(first, second, unit, *names):
+        own_copies = copies.get((first.inventory, second.inventory)) or ()
+        for kind, group, message in _overlaps(first, second, unit, own_copies, *names):
             if reason := _why_allowed(kind, first, second):
                 allowed.setdefault((kind, reason), []).append(group)
             else:
@@ -80,6 +86,8 @@ def audit_datasets(datasets: Sequence[Dataset], stream: Streamer) -> Audit:
             for (kind, why), own in allowed.items()
         )
     unproved = [*_unproved(pairs), *dict.fromkeys(statement for found in rooms for statement in found.unproved)]
+    if None in copies.values():
+        unproved.append("A dataset has no fingerprints, so only its ids and identical files were compared with others.")
     return Audit(list(map(_summary, inventories, rooms)), problems, shared, _closest_voices(pairs, unit), unproved)
 
 
@@ -91,10 +99,16 @@ def _check_rooms(inventory: Inventory, stream: Streamer) -> RoomFindings:
 def _pairs_to_compare(inventories: Sequence[Inventory]) -> Iterator[tuple[Side, Side]]:
     for inventory in inventories:
         yield from combinations((Side(inventory, name) for name in inventory.splits), 2)
+    for trained, training, other, held_out in _datasets_to_compare(inventories):
+        yield from ((Side(trained, training), Side(other, name)) for name in held_out)
+
+
+def _datasets_to_compare(inventories: Sequence[Inventory]) -> Iterator[tuple[Inventory, str, Inventory, list[str]]]:
+    """One with its training split, and another with its held-out splits."""
     for trained, other in permutations(inventories, 2):
-        if training := _training_split(trained.dataset):
-            held_out = [name for name in other.splits if name != _training_split(other.dataset)]
-            yield from ((Side(trained, training), Side(other, name)) for name in held_out)
+        held_out = [name for name in other.splits if name != _training_split(other.dataset)]
+        if (training := _training_split(trained.dataset)) and held_out:
+            yield trained, training, other, held_out
 
 
 def _training_split(dataset: Dataset) -> str | None:
@@ -104,7 +118,7 @@ def _training_split(dataset: Dataset) -> str | None:
 
 
 def _overlaps(
-    first: Side, second: Side, unit: Units, first_name: str, second_name: str
+    first: Side, second: Side, unit: Units, copies: Sequence[SharedRecording], first_name: str, second_name: str
 ) -> Iterator[tuple[str, str, str]]:
     """The kind, the name and a description of each group or file that both splits use."""
     theirs = {unit(group): (kind, group, key) for (kind, group), key in second.held.groups.items()}
@@ -116,10 +130,15 @@ def _overlaps(
             alias = "" if (other_kind, other) == (kind, group) else f" as the {other_kind} {other}"
             where = f"{first_name} (sample {key}) and{alias} in {second_name} (sample {other_key})"
             yield kind if kind == other_kind else f"{kind} and {other_kind}", group, f"the {kind} {group} is in {where}"
+    identical = set()
     for kind, content in sorted(first.held.contents.keys() & second.held.contents.keys()):
         (name, key), (other, other_key) = first.held.contents[kind, content], second.held.contents[kind, content]
         where = f"{name} in {first_name} (sample {key}) and {other} in {second_name} (sample {other_key})"
+        identical.add((name, other))
         yield "speech file" if kind == "speaker" else f"{kind} file", name, f"{where} are the same file"
+    for kind, name, other, split in copies:
+        if split == second.split and (name, other) not in identical:
+            yield f"{kind} file", name, f"{name} in {first_name} and {other} in {second_name} hold the same recording"
 
 
 def _why_allowed(kind: str, first: Side, second: Side) -> str | None:
@@ -201,6 +220,4 @@ def _unproved(pairs: Sequence[tuple[Side, Side]]) -> list[str]:
                 statements.add(
                     f"{count:,} provided samples of {side.name_beside(other)} do not say what their noise is."
                 )
-        if first.inventory is not second.inventory:
-            statements.add("Between datasets, only ids and identical files are compared, and not altered copies.")
     return sorted(statements)

@@ -19,7 +19,7 @@ from noisemill.pipeline.dataset import Dataset
 from noisemill.pipeline.shards import INDEX_SCHEMA
 from noisemill.recipes.corpora.folder import audio_files
 from noisemill.recipes.errors import UserError
-from support import RATE, map_here, noisemill, read_samples, source, write, write_corpus
+from support import RATE, hiss, map_here, noisemill, read_samples, source, voice, write, write_corpus
 
 SHARD = "test/test-000000.tar"
 
@@ -157,6 +157,23 @@ def test_training_is_checked_against_other_datasets(build, light_dataset, folder
     )
     found = problems(light_dataset.folder, renamed.folder)
     assert f"renamed/{trained['speech']['path']} in {renamed.folder}/test" in found and "are the same file" in found
+
+
+def test_a_recording_in_another_encoding_is_found_in_another_dataset(build, tmp_path):
+    root, other = write_corpus(tmp_path / "audio"), tmp_path / "converted"
+    write(root / "speech/s0/0.flac", voice(8, 700))
+    write(other / "talk/heard/a.wav", 0.5 * voice(8, 700)[RATE:])
+    for number in range(3):
+        write(other / f"talk/t{number}/a.wav", voice(2, 800 + number))
+        write(other / f"din/d{number}/a.wav", hiss(2, 800 + number))
+    first = build(root, tmp_path / "first", splits={"pin": {"train": ["speech:s0"]}}).folder
+    sources, splits = [source("talk", "speech"), source("din", "noise")], {"pin": {"test": ["talk:heard"]}}
+    second = build(other, tmp_path / "second", sources=sources, splits=splits).folder
+    [problem] = audit(first, second).problems
+    where = f"speech/s0/0.flac in {first}/train and talk/heard/a.wav in {second}/test"
+    assert problem.message == f"{where} hold the same recording"
+    reseal_records(second, lambda own: own.update(format_version=2))
+    assert any("has no fingerprints" in statement for statement in audit(first, second).unproved)
 
 
 def test_declared_sharing_is_reported_and_does_not_fail(build):
