@@ -62,7 +62,7 @@ def write_dataset(folder: Path, samples: int, semantic_width: int) -> Path:
         write_shard(
             folder,
             shard_path("train", first // SHARD_SAMPLES),
-            (made_up_sample(number, semantic_width) for number in range(first, first + SHARD_SAMPLES)),
+            (made_up_sample(number, semantic_width) for number in range(first, min(first + SHARD_SAMPLES, samples))),
         )
         for first in range(0, samples, SHARD_SAMPLES)
     ]

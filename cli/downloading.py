@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import typer
-from rich.console import Console
 from rich.filesize import decimal
-from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn, TransferSpeedColumn
 
+from ..pipeline.progress import progress_bars
 from ..recipes.corpora import PUBLIC_CORPORA
-from ..recipes.downloads import Download, check_space, plan_downloads, run_download
+from ..recipes.downloads import Download, check_found, check_space, plan_downloads, run_download
 from ..recipes.errors import UserError
 from .output import say
 
@@ -45,12 +44,11 @@ def download_and_report(
         check_space(to_fetch)
         if not yes and sys.stdin.isatty():
             typer.confirm("Download under these licences?", abort=True)
-        with _progress_bars() as progress:
-            notes = [note for each in to_fetch for note in run_download(each, progress, mirror, keep_archives)]
-        for note in notes:
-            say(note)
-    if by_hand := [download.corpus for download in downloads if download.by_hand]:
-        raise UserError(f"Still to be fetched by hand, as described above: {', '.join(by_hand)}.")
+        with progress_bars(in_bytes=True) as progress:
+            for each in to_fetch:
+                for note in run_download(each, progress, mirror, keep_archives):
+                    say(note)
+    check_found(downloads)
     say(f"Ready. Give recipes --set {shlex.quote(f'root={downloads[0].folder.parent}')}")
 
 
@@ -69,15 +67,3 @@ def _describe(download: Download) -> None:
         say(f"  By hand ({', '.join(download.by_hand)}): {steps}")
     elif not download.archives:
         say("  Already there.")
-
-
-def _progress_bars() -> Progress:
-    return Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        DownloadColumn(),
-        TransferSpeedColumn(),
-        TimeRemainingColumn(),
-        console=Console(stderr=True),
-        refresh_per_second=4,
-    )

@@ -20,7 +20,7 @@ from .errors import UserError
 from .fetching import Unavailable, fetch
 from .loading import SHIPPED, load_recipe
 from .out_folders import nearest_existing, take_lock
-from .unpacking import Damaged, merge, unpack
+from .unpacking import Damaged, Unpacked, merge, unpack
 
 
 @dataclass(frozen=True)
@@ -81,18 +81,31 @@ def run_download(download: Download, progress: Progress, mirror: str | None, kee
             archive.pending_marker(folder).touch()
         for archive in download.archives:
             url = f"{mirror.rstrip('/')}/{download.corpus}/{archive.name}" if mirror else archive.url
-            if left_out := _bring(archive, url, folder, progress, keep_archives):
+            left_out, broke_off_at = _bring(archive, url, folder, progress, keep_archives)
+            if left_out:
                 notes.append(f"Left out {len(left_out)} link(s) or device(s) in {archive.name}, such as {left_out[0]}.")
+            if broke_off_at:
+                notes.append(f"{archive.name} breaks off at {broke_off_at}. Every whole file in it was kept.")
             _done_marker(archive, folder).touch()
             archive.pending_marker(folder).unlink()
         if not any(work.glob("*.pending")):
             for marker in work.glob("*.done"):
                 marker.unlink()
-    if absent := [
-        name for name in _absent(download.catalogue, folder, download.subsets) if name not in download.by_hand
-    ]:
-        notes.append(f"The archives did not unpack as expected: {', '.join(absent)} cannot be found in {folder}.")
     return notes
+
+
+def check_found(downloads: Sequence[Download]) -> None:
+    """That every subset is now where a build will look for it."""
+    faults = [
+        f"The archives did not unpack as expected: {', '.join(lost)} cannot be found in {each.folder}. What they held "
+        f"is kept there. {each.catalogue.title} should look like this:\n    " + "\n    ".join(each.catalogue.layout)
+        for each in downloads
+        if (lost := [name for name in _absent(each.catalogue, each.folder, each.subsets) if name not in each.by_hand])
+    ]
+    if by_hand := [download.corpus for download in downloads if download.by_hand]:
+        faults.append(f"Still to be fetched by hand, as described above: {', '.join(by_hand)}.")
+    if faults:
+        raise UserError("\n".join(faults))
 
 
 def _resolve(name: str, root: Path) -> Iterator[tuple[str, list[str]]]:
@@ -140,7 +153,7 @@ def _done_marker(archive: Archive, folder: Path) -> Path:
     return folder / DOWNLOADS / f"{archive.name}.done"
 
 
-def _bring(archive: Archive, url: str, folder: Path, progress: Progress, keep_archives: bool) -> list[str]:
+def _bring(archive: Archive, url: str, folder: Path, progress: Progress, keep_archives: bool) -> Unpacked:
     work, pieces, fetched = folder / DOWNLOADS, [], []
     task = progress.add_task(archive.name)
 
@@ -166,7 +179,7 @@ def _bring(archive: Archive, url: str, folder: Path, progress: Progress, keep_ar
         progress.reset(task, description=f"Checking {archive.name}", total=size)
         _check_sum(archive, pieces[0])
         progress.reset(task, description=f"Unpacking {archive.name}", total=size)
-        left_out = unpack(archive.name, pieces, staging, partial(progress.advance, task))
+        unpacked = unpack(archive.name, pieces, staging, partial(progress.advance, task), archive.may_end_early)
         merge(staging, folder)
     except Damaged as error:
         for piece in fetched:
@@ -180,12 +193,12 @@ def _bring(archive: Archive, url: str, folder: Path, progress: Progress, keep_ar
         shutil.rmtree(staging, ignore_errors=True)
     for piece in fetched:
         (work / f"{piece.name}.rejected").unlink(missing_ok=True)
-        if keep_archives:
+        if keep_archives and not os.path.lexists(folder / piece.name):
             piece.replace(folder / piece.name)
-        else:
+        elif not keep_archives:
             piece.unlink()
     progress.update(task, description=archive.name, completed=size)
-    return left_out
+    return unpacked
 
 
 def _check_sum(archive: Archive, path: Path) -> None:

@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable
+from importlib import metadata
 from pathlib import Path
 
 import requests
@@ -44,7 +45,8 @@ def fetch(url: str, target: Path, report: Report) -> None:
 
 def _continue(url: str, partial: Path, version: Path, report: Report) -> None:
     have = partial.stat().st_size
-    headers = {"Accept-Encoding": "identity"}
+    # Zenodo refuses the default agent of `requests`.
+    headers = {"Accept-Encoding": "identity", "User-Agent": f"noisemill/{metadata.version('noisemill')}"}
     if have:
         headers["Range"] = f"bytes={have}-"
         # If the file has changed since, the server sends all of it.

@@ -9,13 +9,15 @@ import stat
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import Any, NamedTuple
 
 from .errors import UserError
 
-Member = tuple[str, IO[bytes] | None]  # A link or a device has no content.
+Member = tuple[str, Iterator[bytes] | None]  # A link or a device has no content.
 BUFFER_BYTES = 1 << 20
 
 
@@ -23,33 +25,48 @@ class Damaged(UserError):
     """The archive's bytes are not those that were published."""
 
 
-def unpack(name: str, pieces: Sequence[Path], folder: Path, advance: Callable[[int], None]) -> list[str]:
-    """Writes the archive's files under `folder`, and returns the names of the links and devices that it left out.
+class EndsEarly(Damaged):
+    """A tar breaks off in its last piece. The files before that are whole."""
 
-    `advance` is told of the archive's bytes as they are read.
-    """
-    left_out = []
+
+class Unpacked(NamedTuple):
+    left_out: list[str]  # Links and devices.
+    broke_off_at: str | None  # The last member that was begun, if the tar ended early.
+
+
+def unpack(
+    name: str, pieces: Sequence[Path], folder: Path, advance: Callable[[int], None], may_end_early: bool = False
+) -> Unpacked:
+    """Writes the archive's files under `folder`. `advance` is told of the archive's bytes as they are read."""
+    left_out, member, unfinished = [], None, None
     try:
-        for member, content in (
-            _zip_members(pieces[0], advance) if name.endswith(".zip") else _tar(name, pieces, advance)
-        ):
-            parts = PurePosixPath(member.replace("\\", "/").lstrip("/")).parts
-            if ".." in parts:
-                raise Damaged(f"{name} holds {member!r}, which leads out of its folder.")
-            if content is None or not parts:
-                left_out.append(member)
-                continue
-            target = folder.joinpath(*parts)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with target.open("wb") as file:
-                shutil.copyfileobj(content, file, BUFFER_BYTES)
+        is_zip = name.endswith(".zip")
+        with closing(_zip_members(pieces[0], advance) if is_zip else _tar(name, pieces, advance)) as members:
+            for member, chunks in members:
+                parts = PurePosixPath(member.replace("\\", "/").lstrip("/")).parts
+                if ".." in parts:
+                    raise Damaged(f"{name} holds {member!r}, which leads out of its folder.")
+                if chunks is None or not parts:
+                    left_out.append(member)
+                    continue
+                unfinished = folder.joinpath(*parts)
+                unfinished.parent.mkdir(parents=True, exist_ok=True)
+                with unfinished.open("wb") as file:
+                    file.writelines(chunks)
+                unfinished = None
+    except EndsEarly:
+        if not may_end_early or member is None:
+            raise
+        if unfinished:
+            unfinished.unlink()
+        return Unpacked(left_out, member)
     except (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, OSError) as error:
         if isinstance(error, OSError) and error.errno is not None:  # The disk's fault. Decompressors give no number.
             raise
         raise Damaged(f"{name} does not unpack: {error}.") from None
     except NotImplementedError as error:
         raise UserError(f"{pieces[0]}: {error}. Unpack it with `unzip` or `7z` instead.") from None
-    return left_out
+    return Unpacked(left_out, None)
 
 
 def merge(source: Path, folder: Path) -> None:
@@ -62,30 +79,53 @@ def merge(source: Path, folder: Path) -> None:
             merge(entry, target)
 
 
-def _zip_members(path: Path, advance: Callable[[int], None]) -> Iterator[Member]:
+def _zip_members(path: Path, advance: Callable[[int], None]) -> Generator[Member, None, None]:
     with zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
             if stat.S_ISLNK(member.external_attr >> 16):
                 yield member.filename, None
             elif not member.is_dir():
                 with archive.open(member) as content:
-                    yield member.filename, content
+                    yield member.filename, _chunks(content)
             advance(member.compress_size)
 
 
-def _tar(name: str, pieces: Sequence[Path], advance: Callable[[int], None]) -> Iterator[Member]:
+def _tar(name: str, pieces: Sequence[Path], advance: Callable[[int], None]) -> Generator[Member, None, None]:
     # tarfile's own streaming skips gzip's checksum, and stops after the first of several bzip2 streams.
     decompress: Any = bz2.open if name.endswith(".bz2") else gzip.open
+    joined = _Joined(pieces, advance)
+
+    @contextmanager
+    def noting_an_early_end() -> Iterator[None]:
+        try:
+            yield
+        except (EOFError, tarfile.ReadError) as error:
+            raise (Damaged if joined.files else EndsEarly)(f"{name} does not unpack: {error}.") from None
+        except gzip.BadGzipFile as error:
+            if len(joined.files) > 1 or not str(error).startswith("Not a gzipped file"):  # Stray bytes after its end.
+                raise
+            raise EndsEarly(f"{name} does not unpack: {error}.") from None
+
+    def chunks(content: Any) -> Iterator[bytes]:
+        with noting_an_early_end():
+            yield from _chunks(content)
+
     with (
-        io.BufferedReader(_Joined(pieces, advance), BUFFER_BYTES) as joined,
-        decompress(joined) as stream,
+        io.BufferedReader(joined, BUFFER_BYTES) as buffered,
+        decompress(buffered) as stream,
+        noting_an_early_end(),
         tarfile.open(fileobj=stream, mode="r|") as archive,
     ):
         for member in archive:
             if not member.isdir():
-                yield member.name, archive.extractfile(member) if member.isfile() else None
-        while stream.read(BUFFER_BYTES):  # The checksum comes last.
-            pass
+                yield member.name, chunks(archive.extractfile(member)) if member.isfile() else None
+        # tarfile takes a damaged header for the end, and the checksum comes last.
+        if any(chunk.strip(b"\0") for chunk in _chunks(archive.fileobj)):
+            raise Damaged(f"{name} does not unpack: it has a damaged header, with more data after it.")
+
+
+def _chunks(content: Any) -> Iterator[bytes]:
+    return iter(partial(content.read, BUFFER_BYTES), b"")
 
 
 class _Joined(io.RawIOBase):

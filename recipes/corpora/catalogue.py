@@ -17,10 +17,12 @@ class Archive:
     size: int  # In bytes. Often rounded, so it is shown but never enforced.
     checksum: str | None = None  # `md5:HEX` or `sha256:HEX`.
     pieces: tuple[str, ...] = ("",)  # The URL's suffixes, where the archive was cut up.
+    file_name: str | None = None  # Where the URL does not end in it.
+    may_end_early: bool = False  # The tar is published so, and fetching it again would not help.
 
     @property
     def name(self) -> str:
-        return self.url.rpartition("/")[2]
+        return self.file_name or self.url.rpartition("/")[2]
 
     def pending_marker(self, folder: Path) -> Path:
         return folder / DOWNLOADS / f"{self.name}.pending"

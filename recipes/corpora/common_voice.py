@@ -24,8 +24,9 @@ class CommonVoiceSource(PublicSource):
         ),
         {name: Subset("speech", rf"{name}\.tsv", is_default=name == "validated") for name in TABLES},
         manual_steps=(
-            "Mozilla asks you to accept its terms first. Get your language's archive through "
-            "https://commonvoice.mozilla.org/datasets (HFMSE used release 11.0) and unpack it in {folder}."
+            "Mozilla gives it out at https://datacollective.mozillafoundation.org, to those who accept its terms. "
+            "Get your language's Scripted Speech archive there, and unpack it in {folder}. Any release will do: "
+            "HFMSE used 11.0, which may no longer be listed."
         ),
         ignored_folders="clips",
     )
@@ -38,7 +39,11 @@ class CommonVoiceSource(PublicSource):
     def listing(self, workspace: Workspace) -> Listing:
         listing = super().listing(workspace)
         # `validated` holds the clips of train, dev and test too.
-        listing.files = sorted({file.path: file for file in listing.files}.values(), key=lambda file: file.path)
+        files: dict[str, SourceFile] = {}
+        for file in listing.files:
+            if files.setdefault(file.path, file).group != file.group:
+                raise UserError(f"Source {self.name}: its tables give {file.path} two speakers. Restore them.")
+        listing.files = sorted(files.values(), key=lambda file: file.path)
         return listing
 
     def _landmarks(self) -> Mapping[str, str]:
@@ -48,9 +53,11 @@ class CommonVoiceSource(PublicSource):
         clips = os.path.join(os.path.dirname(subset.location), "clips")
         if not os.path.isdir(clips):
             raise self._wrong_folder(f"{clips} is not a folder")
-        for _, row in read_rows(subset.location, {"path"}, {"path", "client_id", "sentence"}):
+        for line, row in read_rows(subset.location, {"path"}, {"path", "client_id", "sentence"}):
             if "client_id" not in row:
                 raise UserError(f"{subset.location} has no column client_id. Restore the file from its archive.")
+            if not re.fullmatch(r"[^/\0]+", row["path"]):
+                raise UserError(f"{subset.location}, line {line}: its path names no clip. Restore it from its archive.")
             path = f"{self.language}/clips/{row['path']}"
             if row["client_id"]:
                 group, text = f"common-voice:{row['client_id']}", one_line(row.get("sentence", ""))

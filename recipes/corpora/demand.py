@@ -9,7 +9,7 @@ from pydantic import Field
 from .base import Listing
 from .catalogue import MB, Archive, Catalogue, Subset
 from .public import Located, PublicSource, add_file
-from .tree import usable_audio, walk
+from .tree import walk
 
 # SCAFE was published at 48 kHz only.
 ARCHIVES = {
@@ -59,7 +59,7 @@ class DemandSource(PublicSource):
 
     def _list(self, subset: Located, listing: Listing) -> None:
         taken = set()
-        for file in usable_audio(subset.location, listing.skipped, f"{subset.name}/"):
+        for file in subset.audio(listing, name=subset.name):
             if not (name := re.search(r"ch(\d\d)", file.stem)):
                 add_file(listing, file, None)
             elif (channel := int(name[1])) in self.channels and channel not in taken:

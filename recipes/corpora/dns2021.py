@@ -62,9 +62,12 @@ class Dns2021Source(PublicSource):
         ),
         notice=NOTICE,
         manual_steps=(
-            "The ICASSP development sets are only in Git LFS, at https://github.com/microsoft/DNS-Challenge. Clone a "
-            "branch that holds datasets/ICASSP_dev_test_set somewhere else, fetch that folder with `git lfs pull`, "
-            "and move it into {folder}."
+            "The ICASSP development sets are only in Git LFS, and only in their repository's history: commit "
+            "ecb953665ad removed them. With git-lfs installed, run somewhere else:\n"
+            "  GIT_LFS_SKIP_SMUDGE=1 git clone https://github.com/microsoft/DNS-Challenge\n"
+            "  GIT_LFS_SKIP_SMUDGE=1 git -C DNS-Challenge checkout ecb953665ad~1\n"
+            "  git -C DNS-Challenge lfs pull --include datasets/ICASSP_dev_test_set\n"
+            "  mkdir -p {folder} && mv DNS-Challenge/datasets/ICASSP_dev_test_set {folder}"
         ),
         # The challenge's own script puts the 48 kHz edition beside this one, with the same names inside.
         ignored_folders=".*fullband.*",

@@ -19,9 +19,13 @@ NOISE = tuple(
 RIRS = Archive(f"{URL}/datasets_fullband.impulse_responses_000.tar.bz2", 6 * GB)
 
 
-def _speech(folder: str, size_gb: float, num_pieces: int = 0, is_default: bool = False) -> Subset:
+def _speech(
+    folder: str, size_gb: float, num_pieces: int = 0, is_default: bool = False, may_end_early: bool = False
+) -> Subset:
     pieces = tuple(f".parta{letter}" for letter in ascii_lowercase[:num_pieces]) or ("",)
-    archive = Archive(f"{URL}/Track1_Headset/{folder}.tgz", round(size_gb * GB), pieces=pieces)
+    archive = Archive(
+        f"{URL}/Track1_Headset/{folder}.tgz", round(size_gb * GB), pieces=pieces, may_end_early=may_end_early
+    )
     return Subset("speech", folder, (archive,), is_default=is_default)
 
 
@@ -34,7 +38,7 @@ class Dns5Source(PublicSource):
             "datasets_fullband/impulse_responses/SLR26/*/smallroom/Room001/Room001-00001.wav",
         ),
         {
-            "read_speech": _speech("read_speech", 321, 21, is_default=True),
+            "read_speech": _speech("read_speech", 131, 21, is_default=True, may_end_early=True),
             "vctk": _speech("vctk_wav48_silence_trimmed", 29, 3),
             "emotional_speech": _speech("emotional_speech", 2.6),
             "singing_voice": _speech("VocalSet_48kHz_mono", 1),
@@ -48,9 +52,9 @@ class Dns5Source(PublicSource):
         },
         notice=NOTICE,
         manual_steps=(
-            "The challenge's list of the French and German archives' pieces has gaps. Start from "
-            "download-dns-challenge-5-headset-training.sh at https://github.com/microsoft/DNS-Challenge, "
-            "join the pieces with `cat`, and unpack them in {folder}."
+            "Pieces of the French and German archives are missing from Microsoft's server, so neither can be had "
+            "whole. DNS 2021 has both languages at 16 kHz: `noisemill download dns2021:french_data,german_speech`. "
+            "If you have DNS5's from elsewhere, put them in {folder}."
         ),
     )
     corpus: Literal["dns5"]

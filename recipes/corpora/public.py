@@ -3,7 +3,7 @@
 import os
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -22,10 +22,19 @@ class Located:
     name: str
     location: str
     companions: tuple[str | None, ...]
+    walked: list[AudioFile] = field(default_factory=list)  # All that `audio` gave, to account for what is not used.
 
-    def audio(self, listing: Listing) -> Iterator[AudioFile]:
-        """Paths start at the subset's own folder, so they are the same wherever `path` points."""
-        return usable_audio(self.location, listing.skipped, f"{os.path.basename(self.location)}/")
+    def audio(self, listing: Listing, folder: str | None = None, name: str | None = None) -> Iterator[AudioFile]:
+        """Of the subset's own folder, or of a companion. Paths start at its name, whatever `path` points at."""
+        folder = folder or self.location
+        inner = os.path.join(folder, os.path.basename(folder), "")
+        for file in usable_audio(folder, listing.skipped, f"{name or os.path.basename(folder)}/"):
+            # DNS5's read_speech/ holds a partial copy of itself.
+            if file.location.startswith(inner) and os.path.isfile(f"{folder}/{file.location.removeprefix(inner)}"):
+                listing.skipped.append(Skip(file.path, "duplicate"))
+            else:
+                self.walked.append(file)
+                yield file
 
 
 def add_file(
@@ -74,6 +83,11 @@ class PublicSource(StoredSource):
                 others = [skip.path for skip in listing.skipped[num_skipped:] if skip.reason == "unexpected_name"]
                 found = f"holds names such as {others[0]}, which are not the corpus's" if others else "holds no audio"
                 raise self._wrong_folder(f"{subset.location} {found}")
+            # Other microphones and channels, files of another role, and references that nothing pairs with.
+            files, named = listing.files[num_files:], {skip.path for skip in listing.skipped[num_skipped:]}
+            used = {file.location for file in files} | {file.pair.clean for file in files if file.pair}
+            unused = (file.path for file in subset.walked if file.location not in used and file.path not in named)
+            listing.skipped += (Skip(path, "not_selected") for path in unused)
         return listing
 
     @abstractmethod

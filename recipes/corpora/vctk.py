@@ -13,8 +13,16 @@ from .tree import AudioFile, one_line, read_text
 VOICEBANK_TEST_SPEAKERS = frozenset({"vctk:p232", "vctk:p257"})
 # One speaker is s5.
 NAME = re.compile(r"(?P<utterance>(?P<speaker>[ps]\d+)_\d+)(?:_mic(?P<microphone>[12]))?")
-ARCHIVE = Archive(
-    "https://datashare.ed.ac.uk/bitstream/handle/10283/3443/VCTK-Corpus-0.92.zip",
+
+
+def datashare_archive(name: str, uuid: str, size: int, checksum: str | None) -> Archive:
+    url = f"https://datashare.ed.ac.uk/server/api/core/bitstreams/{uuid}/content"
+    return Archive(url, size, checksum, file_name=name)
+
+
+ARCHIVE = datashare_archive(
+    "VCTK-Corpus-0.92.zip",
+    "535f4286-e54c-4038-838c-a02285e32cb2",
     11_747_302_977,
     "sha256:f96258be9fdc2cbff6559541aae7ea4f59df3fcaf5cf963aae5ca647357e359c",
 )

@@ -38,13 +38,15 @@ class WhamSource(PublicSource):
                 f"{self.path} lacks the CSV file that says where {subset.location} was recorded, "
                 "and without it one location would be in several splits"
             )
-        key, locations = "filename" if subset.name == "high_res" else "utterance_id", {}
-        for _, row in read_rows(metadata, {key}, {key, "location_id"}):
+        key, locations = "filename" if subset.name == "high_res" else "utterance_id", dict[str, str]()
+        for line, row in read_rows(metadata, {key}, {key, "location_id"}):
             if "location_id" not in row:
                 raise UserError(f"{metadata} has no column `Location ID`. Restore the file from WHAM!'s archive.")
-            locations[PurePosixPath(row[key]).name.removesuffix(".wav")] = row["location_id"]
+            stem, location = PurePosixPath(row[key]).name.removesuffix(".wav"), row["location_id"].lower()
+            if locations.setdefault(stem, location) != location:
+                raise UserError(f"{metadata}, line {line}: {stem} has two locations. Restore it from WHAM!'s archive.")
         for file in subset.audio(listing):
-            if location := locations.get(file.stem):
+            if location := locations.get(file.stem, ""):
                 add_file(listing, file, f"wham:loc{location.removeprefix('loc')}")
             else:
                 listing.skipped.append(Skip(file.path, "no_location"))

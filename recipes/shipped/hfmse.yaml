@@ -10,9 +10,9 @@ sources:
     role: speech
     corpus: libritts
     subsets: [train-clean-100, train-clean-360, train-other-500]
-    hours: {train: 555}
-  - {name: dns5-speech, role: speech, corpus: dns5, subsets: [read_speech], hours: {train: 930}}
-  - {name: common-voice, role: speech, corpus: common-voice, subsets: [train], hours: {train: 600, valid: 2}}
+    hours: {train: 550}
+  - {name: dns5-speech, role: speech, corpus: dns5, subsets: [read_speech], hours: {train: 240}}  # Of about 250.
+  - {name: common-voice, role: speech, corpus: common-voice, subsets: [train], hours: {train: 1200, valid: 2}}
   - {name: wham, role: noise, corpus: wham, subsets: [tr, cv, tt]}
   - {name: dns5-noise, role: noise, corpus: dns5}
   - {name: slr26, role: rir, corpus: slr26}

@@ -27,6 +27,7 @@ from support import file_bytes
 
 AUDIO = random.Random(0).randbytes(400_000)
 RIRS = {f"simulated_rirs_16k/{size}room/Room001/Room001-00001.wav": AUDIO for size in ("small", "medium", "large")}
+READ_SPEECH = {f"mnt/dnsv5/clean/read_speech/book_{n}_reader_0000{n}_0.wav": AUDIO[n:] for n in range(3)}
 SLR26 = "/slr26/sim_rir_16k.zip"
 
 
@@ -52,6 +53,8 @@ def tarred(files):
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         state = self.server.state
+        if self.headers["User-Agent"].startswith("python-requests"):  # As Zenodo does.
+            return self.send_error(403)
         fault = state.faults.pop(0) if state.faults else None
         if isinstance(fault, int) or self.path not in state.files:
             return self.send_error(fault or 404)
@@ -189,6 +192,64 @@ def test_an_archive_in_pieces_and_a_subset_in_several_archives(download, server,
     assert len(server.requests) == len(set(server.requests)) == 11
 
 
+def serve_read_speech(server, whole):
+    size = -(-len(whole) // 21)
+    for number, letter in enumerate("abcdefghijklmnopqrstu"):
+        server.files[f"/dns5/read_speech.tgz.parta{letter}"] = whole[number * size :][:size]
+
+
+@pytest.mark.parametrize(
+    ("pack", "kept"),
+    [
+        (lambda tar: gzip.compress(tar)[:-100_000], 2),
+        (lambda tar: gzip.compress(tar[:-100_000]), 2),
+        (lambda tar: gzip.compress(tar)[:-4], 3),
+        (lambda tar: gzip.compress(tar) + b"stray bytes", 3),
+    ],
+    ids=["gzip", "tar", "trailer", "stray"],
+)
+def test_dns5s_read_speech_keeps_its_whole_files_where_it_ends_early(download, server, tmp_path, pack, kept):
+    serve_read_speech(server, pack(tarred(READ_SPEECH) + bytes(30_000)))
+    shown = download("dns5:read_speech")
+    assert "breaks off at mnt/dnsv5/clean/read_speech/book_2_reader_00002_0.wav" in shown and "Ready" in shown
+    assert unpacked(tmp_path / "dns5") == dict(list(READ_SPEECH.items())[:kept])
+
+
+@pytest.mark.parametrize("damage", [lambda data: flipped(data), lambda data: data[:5000] + data[6000:]])
+def test_dns5s_read_speech_is_still_refused_for_other_damage(download, server, tmp_path, damage):
+    serve_read_speech(server, damage(gzip.compress(tarred(READ_SPEECH))))
+    with pytest.raises(UserError, match="does not unpack"):
+        download("dns5:read_speech")
+    assert not unpacked(tmp_path / "dns5")
+
+
+def test_a_download_that_lacks_its_subsets_is_not_ready(download, server, tmp_path):
+    server.files[SLR26] = zipped(files := {"renamed/a.wav": AUDIO})
+    for _ in range(2):
+        with pytest.raises(UserError, match=r"(?s)smallroom, mediumroom, largeroom cannot be found.*Room001-00001"):
+            download("slr26")
+    assert unpacked(tmp_path / "slr26") == files
+
+
+def test_archives_whose_addresses_end_alike_keep_their_own_names(tmp_path):
+    downloads = plan_downloads(["vctk", "voicebank:train-28spk,train-56spk,test"], tmp_path)
+    archives = [archive for each in downloads for archive in each.archives]
+    assert len({archive.name for archive in archives}) == len({archive.url for archive in archives}) == 11
+    assert all(archive.name.endswith(".zip") and archive.url.endswith("/content") for archive in archives)
+
+
+@pytest.mark.parametrize(
+    ("name", "place"),
+    [
+        ("common-voice", "datacollective.mozillafoundation.org"),
+        ("dns2021:icassp_dev_track_1", "checkout ecb953665ad~1"),
+        ("dns5:german_speech", "noisemill download dns2021:french_data,german_speech"),
+    ],
+)
+def test_where_an_address_is_gone_the_steps_say_where_the_data_is(download, name, place):
+    assert place in download(name, "--dry-run")
+
+
 def flipped(content):
     return content[:5000] + bytes([content[5000] ^ 1]) + content[5001:]
 
@@ -203,8 +264,9 @@ def flipped(content):
         ("a.tgz", flipped(gzip.compress(tarred(RIRS), 0)), "does not unpack"),
         ("a.tgz", gzip.compress(tarred(RIRS))[:-20], "does not unpack"),
         ("a.tar.bz2", b"<html>", "does not unpack"),
+        ("a.tgz", gzip.compress(tarred(RIRS).replace(b"mediumroom", b"mediumr00m")), "a damaged header"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_an_unsafe_or_damaged_archive_is_refused(tmp_path, name, content, cause):
     (tmp_path / name).write_bytes(content)
@@ -216,7 +278,7 @@ def test_an_unsafe_or_damaged_archive_is_refused(tmp_path, name, content, cause)
 def test_links_and_absolute_names_stay_inside(tmp_path):
     members = {"link": str(tmp_path), "link/through": b"1", f"{tmp_path}/absolute": b"2"}
     (archive := tmp_path / "a.tgz").write_bytes(gzip.compress(tarred(members)))
-    assert unpack("a.tgz", [archive], tmp_path / "out", lambda count: None) == ["link"]
+    assert unpack("a.tgz", [archive], tmp_path / "out", lambda count: None).left_out == ["link"]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.tgz", "out"]
     assert sorted(file_bytes(tmp_path / "out").values()) == [b"1", b"2"]
 

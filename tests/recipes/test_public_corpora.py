@@ -8,6 +8,7 @@ import pytest
 from pydantic import ValidationError
 
 from noisemill.recipes.corpora import PUBLIC_CORPORA
+from noisemill.recipes.corpora.base import Skip
 from noisemill.recipes.errors import UserError
 from support import voice, write
 
@@ -75,6 +76,28 @@ def test_paths_are_the_same_wherever_the_corpus_lies(listed, touch, under, path)
     assert [file.path for file in listed("dns2021", "speech", f"{under}/{READ_SPEECH}", path=path).files] == [
         READ_SPEECH
     ]
+
+
+def test_dns5s_read_speech_is_read_whole_and_its_partial_copy_is_counted(listed, touch):
+    names = [f"book_00000_chp_0009_reader_0670{reader}_3_seg_2.wav" for reader in range(4)]
+    touch(*(f"mnt/dnsv5/clean/read_speech/{name}" for name in names[:3]))
+    listing = listed("dns5", "speech", *(f"mnt/dnsv5/clean/read_speech/read_speech/{name}" for name in names[2:]))
+    assert [file.group for file in listing.files] == [f"dns-reader:0670{reader}" for reader in range(4)]
+    assert listing.skipped == [Skip(f"read_speech/read_speech/{names[2]}", "duplicate")]
+
+
+@pytest.mark.parametrize(
+    ("corpus", "role", "used", "unused"),
+    [
+        ("vctk", "speech", ["wav48/p225/p225_001_mic1.flac"], "wav48/p225/p225_001_mic2.flac"),
+        ("demand", "noise", ["TCAR/ch01.wav"], "TCAR/ch02.wav"),
+        ("slr28", "rir", [f"{REAL}/RWCP_type4_rir_m20r.wav"], f"{REAL}/RVB2014_type1_noise_largeroom1_1.wav"),
+        ("voicebank", "pairs", pairs("testset", "p232_001"), "clean_testset_wav/p232_002.wav"),
+        ("dns2020", "pairs", ["no_reverb/noisy/a.wav"], "no_reverb/clean/clean_fileid_1.wav"),
+    ],
+)
+def test_audio_that_is_passed_over_is_counted(listed, corpus, role, used, unused):
+    assert listed(corpus, role, *used, unused).skipped == [Skip(unused.removeprefix("RIRS_NOISES/"), "not_selected")]
 
 
 def test_two_copies_under_one_path_are_named_but_links_to_one_are_not(listed, touch, tmp_path):
@@ -239,7 +262,7 @@ def test_librispeech_and_libritts_share_speakers_and_dns_readers_do_not(listed, 
     (tmp_path / tts / "1272_128104.trans.tsv").write_text('1272_128104_000001_000000\t"Mr. Q\t"Mister Q\n')
     libritts = listed("libritts", "speech", path="t")
     assert [(file.group, file.language, file.text) for file in libritts.files] == [("librivox:1272", "en", '"Mister Q')]
-    assert list(reasons(libritts).values()) == ["sidecar"]
+    assert list(reasons(libritts).values()) == ["sidecar", "not_audio"]
     assert listed("librispeech", "speech", path="s").files[0].group == "librivox:1272"
     dns = listed("dns2021", "speech", "read_speech/book_00000_chp_0009_reader_01272_0.wav")
     dns5 = listed("dns5", "speech", "5/read_speech/book_00000_chp_0009_reader_01272_3_seg_2.wav", path="5")

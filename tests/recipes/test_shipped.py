@@ -21,6 +21,14 @@ from support import RATE, hiss, read_samples, voice, write
 NO_ENCODERS = "embeddings={semantic: null, speaker: null}"
 LIGHT_SPEAKER = "embeddings={semantic: null, speaker: {encoder: whisper-stats}}"
 VOICEBANK_TEST = {"vctk:p232", "vctk:p257", "demand:TBUS", "demand:SCAFE", "demand:OOFFICE"}
+CORPUS_HOURS = {
+    "vctk": {"all": 40},
+    "voicebank": {"train-28spk": 9.3, "train-56spk": 18},
+    "libritts": {"train-clean-100": 53.7, "train-clean-360": 191.2, "train-other-500": 310},
+    "dns2021": {"read_speech": 562, "mandarin_speech": 185},
+    "dns5": {"read_speech": 250},
+    "common-voice": {"train": 1300},
+}
 TWINS = ("youtube:0bGmMu5fYlg", "youtube:mcEV6j_6b_U")
 
 
@@ -74,6 +82,9 @@ class Miniature:
         self.speech(f"{blind}/ms_realrec_english_male_SNR_24.39dB_webcam_A72LC42LU78IP_chipbag_near_5.wav")
         for reader in ("06709", "02603"):
             self.speech(f"dns5/mnt/dnsv5/clean/read_speech/book_00701_chp_0012_reader_{reader}_4_seg_1.wav", rate=48000)
+        read = self.root / "dns5/mnt/dnsv5/clean/read_speech"
+        (read / "read_speech").mkdir()
+        shutil.copy(min(read.glob("*.wav")), read / "read_speech")
         noises = self.root / "dns5/datasets_fullband/noise_fullband"
         for name in ("fan_Freesound_validated_56236_0", "door_Freesound_validated_204489_49", "0bGmMu5fYlg"):
             self.noise(noises / f"{name}.wav", 48000)
@@ -221,6 +232,18 @@ def test_the_two_ss_fmse_recipes_ask_for_table_2_and_differ_only_in_what_is_disj
     assert speech[0]["train"] < recipe.mix_of("train").copies * english_hours
 
 
+@pytest.mark.parametrize("name", sorted(path.stem for path in SHIPPED.glob("*.yaml")))
+def test_a_shipped_recipe_asks_only_for_hours_that_its_corpora_have(name):
+    recipe, given = load_recipe(name), 0
+    for source in recipe.sources:
+        if source.hours or (recipe.splits.hours and source.role == "speech"):
+            copies = recipe.mix_of("train").copies if source.role == "speech" else 1
+            has = copies * sum(CORPUS_HOURS[source.corpus][subset] for subset in source.chosen)
+            assert sum((source.hours or {}).values()) <= has
+            given += source.hours["train"] if source.hours else has
+    assert recipe.splits.hours.get("train", 0) <= given
+
+
 def test_hfmse(ship):
     dataset, samples, groups = ship("hfmse")
     assert samples.keys() == {"train", "valid", "dns2020-no-reverb", "dns2020-with-reverb", "dns2020-real"}
@@ -231,6 +254,7 @@ def test_hfmse(ship):
         "dns-reader",
         "common-voice",
     }
+    assert {"dns-reader:06709", "dns-reader:02603"} < groups["train"]
     assert "freesound:56236" in groups["dns2020-no-reverb"]
     assert not {"freesound:56236", "vctk:p232"} & (groups["train"] | groups["valid"])
     assert [tuple(join["groups"]) for join in dataset.description["joins"]] == [TWINS]
