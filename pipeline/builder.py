@@ -38,6 +38,7 @@ from .files import Location, list_files
 from .nodes import check_nodes_see, check_nodes_share, library_versions
 from .output_folder import Output, check_output, claim_output, remove_scaffolding
 from .plan import SplitPlanner
+from .progress import stage
 from .receipts import RECEIPTS
 from .reuse import EarlierDataset, read_cache
 from .split_writer import SplitWriter, Tally
@@ -112,19 +113,20 @@ def _build(
     output.checksums |= simulated
     with output.write(SCAN_CACHE) as file:
         write_scan_cache(scan.cache, file)
-    found = survey(scan, recipe, executor.map, earlier.splits() if earlier else None)
+    with stage(executor.progress, "Splitting"):
+        found = survey(scan, recipe, executor.map, earlier.splits() if earlier else None)
     described = found.describe()
     _check_space(sum(estimate_bytes(recipe, described["splits"]).values()), output)
     if earlier:
         earlier.check(executor.map)
 
     writer = SplitWriter(executor, output, encoders, earlier, [FORMAT_VERSION, fingerprints["encoders"], libraries])
-    for split in found.splitting.splits:
-        writer.write(SplitPlanner(split, recipe))
+    writer.write(*(SplitPlanner(split, recipe) for split in found.splitting.splits))
     with output.write_record(INDEX) as file:
         pq.write_table(pa.concat_tables(writer.index).combine_chunks(), file)
-    _write_splits(found, output)
-    _write_manifests(found, output)
+    with stage(executor.progress, "Writing the manifests"):
+        _write_splits(found, output)
+        _write_manifests(found, output)
     output.remove_leftovers()
 
     description = {
@@ -146,14 +148,17 @@ def _build(
     with output.write_record(AUDIT) as file:
         file.write(encode_json(audit.as_json(with_folders=False)))
     description = seal({**description, "checksums": dict(sorted(output.checksums.items()))})
-    _write_report(Dataset(out, description), output)
+    with stage(executor.progress, "Writing the report"):
+        _write_report(Dataset(out, description), output)
     with output.write(DESCRIPTION) as file:  # Last, so that no finished dataset lacks the others.
         file.write(encode_json(description))
     return Built(writer.tally, audit, sum(scanned.num_cached for scanned in scan.sources))
 
 
 def _scan(recipe: Recipe, out: Location, executor: Executor, cache: ScanCache, is_finished: bool = False) -> Scan:
-    listings = list_sources(recipe, Workspace(recipe.seed, recipe.sample_rate, out / ROOMS, executor.map, is_finished))
+    workspace = Workspace(recipe.seed, recipe.sample_rate, out / ROOMS, executor.map, is_finished)
+    with stage(executor.progress, "Listing the sources"):
+        listings = list_sources(recipe, workspace)
     check_nodes_see(listings, executor)
     return scan_sources(listings, recipe, executor.map, cache)
 

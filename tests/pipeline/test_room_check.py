@@ -2,7 +2,9 @@
 
 import json
 import shutil
+import uuid
 
+import fsspec
 import numpy as np
 import pytest
 from resealing import reseal_records, reseal_shard
@@ -13,6 +15,7 @@ from noisemill.pipeline.builder import build_dataset
 from noisemill.pipeline.dataset import Dataset
 from support import RATE, hiss, impulses, map_here, recipe_for, source, voice, write, write_corpus
 
+SIMULATED = {"name": "sim", "role": "rir", "corpus": "shoebox", "rooms": 3, "rt60_s": [0.2, 0.3]}
 SHARD = "test/test-000000.tar"
 
 
@@ -21,11 +24,10 @@ def built(executor, tmp_path_factory):
     """Every sample is in a room. Those of `test` are few enough that all are chosen."""
     root = write_corpus(tmp_path_factory.mktemp("rooms") / "audio")
     write(root / "speech/s0/long.flac", voice(9, 500, 44100) + 0.05, 44100)
-    rooms = {"name": "sim", "role": "rir", "corpus": "shoebox", "rooms": 3, "rt60_s": [0.2, 0.3]}
     recipe = recipe_for(
         root.parent,
         root,
-        sources=[source("speech"), source("noise"), source("rir"), rooms],
+        sources=[source("speech"), source("noise"), source("rir"), SIMULATED],
         mix={"reverb_probability": 1, "max_seconds": 3, "copies": 4, "noises": [1, 3], "snr_db": [-20, 40]}
         | {"level_dbfs": [-50, -15], "snr_over": "active_both"},
         splits={
@@ -121,3 +123,16 @@ def test_the_fit_finds_any_delay_and_gain_under_loud_noise(seed):
     found, unexplained = room_check.fit_room(heard + 30 * sum(noises) + 0.3, speech, rir, noises)
     np.testing.assert_allclose(found, heard, atol=1e-8)
     assert unexplained < 1e-16
+
+
+def test_a_wrong_label_is_caught_on_a_part_of_a_file_and_at_a_url(build, tmp_path):
+    write(tmp_path / "call.wav", voice(6, 600))
+    rows = "".join(f"call.wav,{number},{2 * number},1.5\n" for number in range(3))
+    (tmp_path / "turns.csv").write_text(f"path,speaker,offset_s,duration_s\n{rows}")
+    sources = [source("speech", corpus="table", path=str(tmp_path / "turns.csv")), source("noise"), SIMULATED]
+    folder, url = build(sources=sources, mix={"reverb_probability": 1}).folder, f"memory://{uuid.uuid4().hex}"
+    reseal_shard(folder, SHARD, lambda own: own["json"].update(snr_db=own["json"]["snr_db"] + 1))
+    fsspec.filesystem("memory").put(str(folder), url, recursive=True)
+    for report in (audit(folder), audit(url)):
+        [problem] = report.problems
+        assert "its SNR in its room is" in problem.message and convolved(report.as_json()) == 3
