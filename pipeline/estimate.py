@@ -14,7 +14,7 @@ from ..recipes.fields import Distribution, values_of
 from ..recipes.out_folders import nearest_existing
 from ..recipes.schema import DEFAULT_MODELS, EncoderChoice, MixKeys, Recipe
 from .files import Location
-from .shards import EMBEDDING_DTYPES
+from .storage import BLOCK_FRAMES
 
 # FLAC bytes per stored sample of one signal, averaged over input and target.
 FLAC_BYTES = 1.15
@@ -42,13 +42,16 @@ def estimate_bytes(recipe: Recipe, totals: Mapping[str, Mapping[str, Any]]) -> d
     per_second = 2 * FLAC_BYTES * recipe.sample_rate
     groups = recipe.groups
     per_sample = 3 * MEMBER_BYTES + groups.negatives * NEGATIVE_JSON_BYTES
-    for kind, choice in recipe.embeddings.chosen.items():
+    for choice in recipe.embeddings.chosen.values():
         size = encoder_size(choice)
         width, frames_per_second = size.width, size.frames_per_second
-        vector_bytes = width * np.dtype(EMBEDDING_DTYPES[kind]).itemsize
+        vector_bytes = width * np.dtype(choice.storage).itemsize
         if frames_per_second:
             per_second += frames_per_second * vector_bytes
             per_sample += MEMBER_BYTES
+            if choice.storage == "uint8":  # Two float16 values for each channel of each block, and half a block over.
+                per_second += frames_per_second / BLOCK_FRAMES * 4 * width
+                per_sample += 2 * width + MEMBER_BYTES
         else:
             per_sample += (1 + groups.positives + groups.negatives) * vector_bytes + 3 * MEMBER_BYTES
     sizes = {}

@@ -108,10 +108,6 @@ class Executor:
             raise UserError("torch sees a GPU that Ray did not find. Give --device cuda, or --device cpu.")
         return "cuda"
 
-    @property
-    def can_use_gpus(self) -> bool:
-        return self.device == "cuda"
-
     def wait_for(self, resource: str, tasks: list[Any], enough: int = 1) -> list[Any]:
         """Those of `tasks` that have ended, each of which needs one `resource`. Stragglers beyond `enough` are left."""
         waiting = Waiting(self.progress, resource, len(tasks))

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from .options import Device, given
+from .options import Device, Gpus, given
 
 app = typer.Typer()
 
@@ -30,12 +30,16 @@ def enhance(
     seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Seed of the starting noise.")] = 0,
     semantic_model: Annotated[str | None, typer.Option(help="Where the semantic encoder is, if it moved.")] = None,
     speaker_model: Annotated[str | None, typer.Option(help="Where the speaker encoder is, if it moved.")] = None,
+    compile: Annotated[
+        bool | None, typer.Option(help="Start slowly, then run faster on much audio. Default: the run's.")
+    ] = None,
     device: Device = None,
+    gpus: Gpus = None,
 ) -> None:
     """Remove noise and reverberation from recordings."""
     from ..enhancing import enhance_and_report
 
     sampling = given(steps=steps, solver=solver, guidance=guidance, temperature=temperature)
-    sampling |= given(vocoder=vocoder, vocoder_model=vocoder_model)
+    sampling |= given(vocoder=vocoder, vocoder_model=vocoder_model, compile=compile)
     models = given(semantic=semantic_model, speaker=speaker_model)
-    enhance_and_report(run, inputs, out, sampling, seed, models, device)
+    enhance_and_report(run, inputs, out, sampling, seed, models, device, gpus)

@@ -1,6 +1,5 @@
 """Runs a pretrained model over many items on Ray, loading it once in each process."""
 
-import hashlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -11,6 +10,7 @@ from typing import Any, Protocol
 import torch
 
 from ...pipeline.encoders.checkpoints import fetch
+from ...pipeline.encoders.hashes import file_sha256
 from ...pipeline.executor import Executor, run_ahead
 from ...pipeline.pool import start_pool
 from ...recipes.errors import UserError
@@ -51,11 +51,6 @@ class Weights:
         if Weights.find(self.location, self.patterns) != self:
             raise UserError(f"{self.location} has changed, or differs between nodes. Give them all the same.")
         return fetch(self.location, self.patterns)
-
-
-def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def run_model(executor: Executor, model: Model, items: Sequence[Any], label: str) -> Iterator[Any]:
