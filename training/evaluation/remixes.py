@@ -12,7 +12,8 @@ from .sounds import Measured, read_with_reference
 WINDOW = 512
 NOISE_GAINS = 10 ** (np.array([*range(-40, -1, 2), *range(2, 41, 2)]) / 20)
 # Another mixture must leave at most this share of the phase error that the input and the reference leave.
-MOST_ERROR_SHARE = 0.1
+# The bar is lower for a noisier one, which no system imitates.
+MOST_ERROR_SHARES = {"cleaner": 0.1, "noisier": 0.5}
 LEAST_KEPT_GAIN = 0.85
 
 
@@ -36,11 +37,12 @@ def is_remixed(reference: Path, heard: Path, path: Path, delay: float) -> Measur
         return total - np.abs((weighted * mixture.conj() / (np.abs(mixture) + 1e-30)).sum(axis=1)).sum()
 
     error, noise_gain = min((phase_error(gain), gain) for gain in NOISE_GAINS)
-    if not error + 1e-9 * total < MOST_ERROR_SHARE * min(phase_error(0), phase_error(1)):
+    share = MOST_ERROR_SHARES["noisier" if noise_gain > 1 else "cleaner"]
+    if not error + 1e-9 * total < share * min(phase_error(0), phase_error(1)):
         return {"is_remixed": False}
     # A very good system that lets some noise through sounds like a cleaner mixture too. But it leaves the speech at
     # its level, and a build, which sets the level of the sum, would have raised it.
     speech_gain = np.linalg.lstsq(np.stack([clean, noise], axis=1), estimate)[0][0]
     raised = np.linalg.norm(clean + noise) / np.linalg.norm(clean + noise_gain * noise)
-    keeps_level = LEAST_KEPT_GAIN <= speech_gain <= math.sqrt(max(raised, 1.002))
+    keeps_level = LEAST_KEPT_GAIN <= speech_gain <= math.sqrt(max(float(raised), 1.002))
     return {"is_remixed": bool(noise_gain > 1 or not keeps_level)}

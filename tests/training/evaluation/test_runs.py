@@ -30,6 +30,7 @@ from noisemill.training.evaluation.metrics import Scoring
 from noisemill.training.evaluation.signals import si_sdr_db
 from noisemill.training.evaluation.systems import System
 from noisemill.training.evaluation.workers import file_sha256
+from noisemill.training.heard import split_prints
 from noisemill.training.job import Job
 from noisemill.training.run_folder import record_groups, trained_groups
 
@@ -330,3 +331,11 @@ def test_a_run_and_a_dataset_of_format_1(released, corpus, score, fit, tmp_path)
     fit(data, tmp_path / "new")
     kinds = Counter(kind for kind, _ in trained_groups(tmp_path / "new"))
     assert kinds["file"] == 2 * kinds["speaker"] + kinds["noise"] + kinds["room"] > 0
+
+
+def test_a_dataset_of_format_2_has_its_fingerprints_in_its_cache(light_dataset, tmp_path):
+    old = shutil.copytree(light_dataset.folder, tmp_path / "old")
+    reseal_records(old, lambda own: own.update(format_version=2))
+    (old / "manifests/fingerprints.parquet").unlink()
+    prints = split_prints(light_dataset, ["train"])
+    assert sorted(split_prints(Dataset(old), ["train"])) == prints and len(prints) > 10
