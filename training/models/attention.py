@@ -24,8 +24,8 @@ class MaskedAttention:
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         """All are (batch, frames, heads, head width), as is the result."""
-        heads = (own.transpose(1, 2) for own in (query, key, value))
-        return F.scaled_dot_product_attention(*heads, attn_mask=self.mask).transpose(1, 2)
+        query, key, value = (own.transpose(1, 2) for own in (query, key, value))
+        return F.scaled_dot_product_attention(query, key, value, self.mask).transpose(1, 2)
 
 
 @dataclass(frozen=True)
