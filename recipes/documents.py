@@ -3,7 +3,7 @@
 import difflib
 import os
 import reprlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,9 +28,18 @@ def find_document(name: str | Path, shipped: Path, folder: Path = Path()) -> Pat
     return choices[str(name)]
 
 
-def load_document(path: Path, schema: type[T], overrides: Sequence[str] = (), shipped: Path | None = None) -> T:
-    """With `shipped`, the document may start from another: `extends:` a file, or a name in that folder."""
-    return check_document(_read(path, shipped), str(path), schema, overrides)
+def load_document(
+    path: Path,
+    schema: type[T],
+    overrides: Sequence[str] = (),
+    shipped: Path | None = None,
+    verify: Callable[[Path, bytes], None] = lambda path, text: None,
+) -> T:
+    """With `shipped`, the document may start from another: `extends:` a file, or a name in that folder.
+
+    `verify` may refuse each file, before it is parsed.
+    """
+    return check_document(_read(path, shipped, verify), str(path), schema, overrides)
 
 
 def check_document(document: dict[str, Any], origin: str, schema: type[T], overrides: Sequence[str] = ()) -> T:
@@ -45,14 +54,17 @@ def check_document(document: dict[str, Any], origin: str, schema: type[T], overr
         raise UserError(f"{origin}: " + "\n  ".join(problems)) from None
 
 
-def _read(path: Path, shipped: Path | None, heirs: Sequence[Path] = ()) -> dict[str, Any]:
+def _read(
+    path: Path, shipped: Path | None, verify: Callable[[Path, bytes], None], heirs: Sequence[Path] = ()
+) -> dict[str, Any]:
     if any(path.samefile(heir) for heir in heirs):
         circle = " extends ".join(map(str, [*heirs, path]))
         raise UserError(f"{circle}, which is a circle. Remove one `extends`.")
     if len(heirs) > MOST_EXTENDS:
         raise UserError(f"{heirs[0]}: `extends` leads through more than {MOST_EXTENDS} files, which is the limit.")
     with path.open("rb") as file:
-        document = parse_yaml(file.read(MOST_BYTES + 1), str(path))
+        verify(path, text := file.read(MOST_BYTES + 1))
+    document = parse_yaml(text, str(path))
     if not isinstance(document, dict):
         raise UserError(f"{path}: expected YAML keys and values, one `key: value` to a line.")
     if shipped is None or "extends" not in document:
@@ -63,7 +75,7 @@ def _read(path: Path, shipped: Path | None, heirs: Sequence[Path] = ()) -> dict[
         base = find_document(name, shipped, path.parent)
     except UserError as error:
         raise UserError(f"{path}: extends: {error}") from None
-    return _merged(_read(base, shipped, [*heirs, path]), document)
+    return _merged(_read(base, shipped, verify, [*heirs, path]), document)
 
 
 def _merged(base: Any, changes: Any) -> Any:

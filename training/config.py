@@ -74,16 +74,17 @@ class Config(Settings):
 
 
 def load_config(name: str | Path, overrides: Sequence[str] = ()) -> Config:
-    path = find_document(name, SHIPPED)
-    # A copy elsewhere is the user's to edit.
-    if path.name == CONFIG and path.with_name(MARKER).exists():
-        text = path.read_bytes()
-        if text.startswith(CHECKSUM_START.encode()) and text != _with_checksum(text.partition(b"\n")[2]):
-            raise UserError(
-                f"{path} is damaged or was edited: its checksum differs. Restore it, and change keys with --set. "
-                "To use it as it is, delete its first line."
-            )
-    return load_document(path, Config, overrides, SHIPPED)
+    return load_document(find_document(name, SHIPPED), Config, overrides, SHIPPED, _verify)
+
+
+def _verify(path: Path, text: bytes) -> None:
+    """Only a run's own config. A copy elsewhere is the user's to edit."""
+    has_checksum = path.name == CONFIG and path.with_name(MARKER).exists() and text.startswith(CHECKSUM_START.encode())
+    if has_checksum and text != _with_checksum(text.partition(b"\n")[2]):
+        raise UserError(
+            f"{path} is damaged or was edited: its checksum differs. Restore it, and change keys with --set. "
+            "To use it as it is, delete its first line."
+        )
 
 
 def encode_config(config: Config) -> bytes:

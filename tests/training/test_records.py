@@ -64,6 +64,14 @@ def test_whatever_reads_a_runs_file_checks_it(fit, light_dataset, run, name):
             read()
 
 
+def test_a_config_that_extends_a_runs_checks_it(run, tmp_path):
+    (heir := tmp_path / "heir.yaml").write_text("extends: run/config.yaml")
+    assert load_config(heir) == load_config(path := run / "config.yaml")
+    path.write_text(path.read_text().partition("trainer:")[0])
+    with pytest.raises(UserError, match=r"config\.yaml is damaged"):
+        load_config(heir)
+
+
 def test_a_copy_of_a_runs_config_may_be_edited(run, tmp_path):
     (copy := tmp_path / "config.yaml").write_text((run / "config.yaml").read_text().replace("seed: 0", "seed: 4"))
     assert load_config(copy) == replace(load_config(run / "config.yaml"), seed=4)
