@@ -30,7 +30,7 @@ from noisemill.recipes.schema import Embeddings
 
 REAL_TIME_TARGET, STOCK_TARGET, BUILD_TARGET = 1500, 2, 0.85
 STOCK_BATCHES = (8, 16, 32, 64)
-BUILD_HOURS, TINY_BUILD_SECONDS = 12, 280
+BUILD_HOURS, TINY_BUILD_SECONDS = 12, 60
 CLIPS_PER_SAMPLE = 4  # That CAM++ hears: the anchor, two positives and the clean speech.
 CLIPS_TO_COMPARE = 8
 FP8_TOLERANCE = 0.35  # Each product errs by about 4%, and a random network damps none of it.
@@ -158,6 +158,8 @@ def opt_ins(device: torch.device, tiny: bool, scratch: Path) -> dict[str, Any]:
         repeats = all(map(np.array_equal, first, second))
         return {"real_time": speed, "relative_errors": errors, "repeats": repeats, "agrees": agrees and repeats}
 
+    if tiny:  # Compiling for a CPU takes minutes.
+        torch.compiler.set_stance("force_eager")
     figures, plain = {}, write_encoders(scratch, tiny, device)
     for name, (semantic, speaker) in OPT_INS.items():
         try:

@@ -12,7 +12,7 @@ from noisemill.pipeline.embeddings import Job, Jobs
 from noisemill.recipes.schema import Recipe
 
 SHORTEST_S, LONGEST_S = 2, 12
-FEWEST_SPEAKERS, CLIPS_PER_SPEAKER, NOISES, ROOMS = 20, 50, 20, 10
+FEWEST_SPEAKERS, CLIPS_PER_SPEAKER, NOISES, ROOMS = 8, 50, 20, 10
 SPEAKER_CLIPS = 3  # In a sample's chunk: the anchor and two positives.
 
 

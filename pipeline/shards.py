@@ -16,7 +16,6 @@ import soundfile
 from .files import Location, write_atomically
 from .storage import Stored, to_members
 
-EMBEDDING_DTYPES = {"semantic": np.float16, "speaker": np.float32}
 INDEX_SCHEMA = pa.schema(
     {
         "key": pa.string(),

@@ -1,5 +1,4 @@
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -11,9 +10,7 @@ SCRIPT = Path(__file__).parents[1] / "benchmarks/gpu.py"
 
 def run(tmp_path, *arguments):
     command = [sys.executable, SCRIPT, "--tiny", "--json", tmp_path / "gpu.json", *arguments]
-    # Compiling for a CPU takes minutes. The tests of the encoders and the trainer trace the graphs.
-    environment = os.environ | {"TORCH_COMPILE_DISABLE": "1"}
-    result = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     return result, json.loads((tmp_path / "gpu.json").read_text())["rows"]
 
 
@@ -23,7 +20,7 @@ def test_every_row_runs_on_a_cpu_and_agrees_with_its_baseline(tmp_path):
     result, rows = run(tmp_path, *names, "--seconds", "3000")
     assert {name: row["verdict"] for name, row in rows.items()} == dict.fromkeys(names, "ok"), result.stderr
     assert result.returncode == 0 and all(f"\n{name}: " in result.stdout for name in names)
-    assert rows["build"]["audio_s"] > 200 and rows["encoder-opt-ins"]["uint8"]["repeats"]
+    assert rows["build"]["audio_s"] > 30 and rows["encoder-opt-ins"]["uint8"]["repeats"]
 
 
 @pytest.mark.slow

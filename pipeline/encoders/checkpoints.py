@@ -1,6 +1,7 @@
 """Finds pretrained weights, and loads all of them or none."""
 
 import json
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -45,10 +46,12 @@ def _download(model: str, patterns: tuple[str, ...]) -> Path:
 
 
 class _DelayedBar(tqdm):
-    """Shows for a real download, and not for files that are cached."""
+    """Shows for a real download, and not for files that are cached. Without a terminal, it logs lines."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **{"delay": 2, **kwargs})
+        line = "{desc}: {n_fmt}/{total_fmt}, {rate_fmt}, {remaining} left\n"
+        as_log = {"disable": False, "mininterval": 30, "maxinterval": 30, "position": 0, "bar_format": line}
+        super().__init__(*args, **{"delay": 2, **kwargs, **({} if sys.stderr.isatty() else as_log)})
 
 
 def read_config(model: str, model_type: str) -> Any:

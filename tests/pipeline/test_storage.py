@@ -93,7 +93,8 @@ def by_key(dataset):
 def test_a_dataset_of_bytes_is_built_read_reused_and_exported(light_dataset, executor, tmp_path):
     recipe = load_recipe(light_dataset.folder.parent / "recipe.yaml", ["embeddings.semantic.storage=uint8"])
     converted, built = build_dataset(recipe, tmp_path / "converted", executor, light_dataset)
-    assert built.tally.copied["semantic"] == len(exact := by_key(light_dataset)) and not built.tally.computed
+    exact = by_key(light_dataset)
+    assert built.tally.copied["semantic"] == len(exact) and not built.tally.computed
     assert EarlierDataset(converted, light_dataset.encoders).kinds == ("speaker",)
     copied = EarlierDataset(converted, converted.encoders).sample(key := min(exact)).embeddings()
     [frames] = [own for job, own in copied.items() if job.kind == "semantic"]
