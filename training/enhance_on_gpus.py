@@ -8,10 +8,12 @@ from typing import Any
 import torch
 from rich.progress import Progress
 
+from ..pipeline.embedder import download
 from ..pipeline.executor import Executor, chunks
-from .checkpoint import WEIGHTS
+from . import bigvgan
+from .checkpoint import RunInfo, read_header, weights_file
 from .enhance_files import enhance_files
-from .enhancer import Enhancer
+from .enhancer import Enhancer, choose_encoders, choose_sampling, explain_moves
 from .evaluation.workers import run_model
 
 FILES_PER_TASK = 64
@@ -28,7 +30,7 @@ class FileEnhancer:
     @property
     def weight_bytes(self) -> int:
         """Of the run alone. Its encoders check for themselves that they fit."""
-        return (self.run / WEIGHTS if self.run.is_dir() else self.run).stat().st_size
+        return weights_file(self.run).stat().st_size
 
     def load(self, device: torch.device) -> Callable[[Any], list[str]]:
         enhancer = Enhancer(self.run, str(device), self.models, **self.options)
@@ -36,6 +38,12 @@ class FileEnhancer:
 
     def enhance(self, outputs: Mapping[Path, Path], executor: Executor) -> list[str]:
         """As `enhance_files`."""
+        info = read_header(weights_file(self.run), RunInfo)
+        # Workers read only what is already downloaded.
+        if (sampling := choose_sampling(self.run, info, self.options)).vocoder == "bigvgan":
+            bigvgan.load_bigvgan(sampling.vocoder_model, info.config.model.mel)
+        with explain_moves():
+            download(choose_encoders(info, self.models))
         per_task = min(max(len(outputs) // max(executor.gpus, 1), 1), FILES_PER_TASK)
         groups = list(chunks(list(outputs.items()), per_task))
         return [failure for own in run_model(executor, self, groups, "Enhancing groups of files") for failure in own]

@@ -12,9 +12,13 @@ from typer.testing import CliRunner
 
 from noisemill.cli.demo.corpus import demo_recipe
 from noisemill.cli.demo.run import run_demo
+from noisemill.cli.enhancing import enhance_and_report
 from noisemill.cli.main import app
 from noisemill.pipeline import executor as executors
 from noisemill.recipes.errors import UserError
+from noisemill.training import enhance_on_gpus
+from noisemill.training.enhance_files import pair_outputs
+from noisemill.training.evaluation import workers
 from support import noisemill, voice, write, write_recipe
 
 
@@ -81,6 +85,21 @@ def test_enhance_goes_on_past_a_bad_file_and_says_so(tiny_run, tmp_path):
     assert "nan.wav: it holds samples that are not finite" in result.stderr
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["take [1].wav"]
     assert soundfile.info(tmp_path / "out/take [1].wav").frames == 22050
+
+
+@pytest.mark.slow
+def test_files_shared_among_actors_are_enhanced_as_by_one_process(tiny_run, executor, tmp_path, monkeypatch):
+    monkeypatch.setattr(workers, "LIGHT_BYTES", 0)
+    monkeypatch.setattr(enhance_on_gpus, "FILES_PER_TASK", 1)
+    files = [write(tmp_path / f"{seed}.wav", voice(1, seed)) for seed in range(2)]
+    (bad := tmp_path / "bad.wav").write_text("not audio")
+    shared = enhance_on_gpus.FileEnhancer(tiny_run, tmp_path / "shared", 5, {}, {"steps": 2})
+    (failure,) = shared.enhance(pair_outputs([*files, bad], shared.out), executor)
+    assert "bad.wav" in failure
+    enhance_and_report(tiny_run, files, tmp_path / "alone", {"steps": 2}, 5, {}, "cpu")
+    for file in files:
+        ours, theirs = (soundfile.read(tmp_path / folder / file.name)[0] for folder in ("shared", "alone"))
+        np.testing.assert_allclose(ours, theirs, atol=1e-3)
 
 
 @pytest.mark.slow
