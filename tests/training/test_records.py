@@ -66,7 +66,8 @@ def test_whatever_reads_a_runs_file_checks_it(fit, light_dataset, run, name):
 
 def test_a_config_that_extends_a_runs_checks_it(run, tmp_path):
     (heir := tmp_path / "heir.yaml").write_text("extends: run/config.yaml")
-    assert load_config(heir) == load_config(path := run / "config.yaml")
+    path = run / "config.yaml"
+    assert load_config(heir) == load_config(path)
     path.write_text(path.read_text().partition("trainer:")[0])
     with pytest.raises(UserError, match=r"config\.yaml is damaged"):
         load_config(heir)
