@@ -63,7 +63,8 @@ class DeviceRequest:
     def device_here(self) -> "torch.device":
         import torch
 
-        return torch.device("cuda", self.index) if self.gpus_here() else torch.device("cpu")
+        kind = "cuda" if self.gpus_here() else "cpu"
+        return torch.device(kind) if self.index is None else torch.device(kind, self.index)
 
 
 def choose_device(name: str | None) -> "torch.device":
