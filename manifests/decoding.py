@@ -30,7 +30,7 @@ OPTIONS = {"format_whitelist": DEMUXERS, "protocol_whitelist": "none"}
 KNOWN_FORMATS = {
     b"fLaC": ("flac", OPTIONS),
     b"OggS": ("ogg", OPTIONS),
-    b"RIFFWAVE": ("wav", OPTIONS | {"max_probe_packets": "1", "max_size": "8192", "probesize": "32"}),
+    b"RIFFWAVE": ("wav", OPTIONS | {"max_probe_packets": "1", "max_size": "4096", "probesize": "32"}),
 }
 # Their headers count their samples exactly.
 COUNTED_FORMATS = frozenset({"ape", "au", "flac", "nistsphere", "tak", "tta", "wv"})
@@ -77,7 +77,7 @@ class AudioReader:
     def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
         """Float32 blocks of (frames, channels). Reading them all checks the file and sets `landmarks`."""
         with _as_decode_errors():
-            position, arrays = self._decode_from(start) if start or stop is not None else (0, self._decode_all())
+            position, arrays = self._decode_from(start, stop) if start or stop is not None else (0, self._decode_all())
             gathered, count = [], 0
             for array in arrays:
                 first, position = position, position + len(array)
@@ -121,13 +121,15 @@ class AudioReader:
             stream.check_length(surveyor.num_frames - first)
         self.landmarks = surveyor.packed()
 
-    def _decode_from(self, start: int) -> tuple[int, Iterator[np.ndarray]]:
+    def _decode_from(self, start: int, stop: int | None) -> tuple[int, Iterator[np.ndarray]]:
         """The number of a frame at or before `start`, and the audio from there on."""
         marks = unpack(self.landmarks)
         mark = max((mark for mark in marks if mark.frame <= start), default=Landmark.first(self._links[0], 0))
         stream, position, packets = self._stream_of(mark.link), mark.frame, None
-        if self.is_plain and start:
-            position, packets = stream.seek_frame(start)
+        if self.is_plain:
+            position, packets = start, stream.plain_packets(start, stop)
+        elif stop is not None and stream.is_flac_within(stop - mark.first_frame):
+            packets = stream.rest_in_one_packet(mark)
         elif not mark.is_first and (packets := stream.seek_landmark(mark)) is None:
             stream, position = self._stream_of(mark.link), mark.first_frame
 
@@ -147,7 +149,7 @@ class _Stream:
     """One link, as FFmpeg has it open."""
 
     def __init__(self, file: IO[bytes], link: Link, format_name: str | None = None) -> None:
-        window = Window(file, link)
+        self._window = window = Window(file, link)
         head = window.at(0, 12)
         name, options = KNOWN_FORMATS.get(head[:4]) or KNOWN_FORMATS.get(head[:4] + head[8:], (format_name, OPTIONS))
         try:
@@ -184,13 +186,33 @@ class _Stream:
         self.is_used = True
         return self.container.demux(self._audio)
 
-    def seek_frame(self, frame: int) -> tuple[int, Iterator[av.Packet]]:
-        """In plain PCM."""
-        try:
-            self.container.seek(frame, stream=self._audio)
-        except av.FFmpegError:
-            return frame, iter(())
-        return frame, self.packets()
+    def plain_packets(self, start: int, stop: int | None) -> Iterator[av.Packet]:
+        """Of those frames of PCM. Where they are sure to be samples, their bytes are taken in large pieces."""
+        if stop is not None and stop <= (self._audio.duration or 0):
+            first = next(self.packets())
+            if first.pos is not None and first.duration and not first.size % first.duration:
+                width = first.size // first.duration
+                for frame in range(start, stop, BLOCK_FRAMES):
+                    yield self._packet_at(first.pos + frame * width, min(BLOCK_FRAMES, stop - frame) * width)
+                return
+        with suppress(av.FFmpegError):  # It lies beyond the end.
+            self.container.seek(start, stream=self._audio)
+            yield from self.packets()
+
+    def _packet_at(self, position: int, size: int) -> av.Packet:
+        data, self.is_used = self._window.at(position, size), True
+        packet = av.Packet(len(data))
+        if data:
+            packet.update(data)
+        return packet
+
+    def is_flac_within(self, num_frames: int) -> bool:
+        return self.format == "flac" and 0 < (self._audio.duration or 0) <= num_frames
+
+    def rest_in_one_packet(self, mark: Landmark) -> Iterator[av.Packet]:
+        """FLAC's decoder finds the frames by itself, in two thirds of the time that it takes with the demuxer."""
+        position = next(self.packets()).pos if mark.is_first else mark.position
+        return iter([self._packet_at(position or 0, self._window.size)])
 
     def seek_landmark(self, mark: Landmark) -> Iterator[av.Packet] | None:
         """The packets from the landmark on, with the decoder run in on those before it. None if FFmpeg misses it."""

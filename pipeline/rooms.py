@@ -1,7 +1,10 @@
 """Puts speech in a room, so that input and target share the direct path's timing, sign and level."""
 
+import math
+
 import numpy as np
 from scipy import fft
+from scipy.linalg import hankel
 
 from ..recipes.reverberation import ARRIVAL_SECONDS, find_direct_path
 from ..recipes.schema import Target
@@ -17,14 +20,21 @@ class Room:
         reach = round(ARRIVAL_SECONDS * sample_rate)
         offsets = np.arange(max(-2 * reach, -delay), min(2 * reach, len(rir) - delay))
         taps = np.sin(np.pi / 2 * np.minimum(2 - np.abs(offsets) / reach, 1)) ** 2 * rir[delay + offsets]
-        self._sign, self._direct_correlation = np.sign(rir[delay]), np.correlate(taps, taps, "full")[len(taps) - 1 :]
+        self._sign = np.sign(rir[delay])
+        self._across = hankel(np.correlate(taps, taps, "full")[len(taps) :]) if len(taps) > 1 else np.zeros((0, 0))
+        # By Parseval's theorem, a block's energy through those taps is its power spectrum weighted by theirs.
+        weights = np.abs(fft.rfft(taps, 2 * BLOCK)) ** 2 / BLOCK
+        weights[[0, -1]] /= 2
+        self._weights = np.repeat(weights, 2).astype(rir.dtype)  # For real and imaginary parts.
         self._early, self._whole = rir[: delay + round(EARLY_SECONDS * sample_rate)].copy(), _spectra(rir, len(rir))
 
     def reverberate(self, speech: np.ndarray, target: Target) -> tuple[np.ndarray, np.ndarray]:
         """The speech in the room, and the target. In both, the direct path is `speech` as it was."""
-        spectra = _spectra(speech, self._delay + len(speech), 1 / self.direct_gain(speech))
+        spectra = _spectra(speech, self._delay + len(speech))
+        scale = 1 / self._direct_gain(speech, spectra)
 
         def through(room: np.ndarray) -> np.ndarray:
+            room = room * scale
             heard = spectra * room[0]
             for lag in range(1, min(len(room), len(spectra))):
                 heard[lag:] += spectra[:-lag] * room[lag]
@@ -39,14 +49,22 @@ class Room:
 
     def direct_gain(self, speech: np.ndarray) -> float:
         """Signed, and for this speech: a real arrival is spread over several taps, and its peak can be 10 dB off."""
-        # The energy of the speech through those taps, from the two autocorrelations: quicker than filtering it.
-        of_taps = self._direct_correlation[: len(speech)]
-        of_speech = np.array([speech[lag:] @ speech[: len(speech) - lag] for lag in range(len(of_taps))])
-        return float(self._sign * np.sqrt(2 * of_speech @ of_taps / of_speech[0] - of_taps[0]))
+        return self._direct_gain(speech, _spectra(speech, len(speech)))
+
+    def _direct_gain(self, speech: np.ndarray, spectra: np.ndarray) -> float:
+        parts = spectra.view(speech.dtype)
+        energy = float(np.einsum("ij,ij->j", parts, parts) @ self._weights)
+        # Where two blocks meet, the end of one rings on into the next.
+        reach, edges = len(self._across), np.arange(BLOCK, len(speech), BLOCK)[:, None]
+        after = edges + np.arange(reach)
+        heads = np.where(after < len(speech), speech.take(after, mode="clip"), 0)
+        energy += 2 * float(np.sum(speech[edges - 1 - np.arange(reach)] @ self._across * heads))
+        return float(self._sign) * math.sqrt(energy / float(speech @ speech))
 
 
-def _spectra(audio: np.ndarray, length: int, gain: float = 1.0) -> np.ndarray:
+def _spectra(audio: np.ndarray, length: int) -> np.ndarray:
     """Of the blocks that cover `length` samples, each padded to twice its size."""
-    padded = np.zeros(-(-length // BLOCK) * BLOCK, audio.dtype)
-    np.multiply(audio, gain, out=padded[: len(audio)])
-    return fft.rfft(padded.reshape(-1, BLOCK), 2 * BLOCK)
+    padded, (whole, rest) = np.zeros((-(-length // BLOCK), 2 * BLOCK), audio.dtype), divmod(len(audio), BLOCK)
+    padded[:whole, :BLOCK] = audio[: whole * BLOCK].reshape(-1, BLOCK)
+    padded[whole : whole + 1, :rest] = audio[whole * BLOCK :]
+    return fft.rfft(padded, overwrite_x=True)
