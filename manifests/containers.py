@@ -33,6 +33,8 @@ MPEG_KBPS = {  # By whether it is MPEG-1, and the layer.
 }
 # Encoders disagree on whether the frame that holds the count is counted.
 MPEG_SLACK_FRAMES = 2
+# More than this between frames or after them, even zeros, is audio that a download or a disk lost.
+MPEG_PADDING_BYTES = 4096
 
 
 class DecodeError(Exception):
@@ -164,11 +166,11 @@ def _chunked_links(file: Window, start: int) -> Iterator[Link]:
 
 def _ogg_links(file: Window, start: int) -> Iterator[Link]:
     position = start
-    next_pages: dict[int, int] = {}  # By each stream that has not ended.
+    next_pages: dict[int, int | None] = {}  # By each stream that has not ended.
     while (header := file.at(position, 27))[:4] == b"OggS":
         if len(header) < 27:
             raise cut_short()
-        flags, serial, number = struct.unpack_from("<B8xII", header, 5)
+        flags, time, serial, number = struct.unpack_from("<BqII", header, 5)
         size = 27 + header[26] + sum(file.at(position + 27, header[26]))
         if len(page := file.at(position, size)) < size:
             raise cut_short()
@@ -178,10 +180,9 @@ def _ogg_links(file: Window, start: int) -> Iterator[Link]:
             if position > start and not next_pages:
                 yield Link(start, position)
                 start = position
-        # FFmpeg passes over a bad page without a word. Live streams skip numbers between their headers and audio.
-        elif number < next_pages.get(serial, number) or not _has_right_checksum(page):
-            raise damaged()
-        next_pages[serial] = number + 1
+        elif next_pages.get(serial) not in (number, None) or not _has_right_checksum(page):
+            raise damaged()  # FFmpeg would pass over it without a word.
+        next_pages[serial] = number + 1 if time else None  # A live stream skips from its headers to the present.
         if flags & OGG_LAST_PAGE:
             del next_pages[serial]
         position += size
@@ -214,7 +215,8 @@ def mpeg_links(file: Window) -> list[Link]:
             links.append(Link(start, position))
         end, position = position, _next_mpeg_frames(file, position)
         is_complete = stated is not None and num_frames <= stated + MPEG_SLACK_FRAMES
-        if position < file.size and not is_complete and not _is_padding(file, end, position):
+        is_brief = position - end <= MPEG_PADDING_BYTES and (position == file.size or _is_padding(file, end, position))
+        if not (is_complete or is_brief or file.at(end, 16).startswith(TAGS)):
             raise damaged()
     return links
 

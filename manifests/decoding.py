@@ -55,7 +55,9 @@ class AudioReader:
             self._stream = _Stream(self._file, self._links[0])
             self._open.callback(lambda: self._stream.container.close())
             if self._stream.format == "mp3" and not landmarks:
-                self._links = mpeg_links(Window(self._file, Link(0, self._links[0].end))) or self._links
+                self._links = mpeg_links(Window(self._file, Link(0, self._links[0].end)))
+                if not self._links:  # FFmpeg takes much for MP3.
+                    raise _unknown_format()
             self.sample_rate, self.num_channels = self._stream.shape
             self.is_16_bit = self._stream.is_16_bit
             # Whether `blocks` can start anywhere without landmarks.
@@ -155,11 +157,11 @@ class _Stream:
         try:
             self.container = av.open(window, "r", name, container_options=options, metadata_errors="replace")
         except av.FFmpegError:
-            raise DecodeError("unknown_format", "it is not audio in a known format") from None
+            raise _unknown_format() from None
         self.link, self.format, self.is_used = link, self.container.format.name.partition(",")[0], False
         audio = self.container.streams.audio
         if not audio or audio[0].codec_context is None:
-            raise DecodeError("unknown_format", "it holds no audio in a known format")
+            raise _unknown_format()
         self._audio, self._decoder = audio[0], audio[0].codec_context
         self._decoder.thread_count = 1
         self.codec = self._decoder.codec.canonical_name
@@ -292,6 +294,10 @@ def _without_trim(packet: av.Packet) -> av.Packet:
         trim.update(bytes(trim)[:4].ljust(trim.data_size, b"\0"))  # What follows the first count is for the end.
         packet.set_sidedata(trim)
     return packet
+
+
+def _unknown_format() -> DecodeError:
+    return DecodeError("unknown_format", "it holds no audio in a known format")
 
 
 def _changing_format() -> DecodeError:

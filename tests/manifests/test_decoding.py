@@ -107,6 +107,14 @@ def test_a_hole_is_refused(saved, name):
     assert reason_of(saved(data)) in ("damaged", "cut_short")
 
 
+def test_a_lost_page_and_an_unfinished_download_are_refused(saved):
+    pages = encoded("opus").split(b"OggS")
+    assert reason_of(saved(b"OggS".join(pages[:4] + pages[5:]))) == "damaged"
+    with av.open(io.BytesIO(headerless := encoded("mp3", is_piped=True))) as container:
+        position = [packet.pos for packet in container.demux()][40]
+    assert reason_of(saved(headerless[:position].ljust(len(headerless), b"\0"))) == "damaged"
+
+
 @pytest.mark.parametrize("name", ["wav", "au", "caf", "flac", "opus", "mp3", "aac", "webm", "wma"])
 def test_a_file_from_a_pipe_is_whole(saved, name):
     with AudioReader(path := saved(encoded(name, 2, is_piped=True))) as reader:
