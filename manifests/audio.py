@@ -24,6 +24,7 @@ class AudioInfo:
     channel: int
     peak_to_peak: float  # NaN or infinite if the audio is.
     landmarks: bytes = b""
+    encoded_rate: int | None = None  # Of Ogg Opus.
 
     def landmarks_for(self, start: int, num_samples: int, sample_rate: int) -> bytes:
         """Those that any span of this stretch can need."""
@@ -50,7 +51,7 @@ def read_whole(
         else:
             deque(blocks, maxlen=0)
     shape = reader.sample_rate, track.num_frames, reader.num_channels
-    return track.finish(), AudioInfo(*shape, track.channel, track.peak_to_peak, reader.landmarks)
+    return track.finish(), AudioInfo(*shape, track.channel, track.peak_to_peak, reader.landmarks, reader.encoded_rate)
 
 
 def read_part(
@@ -120,7 +121,7 @@ def _kept_outline(location: str, *_version: int) -> AudioInfo | DecodeError:
             num_frames = sum(map(len, reader.blocks()))
     except DecodeError as error:
         return DecodeError(error.reason, error.message)  # Its traceback would keep the decoder alive.
-    return AudioInfo(reader.sample_rate, num_frames, reader.num_channels, 0, 0.0, reader.landmarks)
+    return AudioInfo(reader.sample_rate, num_frames, reader.num_channels, 0, 0.0, reader.landmarks, reader.encoded_rate)
 
 
 class _Track:

@@ -15,7 +15,7 @@ from .containers import DecodeError, Link, Window, cut_short, damaged, find_link
 from .landmarks import LOSSLESS_CODECS, Landmark, Surveyor, unpack
 from .stamps import is_url, read_url
 
-__all__ = ["BLOCK_FRAMES", "AudioReader", "DecodeError"]
+__all__ = ["AudioReader", "DecodeError"]
 
 LOWEST_RATE, HIGHEST_RATE, MOST_CHANNELS = 1000, 768_000, 128
 BLOCK_FRAMES = 1 << 16
@@ -40,6 +40,7 @@ PLAIN_FORMATS = frozenset({"aiff", "au", "caf", "ircam", "nistsphere", "sox", "w
 BARE_FORMATS = frozenset({"aac", "ac3", "amr", "eac3", "flac", "mp3"})
 AC3_SLACK_BYTES, AC3_MOST_FRAME_BYTES = 4, 3840
 OGG_PAGE_MOST_PACKETS = 255
+OPUS_RATES = (8000, 12_000, 16_000, 24_000, 48_000)
 SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 
 
@@ -59,7 +60,7 @@ class AudioReader:
                 if not self._links:  # FFmpeg takes much for MP3.
                     raise _unknown_format()
             self.sample_rate, self.num_channels = self._stream.shape
-            self.is_16_bit = self._stream.is_16_bit
+            self.is_16_bit, self.encoded_rate = self._stream.is_16_bit, self._stream.encoded_rate
             # Whether `blocks` can start anywhere without landmarks.
             self.is_plain = self._stream.is_plain and len(self._links) == 1 and not landmarks
             self._open = self._open.pop_all()
@@ -176,6 +177,14 @@ class _Stream:
         self.is_plain = self.format in PLAIN_FORMATS and self.codec.startswith("pcm_")
         self._has_moved = False
         self.is_16_bit = bool(self._decoder.format) and self._decoder.format.name in ("s16", "s16p")
+
+    @property
+    def encoded_rate(self) -> int | None:
+        """Of Ogg Opus, which FFmpeg decodes at 48 kHz and libsndfile at this rate."""
+        if (self.format, self.codec) != ("ogg", "opus"):
+            return None
+        stated = int.from_bytes((self._decoder.extradata or b"")[12:16], "little")
+        return next((rate for rate in OPUS_RATES if rate >= stated), OPUS_RATES[-1])
 
     def seconds(self) -> float:
         if self._audio.duration and self._audio.time_base:

@@ -30,12 +30,14 @@ def write_manifest(kind: str, clips: Sequence[Clip], role: Role, relocate: Reloc
 def _recording(clip: Clip, relocate: Relocate, suffix: str = "") -> Recording:
     info = clip.info
     assert info is not None
+    rate = info.encoded_rate or info.sample_rate  # Lhotse reads with libsndfile.
+    num_samples = info.num_frames * rate // info.sample_rate
     return Recording(
         id=f"{clip.source}/{clip.path}{suffix}",
         sources=[AudioSource(type="file", channels=list(range(info.num_channels)), source=relocate(clip.location))],
-        sampling_rate=info.sample_rate,
-        num_samples=info.num_frames,
-        duration=info.num_frames / info.sample_rate,
+        sampling_rate=rate,
+        num_samples=num_samples,
+        duration=num_samples / rate,
     )
 
 

@@ -14,7 +14,7 @@ from .audio import AudioInfo, read_part, read_whole
 from .decoding import DecodeError
 
 # Raise it when a change here would give an unchanged file another probe, so that cached ones are not used.
-VERSION = 2
+VERSION = 3
 # A few steps of 16-bit audio, so that dither counts as silence.
 SILENT_PEAK_TO_PEAK = 2e-4
 SILENT_POWER = 1e-9

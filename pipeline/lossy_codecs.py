@@ -8,12 +8,11 @@ import numpy as np
 import soundfile
 
 from ..manifests.audio import resample
-from ..manifests.decoding import BLOCK_FRAMES
+from ..manifests.decoding import BLOCK_FRAMES, OPUS_RATES
 from ..recipes.distortions import CodecFormat
 from .mixing import peak_of
 
 MP3_RATES = (8000, 11_025, 12_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
-OPUS_RATES = (8000, 12_000, 16_000, 24_000, 48_000)
 OPUS_KBPS, LIBSNDFILE_OPUS_KBPS = (6, 128), (6, 256)
 # Codecs behave by level. This leaves room for a resampler's and a decoder's overshoot.
 CODED_PEAK = 0.5

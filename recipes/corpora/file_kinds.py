@@ -4,7 +4,7 @@ import os
 
 AUDIO_SUFFIXES = frozenset(
     """
-    .wav .wave .bwf .w64 .rf64 .flac .aif .aiff .aifc .au .snd .caf .sph .wv .ape .tta .shn
+    .wav .wave .bwf .w64 .rf64 .flac .aif .aiff .aifc .au .snd .caf .sph .wv .ape .tta .shn .raw .pcm
     .ogg .oga .opus .spx .mp2 .mp3 .m4a .m4b .mp4 .mov .aac .ac3 .wma .asf .webm .mka .mkv .3gp .3g2 .amr .gsm
     """.split()  # noqa: SIM905
 )

@@ -1,14 +1,18 @@
 """What is taken from a source's files is the voice, without DC, in a room that has a direct path."""
 
+import gzip
 import io
+import json
 import os
 
 import numpy as np
 import pytest
 import soundfile
 from encoded import encode
+from lhotse import Recording
 
 from noisemill.manifests.audio import read_part, read_whole
+from noisemill.manifests.lhotse_manifests import write_manifest
 from noisemill.manifests.probe import ProbeSettings, probe_file
 from noisemill.manifests.scan_cache import read_scan_cache, write_scan_cache
 from noisemill.pipeline import render
@@ -135,6 +139,13 @@ def test_a_kept_noise_or_room_is_not_used_once_its_file_changes(root, path):
     os.utime(write(root / path, -soundfile.read(root / path)[0]), ns=(1, 1))
     with pytest.raises(UserError, match="no longer reads"):
         rendered(plan)
+
+
+@pytest.mark.parametrize("rate", [16000, 48000])
+def test_lhotse_loads_an_opus_file_as_the_manifest_describes_it(root, rate):
+    write(root / "noise/fan/a.wav", hiss(2, rate=rate), rate, format="OGG", subtype="OPUS")
+    write_manifest("recordings", scanned(root)[0].clips["noise"], "noise", str, file := io.BytesIO())
+    assert Recording.from_dict(json.loads(gzip.decompress(file.getvalue()))).load_audio().shape == (1, 2 * rate)
 
 
 def test_landmarks_outlast_the_scan_cache_and_serve_every_segment(root):
