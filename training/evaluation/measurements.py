@@ -46,7 +46,7 @@ class Measurements:
                 wanted[key] = job
         for key, measured in zip(wanted, run(list(wanted.values())) if wanted else (), strict=True):
             found[key] = measured
-            if "failure" not in measured:  # A file that could not be read may be readable next time.
+            if not measured.get("may_pass"):  # A file that could not be read may be readable next time.
                 with self._cache:
                     self._cache.execute("INSERT INTO measured VALUES (?, ?)", [key, json.dumps(measured)])
         return [found[key] for key in keys]

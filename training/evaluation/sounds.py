@@ -50,7 +50,7 @@ def read_with_reference(reference: Path, *paths: Path) -> list[np.ndarray]:
     try:
         clean, info = _read(reference)
     except Unscorable as error:
-        raise Unscorable(of_reference(str(error)), is_of_clip=True) from None
+        raise Unscorable(of_reference(str(error)), **error.facts, is_of_clip=True) from None
     return [clean, *(_read(path, info)[0] for path in paths)]
 
 
@@ -59,7 +59,7 @@ def inspect(path: Path) -> Measured:
 
 
 def identify(path: Path) -> Measured:
-    return {"hash": hash_samples(path)}
+    return {"hash": (found := hash_samples(path)), "may_pass": found is None}
 
 
 def read_as_it_is(path: Path) -> np.ndarray | None:
@@ -79,7 +79,7 @@ def _read(path: Path, reference: AudioInfo | None = None) -> tuple[np.ndarray, A
                 channel = reference.channel if reader.num_channels == reference.num_channels else None
         audio, info = read_whole(str(path), RATE, channel, is_speech=True)
     except DecodeError as error:
-        raise Unscorable(f"the audio cannot be decoded: {error}") from None
+        raise Unscorable(f"the audio cannot be decoded: {error}", may_pass=True) from None
     if len(audio) < SHORTEST_SECONDS * RATE:
         raise Unscorable(f"the audio is shorter than {SHORTEST_SECONDS} s")
     if not np.isfinite(info.peak_to_peak):
@@ -87,7 +87,7 @@ def _read(path: Path, reference: AudioInfo | None = None) -> tuple[np.ndarray, A
     if (peak := np.abs(audio).max()) > HIGHEST_PEAK:
         raise Unscorable(f"the audio peaks at {peak:,.0f}, and full scale is 1", is_too_loud=True)
     if info.peak_to_peak < SILENT_PEAK_TO_PEAK:
-        raise Unscorable("the audio is silent", is_faint=0 < info.peak_to_peak < FAINT_PEAK_TO_PEAK)
+        raise Unscorable("the audio is silent", is_faint=bool(0 < info.peak_to_peak < FAINT_PEAK_TO_PEAK))
     if (share := np.mean(np.abs(audio) >= NEAR_FULL_SCALE)) > MOST_CLIPPED_SHARE:
         raise Unscorable(f"the audio has {share:.0%} of its samples at full scale", is_too_loud=True)
     return audio, info
