@@ -4,44 +4,20 @@ import io
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from itertools import chain, islice
+from contextlib import ExitStack, contextmanager
 from typing import IO, Self
 
 import av
 import numpy as np
 
-from .containers import DecodeError, Link, Window, cut_short, damaged, find_links, mpeg_links, stale_header
-from .landmarks import LOSSLESS_CODECS, Landmark, Surveyor, unpack
+from .containers import DecodeError, Link, Window, damaged, find_links, mpeg_links
+from .landmarks import Landmark, Surveyor, unpack
 from .stamps import is_url, read_url
+from .streams import BARE_FORMATS, BLOCK_FRAMES, Stream, changing_format, unknown_format
 
 __all__ = ["AudioReader", "DecodeError"]
 
-LOWEST_RATE, HIGHEST_RATE, MOST_CHANNELS = 1000, 768_000, 128
-BLOCK_FRAMES = 1 << 16
 LFS_POINTER = b"version https://git-lfs"
-# Each of these holds its own audio. Playlists, scripts and lists of other files are not among them.
-DEMUXERS = (
-    "aac,ac3,aiff,amr,ape,asf,au,avi,caf,dsf,dss,dts,eac3,flac,flv,ircam,loas,matroska,mov,mp3,mpc,mpc8,mpeg,mpegts,"
-    "nistsphere,ogg,rm,shn,sox,tak,truehd,tta,voc,w64,wav,wv,xwma"
-)
-OPTIONS = {"format_whitelist": DEMUXERS, "protocol_whitelist": "none"}
-# Naming the commonest formats saves FFmpeg from trying hundreds. In a WAV it would also search 32 packets for DTS.
-KNOWN_FORMATS = {
-    b"fLaC": ("flac", OPTIONS),
-    b"OggS": ("ogg", OPTIONS),
-    b"RIFFWAVE": ("wav", OPTIONS | {"max_probe_packets": "1", "max_size": "4096", "probesize": "32"}),
-}
-# Their headers count their samples exactly.
-COUNTED_FORMATS = frozenset({"ape", "au", "flac", "nistsphere", "tak", "tta", "wv"})
-# A sample's place in these follows from its number, if they hold PCM.
-PLAIN_FORMATS = frozenset({"aiff", "au", "caf", "ircam", "nistsphere", "sox", "w64", "wav"})
-# These are bare runs of frames, which FFmpeg would read from the start to find a time.
-BARE_FORMATS = frozenset({"aac", "ac3", "amr", "eac3", "flac", "mp3"})
-AC3_SLACK_BYTES, AC3_MOST_FRAME_BYTES = 4, 3840
-OGG_PAGE_MOST_PACKETS = 255
-OPUS_RATES = (8000, 12_000, 16_000, 24_000, 48_000)
-SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 
 
 class AudioReader:
@@ -53,12 +29,12 @@ class AudioReader:
         with ExitStack() as self._open, _as_decode_errors():
             self._file = self._open.enter_context(_open_bytes(os.fspath(location)))
             self._links = list(dict.fromkeys(mark.link for mark in unpack(landmarks))) or self._find_links()
-            self._stream = _Stream(self._file, self._links[0])
+            self._stream = Stream(self._file, self._links[0])
             self._open.callback(lambda: self._stream.container.close())
             if self._stream.format == "mp3" and not landmarks:
                 self._links = mpeg_links(Window(self._file, Link(0, self._links[0].end)))
                 if not self._links:  # FFmpeg takes much for MP3.
-                    raise _unknown_format()
+                    raise unknown_format()
             self.sample_rate, self.num_channels = self._stream.shape
             self.is_16_bit, self.encoded_rate = self._stream.is_16_bit, self._stream.encoded_rate
             # Whether `blocks` can start anywhere without landmarks.
@@ -103,13 +79,13 @@ class AudioReader:
             raise DecodeError("lfs_pointer", "it is a Git LFS pointer: run `git lfs pull`")
         return find_links(whole)
 
-    def _stream_of(self, link: Link) -> "_Stream":
+    def _stream_of(self, link: Link) -> Stream:
         """At its start."""
         if self._stream.is_used or self._stream.link != link:
             self._stream.container.close()
-            self._stream = _Stream(self._file, link, self._stream.format)
+            self._stream = Stream(self._file, link, self._stream.format)
             if self._stream.shape != (self.sample_rate, self.num_channels):
-                raise _changing_format()
+                raise changing_format()
         return self._stream
 
     def _decode_all(self) -> Iterator[np.ndarray]:
@@ -146,171 +122,6 @@ class AudioReader:
                 yield from (later := self._stream_of(link)).decode(later.packets())
 
         return position, arrays()
-
-
-class _Stream:
-    """One link, as FFmpeg has it open."""
-
-    def __init__(self, file: IO[bytes], link: Link, format_name: str | None = None) -> None:
-        self._window = window = Window(file, link)
-        head = window.at(0, 12)
-        name, options = KNOWN_FORMATS.get(head[:4]) or KNOWN_FORMATS.get(head[:4] + head[8:], (format_name, OPTIONS))
-        try:
-            self.container = av.open(window, "r", name, container_options=options, metadata_errors="replace")
-        except av.FFmpegError:
-            raise _unknown_format() from None
-        self.link, self.format, self.is_used = link, self.container.format.name.partition(",")[0], False
-        audio = self.container.streams.audio
-        if not audio or audio[0].codec_context is None:
-            raise _unknown_format()
-        self._audio, self._decoder = audio[0], audio[0].codec_context
-        self._decoder.thread_count = 1
-        self.codec = self._decoder.codec.canonical_name
-        self.shape = rate, num_channels = self._decoder.sample_rate, self._decoder.layout.nb_channels
-        if not rate or not num_channels:
-            raise damaged()
-        if not LOWEST_RATE <= rate <= HIGHEST_RATE:
-            limits = f"outside {LOWEST_RATE:,} to {HIGHEST_RATE:,} Hz"
-            raise DecodeError("unsupported_rate", f"its sample rate is {rate:,} Hz, which is {limits}")
-        if num_channels > MOST_CHANNELS:
-            raise DecodeError("too_many_channels", f"it has {num_channels} channels, and the most is {MOST_CHANNELS}")
-        self.is_plain = self.format in PLAIN_FORMATS and self.codec.startswith("pcm_")
-        self._has_moved = False
-        self.is_16_bit = bool(self._decoder.format) and self._decoder.format.name in ("s16", "s16p")
-
-    @property
-    def encoded_rate(self) -> int | None:
-        """Of Ogg Opus, which FFmpeg decodes at 48 kHz and libsndfile at this rate."""
-        if (self.format, self.codec) != ("ogg", "opus"):
-            return None
-        stated = int.from_bytes((self._decoder.extradata or b"")[12:16], "little")
-        return next((rate for rate in OPUS_RATES if rate >= stated), OPUS_RATES[-1])
-
-    def seconds(self) -> float:
-        if self._audio.duration and self._audio.time_base:
-            return float(self._audio.duration * self._audio.time_base)
-        if self.container.duration:
-            return self.container.duration / av.time_base
-        return float(sum((packet.duration or 0) * packet.time_base for packet in self.packets()))
-
-    def packets(self) -> Iterator[av.Packet]:
-        self.is_used = True
-        return self.container.demux(self._audio)
-
-    def plain_packets(self, start: int, stop: int | None) -> Iterator[av.Packet]:
-        """Of those frames of PCM. Where they are sure to be samples, their bytes are taken in large pieces."""
-        if stop is not None and stop <= (self._audio.duration or 0):
-            first = next(self.packets())
-            if first.pos is not None and first.duration and not first.size % first.duration:
-                width = first.size // first.duration
-                for frame in range(start, stop, BLOCK_FRAMES):
-                    yield self._packet_at(first.pos + frame * width, min(BLOCK_FRAMES, stop - frame) * width)
-                return
-        with suppress(av.FFmpegError):  # It lies beyond the end.
-            self.container.seek(start, stream=self._audio)
-            yield from self.packets()
-
-    def _packet_at(self, position: int, size: int) -> av.Packet:
-        data, self.is_used = self._window.at(position, size), True
-        packet = av.Packet(len(data))
-        if data:
-            packet.update(data)
-        return packet
-
-    def is_flac_within(self, num_frames: int) -> bool:
-        return self.format == "flac" and 0 < (self._audio.duration or 0) <= num_frames
-
-    def rest_in_one_packet(self, mark: Landmark) -> Iterator[av.Packet]:
-        """FLAC's decoder finds the frames by itself, in two thirds of the time that it takes with the demuxer."""
-        position = next(self.packets()).pos if mark.is_first else mark.position
-        return iter([self._packet_at(position or 0, self._window.size)])
-
-    def seek_landmark(self, mark: Landmark) -> Iterator[av.Packet] | None:
-        """The packets from the landmark on, with the decoder run in on those before it. None if FFmpeg misses it."""
-        packets, self._has_moved = self.packets(), True
-        try:
-            self.container.seek(mark.landing, stream=self._audio, unsupported_byte_offset=self.format in BARE_FORMATS)
-            for packet in packets:
-                if packet.pos == mark.position:
-                    return chain([packet], packets)
-                if (packet.pos or 0) > mark.position:
-                    break
-                with suppress(av.InvalidDataError):  # It may lean on a packet from before the landing.
-                    self._decoder.decode(packet)
-        except av.FFmpegError:
-            pass
-        return None
-
-    def decode(self, packets: Iterator[av.Packet], is_checked: bool = False) -> Iterator[np.ndarray]:
-        """(frames, channels) in the codec's own sample type."""
-        if is_checked and self.codec == "flac":
-            self._decoder.options = {"err_detect": "crccheck+explode"}
-        rate, num_channels = self.shape
-        for frame, count in self._counted_frames(packets):
-            if frame.sample_rate != rate or frame.layout.nb_channels != num_channels:
-                raise _changing_format()
-            name = frame.format.name
-            kind = SAMPLE_TYPES[name.removesuffix("p")]
-            if num_channels > 1 and name.endswith("p"):
-                yield np.array([np.frombuffer(plane, kind, count) for plane in frame.planes]).T
-            else:
-                yield np.frombuffer(frame.planes[0], kind, count * num_channels).reshape(count, num_channels)
-
-    def _frames(self, packets: Iterator[av.Packet]) -> Iterator[av.AudioFrame]:
-        for packet in packets:
-            try:
-                yield from self._decoder.decode(packet)
-            except av.FFmpegError:
-                if not self.is_plain:  # There it is a stray byte after the last whole sample.
-                    raise (damaged() if any(later.size for later in islice(packets, 1)) else cut_short()) from None
-
-    def _counted_frames(self, packets: Iterator[av.Packet]) -> Iterator[tuple[av.AudioFrame, int]]:
-        """Each with its number of samples, less the padding at the stream's end that FFmpeg leaves or misjudges."""
-        start, duration, time_base = self._audio.start_time or 0, self._audio.duration or 0, self._audio.time_base
-        if self.format == "mov" and time_base:
-            for frame in self._frames(packets):
-                left = start + duration - (frame.pts or 0)
-                is_last = 0 < left <= frame.duration
-                yield frame, min(frame.samples, round(left * time_base * self.shape[0])) if is_last else frame.samples
-            return
-        if self.format == "ogg" and self.codec == "vorbis" and duration and not (start or self._has_moved):
-            first = list(islice(packets, OGG_PAGE_MOST_PACKETS + 2))
-            packets = chain(first, packets)
-            # FFmpeg ends a stream that fits one page in the wrong place.
-            if len({packet.pos for packet in first if packet.size}) == 1 and not first[-1].size:
-                for frame in self._frames(map(_without_trim, packets)):
-                    yield frame, min(frame.samples, max(duration, 0))
-                    duration -= frame.samples
-        yield from ((frame, frame.samples) for frame in self._frames(packets))
-
-    def check_length(self, num_frames: int) -> None:
-        if self.format == "ac3":  # Its decoder conceals a frame that lacks its end. Its bit rate is constant.
-            stated_bytes = num_frames * (self._decoder.bit_rate or 0) / 8 / self.shape[0]
-            if 0 < stated_bytes - AC3_SLACK_BYTES - (self.link.end - self.link.start) < AC3_MOST_FRAME_BYTES:
-                raise cut_short()
-        is_counted = self.format in COUNTED_FORMATS and (self.is_plain or self.codec in LOSSLESS_CODECS)
-        if is_counted and self._audio.duration and self._audio.time_base:
-            stated = round(self._audio.duration * self._audio.time_base * self.shape[0])
-            if num_frames < stated:
-                raise cut_short()
-            if num_frames > stated and self.format == "flac":
-                raise stale_header()
-
-
-def _without_trim(packet: av.Packet) -> av.Packet:
-    if packet.has_sidedata("skip_samples"):
-        trim = packet.get_sidedata("skip_samples")
-        trim.update(bytes(trim)[:4].ljust(trim.data_size, b"\0"))  # What follows the first count is for the end.
-        packet.set_sidedata(trim)
-    return packet
-
-
-def _unknown_format() -> DecodeError:
-    return DecodeError("unknown_format", "it holds no audio in a known format")
-
-
-def _changing_format() -> DecodeError:
-    return DecodeError("changing_format", "its sample rate or its number of channels changes on the way")
 
 
 def _as_float(arrays: list[np.ndarray]) -> np.ndarray:

@@ -12,10 +12,10 @@ from ..recipes.schema import Recipe
 from ..recipes.seeding import digest
 from . import fingerprints, probe
 from .clips import Clip
-from .decoding import HIGHEST_RATE, LOWEST_RATE, MOST_CHANNELS
 from .probe import Probe, ProbeSettings, probe_file
 from .scan_cache import ScanCache, ScanEntry
 from .stamps import Stamp, take_stamp
+from .streams import HIGHEST_RATE, LOWEST_RATE, MOST_CHANNELS
 
 # Left out by design, not lost, so they do not count against `max_skipped_share`.
 NOT_LOSSES = frozenset(

@@ -8,7 +8,7 @@ import numpy as np
 import soundfile
 
 from ..manifests.audio import resample
-from ..manifests.decoding import BLOCK_FRAMES, OPUS_RATES
+from ..manifests.streams import BLOCK_FRAMES, OPUS_RATES
 from ..recipes.distortions import CodecFormat
 from .mixing import peak_of
 

@@ -35,8 +35,8 @@ class RenderedSample:
         """`voices` holds the speaker embedding of each segment of the split, if its samples have negatives."""
         members = {kind: embeddings[jobs[0]] for kind, jobs in self.wants.items()}
         if "speaker" in members:
-            members["positives"] = np.stack([embeddings[job] for job in self.wants["speaker"]])[1:]
-            members["negatives"] = members["positives"][:0] if voices is None else voices[self.negatives]
+            members["positives"] = positives = np.stack([embeddings[job] for job in self.wants["speaker"]])[1:]
+            members["negatives"] = positives[:0] if voices is None else voices[self.negatives]
         return Sample(self.metadata, self.audio, members)
 
 

@@ -10,9 +10,9 @@ import pytest
 import soundfile
 from encoded import ENCODINGS, encode
 
-from noisemill.manifests import decoding
 from noisemill.manifests.audio import read_part, read_span, read_whole
 from noisemill.manifests.decoding import AudioReader, DecodeError
+from noisemill.manifests.streams import Stream
 from support import RATE, voice
 
 SECONDS = 7  # Enough for a landmark.
@@ -177,9 +177,9 @@ def test_tags_of_any_size_are_passed_over(saved, name):
 def test_a_span_decodes_little_of_a_long_file(saved, monkeypatch, name):
     path = saved(encoded(name, 30))
     info, decoded = read_whole(path, RATE)[1], []
-    frames = decoding._Stream._frames
+    frames = Stream._frames
     monkeypatch.setattr(
-        decoding._Stream, "_frames", lambda *given: (decoded.append(own.samples) or own for own in frames(*given))
+        Stream, "_frames", lambda *given: (decoded.append(own.samples) or own for own in frames(*given))
     )
     assert len(read_span(path, 0, 28 * RATE, RATE, RATE, info.landmarks)) == RATE
     assert 0 < sum(decoded) < 7 * info.sample_rate
