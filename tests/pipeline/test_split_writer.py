@@ -10,7 +10,7 @@ from support import read_samples
 
 
 @pytest.mark.slow
-def test_negatives_from_many_files_are_right_also_when_a_build_continues(
+def test_negatives_from_many_files_are_right_also_after_a_stop(
     light_dataset, executor, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(voices, "FEWEST_SEGMENTS", 1)
