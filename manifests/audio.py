@@ -9,6 +9,7 @@ from functools import lru_cache
 import numpy as np
 import soxr
 
+from . import flac
 from .channels import choose_channel, frame_powers
 from .decoding import AudioReader, DecodeError
 from .landmarks import SPACING_SECONDS, between
@@ -81,6 +82,13 @@ def read_span(
 
     Without the `landmarks` of its AudioInfo, a compressed file is decoded whole once in each process, to find them.
     """
+    if landmarks is not None and (header := flac.read_header(location)) and header.sample_rate:
+        first, stop, skip = _native_span(start, num_samples, header.sample_rate, sample_rate)
+        if (
+            0 < header.num_frames <= stop
+            and (block := flac.read_to_end(location, header, landmarks, first)) is not None
+        ):
+            return _resampled_span([block[:, channel]], header.sample_rate, sample_rate, skip, num_samples)
     with AudioReader(location, landmarks or b"") as reader:
         rate = reader.sample_rate
         first, stop, skip = _native_span(start, num_samples, rate, sample_rate)
@@ -88,6 +96,10 @@ def read_span(
             landmarks = between(_outline(location).landmarks, first, stop)
             return read_span(location, channel, start, num_samples, sample_rate, landmarks)
         pieces = [block[:, channel] for block in reader.blocks(first, stop)] or [np.zeros(0, np.float32)]
+    return _resampled_span(pieces, rate, sample_rate, skip, num_samples)
+
+
+def _resampled_span(pieces: list[np.ndarray], rate: int, sample_rate: int, skip: int, num_samples: int) -> np.ndarray:
     native = np.ascontiguousarray(pieces[0]) if len(pieces) == 1 else np.concatenate(pieces)
     return resample(native, rate, sample_rate)[skip : min(skip + num_samples, len(native) * sample_rate // rate)]
 

@@ -13,7 +13,7 @@ import numpy as np
 from .containers import DecodeError, Link, Window, damaged, find_links, mpeg_links
 from .landmarks import Landmark, Surveyor, unpack
 from .stamps import is_url, read_url
-from .streams import BARE_FORMATS, BLOCK_FRAMES, Stream, changing_format, unknown_format
+from .streams import BARE_FORMATS, BLOCK_FRAMES, Stream, as_float, changing_format, unknown_format
 
 __all__ = ["AudioReader", "DecodeError"]
 
@@ -66,10 +66,10 @@ class AudioReader:
                 if stop is not None and position >= stop:
                     break
                 if count >= BLOCK_FRAMES:
-                    yield _as_float(gathered)
+                    yield as_float(gathered)
                     gathered, count = [], 0
             if count:
-                yield _as_float(gathered)
+                yield as_float(gathered)
 
     def _find_links(self) -> list[Link]:
         whole = Window(self._file, Link(0, self._file.seek(0, os.SEEK_END)))
@@ -107,8 +107,6 @@ class AudioReader:
         stream, position, packets = self._stream_of(mark.link), mark.frame, None
         if self.is_plain:
             position, packets = start, stream.plain_packets(start, stop)
-        elif stop is not None and stream.is_flac_within(stop - mark.first_frame):
-            packets = stream.rest_in_one_packet(mark)
         elif not mark.is_first and (packets := stream.seek_landmark(mark)) is None:
             stream, position = self._stream_of(mark.link), mark.first_frame
 
@@ -122,17 +120,6 @@ class AudioReader:
                 yield from (later := self._stream_of(link)).decode(later.packets())
 
         return position, arrays()
-
-
-def _as_float(arrays: list[np.ndarray]) -> np.ndarray:
-    kind = arrays[0].dtype
-    with np.errstate(over="ignore"):
-        block = np.concatenate(arrays, dtype=np.float32, casting="unsafe")
-    if kind.kind == "u":
-        block -= 128
-    if kind.kind != "f":
-        block *= 2.0 ** (1 - 8 * kind.itemsize)
-    return block
 
 
 def _open_bytes(location: str) -> IO[bytes]:

@@ -93,26 +93,11 @@ class Stream:
             if first.pos is not None and first.duration and not first.size % first.duration:
                 width = first.size // first.duration
                 for frame in range(start, stop, BLOCK_FRAMES):
-                    yield self._packet_at(first.pos + frame * width, min(BLOCK_FRAMES, stop - frame) * width)
+                    yield packet_of(self._window.at(first.pos + frame * width, min(BLOCK_FRAMES, stop - frame) * width))
                 return
         with suppress(av.FFmpegError):  # It lies beyond the end.
             self.container.seek(start, stream=self._audio)
             yield from self.packets()
-
-    def _packet_at(self, position: int, size: int) -> av.Packet:
-        data, self.is_used = self._window.at(position, size), True
-        packet = av.Packet(len(data))
-        if data:
-            packet.update(data)
-        return packet
-
-    def is_flac_within(self, num_frames: int) -> bool:
-        return self.format == "flac" and 0 < (self._audio.duration or 0) <= num_frames
-
-    def rest_in_one_packet(self, mark: Landmark) -> Iterator[av.Packet]:
-        """FLAC's decoder finds the frames by itself, in two thirds of the time that it takes with the demuxer."""
-        position = next(self.packets()).pos if mark.is_first else mark.position
-        return iter([self._packet_at(position or 0, self._window.size)])
 
     def seek_landmark(self, mark: Landmark) -> Iterator[av.Packet] | None:
         """The packets from the landmark on, with the decoder run in on those before it. None if FFmpeg misses it."""
@@ -184,6 +169,25 @@ class Stream:
                 raise cut_short()
             if num_frames > stated and self.format == "flac":
                 raise stale_header()
+
+
+def as_float(arrays: list[np.ndarray]) -> np.ndarray:
+    kind = arrays[0].dtype
+    with np.errstate(over="ignore"):
+        block = np.concatenate(arrays, dtype=np.float32, casting="unsafe")
+    if kind.kind == "u":
+        block -= 128
+    if kind.kind != "f":
+        block *= 2.0 ** (1 - 8 * kind.itemsize)
+    return block
+
+
+def packet_of(data: bytes) -> av.Packet:
+    """A copy, with the padding that a decoder may read past the end."""
+    packet = av.Packet(len(data))
+    if data:
+        packet.update(data)
+    return packet
 
 
 def _without_trim(packet: av.Packet) -> av.Packet:

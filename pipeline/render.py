@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..manifests.clips import Clip
+from ..manifests.landmarks import unpack
 from ..recipes.errors import UserError
 from .distortions import apply_effects
 from .embeddings import Embeddings, Job, Jobs, audio_hash
@@ -117,7 +118,8 @@ def _read_noise(clip: Clip, offset: int, num_samples: int) -> np.ndarray:
     """The way depends on the clip alone, never on what is kept, since a crop's last bits can depend on the way."""
 
     def read(side: Clip) -> np.ndarray:
-        if side.num_samples > KEPT_NOISE_SAMPLES:
+        # From another landmark, AAC's random fill would differ from that of the crop read by itself.
+        if side.num_samples > KEPT_NOISE_SAMPLES or (side.info and len(unpack(side.info.landmarks)) > 1):
             return side.read(offset, num_samples)
         side.check_unchanged()
         return _kept_noise(side)[offset : offset + num_samples]

@@ -1,6 +1,7 @@
 import io
 import struct
 import threading
+from contextlib import suppress
 from functools import cache
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -10,6 +11,7 @@ import pytest
 import soundfile
 from encoded import ENCODINGS, encode
 
+from noisemill.manifests import flac
 from noisemill.manifests.audio import read_part, read_span, read_whole
 from noisemill.manifests.decoding import AudioReader, DecodeError
 from noisemill.manifests.streams import Stream
@@ -189,6 +191,24 @@ def test_a_span_decodes_little_of_a_long_file(saved, monkeypatch, name):
 def test_short_vorbis_files_have_their_exact_length(saved, length):
     path = saved(by_libsndfile(0.3 * np.sin(0.1 * np.arange(length)), "OGG", rate=48000))
     np.testing.assert_allclose(decode(path)[:, 0], soundfile.read(path)[0], atol=1e-6)
+
+
+@pytest.mark.parametrize(("subtype", "rate"), [("PCM_S8", 8000), ("PCM_16", RATE), ("PCM_24", 22050)])
+def test_the_short_cut_to_the_end_of_a_flac_gives_the_same_samples(saved, subtype, rate):
+    data = by_libsndfile(np.stack([voice(SECONDS, seed, rate) for seed in (0, 1)], axis=1), "FLAC", subtype, rate)
+    path = saved(data)
+    whole, info, header = decode(path), read_whole(path, rate)[1], flac.read_header(path)
+    for start in (0, 777, 6 * rate):
+        np.testing.assert_array_equal(flac.read_to_end(path, header, info.landmarks, start), whole[start:])
+        np.testing.assert_array_equal(read_span(path, 1, start, len(whole), rate, info.landmarks), whole[start:, 1])
+    assert flac.read_to_end(saved(data[:-9]), header, info.landmarks, 0) is None
+    tagged = saved(data + b"TAG" + b" " * 125)
+    np.testing.assert_array_equal(read_span(tagged, 1, 0, len(whole), rate, info.landmarks), whole[:, 1])
+    rng = np.random.default_rng(0)
+    for place in range(4, 60):
+        with suppress(DecodeError):
+            spoiled = saved(data[:place] + rng.bytes(2) + data[place + 2 : 3000])
+            assert len(read_span(spoiled, 0, 0, len(whole), rate, b"")) < len(whole)
 
 
 def test_a_file_that_changes_is_outlined_again(saved):

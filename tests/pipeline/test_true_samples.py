@@ -11,7 +11,7 @@ import soundfile
 from encoded import encode
 from lhotse import Recording
 
-from noisemill.manifests.audio import read_part, read_whole
+from noisemill.manifests.audio import read_part, read_span, read_whole
 from noisemill.manifests.lhotse_manifests import write_manifest
 from noisemill.manifests.probe import ProbeSettings, probe_file
 from noisemill.manifests.scan_cache import read_scan_cache, write_scan_cache
@@ -146,6 +146,13 @@ def test_lhotse_loads_an_opus_file_as_the_manifest_describes_it(root, rate):
     write(root / "noise/fan/a.wav", hiss(2, rate=rate), rate, format="OGG", subtype="OPUS")
     write_manifest("recordings", scanned(root)[0].clips["noise"], "noise", str, file := io.BytesIO())
     assert Recording.from_dict(json.loads(gzip.decompress(file.getvalue()))).load_audio().shape == (1, 2 * rate)
+
+
+def test_a_crop_of_a_short_noise_is_that_span_read_by_itself(root):
+    (root / "noise/fan/a.wav").write_bytes(encode(hiss(12, rate=2 * RATE), "ipod", "aac", 2 * RATE))
+    (clip,) = scanned(root)[0].clips["noise"]
+    expected = read_span(clip.location, 0, 8 * RATE, RATE, RATE)
+    np.testing.assert_allclose(render._read_noise(clip, 8 * RATE, RATE), expected, atol=1e-4)
 
 
 def test_landmarks_outlast_the_scan_cache_and_serve_every_segment(root):
