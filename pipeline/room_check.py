@@ -24,6 +24,7 @@ from .dataset import Dataset
 from .files import Location
 from .inventory import Problem, Streamer
 from .mixing import ACTIVE_POWER, ACTIVITY_FRAME_SECONDS, loop, power
+from .render import KEPT_NOISE_SAMPLES
 from .shard_inspection import SNR_TOLERANCE_DB
 
 # Of each split's samples that need it, one in so many is checked, within these bounds.
@@ -178,11 +179,12 @@ def _find_fault(case: Case) -> str | None:
         return round(recording.start_s * rate), round(recording.duration_s * rate)
 
     def noise(use: Mapping[str, Any]) -> np.ndarray:
+        """Decoded from where the build began, since some codecs add random numbers that depend on it."""
         (start, available), position = extent(use), round(use["offset_s"] * rate)
-        if available >= length:
+        if available >= length and available > KEPT_NOISE_SAMPLES:
             return read(use, position, length)
-        whole = read(use, start, available)
-        return loop(whole - whole.mean(), position - start, length, rate)
+        whole, offset = read(use, start, available), position - start
+        return whole[offset:][:length] if available >= length else loop(whole - whole.mean(), offset, length, rate)
 
     speech = read(metadata["speech"], round(metadata["speech"]["offset_s"] * rate), length)
     rir = read(metadata["rir"], *extent(metadata["rir"]))

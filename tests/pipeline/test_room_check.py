@@ -7,6 +7,7 @@ import uuid
 import fsspec
 import numpy as np
 import pytest
+from encoded import encode
 from resealing import reseal_records, reseal_shard
 
 from noisemill.pipeline import room_check
@@ -136,3 +137,17 @@ def test_a_wrong_label_is_caught_on_a_part_of_a_file_and_at_a_url(build, tmp_pat
     for report in (audit(folder), audit(url)):
         [problem] = report.problems
         assert "its SNR in its room is" in problem.message and convolved(report.as_json()) == 3
+
+
+def test_sources_whose_decoder_draws_noise_are_read_as_the_build_read_them(build, tmp_path, monkeypatch):
+    """AC-3 and AAC fill bands with random numbers, which depend on where decoding began."""
+    root = tmp_path / "audio"
+    sounds = {"speech/a": voice(30, 1, 48000), "noise/short": hiss(14, 2, 48000), "noise/long": hiss(20, 3, 48000)}
+    for name, audio in sounds.items():
+        (root / name).mkdir(parents=True)
+        (root / name / "a.ac3").write_bytes(encode(audio, "ac3", "ac3", 48000))
+    write(root / "rir/hall/a.wav", impulses({60: 0.9, 900: 0.4}), subtype="FLOAT")
+    monkeypatch.setattr(room_check, "FEWEST", 64)
+    mix = {"reverb_probability": 1, "max_seconds": 3, "noises": 2}
+    folder = build(root, mix=mix, splits={"fractions": {"train": 1}}).folder
+    assert convolved(json.loads((folder / "audit.json").read_bytes())) >= 10
