@@ -10,9 +10,7 @@ from support import read_samples
 
 
 @pytest.mark.slow
-def test_negatives_from_many_files_are_right_also_after_a_stop(
-    light_dataset, executor, tmp_path, monkeypatch
-):
+def test_negatives_from_many_files_are_right_also_after_a_stop(light_dataset, executor, tmp_path, monkeypatch):
     monkeypatch.setattr(voices, "FEWEST_SEGMENTS", 1)
     changes = ["shards.samples=1", "mix.copies=1", "embeddings.semantic=null"]
     recipe, write = load_recipe(light_dataset.folder.parent / "recipe.yaml", changes), split_writer.SplitWriter.write
