@@ -27,11 +27,11 @@ from random_checkpoints import RATE
 from rich.progress import Progress
 from timed_build import timed_build
 
-from noisemill.pipeline import encoders
 from noisemill.pipeline.backlog import CHUNKS_PER_ACTOR
 from noisemill.pipeline.encoder_actors import CALLS_AT_ONCE, EncoderActor, EncoderActors
 from noisemill.pipeline.encoders.base import Encoder, Footprint
 from noisemill.pipeline.encoders.options import Options
+from noisemill.pipeline.encoders.registry import ENCODERS
 from noisemill.pipeline.executor import Executor, local_executor, run_ahead
 from noisemill.pipeline.pool import start_pool
 from noisemill.pipeline.split_writer import CHUNK_SECONDS
@@ -96,7 +96,7 @@ class Speaker(StandIn):
 class StandInActor(EncoderActor):
     def __init__(self, seconds_per_cost: float, *arguments: Any) -> None:
         super().__init__(*arguments)
-        encoders.ENCODERS |= {own.name: own for own in (Semantic, Speaker)}
+        ENCODERS.update({own.name: own for own in (Semantic, Speaker)})
         self.queue = Device(seconds_per_cost)
         for encoder in self.embedder.encoders.values():
             encoder.queue = self.queue

@@ -26,7 +26,8 @@ from stock_encoders import (
     stock_qwen2_audio,
 )
 
-from noisemill.pipeline.encoders import CampPlus, Qwen2Audio
+from noisemill.pipeline.encoders.campplus import CampPlus
+from noisemill.pipeline.encoders.qwen2_audio import Qwen2Audio
 
 CPU = torch.device("cpu")
 QWEN_TARGETS, CAMPPLUS_TARGET = {3: 3.5, 10: 1.8}, 1.7  # Qwen2-Audio's are by a clip's seconds.

@@ -24,7 +24,7 @@ MOST_RATIO = 1.5
 def write_random_run(run: Path) -> None:
     import torch
 
-    from noisemill.pipeline.encoders import Whisper, WhisperStats
+    from noisemill.pipeline.encoders.whisper import Whisper, WhisperStats
     from noisemill.training.checkpoint import RunInfo, save_checkpoint
     from noisemill.training.config import load_config
 

@@ -26,7 +26,7 @@ from threadpoolctl import threadpool_limits
 
 from noisemill.manifests.clips import Clip
 from noisemill.pipeline.plan import PlannedSample, SplitPlanner
-from noisemill.pipeline.render import render_sample
+from noisemill.pipeline.rendered import render_sample
 from noisemill.pipeline.shards import write_shard
 from noisemill.pipeline.survey import list_sources, scan_sources, survey
 from noisemill.recipes.corpora.base import Workspace

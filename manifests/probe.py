@@ -8,7 +8,6 @@ import numpy as np
 from ..recipes.corpora.base import Part, Role, SourceFile
 from ..recipes.reverberation import has_direct_path, measure_rt60
 from ..recipes.schema import SHORTEST_SECONDS, Limits
-from . import fingerprints
 from .activity import Span, cut_at_pauses, find_silences, frame_power
 from .audio import AudioInfo, read_part, read_whole
 from .decoding import DecodeError
@@ -48,15 +47,12 @@ class _Unusable(Exception):
     """Its argument is the reason to skip the file."""
 
 
-def probe_file(file: SourceFile, settings: ProbeSettings) -> tuple[Probe | str, bytes]:
-    """A probe or the reason to skip the file, and its fingerprint. A pair's is that of its clean side."""
+def probe_file(file: SourceFile, settings: ProbeSettings) -> tuple[Probe | str, np.ndarray | None]:
+    """A probe and the audio, which for a pair is its clean side. Or the reason to skip the file."""
     try:
-        probe, audio = _probe(file, settings)
+        return _probe(file, settings)
     except _Unusable as unusable:
-        return str(unusable), b""
-    if not settings.takes_fingerprint:
-        return probe, b""
-    return probe, fingerprints.fingerprint(audio, settings.sample_rate, settings.role == "rir")
+        return str(unusable), None
 
 
 def _probe(file: SourceFile, settings: ProbeSettings) -> tuple[Probe, np.ndarray]:

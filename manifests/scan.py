@@ -97,7 +97,12 @@ def _scan_file(settings: ProbeSettings, job: tuple[SourceFile, str | None]) -> t
         return [], ScanEntry("", "unreadable", b"")
     contents = [stamp.sha256 for stamp in stamps]
     key = digest(probe.VERSION, fingerprints.VERSION, astuple(settings), contents, file.part and astuple(file.part))
-    return stamps, None if key == cached_key else ScanEntry(key, *probe_file(file, settings))
+    if key == cached_key:
+        return stamps, None
+    found, audio = probe_file(file, settings)
+    if audio is None or not settings.takes_fingerprint:
+        return stamps, ScanEntry(key, found, b"")
+    return stamps, ScanEntry(key, found, fingerprints.fingerprint(audio, settings.sample_rate, settings.role == "rir"))
 
 
 def _reason_for(file: SourceFile, found: str) -> str:

@@ -12,7 +12,7 @@ from ..recipes.errors import UserError
 from ..recipes.schema import Recipe
 from .estimate import encoder_size
 from .plan import SplitPlanner
-from .render import render_sample
+from .rendered import render_sample
 
 TIMED_SAMPLES = 32  # Of each split.
 # Planning, writing and auditing a sample, as a multiple of rendering it.

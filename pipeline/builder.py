@@ -32,9 +32,9 @@ from .dataset import (
     manifest_path,
 )
 from .description import FORMAT_VERSION, encode_json, seal
-from .estimate import estimate_bytes, free_bytes
+from .estimate import estimate_bytes
 from .executor import Executor
-from .files import Location, list_files
+from .files import Location, free_bytes, list_files
 from .nodes import check_nodes_see, check_nodes_share, library_versions
 from .output_folder import Output, check_output, claim_output, remove_scaffolding
 from .plan import SplitPlanner

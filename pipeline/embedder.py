@@ -11,12 +11,12 @@ from ..manifests.audio import resample
 from ..recipes.errors import UserError
 from ..recipes.schema import EncoderChoice
 from .embeddings import Embeddings, Jobs
-from .encoders import ENCODERS
 from .encoders.base import SAMPLE_RATE, Footprint
 from .encoders.batching import download as to_host
 from .encoders.checkpoints import explain_load_errors, fetch
 from .encoders.devices import copies_that_fit
 from .encoders.options import Options
+from .encoders.registry import ENCODERS
 from .mixing import to_float
 from .storage import Quantised, Stored, as_floats, quantise
 

@@ -1,9 +1,7 @@
-"""How large a dataset will be, and how much room there is for it."""
+"""How large a dataset will be."""
 
-import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -11,13 +9,10 @@ import numpy as np
 
 from ..recipes.distortions import EqualisationKeys, PacketLossKeys
 from ..recipes.fields import Distribution, values_of
-from ..recipes.out_folders import nearest_existing
 from ..recipes.schema import DEFAULT_MODELS, EncoderChoice, MixKeys, Recipe
-from .files import Location
+from .shards import FLAC_BYTES
 from .storage import BLOCK_FRAMES
 
-# FLAC bytes per stored sample of one signal, averaged over input and target.
-FLAC_BYTES = 1.15
 # Tar headers and padding for each member, and the JSON for each mixture or negative that it describes.
 MEMBER_BYTES, MIXTURE_JSON_BYTES, NEGATIVE_JSON_BYTES = 850, 540, 55
 NOISE_JSON_BYTES, DISTORTION_JSON_BYTES, BAND_JSON_BYTES, BURST_JSON_BYTES = 190, 85, 65, 16
@@ -78,15 +73,8 @@ def _mean(distribution: Distribution) -> float:
     return fmean(values_of(distribution))
 
 
-def free_bytes(folder: Location) -> int | None:
-    """None at a URL, where there is no telling."""
-    if not isinstance(folder, Path):
-        return None
-    return shutil.disk_usage(nearest_existing(folder.resolve())).free
-
-
 def encoder_size(choice: EncoderChoice) -> EncoderSize:
-    from .encoders import ENCODERS
+    from .encoders.registry import ENCODERS
 
     encoder = ENCODERS[choice.encoder]
     if choice.model == DEFAULT_MODELS[choice.encoder]:

@@ -24,9 +24,9 @@ from ..recipes.errors import Interrupted, UserError
 from ..recipes.out_folders import names_in, take_lock
 from . import kaldi
 from .dataset import Dataset
-from .estimate import FLAC_BYTES, free_bytes
-from .files import Location
+from .files import Location, free_bytes
 from .limits import usable_cpus
+from .shards import FLAC_BYTES
 
 AudioFormat = Literal["wav", "flac"]
 

@@ -10,9 +10,9 @@ from ..recipes.corpora.base import Workspace
 from ..recipes.schema import Recipe
 from .build_time import BuildTime, estimate_time
 from .dataset import Dataset
-from .estimate import estimate_bytes, free_bytes
+from .estimate import estimate_bytes
 from .executor import Executor
-from .files import Location
+from .files import Location, free_bytes
 from .progress import stage
 from .reuse import EarlierDataset, read_cache
 from .survey import list_sources, scan_sources, survey

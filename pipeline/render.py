@@ -1,7 +1,6 @@
 """From a planned sample to its waveforms and the metadata that describes them."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -11,11 +10,9 @@ from ..manifests.clips import Clip
 from ..manifests.landmarks import unpack
 from ..recipes.errors import UserError
 from .distortions import apply_effects
-from .embeddings import Embeddings, Job, Jobs, audio_hash
 from .mixing import Mixture, blend, loop, meters_for, mix, mix_distorted, pass_through
 from .plan import Distortion, Noise, PlannedSample
 from .rooms import Room
-from .shards import Sample, encode_flac
 
 CONTENT_DIGITS = 16
 # A noise up to this long (1 MB) costs about as much to decode whole as a crop of it does, so it is kept.
@@ -23,52 +20,14 @@ KEPT_NOISE_SAMPLES = 1 << 18
 KEPT_NOISES = KEPT_ROOMS = 64
 
 
-@dataclass(frozen=True)
-class RenderedSample:
-    """A sample that lacks only its embeddings."""
-
-    metadata: dict[str, Any]
-    audio: dict[str, bytes]
-    wants: dict[str, list[Job]]  # By kind: the input, and for the speaker its positives.
-    negatives: list[int]  # Rows of the split's voices.
-
-    def assemble(self, embeddings: Embeddings, voices: np.ndarray | None) -> Sample:
-        """`voices` holds the speaker embedding of each segment of the split, if its samples have negatives."""
-        members = {kind: embeddings[jobs[0]] for kind, jobs in self.wants.items()}
-        if "speaker" in members:
-            members["positives"] = positives = np.stack([embeddings[job] for job in self.wants["speaker"]])[1:]
-            members["negatives"] = positives[:0] if voices is None else voices[self.negatives]
-        return Sample(self.metadata, self.audio, members)
-
-
-def render_sample(plan: PlannedSample, kinds: Collection[str] = ()) -> tuple[RenderedSample, Jobs]:
-    """The sample, and the audio that its embeddings of these kinds are to be computed from."""
-    rate = plan.speech.sample_rate
-    mixture, *positives = _mixtures(plan, plan.positives)
-    metadata = _describe_sample(plan, mixture)
-    jobs: Jobs = {}
-    wants: dict[str, list[Job]] = {}
-    if kinds:
-        heard = [(audio_hash(each.noisy, rate), each.noisy) for each in (mixture, *positives)]
-        for kind in kinds:
-            own = [(Job(kind, name), pcm) for name, pcm in (heard if kind == "speaker" else heard[:1])]
-            wants[kind] = [job for job, _ in own]
-            jobs.update(own)
-        for distortion, positive, (name, _) in zip(plan.positives, positives, heard[1:], strict=True):
-            metadata["positives"].append({**_describe(distortion, positive), "audio_hash": name})
-    signals = {"noisy": mixture.noisy, "clean": mixture.clean}
-    audio = {name: encode_flac(pcm, rate) for name, pcm in signals.items() if pcm is not None}
-    return RenderedSample(metadata, audio, wants, [negative.segment for negative in plan.negatives]), jobs
-
-
 def render_target(plan: PlannedSample) -> np.ndarray:
     """Only the sample's `clean` audio."""
-    clean = _mixtures(plan, ())[0].clean
+    clean = render_mixtures(plan, ())[0].clean
     assert clean is not None
     return clean
 
 
-def _mixtures(plan: PlannedSample, positives: Sequence[Distortion]) -> list[Mixture]:
+def render_mixtures(plan: PlannedSample, positives: Sequence[Distortion]) -> list[Mixture]:
     """The sample's own, and those positives."""
     clip = plan.speech
     given = (clip.reference or clip).read()
@@ -134,7 +93,7 @@ def _kept_noise(clip: Clip) -> np.ndarray:
     return audio
 
 
-def _describe_sample(plan: PlannedSample, mixture: Mixture) -> dict[str, Any]:
+def describe_sample(plan: PlannedSample, mixture: Mixture) -> dict[str, Any]:
     """The sample's `KEY.json`, but for its positives."""
     speech = plan.speech
     if plan.distortion is None:
@@ -149,7 +108,7 @@ def _describe_sample(plan: PlannedSample, mixture: Mixture) -> dict[str, Any]:
             "distortions": [],
         }
     else:
-        heard = _describe(plan.distortion, mixture)
+        heard = describe_mixture(plan.distortion, mixture)
     return {
         "key": plan.key,
         "split": plan.split,
@@ -167,7 +126,7 @@ def _describe_sample(plan: PlannedSample, mixture: Mixture) -> dict[str, Any]:
     }
 
 
-def _describe(distortion: Distortion, mixture: Mixture) -> dict[str, Any]:
+def describe_mixture(distortion: Distortion, mixture: Mixture) -> dict[str, Any]:
     rir = distortion.rir
     return {
         "snr_db": mixture.snr_db,

@@ -16,6 +16,8 @@ import soundfile
 from .files import Location, write_atomically
 from .storage import Stored, to_members
 
+# FLAC bytes per stored sample of one signal, averaged over input and target.
+FLAC_BYTES = 1.15
 INDEX_SCHEMA = pa.schema(
     {
         "key": pa.string(),

@@ -14,7 +14,8 @@ from .executor import RETRIES
 from .files import Location
 from .plan import PlannedSample
 from .receipts import Receipt, write_receipt
-from .render import RenderedSample, render_sample, render_target
+from .render import render_target
+from .rendered import RenderedSample, render_sample
 from .reuse import EarlierSample
 from .shards import write_shard
 from .voices import KnownVoices, read_voices, write_voices

@@ -16,8 +16,9 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from noisemill.pipeline.embedder import Embedder, options_of
 from noisemill.pipeline.embeddings import Job
-from noisemill.pipeline.encoders import Qwen2Audio, hashes
+from noisemill.pipeline.encoders import hashes
 from noisemill.pipeline.encoders.options import Options
+from noisemill.pipeline.encoders.qwen2_audio import Qwen2Audio
 from noisemill.pipeline.voices import FEWEST_SEGMENTS, VoiceFiles
 from noisemill.recipes.errors import UserError
 from noisemill.recipes.schema import EncoderChoice, SemanticChoice, SpeakerChoice

@@ -12,20 +12,13 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from noisemill.pipeline.embedder import Embedder
-from noisemill.pipeline.encoders import (
-    ENCODERS,
-    CampPlus,
-    Qwen2Audio,
-    Whisper,
-    WhisperStats,
-    audio_tower,
-    campplus,
-    devices,
-    wide_products,
-)
+from noisemill.pipeline.encoders import audio_tower, campplus, devices, wide_products
 from noisemill.pipeline.encoders.batching import run_in_batches
+from noisemill.pipeline.encoders.campplus import CampPlus
 from noisemill.pipeline.encoders.fbank import Fbank
-from noisemill.pipeline.encoders.whisper import at_fixed_level
+from noisemill.pipeline.encoders.qwen2_audio import Qwen2Audio
+from noisemill.pipeline.encoders.registry import ENCODERS
+from noisemill.pipeline.encoders.whisper import Whisper, WhisperStats, at_fixed_level
 from noisemill.pipeline.estimate import DEFAULT_SIZES
 from noisemill.recipes.errors import UserError
 from noisemill.recipes.schema import DEFAULT_MODELS, SemanticChoice

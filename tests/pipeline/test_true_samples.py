@@ -17,6 +17,7 @@ from noisemill.manifests.probe import ProbeSettings, probe_file
 from noisemill.manifests.scan_cache import read_scan_cache, write_scan_cache
 from noisemill.pipeline import render
 from noisemill.pipeline.plan import SplitPlanner
+from noisemill.pipeline.rendered import render_sample
 from noisemill.pipeline.survey import list_sources, scan_sources, survey
 from noisemill.recipes.corpora.base import Pair, SourceFile, Workspace
 from noisemill.recipes.errors import UserError
@@ -46,7 +47,7 @@ def planned(root, **mix):
 
 
 def rendered(plan):
-    audio = render.render_sample(plan)[0].audio
+    audio = render_sample(plan)[0].audio
     return [soundfile.read(io.BytesIO(audio[name]))[0] for name in ("noisy", "clean")]
 
 
@@ -125,11 +126,11 @@ def test_samples_do_not_depend_on_what_is_kept_in_memory(root):
         (root / f"noise/fan/{seconds}.m4a").write_bytes(encode(hiss(seconds), "ipod", "aac", RATE))
     plans = planned(root, copies=12)
     assert len({plan.distortion.noise.path for plan in plans}) == 3
-    in_turn = [render.render_sample(plan)[0].audio for plan in plans]
+    in_turn = [render_sample(plan)[0].audio for plan in plans]
     for plan, audio in zip(plans, in_turn, strict=True):
         render._kept_noise.cache_clear()
         render._room.cache_clear()
-        assert render.render_sample(plan)[0].audio == audio
+        assert render_sample(plan)[0].audio == audio
 
 
 @pytest.mark.parametrize("path", ["noise/fan/a.wav", "rir/hall/a.wav"])

@@ -12,9 +12,9 @@ import torch
 import transformers
 from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
 
-from ...pipeline.encoders import ENCODERS
 from ...pipeline.encoders.base import Encoder
 from ...pipeline.encoders.checkpoints import explain_load_errors, fetch, load_pretrained, read_config
+from ...pipeline.encoders.registry import ENCODERS
 from ...recipes.errors import UserError
 from ...recipes.loading import locate_model
 from .ecapa import Ecapa

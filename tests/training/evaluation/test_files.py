@@ -260,7 +260,7 @@ def test_missing_packages_and_models_are_refused_before_any_work(folders, score_
 
 @pytest.mark.slow
 def test_secs_is_the_cosine_of_the_named_encoder(folders, score_folders, tiny_campplus, monkeypatch, here, executor):
-    from noisemill.pipeline.encoders import ENCODERS
+    from noisemill.pipeline.encoders.registry import ENCODERS
 
     def check(encoder, model, executor):
         scoring = {"secs_encoder": encoder, "secs_model": model}
