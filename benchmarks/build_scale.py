@@ -21,8 +21,8 @@ import psutil
 from plain_corpus import mixing_recipe, write_plain_corpus
 from rich.progress import Progress
 
-from noisemill.pipeline.builder import build_dataset
-from noisemill.pipeline.executor import Executor, local_executor
+from noisemill.pipeline.building.builder import build_dataset
+from noisemill.pipeline.executor.ray_executor import Executor, local_executor
 
 MIN_SPEED_UP, MAX_TIME_GROWTH, MAX_MEMORY_GROWTH = 1.7, 11, 1.25
 COPIES = 10

@@ -20,11 +20,11 @@ import numpy as np
 import soundfile
 from scipy.signal import lfilter
 
-from noisemill.manifests import fingerprints
-from noisemill.manifests.audio import resample
+from noisemill.manifests.audio.reading import resample
 from noisemill.manifests.clips import Clip
-from noisemill.manifests.copies import find_copies
-from noisemill.manifests.fingerprint_index import match_peaks
+from noisemill.manifests.duplicates import fingerprints
+from noisemill.manifests.duplicates.copies import find_copies
+from noisemill.manifests.duplicates.fingerprint_index import match_peaks
 
 RATE = 16000
 FILE_S = 10

@@ -27,14 +27,14 @@ from random_checkpoints import RATE
 from rich.progress import Progress
 from timed_build import timed_build
 
-from noisemill.pipeline.backlog import CHUNKS_PER_ACTOR
-from noisemill.pipeline.encoder_actors import CALLS_AT_ONCE, EncoderActor, EncoderActors
+from noisemill.pipeline.building.backlog import CHUNKS_PER_ACTOR
+from noisemill.pipeline.building.encoder_actors import CALLS_AT_ONCE, EncoderActor, EncoderActors
+from noisemill.pipeline.building.split_writer import CHUNK_SECONDS
 from noisemill.pipeline.encoders.base import Encoder, Footprint
 from noisemill.pipeline.encoders.options import Options
 from noisemill.pipeline.encoders.registry import ENCODERS
-from noisemill.pipeline.executor import Executor, local_executor, run_ahead
-from noisemill.pipeline.pool import start_pool
-from noisemill.pipeline.split_writer import CHUNK_SECONDS
+from noisemill.pipeline.executor.pool import start_pool
+from noisemill.pipeline.executor.ray_executor import Executor, local_executor, run_ahead
 from noisemill.recipes.schema import Embeddings
 
 TARGET, WORKERS = 0.95, 2

@@ -18,13 +18,13 @@ from rich.progress import Progress
 from stock_encoders import CAMPPLUS_TOLERANCE, QWEN_TOLERANCE, largest_error, stock_campplus, stock_qwen2_audio
 from timed_build import timed_build
 
-from noisemill.pipeline.embedder import Embedder, options_of
-from noisemill.pipeline.embeddings import Jobs
-from noisemill.pipeline.encoder_actors import CALLS_AT_ONCE
-from noisemill.pipeline.executor import local_executor
-from noisemill.pipeline.mixing import to_float
-from noisemill.pipeline.split_writer import CHUNK_SECONDS
-from noisemill.pipeline.storage import as_floats
+from noisemill.pipeline.building.encoder_actors import CALLS_AT_ONCE
+from noisemill.pipeline.building.split_writer import CHUNK_SECONDS
+from noisemill.pipeline.encoders.embedder import Embedder, options_of
+from noisemill.pipeline.encoders.embeddings import Jobs
+from noisemill.pipeline.encoders.storage import as_floats
+from noisemill.pipeline.executor.ray_executor import local_executor
+from noisemill.pipeline.samples.mixing import to_float
 from noisemill.recipes.errors import UserError
 from noisemill.recipes.schema import Embeddings
 

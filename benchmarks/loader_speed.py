@@ -26,9 +26,9 @@ import soundfile
 import torch
 import webdataset
 
-from noisemill.pipeline.dataset import DESCRIPTION, INDEX
-from noisemill.pipeline.description import FORMAT_VERSION, encode_json, seal
-from noisemill.pipeline.shards import Sample, encode_flac, shard_path, write_shard
+from noisemill.pipeline.dataset.description import FORMAT_VERSION, encode_json, seal
+from noisemill.pipeline.dataset.folder import DESCRIPTION, INDEX
+from noisemill.pipeline.dataset.shards import Sample, encode_flac, shard_path, write_shard
 from noisemill.recipes.schema import Recipe
 from noisemill.training import ShardLoader
 

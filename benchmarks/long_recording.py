@@ -25,8 +25,8 @@ def write_random_run(run: Path) -> None:
     import torch
 
     from noisemill.pipeline.encoders.whisper import Whisper, WhisperStats
-    from noisemill.training.checkpoint import RunInfo, save_checkpoint
-    from noisemill.training.config import load_config
+    from noisemill.training.trainer.checkpoint import RunInfo, save_checkpoint
+    from noisemill.training.trainer.config import load_config
 
     torch.manual_seed(0)
     kinds = {"semantic": Whisper, "speaker": WhisperStats}

@@ -8,7 +8,7 @@ import numpy as np
 import soundfile
 from random_checkpoints import RATE, make_clips
 
-from noisemill.pipeline.embeddings import Job, Jobs
+from noisemill.pipeline.encoders.embeddings import Job, Jobs
 from noisemill.recipes.schema import Recipe
 
 SHORTEST_S, LONGEST_S = 2, 12

@@ -25,10 +25,10 @@ from plain_corpus import RATE, map_here, mixing_recipe, write_plain_corpus
 from threadpoolctl import threadpool_limits
 
 from noisemill.manifests.clips import Clip
-from noisemill.pipeline.plan import PlannedSample, SplitPlanner
-from noisemill.pipeline.rendered import render_sample
-from noisemill.pipeline.shards import write_shard
-from noisemill.pipeline.survey import list_sources, scan_sources, survey
+from noisemill.pipeline.building.rendered import render_sample
+from noisemill.pipeline.building.survey import list_sources, scan_sources, survey
+from noisemill.pipeline.dataset.shards import write_shard
+from noisemill.pipeline.samples.plan import PlannedSample, SplitPlanner
 from noisemill.recipes.corpora.base import Workspace
 
 TARGETS = {"Lhotse": 1.5, "audiomentations": 1.1}

@@ -23,19 +23,19 @@ from random_checkpoints import RATE, make_clips, write_encoders
 from rich.progress import Progress
 from stock_encoders import largest_error, stock_campplus, stock_qwen2_audio
 
-from noisemill.pipeline.embedder import Embedder
+from noisemill.pipeline.encoders.embedder import Embedder
 from noisemill.recipes.schema import EncoderChoice
-from noisemill.training.batches import Batch
-from noisemill.training.checkpoint import RunInfo, save_checkpoint
-from noisemill.training.config import Config, load_config
-from noisemill.training.enhance_files import enhance_files, pair_outputs
-from noisemill.training.enhancer import Enhancer
-from noisemill.training.feeding import feed
-from noisemill.training.job import Job
-from noisemill.training.learner import Learner
+from noisemill.training.enhancer.files import enhance_files, pair_outputs
+from noisemill.training.enhancer.waveforms import Enhancer
+from noisemill.training.loader.batches import Batch
 from noisemill.training.models.flow_model import FlowModel
-from noisemill.training.objective import draw, loss_sums, loss_weights
-from noisemill.training.replay import send
+from noisemill.training.models.replay import send
+from noisemill.training.trainer.checkpoint import RunInfo, save_checkpoint
+from noisemill.training.trainer.config import Config, load_config
+from noisemill.training.trainer.feeding import feed
+from noisemill.training.trainer.job import Job
+from noisemill.training.trainer.learner import Learner
+from noisemill.training.trainer.objective import draw, loss_sums, loss_weights
 
 SPEED_UP, SHARE_OF_PEAK, REAL_TIME_FACTOR = 2, 0.35, 0.01
 # Dense bfloat16, as NVIDIA specifies it. The first entry that is part of the device's name applies.

@@ -20,8 +20,8 @@ import numpy as np
 import soundfile
 from plain_corpus import RATE, map_here, mixing_recipe
 
+from noisemill.manifests.audio.streams import BLOCK_FRAMES
 from noisemill.manifests.scan import scan_source
-from noisemill.manifests.streams import BLOCK_FRAMES
 from noisemill.recipes.corpora.base import Workspace
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))

@@ -20,7 +20,7 @@ from pathlib import Path
 import torch
 from model_rows import RATE_OF_LEARNING, embedding_widths, made_up_job, plain_loop, random_model
 
-from noisemill.training.learner import Learner
+from noisemill.training.trainer.learner import Learner
 
 
 def main() -> None:

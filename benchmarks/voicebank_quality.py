@@ -18,10 +18,10 @@ import numpy as np
 from pesq import pesq
 from pystoi import stoi
 
-from noisemill.manifests.audio import read_whole
-from noisemill.pipeline.dataset import Dataset
-from noisemill.training.config import load_config
+from noisemill.manifests.audio.reading import read_whole
+from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.training.evaluation.signals import si_sdr_db
+from noisemill.training.trainer.config import load_config
 
 RATE = 16000
 MIN_PESQ, MIN_STOI = 1.75, 0.84

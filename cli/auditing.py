@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..pipeline.audit import Audit, audit_datasets
-from ..pipeline.dataset import Dataset
+from ..pipeline.audit.verdict import Audit, audit_datasets
+from ..pipeline.dataset.folder import Dataset
 from ..pipeline.files import write_atomically
 from ..recipes.errors import UserError
 from .cluster import start_executor

@@ -12,11 +12,11 @@ from typing import Any
 from rich.filesize import decimal
 
 from ..pipeline.api import run_build
-from ..pipeline.build_time import BuildTime
-from ..pipeline.builder import Built
-from ..pipeline.dataset import DESCRIPTION, REPORT, Dataset
+from ..pipeline.building.build_time import BuildTime
+from ..pipeline.building.builder import Built
+from ..pipeline.building.preview import preview_build
+from ..pipeline.dataset.folder import DESCRIPTION, REPORT, Dataset
 from ..pipeline.files import locate
-from ..pipeline.preview import preview_build
 from ..pipeline.progress import duration, progress_bars
 from ..recipes.schema import Recipe
 from .auditing import show_audit

@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager
 
-from ..pipeline.executor import Executor, open_executor
+from ..pipeline.executor.ray_executor import Executor, open_executor
 from ..pipeline.progress import progress_bars
 
 

@@ -10,7 +10,7 @@ from rich.filesize import decimal
 
 from ..pipeline.progress import progress_bars
 from ..recipes.corpora import PUBLIC_CORPORA
-from ..recipes.downloads import Download, check_found, check_space, plan_downloads, run_download
+from ..recipes.downloads.download import Download, check_found, check_space, plan_downloads, run_download
 from ..recipes.errors import UserError
 from .output import say
 

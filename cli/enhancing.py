@@ -7,7 +7,7 @@ from typing import Any
 from ..pipeline.devices import DeviceRequest
 from ..pipeline.progress import progress_bars
 from ..recipes.errors import UserError
-from ..training.checkpoint import RunInfo, load_checkpoint
+from ..training.trainer.checkpoint import RunInfo, load_checkpoint
 from .output import say
 
 
@@ -21,14 +21,14 @@ def enhance_and_report(
     device: str | None,
     gpus: int | None = None,
 ) -> None:
-    from ..training.enhance_files import enhance_files, pair_outputs
-    from ..training.enhancer import Enhancer
-    from ..training.input_folders import note_others
+    from ..training.enhancer.files import enhance_files, pair_outputs
+    from ..training.enhancer.input_folders import note_others
+    from ..training.enhancer.waveforms import Enhancer
 
     place = str(DeviceRequest.parse(device, gpus).device_here())
     outputs = pair_outputs(inputs, out)
     if gpus and gpus > 1:
-        from ..training.enhance_on_gpus import FileEnhancer
+        from ..training.enhancer.several_gpus import FileEnhancer
         from .cluster import start_executor
 
         _warn_if_unfinished(run, load_checkpoint(run)[1])

@@ -8,7 +8,7 @@ from typing import Any
 from rich.cells import cell_len
 from rich.console import Console
 
-from ..pipeline.dataset import REPORT
+from ..pipeline.dataset.folder import REPORT
 from ..recipes.errors import UserError
 from ..training.evaluation.results import CLEAN, UNPROCESSED, Results
 from ..training.evaluation.systems import System, name_runs

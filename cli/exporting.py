@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..pipeline.dataset import Dataset
-from ..pipeline.export import SUMMARY, AudioFormat, export_dataset
+from ..pipeline.dataset.export import SUMMARY, AudioFormat, export_dataset
+from ..pipeline.dataset.folder import Dataset
 from ..pipeline.progress import progress_bars
 from ..recipes.errors import UserError
 from .output import say, show_table

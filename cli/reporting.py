@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from ..pipeline.dataset import REPORT, Dataset
+from ..pipeline.dataset.folder import REPORT, Dataset
 from ..pipeline.files import Location, locate, write_atomically
 from ..pipeline.report.dataset_page import check_replaceable, render_report
 from ..recipes.errors import UserError
@@ -25,7 +25,7 @@ def write_report(folder: str, out: str | None, audits: bool, workers: int | None
             check_replaceable(path, dataset)
             file = writing.enter_context(write_atomically(path))
         if audits:
-            from ..pipeline.audit import audit_datasets
+            from ..pipeline.audit.verdict import audit_datasets
             from .auditing import show_audit
             from .cluster import start_executor  # It imports Ray.
 

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from ..pipeline.dataset import Dataset
+from ..pipeline.dataset.folder import Dataset
 from ..recipes.out_folders import refuse_url
 from ..training.evaluation.clips import Splits
 from ..training.evaluation.evaluate import evaluate, prepare
 from ..training.evaluation.leakage import check_training_data
 from ..training.evaluation.systems import System
-from ..training.job import Job
 from ..training.sweeps.grid import load_experiment
 from ..training.sweeps.runs import plan_jobs, train_all
+from ..training.trainer.job import Job
 from .cluster import start_executor
 from .evaluating import show_results
 from .output import say

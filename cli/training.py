@@ -9,12 +9,12 @@ from rich.progress import Progress
 from ..pipeline.devices import DeviceRequest
 from ..pipeline.progress import progress_bars
 from ..recipes.errors import UserError
-from ..training.checkpoint import BEST, WEIGHTS
-from ..training.config import load_config
-from ..training.job import Job
 from ..training.ranks import is_main
-from ..training.ray_training import train_on_ray
-from ..training.trainer import train
+from ..training.trainer.checkpoint import BEST, WEIGHTS
+from ..training.trainer.config import load_config
+from ..training.trainer.job import Job
+from ..training.trainer.loop import train
+from ..training.trainer.ray_training import train_on_ray
 from .output import say
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from ..recipes.corpora.base import Pair
 from ..recipes.errors import UserError
 from ..recipes.seeding import digest
-from .activity import Span
-from .audio import AudioInfo, read_span
-from .decoding import DecodeError
-from .stamps import Stamp, is_unchanged
+from .audio.activity import Span
+from .audio.decoding import DecodeError
+from .audio.reading import AudioInfo, read_span
+from .audio.stamps import Stamp, is_unchanged
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,12 +10,13 @@ from ..recipes.corpora.file_kinds import has_audio_suffix
 from ..recipes.errors import UserError
 from ..recipes.schema import Recipe
 from ..recipes.seeding import digest
-from . import fingerprints, probe
+from .audio import probe
+from .audio.probe import Probe, ProbeSettings, probe_file
+from .audio.stamps import Stamp, take_stamp
+from .audio.streams import HIGHEST_RATE, LOWEST_RATE, MOST_CHANNELS
 from .clips import Clip
-from .probe import Probe, ProbeSettings, probe_file
+from .duplicates import fingerprints
 from .scan_cache import ScanCache, ScanEntry
-from .stamps import Stamp, take_stamp
-from .streams import HIGHEST_RATE, LOWEST_RATE, MOST_CHANNELS
 
 # Left out by design, not lost, so they do not count against `max_skipped_share`.
 NOT_LOSSES = frozenset(

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import ConfigDict, TypeAdapter
 
-from .probe import Probe
+from .audio.probe import Probe
 
 SCHEMA = pa.schema({"name": pa.string(), "key": pa.string(), "probe": pa.binary(), "fingerprint": pa.large_binary()})
 ROWS_PER_GROUP = 16384

@@ -1,17 +1,13 @@
 """From manifests to shards: plan, mixing, encoders, the shard format and the Ray executor."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from ..recipes.exports import on_first_use
 
 if TYPE_CHECKING:
     from .api import build
+    from .dataset.folder import Dataset
 
-__all__ = ["build"]
-
-
-def __getattr__(name: str) -> Any:
-    # Lazily, so that the encoders import on hosts without the data libraries.
-    if name == "build":
-        from .api import build
-
-        return build
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__all__ = ["Dataset", "build"]
+# The encoders import on hosts without the data libraries.
+__getattr__ = on_first_use(__name__, {"build": "api", "Dataset": "dataset.folder"})

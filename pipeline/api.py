@@ -8,12 +8,12 @@ from rich.progress import Progress
 
 from ..recipes.loading import load_recipe
 from ..recipes.schema import Recipe
-from .dataset import Dataset
+from .dataset.folder import Dataset
 from .files import Location, locate
 from .progress import progress_bars
 
 if TYPE_CHECKING:
-    from .builder import Built
+    from .building.builder import Built
 
 
 def build(
@@ -49,9 +49,9 @@ def run_build(
     gpus: int | None = None,
 ) -> tuple[Dataset, "Built | None"]:
     """`build_dataset`, on a Ray of its own or on the cluster at `address`."""
-    from .builder import build_dataset  # These import Ray.
-    from .executor import open_executor
-    from .output_folder import check_output
+    from .building.builder import build_dataset  # These import Ray.
+    from .building.output_folder import check_output
+    from .executor.ray_executor import open_executor
 
     check_output(out, recipe)  # Before Ray takes its seconds to start.
     with open_executor(workers, address, progress, device, gpus) as executor:

@@ -61,7 +61,7 @@ def released_2(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def executor():
-    from noisemill.pipeline.executor import local_executor
+    from noisemill.pipeline.executor.ray_executor import local_executor
 
     with local_executor(2, Progress(disable=True)) as running:
         yield running
@@ -74,7 +74,7 @@ def corpus(tmp_path_factory):
 
 @pytest.fixture
 def build(executor, corpus, tmp_path):
-    from noisemill.pipeline.builder import build_dataset
+    from noisemill.pipeline.building.builder import build_dataset
 
     def run(root=corpus, out=tmp_path / "dataset", **keys):
         return build_dataset(support.recipe_for(tmp_path, root, **keys), out, executor)[0]
@@ -85,7 +85,7 @@ def build(executor, corpus, tmp_path):
 @pytest.fixture(scope="session")
 def light_dataset(executor, corpus, tmp_path_factory):
     """The made-up corpus with the light encoders. Its recipe lies beside it."""
-    from noisemill.pipeline.builder import build_dataset
+    from noisemill.pipeline.building.builder import build_dataset
 
     folder = tmp_path_factory.mktemp("light")
     rooms = {"name": "sim", "role": "rir", "corpus": "shoebox", "rooms": 3, "rt60_s": [0.2, 0.3]}
@@ -105,8 +105,8 @@ def light_dataset(executor, corpus, tmp_path_factory):
 def fit():
     import torch
 
-    from noisemill.training.config import load_config
-    from noisemill.training.trainer import train
+    from noisemill.training.trainer.config import load_config
+    from noisemill.training.trainer.loop import train
 
     def run(data, out, *overrides, name="ss-fmse-small", device="cpu"):
         config = load_config(name, [*TINY_TRAINING, *overrides])

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from noisemill.pipeline.embedded_ray import ENVIRONMENT, no_metadata_probes
+from noisemill.pipeline.executor.embedded_ray import ENVIRONMENT, no_metadata_probes
 
 os.environ.update(ENVIRONMENT)
 

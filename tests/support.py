@@ -11,7 +11,7 @@ import soundfile
 import yaml
 
 from noisemill.manifests.clips import Clip
-from noisemill.manifests.splits import make_splits
+from noisemill.manifests.splits.splitting import make_splits
 from noisemill.recipes.loading import load_recipe
 from noisemill.recipes.schema import Recipe
 

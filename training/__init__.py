@@ -1,17 +1,13 @@
 """From shards to enhanced speech: the loader, the models, the trainer and enhancement."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from ..recipes.exports import on_first_use
 
 if TYPE_CHECKING:
-    from .loader import Batch, ShardLoader
+    from .loader.batches import Batch
+    from .loader.shard_loader import ShardLoader
 
 __all__ = ["Batch", "ShardLoader"]
-
-
-def __getattr__(name: str) -> Any:
-    # Lazily, so that the models import on hosts without the data libraries.
-    if name in __all__:
-        from . import loader
-
-        return getattr(loader, name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# The models import on hosts without the data libraries.
+__getattr__ = on_first_use(__name__, {"Batch": "loader.batches", "ShardLoader": "loader.shard_loader"})

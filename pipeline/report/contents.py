@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..description import Description, RecordedRecipe
+from ..dataset.description import Description, RecordedRecipe
 from .pages import MOST_ROWS, Table
 
 MOST_SPLITS_COMPARED = 16

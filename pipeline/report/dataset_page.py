@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 import yaml
 from rich.filesize import decimal
 
-from ...manifests.joins import Units
+from ...manifests.duplicates.joins import Units
 from ...recipes.errors import UserError
 from ...recipes.seeding import digest
-from ..dataset import AUDIT, DESCRIPTION, REPORT, Dataset
-from ..description import RecordedRecipe
+from ..dataset.description import RecordedRecipe
+from ..dataset.folder import AUDIT, DESCRIPTION, REPORT, Dataset
 from ..files import Location
 from . import contents, realised
 from .charts import COLOURS, OTHER_COLOUR, colour_of

@@ -12,8 +12,8 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib.image import imsave
 
-from ..mixing import FULL_SCALE
-from ..shards import encode_flac
+from ..dataset.shards import encode_flac
+from ..samples.mixing import FULL_SCALE
 from .spectrograms import COLOUR_MAP, RANGE_DB, spectrogram_db
 
 TEMPLATES = Path(__file__).parent / "templates"

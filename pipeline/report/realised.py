@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from markupsafe import Markup
 
-from ...manifests.joins import Units
+from ...manifests.duplicates.joins import Units
 from ...recipes.fields import Choices, Distribution, values_of
-from ..description import RecordedMix, RecordedRecipe
+from ..dataset.description import RecordedMix, RecordedRecipe
 from .charts import COLOURS, ranked_uses, stacked_histogram
 from .contents import Groups
 from .pages import Table

@@ -14,8 +14,8 @@ import soundfile
 from fsspec.spec import AbstractBufferedFile
 
 from ...recipes.seeding import generator
-from ..dataset import Dataset
-from ..description import ShardEntry
+from ..dataset.description import ShardEntry
+from ..dataset.folder import Dataset
 from ..files import Location
 from .pages import excerpt_length
 

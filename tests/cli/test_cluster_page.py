@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from noisemill.pipeline.embedded_ray import ENVIRONMENT
+from noisemill.pipeline.executor.embedded_ray import ENVIRONMENT
 from support import COMMAND, assert_same_files, write_recipe
 
 PAGE = Path(__file__).parents[2] / "docs/clusters.md"

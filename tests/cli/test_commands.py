@@ -14,11 +14,11 @@ from noisemill.cli.demo.corpus import demo_recipe
 from noisemill.cli.demo.run import run_demo
 from noisemill.cli.enhancing import enhance_and_report
 from noisemill.cli.main import app
-from noisemill.pipeline import executor as executors
+from noisemill.pipeline.executor import ray_executor as executors
 from noisemill.recipes.errors import UserError
-from noisemill.training import enhance_on_gpus
-from noisemill.training.enhance_files import pair_outputs
-from noisemill.training.evaluation import workers
+from noisemill.training.enhancer import several_gpus as enhance_on_gpus
+from noisemill.training.enhancer import workers
+from noisemill.training.enhancer.files import pair_outputs
 from support import noisemill, voice, write, write_recipe
 
 

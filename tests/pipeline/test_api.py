@@ -18,7 +18,7 @@ from noisemill.pipeline import build
 from noisemill.recipes.errors import UserError
 
 keys = {"root": Path(sys.argv[1]), "sources": %r, "embeddings": %r}
-with patch("noisemill.pipeline.audit._overlaps", lambda *_: [("speaker", "anna", "anna is in two splits")]):
+with patch("noisemill.pipeline.audit.verdict._overlaps", lambda *_: [("speaker", "anna", "anna is in two splits")]):
     try:
         build(keys, "data", overrides=["mix.copies=2"], workers=1, progress=False)
     except UserError as error:

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from noisemill.cli.main import app
 from noisemill.pipeline import devices
 from noisemill.pipeline.devices import DeviceRequest, choose_device
-from noisemill.pipeline.executor import Executor
+from noisemill.pipeline.executor.ray_executor import Executor
 from noisemill.recipes.errors import UserError
 
 OLD_DRIVER = "CUDA initialization: The NVIDIA driver on your system is too old (found version 12020). Please update."

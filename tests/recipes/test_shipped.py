@@ -11,10 +11,10 @@ import soundfile
 import soxr
 
 import support
-from noisemill.pipeline.audit import audit_datasets
-from noisemill.pipeline.builder import build_dataset
+from noisemill.pipeline.audit.verdict import audit_datasets
+from noisemill.pipeline.building.builder import build_dataset
 from noisemill.recipes.corpora import PUBLIC_CORPORA
-from noisemill.recipes.downloads import plan_downloads
+from noisemill.recipes.downloads.download import plan_downloads
 from noisemill.recipes.loading import SHIPPED, load_recipe
 from support import RATE, hiss, read_samples, voice, write
 

@@ -11,14 +11,14 @@ from pathlib import Path
 
 from rich.progress import Progress
 
-from ...manifests.decoding import AudioReader, DecodeError
-from ...manifests.joins import Units
-from ...pipeline.dataset import Dataset
+from ...manifests.audio.decoding import AudioReader, DecodeError
+from ...manifests.duplicates.joins import Units
+from ...pipeline.dataset.folder import Dataset
 from ...pipeline.files import write_atomically
 from ...recipes.corpora.tree import one_line, read_text
 from ...recipes.errors import UserError
 from ...recipes.seeding import digest
-from ..sample_store import SampleStore
+from ..loader.sample_store import SampleStore
 from .pairing import list_audio, pair_by_key, pair_by_name
 
 

@@ -7,7 +7,7 @@ from importlib.metadata import PackageNotFoundError, requires, version
 from pathlib import Path
 
 from ...recipes.seeding import digest
-from .workers import file_sha256
+from ..enhancer.workers import file_sha256
 
 PACKAGE = Path(__file__).parents[2]
 FOLDERS = ("recipes", "manifests", "pipeline", "training")

@@ -7,7 +7,7 @@ from statistics import median_low
 import numpy as np
 from scipy import fft, signal
 
-from ...manifests.decoding import AudioReader
+from ...manifests.audio.decoding import AudioReader
 from .sounds import RATE, Measured, read_with_reference
 
 MOST_DELAY_SAMPLES, COMPARED_SAMPLES = RATE // 2, 30 * RATE

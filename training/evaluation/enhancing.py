@@ -10,24 +10,24 @@ import numpy as np
 import torch
 from rich.progress import Progress
 
-from ...pipeline.dataset import Dataset
-from ...pipeline.embedder import Embedder, download, footprints
-from ...pipeline.executor import Executor, chunks
-from ...pipeline.members import decode_members
-from ...pipeline.storage import storage_of
+from ...pipeline.dataset.folder import Dataset
+from ...pipeline.dataset.members import decode_members
+from ...pipeline.encoders.embedder import Embedder, download, footprints
+from ...pipeline.encoders.storage import storage_of
+from ...pipeline.executor.ray_executor import Executor, chunks
 from ...recipes.errors import UserError
 from ...recipes.loading import locate_model
 from ...recipes.seeding import digest
-from .. import bigvgan
-from ..checkpoint import RunInfo, read_header, weights_file
-from ..enhance_files import enhance_files
-from ..enhancer import Enhancer, choose_encoders, choose_sampling, explain_moves
-from ..provenance import is_own_result
-from ..sample_store import SampleStore
-from ..sampling import SamplingConfig
+from ..enhancer.files import enhance_files
+from ..enhancer.provenance import is_own_result
+from ..enhancer.waveforms import Enhancer, choose_encoders, choose_sampling, explain_moves
+from ..enhancer.workers import Weights, file_sha256, run_model
+from ..loader.sample_store import SampleStore
+from ..models import bigvgan
+from ..models.sampling import SamplingConfig
+from ..trainer.checkpoint import RunInfo, read_header, weights_file
 from .clips import Clip, Splits
 from .code_hash import code_hash
-from .workers import Weights, file_sha256, run_model
 
 CLIPS_PER_TASK = 8
 

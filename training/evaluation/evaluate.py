@@ -7,11 +7,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from ...pipeline.executor import Executor
+from ...pipeline.executor.ray_executor import Executor
 from ...recipes.corpora.tree import printable
 from ...recipes.errors import UserError
 from ...recipes.seeding import digest
-from ..input_folders import note_others
+from ..enhancer.input_folders import note_others
 from .clips import Clip, Folders, Splits
 from .delays import constant_delay, find_lag
 from .enhancing import Run

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ...manifests.audio import read_whole
+from ...manifests.audio.reading import read_whole
 from ...pipeline.report.charts import plain_style
 from ...pipeline.report.spectrograms import draw_spectrogram, loudest_db
 from .folder import write_result

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ...manifests.fingerprint_table import Print, find_shared
-from ...manifests.joins import Units
-from ...pipeline.dataset import SPLITS, Dataset
+from ...manifests.duplicates.fingerprint_table import Print, find_shared
+from ...manifests.duplicates.joins import Units
+from ...pipeline.dataset.folder import SPLITS, Dataset
 from ...recipes.errors import UserError
-from ..checkpoint import RunInfo, weights_file
-from ..heard import UNKNOWN, run_prints, split_prints
-from ..run_folder import FILE, UNRECORDED, heard_groups, trained_groups
+from ..trainer.checkpoint import RunInfo, weights_file
+from ..trainer.heard import UNKNOWN, run_prints, split_prints
+from ..trainer.run_folder import FILE, UNRECORDED, heard_groups, trained_groups
 from .clips import Splits
 from .pairing import name_some
 

@@ -17,9 +17,9 @@ from ...pipeline.encoders.checkpoints import explain_load_errors, fetch, load_pr
 from ...pipeline.encoders.registry import ENCODERS
 from ...recipes.errors import UserError
 from ...recipes.loading import locate_model
+from ..enhancer.workers import Weights
 from .ecapa import Ecapa
 from .sounds import RATE, Unscorable, attempt, read
-from .workers import Weights
 
 WHISPER_FILES = ("*.json", "merges.txt", "model.safetensors", "model-*-of-*.safetensors")
 # Whisper's own cure for a decoder that loops: tokens that compress this well are sampled again, ever more freely.

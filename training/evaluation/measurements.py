@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ...pipeline.executor import Executor
+from ...pipeline.executor.ray_executor import Executor
 from ...recipes.seeding import digest
+from ..enhancer.workers import file_sha256
 from .code_hash import code_hash
 from .sounds import Measured, attempt
-from .workers import file_sha256
 
 FILES_PER_TASK = 4
 

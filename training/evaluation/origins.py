@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from ...pipeline.export import SUMMARY
+from ...pipeline.dataset.export import SUMMARY
 from ...recipes.errors import UserError
-from ..provenance import read_tag
+from ..enhancer.provenance import read_tag
 from .clips import Clip
 from .measurements import Measurements
 from .pairing import name_some

@@ -8,8 +8,8 @@ from pathlib import Path
 import pyarrow.parquet as pq
 from markupsafe import Markup
 
-from ...manifests.audio import read_part
-from ...pipeline.dataset import REPORT
+from ...manifests.audio.reading import read_part
+from ...pipeline.dataset.folder import REPORT
 from ...pipeline.report.pages import MOST_ROWS, Player, Table, data_url, excerpt_length, make_players, render_page
 from .folder import SCORES, write_result
 from .metrics import METRICS

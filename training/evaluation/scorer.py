@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..enhancer.workers import run_model
 from . import signals
 from .clips import Clip
 from .measurements import Job, Measurements
 from .metrics import METRICS, PACKAGES, SECS_MODELS, Scoring
 from .results import Score
 from .sounds import Measured, of_reference
-from .workers import run_model
 
 
 class Version(NamedTuple):

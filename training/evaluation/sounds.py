@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ...manifests.audio import AudioInfo, read_whole
-from ...manifests.decoding import AudioReader, DecodeError
+from ...manifests.audio.decoding import AudioReader, DecodeError
+from ...manifests.audio.reading import AudioInfo, read_whole
 from ...recipes.schema import SHORTEST_SECONDS
-from ..provenance import hash_samples
+from ..enhancer.provenance import hash_samples
 
 RATE = 16000
 # 20 dB over full scale. Integers that were saved as floats peak in the thousands.

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from ...recipes.errors import UserError
-from ..checkpoint import BEST, STATE, RunInfo, RunState, read_header, weights_file
-from ..config import differences
-from ..run_folder import FREE_KEYS
+from ..trainer.checkpoint import BEST, STATE, RunInfo, RunState, read_header, weights_file
+from ..trainer.config import differences
+from ..trainer.run_folder import FREE_KEYS
 from .results import CLEAN, UNPROCESSED
 
 

@@ -13,9 +13,9 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StringC
 from ...recipes.documents import find_document, load_document
 from ...recipes.errors import UserError
 from ...recipes.fields import Section
-from ..config import SHIPPED as SHIPPED_CONFIGS
-from ..config import Config, differences, load_config
 from ..evaluation.metrics import Scoring
+from ..trainer.config import SHIPPED as SHIPPED_CONFIGS
+from ..trainer.config import Config, differences, load_config
 
 SHIPPED = Path(__file__).parent / "shipped"
 MOST_TRIALS = 1000

@@ -10,18 +10,18 @@ import ray
 import torch
 from pydantic import TypeAdapter
 
-from ...pipeline.dataset import Dataset
+from ...pipeline.dataset.folder import Dataset
 from ...pipeline.devices import check_gpu_from_ray
-from ...pipeline.executor import RETRIES, Executor, Node, get
-from ...pipeline.supply import Waiting
+from ...pipeline.executor.ray_executor import RETRIES, Executor, Node, get
+from ...pipeline.executor.supply import Waiting
 from ...recipes.errors import UserError
 from ...recipes.seeding import digest
-from ..config import Config
-from ..job import Job
-from ..mailbox import POLL_SECONDS, RemoteSupervisor, start_mailbox
-from ..run_folder import FREE_KEYS, MARKER, mark_folder
-from ..supervision import Stopped, Terminal
-from ..trainer import run_job
+from ..trainer.config import Config
+from ..trainer.job import Job
+from ..trainer.loop import run_job
+from ..trainer.mailbox import POLL_SECONDS, RemoteSupervisor, start_mailbox
+from ..trainer.run_folder import FREE_KEYS, MARKER, mark_folder
+from ..trainer.supervision import Stopped, Terminal
 from .grid import Trial, dotted
 
 

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 from rich.progress import Progress
 
-from noisemill.pipeline.executor import Executor
+from noisemill.pipeline.executor.ray_executor import Executor
 from noisemill.training.evaluation.clips import Folders
 from noisemill.training.evaluation.evaluate import evaluate
 from noisemill.training.evaluation.metrics import Scoring

@@ -12,16 +12,8 @@ import torch
 
 from noisemill.pipeline.encoders.checkpoints import load_pretrained
 from noisemill.recipes.errors import UserError
-from noisemill.training.evaluation import (
-    code_hash,
-    listeners,
-    measurements,
-    metrics,
-    pesq_pieces,
-    signals,
-    sounds,
-    workers,
-)
+from noisemill.training.enhancer import workers
+from noisemill.training.evaluation import code_hash, listeners, measurements, metrics, pesq_pieces, signals, sounds
 from noisemill.training.evaluation.metrics import DEFAULT_METRICS, METRICS, Scoring
 from support import RATE, hiss, noisemill, voice, write
 

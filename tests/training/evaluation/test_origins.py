@@ -9,14 +9,14 @@ from rich.progress import Progress
 from scipy import signal
 
 import support
-from noisemill.pipeline.builder import build_dataset
-from noisemill.pipeline.export import export_dataset
+from noisemill.pipeline.building.builder import build_dataset
+from noisemill.pipeline.dataset.export import export_dataset
 from noisemill.recipes.errors import UserError
+from noisemill.training.enhancer.provenance import Tag, hash_samples
 from noisemill.training.evaluation.clips import Splits
 from noisemill.training.evaluation.evaluate import evaluate
 from noisemill.training.evaluation.metrics import Scoring
 from noisemill.training.evaluation.systems import System
-from noisemill.training.provenance import Tag, hash_samples
 
 
 @pytest.fixture(scope="module")

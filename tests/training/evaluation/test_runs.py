@@ -14,13 +14,11 @@ from resealing import reseal_records
 
 import support
 from noisemill.cli.evaluating import parse_systems, show_results
-from noisemill.pipeline.dataset import Dataset
-from noisemill.pipeline.survey import GROUP_KINDS
+from noisemill.pipeline.building.survey import GROUP_KINDS
+from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.recipes.errors import UserError
-from noisemill.training import bigvgan
-from noisemill.training.checkpoint import load_checkpoint, save_checkpoint
-from noisemill.training.config import load_config
-from noisemill.training.enhancer import Enhancer
+from noisemill.training.enhancer.waveforms import Enhancer
+from noisemill.training.enhancer.workers import file_sha256
 from noisemill.training.evaluation import enhancing
 from noisemill.training.evaluation.clips import Splits
 from noisemill.training.evaluation.enhancing import Run
@@ -29,10 +27,12 @@ from noisemill.training.evaluation.leakage import check_leakage
 from noisemill.training.evaluation.metrics import Scoring
 from noisemill.training.evaluation.signals import si_sdr_db
 from noisemill.training.evaluation.systems import System
-from noisemill.training.evaluation.workers import file_sha256
-from noisemill.training.heard import split_prints
-from noisemill.training.job import Job
-from noisemill.training.run_folder import record_groups, trained_groups
+from noisemill.training.models import bigvgan
+from noisemill.training.trainer.checkpoint import load_checkpoint, save_checkpoint
+from noisemill.training.trainer.config import load_config
+from noisemill.training.trainer.heard import split_prints
+from noisemill.training.trainer.job import Job
+from noisemill.training.trainer.run_folder import record_groups, trained_groups
 
 QUICK = {"steps": 2}
 

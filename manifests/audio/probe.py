@@ -1,0 +1,142 @@
+"""Decodes one file, and says either why it is unusable or all that splitting and planning need to know of it."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...recipes.corpora.base import Part, Role, SourceFile
+from ...recipes.reverberation import has_direct_path, measure_rt60
+from ...recipes.schema import SHORTEST_SECONDS, Limits
+from .activity import Span, cut_at_pauses, find_silences, frame_power
+from .decoding import DecodeError
+from .reading import AudioInfo, read_part, read_whole
+
+# Raise it when a change here would give an unchanged file another probe, so that cached ones are not used.
+VERSION = 3
+# A few steps of 16-bit audio, so that dither counts as silence.
+SILENT_PEAK_TO_PEAK = 2e-4
+SILENT_POWER = 1e-9
+# How far a manifest's rounded times may pass the file's end, and a pair's two lengths may differ.
+PART_SLACK_SECONDS, PAIR_SLACK_SECONDS = 0.05, 0.001
+
+
+@dataclass(frozen=True)
+class ProbeSettings:
+    role: Role
+    sample_rate: int
+    limits: tuple[Limits, ...]
+    takes_fingerprint: bool
+    needs_direct_path: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """Lengths and spans are in samples at the dataset's rate. Spans count from `start`."""
+
+    info: AudioInfo
+    start: int
+    num_samples: int
+    cuts: tuple[tuple[Span, ...], ...] = ()
+    silences: tuple[Span, ...] = ()
+    rt60_s: float | None = None
+    reference_info: AudioInfo | None = None
+
+
+class _Unusable(Exception):
+    """Its argument is the reason to skip the file."""
+
+
+def probe_file(file: SourceFile, settings: ProbeSettings) -> tuple[Probe | str, np.ndarray | None]:
+    """A probe and the audio, which for a pair is its clean side. Or the reason to skip the file."""
+    try:
+        return _probe(file, settings)
+    except _Unusable as unusable:
+        return str(unusable), None
+
+
+def _probe(file: SourceFile, settings: ProbeSettings) -> tuple[Probe, np.ndarray]:
+    role, rate = settings.role, settings.sample_rate
+    if file.pair and file.pair.clean:
+        return _probe_pair(file, file.pair.clean, rate)
+    audio, info = _read(file.location, file.part, rate, is_speech=role in ("speech", "pairs"))
+    probe = Probe(info, _start_of(file.part, rate), len(audio))
+    if role == "rir":
+        if settings.needs_direct_path and not has_direct_path(audio, rate):
+            raise _Unusable("no_direct_path")
+        # At the file's own rate, since resampling hides the 16-bit steps that set its noise floor.
+        native_rate = info.sample_rate
+        native = audio if native_rate == rate else _read(file.location, file.part, native_rate, info.channel)[0]
+        return replace(probe, rt60_s=measure_rt60(native, native_rate)), audio
+    _check_sound(audio, rate, min(settings.limits)[0] if role == "speech" else None)
+    if role == "noise":
+        return replace(probe, silences=tuple(find_silences(audio, rate))), audio
+    if role == "speech":
+        cuts = tuple(
+            tuple(cut_at_pauses(audio, rate, shortest, longest)) if len(audio) >= shortest else ()
+            for shortest, longest in settings.limits
+        )
+        if not any(cuts):
+            raise _Unusable("silent")
+        return replace(probe, cuts=cuts), audio
+    return probe, audio
+
+
+def _probe_pair(file: SourceFile, clean_location: str, rate: int) -> tuple[Probe, np.ndarray]:
+    clean, reference_info = _read(clean_location, file.part, rate, is_speech=True)
+    audio, info = _read(file.location, file.part, rate, is_speech=True)
+    # The noise is the difference of the sides, so both must be of one microphone. The clean one tells best which.
+    if info.num_channels == reference_info.num_channels and info.channel != reference_info.channel:
+        audio, info = _read(file.location, file.part, rate, reference_info.channel)
+    _check_sound(audio, rate)
+    if abs(len(clean) - len(audio)) > PAIR_SLACK_SECONDS * rate:
+        raise _Unusable("unequal_lengths")
+    length = min(len(clean), len(audio))
+    noise = audio[:length] - clean[:length]
+    is_audible = frame_power(noise, rate)[0].max() >= SILENT_POWER
+    silences = tuple(find_silences(noise, rate)) if is_audible else ((0, length),)
+    return Probe(info, _start_of(file.part, rate), length, (), silences, None, reference_info), clean[:length]
+
+
+def _start_of(part: Part | None, sample_rate: int) -> int:
+    return round(part.offset_s * sample_rate) if part else 0
+
+
+def _check_sound(audio: np.ndarray, sample_rate: int, shortest: int | None = None) -> None:
+    if frame_power(audio, sample_rate)[0].max() < SILENT_POWER:  # All its sound lay above the dataset's band.
+        raise _Unusable("silent")
+    if len(audio) < (shortest or math.ceil(SHORTEST_SECONDS * sample_rate - 1e-6)):
+        raise _Unusable("too_short")
+
+
+def _read(
+    location: str, part: Part | None, sample_rate: int, channel: int | None = None, is_speech: bool = False
+) -> tuple[np.ndarray, AudioInfo]:
+    try:
+        if part is None:
+            audio, info = read_whole(location, sample_rate, channel, is_speech)
+        else:
+            own = part if channel is None else replace(part, channel=channel)
+            audio, info = _read_part(location, own, sample_rate, is_speech)
+    except DecodeError as error:
+        raise _Unusable(error.reason) from None
+    if not len(audio):
+        raise _Unusable("empty")
+    if not math.isfinite(info.peak_to_peak):
+        raise _Unusable("non_finite")
+    if info.peak_to_peak < SILENT_PEAK_TO_PEAK:
+        raise _Unusable("silent")
+    return audio, info
+
+
+def _read_part(location: str, part: Part, sample_rate: int, is_speech: bool) -> tuple[np.ndarray, AudioInfo]:
+    wanted = None if part.duration_s is None else round(part.duration_s * sample_rate)
+    if wanted == 0:
+        raise _Unusable("too_short")
+    try:
+        audio, info = read_part(location, part.channel, _start_of(part, sample_rate), wanted, sample_rate, is_speech)
+    except IndexError:
+        raise _Unusable("outside_file") from None
+    if wanted is not None and wanted - len(audio) > PART_SLACK_SECONDS * sample_rate:
+        raise _Unusable("outside_file")
+    return audio, info

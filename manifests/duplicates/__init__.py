@@ -1,0 +1,1 @@
+"""What is there twice: fingerprints, copies, and the groups that they join."""

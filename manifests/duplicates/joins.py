@@ -1,0 +1,99 @@
+"""Which groups are really one: those that hold the same recording, and those that a recipe declares the same."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Literal
+
+from ...recipes.corpora.base import Mapper
+from ...recipes.schema import GroupKind, Recipe
+from ..clips import Clip
+from ..scan_cache import ScanCache
+
+Clips = Mapping[GroupKind, Sequence[Clip]]
+
+
+@dataclass(frozen=True)
+class Join:
+    groups: tuple[str, str]
+    reason: Literal["identical", "copy", "declared", "pieces"]
+    files: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        if self.reason == "declared":
+            return f"splits.same joins {' and '.join(self.groups)}"
+        if self.reason == "pieces":
+            return f"{' and '.join(self.groups)} are named like pieces of one recording"
+        return f"{' and '.join(self.files)} hold the same recording"
+
+
+class Units:
+    """Joined names, each known by the first of them in sorted order."""
+
+    def __init__(self, links: Iterable[Sequence[str]]) -> None:
+        self._neighbours: dict[str, list[str]] = defaultdict(list)
+        for first, second in links:
+            self._neighbours[first].append(second)
+            self._neighbours[second].append(first)
+        self._units: dict[str, str] = {}
+        for name in sorted(self._neighbours):
+            if name not in self._units:
+                self._units |= dict.fromkeys(self._routes_to(name), name)
+
+    def __call__(self, name: str) -> str:
+        return self._units.get(name, name)
+
+    def route(self, start: str, end: str) -> list[str]:
+        """The shortest chain of names between two of one unit."""
+        towards, names = self._routes_to(end), [start]
+        while names[-1] != end:
+            names.append(towards[names[-1]])
+        return names
+
+    def _routes_to(self, end: str) -> dict[str, str]:
+        towards, waiting = {end: end}, deque([end])
+        while waiting:
+            for neighbour in self._neighbours.get(name := waiting.popleft(), ()):
+                if neighbour not in towards:
+                    towards[neighbour] = name
+                    waiting.append(neighbour)
+        return towards
+
+
+def explain(joins: Sequence[Join], first: str, second: str) -> str:
+    """Why two groups are one."""
+    by_groups = {frozenset(join.groups): join for join in reversed(joins)}
+    route = Units(join.groups for join in joins).route(first, second)
+    return "; ".join(str(by_groups[frozenset(link)]) for link in pairwise(route))
+
+
+def find_joins(clips: Clips, scans: ScanCache, recipe: Recipe, map_items: Mapper) -> list[Join]:
+    from .copies import find_copies
+
+    joins = [Join(link, "declared") for groups in recipe.splits.same for link in pairwise(groups)]
+    speech = [clip.reference or clip for clip in clips["speaker"]]
+    for is_rir, own in ((False, [*speech, *clips["noise"]]), (True, list(clips["room"]))):
+        compared = list(own)
+        if not is_rir and "speaker" not in recipe.splits.disjoint:
+            # Speech is then split by recording, so copies within one speaker matter too.
+            compared[: len(speech)] = [replace(clip, group=clip.name) for clip in speech]
+        originals = _find_originals(own)
+        links = {(first, copy) for copy, first in originals.items() if compared[first].group != compared[copy].group}
+        if recipe.splits.find_copies:
+            fingerprints = [scans[clip.name].fingerprint for clip in own]
+            links.update(find_copies(compared, fingerprints, is_rir, map_items, originals))
+        found: dict[frozenset[str], Join] = {}
+        for first, second in sorted(links):
+            a, b = own[first], own[second]
+            join = Join((a.group, b.group), "identical" if a.sha256 == b.sha256 else "copy", (a.name, b.name))
+            found.setdefault(frozenset((compared[first].group, compared[second].group)), join)
+        joins += found.values()
+    return joins
+
+
+def _find_originals(clips: Sequence[Clip]) -> dict[int, int]:
+    """For each clip whose bytes are an earlier clip's, the first of those."""
+    firsts: dict[str, int] = {}
+    pairs = ((number, firsts.setdefault(clip.sha256, number)) for number, clip in enumerate(clips))
+    return {number: first for number, first in pairs if number != first}

@@ -1,0 +1,1 @@
+"""Which split gets each speaker, noise recording and room."""

@@ -1,0 +1,84 @@
+"""Keeps sources and splits within the hours that a recipe gives them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from ...recipes.schema import GroupKind, Recipe
+from ...recipes.seeding import digest
+from ..clips import Clip, sample_key
+
+Held = dict[GroupKind, dict[str, list[Clip]]]  # By kind, then split.
+
+
+@dataclass(frozen=True)
+class Cap:
+    key: str  # In the recipe.
+    hours: float
+    source: str | None
+    split: str | None
+
+
+def cap_hours(held: Held, recipe: Recipe, earlier_keys: Collection[str]) -> dict[str, dict[str, float]]:
+    """Removes clips from `held`, and returns the hours asked for and given, by key of the recipe."""
+    caps = list(_caps(recipe))
+    for cap in caps:
+        chosen, seconds = Counter[int](), 0.0
+        for _, clip in _in_order_of_choice(_covered(cap, held), recipe.seed, earlier_keys):
+            if seconds + clip.duration_s <= 3600 * cap.hours:
+                seconds += clip.duration_s
+                chosen[id(clip)] += 1
+        for _, clips in _lists(cap, held):
+            counts = [chosen[id(clip)] if cap.source in (None, clip.source) else clip.copies for clip in clips]
+            clips[:] = [clip.with_copies(count) for clip, count in zip(clips, counts, strict=True) if count]
+    given = {cap: sum(clip.copies * clip.duration_s for _, clip in _covered(cap, held)) for cap in caps if cap.hours}
+    return {cap.key: {"asked": cap.hours, "given": round(seconds / 3600, 6)} for cap, seconds in given.items()}
+
+
+def _caps(recipe: Recipe) -> Iterator[Cap]:
+    for source in sorted(recipe.sources, key=lambda source: source.name):
+        if isinstance(source.hours, dict):
+            for split in recipe.splits.names:
+                yield Cap(f"{source.name}.hours.{split}", source.hours.get(split, 0), source.name, split)
+        elif source.hours:
+            yield Cap(f"{source.name}.hours", source.hours, source.name, None)
+    for split, hours in recipe.splits.hours.items():
+        yield Cap(f"splits.hours.{split}", hours, None, split)
+
+
+def _lists(cap: Cap, held: Held) -> Iterator[tuple[str, list[Clip]]]:
+    for kind, by_split in held.items():
+        if cap.source or kind == "speaker":
+            yield from ((split, clips) for split, clips in by_split.items() if cap.split in (None, split))
+
+
+def _covered(cap: Cap, held: Held) -> list[tuple[str, Clip]]:
+    """A noise or RIR that several splits share comes once."""
+    entries = ((split, clip) for split, clips in _lists(cap, held) for clip in clips)
+    return list({id(clip): (split, clip) for split, clip in entries if cap.source in (None, clip.source)}.values())
+
+
+def _in_order_of_choice(
+    entries: list[tuple[str, Clip]], seed: int, earlier_keys: Collection[str]
+) -> list[tuple[str, Clip]]:
+    """Each entry once for each of its copies.
+
+    An earlier dataset's samples come first, and all first copies before any second. Within those, one of each group
+    comes first, and the rest in proportion.
+    """
+    by_group = defaultdict(list)
+    for number, (split, clip) in enumerate(entries):
+        by_group[split, clip.group].append((digest(seed, "hours", clip.order), number))
+    ranks = sorted(
+        (
+            bool(earlier_keys) and sample_key(entries[number][1], copy) not in earlier_keys,
+            copy,
+            place / len(own),
+            lot,
+            number,
+        )
+        for own in by_group.values()
+        for place, (lot, number) in enumerate(sorted(own))
+        for copy in range(entries[number][1].copies)
+    )
+    return [entries[rank[-1]] for rank in ranks]

@@ -1,0 +1,157 @@
+"""Adds up what one dataset's shards hold, and checks what spans them: keys, negatives and the dataset's own lists."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...manifests.duplicates.joins import Units
+from ...recipes.corpora.base import Item, Result
+from ...recipes.errors import UserError
+from ..dataset.folder import INDEX, SPLITS, Dataset
+from ..files import list_files
+from .shard_inspection import NEGATIVES_SCHEMA, Expectation, Findings, inspect_shard
+
+
+class Streamer(Protocol):
+    """A `Mapper` that may give its results one at a time."""
+
+    def __call__(self, function: Callable[[Item], Result], items: Sequence[Item], label: str) -> Iterable[Result]: ...
+
+
+@dataclass(frozen=True)
+class Problem:
+    check: str  # shards, members, levels, distortions, groupings, index, records or overlap
+    message: str
+    dataset: str
+    shard: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.dataset}/{self.shard}: {self.message}" if self.shard else f"{self.dataset}: {self.message}"
+
+
+class SplitInventory:
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self.speakers: dict[str, str] = {}
+        self.groups: dict[tuple[str, str], str] = {}
+        self.contents: dict[tuple[str, str], tuple[str, str]] = {}
+        self.negatives = [NEGATIVES_SCHEMA.empty_table()]
+        self._voices: dict[tuple[bool, str], np.ndarray] = {}
+
+    def add(self, found: Findings) -> None:
+        self.counts += found.counts
+        self.speakers |= found.speakers
+        self.groups |= found.groups
+        self.contents |= found.contents
+        if found.negatives:
+            self.negatives.append(pa.table(list(zip(*found.negatives, strict=True)), NEGATIVES_SCHEMA))
+        for name, total in found.voices.items():
+            self._voices[name] = self._voices.get(name, 0) + total
+
+    @property
+    def voices(self) -> dict[str, np.ndarray]:
+        """The direction of each speaker's embeddings: of clean speech if any sample has them as a negative."""
+        return {speaker: total for (_, speaker), total in sorted(self._voices.items())}
+
+
+class Inventory:
+    def __init__(self, dataset: Dataset, stream: Streamer) -> None:
+        self.dataset, self.name = dataset, str(dataset.folder)
+        self.problems: list[Problem] = []
+        self.splits = {name: SplitInventory() for name in dataset.splits}
+        self.links = [join.groups for join in dataset.described.joins]
+        shards, keys = dataset.described.shards, set[str]()
+        for shard, found in zip(shards, stream(inspect_shard, list(self._expectations()), "Auditing"), strict=True):
+            self.problems += (Problem(*problem, self.name, shard.path) for problem in found.problems)
+            for key in sorted(keys & found.speakers.keys()):
+                self._fail("members", f"sample {key} is also in another shard", shard.path)
+            keys.update(found.speakers)
+            self.splits[shard.split].add(found)
+        # A lost sample would also make a fault of every negative that names it.
+        is_whole = not any(problem.check in ("shards", "members") for problem in self.problems)
+        for name, split in self.splits.items():
+            self._check_negatives(name, split, is_whole)
+        self._check_lists()
+        self._check_records()
+
+    def _fail(self, check: str, message: str, shard: str | None = None) -> None:
+        self.problems.append(Problem(check, message, self.name, shard))
+
+    def _expectations(self) -> Iterator[Expectation]:
+        dataset, recipe = self.dataset, self.dataset.described.recipe
+        try:
+            index = dataset.index()
+        except UserError as error:
+            self._fail("index", str(error))
+            index = None
+        rows = defaultdict(list)
+        for row, shard in enumerate([] if index is None else index["shard"].to_pylist()):
+            rows[shard].append(row)
+        folder, rate, target = dataset.folder.resolve(), dataset.sample_rate, recipe.mix.target
+        fields = {name: dataset.fields(name) for name in self.splits}
+        grouped = {"positives": recipe.groups.positives, "negatives": recipe.groups.negatives}
+        ungrouped = {name: dict.fromkeys(grouped, 0) for name in dataset.test_sets}
+        for entry in dataset.described.shards:
+            path, split = entry.path, entry.split
+            listed = None if index is None else index.take(pa.array(rows[path], pa.int64()))
+            groups, claims = ungrouped.get(split, grouped), entry.model_dump()
+            yield Expectation(folder / path, claims, fields[split], rate, target, dataset.encoders, groups, listed)
+
+    def _check_negatives(self, name: str, split: SplitInventory, is_whole: bool) -> None:
+        unit, negatives = Units(self.links), pa.concat_tables(split.negatives)
+        for batch in negatives.to_batches():
+            for sample, own, key, speaker, _ in zip(*batch.to_pydict().values(), strict=True):
+                if unit(own) == unit(speaker):
+                    fault = "its own speaker"
+                elif key in split.speakers:
+                    fault = "" if split.speakers[key] == speaker else f"but that sample is of {split.speakers[key]}"
+                else:
+                    fault = f"which is not in {name}" if is_whole else ""
+                if fault:
+                    self._fail("groupings", f"sample {sample} of {own} has the negative {key} of {speaker}, {fault}")
+        # One segment has one embedding wherever it is drawn, and two speakers never share one.
+        for same, differing, fault in (
+            ("key", "vector", "different embeddings of one"),
+            ("vector", "speaker", "one embedding for two speakers'"),
+        ):
+            counts = negatives.group_by(same, use_threads=False).aggregate([(differing, "count_distinct")])
+            for value in counts.filter(pc.field(f"{differing}_count_distinct") > 1)[same]:
+                rows = negatives.filter(pc.field(same) == value).to_pylist()
+                rarest = Counter(row[differing] for row in rows).most_common()[-1][0]
+                odd = next(row for row in rows if row[differing] == rarest)
+                other = next(row for row in rows if row[differing] != rarest)
+                self._fail(
+                    "groupings", f"samples {odd['sample']} and {other['sample']} hold {fault} negative, {odd['key']}"
+                )
+
+    def _check_records(self) -> None:
+        """Those that no other check reads."""
+        for path in sorted(self.dataset.described.checksums.keys() - {INDEX, SPLITS}):
+            try:
+                self.dataset.read_record(path)
+            except UserError as error:
+                self._fail("records", str(error))
+
+    def _check_lists(self) -> None:
+        description = self.dataset.described
+        listed = {shard.path for shard in description.shards}
+        for name in self.splits:
+            for path in sorted(f"{name}/{file}" for file in list_files(self.dataset.folder / name)):
+                if path.endswith(".tar") and path not in listed and "/." not in path:
+                    self._fail("shards", "is not one of the dataset's shards, yet a glob would read it", path)
+            samples = sum(shard.samples for shard in description.shards if shard.split == name)
+            if samples != (planned := description.splits[name].samples):
+                self._fail("shards", f"the shards of {name} are listed with {samples} of its {planned} samples")
+        try:
+            declared = set(self.dataset.groups())
+        except UserError as error:
+            return self._fail("index", str(error))
+        for name, split in self.splits.items():
+            for (kind, group), key in split.groups.items():
+                if (kind, group, name) not in declared and not group.endswith(":unlabelled"):
+                    self._fail("index", f"sample {key} uses the {kind} {group}, which {SPLITS} does not give to {name}")

@@ -1,0 +1,241 @@
+"""Measures the SNR of samples in a room, which their shards alone cannot show, by convolving their sources anew.
+
+Nothing here knows how rooms.py aligns or scales a room: the delay and the gains are fitted to the stored input.
+"""
+
+import io
+import json
+import os
+import tarfile
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+import soundfile
+from scipy.fft import irfft, next_fast_len, rfft
+
+from ...manifests.audio.reading import read_span
+from ...manifests.audio.stamps import take_stamp
+from ...recipes.seeding import generator
+from ..dataset.folder import Dataset
+from ..files import Location
+from ..samples.mixing import ACTIVE_POWER, ACTIVITY_FRAME_SECONDS, loop, power
+from ..samples.render import KEPT_NOISE_SAMPLES
+from .inventory import Problem, Streamer
+from .shard_inspection import SNR_TOLERANCE_DB
+
+# Of each split's samples that need it, one in so many is checked, within these bounds.
+ONE_IN, FEWEST, MOST = 100, 4, 64
+ROUNDING_POWER = 0.25  # In 16-bit steps: above what rounding the speech and the noise adds.
+UNEXPLAINED_SHARE = 1e-3  # Of the speech's power.
+# A frame this close to the threshold of activity may fall on either side of it.
+THRESHOLD_MARGINS = (0.9, 1.1)
+
+
+class Recording(NamedTuple):
+    """Where the manifests put a file, or a part of one."""
+
+    location: str | None  # None for an address outside the dataset, which is never opened.
+    sha256: str  # Of the whole file.
+    start_s: float
+    duration_s: float
+
+
+class Case(NamedTuple):
+    metadata: Mapping[str, Any]
+    noisy: np.ndarray
+    recordings: Mapping[str, Recording]  # By name.
+
+
+class Verdict(NamedTuple):
+    fault: str | None = None
+    absent: str | None = None  # The name of a source file that is gone or has changed.
+
+
+@dataclass
+class RoomFindings:
+    checked: Counter[str] = field(default_factory=Counter)  # By split.
+    problems: list[Problem] = field(default_factory=list)
+    unproved: list[str] = field(default_factory=list)
+
+
+def check_rooms(dataset: Dataset, stream: Streamer) -> RoomFindings:
+    """For a dataset whose shards and records are whole."""
+    found = RoomFindings()
+    if not (rows := _select(dataset)):
+        return found
+    unproved = "The SNR of samples in a room was not checked"
+    if not dataset.described.has_checksums:
+        found.unproved.append(f"{unproved}: format {dataset.described.format_version} read its sources in another way.")
+        return found
+    spans = [(dataset.folder.resolve() / row["shard"], row["byte_offset"], row["byte_length"]) for row in rows]
+    samples = list(stream(_read_sample, spans, "Reading samples in rooms"))
+    recordings = _find_recordings(dataset, [use for metadata, _ in samples for use in _uses(metadata)])
+    cases = [
+        Case(metadata, noisy, {name: recordings[name] for name in map(_name, _uses(metadata)) if name in recordings})
+        for metadata, noisy in samples
+    ]
+    absent = []
+    for row, verdict in zip(rows, stream(judge, cases, "Convolving their sources"), strict=True):
+        if verdict.absent:
+            absent.append(verdict.absent)
+            continue
+        found.checked[row["split"]] += 1
+        if verdict.fault:
+            message = f"sample {row['key']}: {verdict.fault}"
+            found.problems.append(Problem("levels", message, str(dataset.folder), row["shard"]))
+    if absent:
+        found.unproved.append(
+            f"{unproved} for {len(absent):,} of the {len(rows):,} chosen, since source files such as {min(absent)} "
+            "have changed, or are not where the manifests say."
+        )
+    return found
+
+
+def _select(dataset: Dataset) -> list[dict[str, Any]]:
+    recipe, index = dataset.described.recipe, dataset.index()
+    index = index.filter(pc.is_valid(index["room"]))
+    if "distortions" in index.column_names:  # They come after the SNR is set, and cannot be undone.
+        index = index.filter(pc.equal(pc.list_value_length(index["distortions"]), 0))
+    index, rows = index.select(["key", "split", "shard", "byte_offset", "byte_length"]), []
+    for split in dataset.splits:
+        own = index.filter(pc.equal(index["split"], split)).sort_by("key")
+        if len(own) and recipe.mix_of(split).target != "reverberant":  # Else the shards alone show it.
+            count = min(len(own), max(FEWEST, len(own) // ONE_IN), MOST)
+            rows += own.take(generator(recipe.seed, "audit", split).choice(len(own), count, replace=False)).to_pylist()
+    return rows
+
+
+def _read_sample(span: tuple[Location, int, int]) -> tuple[dict[str, Any], np.ndarray]:
+    shard, offset, length = span
+    with shard.open("rb") as file:
+        file.seek(offset)
+        data = file.read(length)
+    with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:
+        members = {own.name.partition(".")[2]: data[own.offset_data : own.offset_data + own.size] for own in archive}
+    return json.loads(members["json"]), soundfile.read(io.BytesIO(members["noisy.flac"]), dtype="int16")[0]
+
+
+def _uses(metadata: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    return [metadata["speech"], metadata["rir"], *metadata["noises"]]
+
+
+def _name(use: Mapping[str, Any]) -> str:
+    return f"{use.get('source')}/{use.get('path')}" + (f"#{use['part']}" if use.get("part") else "")
+
+
+def _find_recordings(dataset: Dataset, uses: Sequence[Mapping[str, Any]]) -> dict[str, Recording]:
+    wanted, recordings = defaultdict(set), {}
+    for use in uses:
+        wanted[use.get("source")].add(_name(use))
+    for source in dataset.described.recipe.sources:
+        for cut in map(json.loads, dataset.manifest(source.name, "cuts") if source.name in wanted else ()):
+            if (name := cut["id"].rpartition("#")[0]) in wanted[source.name]:
+                path, custom = cut["recording"]["sources"][0]["source"], cut["supervisions"][0]["custom"]
+                inside = str(dataset.folder.resolve() / path) if path in dataset.described.checksums else None
+                location, sha256 = path if os.path.isabs(path) else inside, custom.get("file_sha256", custom["sha256"])
+                recordings[name] = Recording(location, sha256, cut["start"], cut["duration"])
+    return recordings
+
+
+def judge(case: Case) -> Verdict:
+    names = [_name(use) for use in _uses(case.metadata)]
+    if unlisted := [name for name in names if name not in case.recordings]:
+        return Verdict(f"it names {unlisted[0]}, which the manifests do not list")
+    for name in names:
+        location = case.recordings[name].location
+        if location is None or (os.path.isabs(location) and not os.path.isfile(location)):
+            return Verdict(absent=name)
+    try:
+        fault = _find_fault(case)
+    except Exception as error:  # A file that has been replaced can fail to decode, or to fit, in any way.
+        fault = f"it cannot be made again from its sources ({type(error).__name__}: {error})"
+    # Sources that explain the input are the right ones, so whole files are hashed only to tell who is at fault.
+    if fault and (changed := [name for name in names if _has_changed(case.recordings[name])]):
+        return Verdict(absent=changed[0])
+    return Verdict(fault)
+
+
+def _has_changed(recording: Recording) -> bool:
+    try:
+        return take_stamp(str(recording.location)).sha256 != recording.sha256
+    except OSError:
+        return True
+
+
+def _find_fault(case: Case) -> str | None:
+    metadata, noisy = case.metadata, case.noisy.astype(np.float64)
+    rate, length = metadata["sample_rate"], len(noisy)
+
+    def read(use: Mapping[str, Any], start: int, num_samples: int) -> np.ndarray:
+        location = str(case.recordings[_name(use)].location)
+        return read_span(location, use["channel"], start, num_samples, rate).astype(np.float64)
+
+    def extent(use: Mapping[str, Any]) -> tuple[int, int]:
+        recording = case.recordings[_name(use)]
+        return round(recording.start_s * rate), round(recording.duration_s * rate)
+
+    def noise(use: Mapping[str, Any]) -> np.ndarray:
+        """Decoded from where the build began, since some codecs add random numbers that depend on it."""
+        (start, available), position = extent(use), round(use["offset_s"] * rate)
+        if available >= length and available > KEPT_NOISE_SAMPLES:
+            return read(use, position, length)
+        whole, offset = read(use, start, available), position - start
+        return whole[offset:][:length] if available >= length else loop(whole - whole.mean(), offset, length, rate)
+
+    speech = read(metadata["speech"], round(metadata["speech"]["offset_s"] * rate), length)
+    rir = read(metadata["rir"], *extent(metadata["rir"]))
+    heard, unexplained = fit_room(noisy, speech - speech.mean(), rir, list(map(noise, metadata["noises"])))
+    if not unexplained <= ROUNDING_POWER + UNEXPLAINED_SHARE * power(heard):
+        return f"its input is not its speech through {_name(metadata['rir'])}, with the noises that it names"
+    heard, snr_over = np.rint(heard), metadata["snr_over"]
+    speech_powers = _powers(heard, rate, snr_over != "sample")
+    noise_powers = _powers(noisy - heard, rate, snr_over == "active_both")
+    lowest, highest = 10 * np.log10(np.divide(speech_powers, noise_powers[::-1]))
+    tolerance = SNR_TOLERANCE_DB + 10 * np.log10(1 + ROUNDING_POWER / min(power(heard), power(noisy - heard)))
+    if not lowest - tolerance <= metadata["snr_db"] <= highest + tolerance:
+        return f"its SNR in its room is {(lowest + highest) / 2:.2f} dB, and its JSON says {metadata['snr_db']}"
+    return None
+
+
+def fit_room(
+    noisy: np.ndarray, speech: np.ndarray, rir: np.ndarray, noises: Sequence[np.ndarray]
+) -> tuple[np.ndarray, float]:
+    """The speech in the room as `noisy` holds it, and the power that neither it nor the noises explain.
+
+    Least squares for the gains of the speech and of each noise, at every delay within the RIR at once.
+    """
+    length, size = len(noisy), next_fast_len(len(noisy) + len(rir), real=True)
+    spectrum = rfft(speech, size) * rfft(rir, size)
+    convolved = irfft(spectrum, size)
+    basis = np.linalg.qr(np.stack([np.ones(length), *noises], axis=1))[0].T
+
+    def without_noises(audio: np.ndarray) -> np.ndarray:
+        return audio - basis @ audio @ basis
+
+    def at_each_delay(audio: np.ndarray) -> np.ndarray:
+        return irfft(spectrum * rfft(audio, size).conj(), size)[: len(rir)]
+
+    rest, sums = without_noises(noisy), np.concatenate([[0], np.cumsum(convolved**2)])
+    energies = sums[length : length + len(rir)] - sums[: len(rir)] - sum(at_each_delay(own) ** 2 for own in basis)
+    products, energies = at_each_delay(rest), np.maximum(energies, 1e-9 * sums[-1])
+    delay = int(np.argmax(products**2 / energies))
+    heard = products[delay] / energies[delay] * convolved[delay : delay + length]
+    return heard, power(rest - without_noises(heard))
+
+
+def _powers(audio: np.ndarray, sample_rate: int, over_active_frames: bool) -> tuple[float, float]:
+    """The least and the most that a meter can have read."""
+    whole = power(audio)
+    if not over_active_frames:
+        return whole, whole
+    step = round(ACTIVITY_FRAME_SECONDS * sample_rate)
+    frames = [audio[start : start + step] for start in range(0, len(audio), step)]
+    low, high = (
+        power(np.concatenate([frame for frame in frames if power(frame) > margin * ACTIVE_POWER * whole]))
+        for margin in THRESHOLD_MARGINS
+    )
+    return low, high

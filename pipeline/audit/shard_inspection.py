@@ -1,0 +1,237 @@
+"""Reads one shard from first byte to last, and checks all that its samples can show by themselves."""
+
+import hashlib
+import io
+import json
+import tarfile
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import soundfile
+
+from ..dataset.shards import index_row
+from ..encoders.storage import RANGE_SUFFIX, Quantised, from_members, storage_of
+from ..files import Location
+from ..samples.distortions import EFFECTS
+from ..samples.mixing import level_of, meters_for
+
+SNR_TOLERANCE_DB = 0.1
+LEVEL_TOLERANCE_DB = 0.02
+FRAME_TOLERANCE = 2  # For each 30 s window of an encoder.
+SUFFIXES = {"noisy": "noisy.flac", "clean": "clean.flac", "json": "json"}
+NEGATIVES_SCHEMA = pa.schema(
+    {"sample": pa.string(), "own": pa.string(), "key": pa.string(), "speaker": pa.string(), "vector": pa.binary()}
+)
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What dataset.json and the index claim of a shard."""
+
+    location: Location
+    entry: Mapping[str, Any]
+    fields: list[str]
+    sample_rate: int
+    target: str  # For samples of format 1, which do not say theirs.
+    encoders: Mapping[str, Mapping[str, Any]]
+    groups: Mapping[str, int]
+    index: pa.Table | None  # Its rows, or None if the index cannot be read.
+
+
+@dataclass
+class Findings:
+    """What the shard holds, for checks that span shards."""
+
+    problems: list[tuple[str, str]] = field(default_factory=list)  # The check and its message.
+    counts: Counter[str] = field(default_factory=Counter)
+    speakers: dict[str, str] = field(default_factory=dict)  # By sample key.
+    # A sample that uses it, by kind and group.
+    groups: dict[tuple[str, str], str] = field(default_factory=dict)
+    # The file's name and a sample that uses it, by kind and the hash of its contents.
+    contents: dict[tuple[str, str], tuple[str, str]] = field(default_factory=dict)
+    negatives: list[tuple[str, str, str, str, bytes]] = field(default_factory=list)
+    # Sums of unit-length embeddings, by whether they are of clean speech, and by speaker.
+    voices: dict[tuple[bool, str], np.ndarray] = field(default_factory=dict)
+
+    def add_voice(self, is_clean: bool, speaker: str, vector: np.ndarray) -> None:
+        unit = vector / max(float(np.linalg.norm(vector)), 1e-20)
+        self.voices[is_clean, speaker] = self.voices.get((is_clean, speaker), 0) + unit
+
+
+class _Fault(Exception):
+    """Its arguments are the check and the message."""
+
+
+def inspect_shard(expected: Expectation) -> Findings:
+    found, entry = Findings(), expected.entry
+    try:
+        with expected.location.open("rb") as file:
+            size, sha256 = _inspect_samples(file, expected, found)
+    except OSError as error:
+        cause = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error})"
+        return Findings([("shards", cause)])
+    if (count := found.counts["samples"]) != entry["samples"]:
+        found.problems.insert(0, ("shards", f"holds {count} samples, and {entry['samples']} were written"))
+    if size != entry["bytes"]:
+        found.problems.insert(0, ("shards", f"has {size:,} bytes, and {entry['bytes']:,} were written"))
+    elif sha256 != entry["sha256"]:
+        found.problems.insert(0, ("shards", "no longer has the SHA-256 that was written"))
+    return found
+
+
+def _inspect_samples(file: IO[bytes], expected: Expectation, found: Findings) -> tuple[int, str]:
+    """Holds one sample at a time, and returns the file's size and SHA-256."""
+    listed = None if expected.index is None else {row["key"]: row for row in expected.index.to_pylist()}
+    sha256, start = hashlib.sha256(), 0
+    try:
+        with tarfile.open(fileobj=file, mode="r:") as archive:
+            # As in webdataset, a sample is a run of members with one key.
+            for key, run in groupby(archive, lambda member: member.name.partition(".")[0]):
+                members, position = list(run), file.tell()
+                end = members[-1].offset_data + members[-1].size
+                file.seek(start)
+                sha256.update(data := file.read(end + -end % tarfile.BLOCKSIZE - start))
+                file.seek(position)
+                named = [(own.name.partition(".")[2], data[own.offset_data - start :][: own.size]) for own in members]
+                found.counts["samples"] += 1
+                with _noting_faults(key, found):
+                    metadata = _inspect_sample(key, named, expected, found)
+                    if listed is not None:
+                        _compare_row(index_row(metadata, expected.entry["path"], start, data), listed.get(key))
+                start += len(data)
+    except tarfile.TarError as error:
+        found.problems.append(("shards", f"is not a whole tar ({error})"))
+    if listed is not None and len(listed) != expected.entry["samples"]:
+        found.problems.append(("index", f"the index lists {len(listed)} of its {expected.entry['samples']} samples"))
+    file.seek(start)
+    while rest := file.read(1 << 20):
+        sha256.update(rest)
+    return file.tell(), sha256.hexdigest()
+
+
+@contextmanager
+def _noting_faults(key: str, found: Findings) -> Iterator[None]:
+    try:
+        yield
+    except _Fault as fault:
+        found.problems.append((fault.args[0], f"sample {key}: {fault.args[1]}"))
+    except Exception as error:  # Damaged JSON, FLAC and arrays each fail in their own ways.
+        found.problems.append(("members", f"sample {key} does not decode ({type(error).__name__}: {error})"))
+
+
+def _inspect_sample(key: str, named: list[tuple[str, bytes]], expected: Expectation, found: Findings) -> dict[str, Any]:
+    members = dict(named)
+    ranges = [kind + RANGE_SUFFIX for kind, own in expected.encoders.items() if storage_of(kind, own) == "uint8"]
+    wanted = sorted(SUFFIXES.get(name, f"{name}.npy") for name in (*expected.fields, *ranges))
+    if (names := sorted(name for name, _ in named)) != wanted:
+        raise _Fault("members", f"its members are {', '.join(names)}, not {', '.join(wanted)}")
+    metadata = json.loads(members["json"])
+    if key in found.speakers:
+        raise _Fault("members", "it is in this shard twice")
+    _record_uses(key, metadata, found)
+    for name, value in (("key", key), ("split", expected.entry["split"]), ("sample_rate", expected.sample_rate)):
+        if metadata[name] != value:
+            raise _Fault("members", f"its JSON gives the {name} {metadata[name]}, not {value}")
+    _check_audio(members, metadata, expected, found)
+    arrays = {
+        name: np.load(io.BytesIO(members[f"{name}.npy"]), allow_pickle=False)
+        for name in (*expected.fields, *ranges)
+        if name not in SUFFIXES
+    }
+    _check_embeddings(arrays, metadata, expected)
+    if "speaker" in arrays:
+        found.add_voice(False, metadata["speaker"], arrays["speaker"])
+        for negative, vector in zip(metadata["negatives"], arrays["negatives"], strict=True):
+            found.add_voice(True, negative["speaker"], vector)
+            vector_hash = hashlib.sha256(vector.tobytes()).digest()[:8]
+            found.negatives.append((key, metadata["speaker"], negative["key"], negative["speaker"], vector_hash))
+    return metadata
+
+
+def _record_uses(key: str, metadata: Mapping[str, Any], found: Findings) -> None:
+    found.speakers[key] = metadata["speaker"]
+    uses = [("speaker", {**metadata["speech"], "group": metadata["speaker"]})]
+    uses += (("speaker", {"group": negative["speaker"]}) for negative in metadata["negatives"])
+    for mixture in (metadata, *metadata["positives"]):
+        uses += (("noise", noise) for noise in mixture["noises"])
+        uses += [("room", mixture["rir"])] if mixture["rir"] else []
+    for kind, use in uses:
+        found.groups.setdefault((kind, use["group"]), key)
+        if "content" in use:
+            found.contents.setdefault((kind, use["content"]), (f"{use['source']}/{use['path']}", key))
+    found.counts["unlabelled_noise"] += not metadata["noises"]
+
+
+def _check_audio(
+    members: Mapping[str, bytes], metadata: Mapping[str, Any], expected: Expectation, found: Findings
+) -> None:
+    audio = {}
+    for name in ("noisy", "clean"):
+        if name in expected.fields:
+            with soundfile.SoundFile(io.BytesIO(members[f"{name}.flac"])) as file:
+                shape = file.samplerate, file.channels, file.subtype, file.frames
+                if shape != (claimed := (expected.sample_rate, 1, "PCM_16", metadata["num_samples"])):
+                    raise _Fault(
+                        "members", f"the rate, channels, depth and length of {name} are {shape}, not {claimed}"
+                    )
+                audio[name] = file.read(dtype="int16")
+            if len(audio[name]) != metadata["num_samples"] or not audio[name].any():
+                raise _Fault("members", f"its {name} audio is silent or cut short")
+    if abs((level_dbfs := level_of(audio["noisy"])) - metadata["level_dbfs"]) > LEVEL_TOLERANCE_DB:
+        raise _Fault("levels", f"its level is {level_dbfs} dBFS, and its JSON says {metadata['level_dbfs']}")
+    # The input less the target is the noise only where nothing distorts it, and the target is all of the speech.
+    target = metadata.get("target", expected.target)
+    if distortions := metadata.get("distortions"):
+        last = distortions[-1]  # It may have blurred the traces of the others.
+        if fault := EFFECTS[last["kind"]].contradiction(last, audio["noisy"], expected.sample_rate):
+            raise _Fault("distortions", f"its JSON ends with {last['kind']}, but {fault}")
+    elif target != "provided" and (metadata["rir"] is None or target == "reverberant"):
+        found.counts["snr_checked"] += 1
+        meters = meters_for(metadata.get("snr_over", "sample"), expected.sample_rate)
+        noise_power = meters.noise(audio["noisy"].astype(np.int32) - audio["clean"])
+        snr_db = 10 * np.log10(meters.speech(audio["clean"]) / noise_power) if noise_power else np.inf
+        if abs(snr_db - metadata["snr_db"]) > SNR_TOLERANCE_DB:
+            raise _Fault("levels", f"its SNR is {snr_db:.2f} dB, and its JSON says {metadata['snr_db']}")
+
+
+def _check_embeddings(arrays: Mapping[str, np.ndarray], metadata: Mapping[str, Any], expected: Expectation) -> None:
+    for name, count in expected.groups.items():
+        if len(metadata[name]) != count:
+            raise _Fault("groupings", f"its JSON lists {len(metadata[name])} {name}, not {count}")
+    for name, array in arrays.items():
+        if name not in expected.fields:
+            continue
+        kind = "semantic" if name == "semantic" else "speaker"
+        encoder = expected.encoders[kind]
+        rows: tuple[int, ...] = (expected.groups[name],) if name in expected.groups else ()
+        if name == "semantic":
+            seconds = metadata["num_samples"] / expected.sample_rate
+            frames = round(seconds * encoder["frames_per_second"])
+            rows = (len(array) if abs(len(array) - frames) <= FRAME_TOLERANCE * (1 + seconds // 30) else frames,)
+        shape, dtype = (*rows, encoder["width"]), np.dtype(storage_of(kind, encoder))
+        if (array.shape, array.dtype) != (shape, dtype):
+            raise _Fault("members", f"{name} is {array.dtype} {array.shape}, not {dtype} {shape}")
+        stored = from_members(name, arrays)
+        if not np.isfinite(stored.ranges if isinstance(stored, Quantised) else array).all():
+            raise _Fault("members", f"{name} holds values that are not finite")
+        if isinstance(stored, Quantised) and (stored.ranges[:, 0] > stored.ranges[:, 1]).any():
+            raise _Fault("members", f"a range of {name} ends below its start")
+    if "speaker" in arrays:
+        own = {vector.tobytes() for vector in (arrays["speaker"], *arrays["positives"])}
+        if any(vector.tobytes() in own for vector in arrays["negatives"]):
+            raise _Fault("groupings", "one of its negatives is its own embedding")
+
+
+def _compare_row(actual: Mapping[str, Any], listed: Mapping[str, Any] | None) -> None:
+    if listed is None:
+        raise _Fault("index", "the index does not list it in this shard")
+    if wrong := [name for name, value in listed.items() if actual.get(name) != value]:
+        if wrong == ["crc32"]:
+            raise _Fault("shards", "its bytes are not those that were written")
+        raise _Fault("index", f"its {wrong[0]} is {actual.get(wrong[0])}, and the index says {listed[wrong[0]]}")

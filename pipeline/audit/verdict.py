@@ -1,0 +1,223 @@
+"""Proves that datasets are whole, true to their metadata, and free of leaks. Only room_check.py needs the sources."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from itertools import combinations, permutations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...manifests.duplicates.joins import Units
+from ..dataset.folder import Dataset
+from .inventory import Inventory, Problem, SplitInventory, Streamer
+from .room_check import RoomFindings, check_rooms
+from .shared_recordings import SharedRecording, find_shared_recordings
+
+CLOSEST_VOICES = 10
+VOICES_PER_BLOCK = 1024
+LIBRIVOX_READERS = frozenset({"librivox", "dns-reader", "m-ailabs"})
+
+
+class Side(NamedTuple):
+    """One split of one dataset."""
+
+    inventory: Inventory
+    split: str
+
+    @property
+    def held(self) -> SplitInventory:
+        return self.inventory.splits[self.split]
+
+    @property
+    def is_test_set(self) -> bool:
+        return self.split in self.inventory.dataset.test_sets
+
+    def name_beside(self, other: "Side") -> str:
+        return self.split if other.inventory is self.inventory else f"{self.inventory.name}/{self.split}"
+
+    def namespaces(self, kind: str) -> set[str]:
+        return {group.partition(":")[0] for own_kind, group in self.held.groups if own_kind == kind}
+
+
+@dataclass(frozen=True)
+class Audit:
+    datasets: list[dict[str, Any]]
+    problems: list[Problem]
+    shared: list[dict[str, Any]]  # Overlaps that a recipe declares, or that lie between official test sets.
+    closest_voices: list[dict[str, Any]]
+    unproved: list[str]
+
+    @property
+    def is_sound(self) -> bool:
+        return not self.problems
+
+    def as_json(self, with_folders: bool = True) -> dict[str, Any]:
+        """Without folders, it is the same wherever the dataset lies."""
+        report = {"sound": self.is_sound, **asdict(self)}
+        for own in () if with_folders else report["datasets"]:
+            del own["folder"]
+        return report
+
+
+def audit_datasets(datasets: Sequence[Dataset], stream: Streamer) -> Audit:
+    """Checks each dataset, and each one's training split against the others' held-out splits."""
+    inventories = [Inventory(dataset, stream) for dataset in datasets]
+    rooms = [_check_rooms(inventory, stream) for inventory in inventories]
+    problems = [problem for inventory in inventories for problem in inventory.problems]
+    problems += (problem for found in rooms for problem in found.problems)
+    unit = Units(link for inventory in inventories for link in inventory.links)
+    pairs = list(_pairs_to_compare(inventories))
+    copies = {
+        (trained, other): find_shared_recordings(trained, training, other, held_out)
+        for trained, training, other, held_out in _datasets_to_compare(inventories)
+    }
+    shared: list[dict[str, Any]] = []
+    for first, second in pairs:
+        names = [first.name_beside(second), second.name_beside(first)]
+        allowed: dict[tuple[str, str], list[str]] = {}
+        own_copies = copies.get((first.inventory, second.inventory)) or ()
+        for kind, group, message in _overlaps(first, second, unit, own_copies, *names):
+            if reason := _why_allowed(kind, first, second):
+                allowed.setdefault((kind, reason), []).append(group)
+            else:
+                problems.append(Problem("overlap", message, first.inventory.name))
+        shared += (
+            {"splits": names, "kind": kind, "reason": why, "count": len(own), "examples": own[:5]}
+            for (kind, why), own in allowed.items()
+        )
+    unproved = [*_unproved(pairs), *dict.fromkeys(statement for found in rooms for statement in found.unproved)]
+    if None in copies.values():
+        unproved.append("A dataset has no fingerprints, so only its ids and identical files were compared with others.")
+    return Audit(list(map(_summary, inventories, rooms)), problems, shared, _closest_voices(pairs, unit), unproved)
+
+
+def _check_rooms(inventory: Inventory, stream: Streamer) -> RoomFindings:
+    """It trusts the index and the manifests, so not where the dataset has already failed."""
+    return RoomFindings() if inventory.problems else check_rooms(inventory.dataset, stream)
+
+
+def _pairs_to_compare(inventories: Sequence[Inventory]) -> Iterator[tuple[Side, Side]]:
+    for inventory in inventories:
+        yield from combinations((Side(inventory, name) for name in inventory.splits), 2)
+    for trained, training, other, held_out in _datasets_to_compare(inventories):
+        yield from ((Side(trained, training), Side(other, name)) for name in held_out)
+
+
+def _datasets_to_compare(inventories: Sequence[Inventory]) -> Iterator[tuple[Inventory, str, Inventory, list[str]]]:
+    """One with its training split, and another with its held-out splits."""
+    for trained, other in permutations(inventories, 2):
+        held_out = [name for name in other.splits if name != _training_split(other.dataset)]
+        if (training := _training_split(trained.dataset)) and held_out:
+            yield trained, training, other, held_out
+
+
+def _training_split(dataset: Dataset) -> str | None:
+    """`train`; in a dataset that has several mixed splits and none of that name, the largest."""
+    mixed = [name for name in dataset.splits if name not in dataset.test_sets]
+    return "train" if "train" in mixed else mixed[0] if len(mixed) > 1 else None
+
+
+def _overlaps(
+    first: Side, second: Side, unit: Units, copies: Sequence[SharedRecording], first_name: str, second_name: str
+) -> Iterator[tuple[str, str, str]]:
+    """The kind, the name and a description of each group or file that both splits use."""
+    theirs = {unit(group): (kind, group, key) for (kind, group), key in second.held.groups.items()}
+    for (kind, group), key in sorted(first.held.groups.items()):
+        if unit(group) in theirs:
+            other_kind, other, other_key = theirs[unit(group)]
+            if (kind, group) in second.held.groups:
+                other_kind, other, other_key = kind, group, second.held.groups[kind, group]
+            alias = "" if (other_kind, other) == (kind, group) else f" as the {other_kind} {other}"
+            where = f"{first_name} (sample {key}) and{alias} in {second_name} (sample {other_key})"
+            yield kind if kind == other_kind else f"{kind} and {other_kind}", group, f"the {kind} {group} is in {where}"
+    identical = set()
+    for kind, content in sorted(first.held.contents.keys() & second.held.contents.keys()):
+        (name, key), (other, other_key) = first.held.contents[kind, content], second.held.contents[kind, content]
+        where = f"{name} in {first_name} (sample {key}) and {other} in {second_name} (sample {other_key})"
+        identical.add((name, other))
+        yield "speech file" if kind == "speaker" else f"{kind} file", name, f"{where} are the same file"
+    for kind, name, other, split in copies:
+        if split == second.split and (name, other) not in identical:
+            yield f"{kind} file", name, f"{name} in {first_name} and {other} in {second_name} hold the same recording"
+
+
+def _why_allowed(kind: str, first: Side, second: Side) -> str | None:
+    if first.is_test_set or second.is_test_set:
+        return "official test sets are not independent" if first.is_test_set and second.is_test_set else None
+    disjoint = second.inventory.dataset.described.recipe.splits.disjoint
+    kinds = kind.removesuffix(" file").split(" and ")
+    return "declared in splits.disjoint" if "speech" not in kinds and not set(kinds) & set(disjoint) else None
+
+
+def _summary(inventory: Inventory, rooms: RoomFindings) -> dict[str, Any]:
+    splits = {
+        name: {
+            "samples": split.counts["samples"],
+            "snr_checked": split.counts["snr_checked"],
+            "snr_convolved": rooms.checked[name],
+            "groups": {kind: sum(own == kind for own, _ in split.groups) for kind in ("speaker", "noise", "room")},
+        }
+        for name, split in inventory.splits.items()
+    }
+    return {"folder": inventory.name, "shards": len(inventory.dataset.described.shards), "splits": splits}
+
+
+def _closest_voices(pairs: Sequence[tuple[Side, Side]], unit: Units) -> list[dict[str, Any]]:
+    """By the cosine of mean embeddings, about the mean of both splits' speakers."""
+    closest: list[dict[str, Any]] = []
+    for first, second in pairs:
+        encoders = {side.inventory.dataset.encoders.get("speaker", {}).get("fingerprint") for side in (first, second)}
+        voices = first.held.voices, second.held.voices
+        if len(encoders) > 1 or not all(voices) or (first.is_test_set and second.is_test_set):
+            continue
+        names = [list(own) for own in voices]
+        vectors = _normalise(np.stack([vector for own in voices for vector in own.values()]))
+        ours, theirs = np.split(_normalise(vectors - vectors.mean(axis=0)), [len(names[0])])
+        units = np.array(list(map(unit, names[0])))
+        for start in range(0, len(theirs), VOICES_PER_BLOCK):
+            for speaker, cosines in zip(
+                names[1][start:], theirs[start : start + VOICES_PER_BLOCK] @ ours.T, strict=False
+            ):
+                cosines[units == unit(speaker)] = -np.inf
+                if np.isfinite(cosines[best := int(cosines.argmax())]):
+                    splits = [first.name_beside(second), second.name_beside(first)]
+                    closest.append(
+                        {
+                            "speakers": [names[0][best], speaker],
+                            "splits": splits,
+                            "cosine": round(float(cosines[best]), 3),
+                        }
+                    )
+    return sorted(closest, key=lambda pair: -pair["cosine"])[:CLOSEST_VOICES]
+
+
+def _normalise(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-20)
+
+
+def _unproved(pairs: Sequence[tuple[Side, Side]]) -> list[str]:
+    """What these splits could share without any id showing it."""
+    statements = set()
+    for first, second in pairs:
+        if first.is_test_set and second.is_test_set:
+            continue
+        spaces = [side.namespaces("speaker") for side in (first, second)]
+        if apart := {frozenset((ours, theirs)) for ours in spaces[0] for theirs in spaces[1] if ours != theirs}:
+            statements.add("Speaker ids of different namespaces cannot be compared: one person may have two.")
+        for both in apart:
+            if both <= LIBRIVOX_READERS:
+                statements.add(
+                    f"{' and '.join(sorted(both))} both draw on LibriVox and number its readers differently, so "
+                    "shared readers are likely. Only their voices can tell: listen to the closest."
+                )
+        noises = [side.namespaces("noise") for side in (first, second)]
+        if any("musan" in ours and "freesound" in theirs for ours, theirs in permutations(noises)):
+            statements.add(
+                "MUSAN's noises come from Freesound without their ids, so only copy detection compares them."
+            )
+        for side, other in ((first, second), (second, first)):
+            if count := side.held.counts["unlabelled_noise"]:
+                statements.add(
+                    f"{count:,} provided samples of {side.name_beside(other)} do not say what their noise is."
+                )
+    return sorted(statements)

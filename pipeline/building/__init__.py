@@ -1,0 +1,1 @@
+"""A build: its survey, tasks, receipts, locks, reuse and estimates."""

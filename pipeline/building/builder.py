@@ -1,0 +1,252 @@
+"""A build from start to finish: scan, split, write the shards, audit them, then describe the dataset."""
+
+import errno
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import ValidationError
+from rich.filesize import decimal
+
+from ...manifests.duplicates.fingerprint_table import FINGERPRINTS, prints_of, write_prints
+from ...manifests.scan_cache import ScanCache, write_scan_cache
+from ...recipes.corpora.base import Workspace
+from ...recipes.errors import Interrupted, UserError
+from ...recipes.schema import Recipe
+from ...recipes.seeding import digest
+from ..audit.verdict import Audit, audit_datasets
+from ..dataset.description import FORMAT_VERSION, encode_json, seal
+from ..dataset.folder import (
+    AUDIT,
+    DESCRIPTION,
+    INDEX,
+    MANIFESTS,
+    REPORT,
+    ROOMS,
+    SCAN_CACHE,
+    SPLITS,
+    Dataset,
+    encode_groups,
+    manifest_path,
+)
+from ..executor.ray_executor import Executor
+from ..files import Location, free_bytes, list_files
+from ..progress import stage
+from ..samples.plan import SplitPlanner
+from .estimate import estimate_bytes
+from .nodes import check_nodes_see, check_nodes_share, library_versions
+from .output_folder import Output, check_output, claim_output, remove_scaffolding
+from .receipts import RECEIPTS
+from .reuse import EarlierDataset, read_cache
+from .split_writer import SplitWriter, Tally
+from .survey import Scan, Survey, list_sources, scan_sources, survey
+
+if TYPE_CHECKING:
+    from .encoder_actors import EncoderActors
+
+CHANGES = {
+    "recipe": "another recipe",
+    "sources": "other source files",
+    "labels": "other source files",
+    "encoders": "other encoder weights",
+    "reuse": "another --reuse",
+}
+
+
+@dataclass(frozen=True)
+class Built:
+    tally: Tally
+    audit: Audit
+    cached_files: int  # Not decoded or fingerprinted again.
+
+
+def build_dataset(
+    recipe: Recipe, out: Location, executor: Executor, reuse: Dataset | None = None
+) -> tuple[Dataset, Built | None]:
+    """A finished dataset with the same inputs is left as it is, and gives None. An unfinished one is continued."""
+    check_output(out, recipe)
+    for source in recipe.sources:
+        source.check()
+    existing = Dataset(out) if (out / DESCRIPTION).exists() else None
+    fingerprints = {"recipe": _recipe_fingerprint(recipe)}
+    if existing:
+        _check_unchanged(existing, recipe, fingerprints)
+    encoders = None
+    if choices := recipe.embeddings.chosen:
+        from .encoder_actors import start_encoders  # It imports torch.
+
+        encoders = start_encoders(choices, executor)
+    identities = encoders.identities if encoders else {}
+    fingerprints["encoders"] = digest({kind: identity["fingerprint"] for kind, identity in identities.items()})
+    earlier = EarlierDataset(reuse, identities) if reuse else None
+    if earlier:
+        fingerprints["reuse"] = earlier.fingerprint
+    if existing:
+        scan = _scan(recipe, out.resolve(), executor, read_cache(out), is_finished=True)
+        _check_unchanged(existing, recipe, fingerprints | scan.fingerprints())
+        existing.check_sizes()
+        existing.check_records()
+        remove_scaffolding(out)
+        return existing, None
+    with claim_output(out.resolve(), fingerprints) as output, _explain_stops(out):
+        built = _build(recipe, output, executor, encoders, earlier, fingerprints)
+    return Dataset(out), built
+
+
+def _build(
+    recipe: Recipe,
+    output: Output,
+    executor: Executor,
+    encoders: "EncoderActors | None",
+    earlier: EarlierDataset | None,
+    fingerprints: dict[str, str],
+) -> Built:
+    out, libraries = output.folder, library_versions()
+    check_nodes_share(out, executor)
+    scan = _scan(recipe, out, executor, read_cache(out) or (read_cache(earlier.folder) if earlier else {}))
+    inside = [clip for clip in scan.clips["room"] if clip.location.startswith(f"{out / ROOMS}/")]
+    simulated = {f"{ROOMS}/{clip.source}/{clip.path}": clip.sha256 for clip in inside}
+    output.keep(f"{ROOMS}/{clip.source}/{clip.path}" for clip in scan.clips["room"])
+    output.checksums |= simulated
+    with output.write(SCAN_CACHE) as file:
+        write_scan_cache(scan.cache, file)
+    with stage(executor.progress, "Splitting"):
+        found = survey(scan, recipe, executor.map, earlier.splits() if earlier else None)
+    described = found.describe()
+    _check_space(sum(estimate_bytes(recipe, described["splits"]).values()), output)
+    if earlier:
+        earlier.check(executor.map)
+
+    writer = SplitWriter(executor, output, encoders, earlier, [FORMAT_VERSION, fingerprints["encoders"], libraries])
+    writer.write(*(SplitPlanner(split, recipe) for split in found.splitting.splits))
+    with output.write_record(INDEX) as file:
+        pq.write_table(pa.concat_tables(writer.index).combine_chunks(), file)
+    with stage(executor.progress, "Writing the manifests"):
+        _write_splits(found, output)
+        _write_manifests(found, output)
+    output.remove_leftovers()
+
+    description = {
+        "format_version": FORMAT_VERSION,
+        "fingerprints": fingerprints | scan.fingerprints(),
+        "recipe": recipe.model_dump(mode="json"),
+        "encoders": encoders.identities if encoders else {},
+        "libraries": libraries,
+        **described,
+        "replaced_noise_crops": writer.tally.replaced_crops,
+        "shards": writer.entries,
+        "checksums": output.checksums,
+    }
+    audit = audit_datasets([Dataset(out, description)], executor.stream)
+    if not audit.is_sound:
+        for path in {problem.shard for problem in audit.problems if problem.shard}:
+            output.disown(path)
+        raise UserError("\n  ".join(["The shards fail their audit:", *map(str, audit.problems[:10])]))
+    with output.write_record(AUDIT) as file:
+        file.write(encode_json(audit.as_json(with_folders=False)))
+    description = seal({**description, "checksums": dict(sorted(output.checksums.items()))})
+    with stage(executor.progress, "Writing the report"):
+        _write_report(Dataset(out, description), output)
+    with output.write(DESCRIPTION) as file:  # Last, so that no finished dataset lacks the others.
+        file.write(encode_json(description))
+    return Built(writer.tally, audit, sum(scanned.num_cached for scanned in scan.sources))
+
+
+def _scan(recipe: Recipe, out: Location, executor: Executor, cache: ScanCache, is_finished: bool = False) -> Scan:
+    workspace = Workspace(recipe.seed, recipe.sample_rate, out / ROOMS, executor.map, is_finished)
+    with stage(executor.progress, "Listing the sources"):
+        listings = list_sources(recipe, workspace)
+    check_nodes_see(listings, executor)
+    return scan_sources(listings, recipe, executor.map, cache)
+
+
+def _check_space(needed: int, output: Output) -> None:
+    free = free_bytes(output.folder)
+    if free is not None and free < (missing := needed - output.found_bytes):
+        raise UserError(
+            f"The dataset needs about {decimal(missing)} more, and the disk of {output.folder} has {decimal(free)} "
+            "free. Free some space, or choose another --out."
+        )
+
+
+def _write_report(dataset: Dataset, output: Output) -> None:
+    from ..report.dataset_page import render_report  # It imports matplotlib.
+
+    with output.write(REPORT) as file:
+        file.write(render_report(dataset))
+
+
+def _write_splits(found: Survey, output: Output) -> None:
+    splits = found.splitting.splits
+    rows = [(kind, group, split.name) for split in splits for kind, own in split.groups.items() for group in own]
+    with output.write_record(SPLITS) as file:
+        file.write(encode_groups(sorted(rows)))
+
+
+def _write_manifests(found: Survey, output: Output) -> None:
+    from ...manifests.lhotse_manifests import KINDS, write_manifest  # Lhotse imports torch.
+
+    used, inside = found.used_clips(), f"{output.folder}/"
+    for source in found.recipe.sources:
+        for kind in KINDS:
+            with output.write_record(manifest_path(source.name, kind)) as file:
+                write_manifest(kind, used[source.name], source.role, lambda path: path.removeprefix(inside), file)
+    with output.write_record(f"{MANIFESTS}/{FINGERPRINTS}") as file:
+        write_prints(prints_of((clip for own in used.values() for clip in own), found.scan.cache), file)
+
+
+@contextmanager
+def _explain_stops(out: Location) -> Iterator[None]:
+    """Adds what became of the work so far to the cause of a stop."""
+
+    def kept() -> str:
+        count = sum(name.endswith(".tar.json") for name in list_files(out / RECEIPTS))
+        return (
+            f"\n{count:,} finished shard(s) are kept in {out}. The same command continues the build." if count else ""
+        )
+
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise Interrupted(f"Stopped.{kept()}") from None
+    except OSError as error:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        raise UserError(f"{f'The disk of {out} is full. Free some space.' if is_full else error}{kept()}") from None
+    except UserError as error:
+        raise UserError(f"{error}{kept()}") from None
+
+
+def _recipe_fingerprint(recipe: Recipe) -> str:
+    """Of the settings that shape the data. Sources and models count by their contents, so they may move."""
+    anywhere: dict[str, Any] = {
+        "root": True,
+        "sources": {"__all__": {"path", "max_skipped_share", "licence"}},
+        "embeddings": {"semantic": {"model"}, "speaker": {"model"}},
+    }
+    settings = recipe.model_dump(mode="json", exclude=anywhere)
+    settings["sources"].sort(key=lambda source: source["name"])
+    return digest(settings)
+
+
+def _stored_recipe_fingerprint(existing: Dataset, asked: Recipe) -> str | None:
+    """Taken anew, since later releases add keys. None where it cannot be the recipe that is asked for."""
+    kinds = [{(source.name, source.corpus) for source in own.sources} for own in (existing.described.recipe, asked)]
+    if kinds[0] != kinds[1]:  # Before the stored recipe is loaded, so that it can name no code of its own.
+        return None
+    try:
+        return _recipe_fingerprint(Recipe.model_validate(existing.description["recipe"]))
+    except ValidationError:
+        return None
+
+
+def _check_unchanged(existing: Dataset, recipe: Recipe, fingerprints: Mapping[str, str]) -> None:
+    stored = {"reuse": None, **existing.described.fingerprints, "recipe": _stored_recipe_fingerprint(existing, recipe)}
+    for part, fingerprint in fingerprints.items():
+        if stored.get(part, fingerprint) != fingerprint:
+            raise UserError(
+                f"{existing.folder} holds a finished dataset built from {CHANGES[part]}, and a finished dataset "
+                "never changes. Choose another --out, or remove that folder."
+            )

@@ -1,0 +1,57 @@
+"""Checks that every node of a cluster sees what the driver does, before any work is given out."""
+
+import os
+from collections.abc import Mapping
+from functools import partial
+from importlib.metadata import version
+
+from ...recipes.corpora.base import StoredSource
+from ...recipes.errors import UserError
+from ..executor.ray_executor import Executor, Node
+from ..files import Location
+from .output_folder import MARKER
+from .survey import Listings
+
+LIBRARIES = (
+    "noisemill", "av", "funasr", "kaldi-native-fbank", "lhotse", "numpy", "pyarrow", "pyroomacoustics", "ray",
+    "scipy", "soundfile", "soxr", "torch", "transformers", "webdataset",
+)  # fmt: skip
+FILES_TO_TRY = 16
+
+
+def library_versions() -> dict[str, str]:
+    import av
+    import soundfile
+
+    bundled = {"ffmpeg": av.ffmpeg_version_info, "libsndfile": soundfile.__libsndfile_version__}
+    return {name: version(name) for name in LIBRARIES} | bundled
+
+
+def check_nodes_share(out: Location, executor: Executor) -> None:
+    """`out` has been claimed."""
+    executor.on_each_node(partial(_check_versions, library_versions()))
+    executor.require_shared(out / MARKER)
+
+
+def check_nodes_see(listings: Listings, executor: Executor) -> None:
+    """By files, since a mount point that is not mounted is still a folder."""
+    files: dict[str, str] = {}
+    for source, listing in listings:
+        if isinstance(source, StoredSource):
+            spread = listing.files[:: len(listing.files) // FILES_TO_TRY + 1]
+            files |= {file.location: source.name for file in spread if os.access(file.location, os.R_OK)}
+    executor.on_each_node(partial(_check_files, files))
+
+
+def _check_versions(versions: Mapping[str, str], _: Node) -> None:
+    for name, own in library_versions().items():
+        if own.partition("+")[0] != versions[name].partition("+")[0]:  # A CPU head may drive CUDA workers.
+            raise UserError(f"{name} is {own}, and the driver's is {versions[name]}. Install the same on every node.")
+
+
+def _check_files(files: Mapping[str, str], _: Node) -> None:
+    for location, source in files.items():
+        if not os.access(location, os.R_OK):
+            raise UserError(
+                f"{location} of the source {source} cannot be read. Mount the sources at one path on every node."
+            )

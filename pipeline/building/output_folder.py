@@ -1,0 +1,124 @@
+"""The folder of an unfinished build: what may be kept of it, without ever removing what a build did not write."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from ...recipes.corpora.base import StoredSource
+from ...recipes.errors import UserError
+from ...recipes.out_folders import SYSTEM_FILES
+from ...recipes.schema import Recipe
+from ..dataset.folder import AUDIT, CACHE, DESCRIPTION, MANIFESTS, REPORT, ROOMS
+from ..files import PARTIAL_SUFFIX, Location, list_files, write_atomically
+from .locks import LOCK, Check, lock_folder
+from .receipts import RECEIPTS, Receipt, read_receipt, receipt_path
+
+MARKER = ".noisemill-unfinished"  # It holds the fingerprints of what is being built.
+# What a file manager or a fresh file system puts in an empty folder.
+IGNORED = SYSTEM_FILES | {LOCK}
+PARTIAL = re.compile(rf"(.*/)?\.[0-9a-f]{{32}}{re.escape(PARTIAL_SUFFIX)}")
+# The files that differ from one build to another, and so may be left over.
+WRITTEN = re.compile(
+    rf"([^/]+)/\1-\d{{6,}}\.tar|{CACHE}/[^/]+\.parquet|{MANIFESTS}/[^/]+_(recordings|supervisions|cuts)\.jsonl\.gz"
+    rf"|{ROOMS}/[^/]+/room-\d+\.flac|{re.escape(AUDIT)}|{re.escape(REPORT)}|{PARTIAL.pattern}"
+)
+
+
+def check_output(out: Location, recipe: Recipe) -> None:
+    for source in recipe.sources:
+        if isinstance(out, Path) and isinstance(source, StoredSource) and out.resolve().is_relative_to(source.path):
+            raise UserError(f"{out} lies inside the source {source.name} ({source.path}). Choose another --out.")
+    if out.is_file():
+        raise UserError(f"{out} is a file. Give --out a new or empty folder.")
+    names = {path.name for path in out.iterdir() if not PARTIAL.fullmatch(path.name)} if out.is_dir() else set()
+    if names - IGNORED and not names & {DESCRIPTION, MARKER}:
+        raise UserError(f"{out} holds other files, such as {min(names - IGNORED)}. Give --out a new or empty folder.")
+
+
+class Output:
+    def __init__(self, folder: Location, check_lock: Check) -> None:
+        self.folder, self.check_lock = folder, check_lock
+        self.found = list_files(folder)  # When the build began.
+        self.checksums: dict[str, str] = {}  # Of the records written so far, by path.
+        self._own: set[str] = set()
+
+    @property
+    def found_bytes(self) -> int:
+        """Of files that this build will keep, replace or remove."""
+        return sum(size for path, size in self.found.items() if WRITTEN.fullmatch(path))
+
+    def claim(self, path: str, plan: str) -> Receipt | None:
+        """Says that this file is part of the dataset, and returns its receipt if it is finished as planned."""
+        self.keep([path])
+        if receipt_path(path) in self.found:
+            receipt = read_receipt(self.folder, path)
+            if (receipt.plan, receipt.entry["bytes"]) == (plan, self.found.get(path)):
+                return receipt
+            self.disown(path)
+        self.check_lock()
+        return None
+
+    def disown(self, path: str) -> None:
+        """The next run will write this file again."""
+        (self.folder / receipt_path(path)).unlink(missing_ok=True)
+
+    def keep(self, paths: Iterable[str]) -> None:
+        self._own.update(paths)
+
+    def write(self, path: str) -> AbstractContextManager[IO[bytes]]:
+        self.check_lock()
+        self.keep([path])
+        return write_atomically(self.folder / path)
+
+    @contextmanager
+    def write_record(self, path: str) -> Iterator[IO[bytes]]:
+        """A file whose checksum goes into dataset.json."""
+        with self.write(path) as file:
+            yield file
+            file.seek(0)
+            self.checksums[path] = hashlib.sha256(file.read()).hexdigest()
+
+    def remove_leftovers(self) -> None:
+        self.check_lock()
+        _remove(
+            self.folder, [path for path in list_files(self.folder) if WRITTEN.fullmatch(path) and path not in self._own]
+        )
+
+
+@contextmanager
+def claim_output(out: Location, fingerprints: Mapping[str, str]) -> Iterator[Output]:
+    """Holds `out` for a build. One of another recipe is refused if it would replace finished work."""
+    with lock_folder(out) as check_lock:
+        if (out / DESCRIPTION).exists():
+            raise UserError(f"Another build has just finished in {out}. Run this one again to compare them.")
+        output, marker = Output(out, check_lock), json.dumps(fingerprints, sort_keys=True).encode()
+        has_finished_files = any(path.startswith(RECEIPTS) and path.endswith(".json") for path in output.found)
+        if has_finished_files and (out / MARKER).read_bytes() != marker:
+            raise UserError(
+                f"{out} holds the finished part of a build with another recipe, other encoders or another --reuse. "
+                "Run that command again to continue it, choose another --out, or remove that folder."
+            )
+        _remove(out, [path for path in output.found if PARTIAL.fullmatch(path)])
+        with output.write(MARKER) as file:
+            file.write(marker)
+        yield output
+        remove_scaffolding(out)
+
+
+def remove_scaffolding(out: Location) -> None:
+    """Of a finished dataset."""
+    if (out / MARKER).exists():
+        _remove(out, [*(f"{RECEIPTS}/{name}" for name in list_files(out / RECEIPTS)), MARKER])
+
+
+def _remove(out: Location, paths: list[str]) -> None:
+    for path in paths:
+        (out / path).unlink(missing_ok=True)
+    if isinstance(out, Path):
+        for folder in sorted({folder for path in paths for folder in Path(path).parents[:-1]}, reverse=True):
+            with suppress(OSError):  # Not empty.
+                (out / folder).rmdir()

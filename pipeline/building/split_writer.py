@@ -1,0 +1,188 @@
+"""Plans each split's files on the driver, and hands those that are not finished to the workers."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from ...recipes.seeding import digest
+from ..dataset.shards import INDEX_SCHEMA, shard_path
+from ..executor.ray_executor import Executor
+from ..samples.plan import PlannedSample, SplitPlanner
+from . import tasks
+from .backlog import Backlog
+from .output_folder import Output
+from .receipts import Receipt
+from .reuse import EarlierDataset
+from .voices import VoiceFiles, voices_path
+
+if TYPE_CHECKING:
+    from .encoder_actors import EncoderActors
+
+# Audio per task, in samples of similar length: for a GPU, a full batch. It does not follow the number of workers,
+# because batch mates change an embedding's last bits.
+CHUNK_SECONDS = {"cpu": 200, "cuda": 480}
+# A chunk of negatives counts for this much of a chunk of samples, since it skips the semantic encoder.
+VOICES_WEIGHT = 1 / 8
+
+
+@dataclass
+class Tally:
+    """What a build's summary says."""
+
+    replaced_crops: int = 0
+    kept_shards: int = 0  # From an earlier run of the same build.
+    computed: Counter[str] = field(default_factory=Counter)  # Embeddings, by kind.
+    copied: Counter[str] = field(default_factory=Counter)
+
+
+class SplitWriter:
+    def __init__(
+        self,
+        executor: Executor,
+        output: Output,
+        encoders: "EncoderActors | None",
+        earlier: EarlierDataset | None,
+        versions: object,
+    ) -> None:
+        """`versions` is whatever shapes the bytes besides the plans: the encoders and the libraries."""
+        self.executor, self.output, self.earlier, self.versions = executor, output, earlier, versions
+        self.kinds = list(encoders.identities) if encoders else []
+        self.actors = encoders.actors if encoders else []
+        self.chunk_seconds = CHUNK_SECONDS[encoders.device if encoders else "cpu"]
+        self.tally = Tally()
+        self.entries: list[dict[str, Any]] = []
+        self.index: list[pa.Table] = []
+
+    def write(self, *planners: SplitPlanner) -> None:
+        """Give all the splits at once: the next one's chunks then follow the last one's without a gap."""
+        with Backlog(self.executor, self.actors) as backlog:
+            splits = [_Split(self, planner, backlog) for planner in planners]
+            for split in splits:
+                split.submit()
+        for split in splits:
+            for _, (entry, rows) in sorted(split.finished.items()):
+                self.entries.append(entry)
+                self.index.append(rows)
+
+
+@dataclass(frozen=True)
+class _File:
+    """One that needs embeddings. `parts` gains each chunk's references, as `tasks` takes them."""
+
+    path: str
+    plan: str
+    samples: Sequence[PlannedSample]
+    render: Callable[[Sequence[PlannedSample]], Any]
+    weight: float = 1
+    parts: list[Any] = field(default_factory=list)
+
+    @property
+    def arguments(self) -> tuple[str, str, list[str]]:
+        return self.path, self.plan, [sample.key for sample in self.samples]
+
+
+class _Split:
+    def __init__(self, writer: SplitWriter, planner: SplitPlanner, backlog: Backlog) -> None:
+        self.writer, self.planner, self.backlog = writer, planner, backlog
+        self.name, self.output, self.folder = planner.split.name, writer.output, writer.output.folder
+        self.finished: dict[int, tuple[dict[str, Any], pa.Table]] = {}  # Each shard's entry and rows, by number.
+        self.voice_files = VoiceFiles(len(planner.segments))
+        self.voices: list[Any] = []  # A reference to each file's vectors, or None while they are only on disk.
+        self.target_checksums: dict[int, str] = {}  # By segment.
+
+    def submit(self) -> None:
+        writer, shards = self.writer, self.planner.shards()
+        self.bar = writer.executor.progress.add_task(f"Writing {self.name}", total=sum(map(len, shards)))
+        earlier = writer.earlier.voices(self.name) if writer.earlier and self.planner.num_negatives else []
+        self.known_voices = tasks.load_known_voices.remote(earlier) if earlier else None
+        for number, slots in enumerate(shards):
+            self._submit_shard(number, self.planner.plan(slots))
+
+    def _submit_shard(self, number: int, samples: Sequence[PlannedSample]) -> None:
+        tally, path = self.writer.tally, shard_path(self.name, number)
+        tally.replaced_crops += sum(each.distortion.replaced_crop for each in samples if each.distortion)
+        negatives = [negative.segment for each in samples for negative in each.negatives]
+        voices = self._plan_voices(negatives)
+        checksums = [each.checksum() for each in samples], [self.target_checksums[own] for own in negatives]
+        plan, record = digest(self.writer.versions, *checksums), partial(self._record, number)
+        if receipt := self.output.claim(path, plan):
+            tally.kept_shards += 1
+            record(receipt)
+            self._embed(voices)
+        elif not self.writer.kinds:
+            self.backlog.make_room_for_file()
+            self.backlog.add_file(tasks.mix_shard.remote(self.folder, path, plan, samples), 1, record)
+        else:
+            self._embed(voices, shard := _File(path, plan, samples, self._render_samples))
+            picked = self._pick_voices(negatives) if negatives else None
+            finishing = tasks.finish_shard.remote(self.folder, *shard.arguments, picked, *shard.parts)
+            self.backlog.add_file(finishing, len(shard.parts) // 2, record)
+
+    def _plan_voices(self, needed: Sequence[int]) -> _File | None:
+        """The file of the voices that no earlier shard needed, if there are any and it is not finished."""
+        if not (segments := self.voice_files.deal(needed)):
+            return None
+        path, samples = voices_path(self.name, len(self.voices)), self.planner.plan_targets(segments)
+        self.voices.append(None)
+        checksums = [each.checksum() for each in samples]
+        self.target_checksums.update(zip(segments, checksums, strict=True))
+        if self.output.claim(path, plan := digest(self.writer.versions, checksums)):
+            return None
+        return _File(path, plan, samples, self._render_targets, VOICES_WEIGHT)
+
+    def _embed(self, voices: _File | None, shard: _File | None = None) -> None:
+        """Their chunks take turns, since voices alone come too slowly to busy a GPU. Then the voices are written."""
+        if not (files := [file for file in (shard, voices) if file]):
+            return
+        self.backlog.make_room_for_file()
+        turns = []
+        for file in files:
+            chunks = list(_by_length(file.samples, self.writer.chunk_seconds))
+            turns += [(number / len(chunks), file, chunk) for number, chunk in enumerate(chunks)]
+        for _, file, chunk in sorted(turns, key=lambda turn: turn[0]):
+            file.parts.extend(self.backlog.embed(partial(file.render, chunk), chunk[0].speech.sample_rate, file.weight))
+        if voices:
+            receipt, self.voices[-1] = tasks.finish_voices.remote(self.folder, *voices.arguments, *voices.parts)
+            self.backlog.add_file(receipt, 0, self._count)
+
+    def _pick_voices(self, segments: Sequence[int]) -> Any:
+        places = [self.voice_files.places[segment] for segment in segments]
+        order = {file: number for number, file in enumerate({file for file, _ in places})}
+        for file in order:
+            if self.voices[file] is None:
+                self.voices[file] = tasks.load_voices.remote(self.folder / voices_path(self.name, file))
+        places = [(order[file], row) for file, row in places]
+        return tasks.pick_voices.remote(places, *(self.voices[file] for file in order))
+
+    def _render_samples(self, chunk: Sequence[PlannedSample]) -> Any:
+        dataset = self.writer.earlier
+        earlier = [found for each in chunk if dataset and (found := dataset.sample(each.key))]
+        return tasks.render_samples.remote(chunk, self.writer.kinds, earlier)
+
+    def _render_targets(self, chunk: Sequence[PlannedSample]) -> Any:
+        return tasks.render_targets.remote(chunk, self.known_voices)
+
+    def _record(self, number: int, receipt: Receipt) -> None:
+        self._count(receipt)
+        self.finished[number] = receipt.entry, pa.Table.from_pylist(receipt.rows, INDEX_SCHEMA)
+        self.writer.executor.progress.advance(self.bar, len(receipt.rows))
+
+    def _count(self, receipt: Receipt) -> None:
+        self.writer.tally.computed.update(receipt.computed)
+        self.writer.tally.copied.update(receipt.copied)
+
+
+def _by_length(samples: Sequence[PlannedSample], most_seconds: float) -> Iterator[list[PlannedSample]]:
+    chunk: list[PlannedSample] = []
+    seconds = 0.0
+    for sample in sorted(samples, key=lambda sample: sample.speech.num_samples):
+        if chunk and seconds + sample.speech.duration_s > most_seconds:
+            yield chunk
+            chunk, seconds = [], 0.0
+        chunk.append(sample)
+        seconds += sample.speech.duration_s
+    yield chunk

@@ -1,0 +1,149 @@
+"""Scans and splits a recipe's sources: all that `plan` does, and the first half of `build`."""
+
+from collections import ChainMap, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from itertools import pairwise
+from typing import Any
+
+from ...manifests.clips import Clip
+from ...manifests.duplicates.joins import Join, Units, find_joins
+from ...manifests.scan import ScannedSource, scan_source
+from ...manifests.scan_cache import ScanCache
+from ...manifests.splits.placements import EarlierSplits
+from ...manifests.splits.splitting import Splitting, make_splits
+from ...recipes.corpora.base import BaseSource, Listing, Mapper, Role, Workspace
+from ...recipes.corpora.identity import check_names
+from ...recipes.corpora.overlaps import remove_overlaps
+from ...recipes.schema import GroupKind, Recipe
+from ...recipes.seeding import digest
+
+GROUP_KINDS: Mapping[Role, GroupKind] = {"speech": "speaker", "pairs": "speaker", "noise": "noise", "rir": "room"}
+# LibriTTS alone has 750,000, and whatever opens a dataset reads its description.
+MOST_COMPANIONS_NAMED = 1000
+
+Listings = Sequence[tuple[BaseSource, Listing]]
+
+
+@dataclass(frozen=True)
+class Scan:
+    sources: list[ScannedSource]
+    reserved: set[str]
+    pieces: Sequence[tuple[str, str]] = ()
+
+    @property
+    def cache(self) -> ScanCache:
+        return ChainMap(*(scanned.entries for scanned in self.sources))
+
+    @property
+    def clips(self) -> dict[GroupKind, list[Clip]]:
+        clips: dict[GroupKind, list[Clip]] = {kind: [] for kind in GROUP_KINDS.values()}
+        for scanned in self.sources:
+            clips[GROUP_KINDS[scanned.source.role]] += scanned.clips
+        return clips
+
+    def fingerprints(self) -> dict[str, str]:
+        """Of the usable files' names, contents and transcripts, and of what the sources say of them."""
+        clips = [clip for own in self.clips.values() for clip in own]
+        contents = [
+            (each.source, each.path, each.sha256, each.text) for clip in clips for each in clip.segments(0) or [clip]
+        ]
+        labels = [
+            (clip.group, clip.language, clip.part, clip.train_only, clip.reference and clip.reference.sha256)
+            + ((clip.pair.test_set, clip.pair.noise_groups, clip.pair.snr_db) if clip.pair else ())
+            for clip in clips
+        ]
+        return {"sources": digest(contents), "labels": digest(labels)}
+
+
+@dataclass(frozen=True)
+class Survey:
+    recipe: Recipe
+    scan: Scan
+    joins: list[Join]
+    splitting: Splitting
+
+    def describe(self) -> dict[str, Any]:
+        """The part of dataset.json that is known before anything is mixed."""
+        return {
+            "splits": self._split_totals(),
+            "sources": self._source_totals(),
+            "hours": self.splitting.hours,
+            "joins": [{**asdict(join), "groups": list(join.groups), "files": list(join.files)} for join in self.joins],
+            "skipped": self._skipped(),
+            "trimmed_seconds": round(self.splitting.trimmed_s, 3),
+        }
+
+    def used_clips(self) -> dict[str, list[Clip]]:
+        """By source: the segments, noises and RIRs that some split has."""
+        used: dict[str, dict[Any, Clip]] = {scanned.source.name: {} for scanned in self.scan.sources}
+        for split in self.splitting.splits:
+            for clips in (*split.speakers, *split.noises, *split.rooms):
+                for clip in clips:
+                    used[clip.source][clip.order] = clip
+        return {name: [own[order] for order in sorted(own)] for name, own in used.items()}
+
+    def _split_totals(self) -> dict[str, dict[str, Any]]:
+        totals = {}
+        for split in self.splitting.splits:
+            segments = split.segments
+            by_source: dict[str, int] = defaultdict(int)
+            for clip in segments:
+                by_source[clip.source] += clip.num_samples * clip.copies
+            totals[split.name] = {
+                "samples": sum(clip.copies for clip in segments),
+                "seconds": sum(by_source.values()) / self.recipe.sample_rate,
+                "seconds_by_source": {name: by_source[name] / self.recipe.sample_rate for name in sorted(by_source)},
+                "groups": {kind: len(groups) for kind, groups in split.groups.items()},
+                "is_test_set": split.is_test_set,
+                "has_references": all(clip.reference or not clip.pair for clip in segments),
+            }
+        return totals
+
+    def _source_totals(self) -> dict[str, dict[str, Any]]:
+        return {
+            scanned.source.name: {
+                "role": scanned.source.role,
+                "licence": scanned.source.licence,
+                "files": len(scanned.clips),
+                "seconds": sum(clip.num_samples for clip in scanned.clips) / self.recipe.sample_rate,
+            }
+            for scanned in self.scan.sources
+        }
+
+    def _skipped(self) -> dict[str, dict[str, Any]]:
+        """By reason: the count, and the files as `source/path`."""
+        files = defaultdict(list, {reason: list(names) for reason, names in self.splitting.left_out.items() if names})
+        for scanned in self.scan.sources:
+            for reason, paths in scanned.skipped.items():
+                files[reason].extend(f"{scanned.source.name}/{path}" for path in paths)
+        most = {"not_audio": MOST_COMPANIONS_NAMED}
+        return {
+            reason: {"count": len(names), "files": sorted(names)[: most.get(reason)]}
+            for reason, names in sorted(files.items())
+        }
+
+
+def list_sources(recipe: Recipe, workspace: Workspace) -> Listings:
+    """All are listed before any is scanned, so that a wrong path shows at once."""
+    ordered = sorted(recipe.sources, key=lambda source: (source.corpus == "shoebox", source.name))
+    listings = [(source, source.listing(workspace)) for source in ordered]
+    check_names(listings)
+    unit = Units(link for groups in recipe.splits.same for link in pairwise(groups))
+    for kind in ("speaker", "noise"):
+        own = [listing for source, listing in listings if GROUP_KINDS[source.role] == kind]
+        # Two sources that give one name to the same recording mean the same speaker, whatever their namespaces.
+        remove_overlaps(own, lambda group: unit(group).partition(":")[2])
+    return listings
+
+
+def scan_sources(listings: Listings, recipe: Recipe, map_items: Mapper, cache: ScanCache | None = None) -> Scan:
+    sources = [scan_source(source, listing, recipe, map_items, cache) for source, listing in listings]
+    reserved = {group for _, listing in listings for group in listing.reserved}
+    return Scan(sources, reserved, [link for _, listing in listings for link in listing.pieces])
+
+
+def survey(scan: Scan, recipe: Recipe, map_items: Mapper, earlier: EarlierSplits | None = None) -> Survey:
+    clips = scan.clips
+    joins = [*find_joins(clips, scan.cache, recipe, map_items), *(Join(link, "pieces") for link in scan.pieces)]
+    return Survey(recipe, scan, joins, make_splits(clips, recipe, joins, scan.reserved, earlier))

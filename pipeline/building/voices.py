@@ -1,0 +1,79 @@
+"""The speaker embedding of each segment's clean speech: computed once, and shared by all who draw it as a negative."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ...recipes.errors import UserError
+from ..dataset.folder import CACHE
+from ..files import Location, write_atomically
+
+FEWEST_SEGMENTS = 512  # In a file but the last, so that batches are full and files are few.
+
+
+class VoiceFiles:
+    """Deals a split's segments into files as its shards first need them, so that no shard waits for them all."""
+
+    def __init__(self, num_segments: int) -> None:
+        self.places: dict[int, tuple[int, int]] = {}  # The file and the row, by segment.
+        self._count, self._others = 0, iter(range(num_segments))
+
+    def deal(self, needed: Iterable[int]) -> list[int]:
+        """The next file's segments, or none if the files so far hold all that are needed."""
+        if new := {segment for segment in needed if segment not in self.places}:
+            others = (segment for segment in self._others if segment not in self.places and segment not in new)
+            new.update(islice(others, max(FEWEST_SEGMENTS - len(new), 0)))
+            self.places |= {segment: (self._count, row) for row, segment in enumerate(sorted(new))}
+            self._count += 1
+        return sorted(new)
+
+
+def voices_path(split: str, number: int) -> str:
+    return f"{CACHE}/{split}.voices-{number:06d}.parquet"
+
+
+def write_voices(path: Location, audio_hashes: Sequence[str], vectors: np.ndarray) -> int:
+    """Returns the file's size."""
+    table = pa.table(
+        {"audio_hash": audio_hashes, "vector": pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])}
+    )
+    with write_atomically(path) as file:
+        pq.write_table(table, file, use_dictionary=False, write_page_checksum=True)
+        return file.tell()
+
+
+def read_voices(paths: Sequence[Location]) -> tuple[np.ndarray, np.ndarray]:
+    """The audio hashes, and the vectors as (segments, width)."""
+    audio_hashes, vectors = [], []
+    for path in paths:
+        try:
+            with path.open("rb") as file:
+                table = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True).read(use_threads=False)
+        except (OSError, pa.ArrowException) as error:
+            raise UserError(f"{path} is damaged ({error}). Remove it, and it is computed again.") from None
+        audio_hashes += table["audio_hash"].to_pylist()
+        vectors.append(table["vector"].combine_chunks().flatten().to_numpy().reshape(len(table), -1))
+    return np.array(audio_hashes, "S"), np.concatenate(vectors)
+
+
+@dataclass(frozen=True)
+class KnownVoices:
+    """An earlier dataset's, as plain arrays that a node's workers share in memory."""
+
+    audio_hashes: np.ndarray  # Sorted.
+    vectors: np.ndarray
+
+    @classmethod
+    def read(cls, paths: Sequence[Location]) -> Self:
+        audio_hashes, vectors = read_voices(paths)
+        order = np.argsort(audio_hashes)
+        return cls(audio_hashes[order], vectors[order])
+
+    def get(self, audio_hash: str) -> np.ndarray | None:
+        row = min(int(np.searchsorted(self.audio_hashes, audio_hash.encode())), len(self.vectors) - 1)
+        return self.vectors[row] if self.audio_hashes[row] == audio_hash.encode() else None

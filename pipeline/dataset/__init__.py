@@ -1,0 +1,1 @@
+"""A finished dataset: its format, its description, its reader and its export."""

@@ -1,0 +1,224 @@
+"""dataset.json: its types, its own checksum, and the translation of older formats."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
+
+from ...recipes.errors import UserError
+from ...recipes.fields import Choices
+
+FORMAT_VERSION = 3
+OWN_CHECKSUM = "sha256"
+
+
+def _inside_the_dataset(path: str) -> str:
+    if {"", ".", ".."} & set(path.split("/")) or "\0" in path:
+        raise ValueError(f"{path!r} is not a path inside the dataset")
+    return path
+
+
+RelativePath = Annotated[str, AfterValidator(_inside_the_dataset)]
+Drawn = tuple[float, float] | Choices
+
+
+class Record(BaseModel):
+    """Keys that no reader needs are kept as they are."""
+
+    model_config = ConfigDict(extra="allow", frozen=True, allow_inf_nan=False)
+
+
+class RecordedSource(Record):
+    name: RelativePath
+    role: str
+    corpus: str
+    licence: str | None
+    rt60_s: tuple[float, ...] = ()  # Of simulated rooms.
+
+
+class RecordedDistortions(Record):
+    at_most: int | None = None
+
+    @property
+    def probabilities(self) -> dict[str, float]:
+        """Of the kinds that are on."""
+        return {kind: keys["probability"] for kind, keys in self if isinstance(keys, dict) and keys.get("probability")}
+
+
+class RecordedMix(Record):
+    snr_db: Drawn
+    snr_over: str
+    level_dbfs: Drawn
+    reverb_probability: float
+    target: str
+    noises: Drawn
+    distortions: RecordedDistortions | None
+    min_seconds: float
+    max_seconds: float
+
+
+class RecordedSplits(Record):
+    disjoint: tuple[str, ...]
+    mix: dict[str, RecordedMix]
+
+
+class RecordedGroups(Record):
+    positives: NonNegativeInt
+    negatives: NonNegativeInt
+
+
+class RecordedRecipe(Record):
+    """Not a `Recipe`: what was built stays readable whatever a recipe may say today, and names no code to import."""
+
+    seed: int
+    sample_rate: PositiveInt
+    sources: tuple[RecordedSource, ...]
+    mix: RecordedMix
+    groups: RecordedGroups
+    splits: RecordedSplits
+
+    def mix_of(self, split: str) -> RecordedMix:
+        return self.splits.mix.get(split, self.mix)
+
+
+class EncoderIdentity(Record):
+    encoder: str
+    model: str
+    fingerprint: str
+    width: PositiveInt
+    frames_per_second: float | None
+    storage: str | None = None  # Older formats do not say.
+
+
+class SplitTotals(Record):
+    samples: NonNegativeInt
+    seconds: float
+    groups: dict[str, NonNegativeInt]  # By kind: the rows of splits.csv.
+    is_test_set: bool
+    has_references: bool
+
+
+class SourceTotals(Record):
+    role: str
+    licence: str | None
+    files: NonNegativeInt
+    seconds: float
+
+
+class HoursLimit(Record):
+    asked: float
+    given: float
+
+
+class JoinedGroups(Record):
+    groups: tuple[str, str]
+    reason: str
+    files: tuple[str, ...]
+
+
+class SkippedFiles(Record):
+    count: NonNegativeInt
+    files: tuple[str, ...]
+
+
+class ShardEntry(Record):
+    path: RelativePath
+    split: str
+    samples: NonNegativeInt
+    bytes: NonNegativeInt
+    sha256: str
+
+
+class Description(Record):
+    format_version: int
+    fingerprints: dict[str, str]
+    recipe: RecordedRecipe
+    encoders: dict[str, EncoderIdentity]
+    libraries: dict[str, str | None]
+    splits: dict[RelativePath, SplitTotals] = Field(min_length=1)
+    sources: dict[str, SourceTotals]
+    hours: dict[str, HoursLimit]
+    joins: tuple[JoinedGroups, ...]
+    skipped: dict[str, SkippedFiles]
+    trimmed_seconds: float
+    replaced_noise_crops: NonNegativeInt
+    shards: tuple[ShardEntry, ...]
+    checksums: dict[RelativePath, str]  # The SHA-256 of each record beside the shards.
+
+    @model_validator(mode="after")
+    def _check_splits(self) -> Self:
+        if unknown := {shard.split for shard in self.shards} - self.splits.keys():
+            raise ValueError(f"it lists shards of {min(unknown)}, which is none of its splits")
+        return self
+
+    @property
+    def has_checksums(self) -> bool:
+        return self.format_version >= 3
+
+
+def encode_json(content: Mapping[str, Any]) -> bytes:
+    return (json.dumps(content, indent=1, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
+
+
+def seal(values: Mapping[str, Any]) -> dict[str, Any]:
+    """With the checksum of all its other keys. It is of the values in their order, so white space may change."""
+    others = {key: value for key, value in values.items() if key != OWN_CHECKSUM}
+    return {**others, OWN_CHECKSUM: hashlib.sha256(json.dumps(others).encode()).hexdigest()}
+
+
+def decode_description(data: bytes, name: object) -> tuple[dict[str, Any], Description]:
+    """The values as they are stored, and as today's format has them. `name` is the file's, for a refusal."""
+    try:
+        values = json.loads(data)
+        version = values["format_version"]
+        if type(version) is int and version > FORMAT_VERSION:
+            raise UserError(f"{name} has format {version}, and this noisemill reads 1 to {FORMAT_VERSION}. Upgrade it.")
+        described = parse_description(values)
+        # A format that damage has lowered must not turn the check off.
+        if not (described.has_checksums or OWN_CHECKSUM in values):
+            return values, described
+        if values[OWN_CHECKSUM] == seal(values)[OWN_CHECKSUM]:
+            return values, described
+        cause = "it no longer has the SHA-256 that was written"
+    except ValidationError as error:
+        first = error.errors()[0]
+        key, message = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
+        cause = f"it lacks the key {key}" if first["type"] == "missing" else f"{key}: {message}".removeprefix(": ")
+    except KeyError as error:
+        cause = f"it lacks the key {error.args[0]}"
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        cause = str(error)
+    raise UserError(f"{name} is damaged, or is not noisemill's ({cause}). Restore it or build again.")
+
+
+def parse_description(values: Mapping[str, Any]) -> Description:
+    if (version := values["format_version"]) not in range(1, FORMAT_VERSION + 1):
+        raise ValueError(f"there is no format {version!r}")
+    if version < 2:
+        values = _from_format_1(values)
+    if version < 3:
+        values = {**values, "checksums": {}}
+    return Description.model_validate(values)
+
+
+def _from_format_1(values: Mapping[str, Any]) -> dict[str, Any]:
+    recipe = values["recipe"]
+    recipe = {
+        **recipe,
+        "sources": [{"licence": None, **source} for source in recipe["sources"]],
+        "mix": {"snr_over": "sample", "noises": (1, 1), "distortions": None, **recipe["mix"]},
+        "splits": {"mix": {}, **recipe["splits"]},
+    }
+    splits = {name: {"is_test_set": False, "has_references": True, **own} for name, own in values["splits"].items()}
+    return {"sources": {}, "hours": {}, "joins": (), **values, "recipe": recipe, "splits": splits}

@@ -1,0 +1,189 @@
+"""A finished dataset on disk. Each record is checked as it is read."""
+
+import csv
+import gzip
+import hashlib
+import io
+import json
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from ...recipes.errors import UserError
+from ..files import Location, locate
+from .description import Description, SplitTotals, decode_description, parse_description
+
+DESCRIPTION = "dataset.json"
+INDEX = "index.parquet"
+SPLITS = "splits.csv"
+MANIFESTS = "manifests"
+ROOMS = "rooms"
+AUDIT = "audit.json"
+REPORT = "report.html"
+# What a later build can reuse. No split can have this name, and nothing else needs the folder.
+CACHE = "_cache"
+SCAN_CACHE = f"{CACHE}/scan.parquet"
+SPLITS_HEADER = ("kind", "group", "split")
+FIELDS_BY_ENCODER = {"semantic": ("semantic",), "speaker": ("speaker", "positives", "negatives")}
+
+
+class Dataset:
+    def __init__(self, folder: str | Location, description: dict[str, Any] | None = None) -> None:
+        """`folder` is a path or an fsspec URL. A build gives the `description` that it is about to write."""
+        self.folder = locate(folder)
+        # The values of dataset.json as they are stored, and typed, with older formats translated.
+        self.description, self.described = (
+            (description, parse_description(description)) if description else _read_description(self.folder)
+        )
+        self.has_sample_checksums = self.described.format_version > 1  # The index's crc32 column.
+
+    @property
+    def sample_rate(self) -> int:
+        return self.described.recipe.sample_rate
+
+    @property
+    def encoders(self) -> dict[str, dict[str, Any]]:
+        """The identity of each encoder that was used, by kind: semantic, speaker."""
+        return self.description["encoders"]
+
+    @property
+    def splits(self) -> list[str]:
+        return list(self.described.splits)
+
+    @property
+    def test_sets(self) -> list[str]:
+        """The splits that are a corpus's official test sets."""
+        return [name for name, totals in self.described.splits.items() if totals.is_test_set]
+
+    def read_record(self, path: str) -> bytes:
+        """A file beside the shards, by its path in the dataset. It is refused unless it is what was written."""
+        try:
+            data = (self.folder / path).read_bytes()
+        except FileNotFoundError:
+            raise UserError(f"{self.folder / path} is missing. Restore it or build again.") from None
+        except OSError as error:
+            raise UserError(f"Cannot read {self.folder / path} ({error}). Restore it or build again.") from None
+        if self.described.has_checksums and hashlib.sha256(data).hexdigest() != self.described.checksums.get(path):
+            raise self._damaged(path, "it no longer has the SHA-256 that was written")
+        return data
+
+    def _damaged(self, path: str, cause: object) -> UserError:
+        return UserError(f"{self.folder / path} is damaged ({cause}). Restore it or build again.")
+
+    def groups(self) -> list[tuple[str, str, str]]:
+        """The rows of splits.csv: kind, group and split."""
+        try:
+            rows = csv.reader(io.StringIO(self.read_record(SPLITS).decode(), newline=""))
+            groups = [(kind, group, split) for kind, group, split in rows][1:]
+        except (ValueError, csv.Error) as error:
+            raise self._damaged(SPLITS, error) from None
+        if not self.described.has_checksums:
+            counts = Counter((kind, split) for kind, _, split in set(groups))
+            for split, totals in self.described.splits.items():
+                for kind, count in totals.groups.items():
+                    if (listed := counts[kind, split]) != count:
+                        raise self._damaged(SPLITS, f"it gives {split} {listed} of its {count} {kind}s")
+        return groups
+
+    def manifest(self, source: str, kind: str) -> Iterator[bytes]:
+        """The lines of JSON of a source's recordings, supervisions or cuts."""
+        path = manifest_path(source, kind)
+        try:
+            with gzip.open(io.BytesIO(self.read_record(path))) as lines:
+                yield from lines
+        except (OSError, EOFError, zlib.error) as error:
+            raise self._damaged(path, error) from None
+
+    def source_files(self) -> list[tuple[str, str]]:
+        """The group and the hash of each file that the manifests list. A copy of an older format may lack them."""
+        files: set[tuple[str, str]] = set()
+        for source in self.described.recipe.sources:
+            path = manifest_path(source.name, "supervisions")
+            if self.described.has_checksums or (self.folder / path).is_file():
+                try:
+                    listed = (json.loads(line)["custom"] for line in self.manifest(source.name, "supervisions"))
+                    files.update((own["group"], f"sha256:{own['sha256'][:16]}") for own in listed)
+                except (ValueError, KeyError) as error:
+                    raise self._damaged(path, error) from None
+        return sorted(files)
+
+    def fields(self, split: str) -> list[str]:
+        """The members that every sample of the split has."""
+        audio = ["noisy", "clean"] if self._split(split).has_references else ["noisy"]
+        return [*audio, "json", *(name for kind in self.encoders for name in FIELDS_BY_ENCODER[kind])]
+
+    def _split(self, split: str) -> SplitTotals:
+        if split not in self.splits:
+            raise UserError(f"{self.folder} has no split {split}. It has {', '.join(self.splits)}.")
+        return self.described.splits[split]
+
+    def index(self, split: str | None = None, columns: Sequence[str] | None = None) -> pa.Table:
+        if split is not None:
+            self._split(split)
+        data = self.read_record(INDEX)
+        try:
+            # Not read_table: its threads can still hold `data` as Python exits, which aborts the process.
+            file = pq.ParquetFile(pa.BufferReader(data), pre_buffer=False)
+            if not self.described.has_checksums:
+                self._check_older_index(file.read(["split", "shard", "num_samples", "duration_s"], use_threads=False))
+            table = file.read(columns and list(dict.fromkeys([*columns, "split"])), use_threads=False)
+            table = table if split is None else table.filter(pc.equal(table["split"], split))
+            return table if columns is None else table.select(list(columns))
+        except (OSError, KeyError, UnicodeError, pa.ArrowException) as error:
+            raise UserError(f"Cannot read {self.folder / INDEX} ({error}). Restore it or build again.") from None
+
+    def _check_older_index(self, index: pa.Table) -> None:
+        """Without a checksum: against the counts and seconds in dataset.json."""
+        shards = Counter(zip(index["split"].to_pylist(), index["shard"].to_pylist(), strict=True))
+        if shards != (expected := Counter({(own.split, own.path): own.samples for own in self.described.shards})):
+            raise self._damaged(INDEX, f"it lists {(shards & expected).total()} of {expected.total()} samples")
+        sums = index.group_by("split", use_threads=False).aggregate([("num_samples", "sum"), ("duration_s", "sum")])
+        for own in sums.to_pylist():
+            lengths = (own["num_samples_sum"] or 0) / self.sample_rate, own["duration_s_sum"] or 0
+            seconds = self.described.splits[own["split"]].seconds
+            if not all(abs(length - seconds) < 0.5 / self.sample_rate for length in lengths):
+                raise self._damaged(INDEX, f"the lengths of {own['split']} do not add up to its {seconds:g} s")
+
+    def check_records(self) -> None:
+        """Every file beside the shards that has a checksum, or what stands for one in an older format."""
+        self.index(columns=["key"])
+        self.groups()
+        for path in self.described.checksums:
+            self.read_record(path)
+
+    def check_sizes(self, split: str | None = None) -> None:
+        """A tar that was cut short would otherwise read as a smaller shard."""
+        for shard in self.described.shards:
+            path = self.folder / shard.path
+            if split in (None, shard.split) and (not path.is_file() or path.stat().st_size != shard.bytes):
+                raise UserError(
+                    f"{path} is missing, or is not the {shard.bytes} bytes that were written. "
+                    "Restore it, or build into a new folder."
+                )
+
+
+def manifest_path(source: str, kind: str) -> str:
+    return f"{MANIFESTS}/{source}_{kind}.jsonl.gz"
+
+
+def encode_groups(rows: Iterable[tuple[str, str, str]]) -> bytes:
+    """The bytes of splits.csv, which `Dataset.groups` reads."""
+    text = io.StringIO()
+    plain, quoted = csv.writer(text, lineterminator="\n"), csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL)
+    for row in (SPLITS_HEADER, *rows):
+        # The writer quotes only its own line ending, and readers end a line at a carriage return too.
+        (quoted if "\r" in row[1] else plain).writerow(row)
+    return text.getvalue().encode()
+
+
+def _read_description(folder: Location) -> tuple[dict[str, Any], Description]:
+    path = folder / DESCRIPTION
+    if not path.is_file():
+        state = f"has no {DESCRIPTION}, so it is not a finished dataset" if folder.is_dir() else "is no folder"
+        raise UserError(f"{folder} {state}. Give the --out folder of a finished `noisemill build`.")
+    return decode_description(path.read_bytes(), path)

@@ -1,0 +1,122 @@
+"""Computes the conditions of audio at any rate. The build and enhancement share it, so they cannot differ."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...manifests.audio.reading import resample
+from ...recipes.errors import UserError
+from ...recipes.schema import EncoderChoice
+from ..memory import copies_that_fit
+from ..samples.mixing import to_float
+from .base import SAMPLE_RATE, Footprint
+from .batching import download as to_host
+from .checkpoints import explain_load_errors, fetch
+from .embeddings import Embeddings, Jobs
+from .options import Options
+from .registry import ENCODERS
+from .storage import Quantised, Stored, as_floats, quantise
+
+Choices = Mapping[str, EncoderChoice]  # By kind: semantic, speaker.
+
+
+def footprints(choices: Choices) -> dict[str, Footprint]:
+    return {
+        f"{choice.encoder} ({choice.model})": ENCODERS[choice.encoder].footprint(choice.model)
+        for choice in choices.values()
+    }
+
+
+def download(choices: Choices) -> None:
+    for choice in choices.values():
+        with explain_load_errors(choice.encoder, choice.model):
+            fetch(choice.model, ENCODERS[choice.encoder].files)
+
+
+def options_of(choice: EncoderChoice) -> Options:
+    return Options(fp8=choice.precision == "fp8", **dict.fromkeys(choice.speedups, True))
+
+
+class Embedder:
+    def __init__(self, choices: Choices, device: torch.device) -> None:
+        if choices:
+            copies_that_fit(footprints(choices), device)
+        self.storage = {kind: choice.storage for kind, choice in choices.items()}
+        self.encoders = {
+            kind: ENCODERS[choice.encoder](choice.model, device, options_of(choice)) for kind, choice in choices.items()
+        }
+        shared = _launcher(None)
+        self._launchers = {
+            kind: _launcher(_new_stream(device)) if encoder.options.own_stream else shared
+            for kind, encoder in self.encoders.items()
+        }
+
+    def identities(self) -> dict[str, dict[str, Any]]:
+        return {kind: {**encoder.identity(), "storage": self.storage[kind]} for kind, encoder in self.encoders.items()}
+
+    def embed(self, kind: str, clips: Sequence[np.ndarray], sample_rate: int) -> list[np.ndarray]:
+        """Each float clip's embedding, as a reader would get it from a shard."""
+        collect = self._launch(kind, [resample(clip, sample_rate, SAMPLE_RATE) for clip in clips]) if clips else list
+        return list(map(as_floats, collect()))
+
+    def embed_all(self, jobs: Jobs, sample_rate: int) -> Embeddings:
+        """One call of each encoder, so that it can batch the clips by length.
+
+        Several threads may call this. Only the launching takes turns, so one call's audio is prepared, and another's
+        results are collected, while the device runs a third's.
+        """
+        pcms = {job.audio_hash: pcm for job, pcm in jobs.items()}
+        clips = {name: resample(to_float(pcm), sample_rate, SAMPLE_RATE) for name, pcm in pcms.items()}
+        launches = [
+            (wanted, launcher.submit(self._launch, kind, [clips[job.audio_hash] for job in wanted]))
+            for kind, launcher in self._launchers.items()
+            if (wanted := [job for job in jobs if job.kind == kind])
+        ]
+        return {job: own for wanted, launch in launches for job, own in zip(wanted, launch.result()(), strict=True)}
+
+    @torch.inference_mode()
+    def _launch(self, kind: str, clips: Sequence[np.ndarray]) -> Callable[[], list[Stored]]:
+        """Queues the encoder, the conversion to the stored type and the copy back. The result waits for them."""
+        encoder, is_quantised = self.encoders[kind], self.storage[kind] == "uint8"
+        outputs = encoder.launch(clips)
+        float_type = "float16" if is_quantised else self.storage[kind]
+        values = torch.cat(outputs).to(getattr(torch, float_type))
+        lengths = list(map(len, outputs))
+        if is_quantised:
+            columns = zip(*map(quantise, values.split(lengths)), strict=True)
+            parts = [to_host(torch.cat(own)).split(list(map(len, own))) for own in columns]
+        else:
+            parts = [to_host(values).split(lengths)]
+        extremes, wait = to_host(torch.stack(values.aminmax())), encoder.mark()
+
+        def collect() -> list[Stored]:
+            wait()
+            if not np.isfinite(extremes.numpy()).all():
+                raise UserError(
+                    f"The {encoder.name} encoder from {encoder.model} gave values that are not finite as "
+                    f"{float_type}. Its weights may be damaged: fetch them again."
+                )
+            arrays = [[tensor.numpy() for tensor in own] for own in parts]
+            return [*map(Quantised, *arrays)] if is_quantised else [*arrays[0]]
+
+        return collect
+
+
+def _launcher(stream: torch.cuda.Stream | None) -> ThreadPoolExecutor:
+    """One thread, since torch keeps its plans, its stream and its number of threads for each."""
+    threads = torch.get_num_threads()
+
+    def prepare() -> None:
+        torch.set_num_threads(threads)
+        if stream is not None:
+            torch.cuda.set_stream(stream)
+
+    return ThreadPoolExecutor(1, "Embedder", prepare)
+
+
+def _new_stream(device: torch.device) -> torch.cuda.Stream:
+    torch.cuda.synchronize(device)  # The weights were made on another.
+    return torch.cuda.Stream(device)

@@ -1,0 +1,37 @@
+"""Single random values, as a plan draws them."""
+
+from random import Random
+from typing import Any, Protocol
+
+from ...recipes.fields import Choices, Distribution
+
+
+class Dice(Protocol):
+    """The part of NumPy's generator that a plan's draws use."""
+
+    def random(self) -> float: ...
+
+    def integers(self, high: int, /, *, size: int | None = None) -> Any: ...
+
+
+class QuickDice(Random):
+    """For all but a sample's own mixture. NumPy's generator is several times slower at single values."""
+
+    def integers(self, high: int, /, *, size: int | None = None) -> Any:
+        return int(self.random() * high) if size is None else [int(self.random() * high) for _ in range(size)]
+
+
+def draw_value(distribution: Distribution, rng: Dice, digits: int = 2) -> float:
+    unit = rng.random()
+    if isinstance(distribution, Choices):
+        return distribution.choices[int(unit * len(distribution.choices))]
+    low, high = distribution
+    return round(low + unit * (high - low), digits)
+
+
+def draw_count(distribution: Distribution, rng: Dice) -> int:
+    """Each whole number of a range is as likely as the others, its ends included."""
+    if isinstance(distribution, Choices):
+        return int(draw_value(distribution, rng))
+    low, high = map(int, distribution)
+    return low + int(rng.integers(high - low + 1))

@@ -1,0 +1,181 @@
+"""The mixing rules, as pure functions of waveforms. Float32 stays float32, whose error is far under a 16-bit step."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...recipes.schema import SnrOver
+
+FULL_SCALE = 32768
+PEAK_LIMIT = 0.99
+LOOP_FADE_SECONDS = 0.05
+SNR_TOLERANCE_DB = 0.01
+ACTIVITY_FRAME_SECONDS = 0.032
+# A frame is active if it has more than this share of the whole sample's power.
+ACTIVE_POWER = 0.01
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """16-bit audio as it is stored, and what it measures."""
+
+    noisy: np.ndarray
+    clean: np.ndarray | None  # A test set may have none.
+    snr_db: float | None
+    level_dbfs: float
+    distortions: Sequence[dict[str, Any]] = ()
+
+
+def power(audio: np.ndarray) -> float:
+    audio = audio if audio.dtype.kind == "f" else audio.astype(np.float64)
+    return float(audio @ audio) / len(audio)
+
+
+def active_power(audio: np.ndarray, sample_rate: int) -> float:
+    starts = np.arange(0, len(audio), round(ACTIVITY_FRAME_SECONDS * sample_rate))
+    energies, lengths = np.add.reduceat(np.square(audio, dtype=np.float64), starts), np.diff(starts, append=len(audio))
+    is_active = energies / lengths > ACTIVE_POWER * energies.sum() / len(audio)
+    return float(energies[is_active].sum() / max(lengths[is_active].sum(), 1))
+
+
+class Meters(NamedTuple):
+    """How an SNR measures the power of the speech and of the noise."""
+
+    speech: Callable[[np.ndarray], float] = power
+    noise: Callable[[np.ndarray], float] = power
+
+
+WHOLE_SAMPLE = Meters()
+
+
+def meters_for(snr_over: SnrOver, sample_rate: int) -> Meters:
+    active = partial(active_power, sample_rate=sample_rate)
+    return {"sample": WHOLE_SAMPLE, "active_speech": Meters(active), "active_both": Meters(active, active)}[snr_over]
+
+
+def peak_of(audio: np.ndarray) -> float:
+    return max(float(audio.max()), -float(audio.min()))
+
+
+def to_float(pcm: np.ndarray) -> np.ndarray:
+    return pcm.astype(np.float32) / FULL_SCALE
+
+
+def loop_period(noise_length: int, sample_rate: int) -> int:
+    """How often a looped noise repeats: its length less the cross-fade."""
+    return noise_length - min(round(LOOP_FADE_SECONDS * sample_rate), noise_length // 4)
+
+
+def loop(noise: np.ndarray, offset: int, num_samples: int, sample_rate: int) -> np.ndarray:
+    """`noise` from `offset` on, with its end faded into its start, at equal power, as often as needed."""
+    period = loop_period(len(noise), sample_rate)
+    fade = len(noise) - period
+    angle = (np.arange(fade) + 0.5) / fade * np.pi / 2
+    cycle = noise[:period].copy()
+    cycle[:fade] = noise[:fade] * np.sin(angle) + noise[period:] * np.cos(angle)
+    first = noise[offset:period][:num_samples]
+    return np.concatenate([first, np.resize(cycle, num_samples - len(first))])
+
+
+def blend(noises: Sequence[np.ndarray], gains_db: Sequence[float]) -> np.ndarray:
+    """Their sum, with each one's power set by its gain. Raises ValueError if one has no power."""
+    if len(noises) == 1:
+        return noises[0]
+    if not all(deviations := [noise.std() for noise in noises]):
+        raise ValueError("a noise is silent")
+    return (10 ** (np.array(gains_db) / 20) / deviations).astype(noises[0].dtype) @ np.stack(noises)
+
+
+def mix(
+    speech: np.ndarray,
+    target: np.ndarray,
+    noise: np.ndarray,
+    snr_db: float,
+    level_dbfs: float,
+    meters: Meters = WHOLE_SAMPLE,
+) -> Mixture:
+    """Adds noise to `speech`, then sets the level of input and target with one gain that clips neither.
+
+    Raises ValueError if the speech or the noise has no power.
+    """
+    noise = _at_snr(noise, speech, snr_db, meters)
+    noisy = speech + noise
+    gain = _level_gain(noisy, target, level_dbfs)
+
+    # In place, since fresh arrays of this size cost more than the arithmetic.
+    stored_speech = np.rint(np.multiply(speech, gain, out=noisy), out=noisy)
+    noise *= gain
+    speech_power = meters.speech(stored_speech)
+    # Rounding adds power to whichever is only a few steps high, so the SNR is set again on the rounded signals.
+    for _ in range(8):
+        stored_noise = np.rint(noise)
+        noise_power = meters.noise(stored_noise)
+        if not speech_power or not noise_power:
+            raise ValueError("the speech or the noise is too quiet for 16-bit audio")
+        stored_snr_db = 10 * math.log10(speech_power / noise_power)
+        if abs(stored_snr_db - snr_db) < SNR_TOLERANCE_DB:
+            stored_snr_db = snr_db
+            break
+        noise *= 10 ** ((stored_snr_db - snr_db) / 20)
+        if peak_of(stored_speech + noise) >= FULL_SCALE - 2:
+            break
+    stored = np.add(stored_noise, stored_speech, out=stored_noise)
+    stored_target = stored_speech if target is speech else np.rint(np.multiply(target, gain, out=noise), out=noise)
+    return Mixture(
+        noisy=stored.astype(np.int16),
+        clean=stored_target.astype(np.int16),
+        snr_db=round(float(stored_snr_db), 2),
+        level_dbfs=level_of(stored),
+    )
+
+
+def mix_distorted(
+    speech: np.ndarray,
+    target: np.ndarray,
+    noise: np.ndarray,
+    snr_db: float,
+    level_dbfs: float,
+    meters: Meters,
+    distort: Callable[[np.ndarray], tuple[np.ndarray, Sequence[dict[str, Any]]]],
+) -> Mixture:
+    """As `mix`. The SNR is that before `distort`, and the level that after it."""
+    noisy, distortions = distort(np.add(speech, _at_snr(noise, speech, snr_db, meters), dtype=np.float64))
+    if not 0 < power(noisy) < np.inf:
+        raise ValueError("the distortions leave no sound")
+    gain = _level_gain(noisy, target, level_dbfs)
+    stored, stored_target = (np.rint(gain * audio).astype(np.int16) for audio in (noisy, target))
+    if not (stored.any() and stored_target.any()):
+        raise ValueError("the input or the target is too quiet for 16-bit audio")
+    return Mixture(stored, stored_target, round(snr_db, 2), level_of(stored), distortions)
+
+
+def _at_snr(noise: np.ndarray, speech: np.ndarray, snr_db: float, meters: Meters) -> np.ndarray:
+    noise = noise - noise.mean()  # DC would count towards the SNR without being heard.
+    speech_power, noise_power = meters.speech(speech), meters.noise(noise)
+    if not (0 < speech_power < np.inf and 0 < noise_power < np.inf):
+        raise ValueError("the speech or the noise is silent")
+    noise *= math.sqrt(speech_power / noise_power / 10 ** (snr_db / 10))
+    return noise
+
+
+def _level_gain(noisy: np.ndarray, target: np.ndarray, level_dbfs: float) -> float:
+    peak, rms = max(peak_of(noisy), peak_of(target)), math.sqrt(power(noisy))
+    if not rms:
+        raise ValueError("the noise cancels the speech")
+    return FULL_SCALE * min(10 ** (level_dbfs / 20) / rms, PEAK_LIMIT / peak)
+
+
+def pass_through(noisy: np.ndarray, clean: np.ndarray | None, snr_db: float | None) -> Mixture:
+    """A provided pair as it is. One gain lowers both only where 16 bits would clip, as resampling can make them."""
+    signals = [noisy] if clean is None else [noisy, clean]
+    excess = max(max(audio.max() * FULL_SCALE / (FULL_SCALE - 1), -audio.min()) for audio in signals)
+    stored, *reference = (np.rint(audio * (FULL_SCALE / max(excess, 1))).astype(np.int16) for audio in signals)
+    return Mixture(stored, reference[0] if reference else None, snr_db, level_of(stored))
+
+
+def level_of(pcm: np.ndarray) -> float:
+    return round(float(10 * np.log10(power(pcm) / FULL_SCALE**2)), 2)

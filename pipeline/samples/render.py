@@ -1,0 +1,152 @@
+"""From a planned sample to its waveforms and the metadata that describes them."""
+
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from ...manifests.audio.landmarks import unpack
+from ...manifests.clips import Clip
+from ...recipes.errors import UserError
+from .distortions import apply_effects
+from .mixing import Mixture, blend, loop, meters_for, mix, mix_distorted, pass_through
+from .plan import Distortion, Noise, PlannedSample
+from .rooms import Room
+
+CONTENT_DIGITS = 16
+# A noise up to this long (1 MB) costs about as much to decode whole as a crop of it does, so it is kept.
+KEPT_NOISE_SAMPLES = 1 << 18
+KEPT_NOISES = KEPT_ROOMS = 64
+
+
+def render_target(plan: PlannedSample) -> np.ndarray:
+    """Only the sample's `clean` audio."""
+    clean = render_mixtures(plan, ())[0].clean
+    assert clean is not None
+    return clean
+
+
+def render_mixtures(plan: PlannedSample, positives: Sequence[Distortion]) -> list[Mixture]:
+    """The sample's own, and those positives."""
+    clip = plan.speech
+    given = (clip.reference or clip).read()
+    speech = given - given.mean()  # DC would count as speech in every power, and end up in the target.
+    if plan.distortion is not None:
+        own = _distort(plan, speech, plan.distortion)
+    else:  # A provided pair is stored as it came, so that its scores compare with published ones.
+        snr_db = clip.pair.snr_db if clip.pair else None
+        own = pass_through(clip.read(), given, snr_db) if clip.reference else pass_through(given, None, snr_db)
+    return [own, *(_distort(plan, speech, each) for each in positives)]
+
+
+def _distort(plan: PlannedSample, speech: np.ndarray, distortion: Distortion) -> Mixture:
+    rate, noises, snr_db = plan.speech.sample_rate, distortion.noises, distortion.snr_db
+    heard = clean = speech
+    if distortion.rir is not None:
+        distortion.rir.check_unchanged()
+        heard, clean = _room(distortion.rir).reverberate(speech, plan.target)
+    meters = meters_for(distortion.snr_over, rate)
+    try:
+        noise = blend([_cover(own, len(speech)) for own in noises], [own.gain_db for own in noises])
+        if not distortion.effects:
+            return mix(heard, clean, noise, snr_db, distortion.level_dbfs, meters)
+        distort = partial(apply_effects, distortion.effects, sample_rate=rate)
+        return mix_distorted(heard, clean, noise, snr_db, distortion.level_dbfs, meters, distort)
+    except ValueError as error:
+        raise UserError(
+            f"Cannot mix {plan.speech.location} with {' and '.join(own.clip.location for own in noises)} at "
+            f"{snr_db:g} dB: {error}. Check these files, and mix.snr_db."
+        ) from None
+
+
+def _cover(noise: Noise, num_samples: int) -> np.ndarray:
+    clip = noise.clip
+    if clip.num_samples >= num_samples:
+        return _read_noise(clip, noise.offset, num_samples)
+    whole = _read_noise(clip, 0, clip.num_samples)
+    return loop(whole - whole.mean(), noise.offset, num_samples, clip.sample_rate)
+
+
+@lru_cache(maxsize=KEPT_ROOMS)
+def _room(rir: Clip) -> Room:
+    return Room(rir.read(), rir.sample_rate)
+
+
+def _read_noise(clip: Clip, offset: int, num_samples: int) -> np.ndarray:
+    """The way depends on the clip alone, never on what is kept, since a crop's last bits can depend on the way."""
+
+    def read(side: Clip) -> np.ndarray:
+        # From another landmark, AAC's random fill would differ from that of the crop read by itself.
+        if side.num_samples > KEPT_NOISE_SAMPLES or (side.info and len(unpack(side.info.landmarks)) > 1):
+            return side.read(offset, num_samples)
+        side.check_unchanged()
+        return _kept_noise(side)[offset : offset + num_samples]
+
+    return read(clip) if clip.reference is None else read(clip) - read(clip.reference)
+
+
+@lru_cache(maxsize=KEPT_NOISES)
+def _kept_noise(clip: Clip) -> np.ndarray:
+    audio = clip.read()
+    audio.flags.writeable = False
+    return audio
+
+
+def describe_sample(plan: PlannedSample, mixture: Mixture) -> dict[str, Any]:
+    """The sample's `KEY.json`, but for its positives."""
+    speech = plan.speech
+    if plan.distortion is None:
+        groups = speech.pair.noise_groups if speech.pair else ()
+        noises = [{"group": group} for group in groups]
+        heard = {
+            "snr_db": mixture.snr_db,
+            "snr_over": None,
+            "level_dbfs": mixture.level_dbfs,
+            "noises": noises,
+            "rir": None,
+            "distortions": [],
+        }
+    else:
+        heard = describe_mixture(plan.distortion, mixture)
+    return {
+        "key": plan.key,
+        "split": plan.split,
+        "speaker": speech.group,
+        "language": speech.language,
+        "text": speech.text,
+        "sample_rate": speech.sample_rate,
+        "num_samples": speech.num_samples,
+        "copy": plan.copy,
+        "target": "provided" if plan.distortion is None else plan.target,
+        "speech": {**_origin(speech, speech.reference), "offset_s": speech.start / speech.sample_rate},
+        **heard,
+        "positives": [],
+        "negatives": [{"speaker": negative.speaker, "key": negative.key} for negative in plan.negatives],
+    }
+
+
+def describe_mixture(distortion: Distortion, mixture: Mixture) -> dict[str, Any]:
+    rir = distortion.rir
+    return {
+        "snr_db": mixture.snr_db,
+        "snr_over": distortion.snr_over,
+        "level_dbfs": mixture.level_dbfs,
+        "noises": [entry for noise in distortion.noises for entry in _describe_noise(noise)],
+        "rir": None if rir is None else {"group": rir.group, **_origin(rir), "rt60_s": rir.rt60_s},
+        "distortions": list(mixture.distortions),
+    }
+
+
+def _describe_noise(noise: Noise) -> list[dict[str, Any]]:
+    """One entry, or for the noise of a pair, one for each group that its corpus names."""
+    clip = noise.clip
+    groups = (clip.pair.noise_groups or (f"{clip.source}:unlabelled",)) if clip.pair else (clip.group,)
+    offset_s = (clip.start + noise.offset) / clip.sample_rate
+    return [{"group": group, **_origin(clip), "offset_s": offset_s, "gain_db": noise.gain_db} for group in groups]
+
+
+def _origin(clip: Clip, contents: Clip | None = None) -> dict[str, Any]:
+    part = {} if clip.part is None else {"part": clip.part}
+    content = (contents or clip).sha256[:CONTENT_DIGITS]
+    return {"source": clip.source, "path": clip.path, **part, "channel": clip.channel, "content": content}

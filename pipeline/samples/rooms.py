@@ -1,0 +1,70 @@
+"""Puts speech in a room, so that input and target share the direct path's timing, sign and level."""
+
+import math
+
+import numpy as np
+from scipy import fft
+from scipy.linalg import hankel
+
+from ...recipes.reverberation import ARRIVAL_SECONDS, find_direct_path
+from ...recipes.schema import Target
+
+EARLY_SECONDS = 0.05
+# Convolving in blocks that fit the CPU's cache is quicker than one transform, and lets a room keep its spectra.
+BLOCK = 8192
+
+
+class Room:
+    def __init__(self, rir: np.ndarray, sample_rate: int) -> None:
+        self._delay = delay = find_direct_path(rir, sample_rate)
+        reach = round(ARRIVAL_SECONDS * sample_rate)
+        offsets = np.arange(max(-2 * reach, -delay), min(2 * reach, len(rir) - delay))
+        taps = np.sin(np.pi / 2 * np.minimum(2 - np.abs(offsets) / reach, 1)) ** 2 * rir[delay + offsets]
+        self._sign = np.sign(rir[delay])
+        self._across = hankel(np.correlate(taps, taps, "full")[len(taps) :]) if len(taps) > 1 else np.zeros((0, 0))
+        # By Parseval's theorem, a block's energy through those taps is its power spectrum weighted by theirs.
+        weights = np.abs(fft.rfft(taps, 2 * BLOCK)) ** 2 / BLOCK
+        weights[[0, -1]] /= 2
+        self._weights = np.repeat(weights, 2).astype(rir.dtype)  # For real and imaginary parts.
+        self._early, self._whole = rir[: delay + round(EARLY_SECONDS * sample_rate)].copy(), _spectra(rir, len(rir))
+
+    def reverberate(self, speech: np.ndarray, target: Target) -> tuple[np.ndarray, np.ndarray]:
+        """The speech in the room, and the target. In both, the direct path is `speech` as it was."""
+        spectra = _spectra(speech, self._delay + len(speech))
+        scale = 1 / self._direct_gain(speech, spectra)
+
+        def through(room: np.ndarray) -> np.ndarray:
+            room = room * scale
+            heard = spectra * room[0]
+            for lag in range(1, min(len(room), len(spectra))):
+                heard[lag:] += spectra[:-lag] * room[lag]
+            blocks = fft.irfft(heard, overwrite_x=True)
+            blocks[1:, :BLOCK] += blocks[:-1, BLOCK:]
+            return blocks[:, :BLOCK].ravel()[self._delay : self._delay + len(speech)]
+
+        reverberant = through(self._whole)
+        if target == "early":
+            return reverberant, through(_spectra(self._early, len(self._early)))
+        return reverberant, speech if target == "direct" else reverberant
+
+    def direct_gain(self, speech: np.ndarray) -> float:
+        """Signed, and for this speech: a real arrival is spread over several taps, and its peak can be 10 dB off."""
+        return self._direct_gain(speech, _spectra(speech, len(speech)))
+
+    def _direct_gain(self, speech: np.ndarray, spectra: np.ndarray) -> float:
+        parts = spectra.view(speech.dtype)
+        energy = float(np.einsum("ij,ij->j", parts, parts) @ self._weights)
+        # Where two blocks meet, the end of one rings on into the next.
+        reach, edges = len(self._across), np.arange(BLOCK, len(speech), BLOCK)[:, None]
+        after = edges + np.arange(reach)
+        heads = np.where(after < len(speech), speech.take(after, mode="clip"), 0)
+        energy += 2 * float(np.sum(speech[edges - 1 - np.arange(reach)] @ self._across * heads))
+        return float(self._sign) * math.sqrt(energy / float(speech @ speech))
+
+
+def _spectra(audio: np.ndarray, length: int) -> np.ndarray:
+    """Of the blocks that cover `length` samples, each padded to twice its size."""
+    padded, (whole, rest) = np.zeros((-(-length // BLOCK), 2 * BLOCK), audio.dtype), divmod(len(audio), BLOCK)
+    padded[:whole, :BLOCK] = audio[: whole * BLOCK].reshape(-1, BLOCK)
+    padded[whole : whole + 1, :rest] = audio[whole * BLOCK :]
+    return fft.rfft(padded, overwrite_x=True)

@@ -1,0 +1,280 @@
+import io
+import struct
+import threading
+from contextlib import suppress
+from functools import cache
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import av
+import numpy as np
+import pytest
+import soundfile
+from encoded import ENCODINGS, encode
+
+from noisemill.manifests import flac
+from noisemill.manifests.audio.decoding import AudioReader, DecodeError
+from noisemill.manifests.audio.reading import read_part, read_span, read_whole
+from noisemill.manifests.audio.streams import Stream
+from support import RATE, voice
+
+SECONDS = 7  # Enough for a landmark.
+# These decoders fill some bands with random noise, which starts anew after a seek.
+RANDOM_FILL = {"aac", "ac3", "wmav2"}
+
+
+@cache
+def encoded(name, seconds=SECONDS, is_piped=False, **options):
+    container, codec, rate = ENCODINGS[name]
+    return encode(voice(seconds, rate=rate), container, codec, rate, is_piped, **options)
+
+
+def by_libsndfile(audio, container, subtype=None, rate=RATE):
+    soundfile.write(file := io.BytesIO(), audio, rate, subtype, format=container)
+    return file.getvalue()
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(data, name="audio.bin"):
+        (tmp_path / name).write_bytes(data)
+        return str(tmp_path / name)
+
+    return save
+
+
+def decode(path):
+    with AudioReader(path) as reader:
+        return np.concatenate([np.zeros((0, reader.num_channels), np.float32), *reader.blocks()])
+
+
+def reason_of(path):
+    with pytest.raises(DecodeError) as raised:
+        decode(path)
+    return raised.value.reason
+
+
+def assert_spans_match(path, rate, has_random_fill=False):
+    whole, info = read_whole(path, rate)
+    for start in [0, len(whole) - 3000, *np.random.default_rng(0).integers(len(whole) - 3000, size=4).tolist()]:
+        span, expected = read_span(path, 0, start, 4000, rate), whole[start : start + 4000]
+        np.testing.assert_array_equal(
+            span, read_span(path, 0, start, 4000, rate, info.landmarks_for(start, 4000, rate))
+        )
+        if has_random_fill:  # One sample early or late would leave more than half.
+            assert np.std(span - expected) < 0.3 * np.std(np.diff(expected))
+        else:
+            np.testing.assert_allclose(span, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ENCODINGS)
+def test_each_format_is_read_whole_and_in_spans_by_its_content(saved, name):
+    _, codec, rate = ENCODINGS[name]
+    path = saved(encoded(name), "misnamed.mp3" if name == "wav" else "misnamed.wav")
+    with av.open(io.BytesIO(encoded(name))) as container:
+        to_float = av.AudioResampler("flt")
+        plain = np.hstack([to_float.resample(frame)[0].to_ndarray() for frame in container.decode(audio=0)]).T
+    audio = decode(path)
+    assert len(audio) / rate == pytest.approx(SECONDS, abs=0.2)
+    assert len(audio) == (SECONDS * rate if name in ("m4a", "3gp") else len(plain))
+    np.testing.assert_array_equal(audio, plain[: len(audio)])
+    with AudioReader(path) as reader:
+        assert (reader.sample_rate, reader.num_channels) == (rate, 1)
+        assert reader.seconds == pytest.approx(SECONDS, abs=0.3)
+    assert_spans_match(path, RATE, codec in RANDOM_FILL)
+
+
+@pytest.mark.parametrize("share", [0.31, 0.97])
+@pytest.mark.parametrize("name", ENCODINGS)
+def test_a_file_that_is_cut_short_is_refused(saved, name, share):
+    data = encoded(name)
+    path = saved(data[: int(share * len(data)) | 1])
+    assert reason_of(path) in (("cut_short", "damaged") if name == "wavpack" else ("cut_short",))
+    with pytest.raises(DecodeError):
+        read_part(path, None, 0, 100, RATE)
+
+
+def test_a_cut_between_two_frames_or_pages_is_found(saved):
+    ogg = encoded("opus")
+    assert reason_of(saved(ogg[: ogg.rindex(b"OggS")])) == "cut_short"
+    for name in ("mp3", "flac"):
+        with av.open(io.BytesIO(encoded(name))) as container:
+            position = [packet.pos for packet in container.demux()][40]
+        assert reason_of(saved(encoded(name)[:position])) == "cut_short"
+
+
+@pytest.mark.parametrize("name", ["flac", "opus", "mp3"])
+def test_a_hole_is_refused(saved, name):
+    data = bytearray(encoded(name))
+    data[len(data) // 2 : len(data) // 2 + 3000] = bytes(range(200)) * 15
+    assert reason_of(saved(data)) in ("damaged", "cut_short")
+
+
+def test_a_lost_page_and_an_unfinished_download_are_refused(saved):
+    pages = encoded("opus").split(b"OggS")
+    assert reason_of(saved(b"OggS".join(pages[:4] + pages[5:]))) == "damaged"
+    with av.open(io.BytesIO(headerless := encoded("mp3", is_piped=True))) as container:
+        position = [packet.pos for packet in container.demux()][40]
+    assert reason_of(saved(headerless[:position].ljust(len(headerless), b"\0"))) == "damaged"
+
+
+@pytest.mark.parametrize("name", ["wav", "au", "caf", "flac", "opus", "mp3", "aac", "webm", "wma"])
+def test_a_file_from_a_pipe_is_whole(saved, name):
+    with AudioReader(path := saved(encoded(name, 2, is_piped=True))) as reader:
+        assert reader.seconds == pytest.approx(2, abs=0.5)
+    assert len(decode(path)) / reader.sample_rate == pytest.approx(2, abs=0.15)
+
+
+def test_spans_of_a_flac_of_unknown_length(saved):
+    assert_spans_match(saved(encoded("flac", is_piped=True)), RATE)
+
+
+@pytest.mark.parametrize("size", [0, 0x7FFF_F000, 0x7FFF_FFFF, 0xFFFF_FFFF, 2 * RATE + 36])
+def test_a_wav_with_a_placeholder_size_is_whole(saved, size):
+    data = by_libsndfile(voice(1), "WAV")
+    assert len(decode(saved(data[:40] + struct.pack("<I", size) + data[44:]))) == RATE
+
+
+def test_what_follows_the_samples_of_a_wav(saved):
+    data = by_libsndfile(voice(1), "WAV")
+    for tail in (b"LIST\xc8\0\0\0" + b"x" * 200, b"TAG" + b" " * 125, bytes(5000), b"ID3\3\0\0\0\0\2\0" + b"x" * 256):
+        assert len(decode(saved(data + tail))) == RATE
+    assert reason_of(saved(data[:40] + struct.pack("<I", RATE) + data[44:])) == "stale_header"
+
+
+@pytest.mark.parametrize("name", ["mp3", "opus", "vorbis", "wav", "aac"])
+def test_joined_files_are_their_parts_in_turn(saved, name):
+    if name == "vorbis":
+        parts, rate = [by_libsndfile(voice(seconds), "OGG") for seconds in (2, SECONDS, 1)], RATE
+    else:
+        parts, rate = [encoded(name, seconds) for seconds in (2, SECONDS, 1)], ENCODINGS[name][2]
+    expected, path = np.concatenate([decode(saved(part)) for part in parts]), saved(b"".join(parts))
+    assert len(decode(path)) == len(expected)
+    if name != "aac":  # Nothing marks its joins, so the decoder runs through them.
+        np.testing.assert_array_equal(decode(path), expected)
+        np.testing.assert_allclose(read_span(path, 0, 8 * rate, 2 * rate, rate), expected[8 * rate :, 0], atol=1e-4)
+        assert_spans_match(path, rate)
+
+
+def test_joined_files_of_two_rates_are_refused(saved):
+    data = b"".join(encode(voice(1, rate=rate), "mp3", "libmp3lame", rate) for rate in (16000, 22050))
+    assert reason_of(saved(data)) == "changing_format"
+
+
+def test_an_mp3_of_variable_rate_without_a_header(saved):
+    data = by_libsndfile(np.concatenate([voice(1), np.zeros(SECONDS * RATE), voice(1)]), "MP3")
+    with av.open(io.BytesIO(data)) as container:
+        path = saved(data[next(container.demux()).pos :])
+    assert len(decode(path)) / RATE == pytest.approx(SECONDS + 2, abs=0.15)
+    assert_spans_match(path, RATE)
+
+
+@pytest.mark.parametrize("name", ["mp3", "flac"])
+def test_tags_of_any_size_are_passed_over(saved, name):
+    cover = b"ID3\3\0\0\1\0\0\0" + np.random.default_rng(0).bytes(1 << 21)
+    expected = decode(saved(encoded(name)))
+    np.testing.assert_array_equal(decode(saved(cover + encoded(name) + b"TAG" + b"\xff" * 125)), expected)
+
+
+@pytest.mark.parametrize("name", ["mp3", "webm", "m4a", "flac"])
+def test_a_span_decodes_little_of_a_long_file(saved, monkeypatch, name):
+    path = saved(encoded(name, 30))
+    info, decoded = read_whole(path, RATE)[1], []
+    frames = Stream._frames
+    monkeypatch.setattr(
+        Stream, "_frames", lambda *given: (decoded.append(own.samples) or own for own in frames(*given))
+    )
+    assert len(read_span(path, 0, 28 * RATE, RATE, RATE, info.landmarks)) == RATE
+    assert 0 < sum(decoded) < 7 * info.sample_rate
+
+
+@pytest.mark.parametrize("length", [100, 3000, 9000, 20_000, 100_000])
+def test_short_vorbis_files_have_their_exact_length(saved, length):
+    path = saved(by_libsndfile(0.3 * np.sin(0.1 * np.arange(length)), "OGG", rate=48000))
+    np.testing.assert_allclose(decode(path)[:, 0], soundfile.read(path)[0], atol=1e-6)
+
+
+@pytest.mark.parametrize(("subtype", "rate"), [("PCM_S8", 8000), ("PCM_16", RATE), ("PCM_24", 22050)])
+def test_the_short_cut_to_the_end_of_a_flac_gives_the_same_samples(saved, subtype, rate):
+    data = by_libsndfile(np.stack([voice(SECONDS, seed, rate) for seed in (0, 1)], axis=1), "FLAC", subtype, rate)
+    path = saved(data)
+    whole, info, header = decode(path), read_whole(path, rate)[1], flac.read_header(path)
+    for start in (0, 777, 6 * rate):
+        np.testing.assert_array_equal(flac.read_to_end(path, header, info.landmarks, start), whole[start:])
+        np.testing.assert_array_equal(read_span(path, 1, start, len(whole), rate, info.landmarks), whole[start:, 1])
+    assert flac.read_to_end(saved(data[:-9]), header, info.landmarks, 0) is None
+    tagged = saved(data + b"TAG" + b" " * 125)
+    np.testing.assert_array_equal(read_span(tagged, 1, 0, len(whole), rate, info.landmarks), whole[:, 1])
+    rng = np.random.default_rng(0)
+    for place in range(4, 60):
+        with suppress(DecodeError):
+            spoiled = saved(data[:place] + rng.bytes(2) + data[place + 2 : 3000])
+            assert len(read_span(spoiled, 0, 0, len(whole), rate, b"")) < len(whole)
+
+
+def test_a_file_that_changes_is_outlined_again(saved):
+    for seconds in (2, SECONDS):
+        assert len(read_part(saved(encoded("flac", seconds)), None, 0, None, RATE)[0]) == seconds * RATE
+
+
+@pytest.mark.parametrize(
+    ("container", "subtype", "channels"),
+    [("WAV", "PCM_24", 128), ("RF64", "FLOAT", 3), ("FLAC", "PCM_24", 8), ("OGG", "VORBIS", 2), ("OGG", "VORBIS", 12),
+     ("NIST", "PCM_16", 2), ("AIFF", "PCM_S8", 2), ("WAVEX", "PCM_32", 6), ("W64", "DOUBLE", 2)],
+)  # fmt: skip
+def test_depths_and_channels_agree_with_libsndfile(saved, container, subtype, channels):
+    audio = np.random.default_rng(0).uniform(-0.5, 0.5, (3000, channels))
+    path = saved(by_libsndfile(audio, container, subtype))
+    np.testing.assert_allclose(decode(path), soundfile.read(path)[0], atol=1e-6)
+    with AudioReader(path) as reader:
+        assert reader.is_16_bit == (subtype == "PCM_16")
+
+
+@pytest.mark.parametrize(
+    ("rate", "channels", "reason"),
+    [(1, 1, "unsupported_rate"), (768_001, 1, "unsupported_rate"), (RATE, 129, "too_many_channels")],
+)
+def test_limits_are_checked_before_anything_is_decoded(saved, rate, channels, reason):
+    with pytest.raises(DecodeError) as raised:
+        AudioReader(saved(by_libsndfile(np.zeros((1000, channels)), "WAV", rate=rate)))
+    assert raised.value.reason == reason
+
+
+def test_a_file_cannot_lead_to_another_file_or_an_address(saved, tmp_path, monkeypatch):
+    requests = []
+
+    class Recorder(BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.append(self.path)
+            self.send_error(404)
+
+    monkeypatch.chdir(tmp_path)
+    other = saved(encoded("mp3", 1), "other.mp3")
+    with HTTPServer(("127.0.0.1", 0), Recorder) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        for target in ("other.mp3", other, f"http://127.0.0.1:{server.server_port}/other.mp3"):
+            lists = {
+                "list.ffconcat": f"ffconcat version 1.0\nfile '{target}'\n",
+                "list.m3u8": f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{target}\n#EXT-X-ENDLIST\n",
+            }
+            for name, text in lists.items():
+                assert reason_of(saved(text.encode(), name)) == "unknown_format"
+        server.shutdown()
+    assert requests == []
+    with av.open(saved(b"ffconcat version 1.0\nfile other.mp3\n", "list.wav")) as unguarded:
+        assert next(unguarded.decode()).samples  # FFmpeg by itself does follow it.
+
+
+@pytest.mark.parametrize("name", ["wav", "aiff", "w64", "caf", "flac", "opus", "mp3", "m4a", "webm", "wma"])
+def test_spoiled_headers_give_audio_or_a_reason(saved, name):
+    rng, original = np.random.default_rng(0), encoded(name, 0.25)
+    for _ in range(60):
+        data = bytearray(original)
+        for place in rng.integers(rng.choice([16, 64, 300, len(data)]), size=rng.integers(1, 4)):
+            count = rng.choice([1, 4, 8])
+            data[place : place + count] = [bytes(count), b"\xff" * count, rng.bytes(count)][rng.integers(3)]
+        try:
+            audio = decode(saved(data[: rng.choice([rng.integers(100), len(data)], p=[0.2, 0.8])]))
+        except DecodeError as error:
+            assert error.reason and str(error)
+        else:
+            assert audio.dtype == np.float32 and audio.size < 1000 * len(original)

@@ -1,0 +1,77 @@
+"""Against moto's S3 server on loopback."""
+
+import logging
+import subprocess
+import sys
+import uuid
+from contextlib import ExitStack
+
+import fsspec
+import pytest
+from moto.server import ThreadedMotoServer
+
+from noisemill.pipeline.audit.verdict import audit_datasets
+from noisemill.pipeline.building import locks
+from noisemill.pipeline.dataset.folder import Dataset
+from noisemill.pipeline.files import list_files, locate
+from noisemill.recipes.errors import UserError
+from support import file_bytes, map_here, noisemill
+
+
+@pytest.fixture(scope="module")
+def server():
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    (running := ThreadedMotoServer("127.0.0.1", 0, verbose=False)).start()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{running.get_host_and_port()[1]}")
+        for name, value in (("ACCESS_KEY_ID", "test"), ("SECRET_ACCESS_KEY", "test"), ("DEFAULT_REGION", "us-east-1")):
+            patch.setenv(f"AWS_{name}", value)
+        fsspec.get_filesystem_class("s3").clear_instance_cache()
+        yield
+        fsspec.get_filesystem_class("s3").clear_instance_cache()
+    running.stop()
+
+
+@pytest.fixture
+def url(server):
+    fsspec.filesystem("s3").mkdir(bucket := uuid.uuid4().hex)
+    return f"s3://{bucket}/data/v1"
+
+
+@pytest.mark.slow
+def test_a_build_to_s3_equals_the_local_one(light_dataset, url):
+    result = noisemill("build", light_dataset.folder.parent / "recipe.yaml", "--out", url)
+    assert result.returncode == 0, result.stderr
+    folder, local = locate(url), file_bytes(light_dataset.folder)
+    assert list_files(folder).keys() == local.keys()
+    assert [name for name in local if (folder / name).read_bytes() != local[name]] == []
+    assert audit_datasets([Dataset(url)], map_here).is_sound
+    (folder / "valid/valid-000000.tar").unlink()
+    assert "valid-000000.tar: is missing" in str(audit_datasets([Dataset(url)], map_here).problems[0])
+
+
+def test_a_live_build_keeps_others_out_and_a_dead_one_does_not(url, monkeypatch):
+    folder = locate(url)
+    monkeypatch.setattr(locks, "HEARTBEAT_SECONDS", 0.05)
+    with ExitStack() as held:
+        with monkeypatch.context() as patient:
+            patient.setattr(locks, "MISSED_BEATS", 600)
+            with locks.lock_folder(folder), pytest.raises(UserError, match="Another build is writing"):
+                held.enter_context(locks.lock_folder(folder))
+        assert list_files(folder) == {}
+
+        with monkeypatch.context() as frozen:
+            frozen.setattr(locks, "HEARTBEAT_SECONDS", 1000)
+            check_first = held.enter_context(locks.lock_folder(folder))
+        check_first()
+        held.enter_context(locks.lock_folder(folder))()
+        with pytest.raises(UserError, match="has taken over"):
+            check_first()
+
+
+def test_a_missing_s3fs_names_its_install_command(server):
+    hide = "import sys; sys.modules['s3fs'] = None"
+    code = f"{hide}; from noisemill.pipeline.files import locate; locate('s3://bucket/v1')"
+    errors = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert "UserError: Cannot reach s3://bucket/v1: s3fs is not installed" in errors and '".[s3]"' in errors

@@ -1,0 +1,167 @@
+"""What is taken from a source's files is the voice, without DC, in a room that has a direct path."""
+
+import gzip
+import io
+import json
+import os
+
+import numpy as np
+import pytest
+import soundfile
+from encoded import encode
+from lhotse import Recording
+
+from noisemill.manifests.audio.probe import ProbeSettings, probe_file
+from noisemill.manifests.audio.reading import read_part, read_span, read_whole
+from noisemill.manifests.lhotse_manifests import write_manifest
+from noisemill.manifests.scan_cache import read_scan_cache, write_scan_cache
+from noisemill.pipeline.building.rendered import render_sample
+from noisemill.pipeline.building.survey import list_sources, scan_sources, survey
+from noisemill.pipeline.samples import render
+from noisemill.pipeline.samples.plan import SplitPlanner
+from noisemill.recipes.corpora.base import Pair, SourceFile, Workspace
+from noisemill.recipes.errors import UserError
+from noisemill.recipes.reverberation import has_direct_path
+from support import RATE, decibels, hiss, impulses, map_here, recipe_for, voice, write
+
+ONE_SPLIT = {"fractions": {"train": 1}, "find_copies": False}
+
+
+@pytest.fixture
+def root(tmp_path):
+    write(tmp_path / "speech/anna/a.flac", voice(2))
+    write(tmp_path / "noise/fan/a.wav", hiss(3))
+    write(tmp_path / "rir/hall/a.wav", impulses({100: 0.5, 400: 0.2}))
+    return tmp_path
+
+
+def scanned(root, **keys):
+    recipe = recipe_for(root, root, **{"splits": ONE_SPLIT, **keys})
+    return scan_sources(list_sources(recipe, Workspace(0, RATE, root, map_here)), recipe, map_here), recipe
+
+
+def planned(root, **mix):
+    scan, recipe = scanned(root, mix=mix)
+    planner = SplitPlanner(survey(scan, recipe, map_here).splitting.splits[0], recipe)
+    return planner.plan(planner.shards()[0])
+
+
+def rendered(plan):
+    audio = render_sample(plan)[0].audio
+    return [soundfile.read(io.BytesIO(audio[name]))[0] for name in ("noisy", "clean")]
+
+
+@pytest.mark.parametrize("reverb_probability", [0, 1])
+def test_dc_in_speech_changes_nothing(root, reverb_probability):
+    samples = []
+    for dc in (0, 0.3):
+        write(root / "speech/anna/a.flac", voice(2) + dc, subtype="PCM_24")
+        samples.append(rendered(*planned(root, snr_db=5, target="reverberant", reverb_probability=reverb_probability)))
+    np.testing.assert_allclose(*samples, atol=2.1 / 32768)
+    noisy, clean = samples[1]
+    assert abs(clean.mean()) < 1e-4
+    assert decibels(clean - clean.mean(), noisy - clean) == pytest.approx(5, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("other", "expected"),
+    [
+        (0.2 * hiss(3), 1),
+        (5 * hiss(3), 1),
+        (0.5 * np.sin(2 * np.pi * 50 / RATE * np.arange(3 * RATE)), 1),
+        (np.pad(0.2 * hiss(2), (RATE, 0)), 1),
+        (0.2 * hiss(3) + 0.9 * (np.arange(3 * RATE) == 999), 1),
+        (0.2 * hiss(3) + 0.2 * voice(3), 1),
+        (0.01 * voice(3), 1),
+        (0.3 * voice(3), 0),
+    ],
+    ids=["hiss", "loud hiss", "hum", "late hiss", "a click", "hiss with spill", "faint spill", "a quieter voice"],
+)
+def test_speech_gives_the_channel_with_the_voice(tmp_path, other, expected):
+    path = str(write(tmp_path / "a.wav", np.stack([other, voice(3)], axis=1), subtype="FLOAT"))
+    for audio, info in (read_whole(path, RATE, is_speech=True), read_part(path, None, 0, None, RATE, is_speech=True)):
+        assert info.channel == expected
+        np.testing.assert_allclose(audio, [other, voice(3)][expected], atol=1e-6)
+
+
+def test_only_speech_is_searched_for_a_voice(root):
+    for path in ("speech/anna/a.flac", "noise/fan/a.wav"):
+        write(root / path, np.stack([hiss(3), voice(3)], axis=1))
+    clips = scanned(root)[0].clips
+    assert (clips["speaker"][0].channel, clips["noise"][0].channel) == (1, 0)
+
+
+def test_both_sides_of_a_pair_give_one_channel(tmp_path):
+    clean = np.stack([0.1 * hiss(2), voice(2)], axis=1)
+    noisy = write(tmp_path / "noisy.wav", 0.3 * (clean + 3 * hiss(2, 1)[:, None]))
+    file = SourceFile(str(noisy), "a", "anna", pair=Pair(clean=str(write(tmp_path / "clean.wav", clean))))
+    probe, _ = probe_file(file, ProbeSettings("pairs", RATE, (), False))
+    assert (probe.info.channel, probe.reference_info.channel) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_skipped"),
+    [
+        ({"mix": {"target": "direct"}}, True),
+        ({"mix": {"target": "early"}}, True),
+        ({"mix": {"target": "reverberant"}}, False),
+        ({"mix": {"target": "reverberant"}, "splits": {"mix": {"test": {"target": "early"}}}}, True),
+    ],
+)
+def test_a_room_without_a_direct_path_is_skipped_where_a_target_needs_one(root, keys, is_skipped):
+    write(root / "rir/steady/a.wav", hiss(0.1))
+    write(root / "rir/swelling/a.wav", hiss(1) * np.sin(np.pi * np.arange(RATE) / RATE))
+    rooms = next(own for own in scanned(root, **keys)[0].sources if own.source.role == "rir")
+    assert rooms.skipped == ({"no_direct_path": ["steady/a.wav", "swelling/a.wav"]} if is_skipped else {})
+
+
+def test_real_rooms_have_a_direct_path_but_one(real_audio):
+    paths = sorted(real_audio.glob("rir/*/*"))
+    without = [path.parent.name for path in paths if not has_direct_path(read_whole(str(path), RATE)[0], RATE)]
+    assert without == ["lhotse-real8ch"]
+
+
+def test_samples_do_not_depend_on_what_is_kept_in_memory(root):
+    for seconds in (3, 20):
+        (root / f"noise/fan/{seconds}.m4a").write_bytes(encode(hiss(seconds), "ipod", "aac", RATE))
+    plans = planned(root, copies=12)
+    assert len({plan.distortion.noise.path for plan in plans}) == 3
+    in_turn = [render_sample(plan)[0].audio for plan in plans]
+    for plan, audio in zip(plans, in_turn, strict=True):
+        render._kept_noise.cache_clear()
+        render._room.cache_clear()
+        assert render_sample(plan)[0].audio == audio
+
+
+@pytest.mark.parametrize("path", ["noise/fan/a.wav", "rir/hall/a.wav"])
+def test_a_kept_noise_or_room_is_not_used_once_its_file_changes(root, path):
+    (plan,) = planned(root, reverb_probability=1)
+    rendered(plan)
+    os.utime(write(root / path, -soundfile.read(root / path)[0]), ns=(1, 1))
+    with pytest.raises(UserError, match="no longer reads"):
+        rendered(plan)
+
+
+@pytest.mark.parametrize("rate", [16000, 48000])
+def test_lhotse_loads_an_opus_file_as_the_manifest_describes_it(root, rate):
+    write(root / "noise/fan/a.wav", hiss(2, rate=rate), rate, format="OGG", subtype="OPUS")
+    write_manifest("recordings", scanned(root)[0].clips["noise"], "noise", str, file := io.BytesIO())
+    assert Recording.from_dict(json.loads(gzip.decompress(file.getvalue()))).load_audio().shape == (1, 2 * rate)
+
+
+def test_a_crop_of_a_short_noise_is_that_span_read_by_itself(root):
+    (root / "noise/fan/a.wav").write_bytes(encode(hiss(12, rate=2 * RATE), "ipod", "aac", 2 * RATE))
+    (clip,) = scanned(root)[0].clips["noise"]
+    expected = read_span(clip.location, 0, 8 * RATE, RATE, RATE)
+    np.testing.assert_allclose(render._read_noise(clip, 8 * RATE, RATE), expected, atol=1e-4)
+
+
+def test_landmarks_outlast_the_scan_cache_and_serve_every_segment(root):
+    write(root / "speech/anna/a.flac", voice(30, rate=22050), 22050)
+    scan, _ = scanned(root)
+    write_scan_cache(scan.cache, file := io.BytesIO())
+    assert read_scan_cache(file) == dict(scan.cache)
+    (clip,) = scan.clips["speaker"]
+    assert all(0 < len(segment.info.landmarks) < len(clip.info.landmarks) for segment in clip.segments(0))
+    pieces = np.concatenate([segment.read() for segment in clip.segments(0)])
+    np.testing.assert_allclose(pieces, read_whole(clip.location, RATE)[0], atol=1e-5)

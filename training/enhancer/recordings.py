@@ -1,0 +1,128 @@
+"""Recordings on their way through enhancement. What grows with their length is kept on disk."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import IO
+
+import numpy as np
+import soxr
+
+from ...recipes.errors import UserError
+from ...recipes.schema import SHORTEST_SECONDS
+from ..models.mel import MelConfig
+
+BLOCK_SAMPLES = 1 << 16
+SPOOL_MEMORY_BYTES = 1 << 21
+LOWEST_RATE = 1000
+# Each change of rate rounds the length, so the way back is given a little more than is needed.
+SPARE_SAMPLES = 64
+
+
+class Spool:
+    """A float32 array that grows along its first axis, and reads as zeros beyond its end."""
+
+    def __init__(self, file: IO[bytes], row_shape: tuple[int, ...]) -> None:
+        self._file, self._row_shape, self._row_bytes = file, row_shape, 4 * math.prod(row_shape)
+
+    def __len__(self) -> int:
+        return self._file.seek(0, os.SEEK_END) // self._row_bytes
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        self._file.seek(start * self._row_bytes)
+        size = (stop - start) * self._row_bytes
+        data = bytearray(self._file.read(size).ljust(size, b"\0"))
+        return np.frombuffer(data, np.float32).reshape(-1, *self._row_shape)
+
+    def write(self, start: int, rows: np.ndarray) -> None:
+        self._file.seek(start * self._row_bytes)
+        self._file.write(rows.astype(np.float32, copy=False).tobytes())
+
+    def append(self, rows: np.ndarray) -> None:
+        self.write(len(self), rows)
+
+
+class Scratch(ExitStack):
+    """Makes spools that last until it closes. Large ones are nameless files in `folder`, if there is one."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        super().__init__()
+        self._folder = None if folder is None else str(folder)
+
+    def spool(self, *row_shape: int) -> Spool:
+        limit = SPOOL_MEMORY_BYTES if self._folder else 0  # 0: never on disk.
+        return Spool(self.enter_context(SpooledTemporaryFile(limit, dir=self._folder)), row_shape)
+
+
+class Track:
+    """One channel. `noisy` is at the model's rate, and `enhanced` is at the recording's."""
+
+    def __init__(self, sample_rate: int, mel: MelConfig, scratch: Scratch) -> None:
+        self.noisy, self.enhanced = scratch.spool(), scratch.spool()
+        # The sum of the windows' weighted mels, and in the last column the sum of the weights.
+        self._generated = scratch.spool(mel.bands + 1)
+        self.scratch, self.peak, self._energy = scratch, 0.0, 0.0
+        self._inward, self._outward = _resampler(sample_rate, mel.sample_rate), _resampler(mel.sample_rate, sample_rate)
+
+    @property
+    def power(self) -> float:
+        return self._energy / len(self.noisy)
+
+    def add_noisy(self, samples: np.ndarray, last: bool = False) -> None:
+        if self._inward:
+            samples = self._inward.resample_chunk(np.ascontiguousarray(samples), last)
+        if not np.isfinite(samples).all():
+            raise UserError("it holds samples that are not finite")
+        self._energy += float(np.square(samples, dtype=np.float64).sum())
+        self.peak = max(self.peak, float(np.abs(samples).max(initial=0)))
+        self.noisy.append(samples)
+
+    def add_generated(self, start: int, mel: np.ndarray) -> None:
+        """Cross-fades a window's mel, (frames, bands), with the others that cover its frames."""
+        positions = np.arange(1, len(mel) + 1, dtype=np.float32)
+        fade = np.minimum(positions, positions[::-1])[:, None]
+        self._generated.write(start, self._generated.read(start, start + len(mel)) + np.hstack([fade * mel, fade]))
+
+    def generated(self, start: int, stop: int) -> np.ndarray:
+        sums = self._generated.read(start, stop)
+        return sums[:, :-1] / sums[:, -1:]
+
+    def add_enhanced(self, samples: np.ndarray, last: bool) -> None:
+        if self._outward:
+            samples = self._outward.resample_chunk(np.pad(samples, (0, SPARE_SAMPLES if last else 0)), last)
+        self.enhanced.append(samples)
+
+
+class Recording:
+    def __init__(self, blocks: Iterable[np.ndarray], sample_rate: int, mel: MelConfig, scratch: Scratch) -> None:
+        """Reads all the `blocks`, which are float32 (samples, channels)."""
+        if not sample_rate >= LOWEST_RATE:
+            raise UserError(
+                f"its sample rate is {sample_rate} Hz, and the lowest that can hold speech is {LOWEST_RATE}"
+            )
+        self.sample_rate, self.num_samples = sample_rate, 0
+        self.tracks: list[Track] = []
+        for block in blocks:
+            self.tracks = self.tracks or [Track(sample_rate, mel, scratch) for _ in block.T]
+            self.num_samples += len(block)
+            for track, samples in zip(self.tracks, block.T, strict=True):
+                track.add_noisy(samples)
+        shortest = math.ceil(max(SHORTEST_SECONDS, 2 * mel.hop / mel.sample_rate) * sample_rate)
+        for track in self.tracks:
+            track.add_noisy(np.zeros(max(shortest - self.num_samples, 0), np.float32), last=True)
+
+    def enhanced_blocks(self) -> Iterator[np.ndarray]:
+        """(samples, channels). A track that was left alone, as a silent one is, gives zeros."""
+        for start in range(0, self.num_samples, BLOCK_SAMPLES):
+            stop = min(start + BLOCK_SAMPLES, self.num_samples)
+            block = np.stack([track.enhanced.read(start, stop) for track in self.tracks], axis=1)
+            if not np.isfinite(block).all():
+                raise UserError("the model gave samples that are not finite")
+            yield block
+
+
+def _resampler(from_rate: int, to_rate: int) -> soxr.ResampleStream | None:
+    return None if from_rate == to_rate else soxr.ResampleStream(from_rate, to_rate, 1)

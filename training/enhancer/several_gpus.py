@@ -1,0 +1,49 @@
+"""Shares the files of one `enhance` among several GPUs."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from rich.progress import Progress
+
+from ...pipeline.encoders.embedder import download
+from ...pipeline.executor.ray_executor import Executor, chunks
+from ..models import bigvgan
+from ..trainer.checkpoint import RunInfo, read_header, weights_file
+from .files import enhance_files
+from .waveforms import Enhancer, choose_encoders, choose_sampling, explain_moves
+from .workers import run_model
+
+FILES_PER_TASK = 64
+
+
+@dataclass(frozen=True, eq=False)
+class FileEnhancer:
+    run: Path
+    out: Path
+    seed: int
+    models: Mapping[str, str]
+    options: Mapping[str, Any]  # `Enhancer`'s.
+
+    @property
+    def weight_bytes(self) -> int:
+        """Of the run alone. Its encoders check for themselves that they fit."""
+        return weights_file(self.run).stat().st_size
+
+    def load(self, device: torch.device) -> Callable[[Any], list[str]]:
+        enhancer = Enhancer(self.run, str(device), self.models, **self.options)
+        return lambda pairs: enhance_files(enhancer, dict(pairs), self.out, self.seed, Progress(disable=True))
+
+    def enhance(self, outputs: Mapping[Path, Path], executor: Executor) -> list[str]:
+        """As `enhance_files`."""
+        info = read_header(weights_file(self.run), RunInfo)
+        # Workers read only what is already downloaded.
+        if (sampling := choose_sampling(self.run, info, self.options)).vocoder == "bigvgan":
+            bigvgan.load_bigvgan(sampling.vocoder_model, info.config.model.mel)
+        with explain_moves():
+            download(choose_encoders(info, self.models))
+        per_task = min(max(len(outputs) // max(executor.gpus, 1), 1), FILES_PER_TASK)
+        groups = list(chunks(list(outputs.items()), per_task))
+        return [failure for own in run_model(executor, self, groups, "Enhancing groups of files") for failure in own]

@@ -1,0 +1,230 @@
+"""Enhances waveforms with a trained model.
+
+A channel is solved in overlapping windows, whose mels are cross-faded. The vocoder then runs over the joined mel, so
+two waveforms are never mixed: their phases would not agree.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from ...pipeline.devices import choose_device
+from ...pipeline.encoders.embedder import Embedder
+from ...pipeline.samples.mixing import power
+from ...recipes.errors import UserError
+from ...recipes.loading import locate_model
+from ...recipes.schema import EncoderChoice
+from ..models.flow_model import Inputs
+from ..models.replay import send
+from ..models.sampling import SamplingConfig, for_inference, generate_each, generator_for
+from ..models.vocoders import load_vocoder
+from ..trainer.checkpoint import RunInfo, load_checkpoint
+from .recordings import BLOCK_SAMPLES, Recording, Scratch, Track
+
+# Levels are recorded to 0.01 dB, so a stored sample can measure this far outside the recorded range.
+LEVEL_SLACK_DB = 0.01
+WINDOW_OVERLAP = 1 / 8
+# The speaker embedding is the mean over at most this many windows, of those within 10 dB of the channel's level.
+SPEAKER_WINDOWS, SPEAKER_MIN_POWER = 8, 0.1
+BLOCK_FRAMES = 2048
+# The most audio that an encoder is given at once.
+ENCODER_CALL_SECONDS = 120
+MOST_CHANNELS = 64
+
+
+class Enhancer:
+    def __init__(
+        self,
+        run: str | Path,
+        device: str | torch.device | None = None,
+        models: Mapping[str, str] | None = None,
+        **sampling: Any,
+    ) -> None:
+        """`models` says, by kind, where encoders are if they have moved. `sampling` overrides the run's."""
+        self.device = choose_device(None if device is None else str(device))
+        model, self.info = load_checkpoint(Path(run))
+        self.model, self.mel_config = for_inference(model, self.device), model.config.mel
+        self.sampling = choose_sampling(run, self.info, sampling)
+        self._solve = generator_for(self.model, self.sampling)
+        self.vocoder = load_vocoder(self.sampling.vocoder, self.sampling.vocoder_model, self.model.mel)
+        self.embedder = self._load_encoders(run, models or {})
+
+    def enhance(self, audio: ArrayLike, sample_rate: int, seed: int = 0) -> np.ndarray:
+        """Floats, (samples,) or (samples, channels). The result is float32, of the same shape, rate and level."""
+        return self.enhance_many([audio], sample_rate, seed)[0]
+
+    def enhance_many(self, clips: Sequence[ArrayLike], sample_rate: int, seed: int = 0) -> list[np.ndarray]:
+        """What `enhance` gives for each clip, sooner."""
+        arrays = [np.asarray(clip) for clip in clips]
+        with Scratch() as scratch:
+            try:
+                recordings = [Recording(_blocks(each), sample_rate, self.mel_config, scratch) for each in arrays]
+                self.process(recordings, seed)
+                return [
+                    np.concatenate([np.zeros(0, np.float32), *map(np.ravel, own.enhanced_blocks())]).reshape(each.shape)
+                    for own, each in zip(recordings, arrays, strict=True)
+                ]
+            except UserError as error:
+                raise UserError(f"Cannot enhance the audio: {str(error).rstrip('.')}.") from None
+
+    @torch.inference_mode()
+    def process(
+        self, recordings: Sequence[Recording], seed: int, report: Callable[[float], None] = lambda share: None
+    ) -> None:
+        """Fills in the recordings' enhanced audio. `report` is told the share that is solved."""
+        tracks = [track for own in recordings for track in own.tracks if track.peak]
+        windows = {track: self._plan_windows(track, self.info.trained_seconds) for track in tracks}
+        # An encoder's rounding depends on what shares its call. Without `compile`, no other channel may change a bit.
+        groups = [windows] if self.sampling.compile else [{track: own} for track, own in windows.items()]
+        clips = (clip for group in groups for clip in self._prepare(group, seed))
+        total = sum(map(len, windows.values()))
+        for done, ((track, start), mel) in enumerate(generate_each(self._solve, clips, self.sampling), start=1):
+            track.add_generated(start, mel.numpy())
+            report(done / total)
+        for track in windows:
+            self._vocode(track)
+
+    def _load_encoders(self, run: str | Path, models: Mapping[str, str]) -> Embedder:
+        with explain_moves():
+            embedder = Embedder(choose_encoders(self.info, models), self.device)
+        for kind, identity in embedder.identities().items():
+            if identity["fingerprint"] != self.info.encoders[kind]["fingerprint"]:
+                raise UserError(
+                    f"{identity['model']} is not the {kind} encoder that {run} was trained with: its weights or "
+                    f"settings differ. Give the original with --{kind}-model."
+                )
+        return embedder
+
+    def _plan_windows(self, track: Track, seconds: float) -> list[range]:
+        """Frames, in windows of at most `seconds`. Beyond what it saw in training, attention is untrained."""
+        config = self.mel_config
+        num_frames = config.num_frames(len(track.noisy))
+        size = min(max(config.num_frames(round(seconds * config.sample_rate)), 1), num_frames)
+        count = 1 + math.ceil((num_frames - size) / (size * (1 - WINDOW_OVERLAP)))
+        return [range(start, start + size) for start in np.linspace(0, num_frames - size, count).round().astype(int)]
+
+    def _prepare(
+        self, windows: Mapping[Track, Sequence[range]], seed: int
+    ) -> Iterator[tuple[tuple[Track, int], Tensor, Tensor]]:
+        """Each window's place, conditions and starting noise. Windows agree on the noise where they overlap."""
+        config, speakers = self.mel_config, self._speakers(list(windows))
+        semantics = self._embed("semantic", windows)
+        for track, own in windows.items():
+            num_frames, gain = own[-1].stop, self._gain(track)
+            noise, generator = track.scratch.spool(config.bands), torch.Generator().manual_seed(seed)
+            speaker = self._batch_of_one(next(speakers)) if self.model.speaker else None
+            for window in own:
+                while len(noise) < window.stop:
+                    count = min(max(BLOCK_FRAMES, len(window)), num_frames - len(noise))
+                    noise.append(torch.randn(count, config.bands, generator=generator).numpy())
+                semantic = semantic_length = None
+                if self.model.semantic:
+                    embedding = next(semantics)
+                    semantic, semantic_length = self._batch_of_one(embedding), self._batch_of_one(len(embedding))
+                audio, skip = self._excerpt(track, window, config.reach_frames)
+                mel = self.model.mel(gain * self._batch_of_one(audio))[:, skip : skip + len(window)]
+                inputs = Inputs(mel, self._batch_of_one(len(window)), semantic, semantic_length, speaker)
+                x_0 = self._batch_of_one(noise.read(window.start, window.stop))
+                yield (track, window.start), self.model.conditions(inputs)[0], x_0[0]
+
+    def _speakers(self, tracks: Sequence[Track]) -> Iterator[np.ndarray]:
+        """From windows as long as whole samples, since training never crops what a stored embedding has heard."""
+        chosen = {}
+        for track in tracks:
+            windows, least = self._plan_windows(track, self.info.longest_seconds), SPEAKER_MIN_POWER * track.power
+            active = [own for own in windows if power(self._excerpt(track, own)[0]) >= least] or windows
+            chosen[track] = active[:: math.ceil(len(active) / SPEAKER_WINDOWS)]
+        embeddings = self._embed("speaker", chosen)
+        for own in chosen.values():
+            yield np.mean(list(islice(embeddings, len(own))), axis=0)
+
+    def _embed(self, kind: str, windows: Mapping[Track, Sequence[range]]) -> Iterator[np.ndarray]:
+        """What a build would store for each window, from as few calls of the encoder as memory allows."""
+        rate, waiting = self.mel_config.sample_rate, []
+        for track, own in windows.items():
+            for window in own:
+                waiting.append(self._excerpt(track, window)[0] * self._familiar_gain(track))
+                if sum(map(len, waiting)) >= ENCODER_CALL_SECONDS * rate:
+                    yield from self.embedder.embed(kind, waiting, rate)
+                    waiting = []
+        if waiting:
+            yield from self.embedder.embed(kind, waiting, rate)
+
+    def _familiar_gain(self, track: Track) -> np.float32:
+        """What brings a channel into the range of levels that the encoders heard for training."""
+        level_dbfs = 10 * np.log10(max(track.power, 1e-40))
+        lowest, highest = self.info.encoder_level_dbfs
+        change_db = np.clip(level_dbfs, lowest - LEVEL_SLACK_DB, highest + LEVEL_SLACK_DB) - level_dbfs
+        return np.float32(10 ** (change_db / 20))
+
+    def _vocode(self, track: Track) -> None:
+        config, gain = self.mel_config, self._gain(track)
+        num_frames = config.num_frames(len(track.noisy))
+        for start in range(0, num_frames, BLOCK_FRAMES):
+            block = range(start, min(start + BLOCK_FRAMES, num_frames))
+            noisy, skip = self._excerpt(track, block, self.vocoder.reach_frames)
+            generated = track.generated(start - skip, start - skip + config.num_frames(len(noisy)))
+            audio = self.vocoder(self._batch_of_one(generated), gain * self._batch_of_one(noisy), gain * track.peak)
+            last = block.stop == num_frames
+            kept = audio[0, skip * config.hop : None if last else (skip + len(block)) * config.hop]
+            track.add_enhanced((kept / gain).cpu().numpy(), last)
+
+    def _excerpt(self, track: Track, frames: range, margin_frames: int = 0) -> tuple[np.ndarray, int]:
+        """The samples of `frames` and of the margins that exist, and how many frames of margin come first."""
+        config, length = self.mel_config, len(track.noisy)
+        start, stop = max(frames.start - margin_frames, 0), frames.stop + margin_frames
+        end = length if stop >= config.num_frames(length) else stop * config.hop
+        return track.noisy.read(start * config.hop, end), frames.start - start
+
+    def _gain(self, track: Track) -> float:
+        """One for the whole channel, so that a pause's noise is not raised to the level of speech."""
+        return float(self.mel_config.gain_for(torch.tensor(track.power, dtype=torch.float64)))
+
+    def _batch_of_one(self, values: np.ndarray | int) -> Tensor:
+        return send(torch.as_tensor(values), self.device)[None]
+
+
+def choose_sampling(run: str | Path, info: RunInfo, changes: Mapping[str, Any]) -> SamplingConfig:
+    if "vocoder_model" in changes:
+        changes = {"vocoder": "bigvgan", **changes}
+    try:
+        sampling = replace(info.config.sampling, **changes)
+        sampling.require_fit(info.config.model)
+    except ValueError as error:
+        raise UserError(f"{run}: {error}") from None
+    return replace(sampling, vocoder_model=locate_model(str(sampling.vocoder_model), Path.cwd()))
+
+
+def choose_encoders(info: RunInfo, models: Mapping[str, str]) -> dict[str, EncoderChoice]:
+    moved = {kind: locate_model(str(model), Path.cwd()) for kind, model in models.items()}
+    return {kind: EncoderChoice.recorded(identity, moved.get(kind)) for kind, identity in info.encoders.items()}
+
+
+@contextmanager
+def explain_moves() -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{error}\nIf an encoder has moved, use --semantic-model or --speaker-model.") from None
+
+
+def _blocks(audio: np.ndarray) -> Iterator[np.ndarray]:
+    if audio.dtype.kind != "f":
+        raise UserError(f"it is {audio.dtype}, not floats. Divide integer samples by their full scale, such as 32768")
+    if audio.ndim not in (1, 2) or (audio.ndim == 2 and not 0 < audio.shape[1] <= MOST_CHANNELS):
+        raise UserError(
+            f"its shape is {audio.shape}, not (samples,) or (samples, channels) with up to {MOST_CHANNELS} channels. "
+            "If channels come first, transpose it"
+        )
+    for start in range(0, len(audio), BLOCK_SAMPLES):
+        block = audio[start : start + BLOCK_SAMPLES]
+        yield block.astype(np.float32).reshape(len(block), -1)

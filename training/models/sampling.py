@@ -1,0 +1,151 @@
+"""How to sample from a trained model."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
+
+from .bigvgan import DEFAULT_MODEL
+from .flow import SOLVERS
+from .flow_model import FlowModel, Inputs, ModelConfig
+from .replay import Replayed, can_replay, send
+from .settings import Settings
+from .vocoders import VOCODERS, load_vocoder
+
+if TYPE_CHECKING:
+    from ..loader.shard_loader import Batch
+
+BUCKET_FRAMES = 32
+# About what keeps a device busy. More would only make a lone clip slower.
+BATCH_FRAMES = {"cpu": 384, "cuda": 2048}
+
+Key = TypeVar("Key")
+Generate = Callable[..., Tensor]  # `generate`, for one model.
+
+
+@dataclass(frozen=True)
+class SamplingConfig(Settings):
+    steps: int = 32
+    temperature: float = 1.0  # The standard deviation of x_0.
+    vocoder: str = "mel-gain"
+    vocoder_model: str = DEFAULT_MODEL  # For bigvgan: a hub id or a folder.
+    solver: str = "euler"
+    guidance: float = 0.0  # s in v + s (v - v_unconditional).
+    compile: bool = False  # Faster for much audio, after a slow start.
+
+    def __post_init__(self) -> None:
+        self.require_size(10_000, "steps")
+        self.require_between(0, 2, "temperature")
+        self.require_between(0, 10, "guidance")
+        for name, choices in (("vocoder", VOCODERS), ("solver", SOLVERS)):
+            if (value := getattr(self, name)) not in choices:
+                raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+
+    def require_fit(self, model: ModelConfig) -> None:
+        if self.guidance and not model.guidance:
+            raise ValueError(f"guidance must be 0, not {self.guidance:g}, for a model trained without model.guidance.")
+
+
+def for_inference(model: FlowModel, device: torch.device) -> FlowModel:
+    """On a GPU the backbone computes in bfloat16, as in training, so its weights are cast once and not at each step."""
+    model.backbone.to(torch.bfloat16 if device.type == "cuda" else torch.float32)
+    return model.to(device).eval()
+
+
+def generator_for(model: FlowModel, sampling: SamplingConfig) -> Generate:
+    """With `sampling.compile` the model's blocks are compiled, and on a GPU a whole solve is one graph."""
+    plain, device = partial(generate, model), model.mel.window.device
+    if not sampling.compile:
+        return plain
+    model.backbone.compile_blocks()
+    return Replayed(plain, device) if can_replay(device) else plain
+
+
+@torch.no_grad()
+def generate(model: FlowModel, conditions: Tensor, is_real: Tensor, noise: Tensor, sampling: SamplingConfig) -> Tensor:
+    """A batch of clean mels, from standard normal `noise`."""
+    with torch.autocast(noise.device.type, torch.bfloat16, enabled=noise.is_cuda):
+        field = model.guided_field(conditions, is_real, sampling.guidance)
+        return SOLVERS[sampling.solver](field, sampling.temperature * noise, sampling.steps)
+
+
+def generate_each(
+    solve: Generate, clips: Iterable[tuple[Key, Tensor, Tensor]], sampling: SamplingConfig
+) -> Iterator[tuple[Key, Tensor]]:
+    """Batches (key, conditions, noise), and yields each key with its mel, on the host. All are (frames, channels).
+
+    There is one wait for each batch, and only once the next is ready: until then, the host works beside the device.
+    """
+    running: Iterator[tuple[Key, Tensor]] = iter(())
+    for batch, rows, frames in _batches(clips):
+        keys, conditions, noise = zip(*batch, strict=True)
+        lengths = [len(own) for own in noise]
+        is_real = torch.arange(frames) < torch.tensor(lengths + [1] * (rows - len(batch)))[:, None]
+        inputs = _stacked(conditions, rows, frames), send(is_real, noise[0].device), _stacked(noise, rows, frames)
+        finished = list(running)
+        running = _fetched(keys, solve(*inputs, sampling=sampling), lengths)
+        yield from finished
+    yield from running
+
+
+def _batches(
+    clips: Iterable[tuple[Key, Tensor, Tensor]],
+) -> Iterator[tuple[list[tuple[Key, Tensor, Tensor]], int, int]]:
+    """Clips of like length, with the rows and frames to pad them to.
+
+    Kernels round differently for different shapes. So a batch's shape follows from a clip's own length, and spare
+    rows are left empty: the other clips then change no bit of its result.
+    """
+    waiting: dict[tuple[int, int], list[tuple[Key, Tensor, Tensor]]] = defaultdict(list)
+    for key, conditions, noise in clips:
+        frames = math.ceil(len(noise) / BUCKET_FRAMES) * BUCKET_FRAMES
+        rows = max(BATCH_FRAMES[noise.device.type] // frames, 1)
+        waiting[rows, frames].append((key, conditions, noise))
+        if len(waiting[rows, frames]) == rows:
+            yield waiting.pop((rows, frames)), rows, frames
+    for (rows, frames), batch in waiting.items():
+        yield batch, rows, frames
+
+
+def _fetched(keys: Sequence[Key], mels: Tensor, lengths: Sequence[int]) -> Iterator[tuple[Key, Tensor]]:
+    """It waits for the device when its first item is asked for, and not before."""
+    for key, mel, length in zip(keys, mels.cpu(), lengths, strict=False):
+        yield key, mel[:length]
+
+
+@torch.no_grad()
+def enhance_batch(model: FlowModel, batch: "Batch", sampling: SamplingConfig, seed: int) -> tuple[Tensor, Tensor]:
+    """A loader's batch, on the model's device, with its stored embeddings and a vocoder that has no weights.
+
+    Returns the generated mels, (batch, frames, bands), as `model.mel` gives them at the model's level, and the audio,
+    (batch, samples), at the input's level. Both are zero-padded.
+    """
+    assert batch.noisy is not None
+    mel, was_training = model.mel, model.training
+    gain, frames = mel.level_gain(batch.noisy, batch.lengths), mel.num_frames(batch.lengths)
+    noisy, counts = gain * batch.noisy, frames.tolist()
+    inputs = Inputs(mel(noisy, batch.lengths), frames, batch.semantic, batch.semantic_lengths, batch.speaker)
+    noise = [torch.randn(count, mel.config.bands, generator=torch.Generator().manual_seed(seed)) for count in counts]
+    x_0 = pad_sequence(noise, batch_first=True).to(noisy.device)
+    try:
+        generated = generate(model.eval(), model.conditions(inputs), inputs.is_real, x_0, sampling)
+    finally:
+        model.train(was_training)
+    vocoder = load_vocoder("mel-gain" if sampling.vocoder == "bigvgan" else sampling.vocoder, "", mel)
+    audio = [
+        vocoder(generated[row, None, :count], noisy[row, None, :length])[0]
+        for row, (count, length) in enumerate(zip(counts, batch.lengths.tolist(), strict=True))
+    ]
+    return generated * inputs.is_real[..., None], pad_sequence(audio, batch_first=True) / gain
+
+
+def _stacked(clips: Sequence[Tensor], rows: int, frames: int) -> Tensor:
+    batch = pad_sequence(list(clips), batch_first=True)
+    return F.pad(batch, (0, 0, 0, frames - batch.shape[1], 0, rows - len(batch)))

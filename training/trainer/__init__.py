@@ -1,0 +1,1 @@
+"""Fitting a model: the config, the loop, its processes and the run's folder."""

@@ -1,0 +1,92 @@
+"""Random crops, equalisation and band limits, which stretch a corpus of few microphones and noises."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ..models.mel import Mel, MelConfig
+from ..models.settings import Settings
+
+CURVE_POINTS = 6
+# A resampler passes this share of the band, and fades out above it.
+PASSBAND = 0.91
+
+
+@dataclass(frozen=True)
+class AugmentationConfig(Settings):
+    """The stored embeddings are used as they are."""
+
+    # Standard deviations of smooth curves over the mel bands.
+    equalise_db: float = 0.0  # Input and target alike.
+    equalise_noise_db: float = 0.0  # All of the input that is not the target, at unchanged power. Not if distorted.
+    # Longer samples are cut to a random stretch. A model with a semantic embedding takes them whole all the same.
+    crop_seconds: float | None = None
+    # So often, input and target lose what a recording at one of these rates would lack.
+    lowpass_probability: float = 0.0
+    lowpass_rates: tuple[int, ...] = (8000, 16000)
+
+    def __post_init__(self) -> None:
+        self.require_between(0, 20, "equalise_db", "equalise_noise_db")
+        self.require_between(0, 1, "lowpass_probability")
+        self.require_between(0.5, 3600, "crop_seconds")
+        if min(self.lowpass_rates, default=0) < 1000:
+            raise ValueError(f"lowpass_rates must list sample rates in Hz, not {list(self.lowpass_rates)}.")
+
+
+@dataclass(frozen=True)
+class Crops:
+    starts: Tensor | None  # (batch,), in samples. None if samples are taken whole.
+    lengths: Tensor
+    padded_length: int
+
+    def __call__(self, audio: Tensor) -> Tensor:
+        """Zero-padded, like `audio`: a crop that is shorter than the others is a whole sample."""
+        if lacking := max(self.padded_length - audio.shape[1], 0):
+            audio = F.pad(audio, (0, lacking))
+        if self.starts is None:
+            return audio
+        return audio.gather(1, self.starts[:, None] + torch.arange(self.padded_length, device=audio.device))
+
+
+def draw_curves(generator: torch.Generator, is_distorted: bool) -> Tensor:
+    """(2, CURVE_POINTS), standard normal: for the noise, and for input and target.
+
+    A distorted input less its target holds the speech that was removed. A curve on that would put the speech back.
+    """
+    curves = torch.randn(2, CURVE_POINTS, generator=generator)
+    if is_distorted:
+        curves[0] = 0
+    return curves
+
+
+def draw_passband(config: AugmentationConfig, mel: MelConfig, generator: torch.Generator) -> Tensor:
+    """(1, bins): the gain of each STFT bin."""
+    luck, choice = torch.rand(2, generator=generator).tolist()
+    rate = config.lowpass_rates[int(choice * len(config.lowpass_rates))]
+    shares = torch.fft.rfftfreq(mel.n_fft)[None] * mel.sample_rate / (rate / 2)
+    if luck >= config.lowpass_probability or rate >= mel.sample_rate:
+        return torch.ones_like(shares)
+    return torch.sin(torch.pi / 2 * ((1 - shares) / (1 - PASSBAND)).clamp(0, 1)).square()
+
+
+def augment(
+    noisy: Tensor, clean: Tensor, frames: Tensor, mel: Mel, config: AugmentationConfig, curves: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Both are complex spectra, (batch, frames, bins). `curves` are each sample's `draw_curves`."""
+
+    def curve(points_db: Tensor) -> Tensor:
+        bands_db = F.interpolate(points_db, mel.config.bands, mode="linear", align_corners=True)
+        return 10 ** (mel.bands_to_bins(bands_db) / 20)
+
+    if config.equalise_noise_db:
+        noise, gain = noisy - clean, curve(config.equalise_noise_db * curves[:, :1])
+        is_real = torch.arange(noise.shape[1], device=noise.device)[:, None] < frames[:, None, None]
+        power = ((noise.real.square() + noise.imag.square()) * is_real).sum(dim=1, keepdim=True) + 1e-20
+        gain = gain * (power.sum(dim=2, keepdim=True) / (power * gain**2).sum(dim=2, keepdim=True)).sqrt()
+        noisy = clean + gain * noise
+    if config.equalise_db:
+        gain = curve(config.equalise_db * curves[:, 1:])
+        noisy, clean = gain * noisy, gain * clean
+    return noisy, clean

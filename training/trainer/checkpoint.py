@@ -1,0 +1,164 @@
+"""Checkpoints on disk: safetensors files with a JSON header, so that loading one runs no code.
+
+The header holds two checksums: `tensors_sha256`, of all that follows it in the file, and `header_sha256`, of the
+header itself with that value as zeros. So every bit is covered, and a header is checked without reading the tensors.
+"""
+
+import hashlib
+import json
+import math
+import os
+import textwrap
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+import torch
+from pydantic import TypeAdapter, ValidationError
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from ...pipeline.files import write_atomically
+from ...recipes.errors import UserError
+from ..models.flow_model import FlowModel
+from ..models.settings import MOST_WIDTH
+from .config import Config
+
+FORMAT_VERSION = 3  # Formats 1 and 2 have no checksums, and fewer config keys, whose defaults hold.
+WEIGHTS, BEST, STATE = "model.safetensors", "best.safetensors", "state.safetensors"
+HEADER_KEY = "noisemill"
+LENGTH_BYTES, MOST_HEADER_BYTES = 8, 1 << 24  # A safetensors file starts with the length of its header.
+BLANKS = {"header_sha256": "0" * 64, "tensors_sha256": "f" * 64}
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    """The header of a model's weights: all else that enhancement needs."""
+
+    config: Config
+    encoders: dict[str, dict[str, Any]]  # As in dataset.json, for the kinds that the model uses.
+    # The levels of the training inputs. The encoders heard audio as stored, so only these are familiar.
+    encoder_level_dbfs: tuple[float, float]
+    longest_seconds: float  # Of the training samples, as stored.
+    dataset_fingerprints: dict[str, str]
+    step: int
+    total_steps: int
+    groups_sha256: str | None = None  # Of the run's splits.csv.
+
+    def __post_init__(self) -> None:
+        if not 0 < self.longest_seconds < math.inf:
+            raise ValueError(f"longest_seconds must be above 0, not {self.longest_seconds}.")
+        for kind in self.config.model.embeddings:
+            if (width := self.encoders[kind]["width"]) not in range(1, 4 * MOST_WIDTH + 1):
+                raise ValueError(f"the {kind} encoder's width must be between 1 and {4 * MOST_WIDTH:,}, not {width}.")
+
+    @property
+    def trained_seconds(self) -> float:
+        """The longest stretch that the model saw at once."""
+        return min(self.longest_seconds, self.config.crop_seconds or math.inf)
+
+    def new_model(self) -> FlowModel:
+        return FlowModel(self.config.model, {kind: identity["width"] for kind, identity in self.encoders.items()})
+
+
+@dataclass
+class RunState:
+    """The header of the file that a run continues from. Random draws follow from the seed and the step."""
+
+    info: RunInfo
+    loader: dict[str, Any]
+    world_size: int
+    init_from: str | None
+    last_log: dict[str, Any]
+    best_step: int | None = None
+    best_loss: float | None = None
+
+
+def save_checkpoint(run: Path, model: FlowModel, info: RunInfo, name: str = WEIGHTS) -> None:
+    write_tensors(run / name, model.state_dict(), info)
+
+
+def weights_file(run: Path) -> Path:
+    """`run` is a run folder, or one of its weights files."""
+    path = run if run.is_file() else run / WEIGHTS
+    if not path.is_file():
+        raise UserError(f"{run} has no {WEIGHTS}. Give the --out folder of `noisemill train`.")
+    if path.name == STATE:
+        raise UserError(f"{path} is for continuing the run. Give its folder, or the {BEST} in it.")
+    return path
+
+
+def load_checkpoint(run: Path) -> tuple[FlowModel, RunInfo]:
+    info, tensors = read_tensors(path := weights_file(run), RunInfo)
+    with explain_damage(path):
+        # Without data, so that memory follows the file's size and not what its header claims.
+        with torch.device("meta"):
+            model = info.new_model()
+        model.load_state_dict({name: own.to(torch.float32, copy=True) for name, own in tensors.items()}, assign=True)
+    return model.eval(), info
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: RunInfo | RunState) -> None:
+    values = {"format_version": FORMAT_VERSION, **BLANKS, **TypeAdapter(type(header)).dump_python(header, mode="json")}
+    on_cpu = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    content = memoryview(save(on_cpu, {HEADER_KEY: json.dumps(values)}))
+    end = LENGTH_BYTES + int.from_bytes(content[:LENGTH_BYTES], "little")
+    head, body = bytes(content[:end]), content[end:]
+    head = head.replace(BLANKS["tensors_sha256"].encode(), hashlib.sha256(body).hexdigest().encode(), 1)
+    head = head.replace(BLANKS["header_sha256"].encode(), hashlib.sha256(head).hexdigest().encode(), 1)
+    with write_atomically(path) as file:
+        file.writelines([head, body])
+
+
+def read_header(path: Path, schema: type[T]) -> T:
+    with explain_damage(path), path.open("rb") as file:
+        return _read_header(path, file, schema)[0]
+
+
+def read_tensors(path: Path, schema: type[T]) -> tuple[T, dict[str, Tensor]]:
+    with explain_damage(path), path.open("rb") as file:
+        header, sha256 = _read_header(path, file, schema)
+        if sha256 is not None and hashlib.file_digest(file, "sha256").hexdigest() != sha256:
+            raise ValueError("the checksum of its tensors differs")
+        return header, load_file(path)
+
+
+def _read_header(path: Path, file: IO[bytes], schema: type[T]) -> tuple[T, str | None]:
+    """The header, and the checksum of the rest of `file` if its format has one."""
+    head = file.read(LENGTH_BYTES)
+    if (length := int.from_bytes(head, "little")) > MOST_HEADER_BYTES:
+        raise ValueError(f"its header claims {length:,} bytes")
+    head += file.read(length)
+    entries = json.loads(head[LENGTH_BYTES:].decode())
+    values = json.loads(entries.pop("__metadata__")[HEADER_KEY])
+    version, tensors_sha256 = values.pop("format_version"), None
+    # Not by the version alone: one flipped bit makes a 3 a 2.
+    if version == FORMAT_VERSION or BLANKS.keys() & values.keys():
+        stated, tensors_sha256 = values.pop("header_sha256"), values.pop("tensors_sha256")
+        if hashlib.sha256(head.replace(stated.encode(), BLANKS["header_sha256"].encode(), 1)).hexdigest() != stated:
+            raise ValueError("the checksum of its header differs")
+    if version not in range(1, FORMAT_VERSION + 1):
+        raise UserError(f"{path} has format {version}, and this noisemill reads 1 to {FORMAT_VERSION}. Upgrade it.")
+    size = len(head) + max((entry["data_offsets"][1] for entry in entries.values()), default=0)
+    if os.fstat(file.fileno()).st_size != size:
+        raise ValueError(f"it is not the {size:,} bytes that were written")
+    try:
+        return TypeAdapter(schema).validate_python(values), tensors_sha256
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"])) or "header"
+        raise ValueError(f"{key}: {first['msg'].removeprefix('Value error, ').rstrip('.')}") from None
+
+
+@contextmanager
+def explain_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (SafetensorError, LookupError, ValueError, RuntimeError, TypeError, AttributeError) as error:
+        cause = textwrap.shorten(str(error), 160)
+        raise UserError(f"{path} is damaged, or is not a noisemill checkpoint ({cause}). Restore it.") from None

@@ -1,0 +1,105 @@
+"""A training config: the model, how to fit it, and how to sample from it."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ...recipes.documents import find_document, load_document
+from ...recipes.errors import UserError
+from ..loader.shard_loader import MOST_WORKERS
+from ..models.flow_model import ModelConfig
+from ..models.sampling import SamplingConfig
+from ..models.settings import Settings
+from .augmentation import AugmentationConfig
+
+SHIPPED = Path(__file__).parents[1] / "shipped"
+CONFIG, MARKER = "config.yaml", ".noisemill-run"  # In a run's folder.
+CHECKSUM_START = "# sha256 of the lines below: "
+
+
+@dataclass(frozen=True)
+class TrainerConfig(Settings):
+    epochs: int = 20
+    steps: int | None = None  # If given, it replaces `epochs`.
+    batch_seconds: float = 32.768
+    batch_samples: int | None = None  # The most samples in a batch, however short they are.
+    accumulation: int = 1  # Batches, on each rank, that make one step.
+    learning_rate: float = 7.5e-5
+    warmup_steps: int = 40_000
+    weight_decay: float = 0.01
+    betas: tuple[float, float] = (0.9, 0.999)
+    clip_norm: float = 1.0
+    time_exponent: float = 1.0  # t is uniform to this power. Above 1, more of training is spent near the noise.
+    average_decay: float = 0.999  # Of the weights' moving average. 0 keeps the latest weights.
+    compile: bool = False
+    activation_checkpointing: bool = False
+    loader_workers: int = 2
+    log_every: int = 50
+    save_every: int = 5000
+    validation_batches: int = 100
+    previews: int = 2  # Samples that TensorBoard gets, enhanced, at each save.
+
+    def __post_init__(self) -> None:
+        self.require_positive("learning_rate", "clip_norm", "time_exponent")
+        self.require_size(10_000, "epochs", "batch_seconds", "accumulation")
+        self.require_size(10**9, "steps", "batch_samples", "log_every", "save_every")
+        self.require_between(0, 10**9, "warmup_steps", "weight_decay", "validation_batches")
+        self.require_between(0, MOST_WORKERS, "loader_workers")
+        self.require_between(0, 64, "previews")
+        for name, decays in (("betas", self.betas), ("average_decay", [self.average_decay])):
+            if not all(0 <= decay < 1 for decay in decays):
+                raise ValueError(f"{name} must be at least 0 and below 1.")
+
+
+@dataclass(frozen=True)
+class Config(Settings):
+    seed: int = 0
+    model: ModelConfig = field(default_factory=ModelConfig)
+    trainer: TrainerConfig = field(default_factory=TrainerConfig)
+    augmentation: AugmentationConfig = field(default_factory=AugmentationConfig)
+    sampling: SamplingConfig = field(default_factory=SamplingConfig)
+
+    def __post_init__(self) -> None:
+        self.require_between(0, 2**63 - 1, "seed")
+        self.sampling.require_fit(self.model)
+
+    @property
+    def crop_seconds(self) -> float | None:
+        """What training cuts samples to. A semantic embedding belongs to the whole sample."""
+        return None if self.model.semantic else self.augmentation.crop_seconds
+
+
+def load_config(name: str | Path, overrides: Sequence[str] = ()) -> Config:
+    return load_document(find_document(name, SHIPPED), Config, overrides, SHIPPED, _verify)
+
+
+def _verify(path: Path, text: bytes) -> None:
+    """Only a run's own config. A copy elsewhere is the user's to edit."""
+    has_checksum = path.name == CONFIG and path.with_name(MARKER).exists() and text.startswith(CHECKSUM_START.encode())
+    if has_checksum and text != _with_checksum(text.partition(b"\n")[2]):
+        raise UserError(
+            f"{path} is damaged or was edited: its checksum differs. Restore it, and change keys with --set. "
+            "To use it as it is, delete its first line."
+        )
+
+
+def encode_config(config: Config) -> bytes:
+    """A run's config.yaml. Cut short, it would still be YAML, with defaults for the lost keys."""
+    return _with_checksum(yaml.safe_dump(asdict(config), sort_keys=False).encode())
+
+
+def _with_checksum(text: bytes) -> bytes:
+    return f"{CHECKSUM_START}{hashlib.sha256(text).hexdigest()}\n".encode() + text
+
+
+def differences(old: Any, new: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """The dotted key and both values, wherever two configs differ."""
+    if is_dataclass(old) and type(old) is type(new):
+        for name in (own.name for own in fields(old)):
+            yield from differences(getattr(old, name), getattr(new, name), f"{key}.{name}".lstrip("."))
+    elif old != new:
+        yield key, old, new

@@ -1,0 +1,163 @@
+"""Runs the training loop on Ray Train's workers, on this machine or on a cluster."""
+
+import os
+import socket
+import tempfile
+import uuid
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from rich.progress import Progress
+from torch import distributed
+
+from ...pipeline.devices import DeviceRequest, check_gpu_from_ray
+from ...pipeline.limits import usable_cpus
+from ...recipes.errors import UserError
+from ..interfaces import talk_from
+from ..ranks import backend_for, detect_ranks, is_main
+from .job import Job
+from .loop import TrainingResult, run_job
+from .mailbox import POLL_SECONDS, RemoteSupervisor, start_mailbox
+from .run_folder import mark_folder
+from .supervision import Stopped, Terminal
+
+RESTARTS = 3  # After a worker dies, Ray starts them all again, and they continue from the last save.
+
+
+def train_on_ray(
+    job: Job, workers: int, request: DeviceRequest, address: str | None, progress: Progress
+) -> TrainingResult:
+    """Each worker is one rank. Without `address`, they run on a private Ray that listens on loopback only."""
+    if request.index is not None:
+        raise UserError(f"{request}: with --workers, give cpu or cuda. CUDA_VISIBLE_DEVICES picks the GPUs.")
+    if detect_ranks()[1] > 1:
+        raise UserError("torchrun has already started the processes. Leave out --workers, --gpus and --address.")
+    gpus = 0 if address else request.gpus_here()
+    if 0 < gpus < workers:
+        raise UserError(f"--workers {workers} needs a GPU each, and torch sees {gpus}.")
+    job.open_dataset()
+    mark_folder(job.run)
+    job = job.with_absolute_paths()
+    cpus_each = 1 if address else max(usable_cpus() // workers, 1)
+    terminal = Terminal(progress)
+    from ...pipeline.executor.ray_executor import cluster_executor, local_executor  # They import Ray.
+    from ...pipeline.executor.supply import Waiting
+
+    with (
+        tempfile.TemporaryDirectory(prefix=".ray-", dir=job.run) as storage,
+        cluster_executor(address, progress, request.kind, request.gpus)
+        if address
+        else local_executor(workers * cpus_each, progress, gpus=gpus) as executor,
+        terminal.catching_signals(),
+    ):
+        from ray._private import auto_init_hook
+        from ray.train import FailureConfig, RunConfig, ScalingConfig
+        from ray.train.torch import TorchTrainer
+
+        # The trainer's thread outlasts a run that is given up, and its next call would start a Ray of its own.
+        auto_init_hook.enable_auto_connect = False
+        use_gpu, mailbox = executor.device == "cuda", start_mailbox()
+        trainer = TorchTrainer(
+            partial(_work, job, use_gpu, mailbox, None if address else storage),
+            torch_config=_without_rendezvous(),
+            scaling_config=ScalingConfig(
+                num_workers=workers, use_gpu=use_gpu, resources_per_worker={"CPU": cpus_each, "GPU": int(use_gpu)}
+            ),
+            run_config=RunConfig(name="run", storage_path=storage, failure_config=FailureConfig(RESTARTS)),
+        )
+        terminal.say(f"Starting {workers} worker(s) on {'GPUs' if use_gpu else 'CPUs'}.")
+        waiting = Waiting(progress, "GPU" if use_gpu else "CPU", workers)
+        outcome = _supervise(trainer, mailbox, terminal, waiting.go_on)
+    if isinstance(outcome, TrainingResult):
+        return outcome
+    raise Stopped(terminal.stop_signal()) if outcome is None else outcome
+
+
+def _supervise(
+    trainer: Any, mailbox: Any, terminal: Terminal, wait_on: Callable[[], None]
+) -> TrainingResult | UserError | None:
+    """Passes messages until the run ends. None means that it was stopped."""
+    import ray
+
+    # In a thread, or Ray Train would take Ctrl-C for itself and end the workers before they have saved.
+    pool, outcome, has_started = ThreadPoolExecutor(1), None, False
+    fitting = pool.submit(trainer.fit)
+    pool.shutdown(wait=False)
+    while True:
+        is_done = bool(wait([fitting], POLL_SECONDS).done)
+        for _, kind, values in ray.get(mailbox.collect.remote(terminal.stop_signal())):
+            has_started = True
+            if kind == "refuse":  # The other ranks would wait for this one.
+                raise values[0]
+            if kind == "end":
+                (outcome,) = values
+            elif kind != "start":
+                getattr(terminal, kind)(*values)
+        if is_done:
+            fitting.result()
+            return outcome
+        if not has_started:
+            if terminal.stop_signal():
+                return None  # There is nothing to save, and the cluster may never have room.
+            wait_on()
+
+
+def _without_rendezvous() -> Any:
+    """Ray Train's own listens on every interface even on one machine, and lets Gloo take the wrong one."""
+    from ray.train.backend import Backend
+    from ray.train.torch import TorchConfig
+
+    class SharedDevices(Backend):
+        share_cuda_visible_devices = True  # NCCL needs to see the other workers' GPUs.
+
+    class Config(TorchConfig):
+        backend_cls = SharedDevices
+
+    return Config()
+
+
+def _work(job: Job, use_gpu: bool, mailbox: Any, rendezvous: str | None) -> None:
+    import ray.train
+    from ray.train.torch import get_device
+
+    supervisor = RemoteSupervisor(mailbox)
+    try:
+        if use_gpu:
+            check_gpu_from_ray()
+    except UserError as error:
+        return supervisor.post("refuse", error)
+    supervisor.post("start")
+    device, context = get_device(), ray.train.get_context()
+    rank, world_size = context.get_world_rank(), context.get_world_size()
+    store = _store_in_a_file(rendezvous, world_size) if rendezvous else _store_on_rank_0(rank, world_size)
+    distributed.init_process_group(backend_for(device), store=store, rank=rank, world_size=world_size)
+    outcome: TrainingResult | UserError | None = None
+    try:
+        with suppress(Stopped):
+            outcome = run_job(job, device, supervisor)
+    except UserError as error:  # Raised, it would count as a worker's failure and be tried again.
+        outcome = error
+    if is_main():
+        supervisor.post("end", outcome)
+    distributed.destroy_process_group()
+
+
+def _store_in_a_file(folder: str, world_size: int) -> distributed.Store:
+    from ray.train.collective import broadcast_from_rank_zero
+
+    os.environ.update(dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), socket.if_indextoname(1)))  # Loopback
+    name = broadcast_from_rank_zero(uuid.uuid4().hex)  # Restarted workers must not find the last ones' file.
+    return distributed.FileStore(os.path.join(folder, name), world_size)
+
+
+def _store_on_rank_0(rank: int, world_size: int) -> distributed.Store:
+    import ray
+    from ray.train.collective import broadcast_from_rank_zero
+
+    talk_from(address := ray.util.get_node_ip_address())
+    own = distributed.TCPStore(address, 0, world_size, is_master=True, wait_for_workers=False) if rank == 0 else None
+    host, port = broadcast_from_rank_zero((address, own.port) if own else None)
+    return own or distributed.TCPStore(host, port, world_size)

@@ -1,0 +1,117 @@
+"""A run's folder: who may write to it, and whether a job continues the run that it holds."""
+
+import csv
+import hashlib
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ...manifests.duplicates.joins import Units
+from ...pipeline.dataset.folder import SPLITS, Dataset, encode_groups
+from ...pipeline.files import PARTIAL_SUFFIX, write_atomically
+from ...recipes.corpora.tree import printable
+from ...recipes.errors import UserError
+from ...recipes.out_folders import names_in, refuse_url, take_lock
+from ..ranks import detect_ranks
+from .checkpoint import BEST, STATE, WEIGHTS, RunInfo, RunState, read_header, weights_file
+from .config import CONFIG, MARKER, differences, encode_config
+from .heard import record_fingerprints
+from .job import Job
+
+LOCK = ".lock"
+# Kinds in a run's splits.csv, beside the dataset's: a file's hash, and starting weights whose own groups are unknown.
+FILE, UNRECORDED = "file", "unrecorded"
+# They change how a run is computed and watched, and not what it learns.
+FREE_KEYS = (
+    "sampling.", "trainer.compile", "trainer.activation_checkpointing", "trainer.loader_workers", "trainer.log_every",
+    "trainer.save_every", "trainer.previews",
+)  # fmt: skip
+
+
+def mark_folder(run: Path) -> None:
+    """Makes the folder a run's, unless training could overwrite something in it."""
+    refuse_url(run)
+    if run.exists() and not run.is_dir():
+        raise UserError(f"{run} is a file. Give --out a new or empty folder.")
+    run.mkdir(parents=True, exist_ok=True)
+    names = names_in(run)
+    if names & {WEIGHTS, BEST} and STATE not in names:
+        raise UserError(
+            f"{run} already holds a trained model, and no {STATE} to continue from. Choose another --out, "
+            f"and add --init-from {run} to start from its weights."
+        )
+    if names and not names & {MARKER, STATE}:
+        raise UserError(f"{run} holds other files, such as {min(names)}. Give --out a new or empty folder.")
+    (run / MARKER).touch()
+
+
+@contextmanager
+def claim_folder(run: Path) -> Iterator[None]:
+    mark_folder(run)
+    with take_lock(run / LOCK, f"Another `noisemill train` is writing to {run}. Stop it, or choose another --out."):
+        for leftover in run.glob(f".*{PARTIAL_SUFFIX}"):
+            leftover.unlink()
+        yield
+
+
+def saved_state(job: Job, dataset: Dataset) -> RunState | None:
+    """Where the run stands, if it has saved. A job that is not that run's is refused."""
+    if not (job.run / STATE).exists():
+        return None
+    state = read_header(job.run / STATE, RunState)
+    fix = f"To continue it, repeat its command. To start from its weights, use another --out and --init-from {job.run}."
+    if state.info.dataset_fingerprints != dataset.description["fingerprints"]:
+        raise UserError(f"{job.run} holds a run on another dataset than {job.data}. {fix}")
+    if job.init_from and str(job.init_from.resolve()) != state.init_from:
+        raise UserError(f"{job.run} holds a run that did not start from {job.init_from}. {fix}")
+    # With other ranks, other accumulation keeps a step the same size.
+    free = FREE_KEYS if state.world_size == detect_ranks()[1] else (*FREE_KEYS, "trainer.accumulation")
+    for key, old, new in differences(state.info.config, job.config):
+        if not key.startswith(free):
+            raise UserError(f"{job.run} holds a run whose {key} is {old}, not {new}. {fix}")
+    return state
+
+
+def record_config(job: Job) -> None:
+    with write_atomically(job.run / CONFIG) as file:
+        file.write(encode_config(job.config))
+
+
+def record_groups(job: Job, dataset: Dataset) -> str:
+    """The dataset's groups, and those that the starting weights were trained on: all that the model has heard.
+
+    Returns the record's checksum, for the weights' header.
+    """
+    rows = [*dataset.groups(), *((kind, group, "train") for kind, group in heard_groups(dataset))]
+    if source := job.init_from:
+        # Weights that were copied alone come with no record.
+        earlier = trained_groups(source) or [(UNRECORDED, printable(str(source)))]
+        rows += [(kind, group, "train") for kind, group in earlier]
+    record_fingerprints(job.run, dataset, source and weights_file(source).parent)
+    with write_atomically(job.run / SPLITS) as file:
+        file.write(content := encode_groups(dict.fromkeys(rows)))
+    return hashlib.sha256(content).hexdigest()
+
+
+def heard_groups(dataset: Dataset) -> list[tuple[str, str]]:
+    """The kind and name of each training group, of those joined to one, and of their files."""
+    groups = [(kind, group) for kind, group, split in dataset.groups() if split == "train"]
+    links = [join["groups"] for join in dataset.description.get("joins", ())]
+    unit = Units(links)
+    kinds = {unit(group): kind for kind, group in groups}
+    groups += [(kinds[unit(group)], group) for link in links for group in link if unit(group) in kinds]
+    return groups + [(FILE, content) for group, content in dataset.source_files() if unit(group) in kinds]
+
+
+def trained_groups(run: Path) -> list[tuple[str, str]]:
+    """The kind and name of each group that a run, or one of its weights files, trained on. Empty without a record."""
+    weights = weights_file(run)
+    if not (path := weights.with_name(SPLITS)).exists():
+        return []
+    content, sha256 = path.read_bytes(), read_header(weights, RunInfo).groups_sha256
+    # Formats 1 and 2 have no checksum, so there only a cut within a line shows.
+    if not (hashlib.sha256(content).hexdigest() == sha256 if sha256 else content.endswith(b"\n")):
+        raise UserError(f"{path} is damaged, or is not the record that {weights} was saved with. Restore it.")
+    rows = csv.reader(io.StringIO(content.decode(errors="replace"), newline=""))
+    return [(row[0], row[1]) for row in rows if row[2:3] == ["train"]]
