@@ -21,7 +21,7 @@ from timed_build import timed_build
 from noisemill.pipeline.building.encoder_actors import CALLS_AT_ONCE
 from noisemill.pipeline.building.split_writer import CHUNK_SECONDS
 from noisemill.pipeline.encoders.embedder import Embedder, options_of
-from noisemill.pipeline.encoders.embeddings import Jobs
+from noisemill.pipeline.encoders.embeddings import AudioToEmbed
 from noisemill.pipeline.encoders.storage import as_floats
 from noisemill.pipeline.executor.ray_executor import local_executor
 from noisemill.pipeline.samples.mixing import to_float
@@ -49,13 +49,13 @@ OPT_INS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
 }
 
 
-def chunks_for(tiny: bool, count: int, speaker_clips: int) -> tuple[list[Jobs], list[Jobs]]:
+def chunks_for(tiny: bool, count: int, speaker_clips: int) -> tuple[list[AudioToEmbed], list[AudioToEmbed]]:
     """Some to warm up with, and others to time. No two have the same lengths, as in a build."""
     chunks = make_chunks(*((4, 15) if tiny else (4 + count, CHUNK_SECONDS["cuda"])), speaker_clips)
     return (chunks[:1], chunks[1:]) if tiny else (chunks[:4], chunks[4:])
 
 
-def real_time(embedder: Embedder, warm_up: list[Jobs], chunks: list[Jobs]) -> float:
+def real_time(embedder: Embedder, warm_up: list[AudioToEmbed], chunks: list[AudioToEmbed]) -> float:
     """As a build's actor calls it: from 16-bit audio to the stored type, on the host."""
     with ThreadPoolExecutor(CALLS_AT_ONCE) as pool:
         for own in (warm_up, chunks):
@@ -64,11 +64,11 @@ def real_time(embedder: Embedder, warm_up: list[Jobs], chunks: list[Jobs]) -> fl
     return seconds_of(chunks) / (time.perf_counter() - started)
 
 
-def clips_of(chunks: Sequence[Jobs], kind: str) -> list[np.ndarray]:
+def clips_of(chunks: Sequence[AudioToEmbed], kind: str) -> list[np.ndarray]:
     return [to_float(pcm) for jobs in chunks for job, pcm in jobs.items() if job.kind == kind]
 
 
-def error_of(embedder: Embedder, jobs: Jobs, kind: str, expected: Sequence[np.ndarray]) -> float:
+def error_of(embedder: Embedder, jobs: AudioToEmbed, kind: str, expected: Sequence[np.ndarray]) -> float:
     """Of the chunk's first clips, embedded with the rest of it."""
     ours = [as_floats(own) for job, own in embedder.embed_all(jobs, RATE).items() if job.kind == kind]
     return largest_error(ours[: len(expected)], expected)

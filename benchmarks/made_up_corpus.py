@@ -8,7 +8,7 @@ import numpy as np
 import soundfile
 from random_checkpoints import RATE, make_clips
 
-from noisemill.pipeline.encoders.embeddings import Job, Jobs
+from noisemill.pipeline.encoders.embeddings import AudioToEmbed, EmbeddingKey
 from noisemill.recipes.schema import Recipe
 
 SHORTEST_S, LONGEST_S = 2, 12
@@ -44,7 +44,7 @@ def write_corpus(root: Path, seconds: float, embeddings: dict[str, Any]) -> Reci
     return Recipe.model_validate({"sources": sources, "embeddings": embeddings})
 
 
-def make_chunks(count: int, chunk_seconds: float, speaker_clips: int = SPEAKER_CLIPS) -> list[Jobs]:
+def make_chunks(count: int, chunk_seconds: float, speaker_clips: int = SPEAKER_CLIPS) -> list[AudioToEmbed]:
     """Each holds clips of like length, as in a build, where a shard is sorted and cut into about four chunks."""
     sound = (np.concatenate(make_clips([LONGEST_S] * 8)) * 32768).astype(np.int16)
     rng, chunks = np.random.default_rng(0), []
@@ -56,9 +56,9 @@ def make_chunks(count: int, chunk_seconds: float, speaker_clips: int = SPEAKER_C
                 for copy, start in enumerate(rng.integers(len(sound) - length, size=max(speaker_clips, 1))):
                     kinds = ["semantic"] * (copy == 0) + ["speaker"] * (copy < speaker_clips)
                     pcm = sound[start : start + length]
-                    jobs |= {Job(kind, f"{number}-{copy}"): pcm for kind in kinds}
+                    jobs |= {EmbeddingKey(kind, f"{number}-{copy}"): pcm for kind in kinds}
     return chunks[:count]
 
 
-def seconds_of(chunks: list[Jobs]) -> float:
+def seconds_of(chunks: list[AudioToEmbed]) -> float:
     return sum(len(pcm) for jobs in chunks for job, pcm in jobs.items() if job.kind == "semantic") / RATE

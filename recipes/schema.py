@@ -75,7 +75,7 @@ class Mix(MixKeys):
         return self
 
 
-class Splits(Section):
+class SplitKeys(Section):
     fractions: dict[Name, Annotated[float, Field(ge=0)]] = Field(
         default={"train": 0.8, "valid": 0.1, "test": 0.1},
         max_length=100,
@@ -184,7 +184,7 @@ class Recipe(Section):
     sample_rate: int = Field(default=16000, ge=8000, le=192_000)
     root: str = Field(default=".", description="The sources' paths are under it.")
     sources: tuple[Source, ...] = Field(max_length=1000)
-    splits: Splits = Splits()
+    splits: SplitKeys = SplitKeys()
     mix: Mix = Mix()
     groups: Groups = Groups()
     embeddings: Embeddings = Embeddings()

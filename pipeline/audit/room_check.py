@@ -35,7 +35,7 @@ UNEXPLAINED_SHARE = 1e-3  # Of the speech's power.
 THRESHOLD_MARGINS = (0.9, 1.1)
 
 
-class Recording(NamedTuple):
+class Origin(NamedTuple):
     """Where the manifests put a file, or a part of one."""
 
     location: str | None  # None for an address outside the dataset, which is never opened.
@@ -47,7 +47,7 @@ class Recording(NamedTuple):
 class Case(NamedTuple):
     metadata: Mapping[str, Any]
     noisy: np.ndarray
-    recordings: Mapping[str, Recording]  # By name.
+    recordings: Mapping[str, Origin]  # By name.
 
 
 class Verdict(NamedTuple):
@@ -127,7 +127,7 @@ def _name(use: Mapping[str, Any]) -> str:
     return f"{use.get('source')}/{use.get('path')}" + (f"#{use['part']}" if use.get("part") else "")
 
 
-def _find_recordings(dataset: Dataset, uses: Sequence[Mapping[str, Any]]) -> dict[str, Recording]:
+def _find_recordings(dataset: Dataset, uses: Sequence[Mapping[str, Any]]) -> dict[str, Origin]:
     wanted, recordings = defaultdict(set), {}
     for use in uses:
         wanted[use.get("source")].add(_name(use))
@@ -137,7 +137,7 @@ def _find_recordings(dataset: Dataset, uses: Sequence[Mapping[str, Any]]) -> dic
                 path, custom = cut["recording"]["sources"][0]["source"], cut["supervisions"][0]["custom"]
                 inside = str(dataset.folder.resolve() / path) if path in dataset.described.checksums else None
                 location, sha256 = path if os.path.isabs(path) else inside, custom.get("file_sha256", custom["sha256"])
-                recordings[name] = Recording(location, sha256, cut["start"], cut["duration"])
+                recordings[name] = Origin(location, sha256, cut["start"], cut["duration"])
     return recordings
 
 
@@ -159,7 +159,7 @@ def judge(case: Case) -> Verdict:
     return Verdict(fault)
 
 
-def _has_changed(recording: Recording) -> bool:
+def _has_changed(recording: Origin) -> bool:
     try:
         return take_stamp(str(recording.location)).sha256 != recording.sha256
     except OSError:

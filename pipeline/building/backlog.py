@@ -12,7 +12,7 @@ from .receipts import Receipt
 CHUNKS_PER_ACTOR = 3
 
 
-class _File(NamedTuple):
+class _Pending(NamedTuple):
     chunks: int
     on_written: Callable[[Receipt], None]
 
@@ -23,7 +23,7 @@ class Backlog:
     def __init__(self, executor: Executor, actors: Sequence[Any]) -> None:
         self._executor, self._actors = executor, actors
         self._chunks: dict[Any, tuple[int, float]] = {}  # The actor and the weight, by the embeddings to come.
-        self._files: dict[Any, _File] = {}  # By the receipt to come, oldest first.
+        self._files: dict[Any, _Pending] = {}  # By the receipt to come, oldest first.
         self._loads = [0.0] * len(actors)
         self._most_chunks = 0
 
@@ -45,7 +45,7 @@ class Backlog:
             self._await_one()
 
     def add_file(self, receipt: Any, chunks: int, on_written: Callable[[Receipt], None]) -> None:
-        self._files[receipt] = _File(chunks, on_written)
+        self._files[receipt] = _Pending(chunks, on_written)
 
     def embed(self, render: Callable[[], tuple[Any, Any]], sample_rate: int, weight: float) -> tuple[Any, Any]:
         """References to a chunk and to its embeddings, once there is room for it. The least busy actor takes it."""

@@ -8,7 +8,7 @@ import torch
 
 from ...recipes.errors import UserError
 from ..encoders.embedder import Choices, Embedder, download, footprints, options_of
-from ..encoders.embeddings import Embeddings, Jobs
+from ..encoders.embeddings import AudioToEmbed, Embeddings
 from ..executor.pool import start_pool
 from ..executor.ray_executor import Executor, get
 from ..limits import usable_cpus
@@ -36,7 +36,7 @@ class EncoderActor:
     def identities(self) -> dict[str, dict[str, Any]]:
         return self.embedder.identities()
 
-    def embed(self, jobs: Jobs, sample_rate: int) -> Embeddings:
+    def embed(self, jobs: AudioToEmbed, sample_rate: int) -> Embeddings:
         return self.embedder.embed_all(jobs, sample_rate)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..dataset.shards import Sample, encode_flac
-from ..encoders.embeddings import Embeddings, Job, Jobs, audio_hash
+from ..encoders.embeddings import AudioToEmbed, EmbeddingKey, Embeddings, audio_hash
 from ..samples.plan import PlannedSample
 from ..samples.render import describe_mixture, describe_sample, render_mixtures
 
@@ -18,7 +18,7 @@ class RenderedSample:
 
     metadata: dict[str, Any]
     audio: dict[str, bytes]
-    wants: dict[str, list[Job]]  # By kind: the input, and for the speaker its positives.
+    wants: dict[str, list[EmbeddingKey]]  # By kind: the input, and for the speaker its positives.
     negatives: list[int]  # Rows of the split's voices.
 
     def assemble(self, embeddings: Embeddings, voices: np.ndarray | None) -> Sample:
@@ -30,17 +30,17 @@ class RenderedSample:
         return Sample(self.metadata, self.audio, members)
 
 
-def render_sample(plan: PlannedSample, kinds: Collection[str] = ()) -> tuple[RenderedSample, Jobs]:
+def render_sample(plan: PlannedSample, kinds: Collection[str] = ()) -> tuple[RenderedSample, AudioToEmbed]:
     """The sample, and the audio that its embeddings of these kinds are to be computed from."""
     rate = plan.speech.sample_rate
     mixture, *positives = render_mixtures(plan, plan.positives)
     metadata = describe_sample(plan, mixture)
-    jobs: Jobs = {}
-    wants: dict[str, list[Job]] = {}
+    jobs: AudioToEmbed = {}
+    wants: dict[str, list[EmbeddingKey]] = {}
     if kinds:
         heard = [(audio_hash(each.noisy, rate), each.noisy) for each in (mixture, *positives)]
         for kind in kinds:
-            own = [(Job(kind, name), pcm) for name, pcm in (heard if kind == "speaker" else heard[:1])]
+            own = [(EmbeddingKey(kind, name), pcm) for name, pcm in (heard if kind == "speaker" else heard[:1])]
             wants[kind] = [job for job, _ in own]
             jobs.update(own)
         for distortion, positive, (name, _) in zip(plan.positives, positives, heard[1:], strict=True):

@@ -18,7 +18,7 @@ from ...recipes.schema import GroupKind
 from ...recipes.seeding import digest
 from ..dataset.folder import CACHE, SCAN_CACHE, Dataset
 from ..dataset.members import stored_members
-from ..encoders.embeddings import Embeddings, Job, audio_hash
+from ..encoders.embeddings import EmbeddingKey, Embeddings, audio_hash
 from ..encoders.storage import as_quantised, storage_of
 from ..files import Location, list_files
 from ..samples.mixing import FULL_SCALE
@@ -48,10 +48,10 @@ class EarlierSample:
         stored = stored_members(data, self.key, fields)
         heard = audio_hash((stored["noisy"] * FULL_SCALE).astype(np.int16), stored["json"]["sample_rate"])
         stored |= {kind: as_quantised(stored[kind]) for kind in self.to_quantise}
-        found = {Job(kind, heard): stored[kind] for kind in self.kinds}
+        found = {EmbeddingKey(kind, heard): stored[kind] for kind in self.kinds}
         for positive, vector in zip(stored["json"]["positives"], stored.get("positives", ()), strict=False):
             if "audio_hash" in positive:  # Format 1 does not say what a positive's audio was.
-                found[Job("speaker", positive["audio_hash"])] = vector
+                found[EmbeddingKey("speaker", positive["audio_hash"])] = vector
         return found
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import ray
 
 from ..dataset.shards import write_shard
-from ..encoders.embeddings import Embeddings, Job, Jobs, audio_hash
+from ..encoders.embeddings import AudioToEmbed, EmbeddingKey, Embeddings, audio_hash
 from ..executor.ray_executor import RETRIES
 from ..files import Location
 from ..samples.plan import PlannedSample
@@ -38,9 +38,9 @@ def mix_shard(dataset: Location, path: str, plan: str, samples: Sequence[Planned
 @pair_task
 def render_samples(
     samples: Sequence[PlannedSample], kinds: Sequence[str], earlier: Sequence[EarlierSample]
-) -> tuple[Chunk, Jobs]:
+) -> tuple[Chunk, AudioToEmbed]:
     rendered: dict[str, RenderedSample] = {}
-    jobs: Jobs = {}
+    jobs: AudioToEmbed = {}
     for sample in samples:
         rendered[sample.key], own = render_sample(sample, kinds)
         jobs |= own
@@ -61,13 +61,13 @@ def finish_shard(
 
 
 @pair_task
-def render_targets(samples: Sequence[PlannedSample], known: KnownVoices | None) -> tuple[Chunk, Jobs]:
-    wants: dict[str, Job] = {}
+def render_targets(samples: Sequence[PlannedSample], known: KnownVoices | None) -> tuple[Chunk, AudioToEmbed]:
+    wants: dict[str, EmbeddingKey] = {}
     copied: Embeddings = {}
-    jobs: Jobs = {}
+    jobs: AudioToEmbed = {}
     for sample in samples:
         pcm = render_target(sample)
-        wants[sample.key] = job = Job("speaker", audio_hash(pcm, sample.speech.sample_rate))
+        wants[sample.key] = job = EmbeddingKey("speaker", audio_hash(pcm, sample.speech.sample_rate))
         if known and (vector := known.get(job.audio_hash)) is not None:
             copied[job] = vector
         else:

@@ -15,7 +15,7 @@ from ..samples.mixing import to_float
 from .base import SAMPLE_RATE, Footprint
 from .batching import download as to_host
 from .checkpoints import explain_load_errors, fetch
-from .embeddings import Embeddings, Jobs
+from .embeddings import AudioToEmbed, Embeddings
 from .options import Options
 from .registry import ENCODERS
 from .storage import Quantised, Stored, as_floats, quantise
@@ -62,7 +62,7 @@ class Embedder:
         collect = self._launch(kind, [resample(clip, sample_rate, SAMPLE_RATE) for clip in clips]) if clips else list
         return list(map(as_floats, collect()))
 
-    def embed_all(self, jobs: Jobs, sample_rate: int) -> Embeddings:
+    def embed_all(self, jobs: AudioToEmbed, sample_rate: int) -> Embeddings:
         """One call of each encoder, so that it can batch the clips by length.
 
         Several threads may call this. Only the launching takes turns, so one call's audio is prepared, and another's

@@ -8,13 +8,13 @@ import numpy as np
 from .storage import Stored
 
 
-class Job(NamedTuple):
+class EmbeddingKey(NamedTuple):
     kind: str  # semantic or speaker
     audio_hash: str
 
 
-Jobs = dict[Job, np.ndarray]  # The 16-bit audio of embeddings that are still to compute.
-Embeddings = dict[Job, Stored]
+AudioToEmbed = dict[EmbeddingKey, np.ndarray]  # The 16-bit audio of embeddings that are still to compute.
+Embeddings = dict[EmbeddingKey, Stored]
 
 
 def audio_hash(pcm: np.ndarray, sample_rate: int) -> str:

@@ -20,7 +20,7 @@ MOST_BINS = 40
 
 
 @dataclass(frozen=True)
-class Part:
+class SampleSet:
     """The mixed samples of a split, or its provided pairs."""
 
     name: str
@@ -38,7 +38,7 @@ class Panel:
     table: Table
 
 
-def parts_of(splits: Mapping[str, pa.Table], recipe: RecordedRecipe) -> list[Part]:
+def parts_of(splits: Mapping[str, pa.Table], recipe: RecordedRecipe) -> list[SampleSet]:
     """Mixed parts first, so that their stack is the one to hold against the recipe's line."""
     pairs = pa.array([source.name for source in recipe.sources if source.role == "pairs"], pa.string())
     mixed, provided = [], []
@@ -46,16 +46,16 @@ def parts_of(splits: Mapping[str, pa.Table], recipe: RecordedRecipe) -> list[Par
         colour, is_provided = rows["colour"][0].as_py(), pc.is_in(rows["source"], pairs)
         count = pc.sum(is_provided).as_py()
         if count == 0:
-            mixed.append(Part(name, colour, rows, recipe.mix_of(name)))
+            mixed.append(SampleSet(name, colour, rows, recipe.mix_of(name)))
         elif count == len(rows):
-            provided.append(Part(name, colour, rows, None))
+            provided.append(SampleSet(name, colour, rows, None))
         else:
-            mixed.append(Part(name, colour, rows.filter(pc.invert(is_provided)), recipe.mix_of(name)))
-            provided.append(Part(f"{name} (pairs)", colour, rows.filter(is_provided), None))
+            mixed.append(SampleSet(name, colour, rows.filter(pc.invert(is_provided)), recipe.mix_of(name)))
+            provided.append(SampleSet(f"{name} (pairs)", colour, rows.filter(is_provided), None))
     return mixed + provided
 
 
-def drawn(parts: Sequence[Part], column: str, x_label: str) -> Panel | None:
+def drawn(parts: Sequence[SampleSet], column: str, x_label: str) -> Panel | None:
     """Of a column that the key of the same name in `mix` draws."""
     asked = [(getattr(part.mix, column), len(part.rows)) for part in parts if part.mix]
     edges = _edges(parts, column, [value for own, _ in asked for value in values_of(own)])
@@ -66,7 +66,7 @@ def drawn(parts: Sequence[Part], column: str, x_label: str) -> Panel | None:
     return Panel(chart, _ranges(parts, column, lambda mix: describe(getattr(mix, column)), 1))
 
 
-def durations(parts: Sequence[Part]) -> Panel | None:
+def durations(parts: Sequence[SampleSet]) -> Panel | None:
     limits = sorted({limit for part in parts if part.mix for limit in (part.mix.min_seconds, part.mix.max_seconds)})
     if (edges := _edges(parts, "duration_s", limits)) is None:
         return None
@@ -74,7 +74,7 @@ def durations(parts: Sequence[Part]) -> Panel | None:
     return Panel(chart, _ranges(parts, "duration_s", lambda mix: describe((mix.min_seconds, mix.max_seconds)), 1))
 
 
-def reverberation(parts: Sequence[Part], recipe: RecordedRecipe) -> Panel | None:
+def reverberation(parts: Sequence[SampleSet], recipe: RecordedRecipe) -> Panel | None:
     """Only simulated rooms have an RT60 in the recipe."""
     limits = sorted({limit for source in recipe.sources if source.corpus == "shoebox" for limit in source.rt60_s})
     if (edges := _edges(parts, "rt60_s", limits)) is None:
@@ -89,7 +89,7 @@ def reverberation(parts: Sequence[Part], recipe: RecordedRecipe) -> Panel | None
     return Panel(chart, Table(["Split", "Recipe", "In a room", "Min", "Median", "Max"], rows))
 
 
-def distortions(parts: Sequence[Part]) -> Table | None:
+def distortions(parts: Sequence[SampleSet]) -> Table | None:
     """The share of each split's inputs that has each kind, and the recipe's probability of it."""
     asked = [(part, part.mix.distortions.probabilities if part.mix.distortions else {}) for part in parts if part.mix]
     if not (kinds := list(dict.fromkeys(kind for _, chosen in asked for kind in chosen))):
@@ -103,7 +103,7 @@ def distortions(parts: Sequence[Part]) -> Table | None:
     return Table(["Split", *(kind.replace("_", " ").capitalize() for kind in kinds), "None"], rows)
 
 
-def noises_per_sample(parts: Sequence[Part]) -> Table | None:
+def noises_per_sample(parts: Sequence[SampleSet]) -> Table | None:
     mixed = [(part, part.mix.noises) for part in parts if part.mix]
     if all(max(values_of(asked)) == 1 for _, asked in mixed):
         return None
@@ -153,7 +153,7 @@ def _shares(distribution: Distribution, edges: np.ndarray) -> np.ndarray:
     return np.diff(edges.clip(values[0], values[1])) / (values[1] - values[0])
 
 
-def _edges(parts: Sequence[Part], column: str, asked: Sequence[float]) -> np.ndarray | None:
+def _edges(parts: Sequence[SampleSet], column: str, asked: Sequence[float]) -> np.ndarray | None:
     values = np.concatenate([part.values(column) for part in parts])
     return bin_edges(np.concatenate([values, asked])) if len(values) else None
 
@@ -164,7 +164,7 @@ def bin_edges(values: np.ndarray) -> np.ndarray:
     return np.linspace(low - margin, high + margin, 1 + int(np.clip(np.sqrt(len(values)), 10, MOST_BINS)))
 
 
-def _series(parts: Sequence[Part], column: str) -> list[tuple[str, np.ndarray]]:
+def _series(parts: Sequence[SampleSet], column: str) -> list[tuple[str, np.ndarray]]:
     """One for each colour, however many splits there are."""
     colours = [part.colour if part.mix else f"{part.colour}80" for part in parts]
     return [
@@ -176,7 +176,7 @@ def _series(parts: Sequence[Part], column: str) -> list[tuple[str, np.ndarray]]:
     ]
 
 
-def _ranges(parts: Sequence[Part], column: str, asked: Callable[[RecordedMix], str], digits: int) -> Table:
+def _ranges(parts: Sequence[SampleSet], column: str, asked: Callable[[RecordedMix], str], digits: int) -> Table:
     rows = [
         [part.name, asked(part.mix) if part.mix else "provided", *_spread(part.values(column), digits)]
         for part in parts

@@ -23,7 +23,7 @@ from .pairing import list_audio, pair_by_key, pair_by_name
 
 
 @dataclass(frozen=True)
-class Clip:
+class ScoredClip:
     name: str  # A sample's key, or a file's relative path without its suffix.
     speaker: str
     seconds: float
@@ -71,7 +71,7 @@ class Splits:
     def folders(self) -> list[Path]:
         return [self.dataset.folder] if isinstance(self.dataset.folder, Path) else []
 
-    def clips(self, audio_folder: Path, progress: Progress) -> list[Clip]:
+    def clips(self, audio_folder: Path, progress: Progress) -> list[ScoredClip]:
         """Unpacks the samples' audio, so that every metric reads plain files."""
         folder, clips = audio_folder / self.fingerprint[:16], []
         unit = Units(join["groups"] for join in self.dataset.description.get("joins", ()))
@@ -87,7 +87,7 @@ class Splits:
                     _unpack(store.fetch([rows[key]])[0], list(paths.values()))
                 sample = json.loads(paths["json"].read_bytes())
                 clips.append(
-                    Clip(
+                    ScoredClip(
                         name=key,
                         speaker=unit(sample["speaker"]),
                         seconds=sample["num_samples"] / sample["sample_rate"],
@@ -102,7 +102,7 @@ class Splits:
                 )
         return clips
 
-    def pair(self, clips: Sequence[Clip], estimates: Path) -> list[Path]:
+    def pair(self, clips: Sequence[ScoredClip], estimates: Path) -> list[Path]:
         keys = self.dataset.index(columns=["key"])["key"].to_pylist()
         return pair_by_key([clip.name for clip in clips], set(keys), estimates)
 
@@ -122,12 +122,12 @@ class Folders:
     def folders(self) -> list[Path]:
         return [folder for folder in (self.clean, self.noisy) if folder]
 
-    def clips(self, audio_folder: Path, progress: Progress) -> list[Clip]:
+    def clips(self, audio_folder: Path, progress: Progress) -> list[ScoredClip]:
         files = list_audio(self.listed)
         clean, noisy = (pair_by_name(self.listed, folder) if folder else {} for folder in (self.clean, self.noisy))
         speakers = self._speakers(list(files))
         return [
-            Clip(
+            ScoredClip(
                 name=name,
                 speaker=speakers[name],
                 seconds=_seconds(Path(files[name].location)),
@@ -139,7 +139,7 @@ class Folders:
             for name in _sample(files, self.max_files, self.seed)
         ]
 
-    def pair(self, clips: Sequence[Clip], estimates: Path) -> list[Path]:
+    def pair(self, clips: Sequence[ScoredClip], estimates: Path) -> list[Path]:
         paths = pair_by_name(self.listed, estimates)
         return [paths[clip.name] for clip in clips]
 

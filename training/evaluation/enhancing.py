@@ -26,7 +26,7 @@ from ..loader.sample_store import SampleStore
 from ..models import bigvgan
 from ..models.sampling import SamplingConfig
 from ..trainer.checkpoint import RunInfo, read_header, weights_file
-from .clips import Clip, Splits
+from .clips import ScoredClip, Splits
 from .code_hash import code_hash
 
 CLIPS_PER_TASK = 8
@@ -63,12 +63,12 @@ class Run:
     def info(self) -> RunInfo:
         return read_header(self.weights, RunInfo)
 
-    def outputs(self, clips: Sequence[Clip], audio_folder: Path, device: str) -> list[Path]:
+    def outputs(self, clips: Sequence[ScoredClip], audio_folder: Path, device: str) -> list[Path]:
         sampling = {**asdict(self.sampling), "vocoder_model": self.vocoder and self.vocoder.fingerprint}
         name = digest(code_hash(), device, self.sha256, sampling, self.seed, self.data_fingerprint)[:16]
         return [audio_folder / name / f"{clip.name}.wav" for clip in clips]
 
-    def enhance(self, clips: Sequence[Clip], outputs: Sequence[Path], executor: Executor, label: str) -> None:
+    def enhance(self, clips: Sequence[ScoredClip], outputs: Sequence[Path], executor: Executor, label: str) -> None:
         """Those that are not enhanced yet."""
         present = [output for output in outputs if output.exists()]
         intact = executor.map(is_own_result, present, "Checking") if present else []
@@ -88,7 +88,7 @@ class Run:
         for _ in run_model(executor, replace(self, weight_bytes=size), list(chunks(jobs, CLIPS_PER_TASK)), label):
             pass
 
-    def load(self, device: torch.device) -> Callable[[Sequence[tuple[Clip, Path]]], None]:
+    def load(self, device: torch.device) -> Callable[[Sequence[tuple[ScoredClip, Path]]], None]:
         if self.vocoder:
             self.vocoder.folder()
         enhancer = SampleEnhancer(self.weights, device, dict(self.moved_encoders), **asdict(self.sampling))
@@ -97,7 +97,7 @@ class Run:
         dataset = Dataset(self.data)
         stores = cache(lambda split: SampleStore(dataset, split, None, 0))
 
-        def enhance(jobs: Sequence[tuple[Clip, Path]]) -> None:
+        def enhance(jobs: Sequence[tuple[ScoredClip, Path]]) -> None:
             enhancer.embedder.stored = []
             if kinds := _stored_kinds(enhancer.info, dataset):
                 for clip, _ in jobs:
@@ -150,7 +150,7 @@ def _stored_kinds(info: RunInfo, dataset: Dataset) -> list[str]:
     ]
 
 
-def _has_every_embedding(info: RunInfo, dataset: Dataset, clips: Sequence[Clip]) -> bool:
+def _has_every_embedding(info: RunInfo, dataset: Dataset, clips: Sequence[ScoredClip]) -> bool:
     """The enhancer embeds a longer clip window by window, and one at an unfamiliar level after changing that."""
     lowest, highest = info.encoder_level_dbfs
     return not info.encoders or (

@@ -12,7 +12,7 @@ from ...recipes.corpora.tree import printable
 from ...recipes.errors import UserError
 from ...recipes.seeding import digest
 from ..enhancer.input_folders import note_others
-from .clips import Clip, Folders, Splits
+from .clips import Folders, ScoredClip, Splits
 from .delays import constant_delay, find_lag
 from .enhancing import Run
 from .figures import draw_spectrograms, draw_steps
@@ -33,7 +33,7 @@ EXAMPLES = 4
 
 
 @dataclass(frozen=True)
-class Entry:
+class Contestant:
     """One seed of a system, with its version of each clip."""
 
     name: str
@@ -140,32 +140,32 @@ def _entries(
     systems: Sequence[System],
     runs: Sequence[Run | None],
     source: Splits | Folders,
-    clips: Sequence[Clip],
+    clips: Sequence[ScoredClip],
     audio: Path,
     device: str,
-) -> list[Entry]:
+) -> list[Contestant]:
     """The input first, and each system's seeds together."""
-    by_name: dict[str, list[Entry]] = defaultdict(list)
+    by_name: dict[str, list[Contestant]] = defaultdict(list)
     if noisy := [clip.noisy for clip in clips if clip.noisy]:
-        by_name[UNPROCESSED].append(Entry(UNPROCESSED, "", noisy))
+        by_name[UNPROCESSED].append(Contestant(UNPROCESSED, "", noisy))
     for system, run in zip(systems, runs, strict=True):
         given = system.run or system.estimates
         assert given is not None
         files = run.outputs(clips, audio, device) if run else source.pair(clips, given)
         if any(files[0].resolve() == other.files[0].resolve() for other in by_name[system.name]):
             raise UserError(f"{given} is given twice for {system.name}, and would count as two seeds. Give it once.")
-        by_name[system.name].append(Entry(system.name, printable(str(given)), files, run))
+        by_name[system.name].append(Contestant(system.name, printable(str(given)), files, run))
     if not by_name:
         raise UserError("There is nothing to score. Give --estimate or --noisy.")
     return [entry for own in by_name.values() for entry in own]
 
 
-def _with_delay(entry: Entry, clips: Sequence[Clip], measurements: Measurements) -> Entry:
+def _with_delay(entry: Contestant, clips: Sequence[ScoredClip], measurements: Measurements) -> Contestant:
     jobs = [(clip.clean, file) for clip, file in zip(clips, entry.files, strict=True) if clip.clean]
     return replace(entry, delay=constant_delay(measurements.apply(find_lag, jobs, "Aligning")))
 
 
-def _applicable(scoring: Scoring, clips: Sequence[Clip]) -> tuple[Scoring, list[str]]:
+def _applicable(scoring: Scoring, clips: Sequence[ScoredClip]) -> tuple[Scoring, list[str]]:
     """Without the metrics that no clip has a reference for, and a note of those that some lack one for."""
     counts = {name: sum(applies(METRICS[name].measure, clip, scoring) for clip in clips) for name in scoring.metrics}
     if not any(counts.values()):
@@ -181,14 +181,16 @@ def _applicable(scoring: Scoring, clips: Sequence[Clip]) -> tuple[Scoring, list[
     return replace(scoring, metrics=tuple(name for name, count in counts.items() if count)), notes
 
 
-def _by_system(flat: Sequence[Score | None], entries: Sequence[Entry]) -> Scores:
+def _by_system(flat: Sequence[Score | None], entries: Sequence[Contestant]) -> Scores:
     scores, remaining = defaultdict(list), iter(flat)
     for entry in entries:
         scores[entry.name].append(list(islice(remaining, len(entry.files))))
     return scores
 
 
-def _rows(scores: Mapping[str, Scores], entries: Sequence[Entry], clips: Sequence[Clip]) -> Iterator[dict[str, Any]]:
+def _rows(
+    scores: Mapping[str, Scores], entries: Sequence[Contestant], clips: Sequence[ScoredClip]
+) -> Iterator[dict[str, Any]]:
     for metric, by_system in scores.items():
         compared = scored_by_all(by_system).tolist()
         for entry, own in zip(entries, (seed for seeds in by_system.values() for seed in seeds), strict=True):
@@ -198,7 +200,7 @@ def _rows(scores: Mapping[str, Scores], entries: Sequence[Entry], clips: Sequenc
                     yield {**vars(clip), **vars(score), **place, "is_compared": is_compared}
 
 
-def _notes(entries: Sequence[Entry], clips: Sequence[Clip], source: Splits | Folders) -> Iterator[str]:
+def _notes(entries: Sequence[Contestant], clips: Sequence[ScoredClip], source: Splits | Folders) -> Iterator[str]:
     names, speakers = [entry.name for entry in entries], len({clip.speaker for clip in clips})
     for entry in entries:
         if entry.delay:
@@ -220,7 +222,7 @@ def _notes(entries: Sequence[Entry], clips: Sequence[Clip], source: Splits | Fol
         yield f"With {speakers} speaker(s), the intervals say little about other speakers."
 
 
-def _examples(entries: Sequence[Entry], clips: Sequence[Clip], seed: int) -> Iterator[Example]:
+def _examples(entries: Sequence[Contestant], clips: Sequence[ScoredClip], seed: int) -> Iterator[Example]:
     """By chance and never by score, with references first. Every version of each can be read."""
     for number, clip in sorted(enumerate(clips), key=lambda own: (not own[1].clean, digest(seed, own[1].name))):
         audio = {CLEAN: clip.clean} if clip.clean else {}
@@ -233,7 +235,7 @@ def _examples(entries: Sequence[Entry], clips: Sequence[Clip], seed: int) -> Ite
         yield Example(clip.name, ", ".join(fact for fact in facts if fact and fact != clip.name), audio)
 
 
-def _draw(results: Results, entries: Sequence[Entry]) -> dict[str, Path]:
+def _draw(results: Results, entries: Sequence[Contestant]) -> dict[str, Path]:
     figures, samplings = {}, defaultdict(list)
     for name in (SPECTROGRAMS, STEPS):  # An earlier call's would not be of these systems.
         (results.folder / name).unlink(missing_ok=True)
@@ -249,7 +251,7 @@ def _draw(results: Results, entries: Sequence[Entry]) -> dict[str, Path]:
     return figures
 
 
-def _describe(results: Results, entries: Sequence[Entry], source: Splits | Folders, seed: int) -> dict[str, Any]:
+def _describe(results: Results, entries: Sequence[Contestant], source: Splits | Folders, seed: int) -> dict[str, Any]:
     systems = [
         {"name": entry.name, "source": entry.source, "audio": entry.files[0].parent}
         | {"delay_ms": 1000 * entry.delay / RATE}

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...recipes.errors import UserError
-from .clips import Clip
+from .clips import ScoredClip
 from .measurements import Measurements
 from .sounds import inspect
 
 
 def inspect_files(
-    clips: Sequence[Clip], folders: Sequence[Sequence[Path]], measurements: Measurements
-) -> tuple[set[Clip], list[str]]:
+    clips: Sequence[ScoredClip], folders: Sequence[Sequence[Path]], measurements: Measurements
+) -> tuple[set[ScoredClip], list[str]]:
     """The clips whose input and reference are both unusable, and notes. `folders` holds each system's files."""
     folders = [[clip.clean for clip in clips if clip.clean], *folders]
     paths = list(dict.fromkeys(path for files in folders for path in files))

@@ -15,7 +15,7 @@ from .sounds import Measured, attempt
 
 FILES_PER_TASK = 4
 
-Job = tuple[Any, ...]  # A measure's arguments. A Path among them stands for the file's content.
+Request = tuple[Any, ...]  # A measure's arguments. A Path among them stands for the file's content.
 
 
 class Measurements:
@@ -24,13 +24,13 @@ class Measurements:
         self._hashes: dict[Path, str] = {}
         cache.execute("CREATE TABLE IF NOT EXISTS measured (key TEXT PRIMARY KEY, value TEXT)")
 
-    def apply(self, function: Callable[..., Measured], jobs: Sequence[Job], label: str) -> list[Measured]:
+    def apply(self, function: Callable[..., Measured], jobs: Sequence[Request], label: str) -> list[Measured]:
         """Of a function that depends on nothing but its arguments."""
         stream = partial(self.executor.stream, partial(attempt, function), label=label, per_task=FILES_PER_TASK)
         return self.take([function.__module__, function.__qualname__], jobs, stream)
 
     def take(
-        self, identity: Any, jobs: Sequence[Job], run: Callable[[Sequence[Job]], Iterable[Measured]]
+        self, identity: Any, jobs: Sequence[Request], run: Callable[[Sequence[Request]], Iterable[Measured]]
     ) -> list[Measured]:
         """`run` is given the jobs that are new. `identity` is all else that decides its results."""
         paths = {part: None for job in jobs for part in job if isinstance(part, Path) and part not in self._hashes}
@@ -38,7 +38,7 @@ class Measurements:
             self._hashes |= zip(paths, self.executor.map(file_sha256, list(paths), "Hashing"), strict=True)
         keys = [digest(code_hash(), identity, [self._hashes.get(part, part) for part in job]) for job in jobs]
         found: dict[str, Measured] = {}
-        wanted: dict[str, Job] = {}
+        wanted: dict[str, Request] = {}
         for key, job in dict(zip(keys, jobs, strict=True)).items():
             if row := self._cache.execute("SELECT value FROM measured WHERE key = ?", [key]).fetchone():
                 found[key] = json.loads(row[0])

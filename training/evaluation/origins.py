@@ -11,7 +11,7 @@ from pathlib import Path
 from ...pipeline.dataset.export import SUMMARY
 from ...recipes.errors import UserError
 from ..enhancer.provenance import read_tag
-from .clips import Clip
+from .clips import ScoredClip
 from .measurements import Measurements
 from .pairing import name_some
 from .remixes import is_remixed
@@ -21,7 +21,7 @@ LEAST_REMIXED_SHARE = 0.1  # Of the files. It is low, since reverberation hides 
 
 
 def check_origin(
-    folder: str, clips: Sequence[Clip], files: Sequence[Path], delay: float, measurements: Measurements
+    folder: str, clips: Sequence[ScoredClip], files: Sequence[Path], delay: float, measurements: Measurements
 ) -> list[str]:
     """Returns a note if nothing but their sound ties estimates to a dataset."""
 

@@ -27,7 +27,7 @@ Differences = Mapping[tuple[str, str, str, str], Difference]  # By subset, basel
 
 
 @dataclass(frozen=True)
-class Version:
+class Rendition:
     """Of one file."""
 
     player: Player
@@ -107,7 +107,7 @@ def _failures(results: Results) -> Table:
     return Table(["File", "Reason", "Systems", "Metrics", "Counted as"], rows, 5)
 
 
-def _versions(example: Example, folder: Path) -> Sequence[Version]:
+def _versions(example: Example, folder: Path) -> Sequence[Rendition]:
     scores: dict[str, dict[str, str]] = defaultdict(dict)
     transcripts: dict[str, str | None] = {}
     for row in pq.read_table(folder / SCORES, filters=[("file", "==", example.file)]).to_pylist():
@@ -123,6 +123,6 @@ def _versions(example: Example, folder: Path) -> Sequence[Version]:
         for name, path in list(example.audio.items())[:MOST_VERSIONS]
     ]
     return [
-        Version(player, list(scores[player.label].values()), transcripts.get(player.label))
+        Rendition(player, list(scores[player.label].values()), transcripts.get(player.label))
         for player in make_players(waveforms, RATE)
     ]

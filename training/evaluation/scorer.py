@@ -10,8 +10,8 @@ import numpy as np
 
 from ..enhancer.workers import run_model
 from . import signals
-from .clips import Clip
-from .measurements import Job, Measurements
+from .clips import ScoredClip
+from .measurements import Measurements, Request
 from .metrics import METRICS, PACKAGES, SECS_MODELS, Scoring
 from .results import Score
 from .sounds import Measured, of_reference
@@ -20,7 +20,7 @@ from .sounds import Measured, of_reference
 class Version(NamedTuple):
     """A system's, of a clip."""
 
-    clip: Clip
+    clip: ScoredClip
     path: Path
     delay: float  # In samples, as scored.
 
@@ -35,7 +35,7 @@ class Scorer:
     def models(self) -> dict[str, str]:
         return {name: self._descriptions[METRICS[name].measure] for name in self.scoring.metrics}
 
-    def score(self, versions: Sequence[Version], blank: Collection[Clip]) -> dict[str, list[Score | None]]:
+    def score(self, versions: Sequence[Version], blank: Collection[ScoredClip]) -> dict[str, list[Score | None]]:
         """By metric. None where a clip lacks the reference that the metric needs.
 
         `blank` are the clips whose input and reference are both unusable.
@@ -82,7 +82,7 @@ class Scorer:
         jobs = [(measure, clip.clean, path, delay) for clip, path, delay in versions]
         return self.measurements.apply(signals.compare, jobs, f"Scoring {measure}")
 
-    def _listen(self, model: Any, name: str, jobs: Sequence[Job], label: str) -> list[Measured]:
+    def _listen(self, model: Any, name: str, jobs: Sequence[Request], label: str) -> list[Measured]:
         executor = self.measurements.executor
         identity = [name, model.weights.fingerprint, executor.device]  # A GPU computes in half precision.
         return self.measurements.take(identity, jobs, partial(run_model, executor, model, label=label))
@@ -116,7 +116,7 @@ class Scorer:
             for (clip, _), estimate in zip(pairs, estimates, strict=True)
         ]
 
-    def _errors(self, clip: Clip, reference: Measured, estimate: Measured) -> Measured:
+    def _errors(self, clip: ScoredClip, reference: Measured, estimate: Measured) -> Measured:
         if (text := clip.text if self.scoring.true_text else reference["text"]) is None:
             return {"failure": "it has no true text", "is_of_clip": True}
         language = reference["language"] or estimate.get("language", "en")
@@ -127,7 +127,7 @@ class Scorer:
         return {**estimate, "wer": errors.wer, "her": errors.her, "details": details}
 
 
-def applies(measure: str, clip: Clip, scoring: Scoring) -> bool:
+def applies(measure: str, clip: ScoredClip, scoring: Scoring) -> bool:
     has_text = measure == "transcript" and scoring.true_text and clip.text is not None
     return measure == "dnsmos" or has_text or clip.clean is not None
 

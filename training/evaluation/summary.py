@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from ...recipes.seeding import generator
-from .clips import Clip
+from .clips import ScoredClip
 from .results import Difference, Mean, Score
 
 RESAMPLES = 2000
@@ -19,7 +19,7 @@ LONG_SECONDS = 30
 Scores = Mapping[str, Sequence[Sequence[Score | None]]]
 
 
-def find_subsets(clips: Sequence[Clip]) -> dict[str, np.ndarray]:
+def find_subsets(clips: Sequence[ScoredClip]) -> dict[str, np.ndarray]:
     """A mask of the clips for `all`, and for each subset that has some."""
     masks = {"all": [True] * len(clips)}
     if len(splits := dict.fromkeys(clip.split for clip in clips)) > 1:
@@ -42,7 +42,7 @@ def scored_by_all(scores: Scores) -> np.ndarray:
 
 
 def summarise(
-    metric: str, scores: Scores, clips: Sequence[Clip], subsets: Mapping[str, np.ndarray], seed: int
+    metric: str, scores: Scores, clips: Sequence[ScoredClip], subsets: Mapping[str, np.ndarray], seed: int
 ) -> tuple[list[Mean], list[Difference]]:
     compared, speakers = scored_by_all(scores), np.array([clip.speaker for clip in clips])
     values = {name: np.array([[s and s.value for s in own] for own in seeds], float) for name, seeds in scores.items()}

@@ -53,7 +53,7 @@ def _each_once(values: Sequence[Any]) -> Sequence[Any]:
 Changes = Annotated[dict[str, Any], AfterValidator(_config_keys)]
 
 
-class Entry(Section):
+class SystemKeys(Section):
     config: str
     set: Changes = Field(default_factory=dict)
 
@@ -63,7 +63,7 @@ class Sweep(Section):
 
     systems: dict[
         Annotated[str, StringConstraints(min_length=1)],
-        Annotated[Entry, BeforeValidator(lambda value: {"config": value} if isinstance(value, str) else value)],
+        Annotated[SystemKeys, BeforeValidator(lambda value: {"config": value} if isinstance(value, str) else value)],
     ] = Field(min_length=1)
     set: Changes = Field(default_factory=dict)
     grid: Annotated[Changes, AfterValidator(_axes)] = Field(default_factory=dict)
@@ -113,7 +113,7 @@ def load_experiment(name: str | Path, overrides: Sequence[str] = ()) -> Experime
     return Experiment(path.stem, trials, sweep.scoring)
 
 
-def _points(sweep: Sweep, entry: Entry, file: Path) -> Iterator[tuple[str, Config]]:
+def _points(sweep: Sweep, entry: SystemKeys, file: Path) -> Iterator[tuple[str, Config]]:
     alone = _configured(file, entry.set)
     last_parts = [key.rpartition(".")[2] for key in sweep.grid]
     names = last_parts if len({*last_parts}) == len(last_parts) else list(sweep.grid)

@@ -41,8 +41,8 @@ class Drawn:
 
 
 @dataclass
-class Tally:
-    """Sums of losses, with what each is a mean over. Tallies add up over batches, ranks and steps."""
+class LossSums:
+    """Sums of losses, with what each is a mean over. They add up over batches, ranks and steps."""
 
     sums: Counter[str] = field(default_factory=Counter)
     counts: Counter[str] = field(default_factory=Counter)
@@ -51,11 +51,11 @@ class Tally:
         self.sums.update(sums)
         self.counts.update(counts)
 
-    def over_ranks(self, config: Config) -> "Tally":
+    def over_ranks(self, config: Config) -> "LossSums":
         names = list(loss_weights(config))
         own = [[float(self.sums[name]), self.counts[name]] for name in names]
         sums, counts = (Counter(dict(zip(names, row, strict=True))) for row in sum_over_ranks(own).T.tolist())
-        return Tally(sums, counts)
+        return LossSums(sums, counts)
 
     def means(self, config: Config) -> dict[str, float]:
         """`loss`, and its parts."""
@@ -105,7 +105,7 @@ class Learner:
 
         return list(map(drawn, batches))
 
-    def step(self, batches: Sequence[Drawn], step: int, rate: float) -> tuple[Tally, float]:
+    def step(self, batches: Sequence[Drawn], step: int, rate: float) -> tuple[LossSums, float]:
         """Lowers one mean loss over these batches and the other ranks'. Returns its tally and its gradient's norm.
 
         If either is not finite, the weights stay as they were and the norm is NaN.
@@ -114,7 +114,7 @@ class Learner:
         total_norm = nn.utils.get_total_norm([own.grad for own in self._weights if own.grad is not None])
         # The step's one wait. It comes before the update, which then runs while the host starts the next step.
         *totals, norm = torch.cat([sums, total_norm[None]]).tolist()
-        (tally := Tally()).add(dict(zip(loss_weights(self.config), totals, strict=True)), counts)
+        (tally := LossSums()).add(dict(zip(loss_weights(self.config), totals, strict=True)), counts)
         tally = tally.over_ranks(self.config)
         if not math.isfinite(norm + sum(tally.sums.values())):
             return tally, math.nan
@@ -128,7 +128,7 @@ class Learner:
 
     def backward(self, batches: Sequence[Drawn]) -> tuple[Tensor, Counter[str]]:
         """Sets the gradients. Returns this rank's sums, in the order of `loss_weights`, and their counts."""
-        tally = Tally()
+        tally = LossSums()
         for own in batches:
             tally.add({}, own.draws.counts if own.draws else {})
         counts = tally.over_ranks(self.config).counts
@@ -168,7 +168,7 @@ class Learner:
                     sums = loss_sums(model, *send((batch, draws), self.device), self.config)
                     tally.add(sums, draws.counts)
 
-        tally, was_training = Tally(), model.training
+        tally, was_training = LossSums(), model.training
         model.eval()
         with torch.no_grad():
             on_every_rank(add_batches)

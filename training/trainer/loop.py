@@ -29,7 +29,7 @@ from .config import Config
 from .devices import device_of_rank
 from .feeding import feed
 from .job import Job, can_validate
-from .learner import Learner, Tally, learning_rate
+from .learner import Learner, LossSums, learning_rate
 from .logbook import Logbook
 from .run_folder import claim_folder, record_config, record_groups, saved_state, trained_groups
 from .supervision import Stopped, Supervisor, Terminal
@@ -66,7 +66,7 @@ class _Interval:
     """What this rank has seen since the last log entry."""
 
     started: float = field(default_factory=time.monotonic)
-    tally: Tally = field(default_factory=Tally)  # Of all ranks.
+    tally: LossSums = field(default_factory=LossSums)  # Of all ranks.
     norms: list[float] = field(default_factory=list)
     samples: int = 0
     waited_s: float = 0

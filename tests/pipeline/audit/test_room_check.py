@@ -110,7 +110,7 @@ def test_an_older_format_says_that_it_was_not_checked(folder):
 def test_a_recording_that_is_no_local_file_is_not_opened(monkeypatch):
     monkeypatch.setattr(room_check, "read_span", lambda *_: pytest.fail("it was read"))
     use = {"source": "a", "path": "b"}
-    recordings = {"a/b": room_check.Recording(None, "", 0, 1)}
+    recordings = {"a/b": room_check.Origin(None, "", 0, 1)}
     case = room_check.Case({"speech": use, "rir": use, "noises": []}, None, recordings)
     assert room_check.judge(case).absent == "a/b"
 

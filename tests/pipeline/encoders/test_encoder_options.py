@@ -17,7 +17,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from noisemill.pipeline.building.voices import FEWEST_SEGMENTS, VoiceFiles
 from noisemill.pipeline.encoders import hashes
 from noisemill.pipeline.encoders.embedder import Embedder, options_of
-from noisemill.pipeline.encoders.embeddings import Job
+from noisemill.pipeline.encoders.embeddings import EmbeddingKey
 from noisemill.pipeline.encoders.options import Options
 from noisemill.pipeline.encoders.qwen2_audio import Qwen2Audio
 from noisemill.recipes.errors import UserError
@@ -50,7 +50,7 @@ def largest_error(ours, expected):
 
 def test_a_chunk_is_launched_while_the_last_one_still_runs(tiny_qwen):
     embedder = Embedder({"semantic": SemanticChoice(model=str(tiny_qwen))}, CPU)
-    chunks = [{Job("semantic", str(n)): (clip * 32768).astype(np.int16)} for n, clip in enumerate(CLIPS)]
+    chunks = [{EmbeddingKey("semantic", str(n)): (clip * 32768).astype(np.int16)} for n, clip in enumerate(CLIPS)]
     alone = [embedder.embed_all(jobs, RATE) for jobs in chunks]
     all_launched = threading.Barrier(len(chunks), timeout=60)
     embedder.encoders["semantic"].mark = lambda: all_launched.wait

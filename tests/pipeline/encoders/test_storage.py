@@ -14,7 +14,7 @@ from noisemill.pipeline.building.builder import build_dataset
 from noisemill.pipeline.building.reuse import EarlierDataset
 from noisemill.pipeline.dataset.export import export_dataset
 from noisemill.pipeline.encoders.embedder import Embedder
-from noisemill.pipeline.encoders.embeddings import Job
+from noisemill.pipeline.encoders.embeddings import EmbeddingKey
 from noisemill.pipeline.encoders.storage import BLOCK_FRAMES, LEVELS, as_floats, as_quantised, from_members, to_members
 from noisemill.recipes.errors import UserError
 from noisemill.recipes.loading import load_recipe
@@ -52,7 +52,9 @@ def test_whisper_on_real_speech_takes_under_55_percent_and_errs_under_1(real_aud
 
 
 def test_an_encoder_gives_the_bytes_that_reuse_makes_of_its_floats(tiny_qwen):
-    jobs = {Job("semantic", str(seconds)): (voice(seconds) * 32768).astype(np.int16) for seconds in (0.3, 11, 2)}
+    jobs = {
+        EmbeddingKey("semantic", str(seconds)): (voice(seconds) * 32768).astype(np.int16) for seconds in (0.3, 11, 2)
+    }
     floats, codes = (
         Embedder({"semantic": SemanticChoice(model=str(tiny_qwen), storage=storage)}, CPU).embed_all(jobs, RATE)
         for storage in ("float16", "uint8")

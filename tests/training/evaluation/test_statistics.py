@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from rich.progress import Progress
 
-from noisemill.training.evaluation.clips import Clip, Folders
+from noisemill.training.evaluation.clips import Folders, ScoredClip
 from noisemill.training.evaluation.listeners import whisper_language
 from noisemill.training.evaluation.results import Mean, Results, Score
 from noisemill.training.evaluation.summary import find_subsets, summarise
@@ -17,7 +17,7 @@ from support import write
 
 
 def clip(speaker="a", seconds=1, **facts):
-    return Clip("name", speaker, seconds, None, None, **facts)
+    return ScoredClip("name", speaker, seconds, None, None, **facts)
 
 
 def summary_of(speakers, weights=None, **systems):
