@@ -287,7 +287,7 @@ def test_encoders_and_models_import_without_the_data_libraries():
     absent = "ray lhotse funasr pydantic pyarrow soundfile soxr webdataset ruamel psutil scipy librosa sklearn"
     code = (
         f"import sys; sys.modules.update(dict.fromkeys({absent.split()}))\n"
-        "import noisemill.pipeline.encoders, noisemill.training.models.flow_model"
+        "import noisemill.pipeline.encoders.registry, noisemill.training.models.flow_model"
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
