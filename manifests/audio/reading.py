@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 import soxr
 
-from .. import flac
+from . import flac
 from .channels import choose_channel, frame_powers
 from .decoding import AudioReader, DecodeError
 from .landmarks import SPACING_SECONDS, between

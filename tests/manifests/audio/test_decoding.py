@@ -11,7 +11,7 @@ import pytest
 import soundfile
 from encoded import ENCODINGS, encode
 
-from noisemill.manifests import flac
+from noisemill.manifests.audio import flac
 from noisemill.manifests.audio.decoding import AudioReader, DecodeError
 from noisemill.manifests.audio.reading import read_part, read_span, read_whole
 from noisemill.manifests.audio.streams import Stream

@@ -8,8 +8,8 @@ from typing import NamedTuple, cast
 import av
 import numpy as np
 
-from .audio.landmarks import unpack
-from .audio.streams import SAMPLE_TYPES, as_float, packet_of
+from .landmarks import unpack
+from .streams import SAMPLE_TYPES, as_float, packet_of
 
 STREAM_INFO = slice(8, 42)
 
