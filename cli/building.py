@@ -67,7 +67,7 @@ def build_and_report(
     earlier = Dataset(reuse) if reuse else None
     with redirect_stdout(sys.stderr):  # Libraries print.
         dataset, built = run_build(recipe, folder, workers, address, earlier, progress_bars(), device, gpus)
-    description = dataset.description
+    description = dataset.described.model_dump(mode="json", exclude_unset=True)
     sizes: Counter[str] = Counter()
     for shard in description["shards"]:
         sizes[shard["split"]] += shard["bytes"]

@@ -65,7 +65,7 @@ class Splits:
 
     @property
     def fingerprint(self) -> str:
-        return digest([shard["sha256"] for shard in self.dataset.description["shards"]])
+        return digest([shard.sha256 for shard in self.dataset.described.shards])
 
     @property
     def folders(self) -> list[Path]:
@@ -74,7 +74,7 @@ class Splits:
     def clips(self, audio_folder: Path, progress: Progress) -> list[ScoredClip]:
         """Unpacks the samples' audio, so that every metric reads plain files."""
         folder, clips = audio_folder / self.fingerprint[:16], []
-        unit = Units(join["groups"] for join in self.dataset.description.get("joins", ()))
+        unit = Units(join.groups for join in self.dataset.described.joins)
         for split in self.chosen:
             store, fields = SampleStore(self.dataset, split, None, 0), self.dataset.fields(split)
             rows = {key: row for row, key in enumerate(store.keys.to_pylist())}

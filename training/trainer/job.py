@@ -96,7 +96,7 @@ class Job:
             encoders={kind: dataset.encoders[kind] for kind in self.config.model.embeddings},
             encoder_level_dbfs=(float(levels.min()), float(levels.max())),
             longest_seconds=float(index["duration_s"].to_numpy().max()),
-            dataset_fingerprints=dataset.description["fingerprints"],
+            dataset_fingerprints=dataset.described.fingerprints,
             step=0,
             total_steps=0,
         )
