@@ -3,8 +3,12 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 FOLDERS := recipes manifests pipeline training cli
 PIP_INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
+# One thread for each worker, since more only wait for each other. Tests start many Pythons, which bytecode speeds up.
+TEST_WORKERS ?= 2
+PYTEST := env -u PYTHONDONTWRITEBYTECODE OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
+	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist worksteal --durations 20
 
-.PHONY: install demo test test-slow test-installs lint benchmark
+.PHONY: install demo test test-slow test-all test-installs lint benchmark
 
 install: $(INSTALLED)
 
@@ -25,10 +29,14 @@ demo: $(INSTALLED)-demo
 	$(BIN)/noisemill demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-slow: $(INSTALLED)
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow
+
+# Quicker than the two above in turn, which would each make the datasets and runs that tests share.
+test-all: $(INSTALLED)
+	$(PYTEST)
 
 test-installs:
 	PYTHON=$(PYTHON) .ci/installs

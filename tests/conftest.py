@@ -1,18 +1,26 @@
 """Fixtures import torch and Ray themselves, so that tests which need neither start at once."""
 
+import io
 import json
 import os
+import shutil
+import signal
 import subprocess
 import sys
 import warnings
+from contextlib import nullcontext, redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
+from filelock import FileLock
 from rich.progress import Progress
 
 import support
+from noisemill.recipes.seeding import digest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  At Ray's own 15, its workers starve beside other tests.
 
 FORMAT_1_COMMIT, FORMAT_2_COMMIT = "aa07337", "a7ce188"  # The releases that wrote datasets and checkpoints of each.
 TINY_TRAINING = [
@@ -32,35 +40,73 @@ def real_audio():
     return Path(folder).resolve()
 
 
-def _release(commit, tmp_path_factory):
-    archive = subprocess.run(["git", "archive", commit], cwd=Path(__file__).parents[1], capture_output=True)
-    if archive.returncode:
-        pytest.skip("needs the repository's history")
-    (package := tmp_path_factory.mktemp("released") / "noisemill").mkdir()
-    subprocess.run(["tar", "-x"], cwd=package, input=archive.stdout, check=True)
-    (package / "__init__.py").touch()
+@pytest.fixture(scope="session")
+def made_once(tmp_path_factory):
+    """A folder that `fill` has filled. All of pytest-xdist's workers share it, so no test may change it."""
+    root = tmp_path_factory.getbasetemp()
+    root = (root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / "shared"
+    root.mkdir(exist_ok=True)
+
+    def run(name, fill):
+        folder, done = root / name, root / f"{name}.done"
+        with FileLock(root / f"{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                fill(folder)
+                done.touch()
+        return folder
+
+    return run
+
+
+def _release(commit, made_once):
+    def unpack(folder):
+        archive = subprocess.run(["git", "archive", commit], cwd=Path(__file__).parents[1], capture_output=True)
+        if archive.returncode:
+            pytest.skip("needs the repository's history")
+        (package := folder / "noisemill").mkdir()
+        subprocess.run(["tar", "-x"], cwd=package, input=archive.stdout, check=True)
+        (package / "__init__.py").touch()
 
     def run(*arguments):
         command = [sys.executable, "-c", "from noisemill.cli.main import main; main()", *map(str, arguments)]
-        subprocess.run(command, env=os.environ | {"PYTHONPATH": str(package.parent)}, check=True, timeout=500)
+        environment = os.environ | {"PYTHONPATH": str(made_once(commit, unpack))}
+        subprocess.run(command, env=environment, check=True, timeout=500)
 
     return run
 
 
 @pytest.fixture(scope="session")
-def released(tmp_path_factory):
+def released(made_once):
     """Runs the command of the release that wrote format 1."""
-    return _release(FORMAT_1_COMMIT, tmp_path_factory)
+    return _release(FORMAT_1_COMMIT, made_once)
 
 
 @pytest.fixture(scope="session")
-def released_2(tmp_path_factory):
+def released_2(made_once):
     """Runs the command of the release that wrote format 2."""
-    return _release(FORMAT_2_COMMIT, tmp_path_factory)
+    return _release(FORMAT_2_COMMIT, made_once)
+
+
+@pytest.fixture
+def released_dataset(released, released_2, made_once, corpus, tmp_path):
+    """The test's own copy of what the release of a format built from the corpus, with these keys in its recipe."""
+
+    def run(format_version, **keys):
+        def fill(folder):
+            recipe = support.write_recipe(folder / "recipe.yaml", corpus, **keys)
+            {1: released, 2: released_2}[format_version]("build", recipe, "--out", folder / "dataset", "--workers", 1)
+
+        name = f"format-{format_version}-{digest(keys)[:8]}"
+        return shutil.copytree(made_once(name, fill) / "dataset", tmp_path / name)
+
+    return run
 
 
 @pytest.fixture(scope="session")
-def executor():
+def plain_executor():
+    """The tests' Ray as a command has it: each build starts encoder actors of its own."""
     from noisemill.pipeline.executor.ray_executor import local_executor
 
     with local_executor(2, Progress(disable=True)) as running:
@@ -68,8 +114,43 @@ def executor():
 
 
 @pytest.fixture(scope="session")
-def corpus(tmp_path_factory):
-    return support.write_corpus(tmp_path_factory.mktemp("corpus"))
+def executor(plain_executor):
+    from warm_actors import WarmExecutor, warm_encoder_actors
+
+    with warm_encoder_actors():
+        yield WarmExecutor(plain_executor.progress, is_cluster=False)
+
+
+@pytest.fixture
+def command(executor):
+    """As `support.noisemill`, but in this process, and on the tests' Ray."""
+    from noisemill.cli.main import main
+    from noisemill.pipeline.devices import DeviceRequest
+
+    def on_the_tests_ray(workers, progress, device=None, gpus=None):
+        return nullcontext(type(executor)(progress, is_cluster=False, request=DeviceRequest.parse(device, gpus)))
+
+    def run(*arguments):
+        handler, words = signal.getsignal(signal.SIGTERM), ["noisemill", *map(str, arguments)]
+        with (
+            patch("noisemill.pipeline.executor.ray_executor.local_executor", on_the_tests_ray),
+            patch.object(sys, "argv", words),
+            redirect_stdout(io.StringIO()) as output,
+            redirect_stderr(io.StringIO()) as errors,
+            pytest.raises(SystemExit) as ended,
+        ):
+            try:
+                main()
+            finally:
+                signal.signal(signal.SIGTERM, handler)
+        return subprocess.CompletedProcess(words, ended.value.code, output.getvalue(), errors.getvalue())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def corpus(made_once):
+    return made_once("corpus", support.write_corpus)
 
 
 @pytest.fixture
@@ -83,22 +164,25 @@ def build(executor, corpus, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def light_dataset(executor, corpus, tmp_path_factory):
-    """The made-up corpus with the light encoders. Its recipe lies beside it."""
+def light_dataset(made_once, corpus, request):
+    """The made-up corpus with the light encoders, on two actors. Its recipe lies beside it."""
     from noisemill.pipeline.building.builder import build_dataset
+    from noisemill.pipeline.dataset.folder import Dataset
 
-    folder = tmp_path_factory.mktemp("light")
-    rooms = {"name": "sim", "role": "rir", "corpus": "shoebox", "rooms": 3, "rt60_s": [0.2, 0.3]}
-    recipe = support.recipe_for(
-        folder,
-        corpus,
-        sources=[support.source("speech"), support.source("noise"), support.source("rir"), rooms],
-        embeddings=support.LIGHT_ENCODERS,
-        mix={"copies": 5},
-        groups={"positives": 2, "negatives": 3},
-        shards={"samples": 18},
-    )
-    return build_dataset(recipe, folder / "dataset", executor)[0]
+    def fill(folder):
+        rooms = {"name": "sim", "role": "rir", "corpus": "shoebox", "rooms": 3, "rt60_s": [0.2, 0.3]}
+        recipe = support.recipe_for(
+            folder,
+            corpus,
+            sources=[support.source("speech"), support.source("noise"), support.source("rir"), rooms],
+            embeddings=support.LIGHT_ENCODERS,
+            mix={"copies": 5},
+            groups={"positives": 2, "negatives": 3},
+            shards={"samples": 18},
+        )
+        build_dataset(recipe, folder / "dataset", request.getfixturevalue("plain_executor"))
+
+    return Dataset(made_once("light", fill) / "dataset")
 
 
 @pytest.fixture(scope="session")
@@ -116,10 +200,8 @@ def fit():
 
 
 @pytest.fixture(scope="session")
-def tiny_run(fit, light_dataset, tmp_path_factory):
-    run = tmp_path_factory.mktemp("run")
-    fit(light_dataset.folder, run)
-    return run
+def tiny_run(fit, light_dataset, made_once):
+    return made_once("run", lambda run: fit(light_dataset.folder, run))
 
 
 @pytest.fixture(scope="session")

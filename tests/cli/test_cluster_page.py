@@ -35,7 +35,8 @@ wait $! || echo $? > waiting.status
 @pytest.mark.slow
 def test_the_documented_commands_start_a_cluster_and_build_on_it(corpus, tmp_path):
     if not (shutil.which("unshare") and shutil.which("ip")) or subprocess.run([*ISOLATED, "true"]).returncode:
-        pytest.skip("needs the right to make namespaces")
+        stop = pytest.fail if os.environ.get("NOISEMILL_TEST_NAMESPACES") else pytest.skip
+        stop("needs iproute2, and the right to make namespaces")
     write_recipe(tmp_path / "recipe.yaml", corpus)
     for machine in MACHINES.values():
         (tmp_path / machine).mkdir()

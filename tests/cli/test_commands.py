@@ -2,19 +2,15 @@ import json
 import re
 import subprocess
 import sys
-from contextlib import nullcontext
 from importlib.metadata import version
 
 import numpy as np
 import pytest
 import soundfile
-from typer.testing import CliRunner
 
 from noisemill.cli.demo.corpus import demo_recipe
 from noisemill.cli.demo.run import run_demo
 from noisemill.cli.enhancing import enhance_and_report
-from noisemill.cli.main import app
-from noisemill.pipeline.executor import ray_executor as executors
 from noisemill.recipes.errors import UserError
 from noisemill.training.enhancer import several_gpus as enhance_on_gpus
 from noisemill.training.enhancer import workers
@@ -28,13 +24,12 @@ def assert_is_a_plain_mistake(result, message):
 
 
 @pytest.fixture
-def run_here(executor, monkeypatch):
-    """A command's standard output. It runs in this process, on the tests' Ray."""
-    monkeypatch.setattr(executors, "local_executor", lambda *_: nullcontext(executor))
+def run_here(command):
+    """The standard output of a command that succeeds."""
 
     def run(*arguments):
-        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-        assert result.exit_code == 0, result.output
+        result = command(*arguments)
+        assert result.returncode == 0, result.stderr
         return result.stdout
 
     return run
@@ -68,19 +63,19 @@ def test_the_version_needs_no_heavy_library():
     assert (result.returncode, result.stdout) == (0, f"noisemill {version('noisemill')}\n")
 
 
-def test_mistakes_exit_2_with_one_message(corpus, tmp_path):
+def test_mistakes_exit_2_with_one_message(command, corpus, tmp_path):
     recipe = write_recipe(tmp_path / "recipe.yaml", corpus)
     assert_is_a_plain_mistake(noisemill("plan", recipe, "--set", "mix.[b]snr=1"), "mix.[b]snr: unknown key")
-    assert_is_a_plain_mistake(noisemill("build", "nothing.yaml", "--out", tmp_path), "nothing.yaml: no such file")
-    result = noisemill("train", "ss-fmse-small", "--data", tmp_path, "--out", tmp_path / "run")
+    assert_is_a_plain_mistake(command("build", "nothing.yaml", "--out", tmp_path), "nothing.yaml: no such file")
+    result = command("train", "ss-fmse-small", "--data", tmp_path, "--out", tmp_path / "run")
     assert_is_a_plain_mistake(result, "not a finished dataset")
 
 
-def test_enhance_goes_on_past_a_bad_file_and_says_so(tiny_run, tmp_path):
+def test_enhance_goes_on_past_a_bad_file_and_says_so(command, tiny_run, tmp_path):
     good = write(tmp_path / "take [1].ogg", voice(1, rate=22050), 22050)
     (bad := tmp_path / "bad.wav").write_text("not audio")
     broken = write(tmp_path / "nan.wav", np.full(9000, np.nan), subtype="FLOAT")
-    result = noisemill("enhance", tiny_run, bad, good, broken, "--out", tmp_path / "out", "--steps", 2)
+    result = command("enhance", tiny_run, bad, good, broken, "--out", tmp_path / "out", "--steps", 2)
     assert_is_a_plain_mistake(result, "bad.wav: cannot be read")
     assert "nan.wav: it holds samples that are not finite" in result.stderr
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["take [1].wav"]

@@ -19,7 +19,7 @@ from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.pipeline.dataset.shards import INDEX_SCHEMA
 from noisemill.recipes.corpora.folder import audio_files
 from noisemill.recipes.errors import UserError
-from support import RATE, hiss, map_here, noisemill, read_samples, source, voice, write, write_corpus
+from support import RATE, hiss, map_here, read_samples, source, voice, write, write_corpus
 
 SHARD = "test/test-000000.tar"
 
@@ -214,10 +214,9 @@ def test_the_json_replaces_only_an_earlier_audit(light_dataset, folder, tmp_path
     assert "more in rooms from their sources" in capsys.readouterr().out
 
 
-@pytest.mark.slow
-def test_the_command_exits_1_and_writes_json(folder, tmp_path):
+def test_the_command_exits_1_and_writes_json(command, folder, tmp_path):
     (folder / SHARD).unlink()
-    result = noisemill("audit", folder, "--json", tmp_path / "audit.json", "--workers", 1)
+    result = command("audit", folder, "--json", tmp_path / "audit.json", "--workers", 1)
     assert result.returncode == 1 and f"{SHARD}: is missing" in result.stdout and "NOT sound" in result.stdout
     report = json.loads((tmp_path / "audit.json").read_text())
     assert not report["sound"] and report["problems"][0]["shard"] == SHARD

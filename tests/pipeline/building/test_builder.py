@@ -20,7 +20,8 @@ from noisemill.recipes.schema import Recipe
 from support import file_bytes, read_samples, voice, write, write_corpus
 
 
-def test_ray_listens_and_connects_on_loopback_only(executor, light_dataset):
+def test_ray_listens_and_connects_on_loopback_only(build):
+    build(embeddings={"semantic": None, "speaker": {"encoder": "whisper-stats"}})
     processes, addresses = psutil.Process().children(recursive=True), []
     for process in (psutil.Process(), *processes):
         try:

@@ -26,6 +26,14 @@ from support import COMMAND, assert_same_files, recipe_for, voice, write, write_
 MANY_SHARDS = {"mix": {"copies": 30}, "shards": {"samples": 4}}
 
 
+@pytest.fixture
+def uninterrupted(made_once, executor, corpus):
+    def fill(folder):
+        build_dataset(recipe_for(folder, corpus, **MANY_SHARDS), folder / "dataset", executor)
+
+    return made_once("many-shards", fill) / "dataset"
+
+
 def finished(out):
     return sorted(out.glob(".noisemill-receipts/*.tar.json"))
 
@@ -78,10 +86,10 @@ def test_a_killed_driver_of_one_worker_is_continued_by_two(light_dataset, execut
 
 
 @pytest.mark.slow
-def test_killed_workers_and_encoders_are_replaced(light_dataset, executor, tmp_path):
+def test_killed_workers_and_encoders_are_replaced(light_dataset, plain_executor, tmp_path):
     recipe = load_recipe(light_dataset.folder.parent / "recipe.yaml")
     with ThreadPoolExecutor() as pool:
-        running = pool.submit(build_dataset, recipe, tmp_path, executor)
+        running = pool.submit(build_dataset, recipe, tmp_path, plain_executor)
         wait_for_a_shard(tmp_path, lambda: not running.done())
         killed = []
         for process in psutil.Process().children(recursive=True):
@@ -116,9 +124,8 @@ def test_a_cluster_that_loses_a_node(light_dataset, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_keeps_what_is_finished_and_leaves_no_process(build, corpus, tmp_path, number):
-    whole = build(out=tmp_path / "whole", **MANY_SHARDS)
-    with building(tmp_path / "recipe.yaml", out := tmp_path / "dataset", "--workers", "1") as process:
+def test_a_signal_keeps_what_is_finished_and_leaves_no_process(build, uninterrupted, tmp_path, number):
+    with building(uninterrupted.parent / "recipe.yaml", out := tmp_path / "dataset", "--workers", "1") as process:
         family = psutil.Process(process.pid).children(recursive=True)
         for member in (*family, process) if number == signal.SIGTERM else (process,):  # As Slurm does.
             with suppress(psutil.NoSuchProcess):
@@ -129,10 +136,11 @@ def test_a_signal_keeps_what_is_finished_and_leaves_no_process(build, corpus, tm
     assert process.returncode == 128 + number and "Traceback" not in output
     assert f"{len(finished(out))} finished shard(s) are kept" in output, output
     assert re.search(r"^[\d-]+ [\d:]+ Writing \w+: 0/\d+", output, re.MULTILINE)
-    assert_same_files(build(**MANY_SHARDS).folder, whole.folder)
+    assert_same_files(build(**MANY_SHARDS).folder, uninterrupted)
 
 
-def test_a_full_disk(build, executor, corpus, tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_a_full_disk(build, uninterrupted, executor, corpus, tmp_path, monkeypatch):
     (disk := tmp_path / "disk").mkdir()
     if not shutil.which("mount") or subprocess.run(["mount", "-t", "tmpfs", "-o", "size=3m", "tmpfs", disk]).returncode:
         pytest.skip("needs the right to mount a small file system")
@@ -149,7 +157,7 @@ def test_a_full_disk(build, executor, corpus, tmp_path, monkeypatch):
         subprocess.run(["mount", "-o", "remount,size=100m", disk], check=True)
         _, built = build_dataset(recipe_for(tmp_path, corpus, **MANY_SHARDS), disk, executor)
         assert built.tally.kept_shards == kept > 3
-        assert_same_files(disk, build(**MANY_SHARDS).folder)
+        assert_same_files(disk, uninterrupted)
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)
 

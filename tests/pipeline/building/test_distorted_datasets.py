@@ -18,6 +18,7 @@ from noisemill.pipeline.samples.plan import SplitPlanner
 from noisemill.recipes.loading import load_recipe
 from noisemill.recipes.schema import Recipe
 from support import (
+    LIGHT_ENCODERS,
     RATE,
     assert_same_files,
     decibels,
@@ -138,10 +139,10 @@ def test_a_recipe_without_the_new_keys_keeps_its_plan():
 
 
 @pytest.mark.slow
-def test_a_recipe_without_the_new_keys_gives_the_released_audio(released, executor, corpus, tmp_path):
+def test_a_recipe_without_the_new_keys_gives_the_released_audio(released_dataset, executor, corpus, tmp_path):
     recipe = recipe_for(tmp_path, corpus, mix={"copies": 3})
-    released("build", tmp_path / "recipe.yaml", "--out", tmp_path / "old", "--workers", 1)
-    old, new = by_key(Dataset(tmp_path / "old")), by_key(build_dataset(recipe, tmp_path / "new", executor)[0])
+    old = by_key(Dataset(released_dataset(1, embeddings=LIGHT_ENCODERS, mix={"copies": 3})))
+    new = by_key(build_dataset(recipe, tmp_path / "new", executor)[0])
     assert old.keys() == new.keys() and len(new) == 48
     for key, sample in new.items():
         for name in ("noisy", "clean"):

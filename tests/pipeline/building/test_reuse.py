@@ -88,14 +88,14 @@ def test_a_changed_file_is_scanned_and_embedded_anew(light_dataset, executor, co
 
 
 @pytest.mark.slow
-def test_a_format_1_dataset_opens_and_is_reused(released, executor, corpus, encoded, tmp_path):
-    recipe = recipe_for(tmp_path, corpus, embeddings={**LIGHT_ENCODERS, "speaker": None})
-    released("build", tmp_path / "recipe.yaml", "--out", tmp_path / "v1", "--workers", 1)
-    old, stored = Dataset(tmp_path / "v1"), file_bytes(tmp_path / "v1")
+def test_a_format_1_dataset_opens_and_is_reused(released_dataset, executor, corpus, encoded, tmp_path):
+    settings = {"embeddings": LIGHT_ENCODERS, "mix": {"copies": 3}}
+    recipe, old = recipe_for(tmp_path, corpus, **settings), Dataset(released_dataset(1, **settings))
+    stored = file_bytes(old.folder)
     assert old.description["format_version"] == 1
     assert audit_datasets([old], map_here).is_sound
     keys = [key for split in old.splits for batch in ShardLoader(old.folder, split) for key in batch.keys]
-    assert sorted(keys) == sorted(by_key(old.folder)) and len(keys) == 16
+    assert sorted(keys) == sorted(by_key(old.folder)) and len(keys) == 48
     assert build_dataset(recipe, old.folder, executor)[1] is None and file_bytes(old.folder) == stored
     dataset, _ = build_dataset(recipe, tmp_path / "v2", executor, old)
     assert dataset.groups() == old.groups() and encoded("semantic") == 0

@@ -84,7 +84,7 @@ def test_gpu_actors_take_what_is_free():
     program = """
         import os, pytest, ray
         from rich.progress import Progress
-        from noisemill.pipeline import executor, pool
+        from noisemill.pipeline.executor import pool, ray_executor
         from noisemill.pipeline.executor.embedded_ray import embedded_ray
         from noisemill.recipes.errors import UserError
 
@@ -95,8 +95,8 @@ def test_gpu_actors_take_what_is_free():
         with embedded_ray(1, gpus=2):
             other_job = ray.remote(num_gpus=1, num_cpus=0)(Actor).remote("cuda", 1)
             taken = ray.get(other_job.gpu.remote())
-            cluster = executor.Executor(Progress(disable=True), is_cluster=True)
-            cluster.gpus, executor.STRAGGLER_SECONDS = 2, 0  # As if both had been free a moment ago.
+            cluster = ray_executor.Executor(Progress(disable=True), is_cluster=True)
+            cluster.gpus, ray_executor.STRAGGLER_SECONDS = 2, 0  # As if both had been free a moment ago.
             with pytest.raises(UserError, match="On the node .*, Ray found a GPU, but torch"):
                 pool.start_pool(cluster, Actor, [], {})
             pool.check_gpu_from_ray = lambda _: None

@@ -24,7 +24,7 @@ from noisemill.pipeline.report import dataset_page, realised, samples
 from noisemill.pipeline.report.dataset_page import render_report
 from noisemill.recipes.errors import UserError
 from noisemill.recipes.fields import Choices
-from support import RATE, assert_same_files, hiss, noisemill, read_samples, recipe_for, voice, write, write_corpus
+from support import RATE, assert_same_files, hiss, noisemill, read_samples, voice, write, write_corpus
 
 
 def page_of(folder):
@@ -148,10 +148,8 @@ def test_no_verdict_without_an_audit_of_this_dataset(report, copied):
 
 
 @pytest.mark.slow
-def test_format_1(report, released, corpus, tmp_path):
-    recipe_for(tmp_path, corpus)
-    released("build", tmp_path / "recipe.yaml", "--out", old := tmp_path / "v1", "--workers", 1)
-    report(old)
+def test_format_1(report, released_dataset):
+    report(old := released_dataset(1))
     assert "Not audited" in page_of(old) and len(audio_of(page_of(old))) == 16
     assert report(old, audits=True) and "<b>Passed its audit</b>" in page_of(old)
 

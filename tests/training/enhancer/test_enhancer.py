@@ -17,7 +17,7 @@ from noisemill.training.enhancer.files import enhance_files, pair_outputs
 from noisemill.training.enhancer.waveforms import Enhancer
 from noisemill.training.models.dit import DiTConfig
 from noisemill.training.models.flow_model import FlowModel, ModelConfig
-from support import RATE, decibels, hiss, noisemill, read_samples, voice, write
+from support import RATE, decibels, hiss, read_samples, voice, write
 
 
 @pytest.fixture(scope="module")
@@ -167,12 +167,12 @@ def test_guidance_is_refused_for_a_model_that_did_not_learn_it(format_1_run):
         Enhancer(format_1_run, guidance=1)
 
 
-def test_the_commands_options_reach_the_sampler(fit, light_dataset, tmp_path):
+def test_the_commands_options_reach_the_sampler(command, fit, light_dataset, tmp_path):
     run, out = tmp_path / "run", tmp_path / "out"
     fit(light_dataset.folder, run, f"model.mel.sample_rate={RATE}", name="combined-small")
     path = write(tmp_path / "a.wav", voice(1), subtype="FLOAT")
     options = {"steps": 2, "solver": "midpoint", "guidance": 3, "temperature": 0.5}
-    result = noisemill("enhance", run, path, "--out", out, "--seed=5", *(f"--{k}={v}" for k, v in options.items()))
+    result = command("enhance", run, path, "--out", out, "--seed=5", *(f"--{k}={v}" for k, v in options.items()))
     assert result.returncode == 0, result.stderr
     output = soundfile.read(out / "a.wav")[0]
     for change in ({}, {"solver": "euler"}, {"guidance": 0}):

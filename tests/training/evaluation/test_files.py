@@ -15,7 +15,7 @@ from noisemill.recipes.errors import UserError
 from noisemill.training.enhancer import workers
 from noisemill.training.evaluation import code_hash, listeners, measurements, metrics, pesq_pieces, signals, sounds
 from noisemill.training.evaluation.metrics import DEFAULT_METRICS, METRICS, Scoring
-from support import RATE, hiss, noisemill, voice, write
+from support import RATE, hiss, voice, write
 
 TINY = {"asr_model": "openai/whisper-tiny"}
 NAMES = ("a_1", "a_2", "b_1")
@@ -39,10 +39,10 @@ def folders(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_noisy_voicebank_files_score_as_the_libraries_do(real_audio, tmp_path):
+def test_the_noisy_voicebank_files_score_as_the_libraries_do(command, real_audio, tmp_path):
     pytest.importorskip("pesq")
     clean, noisy = (real_audio / "voicebank_demand" / f"{kind}_testset_wav" for kind in ("clean", "noisy"))
-    result = noisemill("evaluate", "--clean", clean, "--estimate", noisy, "--out", tmp_path, "--workers", 2)
+    result = command("evaluate", "--clean", clean, "--estimate", noisy, "--out", tmp_path, "--workers", 2)
     assert result.returncode == 0, result.stderr
     assert "no row for the unprocessed input" in result.stdout
     table = list(csv.DictReader((tmp_path / "summary.csv").read_text().splitlines()))

@@ -16,7 +16,7 @@ from noisemill.training.evaluation.clips import Splits
 from noisemill.training.sweeps.grid import SHIPPED, load_experiment
 from noisemill.training.sweeps.runs import plan_jobs, train_all
 from noisemill.training.trainer.config import load_config
-from support import COMMAND, noisemill
+from support import COMMAND
 
 
 @pytest.fixture
@@ -133,7 +133,7 @@ def test_a_run_that_fails_does_not_stop_the_others(write_sweep, light_dataset, t
 
 
 @pytest.mark.slow
-def test_a_sweep_that_was_stopped_continues_and_ends_with_its_table(write_sweep, light_dataset, tmp_path):
+def test_a_sweep_that_was_stopped_continues_and_ends_with_its_table(command, write_sweep, light_dataset, tmp_path):
     file = write_sweep(
         set={"trainer.steps": 300, "trainer.log_every": 1, "trainer.previews": 0},
         grid={"sampling.steps": [1, 2]},
@@ -141,12 +141,14 @@ def test_a_sweep_that_was_stopped_continues_and_ends_with_its_table(write_sweep,
         scoring={"metrics": ["si_sdr"]},
     )
     out = tmp_path / "out"
-    command = ["sweep", file, "--data", light_dataset.folder, "--out", out, "--workers", 1]
-    listed = noisemill(*command, "--dry-run")
+    arguments = ["sweep", file, "--data", light_dataset.folder, "--out", out, "--workers", 1]
+    listed = command(*arguments, "--dry-run")
     assert listed.returncode == 0 and listed.stdout.count("-seed-1") == 2 and not out.exists()
 
     with (tmp_path / "output.txt").open("w") as output:
-        process = subprocess.Popen([COMMAND, *map(str, command)], stdout=output, stderr=output, start_new_session=True)
+        process = subprocess.Popen(
+            [COMMAND, *map(str, arguments)], stdout=output, stderr=output, start_new_session=True
+        )
     try:
         while process.poll() is None and not any(log.stat().st_size for log in out.glob("runs/*/log.jsonl")):
             time.sleep(0.01)
@@ -156,7 +158,7 @@ def test_a_sweep_that_was_stopped_continues_and_ends_with_its_table(write_sweep,
         process.kill()
     assert [path.parent.name[-6:] for path in out.glob("runs/*/state.safetensors")] == ["seed-0"]
 
-    result = noisemill(*command)
+    result = command(*arguments)
     assert result.returncode == 0, result.stderr
     assert "of this run's 300 steps" in result.stderr
     logs = [log.read_text().splitlines() for log in out.glob("runs/*/log.jsonl")]

@@ -69,6 +69,7 @@ def listening_addresses(process):
     return {ipaddress.ip_address(address.removeprefix("::ffff:")) for address in addresses}
 
 
+@pytest.mark.slow
 def test_two_processes_under_torchrun_equal_one(launch, tiny_run, light_dataset, tmp_path):
     data, one, two = light_dataset.folder, tmp_path / "one", tmp_path / "two"
     assert len({shard["samples"] for shard in light_dataset.description["shards"] if shard["split"] == "train"}) > 1
@@ -82,6 +83,7 @@ def test_two_processes_under_torchrun_equal_one(launch, tiny_run, light_dataset,
     assert_same_run(two, one)
 
 
+@pytest.mark.slow
 def test_a_rank_with_an_empty_batch_does_not_hang_the_other(launch, tiny_run, light_dataset, tmp_path):
     # With one sample to a batch and to a validation, an odd split leaves rank 1 nothing at the end of either.
     data, one, two = shutil.copytree(light_dataset.folder, tmp_path / "data"), tmp_path / "one", tmp_path / "two"
@@ -118,6 +120,7 @@ def test_two_ray_workers_stay_on_loopback_save_on_sigterm_and_equal_one_process(
     assert_same_run(two, one)
 
 
+@pytest.mark.slow
 def test_damage_that_one_rank_meets_stops_both(launch, tiny_run, light_dataset, tmp_path):
     data = shutil.copytree(light_dataset.folder, tmp_path / "data")
     key = [*ShardLoader(data, "train", 6, fields=[], rank=1, world_size=2)][2].keys[0]
