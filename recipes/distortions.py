@@ -1,18 +1,24 @@
 """The keys under `mix.distortions`. The default ranges are the URGENT challenge's, where it has one."""
 
+from statistics import fmean
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, SerializerFunctionWrapHandler, field_validator, model_serializer
 from pydantic.json_schema import SkipJsonSchema
 
-from .fields import Choices, Distribution, Section, whole_numbers, within
+from .fields import Choices, Distribution, Section, values_of, whole_numbers, within
 
 Resampler = Literal["soxr_hq", "soxr_lq", "polyphase", "fft"]
 CodecFormat = Literal["mp3", "vorbis", "opus", "gsm", "mulaw"]
+RECORD_BYTES, BAND_BYTES, BURST_BYTES = 85, 65, 16
 
 
 class DistortionKeys(Section):
     probability: float = Field(default=0.3, ge=0, le=1, description="The share of inputs that get it.")
+
+    def record_bytes(self, seconds: float) -> float:
+        """About how much JSON it adds to an input of this length, for the size estimate."""
+        return RECORD_BYTES
 
 
 class EqualisationKeys(DistortionKeys):
@@ -21,6 +27,9 @@ class EqualisationKeys(DistortionKeys):
     bands: Annotated[Distribution, within(1, 32), AfterValidator(whole_numbers)] = (1, 5)
     gain_db: Annotated[Distribution, within(-40, 40)] = (-12.0, 12.0)
     width_octaves: Annotated[Distribution, within(0.1, 10)] = (0.5, 2.0)
+
+    def record_bytes(self, seconds: float) -> float:
+        return RECORD_BYTES + fmean(values_of(self.bands)) * BAND_BYTES
 
 
 class ClippingKeys(DistortionKeys):
@@ -53,6 +62,10 @@ class PacketLossKeys(DistortionKeys):
     packet_ms: Annotated[Distribution, within(1, 50)] = (20.0, 20.0)
     max_burst: int = Field(default=10, ge=1, le=1000, description="In packets.")
 
+    def record_bytes(self, seconds: float) -> float:
+        lost_packets = seconds * 1000 / fmean(values_of(self.packet_ms)) * fmean(values_of(self.rate))
+        return RECORD_BYTES + lost_packets / fmean((1, self.max_burst)) * BURST_BYTES
+
 
 class Distortions(Section):
     """What is done to the input after mixing. A kind is off unless it is named; `{}` gives it its defaults."""
@@ -82,3 +95,7 @@ class Distortions(Section):
     def chosen(self) -> dict[str, DistortionKeys]:
         """In the order of a signal chain."""
         return {kind: keys for kind, keys in self if isinstance(keys, DistortionKeys) and keys.probability}
+
+    def record_bytes(self, seconds: float) -> float:
+        """The mean for an input of this length."""
+        return sum(keys.probability * keys.record_bytes(seconds) for keys in self.chosen.values())
