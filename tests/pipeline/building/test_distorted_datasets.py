@@ -13,7 +13,7 @@ from noisemill.pipeline.audit.verdict import audit_datasets
 from noisemill.pipeline.building.builder import build_dataset
 from noisemill.pipeline.building.estimate import estimate_bytes
 from noisemill.pipeline.dataset.folder import Dataset
-from noisemill.pipeline.samples.distortions import EFFECTS, Band
+from noisemill.pipeline.samples.distortions import Band, BandLimit, Clipping, Codec, Equalisation, PacketLoss
 from noisemill.pipeline.samples.plan import SplitPlanner
 from noisemill.recipes.loading import load_recipe
 from noisemill.recipes.schema import Recipe
@@ -33,6 +33,7 @@ from support import (
     write_corpus,
 )
 
+EFFECTS = {own.kind: own for own in (Equalisation, Clipping, BandLimit, Codec, PacketLoss)}
 EVERY_KIND = {kind: {"probability": 0.5} for kind in EFFECTS}
 
 

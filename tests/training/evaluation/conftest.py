@@ -1,11 +1,14 @@
+import io
 from collections import Counter
 
 import pytest
+from matplotlib.image import imsave
 from rich.progress import Progress
 
 from noisemill.pipeline.executor.ray_executor import Executor
 from noisemill.training.evaluation.clips import Folders
 from noisemill.training.evaluation.evaluate import evaluate
+from noisemill.training.evaluation.folder import write_result
 from noisemill.training.evaluation.metrics import Scoring
 from noisemill.training.evaluation.systems import System
 
@@ -25,6 +28,15 @@ class Here(Executor):
 @pytest.fixture
 def here():
     return Here(Progress(disable=True), is_cluster=False)
+
+
+@pytest.fixture
+def blank_spectrograms(monkeypatch):
+    """For tests that evaluate often and look at no figure: drawing it takes three quarters of their time."""
+    imsave(png := io.BytesIO(), [[0]], format="png")
+    monkeypatch.setattr(
+        "noisemill.training.evaluation.evaluate.draw_spectrograms", lambda _, path: write_result(path, png.getvalue())
+    )
 
 
 @pytest.fixture

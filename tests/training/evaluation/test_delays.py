@@ -9,6 +9,8 @@ from scipy import signal
 
 from support import RATE, hiss, voice, write
 
+pytestmark = pytest.mark.usefixtures("blank_spectrograms")
+
 
 def late(audio, samples):
     """Of the same length."""

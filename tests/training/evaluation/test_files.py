@@ -161,6 +161,7 @@ def test_an_estimate_is_scored_on_its_references_channel(score_folders, tmp_path
     assert all(words in " ".join(results.notes) for words in ("2 file(s) have several channels", "1 not_audio"))
 
 
+@pytest.mark.usefixtures("blank_spectrograms")
 def test_a_change_to_any_code_or_library_computes_the_scores_again(folders, score_folders, work, monkeypatch, tmp_path):
     (source := tmp_path / "package/training/evaluation/listeners.py").parent.mkdir(parents=True)
     monkeypatch.setattr(code_hash, "PACKAGE", tmp_path / "package")
@@ -175,6 +176,7 @@ def test_a_change_to_any_code_or_library_computes_the_scores_again(folders, scor
 
 
 @pytest.mark.parametrize("name", ["tables.tex", "steps.png"])
+@pytest.mark.usefixtures("blank_spectrograms")
 def test_only_its_own_results_are_replaced_or_removed(folders, score_folders, name):
     out = score_folders(*folders[:2]).folder
     (out / ".noisemill-evaluation").write_text("")  # As an earlier release left it.
@@ -211,6 +213,7 @@ def test_dns_pairs_are_matched_by_their_file_ids(real_audio, score_folders):
     assert scores == pytest.approx({"clean_fileid_44": 2, "clean_fileid_170": 1}, abs=0.5)  # As their names say.
 
 
+@pytest.mark.usefixtures("blank_spectrograms")
 def test_only_changed_files_are_scored_again(folders, score_folders, work):
     clean, noisy, better = folders
     first = score_folders(clean, noisy, better=better)

@@ -18,6 +18,8 @@ from noisemill.training.evaluation.evaluate import evaluate
 from noisemill.training.evaluation.metrics import Scoring
 from noisemill.training.evaluation.systems import System
 
+pytestmark = pytest.mark.usefixtures("blank_spectrograms")
+
 
 @pytest.fixture(scope="module")
 def builds(executor, corpus, tmp_path_factory):

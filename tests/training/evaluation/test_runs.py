@@ -78,11 +78,13 @@ def assert_scored_as_enhanced(results, name, run, data):
 
 
 @pytest.mark.parametrize("changes", [{}, {"longest_seconds": 0.9}, {"encoder_level_dbfs": (-10, -9)}])
+@pytest.mark.usefixtures("blank_spectrograms")
 def test_a_run_scores_as_its_enhanced_audio_does(score, variant, light_dataset, changes):
     run = variant("run", **changes)
     assert_scored_as_enhanced(score(System("ours", run, QUICK)), "ours", run, light_dataset.folder)
 
 
+@pytest.mark.usefixtures("blank_spectrograms")
 def test_stored_embeddings_are_used_only_where_they_are_the_runs(score, variant, light_dataset, tiny_run, tmp_path):
     def encoders(**changes):
         return {kind: {**identity, **changes} for kind, identity in light_dataset.encoders.items()}
@@ -105,6 +107,7 @@ def test_a_dataset_of_another_rate_and_without_embeddings(score, build, tiny_run
     np.testing.assert_allclose(enhanced[0], Enhancer(tiny_run, "cpu", **QUICK).enhance(*noisy), atol=1e-3)
 
 
+@pytest.mark.usefixtures("blank_spectrograms")
 def test_work_is_reused_until_what_it_depends_on_changes(score, variant, work, monkeypatch):
     run, enhanced, enhance = variant("run"), [], Run.enhance
 
@@ -135,6 +138,7 @@ def test_work_is_reused_until_what_it_depends_on_changes(score, variant, work, m
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("blank_spectrograms")
 def test_other_vocoder_weights_in_the_same_folder_give_other_audio(score, variant, tmp_path):
     run = variant("run", "model.mel.sample_rate=24000", "model.mel.style=bigvgan")
     config = {
