@@ -32,7 +32,6 @@ from noisemill.pipeline.building.encoder_actors import CALLS_AT_ONCE, EncoderAct
 from noisemill.pipeline.building.split_writer import CHUNK_SECONDS
 from noisemill.pipeline.encoders.base import Encoder, Footprint
 from noisemill.pipeline.encoders.options import Options
-from noisemill.pipeline.encoders.registry import ENCODERS
 from noisemill.pipeline.executor.pool import start_pool
 from noisemill.pipeline.executor.ray_executor import Executor, local_executor, run_ahead
 from noisemill.recipes.schema import Embeddings
@@ -41,6 +40,7 @@ TARGET, WORKERS = 0.95, 2
 ACTOR_SPEED, BUILD_SPEED, ACTOR_CHUNKS = 1500, 200, 48
 # CAM++ on a sample's four clips is taken to cost a quarter of Qwen2-Audio on its one.
 SPEAKER_COST = 1 / 16
+STAND_INS = {"semantic": {"encoder": "device_busy:Semantic"}, "speaker": {"encoder": "device_busy:Speaker"}}
 
 
 class Device:
@@ -57,11 +57,10 @@ class Device:
 
 
 class StandIn(Encoder):
-    settings: ClassVar[dict[str, Any]] = {}
     cost: ClassVar[float]
     queue: Device
 
-    def __init__(self, model: str, device: torch.device, options: Options) -> None:
+    def __init__(self, model: str, device: torch.device, options: Options, arguments: object) -> None:
         self.model, self.device, self.options = model, device, options
         self.fingerprint, self.weights_sha256, self.all_settings = self.name, "", {}
         self.values = torch.randn(1000, self.width, dtype=torch.float16)
@@ -86,17 +85,16 @@ class StandIn(Encoder):
 
 
 class Semantic(StandIn):
-    name, width, frames_per_second, cost = "qwen2-audio", 4096, 25, 1
+    width, frames_per_second, cost = 4096, 25, 1
 
 
 class Speaker(StandIn):
-    name, width, cost = "campplus", 192, SPEAKER_COST
+    width, cost = 192, SPEAKER_COST
 
 
 class StandInActor(EncoderActor):
     def __init__(self, seconds_per_cost: float, *arguments: Any) -> None:
         super().__init__(*arguments)
-        ENCODERS.update({own.name: own for own in (Semantic, Speaker)})
         self.queue = Device(seconds_per_cost)
         for encoder in self.embedder.encoders.values():
             encoder.queue = self.queue
@@ -136,7 +134,7 @@ def main() -> None:
     parser.add_argument("--only", choices=["actor", "build"])
     parser.add_argument("--hours", type=float, default=6, help="of the build, which takes 0.8 GB of disk for each")
     arguments = parser.parse_args()
-    embeddings, shares = Embeddings(), []
+    embeddings, shares = Embeddings.model_validate(STAND_INS), []
     with local_executor(WORKERS, Progress(disable=True), "cpu") as executor:
         rows = {
             "actor": lambda: feed_actor(embeddings, executor),

@@ -24,7 +24,7 @@ from rich.progress import Progress
 from stock_encoders import largest_error, stock_campplus, stock_qwen2_audio
 
 from noisemill.pipeline.encoders.embedder import Embedder
-from noisemill.recipes.schema import EncoderChoice
+from noisemill.recipes.schema import Embeddings
 from noisemill.training.enhancer.files import enhance_files, pair_outputs
 from noisemill.training.enhancer.waveforms import Enhancer
 from noisemill.training.loader.batches import Batch
@@ -94,7 +94,7 @@ def large_step(device: torch.device, tiny: bool, scratch: Path) -> dict[str, Any
 def enhance(device: torch.device, tiny: bool, scratch: Path) -> dict[str, Any]:
     """`ss-fmse` at 32 steps, encoders included, beside the same with the libraries' own encoders."""
     encoders, run = write_encoders(scratch, tiny, device), Path(mkdtemp(dir=scratch))
-    embedder = Embedder({kind: EncoderChoice(**own) for kind, own in encoders.items()}, device)
+    embedder = Embedder(Embeddings.model_validate(encoders).chosen, device)
     config = load_config("ss-fmse", [*TINY, "sampling.steps=2"] if tiny else [])
     info = RunInfo(config, embedder.identities(), (-60, 0), 12, {}, step=1, total_steps=1)
     save_checkpoint(run, random_model(config, {kind: own["width"] for kind, own in info.encoders.items()}), info)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...manifests.splits.splitting import Split
+from ...recipes.encoders import OWN_ENCODERS
 from ...recipes.errors import UserError
 from ...recipes.schema import Recipe
 from ..samples.plan import SplitPlanner
@@ -19,7 +20,6 @@ TIMED_SAMPLES = 32  # Of each split.
 BEYOND_RENDERING = 1.0
 # A weight is a product and a sum for each frame: 50 frames a second in 4 bytes, or 25 in 2.
 FLOPS_PER_WEIGHT_BYTE = 25
-SHARE_THAT_RUNS = {"whisper-stats": 0.1}  # Only its convolutions.
 CPU_EFFICIENCY = 0.5  # An encoder's share of the speed of one large matrix product.
 GPU_FLOPS = 400e12  # Assumed: 40% of an H100's peak in bfloat16.
 
@@ -44,9 +44,9 @@ class BuildTime:
 
 def estimate_time(recipe: Recipe, splits: Sequence[Split], scan_s: float, cpus: int) -> BuildTime:
     chosen = recipe.embeddings.chosen
+    shares = {name: own.share_that_runs for name, own in OWN_ENCODERS.items()}
     weight_bytes = {
-        kind: encoder_size(choice).weight_bytes * SHARE_THAT_RUNS.get(choice.encoder, 1)
-        for kind, choice in chosen.items()
+        kind: encoder_size(choice).weight_bytes * shares.get(choice.encoder, 1) for kind, choice in chosen.items()
     }
     rendering_s = flops = 0.0
     for split in splits:

@@ -77,5 +77,8 @@ def start_encoders(choices: Choices, executor: Executor) -> EncoderActors:
         executor.progress.advance(bar)
     for kind, choice in choices.items():
         if len({identities[kind]["fingerprint"] for identities in loaded}) > 1:
-            raise UserError(f"The nodes have different weights for {choice.model}. Give them all the same.")
+            raise UserError(
+                f"The workers have different weights or code for {choice.model or choice.encoder}. "
+                "Give every node the same, and seed any weights that are drawn at random."
+            )
     return EncoderActors(actors, device, loaded[0])

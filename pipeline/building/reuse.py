@@ -59,14 +59,16 @@ class EarlierDataset:
     def __init__(self, dataset: Dataset, identities: Mapping[str, Mapping[str, Any]]) -> None:
         """`identities` are those of the new build's encoders."""
         self.dataset, self.folder = dataset, dataset.folder.resolve()
-        self.fingerprint = digest([shard["sha256"] for shard in dataset.description["shards"]])
+        self.fingerprint = digest([shard.sha256 for shard in dataset.described.shards])
         storage = {
             kind: (storage_of(kind, theirs), storage_of(kind, own))
             for kind, own in identities.items()
             if (theirs := dataset.encoders.get(kind, {})).get("fingerprint") == own["fingerprint"]
         }
-        # Floats can become bytes, but what bytes have lost must be computed again.
-        self.kinds = tuple(kind for kind, (old, new) in storage.items() if new in (old, "uint8"))
+        # float16 can become bytes, but what bytes have lost must be computed again.
+        self.kinds = tuple(
+            kind for kind, (old, new) in storage.items() if old == new or (old, new) == ("float16", "uint8")
+        )
         self._to_quantise = tuple(kind for kind in self.kinds if len(set(storage[kind])) > 1)
         self._index = dataset.index().combine_chunks()
         self._rows = {key: row for row, key in enumerate(self._index["key"].to_pylist())}
@@ -76,9 +78,7 @@ class EarlierDataset:
         if self.kinds:
             self.dataset.check_sizes()
             if not self.dataset.has_sample_checksums:
-                shards = [
-                    (self.folder / shard["path"], shard["sha256"]) for shard in self.dataset.description["shards"]
-                ]
+                shards = [(self.folder / shard.path, shard.sha256) for shard in self.dataset.described.shards]
                 map_items(_check_shard, shards, "Checking the reused shards")
 
     def splits(self) -> EarlierSplits:

@@ -1,21 +1,24 @@
 """What every encoder is: 16 kHz clips in, one array per clip out, and a fingerprint."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 
+from ...recipes.encoders import Footprint
 from ...recipes.errors import UserError
 from ...recipes.seeding import digest
 from .batching import download
 from .checkpoints import explain_load_errors, fetch
 from .hashes import file_sha256
 from .options import PLAIN, Options
+from .source_code import code_hash, is_ours
 
 SAMPLE_RATE = 16000
 # Below this Qwen2-Audio has fewer than two frames; CAM++ needs 720.
@@ -23,37 +26,51 @@ MIN_SAMPLES = 961
 WARM_UP_SECONDS = {"cpu": [7, 6], "cuda": [7, 6] * 32}
 
 
-@dataclass(frozen=True)
-class Footprint:
-    width: int
-    weight_bytes: int
-
-
 class Encoder(ABC):
     name: ClassVar[str]
-    frames_per_second: ClassVar[int | None] = None  # None: one vector per clip.
+    frames_per_second: float | None = None  # None: one vector per clip.
     files: ClassVar[tuple[str, ...]] = ("*.json", "*.safetensors")
     # Everything in our own code that changes the output. Editing it changes the fingerprint.
-    settings: ClassVar[dict[str, Any]]
+    settings: ClassVar[dict[str, Any]] = {}
     width: int
 
-    def __init__(self, model: str, device: str | torch.device = "cpu", options: Options = PLAIN) -> None:
-        """`model` is a Hugging Face id or a folder."""
+    def __init_subclass__(cls) -> None:
+        if not is_ours(cls.__module__):
+            cls.name = f"{cls.__module__}:{cls.__name__}"
+
+    def __init__(
+        self,
+        model: str,
+        device: str | torch.device = "cpu",
+        options: Options = PLAIN,
+        arguments: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`model` is a Hugging Face id or a folder. `arguments` are the recipe's `layer` or `settings`."""
         self.model, self.device, self.options = model, torch.device(device), options
+        self.arguments = deepcopy(dict(arguments or {}))
         options.check(self.device)
+        self.all_settings = {**self.settings, "precision": "fp8"} if options.fp8 else dict(self.settings)
+        if arguments:
+            self.all_settings["arguments"] = dict(arguments)
         with explain_load_errors(self.name, model):
-            weights, configuration = self._load(fetch(model, self.files))
+            weights, configuration = self._load(self.fetch(model))
             self.weights_sha256 = _hash_files(weights)
-        self.all_settings = {**self.settings, "precision": "fp8"} if options.fp8 else self.settings
-        self.fingerprint = digest(self.name, self.all_settings, self.weights_sha256, configuration)
+            outside = [own for own in type(self).__mro__ if issubclass(own, Encoder) and not is_ours(own.__module__)]
+            code = map(code_hash, outside)
+            self.fingerprint = digest(self.name, self.all_settings, self.weights_sha256, configuration, *code)
         if options.compile:  # Kernels are made for the first batch, so every copy must see the same one first.
             self([np.zeros(seconds * SAMPLE_RATE, np.float32) for seconds in WARM_UP_SECONDS[self.device.type]])
 
     @classmethod
-    def footprint(cls, model: str) -> Footprint:
-        """Its size, without downloading any large file."""
+    def fetch(cls, model: str) -> Path:
+        return fetch(model, cls.files)
+
+    @classmethod
+    def footprint(cls, model: str, arguments: Mapping[str, Any] | None = None) -> Footprint:
+        """Its size. Ours find it without downloading any large file."""
         with explain_load_errors(cls.name, model):
-            return cls._footprint(model)
+            found = cls._footprint(model, **arguments or {})
+        return replace(found, frames_per_second=found.frames_per_second or cls.frames_per_second)
 
     def identity(self) -> dict[str, Any]:
         return {

@@ -25,6 +25,8 @@ def explain_load_errors(encoder: str, model: str) -> Iterator[None]:
         raise
     except Exception as error:  # The hub, safetensors, pickle and torch each have their own kinds.
         cause = " ".join(str(error).split())[:400].rstrip(".") or type(error).__name__
+        if not model:
+            raise UserError(f"Cannot load the {encoder} encoder: {cause}.") from error
         raise UserError(
             f"Cannot load the {encoder} encoder from {model}: {cause}.\n"
             "Give a Hugging Face id that this machine can reach, or a folder that holds the whole checkpoint."
@@ -72,14 +74,14 @@ def count_bytes(module: torch.nn.Module, dtype: torch.dtype) -> int:
     return sum(parameter.numel() for parameter in module.parameters()) * dtype.itemsize
 
 
-def load_pretrained(cls: Any, folder: Path, dtype: torch.dtype, **options: Any) -> Any:
+def load_pretrained(cls: Any, folder: Path, dtype: torch.dtype, attention: str | None = "sdpa", **options: Any) -> Any:
     """transformers fills missing weights with random ones, and only logs it."""
     with _quiet_transformers():
         network, report = cls.from_pretrained(
             folder,
             dtype=dtype,
-            attn_implementation="sdpa",
-            use_safetensors=True,
+            attn_implementation=attention,
+            use_safetensors=has_safetensors(folder),
             output_loading_info=True,
             ignore_mismatched_sizes=True,
             **options,
@@ -89,11 +91,16 @@ def load_pretrained(cls: Any, folder: Path, dtype: torch.dtype, **options: Any) 
     return network.eval().requires_grad_(False)
 
 
+def has_safetensors(folder: Path) -> bool:
+    return any((folder / name).exists() for name in ("model.safetensors", "model.safetensors.index.json"))
+
+
 def transformers_files(folder: Path) -> tuple[list[Path], Any]:
     """The weight files that `from_pretrained` reads, and the settings beside them."""
-    names = {"model.safetensors"}
-    if not (folder / "model.safetensors").exists():
-        names = set(json.loads((folder / "model.safetensors.index.json").read_bytes())["weight_map"].values())
+    whole = "model.safetensors" if has_safetensors(folder) else "pytorch_model.bin"
+    names = {whole}
+    if not (folder / whole).exists():
+        names = set(json.loads((folder / f"{whole}.index.json").read_bytes())["weight_map"].values())
     config = json.loads((folder / "config.json").read_bytes())
     for where_it_was_saved in ("transformers_version", "_name_or_path"):
         config.pop(where_it_was_saved, None)

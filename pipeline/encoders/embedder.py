@@ -8,32 +8,36 @@ import numpy as np
 import torch
 
 from ...manifests.audio.reading import resample
+from ...recipes.encoders import ENCODERS
 from ...recipes.errors import UserError
 from ...recipes.schema import EncoderChoice
 from ..memory import copies_that_fit
 from ..samples.mixing import to_float
 from .base import SAMPLE_RATE, Footprint
 from .batching import download as to_host
-from .checkpoints import explain_load_errors, fetch
+from .checkpoints import explain_load_errors
 from .embeddings import AudioToEmbed, Embeddings
 from .options import Options
-from .registry import ENCODERS
 from .storage import Quantised, Stored, as_floats, quantise
 
-Choices = Mapping[str, EncoderChoice]  # By kind: semantic, speaker.
+Choices = Mapping[str, EncoderChoice]  # By kind: semantic, speaker, or a further name.
 
 
 def footprints(choices: Choices) -> dict[str, Footprint]:
-    return {
-        f"{choice.encoder} ({choice.model})": ENCODERS[choice.encoder].footprint(choice.model)
-        for choice in choices.values()
-    }
+    """By the name to show. It refuses an encoder whose output does not suit its place in the recipe."""
+    found = {}
+    for kind, choice in choices.items():
+        footprint = ENCODERS.find(choice.encoder).footprint(choice.model, choice.arguments)
+        if fault := choice.fault_of_output(gives_frames=footprint.frames_per_second is not None):
+            raise UserError(f"embeddings.{kind}: {fault}")
+        found[f"The {kind} encoder ({choice.model or choice.encoder})"] = footprint
+    return found
 
 
 def download(choices: Choices) -> None:
     for choice in choices.values():
         with explain_load_errors(choice.encoder, choice.model):
-            fetch(choice.model, ENCODERS[choice.encoder].files)
+            ENCODERS.find(choice.encoder).fetch(choice.model)
 
 
 def options_of(choice: EncoderChoice) -> Options:
@@ -42,11 +46,13 @@ def options_of(choice: EncoderChoice) -> Options:
 
 class Embedder:
     def __init__(self, choices: Choices, device: torch.device) -> None:
+        """It imports the classes that `choices` name. Make those of a file with `EncoderChoice.recorded`."""
         if choices:
             copies_that_fit(footprints(choices), device)
-        self.storage = {kind: choice.storage for kind, choice in choices.items()}
+        self.choices = choices
         self.encoders = {
-            kind: ENCODERS[choice.encoder](choice.model, device, options_of(choice)) for kind, choice in choices.items()
+            kind: ENCODERS.find(choice.encoder)(choice.model, device, options_of(choice), choice.arguments)
+            for kind, choice in choices.items()
         }
         shared = _launcher(None)
         self._launchers = {
@@ -55,7 +61,10 @@ class Embedder:
         }
 
     def identities(self) -> dict[str, dict[str, Any]]:
-        return {kind: {**encoder.identity(), "storage": self.storage[kind]} for kind, encoder in self.encoders.items()}
+        return {
+            kind: {**self.encoders[kind].identity(), **choice.model_dump(include={"encoder", "model", "storage"})}
+            for kind, choice in self.choices.items()
+        }
 
     def embed(self, kind: str, clips: Sequence[np.ndarray], sample_rate: int) -> list[np.ndarray]:
         """Each float clip's embedding, as a reader would get it from a shard."""
@@ -80,9 +89,10 @@ class Embedder:
     @torch.inference_mode()
     def _launch(self, kind: str, clips: Sequence[np.ndarray]) -> Callable[[], list[Stored]]:
         """Queues the encoder, the conversion to the stored type and the copy back. The result waits for them."""
-        encoder, is_quantised = self.encoders[kind], self.storage[kind] == "uint8"
+        encoder, choice = self.encoders[kind], self.choices[kind]
+        is_quantised = choice.storage == "uint8"
         outputs = encoder.launch(clips)
-        float_type = "float16" if is_quantised else self.storage[kind]
+        float_type = "float16" if is_quantised else choice.storage
         values = torch.cat(outputs).to(getattr(torch, float_type))
         lengths = list(map(len, outputs))
         if is_quantised:
@@ -96,8 +106,8 @@ class Embedder:
             wait()
             if not np.isfinite(extremes.numpy()).all():
                 raise UserError(
-                    f"The {encoder.name} encoder from {encoder.model} gave values that are not finite as "
-                    f"{float_type}. Its weights may be damaged: fetch them again."
+                    f"The {kind} encoder ({choice.model or choice.encoder}) gave values that are not finite as "
+                    f"{float_type}. Its weights may be damaged, or its values too large for that type."
                 )
             arrays = [[tensor.numpy() for tensor in own] for own in parts]
             return [*map(Quantised, *arrays)] if is_quantised else [*arrays[0]]

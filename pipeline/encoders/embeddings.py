@@ -9,7 +9,7 @@ from .storage import Stored
 
 
 class EmbeddingKey(NamedTuple):
-    kind: str  # semantic or speaker
+    kind: str  # semantic, speaker, or a further name
     audio_hash: str
 
 

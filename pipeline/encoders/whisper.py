@@ -24,7 +24,7 @@ class Whisper(Encoder):
     """The encoder's last layer. It sees the clip alone, where Whisper itself also attends to 30 s of padding."""
 
     name = "whisper"
-    frames_per_second: ClassVar[int | None] = 50
+    frames_per_second: float | None = 50
     files = (
         "config.json",
         "preprocessor_config.json",

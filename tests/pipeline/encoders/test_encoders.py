@@ -12,17 +12,16 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from noisemill.pipeline import memory as devices
-from noisemill.pipeline.building.estimate import DEFAULT_SIZES
 from noisemill.pipeline.encoders import audio_tower, campplus, wide_products
 from noisemill.pipeline.encoders.batching import run_in_batches
 from noisemill.pipeline.encoders.campplus import CampPlus
 from noisemill.pipeline.encoders.embedder import Embedder
 from noisemill.pipeline.encoders.fbank import Fbank
 from noisemill.pipeline.encoders.qwen2_audio import Qwen2Audio
-from noisemill.pipeline.encoders.registry import ENCODERS
 from noisemill.pipeline.encoders.whisper import Whisper, WhisperStats, at_fixed_level
+from noisemill.recipes.encoders import ENCODERS, OWN_ENCODERS
 from noisemill.recipes.errors import UserError
-from noisemill.recipes.schema import DEFAULT_MODELS, SemanticChoice
+from noisemill.recipes.schema import SemanticChoice
 from support import RATE, voice
 
 WHISPER = "openai/whisper-tiny"
@@ -159,7 +158,7 @@ def test_fbank_matches_kaldi(gain):
 @pytest.mark.parametrize(("name", "fixture"), [("qwen2-audio", "tiny_qwen"), ("campplus", "tiny_campplus")])
 def test_a_batch_stays_on_its_device_and_never_waits_for_a_value(request, name, fixture):
     """The meta device has no values, so it refuses whatever would make the host wait for a GPU."""
-    encoder = ENCODERS[name](str(request.getfixturevalue(fixture)), "meta")
+    encoder = ENCODERS.find(name)(str(request.getfixturevalue(fixture)), "meta")
     with torch.inference_mode():
         output = encoder._forward([clip(20000), clip(9999)])
     assert output.is_meta and (len(output), output.shape[-1]) == (2, encoder.width)
@@ -200,7 +199,7 @@ def test_whisper_matches_transformers_where_that_has_no_padding():
 @pytest.mark.parametrize("encoder_class", [Whisper, WhisperStats])
 def test_light_encoders_ignore_batch_mates_and_level(encoder_class):
     encoder, clips = encoder_class(WHISPER), [clip(20000), clip(961, 1), clip(33333, 2)]
-    assert encoder.width == DEFAULT_SIZES[encoder.name][0] == encoder_class.footprint(WHISPER).width
+    assert encoder.width == OWN_ENCODERS[encoder.name].default_footprint.width == encoder_class.footprint(WHISPER).width
     for audio, batched in zip(clips, encoder(clips), strict=True):
         np.testing.assert_allclose(encoder([0.01 * audio])[0], batched, atol=5e-3)
 
@@ -228,7 +227,7 @@ def key_with(state, part):
 
 @pytest.mark.parametrize(("name", "fixture"), [("qwen2-audio", "tiny_qwen"), ("campplus", "tiny_campplus")])
 def test_weights_are_all_loaded_and_fingerprinted(request, tmp_path, name, fixture):
-    original, encoder = request.getfixturevalue(fixture), ENCODERS[name]
+    original, encoder = request.getfixturevalue(fixture), ENCODERS.find(name)
     fingerprint = encoder(str(original)).fingerprint
     assert encoder(str(shutil.copytree(original, tmp_path / "moved"))).fingerprint == fingerprint
     changed = edited_copy(original, tmp_path / "changed", lambda state: state[key_with(state, "conv1")].mul_(1.01))
@@ -258,7 +257,13 @@ def test_fingerprints_are_those_that_released_datasets_record():
         "35c7d6d5b2b7a56c",
         "4043f2453491ff6f",
     ]
-    assert ENCODERS.keys() == DEFAULT_MODELS.keys() == DEFAULT_SIZES.keys()
+
+
+@pytest.mark.parametrize("name", OWN_ENCODERS)
+def test_the_table_of_encoders_agrees_with_their_classes(name):
+    found = ENCODERS.find(name)
+    assert found.name == name
+    assert name == "transformers" or found.frames_per_second == OWN_ENCODERS[name].default_footprint.frames_per_second
 
 
 def test_another_kind_of_model_is_refused(tiny_qwen):
@@ -287,7 +292,8 @@ def test_encoders_and_models_import_without_the_data_libraries():
     absent = "ray lhotse funasr pydantic pyarrow soundfile soxr webdataset ruamel psutil scipy librosa sklearn"
     code = (
         f"import sys; sys.modules.update(dict.fromkeys({absent.split()}))\n"
-        "import noisemill.pipeline.encoders.registry, noisemill.training.models.flow_model"
+        "import noisemill.pipeline.encoders.clip_encoder, noisemill.training.models.flow_model\n"
+        "from noisemill.recipes.encoders import ENCODERS; [ENCODERS.find(name) for name in ENCODERS.ours]"
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

@@ -1,0 +1,56 @@
+"""Our encoders, with what a recipe and a plan need to know of each before torch is imported."""
+
+from dataclasses import dataclass
+
+from .extensions import Registry
+
+_PACKAGE = "noisemill.pipeline.encoders"
+
+
+@dataclass(frozen=True)
+class Footprint:
+    width: int
+    weight_bytes: int
+    frames_per_second: float | None = None  # None: one vector a clip.
+
+
+@dataclass(frozen=True)
+class OwnEncoder:
+    where: str  # As `module:Class`, among the encoders.
+    default_model: str
+    default_footprint: Footprint  # So that a plan with the default model needs no network.
+    offers: tuple[str, ...] = ()  # Of the speedups, `fp8` and `layer`.
+    share_that_runs: float = 1  # Of its weights.
+
+    @property
+    def gives_frames(self) -> bool:
+        return self.default_footprint.frames_per_second is not None
+
+
+OWN_ENCODERS = {
+    "qwen2-audio": OwnEncoder(
+        "qwen2_audio:Qwen2Audio",
+        "Qwen/Qwen2-Audio-7B",
+        Footprint(4096, 15_500_000_000, 25),
+        ("compile", "packed_attention", "fp8"),
+    ),
+    "whisper": OwnEncoder("whisper:Whisper", "openai/whisper-tiny", Footprint(384, 33_000_000, 50), ("compile",)),
+    "transformers": OwnEncoder(
+        "waveform_transformer:WaveformTransformer",
+        "facebook/wav2vec2-base-960h",
+        Footprint(768, 377_000_000, 50),
+        ("layer",),
+    ),
+    "campplus": OwnEncoder("campplus:CampPlus", "funasr/campplus", Footprint(192, 28_000_000), ("own_stream",)),
+    "whisper-stats": OwnEncoder(
+        "whisper:WhisperStats", "openai/whisper-tiny", Footprint(768, 33_000_000), ("own_stream",), share_that_runs=0.1
+    ),
+    "ecapa": OwnEncoder("ecapa:Ecapa", "speechbrain/spkrec-ecapa-voxceleb", Footprint(192, 83_000_000)),
+}
+ENCODERS = Registry(
+    "encoder", f"{_PACKAGE}.base:Encoder", {name: f"{_PACKAGE}.{own.where}" for name, own in OWN_ENCODERS.items()}
+)
+
+
+def encoder_names(gives_frames: bool) -> list[str]:
+    return [name for name, own in OWN_ENCODERS.items() if own.gives_frames == gives_frames]
