@@ -3,17 +3,18 @@
 import difflib
 import os
 import reprlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
-from pydantic_core import ErrorDetails
+from pydantic_core import ErrorDetails, to_jsonable_python
 
 from .errors import UserError
 from .yaml_text import MOST_BYTES, MOST_DEPTH, parse_yaml
 
 T = TypeVar("T")
+Document = dict[str, Any]
 MOST_EXTENDS = 16
 MOST_PROBLEMS_SHOWN = 20
 
@@ -29,20 +30,34 @@ def find_document(name: str | Path, shipped: Path, folder: Path = Path()) -> Pat
 
 
 def load_document(
-    path: Path,
+    given: Path | Mapping[str, Any],
     schema: type[T],
     overrides: Sequence[str] = (),
     shipped: Path | None = None,
     verify: Callable[[Path, bytes], None] = lambda path, text: None,
+    anchor: Callable[[Document, Path], Document] = lambda document, folder: document,
 ) -> T:
     """With `shipped`, the document may start from another: `extends:` a file, or a name in that folder.
 
-    `verify` may refuse each file, before it is parsed.
+    `verify` may refuse each file, before it is parsed. `anchor` gets each document, from the first ancestor on, with
+    the folder that its relative paths start from.
     """
-    return check_document(_read(path, shipped, verify), str(path), schema, overrides)
+    merged: Document = {}
+    for document, origin in reversed(list(_lineage(given, shipped, verify))):
+        merged = _merged(merged, anchor(document, folder_of(origin, shipped)))
+    return _check(merged, _title(given, schema), schema, overrides)
 
 
-def check_document(document: dict[str, Any], origin: str, schema: type[T], overrides: Sequence[str] = ()) -> T:
+def folder_of(origin: Path | Mapping[str, Any], shipped: Path | None) -> Path:
+    """What relative paths start from: a file's folder or, in a shipped document or a mapping, the working directory."""
+    return origin.parent if isinstance(origin, Path) and origin.parent != shipped else Path.cwd()
+
+
+def _title(given: Path | Mapping[str, Any], schema: type) -> str:
+    return str(given) if isinstance(given, Path) else f"The {schema.__name__.lower()}"
+
+
+def _check(document: Document, origin: str, schema: type[T], overrides: Sequence[str]) -> T:
     for override in overrides:
         _apply(document, override)
     adapter = TypeAdapter(schema)
@@ -54,9 +69,31 @@ def check_document(document: dict[str, Any], origin: str, schema: type[T], overr
         raise UserError(f"{origin}: " + "\n  ".join(problems)) from None
 
 
-def _read(
-    path: Path, shipped: Path | None, verify: Callable[[Path, bytes], None], heirs: Sequence[Path] = ()
-) -> dict[str, Any]:
+def _lineage(
+    given: Path | Mapping[str, Any], shipped: Path | None, verify: Callable[[Path, bytes], None]
+) -> Iterator[tuple[Document, Path | Mapping[str, Any]]]:
+    """The document, then the one that it extends, and so on."""
+    heirs: list[Path] = []
+    while True:
+        if isinstance(given, Path):
+            document, place, folder = _read(given, verify, heirs), f"{given}: ", given.parent
+            heirs.append(given)
+        else:
+            # As plain values, so that it may hold paths and tuples, and overrides leave the caller's alone.
+            document, place, folder = to_jsonable_python(dict(given)), "", Path()
+        if shipped is None or "extends" not in document:
+            yield document, given
+            return
+        if not isinstance(name := document.pop("extends"), str):
+            raise UserError(f"{place}extends: should be one file or shipped name, not {name!r}.")
+        yield document, given
+        try:
+            given = find_document(name, shipped, folder)
+        except UserError as error:
+            raise UserError(f"{place}extends: {error}") from None
+
+
+def _read(path: Path, verify: Callable[[Path, bytes], None], heirs: Sequence[Path]) -> Document:
     if any(path.samefile(heir) for heir in heirs):
         circle = " extends ".join(map(str, [*heirs, path]))
         raise UserError(f"{circle}, which is a circle. Remove one `extends`.")
@@ -67,15 +104,7 @@ def _read(
     document = parse_yaml(text, str(path))
     if not isinstance(document, dict):
         raise UserError(f"{path}: expected YAML keys and values, one `key: value` to a line.")
-    if shipped is None or "extends" not in document:
-        return document
-    if not isinstance(name := document.pop("extends"), str):
-        raise UserError(f"{path}: extends: should be one file or shipped name, not {name!r}.")
-    try:
-        base = find_document(name, shipped, path.parent)
-    except UserError as error:
-        raise UserError(f"{path}: extends: {error}") from None
-    return _merged(_read(base, shipped, verify, [*heirs, path]), document)
+    return document
 
 
 def _merged(base: Any, changes: Any) -> Any:

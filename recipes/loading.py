@@ -5,24 +5,26 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
 from .corpora.base import StoredSource
-from .documents import check_document, find_document, load_document
+from .documents import Document, find_document, folder_of, load_document
 from .schema import Recipe
 
 SHIPPED = Path(__file__).parent / "shipped"
 
 
 def load_recipe(given: str | Path | Mapping[str, Any], overrides: Sequence[str] = ()) -> Recipe:
-    """Paths are relative to the recipe file; in a shipped recipe or a mapping, to the working directory."""
-    if isinstance(given, Mapping):
-        # As plain values, so that it may hold paths and tuples, and overrides leave the caller's alone.
-        recipe, base = check_document(to_jsonable_python(dict(given)), "The recipe", Recipe, overrides), Path.cwd()
-    else:
-        path = find_document(given, SHIPPED)
-        recipe, base = load_document(path, Recipe, overrides), Path.cwd() if path.parent == SHIPPED else path.parent
-    root = _under(base, recipe.root)
+    """Paths start from the file that states them; in a shipped recipe or a mapping, from the working directory."""
+    origin = given if isinstance(given, Mapping) else find_document(given, SHIPPED)
+    base = sources_folder = folder_of(origin, SHIPPED)
+
+    def anchor(document: Document, folder: Path) -> Document:
+        nonlocal sources_folder
+        sources_folder = folder if "sources" in document else sources_folder
+        return _anchored(document, folder)
+
+    recipe = load_document(origin, Recipe, overrides, SHIPPED, anchor=anchor)
+    # Only what an override states is still relative.
+    root = _under(base if "root" in recipe.model_fields_set else sources_folder, recipe.root)
     sources = tuple(
         source.model_copy(update={"path": _under(root, source.path)}) if isinstance(source, StoredSource) else source
         for source in recipe.sources
@@ -35,10 +37,21 @@ def load_recipe(given: str | Path | Mapping[str, Any], overrides: Sequence[str] 
     return recipe.model_copy(update={"root": root, "sources": sources, "embeddings": embeddings})
 
 
+def _anchored(document: Document, folder: Path) -> Document:
+    """With its root and its models absolute. What has the wrong type is left for the schema to explain."""
+    if isinstance(root := document.get("root"), str):
+        document["root"] = _under(folder, root)
+    if isinstance(embeddings := document.get("embeddings"), dict):
+        for choice in embeddings.values():
+            if isinstance(choice, dict) and isinstance(model := choice.get("model"), str):
+                choice["model"] = locate_model(model, folder)
+    return document
+
+
 def locate_model(model: str, base: Path) -> str:
     """An absolute path if `model` is a folder or is written as one; otherwise it is a hub id."""
     folder = _under(base, model)
-    return folder if model.startswith((".", "~", "/")) or os.path.isdir(folder) else model
+    return folder if model.startswith((".", "~", "/")) or (model and os.path.isdir(folder)) else model
 
 
 def _under(base: str | Path, path: str) -> str:

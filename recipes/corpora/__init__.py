@@ -1,46 +1,94 @@
 """One module per corpus. Each has a source class, whose `listing` says which files it holds."""
 
-from typing import Annotated
+from functools import reduce
+from operator import or_
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, ConfigDict, Field, SerializeAsAny, field_validator
 
-from .common_voice import CommonVoiceSource
-from .demand import DemandSource
-from .dns5 import Dns5Source
-from .dns2020 import Dns2020Source
-from .dns2021 import Dns2021Source
-from .folder import FolderSource
-from .lhotse_manifests import LhotseSource
-from .librivox import LibrispeechSource, LibrittsSource
-from .openslr import Slr26Source, Slr28Source
+from ..errors import UserError
+from ..extensions import OUTSIDE_NAME, Registry, is_outside
+from ..fields import Section
+from .base import BaseSource, Listing, Pair, Part, Skip, SourceFile, StoredSource, Workspace
 from .public import PublicSource
-from .shoebox import ShoeboxSource
-from .table import TableSource
-from .vctk import VctkSource
-from .voicebank import VoicebankSource
-from .wham import WhamSource
 
-Source = Annotated[
-    FolderSource
-    | TableSource
-    | LhotseSource
-    | ShoeboxSource
-    | CommonVoiceSource
-    | DemandSource
-    | Dns2020Source
-    | Dns2021Source
-    | Dns5Source
-    | LibrispeechSource
-    | LibrittsSource
-    | Slr26Source
-    | Slr28Source
-    | VctkSource
-    | VoicebankSource
-    | WhamSource,
-    Field(discriminator="corpus"),
+__all__ = [
+    "CORPORA",
+    "PUBLIC_CORPORA",
+    "BaseSource",
+    "Listing",
+    "Pair",
+    "Part",
+    "Skip",
+    "Source",
+    "SourceFile",
+    "StoredSource",
+    "Workspace",
 ]
+
+_OURS = {
+    "folder": "folder:FolderSource",
+    "table": "table:TableSource",
+    "kaldi": "kaldi:KaldiSource",
+    "lhotse": "lhotse_manifests:LhotseSource",
+    "lhotse-recipe": "lhotse_recipe:LhotseRecipeSource",
+    "shoebox": "shoebox:ShoeboxSource",
+    "common-voice": "common_voice:CommonVoiceSource",
+    "demand": "demand:DemandSource",
+    "dns2020": "dns2020:Dns2020Source",
+    "dns2021": "dns2021:Dns2021Source",
+    "dns5": "dns5:Dns5Source",
+    "librispeech": "librivox:LibrispeechSource",
+    "libritts": "librivox:LibrittsSource",
+    "slr26": "openslr:Slr26Source",
+    "slr28": "openslr:Slr28Source",
+    "vctk": "vctk:VctkSource",
+    "voicebank": "voicebank:VoicebankSource",
+    "wham": "wham:WhamSource",
+}
+CORPORA = Registry("corpus", f"{__name__}:BaseSource", {name: f"{__name__}.{place}" for name, place in _OURS.items()})
 # By key, which is also the default `path`.
 PUBLIC_CORPORA: dict[str, type[PublicSource]] = {
-    corpus.model_fields["path"].default: corpus
-    for corpus in sorted(PublicSource.__subclasses__(), key=lambda corpus: corpus.__name__)
+    name: corpus for name in CORPORA.ours if issubclass(corpus := CORPORA.find(name), PublicSource)
 }
+
+
+class OutsideSource(BaseSource):
+    """A class of your own, which checks its further keys itself."""
+
+    model_config = ConfigDict(extra="allow")
+    corpus: str = Field(pattern=f"^{OUTSIDE_NAME}$")
+
+
+class _Kind(Section):
+    model_config = ConfigDict(extra="ignore")
+    corpus: str
+
+    @field_validator("corpus")
+    @classmethod
+    def _check_corpus(cls, name: str) -> str:
+        try:
+            CORPORA.find(CORPORA.check(name))
+        except UserError as error:
+            raise ValueError(str(error)) from error
+        return name
+
+
+def _as_source(keys: Any) -> Any:
+    """It imports the class that `corpus` names, so the keys must be the caller's, and never a dataset's."""
+    if isinstance(keys, BaseSource):
+        return keys
+    corpus = CORPORA.find(name := _Kind.model_validate(keys).corpus)
+    # The hints about a mistyped key know only our own keys.
+    known = [field.alias or key for key, field in corpus.model_fields.items()]
+    if is_outside(name) and corpus.model_config["extra"] == "forbid" and (unknown := keys.keys() - known):
+        raise ValueError(f"{name} has no key {min(map(str, unknown))}. Its keys are {', '.join(known)}.")
+    return corpus.model_validate(keys)
+
+
+def _described(name: str) -> Any:
+    return Annotated[CORPORA.find(name), Field(json_schema_extra={"properties": {"corpus": {"const": name}}})]
+
+
+_DESCRIBED = reduce(or_, [*map(_described, CORPORA.ours), OutsideSource])
+Source = Annotated[SerializeAsAny[BaseSource], BeforeValidator(_as_source, json_schema_input_type=_DESCRIBED)]

@@ -68,7 +68,7 @@ class Part:
 class SourceFile:
     location: str  # Of a pair, the noisy file.
     path: str  # Relative to the source: the name that keys and metadata use.
-    group: str  # Groups of one name share a split even across roles, as a room's noise and its RIRs must.
+    group: str  # `namespace:id`. Groups of one name share a split even across roles, as a room's noise and RIRs do.
     language: str | None = None
     text: str | None = None
     part: Part | None = None
@@ -94,8 +94,11 @@ class Listing:
 
 
 class BaseSource(Section):
+    """A subclass's fields are its keys in the recipe."""
+
     name: Name
     role: Role
+    corpus: str
     licence: str | None = None
     hours: Hours | dict[Name, Hours] | None = None  # The most to use: in all, or by split.
     max_skipped_share: float = Field(default=0.1, ge=0, le=1)

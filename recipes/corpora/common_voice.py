@@ -30,7 +30,6 @@ class CommonVoiceSource(PublicSource):
         ),
         ignored_folders="clips",
     )
-    corpus: Literal["common-voice"]
     role: Literal["speech"]
     path: str = "common-voice"
     licence: str | None = "CC0 1.0"

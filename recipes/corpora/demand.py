@@ -47,7 +47,6 @@ class DemandSource(PublicSource):
             for stem, (size, md5) in ARCHIVES.items()
         },
     )
-    corpus: Literal["demand"]
     role: Literal["noise"]
     path: str = "demand"
     licence: str | None = "CC BY-SA 3.0"

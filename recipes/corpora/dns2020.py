@@ -49,7 +49,6 @@ class Dns2020Source(PublicSource):
             "  git -C {folder} lfs pull --include datasets/test_set,datasets/blind_test_set"
         ),
     )
-    corpus: Literal["dns2020"]
     role: Literal["pairs"]
     path: str = "dns2020"
     licence: str | None = LICENCE

@@ -1,7 +1,5 @@
 """The wideband data of the two DNS Challenges of 2021 (ICASSP and Interspeech), and their test sets."""
 
-from typing import Literal
-
 from .base import Listing, Role
 from .catalogue import GB, Archive, Catalogue, Subset
 from .dns2020 import TEST_NOISES
@@ -72,7 +70,6 @@ class Dns2021Source(PublicSource):
         # The challenge's own script puts the 48 kHz edition beside this one, with the same names inside.
         ignored_folders=".*fullband.*",
     )
-    corpus: Literal["dns2021"]
     path: str = "dns2021"
     licence: str | None = LICENCE
 

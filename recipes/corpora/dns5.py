@@ -57,7 +57,6 @@ class Dns5Source(PublicSource):
             "If you have DNS5's from elsewhere, put them in {folder}."
         ),
     )
-    corpus: Literal["dns5"]
     role: Literal["speech", "noise", "rir"]
     path: str = "dns5"
     licence: str | None = LICENCE

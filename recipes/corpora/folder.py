@@ -13,7 +13,6 @@ from .tree import HARMLESS, one_line, read_text, walk
 
 class FolderSource(NamedSource):
     keep_apart_pattern = r"^([^/]+?)(?:/|\.\w+$)"
-    corpus: Literal["folder"]
     role: Literal["speech", "noise", "rir"]
     language: str | None = None
 
@@ -33,11 +32,11 @@ class FolderSource(NamedSource):
                 # It may be no audio at all, so it need not stop the build.
                 skipped.append((file.location, Skip(file.path, "unexpected_name")))
                 continue
-            group, text = f"{self.name}:{group_id}", None
+            group, text = self._group(group_id) if self.speaker else f"{self.name}:{group_id}", None
             if file.transcript and self.role == "speech":
                 text = one_line(read_text(file.transcript))
                 transcripts.add(file.transcript)
-            if self.group_pattern is None and "/" not in file.path:
+            if self.group_pattern is None and not self.speaker and "/" not in file.path:
                 stems[group] = group_id
             listing.files.append(SourceFile(file.location, file.path, group, self.language, text))
         listing.skipped = [skip for location, skip in skipped if location not in transcripts]
@@ -45,6 +44,8 @@ class FolderSource(NamedSource):
         return listing
 
     def _group_id(self, path: str) -> str:
+        if self.speaker:
+            return self.speaker
         if self.group_pattern is not None:
             return self._captured(self.group_pattern, path)
         folder, slash, _ = path.partition("/")
@@ -53,7 +54,8 @@ class FolderSource(NamedSource):
         if self.role == "speech":
             raise UserError(
                 f"Source {self.name}: cannot tell who speaks in {path}. Put each speaker's files in a folder of "
-                "their own, or set group_pattern, such as '^([^_]+)_' for p225_001.wav."
+                "their own, or set group_pattern, such as '^([^_]+)_' for p225_001.wav. If one person speaks in all, "
+                "name them with the source's `speaker`."
             )
         return PurePosixPath(path).stem
 

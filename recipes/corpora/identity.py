@@ -5,9 +5,9 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import pairwise
-from typing import ClassVar
+from typing import ClassVar, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from ..errors import UserError
 from .base import BaseSource, Listing, StoredSource
@@ -63,6 +63,8 @@ def check_names(listings: Iterable[tuple[BaseSource, Listing]]) -> None:
                     f"Source {source.name}: {name!r} holds a control character, such as the carriage return that a "
                     "list from Windows leaves on each name. Rename it."
                 )
+            if bare := [group for group in groups if not all(group.partition(":"))]:
+                raise UserError(f"The group of {place} is {bare[0]!r}. Write it as namespace:id, such as mine:anna.")
             if file.text and SURROGATE.search(file.text):
                 raise UserError(f"The transcript of {place} holds half of a character. Correct it.")
             for group in groups:
@@ -82,6 +84,15 @@ class NamedSource(StoredSource):
 
     keep_apart_pattern: ClassVar[str] = "(.+)"  # Gives the groups that there are with no pattern.
     group_pattern: str | None = Field(default=None, max_length=1000)
+    speaker: str | None = Field(default=None, pattern=r"\S", description="Who speaks, in a corpus of one speaker.")
+
+    @model_validator(mode="after")
+    def _check_speaker(self) -> Self:
+        if self.speaker and self.role not in ("speech", "pairs"):
+            raise ValueError(f"speaker is for speech and pairs, not {self.role}. Remove it.")
+        if self.speaker and self.group_pattern:
+            raise ValueError("speaker names one speaker for all the files, and group_pattern finds several. Keep one.")
+        return self
 
     @field_validator("group_pattern")
     @classmethod
@@ -92,6 +103,15 @@ class NamedSource(StoredSource):
         except (re.error, OverflowError, RecursionError) as error:
             raise ValueError(f"is not a regular expression: {error}.") from None
         return pattern
+
+    @property
+    def _namespace(self) -> str:
+        return self.name
+
+    def _group(self, written: str) -> str:
+        """An id that has a namespace of its own, such as vctk:p232, keeps it."""
+        written = unicodedata.normalize("NFC", written)
+        return written if ":" in written else f"{self._namespace}:{written}"
 
     def _captured(self, pattern: str, name: str) -> str:
         if not (match := re.search(pattern, name)) or not match[1]:

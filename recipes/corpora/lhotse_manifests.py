@@ -1,74 +1,15 @@
-"""A user's Lhotse manifests. They are read as plain JSON, so that nothing in them is run, fetched or unpickled."""
+"""A user's Lhotse manifests, of cuts or of recordings and supervisions."""
 
-import gzip
-import json
 import os
-import zlib
-from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple, TypeVar
-
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ..errors import UserError
-from .base import MOST_TIME_S, TIME_TOLERANCE_S, Part, SourceFile
-from .listed import Entry, ListedSource
-from .tree import one_line
+from .cuts import Cut, CutSource, Recording, Supervision, parse, read_entries, whole_cut
 
 
-class _Entry(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
-
-
-class _AudioSource(_Entry):
-    type: str
-    channels: list[int] = Field(min_length=1)
-    source: Any
-
-
-class _Recording(_Entry):
-    id: str
-    sources: list[_AudioSource] = Field(min_length=1)
-    duration: float = Field(gt=0, le=MOST_TIME_S)
-    transforms: list[dict[str, Any]] | None = None
-
-
-class _Span(_Entry):
-    id: str
-    start: float = Field(ge=-MOST_TIME_S, le=MOST_TIME_S)
-    duration: float = Field(gt=0, le=MOST_TIME_S)
-    channel: int | list[int] = 0
-    custom: dict[str, Any] | None = None
-
-
-class _Supervision(_Span):
-    recording_id: str
-    text: str | None = None
-    language: str | None = None
-    speaker: str | None = None
-
-
-class _Cut(_Span):
-    recording: _Recording
-    supervisions: list[_Supervision] = Field(default=[])
-
-
-class _Sighting(NamedTuple):
-    """A supervision as one cut has it."""
-
-    start_s: float  # In the recording.
-    is_complete: bool
-    entry: Entry
-
-
-Parsed = TypeVar("Parsed", bound=_Entry)
-
-
-class LhotseSource(ListedSource):
+class LhotseSource(CutSource):
     """`path` holds cuts or recordings. Recordings of speech need `supervisions`, a path from the same folder."""
 
-    corpus: Literal["lhotse"]
-    role: Literal["speech", "noise", "rir"]
     supervisions: str | None = None
 
     def check(self) -> None:
@@ -78,33 +19,13 @@ class LhotseSource(ListedSource):
                 f"Source {self.name}: {path} is not a file. Correct `supervisions`, a path from the manifest's folder."
             )
 
-    def _entries(self, root: str) -> Iterator[Entry]:
-        sightings = defaultdict(list)
-        for cut in self._cuts():
-            place = f"entry {cut.id}"
-            # Times are in seconds, and every file is resampled anyway.
-            if others := [one.get("name") for one in cut.recording.transforms or () if one.get("name") != "Resample"]:
-                raise UserError(
-                    f"{self.path}, {place}: its recording has the transform {others[0]}, "
-                    "which is not applied here. Give the manifest from before it, or store the result with save_audios."
-                )
-            for supervision in cut.supervisions:
-                entry = self._entry(root, cut, supervision, place)
-                file = entry.file
-                key = file.location, file.part and file.part.channel, file.group, supervision.id, supervision.duration
-                sightings[key].append(_Sighting(cut.start + supervision.start, _is_complete(supervision, cut), entry))
-            if not cut.supervisions and self.role != "speech":
-                yield self._entry(root, cut, None, place)
-        for own in sightings.values():
-            yield from _each_once(own)
-
-    def _cuts(self) -> Iterator[_Cut]:
+    def _cuts(self) -> Iterator[Cut]:
         """The manifest as cuts, whichever kind it holds."""
-        recordings: dict[str, _Recording] = {}
-        for place, entry in _read(self.path):
+        recordings: dict[str, Recording] = {}
+        for place, entry in read_entries(self.path):
             kind = entry.get("type")
             if "sources" in entry:
-                recording = _parse(_Recording, entry, place)
+                recording = parse(Recording, entry, place)
                 if recordings.setdefault(recording.id, recording) != recording:
                     raise UserError(f"{place}: a second recording has the id {recording.id}. Rename one.")
             elif kind is None or self.supervisions:
@@ -118,110 +39,19 @@ class LhotseSource(ListedSource):
                     "they were mixed or padded, or store their audio with save_audios."
                 )
             else:
-                yield _parse(_Cut, entry, place)
+                yield parse(Cut, entry, place)
         if self.supervisions:
-            for place, entry in _read(self._beside(self.supervisions)):
-                supervision = _parse(_Supervision, entry, place)
+            for place, entry in read_entries(self._beside(self.supervisions)):
+                supervision = parse(Supervision, entry, place)
                 if supervision.recording_id not in recordings:
                     raise UserError(
                         f"{place}: {self.path} has no recording {supervision.recording_id}. "
                         "Give manifests that belong together, or run `lhotse fix` on them."
                     )
-                yield _whole(recordings[supervision.recording_id], supervision)
-        elif recordings and self.role == "speech":
-            raise UserError(f"Source {self.name}: recordings do not say who speaks. Set its `supervisions` too.")
+                yield whole_cut(recordings[supervision.recording_id], supervision)
+        elif recordings and self.role == "speech" and not self.speaker:
+            raise UserError(
+                f"Source {self.name}: recordings do not say who speaks. Set its `supervisions` too, or its `speaker`."
+            )
         else:
-            yield from map(_whole, recordings.values())
-
-    def _entry(self, root: str, cut: _Cut, supervision: _Supervision | None, place: str) -> Entry:
-        # A supervision is timed from its cut's start, and may reach beyond the cut.
-        start, end = (supervision.start, supervision.start + supervision.duration) if supervision else (0, cut.duration)
-        start, end = cut.start + max(start, 0), cut.start + min(end, cut.duration)
-        if start < 0 or end <= start:
-            raise UserError(f"{self.path}, {place}: it marks a stretch outside its audio. Run `lhotse fix` on it.")
-        channels = _as_list(cut.channel)
-        if supervision and len(channels) > 1:
-            channels = [channel for channel in _as_list(supervision.channel) if channel in channels]
-        source = next((one for one in cut.recording.sources if channels and channels[0] in one.channels), None)
-        if source is None:
-            raise UserError(
-                f"{self.path}, {place}: its recording lacks the channel that it names. Correct the manifest."
-            )
-        if source.type != "file" or not isinstance(source.source, str):
-            raise UserError(
-                f"{self.path}, {place}: its audio is a `{source.type}` source, and only `file` sources are read: "
-                "nothing in a manifest is run or fetched. Store the audio in files with save_audios."
-            )
-        channel = source.channels.index(channels[0])
-        offset_s = round(start, 8)
-        duration_s = None if end > cut.recording.duration - TIME_TOLERANCE_S else round(end - start, 8)
-        # A whole file is no part, so that it is known by its bytes as it is in any other source.
-        is_whole = not offset_s and duration_s is None and len(source.channels) == 1
-        part = None if is_whole else Part.at(offset_s, duration_s, channel)
-        location = self._location(root, source.source, place)
-        if supervision and self.role == "speech":
-            if not (speaker := (supervision.speaker or "").strip()):
-                raise UserError(f"{self.path}, {place}: supervision {supervision.id} has no speaker. Give it one.")
-            text = one_line(supervision.text or "") if _is_complete(supervision, cut) else None
-            language = supervision.language or self.language
-            return Entry(place, SourceFile(location, "", self._group(speaker), language, text, part))
-        custom = (cut.custom or {}) | ((supervision.custom or {}) if supervision else {})
-        group = self._group(str(custom["group"])) if "group" in custom else ""
-        return Entry(place, SourceFile(location, "", group, part=part), cut.recording.id)
-
-
-def _is_complete(supervision: _Supervision, cut: _Cut) -> bool:
-    end = supervision.start + supervision.duration
-    return supervision.start > -TIME_TOLERANCE_S and end < cut.duration + TIME_TOLERANCE_S
-
-
-def _each_once(sightings: list[_Sighting]) -> list[Entry]:
-    """`trim_to_supervisions` repeats a supervision, whole or in part, in the cut of each one that it overlaps."""
-    whole: list[_Sighting] = []
-    for sighting in sorted((own for own in sightings if own.is_complete), key=lambda own: own.start_s):
-        if not whole or sighting.start_s - whole[-1].start_s > TIME_TOLERANCE_S:
-            whole.append(sighting)
-    return [sighting.entry for sighting in whole or sightings]
-
-
-def _whole(recording: _Recording, supervision: _Supervision | None = None) -> _Cut:
-    channels = [channel for source in recording.sources for channel in source.channels]
-    return _Cut.model_construct(
-        id=(supervision or recording).id,
-        start=0.0,
-        duration=recording.duration,
-        channel=supervision.channel if supervision else channels,
-        recording=recording,
-        supervisions=[supervision] if supervision else [],
-    )
-
-
-def _as_list(channel: int | list[int]) -> list[int]:
-    return [channel] if isinstance(channel, int) else channel
-
-
-def _parse(kind: type[Parsed], entry: dict[str, Any], place: str) -> Parsed:
-    try:
-        return kind.model_validate(entry)
-    except ValidationError as error:
-        first = error.errors()[0]
-        key, name = ".".join(map(str, first["loc"])), kind.__name__.strip("_").lower()
-        raise UserError(f"{place}: not a Lhotse {name} ({key}: {first['msg']}). Correct the manifest.") from None
-
-
-def _read(path: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    name, place = path.lower(), path
-    if not name.removesuffix(".gz").endswith((".jsonl", ".json")):
-        raise UserError(f"{path}: expected .jsonl, .json or either with .gz. Convert it with `lhotse copy`.")
-    try:
-        with (gzip.open if name.endswith(".gz") else open)(path, "rt", encoding="utf-8-sig") as file:
-            is_lines = name.removesuffix(".gz").endswith(".jsonl")
-            for number, item in enumerate(file if is_lines else json.load(file), 1):
-                place = f"{path}, {'line' if is_lines else 'entry'} {number}"
-                if is_lines and not item.strip():
-                    continue
-                if not isinstance(entry := json.loads(item) if is_lines else item, dict):
-                    raise ValueError("expected a JSON object")
-                yield place, entry
-    except (ValueError, TypeError, RecursionError, EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise UserError(f"{place}: not a Lhotse manifest ({error}). Write it again with Lhotse.") from None
+            yield from map(whole_cut, recordings.values())

@@ -46,7 +46,6 @@ class LibrispeechSource(PublicSource):
         ),
         _subsets(12, LIBRISPEECH),
     )
-    corpus: Literal["librispeech"]
     role: Literal["speech"]
     path: str = "librispeech"
     licence: str | None = "CC BY 4.0"
@@ -64,7 +63,6 @@ class LibrittsSource(PublicSource):
         ),
         _subsets(60, LIBRITTS),
     )
-    corpus: Literal["libritts"]
     role: Literal["speech"]
     path: str = "libritts"
     licence: str | None = "CC BY 4.0"

@@ -1,17 +1,16 @@
-"""What `table` and `lhotse` share: a user's file that lists audio and says whose it is."""
+"""What tables, manifests and Kaldi folders share: a list of audio that says whose it is."""
 
 import os
 import re
-import unicodedata
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from ..errors import UserError
 from ..fields import Name
-from .base import Listing, Part, SourceFile, Workspace
+from .base import Listing, Part, Skip, SourceFile, Workspace
 from .identity import NamedSource
 from .tree import printable
 
@@ -23,8 +22,9 @@ class Entry(NamedTuple):
 
 
 class ListedSource(NamedSource):
-    """`path` is the listing file."""
+    """`path` is the listing file, or its folder."""
 
+    path_is_folder: ClassVar[bool] = False
     audio_root: str = "."  # What its relative paths start from, itself relative to the file's folder.
     namespace: Name | None = None
     language: str | None = None
@@ -32,13 +32,17 @@ class ListedSource(NamedSource):
     def check(self) -> None:
         if self.group_pattern and self.role in ("speech", "pairs"):
             raise UserError(f"Source {self.name}: {self.path} must name the speakers. Remove its group_pattern.")
-        if not os.path.isfile(self.path):
+        if self.path_is_folder:
+            super().check()
+        elif not os.path.isfile(self.path):
             raise UserError(f"Source {self.name}: {self.path} is not a file. Correct its `path`, or `root`.")
 
     def listing(self, workspace: Workspace) -> Listing:
         self.check()
         listing, root = Listing(), self._beside(self.audio_root)
-        entries = list(self._entries(root))
+        found = list(self._entries(root))
+        entries = [entry for entry in found if isinstance(entry, Entry)]
+        listing.skipped = [skip for skip in found if isinstance(skip, Skip)]
         if not entries:
             raise UserError(f"Source {self.name}: {self.path} lists no {self.role} audio. Check its `path`.")
         locations = [entry.file.location for entry in entries]
@@ -54,7 +58,7 @@ class ListedSource(NamedSource):
             if not (group := file.group) and self.group_pattern:
                 group = self._group(self._captured(self.group_pattern, recording or path))
             elif not group:
-                group = self._group(recording) if recording else f"{self.namespace or self.name}:{path}"
+                group = self._group(recording) if recording else f"{self._namespace}:{path}"
                 stems[group] = recording or os.path.splitext(path)[0]
             named = replace(file, path=path, group=group)
             earlier_place, earlier = unique.setdefault((path, *self._stretch(file.part, group)), (place, named))
@@ -69,14 +73,15 @@ class ListedSource(NamedSource):
         return listing
 
     @abstractmethod
-    def _entries(self, root: str) -> Iterator[Entry]: ...
+    def _entries(self, root: str) -> Iterator[Entry | Skip]: ...
 
     def _stretch(self, part: Part | None, group: str) -> tuple[str, str]:
         """What tells a file's entries apart. Two people may speak over the very same stretch: that is an overlap."""
         return (part.id, group if self.role == "speech" else "") if part else ("", "")
 
     def _beside(self, path: str) -> str:
-        return os.path.realpath(os.path.join(os.path.dirname(self.path), os.path.expanduser(path)))
+        folder = self.path if self.path_is_folder else os.path.dirname(self.path)
+        return os.path.realpath(os.path.join(folder, os.path.expanduser(path)))
 
     def _location(self, root: str, path: str, place: str) -> str:
         if re.match(r"\w\w+://|pipe:|[A-Za-z]:[\\/]", path) or re.search(r"[\0\ud800-\udc7f\udd00-\udfff]|\|$", path):
@@ -86,10 +91,18 @@ class ListedSource(NamedSource):
             )
         return os.path.normpath(os.path.join(root, os.path.expanduser(path)))
 
-    def _group(self, written: str) -> str:
-        """An id that has a namespace of its own, such as vctk:p232, keeps it."""
-        written = unicodedata.normalize("NFC", written)
-        return written if ":" in written else f"{self.namespace or self.name}:{written}"
+    @property
+    def _namespace(self) -> str:
+        return self.namespace or self.name
+
+    def _speaker(self, listed: str | None, place: str) -> str | None:
+        """Who speaks, by the listing or else by the source's `speaker`."""
+        if listed and self.speaker and self._group(listed) != self._group(self.speaker):
+            raise UserError(
+                f"{self.path}, {place}: it names the speaker {listed}, and the source's `speaker` is for a corpus "
+                "that names none. Remove that key."
+            )
+        return listed or self.speaker
 
 
 def _common_folder(root: str, locations: list[str]) -> str:

@@ -40,7 +40,6 @@ class Slr26Source(PublicSource):
         ("simulated_rirs_16k/smallroom/Room001/Room001-00001.wav", "mediumroom and largeroom likewise"),
         {name: Subset("rir", name, (SLR26,)) for name in ("smallroom", "mediumroom", "largeroom")},
     )
-    corpus: Literal["slr26"]
     role: Literal["rir"]
     path: str = "slr26"
     licence: str | None = "Apache-2.0"
@@ -64,7 +63,6 @@ class Slr28Source(PublicSource):
             "pointsource": Subset("noise", "pointsource_noises", (SLR28,)),
         },
     )
-    corpus: Literal["slr28"]
     role: Literal["rir", "noise"]
     path: str = "slr28"
     licence: str | None = "Apache-2.0"

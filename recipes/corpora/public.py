@@ -51,7 +51,6 @@ class PublicSource(StoredSource):
     """`path` defaults to the corpus's key, which is the folder that `noisemill download` makes."""
 
     catalogue: ClassVar[Catalogue]
-    corpus: str
     subsets: tuple[str, ...] | None = Field(default=None, min_length=1)
 
     @model_validator(mode="after")

@@ -27,7 +27,6 @@ DISTANCE_M = (0.5, 3.0)
 
 
 class ShoeboxSource(BaseSource):
-    corpus: Literal["shoebox"]
     role: Literal["rir"]
     rooms: int = Field(default=50, ge=1, le=100_000)
     rt60_s: Range = (0.2, 1.0)

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterator
-from typing import Literal
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -24,7 +23,6 @@ NAME = TypeAdapter(Name)
 
 
 class TableSource(ListedSource):
-    corpus: Literal["table"]
     columns: dict[Column, str | None] = Field(default={})  # The table's own headings. Null ignores a column.
     ignore_columns: tuple[str, ...] = ()
     test_set: Name | None = None
@@ -70,7 +68,10 @@ class TableSource(ListedSource):
             clean = location("clean") if row.get("clean") or not test_set else None
             noises = (group("noise"),) if row.get("noise") else ()
             pair = Pair(clean, test_set, noises, self._number(row, "snr_db", place))
-        speaker = self._group("unknown") if test_set and not row.get("speaker") else group("speaker")
+        if named := self._speaker(row.get("speaker"), place):
+            speaker = self._checked_group(named, "speaker", place, spellings)
+        else:
+            speaker = self._group("unknown") if test_set else group("speaker")
         language, text = row.get("language") or self.language, one_line(row.get("text", ""))
         return SourceFile(location("path"), "", speaker, language, text, part, pair)
 
@@ -78,7 +79,8 @@ class TableSource(ListedSource):
         if column not in row:
             raise self._error(
                 place,
-                f"there is no column {column}. Add it, or name yours with the source's columns: {{{column}: ...}}",
+                f"there is no column {column}. Add it, or name yours with the source's columns: {{{column}: ...}}"
+                + ". If one person speaks in all, name them with the source's `speaker`" * (column == "speaker"),
             )
         if not row[column]:
             raise self._error(place, f"{column} is empty. Fill it in on every row, merged cells too, or remove the row")

@@ -37,7 +37,6 @@ class VctkSource(PublicSource):
         ),
         {"all": Subset("speech", r"(?:vctk_)?wav48_silence_trimmed|wav48|wav16", (ARCHIVE,), ("txt",))},
     )
-    corpus: Literal["vctk"]
     role: Literal["speech"]
     path: str = "vctk"
     licence: str | None = "CC BY 4.0 (before release 0.92: ODC-By 1.0)"

@@ -83,7 +83,6 @@ class VoicebankSource(PublicSource):
             "test": _subset("testset"),
         },
     )
-    corpus: Literal["voicebank"]
     role: Literal["pairs"]
     path: str = "voicebank"
     licence: str | None = "CC BY 4.0"

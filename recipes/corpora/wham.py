@@ -27,7 +27,6 @@ class WhamSource(PublicSource):
         | {"high_res": Subset("noise", "high_res_wham/audio", (HIGH_RES,), (r"high_res_metadata\.csv",), False)},
         notice="WHAM! may be used for non-commercial purposes only.",
     )
-    corpus: Literal["wham"]
     role: Literal["noise"]
     path: str = "wham"
     licence: str | None = "CC BY-NC 4.0 (non-commercial)"
