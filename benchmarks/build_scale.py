@@ -57,10 +57,10 @@ def timed_build(root: Path, executor: Executor, copies: int = COPIES) -> Run:
     finally:
         stop.set()
         watcher.join()
-    seconds, description = time.perf_counter() - started, dataset.description
+    seconds, description = time.perf_counter() - started, dataset.described
     shutil.rmtree(root / "dataset")
-    hours = sum(split["seconds"] for split in description["splits"].values()) / 3600
-    return Run(hours, seconds, peak, [shard["sha256"] for shard in description["shards"]])
+    hours = sum(split.seconds for split in description.splits.values()) / 3600
+    return Run(hours, seconds, peak, [shard.sha256 for shard in description.shards])
 
 
 def compare(audio: Path, work: Path) -> bool:

@@ -68,13 +68,16 @@ def write_dataset(folder: Path, samples: int, semantic_width: int) -> Path:
     ]
     pq.write_table(pa.Table.from_pylist([row for _, rows in shards for row in rows]), folder / INDEX)
     sources = [{"name": role, "role": role, "corpus": "folder", "path": role} for role in ("speech", "noise")]
-    identity = {"encoder": "made-up", "model": "", "fingerprint": "", "frames_per_second": 25}
+    identity = {"encoder": "made-up", "model": "", "fingerprint": ""}
     seconds = sum(row["duration_s"] for _, rows in shards for row in rows)
     totals = {"samples": samples, "seconds": seconds, "groups": {}, "is_test_set": False, "has_references": True}
     description = {
         "format_version": FORMAT_VERSION,
         "recipe": Recipe.model_validate({"sample_rate": RATE, "sources": sources}).model_dump(mode="json"),
-        "encoders": {"semantic": {**identity, "width": semantic_width}, "speaker": {**identity, "width": 192}},
+        "encoders": {
+            "semantic": {**identity, "width": semantic_width, "frames_per_second": 25, "storage": "float16"},
+            "speaker": {**identity, "width": 192, "frames_per_second": None, "storage": "float32"},
+        },
         "splits": {"train": totals},
         "shards": [entry for entry, _ in shards],
         "checksums": {INDEX: hashlib.sha256((folder / INDEX).read_bytes()).hexdigest()},

@@ -1,7 +1,6 @@
 """Files in a folder or at a URL, which appear whole or not at all."""
 
 import os
-import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from upath import UPath
 
 from ..recipes.errors import UserError
 from ..recipes.extras import missing
-from ..recipes.out_folders import nearest_existing
+from ..recipes.out_folders import free_bytes  # noqa: F401
 
 Location = Path | UPath
 PARTIAL_SUFFIX = ".partial"
@@ -35,13 +34,6 @@ def locate(location: str | Location) -> Location:
             raise UserError(f"Cannot reach {location}: {missing('s3fs', extra='s3')}") from None
         raise UserError(str(error)) from None
     return Path(remote.path) if remote.protocol in ("file", "local") else remote
-
-
-def free_bytes(folder: Location) -> int | None:
-    """None at a URL, where there is no telling."""
-    if not isinstance(folder, Path):
-        return None
-    return shutil.disk_usage(nearest_existing(folder.resolve())).free
 
 
 def list_files(folder: Location) -> dict[str, int]:

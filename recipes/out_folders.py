@@ -1,19 +1,90 @@
-"""What commands ask of a local folder before they write to it."""
+"""How a command claims the folder that it writes to: what it refuses, how it marks it, and its lock."""
 
 import os
 import re
+import shutil
 import sys
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
+from rich.filesize import decimal
 
 from .errors import UserError
+
+if TYPE_CHECKING:
+    from upath import UPath
 
 # A folder that holds only these is empty to its user.
 SYSTEM_FILES = frozenset({".DS_Store", "Thumbs.db", "lost+found"})
 # An NFS server keeps a dead machine's locks until its lease ends, which by default takes 90 s.
 NFS_LEASE_SECONDS = 120
+
+
+Inputs = Iterable[tuple[str, "Path | UPath"]]  # What each is, such as "the dataset", and its folder.
+
+
+@dataclass(frozen=True)
+class FolderKind:
+    """The output folder of one command. It is new, or empty, or one that this command has marked before."""
+
+    writer: str  # Such as "export", as in "Another export is writing".
+    lock: str = ".noisemill-lock"
+    marker: str | None = None
+    also_known_by: tuple[str, ...] = ()  # Files that show it to be this command's, as the marker does.
+    leftovers: str = ""  # A pattern for the names that a killed command may leave before it has marked the folder.
+
+    def check(self, out: "Path | UPath", inputs: Inputs = ()) -> None:
+        """Refuses a folder in which writing could harm other files. It changes nothing."""
+        if isinstance(out, Path):
+            refuse_url(out)
+            for what, folder in inputs:
+                if isinstance(folder, Path) and out.resolve().is_relative_to(folder.resolve()):
+                    raise UserError(f"{out} lies inside {what} ({folder}), which is only read. Choose another --out.")
+        if out.is_file():
+            raise UserError(f"{out} is a file. Give --out a new or empty folder.")
+        names = {path.name for path in out.iterdir()} if out.is_dir() else set()
+        others = names - SYSTEM_FILES - {Path(self.lock).parts[0]}
+        others = {name for name in others if not re.fullmatch(self.leftovers, name)}
+        if others and not names & {self.marker, *self.also_known_by}:
+            raise UserError(f"{out} holds other files, such as {min(others)}. Give --out a new or empty folder.")
+
+    def mark(self, out: Path, inputs: Inputs = ()) -> None:
+        """Checks the folder, and makes it this command's."""
+        self.check(out, inputs)
+        out.mkdir(parents=True, exist_ok=True)
+        if self.marker:
+            (out / self.marker).touch()
+
+    @contextmanager
+    def claim(self, out: Path, inputs: Inputs = ()) -> Iterator[None]:
+        """Marks the folder, and holds it for one writer at a time."""
+        self.mark(out, inputs)
+        with self.locked(out):
+            yield
+
+    def locked(self, out: Path) -> AbstractContextManager[object]:
+        (out / self.lock).parent.mkdir(parents=True, exist_ok=True)
+        return take_lock(out / self.lock, self.busy_message(out))
+
+    def busy_message(self, out: object) -> str:
+        return f"Another {self.writer} is writing to {out}. Wait for it, or choose another --out."
+
+
+def free_bytes(folder: "Path | UPath") -> int | None:
+    """None at a URL, where there is no telling."""
+    return shutil.disk_usage(nearest_existing(folder.resolve())).free if isinstance(folder, Path) else None
+
+
+def check_space(what: str, needed_bytes: int, folder: "Path | UPath", otherwise: str = "choose another --out") -> None:
+    if (free := free_bytes(folder)) is not None and free < needed_bytes:
+        raise UserError(
+            f"{what} needs about {decimal(needed_bytes)} more, and the disk of {folder} has {decimal(free)} free. "
+            f"Free some space, or {otherwise}."
+        )
 
 
 def names_in(folder: Path) -> set[str]:

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...manifests.duplicates.joins import Units
 from ...recipes.corpora.base import Item, Result
 from ...recipes.errors import UserError
 from ..dataset.folder import INDEX, SPLITS, Dataset
@@ -64,7 +63,6 @@ class Inventory:
         self.dataset, self.name = dataset, str(dataset.folder)
         self.problems: list[Problem] = []
         self.splits = {name: SplitInventory() for name in dataset.splits}
-        self.links = [join.groups for join in dataset.described.joins]
         shards, keys = dataset.described.shards, set[str]()
         for shard, found in zip(shards, stream(inspect_shard, list(self._expectations()), "Auditing"), strict=True):
             self.problems += (Problem(*problem, self.name, shard.path) for problem in found.problems)
@@ -99,11 +97,11 @@ class Inventory:
         for entry in dataset.described.shards:
             path, split = entry.path, entry.split
             listed = None if index is None else index.take(pa.array(rows[path], pa.int64()))
-            groups, claims = ungrouped.get(split, grouped), entry.model_dump()
-            yield Expectation(folder / path, claims, fields[split], rate, target, dataset.encoders, groups, listed)
+            groups, encoders = ungrouped.get(split, grouped), dataset.described.encoders
+            yield Expectation(folder / path, entry, fields[split], rate, target, encoders, groups, listed)
 
     def _check_negatives(self, name: str, split: SplitInventory, is_whole: bool) -> None:
-        unit, negatives = Units(self.links), pa.concat_tables(split.negatives)
+        unit, negatives = self.dataset.units, pa.concat_tables(split.negatives)
         for batch in negatives.to_batches():
             for sample, own, key, speaker, _ in zip(*batch.to_pydict().values(), strict=True):
                 if unit(own) == unit(speaker):

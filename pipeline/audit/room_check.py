@@ -23,7 +23,6 @@ from ...recipes.seeding import generator
 from ..dataset.folder import Dataset
 from ..files import Location
 from ..samples.mixing import ACTIVE_POWER, ACTIVITY_FRAME_SECONDS, loop, power
-from ..samples.render import KEPT_NOISE_SAMPLES
 from .inventory import Problem, Streamer
 from .shard_inspection import SNR_TOLERANCE_DB
 
@@ -181,10 +180,10 @@ def _find_fault(case: Case) -> str | None:
     def noise(use: Mapping[str, Any]) -> np.ndarray:
         """Decoded from where the build began, since some codecs add random numbers that depend on it."""
         (start, available), position = extent(use), round(use["offset_s"] * rate)
-        if available >= length and available > KEPT_NOISE_SAMPLES:
+        if available >= length:
             return read(use, position, length)
-        whole, offset = read(use, start, available), position - start
-        return whole[offset:][:length] if available >= length else loop(whole - whole.mean(), offset, length, rate)
+        whole = read(use, start, available)
+        return loop(whole - whole.mean(), position - start, length, rate)
 
     speech = read(metadata["speech"], round(metadata["speech"]["offset_s"] * rate), length)
     rir = read(metadata["rir"], *extent(metadata["rir"]))

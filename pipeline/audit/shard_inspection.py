@@ -15,10 +15,11 @@ import numpy as np
 import pyarrow as pa
 import soundfile
 
+from ..dataset.description import EncoderIdentity, ShardEntry
 from ..dataset.shards import index_row
-from ..encoders.storage import RANGE_SUFFIX, Quantised, from_members, storage_of
+from ..encoders.storage import RANGE_SUFFIX, Quantised, from_members
 from ..files import Location
-from ..samples.distortions import EFFECTS
+from ..samples.distorting import find_contradiction
 from ..samples.mixing import level_of, meters_for
 
 SNR_TOLERANCE_DB = 0.1
@@ -35,11 +36,11 @@ class Expectation:
     """What dataset.json and the index claim of a shard."""
 
     location: Location
-    entry: Mapping[str, Any]
+    entry: ShardEntry
     fields: list[str]
     sample_rate: int
     target: str  # For samples of format 1, which do not say theirs.
-    encoders: Mapping[str, Mapping[str, Any]]
+    encoders: Mapping[str, EncoderIdentity]
     groups: Mapping[str, int]
     index: pa.Table | None  # Its rows, or None if the index cannot be read.
 
@@ -76,11 +77,11 @@ def inspect_shard(expected: Expectation) -> Findings:
     except OSError as error:
         cause = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error})"
         return Findings([("shards", cause)])
-    if (count := found.counts["samples"]) != entry["samples"]:
-        found.problems.insert(0, ("shards", f"holds {count} samples, and {entry['samples']} were written"))
-    if size != entry["bytes"]:
-        found.problems.insert(0, ("shards", f"has {size:,} bytes, and {entry['bytes']:,} were written"))
-    elif sha256 != entry["sha256"]:
+    if (count := found.counts["samples"]) != entry.samples:
+        found.problems.insert(0, ("shards", f"holds {count} samples, and {entry.samples} were written"))
+    if size != entry.bytes:
+        found.problems.insert(0, ("shards", f"has {size:,} bytes, and {entry.bytes:,} were written"))
+    elif sha256 != entry.sha256:
         found.problems.insert(0, ("shards", "no longer has the SHA-256 that was written"))
     return found
 
@@ -103,12 +104,12 @@ def _inspect_samples(file: IO[bytes], expected: Expectation, found: Findings) ->
                 with _noting_faults(key, found):
                     metadata = _inspect_sample(key, named, expected, found)
                     if listed is not None:
-                        _compare_row(index_row(metadata, expected.entry["path"], start, data), listed.get(key))
+                        _compare_row(index_row(metadata, expected.entry.path, start, data), listed.get(key))
                 start += len(data)
     except tarfile.TarError as error:
         found.problems.append(("shards", f"is not a whole tar ({error})"))
-    if listed is not None and len(listed) != expected.entry["samples"]:
-        found.problems.append(("index", f"the index lists {len(listed)} of its {expected.entry['samples']} samples"))
+    if listed is not None and len(listed) != expected.entry.samples:
+        found.problems.append(("index", f"the index lists {len(listed)} of its {expected.entry.samples} samples"))
     file.seek(start)
     while rest := file.read(1 << 20):
         sha256.update(rest)
@@ -127,7 +128,7 @@ def _noting_faults(key: str, found: Findings) -> Iterator[None]:
 
 def _inspect_sample(key: str, named: list[tuple[str, bytes]], expected: Expectation, found: Findings) -> dict[str, Any]:
     members = dict(named)
-    ranges = [kind + RANGE_SUFFIX for kind, own in expected.encoders.items() if storage_of(kind, own) == "uint8"]
+    ranges = [kind + RANGE_SUFFIX for kind, own in expected.encoders.items() if own.storage == "uint8"]
     wanted = sorted(SUFFIXES.get(name, f"{name}.npy") for name in (*expected.fields, *ranges))
     if (names := sorted(name for name, _ in named)) != wanted:
         raise _Fault("members", f"its members are {', '.join(names)}, not {', '.join(wanted)}")
@@ -135,7 +136,7 @@ def _inspect_sample(key: str, named: list[tuple[str, bytes]], expected: Expectat
     if key in found.speakers:
         raise _Fault("members", "it is in this shard twice")
     _record_uses(key, metadata, found)
-    for name, value in (("key", key), ("split", expected.entry["split"]), ("sample_rate", expected.sample_rate)):
+    for name, value in (("key", key), ("split", expected.entry.split), ("sample_rate", expected.sample_rate)):
         if metadata[name] != value:
             raise _Fault("members", f"its JSON gives the {name} {metadata[name]}, not {value}")
     _check_audio(members, metadata, expected, found)
@@ -189,7 +190,7 @@ def _check_audio(
     target = metadata.get("target", expected.target)
     if distortions := metadata.get("distortions"):
         last = distortions[-1]  # It may have blurred the traces of the others.
-        if fault := EFFECTS[last["kind"]].contradiction(last, audio["noisy"], expected.sample_rate):
+        if fault := find_contradiction(last, audio["noisy"], expected.sample_rate):
             raise _Fault("distortions", f"its JSON ends with {last['kind']}, but {fault}")
     elif target != "provided" and (metadata["rir"] is None or target == "reverberant"):
         found.counts["snr_checked"] += 1
@@ -207,14 +208,13 @@ def _check_embeddings(arrays: Mapping[str, np.ndarray], metadata: Mapping[str, A
     for name, array in arrays.items():
         if name not in expected.fields:
             continue
-        kind = "semantic" if name == "semantic" else "speaker"
-        encoder = expected.encoders[kind]
+        encoder = expected.encoders["speaker" if name in expected.groups else name]
         rows: tuple[int, ...] = (expected.groups[name],) if name in expected.groups else ()
-        if name == "semantic":
+        if encoder.frames_per_second is not None and name not in ("speaker", *expected.groups):
             seconds = metadata["num_samples"] / expected.sample_rate
-            frames = round(seconds * encoder["frames_per_second"])
+            frames = round(seconds * encoder.frames_per_second)
             rows = (len(array) if abs(len(array) - frames) <= FRAME_TOLERANCE * (1 + seconds // 30) else frames,)
-        shape, dtype = (*rows, encoder["width"]), np.dtype(storage_of(kind, encoder))
+        shape, dtype = (*rows, encoder.width), np.dtype(encoder.storage)
         if (array.shape, array.dtype) != (shape, dtype):
             raise _Fault("members", f"{name} is {array.dtype} {array.shape}, not {dtype} {shape}")
         stored = from_members(name, arrays)

@@ -65,7 +65,7 @@ def audit_datasets(datasets: Sequence[Dataset], stream: Streamer) -> Audit:
     rooms = [_check_rooms(inventory, stream) for inventory in inventories]
     problems = [problem for inventory in inventories for problem in inventory.problems]
     problems += (problem for found in rooms for problem in found.problems)
-    unit = Units(link for inventory in inventories for link in inventory.links)
+    unit = Units(join.groups for dataset in datasets for join in dataset.described.joins)
     pairs = list(_pairs_to_compare(inventories))
     copies = {
         (trained, other): find_shared_recordings(trained, training, other, held_out)
@@ -166,7 +166,8 @@ def _closest_voices(pairs: Sequence[tuple[Side, Side]], unit: Units) -> list[dic
     """By the cosine of mean embeddings, about the mean of both splits' speakers."""
     closest: list[dict[str, Any]] = []
     for first, second in pairs:
-        encoders = {side.inventory.dataset.encoders.get("speaker", {}).get("fingerprint") for side in (first, second)}
+        identities = (side.inventory.dataset.described.encoders.get("speaker") for side in (first, second))
+        encoders = {own and own.fingerprint for own in identities}
         voices = first.held.voices, second.held.voices
         if len(encoders) > 1 or not all(voices) or (first.is_test_set and second.is_test_set):
             continue

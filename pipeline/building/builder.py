@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import ValidationError
-from rich.filesize import decimal
 
 from ...manifests.duplicates.fingerprint_table import FINGERPRINTS, prints_of, write_prints
 from ...manifests.scan_cache import ScanCache, write_scan_cache
 from ...recipes.corpora.base import Workspace
 from ...recipes.errors import Interrupted, UserError
+from ...recipes.extensions import is_outside
+from ...recipes.out_folders import check_space
 from ...recipes.schema import Recipe
 from ...recipes.seeding import digest
 from ..audit.verdict import Audit, audit_datasets
@@ -33,7 +34,7 @@ from ..dataset.folder import (
     manifest_path,
 )
 from ..executor.ray_executor import Executor
-from ..files import Location, free_bytes, list_files
+from ..files import Location, list_files
 from ..progress import stage
 from ..samples.plan import SplitPlanner
 from .estimate import estimate_bytes
@@ -53,6 +54,11 @@ CHANGES = {
     "labels": "other source files",
     "encoders": "other encoder weights",
     "reuse": "another --reuse",
+}
+NOT_SHAPING: dict[str, Any] = {
+    "root": True,
+    "sources": {"__all__": {"path", "max_skipped_share", "licence"}},
+    "embeddings": {"__all__": {"model"}},
 }
 
 
@@ -116,7 +122,8 @@ def _build(
     with stage(executor.progress, "Splitting"):
         found = survey(scan, recipe, executor.map, earlier.splits() if earlier else None)
     described = found.describe()
-    _check_space(sum(estimate_bytes(recipe, described["splits"]).values()), output)
+    needed_bytes = sum(estimate_bytes(recipe, described["splits"]).values())
+    check_space("The dataset", needed_bytes - output.found_bytes, out)
     if earlier:
         earlier.check(executor.map)
 
@@ -161,15 +168,6 @@ def _scan(recipe: Recipe, out: Location, executor: Executor, cache: ScanCache, i
         listings = list_sources(recipe, workspace)
     check_nodes_see(listings, executor)
     return scan_sources(listings, recipe, executor.map, cache)
-
-
-def _check_space(needed: int, output: Output) -> None:
-    free = free_bytes(output.folder)
-    if free is not None and free < (missing := needed - output.found_bytes):
-        raise UserError(
-            f"The dataset needs about {decimal(missing)} more, and the disk of {output.folder} has {decimal(free)} "
-            "free. Free some space, or choose another --out."
-        )
 
 
 def _write_report(dataset: Dataset, output: Output) -> None:
@@ -221,25 +219,30 @@ def _explain_stops(out: Location) -> Iterator[None]:
 
 def _recipe_fingerprint(recipe: Recipe) -> str:
     """Of the settings that shape the data. Sources and models count by their contents, so they may move."""
-    anywhere: dict[str, Any] = {
-        "root": True,
-        "sources": {"__all__": {"path", "max_skipped_share", "licence"}},
-        "embeddings": {"semantic": {"model"}, "speaker": {"model"}},
-    }
-    settings = recipe.model_dump(mode="json", exclude=anywhere)
+    settings = recipe.model_dump(mode="json", exclude=NOT_SHAPING)
     settings["sources"].sort(key=lambda source: source["name"])
     return digest(settings)
 
 
 def _stored_recipe_fingerprint(existing: Dataset, asked: Recipe) -> str | None:
     """Taken anew, since later releases add keys. None where it cannot be the recipe that is asked for."""
-    kinds = [{(source.name, source.corpus) for source in own.sources} for own in (existing.described.recipe, asked)]
-    if kinds[0] != kinds[1]:  # Before the stored recipe is loaded, so that it can name no code of its own.
+    stored = existing.described.recipe
+    theirs, ours = (set(_class_names(own.model_dump(mode="json", exclude=NOT_SHAPING))) for own in (stored, asked))
+    if theirs != ours:  # Loading a recipe imports the classes that it names, so the caller must have named them too.
         return None
     try:
-        return _recipe_fingerprint(Recipe.model_validate(existing.description["recipe"]))
+        return _recipe_fingerprint(Recipe.model_validate(stored.model_dump(mode="json", exclude_unset=True)))
     except ValidationError:
         return None
+
+
+def _class_names(settings: Any) -> Iterator[str]:
+    """Every key and value, at any depth, that has the form `module:Class`."""
+    if isinstance(settings, dict | list):
+        for each in [*settings, *settings.values()] if isinstance(settings, dict) else settings:
+            yield from _class_names(each)
+    elif isinstance(settings, str) and is_outside(settings):
+        yield settings
 
 
 def _check_unchanged(existing: Dataset, recipe: Recipe, fingerprints: Mapping[str, str]) -> None:

@@ -1,5 +1,6 @@
 """Lets one build at a time write to a folder. A build that dies leaves no lock in the way."""
 
+import re
 import threading
 import time
 import uuid
@@ -11,11 +12,14 @@ from pathlib import Path
 from upath import UPath
 
 from ...recipes.errors import UserError
-from ...recipes.out_folders import take_lock
+from ...recipes.out_folders import FolderKind
 from ..dataset.folder import DESCRIPTION
-from ..files import Location, list_files, write_atomically
+from ..files import PARTIAL_SUFFIX, Location, list_files, write_atomically
 
 LOCK = ".noisemill-lock"
+MARKER = ".noisemill-unfinished"  # It holds the fingerprints of what is being built.
+PARTIAL = re.compile(rf"(.*/)?\.[0-9a-f]{{32}}{re.escape(PARTIAL_SUFFIX)}")
+BUILD_FOLDER = FolderKind("build", LOCK, MARKER, also_known_by=(DESCRIPTION,), leftovers=PARTIAL.pattern)
 HEARTBEAT_SECONDS = 5.0
 MISSED_BEATS = 4  # After this many, a lease's holder counts as dead.
 
@@ -26,14 +30,9 @@ def lock_folder(folder: Location) -> AbstractContextManager[Check]:
     return _file_lock(folder) if isinstance(folder, Path) else _lease(folder)
 
 
-def _busy(folder: Location) -> str:
-    return f"Another build is writing to {folder}. Wait for it, or choose another --out."
-
-
 @contextmanager
 def _file_lock(folder: Path) -> Iterator[Check]:
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = take_lock(folder / LOCK, _busy(folder))
+    lock = BUILD_FOLDER.locked(folder)
     try:
         with lock:
             yield lambda: None
@@ -48,13 +47,13 @@ def _lease(folder: Location) -> Iterator[Check]:
     leases = folder / LOCK
     taken = sorted(name for name in list_files(leases) if name.isdecimal())
     if taken and _is_beating(leases / taken[-1]):
-        raise UserError(_busy(folder))
+        raise UserError(BUILD_FOLDER.busy_message(folder))
     own = leases / f"{int(taken[-1]) + 1 if taken else 0:06d}"
     try:
         with own.open("xb") as file:
             file.write(uuid.uuid4().bytes)
     except FileExistsError:
-        raise UserError(_busy(folder)) from None
+        raise UserError(BUILD_FOLDER.busy_message(folder)) from None
     stop = threading.Event()
 
     def beat(seconds: float) -> None:

@@ -10,17 +10,12 @@ from typing import IO
 
 from ...recipes.corpora.base import StoredSource
 from ...recipes.errors import UserError
-from ...recipes.out_folders import SYSTEM_FILES
 from ...recipes.schema import Recipe
 from ..dataset.folder import AUDIT, CACHE, DESCRIPTION, MANIFESTS, REPORT, ROOMS
-from ..files import PARTIAL_SUFFIX, Location, list_files, write_atomically
-from .locks import LOCK, Check, lock_folder
+from ..files import Location, list_files, write_atomically
+from .locks import BUILD_FOLDER, MARKER, PARTIAL, Check, lock_folder
 from .receipts import RECEIPTS, Receipt, read_receipt, receipt_path
 
-MARKER = ".noisemill-unfinished"  # It holds the fingerprints of what is being built.
-# What a file manager or a fresh file system puts in an empty folder.
-IGNORED = SYSTEM_FILES | {LOCK}
-PARTIAL = re.compile(rf"(.*/)?\.[0-9a-f]{{32}}{re.escape(PARTIAL_SUFFIX)}")
 # The files that differ from one build to another, and so may be left over.
 WRITTEN = re.compile(
     rf"([^/]+)/\1-\d{{6,}}\.tar|{CACHE}/[^/]+\.parquet|{MANIFESTS}/[^/]+_(recordings|supervisions|cuts)\.jsonl\.gz"
@@ -29,14 +24,8 @@ WRITTEN = re.compile(
 
 
 def check_output(out: Location, recipe: Recipe) -> None:
-    for source in recipe.sources:
-        if isinstance(out, Path) and isinstance(source, StoredSource) and out.resolve().is_relative_to(source.path):
-            raise UserError(f"{out} lies inside the source {source.name} ({source.path}). Choose another --out.")
-    if out.is_file():
-        raise UserError(f"{out} is a file. Give --out a new or empty folder.")
-    names = {path.name for path in out.iterdir() if not PARTIAL.fullmatch(path.name)} if out.is_dir() else set()
-    if names - IGNORED and not names & {DESCRIPTION, MARKER}:
-        raise UserError(f"{out} holds other files, such as {min(names - IGNORED)}. Give --out a new or empty folder.")
+    stored = (source for source in recipe.sources if isinstance(source, StoredSource))
+    BUILD_FOLDER.check(out, [(f"the source {source.name}", source.path) for source in stored])
 
 
 class Output:

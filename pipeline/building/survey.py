@@ -17,6 +17,7 @@ from ...recipes.corpora.identity import check_names
 from ...recipes.corpora.overlaps import remove_overlaps
 from ...recipes.schema import GroupKind, Recipe
 from ...recipes.seeding import digest
+from ..dataset.description import Contents
 
 GROUP_KINDS: Mapping[Role, GroupKind] = {"speech": "speaker", "pairs": "speaker", "noise": "noise", "rir": "room"}
 # LibriTTS alone has 750,000, and whatever opens a dataset reads its description.
@@ -62,6 +63,9 @@ class Survey:
     scan: Scan
     joins: list[Join]
     splitting: Splitting
+
+    def contents(self) -> Contents:
+        return Contents.model_validate(self.describe())
 
     def describe(self) -> dict[str, Any]:
         """The part of dataset.json that is known before anything is mixed."""

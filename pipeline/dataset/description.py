@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -18,6 +19,7 @@ from pydantic import (
 
 from ...recipes.errors import UserError
 from ...recipes.fields import Choices
+from ..encoders.storage import DEFAULT_STORAGE
 
 FORMAT_VERSION = 3
 OWN_CHECKSUM = "sha256"
@@ -52,8 +54,10 @@ class RecordedDistortions(Record):
 
     @property
     def probabilities(self) -> dict[str, float]:
-        """Of the kinds that are on."""
-        return {kind: keys["probability"] for kind, keys in self if isinstance(keys, dict) and keys.get("probability")}
+        """Of the kinds that are on. For a list of transforms, that of at least one."""
+        listed = {kind: own if isinstance(own, list) else [own] for kind, own in self if isinstance(own, dict | list)}
+        chances = {kind: 1 - math.prod(1 - keys.get("probability", 0) for keys in own) for kind, own in listed.items()}
+        return {kind: round(chance, 12) for kind, chance in chances.items() if chance}
 
 
 class RecordedMix(Record):
@@ -97,13 +101,14 @@ class EncoderIdentity(Record):
     model: str
     fingerprint: str
     width: PositiveInt
-    frames_per_second: float | None
-    storage: str | None = None  # Older formats do not say.
+    frames_per_second: float | None  # None for one vector a clip.
+    storage: Literal["float32", "float16", "uint8"]
 
 
 class SplitTotals(Record):
     samples: NonNegativeInt
     seconds: float
+    seconds_by_source: dict[str, float] = {}
     groups: dict[str, NonNegativeInt]  # By kind: the rows of splits.csv.
     is_test_set: bool
     has_references: bool
@@ -140,18 +145,23 @@ class ShardEntry(Record):
     sha256: str
 
 
-class Description(Record):
-    format_version: int
-    fingerprints: dict[str, str]
-    recipe: RecordedRecipe
-    encoders: dict[str, EncoderIdentity]
-    libraries: dict[str, str | None]
+class Contents(Record):
+    """What is known before anything is mixed."""
+
     splits: dict[RelativePath, SplitTotals] = Field(min_length=1)
     sources: dict[str, SourceTotals]
     hours: dict[str, HoursLimit]
     joins: tuple[JoinedGroups, ...]
     skipped: dict[str, SkippedFiles]
     trimmed_seconds: float
+
+
+class Description(Contents):
+    format_version: int
+    fingerprints: dict[str, str]
+    recipe: RecordedRecipe
+    encoders: dict[str, EncoderIdentity]  # By the name of the embedding.
+    libraries: dict[str, str | None]
     replaced_noise_crops: NonNegativeInt
     shards: tuple[ShardEntry, ...]
     checksums: dict[RelativePath, str]  # The SHA-256 of each record beside the shards.
@@ -208,8 +218,13 @@ def parse_description(values: Mapping[str, Any]) -> Description:
     if version < 2:
         values = _from_format_1(values)
     if version < 3:
-        values = {**values, "checksums": {}}
+        values = _from_format_2(values)
     return Description.model_validate(values)
+
+
+def _from_format_2(values: Mapping[str, Any]) -> dict[str, Any]:
+    encoders = {name: {"storage": DEFAULT_STORAGE.get(name), **own} for name, own in values["encoders"].items()}
+    return {**values, "encoders": encoders, "checksums": {}}
 
 
 def _from_format_1(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,16 +7,24 @@ import io
 import json
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from ...manifests.duplicates.joins import Units
 from ...recipes.errors import UserError
 from ..files import Location, locate
 from .description import Description, SplitTotals, decode_description, parse_description
+
+if TYPE_CHECKING:
+    from lhotse import CutSet
+    from webdataset import FluidWrapper
+
+    from .sample_store import SampleStore
 
 DESCRIPTION = "dataset.json"
 INDEX = "index.parquet"
@@ -29,7 +37,7 @@ REPORT = "report.html"
 CACHE = "_cache"
 SCAN_CACHE = f"{CACHE}/scan.parquet"
 SPLITS_HEADER = ("kind", "group", "split")
-FIELDS_BY_ENCODER = {"semantic": ("semantic",), "speaker": ("speaker", "positives", "negatives")}
+GROUPED_FIELDS = ("positives", "negatives")  # The speaker encoder's, of other audio than the input.
 
 
 class Dataset:
@@ -59,6 +67,36 @@ class Dataset:
     def test_sets(self) -> list[str]:
         """The splits that are a corpus's official test sets."""
         return [name for name, totals in self.described.splits.items() if totals.is_test_set]
+
+    @cached_property
+    def units(self) -> Units:
+        """Gives each group the name of its unit: groups that were joined count as one."""
+        return Units(join.groups for join in self.described.joins)
+
+    def sample(self, key: str, fields: Collection[str] | None = None) -> dict[str, Any]:
+        """One sample by its fields, checked and decoded: audio as float32, the JSON, and embeddings as floats."""
+        store, splits = self._samples
+        if (row := store.rows.get(key)) is None:
+            raise UserError(f"{self.folder} has no sample {key!r}. The keys are in the `key` column of {INDEX}.")
+        return store.read([row], self.fields(splits[row].as_py(), fields), writable=True)[0]
+
+    @cached_property
+    def _samples(self) -> tuple["SampleStore", pa.ChunkedArray]:
+        from .sample_store import SampleStore
+
+        return SampleStore(self), self.index(columns=["split"])["split"]
+
+    def cuts(self, split: str) -> "CutSet":
+        """A lazy CutSet of the inputs, each with its target as the custom recording `clean`."""
+        from .lhotse_cuts import lazy_cuts  # Lhotse imports torch.
+
+        return lazy_cuts(self, split)
+
+    def webdataset(self, split: str, fields: Collection[str] | None = None) -> "FluidWrapper":
+        """A pipeline of what `sample` gives, with `__key__`. Ranks and DataLoader workers share out the samples."""
+        from .web_pipeline import decoded_pipeline  # So does webdataset.
+
+        return decoded_pipeline(self, split, self.fields(split, fields))
 
     def read_record(self, path: str) -> bytes:
         """A file beside the shards, by its path in the dataset. It is refused unless it is what was written."""
@@ -112,10 +150,17 @@ class Dataset:
                     raise self._damaged(path, error) from None
         return sorted(files)
 
-    def fields(self, split: str) -> list[str]:
-        """The members that every sample of the split has."""
-        audio = ["noisy", "clean"] if self._split(split).has_references else ["noisy"]
-        return [*audio, "json", *(name for kind in self.encoders for name in FIELDS_BY_ENCODER[kind])]
+    def fields(self, split: str, chosen: Collection[str] | None = None) -> list[str]:
+        """The members that every sample of the split has, or the `chosen` ones, which must be among them."""
+        available = ["noisy", "clean", "json"] if self._split(split).has_references else ["noisy", "json"]
+        for name in self.described.encoders:
+            available += [name, *GROUPED_FIELDS] if name == "speaker" else [name]
+        chosen = available if chosen is None else [chosen] if isinstance(chosen, str) else list(chosen)
+        if missing := set(chosen) - set(available):
+            raise UserError(
+                f"The {split} split of {self.folder} has no field {min(missing)}. It has {', '.join(available)}."
+            )
+        return chosen
 
     def _split(self, split: str) -> SplitTotals:
         if split not in self.splits:

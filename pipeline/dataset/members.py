@@ -26,30 +26,39 @@ def decode_members(data: bytes, key: str, fields: Collection[str]) -> dict[str, 
     return {field: as_floats(own) for field, own in stored_members(data, key, fields).items()}
 
 
-def stored_members(data: bytes, key: str, fields: Collection[str]) -> dict[str, Any]:
-    """The same, with embeddings as they are stored."""
+def member_files(data: bytes, key: str, fields: Collection[str]) -> dict[str, bytes]:
+    return _complete({field: bytes(own) for field, _, own in _members(data, key) if field in fields}, fields)
+
+
+def stored_members(data: bytes | bytearray, key: str, fields: Collection[str]) -> dict[str, Any]:
+    """The named fields, with embeddings as they are stored. Nothing is unpickled."""
     decoded: dict[str, Any] = {}
     arrays: dict[str, np.ndarray] = {}
-    for name, content in _members(data):
-        own_key, _, rest = name.partition(".")
-        field, _, encoding = rest.partition(".")
-        if own_key != key or field.removesuffix(RANGE_SUFFIX) not in fields:
+    for field, encoding, content in _members(data, key):
+        if field.removesuffix(RANGE_SUFFIX) not in fields:
             continue
         if encoding == "npy":
             arrays[field] = _array(content)
         else:
             decoded[field] = json.loads(bytes(content)) if field == "json" else _audio(content)
-    decoded |= {field: from_members(field, arrays) for field in arrays if field in fields}
-    if missing := set(fields) - decoded.keys():
+    return _complete(decoded | {field: from_members(field, arrays) for field in arrays if field in fields}, fields)
+
+
+def _complete(found: dict[str, Any], fields: Collection[str]) -> dict[str, Any]:
+    if missing := set(fields) - found.keys():
         raise ValueError(f"its {min(missing)} member is missing")
-    return decoded
+    return found
 
 
-def _members(data: bytes) -> Iterator[tuple[str, memoryview]]:
+def _members(data: bytes | bytearray, key: str) -> Iterator[tuple[str, str, memoryview]]:
+    """The field, encoding and content of each that has this key."""
     start = 0
     while header := data[start : start + BLOCKSIZE]:
         start, size = start + BLOCKSIZE, int(header[TAR_SIZE], 8)
-        yield header[TAR_NAME].rstrip(b"\0").decode(), memoryview(data)[start : start + size]
+        own_key, _, rest = header[TAR_NAME].rstrip(b"\0").decode().partition(".")
+        if own_key == key:
+            field, _, encoding = rest.partition(".")
+            yield field, encoding, memoryview(data)[start : start + size]
         start += BLOCKSIZE * math.ceil(abs(size) / BLOCKSIZE)
 
 

@@ -1,4 +1,4 @@
-"""The shard format: how a sample becomes tar members and index rows. members.py reads them back."""
+"""The shard format: how a sample becomes tar members and index rows. spans.py reads them back."""
 
 import hashlib
 import io
@@ -28,6 +28,7 @@ INDEX_SCHEMA = pa.schema(
         "crc32": pa.uint32(),
         "speaker": pa.string(),
         "language": pa.string(),
+        "text": pa.string(),
         "num_samples": pa.int64(),
         "duration_s": pa.float64(),
         "snr_db": pa.float64(),

@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 import yaml
 from rich.filesize import decimal
 
-from ...manifests.duplicates.joins import Units
 from ...recipes.errors import UserError
 from ...recipes.seeding import digest
 from ..dataset.description import RecordedRecipe
 from ..dataset.folder import AUDIT, DESCRIPTION, REPORT, Dataset
+from ..dataset.spans import SPAN_COLUMNS
 from ..files import Location
 from . import contents, realised
 from .charts import COLOURS, OTHER_COLOUR, colour_of
@@ -28,7 +28,8 @@ SIMILARITY_SAMPLES = 200
 PAGE_HEADING = re.compile(rb'<p class="brand">noisemill</p>\s*<h1>Dataset report</h1>')
 PAGE_START_BYTES = 1 << 16  # Holds the head, with its style sheet, and the page's heading.
 COLUMNS = (
-    *("key", "split", "shard", "byte_offset", "source", "language", "speaker", "noise_groups", "room"),
+    *SPAN_COLUMNS,
+    *("split", "source", "language", "speaker", "noise_groups", "room"),
     *("duration_s", "snr_db", "level_dbfs", "rt60_s"),
 )
 
@@ -39,7 +40,9 @@ def render_report(dataset: Dataset, new_audit: Mapping[str, Any] | None = None) 
     audit = new_audit or _stored_audit(dataset)
     colours = {name: colour_of(position) for position, name in enumerate(dataset.splits)}
     is_distorted = any(recipe.mix_of(name).distortions for name in dataset.splits)  # Format 1 lacks the column.
-    index = dataset.index(columns=[*COLUMNS, *["distortions"] * is_distorted])
+    index = dataset.index(
+        columns=[*COLUMNS, *["distortions"] * is_distorted, *["crc32"] * dataset.has_sample_checksums]
+    )
     positions = pc.index_in(index["split"], pa.array(dataset.splits))
     index = index.append_column("colour", pc.take(pa.array(colours.values()), positions))
     splits = {name: rows for name in dataset.splits if len(rows := index.filter(pc.field("split") == name))}
@@ -70,7 +73,7 @@ def render_report(dataset: Dataset, new_audit: Mapping[str, Any] | None = None) 
         reverberation=realised.reverberation(parts, recipe),
         distortions=realised.distortions(parts),
         noises_per_sample=realised.noises_per_sample(parts),
-        noise_use=realised.noise_use(splits, groups, Units(join.groups for join in description.joins)),
+        noise_use=realised.noise_use(splits, groups, dataset.units),
         similarity=similarity,
         examples=examples,
         skipped=contents.skipped(description),
@@ -121,7 +124,7 @@ def _similarity(reader: SampleReader, index: pa.Table, recipe: RecordedRecipe) -
     if not recipe.groups.positives + recipe.groups.negatives:
         return None
     is_tested = pc.is_in(index["split"], pa.array(reader.dataset.test_sets, pa.string()))
-    grouped = index.select(["key", "split", "shard", "byte_offset"]).filter(pc.invert(is_tested))
+    grouped = index.filter(pc.invert(is_tested))
     rows = reader.choose(grouped, SIMILARITY_SAMPLES, "similarity")
     return measure_similarity(reader.read(rows, ["speaker", "positives", "negatives"]))
 

@@ -97,10 +97,11 @@ def distortions(parts: Sequence[SampleSet]) -> Table | None:
     rows = []
     for part, chosen in asked:
         applied, total = part.rows["distortions"], len(part.rows)
-        counts = _count_items(applied)
+        counts = Counter(kind for own in applied.to_pylist() for kind in set(own))
         shares = [f"{counts[own] / total:.0%} ({chosen.get(own, 0):.0%})" for own in kinds]
         rows.append([part.name, *shares, f"{np.mean(pc.list_value_length(applied).to_numpy() == 0):.0%}"])
-    return Table(["Split", *(kind.replace("_", " ").capitalize() for kind in kinds), "None"], rows)
+    labels = (kind if ":" in kind else kind.replace("_", " ").capitalize() for kind in kinds)
+    return Table(["Split", *labels, "None"], rows)
 
 
 def noises_per_sample(parts: Sequence[SampleSet]) -> Table | None:

@@ -1,27 +1,20 @@
-"""Reads a seeded few of a dataset's samples, and of each only the bytes that the page shows."""
+"""Reads a seeded few of a dataset's samples, and notes which shards are damaged."""
 
-import io
-import json
-import tarfile
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import soundfile
-from fsspec.spec import AbstractBufferedFile
 
 from ...recipes.seeding import generator
 from ..dataset.description import ShardEntry
 from ..dataset.folder import Dataset
-from ..files import Location
-from .pages import excerpt_length
+from ..dataset.spans import Damaged, SampleSpan
 
-REMOTE_BLOCK_BYTES = 1 << 16
 REMOTE_READERS = 16
-DAMAGE = (FileNotFoundError, tarfile.TarError, soundfile.LibsndfileError, ValueError, EOFError)
 
 
 class SampleReader:
@@ -56,36 +49,10 @@ class SampleReader:
 
     def _read(self, row: dict[str, Any], fields: Collection[str]) -> dict[str, Any] | None:
         wanted = set(fields) & set(self.dataset.fields(row["split"]))
-        sample: dict[str, Any] = {}
-        try:
-            with _open(self.dataset.folder / row["shard"]) as file:
-                file.seek(row["byte_offset"])
-                with tarfile.open(fileobj=file, mode="r:") as archive:
-                    while wanted - sample.keys():
-                        member = archive.next()
-                        if member is None or not member.name.startswith(f"{row['key']}."):
-                            raise ValueError("a member is missing")
-                        parts = member.name.split(".")
-                        field, encoding = parts[1], parts[-1]
-                        if field in wanted and (content := archive.extractfile(member)):
-                            sample[field] = self._decode(content, encoding)
-        except DAMAGE:
-            self._unreadable.add(row["shard"])
-            return None
-        return sample
-
-    def _decode(self, content: IO[bytes], encoding: str) -> Any:
-        if encoding == "flac":
-            return soundfile.read(content, excerpt_length(self.dataset.sample_rate), dtype="float32")[0]
-        if encoding == "json":
-            return json.load(content)
-        if not np.isfinite(array := np.load(io.BytesIO(content.read()), allow_pickle=False)).all():
-            raise ValueError("an embedding is not finite")
-        return array
-
-
-def _open(shard: Location) -> IO[bytes]:
-    if isinstance(shard, Path):
-        return shard.open("rb")
-    # Not the file system's own kind of file, which may read 50 MB ahead, or be one object for every thread.
-    return AbstractBufferedFile(shard.fs, shard.path, block_size=REMOTE_BLOCK_BYTES)
+        span = SampleSpan.of(self.dataset.folder, row)
+        with suppress(Damaged):
+            sample = span.decode(span.fetch(retries=False), wanted)
+            if all(np.isfinite(own).all() for field, own in sample.items() if field != "json"):
+                return sample
+        self._unreadable.add(row["shard"])
+        return None

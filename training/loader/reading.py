@@ -7,14 +7,11 @@ a fork just after a collective may copy an interpreter lock that one of the proc
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
 
-import soundfile
 import torch
 
-from ...pipeline.dataset.members import decode_members
+from ...pipeline.dataset.sample_store import SampleStore
 from .batches import Batch, collate
-from .sample_store import SampleStore
 
 BATCHES_AHEAD = 2  # For each worker.
 
@@ -44,18 +41,9 @@ class BatchReader:
         if not rows:
             return self._read([0], gpu).first(0)  # An empty batch takes its widths and types from any sample.
         keys = [self.store.keys[row].as_py() for row in rows]
-        samples = list(map(self._decode, rows, keys, self.store.fetch(rows)))
+        samples = self.store.read(rows, self.fields)
         batch = collate(keys, self.store.lengths[rows], samples)
         if gpu is None:
             return batch
         with torch.cuda.device(gpu):  # A new thread would otherwise take memory on GPU 0, from every rank.
             return batch.pin_memory()
-
-    def _decode(self, row: int, key: str, data: bytes) -> dict[str, Any]:
-        try:
-            sample = decode_members(data, key, self.fields)
-        except (ValueError, soundfile.SoundFileError) as error:
-            raise self.store.damage(row, error) from None
-        if any(len(sample[name]) != self.store.lengths[row] for name in ("noisy", "clean") if name in sample):
-            raise self.store.damage(row, "its audio is not the length that the index gives")
-        return sample

@@ -9,13 +9,13 @@ import numpy as np
 from upath import UPath
 
 from ...pipeline.dataset.folder import Dataset
+from ...pipeline.dataset.sample_store import SampleStore
 from ...recipes.errors import UserError
 from ...recipes.seeding import digest, generator
 from ..ranks import detect_ranks
 from .batches import Batch
 from .epochs import EpochPlan, plan_epoch
 from .reading import BatchReader
-from .sample_store import SampleStore
 
 __all__ = ["Batch", "ShardLoader"]
 
@@ -55,15 +55,11 @@ class ShardLoader:
         elif (rank, world_size) != (None, None):
             raise UserError(f"Give both rank ({rank}) and world_size ({world_size}), with 0 <= rank < world_size.")
         dataset = Dataset(data)
-        available = dataset.fields(split)
-        if isinstance(fields, str):
-            fields = [fields]
-        if missing := set(fields or ()) - set(available):
-            raise UserError(f"The {split} split of {data} has no field {min(missing)}. It has {', '.join(available)}.")
+        fields = dataset.fields(split, fields)
         store = SampleStore(dataset, split, Path(cache_dir) if cache_dir else None, int(cache_gb * 1e9))
-        self._reader = BatchReader(store, available if fields is None else list(fields))
+        self._reader = BatchReader(store, fields)
         self._capacity, self._most_samples = batch_seconds * dataset.sample_rate, batch_samples
-        shards = [shard["sha256"] for shard in dataset.description["shards"]]
+        shards = [shard.sha256 for shard in dataset.described.shards]
         self._identity = digest(shards, split, float(batch_seconds), seed, *([batch_samples] if batch_samples else []))
         self.seed, self.num_workers, self.pin_memory = seed, num_workers, pin_memory
         self._plans: dict[int, EpochPlan] = {}

@@ -18,6 +18,7 @@ from noisemill.pipeline.building.builder import build_dataset
 from noisemill.pipeline.dataset import export, kaldi
 from noisemill.pipeline.dataset.export import STAGING, export_dataset
 from noisemill.pipeline.dataset.folder import Dataset
+from noisemill.recipes import out_folders
 from noisemill.recipes.errors import Interrupted, UserError
 from support import (
     RATE,
@@ -112,7 +113,7 @@ def test_lhotse_and_kaldi_find_the_shards_audio(dataset, tmp_path, monkeypatch, 
     assert len(speakers) == len(SPEAKERS) + 1 and texts == {"<unk>", "Two lines, a tab, a bell, and 语音"}
     if audio_format == "wav":
         recordings, supervisions, _ = load_kaldi_data_dir(out / "train", RATE)
-        assert len(recordings) == len(supervisions) == dataset.description["splits"]["train"]["samples"]
+        assert len(recordings) == len(supervisions) == dataset.described.splits["train"].samples
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -149,9 +150,11 @@ def test_a_damaged_shard_leaves_no_export(dataset, tmp_path, share):
     elif share == "cut":
         shard.write_bytes(data[: dataset.index("valid")["byte_length"][0].as_py()])
     else:
-        data[int(share * len(data))] ^= 4
+        rows = dataset.index("valid").to_pylist()
+        end = sum(row["byte_length"] for row in rows if row["shard"] == "valid/valid-000000.tar")
+        data[int(share * end)] ^= 4
         shard.write_bytes(data)
-    with pytest.raises(UserError, match=r"valid-000000\.tar is damaged or cannot be read"):
+    with pytest.raises(UserError, match=r"valid-000000\.tar is (damaged|missing)"):
         run(Dataset(folder), tmp_path / "out", audio_format="flac")
     assert list((tmp_path / "out").iterdir()) == []
 
@@ -189,7 +192,7 @@ def test_what_is_there_is_left_alone(dataset, tmp_path, monkeypatch):
             run(dataset, tmp_path / out)
     with pytest.raises(UserError, match="has no split dev"):
         run(dataset, tmp_path / "new", splits=["dev"])
-    monkeypatch.setattr(export, "free_bytes", lambda folder: 1000)
+    monkeypatch.setattr(out_folders, "free_bytes", lambda folder: 1000)
     with pytest.raises(UserError, match=r"needs about 1\.\d MB"):
         run(dataset, tmp_path / "new")
     assert file_bytes(tmp_path) == before

@@ -1,0 +1,126 @@
+"""The one way to read a sample from a shard: a ranged read, checked against the index, then decoded."""
+
+import hashlib
+import time
+import zlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import fsspec
+import soundfile
+
+from ...recipes.errors import UserError
+from ..encoders.storage import as_floats
+from ..files import Location
+from .members import member_files, stored_members
+
+RETRY_WAITS_S = (0.25, 0.5, 1, 2, 4, 8, 16, 32)
+SPAN_COLUMNS = ("key", "shard", "byte_offset", "byte_length", "num_samples")
+
+
+class Damaged(UserError):
+    """A shard is missing, or does not hold what was written."""
+
+
+class SampleSpan(NamedTuple):
+    """Where a sample lies. It is small, and can be sent to another process."""
+
+    key: str
+    shard: Location
+    offset: int
+    size: int
+    num_samples: int
+    crc32: int | None  # Format 1 has none, and `check_shard` stands in for it.
+
+    @classmethod
+    def of(cls, dataset: Location, row: Mapping[str, Any]) -> Self:
+        """From its row of the index."""
+        key, shard, offset, size, num_samples = (row[name] for name in SPAN_COLUMNS)
+        return cls(key, dataset / shard, offset, size, num_samples, row.get("crc32"))
+
+    def fetch(self, retries: bool = True) -> bytes:
+        return fetch_spans([self], retries)[0]
+
+    def is_sound(self, data: bytes) -> bool:
+        return len(data) == self.size and self.crc32 in (None, zlib.crc32(data))
+
+    def files(self, data: bytes, fields: Collection[str]) -> dict[str, bytes]:
+        """Each field's member, still encoded."""
+        with self._decoding():
+            return member_files(data, self.key, fields)
+
+    def stored(self, data: bytes | bytearray, fields: Collection[str]) -> dict[str, Any]:
+        """Audio as float32, the JSON, and embeddings as they are stored. Arrays may be views of `data`."""
+        with self._decoding():
+            sample = stored_members(data, self.key, fields)
+        if any(len(sample[name]) != self.num_samples for name in ("noisy", "clean") if name in sample):
+            raise self.damage("its audio is not the length that the index gives")
+        return sample
+
+    def decode(self, data: bytes | bytearray, fields: Collection[str]) -> dict[str, Any]:
+        """The same, with every embedding as floats."""
+        return {field: as_floats(own) for field, own in self.stored(data, fields).items()}
+
+    def damage(self, cause: object) -> Damaged:
+        return Damaged(f"{self.shard} is damaged at sample {self.key} ({cause}). Restore it.")
+
+    @contextmanager
+    def _decoding(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, soundfile.SoundFileError) as error:
+            raise self.damage(error) from None
+
+
+def fetch_spans(spans: Sequence[SampleSpan], retries: bool = True) -> list[bytes]:
+    """The checked bytes of samples of one dataset. At a URL, those that fail are asked for again."""
+    if not spans:
+        return []
+    shard, found = spans[0].shard, dict[int, bytes]()
+    file_system = fsspec.filesystem("file") if isinstance(shard, Path) else shard.fs
+    waits_s = list(RETRY_WAITS_S) if retries and not isinstance(shard, Path) else []
+    while True:
+        missing, problem = {place: span for place, span in enumerate(spans) if place not in found}, None
+        ranges = [(str(span.shard), span.offset, span.offset + span.size) for span in missing.values()]
+        results = file_system.cat_ranges(*map(list, zip(*ranges, strict=True)), on_error="return")
+        for (place, span), data in zip(missing.items(), results, strict=True):
+            if isinstance(data, Exception):
+                problem = _unreadable(span.shard, data)
+            elif span.is_sound(data):
+                found[place] = data
+            else:
+                problem = span.damage("its checksum differs")
+        if problem is None:
+            return [found[place] for place in range(len(spans))]
+        if not waits_s:
+            raise problem
+        time.sleep(waits_s.pop(0))
+
+
+def check_shard(shard: Location, sha256: str, sizes: Sequence[int] = ()) -> list[int]:
+    """Checks a whole shard. The same pass takes the checksums of its samples, which lie end to end with these sizes."""
+    waits_s = [] if isinstance(shard, Path) else list(RETRY_WAITS_S)
+    while True:
+        hashed, checksums = hashlib.sha256(), []
+        try:
+            with shard.open("rb") as file:
+                for size in sizes:
+                    hashed.update(data := file.read(size))
+                    checksums.append(zlib.crc32(data))
+                while rest := file.read(1 << 20):
+                    hashed.update(rest)
+            if hashed.hexdigest() == sha256:
+                return checksums
+            problem: UserError = Damaged(f"{shard} is damaged (its sha256 differs). Restore it.")
+        except Exception as error:  # Each of fsspec's back ends raises its own kinds.
+            problem = _unreadable(shard, error)
+        if not waits_s:
+            raise problem
+        time.sleep(waits_s.pop(0))
+
+
+def _unreadable(shard: Location, error: Exception) -> UserError:
+    kind, cause = Damaged if isinstance(error, FileNotFoundError) else UserError, f"{type(error).__name__}: {error}"
+    return kind(f"{shard} is missing or cannot be read ({cause}). Restore it, or the connection.")
