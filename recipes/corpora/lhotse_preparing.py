@@ -9,11 +9,13 @@ import inspect
 import json
 import os
 import pkgutil
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 PREPARED, PROBLEM, OUTPUT = "prepared.jsonl", "problem.txt", "manifests"
@@ -155,6 +157,14 @@ def _written_manifests() -> list[list[Any]]:
     return [[load_manifest(file) for file in pair if file.exists()] for pair in pairs]
 
 
+def _sphere_info(path: str | Path) -> Any:
+    """From the header. Lhotse would decode the file with sph2pipe, and libsndfile refuses a compressed one."""
+    with open(path, "rb") as file:
+        header = dict(re.findall(rb"^(\w+) -i (\d+)", file.read(1024), re.MULTILINE))
+    channels, frames, rate = (int(header[key]) for key in (b"channel_count", b"sample_count", b"sample_rate"))
+    return SimpleNamespace(channels=channels, frames=frames, samplerate=rate, duration=frames / rate, video=None)
+
+
 def _note(scratch: Path, problem: str) -> None:
     with (scratch / PROBLEM).open("a", encoding="utf-8", errors="backslashreplace") as file:
         file.write(" ".join(problem.split()) + "\n")
@@ -168,6 +178,7 @@ def prepare(recipe: str, path: str, options: Mapping[str, Any]) -> None:
         os.mkdir(OUTPUT)
         for file in folder.glob(BROUGHT_ALONG[recipe]) if recipe in BROUGHT_ALONG else ():
             Path(OUTPUT, file.name).symlink_to(file)
+        vars(import_module("lhotse.audio.backend"))["sph_info"] = _sphere_info
         guard(scratch)
         result = function(**arguments)
         with open(PREPARED, "w", encoding="utf-8") as prepared:

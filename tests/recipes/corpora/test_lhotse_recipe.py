@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from noisemill.recipes.corpora import lhotse_preparing
-from noisemill.recipes.corpora.base import Skip
+from noisemill.recipes.corpora.base import Part, Skip
 from noisemill.recipes.corpora.lhotse_preparing import RefusalError, arguments_for, find_recipe, recordings_in
 from noisemill.recipes.errors import UserError
 from support import file_bytes, hiss, write
@@ -63,6 +63,15 @@ def test_ljspeech_takes_a_speaker(listed, tmp_path):
     (tmp_path / "metadata.csv").write_text("LJ001-0001|Printing.|Printing.\n")
     (file,) = listed("lhotse-recipe", "speech", recipe="ljspeech", speaker="lj").files
     assert (file.path, file.group, file.text) == ("wavs/LJ001-0001.wav", "ljspeech:lj", "Printing.")
+
+
+@pytest.mark.slow
+def test_switchboard_is_read_with_its_transcripts_and_no_other_program(listed, tmp_path):
+    write(tmp_path / "audio/sw02001.sph", hiss(2, 0).reshape(-1, 2), 8000, format="NIST", subtype="ULAW")
+    for side in "AB":
+        (tmp_path / f"audio/sw2001{side}-ms98-a-trans.text").write_text(f"sw2001{side}-1 0.5 1.5 side {side}\n")
+    files = listed("lhotse-recipe", "speech", recipe="switchboard", options={"transcripts_dir": "audio"}).files
+    assert [(file.text, file.part) for file in files] == [(f"side {'AB'[n]}", Part.at(0.5, 1.0, n)) for n in (0, 1)]
 
 
 @pytest.mark.parametrize("recipe", ["switchboard", "callhome-english", "sbcsae", "gale_mandarin", "ksponspeech"])
