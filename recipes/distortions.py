@@ -1,101 +1,121 @@
-"""The keys under `mix.distortions`. The default ranges are the URGENT challenge's, where it has one."""
+"""The keys under `mix.distortions`. Each kind's class says which keys it takes."""
 
-from statistics import fmean
+from functools import cache
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, SerializerFunctionWrapHandler, field_validator, model_serializer
-from pydantic.json_schema import SkipJsonSchema
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetJsonSchemaHandler,
+    SerializerFunctionWrapHandler,
+    create_model,
+    model_serializer,
+    model_validator,
+)
 
-from .fields import Choices, Distribution, Section, values_of, whole_numbers, within
+from .errors import UserError
+from .extensions import OUTSIDE_NAME, Registry, is_outside
+from .fields import Section
 
-Resampler = Literal["soxr_hq", "soxr_lq", "polyphase", "fft"]
-CodecFormat = Literal["mp3", "vorbis", "opus", "gsm", "mulaw"]
-RECORD_BYTES, BAND_BYTES, BURST_BYTES = 85, 65, 16
+DISTORTIONS = Registry(
+    "distortion",
+    "noisemill.pipeline.samples.distorting:Distortion",
+    {  # In the order of a signal chain.
+        "equalisation": "noisemill.pipeline.samples.distortions:Equalisation",
+        "clipping": "noisemill.pipeline.samples.distortions:Clipping",
+        "audiomentations": "noisemill.pipeline.samples.transforms:Transform",
+        "band_limit": "noisemill.pipeline.samples.distortions:BandLimit",
+        "codec": "noisemill.pipeline.samples.distortions:Codec",
+        "packet_loss": "noisemill.pipeline.samples.distortions:PacketLoss",
+    },
+)
+RECORD_BYTES = 85
+MOST_LISTED = 64
 
 
 class DistortionKeys(Section):
     probability: float = Field(default=0.3, ge=0, le=1, description="The share of inputs that get it.")
+
+    @property
+    def variant(self) -> str:
+        """What tells it from the other entries, for a kind that takes a list."""
+        return ""
 
     def record_bytes(self, seconds: float) -> float:
         """About how much JSON it adds to an input of this length, for the size estimate."""
         return RECORD_BYTES
 
 
-class EqualisationKeys(DistortionKeys):
-    """Bell curves over log frequency, at zero phase and unchanged power."""
-
-    bands: Annotated[Distribution, within(1, 32), AfterValidator(whole_numbers)] = (1, 5)
-    gain_db: Annotated[Distribution, within(-40, 40)] = (-12.0, 12.0)
-    width_octaves: Annotated[Distribution, within(0.1, 10)] = (0.5, 2.0)
-
-    def record_bytes(self, seconds: float) -> float:
-        return RECORD_BYTES + fmean(values_of(self.bands)) * BAND_BYTES
-
-
-class ClippingKeys(DistortionKeys):
-    """Hard limits at two quantiles of the input's samples."""
-
-    lower_quantile: Annotated[Distribution, within(0, 0.45)] = (0.0, 0.1)
-    upper_quantile: Annotated[Distribution, within(0.55, 1)] = (0.9, 1.0)
-
-
-class BandLimitKeys(DistortionKeys):
-    """Resampling to twice the bandwidth and back. Only bandwidths under half the sample rate are drawn."""
-
-    bandwidth_hz: Annotated[Distribution, within(500, 96_000)] = Choices(
-        choices=(4000, 8000, 11_025, 12_000, 16_000, 22_050)
-    )
-    resamplers: tuple[Resampler, ...] = Field(default=("soxr_hq", "soxr_lq", "polyphase", "fft"), min_length=1)
-
-
-class CodecKeys(DistortionKeys):
-    """Encoding and decoding."""
-
-    formats: tuple[CodecFormat, ...] = Field(default=("mp3", "vorbis", "opus"), min_length=1)
-    quality: Annotated[Distribution, within(0, 1)] = Field(default=(0.0, 1.0), description="0 is the worst.")
-
-
-class PacketLossKeys(DistortionKeys):
-    """Bursts of packets that are set to zero."""
-
-    rate: Annotated[Distribution, within(0.001, 0.5)] = Field(default=(0.05, 0.25), description="The share lost.")
-    packet_ms: Annotated[Distribution, within(1, 50)] = (20.0, 20.0)
-    max_burst: int = Field(default=10, ge=1, le=1000, description="In packets.")
-
-    def record_bytes(self, seconds: float) -> float:
-        lost_packets = seconds * 1000 / fmean(values_of(self.packet_ms)) * fmean(values_of(self.rate))
-        return RECORD_BYTES + lost_packets / fmean((1, self.max_burst)) * BURST_BYTES
-
-
-class Distortions(Section):
-    """What is done to the input after mixing. A kind is off unless it is named; `{}` gives it its defaults."""
-
-    equalisation: EqualisationKeys | SkipJsonSchema[None] = None
-    clipping: ClippingKeys | SkipJsonSchema[None] = None
-    band_limit: BandLimitKeys | SkipJsonSchema[None] = None
-    codec: CodecKeys | SkipJsonSchema[None] = None
-    packet_loss: PacketLossKeys | SkipJsonSchema[None] = None
+class Selection(Section):
     order: Literal["random", "chain"] = Field(
-        default="random", description="chain is equalisation, clipping, band_limit, codec, packet_loss."
+        default="random", description=f"chain is your own by name, then {', '.join(DISTORTIONS.ours)}."
     )
     at_most: int | None = Field(default=None, ge=0, description="Of those drawn for an input, so many are kept.")
 
-    @field_validator("equalisation", "clipping", "band_limit", "codec", "packet_loss", mode="before")
+
+class Distortions(Selection):
+    """What is done to the input after mixing. A kind is off unless it is named; `{}` gives it its defaults."""
+
+    model_config = ConfigDict(extra="allow")  # The kinds, once checked.
+
+    @model_validator(mode="before")
     @classmethod
-    def _refuse_bare_kind(cls, value: Any) -> Any:
-        if value is None:  # A key with nothing after it could mean on as well as off.
-            raise ValueError("is empty. For its defaults, write {}. To turn it off, write {probability: 0}.")
-        return value
+    def _check_kinds(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        outside = sorted(name for name in given if isinstance(name, str) and is_outside(name))
+        try:
+            checked = _section_of((*outside, *DISTORTIONS.ours)).model_validate(given)
+        except UserError as error:
+            raise ValueError(str(error)) from error
+        return {name: value for name, value in checked if name in given}
 
     @model_serializer(mode="wrap")
-    def _without_absent_keys(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {key: value for key, value in serialise(self).items() if value is not None}
+    def _kinds_first(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        given = sorted(serialise(self).items(), key=lambda item: item[0] in Selection.model_fields)
+        return {key: value for key, value in given if value is not None}
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        ours = handler(_section_of(tuple(DISTORTIONS.ours)).__pydantic_core_schema__)
+        handler.resolve_ref_schema(ours)["patternProperties"] = {f"^{OUTSIDE_NAME}$": {"type": ["object", "array"]}}
+        return ours
 
     @property
-    def chosen(self) -> dict[str, DistortionKeys]:
-        """In the order of a signal chain."""
-        return {kind: keys for kind, keys in self if isinstance(keys, DistortionKeys) and keys.probability}
+    def kinds(self) -> dict[str, Any]:
+        """The keys of each kind that is named, in the order of a signal chain."""
+        return self.model_extra or {}
+
+    @property
+    def chosen(self) -> dict[str, tuple[DistortionKeys, ...]]:
+        """The entries of each kind that is on."""
+        listed = {kind: keys if isinstance(keys, tuple) else (keys,) for kind, keys in self.kinds.items()}
+        return {kind: entries for kind, entries in listed.items() if any(keys.probability for keys in entries)}
 
     def record_bytes(self, seconds: float) -> float:
         """The mean for an input of this length."""
-        return sum(keys.probability * keys.record_bytes(seconds) for keys in self.chosen.values())
+        return sum(keys.probability * keys.record_bytes(seconds) for own in self.chosen.values() for keys in own)
+
+
+@cache
+def _section_of(kinds: tuple[str, ...]) -> type[BaseModel]:
+    # A factory, so that the JSON Schema does not offer null as the default.
+    fields: dict[str, Any] = {kind: (_keys_of(kind), Field(default_factory=lambda: None)) for kind in kinds}
+    return create_model("DistortionKinds", __base__=Selection, __doc__=Distortions.__doc__, **fields)
+
+
+def _keys_of(kind: str) -> Any:
+    found = DISTORTIONS.find(kind)
+    if not (isinstance(keys := found.Keys, type) and issubclass(keys, DistortionKeys)):
+        raise UserError(f"The Keys of the distortion {kind} must be a subclass of {__name__}.DistortionKeys.")
+    if found.takes_list:
+        return Annotated[tuple[keys, ...], Field(max_length=MOST_LISTED)]  # type: ignore[valid-type]
+    return Annotated[keys, BeforeValidator(_refuse_bare_kind)]
+
+
+def _refuse_bare_kind(value: Any) -> Any:
+    if value is None:  # A key with nothing after it could mean on as well as off.
+        raise ValueError("is empty. For its defaults, write {}. To turn it off, write {probability: 0}.")
+    return value

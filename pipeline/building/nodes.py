@@ -13,8 +13,8 @@ from .output_folder import MARKER
 from .survey import Listings
 
 LIBRARIES = (
-    "noisemill", "av", "funasr", "kaldi-native-fbank", "lhotse", "numpy", "pyarrow", "pyroomacoustics", "ray",
-    "scipy", "soundfile", "soxr", "torch", "transformers", "webdataset",
+    "noisemill", "audiomentations", "av", "funasr", "kaldi-native-fbank", "lhotse", "numpy", "pyarrow",
+    "pyroomacoustics", "ray", "scipy", "soundfile", "soxr", "torch", "transformers", "webdataset",
 )  # fmt: skip
 FILES_TO_TRY = 16
 

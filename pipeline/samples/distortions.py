@@ -1,36 +1,28 @@
-"""What `mix.distortions` does to an input: for each kind, its draws, its effect and the trace that it leaves.
+"""Our own kinds of distortion: for each, its keys, its draws, its effect and the trace that it leaves.
 
-Every effect keeps the length and the timing, and commutes with a gain. They are not audiomentations' transforms,
-which draw from the global generators as they run: here the plan draws, and the same draws give the same audio.
+Each keeps the length and the timing, and commutes with a gain. The default ranges are the URGENT challenge's, where it
+has one.
 """
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import soxr
+from pydantic import AfterValidator, Field
 from scipy import fft
 
-from ...recipes.distortions import (
-    BandLimitKeys,
-    ClippingKeys,
-    CodecFormat,
-    CodecKeys,
-    Distortions,
-    EqualisationKeys,
-    PacketLossKeys,
-    Resampler,
-)
-from ...recipes.fields import Choices
-from ...recipes.seeding import digest
+from ...recipes.distortions import RECORD_BYTES, DistortionKeys
+from ...recipes.fields import Choices, Distribution, values_of, whole_numbers, within
 from .dice import QuickDice, draw_count, draw_value
-from .lossy_codecs import FORMATS, transcode
+from .distorting import Distortion, Record, Size, restore_power
+from .lossy_codecs import FORMATS, CodecFormat, transcode
 from .mixing import peak_of, power
 
-Record = dict[str, Any]  # An entry of a sample's `distortions`.
+Resampler = Literal["soxr_hq", "soxr_lq", "polyphase", "fft"]
 
 # Silence around the audio, so that a filter's ringing neither wraps round nor is cut short.
 MARGIN_SECONDS = 0.25
@@ -40,31 +32,7 @@ LOWEST_CLIP = 0.01
 BANDWIDTH_STEP_HZ = 50
 # The audit allows this share of the power beyond a resampler's transition band, beside the rounding to 16 bits.
 TRANSITION, STOPBAND_POWER, ROUNDING_POWER = 1.25, 1e-4, 0.15
-
-
-class Size(NamedTuple):
-    num_samples: int
-    sample_rate: int
-
-
-@dataclass(frozen=True)
-class Effect(ABC):
-    """One distortion, with all of its draws made."""
-
-    kind: ClassVar[str]
-
-    @classmethod
-    @abstractmethod
-    def draw(cls, keys: Any, size: Size, rng: QuickDice) -> Self: ...
-
-    @abstractmethod
-    def apply(self, audio: np.ndarray, sample_rate: int) -> tuple[np.ndarray, Record]:
-        """The distorted audio, and what the record says beyond the draws."""
-
-    @staticmethod
-    def contradiction(record: Mapping[str, Any], pcm: np.ndarray, sample_rate: int) -> str | None:
-        """What shows that stored audio did not end with this distortion, for the kinds that leave a sure trace."""
-        return None
+BAND_BYTES, BURST_BYTES = 65, 16
 
 
 @dataclass(frozen=True)
@@ -74,9 +42,21 @@ class Band:
     width_octaves: float  # Between the points of half the gain.
 
 
+class EqualisationKeys(DistortionKeys):
+    """Bell curves over log frequency, at zero phase and unchanged power."""
+
+    bands: Annotated[Distribution, within(1, 32), AfterValidator(whole_numbers)] = (1, 5)
+    gain_db: Annotated[Distribution, within(-40, 40)] = (-12.0, 12.0)
+    width_octaves: Annotated[Distribution, within(0.1, 10)] = (0.5, 2.0)
+
+    def record_bytes(self, seconds: float) -> float:
+        return RECORD_BYTES + fmean(values_of(self.bands)) * BAND_BYTES
+
+
 @dataclass(frozen=True)
-class Equalisation(Effect):
+class Equalisation(Distortion):
     kind = "equalisation"
+    Keys = EqualisationKeys
     bands: tuple[Band, ...]
 
     @classmethod
@@ -95,13 +75,20 @@ class Equalisation(Effect):
             for band in self.bands
         )
         shaped = fft.irfft(spectrum * 10 ** (gain_db / 20), length)[: len(audio)]
-        makeup_db = round(10 * math.log10(power(audio) / power(shaped)), 2)
-        return shaped * 10 ** (makeup_db / 20), {"makeup_db": makeup_db}
+        return restore_power(shaped, audio)
+
+
+class ClippingKeys(DistortionKeys):
+    """Hard limits at two quantiles of the input's samples."""
+
+    lower_quantile: Annotated[Distribution, within(0, 0.45)] = (0.0, 0.1)
+    upper_quantile: Annotated[Distribution, within(0.55, 1)] = (0.9, 1.0)
 
 
 @dataclass(frozen=True)
-class Clipping(Effect):
+class Clipping(Distortion):
     kind = "clipping"
+    Keys = ClippingKeys
     lower_quantile: float
     upper_quantile: float
 
@@ -122,9 +109,19 @@ class Clipping(Effect):
         return None if is_clipped else f"{count:,} samples are at its limits, not {record['clipped_samples']:,}"
 
 
+class BandLimitKeys(DistortionKeys):
+    """Resampling to twice the bandwidth and back. Only bandwidths under half the sample rate are drawn."""
+
+    bandwidth_hz: Annotated[Distribution, within(500, 96_000)] = Choices(
+        choices=(4000, 8000, 11_025, 12_000, 16_000, 22_050)
+    )
+    resamplers: tuple[Resampler, ...] = Field(default=("soxr_hq", "soxr_lq", "polyphase", "fft"), min_length=1)
+
+
 @dataclass(frozen=True)
-class BandLimit(Effect):
+class BandLimit(Distortion):
     kind = "band_limit"
+    Keys = BandLimitKeys
     bandwidth_hz: float
     resampler: Resampler
 
@@ -163,9 +160,17 @@ class BandLimit(Effect):
         return None if is_limited else f"it has sound above {record['bandwidth_hz']:g} Hz"
 
 
+class CodecKeys(DistortionKeys):
+    """Encoding and decoding."""
+
+    formats: tuple[CodecFormat, ...] = Field(default=("mp3", "vorbis", "opus"), min_length=1)
+    quality: Annotated[Distribution, within(0, 1)] = Field(default=(0.0, 1.0), description="0 is the worst.")
+
+
 @dataclass(frozen=True)
-class Codec(Effect):
+class Codec(Distortion):
     kind = "codec"
+    Keys = CodecKeys
     format: CodecFormat
     quality: float | None  # None for a codec of one bit rate.
 
@@ -179,9 +184,22 @@ class Codec(Effect):
         return coded, {"sample_rate": FORMATS[self.format].rate_for(sample_rate)}
 
 
+class PacketLossKeys(DistortionKeys):
+    """Bursts of packets that are set to zero."""
+
+    rate: Annotated[Distribution, within(0.001, 0.5)] = Field(default=(0.05, 0.25), description="The share lost.")
+    packet_ms: Annotated[Distribution, within(1, 50)] = (20.0, 20.0)
+    max_burst: int = Field(default=10, ge=1, le=1000, description="In packets.")
+
+    def record_bytes(self, seconds: float) -> float:
+        lost_packets = seconds * 1000 / fmean(values_of(self.packet_ms)) * fmean(values_of(self.rate))
+        return RECORD_BYTES + lost_packets / fmean((1, self.max_burst)) * BURST_BYTES
+
+
 @dataclass(frozen=True)
-class PacketLoss(Effect):
+class PacketLoss(Distortion):
     kind = "packet_loss"
+    Keys = PacketLossKeys
     rate: float  # Of the whole packets, as they were lost.
     packet_ms: float
     lost: tuple[tuple[int, int], ...]  # Each burst as [start, end), in samples.
@@ -215,28 +233,6 @@ class PacketLoss(Effect):
     def contradiction(record: Mapping[str, Any], pcm: np.ndarray, sample_rate: int) -> str | None:
         heard = (f"it has sound in samples {start} to {end}" for start, end in record["lost"] if pcm[start:end].any())
         return next(heard, None)
-
-
-EFFECTS: dict[str, type[Effect]] = {own.kind: own for own in (Equalisation, Clipping, BandLimit, Codec, PacketLoss)}
-
-
-def draw_effects(settings: Distortions, size: Size, *seed: object) -> tuple[Effect, ...]:
-    """In the order to apply them. Each kind has its own generator, so a change to one leaves the others' draws."""
-    drawn = []
-    for kind, keys in settings.chosen.items():
-        rng = QuickDice(digest(*seed, kind))
-        if rng.random() < keys.probability:
-            drawn.append((rng.random(), EFFECTS[kind].draw(keys, size, rng)))
-    kept = [effect for _, effect in sorted(drawn, key=lambda lot: lot[0])][: settings.at_most]
-    return tuple(kept if settings.order == "random" else (effect for _, effect in drawn if effect in kept))
-
-
-def apply_effects(effects: tuple[Effect, ...], audio: np.ndarray, sample_rate: int) -> tuple[np.ndarray, list[Record]]:
-    records = []
-    for effect in effects:
-        audio, measured = effect.apply(audio, sample_rate)
-        records.append({"kind": effect.kind, **asdict(effect), **measured})
-    return audio, records
 
 
 def _spectrum(audio: np.ndarray, sample_rate: int) -> tuple[np.ndarray, np.ndarray, int]:

@@ -2,15 +2,16 @@
 
 import io
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import soundfile
 
 from ...manifests.audio.reading import resample
 from ...manifests.audio.streams import BLOCK_FRAMES, OPUS_RATES
-from ...recipes.distortions import CodecFormat
 from .mixing import peak_of
+
+CodecFormat = Literal["mp3", "vorbis", "opus", "gsm", "mulaw"]
 
 MP3_RATES = (8000, 11_025, 12_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
 OPUS_KBPS, LIBSNDFILE_OPUS_KBPS = (6, 128), (6, 256)

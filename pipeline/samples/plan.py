@@ -18,7 +18,7 @@ from ...recipes.fields import values_of
 from ...recipes.schema import Recipe, SnrOver, Target
 from ...recipes.seeding import digest, generator
 from .dice import Dice, QuickDice, draw_count, draw_value
-from .distortions import Effect, Size, draw_effects
+from .distorting import Drawn, Size, draw_distortions
 from .mixing import loop_period
 
 CROP_TRIES = 16
@@ -34,7 +34,7 @@ class Noise(NamedTuple):
     gain_db: float  # Its power over that of the first noise.
 
 
-class Distortion(NamedTuple):
+class PlannedMixture(NamedTuple):
     """All that makes one input of its speech."""
 
     snr_db: float
@@ -45,7 +45,7 @@ class Distortion(NamedTuple):
     rir: Clip | None
     snr_over: SnrOver
     extra_noises: tuple[Noise, ...]
-    effects: tuple[Effect, ...]  # The recipe's `distortions`.
+    distortions: tuple[Drawn, ...]
 
     @property
     def noises(self) -> tuple[Noise, ...]:
@@ -56,8 +56,8 @@ class Distortion(NamedTuple):
         plain = self.snr_db, self.level_dbfs, self.noise.identity, self.noise_offset, self.rir and self.rir.identity
         extras = [(clip.identity, offset, gain_db) for clip, offset, gain_db in self.extra_noises]
         return (
-            (*plain, self.snr_over, extras, self.effects)
-            if extras or self.effects or self.snr_over != "sample"
+            (*plain, self.snr_over, extras, self.distortions)
+            if extras or self.distortions or self.snr_over != "sample"
             else plain
         )
 
@@ -75,15 +75,15 @@ class PlannedSample:
     speech: Clip
     copy: int
     target: Target
-    distortion: Distortion | None  # None for a provided pair.
-    positives: tuple[Distortion, ...] = ()
+    distortion: PlannedMixture | None  # None for a provided pair.
+    positives: tuple[PlannedMixture, ...] = ()
     negatives: tuple[Negative, ...] = ()
 
     def checksum(self) -> str:
         """Of all that shapes the sample, its files' contents included."""
-        distortions = [own.identity for own in (self.distortion, *self.positives) if own]
+        mixtures = [own.identity for own in (self.distortion, *self.positives) if own]
         negatives = list(map(tuple, self.negatives))
-        facts = self.key, self.split, self.target, self.speech.identity, distortions, negatives
+        facts = self.key, self.split, self.target, self.speech.identity, mixtures, negatives
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
@@ -127,13 +127,13 @@ class SplitPlanner:
             speech=speech,
             copy=copy,
             target=self.mix.target,
-            distortion=None if speech.pair else self._draw_distortion(speech, generator(seed, "mix", key), key),
-            positives=tuple(self._draw_distortion(speech, rng, key, n) for n, rng in enumerate(positives)),
+            distortion=None if speech.pair else self._draw_mixture(speech, generator(seed, "mix", key), key),
+            positives=tuple(self._draw_mixture(speech, rng, key, n) for n, rng in enumerate(positives)),
             negatives=self._draw_negatives(segment, Random(digest(seed, "negatives", key))) if num_negatives else (),
         )
 
-    def _draw_distortion(self, speech: Clip, rng: Dice, *name: object) -> Distortion:
-        """Further noises and effects have generators of their own, by `name`, so they leave the other draws alone."""
+    def _draw_mixture(self, speech: Clip, rng: Dice, *name: object) -> PlannedMixture:
+        """Further noises and distortions have generators of their own, by `name`, and leave other draws alone."""
         mix, seed, rooms = self.mix, self.recipe.seed, self.split.rooms
         snr_db, level_dbfs = draw_value(mix.snr_db, rng), draw_value(mix.level_dbfs, rng)
         is_reverberant = rng.random() < mix.reverb_probability
@@ -147,8 +147,8 @@ class SplitPlanner:
             extras, any_replaced = self._draw_extra_noises(speech, group, QuickDice(digest(seed, "noises", *name)))
             replaced |= any_replaced
         size = Size(speech.num_samples, speech.sample_rate)
-        effects = draw_effects(mix.distortions, size, seed, "distortions", *name) if mix.distortions else ()
-        return Distortion(snr_db, level_dbfs, noise, offset, replaced, rir, mix.snr_over, extras, effects)
+        distortions = draw_distortions(mix.distortions, size, seed, "distortions", *name) if mix.distortions else ()
+        return PlannedMixture(snr_db, level_dbfs, noise, offset, replaced, rir, mix.snr_over, extras, distortions)
 
     def _draw_extra_noises(self, speech: Clip, first: int, rng: QuickDice) -> tuple[tuple[Noise, ...], bool]:
         """Of as many different groups as the split has, and whether any crop was replaced."""

@@ -9,9 +9,9 @@ import numpy as np
 from ...manifests.audio.landmarks import unpack
 from ...manifests.clips import Clip
 from ...recipes.errors import UserError
-from .distortions import apply_effects
+from .distorting import apply_distortions
 from .mixing import Mixture, blend, loop, meters_for, mix, mix_distorted, pass_through
-from .plan import Distortion, Noise, PlannedSample
+from .plan import Noise, PlannedMixture, PlannedSample
 from .rooms import Room
 
 CONTENT_DIGITS = 16
@@ -27,32 +27,32 @@ def render_target(plan: PlannedSample) -> np.ndarray:
     return clean
 
 
-def render_mixtures(plan: PlannedSample, positives: Sequence[Distortion]) -> list[Mixture]:
+def render_mixtures(plan: PlannedSample, positives: Sequence[PlannedMixture]) -> list[Mixture]:
     """The sample's own, and those positives."""
     clip = plan.speech
     given = (clip.reference or clip).read()
     speech = given - given.mean()  # DC would count as speech in every power, and end up in the target.
     if plan.distortion is not None:
-        own = _distort(plan, speech, plan.distortion)
+        own = _mix(plan, speech, plan.distortion)
     else:  # A provided pair is stored as it came, so that its scores compare with published ones.
         snr_db = clip.pair.snr_db if clip.pair else None
         own = pass_through(clip.read(), given, snr_db) if clip.reference else pass_through(given, None, snr_db)
-    return [own, *(_distort(plan, speech, each) for each in positives)]
+    return [own, *(_mix(plan, speech, each) for each in positives)]
 
 
-def _distort(plan: PlannedSample, speech: np.ndarray, distortion: Distortion) -> Mixture:
-    rate, noises, snr_db = plan.speech.sample_rate, distortion.noises, distortion.snr_db
+def _mix(plan: PlannedSample, speech: np.ndarray, planned: PlannedMixture) -> Mixture:
+    rate, noises, snr_db = plan.speech.sample_rate, planned.noises, planned.snr_db
     heard = clean = speech
-    if distortion.rir is not None:
-        distortion.rir.check_unchanged()
-        heard, clean = _room(distortion.rir).reverberate(speech, plan.target)
-    meters = meters_for(distortion.snr_over, rate)
+    if planned.rir is not None:
+        planned.rir.check_unchanged()
+        heard, clean = _room(planned.rir).reverberate(speech, plan.target)
+    meters = meters_for(planned.snr_over, rate)
     try:
         noise = blend([_cover(own, len(speech)) for own in noises], [own.gain_db for own in noises])
-        if not distortion.effects:
-            return mix(heard, clean, noise, snr_db, distortion.level_dbfs, meters)
-        distort = partial(apply_effects, distortion.effects, sample_rate=rate)
-        return mix_distorted(heard, clean, noise, snr_db, distortion.level_dbfs, meters, distort)
+        if not planned.distortions:
+            return mix(heard, clean, noise, snr_db, planned.level_dbfs, meters)
+        distort = partial(apply_distortions, planned.distortions, sample_rate=rate)
+        return mix_distorted(heard, clean, noise, snr_db, planned.level_dbfs, meters, distort)
     except ValueError as error:
         raise UserError(
             f"Cannot mix {plan.speech.location} with {' and '.join(own.clip.location for own in noises)} at "
@@ -126,13 +126,13 @@ def describe_sample(plan: PlannedSample, mixture: Mixture) -> dict[str, Any]:
     }
 
 
-def describe_mixture(distortion: Distortion, mixture: Mixture) -> dict[str, Any]:
-    rir = distortion.rir
+def describe_mixture(planned: PlannedMixture, mixture: Mixture) -> dict[str, Any]:
+    rir = planned.rir
     return {
         "snr_db": mixture.snr_db,
-        "snr_over": distortion.snr_over,
+        "snr_over": planned.snr_over,
         "level_dbfs": mixture.level_dbfs,
-        "noises": [entry for noise in distortion.noises for entry in _describe_noise(noise)],
+        "noises": [entry for noise in planned.noises for entry in _describe_noise(noise)],
         "rir": None if rir is None else {"group": rir.group, **_origin(rir), "rt60_s": rir.rt60_s},
         "distortions": list(mixture.distortions),
     }

@@ -8,17 +8,8 @@ import pytest
 from scipy.signal import correlate, welch
 
 from noisemill.manifests.audio.reading import read_whole
-from noisemill.pipeline.samples.distortions import (
-    EFFECTS,
-    Band,
-    BandLimit,
-    Clipping,
-    Codec,
-    Equalisation,
-    Size,
-    apply_effects,
-    draw_effects,
-)
+from noisemill.pipeline.samples.distorting import Size, apply_distortions, draw_distortions, find_contradiction
+from noisemill.pipeline.samples.distortions import Band, BandLimit, Clipping, Codec, Equalisation
 from noisemill.pipeline.samples.mixing import WHOLE_SAMPLE, meters_for, mix, mix_distorted
 from noisemill.pipeline.samples.plan import SplitPlanner
 from noisemill.recipes.distortions import Distortions
@@ -27,6 +18,7 @@ from noisemill.recipes.loading import load_recipe
 from noisemill.recipes.schema import Recipe
 from support import RATE, decibels, hiss, made_up_clips, made_up_recipe, split_up, voice
 
+KINDS = ["equalisation", "clipping", "band_limit", "codec", "packet_loss"]
 RESAMPLERS = ["soxr_hq", "soxr_lq", "polyphase", "fft"]
 FORMATS = ["mp3", "vorbis", "opus", "gsm", "mulaw"]
 VARIANTS = [
@@ -37,8 +29,8 @@ VARIANTS = [
 
 
 def draw(seed, size=(4 * RATE, RATE), **kinds):
-    always = {kind: {"probability": 1, **keys} if kind in EFFECTS else keys for kind, keys in kinds.items()}
-    return draw_effects(Distortions.model_validate(always), Size(*size), seed)
+    always = {kind: {"probability": 1, **keys} if kind in KINDS else keys for kind, keys in kinds.items()}
+    return draw_distortions(Distortions.model_validate(always), Size(*size), seed)
 
 
 def lag(audio, reference):
@@ -66,7 +58,7 @@ def test_length_lag_level_and_repeatability(kinds, rate, seconds):
     original, results = audio.copy(), []
     for global_seed in (1, 2):
         random.seed(global_seed), np.random.seed(global_seed)
-        results.append(apply_effects(draw(rate, (len(audio), rate), **kinds), audio, rate))
+        results.append(apply_distortions(draw(rate, (len(audio), rate), **kinds), audio, rate))
         assert (random.random(), np.random.random()) == (
             random.Random(global_seed).random(),
             np.random.RandomState(global_seed).random(),
@@ -161,7 +153,7 @@ def test_packets_are_lost_whole_at_the_rate_and_in_bounded_bursts(seed):
 def test_any_chain_has_its_level_never_clips_and_passes_the_audit(seed):
     rng = np.random.default_rng(seed)
     speech = np.pad(voice(rng.uniform(0.1, 0.5), seed), (0, rng.choice([0, RATE])))
-    kinds = {kind: {"probability": 0.5} for kind in EFFECTS}
+    kinds = {kind: {"probability": 0.5} for kind in KINDS}
     kinds["band_limit"] |= {"bandwidth_hz": [500, 8000]}
     effects, level_dbfs = draw(seed, (len(speech), RATE), **kinds), rng.uniform(-70, 0)
     noise = np.resize(hiss(2, seed), len(speech))
@@ -172,12 +164,12 @@ def test_any_chain_has_its_level_never_clips_and_passes_the_audit(seed):
         rng.uniform(-5, 20),
         level_dbfs,
         WHOLE_SAMPLE,
-        lambda own: apply_effects(effects, own, RATE),
+        lambda own: apply_distortions(effects, own, RATE),
     )
     peak = max(np.abs(own / 32768).max() for own in (mixture.noisy, mixture.clean))
     assert peak < 0.991 and (peak > 0.989 or mixture.level_dbfs == pytest.approx(level_dbfs, abs=0.1))
     for last in mixture.distortions[-1:]:
-        assert EFFECTS[last["kind"]].contradiction(last, mixture.noisy, RATE) is None
+        assert find_contradiction(last, mixture.noisy, RATE) is None
 
 
 @pytest.mark.parametrize(("snr_over", "expected_db"), [("sample", 10), ("active_speech", 3.98), ("active_both", 6.99)])
@@ -193,16 +185,16 @@ def test_kinds_come_at_their_probabilities_in_any_order_and_positives_draw_their
     shares = {"clipping": 0.2, "codec": 0.5, "packet_loss": 1, "equalisation": 0}
     samples = plan(mix={"copies": 10, "distortions": {kind: {"probability": own} for kind, own in shares.items()}})
     for drawn in ([own.distortion for own in samples], [own.positives[1] for own in samples]):
-        chains = [tuple(effect.kind for effect in own.effects) for own in drawn]
+        chains = [tuple(effect.kind for effect in own.distortions) for own in drawn]
         counts = Counter(kind for chain in chains for kind in chain)
         assert {kind: counts[kind] / len(chains) for kind in shares} == pytest.approx(shares, abs=0.05)
         assert len({chain for chain in chains if len(chain) == 3}) == 6
-    assert np.mean([len({mix.effects for mix in (own.distortion, *own.positives)}) == 3 for own in samples]) > 0.99
+    assert np.mean([len({mix.distortions for mix in (own.distortion, *own.positives)}) == 3 for own in samples]) > 0.99
 
 
 def test_a_chain_keeps_its_order_and_at_most_favours_no_kind():
-    chains = [draw(seed, order="chain", at_most=2, **{kind: {} for kind in EFFECTS}) for seed in range(200)]
-    positions = Counter(tuple(list(EFFECTS).index(effect.kind) for effect in chain) for chain in chains)
+    chains = [draw(seed, order="chain", at_most=2, **{kind: {} for kind in KINDS}) for seed in range(200)]
+    positions = Counter(tuple(list(KINDS).index(effect.kind) for effect in chain) for chain in chains)
     assert len(positions) == 10 and all(first < second for first, second in positions)
 
 
@@ -223,7 +215,7 @@ def test_each_new_key_changes_the_plan_and_leaves_the_other_draws_alone():
                 (own.distortion, *own.positives), (before.distortion, *before.positives), strict=True
             ):
                 assert ours[:6] == theirs[:6]
-        assert changed[3].distortion.effects[0] in changed[4].distortion.effects
+        assert changed[3].distortion.distortions[0] in changed[4].distortion.distortions
 
 
 def test_further_noises_are_of_other_groups_while_there_are_any():
