@@ -1,4 +1,5 @@
 """Measures ShardLoader: its speed beside plain webdataset, its padding, and its memory at ten times the data.
+Dataset.cuts and Dataset.webdataset are timed beside it.
 
     python benchmarks/loader_speed.py
 
@@ -27,7 +28,7 @@ import torch
 import webdataset
 
 from noisemill.pipeline.dataset.description import FORMAT_VERSION, encode_json, seal
-from noisemill.pipeline.dataset.folder import DESCRIPTION, INDEX
+from noisemill.pipeline.dataset.folder import DESCRIPTION, INDEX, Dataset
 from noisemill.pipeline.dataset.shards import Sample, encode_flac, shard_path, write_shard
 from noisemill.recipes.schema import Recipe
 from noisemill.training import ShardLoader
@@ -105,17 +106,36 @@ def check_agreement(folder: Path, fields: Sequence[str]) -> None:
     assert not expected
 
 
+def samples_per_cpu_second(readers: Sequence[Callable[[], int]]) -> np.ndarray:
+    """Each reader returns how many samples it read. They take turns."""
+    rates = np.zeros((ROUNDS, len(readers)))
+    for attempt, side in np.ndindex(rates.shape):
+        started = time.process_time()
+        rates[attempt, side] = readers[side]() / (time.process_time() - started)
+    return np.median(rates, axis=0)
+
+
+def compare_libraries(name: str, folder: Path) -> None:
+    dataset = Dataset(folder)
+    cuts, pipeline, keys = dataset.cuts("train"), dataset.webdataset("train", AUDIO), dataset.index()["key"].to_pylist()
+    assert [cut.id for cut in cuts] == [sample["__key__"] for sample in pipeline] == keys
+    loader, web, lhotse = samples_per_cpu_second(
+        [
+            lambda: sum(len(batch.keys) for batch in ShardLoader(folder, "train", fields=AUDIO)),
+            lambda: sum(1 for _ in pipeline),
+            lambda: sum(1 for _ in ((cut.load_audio(), cut.load_clean()) for cut in cuts)),
+        ]
+    )
+    print(f"{name:44}{loader:12.0f}{web:20.0f}{lhotse:14.0f}")
+
+
 def compare_speed(name: str, folder: Path, fields: Sequence[str]) -> bool:
     check_agreement(folder, fields)
     readers: list[Callable[[], int]] = [
         lambda: sum(1 for _ in plain_samples(folder, fields)),
         lambda: sum(len(batch.keys) for batch in ShardLoader(folder, "train", fields=fields)),
     ]
-    rates = np.zeros((ROUNDS, len(readers)))
-    for attempt, side in np.ndindex(rates.shape):
-        started = time.process_time()
-        rates[attempt, side] = readers[side]() / (time.process_time() - started)
-    plain, ours = np.median(rates, axis=0)
+    plain, ours = samples_per_cpu_second(readers)
     print(f"{name:44}{plain:12.0f}{ours:13.0f}{ours / plain:7.2f}")
     return bool(ours >= plain)
 
@@ -148,6 +168,9 @@ def main() -> None:
             for encoder, folder in (("Qwen2-Audio", wide), ("whisper-tiny", small))
             for name, fields in (("all fields", everything), ("audio only", AUDIO))
         ]
+        print(f"{'The same, for input and target':44}{'ShardLoader':>12}{'Dataset.webdataset':>20}{'Dataset.cuts':>14}")
+        compare_libraries("Qwen2-Audio embeddings stored", wide)
+        compare_libraries("whisper-tiny embeddings stored", small)
         for batch_seconds in (32.768, 120):
             met.append((share := padding(large, batch_seconds)) < MAX_PADDING)
             print(f"Padding on 5,000 samples, in batches of {batch_seconds:g} s: {share:.1%}")

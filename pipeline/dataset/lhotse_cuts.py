@@ -8,6 +8,7 @@ from typing import Any
 import soundfile
 from lhotse import AudioSource, CutSet, MonoCut, Recording, SupervisionSegment
 
+from ...recipes.errors import UserError
 from .folder import Dataset
 from .sample_store import SampleStore
 from .spans import SampleSpan
@@ -82,7 +83,11 @@ class ShardRecording(Recording):
         format: str | None = None,
     ) -> Recording:
         """Lhotse's own would open the source as a file."""
-        audio = self.load_audio(channels, offset or 0.0, duration)
+        if offset:
+            raise UserError(
+                "Lhotse's move_to_memory would shift a truncated cut against its target. Call it before truncating."
+            )
+        audio = self.load_audio(channels, duration=duration)
         subtype = "FLOAT" if format in (None, "wav") else None
         soundfile.write(file := io.BytesIO(), audio.T, self.sampling_rate, subtype, format=format or "wav")
         return Recording.from_bytes(file.getvalue(), self.id)

@@ -129,13 +129,14 @@ def test_lhotses_samplers_give_every_cut_once(folder, sampler, workers):
         np.testing.assert_array_equal([noisy, clean], [audio_of(key, "noisy"), audio_of(key, "clean")])
 
 
-@pytest.mark.parametrize("start", [0, 1600])
-def test_a_part_of_a_cut_keeps_its_target_aligned(folder, start):
+def test_a_part_of_a_cut_keeps_its_target_aligned(folder):
     whole = pickle.loads(pickle.dumps(Dataset(folder).cuts("train")))[3]
-    cut = whole.truncate(offset=start / RATE, duration=0.1) if start else whole
-    for own in (cut, cut.move_to_memory()):
-        for audio, side in ((own.load_audio(), "noisy"), (own.load_clean(), "clean")):
-            np.testing.assert_array_equal(audio[0], audio_of(KEYS[3], side)[start:][: cut.num_samples])
+    parts = [own.truncate(offset=0.1, duration=0.1) for own in (whole, whole.move_to_memory())]
+    for part in parts:
+        for audio, side in ((part.load_audio(), "noisy"), (part.load_clean(), "clean")):
+            np.testing.assert_array_equal(audio[0], audio_of(KEYS[3], side)[1600:3200])
+    with pytest.raises(UserError, match="before truncating"):
+        parts[0].move_to_memory()
 
 
 @pytest.mark.parametrize(("ranks", "workers"), [(1, 0), (4, 0), (2, 2)])
