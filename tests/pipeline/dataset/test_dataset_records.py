@@ -156,12 +156,9 @@ def test_any_name_comes_back_from_the_list_of_splits(folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("version", "release"), [(1, "released"), (2, "released_2")])
-def test_released_formats_open_and_refuse_what_their_counts_contradict(version, release, corpus, tmp_path, request):
-    recipe_for(tmp_path, corpus)
-    request.getfixturevalue(release)(
-        "build", tmp_path / "recipe.yaml", "--out", old := tmp_path / "old", "--workers", 1
-    )
+@pytest.mark.parametrize("version", [1, 2])
+def test_released_formats_open_and_refuse_what_their_counts_contradict(version, released_dataset):
+    old = released_dataset(version)
     stored, dataset = file_bytes(old), Dataset(old)
     assert dataset.described.format_version == version and len(dataset.index()) == 16 and dataset.source_files()
     assert audit_datasets([dataset], map_here).is_sound

@@ -24,7 +24,6 @@ from support import (
     RATE,
     assert_same_files,
     file_bytes,
-    noisemill,
     read_samples,
     recipe_for,
     source,
@@ -198,8 +197,8 @@ def test_what_is_there_is_left_alone(dataset, tmp_path, monkeypatch):
     assert file_bytes(tmp_path) == before
 
 
-def test_the_command(dataset, tmp_path):
-    result = noisemill("export", dataset.folder, "--out", tmp_path, "--split", "test", "--split", "dns2020-real")
+def test_the_command(command, dataset, tmp_path):
+    result = command("export", dataset.folder, "--out", tmp_path, "--split", "test", "--split", "dns2020-real")
     assert result.returncode == 0, result.stderr
     summary = json.loads((tmp_path / "export.json").read_text())
     assert {name: own["has_references"] for name, own in summary["splits"].items()} == {
@@ -210,9 +209,7 @@ def test_the_command(dataset, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_format_1_dataset(released, corpus, tmp_path):
-    recipe_for(tmp_path, corpus)
-    released("build", tmp_path / "recipe.yaml", "--out", tmp_path / "v1", "--workers", 1)
-    run(Dataset(tmp_path / "v1"), tmp_path / "out")
-    assert_cuts_equal_the_shards(Dataset(tmp_path / "v1"), tmp_path / "out")
+def test_a_format_1_dataset(released_dataset, tmp_path):
+    run(old := Dataset(released_dataset(1)), tmp_path / "out")
+    assert_cuts_equal_the_shards(old, tmp_path / "out")
     read_kaldi(tmp_path / "out/train")
