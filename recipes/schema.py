@@ -31,10 +31,11 @@ Target = Literal["direct", "early", "reverberant"]
 SnrOver = Literal["sample", "active_speech", "active_both"]
 Speedup = Literal["compile", "packed_attention", "own_stream"]
 
-DEFAULT_MODELS = {name: own.default_model for name, own in OWN_ENCODERS.items()}
 # An embedding's name goes into those of tar members, which WebDataset lowers and cuts at dots.
 EMBEDDING_NAME = r"[a-z][a-z0-9_]{0,23}"
-TAKEN_NAMES = r"noisy|clean|json|positives|negatives|keys?|lengths|metadata|.*_(range|lengths)"
+TAKEN_NAMES = (
+    r"noisy|clean|json|positives|negatives|keys?|lengths|metadata|further|to|first|pin_memory|.*_(range|lengths)"
+)
 # One step of 16-bit audio. Speech or noise that is quieter cannot be stored at its stated level.
 QUIETEST_DBFS = -90
 SHORTEST_SECONDS = 0.1
@@ -152,16 +153,8 @@ class EncoderChoice(Section):
 
     encoder: AnyEncoder
     model: str = Field(default="", description="A Hugging Face id or a folder. Each of our encoders has a default.")
-    layer: int | None = Field(
-        default=None,
-        ge=0,
-        strict=True,
-        exclude_if=lambda layer: layer is None,
-        description="For transformers. By default, its output.",
-    )
-    settings: dict[str, JsonValue] = Field(
-        default={}, exclude_if=lambda given: not given, description="For your own encoder: keywords of its `load`."
-    )
+    layer: int | None = Field(default=None, ge=0, strict=True, description="For transformers. By default, its output.")
+    settings: dict[str, JsonValue] = Field(default={}, description="For your own encoder: keywords of its `load`.")
     storage: Literal["float32", "float16", "uint8"] = Field(default="float16", description="uint8 is for frames.")
     precision: Literal["native", "fp8"] = Field(default="native", description="fp8 is faster, and changes embeddings.")
     speedups: tuple[Speedup, ...] = Field(default=(), description="Faster paths that have not yet run on a GPU.")

@@ -9,6 +9,7 @@ import numpy as np
 from ...recipes.encoders import ENCODERS, OWN_ENCODERS, Footprint
 from ...recipes.fields import Distribution, values_of
 from ...recipes.schema import EncoderChoice, MixKeys, Recipe
+from ..dataset.description import SplitTotals
 from ..dataset.shards import FLAC_BYTES
 from ..encoders.storage import BLOCK_FRAMES
 
@@ -17,7 +18,7 @@ MEMBER_BYTES, MIXTURE_JSON_BYTES, NEGATIVE_JSON_BYTES = 850, 540, 55
 NOISE_JSON_BYTES = 190
 
 
-def estimate_bytes(recipe: Recipe, totals: Mapping[str, Mapping[str, Any]]) -> dict[str, int]:
+def estimate_bytes(recipe: Recipe, totals: Mapping[str, SplitTotals | dict[str, Any]]) -> dict[str, int]:
     """Each split's shard bytes, from its samples and seconds."""
     per_second = 2 * FLAC_BYTES * recipe.sample_rate
     groups = recipe.groups
@@ -37,9 +38,9 @@ def estimate_bytes(recipe: Recipe, totals: Mapping[str, Mapping[str, Any]]) -> d
         else:
             per_sample += vector_bytes + MEMBER_BYTES
     sizes = {}
-    for name, own in totals.items():
-        mixtures = (1 + groups.positives) * _mixture_json_bytes(recipe.mix_of(name), own["samples"], own["seconds"])
-        sizes[name] = round(own["seconds"] * per_second + own["samples"] * per_sample + mixtures)
+    for name, own in zip(totals, map(SplitTotals.model_validate, totals.values()), strict=True):
+        mixtures = (1 + groups.positives) * _mixture_json_bytes(recipe.mix_of(name), own.samples, own.seconds)
+        sizes[name] = round(own.seconds * per_second + own.samples * per_sample + mixtures)
     return sizes
 
 

@@ -1,7 +1,5 @@
 """What a build takes over from an earlier dataset: its splits, its scan and its embeddings."""
 
-import hashlib
-import zlib
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,39 +11,26 @@ import numpy as np
 from ...manifests.scan_cache import ScanCache, read_scan_cache
 from ...manifests.splits.placements import EarlierSplits
 from ...recipes.corpora.base import Mapper
-from ...recipes.errors import UserError
 from ...recipes.schema import GroupKind
 from ...recipes.seeding import digest
 from ..dataset.folder import CACHE, SCAN_CACHE, Dataset
-from ..dataset.members import stored_members
+from ..dataset.spans import SampleSpan, check_shard
 from ..encoders.embeddings import EmbeddingKey, Embeddings, audio_hash
-from ..encoders.storage import as_quantised, storage_of
+from ..encoders.storage import as_quantised
 from ..files import Location, list_files
 from ..samples.mixing import FULL_SCALE
 
 
 @dataclass(frozen=True)
 class EarlierSample:
-    shard: Location
-    key: str
-    offset: int
-    length: int
-    crc32: int | None
+    span: SampleSpan
     kinds: tuple[str, ...]  # Those whose encoder is unchanged.
     to_quantise: tuple[str, ...]  # Those of them that it holds as floats, and the new dataset as bytes.
 
     def embeddings(self) -> Embeddings:
         """Each under the hash of the audio that it was computed from."""
-        try:
-            with self.shard.open("rb") as file:
-                file.seek(self.offset)
-                data = file.read(self.length)
-        except OSError as error:
-            raise _damaged(self.shard, str(error)) from None
-        if self.crc32 not in (None, zlib.crc32(data)):
-            raise _damaged(self.shard, f"at sample {self.key}")
         fields = ["json", "noisy", *self.kinds, *(["positives"] if "speaker" in self.kinds else [])]
-        stored = stored_members(data, self.key, fields)
+        stored = self.span.stored(self.span.fetch(), fields)
         heard = audio_hash((stored["noisy"] * FULL_SCALE).astype(np.int16), stored["json"]["sample_rate"])
         stored |= {kind: as_quantised(stored[kind]) for kind in self.to_quantise}
         found = {EmbeddingKey(kind, heard): stored[kind] for kind in self.kinds}
@@ -61,9 +46,9 @@ class EarlierDataset:
         self.dataset, self.folder = dataset, dataset.folder.resolve()
         self.fingerprint = digest([shard.sha256 for shard in dataset.described.shards])
         storage = {
-            kind: (storage_of(kind, theirs), storage_of(kind, own))
+            kind: (theirs.storage, own["storage"])
             for kind, own in identities.items()
-            if (theirs := dataset.encoders.get(kind, {})).get("fingerprint") == own["fingerprint"]
+            if (theirs := dataset.described.encoders.get(kind)) and theirs.fingerprint == own["fingerprint"]
         }
         # float16 can become bytes, but what bytes have lost must be computed again.
         self.kinds = tuple(
@@ -102,10 +87,7 @@ class EarlierDataset:
         if not self.kinds or key not in self._rows:
             return None
         [row] = self._index.slice(self._rows[key], 1).to_pylist()
-        shard = self.folder / row["shard"]
-        return EarlierSample(
-            shard, key, row["byte_offset"], row["byte_length"], row.get("crc32"), self.kinds, self._to_quantise
-        )
+        return EarlierSample(SampleSpan.of(self.folder, row), self.kinds, self._to_quantise)
 
     def voices(self, split: str) -> list[Location]:
         names = list_files(self.folder / CACHE) if "speaker" in self.kinds else {}
@@ -120,10 +102,4 @@ def read_cache(dataset: Location) -> ScanCache:
 
 
 def _check_shard(shard: tuple[Location, str]) -> None:
-    path, sha256 = shard
-    if hashlib.sha256(path.read_bytes()).hexdigest() != sha256:
-        raise _damaged(path, "its SHA-256 has changed")
-
-
-def _damaged(shard: Location, cause: str) -> UserError:
-    return UserError(f"{shard} is damaged ({cause}). Restore it, or build without --reuse.")
+    check_shard(*shard)

@@ -12,6 +12,7 @@ from noisemill.manifests.audio.reading import read_whole
 from noisemill.pipeline.audit.shard_inspection import Expectation, _check_embeddings, _Fault
 from noisemill.pipeline.building.builder import build_dataset
 from noisemill.pipeline.building.reuse import EarlierDataset
+from noisemill.pipeline.dataset.description import EncoderIdentity
 from noisemill.pipeline.dataset.export import export_dataset
 from noisemill.pipeline.encoders.embedder import Embedder
 from noisemill.pipeline.encoders.embeddings import EmbeddingKey
@@ -76,7 +77,7 @@ def test_codes_are_never_read_without_ranges_that_fit():
 def test_the_audit_checks_codes_and_ranges(storage, low, fault):
     arrays = to_members("semantic", as_quantised(np.ones((50, 4), np.float16)))
     arrays["semantic_range"][0, 0, 2] = low
-    encoders = {"semantic": {"width": 4, "frames_per_second": 50, "storage": storage}}
+    encoders = {"semantic": EncoderIdentity.model_construct(width=4, frames_per_second=50, storage=storage)}
     expected = Expectation(Path(), {}, ["semantic"], RATE, "direct", encoders, {}, None)
     with pytest.raises(_Fault, match=fault):
         _check_embeddings(arrays, {"num_samples": RATE}, expected)
@@ -85,6 +86,10 @@ def test_the_audit_checks_codes_and_ranges(storage, low, fault):
 def test_a_speaker_embedding_cannot_be_bytes(tmp_path, corpus):
     with pytest.raises(UserError, match=r"embeddings\.speaker\.storage"):
         recipe_for(tmp_path, corpus, embeddings={"speaker": {"storage": "uint8"}})
+
+
+def identities(dataset):
+    return dataset.described.model_dump()["encoders"]
 
 
 def by_key(dataset):
@@ -97,8 +102,8 @@ def test_a_dataset_of_bytes_is_built_read_reused_and_exported(light_dataset, exe
     converted, built = build_dataset(recipe, tmp_path / "converted", executor, light_dataset)
     exact = by_key(light_dataset)
     assert built.tally.copied["semantic"] == len(exact) and not built.tally.computed
-    assert EarlierDataset(converted, light_dataset.encoders).kinds == ("speaker",)
-    copied = EarlierDataset(converted, converted.encoders).sample(key := min(exact)).embeddings()
+    assert EarlierDataset(converted, identities(light_dataset)).kinds == ("speaker",)
+    copied = EarlierDataset(converted, identities(converted)).sample(key := min(exact)).embeddings()
     [frames] = [own for job, own in copied.items() if job.kind == "semantic"]
     np.testing.assert_equal(frames, as_quantised(exact[key]["semantic"]))
 
@@ -117,7 +122,7 @@ def test_a_dataset_of_bytes_is_built_read_reused_and_exported(light_dataset, exe
         np.testing.assert_array_equal(names["semantic"].astype(np.float16), ours)
     assert len(samples) == len(loaded) > 0
 
-    embedder = Embedder({"semantic": EncoderChoice.recorded(converted.encoders["semantic"])}, CPU)
+    embedder = Embedder({"semantic": EncoderChoice.recorded(identities(converted)["semantic"])}, CPU)
     [enhancing] = embedder.embed("semantic", [exact[key]["noisy"].astype(np.float32)], RATE)
     assert relative_error(enhancing, ours) < 0.2 * relative_error(exact[key]["semantic"], ours)
     exported = export_dataset(converted, tmp_path / "plain", executor.progress, ["valid"])

@@ -5,6 +5,7 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
+from tiny_transformers import save_tiny
 
 from noisemill.pipeline.encoders import waveform_transformer
 from noisemill.pipeline.encoders.waveform_transformer import WaveformTransformer
@@ -15,15 +16,6 @@ from support import RATE, voice
 REAL = "facebook/wav2vec2-base-960h"
 CLIPS = [(voice(2, seed)[:length] + 0.01).astype(np.float32) for seed, length in enumerate([20000, 961, 9999])]
 LARGE = {"do_stable_layer_norm": True, "feat_extract_norm": "layer"}
-
-
-def save_tiny(folder, kind, normalises=True, **keys):
-    sizes = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 16}
-    sizes |= {"conv_dim": [8] * 7, "num_conv_pos_embedding_groups": 2, "initializer_range": 0.3}
-    torch.manual_seed(0)
-    transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **sizes, **keys)).save_pretrained(folder)
-    transformers.Wav2Vec2FeatureExtractor(do_normalize=normalises).save_pretrained(folder)
-    return str(folder)
 
 
 def own_forward(model, clips):
