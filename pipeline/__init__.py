@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING
 from ..recipes.exports import on_first_use
 
 if TYPE_CHECKING:
-    from .api import build
+    from .api import build, download, export, plan, run_audit, write_report
     from .dataset.folder import Dataset
+    from .encoders.clip_encoder import ClipEncoder
 
-__all__ = ["Dataset", "build"]
+__all__ = ["ClipEncoder", "Dataset", "build", "download", "export", "plan", "run_audit", "write_report"]
+_MODULES = {"ClipEncoder": "encoders.clip_encoder", "Dataset": "dataset.folder"}
 # The encoders import on hosts without the data libraries.
-__getattr__ = on_first_use(__name__, {"build": "api", "Dataset": "dataset.folder"})
+__getattr__ = on_first_use(__name__, dict.fromkeys(__all__, "api") | _MODULES)

@@ -1,19 +1,97 @@
-"""`noisemill build` for Python callers."""
+"""What each command on corpora and datasets does, as one call. Arguments are named after the command's options.
 
-from collections.abc import Mapping, Sequence
+A mistake raises UserError. A call that takes `workers` may start and stop Ray, which must not be running in this
+process. Each imports its machinery when it runs, since Ray is slow to import.
+"""
+
+import json
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rich.progress import Progress
-
+from ..recipes.errors import UserError
 from ..recipes.loading import load_recipe
 from ..recipes.schema import Recipe
-from .dataset.folder import Dataset
-from .files import Location, locate
+from .dataset.folder import REPORT, Dataset
+from .files import Location, locate, write_atomically
 from .progress import progress_bars
 
 if TYPE_CHECKING:
+    from ..recipes.downloads.download import Download
+    from .audit.verdict import Audit
     from .building.builder import Built
+    from .building.preview import Preview
+    from .dataset.export import AudioFormat
+
+
+@dataclass(frozen=True)
+class BuildOutcome:
+    out: Location
+    dataset: Dataset
+    built: "Built | None"  # None if `out` already held the dataset.
+    reused: Dataset | None
+    elapsed_s: float
+
+
+@dataclass(frozen=True)
+class WrittenReport:
+    path: Location
+    audit: "Audit | None"  # If a new one was asked for.
+
+
+def download(
+    names: str | Sequence[str],
+    to: str | Path,
+    *,
+    dry_run: bool = False,
+    keep_archives: bool = False,
+    mirror: str | None = None,
+    confirm: Callable[[], object] = lambda: None,
+    say: Callable[[str], None] = print,
+    progress: bool = True,
+) -> list["Download"]:
+    """Fetches, checks and unpacks public corpora. Returns what was to be fetched, with its sizes and licences.
+
+    `confirm` is called before anything is fetched, and may raise. `say` is given the notes of each download.
+    """
+    from ..recipes.downloads.download import check_found, check_space, plan_downloads, run_download
+
+    if mirror and not mirror.startswith(("http://", "https://")):
+        raise UserError(f"--mirror {mirror}: give an address that starts with http:// or https://.")
+    downloads = plan_downloads(listed(names), Path(to))
+    if dry_run:
+        return downloads
+    if to_fetch := [each for each in downloads if each.archives]:
+        check_space(to_fetch)
+        confirm()
+        with progress_bars(in_bytes=True, shown=progress) as bars:
+            for each in to_fetch:
+                for note in run_download(each, bars, mirror, keep_archives):
+                    say(note)
+    check_found(downloads)
+    return downloads
+
+
+def plan(
+    recipe: str | Path | Mapping[str, Any],
+    out: str | Path = ".",
+    *,
+    overrides: Sequence[str] = (),
+    workers: int | None = None,
+    reuse: str | Path | None = None,
+    progress: bool = True,
+) -> "Preview":
+    """The hours, groups, bytes and time of a build. It writes nothing."""
+    loaded, folder, earlier = load_recipe(recipe, overrides), locate(out), Dataset(reuse) if reuse else None
+    from .building.preview import preview_build
+    from .executor.ray_executor import open_executor
+
+    with open_executor(workers, None, progress_bars(shown=progress)) as executor:
+        return preview_build(loaded, folder, executor, earlier)
 
 
 def build(
@@ -33,26 +111,138 @@ def build(
     `recipe` is a file, a shipped name, or a recipe's keys. `overrides` are as after `--set`. Raises UserError on a
     mistake, and if the shards fail their audit. It starts and stops Ray, which must not be running in this process.
     """
-    loaded = load_recipe(recipe, overrides)
-    bars = progress_bars() if progress else Progress(disable=True)
-    return run_build(loaded, locate(out), workers, address, Dataset(reuse) if reuse else None, bars, device, gpus)[0]
+    return run_build(load_recipe(recipe, overrides), out, workers, address, reuse, device, gpus, progress).dataset
 
 
 def run_build(
     recipe: Recipe,
-    out: Location,
-    workers: int | None,
-    address: str | None,
-    reuse: Dataset | None,
-    progress: Progress,
+    out: str | Path,
+    workers: int | None = None,
+    address: str | None = None,
+    reuse: str | Path | None = None,
     device: str | None = None,
     gpus: int | None = None,
-) -> tuple[Dataset, "Built | None"]:
-    """`build_dataset`, on a Ray of its own or on the cluster at `address`."""
-    from .building.builder import build_dataset  # These import Ray.
+    progress: bool = True,
+) -> BuildOutcome:
+    """`build`, with an account of the work."""
+    from .building.builder import build_dataset
     from .building.output_folder import check_output
     from .executor.ray_executor import open_executor
 
-    check_output(out, recipe)  # Before Ray takes its seconds to start.
-    with open_executor(workers, address, progress, device, gpus) as executor:
-        return build_dataset(recipe, out, executor, reuse)
+    started, folder, earlier = time.monotonic(), locate(out), Dataset(reuse) if reuse else None
+    check_output(folder, recipe)  # Before Ray takes its seconds to start.
+    with open_executor(workers, address, progress_bars(shown=progress), device, gpus) as executor:
+        dataset, built = build_dataset(recipe, folder, executor, earlier)
+    return BuildOutcome(folder, dataset, built, earlier, time.monotonic() - started)
+
+
+def run_audit(
+    datasets: str | Path | Sequence[str | Path],
+    *,
+    json_file: str | Path | None = None,
+    workers: int | None = None,
+    address: str | None = None,
+    progress: bool = True,
+) -> "Audit":
+    """Checks datasets from their shards, and against each other. The verdict is the result's `is_sound`."""
+    opened = list({dataset.folder.resolve(): dataset for dataset in map(Dataset, listed(datasets))}.values())
+    if json_file:
+        _check_json_file(Path(json_file), opened)
+    with write_atomically(Path(json_file)) if json_file else nullcontext() as file:
+        audit = _audit(opened, workers, address, progress)
+        if file:
+            file.write((json.dumps(audit.as_json(), indent=1) + "\n").encode())
+    return audit
+
+
+def write_report(
+    dataset: str | Path,
+    out: str | Path | None = None,
+    *,
+    audit: bool = False,
+    workers: int | None = None,
+    address: str | None = None,
+    progress: bool = True,
+) -> WrittenReport:
+    """Writes a dataset's page again. `out` is an .html file or a folder, by default the dataset's."""
+    from .report.dataset_page import check_replaceable, render_report
+
+    if not audit and (workers or address):
+        raise UserError("--workers and --address are for the audit. Add --audit, or leave them out.")
+    opened = Dataset(dataset)
+    path = locate(out) if out else opened.folder
+    if not out or path.is_dir() or path.suffix.lower() not in (".html", ".htm"):
+        if path.is_file():
+            raise UserError(f"{path} is a file, and not a page. Give --out an .html file or a folder.")
+        path /= REPORT
+    with ExitStack() as writing:
+        with _explain_refusal(path):  # A folder refuses here, before an audit takes its time.
+            check_replaceable(path, opened)
+            file = writing.enter_context(write_atomically(path))
+        verdict = _audit([opened], workers, address, progress) if audit else None
+        file.write(render_report(opened, verdict.as_json() if verdict else None))
+        with _explain_refusal(path):
+            writing.close()
+    return WrittenReport(path, verdict)
+
+
+def export(
+    dataset: str | Path,
+    out: str | Path,
+    *,
+    splits: str | Sequence[str] = (),
+    audio_format: "AudioFormat" = "wav",
+    workers: int | None = None,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Writes clean and noisy audio files, with Lhotse cuts and Kaldi tables. Returns the export's summary."""
+    from .dataset.export import export_dataset
+
+    if "://" in str(out):
+        raise UserError(f"--out {out}: Kaldi and Lhotse read local files. Give --out a folder.")
+    if audio_format not in ("wav", "flac"):
+        raise UserError(f"audio_format should be wav or flac, not {audio_format!r}.")
+    opened = Dataset(dataset)
+    with progress_bars(shown=progress) as bars:
+        return export_dataset(opened, Path(out), bars, listed(splits), audio_format, workers)
+
+
+def listed(given: Any) -> list[Any]:
+    """A caller may give one name or path in place of a list."""
+    return [given] if isinstance(given, str | os.PathLike) else list(given)
+
+
+def _audit(datasets: Sequence[Dataset], workers: int | None, address: str | None, progress: bool) -> "Audit":
+    from .audit.verdict import audit_datasets
+    from .executor.ray_executor import open_executor
+
+    with open_executor(workers, address, progress_bars(shown=progress)) as executor:
+        return audit_datasets(datasets, executor.stream)
+
+
+def _check_json_file(path: Path, datasets: Sequence[Dataset]) -> None:
+    for folder in (dataset.folder for dataset in datasets):
+        if isinstance(folder, Path) and path.resolve().is_relative_to(folder.resolve()):
+            raise UserError(f"{path} lies inside the dataset {folder}, which never changes. Choose another --json.")
+    if os.path.lexists(path) and not _is_an_audit(path):
+        raise UserError(f"{path} exists, and is no earlier result of `noisemill audit`. Choose another --json.")
+
+
+def _is_an_audit(path: Path) -> bool:
+    """One that this command wrote. A dataset's own audit.json names no folder, and is one of its records."""
+    try:
+        # An empty file, as `mktemp` makes, has nothing to lose.
+        if not (data := path.read_bytes() if path.is_file() else b"?"):
+            return True
+        audit = json.loads(data)
+        return {"sound", "problems", "unproved"} <= audit.keys() and all("folder" in own for own in audit["datasets"])
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return False
+
+
+@contextmanager
+def _explain_refusal(path: Location) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"Cannot write {path} ({error.strerror or error}). Give --out another place.") from None

@@ -72,6 +72,20 @@ def choose_device(name: str | None) -> "torch.device":
     return DeviceRequest.parse(name).device_here()
 
 
+def device_of_rank(device: "torch.device") -> "torch.device":
+    """Under a launcher, `cuda` means this process's own GPU."""
+    import torch
+
+    if device.type != "cuda":
+        return device
+    local_size, gpus = int(os.environ.get("LOCAL_WORLD_SIZE", 1)), torch.cuda.device_count()
+    if local_size > 1 and device.index is not None:
+        raise UserError(f"--device {device} would put every process on one GPU. Use --device cuda.")
+    if local_size > gpus:
+        raise UserError(f"{local_size} processes need a GPU each, and torch sees {gpus}. Start fewer.")
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index)
+
+
 def gpu_obstacle(index: int = 0) -> str | None:
     """Why torch cannot use that GPU, and the cure. None if it can."""
     import torch

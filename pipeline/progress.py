@@ -25,7 +25,9 @@ from rich.progress import (
 LOG_SECONDS = 30.0
 
 
-def progress_bars(in_bytes: bool = False) -> Progress:
+def progress_bars(in_bytes: bool = False, shown: bool = True) -> Progress:
+    if not shown:
+        return Progress(disable=True)
     console = Console(stderr=True)
     if not (console.is_interactive or console.is_jupyter):
         return ProgressLog(console, in_bytes)

@@ -5,9 +5,12 @@ from typing import TYPE_CHECKING
 from ..recipes.exports import on_first_use
 
 if TYPE_CHECKING:
+    from .api import enhance, evaluate, sweep, train
+    from .demo.run import run_demo
     from .loader.batches import Batch
     from .loader.shard_loader import ShardLoader
 
-__all__ = ["Batch", "ShardLoader"]
+__all__ = ["Batch", "ShardLoader", "enhance", "evaluate", "run_demo", "sweep", "train"]
+_MODULES = {"Batch": "loader.batches", "ShardLoader": "loader.shard_loader", "run_demo": "demo.run"}
 # The models import on hosts without the data libraries.
-__getattr__ = on_first_use(__name__, {"Batch": "loader.batches", "ShardLoader": "loader.shard_loader"})
+__getattr__ = on_first_use(__name__, dict.fromkeys(__all__, "api") | _MODULES)

@@ -1,9 +1,18 @@
 """`download`."""
 
+import shlex
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.filesize import decimal
+
+from ...recipes.errors import UserError
+from ..output import say
+
+if TYPE_CHECKING:
+    from ...recipes.downloads.download import Download
 
 app = typer.Typer()
 
@@ -24,9 +33,53 @@ def download(
     mirror: Annotated[str | None, typer.Option(metavar="URL", help="Fetch URL/CORPUS/ARCHIVE instead.")] = None,
 ) -> None:
     """Fetch, check and unpack public corpora. Run it again to resume."""
-    from ..downloading import download_and_report, show_corpora
+    from ...pipeline import api
 
-    if names:
-        download_and_report(names, to, yes=yes, dry_run=dry_run, keep_archives=keep_archives, mirror=mirror)
-    else:
-        show_corpora()
+    if not names:
+        return _show_corpora()
+    if to is None:
+        raise UserError("Say where the corpora go: --to DIR.")
+    downloads = api.download(names, to, dry_run=True, mirror=mirror)
+    for each in downloads:
+        _describe(each)
+    to_fetch = [each for each in downloads if each.archives]
+    if to_fetch:
+        say(f"In all: about {decimal(sum(each.size for each in to_fetch))}, and room to unpack one archive at a time.")
+    if dry_run:
+        return
+
+    def confirm() -> None:
+        if not yes and sys.stdin.isatty():
+            typer.confirm("Download under these licences?", abort=True)
+
+    api.download(names, to, keep_archives=keep_archives, mirror=mirror, confirm=confirm, say=say)
+    say(f"Ready. Give recipes --set {shlex.quote(f'root={downloads[0].folder.parent}')}")
+
+
+def _describe(download: "Download") -> None:
+    catalogue = download.catalogue
+    say(f"{catalogue.title} ({', '.join(download.subsets)}) in {download.folder}")
+    say(f"  Licence: {download.licence}")
+    if download.archives:
+        num_checked = sum(archive.checksum is not None for archive in download.archives)
+        count = f"{len(download.archives)} archive(s), {num_checked} with a known checksum"
+        say(f"  To fetch: about {decimal(download.size)} in {count}")
+        if catalogue.notice:
+            say(f"  {catalogue.notice}")
+    if download.by_hand:
+        steps = catalogue.manual_steps.format(folder=shlex.quote(str(download.folder))).replace("\n", "\n  ")
+        say(f"  By hand ({', '.join(download.by_hand)}): {steps}")
+    elif not download.archives:
+        say("  Already there.")
+
+
+def _show_corpora() -> None:
+    from ...recipes.corpora import PUBLIC_CORPORA
+
+    for name, corpus in PUBLIC_CORPORA.items():
+        subsets = corpus.catalogue.subsets
+        size = sum(one.size for one in {one for each in subsets.values() if each.is_default for one in each.archives})
+        say(f"{name}: {corpus.catalogue.title}, {f'about {decimal(size)}' if size else 'fetched by hand'}")
+        say(f"  Licence: {corpus.model_fields['licence'].default}")
+        say(f"  Subsets: {', '.join(key if each.is_default else f'({key})' for key, each in subsets.items())}")
+    say("Those in parentheses come only when named: noisemill download voicebank:train-56spk --to ROOT")

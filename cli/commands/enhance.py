@@ -5,7 +5,9 @@ from typing import Annotated
 
 import typer
 
-from .options import Device, Gpus, given
+from ...recipes.errors import UserError
+from ..output import say
+from .options import Device, Gpus, Trust, given
 
 app = typer.Typer()
 
@@ -20,9 +22,11 @@ def enhance(
     guidance: Annotated[
         float | None, typer.Option(min=0, max=10, help="Strength of classifier-free guidance. Default: the run's.")
     ] = None,
-    vocoder: Annotated[str | None, typer.Option(help="mel-gain, griffin-lim or bigvgan. Default: the run's.")] = None,
+    vocoder: Annotated[
+        str | None, typer.Option(help="mel-gain, griffin-lim, bigvgan or MODULE:CLASS. Default: the run's.")
+    ] = None,
     vocoder_model: Annotated[
-        str | None, typer.Option(help="BigVGAN's hub id or folder. It implies --vocoder bigvgan.")
+        str | None, typer.Option(help="The vocoder's hub id or folder. Alone, it implies --vocoder bigvgan.")
     ] = None,
     temperature: Annotated[
         float | None, typer.Option(min=0, max=2, help="Scale of the starting noise. Default: the run's.")
@@ -33,13 +37,21 @@ def enhance(
     compile: Annotated[
         bool | None, typer.Option(help="Start slowly, then run faster on much audio. Default: the run's.")
     ] = None,
+    trust: Trust = None,
     device: Device = None,
     gpus: Gpus = None,
 ) -> None:
     """Remove noise and reverberation from recordings."""
-    from ..enhancing import enhance_and_report
+    from ...training import api
 
     sampling = given(steps=steps, solver=solver, guidance=guidance, temperature=temperature)
     sampling |= given(vocoder=vocoder, vocoder_model=vocoder_model, compile=compile)
     models = given(semantic=semantic_model, speaker=speaker_model)
-    enhance_and_report(run, inputs, out, sampling, seed, models, device, gpus)
+    done = api.enhance(
+        run, inputs, out, seed=seed, models=models, trust=trust or (), device=device, gpus=gpus, say=say, **sampling
+    )
+    say(f"Enhanced {len(done.outputs) - len(done.failures)} file(s) into {out}")
+    for note in done.notes:
+        say(note)
+    if done.failures:
+        raise UserError("\n  ".join([f"{len(done.failures)} file(s) could not be enhanced:", *done.failures]))

@@ -1,12 +1,20 @@
 """`evaluate`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.cells import cell_len
+from rich.console import Console
 
-from ...recipes.errors import UserError
-from .options import Address, AsrModel, Device, Gpus, SecsEncoder, SecsModel, Workers, given
+from ..output import say, show_table
+from .options import Address, AsrModel, Device, Gpus, SecsEncoder, SecsModel, Trust, Workers, given
+
+if TYPE_CHECKING:
+    from ...training.evaluation.results import Results
+
+FAILURES_SHOWN = 5
+COLUMN_GAP = 3
 
 app = typer.Typer()
 
@@ -28,8 +36,9 @@ def evaluate(
         str | None,
         typer.Option(
             metavar="A,B",
-            help="Of dnsmos_sig, dnsmos_bak, dnsmos_ovrl, pesq, stoi, estoi, si_sdr, secs, wer and her; or all. "
-            "Default: all but the last three, which download models.",
+            help="Of dnsmos_sig, dnsmos_bak, dnsmos_ovrl, pesq, stoi, estoi, si_sdr, secs, wer, her and your own "
+            "MODULE:CLASS; or all. "
+            "Default: ours but for secs, wer and her, which download models.",
         ),
     ] = None,
     max_files: Annotated[int | None, typer.Option(min=1, help="Score a random sample of each split.")] = None,
@@ -54,37 +63,40 @@ def evaluate(
     ] = None,
     workers: Workers = None,
     address: Address = None,
+    trust: Trust = None,
     device: Device = None,
     gpus: Gpus = None,
 ) -> None:
     """Score runs on a dataset's test splits, or any system's files, and write the tables."""
-    if data and (clean or noisy or language or speaker_pattern):
-        raise UserError("--clean, --noisy, --language and --speaker-pattern are for files. A dataset has its own.")
-    if not data and (runs or split):
-        raise UserError("Runs and --split need --data. To score files, give --clean and --estimate.")
-    if not (data or estimate or noisy):
-        raise UserError("There is nothing to score. Give --data, or --clean and --estimate.")
+    from ...training import api
 
-    from ...training.evaluation import evaluate as evaluation
-    from ...training.evaluation.clips import Folders, Splits
-    from ...training.evaluation.metrics import DEFAULT_METRICS, Scoring
-    from ..cluster import start_executor
-    from ..evaluating import parse_systems, show_results
+    options = given(data=data, splits=split, clean=clean, noisy=noisy, estimates=estimate, max_files=max_files)
+    options |= given(language=language, speaker_pattern=speaker_pattern, metrics=metrics, true_text=true_text)
+    options |= given(asr_model=asr_model, secs_encoder=secs_encoder, secs_model=secs_model)
+    options |= given(steps=steps, solver=solver, guidance=guidance, temperature=temperature, seed=seed)
+    options |= given(vocoder=vocoder, vocoder_model=vocoder_model, trust=trust)
+    options |= given(workers=workers, address=address, device=device, gpus=gpus)
+    models = given(semantic=semantic_model, speaker=speaker_model)
+    show_results(api.evaluate(runs or (), out=out, models=models, **options))
 
-    chosen = DEFAULT_METRICS if metrics is None else (metrics,)
-    models = given(asr_model=asr_model, secs_encoder=secs_encoder, secs_model=secs_model)
-    scoring = Scoring(chosen, true_text=true_text, **models)
-    sampling = given(solver=solver, guidance=guidance, temperature=temperature)
-    sampling |= given(vocoder=vocoder, vocoder_model=vocoder_model)
-    systems = parse_systems(runs or (), estimate or (), steps, sampling)
-    source: Splits | Folders
-    if data:
-        source = Splits(data, [name.strip() for own in split or () for name in own.split(",")], max_files, seed)
-    else:
-        listed = clean or noisy or systems[0].estimates
-        assert listed is not None
-        source = Folders(clean, noisy, listed, language, speaker_pattern, max_files, seed, true_text)
-    encoders = given(semantic=semantic_model, speaker=speaker_model)
-    with start_executor(workers, address, device, gpus) as executor:
-        results = evaluation.evaluate(executor, source, systems, out, scoring, seed, encoders)
-    show_results(results)
+
+def show_results(results: "Results") -> None:
+    from ...pipeline.dataset.folder import REPORT
+    from ...training.evaluation.tables import remarks, table
+
+    headings, rows = table(results)
+    # In blocks of columns, since a table that is squeezed to fit breaks its numbers.
+    widths = [max(map(cell_len, column)) + COLUMN_GAP for column in zip(headings, *rows, strict=True)]
+    blocks = [[0]]
+    for column in range(1, len(headings)):
+        if len(blocks[-1]) > 1 and sum(widths[own] for own in (*blocks[-1], column)) >= Console().width:
+            blocks.append([0])
+        blocks[-1].append(column)
+    for block in blocks:
+        show_table([headings[column] for column in block], [[row[column] for column in block] for row in rows])
+    for line in remarks(results):
+        say(line)
+    causes = list(dict.fromkeys(f"  {own.file} of {own.system}: {own.reason}" for own in results.failures))
+    if causes:
+        say("\n".join(["Failed:", *causes[:FAILURES_SHOWN], *["  ..."] * (len(causes) > FAILURES_SHOWN)]))
+    say(f"Subsets, intervals, figures and examples: {results.folder / REPORT}")

@@ -4,6 +4,10 @@ from typing import Annotated, Any
 
 import typer
 
+RecipeName = Annotated[str, typer.Argument(metavar="RECIPE", help="A YAML file, or a shipped name.")]
+Reuse = Annotated[
+    str | None, typer.Option(metavar="OLD", help="An earlier dataset, whose splits, scan and embeddings carry over.")
+]
 Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key. Repeatable.")]
 Device = Annotated[str | None, typer.Option(help="auto, cpu, cuda or cuda:N. Default: auto, a GPU if there is one.")]
 Gpus = Annotated[
@@ -15,6 +19,10 @@ Address = Annotated[str | None, typer.Option(metavar="RAY", help="Run on an exis
 AsrModel = Annotated[str | None, typer.Option(help="For wer and her: a Whisper hub id or folder. Default: large-v2.")]
 SecsEncoder = Annotated[str | None, typer.Option(help="For secs: ecapa, the default, or campplus or whisper-stats.")]
 SecsModel = Annotated[str | None, typer.Option(help="That encoder's hub id or folder.")]
+Trust = Annotated[
+    list[str] | None,
+    typer.Option(metavar="MODULE:CLASS", help="An encoder or vocoder that a run names, and may import. Repeatable."),
+]
 
 
 def given(**options: Any) -> dict[str, Any]:

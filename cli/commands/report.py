@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from ..output import say
+from .audit import show_audit
 from .options import Address, Workers
 
 app = typer.Typer()
@@ -20,7 +22,11 @@ def report(
     address: Address = None,
 ) -> None:
     """Write a dataset's report.html again: one page that works offline."""
-    from ..reporting import write_report
+    from ...pipeline import write_report
 
-    if not write_report(dataset, out, audit, workers, address):
+    written = write_report(dataset, out, audit=audit, workers=workers, address=address)
+    if written.audit:
+        show_audit(written.audit, voices=0)
+    say(f"Wrote {written.path}.")
+    if written.audit and not written.audit.is_sound:
         raise typer.Exit(1)

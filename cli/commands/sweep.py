@@ -6,7 +6,9 @@ from typing import Annotated
 
 import typer
 
-from .options import Address, AsrModel, Device, Gpus, Overrides, SecsEncoder, SecsModel, Workers, given
+from ..output import say
+from .evaluate import show_results
+from .options import Address, AsrModel, Device, Gpus, Overrides, SecsEncoder, SecsModel, Trust, Workers, given
 
 app = typer.Typer()
 
@@ -27,14 +29,16 @@ def sweep(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything, list the runs, and stop.")] = False,
     workers: Workers = None,
     address: Address = None,
+    trust: Trust = None,
     device: Device = None,
     gpus: Gpus = None,
 ) -> None:
     """Train and score a grid of configs and seeds. The same command continues a sweep that stopped."""
-    from ...training.evaluation.clips import Splits
-    from ..sweeping import sweep_and_report
+    from ...training import api
 
-    splits = Splits(test_data or data[0], split or ())
     models = given(asr_model=asr_model, secs_encoder=secs_encoder, secs_model=secs_model)
     changes = [*(overrides or ()), *(f"scoring.{key}={json.dumps(value)}" for key, value in models.items())]
-    sweep_and_report(file, changes, data, splits, out, dry_run, workers, address, device, gpus)
+    options = given(test_data=test_data, splits=split, trust=trust, dry_run=dry_run)
+    options |= given(workers=workers, address=address, device=device, gpus=gpus)
+    if results := api.sweep(file, data, out, overrides=changes, say=say, **options):
+        show_results(results)

@@ -1,11 +1,15 @@
 """`train`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .options import Device, Gpus, Overrides
+from ..output import say
+from .options import Device, Gpus, Overrides, given
+
+if TYPE_CHECKING:
+    from ...training.trainer.loop import TrainingResult
 
 app = typer.Typer()
 
@@ -25,7 +29,22 @@ def train(
     cache_gb: Annotated[float, typer.Option(min=0, help="The most that --cache-dir holds.")] = 10,
 ) -> None:
     """Train a model on a dataset's train split. The same command continues a run that stopped."""
-    from ..training import train_and_report
+    from ...training import api
+    from ...training.ranks import is_main
 
-    options = {"init_from": init_from, "cache_dir": cache_dir, "cache_gb": cache_gb}
-    train_and_report(config, overrides or (), data, out, device, workers, address, gpus, **options)
+    options = given(device=device, gpus=gpus, workers=workers, address=address)
+    options |= given(init_from=init_from, cache_dir=cache_dir, cache_gb=cache_gb)
+    result = api.train(config, data, out, overrides=overrides or (), **options)
+    if is_main():
+        show_training(result, out)
+
+
+def show_training(result: "TrainingResult", out: Path) -> None:
+    from ...training.trainer.checkpoint import BEST, WEIGHTS
+
+    log = result.last_log
+    say(f"Trained {result.parameters:,} parameters for {log['step']:,} steps in {log['seconds']:,.0f} s.")
+    validation = f", and {log['valid_loss']:.3f} on the valid split" if "valid_loss" in log else ""
+    say(f"The last loss was {log['loss']:.3f}{validation}. The model is {out / WEIGHTS}")
+    if result.best_step not in (None, log["step"]):
+        say(f"The valid loss was lowest at step {result.best_step:,}. That model is {out / BEST}")

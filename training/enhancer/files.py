@@ -70,9 +70,17 @@ def pair_outputs(inputs: Sequence[Path], out: Path) -> dict[Path, Path]:
 
 
 def enhance_files(
-    enhancer: Enhancer, outputs: Mapping[Path, Path], out: Path, seed: int, progress: Progress
+    enhancer: Enhancer,
+    outputs: Mapping[Path, Path],
+    out: Path,
+    seed: int,
+    progress: Progress,
+    must_be_finite: bool = True,
 ) -> list[str]:
-    """Writes each file's output, and returns why the rest failed. Long files are spooled under `out`."""
+    """Writes each file's output, and returns why the rest failed. Long files are spooled under `out`.
+
+    Without `must_be_finite`, whatever the model gave is written, for a scorer to judge.
+    """
     out.mkdir(parents=True, exist_ok=True)
     failures: dict[Path, str] = {}
 
@@ -102,7 +110,7 @@ def enhance_files(
             enhancer.process([own for own, _ in recordings.values()], seed, partial(report, done, work))
             for file, (recording, source) in recordings.items():
                 with noting_failure(file):
-                    _write(recording, source, outputs[file], headers[file].is_16_bit)
+                    _write(recording, source, outputs[file], headers[file].is_16_bit, must_be_finite)
         report(done, work, 1)
         done += work
     return [failures[file] for file in outputs if file in failures]
@@ -157,16 +165,16 @@ def _read(file: Path, enhancer: Enhancer, scratch: Scratch) -> tuple[Recording, 
     return recording, str(hashed)
 
 
-def _write(recording: Recording, source: str, output: Path, was_16_bit: bool) -> None:
+def _write(recording: Recording, source: str, output: Path, was_16_bit: bool, must_be_finite: bool) -> None:
     """Float, where 16 bits would clip the result or lose depth that the input had."""
-    peak = max(float(np.abs(block).max()) for block in recording.enhanced_blocks())
-    is_16_bit = was_16_bit and round(peak * FULL_SCALE) < FULL_SCALE
+    peak = float(np.max([np.abs(block).max() for block in recording.enhanced_blocks(must_be_finite)]))
+    is_16_bit = was_16_bit and peak < 1 and round(peak * FULL_SCALE) < FULL_SCALE
     subtype, sample_bytes = ("PCM_16", 2) if is_16_bit else ("FLOAT", 4)
     channels = len(recording.tracks)
     container = "WAV" if recording.num_samples * channels * sample_bytes < WAV_MOST_BYTES else "RF64"
 
     def blocks() -> Iterator[np.ndarray]:
-        for block in recording.enhanced_blocks():
+        for block in recording.enhanced_blocks(must_be_finite):
             yield np.rint(block * FULL_SCALE).astype(np.int16) if is_16_bit else block
 
     result = hash_blocks((block / FULL_SCALE if is_16_bit else block for block in blocks()), recording.sample_rate)

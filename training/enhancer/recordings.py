@@ -114,12 +114,12 @@ class Recording:
         for track in self.tracks:
             track.add_noisy(np.zeros(max(shortest - self.num_samples, 0), np.float32), last=True)
 
-    def enhanced_blocks(self) -> Iterator[np.ndarray]:
+    def enhanced_blocks(self, must_be_finite: bool = True) -> Iterator[np.ndarray]:
         """(samples, channels). A track that was left alone, as a silent one is, gives zeros."""
         for start in range(0, self.num_samples, BLOCK_SAMPLES):
             stop = min(start + BLOCK_SAMPLES, self.num_samples)
             block = np.stack([track.enhanced.read(start, stop) for track in self.tracks], axis=1)
-            if not np.isfinite(block).all():
+            if must_be_finite and not np.isfinite(block).all():
                 raise UserError("the model gave samples that are not finite")
             yield block
 

@@ -10,11 +10,10 @@ from rich.progress import Progress
 
 from ...pipeline.encoders.embedder import download
 from ...pipeline.executor.ray_executor import Executor, chunks
-from ..models import bigvgan
 from ..trainer.checkpoint import RunInfo, read_header, weights_file
 from .files import enhance_files
 from .waveforms import Enhancer, choose_encoders, choose_sampling, explain_moves
-from .workers import run_model
+from .workers import fetch_vocoder, run_model
 
 FILES_PER_TASK = 64
 
@@ -39,11 +38,12 @@ class FileEnhancer:
     def enhance(self, outputs: Mapping[Path, Path], executor: Executor) -> list[str]:
         """As `enhance_files`."""
         info = read_header(weights_file(self.run), RunInfo)
+        changes = dict(self.options)
+        choices = choose_encoders(info, self.models, trust := changes.pop("trust", ()))
         # Workers read only what is already downloaded.
-        if (sampling := choose_sampling(self.run, info, self.options)).vocoder == "bigvgan":
-            bigvgan.load_bigvgan(sampling.vocoder_model, info.config.model.mel)
+        fetch_vocoder(choose_sampling(self.run, info, changes, trust), info.config.model.mel)
         with explain_moves():
-            download(choose_encoders(info, self.models))
+            download(choices)
         per_task = min(max(len(outputs) // max(executor.gpus, 1), 1), FILES_PER_TASK)
         groups = list(chunks(list(outputs.items()), per_task))
         return [failure for own in run_model(executor, self, groups, "Enhancing groups of files") for failure in own]

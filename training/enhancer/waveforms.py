@@ -5,7 +5,7 @@ two waveforms are never mixed: their phases would not agree.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
@@ -26,7 +26,7 @@ from ...recipes.schema import EncoderChoice
 from ..models.flow_model import Inputs
 from ..models.replay import send
 from ..models.sampling import SamplingConfig, for_inference, generate_each, generator_for
-from ..models.vocoders import load_vocoder
+from ..models.vocoders import VOCODERS, load_vocoder
 from ..trainer.checkpoint import RunInfo, load_checkpoint
 from .recordings import BLOCK_SAMPLES, Recording, Scratch, Track
 
@@ -47,13 +47,19 @@ class Enhancer:
         run: str | Path,
         device: str | torch.device | None = None,
         models: Mapping[str, str] | None = None,
+        *,
+        trust: Collection[str] = (),
         **sampling: Any,
     ) -> None:
-        """`models` says, by kind, where encoders are if they have moved. `sampling` overrides the run's."""
+        """`models` says, by kind, where encoders are if they have moved. `sampling` overrides the run's.
+
+        `trust` names the classes of other packages, each as `module:Class`, that the run may have imported.
+        """
+        self.trust = [trust] if isinstance(trust, str) else list(trust)
         self.device = choose_device(None if device is None else str(device))
         model, self.info = load_checkpoint(Path(run))
         self.model, self.mel_config = for_inference(model, self.device), model.config.mel
-        self.sampling = choose_sampling(run, self.info, sampling)
+        self.sampling = choose_sampling(run, self.info, sampling, self.trust)
         self._solve = generator_for(self.model, self.sampling)
         self.vocoder = load_vocoder(self.sampling.vocoder, self.sampling.vocoder_model, self.model.mel)
         self.embedder = self._load_encoders(run, models or {})
@@ -94,8 +100,9 @@ class Enhancer:
             self._vocode(track)
 
     def _load_encoders(self, run: str | Path, models: Mapping[str, str]) -> Embedder:
+        choices = choose_encoders(self.info, models, self.trust)
         with explain_moves():
-            embedder = Embedder(choose_encoders(self.info, models), self.device)
+            embedder = Embedder(choices, self.device)
         for kind, identity in embedder.identities().items():
             if identity["fingerprint"] != self.info.encoders[kind]["fingerprint"]:
                 raise UserError(
@@ -193,7 +200,9 @@ class Enhancer:
         return send(torch.as_tensor(values), self.device)[None]
 
 
-def choose_sampling(run: str | Path, info: RunInfo, changes: Mapping[str, Any]) -> SamplingConfig:
+def choose_sampling(
+    run: str | Path, info: RunInfo, changes: Mapping[str, Any], trust: Collection[str]
+) -> SamplingConfig:
     if "vocoder_model" in changes:
         changes = {"vocoder": "bigvgan", **changes}
     try:
@@ -201,12 +210,20 @@ def choose_sampling(run: str | Path, info: RunInfo, changes: Mapping[str, Any]) 
         sampling.require_fit(info.config.model)
     except ValueError as error:
         raise UserError(f"{run}: {error}") from None
+    VOCODERS.find_trusted(sampling.vocoder, [*trust, changes.get("vocoder", "")], how_to_trust(sampling.vocoder))
     return replace(sampling, vocoder_model=locate_model(str(sampling.vocoder_model), Path.cwd()))
 
 
-def choose_encoders(info: RunInfo, models: Mapping[str, str]) -> dict[str, EncoderChoice]:
+def choose_encoders(info: RunInfo, models: Mapping[str, str], trust: Collection[str]) -> dict[str, EncoderChoice]:
     moved = {kind: locate_model(str(model), Path.cwd()) for kind, model in models.items()}
-    return {kind: EncoderChoice.recorded(identity, moved.get(kind)) for kind, identity in info.encoders.items()}
+    return {
+        kind: EncoderChoice.recorded(identity, moved.get(kind), trust, how_to_trust(identity["encoder"]))
+        for kind, identity in info.encoders.items()
+    }
+
+
+def how_to_trust(name: str) -> str:
+    return f"add --trust {name}, or trust=[{name!r}] in Python"
 
 
 @contextmanager

@@ -15,6 +15,9 @@ from ...pipeline.executor.pool import start_pool
 from ...pipeline.executor.ray_executor import Executor, run_ahead
 from ...recipes.errors import UserError
 from ...recipes.seeding import digest
+from ..models.mel import Mel, MelConfig
+from ..models.sampling import SamplingConfig
+from ..models.vocoders import VOCODERS, load_vocoder
 
 # Every worker may hold a model of this size. Larger ones get only as many actors as fit in memory.
 LIGHT_BYTES = 2**29
@@ -51,6 +54,14 @@ class Weights:
         if Weights.find(self.location, self.patterns) != self:
             raise UserError(f"{self.location} has changed, or differs between nodes. Give them all the same.")
         return fetch(self.location, self.patterns)
+
+
+def fetch_vocoder(sampling: SamplingConfig, mel: MelConfig) -> Weights | None:
+    """Its weights, if it has some. One that cannot be used says why here, before any worker starts."""
+    if not (files := VOCODERS.find(sampling.vocoder).files):
+        return None
+    load_vocoder(sampling.vocoder, sampling.vocoder_model, Mel(mel))
+    return Weights.find(sampling.vocoder_model, tuple(files))
 
 
 def run_model(executor: Executor, model: Model, items: Sequence[Any], label: str) -> Iterator[Any]:

@@ -1,13 +1,15 @@
 """Names the code that is running, so that nothing which other code computed is reused."""
 
 import re
+import sys
 from contextlib import suppress
 from functools import cache
-from importlib.metadata import PackageNotFoundError, requires, version
+from importlib.metadata import PackageNotFoundError, packages_distributions, requires, version
 from pathlib import Path
 
+from ...pipeline.encoders.hashes import file_sha256
+from ...recipes.errors import UserError
 from ...recipes.seeding import digest
-from ..enhancer.workers import file_sha256
 
 PACKAGE = Path(__file__).parents[2]
 FOLDERS = ("recipes", "manifests", "pipeline", "training")
@@ -17,8 +19,36 @@ FOLDERS = ("recipes", "manifests", "pipeline", "training")
 def code_hash() -> str:
     """Of all our source but the command line's, and of the version of each library that we ask for."""
     files = sorted(path for folder in FOLDERS for path in (PACKAGE / folder).rglob("[!.]*.py"))
-    libraries = {}
-    for name in {re.split(r"[^\w.-]", line)[0] for line in requires("noisemill") or ()}:
+    sources = [(path.relative_to(PACKAGE).as_posix(), file_sha256(path)) for path in files]
+    return digest(sources, _library_versions("noisemill"))
+
+
+@cache
+def class_hash(kind: type) -> str:
+    """The same for the other packages that `kind` and its bases come from. Ours are in `code_hash`."""
+    hashes = []
+    names = {base.__module__.partition(".")[0] for base in kind.__mro__} - {"noisemill", *sys.stdlib_module_names}
+    for name in sorted(names):
+        module = sys.modules[name]
+        files = [path for folder in getattr(module, "__path__", ()) for path in sorted(Path(folder).rglob("[!.]*.py"))]
+        sources = [(path.name, file_sha256(path)) for path in files or [Path(str(module.__file__))]]
+        installed = sorted(set(packages_distributions().get(name, ())))
+        hashes.append([sources, [[version(own), _library_versions(own)] for own in installed]])
+    return digest(hashes)
+
+
+def require_same_code(kind: type, expected_hash: str) -> None:
+    """On a worker, whose results would be kept under the caller's hash."""
+    if class_hash(kind) != expected_hash:
+        raise UserError(
+            f"The code of {kind.__module__}:{kind.__name__} has changed since it was imported, or differs between "
+            "nodes. Give them all the same, and start Python again."
+        )
+
+
+def _library_versions(distribution: str) -> list[tuple[str, str]]:
+    libraries = []
+    for name in sorted({re.split(r"[^\w.-]", line)[0] for line in requires(distribution) or ()}):
         with suppress(PackageNotFoundError):  # Of an extra.
-            libraries[name] = version(name)
-    return digest([(path.relative_to(PACKAGE).as_posix(), file_sha256(path)) for path in files], libraries)
+            libraries.append((name, version(name)))
+    return libraries

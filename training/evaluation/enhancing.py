@@ -1,6 +1,6 @@
 """Enhances a dataset's samples with a run, as `noisemill enhance` would, and keeps the audio."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from rich.progress import Progress
 from ...pipeline.dataset.folder import Dataset
 from ...pipeline.dataset.members import decode_members
 from ...pipeline.encoders.embedder import Embedder, download, footprints
+from ...pipeline.encoders.hashes import file_sha256
 from ...pipeline.encoders.storage import storage_of
 from ...pipeline.executor.ray_executor import Executor, chunks
 from ...recipes.errors import UserError
@@ -21,13 +22,13 @@ from ...recipes.seeding import digest
 from ..enhancer.files import enhance_files
 from ..enhancer.provenance import is_own_result
 from ..enhancer.waveforms import Enhancer, choose_encoders, choose_sampling, explain_moves
-from ..enhancer.workers import Weights, file_sha256, run_model
+from ..enhancer.workers import Weights, fetch_vocoder, run_model
 from ..loader.sample_store import SampleStore
-from ..models import bigvgan
 from ..models.sampling import SamplingConfig
+from ..models.vocoders import VOCODERS
 from ..trainer.checkpoint import RunInfo, read_header, weights_file
 from .clips import ScoredClip, Splits
-from .code_hash import code_hash
+from .code_hash import class_hash, code_hash, require_same_code
 
 CLIPS_PER_TASK = 8
 
@@ -44,20 +45,28 @@ class Run:
     data: str
     data_fingerprint: str
     moved_encoders: tuple[tuple[str, str], ...]
+    trust: tuple[str, ...]
+    vocoder_code: str
     weight_bytes: int = 0
 
     @classmethod
     def find(
-        cls, run: Path, changes: Mapping[str, Any], splits: Splits, seed: int, encoders: Mapping[str, str]
+        cls,
+        run: Path,
+        changes: Mapping[str, Any],
+        splits: Splits,
+        seed: int,
+        encoders: Mapping[str, str],
+        trust: Collection[str] = (),
     ) -> "Run":
-        weights, vocoder = weights_file(run).absolute(), None
-        info = read_header(weights, RunInfo)
-        if (sampling := choose_sampling(run, info, changes)).vocoder == "bigvgan":
-            bigvgan.load_bigvgan(sampling.vocoder_model, info.config.model.mel)  # Says why, if it cannot be used.
-            vocoder = Weights.find(sampling.vocoder_model, (bigvgan.CONFIG, bigvgan.WEIGHTS))
+        info = read_header(weights := weights_file(run).absolute(), RunInfo)
+        sampling = choose_sampling(run, info, changes, trust)
+        vocoder, code = fetch_vocoder(sampling, info.config.model.mel), class_hash(VOCODERS.find(sampling.vocoder))
         moved = tuple((kind, locate_model(str(model), Path.cwd())) for kind, model in encoders.items())
         data = str(splits.dataset.folder.absolute())
-        return cls(weights, file_sha256(weights), sampling, vocoder, seed, data, splits.fingerprint, moved)
+        return cls(
+            weights, file_sha256(weights), sampling, vocoder, seed, data, splits.fingerprint, moved, tuple(trust), code
+        )
 
     @property
     def info(self) -> RunInfo:
@@ -65,7 +74,9 @@ class Run:
 
     def outputs(self, clips: Sequence[ScoredClip], audio_folder: Path, device: str) -> list[Path]:
         sampling = {**asdict(self.sampling), "vocoder_model": self.vocoder and self.vocoder.fingerprint}
-        name = digest(code_hash(), device, self.sha256, sampling, self.seed, self.data_fingerprint)[:16]
+        name = digest(code_hash(), self.vocoder_code, device, self.sha256, sampling, self.seed, self.data_fingerprint)[
+            :16
+        ]
         return [audio_folder / name / f"{clip.name}.wav" for clip in clips]
 
     def enhance(self, clips: Sequence[ScoredClip], outputs: Sequence[Path], executor: Executor, label: str) -> None:
@@ -79,7 +90,7 @@ class Run:
             return
         info, size = self.info, self.weights.stat().st_size + (self.vocoder.num_bytes if self.vocoder else 0)
         if not _has_every_embedding(info, Dataset(self.data), [clip for clip, _ in jobs]):
-            choices = choose_encoders(info, dict(self.moved_encoders))
+            choices = choose_encoders(info, dict(self.moved_encoders), self.trust)
             with explain_moves():
                 size += sum(own.weight_bytes for own in footprints(choices).values())
                 if not executor.is_cluster:  # A cluster's nodes each fetch their own.
@@ -89,9 +100,12 @@ class Run:
             pass
 
     def load(self, device: torch.device) -> Callable[[Sequence[tuple[ScoredClip, Path]]], None]:
+        require_same_code(VOCODERS.find(self.sampling.vocoder), self.vocoder_code)
         if self.vocoder:
             self.vocoder.folder()
-        enhancer = SampleEnhancer(self.weights, device, dict(self.moved_encoders), **asdict(self.sampling))
+        enhancer = SampleEnhancer(
+            self.weights, device, dict(self.moved_encoders), trust=self.trust, **asdict(self.sampling)
+        )
         if file_sha256(self.weights) != self.sha256:
             raise UserError(f"{self.weights} changed while it was being evaluated. Wait for its training to end.")
         dataset = Dataset(self.data)
@@ -105,7 +119,9 @@ class Run:
                     [data] = stores(clip.split).fetch([clip.row])
                     enhancer.embedder.stored.append(decode_members(data, clip.name, ["noisy", *kinds]))
             outputs = {clip.noisy: output for clip, output in jobs if clip.noisy}
-            if failures := enhance_files(enhancer, outputs, jobs[0][1].parent, self.seed, Progress(disable=True)):
+            # Audio that is not finite is the system's failure on that file, which each metric then counts.
+            folder, quiet = jobs[0][1].parent, Progress(disable=True)
+            if failures := enhance_files(enhancer, outputs, folder, self.seed, quiet, must_be_finite=False):
                 raise UserError(f"{self.weights} cannot enhance {failures[0]}")
 
         return enhance

@@ -1,7 +1,7 @@
 """Enhances, scores and compares systems on the same clips."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -20,7 +20,7 @@ from .folder import AUDIO, SPECTROGRAMS, STEPS, claim_folder, write_results
 from .inspection import inspect_files
 from .leakage import check_leakage
 from .measurements import Measurements
-from .metrics import METRICS, Scoring
+from .metrics import Scoring
 from .origins import check_origin
 from .page import write_page
 from .results import CLEAN, FEW_SPEAKERS, UNPROCESSED, Example, Failure, Results, Score
@@ -51,13 +51,15 @@ def evaluate(
     scoring: Scoring = Scoring(),  # noqa: B008
     seed: int = 0,
     encoders: Mapping[str, str] | None = None,
+    trust: Collection[str] = (),
 ) -> Results:
     """Writes the results to `out`, reusing the audio and scores that it holds.
 
     `seed` is of the starting noise and the bootstrap. `encoders` says, by kind, where the runs' are if they have moved.
+    `trust` names the classes of other packages that the runs may have imported.
     """
     scoring.check()
-    runs, notes = _find_runs(systems, source, seed, encoders or {})
+    runs, notes = _find_runs(systems, source, seed, encoders or {}, trust)
     estimates = [system.estimates for system in systems if system.estimates]
     folders = estimates if isinstance(source, Splits) else [*source.folders, *estimates]
     with claim_folder(out, [*source.folders, *estimates], executor) as cache:
@@ -117,7 +119,7 @@ def prepare(executor: Executor, source: Splits, out: Path, scoring: Scoring) -> 
 
 
 def _find_runs(
-    systems: Sequence[System], source: Splits | Folders, seed: int, encoders: Mapping[str, str]
+    systems: Sequence[System], source: Splits | Folders, seed: int, encoders: Mapping[str, str], trust: Collection[str]
 ) -> tuple[list[Run | None], list[str]]:
     runs: list[Run | None] = []
     notes = []
@@ -129,7 +131,7 @@ def _find_runs(
             raise UserError(
                 f"{system.run} needs --data. To score it on files, give --estimate what `noisemill enhance` makes."
             )
-        runs.append(run := Run.find(system.run, system.sampling, source, seed, encoders))
+        runs.append(run := Run.find(system.run, system.sampling, source, seed, encoders, trust))
         notes += check_leakage(system.run, info := run.info, source)
         if info.step < info.total_steps:
             notes.append(f"{system.run} holds the weights of step {info.step:,} of {info.total_steps:,}.")
@@ -167,7 +169,7 @@ def _with_delay(entry: Contestant, clips: Sequence[ScoredClip], measurements: Me
 
 def _applicable(scoring: Scoring, clips: Sequence[ScoredClip]) -> tuple[Scoring, list[str]]:
     """Without the metrics that no clip has a reference for, and a note of those that some lack one for."""
-    counts = {name: sum(applies(METRICS[name].measure, clip, scoring) for clip in clips) for name in scoring.metrics}
+    counts = {name: sum(applies(name, clip, scoring) for clip in clips) for name in scoring.metrics}
     if not any(counts.values()):
         raise UserError(
             f"{', '.join(counts)}: these need clean references, and there are none. Use the dnsmos metrics."

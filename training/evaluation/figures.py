@@ -51,7 +51,7 @@ def draw_steps(results: Results, series: Mapping[str, Mapping[int, str]], path: 
         axes.set_xscale("log", base=2)
         axes.set_xticks(ticks, list(map(str, ticks)))
         axes.minorticks_off()
-        axes.set(xlabel="Solver steps", ylabel=METRICS[metric].title)
+        axes.set(xlabel="Solver steps", ylabel=METRICS.find(metric).title)
     for text in figure.legend(curves, list(series), loc="outside upper center", ncols=COLUMNS).get_texts():
         text.set_parse_math(False)
     _save(figure, path)

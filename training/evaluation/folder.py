@@ -15,11 +15,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...pipeline.dataset.folder import REPORT
+from ...pipeline.encoders.hashes import file_sha256
 from ...pipeline.executor.ray_executor import Executor
 from ...pipeline.files import write_atomically
 from ...recipes.errors import UserError
 from ...recipes.out_folders import names_in, refuse_url, take_lock
-from ..enhancer.workers import file_sha256
 from .results import Difference, Failure, Mean, Results
 from .tables import latex, markdown
 

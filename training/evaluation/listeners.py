@@ -12,20 +12,17 @@ import torch
 import transformers
 from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
 
-from ...pipeline.encoders.base import Encoder
 from ...pipeline.encoders.checkpoints import explain_load_errors, fetch, load_pretrained, read_config
-from ...pipeline.encoders.registry import ENCODERS
+from ...recipes.encoders import ENCODERS
 from ...recipes.errors import UserError
 from ...recipes.loading import locate_model
 from ..enhancer.workers import Weights
-from .ecapa import Ecapa
 from .sounds import RATE, Unscorable, attempt, read
 
 WHISPER_FILES = ("*.json", "merges.txt", "model.safetensors", "model-*-of-*.safetensors")
 # Whisper's own cure for a decoder that loops: tokens that compress this well are sampled again, ever more freely.
 # One loop would otherwise add more errors than a small set has words.
 AGAINST_LOOPS = {"compression_ratio_threshold": 1.35, "temperature": (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)}
-SPEAKER_ENCODERS: dict[str, type[Encoder]] = {**ENCODERS, Ecapa.name: Ecapa}
 
 
 def whisper_language(label: str | None) -> str | None:
@@ -92,8 +89,8 @@ class VoiceEncoder:
     @classmethod
     def find(cls, encoder: str, model: str) -> Self:
         with _loading(encoder, location := locate_model(model, Path.cwd())):
-            SPEAKER_ENCODERS[encoder].footprint(location)  # Refuses another kind of model now, and not hours later.
-            return cls(encoder, Weights.find(location, SPEAKER_ENCODERS[encoder].files))
+            ENCODERS.find(encoder).footprint(location)  # Refuses another kind of model now, and not hours later.
+            return cls(encoder, Weights.find(location, ENCODERS.find(encoder).files))
 
     @property
     def weight_bytes(self) -> int:
@@ -101,7 +98,7 @@ class VoiceEncoder:
 
     def load(self, device: torch.device) -> Callable[[tuple[Path]], dict[str, Any]]:
         with _loading(self.encoder, self.weights.location):
-            encoder = SPEAKER_ENCODERS[self.encoder](str(self.weights.folder()), device)
+            encoder = ENCODERS.find(self.encoder)(str(self.weights.folder()), device)
         return partial(attempt, lambda path: {"embedding": encoder([read(path)])[0].tolist()})
 
 

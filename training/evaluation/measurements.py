@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ...pipeline.encoders.hashes import file_sha256
 from ...pipeline.executor.ray_executor import Executor
 from ...recipes.seeding import digest
-from ..enhancer.workers import file_sha256
 from .code_hash import code_hash
 from .sounds import Measured, attempt
 

@@ -1,53 +1,102 @@
 """The metrics, and the user's choice among them."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from importlib.util import find_spec
+from math import isfinite, nan
+from typing import Any
 
+import numpy as np
+
+from ...recipes.encoders import OWN_ENCODERS, encoder_names
 from ...recipes.errors import UserError
+from ...recipes.extensions import Registry, is_outside
 from ...recipes.extras import missing, require
-from ...recipes.schema import DEFAULT_MODELS
-
-# A perfect estimate would otherwise make the mean infinite.
-SI_SDR_LIMIT_DB = 100
 
 
-@dataclass(frozen=True)
-class Metric:
-    title: str
-    measure: str  # Metrics of one measure are computed together.
-    worst: float  # What a file counts as where its system fails.
-    decimals: int = 3
-    higher_is_better: bool = True
+class Column:
+    """What the tables know of a metric."""
+
+    title = ""  # By default, the class's name.
+    worst = nan  # What a file counts as where its system fails.
+    decimals = 3
+    higher_is_better = True
+    needs_reference = True
+    packages: tuple[str, ...] = ()  # Those that it imports. The first is the library that gives the figure.
+    variant = ""  # Of the figure, for readers.
+    measure: str | None = None  # Set for those of ours that `Scorer` computes together, from one network.
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.title = vars(cls).get("title", cls.__name__)
 
 
-METRICS = {
-    "dnsmos_sig": Metric("SIG", "dnsmos", 1.0),
-    "dnsmos_bak": Metric("BAK", "dnsmos", 1.0),
-    "dnsmos_ovrl": Metric("OVRL", "dnsmos", 1.0),
-    "pesq": Metric("PESQ", "pesq", 1.0),
-    "stoi": Metric("STOI", "stoi", 0.0),
-    "estoi": Metric("ESTOI", "estoi", 0.0),
-    "si_sdr": Metric("SI-SDR (dB)", "si_sdr", -SI_SDR_LIMIT_DB, decimals=2),
-    "secs": Metric("SECS", "voice", -1.0),
-    "wer": Metric("WER", "transcript", 1.0, higher_is_better=False),
-    "her": Metric("HER", "transcript", 1.0, higher_is_better=False),
-}
-GROUPS = {"all": list(METRICS), "dnsmos": [name for name in METRICS if name.startswith("dnsmos")]}
+class Metric(Column, ABC):
+    """A score of one file. Each worker makes one instance, with no arguments."""
+
+    @abstractmethod
+    def score(self, clean: np.ndarray, estimate: np.ndarray) -> float:
+        """Both are mono, at 16 kHz, aligned and of one length. Without `needs_reference`, `clean` is empty.
+
+        NaN says that the file has no score.
+        """
+
+
+class _Dnsmos(Column):
+    measure, worst, needs_reference = "dnsmos", 1.0, False
+    packages, variant = ("speechmos", "onnxruntime", "librosa"), "DNSMOS P.835"
+
+
+class Sig(_Dnsmos):
+    title = "SIG"
+
+
+class Bak(_Dnsmos):
+    title = "BAK"
+
+
+class Ovrl(_Dnsmos):
+    title = "OVRL"
+
+
+class Secs(Column):
+    title, measure, worst = "SECS", "voice", -1.0
+
+
+class Wer(Column):
+    title, measure, worst, higher_is_better, packages = "WER", "transcript", 1.0, False, ("jiwer", "opencc")
+
+
+class Her(Wer):
+    title = "HER"
+
+
+METRICS = Registry(
+    "metric",
+    f"{__name__}:Metric",
+    {
+        "dnsmos_sig": f"{__name__}:Sig",
+        "dnsmos_bak": f"{__name__}:Bak",
+        "dnsmos_ovrl": f"{__name__}:Ovrl",
+        "pesq": f"{__package__}.signals:Pesq",
+        "stoi": f"{__package__}.signals:Stoi",
+        "estoi": f"{__package__}.signals:Estoi",
+        "si_sdr": f"{__package__}.signals:SiSdr",
+        "secs": f"{__name__}:Secs",
+        "wer": f"{__name__}:Wer",
+        "her": f"{__name__}:Her",
+    },
+)
+GROUPS = {"all": list(METRICS.ours), "dnsmos": [name for name in METRICS.ours if name.startswith("dnsmos")]}
 # Those that download no model.
 DEFAULT_METRICS = ("dnsmos_sig", "dnsmos_bak", "dnsmos_ovrl", "pesq", "stoi", "estoi", "si_sdr")
-# By measure. The first is the library that gives the figure.
-PACKAGES = {
-    "dnsmos": ("speechmos", "onnxruntime", "librosa"),
-    "pesq": ("pesq",),
-    "stoi": ("pystoi",),
-    "estoi": ("pystoi",),
-    "transcript": ("jiwer", "opencc"),
-}
 ASR_MODEL = "openai/whisper-large-v2"
-SECS_MODELS = {
-    "ecapa": "speechbrain/spkrec-ecapa-voxceleb",
-    **{name: DEFAULT_MODELS[name] for name in ("campplus", "whisper-stats")},
-}
+SECS_MODELS = {name: OWN_ENCODERS[name].default_model for name in encoder_names(gives_frames=False)}
+
+
+def measure_of(name: str) -> str:
+    """Metrics of one measure are computed together."""
+    return METRICS.find(name).measure or name
 
 
 @dataclass(frozen=True)
@@ -59,24 +108,29 @@ class Scoring:
     secs_model: str | None = None
 
     def __post_init__(self) -> None:
-        words = " ".join(self.metrics).lower().replace("-", "_").replace(",", " ").split()
+        given = " ".join(self.metrics).replace(",", " ").split()
+        words = (word if is_outside(word) else word.lower().replace("-", "_") for word in given)
         names = (name for word in words for name in GROUPS.get(word, [word]))
         object.__setattr__(self, "metrics", tuple(dict.fromkeys(names)))
-        if unknown := [name for name in self.metrics or [""] if name not in METRICS]:
-            raise UserError(f"There is no metric {unknown[0]!r}. Choose from {', '.join(METRICS)}.")
+        if unknown := [name for name in self.metrics or [""] if name not in METRICS.ours and not is_outside(name)]:
+            choices = f"{', '.join(METRICS.ours)}, or your own as module:Class"
+            raise UserError(f"There is no metric {unknown[0]!r}. Choose from {choices}.")
         if self.secs_encoder not in SECS_MODELS:
             raise UserError(f"secs has no encoder {self.secs_encoder!r}. Choose from {', '.join(SECS_MODELS)}.")
 
     @property
     def measures(self) -> list[str]:
-        return list(dict.fromkeys(METRICS[name].measure for name in self.metrics))
+        return list(dict.fromkeys(measure_of(name) for name in self.metrics))
 
     def check(self) -> None:
-        """Refuses metrics whose packages are missing."""
-        for measure in self.measures:
-            for package in PACKAGES.get(measure, ()):
+        """Refuses metrics that cannot be loaded, or whose packages are missing."""
+        for name in self.metrics:
+            if not isfinite((metric := METRICS.find(name)).worst):
+                raise UserError(f"The metric {name} must set `worst`: the number that a failed file counts as.")
+            for package in metric.packages:
                 if find_spec(package) is None:  # Only the workers import them.
-                    raise missing(package, "evaluate")
+                    lacking = UserError(f"The metric {name} needs {package}. Install it.")
+                    raise lacking if is_outside(name) else missing(package, "evaluate")
         if "voice" in self.measures and self.secs_encoder == "ecapa":
             other = "Or give --secs-encoder campplus or whisper-stats."
             try:

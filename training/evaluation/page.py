@@ -61,7 +61,7 @@ def write_page(results: Results) -> Path:
 
 
 def _headings(results: Results) -> list[str]:
-    metrics = (METRICS[name] for name in results.metrics)
+    metrics = (METRICS.find(name) for name in results.metrics)
     return ["System", *(f"{metric.title} {'↑' if metric.higher_is_better else '↓'}" for metric in metrics)]
 
 
@@ -83,7 +83,7 @@ def _gains(results: Results, differences: Differences, subset: str, baseline: st
 def _gain(own: Difference | None) -> Markup | None:
     if own is None:
         return None
-    metric = METRICS[own.metric]
+    metric = METRICS.find(own.metric)
     style = f"+z.{metric.decimals}f"
     if own.low is None or own.high is None:
         return GAIN.format("", f"{own.difference:{style}}", "one speaker")
@@ -99,7 +99,7 @@ def _failures(results: Results) -> Table:
     for failure in results.failures:
         effect = "left out" if failure.counted_as is None else "worst score"
         systems, metrics = stopped[failure.file, failure.reason, effect]
-        systems[failure.system] = metrics[METRICS[failure.metric].title] = None
+        systems[failure.system] = metrics[METRICS.find(failure.metric).title] = None
     rows = [
         [file, reason, "all" if len(own) == len(results.systems) > 1 else ", ".join(own), ", ".join(metrics), effect]
         for (file, reason, effect), (own, metrics) in stopped.items()
@@ -111,7 +111,7 @@ def _versions(example: Example, folder: Path) -> Sequence[Rendition]:
     scores: dict[str, dict[str, str]] = defaultdict(dict)
     transcripts: dict[str, str | None] = {}
     for row in pq.read_table(folder / SCORES, filters=[("file", "==", example.file)]).to_pylist():
-        metric = METRICS[row["metric"]]
+        metric = METRICS.find(row["metric"])
         value = "unscored" if row["value"] is None else f"{row['value']:z.{metric.decimals}f}"
         value += " (failed)" * bool(row["failure"] and row["value"] is not None)
         scores[row["system"]].setdefault(metric.title, f"{metric.title} {value}")  # The first seed's, as the audio is.

@@ -7,9 +7,9 @@ So a clip that might hold so many is scored in pieces.
 import numpy as np
 from scipy import ndimage, signal
 
-from .metrics import METRICS
 from .sounds import RATE, Unscorable
 
+LOWEST_PESQ = 1.0
 # An utterance takes 0.4 s or more with its pause.
 SAFE_SECONDS, MOST_SECONDS = 19, 60
 # PESQ's own frames, and its shortest sound and longest bridged pause in those. Its shortest utterance is 50, padded.
@@ -25,7 +25,7 @@ def wide_band_pesq(clean: np.ndarray, estimate: np.ndarray) -> float:
     for piece in _pieces(clean, 0, len(clean)):
         value = _pesq(clean[piece], estimate[piece])
         if value is not None or _pesq(clean[piece], clean[piece]) is not None:
-            values.append(METRICS["pesq"].worst if value is None else value)
+            values.append(LOWEST_PESQ if value is None else value)
             lengths.append(piece.stop - piece.start)
     if not values:
         raise Unscorable("PESQ finds no speech")

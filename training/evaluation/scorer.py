@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...recipes.extensions import is_outside
 from ..enhancer.workers import run_model
 from . import signals
 from .clips import ScoredClip
+from .code_hash import class_hash
 from .measurements import Measurements, Request
-from .metrics import METRICS, PACKAGES, SECS_MODELS, Scoring
+from .metrics import METRICS, SECS_MODELS, Scoring, measure_of
 from .results import Score
 from .sounds import Measured, of_reference
 
@@ -29,11 +31,12 @@ class Scorer:
     def __init__(self, scoring: Scoring, measurements: Measurements) -> None:
         """Fetches the models, so that one which cannot be had stops the evaluation before it starts."""
         self.scoring, self.measurements = scoring, measurements
+        self._named = {measure_of(name): name for name in scoring.metrics}  # One metric of each measure.
         self._descriptions = {measure: self._prepare(measure) for measure in scoring.measures}
 
     @property
     def models(self) -> dict[str, str]:
-        return {name: self._descriptions[METRICS[name].measure] for name in self.scoring.metrics}
+        return {name: self._descriptions[measure_of(name)] for name in self.scoring.metrics}
 
     def score(self, versions: Sequence[Version], blank: Collection[ScoredClip]) -> dict[str, list[Score | None]]:
         """By metric. None where a clip lacks the reference that the metric needs.
@@ -44,13 +47,13 @@ class Scorer:
         for measure in self.scoring.measures:
             others = {"voice": self._voices, "transcript": self._words, "dnsmos": self._dnsmos}
             score = others.get(measure, partial(self._compare, measure))
-            chosen = [own for own in versions if applies(measure, own.clip, self.scoring)]
+            chosen = [own for own in versions if applies(self._named[measure], own.clip, self.scoring)]
             found = dict(zip(chosen, score(chosen), strict=True))
             for own, measured in found.items():
                 if own.clip in blank and not measured.get("is_of_clip"):
                     found[own] = {"failure": measured.get("failure", "the input is unusable"), "is_of_clip": True}
             for name in self.scoring.metrics:
-                if METRICS[name].measure == measure:
+                if measure_of(name) == measure:
                     scores[name] = [_to_score(found[own], name) if own in found else None for own in versions]
         return scores
 
@@ -71,15 +74,18 @@ class Scorer:
             self._voice_encoder = VoiceEncoder.find(encoder, self.scoring.secs_model or SECS_MODELS[encoder])
             weights = self._voice_encoder.weights
             return f"{encoder} from {weights.location} ({weights.fingerprint[:8]})"
-        package = PACKAGES.get(measure, ["noisemill"])[0]
-        variant = {"dnsmos": ", DNSMOS P.835", "pesq": ", wide band"}.get(measure, "")
-        return f"{package} {version(package)}{variant}"
+        metric = METRICS.find(self._named[measure])
+        if is_outside(measure):
+            return f"{measure} ({class_hash(metric)[:8]})"
+        package = (*metric.packages, "noisemill")[0]
+        return f"{package} {version(package)}, {metric.variant}".removesuffix(", ")
 
     def _dnsmos(self, versions: Sequence[Version]) -> list[Measured]:
         return self.measurements.apply(signals.dnsmos, [(own.path,) for own in versions], "Scoring dnsmos")
 
     def _compare(self, measure: str, versions: Sequence[Version]) -> list[Measured]:
-        jobs = [(measure, clip.clean, path, delay) for clip, path, delay in versions]
+        code = class_hash(metric := METRICS.find(measure))
+        jobs = [(measure, code, clip.clean if metric.needs_reference else None, *rest) for clip, *rest in versions]
         return self.measurements.apply(signals.compare, jobs, f"Scoring {measure}")
 
     def _listen(self, model: Any, name: str, jobs: Sequence[Request], label: str) -> list[Measured]:
@@ -127,13 +133,13 @@ class Scorer:
         return {**estimate, "wer": errors.wer, "her": errors.her, "details": details}
 
 
-def applies(measure: str, clip: ScoredClip, scoring: Scoring) -> bool:
-    has_text = measure == "transcript" and scoring.true_text and clip.text is not None
-    return measure == "dnsmos" or has_text or clip.clean is not None
+def applies(metric: str, clip: ScoredClip, scoring: Scoring) -> bool:
+    has_text = measure_of(metric) == "transcript" and scoring.true_text and clip.text is not None
+    return not METRICS.find(metric).needs_reference or has_text or clip.clean is not None
 
 
 def _to_score(measured: Measured, metric: str) -> Score:
-    value = METRICS[metric].worst if "failure" in measured else measured[metric]
+    value = METRICS.find(metric).worst if "failure" in measured else measured[metric]
     value = None if measured.get("is_of_clip") else value
     return Score(value, failure=measured.get("failure"), **measured.get("details", {}))
 

@@ -2,8 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,14 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from ...recipes.errors import UserError
 from ...recipes.schema import SHORTEST_SECONDS
+from .code_hash import require_same_code
 from .delays import align
-from .metrics import SI_SDR_LIMIT_DB
-from .pesq_pieces import wide_band_pesq
+from .metrics import METRICS, Metric
+from .pesq_pieces import LOWEST_PESQ, wide_band_pesq
 from .sounds import RATE, Measured, Unscorable, read, read_with_reference
 
 # Vocoders and codecs round the length to whole frames.
 LENGTH_SLACK_SAMPLES = 1024
+# A perfect estimate would otherwise make the mean infinite.
+SI_SDR_LIMIT_DB = 100
 
 
 def si_sdr_db(clean: np.ndarray, estimate: np.ndarray) -> float:
@@ -41,15 +44,39 @@ def stoi(clean: np.ndarray, estimate: np.ndarray, extended: bool) -> float:
             raise Unscorable("STOI needs 0.4 s of speech") from None
 
 
-ALIGNED: dict[str, Callable[[np.ndarray, np.ndarray], float]] = {
-    "pesq": wide_band_pesq,
-    "stoi": partial(stoi, extended=False),
-    "estoi": partial(stoi, extended=True),
-    "si_sdr": si_sdr_db,
-}
+class Pesq(Metric):
+    title, worst, packages, variant = "PESQ", LOWEST_PESQ, ("pesq",), "wide band"
+
+    def score(self, clean: np.ndarray, estimate: np.ndarray) -> float:
+        return wide_band_pesq(clean, estimate)
 
 
-def compare(measure: str, reference: Path, path: Path, delay: float) -> Measured:
+class Stoi(Metric):
+    title, worst, packages = "STOI", 0.0, ("pystoi",)
+
+    def score(self, clean: np.ndarray, estimate: np.ndarray) -> float:
+        return stoi(clean, estimate, extended=False)
+
+
+class Estoi(Stoi):
+    title = "ESTOI"
+
+    def score(self, clean: np.ndarray, estimate: np.ndarray) -> float:
+        return stoi(clean, estimate, extended=True)
+
+
+class SiSdr(Metric):
+    title, worst, decimals = "SI-SDR (dB)", -SI_SDR_LIMIT_DB, 2
+
+    def score(self, clean: np.ndarray, estimate: np.ndarray) -> float:
+        return si_sdr_db(clean, estimate)
+
+
+def compare(measure: str, code: str, reference: Path | None, path: Path, delay: float) -> Measured:
+    """`code` is the metric's `class_hash`, so that a score is kept only for the code that gave it."""
+    require_same_code(METRICS.find(measure), code)
+    if reference is None:
+        return {measure: _value(measure, np.zeros(0, np.float32), read(path))}
     try:
         clean, estimate = read_with_reference(reference, path)
         # A late system may add to the length, or lose the end.
@@ -68,9 +95,22 @@ def compare(measure: str, reference: Path, path: Path, delay: float) -> Measured
 
 
 def _value(measure: str, clean: np.ndarray, estimate: np.ndarray) -> float:
-    if len(clean) < SHORTEST_SECONDS * RATE / 2 or not np.isfinite(value := ALIGNED[measure](clean, estimate)):
+    value = np.nan
+    try:
+        if len(estimate) >= SHORTEST_SECONDS * RATE / 2:
+            value = float(_instance(METRICS.find(measure)).score(clean.copy(), estimate.copy()))
+    except (Unscorable, UserError):
+        raise
+    except Exception as error:  # The metric's fault must not count against a system.
+        raise UserError(f"The metric {measure} failed: {type(error).__name__}: {error}") from error
+    if not np.isfinite(value):
         raise Unscorable("the score is not finite")
-    return float(value)
+    return value
+
+
+@cache
+def _instance(kind: type[Metric]) -> Metric:
+    return kind()
 
 
 def dnsmos(path: Path) -> Measured:

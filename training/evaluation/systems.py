@@ -14,6 +14,8 @@ from ..trainer.config import differences
 from ..trainer.run_folder import FREE_KEYS
 from .results import CLEAN, UNPROCESSED
 
+MOST_STEPS = 10_000
+
 
 @dataclass(frozen=True)
 class System:
@@ -29,6 +31,35 @@ class System:
             raise UserError(f"The system {self.name} needs either a run or a folder of estimates.")
         if not self.name.strip() or not self.name.isprintable() or self.name in (UNPROCESSED, CLEAN):
             raise UserError(f"A system cannot be called {self.name!r}. Name it, as NAME={self.run or self.estimates}.")
+
+
+def parse_systems(
+    runs: Sequence[str], estimates: Sequence[str], steps: str | None, sampling: Mapping[str, Any]
+) -> list[System]:
+    """Each run or folder is PATH or NAME=PATH."""
+    counts = (steps or "").replace(",", " ").split()
+    if steps is not None and not (counts and all(n.isdecimal() and 0 < int(n[:9]) <= MOST_STEPS for n in counts)):
+        raise UserError(f"--steps {steps}: expected whole numbers from 1 to {MOST_STEPS:,}, such as 4,8,16,32.")
+    if (counts or sampling) and not runs:
+        raise UserError("--steps and the other sampling options are for runs, and none is given.")
+    named_runs, numbers = list(map(_named, runs)), sorted(set(map(int, counts)))
+    names = name_runs([run for name, run in named_runs if name is None])
+    systems = []
+    for given, run in named_runs:
+        for number in numbers or [0]:
+            suffix = f", {number} step{'s' * (number != 1)}" if len(numbers) > 1 else ""
+            changes = {**sampling, "steps": number} if number else sampling
+            systems.append(System((given or names[run]) + suffix, run, changes))
+    folders = list(map(_named, estimates))
+    # Only names that the user gave may make seeds of one system.
+    taken = [*{name for name, _ in (*named_runs, *folders) if name}, *set(names.values())]
+    taken += [_folder_name(folder) for name, folder in folders if name is None]
+    if clashes := [name for name in set(names.values()) if taken.count(name) > 1]:
+        raise UserError(f"Two systems are called {clashes[0]}. Give each its own name, as NAME=PATH.")
+    for name, folder in folders:
+        own = _folder_name(folder)
+        systems.append(System(name or (own if taken.count(own) == 1 else str(folder)), estimates=folder))
+    return systems
 
 
 def name_runs(runs: Sequence[Path]) -> dict[Path, str]:
@@ -88,3 +119,18 @@ def _are_seeds(run: Path, other: Path, infos: Mapping[Path, RunInfo]) -> bool:
     changed = [key for key, *_ in differences(infos[run].config, infos[other].config)]
     telling = [key for key in changed if key.startswith("sampling.") or not key.startswith(FREE_KEYS)]
     return telling == ["seed"] and origin(run) == origin(other)
+
+
+def _named(text: str) -> tuple[str | None, Path]:
+    """A path that exists is a path, even with = in it."""
+    name, equals, path = text.partition("=")
+    if not equals or os.path.exists(text):
+        return None, Path(text)
+    if not path:
+        raise UserError(f"{text} has no path after its =.")
+    return name.strip() or None, Path(os.path.expanduser(path))
+
+
+def _folder_name(folder: Path) -> str:
+    name = os.path.basename(os.path.abspath(folder))
+    return f"{name} (estimate)" if name in (CLEAN, UNPROCESSED) else name

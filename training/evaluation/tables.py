@@ -24,9 +24,9 @@ def table(
     for metric in results.metrics:
         own = [means[system, metric] for system in results.systems]
         values = [mean.mean for mean in own if mean.mean is not None]
-        best = (max if METRICS[metric].higher_is_better else min)(values) if len(values) > 1 else math.nan
+        best = (max if METRICS.find(metric).higher_is_better else min)(values) if len(values) > 1 else math.nan
         columns.append([(bold if mean.mean == best else str)(escape(_cell(mean))) for mean in own] + [f"{own[0].n:,}"])
-    headings = ["System", *(METRICS[metric].title for metric in results.metrics)]
+    headings = ["System", *(METRICS.find(metric).title for metric in results.metrics)]
     return headings, [list(row) for row in zip(*columns, strict=True)]
 
 
@@ -35,7 +35,7 @@ def gains_table(results: Results) -> tuple[list[str], list[list[str]]]:
     rows = []
     for own in results.differences:
         if own.subset == "all" and own.baseline == results.systems[0]:
-            metric = METRICS[own.metric]
+            metric = METRICS.find(own.metric)
             style = f"+.{metric.decimals}f"
             interval = "-" if own.low is None else f"{own.low:{style}} to {own.high:{style}}"
             rows.append([own.system, metric.title, f"{own.difference:{style}}", interval, f"{own.speakers:,}"])
@@ -55,7 +55,7 @@ def remarks(results: Results) -> list[str]:
             else:
                 lines.append(f"{system} failed on files, which count as the worst score: {counts}. See failures.csv.")
     for model in dict.fromkeys(results.models.values()):
-        titles = [METRICS[metric].title for metric, own in results.models.items() if own == model]
+        titles = [METRICS.find(metric).title for metric, own in results.models.items() if own == model]
         lines.append(f"{', '.join(titles)}: {model}.")
     return lines
 
@@ -95,5 +95,5 @@ def _blamed(failure: Failure) -> str | None:
 
 
 def _cell(mean: Mean) -> str:
-    decimals = METRICS[mean.metric].decimals
+    decimals = METRICS.find(mean.metric).decimals
     return " ± ".join(f"{value:.{decimals}f}" for value in (mean.mean, mean.std) if value is not None) or "-"

@@ -12,12 +12,13 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
+from ...recipes.extensions import is_outside
 from .bigvgan import DEFAULT_MODEL
 from .flow import SOLVERS
 from .flow_model import FlowModel, Inputs, ModelConfig
 from .replay import Replayed, can_replay, send
 from .settings import Settings
-from .vocoders import VOCODERS, load_vocoder
+from .vocoders import VOCODERS, load_plain_vocoder
 
 if TYPE_CHECKING:
     from ..loader.shard_loader import Batch
@@ -35,7 +36,7 @@ class SamplingConfig(Settings):
     steps: int = 32
     temperature: float = 1.0  # The standard deviation of x_0.
     vocoder: str = "mel-gain"
-    vocoder_model: str = DEFAULT_MODEL  # For bigvgan: a hub id or a folder.
+    vocoder_model: str = DEFAULT_MODEL  # For a vocoder with weights: a hub id or a folder.
     solver: str = "euler"
     guidance: float = 0.0  # s in v + s (v - v_unconditional).
     compile: bool = False  # Faster for much audio, after a slow start.
@@ -44,9 +45,11 @@ class SamplingConfig(Settings):
         self.require_size(10_000, "steps")
         self.require_between(0, 2, "temperature")
         self.require_between(0, 10, "guidance")
-        for name, choices in (("vocoder", VOCODERS), ("solver", SOLVERS)):
-            if (value := getattr(self, name)) not in choices:
-                raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+        if self.vocoder not in VOCODERS.ours and not is_outside(self.vocoder):
+            choices = f"{', '.join(VOCODERS.ours)} or your own as module:Class"
+            raise ValueError(f"vocoder must be one of {choices}, not {self.vocoder!r}.")
+        if self.solver not in SOLVERS:
+            raise ValueError(f"solver must be one of {', '.join(SOLVERS)}, not {self.solver!r}.")
 
     def require_fit(self, model: ModelConfig) -> None:
         if self.guidance and not model.guidance:
@@ -138,7 +141,7 @@ def enhance_batch(model: FlowModel, batch: "Batch", sampling: SamplingConfig, se
         generated = generate(model.eval(), model.conditions(inputs), inputs.is_real, x_0, sampling)
     finally:
         model.train(was_training)
-    vocoder = load_vocoder("mel-gain" if sampling.vocoder == "bigvgan" else sampling.vocoder, "", mel)
+    vocoder = load_plain_vocoder(sampling.vocoder, mel)
     audio = [
         vocoder(generated[row, None, :count], noisy[row, None, :length])[0]
         for row, (count, length) in enumerate(zip(counts, batch.lengths.tolist(), strict=True))

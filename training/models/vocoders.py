@@ -1,18 +1,24 @@
 """From a generated mel back to a waveform. Each result is sample-aligned with the input."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from abc import ABC, abstractmethod
+from pathlib import Path
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .bigvgan import load_bigvgan, synthesise
+from ...pipeline.encoders.checkpoints import fetch
+from ...recipes.errors import UserError
+from ...recipes.extensions import Registry
+from . import bigvgan
 from .mel import Mel
 
-VOCODERS = ("mel-gain", "griffin-lim", "bigvgan")
+VOCODERS = Registry(
+    "vocoder",
+    f"{__name__}:Vocoder",
+    {"mel-gain": f"{__name__}:MelGain", "griffin-lim": f"{__name__}:GriffinLim", "bigvgan": f"{__name__}:BigVgan"},
+)
 GRIFFIN_LIM_ITERATIONS = 32
 GRIFFIN_LIM_MOMENTUM = 0.9
 # BigVGAN was trained on audio that peaks here, and clips at 1.
@@ -21,31 +27,103 @@ BIGVGAN_PEAK = 0.95
 MOST_GROWTH = 4
 
 
-@dataclass(frozen=True)
-class Vocoder:
-    mel: Mel
-    synthesise: Callable[[Mel, Tensor, Tensor], Tensor]
-    # A sample depends on no frame further away. With such margins, blocks of a recording join without a seam.
-    reach_frames: int
-    highest_peak: float = math.inf
+class Vocoder(ABC):
+    """It works on the mel's device. `model` is the hub id or folder of its weights, if it has some."""
+
+    files: tuple[str, ...] = ()  # Its weights in `model`, as glob patterns. Audio is reused only if they are the same.
+    highest_peak = math.inf  # Louder audio is turned down for it, and back up afterwards.
+
+    def __init__(self, mel: Mel, model: str) -> None:
+        self.mel, self.model, self.device = mel, model, mel.window.device
+
+    @property
+    @abstractmethod
+    def context_frames(self) -> int:
+        """A sample of `synthesise` depends on no frame further away."""
+
+    @abstractmethod
+    def synthesise(self, generated: Tensor, noisy: Tensor) -> Tensor:
+        """From a mel, (batch, frames, bands), to audio that has the shape of `noisy`, (batch, samples)."""
+
+    def weights_folder(self) -> Path:
+        return fetch(self.model, self.files)
+
+    @property
+    def reach_frames(self) -> int:
+        """With such margins, blocks of a recording join without a seam. They hold what `keep_silence` looks at."""
+        return self.context_frames + self.mel.config.reach_frames + 3
 
     def __call__(self, generated: Tensor, noisy: Tensor, peak: float = 0) -> Tensor:
         """`noisy` is (batch, samples) at the model's level, and `peak` is that of the recording that it is from."""
         gain = min(1, self.highest_peak / peak) if peak else 1
-        audio = self.synthesise(self.mel, generated + math.log(gain) / self.mel.config.scale, gain * noisy)
+        audio = self.synthesise(generated + math.log(gain) / self.mel.config.scale, gain * noisy)
+        if audio.shape != noisy.shape:
+            raise UserError(
+                f"The vocoder {type(self).__name__} gave audio of shape {tuple(audio.shape)}. "
+                f"It must have the input's, {tuple(noisy.shape)}, and be aligned with it."
+            )
         return keep_silence(self.mel, audio / gain, noisy)
 
 
+class MelGain(Vocoder):
+    """Filters the input by the ratio of the generated mel to its own, capped at 1."""
+
+    @property
+    def context_frames(self) -> int:
+        return self.mel.config.reach_frames
+
+    def synthesise(self, generated: Tensor, noisy: Tensor) -> Tensor:
+        mel = self.mel
+        spectrum = mel.stft(noisy)
+        ratio = mel.to_magnitude(generated) / mel.band_magnitudes(spectrum)
+        return mel.istft(spectrum * mel.bands_to_bins(ratio.clamp_max(1)), noisy.shape[-1])
+
+
+class GriffinLim(Vocoder):
+    """Takes all magnitudes from the generated mel. Its search for phases starts from the input's."""
+
+    @property
+    def context_frames(self) -> int:
+        return (GRIFFIN_LIM_ITERATIONS + 1) * self.mel.config.reach_frames
+
+    def synthesise(self, generated: Tensor, noisy: Tensor) -> Tensor:
+        mel = self.mel
+        magnitude = (mel.to_magnitude(generated) @ torch.linalg.pinv(mel.filters)).clamp_min(0)
+        guess = previous = mel.stft(noisy)
+        for _ in range(GRIFFIN_LIM_ITERATIONS):
+            consistent = mel.stft(mel.istft(magnitude * guess.sgn(), noisy.shape[-1]))
+            guess, previous = consistent + GRIFFIN_LIM_MOMENTUM * (consistent - previous), consistent
+        return mel.istft(magnitude * previous.sgn(), noisy.shape[-1])
+
+
+class BigVgan(Vocoder):
+    files = (bigvgan.CONFIG, bigvgan.WEIGHTS)
+    highest_peak = BIGVGAN_PEAK
+
+    def __init__(self, mel: Mel, model: str) -> None:
+        super().__init__(mel, model)
+        network, self._context_frames = bigvgan.load_bigvgan(model, mel.config)
+        self.network = network.to(self.device)
+
+    @property
+    def context_frames(self) -> int:
+        return self._context_frames
+
+    def synthesise(self, generated: Tensor, noisy: Tensor) -> Tensor:
+        return bigvgan.synthesise(self.network, self.mel, generated, noisy)
+
+
 def load_vocoder(name: str, model: str, mel: Mel) -> Vocoder:
-    """On the mel's device. `model` is where the weights are, for a vocoder that has some."""
-    frames = mel.config.reach_frames
-    silence_frames = frames + 3  # What keep_silence looks at.
-    if name == "bigvgan":
-        network, reach = load_bigvgan(model, mel.config)
-        return Vocoder(mel, partial(synthesise, network.to(mel.window.device)), reach + silence_frames, BIGVGAN_PEAK)
-    if name == "griffin-lim":
-        return Vocoder(mel, griffin_lim, (GRIFFIN_LIM_ITERATIONS + 1) * frames + silence_frames)
-    return Vocoder(mel, mel_gain, frames + silence_frames)
+    """`name` must be the caller's, or trusted."""
+    kind = VOCODERS.find(name)
+    if kind.files and model == bigvgan.DEFAULT_MODEL and not issubclass(kind, BigVgan):
+        raise UserError(f"The vocoder {name} has weights. Give their hub id or folder with --vocoder-model.")
+    return kind(mel, model)
+
+
+def load_plain_vocoder(name: str, mel: Mel) -> Vocoder:
+    """That vocoder if it is ours and has no weights, and otherwise mel-gain."""
+    return load_vocoder(name if name in VOCODERS.ours and not VOCODERS.find(name).files else "mel-gain", "", mel)
 
 
 def keep_silence(mel: Mel, audio: Tensor, noisy: Tensor) -> Tensor:
@@ -58,20 +136,3 @@ def keep_silence(mel: Mel, audio: Tensor, noisy: Tensor) -> Tensor:
 
     gain = (MOST_GROWTH * peaks(noisy, mel.config.reach_frames + 1) / peaks(audio, 1).clamp_min(1e-30)).clamp_max(1)
     return audio * F.interpolate(gain, scale_factor=hop, mode="linear")[:, 0, : audio.shape[1]]
-
-
-def mel_gain(mel: Mel, generated: Tensor, noisy: Tensor) -> Tensor:
-    """Filters the input by the ratio of the generated mel to its own, capped at 1."""
-    spectrum = mel.stft(noisy)
-    ratio = mel.to_magnitude(generated) / mel.band_magnitudes(spectrum)
-    return mel.istft(spectrum * mel.bands_to_bins(ratio.clamp_max(1)), noisy.shape[-1])
-
-
-def griffin_lim(mel: Mel, generated: Tensor, noisy: Tensor) -> Tensor:
-    """Takes all magnitudes from the generated mel. Its search for phases starts from the input's."""
-    magnitude = (mel.to_magnitude(generated) @ torch.linalg.pinv(mel.filters)).clamp_min(0)
-    guess = previous = mel.stft(noisy)
-    for _ in range(GRIFFIN_LIM_ITERATIONS):
-        consistent = mel.stft(mel.istft(magnitude * guess.sgn(), noisy.shape[-1]))
-        guess, previous = consistent + GRIFFIN_LIM_MOMENTUM * (consistent - previous), consistent
-    return mel.istft(magnitude * previous.sgn(), noisy.shape[-1])

@@ -1,7 +1,7 @@
 """Which runs a sweep needs, and their training: as many at once as Ray has GPUs, or else CPUs."""
 
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,8 @@ from ...pipeline.executor.ray_executor import RETRIES, Executor, Node, get
 from ...pipeline.executor.supply import Waiting
 from ...recipes.errors import UserError
 from ...recipes.seeding import digest
+from ..enhancer.waveforms import choose_encoders
+from ..models.vocoders import VOCODERS
 from ..trainer.config import Config
 from ..trainer.job import Job
 from ..trainer.loop import run_job
@@ -50,6 +52,14 @@ def plan_jobs(trials: Sequence[Trial], data: Sequence[str], runs: Path) -> list[
                 raise UserError(f"{trial.system}: {error}") from None
             checked.add(identity)
     return jobs
+
+
+def check_classes(jobs: Sequence[Job], trust: Collection[str]) -> None:
+    """Refuses, before any training, a vocoder or an encoder that scoring could not import."""
+    for vocoder in {job.config.sampling.vocoder for job in jobs}:
+        VOCODERS.find(vocoder)
+    for job in {(job.data, *job.config.model.embeddings): job for job in jobs}.values():
+        choose_encoders(job.describe(Dataset(job.data)), {}, trust)
 
 
 def _what_is_learnt(config: Config) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from rich.progress import Progress
 
+from ...pipeline.devices import device_of_rank
 from ...recipes.errors import UserError
 from ..ranks import detect_ranks, is_main, launched_group, on_every_rank, on_main
 from .checkpoint import (
@@ -26,7 +27,6 @@ from .checkpoint import (
     write_tensors,
 )
 from .config import Config
-from .devices import device_of_rank
 from .feeding import feed
 from .job import Job, can_validate
 from .learner import Learner, LossSums, learning_rate

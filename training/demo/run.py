@@ -1,42 +1,45 @@
 """The demo's steps. All but the first are the ordinary commands."""
 
-import os
 import shutil
-import time
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
+from ...pipeline.api import BuildOutcome, run_build
 from ...pipeline.devices import DeviceRequest
 from ...pipeline.limits import default_workers
 from ...pipeline.progress import progress_bars
 from ...recipes.errors import UserError
 from ...recipes.extras import missing
 from ...recipes.loading import load_recipe
-from ...training.evaluation.clips import Splits
-from ...training.evaluation.evaluate import evaluate
-from ...training.evaluation.metrics import Scoring
-from ...training.evaluation.systems import System
-from ..building import build_and_report
-from ..cluster import start_executor
-from ..evaluating import show_results
-from ..output import say
-from ..training import train_and_report
+from ..api import evaluate, train
+from ..evaluation.results import Results
+from ..trainer.loop import TrainingResult
 from .corpus import write_corpus, write_recipe
 
 STEPS = 600
 MARKER = ".noisemill-demo"
 FOLDERS = ("corpus", "dataset", "run", "evaluation")
 # These are quick, and install without a C compiler.
-SCORING = Scoring(("stoi", "estoi", "si_sdr"))
+METRICS = ("stoi", "estoi", "si_sdr")
 
 
-def run_demo(out: Path, steps: int | None, device: str | None = None, gpus: int | None = None) -> None:
+def run_demo(
+    out: str | Path = "noisemill-demo",
+    steps: int | None = None,
+    device: str | None = None,
+    gpus: int | None = None,
+    *,
+    say: Callable[[str], None] = print,
+    on_built: Callable[[BuildOutcome], None] = lambda outcome: None,
+    on_trained: Callable[[TrainingResult, Path], None] = lambda result, run: None,
+) -> Results:
+    """Synthesises a corpus, builds it, trains briefly and scores the model. `say` is told of each step."""
     for package in ("piper", "pystoi"):
         if find_spec(package) is None:
             raise missing(package, "demo")
     DeviceRequest.parse(device, gpus).gpus_here()  # Before the corpus takes its minute.
-    started = time.monotonic()
-    _claim(out)
+    _claim(out := Path(out))
     workers = min(default_workers(), 4)
     corpus, dataset, run, evaluation = (out / name for name in FOLDERS)
 
@@ -45,18 +48,13 @@ def run_demo(out: Path, steps: int | None, device: str | None = None, gpus: int 
         write_corpus(corpus, progress)
     write_recipe(out / "recipe.yaml", corpus.name)
     say("2/4 Building the dataset")
-    build_and_report(load_recipe(out / "recipe.yaml"), dataset, workers, device=device, gpus=gpus)
+    on_built(run_build(load_recipe(out / "recipe.yaml"), dataset, workers, device=device, gpus=gpus))
     say("3/4 Training")
-    train_and_report("ss-fmse-small", [f"trainer.steps={steps or STEPS}"], dataset, run, device, gpus=gpus)
+    overrides = [f"trainer.steps={steps or STEPS}"]
+    on_trained(train("ss-fmse-small", dataset, run, overrides=overrides, device=device, gpus=gpus), run)
     say("4/4 Enhancing and scoring a voice, noises and rooms that training never heard")
-    with start_executor(workers, None, device, gpus) as executor:
-        results = evaluate(executor, Splits(dataset), [System("enhanced", run)], evaluation, SCORING)
-
-    say(f"The demo took {time.monotonic() - started:.0f} s.")
-    say(f"Recipe:  {out / 'recipe.yaml'}\nDataset: {dataset}\nModel:   {run}")
-    for name, path in results.examples[0].audio.items():
-        say(f"Listen:  {os.path.relpath(path)} ({name})")
-    show_results(results)
+    named = f"enhanced={run}"
+    return evaluate(named, data=dataset, out=evaluation, metrics=METRICS, workers=workers, device=device, gpus=gpus)
 
 
 def _claim(out: Path) -> None:

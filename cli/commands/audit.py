@@ -1,0 +1,69 @@
+"""`audit`, and the verdict that ends a build."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..output import say, show_table
+from .options import Address, Workers
+
+if TYPE_CHECKING:
+    from ...pipeline.audit.verdict import Audit
+
+app = typer.Typer()
+
+SHOWN_PER_CHECK = 10
+
+
+@app.command()
+def audit(
+    datasets: Annotated[list[str], typer.Argument(metavar="DIR...", help="Finished datasets: folders or URLs.")],
+    json_file: Annotated[Path | None, typer.Option("--json", help="Also write the whole report there.")] = None,
+    workers: Workers = None,
+    address: Address = None,
+) -> None:
+    """Check datasets from their shards, and against each other. Exits 1 if they are not sound."""
+    from ...pipeline import run_audit
+
+    verdict = run_audit(datasets, json_file=json_file, workers=workers, address=address)
+    show_audit(verdict, voices=len(verdict.closest_voices))
+    if not verdict.is_sound:
+        raise typer.Exit(1)
+
+
+def show_audit(audit: "Audit", voices: int) -> None:
+    if audit.closest_voices:
+        rows = [
+            [
+                *(f"{speaker} ({split})" for speaker, split in zip(pair["speakers"], pair["splits"], strict=True)),
+                f"{pair['cosine']:.3f}",
+            ]
+            for pair in audit.closest_voices[:voices]
+        ]
+        show_table(["closest voices across splits", "", "cosine"], rows)
+    for own in audit.shared:
+        say(
+            f"Shared by {' and '.join(own['splits'])}: {own['count']:,} {own['kind']}(s), "
+            f"such as {own['examples'][0]} ({own['reason']})."
+        )
+    for statement in audit.unproved:
+        say(f"Not proved: {statement}")
+    seen: Counter[str] = Counter()
+    for problem in audit.problems:
+        seen[problem.check] += 1
+        if seen[problem.check] <= SHOWN_PER_CHECK:
+            say(f"FAIL {problem.check}: {problem}")
+    splits = [split for dataset in audit.datasets for split in dataset["splits"].values()]
+    samples, measured, convolved = (
+        sum(split[count] for split in splits) for count in ("samples", "snr_checked", "snr_convolved")
+    )
+    shards = sum(dataset["shards"] for dataset in audit.datasets)
+    checked = f"{shards:,} shard(s) and {samples:,} samples, {measured:,} with a measurable SNR"
+    checked += f", and the SNR of {convolved:,} more in rooms from their sources" if convolved else ""
+    if audit.is_sound:
+        say(f"Audit: sound. Checked {checked}.")
+    else:
+        counts = ", ".join(f"{count:,} of {check}" for check, count in seen.items())
+        say(f"Audit: NOT sound. Checked {checked}. Problems: {counts}. --json lists them all.")

@@ -1,0 +1,120 @@
+"""`build`."""
+
+import sys
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.filesize import decimal
+
+from ..output import say, show_json, show_table
+from .audit import show_audit
+from .options import Address, Device, Gpus, Json, Overrides, RecipeName, Reuse, Workers
+
+if TYPE_CHECKING:
+    from ...pipeline.api import BuildOutcome
+    from ...pipeline.building.builder import Built
+    from ...pipeline.dataset.folder import Dataset
+
+app = typer.Typer()
+
+# Whole segments seldom add up to a cap exactly.
+SHORTFALL = 0.95
+
+
+@app.command()
+def build(
+    recipe: RecipeName,
+    out: Annotated[str, typer.Option(metavar="DIR", help="A folder or fsspec URL: new, empty, or to be continued.")],
+    overrides: Overrides = None,
+    workers: Workers = None,
+    address: Address = None,
+    device: Device = None,
+    gpus: Gpus = None,
+    reuse: Reuse = None,
+    as_json: Json = False,
+) -> None:
+    """Mix, embed, write and audit a dataset."""
+    from ...recipes.loading import load_recipe
+
+    loaded = load_recipe(recipe, overrides or ())
+    from ...pipeline.api import run_build
+
+    with redirect_stdout(sys.stderr):  # Libraries print.
+        outcome = run_build(loaded, out, workers, address, reuse, device, gpus)
+    show_build(outcome, as_json)
+
+
+def show_build(outcome: "BuildOutcome", as_json: bool = False) -> None:
+    from ...pipeline.dataset.folder import DESCRIPTION, REPORT
+
+    folder, dataset, built = outcome.out, outcome.dataset, outcome.built
+    description = dataset.described.model_dump(mode="json", exclude_unset=True)
+    sizes: Counter[str] = Counter()
+    for shard in description["shards"]:
+        sizes[shard["split"]] += shard["bytes"]
+    if as_json:
+        summary = {key: value for key, value in description.items() if key != "shards"}
+        summary |= {"out": str(folder), "bytes": sizes, "elapsed_s": outcome.elapsed_s}
+        show_json(summary | _work_done(built, len(description["shards"])))
+        return
+    show_contents(description, sizes, "size")
+    if replaced := description["replaced_noise_crops"]:
+        say(f"Replaced {replaced} silent noise crop(s).")
+    if built is None:
+        say(f"{folder} already holds this dataset. Nothing was written.")
+        return
+    _show_savings(built, outcome.reused)
+    show_audit(built.audit, voices=3)
+    elapsed, written = outcome.elapsed_s, len(description["shards"]) - built.tally.kept_shards
+    say(f"Wrote {written} shard(s) in {elapsed:.0f} s. {folder / DESCRIPTION} describes them.")
+    say(f"To see and hear the dataset, open {folder / REPORT}")
+
+
+def _work_done(built: "Built | None", num_shards: int) -> dict[str, Any]:
+    kept = built.tally.kept_shards if built else num_shards
+    return {
+        "written_shards": num_shards - kept,
+        "kept_shards": kept,
+        "computed_embeddings": built.tally.computed if built else {},
+        "copied_embeddings": built.tally.copied if built else {},
+        "audit": built.audit.as_json(with_folders=False) if built else None,
+    }
+
+
+def show_contents(description: Mapping[str, Any], sizes: Mapping[str, int], size_heading: str) -> None:
+    totals = description["splits"]
+    rows = [
+        [
+            name,
+            f"{own['samples']:,}",
+            f"{own['seconds'] / 3600:,.3f}",
+            *map(str, own["groups"].values()),
+            decimal(sizes[name]),
+        ]
+        for name, own in totals.items()
+    ]
+    samples, seconds = (sum(own[key] for own in totals.values()) for key in ("samples", "seconds"))
+    rows.append(["all", f"{samples:,}", f"{seconds / 3600:,.3f}", "", "", "", decimal(sum(sizes.values()))])
+    show_table(["split", "samples", "hours", "speakers", "noises", "rooms", size_heading], rows)
+    for reason, entry in description["skipped"].items():
+        say(f"Skipped {entry['count']} {reason}, such as {entry['files'][0]}")
+    if trimmed_seconds := description["trimmed_seconds"]:
+        say(f"Left out {trimmed_seconds:,.1f} s of long recordings that held no speech or fitted no segment.")
+    if copies := [join for join in description.get("joins", ()) if join["files"]]:
+        say(f"Joined groups over {len(copies):,} recording(s) found twice, such as {' and '.join(copies[0]['files'])}")
+    for key, hours in description.get("hours", {}).items():
+        if hours["given"] < SHORTFALL * hours["asked"]:
+            say(f"{key} allows {hours['asked']:,g} hours, and the sources give {hours['given']:,.3f}.")
+
+
+def _show_savings(built: "Built", earlier: "Dataset | None") -> None:
+    tally = built.tally
+    if tally.kept_shards:
+        say(f"Kept {tally.kept_shards:,} shard(s) that an earlier run had finished.")
+    if earlier:
+        say(f"Reused {earlier.folder}: its splits, and its scan of {built.cached_files:,} unchanged file(s).")
+        for kind in sorted(tally.copied + tally.computed):
+            say(f"Copied {tally.copied[kind]:,} {kind} embedding(s), and computed {tally.computed[kind]:,}.")

@@ -1,0 +1,47 @@
+"""`export`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..output import say, show_table
+from .options import Workers
+
+app = typer.Typer()
+
+
+class AudioFormat(StrEnum):
+    wav = "wav"
+    flac = "flac"
+
+
+@app.command()
+def export(
+    dataset: Annotated[str, typer.Argument(metavar="DIR", help="A finished dataset: a folder or a URL.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="A new or empty folder.")],
+    splits: Annotated[
+        list[str] | None, typer.Option("--split", metavar="NAME", help="Default: all. Repeatable.")
+    ] = None,
+    audio_format: Annotated[
+        AudioFormat, typer.Option("--format", help="flac is smaller, and Kaldi then needs the flac program.")
+    ] = AudioFormat.wav,
+    workers: Workers = None,
+) -> None:
+    """Write clean/ and noisy/ audio files, with Lhotse cuts and Kaldi tables."""
+    from ...pipeline import api
+    from ...pipeline.dataset.export import SUMMARY
+
+    summary = api.export(dataset, out, splits=splits or (), audio_format=audio_format.value, workers=workers)
+    rows = [
+        [
+            name,
+            f"{own['samples']:,}",
+            f"{own['seconds'] / 3600:,.3f}",
+            "noisy, clean" if own["has_references"] else "noisy",
+        ]
+        for name, own in summary["splits"].items()
+    ]
+    show_table(["split", "samples", "hours", "audio"], rows)
+    say(f"Each split's folder has its audio, Lhotse cuts and Kaldi tables. {Path(out) / SUMMARY} describes them.")

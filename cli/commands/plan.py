@@ -1,0 +1,57 @@
+"""`plan`."""
+
+import sys
+from contextlib import redirect_stdout
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.filesize import decimal
+
+from ..output import say, show_json
+from .build import show_contents
+from .options import Json, Overrides, RecipeName, Reuse, Workers
+
+if TYPE_CHECKING:
+    from ...pipeline.building.build_time import BuildTime
+
+app = typer.Typer()
+
+
+@app.command()
+def plan(
+    recipe: RecipeName,
+    out: Annotated[str, typer.Option(metavar="DIR", help="Where the dataset would go, to check free space.")] = ".",
+    overrides: Overrides = None,
+    workers: Workers = None,
+    reuse: Reuse = None,
+    as_json: Json = False,
+) -> None:
+    """Show the hours, groups, bytes and time of a build, and write nothing."""
+    from ...pipeline import api
+    from ...pipeline.files import locate
+
+    with redirect_stdout(sys.stderr):  # Libraries print.
+        preview = api.plan(recipe, out, overrides=overrides or (), workers=workers, reuse=reuse)
+    sizes, free, timing = preview.estimated_bytes, preview.free_bytes, preview.time
+    if as_json:
+        estimate = asdict(timing) | {"on_cpus_s": timing.on_cpus_s, "with_one_gpu_s": timing.with_one_gpu_s}
+        show_json(preview.description | {"estimated_bytes": sizes, "free_bytes": free, "estimated_time": estimate})
+        return
+    show_contents(preview.description, sizes, "estimated size")
+    if free is not None:
+        verdict = "" if free >= sum(sizes.values()) else " That is too little, so a build there would be refused."
+        say(f"The disk of {locate(out).resolve()} has {decimal(free)} free.{verdict}")
+    _show_time(timing, is_reusing=bool(reuse))
+
+
+def _show_time(timing: "BuildTime", is_reusing: bool) -> None:
+    from ...pipeline.progress import duration
+
+    say(f"A build would take roughly {duration(timing.on_cpus_s)} (h:mm:ss) on {timing.cpus} CPU(s) like these:")
+    say(f"  {duration(timing.scan_s)} to scan and split, as this plan did")
+    say(f"  {duration(timing.mixing_s)} to mix, write and audit, going by a few mixtures and with a fast disk")
+    if timing.embedding_on_cpus_s:
+        copied = ", if none is copied" if is_reusing else ""
+        say(f"  {duration(timing.embedding_on_cpus_s)} for embeddings{copied}, going by the encoders' sizes")
+        say(f"With one H100 too, roughly {duration(timing.with_one_gpu_s)}. Its speed is assumed, not measured.")

@@ -1,0 +1,229 @@
+"""What each command on models does, as one call. Arguments are named after the command's options.
+
+A mistake raises UserError. A call may start and stop Ray, which must not be running in this process. `trust` names the
+classes of other packages, each as `module:Class`, that a run's own files may have imported. Each call imports its
+machinery when it runs, since torch and Ray are slow to import.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..pipeline.api import listed
+from ..pipeline.dataset.folder import Dataset
+from ..pipeline.devices import DeviceRequest
+from ..pipeline.progress import progress_bars
+from ..recipes.errors import UserError
+from ..recipes.out_folders import refuse_url
+
+if TYPE_CHECKING:
+    from .evaluation.results import Results
+    from .trainer.loop import TrainingResult
+
+Paths = str | Path | Sequence[str | Path]
+
+
+@dataclass(frozen=True)
+class EnhancedFiles:
+    outputs: dict[Path, Path]  # By input, whether or not it failed.
+    failures: list[str]  # Each names its file and the cause.
+    notes: list[str]
+
+
+def train(
+    config: str | Path,
+    data: str | Path,
+    out: str | Path,
+    *,
+    overrides: Sequence[str] = (),
+    device: str | None = None,
+    gpus: int | None = None,
+    workers: int | None = None,
+    address: str | None = None,
+    init_from: str | Path | None = None,
+    cache_dir: str | Path | None = None,
+    cache_gb: float = 10,
+    progress: bool = True,
+) -> "TrainingResult":
+    """Trains a model on a dataset's train split, or continues the run in `out`. `config` is a file or a name."""
+    from .models.vocoders import VOCODERS
+    from .ranks import is_main
+    from .trainer import loop
+    from .trainer.config import load_config
+    from .trainer.job import Job
+    from .trainer.ray_training import train_on_ray
+
+    request = DeviceRequest.parse(device, gpus)
+    if workers and gpus and workers != gpus:
+        raise UserError(f"--workers {workers} and --gpus {gpus}: each worker takes one GPU. Leave one out.")
+    if gpus and (address or gpus > 1):
+        workers = gpus
+    if address and not workers:
+        raise UserError("--address needs --workers or --gpus: the number of processes to train on.")
+    loaded = load_config(config, overrides)
+    VOCODERS.find(loaded.sampling.vocoder)  # A misspelt one shows now, and not after days of training.
+    options: dict[str, Any] = {"init_from": _path(init_from), "cache_dir": _path(cache_dir), "cache_gb": cache_gb}
+    with progress_bars(shown=progress and is_main()) as bars:
+        if workers:
+            return train_on_ray(Job(loaded, data, Path(out), **options), workers, request, address, bars)
+        return loop.train(loaded, data, Path(out), request.device_here(), bars, **options)
+
+
+def enhance(
+    run: str | Path,
+    inputs: Paths,
+    out: str | Path,
+    *,
+    seed: int = 0,
+    models: Mapping[str, str] | None = None,
+    trust: str | Sequence[str] = (),
+    device: str | None = None,
+    gpus: int | None = None,
+    say: Callable[[str], None] = print,
+    progress: bool = True,
+    **sampling: Any,
+) -> EnhancedFiles:
+    """Enhances files, or folders of them. One that fails does not stop the others, and is in the result's `failures`.
+
+    `models` and `sampling` are as for `Enhancer`. `say` is told if the run is unfinished.
+    """
+    from .enhancer.files import enhance_files, pair_outputs
+    from .enhancer.input_folders import note_others
+    from .enhancer.waveforms import Enhancer
+    from .trainer.checkpoint import RunInfo, read_header, weights_file
+
+    run, out, given = Path(run), Path(out), list(map(Path, listed(inputs)))
+    place, options = str(DeviceRequest.parse(device, gpus).device_here()), {**sampling, "trust": listed(trust)}
+    outputs, info = pair_outputs(given, out), read_header(weights_file(run), RunInfo)
+    if info.step < info.total_steps:
+        say(f"{run} is unfinished: these are its weights at step {info.step:,} of {info.total_steps:,}.")
+    if gpus and gpus > 1:
+        from ..pipeline.executor.ray_executor import open_executor
+        from .enhancer.several_gpus import FileEnhancer
+
+        with open_executor(None, None, progress_bars(shown=progress), device, gpus) as executor:
+            failures = FileEnhancer(run, out, seed, models or {}, options).enhance(outputs, executor)
+    else:
+        enhancer = Enhancer(run, place, models, **options)
+        with progress_bars(shown=progress) as bars:
+            failures = enhance_files(enhancer, outputs, out, seed, bars)
+    return EnhancedFiles(outputs, failures, [note for path in given if path.is_dir() and (note := note_others(path))])
+
+
+def evaluate(
+    runs: Paths = (),
+    *,
+    out: str | Path,
+    data: str | Path | None = None,
+    splits: str | Sequence[str] = (),
+    clean: str | Path | None = None,
+    noisy: str | Path | None = None,
+    estimates: Paths = (),
+    metrics: str | Sequence[str] | None = None,
+    max_files: int | None = None,
+    seed: int = 0,
+    steps: int | str | Sequence[int] | None = None,
+    models: Mapping[str, str] | None = None,
+    trust: str | Sequence[str] = (),
+    asr_model: str | None = None,
+    true_text: bool = False,
+    secs_encoder: str | None = None,
+    secs_model: str | None = None,
+    language: str | None = None,
+    speaker_pattern: str | None = None,
+    workers: int | None = None,
+    address: str | None = None,
+    device: str | None = None,
+    gpus: int | None = None,
+    progress: bool = True,
+    **sampling: Any,
+) -> "Results":
+    """Scores runs on a dataset's test splits, or any system's files, and writes the tables.
+
+    Each of `runs` and `estimates` is PATH or NAME=PATH. `models` and `sampling` are as for `Enhancer`.
+    """
+    runs, estimates = list(map(str, listed(runs))), list(map(str, listed(estimates)))
+    if data and (clean or noisy or language or speaker_pattern):
+        raise UserError("--clean, --noisy, --language and --speaker-pattern are for files. A dataset has its own.")
+    if not data and (runs or splits):
+        raise UserError("Runs and --split need --data. To score files, give --clean and --estimate.")
+    if not (data or estimates or noisy):
+        raise UserError("There is nothing to score. Give --data, or --clean and --estimate.")
+
+    from ..pipeline.executor.ray_executor import open_executor
+    from .evaluation import evaluate as evaluation
+    from .evaluation.clips import Folders, Splits
+    from .evaluation.metrics import DEFAULT_METRICS, Scoring
+    from .evaluation.systems import parse_systems
+
+    chosen = DEFAULT_METRICS if metrics is None else tuple(listed(metrics))
+    listeners = {"asr_model": asr_model, "secs_encoder": secs_encoder, "secs_model": secs_model}
+    scoring = Scoring(chosen, true_text=true_text, **{key: own for key, own in listeners.items() if own is not None})
+    counts = None if steps is None else ",".join(map(str, [steps] if isinstance(steps, int | str) else steps))
+    systems = parse_systems(runs, estimates, counts, sampling)
+    source: Splits | Folders
+    if data:
+        source = Splits(data, [name.strip() for own in listed(splits) for name in own.split(",")], max_files, seed)
+    else:
+        files = _path(clean or noisy or systems[0].estimates)
+        assert files is not None
+        source = Folders(_path(clean), _path(noisy), files, language, speaker_pattern, max_files, seed, true_text)
+    with open_executor(workers, address, progress_bars(shown=progress), device, gpus) as executor:
+        return evaluation.evaluate(executor, source, systems, Path(out), scoring, seed, models, listed(trust))
+
+
+def sweep(
+    file: str | Path,
+    data: Paths,
+    out: str | Path,
+    *,
+    test_data: str | Path | None = None,
+    splits: str | Sequence[str] = (),
+    overrides: Sequence[str] = (),
+    trust: str | Sequence[str] = (),
+    dry_run: bool = False,
+    workers: int | None = None,
+    address: str | None = None,
+    device: str | None = None,
+    gpus: int | None = None,
+    say: Callable[[str], None] = print,
+    progress: bool = True,
+) -> "Results | None":
+    """Trains and scores a grid of configs and seeds. `say` is given the list of runs, after which a dry run ends."""
+    from ..pipeline.executor.ray_executor import open_executor
+    from .evaluation import evaluate as evaluation
+    from .evaluation.clips import Splits
+    from .evaluation.leakage import check_training_data
+    from .evaluation.systems import System
+    from .sweeps.grid import load_experiment
+    from .sweeps.runs import check_classes, plan_jobs, train_all
+    from .trainer.job import Job
+
+    folders, out = list(map(str, listed(data))), Path(out)
+    tests = Splits(test_data or folders[0], listed(splits))
+    refuse_url(out)
+    experiment = load_experiment(file, overrides)
+    trials = list(zip(experiment.trials, plan_jobs(experiment.trials, folders, out / "runs"), strict=True))
+    systems = [System(trial.system, job.run, asdict(trial.config.sampling)) for trial, job in trials]
+    jobs: dict[str, Job] = {}
+    for trial, job in trials:
+        if all(job.run != other.run for other in jobs.values()):
+            jobs[trial.label] = job
+    experiment.scoring.check()
+    check_classes([job for _, job in trials], listed(trust))
+    for folder in {job.data for job in jobs.values()}:
+        check_training_data(Dataset(folder), tests)
+    for trial, job in trials:
+        say(f"{trial.label}: {out / 'runs' / job.run.name}")
+    say(f"{len(jobs):,} run(s), scored on {', '.join(tests.chosen)} of {tests.data}.")
+    if dry_run:
+        return None
+    with open_executor(workers, address, progress_bars(shown=progress), device, gpus) as executor:
+        evaluation.prepare(executor, tests, scores := out / "scores" / experiment.name, experiment.scoring)
+        train_all(jobs, executor)
+        return evaluation.evaluate(executor, tests, systems, scores, experiment.scoring, trust=listed(trust))
+
+
+def _path(given: str | Path | None) -> Path | None:
+    return Path(given) if given else None
