@@ -1,0 +1,56 @@
+"""The manual's Python runs, and so does its tutorial."""
+
+import csv
+import re
+import shutil
+from contextlib import nullcontext
+
+import pytest
+import soundfile
+
+import manual
+import support
+
+TUTORIAL = manual.ROOT / "docs/tutorial.md"
+NEEDS_A_NETWORK = r"s3://|address=|download\("
+# test_storage.py runs this one on a dataset of bytes.
+RUN_ELSEWHERE = r"semantic_range"
+SHORT_TRAINING = ["--set", "trainer.steps=4", "--set", "trainer.warmup_steps=1", "--set", "trainer.previews=0"]
+
+
+@pytest.fixture
+def recording(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return support.write(tmp_path / "recording.wav", support.voice(1.5, 99) + support.hiss(1.5, 99) / 4)
+
+
+@pytest.mark.parametrize("page", manual.pages_with("python"), ids=lambda page: page.name)
+def test_python_runs(page, recording, corpus, light_dataset, tiny_run, command, executor, tmp_path, monkeypatch):
+    """A page's blocks run in turn, among the files that the manual's commands would have made."""
+    monkeypatch.setattr("noisemill.pipeline.executor.ray_executor.local_executor", lambda *_: nullcontext(executor))
+    support.write_recipe(tmp_path / "recipe.yaml", corpus)
+    shutil.copytree(light_dataset.folder, "data/v1")
+    shutil.copytree(tiny_run, "runs/small")
+    blocks = manual.blocks(page, "python")
+    if "plain/v1" in "".join(blocks):
+        assert command("export", "data/v1", "--out", "plain/v1").returncode == 0
+    names = {}
+    for block in blocks:
+        code = compile(block, page.name, "exec")
+        if not re.search(f"{NEEDS_A_NETWORK}|{RUN_ELSEWHERE}", block):
+            exec(code, names)
+
+
+@pytest.mark.slow
+def test_the_tutorial_leads_from_audio_to_scores(recording, corpus, command, tmp_path):
+    shutil.copytree(corpus, "audio")
+    for name, text in manual.saved_files(TUTORIAL).items():
+        (tmp_path / name).write_text(text)
+    for arguments in manual.commands(TUTORIAL):
+        result = command(*arguments, *(SHORT_TRAINING if arguments[0] == "train" else ()))
+        assert result.returncode == 0, (arguments, result.stderr)
+    assert soundfile.info("enhanced/recording.wav").frames == soundfile.info(recording).frames
+    assert (tmp_path / "data/v1/report.html").exists() and (tmp_path / "scores/report.html").exists()
+    with open("scores/summary.csv") as table:
+        scored = {(row["system"], row["metric"]) for row in csv.DictReader(table) if int(row["n"])}
+    assert {("unprocessed", "stoi"), ("small", "stoi")} <= scored
