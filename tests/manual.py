@@ -16,10 +16,12 @@ def pages_with(language):
     return [page for page in PAGES if blocks(page, language)]
 
 
-def saved_files(page):
-    """The blocks that a reader is to save, by the name in their first line."""
-    named = ((re.match(r"# (\S+\.(?:yaml|py))\n", text), text) for text in blocks(page, "(?:yaml|python)"))
-    return {name[1]: text for name, text in named if name}
+def save_files(page, folder):
+    """Saves the blocks that have a file's name as their first line."""
+    for text in blocks(page, r"\w+"):
+        if name := re.match(r"# (\S+\.\w+)\n", text):
+            (path := folder / name[1]).parent.mkdir(exist_ok=True)
+            path.write_text(text)
 
 
 def commands(page):

@@ -12,10 +12,16 @@ import manual
 import support
 
 TUTORIAL = manual.ROOT / "docs/tutorial.md"
+EXTENDING = manual.ROOT / "docs/extending.md"
 NEEDS_A_NETWORK = r"s3://|address=|download\("
 # test_storage.py runs this one on a dataset of bytes.
 RUN_ELSEWHERE = r"semantic_range"
 SHORT_TRAINING = ["--set", "trainer.steps=4", "--set", "trainer.warmup_steps=1", "--set", "trainer.previews=0"]
+
+
+def scored():
+    with open("scores/summary.csv") as table:
+        return {(row["system"], row["metric"]) for row in csv.DictReader(table) if int(row["n"])}
 
 
 @pytest.fixture
@@ -34,23 +40,32 @@ def test_python_runs(page, recording, corpus, light_dataset, tiny_run, command, 
     blocks = manual.blocks(page, "python")
     if "plain/v1" in "".join(blocks):
         assert command("export", "data/v1", "--out", "plain/v1").returncode == 0
-    names = {}
+    names = {"__name__": "__main__"}
     for block in blocks:
         code = compile(block, page.name, "exec")
         if not re.search(f"{NEEDS_A_NETWORK}|{RUN_ELSEWHERE}", block):
             exec(code, names)
 
 
+def test_the_example_metric_and_vocoder_score_a_run(light_dataset, tiny_run, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    manual.save_files(EXTENDING, tmp_path)
+    monkeypatch.syspath_prepend(tmp_path / "studio")
+    shutil.copytree(light_dataset.folder, "data/v1")
+    shutil.copytree(tiny_run, "runs/small")
+    [arguments] = [own for own in manual.commands(EXTENDING) if own[0] == "evaluate"]
+    result = command(*arguments, "--max-files", 2, "--steps", 1)
+    assert result.returncode == 0, result.stderr
+    assert ("small", "studio_models:LevelError") in scored()
+
+
 @pytest.mark.slow
 def test_the_tutorial_leads_from_audio_to_scores(recording, corpus, command, tmp_path):
     shutil.copytree(corpus, "audio")
-    for name, text in manual.saved_files(TUTORIAL).items():
-        (tmp_path / name).write_text(text)
+    manual.save_files(TUTORIAL, tmp_path)
     for arguments in manual.commands(TUTORIAL):
         result = command(*arguments, *(SHORT_TRAINING if arguments[0] == "train" else ()))
         assert result.returncode == 0, (arguments, result.stderr)
     assert soundfile.info("enhanced/recording.wav").frames == soundfile.info(recording).frames
     assert (tmp_path / "data/v1/report.html").exists() and (tmp_path / "scores/report.html").exists()
-    with open("scores/summary.csv") as table:
-        scored = {(row["system"], row["metric"]) for row in csv.DictReader(table) if int(row["n"])}
-    assert {("unprocessed", "stoi"), ("small", "stoi")} <= scored
+    assert {("unprocessed", "stoi"), ("small", "stoi")} <= scored()

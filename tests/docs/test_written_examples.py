@@ -25,7 +25,7 @@ def each_page(pages):
 def test_commands_parse_and_set_keys_that_exist(page):
     for name, *arguments in manual.commands(page):
         given = typer.main.get_command(app).commands[name].make_context(name, arguments).params
-        overrides = given.get("overrides") or ()
+        overrides = [own for own in given.get("overrides") or () if "$" not in own]  # The shell fills those in.
         if recipe := given.get("recipe"):
             load_recipe({"sources": SOURCES} if recipe.endswith(".yaml") else recipe, overrides)
         if config := given.get("config"):
@@ -34,9 +34,9 @@ def test_commands_parse_and_set_keys_that_exist(page):
 
 @each_page(manual.pages_with("yaml"))
 def test_yaml_is_valid(page, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)
-    for name, text in manual.saved_files(page).items():
-        (tmp_path / name).write_text(text)
+    manual.save_files(page, tmp_path)
+    for package in tmp_path.glob("*/pyproject.toml"):
+        monkeypatch.syspath_prepend(package.parent)
     path = tmp_path / "example.yaml"
     for text in manual.blocks(page, "yaml"):
         path.write_text(text)
