@@ -5,10 +5,10 @@ import re
 import shutil
 from contextlib import nullcontext
 
+import manual
 import pytest
 import soundfile
 
-import manual
 import support
 
 TUTORIAL = manual.ROOT / "docs/tutorial.md"

@@ -2,11 +2,11 @@
 
 import json
 
+import manual
 import pytest
 import typer
 import yaml
 
-import manual
 import support
 from noisemill.cli.main import app
 from noisemill.recipes.loading import load_recipe

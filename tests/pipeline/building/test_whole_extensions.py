@@ -21,7 +21,7 @@ from support import (
 )
 
 pytestmark = pytest.mark.slow
-PAGE = Path(__file__).parents[3] / "docs/extending-example.md"
+PAGE = Path(__file__).parents[3] / "docs/extending.md"
 USE_THE_DATASET = """
 import sys
 from noisemill.cli.main import main
