@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import soundfile
 
-from noisemill.cli.demo.corpus import demo_recipe
-from noisemill.cli.demo.run import run_demo
-from noisemill.cli.enhancing import enhance_and_report
 from noisemill.recipes.errors import UserError
+from noisemill.training import enhance
+from noisemill.training.demo.corpus import demo_recipe
+from noisemill.training.demo.run import run_demo
 from noisemill.training.enhancer import several_gpus as enhance_on_gpus
 from noisemill.training.enhancer import workers
 from noisemill.training.enhancer.files import pair_outputs
@@ -91,7 +91,7 @@ def test_files_shared_among_actors_are_enhanced_as_by_one_process(tiny_run, exec
     shared = enhance_on_gpus.FileEnhancer(tiny_run, tmp_path / "shared", 5, {}, {"steps": 2})
     (failure,) = shared.enhance(pair_outputs([*files, bad], shared.out), executor)
     assert "bad.wav" in failure
-    enhance_and_report(tiny_run, files, tmp_path / "alone", {"steps": 2}, 5, {}, "cpu")
+    enhance(tiny_run, files, tmp_path / "alone", steps=2, seed=5, device="cpu")
     for file in files:
         ours, theirs = (soundfile.read(tmp_path / folder / file.name)[0] for folder in ("shared", "alone"))
         np.testing.assert_allclose(ours, theirs, atol=1e-3)

@@ -12,11 +12,12 @@ import pyarrow.parquet as pq
 import pytest
 from resealing import reseal_records, reseal_shard
 
-from noisemill.cli import auditing
+from noisemill.cli.commands import audit as audit_command
 from noisemill.manifests.audio.reading import read_whole
 from noisemill.pipeline.audit.verdict import audit_datasets
 from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.pipeline.dataset.shards import INDEX_SCHEMA
+from noisemill.pipeline.executor import ray_executor
 from noisemill.recipes.corpora.folder import audio_files
 from noisemill.recipes.errors import UserError
 from support import RATE, hiss, map_here, read_samples, source, voice, write, write_corpus
@@ -202,15 +203,15 @@ def test_one_person_under_two_names_heads_the_closest_voices(build, real_audio, 
 
 
 def test_the_json_replaces_only_an_earlier_audit(light_dataset, folder, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(auditing, "start_executor", lambda *_: nullcontext(SimpleNamespace(stream=map_here)))
+    monkeypatch.setattr(ray_executor, "open_executor", lambda *_: nullcontext(SimpleNamespace(stream=map_here)))
     (tmp_path / "mine.json").write_text('{"sound": true}')
     for path in (tmp_path / "mine.json", folder / "audit.json", folder / "dataset.json", folder / "index.parquet"):
         stored = path.read_bytes()
         with pytest.raises(UserError, match="no earlier result"):
-            auditing.audit_and_report([str(light_dataset.folder)], path, None, None)
+            audit_command.audit([str(light_dataset.folder)], path, None, None)
         assert path.read_bytes() == stored
     for _ in range(2):
-        assert auditing.audit_and_report([str(folder)], tmp_path / "new.json", None, None)
+        audit_command.audit([str(folder)], tmp_path / "new.json", None, None)
     assert "more in rooms from their sources" in capsys.readouterr().out
 
 

@@ -151,7 +151,8 @@ def test_a_full_disk(build, uninterrupted, executor, corpus, tmp_path, monkeypat
             monkeypatch.context() as patch,
             pytest.raises(UserError, match=r"(?s)is full.* finished shard\(s\) are kept"),
         ):
-            patch.setattr(builder, "free_bytes", lambda _: None)  # As if something else filled it meanwhile.
+            # As if something else filled it meanwhile.
+            patch.setattr("noisemill.recipes.out_folders.free_bytes", lambda _: None)
             build(out=disk, **MANY_SHARDS)
         kept = len(finished(disk))
         subprocess.run(["mount", "-o", "remount,size=100m", disk], check=True)

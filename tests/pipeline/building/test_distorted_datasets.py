@@ -1,5 +1,6 @@
 """Whole builds with distortions, several noises and active-speech SNRs, checked from the shards and the sources."""
 
+import dataclasses
 import hashlib
 import shutil
 
@@ -42,7 +43,7 @@ def by_key(dataset):
 
 
 def replay(record, audio):
-    draws = {name: record[name] for name in EFFECTS[record["kind"]].__dataclass_fields__ if name != "kind"}
+    draws = {field.name: record[field.name] for field in dataclasses.fields(EFFECTS[record["kind"]])}
     if "bands" in draws:
         draws["bands"] = [Band(**band) for band in draws["bands"]]
     return EFFECTS[record["kind"]](**draws).apply(audio, RATE)[0]
@@ -72,7 +73,7 @@ def test_the_json_tells_how_to_make_the_input_from_the_undistorted_one(build, tm
         assert all(sample["json"][name] == before["json"][name] for name in ("snr_db", "noises", "rir"))
 
     recipe, description = Recipe.model_validate(dataset.description["recipe"]), dataset.description
-    estimated = sum(estimate_bytes(recipe, description["splits"]).values())
+    estimated = sum(estimate_bytes(recipe, dataset.described.splits).values())
     assert estimated == pytest.approx(sum(shard["bytes"] for shard in description["shards"]), rel=0.35)
     again = build(out=tmp_path / "again", mix={**mix, "distortions": EVERY_KIND}, splits=splits)
     assert_same_files(dataset.folder, again.folder)

@@ -88,7 +88,7 @@ def test_a_systems_failures_count_against_it_alone(folders, score_folders):
 
     assert means(results, "unprocessed") == alone and [own.n for own in alone.values()] == [9, 9, 9, 11]
     for metric in chosen:
-        worst = METRICS[metric].worst
+        worst = METRICS.find(metric).worst
         assert means(results, "better")[metric].mean == pytest.approx((3 * before[metric].mean + 6 * worst) / 9)
         failures = {own.file: own for own in results.failures if (own.system, own.metric) == ("better", metric)}
         assert failures.keys() == bad.keys() and all(bad[name][2] in own.reason for name, own in failures.items())
@@ -255,12 +255,12 @@ def test_missing_packages_and_models_are_refused_before_any_work(folders, score_
 
 @pytest.mark.slow
 def test_secs_is_the_cosine_of_the_named_encoder(folders, score_folders, tiny_campplus, monkeypatch, here, executor):
-    from noisemill.pipeline.encoders.registry import ENCODERS
+    from noisemill.recipes.encoders import ENCODERS
 
     def check(encoder, model, executor):
         scoring = {"secs_encoder": encoder, "secs_model": model}
         results = score_folders(*folders[:2], ("secs",), scoring, executor=executor)
-        first, second = ENCODERS[encoder](model)([soundfile.read(own / "a_1.wav")[0] for own in folders[:2]])
+        first, second = ENCODERS.find(encoder)(model)([soundfile.read(own / "a_1.wav")[0] for own in folders[:2]])
         cosine = first @ second / np.linalg.norm(first) / np.linalg.norm(second)
         assert rows(results)[0]["value"] == pytest.approx(cosine, abs=1e-4) and model in results.models["secs"]
 

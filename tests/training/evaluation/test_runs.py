@@ -13,12 +13,12 @@ import torch
 from resealing import reseal_records
 
 import support
-from noisemill.cli.evaluating import parse_systems, show_results
+from noisemill.cli.commands.evaluate import show_results
 from noisemill.pipeline.building.survey import GROUP_KINDS
 from noisemill.pipeline.dataset.folder import Dataset
+from noisemill.pipeline.encoders.hashes import file_sha256
 from noisemill.recipes.errors import UserError
 from noisemill.training.enhancer.waveforms import Enhancer
-from noisemill.training.enhancer.workers import file_sha256
 from noisemill.training.evaluation import enhancing
 from noisemill.training.evaluation.clips import Splits
 from noisemill.training.evaluation.enhancing import Run
@@ -26,7 +26,7 @@ from noisemill.training.evaluation.evaluate import evaluate
 from noisemill.training.evaluation.leakage import check_leakage
 from noisemill.training.evaluation.metrics import Scoring
 from noisemill.training.evaluation.signals import si_sdr_db
-from noisemill.training.evaluation.systems import System
+from noisemill.training.evaluation.systems import System, parse_systems
 from noisemill.training.models import bigvgan
 from noisemill.training.trainer.checkpoint import load_checkpoint, save_checkpoint
 from noisemill.training.trainer.config import load_config

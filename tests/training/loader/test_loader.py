@@ -16,10 +16,10 @@ import torch
 from resealing import reseal_records
 
 from noisemill.pipeline.dataset import members
+from noisemill.pipeline.dataset.sample_store import SampleStore
 from noisemill.recipes.errors import UserError
 from noisemill.training import ShardLoader
 from noisemill.training.loader.epochs import plan_epoch
-from noisemill.training.loader.sample_store import SampleStore
 from support import RATE, read_samples
 
 

@@ -6,9 +6,9 @@ import fsspec
 import pytest
 import torch
 
+from noisemill.pipeline.dataset import sample_store, spans
 from noisemill.recipes.errors import UserError
 from noisemill.training import ShardLoader
-from noisemill.training.loader import sample_store
 
 
 class Shards(BaseHTTPRequestHandler):
@@ -41,7 +41,7 @@ class Shards(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(light_dataset, monkeypatch):
-    monkeypatch.setattr(sample_store, "RETRY_WAITS_S", [0] * len(sample_store.RETRY_WAITS_S))
+    monkeypatch.setattr(spans, "RETRY_WAITS_S", [0] * len(sample_store.RETRY_WAITS_S))
     with ThreadingHTTPServer(("127.0.0.1", 0), Shards) as running:
         running.folder, running.requests, running.faults = light_dataset.folder, [], []
         running.url = f"http://127.0.0.1:{running.server_port}/"

@@ -10,9 +10,8 @@ import pytest
 import yaml
 from safetensors.torch import load_file
 
-from noisemill.cli.sweeping import sweep_and_report
+from noisemill import training
 from noisemill.recipes.errors import UserError
-from noisemill.training.evaluation.clips import Splits
 from noisemill.training.sweeps.grid import SHIPPED, load_experiment
 from noisemill.training.sweeps.runs import plan_jobs, train_all
 from noisemill.training.trainer.config import load_config
@@ -118,7 +117,7 @@ def test_a_leak_is_refused_before_any_training(write_sweep, light_dataset, build
     other, out = build(splits={"pin": {"test": [heard]}}), tmp_path / "out"
     file = write_sweep(scoring={"metrics": ["si_sdr"]})
     with pytest.raises(UserError, match=f"the split test of {other.folder}"):
-        sweep_and_report(file, [], [str(light_dataset.folder)], Splits(other.folder), out, False, None, None)
+        training.sweep(file, light_dataset.folder, out, test_data=other.folder)
     assert not out.exists()
 
 

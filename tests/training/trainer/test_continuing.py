@@ -9,8 +9,8 @@ import torch
 from resealing import reseal_records
 from safetensors.torch import load_file
 
+from noisemill.pipeline.dataset.spans import SampleSpan
 from noisemill.recipes.errors import UserError
-from noisemill.training.loader.sample_store import SampleStore
 from noisemill.training.trainer import loop as trainer
 from noisemill.training.trainer.checkpoint import load_checkpoint
 from noisemill.training.trainer.learner import Learner
@@ -91,7 +91,7 @@ def test_a_run_that_loses_its_data_saves_first(fit, tiny_run, light_dataset, tmp
 
     def step_then_damage(own, batches, number, rate):
         if number == 3:
-            patch.setattr(SampleStore, "_is_sound", lambda *_: False)
+            patch.setattr(SampleSpan, "is_sound", lambda *_: False)
         return step(own, batches, number, rate)
 
     with monkeypatch.context() as patch, pytest.raises(UserError, match=r"train-00000\d\.tar is damaged"):

@@ -16,12 +16,12 @@ from resealing import reseal_records
 from rich.progress import Progress
 from safetensors.torch import load_file
 
-from noisemill.cli.training import train_and_report
+from noisemill import training
+from noisemill.pipeline.devices import device_of_rank
 from noisemill.recipes.errors import UserError
 from noisemill.training import ShardLoader
 from noisemill.training.trainer.checkpoint import load_checkpoint
 from noisemill.training.trainer.config import load_config
-from noisemill.training.trainer.devices import device_of_rank
 from noisemill.training.trainer.loop import train
 
 # With no momentum and no clipping, Adam's first moment is the last gradient.
@@ -144,7 +144,7 @@ def test_damage_that_one_rank_meets_stops_both(launch, tiny_run, light_dataset, 
 )
 def test_mistakes_are_refused_before_ray_starts(tmp_path, options, message):
     with pytest.raises(UserError, match=message):
-        train_and_report("ss-fmse", [], tmp_path / "nothing", tmp_path / "run", **options)
+        training.train("ss-fmse", tmp_path / "nothing", tmp_path / "run", **options)
 
 
 def test_each_rank_takes_its_own_gpu(monkeypatch):
