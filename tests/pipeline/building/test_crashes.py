@@ -196,9 +196,14 @@ def test_a_node_that_sees_other_files_stops_the_build_at_its_start(executor, tmp
     cluster, root = Executor(executor.progress, is_cluster=True), write_corpus(tmp_path / "audio")
     with pytest.raises(UserError, match=r"On the node 127\.0\.0\.1: .* is not the folder that the driver sees"):
         nodes.check_nodes_share(tmp_path / "elsewhere", cluster)
-    (root / "noise/n0/a.wav").unlink()
-    (root / "noise/n0/a.wav").symlink_to("only-on-the-driver")
-    monkeypatch.setattr(nodes.os, "access", lambda *_: True)
+
+    def list_then_lose_one(*arguments, list_sources=builder.list_sources):
+        listings = list_sources(*arguments)
+        (root / "noise/n0/a.wav").unlink()
+        return listings
+
+    monkeypatch.setattr(builder, "list_sources", list_then_lose_one)
+    monkeypatch.setattr(nodes.os, "access", lambda *_: True)  # The driver alone still sees it.
     monkeypatch.setattr(builder, "scan_sources", lambda *_: pytest.fail("the scan started"))
     with pytest.raises(UserError, match=r"On the node .*a\.wav of the source noise cannot be read"):
         build_dataset(recipe_for(tmp_path, root), tmp_path / "out", cluster)

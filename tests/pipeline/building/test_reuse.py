@@ -6,11 +6,13 @@ import pytest
 from noisemill.pipeline.audit.verdict import audit_datasets
 from noisemill.pipeline.building import encoder_actors
 from noisemill.pipeline.building.builder import build_dataset
+from noisemill.pipeline.building.reuse import EarlierDataset
 from noisemill.pipeline.dataset.folder import Dataset
+from noisemill.pipeline.encoders.embeddings import EmbeddingKey, audio_hash
 from noisemill.recipes.errors import UserError
 from noisemill.recipes.loading import load_recipe
 from noisemill.training import ShardLoader
-from support import LIGHT_ENCODERS, file_bytes, map_here, read_samples, recipe_for, voice, write
+from support import LIGHT_ENCODERS, RATE, file_bytes, map_here, read_samples, recipe_for, voice, write
 
 
 @pytest.fixture
@@ -89,13 +91,21 @@ def test_a_changed_file_is_scanned_and_embedded_anew(light_dataset, executor, co
 
 @pytest.mark.slow
 def test_a_format_1_dataset_opens_and_is_reused(released_dataset, executor, corpus, encoded, tmp_path):
-    settings = {"embeddings": LIGHT_ENCODERS, "mix": {"copies": 3}}
+    settings = {"embeddings": LIGHT_ENCODERS}
     recipe, old = recipe_for(tmp_path, corpus, **settings), Dataset(released_dataset(1, **settings))
     stored = file_bytes(old.folder)
     assert old.description["format_version"] == 1
     assert audit_datasets([old], map_here).is_sound
     keys = [key for split in old.splits for batch in ShardLoader(old.folder, split) for key in batch.keys]
-    assert sorted(keys) == sorted(by_key(old.folder)) and len(keys) == 48
+    assert sorted(keys) == sorted(by_key(old.folder)) and len(keys) == 16
     assert build_dataset(recipe, old.folder, executor)[1] is None and file_bytes(old.folder) == stored
     dataset, _ = build_dataset(recipe, tmp_path / "v2", executor, old)
-    assert dataset.groups() == old.groups() and encoded("semantic") == 0
+    assert dataset.groups() == old.groups()
+    # Mixing has changed since that release. Its embeddings are on offer, but only for the audio that they are of.
+    before, after = by_key(old.folder), by_key(dataset.folder)
+    assert encoded("semantic") == sum(not np.array_equal(after[key]["noisy"], before[key]["noisy"]) for key in keys)
+    earlier = EarlierDataset(old, dataset.encoders)
+    for key, sample in before.items():
+        heard = audio_hash((32768 * sample["noisy"]).astype(np.int16), RATE)
+        for kind in LIGHT_ENCODERS:
+            np.testing.assert_array_equal(earlier.sample(key).embeddings()[EmbeddingKey(kind, heard)], sample[kind])

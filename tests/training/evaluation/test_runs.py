@@ -325,7 +325,7 @@ class TestLeakage:
 
 @pytest.mark.slow
 def test_a_run_and_a_dataset_of_format_1(released, released_dataset, score, fit, tmp_path):
-    data, run = released_dataset(1, embeddings=support.LIGHT_ENCODERS, mix={"copies": 3}), tmp_path / "run"
+    data, run = released_dataset(1, embeddings=support.LIGHT_ENCODERS), tmp_path / "run"
     released("train", "ss-fmse-small", "--data", data, "--out", run, "--set", "trainer.steps=2")
     assert_scored_as_enhanced(score(System("old", run, QUICK), data=data), "old", run, data)
     with pytest.raises(UserError, match="was trained on"):

@@ -6,7 +6,7 @@ import fsspec
 import pytest
 import torch
 
-from noisemill.pipeline.dataset import sample_store, spans
+from noisemill.pipeline.dataset import spans
 from noisemill.recipes.errors import UserError
 from noisemill.training import ShardLoader
 
@@ -41,7 +41,7 @@ class Shards(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(light_dataset, monkeypatch):
-    monkeypatch.setattr(spans, "RETRY_WAITS_S", [0] * len(sample_store.RETRY_WAITS_S))
+    monkeypatch.setattr(spans, "RETRY_WAITS_S", [0] * len(spans.RETRY_WAITS_S))
     with ThreadingHTTPServer(("127.0.0.1", 0), Shards) as running:
         running.folder, running.requests, running.faults = light_dataset.folder, [], []
         running.url = f"http://127.0.0.1:{running.server_port}/"
@@ -87,7 +87,7 @@ def test_a_shard_that_stays_away_is_named(server, tmp_path):
     (server.folder / "train/train-000002.tar").unlink()
     with pytest.raises(UserError, match=r"^http://\S+/train-000002\.tar is missing"):
         list(ShardLoader(server.url, "train", 1, fields=[]))
-    assert server.requests.count("train-000002.tar") == 1 + len(sample_store.RETRY_WAITS_S)
+    assert server.requests.count("train-000002.tar") == 1 + len(spans.RETRY_WAITS_S)
 
 
 def test_the_cache_spares_downloads_stays_in_bounds_and_is_never_trusted(server, light_dataset, tmp_path):
