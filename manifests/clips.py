@@ -1,8 +1,9 @@
 """A stretch of a source's audio as plain values, so that workers can render without importing Lhotse."""
 
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from ..recipes.errors import UserError
 from ..recipes.seeding import digest
 from .audio.activity import Span
 from .audio.decoding import DecodeError
+from .audio.measures import Measures
 from .audio.reading import AudioInfo, read_span
 from .audio.stamps import Stamp, is_unchanged
 
@@ -42,6 +44,15 @@ class Clip:
     copies: int = 1  # The number of samples to make of a segment.
     info: AudioInfo | None = None
     stamp: Stamp | None = None
+    columns: Mapping[str, Any] = field(default_factory=dict, hash=False)  # The user's own, or the corpus's.
+    measured: tuple[tuple[Span, Measures], ...] = ()
+    dropped: tuple[Span, ...] = ()  # Segments that `keep` or the screen left out. The others keep their numbers.
+
+    @property
+    def measures(self) -> dict[str, float]:
+        """Of a segment, a pair's clean side or a noise. Speech that is yet to be cut has none, nor has a room."""
+        own = dict(self.measured).get((0, self.num_samples))
+        return {name: value for name, value in own._asdict().items() if value is not None} if own else {}
 
     @property
     def name(self) -> str:
@@ -61,6 +72,8 @@ class Clip:
             self.text,
             self.rt60_s,
             self.pair and (self.pair.noise_groups, self.pair.snr_db),
+            sorted(self.columns.items()),
+            self.measured,
         )
         audio = self.sha256, self.channel, self.sample_rate, self.start, self.num_samples
         return self.order, labels, audio, self.reference and self.reference.identity
@@ -71,18 +84,46 @@ class Clip:
 
     def spans(self, limits: int) -> tuple[Span, ...]:
         """`limits` is a position in `Recipe.all_limits`."""
+        return tuple(span for span in self._cut(limits) if span not in self.dropped)
+
+    def _cut(self, limits: int) -> tuple[Span, ...]:
         return self.cuts[limits] if self.cuts else ((0, self.num_samples),)
 
-    def segments(self, limits: int) -> list[Self]:
-        if (spans := self.spans(limits)) == ((0, self.num_samples),):
-            return [self]
-        return [self._segment(number, self.start + start, end - start) for number, (start, end) in enumerate(spans)]
+    def num_dropped(self, limits: int) -> int:
+        return sum(end - start for start, end in self._cut(limits) if (start, end) in self.dropped)
 
-    def _segment(self, number: int, start: int, num_samples: int) -> Self:
-        info = self.info
+    def segments(self, limits: int) -> list[Self]:
+        if self.spans(limits) == ((0, self.num_samples),):
+            return [self]
+        measured, numbered = dict(self.measured), enumerate(self._cut(limits))
+        return [
+            self._segment(number, span, measured.get(span)) for number, span in numbered if span not in self.dropped
+        ]
+
+    def all_segments(self) -> list[Self]:
+        """Under every one of the recipe's limits, each stretch once."""
+        cuts = range(len(self.cuts) or 1)
+        return list({(own.start, own.num_samples): own for limits in cuts for own in self.segments(limits)}.values())
+
+    def span_of(self, segment: "Clip") -> Span:
+        return segment.start - self.start, segment.start - self.start + segment.num_samples
+
+    def _segment(self, number: int, span: Span, measures: Measures | None) -> Self:
+        info, start, num_samples = self.info, self.start + span[0], span[1] - span[0]
         if info and info.landmarks:  # An hour's would travel to the workers with each of its segments.
             info = replace(info, landmarks=info.landmarks_for(start, num_samples, self.sample_rate))
-        return replace(self, segment=number, start=start, num_samples=num_samples, text=None, cuts=(), info=info)
+        measured = (((0, num_samples), measures),) if measures else ()
+        return replace(
+            self,
+            segment=number,
+            start=start,
+            num_samples=num_samples,
+            text=None,
+            cuts=(),
+            info=info,
+            measured=measured,
+            dropped=(),
+        )
 
     def with_copies(self, copies: int) -> Self:
         return self if copies == self.copies else replace(self, copies=copies)

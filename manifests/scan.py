@@ -15,7 +15,7 @@ from .audio.probe import Probe, ProbeSettings, probe_file
 from .audio.stamps import Stamp, take_stamp
 from .audio.streams import HIGHEST_RATE, LOWEST_RATE, MOST_CHANNELS
 from .clips import Clip
-from .duplicates import fingerprints
+from .duplicates import fingerprints, voiceprints
 from .scan_cache import ScanCache, ScanEntry
 
 # Left out by design, not lost, so they do not count against `max_skipped_share`.
@@ -97,13 +97,17 @@ def _scan_file(settings: ProbeSettings, job: tuple[SourceFile, str | None]) -> t
     except OSError:
         return [], ScanEntry("", "unreadable", b"")
     contents = [stamp.sha256 for stamp in stamps]
-    key = digest(probe.VERSION, fingerprints.VERSION, astuple(settings), contents, file.part and astuple(file.part))
+    versions = probe.VERSION, fingerprints.VERSION, voiceprints.VERSION
+    key = digest(versions, astuple(settings), contents, file.part and astuple(file.part))
     if key == cached_key:
         return stamps, None
     found, audio = probe_file(file, settings)
-    if audio is None or not settings.takes_fingerprint:
+    if audio is None:
         return stamps, ScanEntry(key, found, b"")
-    return stamps, ScanEntry(key, found, fingerprints.fingerprint(audio, settings.sample_rate, settings.role == "rir"))
+    role, rate = settings.role, settings.sample_rate
+    fingerprint = fingerprints.fingerprint(audio, rate, role == "rir") if settings.takes_fingerprint else b""
+    voiceprint = voiceprints.voiceprint(audio, rate) if role in ("speech", "pairs") else b""
+    return stamps, ScanEntry(key, found, fingerprint, voiceprint)
 
 
 def _reason_for(file: SourceFile, found: str) -> str:
@@ -139,6 +143,7 @@ def _clip_of(source: str, file: SourceFile, found: Probe, stamps: Sequence[Stamp
         cuts=found.cuts,
         info=found.info,
         stamp=stamps[0],
+        measured=found.measured,
     )
     if not (file.pair and file.pair.clean and (info := found.reference_info)):
         return clip

@@ -10,7 +10,15 @@ from pydantic import ConfigDict, TypeAdapter
 
 from .audio.probe import Probe
 
-SCHEMA = pa.schema({"name": pa.string(), "key": pa.string(), "probe": pa.binary(), "fingerprint": pa.large_binary()})
+SCHEMA = pa.schema(
+    {
+        "name": pa.string(),
+        "key": pa.string(),
+        "probe": pa.binary(),
+        "fingerprint": pa.large_binary(),
+        "voiceprint": pa.binary(),
+    }
+)
 ROWS_PER_GROUP = 16384
 _PROBE: TypeAdapter[Probe | str] = TypeAdapter(
     Probe | str, config=ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
@@ -21,6 +29,7 @@ class ScanEntry(NamedTuple):
     key: str  # A hash of the file's bytes and of all else that shapes its probe.
     probe: Probe | str
     fingerprint: bytes
+    voiceprint: bytes = b""
 
 
 ScanCache = Mapping[str, ScanEntry]  # By the file's name.
@@ -30,14 +39,14 @@ def write_scan_cache(cache: ScanCache, file: IO[bytes]) -> None:
     entries = iter(cache.items())
     with pq.ParquetWriter(file, SCHEMA, write_page_checksum=True) as writer:
         while batch := list(islice(entries, ROWS_PER_GROUP)):
-            rows = [(name, key, _PROBE.dump_json(probe), fingerprint) for name, (key, probe, fingerprint) in batch]
+            rows = [(name, key, _PROBE.dump_json(probe), *prints) for name, (key, probe, *prints) in batch]
             writer.write_table(pa.table(list(zip(*rows, strict=True)), SCHEMA))
 
 
 def read_scan_cache(file: IO[bytes]) -> dict[str, ScanEntry]:
     batches = pq.ParquetFile(file, page_checksum_verification=True).iter_batches(ROWS_PER_GROUP, use_threads=False)
     return {
-        name: ScanEntry(key, _PROBE.validate_json(probe), fingerprint)
+        name: ScanEntry(key, _PROBE.validate_json(probe), *prints)
         for batch in batches
-        for name, key, probe, fingerprint in zip(*batch.to_pydict().values(), strict=True)
+        for name, key, probe, *prints in zip(*batch.to_pydict().values(), strict=True)
     }

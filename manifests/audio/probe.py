@@ -10,15 +10,20 @@ from ...recipes.reverberation import has_direct_path, measure_rt60
 from ...recipes.schema import SHORTEST_SECONDS, Limits
 from .activity import Span, cut_at_pauses, find_silences, frame_power
 from .decoding import DecodeError
+from .measures import Measures, measure
 from .reading import AudioInfo, read_part, read_whole
 
 # Raise it when a change here would give an unchanged file another probe, so that cached ones are not used.
-VERSION = 3
+VERSION = 4
 # A few steps of 16-bit audio, so that dither counts as silence.
 SILENT_PEAK_TO_PEAK = 2e-4
 SILENT_POWER = 1e-9
 # How far a manifest's rounded times may pass the file's end, and a pair's two lengths may differ.
 PART_SLACK_SECONDS, PAIR_SLACK_SECONDS = 0.05, 0.001
+# A long noise may hold a voice for a moment only, so it is heard in stretches of about this length.
+NOISE_STRETCH_SECONDS = 5
+
+Measured = tuple[tuple[Span, Measures], ...]
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class ProbeSettings:
     limits: tuple[Limits, ...]
     takes_fingerprint: bool
     needs_direct_path: bool = False
+    takes_dnsmos: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +47,7 @@ class Probe:
     silences: tuple[Span, ...] = ()
     rt60_s: float | None = None
     reference_info: AudioInfo | None = None
+    measured: Measured = ()  # Each segment of speech, a pair's clean side, or the most speech-like stretch of a noise.
 
 
 class _Unusable(Exception):
@@ -50,9 +57,23 @@ class _Unusable(Exception):
 def probe_file(file: SourceFile, settings: ProbeSettings) -> tuple[Probe | str, np.ndarray | None]:
     """A probe and the audio, which for a pair is its clean side. Or the reason to skip the file."""
     try:
-        return _probe(file, settings)
+        probe, audio = _probe(file, settings)
     except _Unusable as unusable:
         return str(unusable), None
+    return replace(probe, measured=_measure(audio, probe.cuts, file, settings)), audio
+
+
+def _measure(
+    audio: np.ndarray, cuts: tuple[tuple[Span, ...], ...], file: SourceFile, settings: ProbeSettings
+) -> Measured:
+    rate, whole = settings.sample_rate, (0, len(audio))
+    if settings.role == "rir" or (file.pair and not file.pair.clean):
+        return ()
+    if settings.role == "noise":
+        stretches = np.array_split(audio, max(round(len(audio) / rate / NOISE_STRETCH_SECONDS), 1))
+        return ((whole, max((measure(stretch, rate) for stretch in stretches), key=lambda own: own.speech_share)),)
+    spans = sorted({span for own in cuts for span in own}) or [whole]
+    return tuple(((start, end), measure(audio[start:end], rate)) for start, end in spans)
 
 
 def _probe(file: SourceFile, settings: ProbeSettings) -> tuple[Probe, np.ndarray]:
