@@ -31,7 +31,6 @@ Target = Literal["direct", "early", "reverberant"]
 SnrOver = Literal["sample", "active_speech", "active_both"]
 Speedup = Literal["compile", "packed_attention", "own_stream"]
 
-DEFAULT_MODELS = {name: own.default_model for name, own in OWN_ENCODERS.items()}
 # An embedding's name goes into those of tar members, which WebDataset lowers and cuts at dots.
 EMBEDDING_NAME = r"[a-z][a-z0-9_]{0,23}"
 TAKEN_NAMES = (

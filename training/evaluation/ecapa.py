@@ -1,3 +1,0 @@
-from ...pipeline.encoders.ecapa import Ecapa
-
-__all__ = ["Ecapa"]
