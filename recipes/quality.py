@@ -16,9 +16,7 @@ class Quality(Section):
     min_snr_db: float | None = Field(default=15.0, description="The least estimated_snr_db.")
     dnsmos: bool = Field(default=False, description="Measure DNSMOS too, which takes far longer than the rest.")
     min_dnsmos: float | None = Field(default=None, ge=1, le=5, description="The least dnsmos_ovrl. It turns dnsmos on.")
-    max_screened_share: float = Field(
-        default=0.5, ge=0, le=1, description="Of a source's speech. More stops the build."
-    )
+    max_screened_share: float = Field(default=0.5, ge=0, le=1, description="Of a source. More stops the build.")
 
     @property
     def needs_dnsmos(self) -> bool:
