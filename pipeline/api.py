@@ -198,8 +198,6 @@ def export(
     """Writes clean and noisy audio files, with Lhotse cuts and Kaldi tables. Returns the export's summary."""
     from .dataset.export import export_dataset
 
-    if "://" in str(out):
-        raise UserError(f"--out {out}: Kaldi and Lhotse read local files. Give --out a folder.")
     if audio_format not in ("wav", "flac"):
         raise UserError(f"audio_format should be wav or flac, not {audio_format!r}.")
     opened = Dataset(dataset)

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from ...recipes.corpora.base import Workspace
+from ...recipes.out_folders import free_bytes
 from ...recipes.schema import Recipe
 from ..dataset.folder import Dataset
 from ..executor.ray_executor import Executor
-from ..files import Location, free_bytes
+from ..files import Location
 from ..progress import stage
 from .build_time import BuildTime, estimate_time
 from .estimate import estimate_bytes
@@ -38,5 +39,5 @@ def preview_build(recipe: Recipe, out: Location, executor: Executor, reuse: Data
         scan_s = time.monotonic() - started
         with stage(executor.progress, "Timing a few mixtures"):
             build_time = estimate_time(recipe, found.splitting.splits, scan_s, executor.cpus)
-    description = found.describe()
-    return Preview(description, estimate_bytes(recipe, description["splits"]), free_bytes(out), build_time)
+    description, sizes = found.describe(), estimate_bytes(recipe, found.contents().splits)
+    return Preview(description, sizes, free_bytes(out), build_time)

@@ -9,9 +9,9 @@ from ...pipeline.api import BuildOutcome, run_build
 from ...pipeline.devices import DeviceRequest
 from ...pipeline.limits import default_workers
 from ...pipeline.progress import progress_bars
-from ...recipes.errors import UserError
 from ...recipes.extras import missing
 from ...recipes.loading import load_recipe
+from ...recipes.out_folders import FolderKind
 from ..api import evaluate, train
 from ..evaluation.results import Results
 from ..trainer.loop import TrainingResult
@@ -59,12 +59,8 @@ def run_demo(
 
 def _claim(out: Path) -> None:
     """Starts from an empty folder, or from an earlier demo's, of which only the demo's own files are removed."""
-    marker = out / MARKER
-    if marker.exists():
-        for name in FOLDERS:
-            if (out / name).exists():
-                shutil.rmtree(out / name)
-    elif out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise UserError(f"{out} holds other files. Give --out a new or empty folder.")
-    out.mkdir(parents=True, exist_ok=True)
-    marker.write_text(f"Each demo replaces recipe.yaml and these folders: {', '.join(FOLDERS)}\n")
+    FolderKind("demo", marker=MARKER).mark(out)
+    for name in FOLDERS:
+        if (out / name).exists():
+            shutil.rmtree(out / name)
+    (out / MARKER).write_text(f"Each demo replaces recipe.yaml and these folders: {', '.join(FOLDERS)}\n")

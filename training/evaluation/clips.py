@@ -1,9 +1,7 @@
 """What systems are scored on: splits of a dataset, or folders of files."""
 
-import io
 import json
 import re
-import tarfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,13 +10,12 @@ from pathlib import Path
 from rich.progress import Progress
 
 from ...manifests.audio.decoding import AudioReader, DecodeError
-from ...manifests.duplicates.joins import Units
 from ...pipeline.dataset.folder import Dataset
+from ...pipeline.dataset.sample_store import SampleStore
 from ...pipeline.files import write_atomically
 from ...recipes.corpora.tree import one_line, read_text
 from ...recipes.errors import UserError
 from ...recipes.seeding import digest
-from ..loader.sample_store import SampleStore
 from .pairing import list_audio, pair_by_key, pair_by_name
 
 
@@ -32,7 +29,6 @@ class ScoredClip:
     language: str | None = None
     text: str | None = None
     split: str | None = None
-    row: int | None = None  # In its split's index.
     snr_db: float | None = None
     level_dbfs: float | None = None
     is_reverberant: bool | None = None
@@ -74,27 +70,27 @@ class Splits:
     def clips(self, audio_folder: Path, progress: Progress) -> list[ScoredClip]:
         """Unpacks the samples' audio, so that every metric reads plain files."""
         folder, clips = audio_folder / self.fingerprint[:16], []
-        unit = Units(join.groups for join in self.dataset.described.joins)
         for split in self.chosen:
-            store, fields = SampleStore(self.dataset, split, None, 0), self.dataset.fields(split)
-            rows = {key: row for row, key in enumerate(store.keys.to_pylist())}
+            store, fields = SampleStore(self.dataset, split), self.dataset.fields(split)
+            rows = store.rows
             for key in progress.track(_sample(rows, self.max_files, self.seed), description=f"Reading {split}"):
                 if not re.fullmatch(r"\w+", key):
                     raise store.damage(rows[key], "its key is not a name")
                 paths = {"json": folder / f"{key}.json"}
                 paths |= {side: folder / f"{key}.{side}.flac" for side in ("noisy", "clean") if side in fields}
                 if not all(path.exists() for path in paths.values()):
-                    _unpack(store.fetch([rows[key]])[0], list(paths.values()))
+                    for field, content in store.files(rows[key], list(paths)).items():
+                        with write_atomically(paths[field]) as file:
+                            file.write(content)
                 sample = json.loads(paths["json"].read_bytes())
                 clips.append(
                     ScoredClip(
                         name=key,
-                        speaker=unit(sample["speaker"]),
+                        speaker=self.dataset.units(sample["speaker"]),
                         seconds=sample["num_samples"] / sample["sample_rate"],
                         noisy=paths["noisy"],
                         clean=paths.get("clean"),
                         split=split,
-                        row=rows[key],
                         # A provided pair does not say whether it is.
                         is_reverberant=None if sample.get("target") == "provided" else sample["rir"] is not None,
                         **{name: sample.get(name) for name in ("language", "text", "snr_db", "level_dbfs")},
@@ -163,15 +159,6 @@ class Folders:
 def _sample(names: Iterable[str], count: int | None, seed: int) -> list[str]:
     """A larger sample holds every smaller one, so their scores are reused."""
     return sorted(sorted(names, key=lambda name: digest(seed, "evaluate", name))[:count])
-
-
-def _unpack(sample: bytes, paths: Sequence[Path]) -> None:
-    with tarfile.open(fileobj=io.BytesIO(sample), mode="r:") as tar:
-        for path in paths:
-            member = tar.extractfile(path.name)
-            assert member is not None
-            with write_atomically(path) as file:
-                file.write(member.read())
 
 
 def _seconds(path: Path) -> float:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,6 @@ import torch
 from rich.progress import Progress
 
 from ...pipeline.dataset.folder import Dataset
-from ...pipeline.dataset.members import decode_members
 from ...pipeline.encoders.embedder import Embedder, download, footprints
 from ...pipeline.encoders.hashes import file_sha256
 from ...pipeline.encoders.storage import storage_of
@@ -23,7 +22,6 @@ from ..enhancer.files import enhance_files
 from ..enhancer.provenance import is_own_result
 from ..enhancer.waveforms import Enhancer, choose_encoders, choose_sampling, explain_moves
 from ..enhancer.workers import Weights, fetch_vocoder, run_model
-from ..loader.sample_store import SampleStore
 from ..models.sampling import SamplingConfig
 from ..models.vocoders import VOCODERS
 from ..trainer.checkpoint import RunInfo, read_header, weights_file
@@ -109,15 +107,11 @@ class Run:
         if file_sha256(self.weights) != self.sha256:
             raise UserError(f"{self.weights} changed while it was being evaluated. Wait for its training to end.")
         dataset = Dataset(self.data)
-        stores = cache(lambda split: SampleStore(dataset, split, None, 0))
 
         def enhance(jobs: Sequence[tuple[ScoredClip, Path]]) -> None:
             enhancer.embedder.stored = []
             if kinds := _stored_kinds(enhancer.info, dataset):
-                for clip, _ in jobs:
-                    assert clip.row is not None
-                    [data] = stores(clip.split).fetch([clip.row])
-                    enhancer.embedder.stored.append(decode_members(data, clip.name, ["noisy", *kinds]))
+                enhancer.embedder.stored = [dataset.sample(clip.name, ["noisy", *kinds]) for clip, _ in jobs]
             outputs = {clip.noisy: output for clip, output in jobs if clip.noisy}
             # Audio that is not finite is the system's failure on that file, which each metric then counts.
             folder, quiet = jobs[0][1].parent, Progress(disable=True)
@@ -160,7 +154,7 @@ def _stored_kinds(info: RunInfo, dataset: Dataset) -> list[str]:
     """Those that the dataset holds from the very encoders that the run trained with."""
     if info.config.model.mel.sample_rate != dataset.sample_rate:
         return []
-    theirs = {kind: (own["fingerprint"], storage_of(kind, own)) for kind, own in dataset.encoders.items()}
+    theirs = {kind: (own.fingerprint, own.storage) for kind, own in dataset.described.encoders.items()}
     return [
         kind for kind, own in info.encoders.items() if (own["fingerprint"], storage_of(kind, own)) == theirs.get(kind)
     ]

@@ -19,12 +19,13 @@ from ...pipeline.encoders.hashes import file_sha256
 from ...pipeline.executor.ray_executor import Executor
 from ...pipeline.files import write_atomically
 from ...recipes.errors import UserError
-from ...recipes.out_folders import names_in, refuse_url, take_lock
+from ...recipes.out_folders import FolderKind
 from .results import Difference, Failure, Mean, Results
 from .tables import latex, markdown
 
 # The marker lists the hash of each result that was ever written.
 MARKER, LOCK = ".noisemill-evaluation", ".lock"
+EVALUATION = FolderKind("evaluation", lock=LOCK, marker=MARKER)
 AUDIO, CACHE = "audio", "scores.sqlite"
 SUMMARY, DIFFERENCES, FAILURES, SCORES = "summary.csv", "differences.csv", "failures.csv", "scores.parquet"
 MARKDOWN, LATEX, DESCRIPTION = "tables.md", "tables.tex", "evaluation.json"
@@ -46,17 +47,9 @@ SCORES_SCHEMA = pa.schema(
 @contextmanager
 def claim_folder(out: Path, inputs: Iterable[Path], executor: Executor) -> Iterator[sqlite3.Connection]:
     """Gives the cache of measurements."""
-    refuse_url(out)
-    for folder in inputs:
-        if out.resolve().is_relative_to(folder.resolve()):
-            raise UserError(f"{out} lies inside {folder}, which is being scored. Choose another --out.")
-    if out.exists() and not (out / MARKER).exists() and (out.is_file() or names_in(out)):
-        raise UserError(f"{out} holds other files. Give --out a new or empty folder, or an earlier evaluation's.")
-    out.mkdir(parents=True, exist_ok=True)
-    (out / MARKER).touch()
+    EVALUATION.mark(out, [("what is being scored", folder) for folder in inputs])
     executor.require_shared(out.absolute() / MARKER)
-    lock = take_lock(out / LOCK, f"Another evaluation is writing to {out}. Wait for it, or choose another --out.")
-    with lock, closing(sqlite3.connect(out / CACHE)) as cache:
+    with EVALUATION.locked(out), closing(sqlite3.connect(out / CACHE)) as cache:
         _refuse_foreign(out)
         try:
             # With the lock held, the log needs no shared memory, which network file systems lack.

@@ -7,12 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ...manifests.duplicates.joins import Units
 from ...pipeline.dataset.folder import SPLITS, Dataset, encode_groups
 from ...pipeline.files import PARTIAL_SUFFIX, write_atomically
 from ...recipes.corpora.tree import printable
 from ...recipes.errors import UserError
-from ...recipes.out_folders import names_in, refuse_url, take_lock
+from ...recipes.out_folders import FolderKind
 from ..ranks import detect_ranks
 from .checkpoint import BEST, STATE, WEIGHTS, RunInfo, RunState, read_header, weights_file
 from .config import CONFIG, MARKER, differences, encode_config
@@ -20,6 +19,7 @@ from .heard import record_fingerprints
 from .job import Job
 
 LOCK = ".lock"
+RUN = FolderKind("`noisemill train`", lock=LOCK, marker=MARKER, also_known_by=(STATE,))
 # Kinds in a run's splits.csv, beside the dataset's: a file's hash, and starting weights whose own groups are unknown.
 FILE, UNRECORDED = "file", "unrecorded"
 # They change how a run is computed and watched, and not what it learns.
@@ -31,25 +31,18 @@ FREE_KEYS = (
 
 def mark_folder(run: Path) -> None:
     """Makes the folder a run's, unless training could overwrite something in it."""
-    refuse_url(run)
-    if run.exists() and not run.is_dir():
-        raise UserError(f"{run} is a file. Give --out a new or empty folder.")
-    run.mkdir(parents=True, exist_ok=True)
-    names = names_in(run)
-    if names & {WEIGHTS, BEST} and STATE not in names:
+    if any((run / name).exists() for name in (WEIGHTS, BEST)) and not (run / STATE).exists():
         raise UserError(
             f"{run} already holds a trained model, and no {STATE} to continue from. Choose another --out, "
             f"and add --init-from {run} to start from its weights."
         )
-    if names and not names & {MARKER, STATE}:
-        raise UserError(f"{run} holds other files, such as {min(names)}. Give --out a new or empty folder.")
-    (run / MARKER).touch()
+    RUN.mark(run)
 
 
 @contextmanager
 def claim_folder(run: Path) -> Iterator[None]:
     mark_folder(run)
-    with take_lock(run / LOCK, f"Another `noisemill train` is writing to {run}. Stop it, or choose another --out."):
+    with RUN.locked(run):
         for leftover in run.glob(f".*{PARTIAL_SUFFIX}"):
             leftover.unlink()
         yield
@@ -98,7 +91,7 @@ def heard_groups(dataset: Dataset) -> list[tuple[str, str]]:
     """The kind and name of each training group, of those joined to one, and of their files."""
     groups = [(kind, group) for kind, group, split in dataset.groups() if split == "train"]
     links = [join.groups for join in dataset.described.joins]
-    unit = Units(links)
+    unit = dataset.units
     kinds = {unit(group): kind for kind, group in groups}
     groups += [(kinds[unit(group)], group) for link in links for group in link if unit(group) in kinds]
     return groups + [(FILE, content) for group, content in dataset.source_files() if unit(group) in kinds]
