@@ -10,6 +10,8 @@ import pytest
 import soundfile
 
 import support
+from noisemill.training.enhancer import Enhancer
+from noisemill.training.evaluation.metrics import METRICS
 
 TUTORIAL = manual.ROOT / "docs/tutorial.md"
 EXTENDING = manual.ROOT / "docs/extending.md"
@@ -47,16 +49,17 @@ def test_python_runs(page, recording, corpus, light_dataset, tiny_run, command, 
             exec(code, names)
 
 
-def test_the_example_metric_and_vocoder_score_a_run(light_dataset, tiny_run, command, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_example_metric_and_vocoder_do_what_the_page_says(tiny_run, tmp_path, monkeypatch):
+    """In this process, since the tests' Ray started without the example's package."""
     manual.save_files(EXTENDING, tmp_path)
     monkeypatch.syspath_prepend(tmp_path / "studio")
-    shutil.copytree(light_dataset.folder, "data/v1")
-    shutil.copytree(tiny_run, "runs/small")
-    [arguments] = [own for own in manual.commands(EXTENDING) if own[0] == "evaluate"]
-    result = command(*arguments, "--max-files", 2, "--steps", 1)
-    assert result.returncode == 0, result.stderr
-    assert ("small", "studio_models:LevelError") in scored()
+    noisy = support.voice(1.5, 99) + support.hiss(1.5, 99) / 4
+    plain, gentle = (
+        Enhancer(tiny_run, "cpu", steps=1, vocoder=name).enhance(noisy, support.RATE)
+        for name in ("mel-gain", "studio_models:Gentle")
+    )
+    assert gentle == pytest.approx(0.9 * plain + 0.1 * noisy, abs=1e-5) and gentle != pytest.approx(plain, abs=1e-5)
+    assert METRICS.find("studio_models:LevelError")().score(noisy, noisy / 10) == pytest.approx(20)
 
 
 @pytest.mark.slow
