@@ -143,7 +143,7 @@ def evaluate(
 
     Each of `runs` and `estimates` is PATH or NAME=PATH. `models` and `sampling` are as for `Enhancer`.
     """
-    runs, estimates = list(map(str, listed(runs))), list(map(str, listed(estimates)))
+    given_runs, folders = list(map(str, listed(runs))), list(map(str, listed(estimates)))
     if data and (clean or noisy or language or speaker_pattern):
         raise UserError("--clean, --noisy, --language and --speaker-pattern are for files. A dataset has its own.")
     if not data and (runs or splits):
@@ -161,7 +161,7 @@ def evaluate(
     listeners = {"asr_model": asr_model, "secs_encoder": secs_encoder, "secs_model": secs_model}
     scoring = Scoring(chosen, true_text=true_text, **{key: own for key, own in listeners.items() if own is not None})
     counts = None if steps is None else ",".join(map(str, [steps] if isinstance(steps, int | str) else steps))
-    systems = parse_systems(runs, estimates, counts, sampling)
+    systems = parse_systems(given_runs, folders, counts, sampling)
     source: Splits | Folders
     if data:
         source = Splits(data, [name.strip() for own in listed(splits) for name in own.split(",")], max_files, seed)
