@@ -24,6 +24,8 @@ from .distortions import Distortions
 from .encoders import ENCODERS, OWN_ENCODERS, encoder_names
 from .extensions import OUTSIDE_NAME, is_outside
 from .fields import Distribution, Name, Section, values_of, whole_numbers, within
+from .quality import Quality
+from .voices import VoiceKeys
 
 GroupKind = Literal["speaker", "noise", "room"]
 Limits = tuple[int, int]  # The shortest and longest speech segment, in samples.
@@ -95,6 +97,9 @@ class SplitKeys(Section):
         default=(), description="Lists of groups that count as one."
     )
     find_copies: bool = Field(default=True, description="Join groups that hold copies of one recording.")
+    voices: VoiceKeys | None = Field(
+        default=VoiceKeys(), description="Keep alike voices in one split. null turns it off."
+    )
     hours: dict[Name, Hours] = Field(default={}, description="The most for each split.")
     # Once loaded, each holds the whole of its split's mix.
     mix: dict[Name, MixKeys] = Field(default={}, description="Keys of `mix` to replace for one split.")
@@ -263,6 +268,7 @@ class Recipe(Section):
     sample_rate: int = Field(default=16000, ge=8000, le=192_000)
     root: str = Field(default=".", description="The sources' paths are under it.")
     sources: tuple[Source, ...] = Field(max_length=1000)
+    quality: Quality | None = Field(default=None, description="The screen of speech. null turns it off.")
     splits: SplitKeys = SplitKeys()
     mix: Mix = Mix()
     groups: Groups = Groups()

@@ -20,6 +20,7 @@ from pydantic import (
 from ...recipes.errors import UserError
 from ...recipes.fields import Choices
 from ..encoders.storage import DEFAULT_STORAGE
+from .curation import Curation
 
 FORMAT_VERSION = 3
 OWN_CHECKSUM = "sha256"
@@ -132,6 +133,19 @@ class JoinedGroups(Record):
     files: tuple[str, ...]
 
 
+class TiedGroups(Record):
+    groups: tuple[str, str]
+    score: float
+    parted: str | None  # Why the splits do not keep it.
+
+
+class ComparedVoices(Record):
+    method: str  # `spectrum`, or an encoder.
+    speakers: NonNegativeInt
+    is_cautious: bool  # There was too little to judge by, so only what is beyond doubt was tied.
+    ties: tuple[TiedGroups, ...]  # The strongest first.
+
+
 class SkippedFiles(Record):
     count: NonNegativeInt
     files: tuple[str, ...]
@@ -154,6 +168,8 @@ class Contents(Record):
     joins: tuple[JoinedGroups, ...]
     skipped: dict[str, SkippedFiles]
     trimmed_seconds: float
+    voices: ComparedVoices | None = None
+    curation: Curation | None = None
 
 
 class Description(Contents):
@@ -224,7 +240,8 @@ def parse_description(values: Mapping[str, Any]) -> Description:
 
 def _from_format_2(values: Mapping[str, Any]) -> dict[str, Any]:
     encoders = {name: {"storage": DEFAULT_STORAGE.get(name), **own} for name, own in values["encoders"].items()}
-    return {**values, "encoders": encoders, "checksums": {}}
+    recipe = {**values["recipe"], "quality": None, "splits": {**values["recipe"]["splits"], "voices": None}}
+    return {**values, "recipe": recipe, "encoders": encoders, "checksums": {}}
 
 
 def _from_format_1(values: Mapping[str, Any]) -> dict[str, Any]:
