@@ -12,7 +12,6 @@ from upath import UPath
 
 from ..recipes.errors import UserError
 from ..recipes.extras import missing
-from ..recipes.out_folders import free_bytes  # noqa: F401
 
 Location = Path | UPath
 PARTIAL_SUFFIX = ".partial"

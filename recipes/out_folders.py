@@ -1,6 +1,5 @@
 """How a command claims the folder that it writes to: what it refuses, how it marks it, and its lock."""
 
-import os
 import re
 import shutil
 import sys
@@ -85,10 +84,6 @@ def check_space(what: str, needed_bytes: int, folder: "Path | UPath", otherwise:
             f"{what} needs about {decimal(needed_bytes)} more, and the disk of {folder} has {decimal(free)} free. "
             f"Free some space, or {otherwise}."
         )
-
-
-def names_in(folder: Path) -> set[str]:
-    return set(os.listdir(folder)) - SYSTEM_FILES
 
 
 def nearest_existing(folder: Path) -> Path:

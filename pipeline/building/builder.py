@@ -19,7 +19,7 @@ from ...recipes.out_folders import check_space
 from ...recipes.schema import Recipe
 from ...recipes.seeding import digest
 from ..audit.verdict import Audit, audit_datasets
-from ..dataset.description import FORMAT_VERSION, encode_json, seal
+from ..dataset.description import FORMAT_VERSION, encode_json, parse_description, seal
 from ..dataset.folder import (
     AUDIT,
     DESCRIPTION,
@@ -121,8 +121,8 @@ def _build(
         write_scan_cache(scan.cache, file)
     with stage(executor.progress, "Splitting"):
         found = survey(scan, recipe, executor.map, earlier.splits() if earlier else None)
-    described = found.describe()
-    needed_bytes = sum(estimate_bytes(recipe, described["splits"]).values())
+    contents = found.contents()
+    needed_bytes = sum(estimate_bytes(recipe, contents.splits).values())
     check_space("The dataset", needed_bytes - output.found_bytes, out)
     if earlier:
         earlier.check(executor.map)
@@ -142,12 +142,12 @@ def _build(
         "recipe": recipe.model_dump(mode="json"),
         "encoders": encoders.identities if encoders else {},
         "libraries": libraries,
-        **described,
+        **contents.model_dump(mode="json"),
         "replaced_noise_crops": writer.tally.replaced_crops,
         "shards": writer.entries,
         "checksums": output.checksums,
     }
-    audit = audit_datasets([Dataset(out, description)], executor.stream)
+    audit = audit_datasets([Dataset(out, parse_description(description))], executor.stream)
     if not audit.is_sound:
         for path in {problem.shard for problem in audit.problems if problem.shard}:
             output.disown(path)
@@ -156,7 +156,7 @@ def _build(
         file.write(encode_json(audit.as_json(with_folders=False)))
     description = seal({**description, "checksums": dict(sorted(output.checksums.items()))})
     with stage(executor.progress, "Writing the report"):
-        _write_report(Dataset(out, description), output)
+        _write_report(Dataset(out, parse_description(description)), output)
     with output.write(DESCRIPTION) as file:  # Last, so that no finished dataset lacks the others.
         file.write(encode_json(description))
     return Built(writer.tally, audit, sum(scanned.num_cached for scanned in scan.sources))

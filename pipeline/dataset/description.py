@@ -203,8 +203,8 @@ def seal(values: Mapping[str, Any]) -> dict[str, Any]:
     return {**others, OWN_CHECKSUM: hashlib.sha256(json.dumps(others).encode()).hexdigest()}
 
 
-def decode_description(data: bytes, name: object) -> tuple[dict[str, Any], Description]:
-    """The values as they are stored, and as today's format has them. `name` is the file's, for a refusal."""
+def decode_description(data: bytes, name: object) -> Description:
+    """As today's format has it. `name` is the file's, for a refusal."""
     try:
         values = json.loads(data)
         version = values["format_version"]
@@ -213,9 +213,9 @@ def decode_description(data: bytes, name: object) -> tuple[dict[str, Any], Descr
         described = parse_description(values)
         # A format that damage has lowered must not turn the check off.
         if not (described.has_checksums or OWN_CHECKSUM in values):
-            return values, described
+            return described
         if values[OWN_CHECKSUM] == seal(values)[OWN_CHECKSUM]:
-            return values, described
+            return described
         cause = "it no longer has the SHA-256 that was written"
     except ValidationError as error:
         first = error.errors()[0]

@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 from ...manifests.duplicates.joins import Units
 from ...recipes.errors import UserError
 from ..files import Location, locate
-from .description import Description, SplitTotals, decode_description, parse_description
+from .description import Description, SplitTotals, decode_description
 
 if TYPE_CHECKING:
     from lhotse import CutSet
@@ -41,23 +41,15 @@ GROUPED_FIELDS = ("positives", "negatives")  # The speaker encoder's, of other a
 
 
 class Dataset:
-    def __init__(self, folder: str | Location, description: dict[str, Any] | None = None) -> None:
+    def __init__(self, folder: str | Location, description: Description | None = None) -> None:
         """`folder` is a path or an fsspec URL. A build gives the `description` that it is about to write."""
         self.folder = locate(folder)
-        # The values of dataset.json as they are stored, and typed, with older formats translated.
-        self.description, self.described = (
-            (description, parse_description(description)) if description else _read_description(self.folder)
-        )
+        self.described = description or _read_description(self.folder)  # Older formats are translated.
         self.has_sample_checksums = self.described.format_version > 1  # The index's crc32 column.
 
     @property
     def sample_rate(self) -> int:
         return self.described.recipe.sample_rate
-
-    @property
-    def encoders(self) -> dict[str, dict[str, Any]]:
-        """The identity of each encoder that was used, by kind: semantic, speaker."""
-        return self.description["encoders"]
 
     @property
     def splits(self) -> list[str]:
@@ -226,7 +218,7 @@ def encode_groups(rows: Iterable[tuple[str, str, str]]) -> bytes:
     return text.getvalue().encode()
 
 
-def _read_description(folder: Location) -> tuple[dict[str, Any], Description]:
+def _read_description(folder: Location) -> Description:
     path = folder / DESCRIPTION
     if not path.is_file():
         state = f"has no {DESCRIPTION}, so it is not a finished dataset" if folder.is_dir() else "is no folder"

@@ -15,15 +15,10 @@ from typing import Any
 import numpy as np
 import soundfile
 
-from ..encoders.storage import RANGE_SUFFIX, as_floats, from_members
+from ..encoders.storage import RANGE_SUFFIX, from_members
 
 TAR_NAME, TAR_SIZE = slice(0, 100), slice(124, 135)
 NPY_HEADER_SIZE, NPY_HEADER_START = slice(8, 10), 10
-
-
-def decode_members(data: bytes, key: str, fields: Collection[str]) -> dict[str, Any]:
-    """The named fields, with embeddings as floats. Arrays may be read-only views of `data`. Nothing is unpickled."""
-    return {field: as_floats(own) for field, own in stored_members(data, key, fields).items()}
 
 
 def member_files(data: bytes, key: str, fields: Collection[str]) -> dict[str, bytes]:

@@ -14,7 +14,7 @@ from resealing import reseal_records
 from noisemill.pipeline.audit.verdict import audit_datasets
 from noisemill.pipeline.building.builder import build_dataset
 from noisemill.pipeline.building.reuse import EarlierDataset
-from noisemill.pipeline.dataset.description import decode_description, encode_json, seal
+from noisemill.pipeline.dataset.description import decode_description, encode_json, parse_description, seal
 from noisemill.pipeline.dataset.folder import Dataset, encode_groups
 from noisemill.pipeline.report.dataset_page import render_report
 from noisemill.recipes.errors import UserError
@@ -104,7 +104,7 @@ def test_no_flipped_bit_changes_what_the_description_says(built):
     lowered = [whole.replace(b'"format_version": 3', b'"format_version": %d' % number) for number in (0, 1, 2)]
     for data in (*lowered, b"[" * 100_000, b"[]", b"", *(flipped(whole, rng) for _ in range(1000))):
         try:
-            assert decode_description(data, "it")[0] == json.loads(whole)
+            assert decode_description(data, "it") == parse_description(json.loads(whole))
         except UserError as error:
             assert str(error).startswith(("it is damaged", "it has format 7"))
 
@@ -114,7 +114,7 @@ def test_white_space_and_names_that_are_not_utf_8_keep_the_checksum(built):
     values["recipe"]["root"] = values["encoders_note"] = "/caf\udce9/说"
     values["skipped"] = {"silent": {"count": 1, "files": ["caf\udce9"]}}
     data = encode_json(seal(values))
-    assert decode_description(b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n"), "it")[0] == seal(values)
+    assert decode_description(b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n"), "it") == parse_description(seal(values))
 
 
 @pytest.mark.parametrize("version", [2, 3])

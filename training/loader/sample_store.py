@@ -1,3 +1,0 @@
-from ...pipeline.dataset.sample_store import SampleStore
-
-__all__ = ["SampleStore"]
