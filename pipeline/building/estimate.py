@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,7 @@ MEMBER_BYTES, MIXTURE_JSON_BYTES, NEGATIVE_JSON_BYTES = 850, 540, 55
 NOISE_JSON_BYTES = 190
 
 
-def estimate_bytes(recipe: Recipe, totals: Mapping[str, SplitTotals | dict[str, Any]]) -> dict[str, int]:
+def estimate_bytes(recipe: Recipe, totals: Mapping[str, SplitTotals]) -> dict[str, int]:
     """Each split's shard bytes, from its samples and seconds."""
     per_second = 2 * FLAC_BYTES * recipe.sample_rate
     groups = recipe.groups
@@ -38,7 +37,7 @@ def estimate_bytes(recipe: Recipe, totals: Mapping[str, SplitTotals | dict[str, 
         else:
             per_sample += vector_bytes + MEMBER_BYTES
     sizes = {}
-    for name, own in zip(totals, map(SplitTotals.model_validate, totals.values()), strict=True):
+    for name, own in totals.items():
         mixtures = (1 + groups.positives) * _mixture_json_bytes(recipe.mix_of(name), own.samples, own.seconds)
         sizes[name] = round(own.seconds * per_second + own.samples * per_sample + mixtures)
     return sizes
