@@ -70,12 +70,15 @@ def test_the_json_tells_how_to_make_the_input_from_the_undistorted_one(build, tm
             np.testing.assert_allclose(sample["noisy"], expected, atol=1e-3)
         assert all(sample["json"][name] == before["json"][name] for name in ("snr_db", "noises", "rir"))
 
-    recipe, description = Recipe.model_validate(dataset.description["recipe"]), dataset.description
+    recipe, description = (
+        Recipe.model_validate(dataset.described.model_dump(mode="json")["recipe"]),
+        dataset.described.model_dump(mode="json"),
+    )
     estimated = sum(estimate_bytes(recipe, dataset.described.splits).values())
     assert estimated == pytest.approx(sum(shard["bytes"] for shard in description["shards"]), rel=0.35)
     again = build(out=tmp_path / "again", mix={**mix, "distortions": EVERY_KIND}, splits=splits)
     assert_same_files(dataset.folder, again.folder)
-    assert build(mix={**mix, "distortions": EVERY_KIND}, splits=splits).description == description
+    assert build(mix={**mix, "distortions": EVERY_KIND}, splits=splits).described.model_dump(mode="json") == description
 
 
 def test_several_noises_are_all_heard_at_their_gains_and_all_of_the_split(build, tmp_path):

@@ -12,7 +12,7 @@ from noisemill.manifests.audio.reading import read_whole
 from noisemill.pipeline.audit.shard_inspection import Expectation, _check_embeddings, _Fault
 from noisemill.pipeline.building.builder import build_dataset
 from noisemill.pipeline.building.reuse import EarlierDataset
-from noisemill.pipeline.dataset.description import EncoderIdentity
+from noisemill.pipeline.dataset.described.model_dump(mode="json") import EncoderIdentity
 from noisemill.pipeline.dataset.export import export_dataset
 from noisemill.pipeline.encoders.embedder import Embedder
 from noisemill.pipeline.encoders.embeddings import EmbeddingKey

@@ -221,7 +221,7 @@ def test_the_size_does_not_follow_the_dataset(light_dataset, copied):
 
 def test_only_the_start_of_a_long_clip_is_played(copied):
     pcm = (hiss(600) * 32768).astype(np.int16)
-    metadata, flac = read_samples(copied, "test")[0]["json"], encode_flac(pcm, RATE)
+    metadata, flac = read_samples(copied, "test")[0]["json"] | {"num_samples": len(pcm)}, encode_flac(pcm, RATE)
     sample = Sample(metadata, {"noisy": flac, "clean": flac}, {"semantic": np.zeros((30_000, 384), np.float16)})
     _, rows = write_shard(copied, "long.tar", [sample])
     [(_, players)] = dataset_page._examples(samples.SampleReader(Dataset(copied)), {"test": pa.Table.from_pylist(rows)})

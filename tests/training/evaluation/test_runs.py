@@ -87,7 +87,9 @@ def test_a_run_scores_as_its_enhanced_audio_does(score, variant, light_dataset, 
 @pytest.mark.usefixtures("blank_spectrograms")
 def test_stored_embeddings_are_used_only_where_they_are_the_runs(score, variant, light_dataset, tiny_run, tmp_path):
     def encoders(**changes):
-        return {kind: {**identity, **changes} for kind, identity in light_dataset.encoders.items()}
+        return {
+            kind: {**identity, **changes} for kind, identity in light_dataset.described.model_dump()["encoders"].items()
+        }
 
     familiar = {"longest_seconds": 9, "encoder_level_dbfs": (-60, 0)}
     gone = variant("gone", encoders=encoders(model=str(tmp_path / "nowhere")), **familiar)
@@ -312,7 +314,10 @@ class TestLeakage:
         info, splits, joined = load_checkpoint(tiny_run)[1], Splits(light_dataset.folder), Dataset(light_dataset.folder)
         trained = next(group for kind, group, split in joined.groups() if (kind, split) == ("speaker", "train"))
         joins = [{"groups": [trained, tested["speaker"]], "reason": "declared", "files": []}]
-        first = start("first", Dataset(joined.folder, {**joined.description, "joins": joins}))
+        first = start(
+            "first",
+            Dataset(joined.folder, joined.described.model_validate({**joined.described.model_dump(), "joins": joins})),
+        )
         for run in (first, start("third", init_from=start("second", init_from=first))):
             with pytest.raises(UserError, match=tested["speaker"]):
                 check_leakage(run, info, splits)
