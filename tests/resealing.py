@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import soundfile
 
-from noisemill.pipeline.dataset.described.model_dump(mode="json") import encode_json, seal
+from noisemill.pipeline.dataset.description import encode_json, seal
 from noisemill.pipeline.dataset.shards import INDEX_SCHEMA, Sample, encode_flac, write_shard
 from support import RATE
 

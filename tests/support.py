@@ -132,6 +132,10 @@ def read_samples(dataset, split="*"):
     ]
 
 
+def description_of(dataset):
+    return json.loads((dataset.folder / "dataset.json").read_bytes())
+
+
 def file_bytes(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 

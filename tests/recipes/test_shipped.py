@@ -16,7 +16,7 @@ from noisemill.pipeline.building.builder import build_dataset
 from noisemill.recipes.corpora import PUBLIC_CORPORA
 from noisemill.recipes.downloads.download import plan_downloads
 from noisemill.recipes.loading import SHIPPED, load_recipe
-from support import RATE, hiss, read_samples, voice, write
+from support import RATE, description_of, hiss, read_samples, voice, write
 
 NO_ENCODERS = "embeddings={semantic: null, speaker: null}"
 LIGHT_SPEAKER = "embeddings={semantic: null, speaker: {encoder: whisper-stats}}"
@@ -175,9 +175,7 @@ def test_folders(ship, corpus):
 def test_mini(ship):
     dataset, samples, _ = ship("mini", NO_ENCODERS)
     assert field(samples["train"], "text") == {"CHAPTER ONE"}
-    licences = {
-        name: source["licence"] for name, source in dataset.described.model_dump(mode="json")["sources"].items()
-    }
+    licences = {name: source["licence"] for name, source in description_of(dataset)["sources"].items()}
     assert licences == {"librispeech": "CC BY 4.0", "demand": "CC BY-SA 3.0", "slr26": "Apache-2.0"}
 
 
@@ -259,8 +257,8 @@ def test_hfmse(ship):
     assert {"dns-reader:06709", "dns-reader:02603"} < groups["train"]
     assert "freesound:56236" in groups["dns2020-no-reverb"]
     assert not {"freesound:56236", "vctk:p232"} & (groups["train"] | groups["valid"])
-    assert [tuple(join["groups"]) for join in dataset.described.model_dump(mode="json")["joins"]] == [TWINS]
-    assert "non-commercial" in dataset.described.model_dump(mode="json")["sources"]["wham"]["licence"]
+    assert [tuple(join["groups"]) for join in description_of(dataset)["joins"]] == [TWINS]
+    assert "non-commercial" in description_of(dataset)["sources"]["wham"]["licence"]
 
 
 def test_universal(ship):
@@ -287,7 +285,7 @@ def test_slr28_repeats_slr26_once_and_its_noise_stays_with_its_room(ship):
     )
     rooms = "splits.pin={test: ['slr28:rvb-largeroom1'], valid: ['slr28:rvb-smallroom1']}"
     dataset, samples, _ = ship("mini", NO_ENCODERS, sources, rooms, "mix.reverb_probability=1")
-    assert dataset.described.model_dump(mode="json")["skipped"]["duplicate"]["count"] == 3
+    assert description_of(dataset)["skipped"]["duplicate"]["count"] == 3
     for split, room in (("test", "largeroom1"), ("valid", "smallroom1")):
         heard = {(sample["json"]["rir"]["group"], sample["json"]["noises"][0]["group"]) for sample in samples[split]}
         assert heard == {(f"slr28:rvb-{room}",) * 2}
@@ -321,7 +319,7 @@ def test_a_table_from_a_spreadsheet_builds_the_same_shards(build, corpus, tmp_pa
         (tmp_path / f"{name}.csv").write_bytes(content.encode())
         table = support.source("speech", corpus="table", path=str(tmp_path / f"{name}.csv"), audio_root=str(corpus))
         dataset = build(out=tmp_path / name, sources=[table, support.source("noise")])
-        shards.append(dataset.described.model_dump(mode="json")["shards"])
+        shards.append(description_of(dataset)["shards"])
     assert shards[0] == shards[1]
     assert "speech:007" in field(read_samples(tmp_path / "saved"), "speaker")
 

@@ -17,7 +17,7 @@ from noisemill.pipeline.building.estimate import estimate_bytes
 from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.recipes.errors import UserError
 from noisemill.recipes.schema import Recipe
-from support import file_bytes, read_samples, voice, write, write_corpus
+from support import description_of, file_bytes, read_samples, voice, write, write_corpus
 
 
 def test_ray_listens_and_connects_on_loopback_only(build):
@@ -38,7 +38,7 @@ def test_ray_listens_and_connects_on_loopback_only(build):
 
 
 def test_the_description_and_index_match_the_shards(light_dataset, corpus):
-    folder, description = light_dataset.folder, light_dataset.described.model_dump(mode="json")
+    folder, description = light_dataset.folder, description_of(light_dataset)
     index = pq.read_table(folder / "index.parquet").to_pylist()
     assert {shard["path"] for shard in description["shards"]} == {name for name in file_bytes(folder) if ".tar" in name}
     for shard in description["shards"]:
@@ -81,9 +81,7 @@ def test_a_finished_dataset_never_changes(build, tmp_path):
     root = write_corpus(tmp_path / "audio")
     (root / "speech/s1/._0.flac").touch()
     dataset = build(root)
-    assert dataset.described.model_dump(mode="json")["skipped"] == {
-        "sidecar": {"count": 1, "files": ["speech/s1/._0.flac"]}
-    }
+    assert description_of(dataset)["skipped"] == {"sidecar": {"count": 1, "files": ["speech/s1/._0.flac"]}}
     times = {path: path.stat().st_mtime_ns for path in dataset.folder.rglob("*")}
     build(root := root.rename(tmp_path / "moved"))
     with pytest.raises(UserError, match="another recipe"):

@@ -22,6 +22,7 @@ from support import (
     RATE,
     assert_same_files,
     decibels,
+    description_of,
     made_up_clips,
     made_up_recipe,
     map_here,
@@ -71,14 +72,14 @@ def test_the_json_tells_how_to_make_the_input_from_the_undistorted_one(build, tm
         assert all(sample["json"][name] == before["json"][name] for name in ("snr_db", "noises", "rir"))
 
     recipe, description = (
-        Recipe.model_validate(dataset.described.model_dump(mode="json")["recipe"]),
-        dataset.described.model_dump(mode="json"),
+        Recipe.model_validate(description_of(dataset)["recipe"]),
+        description_of(dataset),
     )
     estimated = sum(estimate_bytes(recipe, dataset.described.splits).values())
     assert estimated == pytest.approx(sum(shard["bytes"] for shard in description["shards"]), rel=0.35)
     again = build(out=tmp_path / "again", mix={**mix, "distortions": EVERY_KIND}, splits=splits)
     assert_same_files(dataset.folder, again.folder)
-    assert build(mix={**mix, "distortions": EVERY_KIND}, splits=splits).described.model_dump(mode="json") == description
+    assert description_of(build(mix={**mix, "distortions": EVERY_KIND}, splits=splits)) == description
 
 
 def test_several_noises_are_all_heard_at_their_gains_and_all_of_the_split(build, tmp_path):

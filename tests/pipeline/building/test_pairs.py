@@ -6,7 +6,7 @@ import soundfile
 from noisemill.pipeline.samples.mixing import pass_through
 from noisemill.recipes.errors import UserError
 from noisemill.training import ShardLoader
-from support import RATE, hiss, read_samples, voice, write, write_corpus
+from support import RATE, description_of, hiss, read_samples, voice, write, write_corpus
 
 ROWS = [
     # Name, speaker, noise, SNR, test set, and whether it has a reference.
@@ -32,7 +32,7 @@ def test_pairs_pass_through_and_training_ones_get_groupings(build, tmp_path, mon
     embeddings = {"semantic": None, "speaker": {"encoder": "whisper-stats"}}
     dataset = build(root, sources=[write_pairs(root)], embeddings=embeddings, mix={"copies": 3})
     assert dataset.splits == ["train", "official", "real"] and dataset.test_sets == ["official", "real"]
-    assert dataset.described.model_dump(mode="json")["sources"]["given"]["licence"] == "CC0"
+    assert description_of(dataset)["sources"]["given"]["licence"] == "CC0"
     samples = {sample["json"]["speech"]["path"]: sample for sample in read_samples(dataset.folder)}
     assert len(samples) == len(dataset.index()) == len(ROWS)
     for name, speaker, noise, snr_db, test_set, has_reference in ROWS:
@@ -60,7 +60,7 @@ def test_a_copy_of_a_tested_speaker_stays_out_of_training(build, tmp_path):
     write(root / "speech/s5/resampled.flac", -0.5 * soundfile.read(root / "clean/tested.wav")[0][2 * RATE : 7 * RATE])
     sources = [pairs, *({"name": role, "role": role, "corpus": "folder", "path": role} for role in ("speech", "noise"))]
     dataset = build(root, sources=sources)
-    assert dataset.described.model_dump(mode="json")["skipped"]["in_test_set"]["files"] == [
+    assert description_of(dataset)["skipped"]["in_test_set"]["files"] == [
         f"speech/s5/{name}.flac" for name in (0, 1, "resampled")
     ]
     assert "speech:s5" not in dataset.index()["speaker"].to_pylist()

@@ -12,7 +12,7 @@ from noisemill.pipeline.encoders.embeddings import EmbeddingKey, audio_hash
 from noisemill.recipes.errors import UserError
 from noisemill.recipes.loading import load_recipe
 from noisemill.training import ShardLoader
-from support import LIGHT_ENCODERS, RATE, file_bytes, map_here, read_samples, recipe_for, voice, write
+from support import LIGHT_ENCODERS, RATE, description_of, file_bytes, map_here, read_samples, recipe_for, voice, write
 
 
 @pytest.fixture
@@ -104,7 +104,7 @@ def test_a_format_1_dataset_opens_and_is_reused(released_dataset, executor, corp
     # Mixing has changed since that release. Its embeddings are on offer, but only for the audio that they are of.
     before, after = by_key(old.folder), by_key(dataset.folder)
     assert encoded("semantic") == sum(not np.array_equal(after[key]["noisy"], before[key]["noisy"]) for key in keys)
-    earlier = EarlierDataset(old, dataset.described.model_dump()["encoders"])
+    earlier = EarlierDataset(old, description_of(dataset)["encoders"])
     for key, sample in before.items():
         heard = audio_hash((32768 * sample["noisy"]).astype(np.int16), RATE)
         for kind in LIGHT_ENCODERS:

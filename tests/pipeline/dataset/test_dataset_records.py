@@ -14,7 +14,7 @@ from resealing import reseal_records
 from noisemill.pipeline.audit.verdict import audit_datasets
 from noisemill.pipeline.building.builder import build_dataset
 from noisemill.pipeline.building.reuse import EarlierDataset
-from noisemill.pipeline.dataset.described.model_dump(mode="json") import decode_description, encode_json, parse_description, seal
+from noisemill.pipeline.dataset.description import decode_description, encode_json, parse_description, seal
 from noisemill.pipeline.dataset.folder import Dataset, encode_groups
 from noisemill.pipeline.report.dataset_page import render_report
 from noisemill.recipes.errors import UserError

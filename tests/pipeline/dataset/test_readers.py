@@ -20,7 +20,7 @@ from torch.utils.data import DataLoader
 
 from noisemill.pipeline.audit.shard_inspection import Expectation, _check_embeddings, _Fault
 from noisemill.pipeline.building.builder import _stored_recipe_fingerprint
-from noisemill.pipeline.dataset.described.model_dump(mode="json") import FORMAT_VERSION, encode_json, seal
+from noisemill.pipeline.dataset.description import FORMAT_VERSION, encode_json, seal
 from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.pipeline.dataset.shards import Sample, encode_flac, shard_path, write_shard
 from noisemill.pipeline.encoders.storage import as_floats, as_quantised

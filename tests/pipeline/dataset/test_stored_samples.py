@@ -12,7 +12,18 @@ from scipy.signal import correlate, fftconvolve
 
 from noisemill.pipeline.encoders.embedder import Embedder
 from noisemill.recipes.schema import Recipe
-from support import ARRIVALS, LIGHT_ENCODERS, RATE, decibels, hiss, read_samples, voice, write, write_corpus
+from support import (
+    ARRIVALS,
+    LIGHT_ENCODERS,
+    RATE,
+    decibels,
+    description_of,
+    hiss,
+    read_samples,
+    voice,
+    write,
+    write_corpus,
+)
 
 
 def source_audio(root, entry, num_samples=None, rate=RATE):
@@ -41,7 +52,7 @@ def assert_embeddings_are_of_the_stored_audio(dataset, samples):
     embedder = Embedder(
         Recipe.model_validate(dataset.described.recipe.model_dump(mode="json")).embeddings.chosen, torch.device("cpu")
     )
-    assert embedder.identities() == dataset.described.model_dump()["encoders"]
+    assert embedder.identities() == description_of(dataset)["encoders"]
     by_key, groups = {sample["json"]["key"]: sample for sample in samples}, dataset.described.recipe.groups.model_dump()
 
     def check(stored, kind, audio):

@@ -12,7 +12,7 @@ from noisemill.manifests.audio.reading import read_whole
 from noisemill.pipeline.audit.shard_inspection import Expectation, _check_embeddings, _Fault
 from noisemill.pipeline.building.builder import build_dataset
 from noisemill.pipeline.building.reuse import EarlierDataset
-from noisemill.pipeline.dataset.described.model_dump(mode="json") import EncoderIdentity
+from noisemill.pipeline.dataset.description import EncoderIdentity
 from noisemill.pipeline.dataset.export import export_dataset
 from noisemill.pipeline.encoders.embedder import Embedder
 from noisemill.pipeline.encoders.embeddings import EmbeddingKey
@@ -21,7 +21,7 @@ from noisemill.recipes.errors import UserError
 from noisemill.recipes.loading import load_recipe
 from noisemill.recipes.schema import EncoderChoice, SemanticChoice
 from noisemill.training import ShardLoader
-from support import RATE, read_samples, recipe_for, voice
+from support import RATE, description_of, read_samples, recipe_for, voice
 
 CPU = torch.device("cpu")
 
@@ -89,7 +89,7 @@ def test_a_speaker_embedding_cannot_be_bytes(tmp_path, corpus):
 
 
 def identities(dataset):
-    return dataset.described.model_dump()["encoders"]
+    return description_of(dataset)["encoders"]
 
 
 def by_key(dataset):

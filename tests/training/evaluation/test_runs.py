@@ -15,6 +15,7 @@ from resealing import reseal_records
 import support
 from noisemill.cli.commands.evaluate import show_results
 from noisemill.pipeline.building.survey import GROUP_KINDS
+from noisemill.pipeline.dataset.description import parse_description
 from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.pipeline.encoders.hashes import file_sha256
 from noisemill.recipes.errors import UserError
@@ -33,6 +34,7 @@ from noisemill.training.trainer.config import load_config
 from noisemill.training.trainer.heard import split_prints
 from noisemill.training.trainer.job import Job
 from noisemill.training.trainer.run_folder import record_groups, trained_groups
+from support import description_of
 
 QUICK = {"steps": 2}
 
@@ -87,9 +89,7 @@ def test_a_run_scores_as_its_enhanced_audio_does(score, variant, light_dataset, 
 @pytest.mark.usefixtures("blank_spectrograms")
 def test_stored_embeddings_are_used_only_where_they_are_the_runs(score, variant, light_dataset, tiny_run, tmp_path):
     def encoders(**changes):
-        return {
-            kind: {**identity, **changes} for kind, identity in light_dataset.described.model_dump()["encoders"].items()
-        }
+        return {kind: {**identity, **changes} for kind, identity in description_of(light_dataset)["encoders"].items()}
 
     familiar = {"longest_seconds": 9, "encoder_level_dbfs": (-60, 0)}
     gone = variant("gone", encoders=encoders(model=str(tmp_path / "nowhere")), **familiar)
@@ -316,7 +316,7 @@ class TestLeakage:
         joins = [{"groups": [trained, tested["speaker"]], "reason": "declared", "files": []}]
         first = start(
             "first",
-            Dataset(joined.folder, joined.described.model_validate({**joined.described.model_dump(), "joins": joins})),
+            Dataset(joined.folder, parse_description({**description_of(joined), "joins": joins})),
         )
         for run in (first, start("third", init_from=start("second", init_from=first))):
             with pytest.raises(UserError, match=tested["speaker"]):

@@ -23,6 +23,7 @@ from noisemill.training import ShardLoader
 from noisemill.training.trainer.checkpoint import load_checkpoint
 from noisemill.training.trainer.config import load_config
 from noisemill.training.trainer.loop import train
+from support import description_of
 
 # With no momentum and no clipping, Adam's first moment is the last gradient.
 COMMON = ["trainer.steps=null", "trainer.betas=[0, 0.9]", "trainer.clip_norm=1e9", "trainer.learning_rate=1e-4"]
@@ -72,16 +73,7 @@ def listening_addresses(process):
 @pytest.mark.slow
 def test_two_processes_under_torchrun_equal_one(launch, tiny_run, light_dataset, tmp_path):
     data, one, two = light_dataset.folder, tmp_path / "one", tmp_path / "two"
-    assert (
-        len(
-            {
-                shard["samples"]
-                for shard in light_dataset.described.model_dump(mode="json")["shards"]
-                if shard["split"] == "train"
-            }
-        )
-        > 1
-    )
+    assert len({shard["samples"] for shard in description_of(light_dataset)["shards"] if shard["split"] == "train"}) > 1
     # A size that makes the batches odd in number, so that one has to be cut for the last step.
     size = next(size for size in range(5, 20) if len(ShardLoader(data, "train", size, fields=[])) % 2)
     options = ["trainer.epochs=1", f"trainer.batch_seconds={size}", "trainer.loader_workers=1"]

@@ -21,7 +21,7 @@ from noisemill.training.trainer.checkpoint import load_checkpoint, save_checkpoi
 from noisemill.training.trainer.config import TrainerConfig, load_config
 from noisemill.training.trainer.learner import Learner, average_decay, learning_rate
 from noisemill.training.trainer.loop import train
-from support import LIGHT_ENCODERS, source
+from support import LIGHT_ENCODERS, description_of, source
 
 
 def read_log(run):
@@ -47,7 +47,7 @@ def assert_nearly_equal(vector, expected):
 
 def test_a_run_holds_what_inference_needs(tiny_run, light_dataset):
     _, info = load_checkpoint(tiny_run)
-    assert info.encoders == light_dataset.described.model_dump()["encoders"]
+    assert info.encoders == description_of(light_dataset)["encoders"]
     assert (info.step, info.config.model.mel.level_dbfs) == (6, -25)
     assert -40 < info.encoder_level_dbfs[0] < info.encoder_level_dbfs[1] <= -15
     assert load_config(tiny_run / "config.yaml") == info.config
