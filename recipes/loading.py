@@ -34,17 +34,20 @@ def load_recipe(given: str | Path | Mapping[str, Any], overrides: Sequence[str] 
         for kind, choice in recipe.embeddings.chosen.items()
     }
     embeddings = recipe.embeddings.model_copy(update=encoders)
-    return recipe.model_copy(update={"root": root, "sources": sources, "embeddings": embeddings})
+    voices = recipe.splits.voices
+    voices = voices and voices.model_copy(update={"model": locate_model(voices.model, base)})
+    splits = recipe.splits.model_copy(update={"voices": voices})
+    return recipe.model_copy(update={"root": root, "sources": sources, "embeddings": embeddings, "splits": splits})
 
 
 def _anchored(document: Document, folder: Path) -> Document:
     """With its root and its models absolute. What has the wrong type is left for the schema to explain."""
     if isinstance(root := document.get("root"), str):
         document["root"] = _under(folder, root)
-    if isinstance(embeddings := document.get("embeddings"), dict):
-        for choice in embeddings.values():
-            if isinstance(choice, dict) and isinstance(model := choice.get("model"), str):
-                choice["model"] = locate_model(model, folder)
+    embeddings, splits = (own if isinstance(own := document.get(key), dict) else {} for key in ("embeddings", "splits"))
+    for choice in (*embeddings.values(), splits.get("voices")):
+        if isinstance(choice, dict) and isinstance(model := choice.get("model"), str):
+            choice["model"] = locate_model(model, folder)
     return document
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -34,14 +34,17 @@ def audit(
 
 
 def show_audit(audit: "Audit", voices: int) -> None:
+    def speakers(pair: dict[str, Any]) -> list[str]:
+        return [f"{speaker} ({split})" for speaker, split in zip(pair["speakers"], pair["splits"], strict=True)]
+
+    if audit.ties:
+        shown = sorted(audit.ties, key=lambda tie: tie["parted"] is None)[:SHOWN_PER_CHECK]
+        rows = [[*speakers(tie), f"{tie['score']:.1f}", tie["parted"] or ""] for tie in shown]
+        show_table(["tied voices", "", "score", "parted"], rows)
+        if len(shown) < len(audit.ties):
+            say(f"These are {len(shown)} of {len(audit.ties):,} ties. audit.json lists them all.")
     if audit.closest_voices:
-        rows = [
-            [
-                *(f"{speaker} ({split})" for speaker, split in zip(pair["speakers"], pair["splits"], strict=True)),
-                f"{pair['cosine']:.3f}",
-            ]
-            for pair in audit.closest_voices[:voices]
-        ]
+        rows = [[*speakers(pair), f"{pair['cosine']:.3f}"] for pair in audit.closest_voices[:voices]]
         show_table(["closest voices across splits", "", "cosine"], rows)
     for own in audit.shared:
         say(

@@ -102,10 +102,14 @@ class Inventory:
 
     def _check_negatives(self, name: str, split: SplitInventory, is_whole: bool) -> None:
         unit, negatives = self.dataset.units, pa.concat_tables(split.negatives)
+        voices = self.dataset.described.voices
+        tied = {frozenset(map(unit, tie.groups)) for tie in (voices.ties if voices else ()) if not tie.parted}
         for batch in negatives.to_batches():
             for sample, own, key, speaker, _ in zip(*batch.to_pydict().values(), strict=True):
                 if unit(own) == unit(speaker):
                     fault = "its own speaker"
+                elif frozenset((unit(own), unit(speaker))) in tied:
+                    fault = "whose voice is tied to its own"
                 elif key in split.speakers:
                     fault = "" if split.speakers[key] == speaker else f"but that sample is of {split.speakers[key]}"
                 else:

@@ -12,6 +12,7 @@ from ..dataset.folder import Dataset
 from .inventory import Inventory, Problem, SplitInventory, Streamer
 from .room_check import RoomFindings, check_rooms
 from .shared_recordings import SharedRecording, find_shared_recordings
+from .tied_voices import TieFindings, check_ties
 
 CLOSEST_VOICES = 10
 VOICES_PER_BLOCK = 1024
@@ -45,6 +46,7 @@ class Audit:
     problems: list[Problem]
     shared: list[dict[str, Any]]  # Overlaps that a recipe declares, or that lie between official test sets.
     closest_voices: list[dict[str, Any]]
+    ties: list[dict[str, Any]]
     unproved: list[str]
 
     @property
@@ -64,7 +66,9 @@ def audit_datasets(datasets: Sequence[Dataset], stream: Streamer) -> Audit:
     inventories = [Inventory(dataset, stream) for dataset in datasets]
     rooms = [_check_rooms(inventory, stream) for inventory in inventories]
     problems = [problem for inventory in inventories for problem in inventory.problems]
-    problems += (problem for found in rooms for problem in found.problems)
+    voices = list(map(check_ties, inventories))
+    findings: list[RoomFindings | TieFindings] = [*rooms, *voices]
+    problems += (problem for found in findings for problem in found.problems)
     unit = Units(join.groups for dataset in datasets for join in dataset.described.joins)
     pairs = list(_pairs_to_compare(inventories))
     copies = {
@@ -85,10 +89,11 @@ def audit_datasets(datasets: Sequence[Dataset], stream: Streamer) -> Audit:
             {"splits": names, "kind": kind, "reason": why, "count": len(own), "examples": own[:5]}
             for (kind, why), own in allowed.items()
         )
-    unproved = [*_unproved(pairs), *dict.fromkeys(statement for found in rooms for statement in found.unproved)]
+    unproved = [*_unproved(pairs), *dict.fromkeys(statement for found in findings for statement in found.unproved)]
     if None in copies.values():
         unproved.append("A dataset has no fingerprints, so only its ids and identical files were compared with others.")
-    return Audit(list(map(_summary, inventories, rooms)), problems, shared, _closest_voices(pairs, unit), unproved)
+    summaries, ties = list(map(_summary, inventories, rooms)), [tie for found in voices for tie in found.ties]
+    return Audit(summaries, problems, shared, _closest_voices(pairs, unit), ties, unproved)
 
 
 def _check_rooms(inventory: Inventory, stream: Streamer) -> RoomFindings:

@@ -44,7 +44,6 @@ def _read_pieces(clips: Sequence[Clip]) -> AudioToEmbed:
             audio = clip.read(piece.start, piece.stop - piece.start)
             audio = audio - audio.mean()
             if peak := np.abs(audio).max():
-                pieces[EmbeddingKey(KIND, f"{clip.sha256}/{piece.start}")] = np.round(audio / peak * 2**14).astype(
-                    "<i2"
-                )
+                key = EmbeddingKey(KIND, f"{clip.sha256}/{piece.start}")
+                pieces[key] = np.round(audio / peak * 2**14).astype("<i2")
     return pieces

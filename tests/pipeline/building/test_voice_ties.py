@@ -1,0 +1,101 @@
+"""Alike voices, from the files to the audit."""
+
+import shutil
+
+import numpy as np
+import pytest
+from resealing import reseal_records
+from scipy.signal import lfilter
+
+from noisemill.pipeline.audit.verdict import audit_datasets
+from noisemill.pipeline.building.survey import list_sources, scan_sources
+from noisemill.pipeline.building.voice_ties import tie_voices
+from noisemill.pipeline.dataset.folder import Dataset
+from noisemill.recipes.corpora.base import Workspace
+from noisemill.recipes.errors import UserError
+from support import RATE, hiss, map_here, read_samples, recipe_for, source, voice, write
+
+SOURCES = [source("first", "speech"), source("second", "speech"), source("noise")]
+TWINS = {(f"first:p{person}", f"second:q{person}") for person in range(4)}
+
+
+def speak(person, take):
+    """Each person has a pitch and a timbre of their own, and no two takes share a waveform."""
+    timbre, words = np.random.default_rng(person).normal(size=24), np.random.default_rng([person, take])
+    audio = voice(4, person)[(start := words.integers(2 * RATE)) : start + 2 * RATE] + hiss(2, 10 * person + take) / 9
+    audio = lfilter(timbre, 1, audio)
+    return 0.5 * audio / np.abs(audio).max()
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = tmp_path_factory.mktemp("voices")
+    for take in range(2):
+        for person in range(20):
+            write(root / f"first/p{person}/{take}.wav", speak(person, take))
+        for person in range(4):
+            write(root / f"second/q{person}/{take}.wav", speak(person, take + 2))
+    for number in range(3):
+        write(root / f"noise/n{number}/a.wav", hiss(3, 900 + number))
+    return root
+
+
+def ties_of(root, folder, executor=None, **splits):
+    recipe = recipe_for(folder, root, sources=SOURCES, splits={"find_copies": False, **splits})
+    listings = list_sources(recipe, Workspace(0, RATE, folder / "rooms", map_here, False))
+    scan = scan_sources(listings, recipe, map_here)
+    return tie_voices(scan.clips["speaker"], scan.cache, recipe, executor)
+
+
+def test_people_are_tied_across_sources_unless_the_recipe_says_not(root, tmp_path):
+    ties = ties_of(root, tmp_path)
+    assert {tie.groups for tie in ties.found[:4]} == TWINS and (ties.method, ties.num_speakers) == ("spectrum", 24)
+    assert ties_of(root, tmp_path, voices=None) is None
+    assert ties_of(root, tmp_path, disjoint=["noise"]) is None
+
+
+@pytest.mark.slow
+def test_an_encoder_can_compare_them_instead(root, tmp_path, executor, tiny_campplus):
+    shutil.copytree(tiny_campplus, tmp_path / "network")
+    ties = ties_of(root, tmp_path, executor, voices={"encoder": "campplus", "model": "network"})
+    assert (ties.method, ties.num_speakers) == ("campplus", 24)
+    assert TWINS & {tie.groups for tie in ties.found} and ties.found != ties_of(root, tmp_path).found
+
+
+@pytest.mark.parametrize(
+    ("keys", "named"), [({"encoder": "whisper"}, "campplus"), ({"model": "x"}, "needs an encoder")]
+)
+def test_wrong_keys_are_explained(root, tmp_path, keys, named):
+    with pytest.raises(UserError, match=named):
+        ties_of(root, tmp_path, voices=keys)
+
+
+@pytest.mark.slow
+def test_a_build_keeps_them_together_and_reports_those_that_a_pin_parts(root, build):
+    splits = {"find_copies": False, "pin": {"train": ["first:p0"], "test": ["second:q0"]}}
+    dataset = build(root, sources=SOURCES, splits=splits)
+    audit = audit_datasets([dataset], map_here)
+    ties = {tuple(tie["speakers"]): tie for tie in audit.ties}
+    parted = ties["first:p0", "second:q0"]
+    assert audit.is_sound and parted["splits"] == ["train", "test"] and "pin" in parted["parted"]
+    assert all(len(set(ties[pair]["splits"])) == 1 for pair in TWINS - {("first:p0", "second:q0")})
+    assert "alike voices are in different splits" in " ".join(audit.unproved)
+
+
+@pytest.mark.slow
+def test_the_audit_fails_a_tie_that_the_shards_do_not_keep(light_dataset, tmp_path):
+    folder = shutil.copytree(light_dataset.folder, tmp_path / "copy")
+    tested, trained = (read_samples(folder, split)[0]["json"] for split in ("test", "train"))
+
+    def audit_with(*groups, parted=None):
+        ties = [{"groups": groups, "score": 5, "parted": parted}]
+        voices = {"method": "spectrum", "speakers": 8, "is_cautious": True, "ties": ties}
+        reseal_records(folder, lambda description: description.update(voices=voices))
+        return audit_datasets([Dataset(folder)], map_here)
+
+    apart = tested["speaker"], trained["speaker"]
+    assert [problem.check for problem in audit_with(*apart).problems] == ["overlap"]
+    excused = audit_with(*apart, parted="a pin")
+    assert excused.is_sound and "too few to judge" in " ".join(excused.unproved)
+    problems = audit_with(tested["speaker"], tested["negatives"][0]["speaker"]).problems
+    assert problems and all("whose voice is tied to its own" in problem.message for problem in problems)
