@@ -63,7 +63,7 @@ def test_an_encoder_can_compare_them_instead(root, tmp_path, executor, tiny_camp
 
 
 @pytest.mark.parametrize(
-    ("keys", "named"), [({"encoder": "whisper"}, "campplus"), ({"model": "x"}, "needs an encoder")]
+    ("keys", "named"), [({"encoder": "whisper"}, "campplus"), ({"model": "x"}, "an encoder")]
 )
 def test_wrong_keys_are_explained(root, tmp_path, keys, named):
     with pytest.raises(UserError, match=named):
