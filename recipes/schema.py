@@ -42,6 +42,8 @@ TAKEN_NAMES = (
 QUIETEST_DBFS = -90
 SHORTEST_SECONDS = 0.1
 OWN_FOLDERS = frozenset({"manifests", "rooms"})
+DEFAULT_FRACTIONS = {"train": 0.8, "valid": 0.1, "test": 0.1}
+FOLDED_SPLIT = "test"
 
 
 class MixKeys(Section):
@@ -83,16 +85,33 @@ class Mix(MixKeys):
         return self
 
 
+Pin = str
+
+
+class Folds(Section):
+    count: int = Field(ge=2, le=100, strict=True, description="Every group is in one of this many folds.")
+    test: int = Field(default=0, ge=0, strict=True, description="The fold that is the split test, counted from 0.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.test >= self.count:
+            raise ValueError(f"test is {self.test}, but {self.count} folds are numbered 0 to {self.count - 1}.")
+        return self
+
+
 class SplitKeys(Section):
     fractions: dict[Name, Annotated[float, Field(ge=0)]] = Field(
-        default={"train": 0.8, "valid": 0.1, "test": 0.1},
+        default=DEFAULT_FRACTIONS,
         max_length=100,
         description="Of the speech, the noise and the rooms.",
     )
     disjoint: tuple[GroupKind, ...] = Field(
         default=("speaker", "noise", "room"), description="What no two splits share."
     )
-    pin: dict[Name, tuple[str, ...]] = Field(default={}, description="Groups that must be in a split.")
+    pin: dict[Name, tuple[Pin, ...]] = Field(
+        default={}, description="Groups that must be in a split, by name, by glob or by a filter."
+    )
+    folds: Folds | None = Field(default=None, description="For cross-validation.")
     same: tuple[Annotated[tuple[str, ...], Field(min_length=2)], ...] = Field(
         default=(), description="Lists of groups that count as one."
     )
@@ -115,20 +134,48 @@ class SplitKeys(Section):
 
     @model_validator(mode="after")
     def _check_pins(self) -> Self:
+        splits = {**self.fractions, **({FOLDED_SPLIT: 0} if self.folds else {})}
         for key in ("pin", "hours", "mix"):
-            if unknown := getattr(self, key).keys() - self.fractions.keys():
-                known = ", ".join(self.fractions)
+            if unknown := getattr(self, key).keys() - splits.keys():
+                known = ", ".join(splits)
                 raise ValueError(f"{key}.{min(unknown)} is not one of the splits in fractions ({known}).")
         pins = Counter(group for groups in self.pin.values() for group in set(groups))
         if twice := [group for group, count in pins.items() if count > 1]:
-            raise ValueError(f"pin puts {min(twice)} in two splits. Keep one.")
+            raise ValueError(f"pin puts {min(map(str, twice))} in two splits. Keep one.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_folds(self) -> Self:
+        if not self.folds:
+            return self
+        if self.pin.get(FOLDED_SPLIT):
+            raise ValueError(
+                "with folds, pin.test would test its groups in every fold. Pin them to a split of their own, "
+                "with a fraction of 0."
+            )
+        given, share = self.fractions.get(FOLDED_SPLIT), 1 / self.folds.count
+        if given is not None and abs(given - share) > 0.011 and self.fractions != DEFAULT_FRACTIONS:
+            raise ValueError(
+                f"fractions.test is {given:g}, but one of {self.folds.count} folds is {share:.2g}. Leave test out of "
+                "fractions, which then divide what the other folds hold."
+            )
         return self
 
     @property
-    def names(self) -> list[str]:
-        """The splits to build, largest first. One of fraction 0 exists only if something is pinned to it."""
+    def shares(self) -> dict[str, float]:
+        """The splits to build, largest first but a fold last. One of fraction 0 exists only if it has pins."""
         wanted = [name for name, fraction in self.fractions.items() if fraction > 0 or self.pin.get(name)]
-        return sorted(wanted, key=lambda name: (-self.fractions[name], name != "train", name))
+        wanted.sort(key=lambda name: (-self.fractions[name], name != "train", name))
+        shares = {name: self.fractions[name] for name in wanted}
+        if not self.folds:
+            return shares
+        shares.pop(FOLDED_SPLIT, None)
+        scale = (1 - 1 / self.folds.count) / sum(shares.values())
+        return {**{name: scale * share for name, share in shares.items()}, FOLDED_SPLIT: 1 / self.folds.count}
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.shares)
 
 
 class Groups(Section):

@@ -14,11 +14,16 @@ class Card:
 
 
 def deal(
-    cards: Mapping[str, Card], settled: Mapping[str, str], needs: Mapping[str, int], fractions: Mapping[str, float]
+    cards: Mapping[str, Card],
+    settled: Mapping[str, str],
+    needs: Mapping[str, int],
+    fractions: Mapping[str, float],
+    evenly: bool = False,
 ) -> dict[str, str]:
     """The split of each unit that is not `settled`, in the order of `cards`.
 
-    `fractions` names the splits. Its first is the largest, and takes what the others leave.
+    `fractions` names the splits. Its first is the largest, and takes what the others leave, unless they are dealt
+    `evenly`: each unit then goes to the split with the most room.
     """
     total = sum(card.weight for card in cards.values())
     largest, *others = fractions
@@ -49,6 +54,13 @@ def deal(
             unit = next(fitting, None) or min(new, key=lambda unit: cards[unit].weight)
             free.remove(unit)
             give(name, unit)
+
+    if evenly:
+        # The heavy ones first, so that the light ones can make up for them.
+        light = total / len(fractions) / 8
+        for unit in sorted(free, key=lambda unit: -max(cards[unit].weight, light)):
+            give(max(room, key=room.__getitem__), unit)
+        return dealt
 
     def taker(unit: str, share: float) -> str | None:
         return next(

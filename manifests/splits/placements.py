@@ -1,12 +1,11 @@
 """The groups whose split is settled before any is dealt, and those that no mixed split may use."""
 
-import difflib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ...recipes.corpora.identity import plain_spelling
 from ...recipes.errors import UserError
-from ...recipes.schema import GroupKind, Recipe
+from ...recipes.schema import Folds, GroupKind, Recipe
 from ..clips import Clip
 from ..duplicates.joins import Clips, Join, Units, explain
 
@@ -19,6 +18,7 @@ class EarlierSplits:
     recordings: Mapping[str, str] = field(default_factory=dict)  # Of speech, as `source/path`.
     tested: Collection[str] = ()  # The groups of its official test sets.
     keys: Collection[str] = ()
+    folds: Folds | None = None
 
 
 class Placements:
@@ -29,6 +29,10 @@ class Placements:
     def split_of(self, group: str) -> str | None:
         placed = self._placed.get(self.unit(group))
         return placed[0] if placed else None
+
+    def cause_of(self, group: str) -> str | None:
+        placed = self._placed.get(self.unit(group))
+        return f"{group} is in {placed[0]} because {placed[2]}" if placed else None
 
     def place(self, group: str, split: str, cause: str, fix: str = "") -> None:
         """`cause` completes "... because"."""
@@ -45,33 +49,10 @@ def groups_of(clip: Clip) -> tuple[str, ...]:
     return (clip.group, *clip.pair.noise_groups) if clip.pair else (clip.group,)
 
 
-def check_named_groups(recipe: Recipe, known: set[str]) -> None:
-    named = {f"splits.pin.{name}": groups for name, groups in recipe.splits.pin.items()}
-    named |= {f"splits.same.{number}": groups for number, groups in enumerate(recipe.splits.same)}
-    for key, groups in named.items():
-        for group in groups:
-            if group not in known:
-                same_id = sorted(other for other in known if other.partition(":")[2] == group)
-                close = same_id or difflib.get_close_matches(group, sorted(known), n=1, cutoff=0)
-                raise UserError(
-                    f"{key}: no usable file belongs to the group {group}. "
-                    f"Groups are written namespace:id; the closest is {close[0]}."
-                )
-
-
-def check_pins_are_usable(recipe: Recipe, usable: set[str], held_out: Collection[str], placements: Placements) -> None:
-    for name, groups in recipe.splits.pin.items():
-        for group in sorted(set(groups) - usable):
-            if tested := sorted(other for other in held_out if placements.unit(other) == placements.unit(group)):
-                link = "" if group in tested else f" ({explain(placements.joins, group, tested[0])})"
-                raise UserError(f"splits.pin.{name}: {group} is kept for an official test set{link}. Remove the pin.")
-
-
-def settle(clips: Clips, recipe: Recipe, earlier: EarlierSplits, placements: Placements) -> None:
+def settle(clips: Clips, recipe: Recipe, pinned: Mapping[str, str], placements: Placements) -> None:
     splits, largest = recipe.splits, recipe.splits.names[0]
-    for name, groups in splits.pin.items():
-        for group in groups:
-            placements.place(group, name, "of splits.pin")
+    for group, name in pinned.items():
+        placements.place(group, name, "of splits.pin")
     for clip in clips["speaker"]:
         if clip.train_only:
             placements.place(clip.group, largest, "its corpus does not say who speaks", "Remove the pin.")
@@ -79,7 +60,10 @@ def settle(clips: Clips, recipe: Recipe, earlier: EarlierSplits, placements: Pla
             fix = "To split training pairs by speaker, take noise out of splits.disjoint."
             for group in groups_of(clip):
                 placements.place(group, largest, f"the training pairs of {clip.source} share their noise", fix)
-    distinct = {(kind, clip.group) for kind in splits.disjoint for clip in clips[kind]}
+
+
+def settle_earlier(clips: Clips, recipe: Recipe, earlier: EarlierSplits, placements: Placements) -> None:
+    distinct = {(kind, clip.group) for kind in recipe.splits.disjoint for clip in clips[kind]}
     # By any spelling, as a spreadsheet may since have dropped the zeros of every id.
     present = {(kind, plain_spelling(group)): group for kind, group in sorted(distinct)}
     for (kind, spelled), name in earlier.groups.items():

@@ -2,36 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 from ...recipes.errors import UserError
-from ...recipes.schema import OWN_FOLDERS, GroupKind, Recipe
-from ...recipes.seeding import digest
+from ...recipes.schema import FOLDED_SPLIT, OWN_FOLDERS, GroupKind, Recipe
 from ..clips import Clip
 from ..duplicates.joins import Clips, Join, Units
-from .dealing import Card, deal
+from ..duplicates.ties import Tie
+from .folds import deal_folds, kept_of_earlier
 from .hours import Held, cap_hours
-from .placements import (
-    EarlierSplits,
-    Placements,
-    check_named_groups,
-    check_pins_are_usable,
-    groups_of,
-    require_split,
-    settle,
-)
+from .pins import check_same, pinned_groups
+from .placements import EarlierSplits, Placements, groups_of, require_split, settle, settle_earlier
+from .strata import KINDS, Dealer, limits_of, need_of
+from .tying import NEGATIVES, UPSETS, ties_that_leave_no_negative
 
-# Rooms come before noise, so that noise recorded in a room follows it.
-KINDS: tuple[GroupKind, ...] = ("speaker", "room", "noise")
-
-Members = Sequence[tuple[str, Clip]]  # Each clip, after the unit that is dealt with it.
-
-
-class Stratum(NamedTuple):
-    source: str  # Empty for all the sources that serve every split.
-    units: Mapping[str, Sequence[Clip]]
-    splits: list[str]
+OFFICIAL = "an official test set holds one of them"
 
 
 @dataclass(frozen=True)
@@ -43,6 +29,7 @@ class Split:
     noises: list[list[Clip]]
     rooms: list[list[Clip]]
     is_test_set: bool = False
+    ties: tuple[Tie, ...] = ()  # Between its speakers, who are then not each other's negatives.
 
     @property
     def segments(self) -> list[Clip]:
@@ -65,6 +52,7 @@ class Splitting:
     left_out: dict[str, list[str]]  # The names of usable files that no split has, by reason.
     trimmed_s: float  # Stretches of long recordings that held no speech or fitted no segment.
     hours: dict[str, dict[str, float]]  # Asked for and given, by key of the recipe.
+    parted: dict[Tie, str] = field(default_factory=dict)  # The ties that the splits do not keep, and why.
 
 
 def make_splits(
@@ -73,30 +61,73 @@ def make_splits(
     joins: Sequence[Join] = (),
     reserved: Collection[str] = (),
     earlier: EarlierSplits | None = None,
+    ties: Sequence[Tie] = (),
+    emptied: Collection[str] = (),
 ) -> Splitting:
-    """`reserved` are groups that official test sets hold, beyond those that their pairs name."""
-    earlier, placements = earlier or EarlierSplits(), Placements(joins)
-    check_named_groups(
-        recipe, {*reserved, *(group for own in clips.values() for clip in own for group in groups_of(clip))}
-    )
-    test_sets = _test_sets(clips["speaker"], recipe, placements.unit)
-    tested = {*earlier.tested, *(group for split in test_sets for own in split.groups.values() for group in own)}
-    usable, left_out = _usable(clips, tested, reserved, placements.unit)
-    usable_groups = {group for own in usable.values() for clip in own for group in groups_of(clip)}
-    check_pins_are_usable(recipe, usable_groups, {*tested, *reserved}, placements)
-    if not usable["speaker"] and test_sets and all(source.role != "speech" for source in recipe.sources):
-        return Splitting(test_sets, left_out, 0.0, {})
+    """`reserved` are groups that official test sets hold, beyond those that their pairs name.
 
-    settle(usable, recipe, earlier, placements)
-    held: Held = {kind: _deal_kind(kind, usable, recipe, placements, earlier) for kind in KINDS}
-    trimmed = 0
-    for name, files in held["speaker"].items():
-        limits, copies = _limits_of(name, recipe), recipe.mix_of(name).copies
-        segments = [own.with_copies(1 if clip.pair else copies) for clip in files for own in clip.segments(limits)]
-        held["speaker"][name] = segments
-        left_out["too_short"] += [clip.name for clip in files if not clip.spans(limits)]
-        trimmed += sum(clip.num_samples for clip in files if clip.spans(limits))
-        trimmed -= sum(clip.num_samples for clip in segments)
+    `ties` come strongest first. `emptied` are groups that a recipe may name, though all their files were left out.
+    """
+    earlier, unit = earlier or EarlierSplits(), Units(join.groups for join in joins)
+    known = {*reserved, *emptied, *_groups(clips)}
+    check_same(recipe, known)
+    test_sets = _test_sets(clips["speaker"], recipe, unit)
+    tested = {*earlier.tested, *(group for split in test_sets for own in split.groups.values() for group in own)}
+    usable, left_out = _usable(clips, tested, reserved, unit)
+    official = {unit(group): group for group in sorted({*tested, *reserved}, reverse=True)}
+    barred = {group for group in known - _groups(usable) if unit(group) in official} if official else set()
+    held_out = {group: group if group in tested or group in reserved else official[unit(group)] for group in barred}
+    pinned = pinned_groups(recipe, clips, known, held_out, Placements(joins))
+
+    mixed = None
+    if not usable["speaker"] and test_sets and all(source.role != "speech" for source in recipe.sources):
+        mixed = Splitting([], {}, 0.0, {})
+    elif ties:
+        with suppress(UserError):  # A guess must not stop a build. Any other fault shows again below.
+            mixed = _mixed_splits(usable, recipe, joins, pinned, earlier, ties, keep_ties=True)
+    mixed = mixed or _mixed_splits(usable, recipe, joins, pinned, earlier, ties, keep_ties=False)
+    whole = replace(mixed, splits=[*mixed.splits, *test_sets], left_out=left_out | mixed.left_out)
+    return _with_ties(whole, ties, held_out, recipe) if ties else whole
+
+
+def _groups(clips: Clips) -> set[str]:
+    return {group for own in clips.values() for clip in own for group in groups_of(clip)}
+
+
+def _mixed_splits(
+    usable: Clips,
+    recipe: Recipe,
+    joins: Sequence[Join],
+    pinned: Mapping[str, str],
+    earlier: EarlierSplits,
+    ties: Sequence[Tie],
+    keep_ties: bool,
+) -> Splitting:
+    """Its `parted` has, for every tie, the reason to give if it proves to be parted."""
+    placements, kept = Placements(joins), ties if keep_ties else ()
+    settle(usable, recipe, pinned, placements)
+    fractions, refused, tested_recordings = recipe.splits.shares, {}, {}
+    if folds := recipe.splits.folds:
+        folding = deal_folds(usable, recipe, folds, placements, kept)
+        earlier, refused = kept_of_earlier(earlier, folding, folds), folding.refused
+        for (_, group), fold in folding.groups.items():
+            if fold == folds.test:
+                placements.place(group, FOLDED_SPLIT, "of splits.folds")
+        tested_recordings = {name: FOLDED_SPLIT for name, fold in folding.recordings.items() if fold == folds.test}
+        rest = 1 - fractions.pop(FOLDED_SPLIT)
+        fractions = {name: fraction / rest for name, fraction in fractions.items()}
+    settle_earlier(usable, recipe, earlier, placements)
+    causes = {tie: list(map(placements.cause_of, tie.groups)) for tie in ties}
+    placed = {tie: ", and ".join(filter(None, own)) for tie, own in causes.items()}
+
+    dealer = Dealer(recipe, usable, placements, fractions, kept)
+    recordings = {**earlier.recordings, **tested_recordings}
+    held: Held = {kind: _deal_kind(kind, dealer, recordings) for kind in KINDS}
+    reasons = {
+        tie: refused.get(tie) or (placed[tie] if all(own) else dealer.refused.get(tie) or placed[tie] or UPSETS)
+        for tie, own in causes.items()
+    }
+    too_short, trimmed = _cut_speech(held["speaker"], recipe)
     hours = cap_hours(held, recipe, earlier.keys)
 
     splits = []
@@ -105,12 +136,53 @@ def make_splits(
         splits.append(Split(name, speakers, noises, rooms))
     for split in splits:
         for kind, units in split.units.items():
-            if len(units) < (need := _need(kind, split.name, usable, recipe)):
+            if len(units) < (need := need_of(kind, split.name, usable, recipe)):
                 raise UserError(
                     f"Split {split.name} needs {need} {kind} group(s) and gets {len(units)}. Add some, pin fewer "
                     "elsewhere, allow it more hours or shorter clips, or use fewer splits in splits.fractions."
                 )
-    return Splitting([*splits, *test_sets], left_out, trimmed / recipe.sample_rate, hours)
+    return Splitting(splits, {"too_short": too_short}, trimmed / recipe.sample_rate, hours, reasons)
+
+
+def _cut_speech(speech: dict[str, list[Clip]], recipe: Recipe) -> tuple[list[str], int]:
+    """Replaces each split's files with their segments. Returns the files too short for it, and the samples trimmed."""
+    too_short, trimmed = [], 0
+    for name, files in speech.items():
+        limits, copies = limits_of(name, recipe), recipe.mix_of(name).copies
+        speech[name] = segments = []
+        for clip in files:
+            if own := clip.segments(limits):
+                segments += [segment.with_copies(1 if clip.pair else copies) for segment in own]
+                trimmed += clip.num_samples - (clip.num_dropped(limits) if clip.dropped else 0)
+            else:
+                too_short.append(clip.name)
+        trimmed -= sum(clip.num_samples for clip in segments)
+    return too_short, trimmed
+
+
+def _with_ties(splitting: Splitting, ties: Sequence[Tie], held_out: Collection[str], recipe: Recipe) -> Splitting:
+    """Gives each split its ties, and keeps the reasons of only those that are parted."""
+    homes = defaultdict(set)
+    for split in splitting.splits:
+        for group in split.groups["speaker"]:
+            homes[group].add(split.name)
+    official, parted = {split.name for split in splitting.splits if split.is_test_set}, {}
+    for tie in ties:
+        first, second = (homes[group] for group in tie.groups)
+        is_official = bool(official & (first | second)) or any(group in held_out for group in tie.groups)
+        if first and second and len(first | second) > 1:
+            shared = "" if "speaker" in recipe.splits.disjoint else "splits.disjoint lets splits share speakers"
+            parted[tie] = OFFICIAL if is_official else shared or splitting.parted[tie]
+        elif is_official and (first | second) - official:  # A reserved speaker is in no split.
+            parted[tie] = OFFICIAL
+    splits = []
+    for split in splitting.splits:
+        own = [tie for tie in ties if all(split.name in homes[group] for group in tie.groups)]
+        has_negatives = recipe.groups.negatives and not split.is_test_set
+        undone = dict.fromkeys(ties_that_leave_no_negative(split.speakers, own) if has_negatives else (), NEGATIVES)
+        splits.append(replace(split, ties=tuple(tie for tie in own if tie not in undone)))
+        parted |= undone
+    return replace(splitting, splits=splits, parted={tie: parted[tie] for tie in ties if tie in parted})
 
 
 def _test_sets(speech: Sequence[Clip], recipe: Recipe, unit: Units) -> list[Split]:
@@ -157,112 +229,29 @@ def _usable(
     return usable, left_out
 
 
-def _deal_kind(
-    kind: GroupKind, usable: Clips, recipe: Recipe, placements: Placements, earlier: EarlierSplits
-) -> dict[str, list[Clip]]:
-    names, clips = recipe.splits.names, usable[kind]
-    if kind != "speaker" and kind not in recipe.splits.disjoint:
+def _deal_kind(kind: GroupKind, dealer: Dealer, recordings: Mapping[str, str]) -> dict[str, list[Clip]]:
+    recipe, placements = dealer.recipe, dealer.placements
+    names, is_disjoint = recipe.splits.names, kind in recipe.splits.disjoint
+    if kind != "speaker" and not is_disjoint:
+        clips = dealer.usable[kind]
         return {name: [clip for clip in clips if placements.split_of(clip.group) in (None, name)] for name in names}
 
-    # Where speakers may be shared, their recordings still may not.
-    by_recording = kind not in recipe.splits.disjoint
-    recording = Units(join.files for join in placements.joins if join.files and by_recording)
-    members = [(recording(clip.name) if by_recording else placements.unit(clip.group), clip) for clip in clips]
-    settled = _settled(members, recipe, placements, earlier.recordings if by_recording else {})
-    split_of = _deal_strata(kind, _strata(members, recipe), settled, usable, recipe, placements)
+    members, settled = dealer.members(kind), {}
+    for unit, clip in members:
+        if name := placements.split_of(clip.group) or (None if is_disjoint else recordings.get(clip.name)):
+            require_split(name, recipe)
+            settled[unit] = name
+    folded = {unit: name for unit, name in settled.items() if name not in dealer.fractions}
+    others = [member for member in members if member[0] not in folded] if folded else members
+    split_of = dealer.deal(kind, others, settled)
 
     held: dict[str, list[Clip]] = {name: [] for name in names}
     for unit, clip in members:
-        held[split_of[unit]].append(clip)
-        if not by_recording:
-            placements.place(clip.group, split_of[unit], "it was dealt there")
+        # A source that serves only the test split has no hours in any other, and so loses these again.
+        held[name := split_of.get(unit, names[0])].append(clip)
+        if is_disjoint:
+            placements.place(clip.group, name, "it was dealt there")
     return held
-
-
-def _settled(members: Members, recipe: Recipe, placements: Placements, recordings: Mapping[str, str]) -> dict[str, str]:
-    """The split of each unit that has one before any is dealt."""
-    split_of = {}
-    for unit, clip in members:
-        if name := placements.split_of(clip.group) or recordings.get(clip.name):
-            require_split(name, recipe)
-            split_of[unit] = name
-    return split_of
-
-
-def _strata(members: Members, recipe: Recipe) -> list[Stratum]:
-    """A source with hours by split is dealt on its own, so that each split that it names gets some of it."""
-    names = recipe.splits.names
-    own_splits = {source.name: source.hours for source in recipe.sources if isinstance(source.hours, dict)}
-    units: dict[str, dict[str, list[Clip]]] = defaultdict(lambda: defaultdict(list))
-    for unit, clip in members:
-        units[clip.source if clip.source in own_splits else ""][unit].append(clip)
-    return [
-        Stratum(source, units[source], [name for name in names if name in own_splits.get(source, names)])
-        for source in sorted(units)
-    ]
-
-
-def _deal_strata(
-    kind: GroupKind,
-    strata: Sequence[Stratum],
-    settled_before: Mapping[str, str],
-    usable: Clips,
-    recipe: Recipe,
-    placements: Placements,
-) -> dict[str, str]:
-    """The split of every unit. The last stratum to serve a split makes up what it still needs."""
-    split_of = dict(settled_before)
-    groups: dict[str, set[str]] = defaultdict(set)
-    for number, (source, units, own_names) in enumerate(strata, start=1):
-        cards = _cards(kind, units, own_names, recipe, placements.unit)
-        settled = {unit: split_of[unit] for unit in cards if unit in split_of}
-        needs = {}
-        for name in own_names:
-            need, is_last = _need(kind, name, usable, recipe), all(name not in own.splits for own in strata[number:])
-            needs[name] = max(need - len(groups[name]) if is_last else 0, 1 if source else 0)
-        wanted = len(settled) + sum(max(needs[name] - list(settled.values()).count(name), 0) for name in own_names)
-        if len(cards) < wanted and kind in recipe.splits.disjoint:
-            raise UserError(_too_few(kind, source, needs, wanted, len(cards), bool(settled), bool(placements.joins)))
-        fractions = {name: recipe.splits.fractions[name] for name in own_names}
-        scale = (sum(fractions.values()) or 1) if source else 1
-        split_of |= deal(cards, settled, needs, {name: fraction / scale for name, fraction in fractions.items()})
-        for unit, card in cards.items():
-            groups[split_of[unit]].add(card.group)
-    return split_of
-
-
-def _cards(
-    kind: GroupKind, units: Mapping[str, Sequence[Clip]], names: Sequence[str], recipe: Recipe, unit_of: Units
-) -> dict[str, Card]:
-    """In the order of dealing, which the seed sets."""
-    limits = {name: _limits_of(name, recipe) if kind == "speaker" else 0 for name in names}
-
-    def seconds(clip: Clip) -> float:
-        spans = next(filter(None, clip.cuts), None) or clip.spans(0)
-        return sum(end - start for start, end in spans) / clip.sample_rate
-
-    return {
-        unit: Card(
-            weight=1.0 if kind == "room" else sum(map(seconds, units[unit])),
-            group=unit_of(units[unit][0].group),
-            fits=[name for name in names if any(clip.spans(limits[name]) for clip in units[unit])],
-        )
-        for unit in sorted(units, key=lambda unit: digest(recipe.seed, "split", unit))
-    }
-
-
-def _limits_of(split: str, recipe: Recipe) -> int:
-    return recipe.all_limits.index(recipe.mix_of(split).limits(recipe.sample_rate))
-
-
-def _need(kind: GroupKind, split: str, usable: Clips, recipe: Recipe) -> int:
-    if kind == "speaker":
-        return 2 if recipe.groups.negatives else 1
-    if not recipe.groups.positives and all(source.role != "speech" for source in recipe.sources):
-        return 0  # Nothing is mixed.
-    if kind == "room":
-        return int(recipe.mix_of(split).reverb_probability > 0)
-    return int(bool(usable["noise"]) or any(source.role == "speech" for source in recipe.sources))
 
 
 def _by_unit(clips: Iterable[Clip], unit: Callable[[str], str]) -> list[list[Clip]]:
@@ -270,22 +259,3 @@ def _by_unit(clips: Iterable[Clip], unit: Callable[[str], str]) -> list[list[Cli
     for clip in sorted(clips, key=lambda clip: clip.order):
         units[unit(clip.group)].append(clip)
     return [units[name] for name in sorted(units)]
-
-
-def _too_few(
-    kind: GroupKind, source: str, needs: Mapping[str, int], wanted: int, found: int, is_pinned: bool, is_joined: bool
-) -> str:
-    need = max(needs.values())
-    why = ", so that samples have negatives" if need > 1 else ""
-    other_fix = {
-        "speaker": "set groups.negatives to 0" if need > 1 else "take speaker out of splits.disjoint",
-        "noise": "take noise out of splits.disjoint",
-        "room": "set mix.reverb_probability to 0",
-    }
-    return (
-        f"The splits ({', '.join(needs)}) need {wanted} {kind} groups: {need} each{why}"
-        f"{', counting splits.pin, and training pairs, which share a split' if is_pinned else ''}. "
-        f"{f'Source {source} has' if source else 'The sources have'} {found}"
-        f"{', once groups that hold the same recording are joined' if is_joined else ''}. "
-        f"Add {wanted - found} more, use fewer splits in splits.fractions, or {other_fix[kind]}."
-    )

@@ -81,7 +81,7 @@ class EarlierDataset:
             if split not in test_sets
         }
         groups = {group: splits[0] for group, splits in splits_of.items() if len(splits) == 1}
-        return EarlierSplits(groups, recordings, tested, self._rows.keys())
+        return EarlierSplits(groups, recordings, tested, self._rows.keys(), self.dataset.described.recipe.splits.folds)
 
     def sample(self, key: str) -> EarlierSample | None:
         if not self.kinds or key not in self._rows:

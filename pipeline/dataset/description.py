@@ -19,6 +19,7 @@ from pydantic import (
 
 from ...recipes.errors import UserError
 from ...recipes.fields import Choices
+from ...recipes.schema import Folds
 from ..encoders.storage import DEFAULT_STORAGE
 from .curation import Curation
 
@@ -76,6 +77,7 @@ class RecordedMix(Record):
 class RecordedSplits(Record):
     disjoint: tuple[str, ...]
     mix: dict[str, RecordedMix]
+    folds: Folds | None = None
 
 
 class RecordedGroups(Record):

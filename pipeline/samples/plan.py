@@ -13,6 +13,7 @@ import numpy as np
 
 from ...manifests.clips import Clip, sample_key
 from ...manifests.splits.splitting import Split
+from ...manifests.splits.tying import tied_speakers
 from ...recipes.errors import UserError
 from ...recipes.fields import values_of
 from ...recipes.schema import Recipe, SnrOver, Target
@@ -97,6 +98,8 @@ class SplitPlanner:
         self.segments = split.segments
         self._first_keys = [sample_key(clip, 0) for clip in self.segments]
         self._first_segments = [0, *accumulate(map(len, split.speakers))]
+        tied = tied_speakers(split.speakers, split.ties)
+        self._no_negatives = {own: sorted((own, *others)) for own, others in tied.items()}
         self._noises = split.noises or (_noises_of_pairs(split) if self.num_positives else [])
         self._has_extra_noises = max(values_of(self.mix.noises)) > 1
 
@@ -163,10 +166,13 @@ class SplitPlanner:
         return tuple(extras), any_replaced
 
     def _draw_negatives(self, segment: int, rng: Random) -> tuple[Negative, ...]:
-        """As many different speakers as the split has, each through the first copy of one of their segments."""
+        """As many different speakers, not tied to its own, as the split has: the first copy of a segment of each."""
         count, speakers, firsts = self.num_negatives, self.split.speakers, self._first_segments
         own = bisect_right(firsts, segment) - 1
-        others = [n + (n >= own) for n in rng.sample(range(len(speakers) - 1), min(count, len(speakers) - 1))]
+        barred = self._no_negatives.get(own, (own,))
+        others = rng.sample(range(len(speakers) - len(barred)), min(count, len(speakers) - len(barred)))
+        for skipped in barred:
+            others = [n + (n >= skipped) for n in others]
         picks = [(speaker, rng.randrange(len(speakers[speaker]))) for speaker in others]
         # A speaker who must come again gives the segments that follow.
         segments = (

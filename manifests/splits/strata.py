@@ -1,0 +1,177 @@
+"""Deals the speakers, rooms or noises of a recipe's sources among its splits, or among its folds."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ...recipes.errors import UserError
+from ...recipes.schema import FOLDED_SPLIT, GroupKind, Recipe
+from ...recipes.seeding import digest
+from ..clips import Clip
+from ..duplicates.joins import Clips, Units
+from ..duplicates.ties import Tie
+from .dealing import Card, deal
+from .placements import Placements
+from .tying import Chains, Link, Tier
+
+# Rooms come before noise, so that noise recorded in a room follows it.
+KINDS: tuple[GroupKind, ...] = ("speaker", "room", "noise")
+
+Members = Sequence[tuple[str, Clip]]  # Each clip, after the unit that is dealt with it.
+
+
+class Stratum(NamedTuple):
+    source: str  # Empty for all the sources that serve every split.
+    cards: Mapping[str, Card]
+    splits: list[str]
+
+
+@dataclass
+class Dealer:
+    recipe: Recipe
+    usable: Clips
+    placements: Placements
+    fractions: Mapping[str, float]  # The largest first.
+    ties: Sequence[Tie] = ()
+    are_folds: bool = False  # Each name in `fractions` is then a test split of its own.
+    refused: dict[Tie, str] = field(default_factory=dict)
+
+    def members(self, kind: GroupKind) -> Members:
+        if kind in self.recipe.splits.disjoint:
+            return [(self.placements.unit(clip.group), clip) for clip in self.usable[kind]]
+        # Where speakers may be shared, their recordings still may not.
+        recording = Units(join.files for join in self.placements.joins if join.files)
+        return [(recording(clip.name), clip) for clip in self.usable[kind] if kind == "speaker"]
+
+    def deal(self, kind: GroupKind, members: Members, settled: Mapping[str, str]) -> dict[str, str]:
+        """The split of every unit. Those of sources that serve none of the splits have none."""
+        strata = self._strata(kind, members)
+        untied = self._deal_strata(kind, strata, settled, must_suffice=kind in self.recipe.splits.disjoint)
+        if kind != "speaker" or kind not in self.recipe.splits.disjoint or not self.ties:
+            return untied
+        cards = _merged([entry for stratum in strata for entry in stratum.cards.items()], Chains({}))
+        unit = self.placements.unit
+        links = [Link(tie, (unit(tie.groups[0]), unit(tie.groups[1]))) for tie in self.ties]
+        if not (links := [link for link in links if all(own in cards for own in link.units)]):
+            return untied
+
+        def deal_chains(chains: Chains) -> dict[str, str]:
+            chained = [own._replace(cards=self._shuffled(_merged(list(own.cards.items()), chains))) for own in strata]
+            return self._deal_strata(kind, chained, chains.settled, must_suffice=False)
+
+        needs = {name: self._need(kind, name) for name in self.fractions}
+        placed = {own: name for own, name in settled.items() if own in cards}
+        tier = Tier(cards, placed, self.fractions, needs, links)
+        tied, self.refused = tier.deal({own: untied[own] for own in cards}, deal_chains)
+        return untied | tied
+
+    def _split(self, name: str) -> str:
+        return FOLDED_SPLIT if self.are_folds else name
+
+    def _need(self, kind: GroupKind, name: str) -> int:
+        return need_of(kind, self._split(name), self.usable, self.recipe)
+
+    def _strata(self, kind: GroupKind, members: Members) -> list[Stratum]:
+        """A source with hours by split is dealt on its own, so that each split that it names gets some of it."""
+        own_splits = {source.name: source.hours for source in self.recipe.sources if isinstance(source.hours, dict)}
+        units: dict[str, dict[str, list[Clip]]] = defaultdict(lambda: defaultdict(list))
+        for unit, clip in members:
+            units[clip.source if clip.source in own_splits else ""][unit].append(clip)
+        strata = []
+        for source in sorted(units):
+            if names := [name for name in self.fractions if not source or self._split(name) in own_splits[source]]:
+                strata.append(Stratum(source, self._cards(kind, units[source], names), names))
+        return strata
+
+    def _cards(self, kind: GroupKind, units: Mapping[str, Sequence[Clip]], names: Sequence[str]) -> dict[str, Card]:
+        limits = {name: limits_of(self._split(name), self.recipe) if kind == "speaker" else 0 for name in names}
+        cards = {
+            unit: Card(
+                weight=1.0 if kind == "room" else sum(map(_seconds, clips)),
+                group=self.placements.unit(clips[0].group),
+                fits=[name for name in names if any(clip.spans(limits[name]) for clip in clips)],
+            )
+            for unit, clips in units.items()
+        }
+        return self._shuffled(cards)
+
+    def _shuffled(self, cards: Mapping[str, Card]) -> dict[str, Card]:
+        """In the order of dealing, which the seed sets."""
+        label = "fold" if self.are_folds else "split"
+        return {unit: cards[unit] for unit in sorted(cards, key=lambda unit: digest(self.recipe.seed, label, unit))}
+
+    def _deal_strata(
+        self, kind: GroupKind, strata: Sequence[Stratum], settled_before: Mapping[str, str], must_suffice: bool
+    ) -> dict[str, str]:
+        """The last stratum to serve a split makes up what it still needs."""
+        split_of = dict(settled_before)
+        groups: dict[str, set[str]] = defaultdict(set)
+        for number, (source, cards, names) in enumerate(strata, start=1):
+            settled = {unit: split_of[unit] for unit in cards if unit in split_of}
+            needs = {}
+            for name in names:
+                is_last = all(name not in own.splits for own in strata[number:])
+                needs[name] = max(self._need(kind, name) - len(groups[name]) if is_last else 0, 1 if source else 0)
+            wanted = len(settled) + sum(max(needs[name] - list(settled.values()).count(name), 0) for name in names)
+            if len(cards) < wanted and must_suffice:
+                raise UserError(self._too_few(kind, source, needs, wanted, len(cards), bool(settled)))
+            scale = (sum(self.fractions[name] for name in names) or 1) if source else 1
+            fractions = {name: self.fractions[name] / scale for name in names}
+            split_of |= deal(cards, settled, needs, fractions, evenly=self.are_folds)
+            for unit, card in cards.items():
+                groups[split_of[unit]].add(card.group)
+        return split_of
+
+    def _too_few(
+        self, kind: GroupKind, source: str, needs: Mapping[str, int], wanted: int, found: int, is_pinned: bool
+    ) -> str:
+        need = max(needs.values())
+        why = ", so that samples have negatives" if need > 1 else ""
+        other_fix = {
+            "speaker": "set groups.negatives to 0" if need > 1 else "take speaker out of splits.disjoint",
+            "noise": "take noise out of splits.disjoint",
+            "room": "set mix.reverb_probability to 0",
+        }
+        takers, fewer = f"splits ({', '.join(needs)})", "use fewer splits in splits.fractions"
+        among = " outside the test fold" if self.recipe.splits.folds else ""
+        if self.are_folds:
+            takers, fewer = f"{len(needs)} folds", "lower splits.folds.count"
+            among = " besides any that are pinned or can only train"
+        return (
+            f"The {takers} need {wanted} {kind} groups: {need} each{why}"
+            f"{', counting splits.pin, and training pairs, which share a split' if is_pinned else ''}. "
+            f"{f'Source {source} has' if source else 'The sources have'} {found}{among}"
+            f"{', once groups that hold the same recording are joined' if self.placements.joins else ''}. "
+            f"Add {wanted - found} more, {fewer}, or {other_fix[kind]}."
+        )
+
+
+def limits_of(split: str, recipe: Recipe) -> int:
+    return recipe.all_limits.index(recipe.mix_of(split).limits(recipe.sample_rate))
+
+
+def need_of(kind: GroupKind, split: str, usable: Clips, recipe: Recipe) -> int:
+    if kind == "speaker":
+        return 2 if recipe.groups.negatives else 1
+    if not recipe.groups.positives and all(source.role != "speech" for source in recipe.sources):
+        return 0  # Nothing is mixed.
+    if kind == "room":
+        return int(recipe.mix_of(split).reverb_probability > 0)
+    return int(bool(usable["noise"]) or any(source.role == "speech" for source in recipe.sources))
+
+
+def _seconds(clip: Clip) -> float:
+    spans = next(filter(None, map(clip.spans, range(len(clip.cuts)))), None) or clip.spans(0)
+    return sum(end - start for start, end in spans) / clip.sample_rate
+
+
+def _merged(cards: Sequence[tuple[str, Card]], chains: Chains) -> dict[str, Card]:
+    """One card for each chain, which counts as one speaker."""
+    by_chain = defaultdict(list)
+    for unit, card in cards:
+        by_chain[chains(unit)].append(card)
+    return {
+        chain: Card(sum(card.weight for card in own), chain, {name for card in own for name in card.fits})
+        for chain, own in by_chain.items()
+    }
