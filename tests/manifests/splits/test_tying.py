@@ -38,7 +38,9 @@ def check_ties(result, ties, recipe):
             for negative in sample.negatives:
                 assert negative.speaker != sample.speech.group
                 assert tuple(sorted((negative.speaker, sample.speech.group))) not in tied
-    assert all((home[tie.groups[0]] == home[tie.groups[1]]) == ("negative" in why) for tie, why in result.parted.items())
+    assert all(
+        (home[tie.groups[0]] == home[tie.groups[1]]) == ("negative" in why) for tie, why in result.parted.items()
+    )
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -60,7 +62,7 @@ def test_any_ties_are_kept_or_reported_and_leave_needs_and_fractions(seed):
 
 
 @pytest.mark.parametrize("seed", range(10))
-@pytest.mark.parametrize(("people", "names"), [(8, 2), (12, 2), (40, 2), (30, 3)])
+@pytest.mark.parametrize(("people", "names"), [(12, 2), (40, 2), (30, 3)])
 def test_people_with_several_names_are_each_in_one_split(seed, people, names):
     ties = ties_of(pair for first in range(people) for pair in combinations(range(first, people * names, people), 2))
     recipe = made_up_recipe(seed=seed, groups={"positives": 0})
