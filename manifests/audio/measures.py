@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft
+from scipy import fft, ndimage
 
 from .spectrum import BIN_HZ, power_spectrum
 
@@ -13,13 +13,22 @@ BANDWIDTH_RANGE_DB = 60
 FADING_FROM_HZ, FADING_DB_PER_OCTAVE = 8000, 9
 LEVEL_STEPS, PLATEAU_STEPS, LOWEST_PLATEAU_STEP = 50, 3, 33
 ACTIVE_POWER = 10 ** (-25 / 10)  # Of the loud frames'.
-# Pitch is sought in the spectrum up to 4 kHz, so a lag is a sample at 8 kHz.
-LAG_RATE, PITCH_BINS = 8000, 161
-SHORTEST_LAG, LONGEST_LAG = 6, 125
-HIGHEST_VOICE_HZ = 350
-LEAST_PERIODICITY = 0.45
-BAND_EDGES_HZ = np.array([75, 200, 350, 500, 750, 1000, 1400, 2000, 2800, 4000, 5600])
+LEAST_ACTIVE_FRAMES = 35  # Or one ringing tick would be a segment that is all voice.
+# Pitch is sought in the spectrum from 75 Hz to 2 kHz. A lag is a sample at 8 kHz.
+PITCH_BINS, NUM_LAGS = slice(3, 81), 320
+VOICE_LAGS, HIGHER_LAGS = slice(22, 125), slice(5, 22)  # 65 to 360 Hz; and up to 1,600 Hz, as of a cry or a bark.
+LEAST_PERIODICITY, VOICE_OVER_HIGHER = 0.35, 1.1
+FUNDAMENTAL_BINS, LEAST_FUNDAMENTAL_SHARE = slice(3, 15), 0.003
+# Rumble below 200 Hz is in many clean recordings, and is hardly heard.
+BAND_EDGES_HZ = np.array([200, 350, 500, 750, 1000, 1400, 2000, 2800, 4000, 5600])
+VOWEL_BANDS = 6  # Those below 2 kHz.
+FLOOR_QUANTILE, FLOOR_TO_MEAN = 0.1, 2
+# Sound in the vowels' bands, further than this from a voiced frame (80 ms), is in part noise, and in part breath.
+REACH_FRAMES, STRAY_NOISE_SHARE = 4, 0.25
 LEAST_SNR_DB, MOST_SNR_DB = -20, 80
+# The window weakens long lags. Making up for more than half of that would find a pitch in noise.
+_WINDOW_CORRELATION = fft.irfft(np.square(np.abs(fft.rfft(np.hanning(NUM_LAGS + 1)[:-1]))))[: VOICE_LAGS.stop + 1]
+_WINDOW_CORRELATION = np.maximum(_WINDOW_CORRELATION / _WINDOW_CORRELATION[0], 0.5).astype(np.float32)
 
 
 class Measures(NamedTuple):
@@ -48,7 +57,7 @@ def measure(audio: np.ndarray, sample_rate: int) -> Measures:
         bandwidth_hz=min(_bandwidth_hz(power), sample_rate / 2),
         clipped_share=round(_clipped_share(audio), 5),
         estimated_snr_db=round(_snr_db(power, is_voiced), 1),
-        speech_share=round(float(is_voiced.sum() / max(is_active.sum(), 1)), 3),
+        speech_share=round(float(is_voiced.sum() / max(is_active.sum(), min(LEAST_ACTIVE_FRAMES, len(power) / 2))), 3),
         loudness_lufs=round(_loudness_lufs(power) + 20 * float(np.log10(peak)), 1),
     )
 
@@ -73,20 +82,31 @@ def _clipped_share(audio: np.ndarray) -> float:
 
 def _voicing(power: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The frames with the pitch of a voice, and those that are loud enough to count."""
-    low = power[:, :PITCH_BINS].copy()
-    low[:, :3] = 0
-    energy = low.sum(axis=1)
+    energy = power[:, PITCH_BINS.start : NUM_LAGS // 2 + 1].sum(axis=1)
     is_active = energy > ACTIVE_POWER * np.sort(energy)[int(0.95 * len(energy))]
-    correlation = fft.irfft(np.sqrt(low), 2 * (PITCH_BINS - 1))
-    lags = correlation[:, SHORTEST_LAG:LONGEST_LAG] / (correlation[:, :1] + TINY)
-    return is_active & (lags[:, LAG_RATE // HIGHEST_VOICE_HZ - SHORTEST_LAG :].max(axis=1) > 0.3), is_active
+    active = power[is_active, : PITCH_BINS.stop]
+    magnitude = np.sqrt(active)  # The power's own correlation would follow the first formant.
+    magnitude[:, : PITCH_BINS.start] = 0
+    correlation = fft.irfft(magnitude, NUM_LAGS)[:, : VOICE_LAGS.stop + 1]
+    correlation /= correlation[:, :1] * _WINDOW_CORRELATION + TINY
+    peaks, inner = np.zeros_like(correlation), correlation[:, 1:-1]
+    peaks[:, 1:-1] = inner * ((inner > correlation[:, :-2]) & (inner >= correlation[:, 2:]))
+    least = np.maximum(VOICE_OVER_HIGHER * peaks[:, HIGHER_LAGS].max(axis=1), LEAST_PERIODICITY)
+    has_fundamental = active[:, FUNDAMENTAL_BINS].sum(axis=1) > LEAST_FUNDAMENTAL_SHARE * energy[is_active]
+    is_voiced = is_active.copy()
+    is_voiced[is_active] = (peaks[:, VOICE_LAGS].max(axis=1) > least) & has_fundamental
+    return is_voiced, is_active
 
 
 def _snr_db(power: np.ndarray, is_voiced: np.ndarray) -> float:
+    """Steady noise is each band's floor. Noise that comes and goes shows between the words."""
     edges = (BAND_EDGES_HZ / BIN_HZ).astype(int)
     bands = np.add.reduceat(power, edges[edges < power.shape[1]], axis=1)
-    noise = 2 * np.sort(bands, axis=0)[len(bands) // 10].sum() + TINY
-    return float(np.clip(10 * np.log10(max(bands.sum(axis=1).mean() - noise, TINY) / noise), LEAST_SNR_DB, MOST_SNR_DB))
+    steady = FLOOR_TO_MEAN * float(np.sort(bands, axis=0)[int(FLOOR_QUANTILE * len(bands))].sum())
+    is_near = ndimage.maximum_filter1d(is_voiced, 2 * REACH_FRAMES + 1)
+    stray = STRAY_NOISE_SHARE * float(bands[~is_near, :VOWEL_BANDS].sum()) / len(bands)
+    speech = float(bands[is_near].sum()) / len(bands) - steady * is_near.mean()
+    return float(np.clip(10 * np.log10(max(speech, TINY**2) / (max(steady, stray) + TINY)), LEAST_SNR_DB, MOST_SNR_DB))
 
 
 def _loudness_lufs(power: np.ndarray) -> float:

@@ -10,11 +10,12 @@ from ...recipes.reverberation import has_direct_path, measure_rt60
 from ...recipes.schema import SHORTEST_SECONDS, Limits
 from .activity import Span, cut_at_pauses, find_silences, frame_power
 from .decoding import DecodeError
+from .dnsmos import dnsmos_scores
 from .measures import Measures, measure
 from .reading import AudioInfo, read_part, read_whole
 
 # Raise it when a change here would give an unchanged file another probe, so that cached ones are not used.
-VERSION = 4
+VERSION = 5
 # A few steps of 16-bit audio, so that dither counts as silence.
 SILENT_PEAK_TO_PEAK = 2e-4
 SILENT_POWER = 1e-9
@@ -73,7 +74,12 @@ def _measure(
         stretches = np.array_split(audio, max(round(len(audio) / rate / NOISE_STRETCH_SECONDS), 1))
         return ((whole, max((measure(stretch, rate) for stretch in stretches), key=lambda own: own.speech_share)),)
     spans = sorted({span for own in cuts for span in own}) or [whole]
-    return tuple(((start, end), measure(audio[start:end], rate)) for start, end in spans)
+    return tuple(((start, end), _measure_speech(audio[start:end], settings)) for start, end in spans)
+
+
+def _measure_speech(audio: np.ndarray, settings: ProbeSettings) -> Measures:
+    scores = dnsmos_scores(audio, settings.sample_rate) if settings.takes_dnsmos else {}
+    return measure(audio, settings.sample_rate)._replace(**{name: round(own, 2) for name, own in scores.items()})
 
 
 def _probe(file: SourceFile, settings: ProbeSettings) -> tuple[Probe, np.ndarray]:

@@ -14,7 +14,7 @@ from ..dataset.curation import Curation, Judged, RuleTotals
 
 NUM_BINS = 40
 # A noise is flagged only where its speech is clear: well past the limits for a target.
-CLEAR_SPEECH_SHARE, CLEAR_SNR_DB = 0.4, 15
+CLEAR_SPEECH_SHARE, CLEAR_SNR_DB = 0.5, 18
 
 
 class Rule(NamedTuple):
@@ -41,7 +41,7 @@ class Screening:
     clips: list[Clip]  # Those of which something is left.
     left_out: dict[str, list[str]] = field(default_factory=dict)  # Names by reason.
     curation: Curation | None = None
-    borderline: Sequence[Clip] = ()  # The segments that `curation` gives as nearest to a limit.
+    borderline: dict[str, Clip] = field(default_factory=dict)  # The targets nearest to each limit, by their labels.
 
 
 def _limits(quality: Quality) -> dict[str, float]:
@@ -108,7 +108,8 @@ def screen(speech: Iterable[Clip], noises: Iterable[Clip], quality: Quality | No
         rules={reason: own for reason, (own, _) in totals.items()},
         noises_with_speech=tuple(sorted(clip.name for clip in noises if _holds_speech(clip.measures))),
     )
-    return Screening(kept, dict(left_out), curation, [clip for _, nearest in totals.values() for clip in nearest])
+    borderline = {label: clip for _, nearest in totals.values() for label, clip in nearest.items()}
+    return Screening(kept, dict(left_out), curation, borderline)
 
 
 def _holds_speech(measures: Mapping[str, float]) -> bool:
@@ -135,7 +136,7 @@ def _check_share(
             )
 
 
-def _totals(rule: Rule, limit: float, judged: Sequence[Clip]) -> tuple[RuleTotals, list[Clip]]:
+def _totals(rule: Rule, limit: float, judged: Sequence[Clip]) -> tuple[RuleTotals, dict[str, Clip]]:
     values = np.array([_value(rule, segment.measures, _judged_rate(segment)) for segment in judged])
     is_taken = np.array([rule.breaks(value, limit) for value in values], bool)
     kept, taken = (
@@ -143,11 +144,15 @@ def _totals(rule: Rule, limit: float, judged: Sequence[Clip]) -> tuple[RuleTotal
         for own in (np.flatnonzero(~is_taken), np.flatnonzero(is_taken))
     )
 
+    nearest = {}
+
     def record(number: int | None) -> Judged | None:
         if number is None:
             return None
         segment = judged[number]
-        return Judged(name=segment.name, start_s=segment.start / segment.sample_rate, value=values[number])
+        own = Judged(name=segment.name, start_s=segment.start / segment.sample_rate, value=values[number])
+        nearest[own.label] = target_of(segment)
+        return own
 
     edges = np.linspace(min(rule.usual[0], limit), max(rule.usual[1], limit), NUM_BINS + 1).round(6)
     totals = RuleTotals(
@@ -161,4 +166,4 @@ def _totals(rule: Rule, limit: float, judged: Sequence[Clip]) -> tuple[RuleTotal
         nearest_kept=record(kept),
         nearest_taken=record(taken),
     )
-    return totals, [judged[number] for number in (kept, taken) if number is not None]
+    return totals, nearest

@@ -10,6 +10,11 @@ class Judged(BaseModel):
     start_s: float
     value: float
 
+    @property
+    def label(self) -> str:
+        """Of its excerpt."""
+        return f"{self.name} at {self.start_s:.3f} s"
+
 
 class RuleTotals(BaseModel):
     """Whatever the other rules say, so a segment can count in several."""

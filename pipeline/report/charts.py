@@ -68,6 +68,21 @@ def stacked_histogram(
     return _chart(draw, x_label, "Samples")
 
 
+def counted_histogram(
+    counts: Sequence[int], edges: Sequence[float], limit: float, takes_below: bool, x_label: str
+) -> Markup:
+    """With the side of the limit that is left out shaded."""
+
+    def draw(axes: Axes) -> None:
+        axes.axvspan(edges[0] if takes_below else edges[-1], limit, color=COLOURS[5], alpha=0.12, linewidth=0)
+        axes.stairs(counts, edges, fill=True, color=COLOURS[0], linewidth=0)
+        axes.axvline(limit, **RECIPE_LINE)
+        axes.set_yscale("symlog", linthresh=1, linscale=0.3)  # The few that matter would not show beside the rest.
+        axes.yaxis.set_major_formatter(EngFormatter(sep=""))
+
+    return _chart(draw, x_label, "Segments")
+
+
 def overlaid_histogram(series: Series, edges: np.ndarray, x_label: str) -> Markup:
     def draw(axes: Axes) -> None:
         for colour, values in series:

@@ -14,10 +14,11 @@ from rich.filesize import decimal
 from ...recipes.errors import UserError
 from ...recipes.seeding import digest
 from ..dataset.description import RecordedRecipe
+from ..dataset.excerpts import read_excerpts
 from ..dataset.folder import AUDIT, DESCRIPTION, REPORT, Dataset
 from ..dataset.spans import SPAN_COLUMNS
 from ..files import Location
-from . import contents, realised
+from . import contents, curation, realised
 from .charts import COLOURS, OTHER_COLOUR, colour_of
 from .pages import TEMPLATES, Player, make_players, render_page
 from .samples import SampleReader
@@ -49,6 +50,7 @@ def render_report(dataset: Dataset, new_audit: Mapping[str, Any] | None = None) 
     groups, parts = contents.group_sets(dataset.groups()), realised.parts_of(splits, recipe)
     reader = SampleReader(dataset)
     examples, similarity = _examples(reader, splits), _similarity(reader, index, recipe)
+    excerpts = read_excerpts(dataset)
     legend = dict(list(colours.items())[: len(COLOURS)])
     return render_page(
         TEMPLATES / "dataset.html.j2",
@@ -76,6 +78,8 @@ def render_report(dataset: Dataset, new_audit: Mapping[str, Any] | None = None) 
         noise_use=realised.noise_use(splits, groups, dataset.units),
         similarity=similarity,
         examples=examples,
+        rules=curation.rule_panels(description, excerpts),
+        tied=curation.tied_voices(description, excerpts),
         skipped=contents.skipped(description),
         licences=contents.licences(recipe),
         sources=contents.sources(description),
@@ -131,6 +135,6 @@ def _similarity(reader: SampleReader, index: pa.Table, recipe: RecordedRecipe) -
 
 def _settings(recipe: RecordedRecipe) -> list[str]:
     """Lines of YAML, without the keys that hold paths or long lists of groups."""
-    keys = {"seed", "sample_rate", "mix", "groups", "shards", "splits"}
+    keys = {"seed", "sample_rate", "mix", "groups", "shards", "splits", "quality"}
     shown = recipe.model_dump(mode="json", include=keys, exclude={"splits": {"pin", "same"}}, exclude_unset=True)
     return yaml.safe_dump(shown, sort_keys=False, default_flow_style=None, allow_unicode=True).splitlines()
