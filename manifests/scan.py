@@ -69,7 +69,10 @@ def scan_source(
     limits = tuple(recipe.all_limits) if source.role == "speech" else ()
     mixes = (recipe.mix, *recipe.splits.mix.values())
     is_aligned = source.role == "rir" and any(mix.reverb_probability and mix.target != "reverberant" for mix in mixes)
-    settings = ProbeSettings(source.role, recipe.sample_rate, limits, recipe.splits.find_copies, is_aligned)
+    takes_dnsmos = source.role in ("speech", "pairs") and bool(recipe.quality and recipe.quality.needs_dnsmos)
+    settings = ProbeSettings(
+        source.role, recipe.sample_rate, limits, recipe.splits.find_copies, is_aligned, takes_dnsmos
+    )
     paths = [file.path + (f"#{file.part.id}" if file.part else "") for file in listing.files]
     names = [f"{source.name}/{path}" for path in paths]
     jobs = [(file, cache[name].key if name in cache else None) for file, name in zip(listing.files, names, strict=True)]

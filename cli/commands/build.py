@@ -101,6 +101,12 @@ def show_contents(description: Mapping[str, Any], sizes: Mapping[str, int], size
     show_table(["split", "samples", "hours", "speakers", "noises", "rooms", size_heading], rows)
     for reason, entry in description["skipped"].items():
         say(f"Skipped {entry['count']} {reason}, such as {entry['files'][0]}")
+    if curation := description.get("curation"):
+        _show_screen(curation)
+    if (voices := description.get("voices")) and voices["ties"]:
+        say(
+            f"Tied {len(voices['ties']):,} pair(s) of alike voices, such as {' and '.join(voices['ties'][0]['groups'])}"
+        )
     if trimmed_seconds := description["trimmed_seconds"]:
         say(f"Left out {trimmed_seconds:,.1f} s of long recordings that held no speech or fitted no segment.")
     if copies := [join for join in description.get("joins", ()) if join["files"]]:
@@ -108,6 +114,25 @@ def show_contents(description: Mapping[str, Any], sizes: Mapping[str, int], size
     for key, hours in description.get("hours", {}).items():
         if hours["given"] < SHORTFALL * hours["asked"]:
             say(f"{key} allows {hours['asked']:,g} hours, and the sources give {hours['given']:,.3f}.")
+
+
+def _show_screen(curation: Mapping[str, Any]) -> None:
+    if total := curation["segments"]:
+        rows = [
+            [
+                reason,
+                f"quality.{own['key']}",
+                f"{own['limit']:g}",
+                f"{own['segments']:,}",
+                f"{own['segments'] / total:.1%}",
+                f"{own['seconds'] / 3600:,.3f}",
+            ]
+            for reason, own in curation["rules"].items()
+        ]
+        show_table(["rule", "key", "limit", "segments past it", "share", "hours"], rows)
+    if names := curation["noises_with_speech"]:
+        say(f"{len(names):,} noise file(s) seem to hold clear speech, such as {names[0]}")
+        say("They are still used, and may teach a model to remove voices. Listen, and remove those that do.")
 
 
 def _show_savings(built: "Built", earlier: "Dataset | None") -> None:

@@ -22,9 +22,9 @@ FUNDAMENTAL_BINS, LEAST_FUNDAMENTAL_SHARE = slice(3, 15), 0.003
 # Rumble below 200 Hz is in many clean recordings, and is hardly heard.
 BAND_EDGES_HZ = np.array([200, 350, 500, 750, 1000, 1400, 2000, 2800, 4000, 5600])
 VOWEL_BANDS = 6  # Those below 2 kHz.
-FLOOR_QUANTILE, FLOOR_TO_MEAN = 0.1, 2
+FLOOR_QUANTILE, FLOOR_TO_MEAN = 0.1, 1.25
 # Sound in the vowels' bands, further than this from a voiced frame (80 ms), is in part noise, and in part breath.
-REACH_FRAMES, STRAY_NOISE_SHARE = 4, 0.25
+REACH_FRAMES, STRAY_NOISE_SHARE = 4, 0.16
 LEAST_SNR_DB, MOST_SNR_DB = -20, 80
 # The window weakens long lags. Making up for more than half of that would find a pitch in noise.
 _WINDOW_CORRELATION = fft.irfft(np.square(np.abs(fft.rfft(np.hanning(NUM_LAGS + 1)[:-1]))))[: VOICE_LAGS.stop + 1]
@@ -76,7 +76,8 @@ def _clipped_share(audio: np.ndarray) -> float:
         if len(side):
             counts = np.bincount((side * (LEVEL_STEPS / side.max())).astype(np.intp), minlength=LEVEL_STEPS + 1)
             sums = np.convolve(counts, np.ones(PLATEAU_STEPS, np.intp))[LOWEST_PLATEAU_STEP - 2 * PLATEAU_STEPS :]
-            piled += max((sums[2 * PLATEAU_STEPS :] - sums[: -2 * PLATEAU_STEPS]).max(), 0)
+            higher, lower = sums[2 * PLATEAU_STEPS :], sums[: -2 * PLATEAU_STEPS]
+            piled += ((higher - lower) * (higher - lower > 3 * np.sqrt(higher + lower))).max()  # More than by chance.
     return float(piled / len(audio))
 
 

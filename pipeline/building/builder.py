@@ -20,6 +20,7 @@ from ...recipes.schema import Recipe
 from ...recipes.seeding import digest
 from ..audit.verdict import Audit, audit_datasets
 from ..dataset.description import FORMAT_VERSION, encode_json, parse_description, seal
+from ..dataset.excerpts import EXCERPTS, write_excerpts
 from ..dataset.folder import (
     AUDIT,
     DESCRIPTION,
@@ -120,7 +121,7 @@ def _build(
     with output.write(SCAN_CACHE) as file:
         write_scan_cache(scan.cache, file)
     with stage(executor.progress, "Splitting"):
-        found = survey(scan, recipe, executor.map, earlier.splits() if earlier else None)
+        found = survey(scan, recipe, executor.map, earlier.splits() if earlier else None, executor)
     contents = found.contents()
     needed_bytes = sum(estimate_bytes(recipe, contents.splits).values())
     check_space("The dataset", needed_bytes - output.found_bytes, out)
@@ -194,6 +195,9 @@ def _write_manifests(found: Survey, output: Output) -> None:
                 write_manifest(kind, used[source.name], source.role, lambda path: path.removeprefix(inside), file)
     with output.write_record(f"{MANIFESTS}/{FINGERPRINTS}") as file:
         write_prints(prints_of((clip for own in used.values() for clip in own), found.scan.cache), file)
+    if heard := found.clips_to_hear():
+        with output.write_record(EXCERPTS) as file:
+            write_excerpts(heard, file)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from ..dataset.curation import Curation, Judged, RuleTotals
 
 NUM_BINS = 40
 # A noise is flagged only where its speech is clear: well past the limits for a target.
-CLEAR_SPEECH_SHARE, CLEAR_SNR_DB = 0.5, 18
+CLEAR_SPEECH_SHARE, CLEAR_SNR_DB = 0.5, 20
 
 
 class Rule(NamedTuple):
@@ -28,8 +28,8 @@ class Rule(NamedTuple):
 
 # By reason. A segment that breaks several is named under the first.
 RULES = {
-    "clipped": Rule("max_clipped_share", "clipped_share", (0, 0.01)),
     "not_speech": Rule("min_speech_share", "speech_share", (0, 1)),
+    "clipped": Rule("max_clipped_share", "clipped_share", (0, 0.01)),
     "noisy": Rule("min_snr_db", "estimated_snr_db", (-10, 70)),
     "narrow_band": Rule("min_bandwidth_share", "bandwidth_share", (0, 1)),
     "low_dnsmos": Rule("min_dnsmos", "dnsmos_ovrl", (1, 5)),

@@ -8,9 +8,10 @@ from typing import Any
 
 from ...manifests.clips import Clip
 from ...manifests.duplicates.joins import Join, Units, find_joins
+from ...manifests.duplicates.ties import Ties
 from ...manifests.scan import ScannedSource, scan_source
 from ...manifests.scan_cache import ScanCache
-from ...manifests.splits.placements import EarlierSplits
+from ...manifests.splits.placements import EarlierSplits, groups_of
 from ...manifests.splits.splitting import Splitting, make_splits
 from ...recipes.corpora.base import BaseSource, Listing, Mapper, Role, Workspace
 from ...recipes.corpora.identity import check_names
@@ -18,6 +19,10 @@ from ...recipes.corpora.overlaps import remove_overlaps
 from ...recipes.schema import GroupKind, Recipe
 from ...recipes.seeding import digest
 from ..dataset.description import Contents
+from ..dataset.excerpts import MOST_TIES_HEARD
+from ..executor.ray_executor import Executor
+from .screening import Screening, screen, target_of
+from .voice_ties import tie_voices
 
 GROUP_KINDS: Mapping[Role, GroupKind] = {"speech": "speaker", "pairs": "speaker", "noise": "noise", "rir": "room"}
 # LibriTTS alone has 750,000, and whatever opens a dataset reads its description.
@@ -63,6 +68,8 @@ class Survey:
     scan: Scan
     joins: list[Join]
     splitting: Splitting
+    screening: Screening
+    ties: Ties | None
 
     def contents(self) -> Contents:
         return Contents.model_validate(self.describe())
@@ -76,7 +83,16 @@ class Survey:
             "joins": [{**asdict(join), "groups": list(join.groups), "files": list(join.files)} for join in self.joins],
             "skipped": self._skipped(),
             "trimmed_seconds": round(self.splitting.trimmed_s, 3),
+            "voices": self.ties and self.ties.describe(self.splitting.parted),
+            "curation": self.screening.curation and self.screening.curation.model_dump(mode="json"),
         }
+
+    def clips_to_hear(self) -> dict[str, Clip]:
+        """For the report, by label: the targets nearest to each limit, and a clip of each voice in the closest ties."""
+        tied = {group for tie in self.ties.found[:MOST_TIES_HEARD] for group in tie.groups} if self.ties else set()
+        own = [segment for clip in self.screening.clips if clip.group in tied for segment in clip.all_segments()]
+        longest = {clip.group: target_of(clip) for clip in sorted(own, key=lambda clip: (clip.num_samples, clip.order))}
+        return self.screening.borderline | dict(sorted(longest.items()))
 
     def used_clips(self) -> dict[str, list[Clip]]:
         """By source: the segments, noises and RIRs that some split has."""
@@ -118,6 +134,8 @@ class Survey:
     def _skipped(self) -> dict[str, dict[str, Any]]:
         """By reason: the count, and the files as `source/path`."""
         files = defaultdict(list, {reason: list(names) for reason, names in self.splitting.left_out.items() if names})
+        for reason, names in self.screening.left_out.items():
+            files[reason].extend(names)
         for scanned in self.scan.sources:
             for reason, paths in scanned.skipped.items():
                 files[reason].extend(f"{scanned.source.name}/{path}" for path in paths)
@@ -147,7 +165,25 @@ def scan_sources(listings: Listings, recipe: Recipe, map_items: Mapper, cache: S
     return Scan(sources, reserved, [link for _, listing in listings for link in listing.pieces])
 
 
-def survey(scan: Scan, recipe: Recipe, map_items: Mapper, earlier: EarlierSplits | None = None) -> Survey:
-    clips = scan.clips
-    joins = [*find_joins(clips, scan.cache, recipe, map_items), *(Join(link, "pieces") for link in scan.pieces)]
-    return Survey(recipe, scan, joins, make_splits(clips, recipe, joins, scan.reserved, earlier))
+def survey(
+    scan: Scan,
+    recipe: Recipe,
+    map_items: Mapper,
+    earlier: EarlierSplits | None = None,
+    executor: Executor | None = None,
+) -> Survey:
+    """Only an encoder of voices needs the executor."""
+    every = scan.clips
+    clips = dict(every)
+    screening = screen(clips["speaker"], clips["noise"], recipe.quality)
+    clips["speaker"] = screening.clips
+    # Among every file, since a copy that is left out still shows that two groups are one.
+    joins = [*find_joins(every, scan.cache, recipe, map_items), *(Join(link, "pieces") for link in scan.pieces)]
+    ties = tie_voices(clips["speaker"], scan.cache, recipe, executor)
+    emptied = _groups(every) - _groups(clips)
+    splitting = make_splits(clips, recipe, joins, scan.reserved, earlier, ties.found if ties else (), emptied)
+    return Survey(recipe, scan, joins, splitting, screening, ties)
+
+
+def _groups(clips: Mapping[GroupKind, Sequence[Clip]]) -> set[str]:
+    return {group for own in clips.values() for clip in own for group in groups_of(clip)}

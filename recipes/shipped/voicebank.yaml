@@ -8,3 +8,4 @@ splits:
   # There is no official validation set. These two speakers are the usual one; their noise is that of training.
   pin: {valid: ["vctk:p226", "vctk:p287"]}
   disjoint: [speaker]
+quality: null  # Published results train on every pair.
