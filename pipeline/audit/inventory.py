@@ -103,7 +103,11 @@ class Inventory:
     def _check_negatives(self, name: str, split: SplitInventory, is_whole: bool) -> None:
         unit, negatives = self.dataset.units, pa.concat_tables(split.negatives)
         voices = self.dataset.described.voices
-        tied = {frozenset(map(unit, tie.groups)) for tie in (voices.ties if voices else ()) if not tie.parted}
+        tied = {
+            frozenset(map(unit, tie.groups))
+            for tie in (voices.ties if voices else ())
+            if not tie.parted and all(("speaker", group) in split.groups for group in tie.groups)
+        }
         for batch in negatives.to_batches():
             for sample, own, key, speaker, _ in zip(*batch.to_pydict().values(), strict=True):
                 if unit(own) == unit(speaker):
