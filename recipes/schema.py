@@ -10,8 +10,10 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import (
     AfterValidator,
     ConfigDict,
+    Discriminator,
     Field,
     JsonValue,
+    Tag,
     ValidationError,
     WithJsonSchema,
     field_validator,
@@ -24,6 +26,7 @@ from .distortions import Distortions
 from .encoders import ENCODERS, OWN_ENCODERS, encoder_names
 from .extensions import OUTSIDE_NAME, is_outside
 from .fields import Distribution, Name, Section, values_of, whole_numbers, within
+from .filters import Filter
 from .quality import Quality
 from .voices import VoiceKeys
 
@@ -85,7 +88,17 @@ class Mix(MixKeys):
         return self
 
 
-Pin = str
+class Where(Section):
+    where: Filter = Field(description="A SQL condition. It pins the group of every file that meets it.")
+
+    def __str__(self) -> str:
+        return f"the filter `{self.where}`"
+
+
+Pin = Annotated[
+    Annotated[str, Tag("<name>")] | Annotated[Where, Tag("<filter>")],
+    Discriminator(lambda value: "<filter>" if isinstance(value, dict | Where) else "<name>"),
+]
 
 
 class Folds(Section):

@@ -1,13 +1,13 @@
 """The groups that a recipe's pins and `same` name."""
 
 import difflib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from ...recipes.errors import UserError
-from ...recipes.schema import Pin, Recipe
-from ..duplicates.joins import Clips, explain
-from .placements import Placements
+from ...recipes.schema import Pin, Recipe, Where
+from ..clip_table import matching_clips
+from ..duplicates.joins import Clips, Join, explain
 
 
 def check_same(recipe: Recipe, known: Collection[str]) -> None:
@@ -18,7 +18,7 @@ def check_same(recipe: Recipe, known: Collection[str]) -> None:
 
 
 def pinned_groups(
-    recipe: Recipe, clips: Clips, known: Collection[str], held_out: Mapping[str, str], placements: Placements
+    recipe: Recipe, clips: Clips, known: Collection[str], held_out: Mapping[str, str], joins: Sequence[Join]
 ) -> dict[str, str]:
     """The split of each pinned group. `held_out` maps those that official test sets bar to the group that they hold."""
     pinned: dict[str, tuple[str, Pin]] = {}
@@ -28,7 +28,7 @@ def pinned_groups(
             matched = sorted(_matches(pin, key, clips, known))
             if not (groups := [group for group in matched if group not in held_out]):
                 group, tested = matched[0], held_out[matched[0]]
-                link = "" if group == tested else f" ({explain(placements.joins, group, tested)})"
+                link = "" if group == tested else f" ({explain(joins, group, tested)})"
                 only = "" if pin == group else f", and {pin} matches no other kind of group"
                 raise UserError(f"{key}: {group} is kept for an official test set{link}{only}. Remove the pin.")
             for group in groups:
@@ -42,6 +42,12 @@ def pinned_groups(
 
 
 def _matches(pin: Pin, key: str, clips: Clips, known: Collection[str]) -> set[str]:
+    if isinstance(pin, Where):
+        every = [clip for own in clips.values() for clip in own]
+        met = matching_clips(every, pin.where, key)
+        if not (groups := {clip.group for clip, is_met in zip(every, met, strict=True) if is_met}):
+            raise UserError(f"{key}: no usable file meets {pin}. Correct it, or remove the pin.")
+        return groups
     if pin in known:
         return {pin}
     if groups := {group for group in known if fnmatchcase(group, pin)}:

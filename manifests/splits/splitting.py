@@ -77,7 +77,7 @@ def make_splits(
     official = {unit(group): group for group in sorted({*tested, *reserved}, reverse=True)}
     barred = {group for group in known - _groups(usable) if unit(group) in official} if official else set()
     held_out = {group: group if group in tested or group in reserved else official[unit(group)] for group in barred}
-    pinned = pinned_groups(recipe, clips, known, held_out, Placements(joins))
+    pinned = pinned_groups(recipe, clips, known, held_out, joins)
 
     mixed = None
     if not usable["speaker"] and test_sets and all(source.role != "speech" for source in recipe.sources):
