@@ -25,7 +25,7 @@ WRITTEN = re.compile(
 
 def check_output(out: Location, recipe: Recipe) -> None:
     stored = (source for source in recipe.sources if isinstance(source, StoredSource))
-    BUILD_FOLDER.check(out, [(f"the source {source.name}", source.path) for source in stored])
+    BUILD_FOLDER.check(out, [(f"the source {source.name}", Path(source.path)) for source in stored])
 
 
 class Output:

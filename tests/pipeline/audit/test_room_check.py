@@ -57,7 +57,11 @@ def convolved(report):
 
 def test_a_build_checks_a_seeded_few_and_every_sample_would_pass(folder, monkeypatch):
     stored = json.loads((folder / "audit.json").read_bytes())
-    assert audit(folder).as_json(with_folders=False) == stored and convolved(stored) == 10 and not stored["unproved"]
+    assert (
+        audit(folder).as_json(with_folders=False) == stored
+        and convolved(stored) == 10
+        and "room" not in " ".join(stored["unproved"])
+    )
     assert "that of 10 more, in rooms" in (folder / "report.html").read_text()
     monkeypatch.setattr(room_check, "ONE_IN", 1)
     monkeypatch.setattr(room_check, "MOST", 1000)

@@ -17,6 +17,7 @@ from resealing import reseal_records
 from noisemill.manifests.duplicates.joins import Units
 from noisemill.pipeline import write_report
 from noisemill.pipeline.building import builder
+from noisemill.pipeline.dataset.description import parse_description
 from noisemill.pipeline.dataset.folder import Dataset, encode_groups
 from noisemill.pipeline.dataset.shards import Sample, encode_flac, write_shard
 from noisemill.pipeline.executor import ray_executor
@@ -214,7 +215,7 @@ def test_the_size_does_not_follow_the_dataset(light_dataset, copied):
     description["joins"] = [{"groups": [name, f"{name}!"], "files": [], "reason": "copy"} for name in names]
     first = description["recipe"]["sources"][0]
     description["recipe"]["sources"] += [{**first, "name": f"n{n}", "licence": names[n]} for n in range(3000)]
-    html = render_report(Dataset(copied, description)).decode()
+    html = render_report(Dataset(copied, parse_description(description))).decode()
     assert len(re.sub(r"data:(audio|image/jpeg)[^\"]*", "", html)) < 500_000
     assert sum(int(row[2].replace(",", "")) for row in rows_of(html, "contents") if row[1] != "Hours") == 3 * count
 
