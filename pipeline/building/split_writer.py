@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from ...recipes.distortions import DISTORTIONS, Distortions
 from ...recipes.seeding import digest
 from ..dataset.shards import INDEX_SCHEMA, shard_path
+from ..encoders.source_code import code_hash
 from ..executor.ray_executor import Executor
 from ..samples.plan import PlannedSample, SplitPlanner
 from . import tasks
@@ -85,11 +87,18 @@ class _File:
         return self.path, self.plan, [sample.key for sample in self.samples]
 
 
+def _outside_code(distortions: Distortions | None) -> list[str]:
+    """A user's distortion has no version, and can be edited between two runs of one build."""
+    kinds = distortions.chosen if distortions else ()
+    return [code_hash(DISTORTIONS.find(kind)) for kind in kinds if kind not in DISTORTIONS.ours]
+
+
 class _Split:
     def __init__(self, writer: SplitWriter, planner: SplitPlanner, backlog: Backlog) -> None:
         self.writer, self.planner, self.backlog = writer, planner, backlog
         self.name, self.output, self.folder = planner.split.name, writer.output, writer.output.folder
         self.finished: dict[int, tuple[dict[str, Any], pa.Table]] = {}  # Each shard's entry and rows, by number.
+        self.versions = writer.versions, _outside_code(planner.mix.distortions)
         self.voice_files = VoiceFiles(len(planner.segments))
         self.voices: list[Any] = []  # A reference to each file's vectors, or None while they are only on disk.
         self.target_checksums: dict[int, str] = {}  # By segment.
@@ -108,7 +117,7 @@ class _Split:
         negatives = [negative.segment for each in samples for negative in each.negatives]
         voices = self._plan_voices(negatives)
         checksums = [each.checksum() for each in samples], [self.target_checksums[own] for own in negatives]
-        plan, record = digest(self.writer.versions, *checksums), partial(self._record, number)
+        plan, record = digest(self.versions, *checksums), partial(self._record, number)
         if receipt := self.output.claim(path, plan):
             tally.kept_shards += 1
             record(receipt)
@@ -130,7 +139,7 @@ class _Split:
         self.voices.append(None)
         checksums = [each.checksum() for each in samples]
         self.target_checksums.update(zip(segments, checksums, strict=True))
-        if self.output.claim(path, plan := digest(self.writer.versions, checksums)):
+        if self.output.claim(path, plan := digest(self.versions, checksums)):
             return None
         return _File(path, plan, samples, self._render_targets, VOICES_WEIGHT)
 

@@ -1,4 +1,4 @@
-"""A hash of the code behind someone else's class, so that editing it changes the encoder's fingerprint."""
+"""A hash of the code behind someone else's class, so that nothing which it computed outlives an edit."""
 
 import ast
 import inspect
