@@ -1,6 +1,7 @@
 """Alike voices, from the files to the audit."""
 
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from resealing import reseal_records
 from scipy.signal import lfilter
 
 from noisemill.pipeline.audit.verdict import audit_datasets
+from noisemill.pipeline.building import voice_ties
 from noisemill.pipeline.building.survey import list_sources, scan_sources
 from noisemill.pipeline.building.voice_ties import tie_voices
 from noisemill.pipeline.dataset.folder import Dataset
@@ -55,16 +57,22 @@ def test_people_are_tied_across_sources_unless_the_recipe_says_not(root, tmp_pat
 
 
 @pytest.mark.slow
-def test_an_encoder_can_compare_them_instead(root, tmp_path, executor, tiny_campplus):
+def test_an_encoder_can_compare_them_instead(root, tmp_path, executor, tiny_campplus, monkeypatch):
+    """Random weights recognise nobody, so it checks that each speaker's vectors are the network's for their files."""
+    from noisemill.pipeline.encoders.campplus import CampPlus
+
+    monkeypatch.setattr(voice_ties, "find_ties", compare := Mock(wraps=voice_ties.find_ties))
     shutil.copytree(tiny_campplus, tmp_path / "network")
     ties = ties_of(root, tmp_path, executor, voices={"encoder": "campplus", "model": "network"})
     assert (ties.method, ties.num_speakers) == ("campplus", 24)
-    assert TWINS & {tie.groups for tie in ties.found} and ties.found != ties_of(root, tmp_path).found
+    voices, network = compare.call_args.args[0], CampPlus(str(tiny_campplus))
+    for name, person, takes in (("first:p7", 7, (0, 1)), ("second:q2", 2, (2, 3))):
+        expected = np.mean(network([speak(person, take) for take in takes]), axis=0)
+        distances = {other: np.linalg.norm(own.mean - expected) for other, own in voices.items()}
+        assert distances.pop(name) < min(distances.values()) / 5
 
 
-@pytest.mark.parametrize(
-    ("keys", "named"), [({"encoder": "whisper"}, "campplus"), ({"model": "x"}, "an encoder")]
-)
+@pytest.mark.parametrize(("keys", "named"), [({"encoder": "whisper"}, "campplus"), ({"model": "x"}, "an encoder")])
 def test_wrong_keys_are_explained(root, tmp_path, keys, named):
     with pytest.raises(UserError, match=named):
         ties_of(root, tmp_path, voices=keys)
