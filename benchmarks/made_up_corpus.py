@@ -41,7 +41,7 @@ def write_corpus(root: Path, seconds: float, embeddings: dict[str, Any]) -> Reci
         write(f"rir/{number}/room.wav", np.concatenate([np.zeros(40), [0.9], tail]))
     roles = ("speech", "noise", "rir")
     sources = [{"name": role, "role": role, "corpus": "folder", "path": str(root / role)} for role in roles]
-    return Recipe.model_validate({"sources": sources, "embeddings": embeddings})
+    return Recipe.model_validate({"sources": sources, "embeddings": embeddings, "quality": None})
 
 
 def make_chunks(count: int, chunk_seconds: float, speaker_clips: int = SPEAKER_CLIPS) -> list[AudioToEmbed]:

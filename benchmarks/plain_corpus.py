@@ -35,7 +35,8 @@ def write_plain_corpus(audio: Path, root: Path, speeds: Sequence[float] = (1.0,)
 
 def mixing_recipe(root: Path, **keys: Any) -> Recipe:
     sources = [{"name": role, "role": role, "corpus": "folder", "path": str(root / role)} for role in ROLES]
-    return Recipe.model_validate({"sources": sources, "embeddings": {"semantic": None, "speaker": None}, **keys})
+    embeddings = {"semantic": None, "speaker": None}
+    return Recipe.model_validate({"sources": sources, "embeddings": embeddings, "quality": None, **keys})
 
 
 def map_here(function: Callable[[Item], Result], items: Sequence[Item], label: str) -> list[Result]:

@@ -8,12 +8,12 @@ from .fields import Section
 class Quality(Section):
     """A limit of null is not applied."""
 
-    min_speech_share: float | None = Field(default=0.28, ge=0, le=1, description="Below it, a segment is not speech.")
+    min_speech_share: float | None = Field(default=0.25, ge=0, le=1, description="Below it, a segment is not speech.")
     min_bandwidth_share: float | None = Field(
         default=0.7, ge=0, le=1, description="Of half the lower of the file's sample rate and the dataset's."
     )
-    max_clipped_share: float | None = Field(default=0.001, ge=0, le=1, description="Of a segment's samples.")
-    min_snr_db: float | None = Field(default=20.0, description="The least estimated_snr_db.")
+    max_clipped_share: float | None = Field(default=0.0005, ge=0, le=1, description="Of a segment's samples.")
+    min_snr_db: float | None = Field(default=19.0, description="The least estimated_snr_db.")
     dnsmos: bool = Field(default=False, description="Measure DNSMOS too, which takes far longer than the rest.")
     min_dnsmos: float | None = Field(default=None, ge=1, le=5, description="The least dnsmos_ovrl. It turns dnsmos on.")
     max_screened_share: float = Field(default=0.5, ge=0, le=1, description="Of a source. More stops the build.")

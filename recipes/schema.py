@@ -328,7 +328,7 @@ class Recipe(Section):
     sample_rate: int = Field(default=16000, ge=8000, le=192_000)
     root: str = Field(default=".", description="The sources' paths are under it.")
     sources: tuple[Source, ...] = Field(max_length=1000)
-    quality: Quality | None = Field(default=None, description="The screen of speech. null turns it off.")
+    quality: Quality | None = Field(default=Quality(), description="The screen of speech. null turns it off.")
     splits: SplitKeys = SplitKeys()
     mix: Mix = Mix()
     groups: Groups = Groups()

@@ -95,7 +95,7 @@ def released_dataset(released, released_2, made_once, corpus, tmp_path):
 
     def run(format_version, **keys):
         def fill(folder):
-            recipe = support.write_recipe(folder / "recipe.yaml", corpus, **keys)
+            recipe = support.write_recipe(folder / "recipe.yaml", corpus, quality=..., **keys)
             {1: released, 2: released_2}[format_version]("build", recipe, "--out", folder / "dataset", "--workers", 1)
 
         name = f"format-{format_version}-{digest(keys)[:8]}"

@@ -27,13 +27,19 @@ ARRIVALS = {
 }
 
 
-def voice(seconds, seed=0, rate=RATE):
-    """Broadband bursts with a pitch: enough like speech to align, cut and tell apart."""
+def voice(seconds, seed=0, rate=RATE, pauses=False):
+    """Broadband bursts with a pitch: enough like speech to align, cut and tell apart. Only with pauses is it clean."""
     rng = np.random.default_rng(seed)
     time = np.arange(round(seconds * rate)) / rate
     phase = 2 * np.pi * np.cumsum(rng.uniform(90, 240) * (1 + 0.2 * np.sin(rng.uniform(2, 5) * time))) / rate
     tone = sum(np.sin(n * phase + rng.uniform(0, 6)) / n for n in range(1, 13))
-    return 0.1 * (tone + 0.6 * rng.normal(size=len(time))) * (0.1 + np.sin(2 * np.pi * 1.7 * time) ** 2)
+    swell = np.sin(2 * np.pi * 1.7 * time) ** 2
+    return 0.1 * (tone + 0.6 * rng.normal(size=len(time))) * (0.02 + swell**2 if pauses else 0.1 + swell)
+
+
+def clean_voice(seconds, seed=0, rate=RATE):
+    """One that passes the default screen."""
+    return voice(seconds, seed, rate, pauses=True)
 
 
 def hiss(seconds, seed=0, rate=RATE):
@@ -53,7 +59,7 @@ def write(path, audio, rate=RATE, **options):
     return path
 
 
-def write_corpus(root):
+def write_corpus(root, voice=voice):
     for speaker in range(8):
         for take in range(2):
             seed = 10 * speaker + take
@@ -71,8 +77,10 @@ def source(name, role=None, **keys):
 
 
 def write_recipe(path, root, **keys):
+    """Without the screen, unless it is asked for. A key that is given as `...` is left out."""
     sources = [source("speech"), source("noise"), source("rir")]
-    path.write_text(yaml.safe_dump({"root": str(root), "sources": sources, "embeddings": NO_ENCODERS, **keys}))
+    keys = {"root": str(root), "sources": sources, "embeddings": NO_ENCODERS, "quality": None, **keys}
+    path.write_text(yaml.safe_dump({key: value for key, value in keys.items() if value is not ...}))
     return path
 
 

@@ -121,7 +121,7 @@ def _show_screen(curation: Mapping[str, Any]) -> None:
         rows = [
             [
                 reason,
-                f"quality.{own['key']}",
+                own["key"],
                 f"{own['limit']:g}",
                 f"{own['segments']:,}",
                 f"{own['segments'] / total:.1%}",
@@ -129,7 +129,7 @@ def _show_screen(curation: Mapping[str, Any]) -> None:
             ]
             for reason, own in curation["rules"].items()
         ]
-        show_table(["rule", "key", "limit", "segments past it", "share", "hours"], rows)
+        show_table(["rule", "key of quality", "limit", "segments", "share", "hours"], rows)
     if names := curation["noises_with_speech"]:
         say(f"{len(names):,} noise file(s) seem to hold clear speech, such as {names[0]}")
         say("They are still used, and may teach a model to remove voices. Listen, and remove those that do.")

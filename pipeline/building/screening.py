@@ -13,7 +13,8 @@ from ...recipes.quality import Quality
 from ..dataset.curation import Curation, Judged, RuleTotals
 
 NUM_BINS = 40
-# A noise is flagged only where its speech is clear: well past the limits for a target.
+DROWNED_SPEECH_SHARE = 0.1
+# A noise is flagged only where its speech is clear: as clear as a target's.
 CLEAR_SPEECH_SHARE, CLEAR_SNR_DB = 0.5, 20
 
 
@@ -29,7 +30,7 @@ class Rule(NamedTuple):
 # By reason. A segment that breaks several is named under the first.
 RULES = {
     "not_speech": Rule("min_speech_share", "speech_share", (0, 1)),
-    "clipped": Rule("max_clipped_share", "clipped_share", (0, 0.01)),
+    "clipped": Rule("max_clipped_share", "clipped_share", (0, 0.005)),
     "noisy": Rule("min_snr_db", "estimated_snr_db", (-10, 70)),
     "narrow_band": Rule("min_bandwidth_share", "bandwidth_share", (0, 1)),
     "low_dnsmos": Rule("min_dnsmos", "dnsmos_ovrl", (1, 5)),
@@ -97,8 +98,9 @@ def screen(speech: Iterable[Clip], noises: Iterable[Clip], quality: Quality | No
             judged.append(segment)
             if reasons := broken_rules(segment.measures, _judged_rate(segment), quality):
                 taken.append(segment)
-                left_out[reasons[0]].append(name_of(segment, clip))
-                taken_samples[clip.source][reasons[0]] += segment.num_samples
+                reason = _likeliest(reasons, segment.measures)
+                left_out[reason].append(name_of(segment, clip))
+                taken_samples[clip.source][reason] += segment.num_samples
         if left := drop(clip, taken):
             kept.append(left)
     _check_share(judged, taken_samples, left_out, quality)
@@ -110,6 +112,12 @@ def screen(speech: Iterable[Clip], noises: Iterable[Clip], quality: Quality | No
     )
     borderline = {label: clip for _, nearest in totals.values() for label, clip in nearest.items()}
     return Screening(kept, dict(left_out), curation, borderline)
+
+
+def _likeliest(reasons: Sequence[str], measures: Mapping[str, float]) -> str:
+    """Noise hides much of a voice, so a noisy segment with some voice left is speech."""
+    is_drowned = reasons[0] == "not_speech" and "noisy" in reasons and measures["speech_share"] >= DROWNED_SPEECH_SHARE
+    return reasons[1] if is_drowned else reasons[0]
 
 
 def _holds_speech(measures: Mapping[str, float]) -> bool:

@@ -63,8 +63,8 @@ def test_the_example_metric_and_vocoder_do_what_the_page_says(tiny_run, tmp_path
 
 
 @pytest.mark.slow
-def test_the_tutorial_leads_from_audio_to_scores(recording, corpus, command, tmp_path):
-    shutil.copytree(corpus, "audio")
+def test_the_tutorial_leads_from_audio_to_scores(recording, command, tmp_path):
+    support.write_corpus(tmp_path / "audio", support.clean_voice)
     manual.save_files(TUTORIAL, tmp_path)
     for arguments in manual.commands(TUTORIAL):
         result = command(*arguments, *(SHORT_TRAINING if arguments[0] == "train" else ()))

@@ -17,7 +17,7 @@ from unittest.mock import patch
 from noisemill.pipeline import build
 from noisemill.recipes.errors import UserError
 
-keys = {"root": Path(sys.argv[1]), "sources": %r, "embeddings": %r}
+keys = {"root": Path(sys.argv[1]), "sources": %r, "embeddings": %r, "quality": None}
 with patch("noisemill.pipeline.audit.verdict._overlaps", lambda *_: [("speaker", "anna", "anna is in two splits")]):
     try:
         build(keys, "data", overrides=["mix.copies=2"], workers=1, progress=False)
@@ -43,7 +43,9 @@ def test_build_raises_on_a_failed_audit_and_otherwise_does_all_that_the_command_
 def test_a_mapping_is_the_same_recipe_as_a_file(corpus, tmp_path):
     keys = {"root": corpus, "sources": (source("speech"), source("noise"), source("rir")), "embeddings": NO_ENCODERS}
     overrides = ["sources.0.language=en"]
-    assert load_recipe(keys, overrides) == load_recipe(write_recipe(tmp_path / "recipe.yaml", corpus), overrides)
+    assert load_recipe(keys, overrides) == load_recipe(
+        write_recipe(tmp_path / "recipe.yaml", corpus, quality=...), overrides
+    )
     assert keys["sources"][0] == source("speech")
 
 

@@ -16,7 +16,7 @@ from noisemill.pipeline.building.builder import build_dataset
 from noisemill.recipes.corpora import PUBLIC_CORPORA
 from noisemill.recipes.downloads.download import plan_downloads
 from noisemill.recipes.loading import SHIPPED, load_recipe
-from support import RATE, description_of, hiss, read_samples, voice, write
+from support import RATE, clean_voice, description_of, hiss, read_samples, write, write_corpus
 
 NO_ENCODERS = "embeddings={semantic: null, speaker: null}"
 LIGHT_SPEAKER = "embeddings={semantic: null, speaker: {encoder: whisper-stats}}"
@@ -43,7 +43,7 @@ class Miniature:
         (self.root / name).write_text("".join(f"{line}\n" for line in lines))
 
     def speech(self, name, seconds=1.3, rate=RATE):
-        write(self.root / name, voice(seconds, next(self.seeds), rate), rate)
+        write(self.root / name, clean_voice(seconds, next(self.seeds), rate), rate)
 
     def noise(self, name, rate=RATE, channels=1):
         write(self.root / name, np.stack([hiss(2, next(self.seeds), rate) for _ in range(channels)], axis=1), rate)
@@ -53,7 +53,7 @@ class Miniature:
         write(self.root / name, np.concatenate([np.zeros(40), [0.9], decay]))
 
     def pair(self, noisy, clean, rate=RATE):
-        speech = voice(1.2, next(self.seeds), rate)
+        speech = clean_voice(1.2, next(self.seeds), rate)
         write(self.root / clean, speech, rate)
         write(self.root / noisy, speech + 0.3 * hiss(1.2, next(self.seeds), rate), rate)
 
@@ -168,7 +168,8 @@ def test_every_shipped_recipe_has_a_test_here():
     assert all(f"test_{name}" in globals() for name in names)
 
 
-def test_folders(ship, corpus):
+def test_folders(ship, tmp_path):
+    corpus = write_corpus(tmp_path / "audio", clean_voice)
     assert ship("folders", f"root={corpus}", NO_ENCODERS)[1].keys() == {"train", "valid", "test"}
 
 
@@ -327,7 +328,7 @@ def test_a_table_from_a_spreadsheet_builds_the_same_shards(build, corpus, tmp_pa
 def test_stretches_and_channels_of_a_lhotse_manifest_reach_the_shards(build, tmp_path):
     from lhotse import Recording, RecordingSet, SupervisionSegment, SupervisionSet
 
-    audio = np.stack([voice(5, 100), voice(5, 101)], axis=1)
+    audio = np.stack([clean_voice(5, 100), clean_voice(5, 101)], axis=1)
     RecordingSet([Recording.from_file(write(tmp_path / "call.wav", audio))]).to_file(tmp_path / "recordings.jsonl.gz")
     turns = [SupervisionSegment(f"t{n}", "call", 0.5 + n, 1.25, n % 2, speaker=str(n)) for n in range(3)]
     SupervisionSet(turns).to_file(tmp_path / "turns.jsonl.gz")

@@ -18,7 +18,7 @@ from noisemill.pipeline.samples.distortions import Band, BandLimit, Clipping, Co
 from noisemill.pipeline.samples.plan import SplitPlanner
 from noisemill.recipes.loading import load_recipe
 from noisemill.recipes.schema import Recipe
-from support import (
+from support import write_recipe, (
     RATE,
     assert_same_files,
     decibels,
@@ -151,7 +151,8 @@ def test_a_recipe_without_the_new_keys_gives_the_released_audio(released, build,
         each, rest = divmod(int(pcm.sum()), len(pcm))
         write(path, (pcm - each - (np.arange(len(pcm)) < rest)).astype(np.int16))
     new = by_key(build(root, mix={"copies": 3}))
-    released("build", tmp_path / "recipe.yaml", "--out", tmp_path / "old", "--workers", 1)
+    recipe = write_recipe(tmp_path / "released.yaml", root, mix={"copies": 3}, quality=...)
+    released("build", recipe, "--out", tmp_path / "old", "--workers", 1)
     old = by_key(Dataset(tmp_path / "old"))
     assert old.keys() == new.keys() and len(new) == 48
     for key, sample in new.items():

@@ -72,7 +72,9 @@ def listings(tmp_path, touch):
         touch("noise/a.wav", "speech/s/a.wav")
         roles = {own["role"] for own in sources}
         others = [source(role) for role in ("speech", "noise") if role not in roles]
-        recipe = load_recipe({"root": tmp_path, "sources": [*sources, *others], "embeddings": NO_ENCODERS, **keys})
+        recipe = load_recipe(
+            {"root": tmp_path, "sources": [*sources, *others], "embeddings": NO_ENCODERS, "quality": None, **keys}
+        )
         return recipe, list_sources(recipe, Workspace(0, RATE, tmp_path, map_here))
 
     return run

@@ -1,0 +1,160 @@
+"""The scan's measures, and the screen that judges targets by them."""
+
+import io
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from scipy import signal
+
+from noisemill.manifests.audio.measures import MEASURES, measure
+from noisemill.manifests.audio.reading import resample
+from noisemill.manifests.clips import sample_key
+from noisemill.manifests.scan_cache import read_scan_cache, write_scan_cache
+from noisemill.pipeline.building.screening import screen
+from noisemill.pipeline.building.survey import list_sources, scan_sources, survey
+from noisemill.pipeline.dataset.excerpts import write_excerpts
+from noisemill.recipes.corpora.base import Pair, Workspace
+from noisemill.recipes.errors import UserError
+from noisemill.recipes.quality import Quality
+from support import RATE, clean_voice, hiss, map_here, recipe_for, write, write_corpus
+
+
+def barks(seconds):
+    time = np.arange(round(seconds * RATE)) / RATE
+    return 0.2 * sum(np.sin(2 * np.pi * 620 * n * time) / n for n in (1, 2, 3)) * (time % 0.5 < 0.2)
+
+
+def with_noise(speech, snr_db):
+    return speech + hiss(len(speech) / RATE) / 0.1 * speech.std() * 10 ** (-snr_db / 20)
+
+
+SPOILED = {
+    "s1/hiss.flac": ("not_speech", hiss(1.5)),
+    "s2/barks.flac": ("not_speech", barks(1.5)),
+    "s3/noisy.flac": ("noisy", with_noise(clean_voice(1.5, 101), 5)),
+    "s3/drowned.flac": ("noisy", with_noise(clean_voice(1.5, 100), 0)),
+    "s4/clipped.flac": ("clipped", np.clip(12 * clean_voice(1.5, 102), -1, 1)),
+    "s5/narrow.flac": ("narrow_band", resample(clean_voice(1.5, 103, 8000), 8000, RATE)),
+}
+
+
+def surveyed(root, cache=None, **keys):
+    recipe = recipe_for(root, root, **{"quality": ..., **keys})
+    listings = list_sources(recipe, Workspace(0, recipe.sample_rate, root, map_here))
+    return survey(scan_sources(listings, recipe, map_here, cache), recipe, map_here)
+
+
+def skipped(found):
+    return {name: reason for reason, own in found.describe()["skipped"].items() for name in own["files"]}
+
+
+def segments(found):
+    return [clip for split in found.splitting.splits for clip in split.segments]
+
+
+@pytest.fixture
+def root(tmp_path):
+    write_corpus(tmp_path, clean_voice)
+    for path, (_, audio) in SPOILED.items():
+        write(tmp_path / "speech" / path, audio)
+    return tmp_path
+
+
+def test_each_spoiled_file_is_left_out_by_name_with_its_reason(root):
+    found = surveyed(root)
+    assert skipped(found) == {f"speech/{path}": reason for path, (reason, _) in SPOILED.items()}
+    assert len(segments(found)) == 16 and all(tuple(clip.measures) == MEASURES for clip in segments(found))
+    rule = found.contents().curation.rules["narrow_band"]  # The barks are narrow too, and count here as well.
+    assert (rule.segments, sum(rule.counts), rule.nearest_kept.value) == (2, 22, 1)
+    assert rule.nearest_taken.name in ("speech/s2/barks.flac", "speech/s5/narrow.flac")
+    write_excerpts(found.clips_to_hear(), file := io.BytesIO())
+    assert rule.nearest_taken.label in pq.read_table(file)["label"].to_pylist()
+
+
+def test_limits_change_or_go_without_another_scan(root):
+    write_scan_cache(surveyed(root).scan.cache, file := io.BytesIO())
+    for quality, num_kept in [({"min_bandwidth_share": 0.4}, 17), ({"max_clipped_share": None}, 17), (None, 22)]:
+        found = surveyed(root, read_scan_cache(file), quality=quality)
+        assert len(segments(found)) == num_kept
+        assert all(own.num_cached == len(own.entries) for own in found.scan.sources)
+
+
+def test_bandwidth_is_judged_against_the_lower_rate(root):
+    write(root / "speech/s6/phone.flac", clean_voice(1.5, 104, 8000), 8000)
+    narrow = {
+        rate: [n for n, why in skipped(surveyed(root, sample_rate=rate)).items() if why == "narrow_band"]
+        for rate in (8000, 24000)
+    }
+    assert narrow == {8000: [], 24000: ["speech/s5/narrow.flac"]}
+
+
+def test_a_long_file_loses_only_its_bad_segments_and_the_rest_keep_their_keys(root):
+    write(root / "speech/s6/long.flac", np.concatenate([clean_voice(3, 105), hiss(6), clean_voice(3, 106)]))
+    screened, whole = (surveyed(root, quality=own, mix={"max_seconds": 3}) for own in ({}, None))
+    kept, every = ({sample_key(c, 0): c.start for c in segments(own) if "long" in c.path} for own in (screened, whole))
+    assert kept.items() < every.items() and 0 in kept.values() and max(kept.values()) > 8 * RATE
+    assert not [start for start in kept.values() if 3 * RATE < start < 6 * RATE]
+    assert sum(name.startswith("speech/s6/long.flac (") for name in skipped(screened)) == len(every) - len(kept)
+    assert screened.splitting.trimmed_s == whole.splitting.trimmed_s
+
+
+def test_more_than_half_of_a_source_stops_the_build_and_names_the_key(root):
+    write(root / "speech/s7/loud.flac", with_noise(clean_voice(40, 107), 5))
+    with pytest.raises(UserError, match=r"(?s)source speech.*max_screened_share.*speech/s3/noisy.*quality.min_snr_db"):
+        surveyed(root)
+    assert len(segments(surveyed(root, quality={"max_screened_share": 0.9}))) == 16
+
+
+def test_a_pin_may_name_a_speaker_who_was_screened_out(root):
+    write(root / "speech/gone/0.flac", hiss(1.5, 9))
+    assert skipped(surveyed(root, splits={"pin": {"test": ["speech:gone"]}}))["speech/gone/0.flac"] == "not_speech"
+
+
+def test_training_pairs_are_screened_and_test_sets_stay_whole(root):
+    clips = surveyed(root).scan.clips["speaker"]
+    for test_set, num_kept in [(None, 16), ("official", 22)]:
+        pairs = [replace(clip, cuts=(), pair=Pair(clip.location, test_set)) for clip in clips]
+        assert len(screen(pairs, [], Quality()).clips) == num_kept
+
+
+def test_a_noise_with_clear_speech_in_it_is_flagged_and_kept(root):
+    write(root / "noise/talk/a.wav", np.concatenate([hiss(10, 8), clean_voice(5, 108)]))
+    write(root / "noise/dog/a.wav", barks(3))
+    found = surveyed(root)
+    assert found.contents().curation.noises_with_speech == ("noise/talk/a.wav",)
+    assert "talk/a.wav" in [clip.path for clip in found.used_clips()["noise"]]
+
+
+@pytest.mark.parametrize("rate", [8000, 11025, 16000, 44100, 48000])
+def test_loudness_is_that_of_the_standard_tone_and_the_other_measures_ignore_gain(rate):
+    assert measure(np.sin(2 * np.pi * 997 * np.arange(rate) / rate), rate).loudness_lufs == pytest.approx(-3, abs=0.3)
+    loud, quiet = (measure(gain * clean_voice(1.5, 3, rate) + offset, rate) for gain, offset in [(1, 0), (0.01, 0.2)])
+    assert quiet._replace(loudness_lufs=quiet.loudness_lufs + 40)[:5] == pytest.approx(loud[:5], abs=0.11)
+
+
+@pytest.mark.parametrize("snr_db", [0, 5, 10, 15])
+def test_the_snr_of_steady_noise_above_200_hz_is_estimated(snr_db):
+    speech = signal.sosfilt(signal.butter(8, 200, "highpass", fs=RATE, output="sos"), clean_voice(4, 1))
+    assert measure(with_noise(speech, snr_db), RATE).estimated_snr_db == pytest.approx(snr_db, abs=2.5)
+
+
+def test_clipping_shows_after_resampling():
+    clipped = resample(np.clip(8 * resample(clean_voice(2, 5), RATE, 48000), -1, 1), 48000, RATE)
+    assert measure(clipped, RATE).clipped_share > Quality().max_clipped_share
+
+
+@pytest.mark.parametrize("audio", [np.zeros(1600), np.ones(1600), np.eye(1, 1600)[0], hiss(0.01), 1e30 * hiss(0.2)])
+def test_odd_audio_has_finite_measures(audio):
+    assert np.isfinite(measure(audio.astype(np.float32), RATE)[:5]).all()
+
+
+@pytest.mark.slow
+def test_dnsmos_is_a_further_measure_and_rule(root):
+    pytest.importorskip("speechmos")
+    shutil.rmtree(root / "speech")
+    write(root / "speech/s0/0.flac", clean_voice(9.5))
+    with pytest.raises(UserError, match=r"low_dnsmos.*quality.min_dnsmos is 4.9"):
+        surveyed(root, quality={"min_dnsmos": 4.9})
