@@ -60,7 +60,7 @@ def _supervision(clip: Clip, role: Role, start_s: float) -> SupervisionSegment:
         text=clip.text,
         language=clip.language,
         speaker=clip.group if role in ("speech", "pairs") else None,
-        custom={**custom, "segment": clip.segment},
+        custom={**custom, "segment": clip.segment, **clip.columns},
     )
 
 

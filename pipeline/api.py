@@ -191,6 +191,7 @@ def export(
     out: str | Path,
     *,
     splits: str | Sequence[str] = (),
+    where: str | None = None,
     audio_format: "AudioFormat" = "wav",
     workers: int | None = None,
     progress: bool = True,
@@ -202,7 +203,7 @@ def export(
         raise UserError(f"audio_format should be wav or flac, not {audio_format!r}.")
     opened = Dataset(dataset)
     with progress_bars(shown=progress) as bars:
-        return export_dataset(opened, Path(out), bars, listed(splits), audio_format, workers)
+        return export_dataset(opened, Path(out), bars, listed(splits), audio_format, workers, where)
 
 
 def listed(given: Any) -> list[Any]:

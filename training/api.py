@@ -117,6 +117,7 @@ def evaluate(
     out: str | Path,
     data: str | Path | None = None,
     splits: str | Sequence[str] = (),
+    by: str | Sequence[str] = (),
     clean: str | Path | None = None,
     noisy: str | Path | None = None,
     estimates: Paths = (),
@@ -148,6 +149,8 @@ def evaluate(
         raise UserError("--clean, --noisy, --language and --speaker-pattern are for files. A dataset has its own.")
     if not data and (runs or splits):
         raise UserError("Runs and --split need --data. To score files, give --clean and --estimate.")
+    if by and not data:
+        raise UserError("--by needs --data, since only a dataset has columns.")
     if not (data or estimates or noisy):
         raise UserError("There is nothing to score. Give --data, or --clean and --estimate.")
 
@@ -164,7 +167,8 @@ def evaluate(
     systems = parse_systems(given_runs, folders, counts, sampling)
     source: Splits | Folders
     if data:
-        source = Splits(data, [name.strip() for own in listed(splits) for name in own.split(",")], max_files, seed)
+        names = [name.strip() for own in listed(splits) for name in own.split(",")]
+        source = Splits(data, names, max_files, seed, listed(by))
     else:
         files = _path(clean or noisy or systems[0].estimates)
         assert files is not None

@@ -27,6 +27,9 @@ def evaluate(
     ] = None,
     data: Annotated[str | None, typer.Option(metavar="DIR|URL", help="Score on this dataset.")] = None,
     split: Annotated[list[str] | None, typer.Option(help="Repeatable. Default: the test splits.")] = None,
+    by: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Break the scores down by this column. Repeatable.")
+    ] = None,
     clean: Annotated[Path | None, typer.Option(help="Score against these files, and not on a dataset.")] = None,
     noisy: Annotated[Path | None, typer.Option(help="With --clean: the unprocessed input.")] = None,
     estimate: Annotated[
@@ -70,7 +73,7 @@ def evaluate(
     """Score runs on a dataset's test splits, or any system's files, and write the tables."""
     from ...training import api
 
-    options = given(data=data, splits=split, clean=clean, noisy=noisy, estimates=estimate, max_files=max_files)
+    options = given(data=data, splits=split, by=by, clean=clean, noisy=noisy, estimates=estimate, max_files=max_files)
     options |= given(language=language, speaker_pattern=speaker_pattern, metrics=metrics, true_text=true_text)
     options |= given(asr_model=asr_model, secs_encoder=secs_encoder, secs_model=secs_model)
     options |= given(steps=steps, solver=solver, guidance=guidance, temperature=temperature, seed=seed)
@@ -82,21 +85,26 @@ def evaluate(
 
 def show_results(results: "Results") -> None:
     from ...pipeline.dataset.folder import REPORT
-    from ...training.evaluation.tables import remarks, table
+    from ...training.evaluation.tables import breakdown_table, remarks, table
 
-    headings, rows = table(results)
-    # In blocks of columns, since a table that is squeezed to fit breaks its numbers.
-    widths = [max(map(cell_len, column)) + COLUMN_GAP for column in zip(headings, *rows, strict=True)]
-    blocks = [[0]]
-    for column in range(1, len(headings)):
-        if len(blocks[-1]) > 1 and sum(widths[own] for own in (*blocks[-1], column)) >= Console().width:
-            blocks.append([0])
-        blocks[-1].append(column)
-    for block in blocks:
-        show_table([headings[column] for column in block], [[row[column] for column in block] for row in rows])
+    _show_in_blocks(*table(results), num_labels=1)
+    for column in results.by:
+        _show_in_blocks(*breakdown_table(results, column), num_labels=2)
     for line in remarks(results):
         say(line)
     causes = list(dict.fromkeys(f"  {own.file} of {own.system}: {own.reason}" for own in results.failures))
     if causes:
         say("\n".join(["Failed:", *causes[:FAILURES_SHOWN], *["  ..."] * (len(causes) > FAILURES_SHOWN)]))
     say(f"Subsets, intervals, figures and examples: {results.folder / REPORT}")
+
+
+def _show_in_blocks(headings: list[str], rows: list[list[str]], num_labels: int) -> None:
+    """A table that is squeezed to fit breaks its numbers. Each block repeats the first `num_labels` columns."""
+    widths = [max(map(cell_len, column)) + COLUMN_GAP for column in zip(headings, *rows, strict=True)]
+    blocks = [list(range(num_labels))]
+    for column in range(num_labels, len(headings)):
+        if len(blocks[-1]) > num_labels and sum(widths[own] for own in (*blocks[-1], column)) >= Console().width:
+            blocks.append(list(range(num_labels)))
+        blocks[-1].append(column)
+    for block in blocks:
+        show_table([headings[column] for column in block], [[row[column] for column in block] for row in rows])

@@ -24,6 +24,9 @@ def export(
     splits: Annotated[
         list[str] | None, typer.Option("--split", metavar="NAME", help="Default: all. Repeatable.")
     ] = None,
+    where: Annotated[
+        str | None, typer.Option(metavar="FILTER", help="Only the samples that meet this SQL condition.")
+    ] = None,
     audio_format: Annotated[
         AudioFormat, typer.Option("--format", help="flac is smaller, and Kaldi then needs the flac program.")
     ] = AudioFormat.wav,
@@ -33,7 +36,9 @@ def export(
     from ...pipeline import api
     from ...pipeline.dataset.export import SUMMARY
 
-    summary = api.export(dataset, out, splits=splits or (), audio_format=audio_format.value, workers=workers)
+    summary = api.export(
+        dataset, out, splits=splits or (), where=where, audio_format=audio_format.value, workers=workers
+    )
     rows = [
         [
             name,

@@ -12,18 +12,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import soundfile
 from lhotse import AudioSource, MonoCut, Recording
 from rich.progress import Progress
 
 from ...recipes.errors import Interrupted, UserError
+from ...recipes.filters import matching
 from ...recipes.out_folders import FolderKind, check_space, refuse_url
 from ..limits import usable_cpus
 from . import kaldi
 from .folder import Dataset
 from .lhotse_cuts import SIDES, make_cut
 from .sample_store import SampleStore
-from .shards import FLAC_BYTES
+from .shards import FLAC_BYTES, further_columns
 
 AudioFormat = Literal["wav", "flac"]
 
@@ -43,12 +45,15 @@ def export_dataset(
     splits: Sequence[str] = (),
     audio_format: AudioFormat = "wav",
     workers: int | None = None,
+    where: str | None = None,
 ) -> dict[str, Any]:
     """Returns what export.json holds. `out` gets no split until all are written, and then that file."""
     refuse_url(out)
     out = out.resolve()
-    sides = {name: [side for side in SIDES if side in dataset.fields(name)] for name in splits or dataset.splits}
-    totals = {name: dataset.described.splits[name] for name in sides}
+    chosen = _choose(dataset, splits or dataset.splits, where)
+    sides = {name: [side for side in SIDES if side in dataset.fields(name)] for name in chosen}
+    stores = {name: SampleStore(dataset, name) for name in chosen}
+    seconds = {name: int(stores[name].lengths[rows].sum()) / dataset.sample_rate for name, rows in chosen.items()}
     _check_output(out, dataset)
     summary = {
         "dataset": str(dataset.folder.resolve()),
@@ -56,20 +61,21 @@ def export_dataset(
         "format": audio_format,
         "sample_rate": dataset.sample_rate,
         "splits": {
-            name: {"samples": own.samples, "seconds": own.seconds, "has_references": "clean" in sides[name]}
-            for name, own in totals.items()
+            name: {"samples": int(rows.sum()), "seconds": seconds[name], "has_references": "clean" in sides[name]}
+            for name, rows in chosen.items()
         },
+        "where": where,
         "licences": {name: own.licence for name, own in dataset.described.sources.items()},
     }
     with _staged(out) as staged:
-        seconds = sum(own.seconds * len(sides[name]) for name, own in totals.items())
-        needed_bytes = round(seconds * dataset.sample_rate * BYTES_PER_SAMPLE[audio_format])
+        written_seconds = sum(seconds[name] * len(own) for name, own in sides.items())
+        needed_bytes = round(written_seconds * dataset.sample_rate * BYTES_PER_SAMPLE[audio_format])
         check_space(
             "The export", needed_bytes, out, "choose another --out, or export less with --split or --format flac"
         )
         for name, own in sides.items():
-            store = SampleStore(dataset, name)
-            _SplitExport(store, name, own, audio_format, staged / name, out / name).write(progress, workers)
+            split = _SplitExport(stores[name], chosen[name], name, own, audio_format, staged / name, out / name)
+            split.write(progress, workers)
         (staged / SUMMARY).write_text(json.dumps(summary, indent=1) + "\n")
         os.sync()  # Or a power cut could leave the names without the audio.
         EXPORT_FOLDER.check(out)
@@ -78,9 +84,21 @@ def export_dataset(
     return summary
 
 
+def _choose(dataset: Dataset, splits: Sequence[str], where: str | None) -> dict[str, np.ndarray]:
+    """A mask of the rows of each split that has some to export."""
+    masks = {}
+    for name in splits:
+        index = dataset.index(name)
+        masks[name] = np.array([True] * len(index) if where is None else matching(index, where, "--where"))
+    if not (chosen := {name: mask for name, mask in masks.items() if mask.any()}):
+        raise UserError(f"--where: no sample of {', '.join(splits)} meets `{where}`. Correct the filter.")
+    return chosen
+
+
 @dataclass(frozen=True)
 class _SplitExport:
     store: SampleStore
+    is_chosen: np.ndarray  # By row.
     name: str
     sides: list[str]
     audio_format: AudioFormat
@@ -88,7 +106,7 @@ class _SplitExport:
     final: Path  # Where the manifests say that the audio is.
 
     def write(self, progress: Progress, workers: int | None) -> None:
-        bar = progress.add_task(f"Exporting {self.name}", total=len(self.store))
+        bar = progress.add_task(f"Exporting {self.name}", total=int(self.is_chosen.sum()))
         for side in self.sides:
             (self.staged / side).mkdir(parents=True)
         utterances: list[kaldi.Utterance] = []
@@ -109,7 +127,7 @@ class _SplitExport:
     def _write_shard(self, rows: Sequence[int]) -> tuple[list[bytes], list[kaldi.Utterance]]:
         """Writes its audio, and returns its lines of the cuts and its utterances."""
         lines, utterances = [], []
-        for row in rows:
+        for row in filter(self.is_chosen.__getitem__, rows):
             files = self.store.files(row, ["json", *self.sides])
             metadata = json.loads(files["json"])
             if metadata["key"] != self.store.keys[row].as_py() or not metadata["key"].isalnum():  # It names files.
@@ -138,7 +156,8 @@ class _SplitExport:
             num_samples, sample_rate = metadata["num_samples"], metadata["sample_rate"]
             return Recording(name, [source], sample_rate, num_samples, num_samples / sample_rate)
 
-        return make_cut(metadata, DESCRIBED, self.sides, recording)
+        further = further_columns(metadata)
+        return make_cut({**metadata, **further}, (*DESCRIBED, *further), self.sides, recording)
 
 
 def _check_output(out: Path, dataset: Dataset) -> None:

@@ -11,6 +11,7 @@ from lhotse import AudioSource, CutSet, MonoCut, Recording, SupervisionSegment
 from ...recipes.errors import UserError
 from .folder import Dataset
 from .sample_store import SampleStore
+from .shards import INDEX_COLUMNS
 from .spans import SampleSpan
 
 SIDES = ("noisy", "clean")
@@ -41,6 +42,7 @@ class _IndexedCuts:
     def __init__(self, dataset: Dataset, split: str) -> None:
         self.store, self.index = SampleStore(dataset, split), dataset.index(split)
         self.fields, self.sample_rate = dataset.fields(split), dataset.sample_rate
+        self.described = [*DESCRIBED_COLUMNS, *(name for name in self.index.column_names if name not in INDEX_COLUMNS)]
 
     def __len__(self) -> int:
         return len(self.store)
@@ -59,7 +61,7 @@ class _IndexedCuts:
             duration_s = span.num_samples / self.sample_rate
             return ShardRecording(name, [source], self.sample_rate, span.num_samples, duration_s)
 
-        return make_cut(facts, DESCRIBED_COLUMNS, self.fields, recording)
+        return make_cut(facts, self.described, self.fields, recording)
 
 
 @dataclass(repr=False, kw_only=True)

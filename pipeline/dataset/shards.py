@@ -5,7 +5,7 @@ import io
 import json
 import tarfile
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,6 +45,7 @@ INDEX_SCHEMA = pa.schema(
     }
 )
 INDEX_COLUMNS = INDEX_SCHEMA.names
+NOISE_PREFIX, ROOM_PREFIX = "noise_", "room_"
 
 
 @dataclass(frozen=True)
@@ -115,4 +116,21 @@ def index_row(metadata: Mapping[str, Any], shard: str, offset: int, data: bytes)
         "rt60_s": rir.get("rt60_s"),
         "distortions": [distortion["kind"] for distortion in metadata.get("distortions", ())],
     }
-    return {name: row.get(name) for name in INDEX_COLUMNS}
+    return {name: row.get(name) for name in INDEX_COLUMNS} | further_columns(metadata)
+
+
+def further_columns(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """The measures and the sources' columns, by their names in the index. A noise's is a list, in the noises' order."""
+    noises = [noise.get("columns", {}) for noise in metadata["noises"]]
+    return {
+        **metadata.get("measures", {}),
+        **metadata.get("columns", {}),
+        **{NOISE_PREFIX + name: [own.get(name) for own in noises] for columns in noises for name in columns},
+        **{ROOM_PREFIX + name: value for name, value in (metadata["rir"] or {}).get("columns", {}).items()},
+    }
+
+
+def join_index(parts: Sequence[pa.Table]) -> pa.Table:
+    """A shard has only the further columns of its own samples, with no type where they are empty."""
+    index = pa.concat_tables(parts, promote_options="permissive")
+    return index.select([*INDEX_COLUMNS, *sorted(set(index.column_names) - set(INDEX_COLUMNS))])

@@ -120,6 +120,8 @@ def describe_sample(plan: PlannedSample, mixture: Mixture) -> dict[str, Any]:
         "copy": plan.copy,
         "target": "provided" if plan.distortion is None else plan.target,
         "speech": {**_origin(speech, speech.reference), "offset_s": speech.start / speech.sample_rate},
+        "measures": speech.measures,
+        "columns": dict(speech.columns),
         **heard,
         "positives": [],
         "negatives": [{"speaker": negative.speaker, "key": negative.key} for negative in plan.negatives],
@@ -133,7 +135,7 @@ def describe_mixture(planned: PlannedMixture, mixture: Mixture) -> dict[str, Any
         "snr_over": planned.snr_over,
         "level_dbfs": mixture.level_dbfs,
         "noises": [entry for noise in planned.noises for entry in _describe_noise(noise)],
-        "rir": None if rir is None else {"group": rir.group, **_origin(rir), "rt60_s": rir.rt60_s},
+        "rir": None if rir is None else {"group": rir.group, **_origin(rir), "rt60_s": rir.rt60_s, **_columns(rir)},
         "distortions": list(mixture.distortions),
     }
 
@@ -143,7 +145,13 @@ def _describe_noise(noise: Noise) -> list[dict[str, Any]]:
     clip = noise.clip
     groups = (clip.pair.noise_groups or (f"{clip.source}:unlabelled",)) if clip.pair else (clip.group,)
     offset_s = (clip.start + noise.offset) / clip.sample_rate
-    return [{"group": group, **_origin(clip), "offset_s": offset_s, "gain_db": noise.gain_db} for group in groups]
+    facts = {**_origin(clip), "offset_s": offset_s, "gain_db": noise.gain_db, **_columns(clip)}
+    return [{"group": group, **facts} for group in groups]
+
+
+def _columns(clip: Clip) -> dict[str, Any]:
+    """Of a noise or an RIR. A pair's are of its speech, which is not heard here."""
+    return {"columns": dict(clip.columns)} if clip.columns and not clip.pair else {}
 
 
 def _origin(clip: Clip, contents: Clip | None = None) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, Protocol, Self, TypeVar
@@ -11,6 +11,8 @@ from pydantic import Field
 
 from ..errors import UserError
 from ..fields import Name, Section
+from ..filters import Filter
+from .cells import Value
 
 if TYPE_CHECKING:
     from upath import UPath
@@ -75,6 +77,7 @@ class SourceFile:
     pair: Pair | None = None
     # The corpus does not say who speaks, so the group may hold anyone, and cannot be held out.
     train_only: bool = False
+    columns: Mapping[str, Value] = field(default_factory=dict, hash=False)  # Whatever else the source says of it.
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,7 @@ class BaseSource(Section):
     corpus: str
     licence: str | None = None
     hours: Hours | dict[Name, Hours] | None = None  # The most to use: in all, or by split.
+    keep: Filter | None = None  # Only what meets this condition is used.
     max_skipped_share: float = Field(default=0.1, ge=0, le=1)
 
     def check(self) -> None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Literal
 
+from .base import Role
 from .rows import column_name
 
 Column = Literal[
@@ -25,6 +26,13 @@ SYNONYMS: dict[Column, tuple[str, ...]] = {
     "noise": (),
     "snr_db": ("snr",),
     "test_set": (),
+}
+_PLACE = ("path", "offset_s", "end_s", "duration_s", "channel")
+READ_BY: dict[Role, tuple[str, ...]] = {
+    "speech": (*_PLACE, "speaker", "text", "language"),
+    "pairs": (*_PLACE, "speaker", "text", "language", "clean", "noise", "snr_db", "test_set"),
+    "noise": (*_PLACE, "group"),
+    "rir": (*_PLACE, "group"),
 }
 
 
@@ -55,14 +63,18 @@ class Headings:
             # An end that is spelled like the start is in the start's unit.
             ends = (re.sub("start|begin|beg|onset", word, start) for word in ("end", "stop"))
             self.choices["end_s"] += tuple(end for end in ends if end not in self.named.values())
-        self._known = {heading for own in self.choices.values() for heading in own}
 
     def __contains__(self, heading: object) -> bool:
-        return heading not in self._ignored and (heading in self._known or _bound_like(str(heading)) is not None)
+        return bool(heading) and heading not in self._ignored
 
     def used(self, present: Collection[str]) -> dict[Column, str]:
         found = {column: [name for name in own if name in present] for column, own in self.choices.items()}
         return {column: names[0] for column, names in found.items() if names}
+
+    def further(self, present: Collection[str], role: Role) -> list[str]:
+        """Those that mean nothing to a source of this role, and so travel with its samples."""
+        read = {heading for column, heading in self.used(present).items() if column in READ_BY[role]}
+        return [heading for heading in present if heading not in read and heading not in self._off]
 
     def unused_bound(self, present: Collection[str]) -> tuple[str, Column] | None:
         """A heading that may mark a stretch of the file but is not read, and the column that it looks like."""

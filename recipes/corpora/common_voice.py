@@ -8,11 +8,13 @@ from typing import Literal
 from ..errors import UserError
 from .base import Listing, Skip, SourceFile, Workspace
 from .catalogue import Catalogue, Subset
+from .cells import gender
 from .public import Located, PublicSource
 from .rows import read_rows
 from .tree import one_line
 
 TABLES = ("validated", "train", "dev", "test", "other")
+WANTED = frozenset({"path", "client_id", "sentence", "gender", "age", "accent", "accents"})
 
 
 class CommonVoiceSource(PublicSource):
@@ -52,7 +54,7 @@ class CommonVoiceSource(PublicSource):
         clips = os.path.join(os.path.dirname(subset.location), "clips")
         if not os.path.isdir(clips):
             raise self._wrong_folder(f"{clips} is not a folder")
-        for line, row in read_rows(subset.location, {"path"}, {"path", "client_id", "sentence"}):
+        for line, row in read_rows(subset.location, {"path"}, WANTED):
             if "client_id" not in row:
                 raise UserError(f"{subset.location} has no column client_id. Restore the file from its archive.")
             if not re.fullmatch(r"[^/\0]+", row["path"]):
@@ -60,6 +62,12 @@ class CommonVoiceSource(PublicSource):
             path = f"{self.language}/clips/{row['path']}"
             if row["client_id"]:
                 group, text = f"common-voice:{row['client_id']}", one_line(row.get("sentence", ""))
-                listing.files.append(SourceFile(f"{clips}/{row['path']}", path, group, self.language, text))
+                columns = {
+                    "gender": gender(row.get("gender")),
+                    "age_group": str(row.get("age", "")),
+                    "accent": str(row.get("accents") or row.get("accent", "")),
+                }
+                location = f"{clips}/{row['path']}"
+                listing.files.append(SourceFile(location, path, group, self.language, text, columns=columns))
             else:
                 listing.skipped.append(Skip(path, "no_speaker"))

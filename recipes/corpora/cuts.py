@@ -12,8 +12,14 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ..errors import UserError
 from .base import MOST_TIME_S, TIME_TOLERANCE_S, Part, Skip, SourceFile
+from .cells import Value, gender
+from .languages import language_code
 from .listed import Entry, ListedSource
+from .rows import column_name
 from .tree import one_line
+
+# What a dataset's own manifests say of where a file came from, which a new dataset says afresh.
+PROVENANCE = frozenset({"source", "path", "group", "sha256", "file_sha256", "segment", "rt60_s"})
 
 
 class _Entry(BaseModel):
@@ -46,6 +52,7 @@ class Supervision(_Span):
     text: str | None = None
     language: str | None = None
     speaker: str | None = None
+    gender: str | None = None
 
 
 class Cut(_Span):
@@ -119,8 +126,11 @@ class CutSource(ListedSource):
         is_whole = not offset_s and duration_s is None and len(source.channels) == 1
         part = None if is_whole else Part.at(offset_s, duration_s, channel)
         location = self._location(root, source.source, place)
+        custom = (cut.custom or {}) | ((supervision.custom or {}) if supervision else {})
+        columns = _columns(custom, supervision)
         if self.speaker and not supervision:
-            return Entry(place, SourceFile(location, "", self._group(self.speaker), self.language, part=part))
+            group = self._group(self.speaker)
+            return Entry(place, SourceFile(location, "", group, self.language, part=part, columns=columns))
         if supervision and self.role == "speech":
             if not (speaker := self._speaker((supervision.speaker or "").strip(), place)):
                 raise UserError(
@@ -128,11 +138,22 @@ class CutSource(ListedSource):
                     "speaks in all, name them with the source's `speaker`."
                 )
             text = one_line(supervision.text or "") if _is_complete(supervision, cut) else None
-            language = supervision.language or self.language
-            return Entry(place, SourceFile(location, "", self._group(speaker), language, text, part))
-        custom = (cut.custom or {}) | ((supervision.custom or {}) if supervision else {})
+            language = language_code(supervision.language) or self.language
+            return Entry(place, SourceFile(location, "", self._group(speaker), language, text, part, columns=columns))
+        columns.pop("group", None)
         group = self._group(str(custom["group"])) if "group" in custom else ""
-        return Entry(place, SourceFile(location, "", group, part=part), cut.recording.id)
+        return Entry(place, SourceFile(location, "", group, part=part, columns=columns), cut.recording.id)
+
+
+def _columns(custom: dict[str, Any], supervision: Supervision | None) -> dict[str, Value]:
+    """Lists and objects, such as features, alignments and other recordings, are no columns."""
+    left_out = PROVENANCE if custom.keys() >= {"sha256", "segment"} else ()
+    columns: dict[str, Value] = {
+        column_name(name): value
+        for name, value in custom.items()
+        if isinstance(value, str | int | float) and column_name(name) and name not in left_out
+    }
+    return columns | ({"gender": gender(supervision.gender)} if supervision and supervision.gender else {})
 
 
 def _is_complete(supervision: Supervision, cut: Cut) -> bool:

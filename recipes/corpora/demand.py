@@ -32,6 +32,8 @@ ARCHIVES = {
     "TCAR_16k": (130_045_975, "4d930012796bd298932245a26189f973"),
     "TMETRO_16k": (126_589_090, "95daf4df678e13b120e14211e6d89571"),
 }
+# By the first letter of an environment's name.
+CATEGORIES = {"D": "domestic", "N": "nature", "O": "office", "P": "public", "S": "street", "T": "transport"}
 
 
 class DemandSource(PublicSource):
@@ -64,7 +66,9 @@ class DemandSource(PublicSource):
             elif (channel := int(name[1])) in self.channels and channel not in taken:
                 taken.add(channel)
                 path = f"{subset.name}/{file.path.rpartition('/')[2]}"
-                add_file(listing, file._replace(path=path), f"demand:{subset.name}")
+                add_file(
+                    listing, file._replace(path=path), f"demand:{subset.name}", category=CATEGORIES[subset.name[0]]
+                )
 
 
 def _largest_file_bytes(folder: str) -> int:

@@ -8,11 +8,16 @@ from urllib.parse import unquote
 
 from ..errors import UserError
 from .base import MOST_CHANNEL, MOST_TIME_S, Pair, Part, Skip, SourceFile
+from .cells import Cell, Value, gender
+from .languages import language_code
 from .listed import Entry, ListedSource
+from .rows import column_name
 from .tree import one_line, read_text
 
 REFERENCES = "spk1.scp"  # The clean side of pairs, as ESPnet and `noisemill export` name it.
 NO_TRANSCRIPT = "<unk>"
+# Kaldi's own bookkeeping, which says nothing that the audio and the speakers do not.
+DERIVED = frozenset({"utt2spk", "spk2utt", "utt2dur", "utt2num_frames", "utt2num_samples"})
 NUMBER = r"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 SEGMENT = re.compile(rf"(\S+)\s+({NUMBER})\s+({NUMBER})(?:\s+(\d{{1,5}}))?")
 
@@ -44,12 +49,13 @@ class KaldiSource(ListedSource):
         references = self._locations(root, REFERENCES) if self.role == "pairs" else {}
         utterances = self._utterances(recordings)
         speakers, texts = self._speakers(utterances), self._about("text", utterances)
+        further = self._further_tables()
         for utterance, (place, recording, part) in utterances.items():
             location, listed = recordings[recording].value, speakers.get(utterance)
+            columns = _columns(further, utterance)
             if self.role in ("noise", "rir"):
-                yield Entry(
-                    place, SourceFile(location, "", self._group(listed) if listed else "", part=part), recording
-                )
+                group = self._group(listed) if listed else ""
+                yield Entry(place, SourceFile(location, "", group, part=part, columns=columns), recording)
                 continue
             if not (speaker := self._speaker(listed, place)):
                 raise self._error(
@@ -62,9 +68,24 @@ class KaldiSource(ListedSource):
             pair = Pair(references[recording].value) if references else None
             text = one_line(texts[utterance].value) if utterance in texts else None
             text = None if text == NO_TRANSCRIPT else text
-            yield Entry(place, SourceFile(location, "", self._group(speaker), self.language, text, part, pair))
+            language = language_code(str(columns.pop("lang", None) or "")) or self.language
+            file = SourceFile(location, "", self._group(speaker), language, text, part, pair, columns=columns)
+            yield Entry(place, file)
         for recording in sorted(recordings.keys() - {stretch.recording for stretch in utterances.values()}):
             yield Skip(recording, "not_selected")
+
+    def _further_tables(self) -> dict[str, dict[str, str]]:
+        """By column, then by utterance. What utt2NAME says outranks spk2NAME."""
+        speakers = self._table("utt2spk") if self._has("utt2spk") else {}
+        tables: dict[str, dict[str, str]] = {}
+        for name in sorted(set(os.listdir(self.path)) - DERIVED):
+            found = re.fullmatch(r"(utt|spk)2(\w+)", name)
+            if found and column_name(found[2]) not in map(column_name, self.ignore_columns) and self._has(name):
+                values = {key: line.value for key, line in self._table(name).items()}
+                if found[1] == "spk":
+                    values = {own: values[line.value] for own, line in speakers.items() if line.value in values}
+                tables.setdefault(column_name(found[2]), {}).update(values)
+        return tables
 
     def _locations(self, root: str, name: str) -> dict[str, Line]:
         locations = {}
@@ -141,3 +162,8 @@ class KaldiSource(ListedSource):
 
     def _error(self, place: str, problem: str) -> UserError:
         return UserError(f"{self.path}, {place}: {problem}.")
+
+
+def _columns(tables: dict[str, dict[str, str]], utterance: str) -> dict[str, Value]:
+    written = {name: values.get(utterance, "") for name, values in tables.items()}
+    return {name: gender(value) if name == "gender" else Cell(value) for name, value in written.items()}

@@ -7,6 +7,7 @@ from typing import Literal
 
 from .base import Listing
 from .catalogue import GB, MB, Archive, Catalogue, Subset
+from .cells import gender
 from .public import Located, PublicSource, add_file
 from .tree import one_line, read_text
 
@@ -75,7 +76,7 @@ def _list_chapters(
     subset: Located, listing: Listing, pattern: str, suffix: str, split: Callable[[str], list[str]]
 ) -> None:
     """`pattern` captures a name's chapter and, within that, its speaker. A chapter has one file of transcripts."""
-    current, texts = "", {}
+    current, texts, genders = "", {}, _genders(os.path.dirname(subset.location))
     for file in subset.audio(listing):
         if not (name := re.fullmatch(pattern, file.stem)):
             add_file(listing, file, None)
@@ -85,4 +86,19 @@ def _list_chapters(
             lines = read_text(current).split("\n") if os.path.isfile(current) else []
             # LibriTTS gives the original text and then the normalised one.
             texts = {fields[0]: one_line(fields[-1]) for fields in map(split, lines) if len(fields) > 1}
-        add_file(listing, file, f"librivox:{name[2]}", "en", texts.get(file.stem))
+        add_file(
+            listing,
+            file,
+            f"librivox:{name[2]}",
+            "en",
+            texts.get(file.stem),
+            subset=subset.name,
+            gender=genders.get(name[2]),
+        )
+
+
+def _genders(folder: str) -> dict[str, str | None]:
+    """By speaker, from lines such as `14 | F | train-clean-360 | 25.03 | A Name`."""
+    paths = (os.path.join(folder, name) for name in ("SPEAKERS.TXT", "SPEAKERS.txt"))
+    text = "\n".join(read_text(path) for path in paths if os.path.isfile(path))
+    return {speaker: gender(letter) for speaker, letter in re.findall(r"(?m)^(\d+) *\| *([FM]) *\|", text)}

@@ -12,6 +12,7 @@ from ..errors import UserError
 from ..fields import Name
 from .base import Listing, Part, Skip, SourceFile, Workspace
 from .identity import NamedSource
+from .rows import column_name
 from .tree import printable
 
 
@@ -28,6 +29,7 @@ class ListedSource(NamedSource):
     audio_root: str = "."  # What its relative paths start from, itself relative to the file's folder.
     namespace: Name | None = None
     language: str | None = None
+    ignore_columns: tuple[str, ...] = ()
 
     def check(self) -> None:
         if self.group_pattern and self.role in ("speech", "pairs"):
@@ -53,6 +55,7 @@ class ListedSource(NamedSource):
             )
         name_from, stems = len(_common_folder(root, locations)), {}
         unique: dict[tuple[str, str, str], tuple[str, SourceFile]] = {}
+        ignored = set(map(column_name, self.ignore_columns))
         for place, file, recording in entries:
             path = printable(file.location[name_from:])
             if not (group := file.group) and self.group_pattern:
@@ -60,12 +63,16 @@ class ListedSource(NamedSource):
             elif not group:
                 group = self._group(recording) if recording else f"{self._namespace}:{path}"
                 stems[group] = recording or os.path.splitext(path)[0]
-            named = replace(file, path=path, group=group)
+            columns = {name: value for name, value in file.columns.items() if name not in ignored}
+            named = replace(file, path=path, group=group, columns=columns)
             earlier_place, earlier = unique.setdefault((path, *self._stretch(file.part, group)), (place, named))
             if earlier != named:
+                differing = sorted({name for name, _ in earlier.columns.items() ^ columns.items()})
                 raise UserError(
                     f"{self.path}: {earlier_place} and {place} both list {path}, and say different things of it. "
                     "Keep one, or give each its own stretch of the file."
+                    + f" If only their further columns differ, set ignore_columns: [{', '.join(differing)}]."
+                    * bool(differing)
                 )
         # Sorted, so that the order of the rows does not matter.
         listing.files = [unique[key][1] for key in sorted(unique)]

@@ -12,6 +12,7 @@ from pydantic import Field, model_validator
 from ..errors import UserError
 from .base import Listing, Skip, SourceFile, StoredSource, Workspace
 from .catalogue import Catalogue, Subset
+from .cells import Value
 from .tree import AudioFile, find_landmarks, usable_audio
 
 
@@ -38,13 +39,18 @@ class Located:
 
 
 def add_file(
-    listing: Listing, file: AudioFile, group: str | None, language: str | None = None, text: str | None = None
+    listing: Listing,
+    file: AudioFile,
+    group: str | None,
+    language: str | None = None,
+    text: str | None = None,
+    **columns: Value,
 ) -> None:
     """A file whose name tells no group could belong to a held-out one, so it is left out and counted."""
     if group is None:
         listing.skipped.append(Skip(file.path, "unexpected_name"))
     else:
-        listing.files.append(SourceFile(file.location, file.path, group, language, text))
+        listing.files.append(SourceFile(file.location, file.path, group, language, text, columns=columns))
 
 
 class PublicSource(StoredSource):

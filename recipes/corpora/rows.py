@@ -9,12 +9,17 @@ from collections.abc import Collection, Container, Iterable, Iterator
 from typing import Any
 
 from ..errors import UserError
+from .cells import Cell, CommaCell
 
 Row = dict[str, str]
 DELIMITERS = "\t,;|"
 HEADER_WITHIN_LINES = 50
 QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 SWALLOWED_ROW = re.compile(r"[\r\n].*\.(?:wav|flac|mp3|ogg|opus|m4a|aac|webm)\b", re.IGNORECASE)
+
+
+class Compound(Cell):
+    """JSON's true, false, list or object, as JSON."""
 
 
 @functools.lru_cache(maxsize=1024)
@@ -42,7 +47,9 @@ def _json_rows(path: str, lines: Iterable[str], wanted: Container[str]) -> Itera
             continue
         try:
             # As pairs, so that a repeated key shows.
-            pairs: Any = json.loads(line, parse_int=str, parse_float=str, object_pairs_hook=tuple)
+            pairs: Any = json.loads(
+                line, parse_int=Cell, parse_float=Cell, parse_constant=Cell, object_pairs_hook=tuple
+            )
         except (ValueError, RecursionError) as error:
             pairs = getattr(error, "msg", "nested too deeply")
         if not isinstance(pairs, tuple):
@@ -50,9 +57,10 @@ def _json_rows(path: str, lines: Iterable[str], wanted: Container[str]) -> Itera
             raise UserError(f"{path}, line {number}: not a JSON object{cause}. Write one whole object to a line.")
         row = {}
         for name, position in _positions(path, number, [key for key, _ in pairs], wanted).items():
-            if not isinstance(value := pairs[position][1], str | None):
-                raise UserError(f"{path}, line {number}: {name} should be text or a number.")
-            row[name] = (value or "").strip()
+            key, value = pairs[position]
+            if not isinstance(value, str | None):
+                value = Compound(json.dumps(json.loads(line)[key], ensure_ascii=False))
+            row[name] = value if isinstance(value, Cell) else (value or "").strip()
         if pairs:
             yield number, row
 
@@ -66,7 +74,7 @@ def _delimited_rows(
         headings.pop()
     names = [column_name(heading) for heading in headings]
     # Programs write tab-separated text with its quotation marks as they are, unbalanced ones too.
-    is_raw = delimiter == "\t"
+    is_raw, as_cell = delimiter == "\t", CommaCell if delimiter == ";" else Cell
     quoting: Any = csv.QUOTE_NONE if is_raw else csv.QUOTE_MINIMAL
     reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
     number = header_line + 1
@@ -81,7 +89,7 @@ def _delimited_rows(
             is_header_again = is_header_again and list(map(column_name, cells[: len(names)])) == names
             if any(cell.strip() for cell in cells) and not is_header_again:
                 cells += [""] * (len(names) - len(cells))
-                yield number, {name: _value(cells[position], is_raw) for name, position in positions.items()}
+                yield number, {name: as_cell(_value(cells[at], is_raw)) for name, at in positions.items()}
             number = last + 1
     except csv.Error as error:
         raise UserError(

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -12,7 +13,7 @@ from .base import MOST_CHANNEL, MOST_TIME_S, Pair, Part, SourceFile
 from .columns import Column, Headings
 from .identity import Spellings
 from .listed import Entry, ListedSource
-from .rows import Row, read_rows
+from .rows import Compound, Row, read_rows
 from .tree import one_line
 
 # How far three times, each rounded to hundredths, may disagree.
@@ -24,21 +25,24 @@ NAME = TypeAdapter(Name)
 
 class TableSource(ListedSource):
     columns: dict[Column, str | None] = Field(default={})  # The table's own headings. Null ignores a column.
-    ignore_columns: tuple[str, ...] = ()
     test_set: Name | None = None
 
     def _entries(self, root: str) -> Iterator[Entry]:
         if self.test_set and self.role != "pairs":
             raise UserError(f"Source {self.name}: test_set is for role: pairs. To hold groups out, use splits.pin.")
         headings, spellings = Headings(self.columns, self.ignore_columns), Spellings()
-        used: dict[tuple[str, ...], dict[Column, str]] = {}
+        known: dict[tuple[str, ...], tuple[dict[Column, str], list[str]]] = {}
         for number, cells in read_rows(self.path, headings.choices["path"] or ("path",), headings):
             place = f"line {number}"
-            if (shape := tuple(cells)) not in used:
-                self._check_headings(shape, headings, place, is_first=not used)
-                used[shape] = headings.used(shape)
-            row: Row = {column: cells[heading] for column, heading in used[shape].items()}
-            yield Entry(place, self._file(root, row, place, spellings))
+            if (shape := tuple(cells)) not in known:
+                self._check_headings(shape, headings, place, is_first=not known)
+                known[shape] = headings.used(shape), headings.further(shape, self.role)
+            used, further = known[shape]
+            if wrong := [own for own in used.values() if isinstance(cells[own], Compound) and own not in further]:
+                raise self._error(place, f"{wrong[0]} should be text or a number")
+            row: Row = {column: str(cells[heading]) for column, heading in used.items()}
+            file = self._file(root, row, place, spellings)
+            yield Entry(place, replace(file, columns={heading: cells[heading] for heading in further}))
 
     def _check_headings(self, present: tuple[str, ...], headings: Headings, place: str, is_first: bool) -> None:
         if is_first and (absent := [column for column, heading in headings.named.items() if heading not in present]):

@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from .base import Listing
 from .catalogue import Archive, Catalogue, Subset
+from .cells import Value, gender
 from .public import Located, PublicSource, add_file
 from .tree import AudioFile, one_line, read_text
 
@@ -47,10 +48,26 @@ class VctkSource(PublicSource):
         return set() if self.use_voicebank_test_speakers else set(VOICEBANK_TEST_SPEAKERS)
 
     def _list(self, subset: Located, listing: Listing) -> None:
-        list_vctk(subset.audio(listing), listing, self.microphone, *subset.companions)
+        speakers = _speakers(os.path.join(os.path.dirname(subset.location), "speaker-info.txt"))
+        list_vctk(subset.audio(listing), listing, self.microphone, subset.companions[0], speakers)
 
 
-def list_vctk(files: Iterable[AudioFile], listing: Listing, microphone: int = 1, texts: str | None = None) -> None:
+def _speakers(path: str) -> dict[str, dict[str, Value]]:
+    """From lines such as `p225  23  F  English  Southern England`. The older release leaves out the p."""
+    lines = re.findall(r"(?m)^([ps]?)(\d+)\s+(\d+)\s+([FM])\s+(\w+)", read_text(path) if os.path.isfile(path) else "")
+    return {
+        (letter or "p") + number: {"age": int(age), "gender": gender(sex), "accent": accent}
+        for letter, number, age, sex, accent in lines
+    }
+
+
+def list_vctk(
+    files: Iterable[AudioFile],
+    listing: Listing,
+    microphone: int = 1,
+    texts: str | None = None,
+    speakers: Mapping[str, Mapping[str, Value]] | None = None,
+) -> None:
     """One file to an utterance: from `microphone`, or from the other where that one's is missing."""
     takes: dict[tuple[str, str], AudioFile] = {}
     for file in files:
@@ -61,4 +78,4 @@ def list_vctk(files: Iterable[AudioFile], listing: Listing, microphone: int = 1,
     for (speaker, utterance), file in takes.items():
         transcript = f"{texts}/{speaker}/{utterance}.txt"
         text = one_line(read_text(transcript)) if texts and os.path.isfile(transcript) else None
-        add_file(listing, file, f"vctk:{speaker}", "en", text)
+        add_file(listing, file, f"vctk:{speaker}", "en", text, **(speakers or {}).get(speaker, {}))

@@ -2,19 +2,23 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+import pyarrow.compute as pc
 from rich.progress import Progress
 
 from ...manifests.audio.decoding import AudioReader, DecodeError
 from ...pipeline.dataset.folder import Dataset
 from ...pipeline.dataset.sample_store import SampleStore
 from ...pipeline.files import write_atomically
+from ...recipes.corpora.rows import column_name
 from ...recipes.corpora.tree import one_line, read_text
 from ...recipes.errors import UserError
+from ...recipes.filters import name_columns
 from ...recipes.seeding import digest
 from .pairing import list_audio, pair_by_key, pair_by_name
 
@@ -32,6 +36,7 @@ class ScoredClip:
     snr_db: float | None = None
     level_dbfs: float | None = None
     is_reverberant: bool | None = None
+    columns: Mapping[str, Any] = field(default_factory=dict, hash=False)  # Those to break the scores down by.
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class Splits:
     names: Sequence[str] = ()  # By default, the official test sets and the splits with `test` in their name.
     max_files: int | None = None  # Of each split.
     seed: int = 0
+    by: Sequence[str] = ()  # Columns of the index.
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -56,6 +62,17 @@ class Splits:
         return names
 
     @cached_property
+    def columns(self) -> dict[str, dict[str, Any]]:
+        """The values of the `by` columns, by key."""
+        if not self.by:
+            return {}
+        index, names = self.dataset.index(), list(dict.fromkeys(map(column_name, self.by)))
+        if missing := [name for name in names if name not in index.column_names]:
+            raise UserError(f"--by: {self.data} has no column {missing[0]}. {name_columns(index.schema)}")
+        index = index.filter(pc.field("split").isin(self.chosen))
+        return dict(zip(index["key"].to_pylist(), index.select(names).to_pylist(), strict=True))
+
+    @cached_property
     def source_files(self) -> list[tuple[str, str]]:
         return self.dataset.source_files()
 
@@ -70,6 +87,7 @@ class Splits:
     def clips(self, audio_folder: Path, progress: Progress) -> list[ScoredClip]:
         """Unpacks the samples' audio, so that every metric reads plain files."""
         folder, clips = audio_folder / self.fingerprint[:16], []
+        columns = self.columns
         for split in self.chosen:
             store, fields = SampleStore(self.dataset, split), self.dataset.fields(split)
             rows = store.rows
@@ -79,8 +97,8 @@ class Splits:
                 paths = {"json": folder / f"{key}.json"}
                 paths |= {side: folder / f"{key}.{side}.flac" for side in ("noisy", "clean") if side in fields}
                 if not all(path.exists() for path in paths.values()):
-                    for field, content in store.files(rows[key], list(paths)).items():
-                        with write_atomically(paths[field]) as file:
+                    for member, content in store.files(rows[key], list(paths)).items():
+                        with write_atomically(paths[member]) as file:
                             file.write(content)
                 sample = json.loads(paths["json"].read_bytes())
                 clips.append(
@@ -91,6 +109,7 @@ class Splits:
                         noisy=paths["noisy"],
                         clean=paths.get("clean"),
                         split=split,
+                        columns=columns.get(key, {}),
                         # A provided pair does not say whether it is.
                         is_reverberant=None if sample.get("target") == "provided" else sample["rir"] is not None,
                         **{name: sample.get(name) for name in ("language", "text", "snr_db", "level_dbfs")},

@@ -65,6 +65,7 @@ def evaluate(
     with claim_folder(out, [*source.folders, *estimates], executor) as cache:
         audio_folder = out.absolute() / AUDIO
         clips = source.clips(audio_folder, executor.progress)
+        subsets = find_subsets(clips)
         entries = _entries(systems, runs, source, clips, audio_folder, executor.device)
         scoring, left_out = _applicable(scoring, clips)
         scorer = Scorer(scoring, measurements := Measurements(executor, cache))
@@ -84,7 +85,7 @@ def evaluate(
         flat = scorer.score(versions, blank)
         scores = {metric: _by_system(flat[metric], entries) for metric in scoring.metrics}
 
-        subsets, rows = find_subsets(clips), list(_rows(scores, entries, clips))
+        rows = list(_rows(scores, entries, clips))
         summaries = [summarise(metric, own, clips, subsets, seed) for metric, own in scores.items()]
         results = Results(
             folder=out,
@@ -105,6 +106,7 @@ def evaluate(
             models=scorer.models,
             notes=list(dict.fromkeys([*notes, *left_out, *_notes(entries, clips, source)])),
             examples=list(islice(_examples(entries, clips, seed), EXAMPLES)),
+            by=list(clips[0].columns),
         )
         results = replace(results, figures=_draw(results, entries))
         write_results(results, rows, _describe(results, entries, source, seed))

@@ -15,7 +15,7 @@ from .folder import SCORES, write_result
 from .metrics import METRICS
 from .results import CLEAN, FEW_SPEAKERS, Difference, Example, Results
 from .sounds import RATE
-from .tables import remarks, table
+from .tables import breakdown_table, remarks, table
 
 TEMPLATE = Path(__file__).parent / "templates" / "evaluation.html.j2"
 MOST_SUBSETS, MOST_BASELINES = 24, 12
@@ -47,6 +47,7 @@ def write_page(results: Results) -> Path:
             name: (_scores(results, name), _gains(results, differences, name, results.systems[0]))
             for name in results.subsets[:MOST_SUBSETS]
         },
+        breakdowns={column: Table(*breakdown_table(results, column), 2) for column in results.by[:MOST_SUBSETS]},
         baselines={name: _gains(results, differences, "all", name) for name in results.systems[1:-1][:MOST_BASELINES]},
         failures=_failures(results),
         figures={

@@ -29,6 +29,8 @@ class Mean:
     mean: float | None
     std: float | None  # Over seeds.
     n: int  # Files.
+    low: float | None = None  # Of the 95% interval. One speaker gives none.
+    high: float | None = None
 
 
 @dataclass(frozen=True)
@@ -77,3 +79,4 @@ class Results:
     notes: list[str]
     examples: list[Example]
     figures: dict[str, Path] = field(default_factory=dict)
+    by: list[str] = field(default_factory=list)  # The columns that were asked for. Their subsets are `column=value`.

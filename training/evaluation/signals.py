@@ -1,15 +1,12 @@
 """The measures that need no pretrained model of ours."""
 
-import os
 import warnings
 from functools import cache
-from importlib.resources import files
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
+from ...manifests.audio.dnsmos import dnsmos_scores
 from ...recipes.errors import UserError
 from ...recipes.schema import SHORTEST_SECONDS
 from .code_hash import require_same_code
@@ -114,23 +111,4 @@ def _instance(kind: type[Metric]) -> Metric:
 
 
 def dnsmos(path: Path) -> Measured:
-    audio = read(path)
-    # The model takes nothing past full scale, and clipping would add a distortion that the file does not have.
-    scores = _dnsmos_model()(audio / max(np.abs(audio).max(), 1), RATE, False)
-    return {f"dnsmos_{name}": float(scores[f"{name}_mos"]) for name in ("sig", "bak", "ovrl")}
-
-
-@cache
-def _dnsmos_model() -> Any:
-    """speechmos's own windows and calibration, on one thread, and without the P.808 model that no metric reports."""
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
-    from speechmos.dnsmos import DNSMOS
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    weights = files("speechmos").joinpath("dnsmos_models/sig_bak_ovr.onnx").read_bytes()
-    model = DNSMOS.__new__(DNSMOS)
-    model.onnx_sess = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
-    model.p808_onnx_sess, model.audio_melspec = SimpleNamespace(run=lambda *_: [[[0]]]), lambda audio: [[0]]
-    return model
+    return dnsmos_scores(read(path), RATE)

@@ -1,11 +1,12 @@
 """From each file's scores to means over subsets, and to intervals for the differences between systems."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 
 import numpy as np
 
 from ...recipes.seeding import generator
+from .breakdowns import break_down
 from .clips import ScoredClip
 from .results import Difference, Mean, Score
 
@@ -32,6 +33,8 @@ def find_subsets(clips: Sequence[ScoredClip]) -> dict[str, np.ndarray]:
     for answer, value in (("yes", True), ("no", False)):
         masks[f"reverb={answer}"] = [clip.is_reverberant is value for clip in clips]
     masks[f"over_{LONG_SECONDS}s"] = [clip.seconds > LONG_SECONDS for clip in clips]
+    for column in clips[0].columns:
+        masks |= break_down(column, [clip.columns[column] for clip in clips])
     return {name: np.array(mask) for name, mask in masks.items() if any(mask)}
 
 
@@ -54,28 +57,31 @@ def summarise(
         if not (count := int((mask := mask & compared).sum())):
             means += (Mean(name, subset, metric, None, None, 0) for name in values)
             continue
+        by_file = {name: seeds[:, mask].mean(axis=0) for name, seeds in values.items()}
+        resampled, num_speakers = _bootstrap(by_file, weights[mask], speakers[mask], seed), len(set(speakers[mask]))
         for name, seeds in values.items():
             by_seed = np.average(seeds[:, mask], axis=1, weights=weights[mask])
             std = float(by_seed.std(ddof=1)) if len(by_seed) > 1 else None
-            means.append(Mean(name, subset, metric, float(by_seed.mean()), std, count))
-        by_file = {name: seeds[:, mask].mean(axis=0) for name, seeds in values.items()}
-        differences += (
-            Difference(system, baseline, subset, metric, *interval, count, len(set(speakers[mask])))
-            for system, baseline, interval in _bootstrap(by_file, weights[mask], speakers[mask], seed)
-        )
+            interval = _interval(resampled[name], num_speakers)
+            means.append(Mean(name, subset, metric, float(by_seed.mean()), std, count, *interval))
+        for baseline, system in combinations(by_file, 2):
+            difference = float(np.average(by_file[system] - by_file[baseline], weights=weights[mask]))
+            interval = _interval(resampled[system] - resampled[baseline], num_speakers)
+            differences.append(Difference(system, baseline, subset, metric, difference, *interval, count, num_speakers))
     return means, differences
 
 
 def _bootstrap(
     by_file: Mapping[str, np.ndarray], weights: np.ndarray, speakers: np.ndarray, seed: int
-) -> Iterator[tuple[str, str, tuple[float, float | None, float | None]]]:
-    """Draws whole speakers, and the same ones for every system."""
+) -> dict[str, np.ndarray]:
+    """Each system's resampled means. It draws whole speakers, and the same ones for every system."""
     numbers = np.unique(speakers, return_inverse=True)[1]
     count = numbers.max() + 1
     draws = generator(seed, "bootstrap").multinomial(count, np.full(count, 1 / count), RESAMPLES).astype(float)
     totals = draws @ np.bincount(numbers, weights)
-    resampled = {name: draws @ np.bincount(numbers, weights * values) / totals for name, values in by_file.items()}
-    for baseline, system in combinations(by_file, 2):
-        difference = float(np.average(by_file[system] - by_file[baseline], weights=weights))
-        low, high = np.percentile(resampled[system] - resampled[baseline], INTERVAL_PERCENTILES).tolist()
-        yield system, baseline, (difference, low, high) if count > 1 else (difference, None, None)
+    return {name: draws @ np.bincount(numbers, weights * values) / totals for name, values in by_file.items()}
+
+
+def _interval(resampled: np.ndarray, num_speakers: int) -> tuple[float | None, float | None]:
+    low, high = np.percentile(resampled, INTERVAL_PERCENTILES).tolist()
+    return (low, high) if num_speakers > 1 else (None, None)

@@ -43,6 +43,24 @@ def gains_table(results: Results) -> tuple[list[str], list[list[str]]]:
     return ["System", "Metric", "Difference", "95% interval", "Speakers"], rows
 
 
+def breakdown_table(results: Results, column: str) -> tuple[list[str], list[list[str]]]:
+    """A row for each of the column's values and each system: the means, with their intervals."""
+    means = {(mean.subset, mean.system, mean.metric): mean for mean in results.summary}
+    rows = []
+    for subset in results.subsets:
+        for system in results.systems if subset.startswith(f"{column}=") else ():
+            own = [means[subset, system, metric] for metric in results.metrics]
+            files = f"{max(mean.n for mean in own):,}"
+            rows.append([subset.removeprefix(f"{column}="), system, files, *map(_with_interval, own)])
+    return [column, "System", "Files", *(METRICS.find(metric).title for metric in results.metrics)], rows
+
+
+def _with_interval(mean: Mean) -> str:
+    style = f"z.{METRICS.find(mean.metric).decimals}f"
+    interval = "" if mean.low is None else f" ({mean.low:{style}} to {mean.high:{style}})"
+    return "-" if mean.mean is None else f"{mean.mean:{style}}{interval}"
+
+
 def remarks(results: Results) -> list[str]:
     """What must be read with the tables: the notes, the failures and the models."""
     lines = list(results.notes)
@@ -70,6 +88,10 @@ def markdown(results: Results) -> str:
 
     parts = ["# Evaluation\n", "".join(f"- {escape(line)}\n" for line in remarks(results))]
     parts += (draw(subset, *table(results, subset, escape, "**{}**".format)) for subset in results.subsets)
+    for column in results.by:
+        headings, rows = breakdown_table(results, column)
+        headings, *rows = (list(map(escape, row)) for row in (headings, *rows))
+        parts.append(draw(f"By {column}, with 95% intervals", headings, rows))
     headings, rows = gains_table(results)
     if rows:
         parts.append(draw(f"Against {results.systems[0]}", headings, [list(map(escape, row)) for row in rows]))

@@ -46,7 +46,7 @@ def test_the_noisy_voicebank_files_score_as_the_libraries_do(command, real_audio
     assert result.returncode == 0, result.stderr
     assert "no row for the unprocessed input" in result.stdout
     table = list(csv.DictReader((tmp_path / "summary.csv").read_text().splitlines()))
-    assert list(table[0]) == ["system", "subset", "metric", "mean", "std", "n"]
+    assert list(table[0]) == ["system", "subset", "metric", "mean", "std", "n", "low", "high"]
     assert {(row["system"], row["subset"], row["n"]) for row in table} == {("noisy_testset_wav", "all", "10")}
     expected = dict(zip(DEFAULT_METRICS, (3.531, 3.159, 2.775, 1.291, 0.883, 0.733, 4.77), strict=True))
     assert {row["metric"]: float(row["mean"]) for row in table} == pytest.approx(expected, abs=0.005)

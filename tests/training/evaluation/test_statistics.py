@@ -53,7 +53,8 @@ def test_language_labels_as_corpora_write_them():
 def test_errors_are_pooled_and_seeds_give_the_deviation():
     # 1 + 0 and then 2 + 1 errors, in 2 + 8 words. The third file fails for one seed.
     means, [difference] = summary_of("abc", [2, 8, 5], one=[[1, 1 / 2, 1]], two=[[1 / 2, 0, 0], [1, 1 / 8, None]])
-    assert [astuple(mean)[3:] for mean in means] == [(0.6, None, 2), pytest.approx((0.2, 0.02**0.5, 2))]
+    assert [astuple(mean)[3:6] for mean in means] == [(0.6, None, 2), pytest.approx((0.2, 0.02**0.5, 2))]
+    assert [(mean.low, mean.high) for mean in means] == [(0.5, 1), (0.0625, 0.75)]  # One speaker twice.
     assert (difference.system, difference.baseline, difference.difference) == ("two", "one", pytest.approx(-0.4))
 
 
