@@ -18,7 +18,7 @@ from noisemill.pipeline.samples.distortions import Band, BandLimit, Clipping, Co
 from noisemill.pipeline.samples.plan import SplitPlanner
 from noisemill.recipes.loading import load_recipe
 from noisemill.recipes.schema import Recipe
-from support import write_recipe, (
+from support import (
     RATE,
     assert_same_files,
     decibels,
@@ -31,6 +31,7 @@ from support import write_recipe, (
     voice,
     write,
     write_corpus,
+    write_recipe,
 )
 
 EFFECTS = {own.kind: own for own in (Equalisation, Clipping, BandLimit, Codec, PacketLoss)}
