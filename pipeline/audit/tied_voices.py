@@ -20,7 +20,8 @@ class TieFindings(NamedTuple):
 
 
 def check_ties(inventory: Inventory) -> TieFindings:
-    described, ties, problems = inventory.dataset.described, [], []
+    described, problems = inventory.dataset.described, []
+    ties: list[dict[str, Any]] = []
     for tie in described.voices.ties if described.voices else ():
         first, second = (
             [name for name, split in inventory.splits.items() if ("speaker", group) in split.groups]
