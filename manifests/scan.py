@@ -147,6 +147,7 @@ def _clip_of(source: str, file: SourceFile, found: Probe, stamps: Sequence[Stamp
         info=found.info,
         stamp=stamps[0],
         measured=found.measured,
+        columns=file.columns,
     )
     if not (file.pair and file.pair.clean and (info := found.reference_info)):
         return clip

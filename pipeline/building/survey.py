@@ -2,7 +2,7 @@
 
 from collections import ChainMap, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -13,7 +13,7 @@ from ...manifests.scan import ScannedSource, scan_source
 from ...manifests.scan_cache import ScanCache
 from ...manifests.splits.placements import EarlierSplits, groups_of
 from ...manifests.splits.splitting import Splitting, make_splits
-from ...recipes.corpora.base import BaseSource, Listing, Mapper, Role, Workspace
+from ...recipes.corpora.base import Mapper, Role, Workspace
 from ...recipes.corpora.identity import check_names
 from ...recipes.corpora.overlaps import remove_overlaps
 from ...recipes.schema import GroupKind, Recipe
@@ -21,14 +21,13 @@ from ...recipes.seeding import digest
 from ..dataset.description import Contents
 from ..dataset.excerpts import MOST_TIES_HEARD
 from ..executor.ray_executor import Executor
+from .own_columns import Listings, check_keep, keep_only, settle_columns
 from .screening import Screening, screen, target_of
 from .voice_ties import tie_voices
 
 GROUP_KINDS: Mapping[Role, GroupKind] = {"speech": "speaker", "pairs": "speaker", "noise": "noise", "rir": "room"}
 # LibriTTS alone has 750,000, and whatever opens a dataset reads its description.
 MOST_COMPANIONS_NAMED = 1000
-
-Listings = Sequence[tuple[BaseSource, Listing]]
 
 
 @dataclass(frozen=True)
@@ -57,6 +56,7 @@ class Scan:
         labels = [
             (clip.group, clip.language, clip.part, clip.train_only, clip.reference and clip.reference.sha256)
             + ((clip.pair.test_set, clip.pair.noise_groups, clip.pair.snr_db) if clip.pair else ())
+            + tuple(sorted(clip.columns.items()))
             for clip in clips
         ]
         return {"sources": digest(contents), "labels": digest(labels)}
@@ -156,6 +156,9 @@ def list_sources(recipe: Recipe, workspace: Workspace) -> Listings:
         own = [listing for source, listing in listings if GROUP_KINDS[source.role] == kind]
         # Two sources that give one name to the same recording mean the same speaker, whatever their namespaces.
         remove_overlaps(own, lambda group: unit(group).partition(":")[2])
+    settle_columns(listings)
+    for source, listing in listings:
+        check_keep(source, listing)
     return listings
 
 
@@ -174,7 +177,8 @@ def survey(
 ) -> Survey:
     """Only an encoder of voices needs the executor."""
     every = scan.clips
-    clips = dict(every)
+    scan = replace(scan, sources=list(map(keep_only, scan.sources)))
+    clips = scan.clips
     screening = screen(clips["speaker"], clips["noise"], recipe.quality)
     clips["speaker"] = screening.clips
     # Among every file, since a copy that is left out still shows that two groups are one.
