@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -12,7 +13,7 @@ INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")
 DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+(?:[eE][-+]?[0-9]{1,2})?|[eE][-+][0-9]{1,2})|-?\.[0-9]+")
 TRUTHS = {"true": True, "false": False}
 # How R, pandas and spreadsheets write a gap among numbers. Among text, these are text.
-GAPS = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "-"})
+GAPS = frozenset({"na", "n/a", "#n/a", "#div/0!", "#value!", "nan", "null", "none", "-"})
 GENDERS = {"f": "female", "m": "male", "female_feminine": "female", "male_masculine": "male"}
 
 
@@ -34,7 +35,8 @@ class CommaCell(Cell):
     """From between semicolons, as spreadsheets save tables where the comma is the decimal mark."""
 
     def _as_number(self) -> str:
-        return super()._as_number().replace(",", ".")
+        may_be_thousands = re.fullmatch(r"-?[1-9][0-9]{0,2}\.[0-9]{3}", number := super()._as_number())
+        return "" if may_be_thousands else number.replace(",", ".")
 
 
 def gender(written: str | None) -> str | None:
@@ -52,7 +54,7 @@ def converter(values: Iterable[Value]) -> Callable[[Value], Value]:
             return None if (meant := _meaning(value)) is None else kind(meant)
         if not isinstance(value, str):
             return None if _meaning(value) is None else json.dumps(value)
-        return value.encode(errors="backslashreplace").decode() or None
+        return unicodedata.normalize("NFC", value.encode(errors="backslashreplace").decode()) or None
 
     return convert
 

@@ -56,6 +56,8 @@ def columns_of(folder, *arguments, **keys):
         ([Cell("12e3")], ["12e3"]),
         ([Cell("+4930")], ["+4930"]),
         ([Cell("1,5")], ["1,5"]),
+        ([CommaCell("12"), CommaCell("1.500")], ["12", "1.500"]),
+        ([Cell("e\u0301"), Cell("é")], ["é", "é"]),
     ],
 )
 def test_a_column_has_one_type_in_any_order(values, expected):

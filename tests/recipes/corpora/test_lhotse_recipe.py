@@ -51,7 +51,7 @@ def test_librispeech_meets_our_own_source_and_is_left_as_it_was(listed, tmp_path
     assert [(file.path, file.group, file.text, file.part) for file in listing.files] == [
         (file.path, file.group, file.text, None) for file in ours
     ]
-    assert [(file.group, file.language) for file in listing.files] == [(f"librivox:{n}", "English") for n in (19, 26)]
+    assert [(file.group, file.language) for file in listing.files] == [(f"librivox:{n}", "en") for n in (19, 26)]
     assert Skip("dev-clean/19/5/19-5-0001.flac", "not_selected") in listing.skipped
     assert len(listing.files) + len(listing.skipped) == len(before)
     assert file_bytes(tmp_path) == before

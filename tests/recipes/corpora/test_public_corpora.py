@@ -427,3 +427,20 @@ def test_a_talker_in_the_dns_dev_and_blind_sets_is_one_group(listed):
         ("dns-worker:A72LC42LU78IP", "en", "dns2021-dev", None),
         ("dns-worker:A72LC42LU78IP", "en", "dns2021-blind", None),
     ]
+
+
+def test_corpora_give_what_they_know(listed, touch, tmp_path):
+    tables = {
+        "LibriSpeech/SPEAKERS.TXT": ";ID  |SEX| SUBSET |MINUTES| NAME\n60   | M | dev-clean | 20.18 | |CBW|Simon\n",
+        "VCTK/speaker-info.txt": "ID  AGE  GENDER  ACCENTS  REGION\n225  23  F    English    Southern  England\n",
+        "en/validated.tsv": "client_id\tpath\tage\tgender\taccents\nc\ta.mp3\ttwenties\tmale_masculine\tIrish\n",
+    }
+    touch(*tables, "LibriSpeech/dev-clean/60/1/60-1-0000.flac", "VCTK/wav48/p225/p225_001.wav", "en/clips/a.mp3")
+    for name, text in tables.items():
+        (tmp_path / name).write_text(text)
+    assert [listed(corpus, "speech").files[0].columns for corpus in ("librispeech", "vctk", "common-voice")] == [
+        {"subset": "dev-clean", "gender": "male"},
+        {"age": 23, "gender": "female", "accent": "English"},
+        {"gender": "male", "age_group": "twenties", "accent": "Irish"},
+    ]
+    assert listed("demand", "noise", "TBUS/ch01.wav").files[0].columns == {"category": "transport"}
