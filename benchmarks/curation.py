@@ -3,7 +3,7 @@
     python benchmarks/curation.py CORPUS [--clean FOLDER ...] [--half held-out|tuning]
 
 CORPUS holds speech/<speaker>/, noise/<category>/ and voicebank/clean/, at 16 kHz. Speakers and noise recordings fall
-into two halves by a hash of their names. The measures and their limits were chosen on the tuning half alone.
+into two halves by a hash of their names. The measures and their limits were chosen on the tuning half.
 """
 
 import argparse

@@ -12,8 +12,8 @@ BANDWIDTH_RANGE_DB = 60
 # Speech goes on fading above 8 kHz, so the floor that ends its band must fall too.
 FADING_FROM_HZ, FADING_DB_PER_OCTAVE = 8000, 9
 LEVEL_STEPS, PLATEAU_STEPS, LOWEST_PLATEAU_STEP = 50, 3, 33
-# Loud vowels pile up a little under the peak too, so a plateau there must stand out far more than one at the top.
-TOP_STEP, LOWER_PLATEAU_RATIO = 48, 3
+# Loud vowels pile up a little under the peak too, so a plateau there must hold this share of the samples.
+TOP_STEP, LOWER_PLATEAU_SHARE = 48, 0.001
 ACTIVE_POWER = 10 ** (-25 / 10)  # Of the loud frames'.
 LEAST_ACTIVE_FRAMES = 35  # Or one ringing tick would be a segment that is all voice.
 # Pitch is sought in the spectrum from 75 Hz to 2 kHz. A lag is a sample at 8 kHz.
@@ -81,7 +81,9 @@ def _clipped_share(audio: np.ndarray) -> float:
             higher, lower = sums[2 * PLATEAU_STEPS :], sums[: -2 * PLATEAU_STEPS]
             is_top = np.arange(len(higher)) >= TOP_STEP - LOWEST_PLATEAU_STEP
             is_no_chance = higher - lower > 3 * np.sqrt(higher + lower)
-            piled += ((higher - lower) * (is_no_chance & (is_top | (higher > LOWER_PLATEAU_RATIO * lower)))).max()
+            piled += (
+                (higher - lower) * (is_no_chance & (is_top | (higher - lower > LOWER_PLATEAU_SHARE * len(audio))))
+            ).max()
     return float(piled / len(audio))
 
 

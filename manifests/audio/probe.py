@@ -15,7 +15,7 @@ from .measures import Measures, measure
 from .reading import AudioInfo, read_part, read_whole
 
 # Raise it when a change here would give an unchanged file another probe, so that cached ones are not used.
-VERSION = 7
+VERSION = 8
 # A few steps of 16-bit audio, so that dither counts as silence.
 SILENT_PEAK_TO_PEAK = 2e-4
 SILENT_POWER = 1e-9

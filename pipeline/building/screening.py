@@ -168,7 +168,7 @@ def _totals(rule: Rule, limit: float, judged: Sequence[Clip]) -> tuple[RuleTotal
         measure=rule.measure,
         limit=limit,
         segments=int(is_taken.sum()),
-        seconds=round(sum(judged[number].duration_s for number in np.flatnonzero(is_taken)), 3),
+        seconds=round(sum(judged[number].duration_s for number in np.flatnonzero(is_taken).tolist()), 3),
         edges=edges.tolist(),
         counts=np.histogram(values.clip(edges[0], edges[-1]), edges)[0].tolist(),
         nearest_kept=record(kept),

@@ -1,12 +1,14 @@
 """The scan's measures, and the screen that judges targets by them."""
 
 import io
+import re
 import shutil
 from dataclasses import replace
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from pages import audio_of
 from scipy import signal
 
 from noisemill.manifests.audio.measures import MEASURES, measure
@@ -19,7 +21,7 @@ from noisemill.pipeline.dataset.excerpts import write_excerpts
 from noisemill.recipes.corpora.base import Pair, Workspace
 from noisemill.recipes.errors import UserError
 from noisemill.recipes.quality import Quality
-from support import RATE, clean_voice, hiss, map_here, recipe_for, write, write_corpus
+from support import RATE, clean_voice, hiss, map_here, recipe_for, write, write_corpus, write_recipe
 
 
 def barks(seconds):
@@ -103,7 +105,9 @@ def test_a_long_file_loses_only_its_bad_segments_and_the_rest_keep_their_keys(ro
 
 def test_more_than_half_of_a_source_stops_the_build_and_names_the_key(root):
     write(root / "speech/s7/loud.flac", with_noise(clean_voice(40, 107), 5))
-    with pytest.raises(UserError, match=r"(?s)source speech.*max_screened_share.*speech/s3/noisy.*quality.min_snr_db"):
+    with pytest.raises(
+        UserError, match=r"(?s)source speech.*max_screened_share.*speech/s3/drowned.*quality.min_snr_db"
+    ):
         surveyed(root)
     assert len(segments(surveyed(root, quality={"max_screened_share": 0.9}))) == 16
 
@@ -158,3 +162,17 @@ def test_dnsmos_is_a_further_measure_and_rule(root):
     write(root / "speech/s0/0.flac", clean_voice(9.5))
     with pytest.raises(UserError, match=r"low_dnsmos.*quality.min_dnsmos is 4.9"):
         surveyed(root, quality={"min_dnsmos": 4.9})
+
+
+@pytest.mark.slow
+def test_the_report_plots_each_rule_and_plays_either_side_with_the_sources_gone(root, command):
+    write_recipe(root / "recipe.yaml", root, quality={})
+    result = command("build", root / "recipe.yaml", "--out", root / "data")
+    assert result.returncode == 0 and "speech/s4/clipped.flac" in result.stdout and "min_snr_db" in result.stdout
+    html = (root / "data/report.html").read_text()
+    [section] = re.findall(r'<section id="quality">.*?</section>', html, re.DOTALL)
+    assert section.count('class="chart"') == 4 and len(audio_of(section)) == 8
+    assert re.search(r"Past the limit, at [\d.]+: speech/s3/noisy.flac", section)
+    shutil.rmtree(root / "speech")
+    assert command("report", root / "data", "--out", root / "again.html").returncode == 0
+    assert (root / "again.html").read_text() == html
