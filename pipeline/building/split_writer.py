@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from ...manifests.clip_table import table_of
 from ...recipes.distortions import DISTORTIONS, Distortions
 from ...recipes.seeding import digest
-from ..dataset.shards import INDEX_SCHEMA, shard_path
+from ..dataset.shards import INDEX_SCHEMA, join_index, shard_path
 from ..encoders.source_code import code_hash
 from ..executor.ray_executor import Executor
 from ..samples.plan import PlannedSample, SplitPlanner
@@ -69,6 +70,7 @@ class SplitWriter:
             for _, (entry, rows) in sorted(split.finished.items()):
                 self.entries.append(entry)
                 self.index.append(rows)
+        self.index = [join_index(self.index)]
 
 
 @dataclass(frozen=True)
@@ -177,7 +179,7 @@ class _Split:
 
     def _record(self, number: int, receipt: Receipt) -> None:
         self._count(receipt)
-        self.finished[number] = receipt.entry, pa.Table.from_pylist(receipt.rows, INDEX_SCHEMA)
+        self.finished[number] = receipt.entry, table_of(receipt.rows, INDEX_SCHEMA)
         self.writer.executor.progress.advance(self.bar, len(receipt.rows))
 
     def _count(self, receipt: Receipt) -> None:
