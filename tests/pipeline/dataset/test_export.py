@@ -155,7 +155,7 @@ def test_a_damaged_shard_leaves_no_export(dataset, tmp_path, share):
         shard.write_bytes(data)
     with pytest.raises(UserError, match=r"valid-000000\.tar is (damaged|missing)"):
         run(Dataset(folder), tmp_path / "out", audio_format="flac")
-    assert list((tmp_path / "out").iterdir()) == []
+    assert list(tmp_path.glob("out/*")) == []
 
 
 def test_a_stopped_export_shows_nothing_and_a_killed_one_is_cleared(dataset, tmp_path, monkeypatch):

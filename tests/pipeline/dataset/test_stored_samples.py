@@ -49,9 +49,7 @@ def assert_disjoint(dataset, samples):
 
 
 def assert_embeddings_are_of_the_stored_audio(dataset, samples):
-    embedder = Embedder(
-        Recipe.model_validate(dataset.described.recipe.model_dump(mode="json")).embeddings.chosen, torch.device("cpu")
-    )
+    embedder = Embedder(Recipe.model_validate(description_of(dataset)["recipe"]).embeddings.chosen, torch.device("cpu"))
     assert embedder.identities() == description_of(dataset)["encoders"]
     by_key, groups = {sample["json"]["key"]: sample for sample in samples}, dataset.described.recipe.groups.model_dump()
 

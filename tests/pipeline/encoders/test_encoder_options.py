@@ -91,15 +91,16 @@ def test_fp8_is_close_is_fingerprinted_and_is_recorded(half_qwen, tiny_qwen, on_
     choice = SemanticChoice(model=half_qwen, precision="fp8", storage="uint8")
     embedder, plain = Embedder({"semantic": choice}, CPU), Qwen2Audio(half_qwen)
     identity = embedder.identities()["semantic"]
-    assert identity["fingerprint"] != plain.fingerprint and EncoderChoice.recorded(identity) == choice
+    assert identity["fingerprint"] != plain.fingerprint and dict(EncoderChoice.recorded(identity)) == dict(choice)
     assert 0.02 < largest_error(embedder.encoders["semantic"](CLIPS), plain(CLIPS)) < 0.3
     with pytest.raises(UserError, match="needs 16-bit weights"):
         Qwen2Audio(str(tiny_qwen), options=Options(fp8=True))
 
 
 def test_an_identity_of_an_older_format_is_recorded_with_the_defaults():
-    assert EncoderChoice.recorded({"encoder": "whisper", "model": "a"}) == SemanticChoice(encoder="whisper", model="a")
-    assert EncoderChoice.recorded({"encoder": "campplus", "model": "a"}, "b") == SpeakerChoice(model="b")
+    semantic = EncoderChoice.recorded({"encoder": "whisper", "model": "a"})
+    assert dict(semantic) == dict(SemanticChoice(encoder="whisper", model="a"))
+    assert dict(EncoderChoice.recorded({"encoder": "campplus", "model": "a"}, "b")) == dict(SpeakerChoice(model="b"))
 
 
 def test_packed_attention_asks_its_kernel_for_what_padded_attention_computes(half_qwen, on_any_device, monkeypatch):

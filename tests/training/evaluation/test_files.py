@@ -136,7 +136,7 @@ def test_a_metric_that_scores_nothing_has_no_mean(folders, score_folders):
     for path in clean.iterdir():
         write(path, np.zeros(24000))
     results = score_folders(clean, noisy, better=better)
-    assert "better,all,si_sdr,,,0\n" in (results.folder / "summary.csv").read_text()
+    assert "better,all,si_sdr,,,0,,\n" in (results.folder / "summary.csv").read_text()
 
 
 @pytest.mark.parametrize(
