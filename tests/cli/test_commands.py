@@ -35,6 +35,7 @@ def run_here(command):
     return run
 
 
+@pytest.mark.slow
 def test_plan_needs_no_weights_and_writes_nothing(run_here, corpus, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     recipe = write_recipe(tmp_path / "recipe.yaml", corpus, embeddings={})

@@ -56,6 +56,7 @@ def test_mistakes_are_raised_before_ray_starts(tmp_path):
         build("folders", tmp_path, workers=0)
 
 
+@pytest.mark.slow
 def test_importing_needs_neither_ray_nor_lhotse():
     code = (
         "import sys, noisemill.pipeline; assert 'pydantic' not in sys.modules;"

@@ -168,6 +168,7 @@ def test_every_shipped_recipe_has_a_test_here():
     assert all(f"test_{name}" in globals() for name in names)
 
 
+@pytest.mark.slow
 def test_folders(ship, tmp_path):
     corpus = write_corpus(tmp_path / "audio", clean_voice)
     assert ship("folders", f"root={corpus}", NO_ENCODERS)[1].keys() == {"train", "valid", "test"}
@@ -180,6 +181,7 @@ def test_mini(ship):
     assert licences == {"librispeech": "CC BY 4.0", "demand": "CC BY-SA 3.0", "slr26": "Apache-2.0"}
 
 
+@pytest.mark.slow
 def test_voicebank(ship):
     _, samples, _ = ship("voicebank", LIGHT_SPEAKER)
     assert {split: field(own, "speaker") for split, own in samples.items()} == {
@@ -211,12 +213,14 @@ def check_table_2(samples, groups):
     return [groups[split] for split in mixed]
 
 
+@pytest.mark.slow
 def test_ss_fmse(ship):
     _, samples, groups = ship("ss-fmse", NO_ENCODERS)
     assert not any(first & second for first, second in itertools.combinations(check_table_2(samples, groups), 2))
     assert groups["dns2021-dev"] == groups["dns2021-blind"] == {"dns-worker:A72LC42LU78IP"}
 
 
+@pytest.mark.slow
 def test_ss_fmse_paper(ship):
     _, samples, groups = ship("ss-fmse-paper", NO_ENCODERS)
     shared = set.intersection(*check_table_2(samples, groups))

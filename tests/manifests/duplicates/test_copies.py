@@ -78,6 +78,7 @@ def room(seed, tail_gain):
 
 
 @pytest.mark.parametrize(("kind", "is_rir", "each"), [("speech", False, 1), ("noise", False, 2), ("rir", True, 4)])
+@pytest.mark.slow
 def test_copies_planted_in_real_audio_are_joined_and_nothing_else(real_audio, tmp_path, kind, is_rir, each):
     paths = [path for path in sorted(real_audio.glob(f"{kind}/*/*")) if path.suffix != ".txt"]
     originals = [scan(path, path.parent.name, is_rir) for path in paths]

@@ -147,6 +147,7 @@ def test_an_index_that_lies(folder):
     assert f"sample {rows[3]['key']}: its byte_offset is" in problems(reseal_records(folder))
 
 
+@pytest.mark.slow
 def test_training_is_checked_against_other_datasets(build, light_dataset, folder, trained, tmp_path):
     assert audit(light_dataset.folder, folder).is_sound
     other = build(out=tmp_path / "other", splits={"pin": {"valid": [trained["speaker"]]}}).folder
@@ -183,6 +184,7 @@ def test_declared_sharing_is_reported_and_does_not_fail(build):
     assert {"noise", "room"} <= {own["kind"] for own in report.shared if own["splits"] == ["train", "test"]}
 
 
+@pytest.mark.slow
 def test_one_person_under_two_names_heads_the_closest_voices(build, real_audio, tmp_path):
     root = write_corpus(tmp_path / "audio")
     shutil.rmtree(root / "speech")

@@ -133,6 +133,7 @@ def test_groupings_and_embeddings(light_dataset):
     assert_embeddings_are_of_the_stored_audio(light_dataset, samples)
 
 
+@pytest.mark.slow
 def test_the_default_encoders_at_24_khz(build, fit, tiny_qwen, tiny_campplus, tmp_path):
     encoders = {"semantic": {"model": str(tiny_qwen)}, "speaker": {"model": str(tiny_campplus)}}
     dataset = build(sample_rate=24000, embeddings=encoders)

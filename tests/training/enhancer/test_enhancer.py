@@ -105,6 +105,7 @@ def test_windows_that_disagree_are_joined_without_a_step(format_1_run, monkeypat
     assert np.ptp(levels_db) > 17 and np.abs(np.diff(levels_db)).max() < 0.2  # In 2 ms.
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_a_files_length(format_1_run, tmp_path, monkeypatch):
     monkeypatch.setattr(recordings, "SPOOL_MEMORY_BYTES", 1 << 16)
     enhancer, peaks = Enhancer(format_1_run, "cpu", steps=1), []

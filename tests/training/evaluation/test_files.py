@@ -269,6 +269,7 @@ def test_secs_is_the_cosine_of_the_named_encoder(folders, score_folders, tiny_ca
     check("campplus", str(tiny_campplus), executor)
 
 
+@pytest.mark.slow
 def test_a_decoder_that_loops_is_sampled_again(monkeypatch, tmp_path):
     def load_stuttering(*arguments):
         """Greedily it says one word for ever, and ending is almost as likely."""
