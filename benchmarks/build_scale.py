@@ -57,7 +57,7 @@ def timed_build(root: Path, executor: Executor, copies: int = COPIES) -> Run:
     finally:
         stop.set()
         watcher.join()
-    seconds, description = time.perf_counter() - started, dataset.described
+    seconds, description = time.perf_counter() - started, dataset.description
     shutil.rmtree(root / "dataset")
     hours = sum(split.seconds for split in description.splits.values()) / 3600
     return Run(hours, seconds, peak, [shard.sha256 for shard in description.shards])

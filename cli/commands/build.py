@@ -51,7 +51,7 @@ def show_build(outcome: "BuildOutcome", as_json: bool = False) -> None:
     from ...pipeline.dataset.folder import DESCRIPTION, REPORT
 
     folder, dataset, built = outcome.out, outcome.dataset, outcome.built
-    description = dataset.described.model_dump(mode="json", exclude_unset=True)
+    description = dataset.description.model_dump(mode="json", exclude_unset=True)
     sizes: Counter[str] = Counter()
     for shard in description["shards"]:
         sizes[shard["split"]] += shard["bytes"]

@@ -63,7 +63,7 @@ class Inventory:
         self.dataset, self.name = dataset, str(dataset.folder)
         self.problems: list[Problem] = []
         self.splits = {name: SplitInventory() for name in dataset.splits}
-        shards, keys = dataset.described.shards, set[str]()
+        shards, keys = dataset.description.shards, set[str]()
         for shard, found in zip(shards, stream(inspect_shard, list(self._expectations()), "Auditing"), strict=True):
             self.problems += (Problem(*problem, self.name, shard.path) for problem in found.problems)
             for key in sorted(keys & found.speakers.keys()):
@@ -81,7 +81,7 @@ class Inventory:
         self.problems.append(Problem(check, message, self.name, shard))
 
     def _expectations(self) -> Iterator[Expectation]:
-        dataset, recipe = self.dataset, self.dataset.described.recipe
+        dataset, recipe = self.dataset, self.dataset.description.recipe
         try:
             index = dataset.index()
         except UserError as error:
@@ -94,15 +94,15 @@ class Inventory:
         fields = {name: dataset.fields(name) for name in self.splits}
         grouped = {"positives": recipe.groups.positives, "negatives": recipe.groups.negatives}
         ungrouped = {name: dict.fromkeys(grouped, 0) for name in dataset.test_sets}
-        for entry in dataset.described.shards:
+        for entry in dataset.description.shards:
             path, split = entry.path, entry.split
             listed = None if index is None else index.take(pa.array(rows[path], pa.int64()))
-            groups, encoders = ungrouped.get(split, grouped), dataset.described.encoders
+            groups, encoders = ungrouped.get(split, grouped), dataset.description.encoders
             yield Expectation(folder / path, entry, fields[split], rate, target, encoders, groups, listed)
 
     def _check_negatives(self, name: str, split: SplitInventory, is_whole: bool) -> None:
         unit, negatives = self.dataset.units, pa.concat_tables(split.negatives)
-        voices = self.dataset.described.voices
+        voices = self.dataset.description.voices
         tied = {
             frozenset(map(unit, tie.groups))
             for tie in (voices.ties if voices else ())
@@ -137,14 +137,14 @@ class Inventory:
 
     def _check_records(self) -> None:
         """Those that no other check reads."""
-        for path in sorted(self.dataset.described.checksums.keys() - {INDEX, SPLITS}):
+        for path in sorted(self.dataset.description.checksums.keys() - {INDEX, SPLITS}):
             try:
                 self.dataset.read_record(path)
             except UserError as error:
                 self._fail("records", str(error))
 
     def _check_lists(self) -> None:
-        description = self.dataset.described
+        description = self.dataset.description
         listed = {shard.path for shard in description.shards}
         for name in self.splits:
             for path in sorted(f"{name}/{file}" for file in list_files(self.dataset.folder / name)):

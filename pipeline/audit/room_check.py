@@ -67,8 +67,10 @@ def check_rooms(dataset: Dataset, stream: Streamer) -> RoomFindings:
     if not (rows := _select(dataset)):
         return found
     unproved = "The SNR of samples in a room was not checked"
-    if not dataset.described.has_checksums:
-        found.unproved.append(f"{unproved}: format {dataset.described.format_version} read its sources in another way.")
+    if not dataset.description.has_checksums:
+        found.unproved.append(
+            f"{unproved}: format {dataset.description.format_version} read its sources in another way."
+        )
         return found
     spans = [(dataset.folder.resolve() / row["shard"], row["byte_offset"], row["byte_length"]) for row in rows]
     samples = list(stream(_read_sample, spans, "Reading samples in rooms"))
@@ -95,7 +97,7 @@ def check_rooms(dataset: Dataset, stream: Streamer) -> RoomFindings:
 
 
 def _select(dataset: Dataset) -> list[dict[str, Any]]:
-    recipe, index = dataset.described.recipe, dataset.index()
+    recipe, index = dataset.description.recipe, dataset.index()
     index = index.filter(pc.is_valid(index["room"]))
     if "distortions" in index.column_names:  # They come after the SNR is set, and cannot be undone.
         index = index.filter(pc.equal(pc.list_value_length(index["distortions"]), 0))
@@ -130,11 +132,11 @@ def _find_recordings(dataset: Dataset, uses: Sequence[Mapping[str, Any]]) -> dic
     wanted, recordings = defaultdict(set), {}
     for use in uses:
         wanted[use.get("source")].add(_name(use))
-    for source in dataset.described.recipe.sources:
+    for source in dataset.description.recipe.sources:
         for cut in map(json.loads, dataset.manifest(source.name, "cuts") if source.name in wanted else ()):
             if (name := cut["id"].rpartition("#")[0]) in wanted[source.name]:
                 path, custom = cut["recording"]["sources"][0]["source"], cut["supervisions"][0]["custom"]
-                inside = str(dataset.folder.resolve() / path) if path in dataset.described.checksums else None
+                inside = str(dataset.folder.resolve() / path) if path in dataset.description.checksums else None
                 location, sha256 = path if os.path.isabs(path) else inside, custom.get("file_sha256", custom["sha256"])
                 recordings[name] = Origin(location, sha256, cut["start"], cut["duration"])
     return recordings

@@ -40,7 +40,7 @@ def find_shared_recordings(
 def _prints(inventory: Inventory, splits: Sequence[str]) -> dict[str, dict[Print, list[str]]]:
     """By kind, each with those of these splits that use it."""
     dataset, path = inventory.dataset, f"{MANIFESTS}/{FINGERPRINTS}"
-    if path not in dataset.described.checksums:
+    if path not in dataset.description.checksums:
         return {}
     try:
         prints = read_prints(io.BytesIO(dataset.read_record(path)))
@@ -52,7 +52,7 @@ def _prints(inventory: Inventory, splits: Sequence[str]) -> dict[str, dict[Print
         (split, f"{source}/{file}" + (f"#{part}" if part else ""))
         for split, source, file, part in zip(*index.to_pydict().values(), strict=True)
     }
-    kinds = {source.name: KINDS[source.role] for source in dataset.described.recipe.sources}
+    kinds = {source.name: KINDS[source.role] for source in dataset.description.recipe.sources}
     found: dict[str, dict[Print, list[str]]] = defaultdict(dict)
     for own in prints:
         kind = kinds[own.name.partition("/")[0]]

@@ -20,7 +20,7 @@ class TieFindings(NamedTuple):
 
 
 def check_ties(inventory: Inventory) -> TieFindings:
-    described, problems = inventory.dataset.described, []
+    described, problems = inventory.dataset.description, []
     ties: list[dict[str, Any]] = []
     for tie in described.voices.ties if described.voices else ():
         first, second = (

@@ -69,7 +69,7 @@ def audit_datasets(datasets: Sequence[Dataset], stream: Streamer) -> Audit:
     voices = list(map(check_ties, inventories))
     findings: list[RoomFindings | TieFindings] = [*rooms, *voices]
     problems += (problem for found in findings for problem in found.problems)
-    unit = Units(join.groups for dataset in datasets for join in dataset.described.joins)
+    unit = Units(join.groups for dataset in datasets for join in dataset.description.joins)
     pairs = list(_pairs_to_compare(inventories))
     copies = {
         (trained, other): find_shared_recordings(trained, training, other, held_out)
@@ -149,7 +149,7 @@ def _overlaps(
 def _why_allowed(kind: str, first: Side, second: Side) -> str | None:
     if first.is_test_set or second.is_test_set:
         return "official test sets are not independent" if first.is_test_set and second.is_test_set else None
-    disjoint = second.inventory.dataset.described.recipe.splits.disjoint
+    disjoint = second.inventory.dataset.description.recipe.splits.disjoint
     kinds = kind.removesuffix(" file").split(" and ")
     return "declared in splits.disjoint" if "speech" not in kinds and not set(kinds) & set(disjoint) else None
 
@@ -164,14 +164,14 @@ def _summary(inventory: Inventory, rooms: RoomFindings) -> dict[str, Any]:
         }
         for name, split in inventory.splits.items()
     }
-    return {"folder": inventory.name, "shards": len(inventory.dataset.described.shards), "splits": splits}
+    return {"folder": inventory.name, "shards": len(inventory.dataset.description.shards), "splits": splits}
 
 
 def _closest_voices(pairs: Sequence[tuple[Side, Side]], unit: Units) -> list[dict[str, Any]]:
     """By the cosine of mean embeddings, about the mean of both splits' speakers."""
     closest: list[dict[str, Any]] = []
     for first, second in pairs:
-        identities = (side.inventory.dataset.described.encoders.get("speaker") for side in (first, second))
+        identities = (side.inventory.dataset.description.encoders.get("speaker") for side in (first, second))
         encoders = {own and own.fingerprint for own in identities}
         voices = first.held.voices, second.held.voices
         if len(encoders) > 1 or not all(voices) or (first.is_test_set and second.is_test_set):

@@ -230,7 +230,7 @@ def _recipe_fingerprint(recipe: Recipe) -> str:
 
 def _stored_recipe_fingerprint(existing: Dataset, asked: Recipe) -> str | None:
     """Taken anew, since later releases add keys. None where it cannot be the recipe that is asked for."""
-    stored = existing.described.recipe
+    stored = existing.description.recipe
     theirs, ours = (set(_class_names(own.model_dump(mode="json", exclude=NOT_SHAPING))) for own in (stored, asked))
     if theirs != ours:  # Loading a recipe imports the classes that it names, so the caller must have named them too.
         return None
@@ -250,7 +250,11 @@ def _class_names(settings: Any) -> Iterator[str]:
 
 
 def _check_unchanged(existing: Dataset, recipe: Recipe, fingerprints: Mapping[str, str]) -> None:
-    stored = {"reuse": None, **existing.described.fingerprints, "recipe": _stored_recipe_fingerprint(existing, recipe)}
+    stored = {
+        "reuse": None,
+        **existing.description.fingerprints,
+        "recipe": _stored_recipe_fingerprint(existing, recipe),
+    }
     for part, fingerprint in fingerprints.items():
         if stored.get(part, fingerprint) != fingerprint:
             raise UserError(

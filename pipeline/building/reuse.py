@@ -44,11 +44,11 @@ class EarlierDataset:
     def __init__(self, dataset: Dataset, identities: Mapping[str, Mapping[str, Any]]) -> None:
         """`identities` are those of the new build's encoders."""
         self.dataset, self.folder = dataset, dataset.folder.resolve()
-        self.fingerprint = digest([shard.sha256 for shard in dataset.described.shards])
+        self.fingerprint = digest([shard.sha256 for shard in dataset.description.shards])
         storage = {
             kind: (theirs.storage, own["storage"])
             for kind, own in identities.items()
-            if (theirs := dataset.described.encoders.get(kind)) and theirs.fingerprint == own["fingerprint"]
+            if (theirs := dataset.description.encoders.get(kind)) and theirs.fingerprint == own["fingerprint"]
         }
         # float16 can become bytes, but what bytes have lost must be computed again.
         self.kinds = tuple(
@@ -63,7 +63,7 @@ class EarlierDataset:
         if self.kinds:
             self.dataset.check_sizes()
             if not self.dataset.has_sample_checksums:
-                shards = [(self.folder / shard.path, shard.sha256) for shard in self.dataset.described.shards]
+                shards = [(self.folder / shard.path, shard.sha256) for shard in self.dataset.description.shards]
                 map_items(_check_shard, shards, "Checking the reused shards")
 
     def splits(self) -> EarlierSplits:
@@ -81,7 +81,9 @@ class EarlierDataset:
             if split not in test_sets
         }
         groups = {group: splits[0] for group, splits in splits_of.items() if len(splits) == 1}
-        return EarlierSplits(groups, recordings, tested, self._rows.keys(), self.dataset.described.recipe.splits.folds)
+        return EarlierSplits(
+            groups, recordings, tested, self._rows.keys(), self.dataset.description.recipe.splits.folds
+        )
 
     def sample(self, key: str) -> EarlierSample | None:
         if not self.kinds or key not in self._rows:

@@ -57,7 +57,7 @@ def export_dataset(
     _check_output(out, dataset)
     summary = {
         "dataset": str(dataset.folder.resolve()),
-        "fingerprints": dataset.described.fingerprints,
+        "fingerprints": dataset.description.fingerprints,
         "format": audio_format,
         "sample_rate": dataset.sample_rate,
         "splits": {
@@ -65,7 +65,7 @@ def export_dataset(
             for name, rows in chosen.items()
         },
         "where": where,
-        "licences": {name: own.licence for name, own in dataset.described.sources.items()},
+        "licences": {name: own.licence for name, own in dataset.description.sources.items()},
     }
     with _staged(out) as staged:
         written_seconds = sum(seconds[name] * len(own) for name, own in sides.items())

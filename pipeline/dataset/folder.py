@@ -44,26 +44,26 @@ class Dataset:
     def __init__(self, folder: str | Location, description: Description | None = None) -> None:
         """`folder` is a path or an fsspec URL. A build gives the `description` that it is about to write."""
         self.folder = locate(folder)
-        self.described = description or _read_description(self.folder)  # Older formats are translated.
-        self.has_sample_checksums = self.described.format_version > 1  # The index's crc32 column.
+        self.description = description or _read_description(self.folder)  # Older formats are translated.
+        self.has_sample_checksums = self.description.format_version > 1  # The index's crc32 column.
 
     @property
     def sample_rate(self) -> int:
-        return self.described.recipe.sample_rate
+        return self.description.recipe.sample_rate
 
     @property
     def splits(self) -> list[str]:
-        return list(self.described.splits)
+        return list(self.description.splits)
 
     @property
     def test_sets(self) -> list[str]:
         """The splits that are a corpus's official test sets."""
-        return [name for name, totals in self.described.splits.items() if totals.is_test_set]
+        return [name for name, totals in self.description.splits.items() if totals.is_test_set]
 
     @cached_property
     def units(self) -> Units:
         """Gives each group the name of its unit: groups that were joined count as one."""
-        return Units(join.groups for join in self.described.joins)
+        return Units(join.groups for join in self.description.joins)
 
     def sample(self, key: str, fields: Collection[str] | None = None) -> dict[str, Any]:
         """One sample by its fields, checked and decoded: audio as float32, the JSON, and embeddings as floats."""
@@ -98,7 +98,7 @@ class Dataset:
             raise UserError(f"{self.folder / path} is missing. Restore it or build again.") from None
         except OSError as error:
             raise UserError(f"Cannot read {self.folder / path} ({error}). Restore it or build again.") from None
-        if self.described.has_checksums and hashlib.sha256(data).hexdigest() != self.described.checksums.get(path):
+        if self.description.has_checksums and hashlib.sha256(data).hexdigest() != self.description.checksums.get(path):
             raise self._damaged(path, "it no longer has the SHA-256 that was written")
         return data
 
@@ -112,9 +112,9 @@ class Dataset:
             groups = [(kind, group, split) for kind, group, split in rows][1:]
         except (ValueError, csv.Error) as error:
             raise self._damaged(SPLITS, error) from None
-        if not self.described.has_checksums:
+        if not self.description.has_checksums:
             counts = Counter((kind, split) for kind, _, split in set(groups))
-            for split, totals in self.described.splits.items():
+            for split, totals in self.description.splits.items():
                 for kind, count in totals.groups.items():
                     if (listed := counts[kind, split]) != count:
                         raise self._damaged(SPLITS, f"it gives {split} {listed} of its {count} {kind}s")
@@ -132,9 +132,9 @@ class Dataset:
     def source_files(self) -> list[tuple[str, str]]:
         """The group and the hash of each file that the manifests list. A copy of an older format may lack them."""
         files: set[tuple[str, str]] = set()
-        for source in self.described.recipe.sources:
+        for source in self.description.recipe.sources:
             path = manifest_path(source.name, "supervisions")
-            if self.described.has_checksums or (self.folder / path).is_file():
+            if self.description.has_checksums or (self.folder / path).is_file():
                 try:
                     listed = (json.loads(line)["custom"] for line in self.manifest(source.name, "supervisions"))
                     files.update((own["group"], f"sha256:{own['sha256'][:16]}") for own in listed)
@@ -145,7 +145,7 @@ class Dataset:
     def fields(self, split: str, chosen: Collection[str] | None = None) -> list[str]:
         """The members that every sample of the split has, or the `chosen` ones, which must be among them."""
         available = ["noisy", "clean", "json"] if self._split(split).has_references else ["noisy", "json"]
-        for name in self.described.encoders:
+        for name in self.description.encoders:
             available += [name, *GROUPED_FIELDS] if name == "speaker" else [name]
         chosen = available if chosen is None else [chosen] if isinstance(chosen, str) else list(chosen)
         if missing := set(chosen) - set(available):
@@ -157,7 +157,7 @@ class Dataset:
     def _split(self, split: str) -> SplitTotals:
         if split not in self.splits:
             raise UserError(f"{self.folder} has no split {split}. It has {', '.join(self.splits)}.")
-        return self.described.splits[split]
+        return self.description.splits[split]
 
     def index(self, split: str | None = None, columns: Sequence[str] | None = None) -> pa.Table:
         if split is not None:
@@ -166,7 +166,7 @@ class Dataset:
         try:
             # Not read_table: its threads can still hold `data` as Python exits, which aborts the process.
             file = pq.ParquetFile(pa.BufferReader(data), pre_buffer=False)
-            if not self.described.has_checksums:
+            if not self.description.has_checksums:
                 self._check_older_index(file.read(["split", "shard", "num_samples", "duration_s"], use_threads=False))
             table = file.read(columns and list(dict.fromkeys([*columns, "split"])), use_threads=False)
             table = table if split is None else table.filter(pc.equal(table["split"], split))
@@ -177,12 +177,12 @@ class Dataset:
     def _check_older_index(self, index: pa.Table) -> None:
         """Without a checksum: against the counts and seconds in dataset.json."""
         shards = Counter(zip(index["split"].to_pylist(), index["shard"].to_pylist(), strict=True))
-        if shards != (expected := Counter({(own.split, own.path): own.samples for own in self.described.shards})):
+        if shards != (expected := Counter({(own.split, own.path): own.samples for own in self.description.shards})):
             raise self._damaged(INDEX, f"it lists {(shards & expected).total()} of {expected.total()} samples")
         sums = index.group_by("split", use_threads=False).aggregate([("num_samples", "sum"), ("duration_s", "sum")])
         for own in sums.to_pylist():
             lengths = (own["num_samples_sum"] or 0) / self.sample_rate, own["duration_s_sum"] or 0
-            seconds = self.described.splits[own["split"]].seconds
+            seconds = self.description.splits[own["split"]].seconds
             if not all(abs(length - seconds) < 0.5 / self.sample_rate for length in lengths):
                 raise self._damaged(INDEX, f"the lengths of {own['split']} do not add up to its {seconds:g} s")
 
@@ -190,12 +190,12 @@ class Dataset:
         """Every file beside the shards that has a checksum, or what stands for one in an older format."""
         self.index(columns=["key"])
         self.groups()
-        for path in self.described.checksums:
+        for path in self.description.checksums:
             self.read_record(path)
 
     def check_sizes(self, split: str | None = None) -> None:
         """A tar that was cut short would otherwise read as a smaller shard."""
-        for shard in self.described.shards:
+        for shard in self.description.shards:
             path = self.folder / shard.path
             if split in (None, shard.split) and (not path.is_file() or path.stat().st_size != shard.bytes):
                 raise UserError(

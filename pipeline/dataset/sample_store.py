@@ -26,7 +26,7 @@ class SampleStore:
         self, dataset: Dataset, split: str | None = None, cache_dir: Path | None = None, cache_bytes: int = 0
     ) -> None:
         index = dataset.index(split, [*SPAN_COLUMNS, *["crc32"] * dataset.has_sample_checksums])
-        self._shards, folder = dataset.described.shards, dataset.folder.absolute()
+        self._shards, folder = dataset.description.shards, dataset.folder.absolute()
         numbers = pc.index_in(index["shard"], pc.cast([shard.path for shard in self._shards], index["shard"].type))
         if numbers.null_count:
             raise UserError(f"{dataset.folder / INDEX} names shards that the dataset does not have. Restore it.")

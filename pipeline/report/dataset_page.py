@@ -37,7 +37,7 @@ COLUMNS = (
 
 def render_report(dataset: Dataset, new_audit: Mapping[str, Any] | None = None) -> bytes:
     """With the verdict of `new_audit`, or else that of the build, if it left one."""
-    description, recipe = dataset.described, dataset.described.recipe
+    description, recipe = dataset.description, dataset.description.recipe
     audit = new_audit or _stored_audit(dataset)
     colours = {name: colour_of(position) for position, name in enumerate(dataset.splits)}
     is_distorted = any(recipe.mix_of(name).distortions for name in dataset.splits)  # Format 1 lacks the column.
@@ -106,7 +106,7 @@ def _stored_audit(dataset: Dataset) -> dict[str, Any] | None:
         audit = json.loads(dataset.read_record(AUDIT))
         [own] = audit["datasets"]
         audited = {name: split["samples"] for name, split in own["splits"].items()}
-        if audited == {name: split.samples for name, split in dataset.described.splits.items()}:
+        if audited == {name: split.samples for name, split in dataset.description.splits.items()}:
             return audit
     except (UserError, ValueError, KeyError, TypeError):
         pass

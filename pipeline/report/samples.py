@@ -23,7 +23,7 @@ class SampleReader:
         self._unreadable: set[str] = set()
 
     def choose(self, rows: pa.Table, count: int, purpose: str) -> list[dict[str, Any]]:
-        rng = generator(self.dataset.described.recipe.seed, "report", purpose)
+        rng = generator(self.dataset.description.recipe.seed, "report", purpose)
         return rows.take(rng.choice(len(rows), min(count, len(rows)), replace=False)).to_pylist()
 
     def read(self, rows: Sequence[dict[str, Any]], fields: Collection[str]) -> list[dict[str, Any]]:
@@ -39,7 +39,7 @@ class SampleReader:
             except FileNotFoundError:
                 return False
 
-        shards = self.dataset.described.shards
+        shards = self.dataset.description.shards
         resized = {shard.path for shard, whole in zip(shards, self._map(is_whole, shards), strict=True) if not whole}
         return sorted(resized | self._unreadable)
 

@@ -78,7 +78,7 @@ class Splits:
 
     @property
     def fingerprint(self) -> str:
-        return digest([shard.sha256 for shard in self.dataset.described.shards])
+        return digest([shard.sha256 for shard in self.dataset.description.shards])
 
     @property
     def folders(self) -> list[Path]:

@@ -154,7 +154,7 @@ def _stored_kinds(info: RunInfo, dataset: Dataset) -> list[str]:
     """Those that the dataset holds from the very encoders that the run trained with."""
     if info.config.model.mel.sample_rate != dataset.sample_rate:
         return []
-    theirs = {kind: (own.fingerprint, own.storage) for kind, own in dataset.described.encoders.items()}
+    theirs = {kind: (own.fingerprint, own.storage) for kind, own in dataset.description.encoders.items()}
     return [
         kind for kind, own in info.encoders.items() if (own["fingerprint"], storage_of(kind, own)) == theirs.get(kind)
     ]

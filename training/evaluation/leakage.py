@@ -35,7 +35,7 @@ def check_training_data(data: Dataset, splits: Splits) -> None:
         f"A run on {data.folder}",
         heard_groups(data),
         split_prints(data, ["train"]),
-        data.described.fingerprints,
+        data.description.fingerprints,
         splits,
     )
 
@@ -44,13 +44,13 @@ def _check(
     run: str, heard: Sequence[tuple[str, str]], prints: Sequence[Print], built_from: Mapping[str, str], splits: Splits
 ) -> list[str]:
     dataset = splits.dataset
-    is_own = built_from == dataset.described.fingerprints
+    is_own = built_from == dataset.description.fingerprints
     if is_own and "train" in splits.chosen:
         raise UserError(f"{run} was trained on the split train of {splits.data}. Choose another --split.")
     # Another dataset may hold the same audio under other names, so a file's hash is one more name of its group.
     files = {content for kind, content in heard if kind == FILE}
     copies = [link for link in splits.source_files if link[1] in files]
-    unit = Units([*(join.groups for join in dataset.described.joins), *copies])
+    unit = Units([*(join.groups for join in dataset.description.joins), *copies])
     kinds_heard: dict[str, set[str]] = {}
     for kind, group in heard:
         kinds_heard.setdefault(unit(group), set()).add(kind)
@@ -58,7 +58,7 @@ def _check(
         compared = set(split_prints(dataset, ["train"]))
         prints = [own for own in prints if own not in compared]
     notes = []
-    disjoint, groups = set(dataset.described.recipe.splits.disjoint), dataset.groups()
+    disjoint, groups = set(dataset.description.recipe.splits.disjoint), dataset.groups()
     kinds_of = {group: kind for kind, group in heard}
     for split in splits.chosen:
         held, tested = [(kind, group) for kind, group, own in groups if own == split], []

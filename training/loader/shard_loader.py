@@ -59,7 +59,7 @@ class ShardLoader:
         store = SampleStore(dataset, split, Path(cache_dir) if cache_dir else None, int(cache_gb * 1e9))
         self._reader = BatchReader(store, fields)
         self._capacity, self._most_samples = batch_seconds * dataset.sample_rate, batch_samples
-        shards = [shard.sha256 for shard in dataset.described.shards]
+        shards = [shard.sha256 for shard in dataset.description.shards]
         self._identity = digest(shards, split, float(batch_seconds), seed, *([batch_samples] if batch_samples else []))
         self.seed, self.num_workers, self.pin_memory = seed, num_workers, pin_memory
         self._plans: dict[int, EpochPlan] = {}

@@ -42,7 +42,7 @@ def plan_jobs(trials: Sequence[Trial], data: Sequence[str], runs: Path) -> list[
         config, rate = trial.config, trial.config.model.mel.sample_rate
         if rate not in datasets:
             raise UserError(f"{trial.system} trains at {rate} Hz. Add a --data that was built at that rate.")
-        identity = digest(_what_is_learnt(config), datasets[rate].described.fingerprints)[:8]
+        identity = digest(_what_is_learnt(config), datasets[rate].description.fingerprints)[:8]
         run = runs / f"{trial.config_name}-{identity}-seed-{config.seed}"
         jobs.append(job := Job(config, str(datasets[rate].folder), run).with_absolute_paths())
         if identity not in checked:

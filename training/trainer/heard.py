@@ -35,7 +35,7 @@ def run_prints(run: Path) -> list[Print]:
 
 def split_prints(dataset: Dataset, splits: Collection[str]) -> list[Print]:
     """Of the splits' speech, noises and RIRs."""
-    if dataset.described.has_checksums:
+    if dataset.description.has_checksums:
         prints = read_prints(io.BytesIO(dataset.read_record(f"{MANIFESTS}/{FINGERPRINTS}")))
     else:
         prints = _scanned_prints(dataset)
@@ -61,7 +61,7 @@ def _scanned_prints(dataset: Dataset) -> list[Print]:
         return []
     scans = dict(zip(*cache.to_pydict().values(), strict=True))
     groups: dict[str, str] = {}
-    for source in dataset.described.recipe.sources:
+    for source in dataset.description.recipe.sources:
         if not (dataset.folder / manifest_path(source.name, "supervisions")).is_file():
             return []
         listed = map(json.loads, dataset.manifest(source.name, "supervisions"))

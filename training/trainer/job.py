@@ -68,7 +68,7 @@ class Job:
                 f"Build at the model's rate, or add --set model.mel.sample_rate={dataset.sample_rate}."
             )
         for kind in model.embeddings:
-            if kind not in dataset.described.encoders:
+            if kind not in dataset.description.encoders:
                 raise UserError(
                     f"model.{kind} needs {kind} embeddings, and {self.data} has none. "
                     f"Build with embeddings.{kind}, or add --set model.{kind}=null."
@@ -93,10 +93,10 @@ class Job:
         levels = index["level_dbfs"].drop_null().to_numpy()
         return RunInfo(
             config=self.config,
-            encoders={kind: dataset.described.encoders[kind].model_dump() for kind in self.config.model.embeddings},
+            encoders={kind: dataset.description.encoders[kind].model_dump() for kind in self.config.model.embeddings},
             encoder_level_dbfs=(float(levels.min()), float(levels.max())),
             longest_seconds=float(index["duration_s"].to_numpy().max()),
-            dataset_fingerprints=dataset.described.fingerprints,
+            dataset_fingerprints=dataset.description.fingerprints,
             step=0,
             total_steps=0,
         )

@@ -54,7 +54,7 @@ def saved_state(job: Job, dataset: Dataset) -> RunState | None:
         return None
     state = read_header(job.run / STATE, RunState)
     fix = f"To continue it, repeat its command. To start from its weights, use another --out and --init-from {job.run}."
-    if state.info.dataset_fingerprints != dataset.described.fingerprints:
+    if state.info.dataset_fingerprints != dataset.description.fingerprints:
         raise UserError(f"{job.run} holds a run on another dataset than {job.data}. {fix}")
     if job.init_from and str(job.init_from.resolve()) != state.init_from:
         raise UserError(f"{job.run} holds a run that did not start from {job.init_from}. {fix}")
@@ -90,7 +90,7 @@ def record_groups(job: Job, dataset: Dataset) -> str:
 def heard_groups(dataset: Dataset) -> list[tuple[str, str]]:
     """The kind and name of each training group, of those joined to one, and of their files."""
     groups = [(kind, group) for kind, group, split in dataset.groups() if split == "train"]
-    links = [join.groups for join in dataset.described.joins]
+    links = [join.groups for join in dataset.description.joins]
     unit = dataset.units
     kinds = {unit(group): kind for kind, group in groups}
     groups += [(kinds[unit(group)], group) for link in links for group in link if unit(group) in kinds]

@@ -50,7 +50,7 @@ def test_the_description_and_index_match_the_shards(light_dataset, corpus):
                 assert [(member.name[:16], member.mtime) for member in archive] == [(row["key"], 0)] * 7
                 meta = json.load(archive.extractfile(f"{row['key']}.json"))
             assert all(meta[name] == row[name] for name in ("split", "speaker", "snr_db", "num_samples"))
-    estimate = estimate_bytes(Recipe.model_validate(description["recipe"]), light_dataset.described.splits)
+    estimate = estimate_bytes(Recipe.model_validate(description["recipe"]), light_dataset.description.splits)
     assert sum(estimate.values()) == pytest.approx(sum(shard["bytes"] for shard in description["shards"]), rel=0.2)
 
 

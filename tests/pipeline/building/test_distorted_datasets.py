@@ -76,7 +76,7 @@ def test_the_json_tells_how_to_make_the_input_from_the_undistorted_one(build, tm
         Recipe.model_validate(description_of(dataset)["recipe"]),
         description_of(dataset),
     )
-    estimated = sum(estimate_bytes(recipe, dataset.described.splits).values())
+    estimated = sum(estimate_bytes(recipe, dataset.description.splits).values())
     assert estimated == pytest.approx(sum(shard["bytes"] for shard in description["shards"]), rel=0.35)
     again = build(out=tmp_path / "again", mix={**mix, "distortions": EVERY_KIND}, splits=splits)
     assert_same_files(dataset.folder, again.folder)

@@ -94,7 +94,7 @@ def test_a_format_1_dataset_opens_and_is_reused(released_dataset, executor, corp
     settings = {"embeddings": LIGHT_ENCODERS}
     recipe, old = recipe_for(tmp_path, corpus, **settings), Dataset(released_dataset(1, **settings))
     stored = file_bytes(old.folder)
-    assert old.described.format_version == 1
+    assert old.description.format_version == 1
     assert audit_datasets([old], map_here).is_sound
     keys = [key for split in old.splits for batch in ShardLoader(old.folder, split) for key in batch.keys]
     assert sorted(keys) == sorted(by_key(old.folder)) and len(keys) == 16

@@ -56,7 +56,7 @@ def assert_cuts_are_refused(folder):
 
 
 def test_every_record_has_a_checksum_that_the_audit_and_a_second_build_check(folder, recipe, executor):
-    unlisted = file_bytes(folder).keys() - Dataset(folder).described.checksums.keys()
+    unlisted = file_bytes(folder).keys() - Dataset(folder).description.checksums.keys()
     assert {name for name in unlisted if not name.endswith(".tar") and name[0] not in "._"} == {
         "dataset.json",
         "report.html",
@@ -160,7 +160,7 @@ def test_any_name_comes_back_from_the_list_of_splits(folder):
 def test_released_formats_open_and_refuse_what_their_counts_contradict(version, released_dataset):
     old = released_dataset(version)
     stored, dataset = file_bytes(old), Dataset(old)
-    assert dataset.described.format_version == version and len(dataset.index()) == 16 and dataset.source_files()
+    assert dataset.description.format_version == version and len(dataset.index()) == 16 and dataset.source_files()
     assert audit_datasets([dataset], map_here).is_sound
     assert (b"Not audited" if version == 1 else b"Passed its audit when it was built") in render_report(dataset)
     assert file_bytes(old) == stored

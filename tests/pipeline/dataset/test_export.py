@@ -112,7 +112,7 @@ def test_lhotse_and_kaldi_find_the_shards_audio(dataset, tmp_path, monkeypatch, 
     assert len(speakers) == len(SPEAKERS) + 1 and texts == {"<unk>", "Two lines, a tab, a bell, and 语音"}
     if audio_format == "wav":
         recordings, supervisions, _ = load_kaldi_data_dir(out / "train", RATE)
-        assert len(recordings) == len(supervisions) == dataset.described.splits["train"].samples
+        assert len(recordings) == len(supervisions) == dataset.description.splits["train"].samples
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -103,7 +103,7 @@ def test_the_audit_checks_further_embeddings(folder):
     dataset, sample = Dataset(folder), made_up(KEYS[0])
     codes, ranges = sample.embeddings["content"]
     arrays = {"content": codes, "content_range": ranges, "accent": sample.embeddings["accent"]}
-    shard, encoders = dataset.described.shards[0], dataset.described.encoders
+    shard, encoders = dataset.description.shards[0], dataset.description.encoders
     expected = Expectation(folder, shard, dataset.fields("train"), RATE, "", encoders, {}, None)
     _check_embeddings(arrays, sample.metadata, expected)
     for name, wrong in (("content", codes[:-5]), ("accent", np.full(4, np.nan, np.float32))):
@@ -177,7 +177,7 @@ def test_no_reader_gives_a_damaged_sample_or_a_short_shard(folder, fault):
 def test_released_formats(released_dataset, version):
     dataset = Dataset(released_dataset(version))
     pairs = list(zip(dataset.cuts("train"), dataset.webdataset("train"), strict=True))
-    assert len(pairs) == dataset.described.splits["train"].samples
+    assert len(pairs) == dataset.description.splits["train"].samples
     for cut, sample in pairs:
         assert cut.supervisions[0].text == sample["json"]["text"]
         np.testing.assert_array_equal(cut.load_audio()[0], dataset.sample(sample["__key__"])["noisy"])

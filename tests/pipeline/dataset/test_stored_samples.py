@@ -51,7 +51,10 @@ def assert_disjoint(dataset, samples):
 def assert_embeddings_are_of_the_stored_audio(dataset, samples):
     embedder = Embedder(Recipe.model_validate(description_of(dataset)["recipe"]).embeddings.chosen, torch.device("cpu"))
     assert embedder.identities() == description_of(dataset)["encoders"]
-    by_key, groups = {sample["json"]["key"]: sample for sample in samples}, dataset.described.recipe.groups.model_dump()
+    by_key, groups = (
+        {sample["json"]["key"]: sample for sample in samples},
+        dataset.description.recipe.groups.model_dump(),
+    )
 
     def check(stored, kind, audio):
         expected = embedder.embed(kind, [audio.astype(np.float32)], dataset.sample_rate)[0]
@@ -67,7 +70,7 @@ def assert_embeddings_are_of_the_stored_audio(dataset, samples):
             check(row, "speaker", other["clean"])
     for sample in samples:
         seconds = len(sample["noisy"]) / dataset.sample_rate
-        assert abs(len(sample["semantic"]) - seconds * dataset.described.encoders["semantic"].frames_per_second) <= 1
+        assert abs(len(sample["semantic"]) - seconds * dataset.description.encoders["semantic"].frames_per_second) <= 1
         assert {name: len(sample[name]) for name in groups} == groups
         assert len(np.unique([sample["speaker"], *sample["positives"]], axis=0)) == 1 + groups["positives"]
 
@@ -106,7 +109,7 @@ def test_any_ordinary_file_is_used(build, tmp_path, rate):
     write(root / "speech/s0/caf\udce9.wav", voice(2))
     dataset = build(root, sample_rate=rate, mix={"reverb_probability": 0})
     samples = {sample["json"]["speech"]["path"]: sample for sample in read_samples(dataset.folder)}
-    assert dataset.described.skipped == {}
+    assert dataset.description.skipped == {}
     assert "s0/caf\\xe9.wav" in samples
     for name in names:
         sample = samples[f"s0/{name}"]
@@ -119,7 +122,7 @@ def test_mostly_silent_noise_still_gives_the_stated_snr(build, tmp_path):
     for number, path in enumerate(root.glob("noise/*/*")):
         write(path, np.pad(hiss(1, number), 20 * RATE))
     dataset = build(root, mix={"reverb_probability": 0})
-    assert dataset.described.replaced_noise_crops > 5
+    assert dataset.description.replaced_noise_crops > 5
     for sample in read_samples(dataset.folder):
         measured = decibels(sample["clean"], sample["noisy"] - sample["clean"])
         assert measured == pytest.approx(sample["json"]["snr_db"], abs=0.1)

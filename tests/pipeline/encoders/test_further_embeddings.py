@@ -14,7 +14,7 @@ from support import NO_ENCODERS, RATE, read_samples, recipe_for
 
 
 def shard_bytes(dataset):
-    return sum(shard.bytes for shard in dataset.described.shards)
+    return sum(shard.bytes for shard in dataset.description.shards)
 
 
 @pytest.mark.slow
@@ -40,7 +40,7 @@ def test_further_names_are_stored_loaded_audited_estimated_and_reused(executor, 
             np.testing.assert_allclose(batch.coded[row, : batch.coded_lengths[row]], sample["content"], atol=0.03)
 
     plain = recipe_for(tmp_path, corpus)
-    added = [sum(estimate_bytes(own, dataset.described.splits).values()) for own in (recipe, plain)]
+    added = [sum(estimate_bytes(own, dataset.description.splits).values()) for own in (recipe, plain)]
     without, _ = build_dataset(plain, tmp_path / "plain", executor)
     assert added[0] - added[1] == pytest.approx(shard_bytes(dataset) - shard_bytes(without), rel=0.2)
 
@@ -54,6 +54,6 @@ def test_further_names_are_stored_loaded_audited_estimated_and_reused(executor, 
         earlier = samples[sample["json"]["key"]]
         assert [name for name in further if not np.array_equal(sample[name], earlier[name])] == ["content"]
 
-    shard = again.folder / again.described.shards[0].path
+    shard = again.folder / again.description.shards[0].path
     shard.write_bytes(shard.read_bytes().replace(b".voice.npy", b".vocie.npy", 1))
     assert any("voice" in str(problem) for problem in audit_datasets([again], executor.stream).problems)

@@ -208,7 +208,7 @@ def test_the_size_does_not_follow_the_dataset(light_dataset, copied):
     pq.write_table(index, copied / "index.parquet")
     (copied / "splits.csv").write_bytes(encode_groups(("noise", *row) for row in zip(names, splits, strict=True)))
     (copied / "audit.json").unlink()
-    description["checksums"] = Dataset(reseal_records(copied)).described.checksums
+    description["checksums"] = Dataset(reseal_records(copied)).description.checksums
     description["shards"] = [{**shard, "split": "s0"} for shard in description["shards"]]
     description["splits"] = dict.fromkeys(splits, description["splits"]["train"])
     description["skipped"] = {"silent": {"count": count, "files": names}}

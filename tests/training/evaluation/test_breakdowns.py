@@ -70,7 +70,7 @@ def test_columns_reach_every_reader(executor, corpus, tmp_path):
 
     dataset = Dataset(tmp_path / "data")
     index = {row["key"]: row for row in dataset.index().to_pylist()}
-    assert dataset.described.skipped["not_kept"].count == 1
+    assert dataset.description.skipped["not_kept"].count == 1
     assert {row["n"] for row in index.values()} == set(range(1, len(tables["speech"])))
     for sample in next(iter(ShardLoader(dataset.folder, "train", fields=["json"], batch_samples=2))).metadata:
         row = index[sample["key"]]

@@ -164,7 +164,7 @@ def test_a_rank_with_no_sample_left_gets_an_empty_batch(light_dataset):
     samples = len(all_keys(light_dataset))
     (batch,) = ShardLoader(light_dataset.folder, "train", rank=samples, world_size=samples + 1)
     assert batch.keys == batch.metadata == [] and len(batch.noisy) == len(batch.lengths) == 0
-    assert batch.speaker.shape == (0, light_dataset.described.encoders["speaker"].width)
+    assert batch.speaker.shape == (0, light_dataset.description.encoders["speaker"].width)
 
 
 def test_the_head_is_the_same_samples_for_any_world_size(light_dataset):
