@@ -42,7 +42,7 @@ class _IndexedCuts:
     def __init__(self, dataset: Dataset, split: str) -> None:
         self.store, self.index = SampleStore(dataset, split), dataset.index(split)
         self.fields, self.sample_rate = dataset.fields(split), dataset.sample_rate
-        self.description = [
+        self.described = [
             *DESCRIBED_COLUMNS,
             *(name for name in self.index.column_names if name not in INDEX_COLUMNS),
         ]
@@ -64,7 +64,7 @@ class _IndexedCuts:
             duration_s = span.num_samples / self.sample_rate
             return ShardRecording(name, [source], self.sample_rate, span.num_samples, duration_s)
 
-        return make_cut(facts, self.description, self.fields, recording)
+        return make_cut(facts, self.described, self.fields, recording)
 
 
 @dataclass(repr=False, kw_only=True)
