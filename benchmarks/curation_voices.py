@@ -97,7 +97,7 @@ def time_many(people: Mapping[str, Chapters]) -> bool:
     voices = {}
     for number in range(MANY_SPEAKERS):
         rows = rng.integers(len(pieces.seconds), size=2 * MOST_VOICEPRINTS)
-        shift = rng.normal(size=pieces.vectors.shape[1]).astype(np.float16)
+        shift = rng.normal(size=int(pieces.vectors.shape[1])).astype(np.float16)
         voices[str(number)] = Voice(pieces.seconds[rows], pieces.vectors[rows] + shift)
     started = time.perf_counter()
     find_ties(voices, "")

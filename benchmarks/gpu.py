@@ -87,7 +87,7 @@ def main() -> None:
     except UserError as error:
         parser.error(f"{error}\nTo try the benchmark without a GPU, add --tiny.")
     if arguments.scratch:
-        return measure(*names, device, tiny, arguments.scratch)
+        return measure(names[0], device, tiny, arguments.scratch)
 
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
     versions = {name: version(name) for name in ("noisemill", "torch", "transformers")}

@@ -71,7 +71,13 @@ def write_dataset(folder: Path, samples: int, semantic_width: int) -> Path:
     sources = [{"name": role, "role": role, "corpus": "folder", "path": role} for role in ("speech", "noise")]
     identity = {"encoder": "made-up", "model": "", "fingerprint": ""}
     seconds = sum(row["duration_s"] for _, rows in shards for row in rows)
-    totals = {"samples": samples, "seconds": seconds, "groups": {}, "is_test_set": False, "has_references": True}
+    totals: dict[str, object] = {
+        "samples": samples,
+        "seconds": seconds,
+        "groups": {},
+        "is_test_set": False,
+        "has_references": True,
+    }
     description = {
         "format_version": FORMAT_VERSION,
         "recipe": Recipe.model_validate({"sample_rate": RATE, "sources": sources}).model_dump(mode="json"),

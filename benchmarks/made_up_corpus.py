@@ -47,11 +47,13 @@ def write_corpus(root: Path, seconds: float, embeddings: dict[str, Any]) -> Reci
 def make_chunks(count: int, chunk_seconds: float, speaker_clips: int = SPEAKER_CLIPS) -> list[AudioToEmbed]:
     """Each holds clips of like length, as in a build, where a shard is sorted and cut into about four chunks."""
     sound = (np.concatenate(make_clips([LONGEST_S] * 8)) * 32768).astype(np.int16)
-    rng, chunks = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    chunks: list[AudioToEmbed] = []
     while len(chunks) < count:
         durations = np.sort(draw_durations(4 * chunk_seconds, len(chunks)))
         for own in np.split(durations, np.cumsum(durations).searchsorted(chunk_seconds * np.arange(1, 4))):
-            chunks.append(jobs := {})
+            jobs: AudioToEmbed = {}
+            chunks.append(jobs)
             for number, length in enumerate((own * RATE).astype(int)):
                 for copy, start in enumerate(rng.integers(len(sound) - length, size=max(speaker_clips, 1))):
                     kinds = ["semantic"] * (copy == 0) + ["speaker"] * (copy < speaker_clips)

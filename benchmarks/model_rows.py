@@ -150,7 +150,10 @@ class _Stock:
     def __init__(self, encoders: Mapping[str, Mapping[str, str]], device: torch.device) -> None:
         semantic = stock_qwen2_audio(Path(encoders["semantic"]["model"]), device)
         speaker = stock_campplus(Path(encoders["speaker"]["model"]), device)
-        self._encoders = {"semantic": partial(semantic, batch_size=16), "speaker": speaker}
+        self._encoders: dict[str, Callable[..., list[np.ndarray]]] = {
+            "semantic": partial(semantic, batch_size=16),
+            "speaker": speaker,
+        }
 
     def embed(self, kind: str, clips: Sequence[np.ndarray], sample_rate: int) -> list[np.ndarray]:
         return self._encoders[kind](clips)
@@ -243,7 +246,7 @@ def _gradient_error(job: Job, tiny: bool, device: torch.device) -> float:
     )
     model, gradients = random_model(config, embedding_widths(tiny)), []
     batch = max(job.loader("train").head(8), key=lambda own: len(own.keys))
-    assert batch.noisy is not None
+    assert batch.noisy is not None and batch.clean is not None
     for compiles in PATHS.values():
         learner = _learner(model, config, device, compiles)
         for step, own in enumerate([batch, batch, replace(batch, noisy=batch.noisy + batch.clean)], start=1):
