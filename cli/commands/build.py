@@ -16,6 +16,8 @@ from .options import Address, Device, Gpus, Json, Overrides, RecipeName, Reuse, 
 if TYPE_CHECKING:
     from ...pipeline.api import BuildOutcome
     from ...pipeline.building.builder import Built
+    from ...pipeline.dataset.curation import Curation
+    from ...pipeline.dataset.description import Contents
     from ...pipeline.dataset.folder import Dataset
 
 app = typer.Typer()
@@ -51,24 +53,24 @@ def show_build(outcome: "BuildOutcome", as_json: bool = False) -> None:
     from ...pipeline.dataset.folder import DESCRIPTION, REPORT
 
     folder, dataset, built = outcome.out, outcome.dataset, outcome.built
-    description = dataset.description.model_dump(mode="json", exclude_unset=True)
+    description = dataset.description
     sizes: Counter[str] = Counter()
-    for shard in description["shards"]:
-        sizes[shard["split"]] += shard["bytes"]
+    for shard in description.shards:
+        sizes[shard.split] += shard.bytes
     if as_json:
-        summary = {key: value for key, value in description.items() if key != "shards"}
+        summary = description.model_dump(mode="json", exclude={"shards"}, exclude_unset=True)
         summary |= {"out": str(folder), "bytes": sizes, "elapsed_s": outcome.elapsed_s}
-        show_json(summary | _work_done(built, len(description["shards"])))
+        show_json(summary | _work_done(built, len(description.shards)))
         return
     show_contents(description, sizes, "size")
-    if replaced := description["replaced_noise_crops"]:
+    if replaced := description.replaced_noise_crops:
         say(f"Replaced {replaced} silent noise crop(s).")
     if built is None:
         say(f"{folder} already holds this dataset. Nothing was written.")
         return
     _show_savings(built, outcome.reused)
     show_audit(built.audit, voices=3)
-    elapsed, written = outcome.elapsed_s, len(description["shards"]) - built.tally.kept_shards
+    elapsed, written = outcome.elapsed_s, len(description.shards) - built.tally.kept_shards
     say(f"Wrote {written} shard(s) in {elapsed:.0f} s. {folder / DESCRIPTION} describes them.")
     say(f"To see and hear the dataset, open {folder / REPORT}")
 
@@ -84,53 +86,51 @@ def _work_done(built: "Built | None", num_shards: int) -> dict[str, Any]:
     }
 
 
-def show_contents(description: Mapping[str, Any], sizes: Mapping[str, int], size_heading: str) -> None:
-    totals = description["splits"]
+def show_contents(description: "Contents", sizes: Mapping[str, int], size_heading: str) -> None:
+    totals = description.splits
     rows = [
         [
             name,
-            f"{own['samples']:,}",
-            f"{own['seconds'] / 3600:,.3f}",
-            *map(str, own["groups"].values()),
+            f"{own.samples:,}",
+            f"{own.seconds / 3600:,.3f}",
+            *map(str, own.groups.values()),
             decimal(sizes[name]),
         ]
         for name, own in totals.items()
     ]
-    samples, seconds = (sum(own[key] for own in totals.values()) for key in ("samples", "seconds"))
+    samples, seconds = sum(own.samples for own in totals.values()), sum(own.seconds for own in totals.values())
     rows.append(["all", f"{samples:,}", f"{seconds / 3600:,.3f}", "", "", "", decimal(sum(sizes.values()))])
     show_table(["split", "samples", "hours", "speakers", "noises", "rooms", size_heading], rows)
-    for reason, entry in description["skipped"].items():
-        say(f"Skipped {entry['count']} {reason}, such as {entry['files'][0]}")
-    if curation := description.get("curation"):
+    for reason, entry in description.skipped.items():
+        say(f"Skipped {entry.count} {reason}, such as {entry.files[0]}")
+    if curation := description.curation:
         _show_screen(curation)
-    if (voices := description.get("voices")) and voices["ties"]:
-        say(
-            f"Tied {len(voices['ties']):,} pair(s) of alike voices, such as {' and '.join(voices['ties'][0]['groups'])}"
-        )
-    if trimmed_seconds := description["trimmed_seconds"]:
+    if (voices := description.voices) and voices.ties:
+        say(f"Tied {len(voices.ties):,} pair(s) of alike voices, such as {' and '.join(voices.ties[0].groups)}")
+    if trimmed_seconds := description.trimmed_seconds:
         say(f"Left out {trimmed_seconds:,.1f} s of long recordings that held no speech or fitted no segment.")
-    if copies := [join for join in description.get("joins", ()) if join["files"]]:
-        say(f"Joined groups over {len(copies):,} recording(s) found twice, such as {' and '.join(copies[0]['files'])}")
-    for key, hours in description.get("hours", {}).items():
-        if hours["given"] < SHORTFALL * hours["asked"]:
-            say(f"{key} allows {hours['asked']:,g} hours, and the sources give {hours['given']:,.3f}.")
+    if copies := [join for join in description.joins if join.files]:
+        say(f"Joined groups over {len(copies):,} recording(s) found twice, such as {' and '.join(copies[0].files)}")
+    for key, hours in description.hours.items():
+        if hours.given < SHORTFALL * hours.asked:
+            say(f"{key} allows {hours.asked:,g} hours, and the sources give {hours.given:,.3f}.")
 
 
-def _show_screen(curation: Mapping[str, Any]) -> None:
-    if total := curation["segments"]:
+def _show_screen(curation: "Curation") -> None:
+    if total := curation.segments:
         rows = [
             [
                 reason,
-                own["key"],
-                f"{own['limit']:g}",
-                f"{own['segments']:,}",
-                f"{own['segments'] / total:.1%}",
-                f"{own['seconds'] / 3600:,.3f}",
+                own.key,
+                f"{own.limit:g}",
+                f"{own.segments:,}",
+                f"{own.segments / total:.1%}",
+                f"{own.seconds / 3600:,.3f}",
             ]
-            for reason, own in curation["rules"].items()
+            for reason, own in curation.rules.items()
         ]
         show_table(["rule", "key of quality", "limit", "segments", "share", "hours"], rows)
-    if names := curation["noises_with_speech"]:
+    if names := curation.noises_with_speech:
         say(f"{len(names):,} noise file(s) seem to hold clear speech, such as {names[0]}")
         say("They are still used, and may teach a model to remove voices. Listen, and remove those that do.")
 

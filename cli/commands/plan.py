@@ -36,7 +36,8 @@ def plan(
     sizes, free, timing = preview.estimated_bytes, preview.free_bytes, preview.time
     if as_json:
         estimate = asdict(timing) | {"on_cpus_s": timing.on_cpus_s, "with_one_gpu_s": timing.with_one_gpu_s}
-        show_json(preview.description | {"estimated_bytes": sizes, "free_bytes": free, "estimated_time": estimate})
+        contents = preview.description.model_dump(mode="json")
+        show_json(contents | {"estimated_bytes": sizes, "free_bytes": free, "estimated_time": estimate})
         return
     show_contents(preview.description, sizes, "estimated size")
     if free is not None:

@@ -4,11 +4,11 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from ...recipes.corpora.base import Workspace
 from ...recipes.out_folders import free_bytes
 from ...recipes.schema import Recipe
+from ..dataset.description import Contents
 from ..dataset.folder import Dataset
 from ..executor.ray_executor import Executor
 from ..files import Location
@@ -21,7 +21,7 @@ from .survey import list_sources, scan_sources, survey
 
 @dataclass(frozen=True)
 class Preview:
-    description: dict[str, Any]  # The part of dataset.json that is known before anything is mixed.
+    description: Contents
     estimated_bytes: dict[str, int]  # By split.
     free_bytes: int | None  # None at a URL.
     time: BuildTime
@@ -39,5 +39,5 @@ def preview_build(recipe: Recipe, out: Location, executor: Executor, reuse: Data
         scan_s = time.monotonic() - started
         with stage(executor.progress, "Timing a few mixtures"):
             build_time = estimate_time(recipe, found.splitting.splits, scan_s, executor.cpus)
-    description, sizes = found.describe(), estimate_bytes(recipe, found.contents().splits)
-    return Preview(description, sizes, free_bytes(out), build_time)
+    contents = found.contents()
+    return Preview(contents, estimate_bytes(recipe, contents.splits), free_bytes(out), build_time)
