@@ -55,6 +55,10 @@ class _DelayedBar(tqdm):
         as_log = {"disable": False, "mininterval": 30, "maxinterval": 30, "position": 0, "bar_format": line}
         super().__init__(*args, **{"delay": 2, **kwargs, **({} if sys.stderr.isatty() else as_log)})
 
+    def display(self, *args: Any, **kwargs: Any) -> Any:
+        """The hub redraws its bars when it renames them, whatever the delay."""
+        return self.format_dict["elapsed"] >= self.delay and super().display(*args, **kwargs)
+
 
 def read_config(model: str, model_type: str) -> Any:
     folder = fetch(model, ["config.json"])
