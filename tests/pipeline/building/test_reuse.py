@@ -92,7 +92,8 @@ def test_a_changed_file_is_scanned_and_embedded_anew(light_dataset, executor, co
 @pytest.mark.slow
 def test_a_format_1_dataset_opens_and_is_reused(released_dataset, executor, corpus, encoded, tmp_path):
     settings = {"embeddings": LIGHT_ENCODERS}
-    recipe, old = recipe_for(tmp_path, corpus, **settings), Dataset(released_dataset(1, **settings))
+    recipe = recipe_for(tmp_path, corpus, splits={"voices": None}, **settings)  # That release tied no voices.
+    old = Dataset(released_dataset(1, **settings))
     stored = file_bytes(old.folder)
     assert old.description.format_version == 1
     assert audit_datasets([old], map_here).is_sound
