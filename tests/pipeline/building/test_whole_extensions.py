@@ -13,6 +13,7 @@ from noisemill.pipeline import Dataset
 from support import (
     COMMAND,
     assert_same_files,
+    clean_voice,
     noisemill,
     read_samples,
     source,
@@ -47,7 +48,7 @@ def test_the_example_package_builds_on_two_workers_and_its_dataset_imports_none_
         (tmp_path / name).write_text(text + telltale * name.endswith(".py"))
     for speaker in range(6):
         for take in range(2):
-            write(tmp_path / f"takes/s{speaker}_{take}.flac", voice(1.2, 10 * speaker + take))
+            write(tmp_path / f"takes/s{speaker}_{take}.flac", clean_voice(1.2, 10 * speaker + take))
     (tmp_path / "noise").symlink_to(corpus / "noise")
     paths = os.pathsep.join(filter(None, [str(tmp_path / "site"), os.environ.get("PYTHONPATH")]))
 
