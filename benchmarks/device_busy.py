@@ -34,7 +34,7 @@ from noisemill.pipeline.encoders.base import Encoder, Footprint
 from noisemill.pipeline.encoders.options import Options
 from noisemill.pipeline.executor.pool import start_pool
 from noisemill.pipeline.executor.ray_executor import Executor, local_executor, run_ahead
-from noisemill.recipes.schema import Embeddings
+from noisemill.recipes.embeddings import Embeddings
 
 TARGET, WORKERS = 0.95, 2
 ACTOR_SPEED, BUILD_SPEED, ACTOR_CHUNKS = 1500, 200, 48

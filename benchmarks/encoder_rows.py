@@ -25,8 +25,8 @@ from noisemill.pipeline.encoders.embeddings import AudioToEmbed
 from noisemill.pipeline.encoders.storage import as_floats
 from noisemill.pipeline.executor.ray_executor import local_executor
 from noisemill.pipeline.samples.mixing import to_float
+from noisemill.recipes.embeddings import Embeddings
 from noisemill.recipes.errors import UserError
-from noisemill.recipes.schema import Embeddings
 
 REAL_TIME_TARGET, STOCK_TARGET, BUILD_TARGET = 1500, 2, 0.85
 STOCK_BATCHES = (8, 16, 32, 64)

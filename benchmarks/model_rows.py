@@ -24,7 +24,7 @@ from rich.progress import Progress
 from stock_encoders import largest_error, stock_campplus, stock_qwen2_audio
 
 from noisemill.pipeline.encoders.embedder import Embedder
-from noisemill.recipes.schema import Embeddings
+from noisemill.recipes.embeddings import Embeddings
 from noisemill.training.enhancer.files import enhance_files, pair_outputs
 from noisemill.training.enhancer.waveforms import Enhancer
 from noisemill.training.loader.batches import Batch

@@ -8,7 +8,7 @@ import numpy as np
 from ...manifests.clips import Clip
 from ...manifests.duplicates.alike_voices import Voice
 from ...manifests.duplicates.voiceprints import pieces_of
-from ...recipes.schema import SpeakerChoice
+from ...recipes.embeddings import SpeakerChoice
 from ...recipes.voices import VoiceKeys
 from ..devices import DeviceRequest
 from ..encoders.embeddings import AudioToEmbed, EmbeddingKey

@@ -5,9 +5,10 @@ from statistics import fmean
 
 import numpy as np
 
+from ...recipes.embeddings import EncoderChoice
 from ...recipes.encoders import ENCODERS, OWN_ENCODERS, Footprint
 from ...recipes.fields import Distribution, values_of
-from ...recipes.schema import EncoderChoice, MixKeys, Recipe
+from ...recipes.schema import MixKeys, Recipe
 from ..dataset.description import SplitTotals
 from ..dataset.shards import FLAC_BYTES
 from ..encoders.storage import BLOCK_FRAMES

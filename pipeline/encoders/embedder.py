@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from ...manifests.audio.reading import resample
+from ...recipes.embeddings import EncoderChoice
 from ...recipes.encoders import ENCODERS
 from ...recipes.errors import UserError
-from ...recipes.schema import EncoderChoice
 from ..memory import copies_that_fit
 from ..samples.mixing import to_float
 from .base import SAMPLE_RATE, Footprint

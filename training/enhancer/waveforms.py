@@ -20,9 +20,9 @@ from torch import Tensor
 from ...pipeline.devices import choose_device
 from ...pipeline.encoders.embedder import Embedder
 from ...pipeline.samples.mixing import power
+from ...recipes.embeddings import EncoderChoice
 from ...recipes.errors import UserError
 from ...recipes.loading import locate_model
-from ...recipes.schema import EncoderChoice
 from ..models.flow_model import Inputs
 from ..models.replay import send
 from ..models.sampling import SamplingConfig, for_inference, generate_each, generator_for

@@ -20,8 +20,8 @@ from noisemill.pipeline.encoders.embedder import Embedder, options_of
 from noisemill.pipeline.encoders.embeddings import EmbeddingKey
 from noisemill.pipeline.encoders.options import Options
 from noisemill.pipeline.encoders.qwen2_audio import Qwen2Audio
+from noisemill.recipes.embeddings import EncoderChoice, SemanticChoice, SpeakerChoice
 from noisemill.recipes.errors import UserError
-from noisemill.recipes.schema import EncoderChoice, SemanticChoice, SpeakerChoice
 from support import RATE, recipe_for, voice
 
 CPU = torch.device("cpu")

@@ -19,9 +19,9 @@ from noisemill.pipeline.encoders.embedder import Embedder
 from noisemill.pipeline.encoders.fbank import Fbank
 from noisemill.pipeline.encoders.qwen2_audio import Qwen2Audio
 from noisemill.pipeline.encoders.whisper import Whisper, WhisperStats, at_fixed_level
+from noisemill.recipes.embeddings import SemanticChoice
 from noisemill.recipes.encoders import ENCODERS, OWN_ENCODERS
 from noisemill.recipes.errors import UserError
-from noisemill.recipes.schema import SemanticChoice
 from support import RATE, voice
 
 WHISPER = "openai/whisper-tiny"

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from noisemill.pipeline.encoders.embedder import Embedder
+from noisemill.recipes.embeddings import Embeddings, EncoderChoice
 from noisemill.recipes.errors import UserError
-from noisemill.recipes.schema import Embeddings, EncoderChoice
 from support import NO_ENCODERS, RATE, voice
 
 NETS = """

@@ -17,9 +17,9 @@ from noisemill.pipeline.dataset.export import export_dataset
 from noisemill.pipeline.encoders.embedder import Embedder
 from noisemill.pipeline.encoders.embeddings import EmbeddingKey
 from noisemill.pipeline.encoders.storage import BLOCK_FRAMES, LEVELS, as_floats, as_quantised, from_members, to_members
+from noisemill.recipes.embeddings import EncoderChoice, SemanticChoice
 from noisemill.recipes.errors import UserError
 from noisemill.recipes.loading import load_recipe
-from noisemill.recipes.schema import EncoderChoice, SemanticChoice
 from noisemill.training import ShardLoader
 from support import RATE, description_of, read_samples, recipe_for, voice
 
