@@ -185,6 +185,7 @@ class Groups(Section):
 
 class Shards(Section):
     samples: int = Field(default=256, ge=1, description="In each shard.")
+    remixable: bool = Field(default=False, description="Also store the speech, noises and RIRs, for fresh mixtures.")
 
 
 class Recipe(Section):
