@@ -20,6 +20,7 @@ from .distortions import Distortions
 from .embeddings import Embeddings
 from .fields import Distribution, Name, Section, values_of, whole_numbers, within
 from .filters import Filter
+from .folds import Folds
 from .quality import Quality
 from .voices import VoiceKeys
 
@@ -27,6 +28,7 @@ GroupKind = Literal["speaker", "noise", "room"]
 Limits = tuple[int, int]  # The shortest and longest speech segment, in samples.
 Target = Literal["direct", "early", "reverberant"]
 SnrOver = Literal["sample", "active_speech", "active_both"]
+MixtureKind = Literal["noisy", "clean", "noise_only"]
 
 # One step of 16-bit audio. Speech or noise that is quieter cannot be stored at its stated level.
 QUIETEST_DBFS = -90
@@ -48,6 +50,15 @@ class MixKeys(Section):
     extra_noise_db: Annotated[Distribution, within(-40, 40)] = Field(
         default=(-10.0, 0.0), description="The power of each further noise over that of the first."
     )
+    babble_probability: float = Field(default=0, ge=0, le=1, description="Other speakers of the split are the noise.")
+    babble_talkers: Annotated[Distribution, within(1, 16), AfterValidator(whole_numbers)] = Field(
+        default=(4, 7), description="Voices in each babble."
+    )
+    clean_probability: float = Field(default=0, ge=0, le=1, description="The input is the dry speech alone.")
+    noise_only_probability: float = Field(default=0, ge=0, le=1, description="No speech: the target is silence.")
+    speed: Annotated[Distribution, within(0.5, 2)] = Field(
+        default=(1.0, 1.0), description="Of the speech, in input and target alike. The pitch changes with it."
+    )
     distortions: Distortions | None = None
     copies: int = Field(default=1, ge=1, le=10_000, description="Mixtures of each speech segment.")
     min_seconds: float = Field(default=1.0, ge=SHORTEST_SECONDS, le=3600, description="Shorter speech is skipped.")
@@ -63,6 +74,11 @@ class Mix(MixKeys):
     def _check(self) -> Self:
         if self.min_seconds > self.max_seconds:
             raise ValueError(f"min_seconds ({self.min_seconds:g}) is above max_seconds ({self.max_seconds:g}).")
+        if (total := self.clean_probability + self.noise_only_probability) > 1 + 1e-9:
+            raise ValueError(
+                f"clean_probability and noise_only_probability add up to {total:g}, and no sample can be both. "
+                "Lower them to 1 or less in all."
+            )
         quietest, loudest = min(values_of(self.level_dbfs)), max(values_of(self.level_dbfs))
         if loudest > 0:
             raise ValueError(f"level_dbfs reaches {loudest:g}, but full scale is 0. Try [-35, -15].")
@@ -86,17 +102,6 @@ Pin = Annotated[
     Annotated[str, Tag("<name>")] | Annotated[Where, Tag("<filter>")],
     Discriminator(lambda value: "<filter>" if isinstance(value, dict | Where) else "<name>"),
 ]
-
-
-class Folds(Section):
-    count: int = Field(ge=2, le=100, strict=True, description="Every group is in one of this many folds.")
-    test: int = Field(default=0, ge=0, strict=True, description="The fold that is the split test, counted from 0.")
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.test >= self.count:
-            raise ValueError(f"test is {self.test}, but {self.count} folds are numbered 0 to {self.count - 1}.")
-        return self
 
 
 class SplitKeys(Section):

@@ -33,7 +33,10 @@ INDEX_SCHEMA = pa.schema(
         "duration_s": pa.float64(),
         "snr_db": pa.float64(),
         "level_dbfs": pa.float64(),
+        "mixture": pa.string(),
+        "speed": pa.float64(),
         "noise_groups": pa.list_(pa.string()),
+        "babble_speakers": pa.list_(pa.string()),
         "room": pa.string(),
         "rt60_s": pa.float64(),
         "distortions": pa.list_(pa.string()),
@@ -104,6 +107,8 @@ def _encode(sample: Sample) -> bytes:
 def index_row(metadata: Mapping[str, Any], shard: str, offset: int, data: bytes) -> dict[str, Any]:
     rir = metadata["rir"] or {}
     row = {
+        "mixture": "noisy",
+        "speed": 1.0,
         **metadata,
         **metadata["speech"],
         "shard": shard,
@@ -112,6 +117,7 @@ def index_row(metadata: Mapping[str, Any], shard: str, offset: int, data: bytes)
         "crc32": zlib.crc32(data),
         "duration_s": metadata["num_samples"] / metadata["sample_rate"],
         "noise_groups": [noise["group"] for noise in metadata["noises"]],
+        "babble_speakers": [talker["speaker"] for talker in metadata.get("babble", ())],
         "room": rir.get("group"),
         "rt60_s": rir.get("rt60_s"),
         "distortions": [distortion["kind"] for distortion in metadata.get("distortions", ())],
