@@ -148,7 +148,7 @@ class Survey:
 
 def list_sources(recipe: Recipe, workspace: Workspace) -> Listings:
     """All are listed before any is scanned, so that a wrong path shows at once."""
-    ordered = sorted(recipe.sources, key=lambda source: (source.corpus == "shoebox", source.name))
+    ordered = sorted(recipe.sources, key=lambda source: (source.corpus in ("shoebox", "coloured"), source.name))
     listings = [(source, source.listing(workspace)) for source in ordered]
     check_names(listings)
     unit = Units(link for groups in recipe.splits.same for link in pairwise(groups))

@@ -72,6 +72,10 @@ class RecordedMix(Record):
     distortions: RecordedDistortions | None
     min_seconds: float
     max_seconds: float
+    speed: Drawn = (1.0, 1.0)
+    babble_probability: float = 0
+    clean_probability: float = 0
+    noise_only_probability: float = 0
 
 
 class RecordedSplits(Record):
@@ -148,6 +152,17 @@ class ComparedVoices(Record):
     ties: tuple[TiedGroups, ...]  # The strongest first.
 
 
+class MovedGroup(Record):
+    """One that is in another split than the reused dataset had it."""
+
+    kind: str
+    group: str
+    was_called: str
+    before: tuple[str, ...]
+    after: str
+    reason: str  # Completes "... because".
+
+
 class SkippedFiles(Record):
     count: NonNegativeInt
     files: tuple[str, ...]
@@ -172,6 +187,7 @@ class Contents(Record):
     trimmed_seconds: float
     voices: ComparedVoices | None = None
     curation: Curation | None = None
+    moved: tuple[MovedGroup, ...] = ()
 
 
 class Description(Contents):
