@@ -23,6 +23,7 @@ DISTORTIONS = Registry(
     "distortion",
     "noisemill.pipeline.samples.distorting:Distortion",
     {  # In the order of a signal chain.
+        "wind": "noisemill.pipeline.samples.wind:Wind",
         "equalisation": "noisemill.pipeline.samples.distortions:Equalisation",
         "clipping": "noisemill.pipeline.samples.distortions:Clipping",
         "audiomentations": "noisemill.pipeline.samples.transforms:Transform",

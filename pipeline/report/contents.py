@@ -82,7 +82,7 @@ def licences(recipe: RecordedRecipe) -> Table:
     """By licence, so that a long list of sources cannot push a strict one off the page."""
     sources = defaultdict(list)
     for source in sorted(recipe.sources, key=lambda source: source.name):
-        unstated = "None needed: simulated" if source.corpus == "shoebox" else "Not stated in the recipe"
+        unstated = "None needed: simulated" if source.corpus in ("shoebox", "coloured") else "Not stated in the recipe"
         sources[source.licence or unstated].append(source.name)
     return Table(["Licence", "Sources"], [[name, _some(own, 20)] for name, own in sorted(sources.items())], 2)
 

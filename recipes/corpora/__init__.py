@@ -33,6 +33,7 @@ _OURS = {
     "lhotse": "lhotse_manifests:LhotseSource",
     "lhotse-recipe": "lhotse_recipe:LhotseRecipeSource",
     "shoebox": "shoebox:ShoeboxSource",
+    "coloured": "coloured:ColouredSource",
     "common-voice": "common_voice:CommonVoiceSource",
     "demand": "demand:DemandSource",
     "dns2020": "dns2020:Dns2020Source",

@@ -1,22 +1,14 @@
 """Rectangular rooms simulated by pyroomacoustics, each tuned until its measured RT60 is the one drawn."""
 
-import io
-from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
-import soundfile
 from pydantic import Field, field_validator
 
 from ..errors import UserError
 from ..fields import Range
 from ..reverberation import measure_rt60
-from ..seeding import generator
-from .base import BaseSource, Listing, SourceFile, Workspace
-
-if TYPE_CHECKING:
-    from upath import UPath
+from .simulated import SimulatedSource
 
 RT60_LIMITS_S = (0.1, 3.0)
 RT60_TOLERANCE = 0.05
@@ -26,7 +18,9 @@ WALL_CLEARANCE_M = 0.5
 DISTANCE_M = (0.5, 3.0)
 
 
-class ShoeboxSource(BaseSource):
+class ShoeboxSource(SimulatedSource):
+    stem = "room"
+    subtype = "PCM_24"
     role: Literal["rir"]
     rooms: int = Field(default=50, ge=1, le=100_000)
     rt60_s: Range = (0.2, 1.0)
@@ -38,26 +32,12 @@ class ShoeboxSource(BaseSource):
             raise ValueError(f"must lie between {RT60_LIMITS_S[0]:g} and {RT60_LIMITS_S[1]:g} seconds.")
         return rt60_s
 
-    def listing(self, workspace: Workspace) -> Listing:
-        folder, names = workspace.folder / self.name, [f"room-{number:05d}" for number in range(self.rooms)]
-        if not workspace.is_filled:
-            folder.mkdir(parents=True, exist_ok=True)
-            write = partial(self._write_room, workspace.seed, workspace.sample_rate)
-            workspace.map(
-                write, [(n, folder / f"{name}.flac") for n, name in enumerate(names)], f"Simulating {self.name}"
-            )
-        return Listing(
-            [SourceFile(str(folder / f"{name}.flac"), f"{name}.flac", f"{self.name}:{name}") for name in names]
-        )
+    @property
+    def num_files(self) -> int:
+        return self.rooms
 
-    def _write_room(self, seed: int, sample_rate: int, room: "tuple[int, Path | UPath]") -> None:
-        number, location = room
-        rir = simulate_room(self.rt60_s, sample_rate, generator(seed, "room", self.name, number))
-        # FLAC, because libsndfile writes the time into a float WAV.
-        soundfile.write(
-            file := io.BytesIO(), 0.9 * rir / np.abs(rir).max(), sample_rate, format="FLAC", subtype="PCM_24"
-        )
-        location.write_bytes(file.getvalue())
+    def simulate(self, sample_rate: int, rng: np.random.Generator) -> np.ndarray:
+        return simulate_room(self.rt60_s, sample_rate, rng)
 
 
 def simulate_room(rt60_range_s: tuple[float, float], sample_rate: int, rng: np.random.Generator) -> np.ndarray:
