@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ...recipes.schema import GroupKind, Recipe
 from ...recipes.seeding import digest
 from ..clips import Clip, sample_key
+from ..speeds import sample_length
 
 Held = dict[GroupKind, dict[str, list[Clip]]]  # By kind, then split.
 
@@ -22,16 +23,27 @@ class Cap:
 def cap_hours(held: Held, recipe: Recipe, earlier_keys: Collection[str]) -> dict[str, dict[str, float]]:
     """Removes clips from `held`, and returns the hours asked for and given, by key of the recipe."""
     caps = list(_caps(recipe))
+    spoken = {source.name for source in recipe.sources if source.role == "speech"}
+
+    def duration_s(split: str, clip: Clip, copy: int) -> float:
+        if clip.source not in spoken:
+            return clip.duration_s
+        return sample_length(clip, copy, recipe.mix_of(split), recipe.seed) / clip.sample_rate
+
     for cap in caps:
         chosen, seconds = Counter[int](), 0.0
-        for _, clip in _in_order_of_choice(_covered(cap, held), recipe.seed, earlier_keys):
-            if seconds + clip.duration_s <= 3600 * cap.hours:
-                seconds += clip.duration_s
+        for split, clip in _in_order_of_choice(_covered(cap, held), recipe.seed, earlier_keys):
+            if seconds + (own_s := duration_s(split, clip, chosen[id(clip)])) <= 3600 * cap.hours:
+                seconds += own_s
                 chosen[id(clip)] += 1
         for _, clips in _lists(cap, held):
             counts = [chosen[id(clip)] if cap.source in (None, clip.source) else clip.copies for clip in clips]
             clips[:] = [clip.with_copies(count) for clip, count in zip(clips, counts, strict=True) if count]
-    given = {cap: sum(clip.copies * clip.duration_s for _, clip in _covered(cap, held)) for cap in caps if cap.hours}
+    given = {
+        cap: sum(duration_s(split, clip, copy) for split, clip in _covered(cap, held) for copy in range(clip.copies))
+        for cap in caps
+        if cap.hours
+    }
     return {cap.key: {"asked": cap.hours, "given": round(seconds / 3600, 6)} for cap, seconds in given.items()}
 
 

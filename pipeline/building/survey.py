@@ -11,6 +11,7 @@ from ...manifests.duplicates.joins import Join, Units, find_joins
 from ...manifests.duplicates.ties import Ties
 from ...manifests.scan import ScannedSource, scan_source
 from ...manifests.scan_cache import ScanCache
+from ...manifests.speeds import sample_length
 from ...manifests.splits.placements import EarlierSplits, groups_of
 from ...manifests.splits.splitting import Splitting, make_splits
 from ...recipes.corpora.base import Mapper, Role, Workspace
@@ -108,8 +109,9 @@ class Survey:
         for split in self.splitting.splits:
             segments = split.segments
             by_source: dict[str, int] = defaultdict(int)
+            mix, seed = self.recipe.mix_of(split.name), self.recipe.seed
             for clip in segments:
-                by_source[clip.source] += clip.num_samples * clip.copies
+                by_source[clip.source] += sum(sample_length(clip, copy, mix, seed) for copy in range(clip.copies))
             totals[split.name] = {
                 "samples": sum(clip.copies for clip in segments),
                 "seconds": sum(by_source.values()) / self.recipe.sample_rate,

@@ -19,7 +19,7 @@ from pydantic import (
 
 from ...recipes.errors import UserError
 from ...recipes.fields import Choices
-from ...recipes.schema import Folds
+from ...recipes.folds import Folds
 from ..encoders.storage import DEFAULT_STORAGE
 from .curation import Curation
 
@@ -168,6 +168,12 @@ class SkippedFiles(Record):
     files: tuple[str, ...]
 
 
+class StoredFile(Record):
+    path: RelativePath
+    bytes: NonNegativeInt
+    sha256: str
+
+
 class ShardEntry(Record):
     path: RelativePath
     split: str
@@ -198,6 +204,7 @@ class Description(Contents):
     libraries: dict[str, str | None]
     replaced_noise_crops: NonNegativeInt
     shards: tuple[ShardEntry, ...]
+    remix_files: tuple[StoredFile, ...] = ()  # The audio that fresh mixtures are made of.
     checksums: dict[RelativePath, str]  # The SHA-256 of each record beside the shards.
 
     @model_validator(mode="after")

@@ -1,0 +1,154 @@
+"""Which recordings and groups of one corpus are those of another, whatever their names and encodings."""
+
+import posixpath
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple, get_args
+
+from ...recipes.corpora.identity import plain_spelling
+from .fingerprint_table import Print, find_shared
+
+# The best first. `path` is a guess: the same id and file name, in the same source or in one that seems renamed.
+Evidence = Literal["bytes", "fingerprint", "name", "path"]
+PROOFS = ("bytes", "fingerprint")
+Group = tuple[str, str]  # Its kind and its name.
+
+
+class Recording(NamedTuple):
+    """A file or a part of one. Without a name, it stands for a group that has none, such as the noise of pairs."""
+
+    kind: str  # speaker, noise or room
+    group: str
+    splits: tuple[str, ...] = ()  # Those that use it, sorted.
+    is_official: bool = False  # They are official test sets.
+    name: str = ""  # source/path, and #part
+    sha256: str = ""
+    fingerprint: bytes = b""
+
+    @property
+    def source(self) -> str:
+        return self.name.partition("/")[0]
+
+    @property
+    def stem(self) -> str:
+        """What is left of its name when its source is renamed and the file is converted."""
+        path, _, part = self.name.partition("/")[2].partition("#")
+        return f"{posixpath.splitext(path)[0]}#{part}"
+
+
+class Link(NamedTuple):
+    old: Recording
+    new: Recording
+    by: Evidence
+
+
+class GroupMatch(NamedTuple):
+    kind: str
+    old: str
+    new: str
+    old_splits: tuple[str, ...]
+    new_splits: tuple[str, ...]
+    by: Evidence
+    files: tuple[str, ...]  # An old and a new one that show it, unless the name alone does.
+    shared_audio: frozenset[tuple[str, str]]  # Each old and new split that provably hold one of its recordings.
+    old_kind: str  # Speech may come back as noise, and a room gives its name to the noise that was recorded in it.
+
+
+class Matching(NamedTuple):
+    recordings: list[Link]
+    groups: list[GroupMatch]
+
+
+def match(old: Sequence[Recording], new: Sequence[Recording]) -> Matching:
+    links: list[Link] = []
+    old_left, new_left = ([own for own in side if own.name] for side in (old, new))
+    # Each step sees only what is still unknown. Copies within one side were joined when it was split.
+    for step in (_by_bytes, _by_fingerprint, _by_path):
+        if old_left and new_left:
+            links += (found := list(step(old_left, new_left)))
+            old_found, new_found = {id(link.old) for link in found}, {id(link.new) for link in found}
+            old_left = [own for own in old_left if id(own) not in old_found]
+            new_left = [own for own in new_left if id(own) not in new_found]
+    return Matching(links, _match_groups(old, new, links))
+
+
+def _by_bytes(old: Sequence[Recording], new: Sequence[Recording]) -> Iterator[Link]:
+    firsts: dict[str, Recording] = {}
+    repeated: dict[str, dict[str, Recording]] = {}
+    for own in old:
+        if (first := firsts.setdefault(own.sha256, own)) is not own:
+            repeated.setdefault(own.sha256, {first.stem: first})[own.stem] = own
+    for own in new:
+        if known := firsts.get(own.sha256):
+            # One link is enough, and a link to each of a thousand identical files would be a million.
+            yield Link(repeated[own.sha256].get(own.stem, known) if own.sha256 in repeated else known, own, "bytes")
+
+
+def _by_fingerprint(old: Sequence[Recording], new: Sequence[Recording]) -> Iterator[Link]:
+    alike: dict[int, list[Recording]] = defaultdict(list)
+    for is_rir in (False, True):
+        known, others = (
+            [Print(str(n), own.group, own.fingerprint) for n, own in enumerate(side) if (own.kind == "room") == is_rir]
+            for side in (old, new)
+        )
+        for original, copy in find_shared(known, others, is_rir):
+            alike[int(copy.name)].append(old[int(original.name)])
+    for number, originals in sorted(alike.items()):
+        # Peaks also match files that share only a background, which their own build found to be different.
+        own = new[number]
+        for known_one in [each for each in originals if each.stem == own.stem] or originals:
+            yield Link(known_one, own, "fingerprint")
+
+
+def _by_path(old: Sequence[Recording], new: Sequence[Recording]) -> Iterator[Link]:
+    """For what has no fingerprint, and for simulated audio, which changes with the name of its source."""
+
+    def place(own: Recording) -> tuple[str, str, str]:
+        return own.kind, own.group.partition(":")[2], own.stem
+
+    by_name = {own.name: own for own in old}
+    by_place: dict[tuple[str, str, str], dict[str, Recording]] = defaultdict(dict)
+    for own in old:
+        by_place[place(own)][own.source] = own
+    votes = Counter((source, own.source) for own in new for source in by_place.get(place(own), ()))
+    was_called: dict[str, str] = {}
+    for before, now in sorted(votes, key=lambda pair: (pair[0] != pair[1], -votes[pair], pair)):
+        if now not in was_called and before not in was_called.values():
+            was_called[now] = before
+    for own in new:
+        if known := by_name.get(own.name) or by_place.get(place(own), {}).get(was_called.get(own.source, "")):
+            yield Link(known, own, "path")
+
+
+def _match_groups(old: Sequence[Recording], new: Sequence[Recording], links: Sequence[Link]) -> list[GroupMatch]:
+    proved: dict[Group, dict[Group, list[Link]]] = defaultdict(lambda: defaultdict(list))
+    guessed: dict[Group, dict[Group, list[Link]]] = defaultdict(lambda: defaultdict(list))
+    for link in links:
+        (proved if link.by in PROOFS else guessed)[link.new[:2]][link.old[:2]].append(link)
+    old_splits, new_splits = splits_of(old), splits_of(new)
+    # By any spelling, as a spreadsheet may since have dropped the zeros of every id.
+    namesakes = defaultdict(list)
+    for known in old_splits:
+        namesakes[plain_spelling(known[1])].append(known)
+    sizes = Counter(own[:2] for own in new)
+    matches = []
+    for group, splits in new_splits.items():
+        found = dict(proved.get(group, {}))
+        # A group that is mostly known by its audio has at most taken over a name, as when speakers are renumbered.
+        if 2 * len({id(link.new) for own in found.values() for link in own}) <= sizes[group]:
+            found = {known: [] for known in namesakes.get(plain_spelling(group[1]), ())} | found
+        for known, own in (found or guessed.get(group, {})).items():
+            by, files = (own[0].by, (own[0].old.name, own[0].new.name)) if own else ("name", ())
+            holders = {(link.old.splits, link.new.splits) for link in own if link.by in PROOFS}
+            shared = frozenset((first, second) for theirs, ours in holders for first in theirs for second in ours)
+            matches.append(
+                GroupMatch(group[0], known[1], group[1], old_splits[known], splits, by, files, shared, known[0])
+            )
+    return sorted(matches, key=lambda own: (own.kind, own.new, get_args(Evidence).index(own.by), own.old))
+
+
+def splits_of(recordings: Sequence[Recording]) -> dict[Group, tuple[str, ...]]:
+    splits: dict[Group, set[str]] = defaultdict(set)
+    for kind, group, own in {own[:3] for own in recordings}:
+        splits[kind, group].update(own)
+    return {group: tuple(sorted(splits[group])) for group in sorted(splits)}
