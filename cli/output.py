@@ -14,6 +14,17 @@ def say(text: str = "") -> None:
     )
 
 
+def say_line(label: str, text: str) -> None:
+    from ..pipeline.cards.markdown import one_line
+
+    say(f"{label}: {one_line(text)}")
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more or "none"
+
+
 def show_json(content: object) -> None:
     print(json.dumps(content, indent=1))
 

@@ -41,6 +41,7 @@ class BuildOutcome:
 class WrittenReport:
     path: Location
     audit: "Audit | None"  # If a new one was asked for.
+    card: Location | None  # If the page went into the dataset.
 
 
 def download(
@@ -164,7 +165,8 @@ def write_report(
     address: str | None = None,
     progress: bool = True,
 ) -> WrittenReport:
-    """Writes a dataset's page again. `out` is an .html file or a folder, by default the dataset's."""
+    """Writes a dataset's page again. `out` is an .html file or a folder. Without it, the card is written too."""
+    from .cards.dataset_card import write_dataset_card
     from .report.dataset_page import check_replaceable, render_report
 
     if not audit and (workers or address):
@@ -183,7 +185,7 @@ def write_report(
         file.write(render_report(opened, verdict.as_json() if verdict else None))
         with _explain_refusal(path):
             writing.close()
-    return WrittenReport(path, verdict)
+    return WrittenReport(path, verdict, None if out else write_dataset_card(opened))
 
 
 def export(

@@ -9,8 +9,14 @@ if TYPE_CHECKING:
     from .demo.run import run_demo
     from .loader.batches import Batch
     from .loader.shard_loader import ShardLoader
+    from .trainer.summary import info
 
-__all__ = ["Batch", "ShardLoader", "enhance", "evaluate", "run_demo", "sweep", "train"]
-_MODULES = {"Batch": "loader.batches", "ShardLoader": "loader.shard_loader", "run_demo": "demo.run"}
+__all__ = ["Batch", "ShardLoader", "enhance", "evaluate", "info", "run_demo", "sweep", "train"]
+_MODULES = {
+    "Batch": "loader.batches",
+    "ShardLoader": "loader.shard_loader",
+    "run_demo": "demo.run",
+    "info": "trainer.summary",
+}
 # The models import on hosts without the data libraries.
 __getattr__ = on_first_use(__name__, dict.fromkeys(__all__, "api") | _MODULES)

@@ -21,12 +21,12 @@ def report(
     workers: Workers = None,
     address: Address = None,
 ) -> None:
-    """Write a dataset's report.html again: one page that works offline."""
+    """Write a dataset's report.html again, one page that works offline, and its card."""
     from ...pipeline import write_report
 
     written = write_report(dataset, out, audit=audit, workers=workers, address=address)
     if written.audit:
         show_audit(written.audit, voices=0)
-    say(f"Wrote {written.path}.")
+    say(f"Wrote {written.path}" + (f" and {written.card}." if written.card else "."))
     if written.audit and not written.audit.is_sound:
         raise typer.Exit(1)

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..files import Location, write_atomically
+from ..files import Location, list_files, write_atomically
 
 RECEIPTS = ".noisemill-receipts"
 
@@ -31,3 +31,7 @@ def write_receipt(dataset: Location, receipt: Receipt) -> Receipt:
 
 def read_receipt(dataset: Location, path: str) -> Receipt:
     return Receipt(**json.loads((dataset / receipt_path(path)).read_bytes()))
+
+
+def count_finished_shards(dataset: Location) -> int:
+    return sum(name.endswith(".tar.json") for name in list_files(dataset / RECEIPTS))

@@ -1,23 +1,15 @@
-"""Checkpoints on disk: safetensors files with a JSON header, so that loading one runs no code.
-
-The header holds two checksums: `tensors_sha256`, of all that follows it in the file, and `header_sha256`, of the
-header itself with that value as zeros. So every bit is covered, and a header is checked without reading the tensors.
-"""
+"""Checkpoints on disk: safetensors files with a JSON header, so that loading one runs no code."""
 
 import hashlib
 import json
 import math
-import os
-import textwrap
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
 import torch
 from pydantic import TypeAdapter, ValidationError
-from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
@@ -26,12 +18,8 @@ from ...recipes.errors import UserError
 from ..models.flow_model import FlowModel
 from ..models.settings import MOST_WIDTH
 from .config import Config
-
-FORMAT_VERSION = 3  # Formats 1 and 2 have no checksums, and fewer config keys, whose defaults hold.
-WEIGHTS, BEST, STATE = "model.safetensors", "best.safetensors", "state.safetensors"
-HEADER_KEY = "noisemill"
-LENGTH_BYTES, MOST_HEADER_BYTES = 8, 1 << 24  # A safetensors file starts with the length of its header.
-BLANKS = {"header_sha256": "0" * 64, "tensors_sha256": "f" * 64}
+from .file_names import BEST, STATE, WEIGHTS
+from .header import BLANKS, FORMAT_VERSION, HEADER_KEY, LENGTH_BYTES, explain_damage, read_values
 
 T = TypeVar("T")
 
@@ -49,6 +37,7 @@ class RunInfo:
     step: int
     total_steps: int
     groups_sha256: str | None = None  # Of the run's splits.csv.
+    data: tuple[dict[str, Any], ...] = ()  # What `summary.describe_data` says. Older runs do not record it.
 
     def __post_init__(self) -> None:
         if not 0 < self.longest_seconds < math.inf:
@@ -130,35 +119,10 @@ def read_tensors(path: Path, schema: type[T]) -> tuple[T, dict[str, Tensor]]:
 
 def _read_header(path: Path, file: IO[bytes], schema: type[T]) -> tuple[T, str | None]:
     """The header, and the checksum of the rest of `file` if its format has one."""
-    head = file.read(LENGTH_BYTES)
-    if (length := int.from_bytes(head, "little")) > MOST_HEADER_BYTES:
-        raise ValueError(f"its header claims {length:,} bytes")
-    head += file.read(length)
-    entries = json.loads(head[LENGTH_BYTES:].decode())
-    values = json.loads(entries.pop("__metadata__")[HEADER_KEY])
-    version, tensors_sha256 = values.pop("format_version"), None
-    # Not by the version alone: one flipped bit makes a 3 a 2.
-    if version == FORMAT_VERSION or BLANKS.keys() & values.keys():
-        stated, tensors_sha256 = values.pop("header_sha256"), values.pop("tensors_sha256")
-        if hashlib.sha256(head.replace(stated.encode(), BLANKS["header_sha256"].encode(), 1)).hexdigest() != stated:
-            raise ValueError("the checksum of its header differs")
-    if version not in range(1, FORMAT_VERSION + 1):
-        raise UserError(f"{path} has format {version}, and this noisemill reads 1 to {FORMAT_VERSION}. Upgrade it.")
-    size = len(head) + max((entry["data_offsets"][1] for entry in entries.values()), default=0)
-    if os.fstat(file.fileno()).st_size != size:
-        raise ValueError(f"it is not the {size:,} bytes that were written")
+    values, tensors_sha256, _ = read_values(path, file)
     try:
         return TypeAdapter(schema).validate_python(values), tensors_sha256
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"])) or "header"
         raise ValueError(f"{key}: {first['msg'].removeprefix('Value error, ').rstrip('.')}") from None
-
-
-@contextmanager
-def explain_damage(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (SafetensorError, LookupError, ValueError, RuntimeError, TypeError, AttributeError) as error:
-        cause = textwrap.shorten(str(error), 160)
-        raise UserError(f"{path} is damaged, or is not a noisemill checkpoint ({cause}). Restore it.") from None

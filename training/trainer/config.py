@@ -15,9 +15,9 @@ from ..models.flow_model import ModelConfig
 from ..models.sampling import SamplingConfig
 from ..models.settings import Settings
 from .augmentation import AugmentationConfig
+from .file_names import CONFIG, MARKER
 
 SHIPPED = Path(__file__).parents[1] / "shipped"
-CONFIG, MARKER = "config.yaml", ".noisemill-run"  # In a run's folder.
 CHECKSUM_START = "# sha256 of the lines below: "
 
 

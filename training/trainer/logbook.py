@@ -13,8 +13,8 @@ from torch.utils.tensorboard import SummaryWriter
 from ..loader.batches import Batch
 from ..models.flow_model import FlowModel
 from ..models.sampling import SamplingConfig, enhance_batch
+from .file_names import EVENTS, LOG
 
-LOG, EVENTS = "log.jsonl", "tensorboard"
 SPEEDS = ("frames_per_second", "audio_seconds_per_second", "data_wait_share")
 SHOWN_RANGE = 9.0  # Of natural-log magnitude, below a spectrogram's loudest point: about 80 dB.
 

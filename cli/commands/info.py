@@ -1,0 +1,101 @@
+"""`info`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.filesize import decimal
+
+from ..output import say, say_line, show_json, show_table, some
+from .options import Json
+
+app = typer.Typer()
+
+SHOWN_ROWS = 6
+MODEL_PARTS = ("harmonic", "infilling", "guidance")
+
+
+@app.command()
+def info(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A dataset or a run, finished or not.")],
+    as_json: Json = False,
+) -> None:
+    """Summarise a dataset or a run."""
+    from ... import pipeline, training
+    from ...training.trainer.summary import is_run
+
+    summary = training.info(folder) if is_run(Path(folder)) else pipeline.info(folder)
+    if as_json:
+        show_json(summary)
+    elif summary["kind"] == "run":
+        _show_run(folder, summary)
+    elif summary["is_finished"]:
+        _show_dataset(folder, summary)
+    else:
+        say(f"{folder} is an unfinished dataset, with {summary['shards']:,} shard(s) so far.")
+        say("If its build has stopped, the same command continues it.")
+
+
+def _show_dataset(folder: str, summary: Mapping[str, Any]) -> None:
+    say(f"{folder} is the dataset {summary['id']}, of format {summary['format_version']}.")
+    say(
+        f"{summary['samples']:,} samples and {summary['hours']:,.3f} hours at {summary['sample_rate']:,} Hz, "
+        f"{decimal(summary['bytes'])} in {summary['shards']:,} shard(s)."
+    )
+    rows = [
+        [
+            name,
+            f"{own['samples']:,}",
+            f"{own['hours']:,.3f}",
+            *(f"{own['groups'].get(kind, 0):,}" for kind in ("speaker", "noise", "room")),
+            decimal(own["bytes"]),
+        ]
+        for name, own in summary["splits"].items()
+    ]
+    show_table(["split", "samples", "hours", "speakers", "noises", "rooms", "size"], rows[:SHOWN_ROWS])
+    if others := list(summary["splits"])[SHOWN_ROWS:]:
+        say_line("Other splits", some(others))
+    say_line("Sources", some([f"{own['name']} ({own['role']})" for own in summary["sources"]], SHOWN_ROWS))
+    _show_licences(summary["licences"])
+    embeddings = [f"{name} ({own['encoder']}, {own['width']} wide)" for name, own in summary["embeddings"].items()]
+    say_line("Embeddings", some(embeddings))
+    say_line("Distortions", some(summary["distortions"], 2 * SHOWN_ROWS))
+    say_line("Skipped", some([f"{count:,} {reason}" for reason, count in summary["skipped"].items()]))
+    say_line("Disjoint", some([f"{kind}s" for kind in summary["disjoint"]]))
+    if audit := summary["audit"]:
+        unproved = f", with {count} thing(s) not proved" if (count := len(audit["unproved"])) else ""
+        say_line("Audit", f"{'sound' if audit['sound'] else 'NOT sound'} when it was built{unproved}")
+    else:
+        say_line("Audit", "none is recorded")
+
+
+def _show_run(folder: str, summary: Mapping[str, Any]) -> None:
+    if summary["is_finished"]:
+        say(f"{folder} is a finished run of {summary['step']:,} steps.")
+    elif summary["total_steps"]:
+        say(f"{folder} is an unfinished run, saved at step {summary['step']:,} of {summary['total_steps']:,}.")
+    else:
+        say(f"{folder} is an unfinished run, which has saved nothing yet.")
+    if model := summary.get("model"):
+        size = f"{model['backbone']['layers']} layers of width {model['backbone']['width']}"
+        parts = [f"{summary['stored_values']:,} values", size, f"{summary['sample_rate']:,} Hz"]
+        say_line("Model", ", ".join(parts + [part for part in MODEL_PARTS if model.get(part) is not None]))
+        say_line("Encoders", some([f"{encoder} ({kind})" for kind, encoder in summary["encoders"].items()]))
+        say_line("Data", some(list(map(_name_data, summary["data"])) or ["not recorded"]))
+        _show_licences(summary["licences"])
+    if entry := summary["last_log"]:
+        losses = ", ".join(f"{name} {entry[name]:.4f}" for name in ("loss", "valid_loss") if name in entry)
+        say_line("Last logged", f"step {entry['step']:,} after {entry['seconds']:,.0f} s, {losses}")
+    if best := summary["best"]:
+        say_line("Best", f"step {best['step']:,}, valid_loss {best['valid_loss']:.4f}")
+
+
+def _name_data(data: Mapping[str, Any]) -> str:
+    name = f"{data['id']} ({data['hours']:,.3f} hours)" if data["id"] else "unknown data"
+    return f"{name} in its starting weights" if data["is_inherited"] else name
+
+
+def _show_licences(ranked: Sequence[Mapping[str, Any]]) -> None:
+    licences = [f"{own['licence']} ({some(own['sources'])})" for own in ranked]
+    say_line("Licences, strictest first", some(licences, SHOWN_ROWS))

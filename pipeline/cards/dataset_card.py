@@ -1,0 +1,129 @@
+"""A dataset's README.md. It says only what the dataset's records hold, so the same dataset has the same card."""
+
+import io
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pyarrow.compute as pc
+from rich.filesize import decimal
+from ruamel.yaml import YAML
+
+from ..dataset.folder import Dataset
+from ..files import Location
+from .hub_layout import hub_layout, hub_split_names
+from .licences import hub_licences, licence_table
+from .markdown import Markdown, code, table, text, write_card
+from .summary import summarise_dataset
+
+LOADING = """
+import io
+import datasets
+import soundfile
+
+splits = datasets.load_dataset("FOLDER", streaming=True)
+for name, samples in splits.items():
+    sample = next(iter(samples))
+    noisy, rate = soundfile.read(io.BytesIO(sample["noisy.flac"]))
+    print(name, noisy.shape, sample["json"]["speaker"])
+""".lstrip()
+
+
+def write_dataset_card(dataset: Dataset) -> Location | None:
+    summary = summarise_dataset(dataset)
+    front_matter = {
+        "license": hub_licences(summary["licences"]),
+        "language": _languages(dataset),
+        "task_categories": ["audio-to-audio"],
+        "tags": ["audio", "speech-enhancement", "webdataset", "noisemill"],
+        **hub_layout(dataset, summary),
+    }
+    return write_card(dataset.folder, front_matter, _blocks(dataset, summary))
+
+
+def _languages(dataset: Dataset) -> list[str]:
+    """The Hub refuses a card whose language is no ISO 639 code."""
+    labels = pc.unique(dataset.index(columns=["language"])["language"]).drop_null().to_pylist()
+    return sorted({found[1] for label in labels if (found := re.fullmatch(r"([a-z]{2,3})([-_]\w+)*", label))})
+
+
+def _blocks(dataset: Dataset, summary: Mapping[str, Any]) -> Iterator[Markdown]:
+    yield f"# Speech-enhancement corpus {summary['id']}"
+    yield (
+        f"{summary['samples']:,} samples and {summary['hours']:,.3f} hours at {summary['sample_rate']:,} Hz, built by "
+        "noisemill. A sample holds a noisy input, its clean target if it has one, and a record of how it was made."
+    )
+    if kinds := summary["distortions"]:
+        yield f"Inputs may have these distortions: {text(', '.join(kinds))}."
+    yield "## Licences"
+    yield "Samples mix their sources, so all of these apply. They are as the recipe states them, strictest first."
+    yield licence_table(summary["licences"])
+    yield "## Splits"
+    yield _splits(summary["splits"])
+    yield "## Sources"
+    yield table(["Source", "Role", "Corpus", "Usable files", "Hours"], map(_source, summary["sources"]))
+    if embeddings := summary["embeddings"]:
+        yield "## Embeddings"
+        keys = "encoder", "model", "width", "storage"
+        rows = ([text(name), *(text(own[key]) for key in keys)] for name, own in embeddings.items())
+        yield table(["Name", *map(str.capitalize, keys)], rows)
+    yield "## Audit"
+    yield from _audit(summary)
+    yield "## Loading it"
+    yield "The shards are WebDataset tars. With Hugging Face `datasets`, where `FOLDER` holds this file:"
+    yield code("python", LOADING)
+    yield "## Building it again"
+    yield from _rebuilding(dataset)
+
+
+def _splits(splits: Mapping[str, Mapping[str, Any]]) -> Markdown:
+    names, kinds = hub_split_names(splits), ("speaker", "noise", "room")
+    rows = (
+        [
+            text(name if names[name] == name else f"{name} (loads as {names[name]})"),
+            f"{own['samples']:,}",
+            f"{own['hours']:,.3f}",
+            *(f"{own['groups'].get(kind, 0):,}" for kind in kinds),
+            decimal(own["bytes"]),
+        ]
+        for name, own in splits.items()
+    )
+    return table(["Split", "Samples", "Hours", "Speakers", "Noises", "Rooms", "Size"], rows)
+
+
+def _source(source: Mapping[str, Any]) -> list[Markdown]:
+    counts = ["", ""] if source["files"] is None else [f"{source['files']:,}", f"{source['hours']:,.3f}"]
+    return [*(text(source[key]) for key in ("name", "role", "corpus")), *counts]
+
+
+def _audit(summary: Mapping[str, Any]) -> Iterator[Markdown]:
+    if not (audit := summary["audit"]):
+        yield "This dataset holds no audit. `noisemill audit FOLDER` makes one."
+        return
+    yield (
+        f"The audit that ended the build found the shards {'sound' if audit['sound'] else 'NOT sound'}. It holds each "
+        "sample against its record, and looks for speakers, noises and rooms that two splits share. "
+        "`noisemill audit FOLDER` repeats it."
+    )
+    remarks = [
+        f"Shared by {' and '.join(own['splits'])}: {own['count']:,} {own['kind']}(s) ({own['reason']})."
+        for own in audit["shared"]
+    ]
+    if remarks := remarks + [f"Not proved: {statement}" for statement in audit["unproved"]]:
+        yield "\n".join(f"- {text(remark)}" for remark in remarks)
+
+
+def _rebuilding(dataset: Dataset) -> Iterator[Markdown]:
+    description = dataset.description
+    was_reused = "reuse" in description.fingerprints
+    yield "Save the recipe below as `recipe.yaml`, point its paths at your copies of the sources, and run:"
+    yield code("sh", "noisemill build recipe.yaml --out NEW" + " --reuse FOLDER" * was_reused)
+    if was_reused:
+        yield "Its splits carry over from an earlier version, so without `--reuse` they may come out differently."
+    versions = ", ".join(f"{name} {version}" for name, version in description.libraries.items() if version)
+    yield f"The same bytes need the same kind of machine and the same libraries: {text(versions)}."
+    writer = YAML(typ="safe", pure=True)
+    writer.width, writer.representer.sort_base_mapping_type_on_output = sys.maxsize, False
+    writer.dump(description.recipe.model_dump(mode="json", exclude_unset=True), recipe := io.StringIO())
+    yield code("yaml", recipe.getvalue())

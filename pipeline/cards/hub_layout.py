@@ -1,0 +1,52 @@
+"""The front matter from which Hugging Face `datasets` learns a dataset's shards and types, so that it guesses none."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ..dataset.folder import GROUPED_FIELDS, Dataset
+from ..encoders.storage import RANGE_SUFFIX
+
+CONFIG = "default"
+
+
+def hub_layout(dataset: Dataset, summary: Mapping[str, Any]) -> dict[str, Any]:
+    names = hub_split_names(name for name, own in summary["splits"].items() if own["samples"])
+    files = [{"split": theirs, "path": f"{ours}/{ours}-*.tar"} for ours, theirs in names.items()]
+    # With the counts, a load that finds a shard missing or short fails.
+    counts = [{"name": theirs, "num_examples": summary["splits"][ours]["samples"]} for ours, theirs in names.items()]
+    return {
+        # Its cache is keyed by a folder's name and by this entry. Without the id, two versions could share one.
+        "configs": [{"config_name": CONFIG, "description": f"noisemill dataset {summary['id']}", "data_files": files}],
+        "dataset_info": {"config_name": CONFIG, "features": _features(dataset), "splits": counts},
+    }
+
+
+def hub_split_names(splits: Iterable[str]) -> dict[str, str]:
+    """`datasets` allows no hyphen in a split's name, and keeps `all` for itself."""
+    splits, names = list(splits), dict[str, str]()
+    for split in splits:
+        name = split.replace("-", "_")
+        while name.lower() == "all" or name in names.values() or (name != split and name in splits):
+            name += "_"
+        names[split] = name
+    return names
+
+
+def _features(dataset: Dataset) -> list[dict[str, Any]]:
+    # Not its Audio type, with which even loading fails unless torchcodec and FFmpeg are installed.
+    types: dict[str, dict[str, Any]] = {"noisy.flac": {"dtype": "binary"}}
+    if any(own.has_references for own in dataset.description.splits.values()):
+        types["clean.flac"] = {"dtype": "binary"}
+    types["json"] = {"dtype": "json"}  # Each distortion, and each source's columns, give it another shape.
+    for name, own in dataset.description.encoders.items():
+        types[f"{name}.npy"] = _array(own.storage, 1 if own.frames_per_second is None else 2)
+        if own.storage == "uint8":
+            types[f"{name}{RANGE_SUFFIX}.npy"] = _array("float16", 3)
+        if name == "speaker":
+            types |= {f"{grouped}.npy": _array(own.storage, 2) for grouped in GROUPED_FIELDS}
+    types |= {name: {"dtype": "string"} for name in ("__key__", "__url__")}
+    return [{"name": name, **own} for name, own in types.items()]
+
+
+def _array(dtype: str, dimensions: int) -> dict[str, Any]:
+    return {"list": dtype if dimensions == 1 else _array(dtype, dimensions - 1)}

@@ -1,0 +1,70 @@
+"""The main facts of a finished dataset, from dataset.json and audit.json alone."""
+
+import json
+from collections import Counter
+from typing import Any
+
+from ...recipes.errors import UserError
+from ...recipes.seeding import digest
+from ..dataset.folder import AUDIT, Dataset
+from .licences import rank_licences
+
+ID_DIGITS = 12
+
+
+def summarise_dataset(dataset: Dataset) -> dict[str, Any]:
+    """It is the same wherever the dataset lies."""
+    description, recipe = dataset.description, dataset.description.recipe
+    sizes: Counter[str] = Counter()
+    for shard in description.shards:
+        sizes[shard.split] += shard.bytes
+    splits = {
+        name: {
+            "samples": own.samples,
+            "hours": own.seconds / 3600,
+            "bytes": sizes[name],
+            "groups": own.groups,
+            "is_test_set": own.is_test_set,
+        }
+        for name, own in description.splits.items()
+    }
+    sources = [
+        {
+            **source.model_dump(include={"name", "role", "corpus", "licence"}),
+            # Format 1 does not count them.
+            "files": totals.files if (totals := description.sources.get(source.name)) else None,
+            "hours": totals.seconds / 3600 if totals else None,
+        }
+        for source in recipe.sources
+    ]
+    return {
+        "id": digest([shard.sha256 for shard in description.shards])[:ID_DIGITS],
+        "format_version": description.format_version,
+        "sample_rate": dataset.sample_rate,
+        **{total: sum(own[total] for own in splits.values()) for total in ("samples", "hours", "bytes")},
+        "shards": len(description.shards),
+        "splits": splits,
+        "disjoint": list(recipe.splits.disjoint),
+        "sources": sources,
+        "licences": rank_licences(sources),
+        "distortions": sorted(
+            {kind for name in splits if (own := recipe.mix_of(name).distortions) for kind in own.probabilities}
+        ),
+        "embeddings": {
+            name: own.model_dump(include={"encoder", "model", "width", "frames_per_second", "storage"})
+            for name, own in description.encoders.items()
+        },
+        "skipped": {reason: own.count for reason, own in description.skipped.items()},
+        "audit": _audit(dataset),
+    }
+
+
+def _audit(dataset: Dataset) -> dict[str, Any] | None:
+    """The one that ended the build. Format 1 has none."""
+    if AUDIT not in dataset.description.checksums and not (dataset.folder / AUDIT).is_file():
+        return None
+    try:
+        audit = json.loads(dataset.read_record(AUDIT))
+        return {key: audit[key] for key in ("sound", "shared", "unproved")}
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{dataset.folder / AUDIT} is damaged ({error}). Restore it or build again.") from None

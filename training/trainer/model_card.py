@@ -1,0 +1,56 @@
+"""A run's README.md. It says only what the header of its weights holds, so the same weights have the same card."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ...pipeline.cards.licences import hub_licences, licence_table
+from ...pipeline.cards.markdown import Markdown, code, table, text, write_card
+from .file_names import CONFIG, WEIGHTS
+from .summary import summarise_weights
+
+
+def write_model_card(run: Path) -> None:
+    summary = summarise_weights(run / WEIGHTS)
+    front_matter = {
+        "license": hub_licences(summary["licences"]),
+        "library_name": "noisemill",
+        "pipeline_tag": "audio-to-audio",
+        "tags": ["speech-enhancement", "flow-matching"],
+    }
+    write_card(run, front_matter, _blocks(summary))
+
+
+def _blocks(summary: Mapping[str, Any]) -> Iterator[Markdown]:
+    step, total_steps = summary["step"], summary["total_steps"]
+    yield "# Speech-enhancement model"
+    yield (
+        f"A flow-matching model of speech at {summary['sample_rate']:,} Hz, trained by noisemill for {step:,} steps"
+        f"{'' if step == total_steps else f' of a planned {total_steps:,}'}. `{WEIGHTS}` holds its "
+        f"{summary['stored_values']:,} values, and `{CONFIG}` its settings."
+    )
+    if encoders := summary["encoders"]:
+        named = ", ".join(f"{encoder} ({kind})" for kind, encoder in encoders.items())
+        yield f"It also needs these frozen encoders, which have licences of their own: {text(named)}."
+    yield "## Licences of its data"
+    yield "They are as the datasets' recipes state them, strictest first. They may limit the model's use."
+    yield licence_table(summary["licences"])
+    if data := summary["data"]:
+        yield "## Training data"
+        yield table(["Dataset", "Trained", "Samples", "Hours", "Sources"], map(_dataset, data))
+    yield "## Using it"
+    yield "`RUN` is the folder that holds this file:"
+    yield code(
+        "sh", "noisemill enhance RUN noisy.wav --out enhanced\nnoisemill evaluate RUN --data DATASET --out scores"
+    )
+    yield "## Limits"
+    yield (
+        "The model generates speech, so it can change words or a voice, most of all on audio unlike its training data. "
+        "This card holds no scores: measure it on held-out recordings of the kind that you will give it."
+    )
+
+
+def _dataset(data: Mapping[str, Any]) -> list[Markdown]:
+    counts = [f"{data['samples']:,}", f"{data['hours']:,.3f}"] if data["id"] else ["", ""]
+    trained = "its starting weights" if data["is_inherited"] else "this run"
+    return [text(data["id"] or "unknown"), trained, *counts, text(", ".join(own["name"] for own in data["sources"]))]
