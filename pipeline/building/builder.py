@@ -19,6 +19,7 @@ from ...recipes.out_folders import check_space
 from ...recipes.schema import Recipe
 from ...recipes.seeding import digest
 from ..audit.verdict import Audit, audit_datasets
+from ..cards.dataset_card import write_dataset_card
 from ..dataset.description import FORMAT_VERSION, encode_json, parse_description, seal
 from ..dataset.excerpts import EXCERPTS, write_excerpts
 from ..dataset.folder import (
@@ -35,13 +36,13 @@ from ..dataset.folder import (
     manifest_path,
 )
 from ..executor.ray_executor import Executor
-from ..files import Location, list_files
+from ..files import Location
 from ..progress import stage
 from ..samples.plan import SplitPlanner
 from .estimate import estimate_bytes
 from .nodes import check_nodes_see, check_nodes_share, library_versions
 from .output_folder import Output, check_output, claim_output, remove_scaffolding
-from .receipts import RECEIPTS
+from .receipts import count_finished_shards
 from .reuse import EarlierDataset, read_cache
 from .split_writer import SplitWriter, Tally
 from .survey import Scan, Survey, list_sources, scan_sources, survey
@@ -114,9 +115,10 @@ def _build(
     out, libraries = output.folder, library_versions()
     check_nodes_share(out, executor)
     scan = _scan(recipe, out, executor, read_cache(out) or (read_cache(earlier.folder) if earlier else {}))
-    inside = [clip for clip in scan.clips["room"] if clip.location.startswith(f"{out / ROOMS}/")]
+    clips = [clip for kind, own in scan.clips.items() if kind != "speaker" for clip in own]
+    inside = [clip for clip in clips if clip.location.startswith(f"{out / ROOMS}/")]
     simulated = {f"{ROOMS}/{clip.source}/{clip.path}": clip.sha256 for clip in inside}
-    output.keep(f"{ROOMS}/{clip.source}/{clip.path}" for clip in scan.clips["room"])
+    output.keep(f"{ROOMS}/{clip.source}/{clip.path}" for clip in clips)
     output.checksums |= simulated
     with output.write(SCAN_CACHE) as file:
         write_scan_cache(scan.cache, file)
@@ -148,18 +150,21 @@ def _build(
         "shards": writer.entries,
         "checksums": output.checksums,
     }
-    audit = audit_datasets([Dataset(out, parse_description(description))], executor.stream)
+    described = parse_description(description)
+    audit = audit_datasets([Dataset(out, described)], executor.stream)
     if not audit.is_sound:
         for path in {problem.shard for problem in audit.problems if problem.shard}:
             output.disown(path)
         raise UserError("\n  ".join(["The shards fail their audit:", *map(str, audit.problems[:10])]))
     with output.write_record(AUDIT) as file:
         file.write(encode_json(audit.as_json(with_folders=False)))
-    description = seal({**description, "checksums": dict(sorted(output.checksums.items()))})
+    checksums = {"checksums": dict(sorted(output.checksums.items()))}
+    dataset = Dataset(out, described.model_copy(update=checksums))
     with stage(executor.progress, "Writing the report"):
-        _write_report(Dataset(out, parse_description(description)), output)
+        _write_report(dataset, output)
+        write_dataset_card(dataset)
     with output.write(DESCRIPTION) as file:  # Last, so that no finished dataset lacks the others.
-        file.write(encode_json(description))
+        file.write(encode_json(seal(description | checksums)))
     return Built(writer.tally, audit, sum(scanned.num_cached for scanned in scan.sources))
 
 
@@ -205,7 +210,7 @@ def _explain_stops(out: Location) -> Iterator[None]:
     """Adds what became of the work so far to the cause of a stop."""
 
     def kept() -> str:
-        count = sum(name.endswith(".tar.json") for name in list_files(out / RECEIPTS))
+        count = count_finished_shards(out)
         return (
             f"\n{count:,} finished shard(s) are kept in {out}. The same command continues the build." if count else ""
         )

@@ -11,7 +11,7 @@ from typing import IO
 from ...recipes.corpora.base import StoredSource
 from ...recipes.errors import UserError
 from ...recipes.schema import Recipe
-from ..dataset.folder import AUDIT, CACHE, DESCRIPTION, MANIFESTS, REPORT, ROOMS
+from ..dataset.folder import AUDIT, CACHE, DESCRIPTION, MANIFESTS, REMIX, REPORT, ROOMS
 from ..files import Location, list_files, write_atomically
 from .locks import BUILD_FOLDER, MARKER, PARTIAL, Check, lock_folder
 from .receipts import RECEIPTS, Receipt, read_receipt, receipt_path
@@ -19,7 +19,8 @@ from .receipts import RECEIPTS, Receipt, read_receipt, receipt_path
 # The files that differ from one build to another, and so may be left over.
 WRITTEN = re.compile(
     rf"([^/]+)/\1-\d{{6,}}\.tar|{CACHE}/[^/]+\.parquet|{MANIFESTS}/[^/]+_(recordings|supervisions|cuts)\.jsonl\.gz"
-    rf"|{ROOMS}/[^/]+/room-\d+\.flac|{re.escape(AUDIT)}|{re.escape(REPORT)}|{PARTIAL.pattern}"
+    rf"|{REMIX}/[^/]+(-\d{{6,}}\.pcm|\.parquet)"
+    rf"|{ROOMS}/[^/]+/(room|noise)-\d+\.flac|{re.escape(AUDIT)}|{re.escape(REPORT)}|{PARTIAL.pattern}"
 )
 
 

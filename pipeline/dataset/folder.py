@@ -15,7 +15,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ...manifests.duplicates.joins import Units
 from ...recipes.errors import UserError
 from ..files import Location, locate
 from .description import Description, SplitTotals, decode_description
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
     from lhotse import CutSet
     from webdataset import FluidWrapper
 
+    from ...manifests.duplicates.joins import Units
     from .sample_store import SampleStore
 
 DESCRIPTION = "dataset.json"
@@ -36,6 +36,7 @@ REPORT = "report.html"
 # What a later build can reuse. No split can have this name, and nothing else needs the folder.
 CACHE = "_cache"
 SCAN_CACHE = f"{CACHE}/scan.parquet"
+REMIX = "_remix"  # What fresh mixtures are made of. No split can have this name either.
 SPLITS_HEADER = ("kind", "group", "split")
 GROUPED_FIELDS = ("positives", "negatives")  # The speaker encoder's, of other audio than the input.
 
@@ -61,8 +62,10 @@ class Dataset:
         return [name for name, totals in self.description.splits.items() if totals.is_test_set]
 
     @cached_property
-    def units(self) -> Units:
+    def units(self) -> "Units":
         """Gives each group the name of its unit: groups that were joined count as one."""
+        from ...manifests.duplicates.joins import Units  # It imports SciPy.
+
         return Units(join.groups for join in self.description.joins)
 
     def sample(self, key: str, fields: Collection[str] | None = None) -> dict[str, Any]:
