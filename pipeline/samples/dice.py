@@ -1,27 +1,19 @@
 """Single random values, as a plan draws them."""
 
 from random import Random
-from typing import Any, Protocol
+from typing import Any
 
 from ...recipes.fields import Choices, Distribution
 
 
-class Dice(Protocol):
-    """The part of NumPy's generator that a plan's draws use."""
-
-    def random(self) -> float: ...
-
-    def integers(self, high: int, /, *, size: int | None = None) -> Any: ...
-
-
 class QuickDice(Random):
-    """For all but a sample's own mixture. NumPy's generator is several times slower at single values."""
+    """NumPy's generator is several times slower at single values."""
 
     def integers(self, high: int, /, *, size: int | None = None) -> Any:
         return int(self.random() * high) if size is None else [int(self.random() * high) for _ in range(size)]
 
 
-def draw_value(distribution: Distribution, rng: Dice, digits: int = 2) -> float:
+def draw_value(distribution: Distribution, rng: QuickDice, digits: int = 2) -> float:
     unit = rng.random()
     if isinstance(distribution, Choices):
         return distribution.choices[int(unit * len(distribution.choices))]
@@ -29,7 +21,7 @@ def draw_value(distribution: Distribution, rng: Dice, digits: int = 2) -> float:
     return round(low + unit * (high - low), digits)
 
 
-def draw_count(distribution: Distribution, rng: Dice) -> int:
+def draw_count(distribution: Distribution, rng: QuickDice) -> int:
     """Each whole number of a range is as likely as the others, its ends included."""
     if isinstance(distribution, Choices):
         return int(draw_value(distribution, rng))

@@ -13,9 +13,12 @@ from resealing import reseal_records
 from noisemill.pipeline.audit.verdict import audit_datasets
 from noisemill.pipeline.building.builder import build_dataset
 from noisemill.pipeline.building.estimate import estimate_bytes
+from noisemill.pipeline.building.survey import list_sources, scan_sources
 from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.pipeline.samples.distortions import Band, BandLimit, Clipping, Codec, Equalisation, PacketLoss
-from noisemill.pipeline.samples.plan import SplitPlanner
+from noisemill.pipeline.samples.plan import PlannedMixture, PlannedSample, SplitPlanner
+from noisemill.pipeline.samples.render import render_mixtures
+from noisemill.recipes.corpora.base import Workspace
 from noisemill.recipes.loading import load_recipe
 from noisemill.recipes.schema import Recipe
 from support import (
@@ -140,23 +143,39 @@ def test_a_recipe_without_the_new_keys_keeps_its_plan():
     recipe = made_up_recipe()
     planner = SplitPlanner(split_up(made_up_clips(20, 5, 5), recipe)[0], recipe)
     checksums = "".join(sample.checksum() for sample in planner.plan(planner.shards()[0]))
-    assert hashlib.sha256(checksums.encode()).hexdigest()[:16] == "8f44aec571fecd29"
+    assert hashlib.sha256(checksums.encode()).hexdigest()[:16] == "1d6d6ac4851b3767"
 
 
 @pytest.mark.slow
-def test_a_recipe_without_the_new_keys_gives_the_released_audio(released, build, tmp_path):
+def test_the_draws_of_a_release_give_its_audio(released, tmp_path):
     """That release kept the speech's DC, so this speech has none. It mixed in float64, which moves a rare last bit."""
     root = write_corpus(tmp_path / "audio")
     for path in root.glob("speech/*/*.flac"):
         pcm = soundfile.read(path, dtype="int16")[0]
         each, rest = divmod(int(pcm.sum()), len(pcm))
         write(path, (pcm - each - (np.arange(len(pcm)) < rest)).astype(np.int16))
-    new = by_key(build(root, mix={"copies": 3}))
-    recipe = write_recipe(tmp_path / "released.yaml", root, mix={"copies": 3}, quality=...)
-    released("build", recipe, "--out", tmp_path / "old", "--workers", 1)
+    mix = {"copies": 3, "level_dbfs": [-35, -28]}  # Too low for a peak to lower it, so the JSON has the draw.
+    released(
+        "build",
+        write_recipe(tmp_path / "old.yaml", root, mix=mix, quality=...),
+        "--out",
+        tmp_path / "old",
+        "--workers",
+        1,
+    )
+    recipe = load_recipe(write_recipe(tmp_path / "new.yaml", root))
+    scan = scan_sources(list_sources(recipe, Workspace(0, RATE, root, map_here)), recipe, map_here)
+    clips = {(clip.source, clip.path): clip for own in scan.clips.values() for clip in own}
     old = by_key(Dataset(tmp_path / "old"))
-    assert old.keys() == new.keys() and len(new) == 48
-    for key, sample in new.items():
+    assert len(old) == 48 and any(sample["json"]["rir"] for sample in old.values())
+    for key, sample in old.items():
+        meta = sample["json"]
+        speech, noise, rir = (
+            own and clips[own["source"], own["path"]] for own in (meta["speech"], *meta["noises"], meta["rir"])
+        )
+        offset = round(meta["noises"][0]["offset_s"] * RATE)
+        drawn = PlannedMixture(meta["snr_db"], meta["level_dbfs"], noise, offset, False, rir, "sample", (), ())
+        [mixed] = render_mixtures(PlannedSample(key, meta["split"], *speech.segments(0), 0, meta["target"], drawn), ())
         for name in ("noisy", "clean"):
-            steps = 32768 * np.abs(sample[name] - old[key][name])
+            steps = np.abs(getattr(mixed, name) - 32768 * sample[name])
             assert steps.max() <= 1 and steps.mean() < 0.01

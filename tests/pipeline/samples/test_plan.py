@@ -15,12 +15,12 @@ def plan(clips, **keys):
 
 
 def test_draws_follow_the_recipe():
-    samples = plan(made_up_clips(20, 5, 5), mix={"copies": 10})
-    assert len({sample.key for sample in samples}) == len(samples) > 800
+    samples = plan(made_up_clips(20, 5, 5), mix={"copies": 40})
+    assert len({sample.key for sample in samples}) == len(samples) > 3200
     draws = [sample.distortion for sample in samples]
     assert kstest([draw.snr_db for draw in draws], "uniform", (-5, 25)).pvalue > 0.01
     assert kstest([draw.level_dbfs for draw in draws], "uniform", (-35, 20)).pvalue > 0.01
-    assert np.mean([draw.rir is not None for draw in draws]) == pytest.approx(0.4, abs=0.05)
+    assert np.mean([draw.rir is not None for draw in draws]) == pytest.approx(0.4, abs=0.03)
     assert len({sample.speech.group for sample in samples[:30]}) > 10
     assert all(len({sample.distortion, *sample.positives}) == 3 for sample in samples)
     choices = plan(made_up_clips(9, 2, 2), mix={"snr_db": {"choices": [-5, 0, 5]}})

@@ -1,0 +1,116 @@
+"""Uniform draws from a set, which stay as they were when other members of the set come and go."""
+
+import hashlib
+from collections.abc import Callable, Collection, Iterable, Sequence
+from operator import attrgetter
+
+import numpy as np
+
+from ...manifests.clips import Clip
+from ...recipes.errors import UserError
+
+SLOT_BITS = 24
+SLOTS = 1 << SLOT_BITS
+TICKET_BITS = 2 * SLOT_BITS  # A ticket is this many random bits.
+# Above this many names, it is quicker to visit the first slots of an order than to rank every name.
+MOST_TO_RANK = 1 << 14
+_WORD_SHIFT = 32 - SLOT_BITS  # Slots sit at the top of 32-bit words, where overflow takes the remainder for free.
+_SIEVE_SHIFT = np.array(_WORD_SHIFT + 4, np.uint32)  # A flag for every 16 slots fits the processor's cache.
+
+
+class Order:
+    """A ticket's shuffle of all the slots: each has the rank `(factor * slot + shift) % SLOTS`."""
+
+    __slots__ = ("factor", "shift")
+
+    def __init__(self, ticket: int) -> None:
+        self.factor = np.array(ticket >> SLOT_BITS | 1, np.uint32)
+        self.shift = np.array(ticket % SLOTS << _WORD_SHIFT, np.uint32)
+
+
+class Picker:
+    """Each name has a slot of its own, by its hash, in a large and nearly empty table.
+
+    A draw shuffles the slots and takes the names that come first. So every name is as likely as any other, and a new
+    name changes only the draws that it wins. The exception is a name that loses its slot to a new one and takes the
+    next: at most one for every 250 that are added to 65,000.
+    """
+
+    def __init__(self, names: Iterable[str]) -> None:
+        numbers: dict[int, int] = {}
+        for number, name in enumerate(names):
+            if number == SLOTS // 2:
+                raise UserError(f"A split can draw on at most {number:,} groups of a kind, or files of a group.")
+            digest = hashlib.blake2b(ascii(name).encode(), digest_size=SLOT_BITS // 8).digest()
+            word = int.from_bytes(digest) << _WORD_SHIFT
+            while word in numbers:
+                word = (word + (1 << _WORD_SHIFT)) % 2**32
+            numbers[word] = number
+        self._words = np.fromiter(numbers, np.uint32, len(numbers))
+        self._numbers = numbers if len(numbers) > MOST_TO_RANK else {}
+        if self._numbers:
+            self._sieve = np.zeros(2**32 >> int(_SIEVE_SHIFT), bool)
+            self._sieve[self._words >> _SIEVE_SHIFT] = True
+            self._steps = np.arange(2 * SLOTS // len(numbers), dtype=np.uint32) << _WORD_SHIFT
+
+    def first(self, order: Order, count: int) -> list[int]:
+        """The positions of the first `count` names in `order`, or of all where there are fewer."""
+        if self._numbers:
+            return self._visit(order, min(count, len(self._numbers)))
+        ranks = self._words * order.factor
+        ranks += order.shift
+        if count == 1:
+            return [int(ranks.argmin())]
+        if len(ranks) > 32 * count:  # Sorting only the likely ones is quicker.
+            [likely] = (ranks < 2**33 * count // len(ranks)).nonzero()
+            if len(likely) >= count:
+                return likely[ranks[likely].argsort()[:count]].tolist()
+        return ranks.argsort()[:count].tolist()
+
+    def _visit(self, order: Order, count: int) -> list[int]:
+        """The same order from its other end: the slot that has each rank, until enough of them held a name."""
+        numbers, inverse = self._numbers, pow(int(order.factor), -1, SLOTS)
+        words = (self._steps - order.shift) * inverse
+        found: list[int] = []
+        while True:
+            for word in words[self._sieve.take(words >> _SIEVE_SHIFT)].tolist():
+                if word in numbers:
+                    found.append(numbers[word])
+                    if len(found) >= count:
+                        return found
+            words += len(words) * inverse % SLOTS << _WORD_SHIFT
+
+
+class ClipPicker:
+    """A group first, so that a recording cut into many files is not heard more often than one that is not."""
+
+    def __init__(self, groups: Sequence[Sequence[Clip]], label: Callable[[Clip], str] = attrgetter("group")) -> None:
+        """Groups that were joined count as one, under the first of their labels."""
+        self.groups = groups
+        self._groups = Picker(min(map(label, clips)) for clips in groups)
+        self._clips: dict[int, Picker] = {}  # Made when first drawn.
+
+    def draw(self, ticket: int, count: int = 1, barred: Collection[int] = ()) -> list[tuple[int, int]]:
+        """Positions of a group and of a clip in it. A group comes again, with its next clip, once all have come."""
+        order = Order(ticket)
+        groups = [group for group in self._groups.first(order, count + len(barred)) if group not in barred][:count]
+        if len(groups) == count:
+            return [(group, self._first_clips(group, order, 1)[0]) for group in groups]
+        clips = {group: self._first_clips(group, order, count) for group in groups}
+        turns = [(group, own[turn % len(own)]) for turn in range(count) for group, own in clips.items()]
+        return turns[:count]
+
+    def clips(self, ticket: int, count: int = 1, barred: Collection[int] = ()) -> list[Clip]:
+        return [self.groups[group][clip] for group, clip in self.draw(ticket, count, barred)]
+
+    def clip(self, ticket: int) -> Clip:
+        """The first of `clips`, sooner."""
+        [group] = self._groups.first(order := Order(ticket), 1)
+        return self.groups[group][self._first_clips(group, order, 1)[0]]
+
+    def _first_clips(self, group: int, order: Order, count: int) -> list[int]:
+        if (picker := self._clips.get(group)) is None:
+            if len(clips := self.groups[group]) == 1:
+                return [0]
+            picker = self._clips[group] = Picker(f"{clip.name}:{clip.segment}" for clip in clips)
+        return picker.first(order, count)
