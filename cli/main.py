@@ -7,7 +7,22 @@ from typing import Annotated
 import typer
 
 from ..recipes.errors import Interrupted, UserError
-from .commands import audit, build, demo, download, enhance, evaluate, export, info, plan, report, schema, sweep, train
+from .commands import (
+    audit,
+    build,
+    demo,
+    diff,
+    download,
+    enhance,
+    evaluate,
+    export,
+    info,
+    plan,
+    report,
+    schema,
+    sweep,
+    train,
+)
 
 INTERRUPTED, TERMINATED = 128 + signal.SIGINT, 128 + signal.SIGTERM
 
@@ -18,7 +33,23 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (demo, download, plan, build, info, audit, export, schema, report, train, enhance, evaluate, sweep):
+for module in (
+    demo,
+    diff,
+    download,
+    plan,
+    build,
+    info,
+    diff,
+    audit,
+    export,
+    schema,
+    report,
+    train,
+    enhance,
+    evaluate,
+    sweep,
+):
     app.add_typer(module.app)
 
 

@@ -14,10 +14,11 @@ def say(text: str = "") -> None:
     )
 
 
-def say_line(label: str, text: str) -> None:
+def say_line(label: str, text: str, indent: int = 0) -> None:
+    """Names that a dataset holds cannot break the line, or steer the terminal."""
     from ..pipeline.cards.markdown import one_line
 
-    say(f"{label}: {one_line(text)}")
+    say(" " * indent + one_line(f"{label}: {text}"))
 
 
 def some(names: Sequence[str], most: int = 3) -> str:

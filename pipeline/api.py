@@ -208,6 +208,13 @@ def export(
         return export_dataset(opened, Path(out), bars, listed(splits), audio_format, workers, where)
 
 
+def diff(old: str | Path, new: str | Path) -> dict[str, Any]:
+    """What differs between two datasets, and whether a model trained on one may be scored on the other."""
+    from .changes.comparison import compare_datasets
+
+    return compare_datasets(Dataset(old), Dataset(new))
+
+
 def listed(given: Any) -> list[Any]:
     """A caller may give one name or path in place of a list."""
     return [given] if isinstance(given, str | os.PathLike) else list(given)

@@ -1,0 +1,116 @@
+"""Puts together what `noisemill diff` says."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ...manifests.duplicates.matching import PROOFS, GroupMatch, Link, Recording, match
+from ..cards.summary import summarise_dataset
+from ..dataset.folder import Dataset
+from ..dataset.recordings import recordings_of
+from .leaks import TRAIN, Kin, Side, judge
+from .samples import EXAMPLES, compare_samples
+
+
+def compare_datasets(old: Dataset, new: Dataset) -> dict[str, Any]:
+    samples = compare_samples(old, new)
+    before, after = recordings_of(old), recordings_of(new)
+    links, matches = match(before, after)
+    proofs = [link for link in links if link.by in PROOFS]
+    old_side, new_side = _side(old, before, [own.old for own in proofs]), _side(new, after, [own.new for own in proofs])
+    kin = [Kin(own.old, own.new, own.by != "path") for own in matches]
+    return {
+        "old": _totals(old),
+        "new": _totals(new),
+        "recipe": list(_changed_keys(_settings(old), _settings(new))),
+        "files": _files(links, old_side.unmatched, new_side.unmatched),
+        "groups": _groups(old_side, new_side, matches),
+        "samples": samples,
+        "scoring": {
+            "old_model_on_new": judge(old_side, new_side, kin, [own.new for own in proofs if TRAIN in own.old.splits]),
+            "new_model_on_old": judge(
+                new_side,
+                old_side,
+                [Kin(own.scored, own.trained, own.is_certain) for own in kin],
+                [own.old for own in proofs if TRAIN in own.new.splits],
+            ),
+        },
+    }
+
+
+def _side(dataset: Dataset, recordings: Sequence[Recording], matched: Sequence[Recording]) -> Side:
+    known = set(map(id, matched))
+    unmatched = [own for own in recordings if id(own) not in known]
+    return Side(dataset, dataset.groups(), unmatched, any(own.fingerprint for own in recordings))
+
+
+def _totals(dataset: Dataset) -> dict[str, Any]:
+    summary = summarise_dataset(dataset)
+    return {key: summary[key] for key in ("id", "format_version", "samples", "hours")}
+
+
+def _settings(dataset: Dataset) -> dict[str, Any]:
+    """The recipe with its sources by name, since their order means nothing, and with its encoders' fingerprints."""
+    recipe = dataset.description.recipe.model_dump(mode="json", exclude_unset=True)
+    recipe["sources"] = {source.pop("name"): source for source in recipe["sources"]}
+    for name, identity in dataset.description.encoders.items():
+        recipe.setdefault("embeddings", {}).setdefault(name, {})["fingerprint"] = identity.fingerprint
+    return recipe
+
+
+def _changed_keys(old: Any, new: Any, key: str = "") -> Iterator[dict[str, Any]]:
+    """A key that one of them lacks is null there."""
+    if isinstance(old, Mapping) and isinstance(new, Mapping):
+        for name in {**old, **new}:
+            yield from _changed_keys(old.get(name), new.get(name), f"{key}.{name}" if key else name)
+    elif old != new:
+        yield {"key": key, "old": old, "new": new}
+
+
+def _files(links: Sequence[Link], gone: Sequence[Recording], come: Sequence[Recording]) -> dict[str, Any]:
+    """By source, and then by what became of them. A file that is in both datasets goes by its new name."""
+    states = {own.name: "added" for own in come if own.name}
+    for old, new, by in links:
+        if by != "bytes":
+            states[new.name] = "re_encoded" if by == "fingerprint" else "changed"
+        elif old.name != new.name:
+            states[new.name] = "renamed"
+    changed = {id(link.old) for link in links if link.by not in PROOFS}
+    removed = [(own.name, "removed") for own in gone if own.name and id(own) not in changed]
+    names: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for name, state in sorted([*states.items(), *removed]):
+        source, _, path = name.partition("/")
+        names[source][state].append(path)
+    return {
+        source: {state: {"files": len(paths), "paths": paths[:EXAMPLES]} for state, paths in sorted(own.items())}
+        for source, own in names.items()
+    }
+
+
+def _groups(old: Side, new: Side, matches: Sequence[GroupMatch]) -> dict[str, Any]:
+    reasons = {(own.kind, own.group): own.reason for own in new.dataset.description.moved}
+    official = set(old.dataset.test_sets), set(new.dataset.test_sets)
+    moved = [
+        {
+            "kind": own.kind,
+            "group": own.new,
+            "was_called": own.old,
+            "before": list(own.old_splits),
+            "after": list(own.new_splits),
+            "known_by": own.by,
+            "reason": reasons.get((own.kind, own.new)),
+        }
+        for own in matches
+        # An official test set may only have been renamed.
+        if own.old_splits != own.new_splits
+        and not (official[0].issuperset(own.old_splits) and official[1].issuperset(own.new_splits))
+    ]
+
+    def count(side: Side, known: set[tuple[str, str]]) -> dict[str, int]:
+        return dict(Counter(kind for kind, _ in sorted({row[:2] for row in side.groups} - known)))
+
+    return {
+        "added": count(new, {(own.kind, own.new) for own in matches}),
+        "removed": count(old, {(own.old_kind, own.old) for own in matches}),
+        "moved": moved,
+    }

@@ -1,0 +1,133 @@
+"""Whether a model that was trained on one dataset may be scored on another. In doubt, the answer is never yes."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ...manifests.duplicates.matching import Recording
+from ..dataset.folder import Dataset
+
+TRAIN = "train"
+YES, UNPROVED, NO = ANSWERS = "yes", "unproved", "no"
+Group = tuple[str, str]  # Its kind and its name.
+
+
+class Kin(NamedTuple):
+    """A group of the dataset that is trained on, and one of the other that is or may be the same."""
+
+    trained: str
+    scored: str
+    is_certain: bool
+
+
+@dataclass(frozen=True)
+class Side:
+    dataset: Dataset
+    groups: Sequence[tuple[str, str, str]]  # Kind, group and split.
+    unmatched: Sequence[Recording]  # Neither their bytes nor their fingerprints are found in the other dataset.
+    has_fingerprints: bool
+
+
+def judge(trained: Side, scored: Side, kin: Sequence[Kin], heard: Sequence[Recording]) -> dict[str, Any]:
+    """An answer for each held-out split, and the worst of them. `heard` is what `scored` holds of the training audio."""
+    if TRAIN not in trained.dataset.splits:
+        return {"answer": None, "splits": {}}
+    kin = [*kin, *_namesakes(trained, scored)]
+    certain, possible = (_heard_kinds(trained, scored, [own for own in kin if own.is_certain == n]) for n in (1, 0))
+    splits = {
+        split: _judge_split(trained, scored, split, certain, possible, heard)
+        for split in scored.dataset.splits
+        if split != TRAIN
+    }
+    return {
+        "answer": max((own["answer"] for own in splits.values()), key=ANSWERS.index, default=None),
+        "splits": splits,
+    }
+
+
+def _namesakes(trained: Side, scored: Side) -> Iterator[Kin]:
+    """The same name counts, as it does for `evaluate`. So may the same id in a source that seems renamed."""
+    spaces = [{group.partition(":")[0] for _, group, _ in side.groups} for side in (trained, scored)]
+    by_id = defaultdict(list)
+    for kind, group, _ in trained.groups:
+        space, _, own_id = group.partition(":")
+        if space not in spaces[1]:
+            by_id[kind, own_id].append(group)
+    # Groups that are known by their audio have no need of a guess.
+    unmatched = {own.group for own in scored.unmatched}
+    for kind, group, _ in scored.groups:
+        yield Kin(group, group, True)
+        space, _, own_id = group.partition(":")
+        if space not in spaces[0] and group in unmatched:
+            yield from (Kin(other, group, False) for other in by_id.get((kind, own_id), ()))
+    yield from (Kin(group, group, True) for join in scored.dataset.description.joins for group in join.groups)
+
+
+def _heard_kinds(trained: Side, scored: Side, kin: Sequence[Kin]) -> dict[str, set[str]]:
+    """For each unit of the scored dataset, the kinds of group as which training hears it."""
+    in_training = defaultdict(set)
+    for kind, group, split in trained.groups:
+        if split == TRAIN:
+            in_training[trained.dataset.units(group)].add(kind)
+    kinds: dict[str, set[str]] = defaultdict(set)
+    for own in kin:
+        kinds[scored.dataset.units(own.scored)] |= in_training.get(trained.dataset.units(own.trained), set())
+    return kinds
+
+
+def _judge_split(
+    trained: Side,
+    scored: Side,
+    split: str,
+    certain: dict[str, set[str]],
+    possible: dict[str, set[str]],
+    heard: Sequence[Recording],
+) -> dict[str, Any]:
+    dataset = scored.dataset
+    held = [(kind, group) for kind, group, own in scored.groups if own == split]
+    disjoint = set(dataset.description.recipe.splits.disjoint)
+
+    def forbidden(heard_kinds: dict[str, set[str]]) -> set[Group]:
+        """A recipe may let splits share a kind of group, but not an official test set."""
+        shared = ((kind, group, heard_kinds.get(dataset.units(group))) for kind, group in held)
+        is_official = split in dataset.test_sets
+        return {(kind, group) for kind, group, own in shared if own and (is_official or disjoint & {kind, *own})}
+
+    # Splits may share a speaker, and never an utterance.
+    leaks = forbidden(certain) | {own[:2] for own in heard if own.kind == "speaker" and split in own.splits}
+    doubts = []
+    if suspects := forbidden(possible) - leaks:
+        doubts.append(f"{len(suspects):,} group(s), such as {min(suspects)[1]}, are named like those of training.")
+    if not (trained.has_fingerprints and scored.has_fingerprints) and (
+        _families(trained, TRAIN) & _families(scored, split)
+    ):
+        doubts.append("Each has files that the other lacks, and without fingerprints they may be the same recordings.")
+    declared = {kind for kind, group in set(held) - leaks if certain.get(dataset.units(group))}
+    notes = [f"It shares {kind}s with training, as its recipe declares." for kind in sorted(declared)]
+    return {
+        "answer": NO if leaks else UNPROVED if doubts else YES,
+        "leaks": [{"kind": kind, "group": group} for kind, group in sorted(leaks)],
+        "doubts": doubts,
+        "notes": notes + _parted_voices(dataset, {group for _, group in set(held) - leaks}, certain),
+    }
+
+
+def _families(side: Side, split: str) -> set[bool]:
+    """Of the split's unmatched files: whether they are RIRs. Speech may come back as noise, and neither as an RIR."""
+    has_pairs = any(source.role == "pairs" for source in side.dataset.description.recipe.sources)
+    return {
+        own.kind == "room"
+        for own in side.unmatched
+        if split in own.splits and (own.name or not (has_pairs and own.kind == "noise"))  # A pair's noise is no file.
+    }
+
+
+def _parted_voices(dataset: Dataset, held: set[str], certain: dict[str, set[str]]) -> list[str]:
+    voices = dataset.description.voices
+    return [
+        f"The voice of {own} is like that of {other}, which is in training."
+        for tie in (voices.ties if voices else ())
+        for own, other in (tie.groups, tie.groups[::-1])
+        if own in held and not certain.get(dataset.units(own)) and certain.get(dataset.units(other))
+    ]
