@@ -25,6 +25,7 @@ from .commands import (
 )
 
 INTERRUPTED, TERMINATED = 128 + signal.SIGINT, 128 + signal.SIGTERM
+COMMANDS = demo, download, plan, build, info, diff, audit, export, schema, report, train, enhance, evaluate, sweep
 
 app = typer.Typer(
     help="Build speech-enhancement corpora, and train flow-matching models on them.",
@@ -33,23 +34,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (
-    demo,
-    diff,
-    download,
-    plan,
-    build,
-    info,
-    diff,
-    audit,
-    export,
-    schema,
-    report,
-    train,
-    enhance,
-    evaluate,
-    sweep,
-):
+for module in COMMANDS:
     app.add_typer(module.app)
 
 

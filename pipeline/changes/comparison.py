@@ -4,44 +4,25 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ...manifests.duplicates.matching import PROOFS, GroupMatch, Link, Recording, match
+from ...manifests.duplicates.matching import PROOFS, GroupMatch, Link, Recording
 from ..cards.summary import summarise_dataset
 from ..dataset.folder import Dataset
-from ..dataset.recordings import recordings_of
-from .leaks import TRAIN, Kin, Side, judge
+from ..dataset.leaks import Overlap, Side
 from .samples import EXAMPLES, compare_samples
 
 
 def compare_datasets(old: Dataset, new: Dataset) -> dict[str, Any]:
     samples = compare_samples(old, new)
-    before, after = recordings_of(old), recordings_of(new)
-    links, matches = match(before, after)
-    proofs = [link for link in links if link.by in PROOFS]
-    old_side, new_side = _side(old, before, [own.old for own in proofs]), _side(new, after, [own.new for own in proofs])
-    kin = [Kin(own.old, own.new, own.by != "path") for own in matches]
+    overlap = Overlap(old, new)
     return {
         "old": _totals(old),
         "new": _totals(new),
         "recipe": list(_changed_keys(_settings(old), _settings(new))),
-        "files": _files(links, old_side.unmatched, new_side.unmatched),
-        "groups": _groups(old_side, new_side, matches),
+        "files": _files(overlap.links, overlap.old.unmatched, overlap.new.unmatched),
+        "groups": _groups(overlap.old, overlap.new, overlap.matches),
         "samples": samples,
-        "scoring": {
-            "old_model_on_new": judge(old_side, new_side, kin, [own.new for own in proofs if TRAIN in own.old.splits]),
-            "new_model_on_old": judge(
-                new_side,
-                old_side,
-                [Kin(own.scored, own.trained, own.is_certain) for own in kin],
-                [own.old for own in proofs if TRAIN in own.new.splits],
-            ),
-        },
+        "scoring": {"old_model_on_new": overlap.old_model_on_new(), "new_model_on_old": overlap.new_model_on_old()},
     }
-
-
-def _side(dataset: Dataset, recordings: Sequence[Recording], matched: Sequence[Recording]) -> Side:
-    known = set(map(id, matched))
-    unmatched = [own for own in recordings if id(own) not in known]
-    return Side(dataset, dataset.groups(), unmatched, any(own.fingerprint for own in recordings))
 
 
 def _totals(dataset: Dataset) -> dict[str, Any]:

@@ -1,12 +1,13 @@
 """Whether a model that was trained on one dataset may be scored on another. In doubt, the answer is never yes."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ...manifests.duplicates.matching import Recording
-from ..dataset.folder import Dataset
+from ...manifests.duplicates.matching import PROOFS, Recording, match
+from .folder import Dataset
+from .recordings import recordings_of
 
 TRAIN = "train"
 YES, UNPROVED, NO = ANSWERS = "yes", "unproved", "no"
@@ -29,21 +30,41 @@ class Side:
     has_fingerprints: bool
 
 
-def judge(trained: Side, scored: Side, kin: Sequence[Kin], heard: Sequence[Recording]) -> dict[str, Any]:
-    """An answer for each held-out split, and the worst of them. `heard` is what `scored` holds of the training audio."""
-    if TRAIN not in trained.dataset.splits:
-        return {"answer": None, "splits": {}}
-    kin = [*kin, *_namesakes(trained, scored)]
-    certain, possible = (_heard_kinds(trained, scored, [own for own in kin if own.is_certain == n]) for n in (1, 0))
-    splits = {
-        split: _judge_split(trained, scored, split, certain, possible, heard)
-        for split in scored.dataset.splits
-        if split != TRAIN
-    }
-    return {
-        "answer": max((own["answer"] for own in splits.values()), key=ANSWERS.index, default=None),
-        "splits": splits,
-    }
+class Overlap:
+    """What two datasets have in common, by names, bytes and fingerprints. It reads no shard."""
+
+    def __init__(self, old: Dataset, new: Dataset) -> None:
+        before, after = recordings_of(old), recordings_of(new)
+        self.links, self.matches = match(before, after)
+        self._proofs = [link for link in self.links if link.by in PROOFS]
+        self.old = _side(old, before, (link.old for link in self._proofs))
+        self.new = _side(new, after, (link.new for link in self._proofs))
+
+    def old_model_on_new(self) -> dict[str, Any]:
+        """Under `splits`, each held-out split's `answer`, `leaks`, `doubts` and `notes`. `answer` is the worst."""
+        kin = [Kin(own.old, own.new, own.by != "path") for own in self.matches]
+        return _judge(self.old, self.new, kin, (own.new for own in self._proofs if TRAIN in own.old.splits))
+
+    def new_model_on_old(self) -> dict[str, Any]:
+        kin = [Kin(own.new, own.old, own.by != "path") for own in self.matches]
+        return _judge(self.new, self.old, kin, (own.old for own in self._proofs if TRAIN in own.new.splits))
+
+
+def _side(dataset: Dataset, recordings: Sequence[Recording], matched: Iterable[Recording]) -> Side:
+    known = set(map(id, matched))
+    unmatched = [own for own in recordings if id(own) not in known]
+    return Side(dataset, dataset.groups(), unmatched, any(own.fingerprint for own in recordings))
+
+
+def _judge(trained: Side, scored: Side, kin: Sequence[Kin], heard: Iterable[Recording]) -> dict[str, Any]:
+    """`heard` is what the scored dataset holds of the training audio."""
+    kin, heard = [*kin, *_namesakes(trained, scored)], [own for own in heard if own.splits != (TRAIN,)]
+    certain = _heard_kinds(trained, scored, [own for own in kin if own.is_certain])
+    possible = _heard_kinds(trained, scored, [own for own in kin if not own.is_certain])
+    held_out = [split for split in scored.dataset.splits if split != TRAIN and TRAIN in trained.dataset.splits]
+    splits = {split: _judge_split(trained, scored, split, certain, possible, heard) for split in held_out}
+    worst = max((own["answer"] for own in splits.values()), key=ANSWERS.index, default=None)
+    return {"answer": worst, "splits": splits}
 
 
 def _namesakes(trained: Side, scored: Side) -> Iterator[Kin]:
