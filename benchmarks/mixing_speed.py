@@ -25,8 +25,9 @@ from plain_corpus import RATE, map_here, mixing_recipe, write_plain_corpus
 from threadpoolctl import threadpool_limits
 
 from noisemill.manifests.clips import Clip
+from noisemill.manifests.splits.splitting import make_splits
 from noisemill.pipeline.building.rendered import render_sample
-from noisemill.pipeline.building.survey import list_sources, scan_sources, survey
+from noisemill.pipeline.building.survey import list_sources, scan_sources
 from noisemill.pipeline.dataset.shards import write_shard
 from noisemill.pipeline.samples.plan import PlannedSample, SplitPlanner
 from noisemill.recipes.corpora.base import Workspace
@@ -96,7 +97,7 @@ def compare(audio: Path, work: Path) -> bool:
     splits = {"fractions": {"train": 1}, "find_copies": False}
     recipe = mixing_recipe(work, splits=splits, mix={"copies": COPIES}, shards={"samples": 10**6})
     scan = scan_sources(list_sources(recipe, Workspace(0, RATE, work, map_here)), recipe, map_here)
-    planner = SplitPlanner(survey(scan, recipe, map_here).splitting.splits[0], recipe)
+    planner = SplitPlanner(make_splits(scan.clips, recipe).splits[0], recipe)
     plans = planner.plan(planner.shards()[0])
     recordings = {clip.location: Recording.from_file(clip.location) for own in scan.clips.values() for clip in own}
     noise, room = AddBackgroundNoise(work / "noise", p=1), ApplyImpulseResponse(work / "rir", p=1)

@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import soundfile
@@ -122,6 +123,9 @@ def split_up(clips, recipe, *others):
 
 def map_here(function, items, label):
     return [function(item) for item in items]
+
+
+HERE = SimpleNamespace(map=map_here)  # An executor, for work that needs no more of one.
 
 
 def read_samples(dataset, split="*"):

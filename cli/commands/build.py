@@ -24,6 +24,7 @@ app = typer.Typer()
 
 # Whole segments seldom add up to a cap exactly.
 SHORTFALL = 0.95
+MOST_MOVES_SHOWN = 10
 
 
 @app.command()
@@ -107,13 +108,26 @@ def show_contents(description: "Contents", sizes: Mapping[str, int], size_headin
         _show_screen(curation)
     if (voices := description.voices) and voices.ties:
         say(f"Tied {len(voices.ties):,} pair(s) of alike voices, such as {' and '.join(voices.ties[0].groups)}")
+        if parted := [tie for tie in voices.ties if tie.parted]:
+            say(f"Parted {len(parted):,} of them, such as {' and '.join(parted[0].groups)}: {parted[0].parted}.")
+            say("If two of those are one person, join them with splits.same, and pin them to one split.")
     if trimmed_seconds := description.trimmed_seconds:
         say(f"Left out {trimmed_seconds:,.1f} s of long recordings that held no speech or fitted no segment.")
     if copies := [join for join in description.joins if join.files]:
         say(f"Joined groups over {len(copies):,} recording(s) found twice, such as {' and '.join(copies[0].files)}")
+    _show_moves(description)
     for key, hours in description.hours.items():
         if hours.given < SHORTFALL * hours.asked:
             say(f"{key} allows {hours.asked:,g} hours, and the sources give {hours.given:,.3f}.")
+
+
+def _show_moves(description: "Contents") -> None:
+    if moved := description.moved:
+        say(f"{len(moved):,} group(s) moved, so a model of the reused dataset may have heard what is now held out:")
+        for move in moved[:MOST_MOVES_SHOWN]:
+            say(f"  {move.group} from {' and '.join(move.before)} to {move.after}, because {move.reason}")
+        if len(moved) > MOST_MOVES_SHOWN:
+            say("  dataset.json lists them all under `moved`.")
 
 
 def _show_screen(curation: "Curation") -> None:

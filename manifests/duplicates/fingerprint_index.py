@@ -25,7 +25,8 @@ TOLERANCE_TICKS = 2
 FEWEST_SHARED_PEAKS = 8
 
 RIPPLE_HASHES = 18
-FURTHEST_RIPPLE = 0.25
+# Resampling an RIR that starts at its peak cuts off the ringing before it, which can change its ripple by 0.4.
+FURTHEST_RIPPLE = 0.5
 
 
 class Match(NamedTuple):

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...recipes.corpora.identity import plain_spelling
 from ...recipes.errors import UserError
-from ...recipes.schema import FOLDED_SPLIT, Folds, GroupKind, Recipe
+from ...recipes.schema import FOLDED_SPLIT, Folds, Recipe
 from ..duplicates.joins import Clips
 from ..duplicates.ties import Tie
 from .placements import EarlierSplits, Placements
@@ -14,7 +13,7 @@ from .strata import KINDS, Dealer
 
 @dataclass(frozen=True)
 class Folding:
-    groups: dict[tuple[GroupKind, str], int]  # The fold of each group that has one.
+    groups: dict[tuple[str, str], int]  # The fold of each group that has one.
     recordings: dict[str, int]  # In place of speakers, where splits may share those.
     refused: dict[Tie, str]
 
@@ -41,7 +40,7 @@ def deal_folds(usable: Clips, recipe: Recipe, folds: Folds, settled: Placements,
 
 def kept_of_earlier(earlier: EarlierSplits, folding: Folding, folds: Folds) -> EarlierSplits:
     """All of it if it tested the same fold, and else none of its places. Refuses one that has other folds."""
-    if not (earlier.groups or earlier.recordings):
+    if not earlier.homes:
         return earlier
     if earlier.folds is None or earlier.folds.count != folds.count:
         has = f"has {earlier.folds.count} folds" if earlier.folds else "was built without splits.folds"
@@ -49,12 +48,9 @@ def kept_of_earlier(earlier: EarlierSplits, folding: Folding, folds: Folds) -> E
             f"The reused dataset {has}, so its splits cannot be kept in {folds.count} folds. "
             "Build one fold without --reuse, and reuse that for the others."
         )
-    groups = {(kind, plain_spelling(group)): fold for (kind, group), fold in folding.groups.items()}
-    places = [
-        *((group, split, groups.get((kind, plain_spelling(group)))) for (kind, group), split in earlier.groups.items()),
-        *((name, split, folding.recordings.get(name)) for name, split in earlier.recordings.items()),
-    ]
-    for name, split, fold in places:
+    for home in earlier.homes:
+        name, split = home.recording or home.group, home.split
+        fold = folding.recordings.get(name) if home.recording else folding.groups.get((home.kind, name))
         if fold is not None and (split == FOLDED_SPLIT) != (fold == earlier.folds.test):
             raise UserError(
                 f"The reused dataset tests fold {earlier.folds.test} and has {name} in {split}, but that is now in "

@@ -1,21 +1,39 @@
 """The groups whose split is settled before any is dealt, and those that no mixed split may use."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from ...recipes.corpora.identity import plain_spelling
 from ...recipes.errors import UserError
-from ...recipes.schema import Folds, GroupKind, Recipe
+from ...recipes.folds import Folds
+from ...recipes.schema import Recipe
 from ..clips import Clip
 from ..duplicates.joins import Clips, Join, Units, explain
+
+MOST_NAMED = 5
+
+
+class Home(NamedTuple):
+    """The split in which an earlier dataset had a group, which goes by today's name."""
+
+    kind: str
+    group: str
+    split: str
+    was_called: str = ""  # If that was another name.
+    files: tuple[str, ...] = ()  # An earlier one and today's that show it.
+    recording: str = ""  # Where splits may share speakers, each recording has a home of its own.
+
+    @property
+    def cause(self) -> str:
+        shown = f" ({self.files[1]} was {self.files[0]})" if len(set(self.files)) > 1 else ""
+        return f"the reused dataset has {self.was_called or 'it'} there{shown}"
 
 
 @dataclass(frozen=True)
 class EarlierSplits:
     """Where an earlier dataset put what the next one must leave in place."""
 
-    groups: Mapping[tuple[GroupKind, str], str] = field(default_factory=dict)  # Those that were in one split only.
-    recordings: Mapping[str, str] = field(default_factory=dict)  # Of speech, as `source/path`.
+    homes: Sequence[Home] = ()
     tested: Collection[str] = ()  # The groups of its official test sets.
     keys: Collection[str] = ()
     folds: Folds | None = None
@@ -24,6 +42,7 @@ class EarlierSplits:
 class Placements:
     def __init__(self, joins: Sequence[Join]) -> None:
         self.joins, self.unit = joins, Units(join.groups for join in joins)
+        self.keeps_earlier = False  # Some groups are where a reused dataset has them.
         self._placed: dict[str, tuple[str, str, str]] = {}
 
     def split_of(self, group: str) -> str | None:
@@ -62,20 +81,42 @@ def settle(clips: Clips, recipe: Recipe, pinned: Mapping[str, str], placements: 
                 placements.place(group, largest, f"the training pairs of {clip.source} share their noise", fix)
 
 
-def settle_earlier(clips: Clips, recipe: Recipe, earlier: EarlierSplits, placements: Placements) -> None:
-    distinct = {(kind, clip.group) for kind in recipe.splits.disjoint for clip in clips[kind]}
-    # By any spelling, as a spreadsheet may since have dropped the zeros of every id.
-    present = {(kind, plain_spelling(group)): group for kind, group in sorted(distinct)}
-    for (kind, spelled), name in earlier.groups.items():
-        if (key := (kind, plain_spelling(spelled))) in present:
-            require_split(name, recipe)
-            cause = f"the reused dataset has {'it' if spelled == present[key] else spelled} there"
-            placements.place(present[key], name, cause, "Undo that, or build without --reuse.")
+def settle_earlier(
+    clips: Clips, recipe: Recipe, earlier: EarlierSplits, pinned: Mapping[str, str], placements: Placements
+) -> dict[str, str]:
+    """Places the groups. Returns the splits of the recordings, where splits may share speakers."""
+    unit, splits = placements.unit, recipe.splits
+    # A pin takes along the groups that are joined to its own, if they were in one split with it.
+    released = {(unit(home.group), home.split) for home in earlier.homes if home.group in pinned}
+    homes = [home for home in earlier.homes if (unit(home.group), home.split) not in released]
+    homes = [home for home in homes if home.recording or home.kind in splits.disjoint]
+    usable = {name for own in clips.values() for clip in own for name in (clip.name, *groups_of(clip))}
+    binding = [home for home in homes if (home.recording or home.group) in usable]
+    _check_splits_remain(binding, splits.names)
+
+    recordings = Placements(
+        [replace(join, groups=(join.files[0], join.files[1])) for join in placements.joins if join.files]
+    )
+    for home in sorted(binding, key=lambda home: not home.recording):
+        fix = f"Undo that, pin {home.group} to the split that it should be in, or build without --reuse."
+        if home.recording:
+            recordings.place(home.recording, home.split, home.cause, fix)
+        if not home.recording or placements.split_of(home.group):
+            placements.place(home.group, home.split, home.cause, fix)
+    # A group that is left out this time binds nothing, but new groups that are joined to it go where it was.
+    for home in homes:
+        if not (home.recording or placements.split_of(home.group)) and home.split in splits.names:
+            placements.place(home.group, home.split, home.cause)
+    placements.keeps_earlier = bool(binding)
+    return {home.recording: home.split for home in binding if home.recording}
 
 
-def require_split(name: str, recipe: Recipe) -> None:
-    if name not in recipe.splits.names:
+def _check_splits_remain(homes: Sequence[Home], names: Collection[str]) -> None:
+    if gone := min({home.split for home in homes} - set(names), default=None):
+        groups = sorted({home.group for home in homes if home.split == gone})
+        more = f" and {len(groups) - MOST_NAMED:,} more" if len(groups) > MOST_NAMED else ""
         raise UserError(
-            f"The reused dataset has a split {name}, and the recipe has none. "
-            "Add it to splits.fractions, or build without --reuse."
+            f"The reused dataset has a split {gone}, and the recipe has none, so {', '.join(groups[:MOST_NAMED])}"
+            f"{more} would move. Give {gone} a fraction above 0 in splits.fractions, pin its groups to other splits, "
+            "or build without --reuse."
         )

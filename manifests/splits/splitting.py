@@ -13,8 +13,8 @@ from ..duplicates.ties import Tie
 from .folds import deal_folds, kept_of_earlier
 from .hours import Held, cap_hours
 from .pins import check_same, pinned_groups
-from .placements import EarlierSplits, Placements, groups_of, require_split, settle, settle_earlier
-from .strata import KINDS, Dealer, limits_of, need_of
+from .placements import EarlierSplits, Placements, groups_of, settle, settle_earlier
+from .strata import KINDS, PIN_TO_MOVE, Dealer, limits_of, need_of
 from .tying import NEGATIVES, UPSETS, ties_that_leave_no_negative
 
 OFFICIAL = "an official test set holds one of them"
@@ -116,12 +116,11 @@ def _mixed_splits(
         tested_recordings = {name: FOLDED_SPLIT for name, fold in folding.recordings.items() if fold == folds.test}
         rest = 1 - fractions.pop(FOLDED_SPLIT)
         fractions = {name: fraction / rest for name, fraction in fractions.items()}
-    settle_earlier(usable, recipe, earlier, placements)
+    recordings = settle_earlier(usable, recipe, earlier, pinned, placements) | tested_recordings
     causes = {tie: list(map(placements.cause_of, tie.groups)) for tie in ties}
     placed = {tie: ", and ".join(filter(None, own)) for tie, own in causes.items()}
 
     dealer = Dealer(recipe, usable, placements, fractions, kept)
-    recordings = {**earlier.recordings, **tested_recordings}
     held: Held = {kind: _deal_kind(kind, dealer, recordings) for kind in KINDS}
     reasons = {
         tie: refused.get(tie) or (placed[tie] if all(own) else dealer.refused.get(tie) or placed[tie] or UPSETS)
@@ -140,6 +139,7 @@ def _mixed_splits(
                 raise UserError(
                     f"Split {split.name} needs {need} {kind} group(s) and gets {len(units)}. Add some, pin fewer "
                     "elsewhere, allow it more hours or shorter clips, or use fewer splits in splits.fractions."
+                    + (PIN_TO_MOVE.format(split.name) if placements.keeps_earlier else "")
                 )
     return Splitting(splits, {"too_short": too_short}, trimmed / recipe.sample_rate, hours, reasons)
 
@@ -238,8 +238,7 @@ def _deal_kind(kind: GroupKind, dealer: Dealer, recordings: Mapping[str, str]) -
 
     members, settled = dealer.members(kind), {}
     for unit, clip in members:
-        if name := placements.split_of(clip.group) or (None if is_disjoint else recordings.get(clip.name)):
-            require_split(name, recipe)
+        if name := recordings.get(clip.name) or placements.split_of(clip.group):
             settled[unit] = name
     folded = {unit: name for unit, name in settled.items() if name not in dealer.fractions}
     others = [member for member in members if member[0] not in folded] if folded else members

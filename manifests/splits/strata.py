@@ -18,6 +18,8 @@ from .tying import Chains, Link, Tier
 # Rooms come before noise, so that noise recorded in a room follows it.
 KINDS: tuple[GroupKind, ...] = ("speaker", "room", "noise")
 
+PIN_TO_MOVE = " Under --reuse a group leaves its split only if it is pinned, so you can also pin more to {}."
+
 Members = Sequence[tuple[str, Clip]]  # Each clip, after the unit that is dealt with it.
 
 
@@ -113,9 +115,14 @@ class Dealer:
             for name in names:
                 is_last = all(name not in own.splits for own in strata[number:])
                 needs[name] = max(self._need(kind, name) - len(groups[name]) if is_last else 0, 1 if source else 0)
-            wanted = len(settled) + sum(max(needs[name] - list(settled.values()).count(name), 0) for name in names)
+            lacking = {name: max(needs[name] - list(settled.values()).count(name), 0) for name in names}
+            wanted = len(settled) + sum(lacking.values())
             if len(cards) < wanted and must_suffice:
-                raise UserError(self._too_few(kind, source, needs, wanted, len(cards), bool(settled)))
+                short = " and ".join(name for name in names if lacking[name])
+                raise UserError(
+                    self._too_few(kind, source, needs, wanted, len(cards), bool(settled))
+                    + (PIN_TO_MOVE.format(short) if settled and self.placements.keeps_earlier else "")
+                )
             scale = (sum(self.fractions[name] for name in names) or 1) if source else 1
             fractions = {name: self.fractions[name] / scale for name in names}
             split_of |= deal(cards, settled, needs, fractions, evenly=self.are_folds)

@@ -35,6 +35,7 @@ from ..dataset.folder import (
     encode_groups,
     manifest_path,
 )
+from ..dataset.recordings import ABSENT, write_absent
 from ..executor.ray_executor import Executor
 from ..files import Location
 from ..progress import stage
@@ -123,7 +124,7 @@ def _build(
     with output.write(SCAN_CACHE) as file:
         write_scan_cache(scan.cache, file)
     with stage(executor.progress, "Splitting"):
-        found = survey(scan, recipe, executor.map, earlier.splits() if earlier else None, executor)
+        found = survey(scan, recipe, executor, earlier.dataset if earlier else None)
     contents = found.contents()
     needed_bytes = sum(estimate_bytes(recipe, contents.splits).values())
     check_space("The dataset", needed_bytes - output.found_bytes, out)
@@ -200,6 +201,9 @@ def _write_manifests(found: Survey, output: Output) -> None:
                 write_manifest(kind, used[source.name], source.role, lambda path: path.removeprefix(inside), file)
     with output.write_record(f"{MANIFESTS}/{FINGERPRINTS}") as file:
         write_prints(prints_of((clip for own in used.values() for clip in own), found.scan.cache), file)
+    if found.absent:
+        with output.write_record(ABSENT) as file:
+            write_absent(found.absent, file)
     if heard := found.clips_to_hear():
         with output.write_record(EXCERPTS) as file:
             write_excerpts(heard, file)

@@ -12,6 +12,7 @@ from ...recipes.corpora.base import StoredSource
 from ...recipes.errors import UserError
 from ...recipes.schema import Recipe
 from ..dataset.folder import AUDIT, CACHE, DESCRIPTION, MANIFESTS, REMIX, REPORT, ROOMS
+from ..dataset.recordings import ABSENT
 from ..files import Location, list_files, write_atomically
 from .locks import BUILD_FOLDER, MARKER, PARTIAL, Check, lock_folder
 from .receipts import RECEIPTS, Receipt, read_receipt, receipt_path
@@ -20,7 +21,7 @@ from .receipts import RECEIPTS, Receipt, read_receipt, receipt_path
 WRITTEN = re.compile(
     rf"([^/]+)/\1-\d{{6,}}\.tar|{CACHE}/[^/]+\.parquet|{MANIFESTS}/[^/]+_(recordings|supervisions|cuts)\.jsonl\.gz"
     rf"|{REMIX}/[^/]+(-\d{{6,}}\.pcm|\.parquet)"
-    rf"|{ROOMS}/[^/]+/(room|noise)-\d+\.flac|{re.escape(AUDIT)}|{re.escape(REPORT)}|{PARTIAL.pattern}"
+    rf"|{ROOMS}/[^/]+/(room|noise)-\d+\.flac|{re.escape(AUDIT)}|{re.escape(REPORT)}|{re.escape(ABSENT)}|{PARTIAL.pattern}"
 )
 
 

@@ -35,7 +35,7 @@ def preview_build(recipe: Recipe, out: Location, executor: Executor, reuse: Data
     with tempfile.TemporaryDirectory() as rooms:
         listings = list_sources(recipe, Workspace(recipe.seed, recipe.sample_rate, Path(rooms), executor.map))
         scan = scan_sources(listings, recipe, executor.map, read_cache(earlier.folder) if earlier else None)
-        found = survey(scan, recipe, executor.map, earlier.splits() if earlier else None, executor)
+        found = survey(scan, recipe, executor, reuse)
         scan_s = time.monotonic() - started
         with stage(executor.progress, "Timing a few mixtures"):
             build_time = estimate_time(recipe, found.splitting.splits, scan_s, executor.cpus)

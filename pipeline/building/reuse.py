@@ -1,17 +1,14 @@
 """What a build takes over from an earlier dataset: its splits, its scan and its embeddings."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from ...manifests.scan_cache import ScanCache, read_scan_cache
-from ...manifests.splits.placements import EarlierSplits
 from ...recipes.corpora.base import Mapper
-from ...recipes.schema import GroupKind
 from ...recipes.seeding import digest
 from ..dataset.folder import CACHE, SCAN_CACHE, Dataset
 from ..dataset.spans import SampleSpan, check_shard
@@ -65,25 +62,6 @@ class EarlierDataset:
             if not self.dataset.has_sample_checksums:
                 shards = [(self.folder / shard.path, shard.sha256) for shard in self.dataset.description.shards]
                 map_items(_check_shard, shards, "Checking the reused shards")
-
-    def splits(self) -> EarlierSplits:
-        test_sets = self.dataset.test_sets
-        splits_of, tested = defaultdict(list), set()
-        for kind, group, split in self.dataset.groups():
-            if split in test_sets:
-                tested.add(group)
-            else:
-                splits_of[cast(GroupKind, kind), group].append(split)
-        columns = [name for name in ("split", "source", "path", "part") if name in self._index.column_names]
-        recordings = {
-            f"{source}/{path}" + "".join(f"#{own}" for own in part if own): split
-            for split, source, path, *part in zip(*self._index.select(columns).to_pydict().values(), strict=True)
-            if split not in test_sets
-        }
-        groups = {group: splits[0] for group, splits in splits_of.items() if len(splits) == 1}
-        return EarlierSplits(
-            groups, recordings, tested, self._rows.keys(), self.dataset.description.recipe.splits.folds
-        )
 
     def sample(self, key: str) -> EarlierSample | None:
         if not self.kinds or key not in self._rows:

@@ -8,25 +8,28 @@ from typing import Any
 
 from ...manifests.clips import Clip
 from ...manifests.duplicates.joins import Join, Units, find_joins
+from ...manifests.duplicates.matching import Recording
 from ...manifests.duplicates.ties import Ties
 from ...manifests.scan import ScannedSource, scan_source
 from ...manifests.scan_cache import ScanCache
 from ...manifests.speeds import sample_length
-from ...manifests.splits.placements import EarlierSplits, groups_of
+from ...manifests.splits.lineage import Lineage, Move
+from ...manifests.splits.placements import groups_of
 from ...manifests.splits.splitting import Splitting, make_splits
-from ...recipes.corpora.base import Mapper, Role, Workspace
+from ...recipes.corpora.base import Mapper, Workspace
 from ...recipes.corpora.identity import check_names
 from ...recipes.corpora.overlaps import remove_overlaps
 from ...recipes.schema import GroupKind, Recipe
 from ...recipes.seeding import digest
 from ..dataset.description import Contents
 from ..dataset.excerpts import MOST_TIES_HEARD
+from ..dataset.folder import Dataset
+from ..dataset.recordings import GROUP_KINDS, absent_from, recordings_of
 from ..executor.ray_executor import Executor
 from .own_columns import Listings, check_keep, keep_only, settle_columns
 from .screening import Screening, screen, target_of
 from .voice_ties import tie_voices
 
-GROUP_KINDS: Mapping[Role, GroupKind] = {"speech": "speaker", "pairs": "speaker", "noise": "noise", "rir": "room"}
 # LibriTTS alone has 750,000, and whatever opens a dataset reads its description.
 MOST_COMPANIONS_NAMED = 1000
 
@@ -71,22 +74,23 @@ class Survey:
     splitting: Splitting
     screening: Screening
     ties: Ties | None
+    moves: list[Move]
+    absent: list[Recording]  # Of earlier versions.
 
     def contents(self) -> Contents:
-        return Contents.model_validate(self.describe())
-
-    def describe(self) -> dict[str, Any]:
         """The part of dataset.json that is known before anything is mixed."""
-        return {
+        values = {
             "splits": self._split_totals(),
             "sources": self._source_totals(),
             "hours": self.splitting.hours,
-            "joins": [{**asdict(join), "groups": list(join.groups), "files": list(join.files)} for join in self.joins],
+            "joins": list(map(asdict, self.joins)),
             "skipped": self._skipped(),
             "trimmed_seconds": round(self.splitting.trimmed_s, 3),
             "voices": self.ties and self.ties.describe(self.splitting.parted),
-            "curation": self.screening.curation and self.screening.curation.model_dump(mode="json"),
+            "curation": self.screening.curation,
+            "moved": [move._asdict() for move in self.moves],
         }
+        return Contents.model_validate(values)
 
     def clips_to_hear(self) -> dict[str, Clip]:
         """For the report, by label: the targets nearest to each limit, and a clip of each voice in the closest ties."""
@@ -170,25 +174,24 @@ def scan_sources(listings: Listings, recipe: Recipe, map_items: Mapper, cache: S
     return Scan(sources, reserved, [link for _, listing in listings for link in listing.pieces])
 
 
-def survey(
-    scan: Scan,
-    recipe: Recipe,
-    map_items: Mapper,
-    earlier: EarlierSplits | None = None,
-    executor: Executor | None = None,
-) -> Survey:
-    """Only an encoder of voices needs the executor."""
-    every = scan.clips
+def survey(scan: Scan, recipe: Recipe, executor: Executor, reused: Dataset | None = None) -> Survey:
+    every, cache = scan.clips, scan.cache
     scan = replace(scan, sources=list(map(keep_only, scan.sources)))
     clips = scan.clips
     screening = screen(clips["speaker"], clips["noise"], recipe.quality)
     clips["speaker"] = screening.clips
     # Among every file, since a copy that is left out still shows that two groups are one.
-    joins = [*find_joins(every, scan.cache, recipe, map_items), *(Join(link, "pieces") for link in scan.pieces)]
-    ties = tie_voices(clips["speaker"], scan.cache, recipe, executor)
+    joins = [*find_joins(every, cache, recipe, executor.map), *(Join(link, "pieces") for link in scan.pieces)]
+    ties = tie_voices(clips["speaker"], cache, recipe, executor)
     emptied = _groups(every) - _groups(clips)
+    lineage = earlier = None
+    if reused:
+        known = [*recordings_of(reused), *absent_from(reused)]
+        lineage = Lineage(known, reused.description.recipe.splits.folds, every, cache, recipe)
+        earlier = lineage.earlier_splits(set(reused.index(columns=["key"])["key"].to_pylist()))
     splitting = make_splits(clips, recipe, joins, scan.reserved, earlier, ties.found if ties else (), emptied)
-    return Survey(recipe, scan, joins, splitting, screening, ties)
+    moves, absent = (lineage.moves(splitting.splits), lineage.absent(splitting.splits)) if lineage else ([], [])
+    return Survey(recipe, scan, joins, splitting, screening, ties, moves, absent)
 
 
 def _groups(clips: Mapping[GroupKind, Sequence[Clip]]) -> set[str]:

@@ -12,8 +12,8 @@ from ..executor.ray_executor import Executor
 MOST_VOICEPRINTS, MOST_CLIPS_EMBEDDED = 32, 4  # Of each speaker.
 
 
-def tie_voices(speech: Sequence[Clip], scans: ScanCache, recipe: Recipe, executor: Executor | None) -> Ties | None:
-    """None where the recipe compares no voices. Only an encoder needs the executor."""
+def tie_voices(speech: Sequence[Clip], scans: ScanCache, recipe: Recipe, executor: Executor) -> Ties | None:
+    """None where the recipe compares no voices."""
     keys = recipe.splits.voices
     if keys is None or "speaker" not in recipe.splits.disjoint:
         return None
@@ -25,5 +25,4 @@ def tie_voices(speech: Sequence[Clip], scans: ScanCache, recipe: Recipe, executo
         return find_ties(voices, "spectrum")
     from .embedded_voices import embed_voices  # It imports torch.
 
-    assert executor
     return find_ties(embed_voices(clips_to_compare(speech, MOST_CLIPS_EMBEDDED), keys, executor), keys.encoder)

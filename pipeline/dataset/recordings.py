@@ -4,7 +4,7 @@ import gzip
 import io
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import IO
 
 import pyarrow as pa
@@ -16,9 +16,11 @@ from ...manifests.duplicates.fingerprint_table import FINGERPRINTS, read_prints
 from ...manifests.duplicates.fingerprints import VERSION
 from ...manifests.duplicates.matching import GroupMatch, Recording, match
 from ...recipes.errors import UserError
+from ...recipes.schema import GroupKind
 from .folder import MANIFESTS, SCAN_CACHE, Dataset, manifest_path
 
-GROUP_KINDS = {"speech": "speaker", "pairs": "speaker", "noise": "noise", "rir": "room"}  # By role.
+# By role.
+GROUP_KINDS: Mapping[str, GroupKind] = {"speech": "speaker", "pairs": "speaker", "noise": "noise", "rir": "room"}
 ABSENT = f"{MANIFESTS}/absent.parquet"
 ABSENT_SCHEMA = pa.schema(
     {

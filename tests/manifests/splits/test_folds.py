@@ -6,7 +6,7 @@ import pytest
 
 from noisemill.manifests.duplicates.joins import Join
 from noisemill.manifests.duplicates.ties import Tie
-from noisemill.manifests.splits.placements import EarlierSplits
+from noisemill.manifests.splits.placements import EarlierSplits, Home
 from noisemill.manifests.splits.splitting import make_splits
 from noisemill.pipeline.building.builder import build_dataset
 from noisemill.recipes.errors import UserError
@@ -86,7 +86,8 @@ def test_shared_speakers_are_folded_by_recording():
 
 def test_reuse_of_a_fold_changes_no_fold_and_other_datasets_are_refused():
     clips, first = made_up_clips(30, 9, 9), fold_recipe(3, 0)
-    earlier = EarlierSplits(homes(make_splits(clips, first)), folds=first.splits.folds)
+    places = [Home(*group, split) for group, split in homes(make_splits(clips, first)).items()]
+    earlier = EarlierSplits(places, folds=first.splits.folds)
     for recipe in (fold_recipe(3, test) for test in range(3)):
         assert make_splits(clips, recipe, earlier=earlier) == make_splits(clips, recipe)
     for recipe, other, message in (

@@ -9,7 +9,7 @@ import pytest
 
 from noisemill.manifests.clips import sample_key
 from noisemill.manifests.duplicates.joins import Join
-from noisemill.manifests.splits.placements import EarlierSplits
+from noisemill.manifests.splits.placements import EarlierSplits, Home
 from noisemill.manifests.splits.splitting import make_splits
 from noisemill.pipeline.samples.plan import SplitPlanner
 from noisemill.recipes.corpora.base import Pair
@@ -203,10 +203,10 @@ def test_mistakes_in_a_splits_own_keys(splits, message):
 def test_an_earlier_datasets_groups_and_samples_stay(seed):
     clips, recipe = made_up_clips(40, 9, 9, seed), made_up_recipe(seed=seed, splits={"hours": {"train": 0.1}})
     before = split_up({**clips, "speaker": clips["speaker"][:120]}, recipe)
-    groups = {(kind, group): split.name for split in before for kind, own in split.groups.items() for group in own}
+    groups = [Home(kind, group, split.name) for split in before for kind, own in split.groups.items() for group in own]
     keys = {sample_key(clip, 0): split.name for split in before for clip in split.segments}
-    after = split_up(clips, recipe, (), (), EarlierSplits(groups, {}, (), keys))
-    assert all(homes(after)[group] == {name} for (_, group), name in groups.items())
+    after = split_up(clips, recipe, (), (), EarlierSplits(groups, (), keys))
+    assert all(homes(after)[home.group] == {home.split} for home in groups)
     assert keys.items() < {sample_key(clip, 0): split.name for split in after for clip in split.segments}.items()
     with pytest.raises(UserError, match="has a split valid, and the recipe has none"):
         split_up(

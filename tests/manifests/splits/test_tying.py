@@ -6,7 +6,7 @@ import pytest
 
 from noisemill.manifests.duplicates.joins import Join
 from noisemill.manifests.duplicates.ties import Tie
-from noisemill.manifests.splits.placements import EarlierSplits
+from noisemill.manifests.splits.placements import EarlierSplits, Home
 from noisemill.manifests.splits.splitting import make_splits
 from noisemill.pipeline.samples.plan import SplitPlanner
 from noisemill.recipes.corpora.base import Pair
@@ -109,7 +109,7 @@ def test_reused_splits_outrank_ties_and_a_new_name_follows_its_old_one():
     before = homes(make_splits(old, recipe))
     tested, trained = (next(group[8:] for group in before if before[group] == name) for name in ("test", "train"))
     ties = ties_of([(tested, trained), (tested, 30)])
-    earlier = EarlierSplits({("speaker", group): name for group, name in before.items()})
+    earlier = EarlierSplits([Home("speaker", group, name) for group, name in before.items()])
     result = make_splits(clips, recipe, earlier=earlier, ties=ties)
     assert homes(result) == {**before, "speaker:30": "test"}
     assert list(result.parted) == ties[:1]

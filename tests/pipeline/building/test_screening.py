@@ -21,7 +21,7 @@ from noisemill.pipeline.dataset.excerpts import write_excerpts
 from noisemill.recipes.corpora.base import Pair, Workspace
 from noisemill.recipes.errors import UserError
 from noisemill.recipes.quality import Quality
-from support import RATE, clean_voice, hiss, map_here, recipe_for, write, write_corpus, write_recipe
+from support import HERE, RATE, clean_voice, hiss, map_here, recipe_for, write, write_corpus, write_recipe
 
 
 def barks(seconds):
@@ -46,11 +46,11 @@ SPOILED = {
 def surveyed(root, cache=None, **keys):
     recipe = recipe_for(root, root, **{"quality": ..., **keys})
     listings = list_sources(recipe, Workspace(0, recipe.sample_rate, root, map_here))
-    return survey(scan_sources(listings, recipe, map_here, cache), recipe, map_here)
+    return survey(scan_sources(listings, recipe, map_here, cache), recipe, HERE)
 
 
 def skipped(found):
-    return {name: reason for reason, own in found.describe()["skipped"].items() for name in own["files"]}
+    return {name: reason for reason, own in found.contents().skipped.items() for name in own.files}
 
 
 def segments(found):

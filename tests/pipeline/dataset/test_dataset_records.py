@@ -13,9 +13,9 @@ from resealing import reseal_records
 
 from noisemill.pipeline.audit.verdict import audit_datasets
 from noisemill.pipeline.building.builder import build_dataset
-from noisemill.pipeline.building.reuse import EarlierDataset
 from noisemill.pipeline.dataset.description import decode_description, encode_json, parse_description, seal
 from noisemill.pipeline.dataset.folder import Dataset, encode_groups
+from noisemill.pipeline.dataset.recordings import recordings_of
 from noisemill.pipeline.report.dataset_page import render_report
 from noisemill.recipes.errors import UserError
 from support import file_bytes, map_here, recipe_for, source
@@ -51,7 +51,7 @@ def assert_cuts_are_refused(folder):
         with pytest.raises(UserError, match=r"splits\.csv is damaged"):
             dataset.groups()
     with pytest.raises(UserError, match=r"splits\.csv is damaged"):
-        EarlierDataset(dataset, {}).splits()
+        recordings_of(dataset)
     path.write_bytes(whole)
 
 

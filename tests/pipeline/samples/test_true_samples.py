@@ -22,7 +22,7 @@ from noisemill.pipeline.samples.plan import SplitPlanner
 from noisemill.recipes.corpora.base import Pair, SourceFile, Workspace
 from noisemill.recipes.errors import UserError
 from noisemill.recipes.reverberation import has_direct_path
-from support import RATE, decibels, hiss, impulses, map_here, recipe_for, voice, write
+from support import HERE, RATE, decibels, hiss, impulses, map_here, recipe_for, voice, write
 
 ONE_SPLIT = {"fractions": {"train": 1}, "find_copies": False}
 
@@ -42,7 +42,7 @@ def scanned(root, **keys):
 
 def planned(root, **mix):
     scan, recipe = scanned(root, mix=mix)
-    planner = SplitPlanner(survey(scan, recipe, map_here).splitting.splits[0], recipe)
+    planner = SplitPlanner(survey(scan, recipe, HERE).splitting.splits[0], recipe)
     return planner.plan(planner.shards()[0])
 
 

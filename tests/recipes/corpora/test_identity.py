@@ -1,17 +1,32 @@
 """What holds for every kind of source: one spelling of a name, one split for a recording, one owner of a stretch."""
 
 import json
+from collections import defaultdict
 
 import numpy as np
 import pytest
 
-from noisemill.manifests.splits.placements import EarlierSplits
+from noisemill.manifests.duplicates.matching import Recording
+from noisemill.manifests.scan_cache import ScanEntry
+from noisemill.manifests.splits.lineage import Lineage
 from noisemill.pipeline.building.survey import list_sources, scan_sources, survey
 from noisemill.recipes.corpora.base import Listing, Part, SourceFile, Workspace
 from noisemill.recipes.corpora.overlaps import remove_overlaps
 from noisemill.recipes.errors import UserError
 from noisemill.recipes.loading import load_recipe
-from support import NO_ENCODERS, RATE, hiss, made_up_clips, made_up_recipe, map_here, source, split_up, voice, write
+from support import (
+    HERE,
+    NO_ENCODERS,
+    RATE,
+    hiss,
+    made_up_clips,
+    made_up_recipe,
+    map_here,
+    source,
+    split_up,
+    voice,
+    write,
+)
 
 KINDS = ["folder", "table", "lhotse"]
 
@@ -121,8 +136,10 @@ def test_spellings_are_compared_across_sources_and_with_test_sets(speech, listin
 
 def test_speakers_that_have_lost_their_zeros_stay_where_the_reused_dataset_has_them():
     names = ["test", "valid", "train"] * 4
-    earlier = EarlierSplits({("speaker", f"speaker:{number:03d}"): name for number, name in enumerate(names)})
-    splits = split_up(made_up_clips(12, 6, 6), made_up_recipe(), (), (), earlier)
+    known = [Recording("speaker", f"speaker:{number:03d}", (name,)) for number, name in enumerate(names)]
+    clips, recipe = made_up_clips(12, 6, 6), made_up_recipe()
+    lineage = Lineage(known, None, clips, defaultdict(lambda: ScanEntry("", "", b"")), recipe)
+    splits = split_up(clips, recipe, (), (), lineage.earlier_splits(()))
     found = {group: split.name for split in splits for group in split.groups["speaker"]}
     assert found == {f"speaker:{number}": name for number, name in enumerate(names)}
 
@@ -142,7 +159,7 @@ def test_numbered_pieces_share_a_split(noise, listings, tmp_path, kind):
     sources = source("talk", "speech"), noise(kind, [*pieces, *(f"n{number}" for number in range(6))])
     for seed in range(3):
         recipe, listed = listings(*sources, seed=seed, splits={"find_copies": False})
-        splits = survey(scan_sources(listed, recipe, map_here), recipe, map_here).splitting.splits
+        splits = survey(scan_sources(listed, recipe, map_here), recipe, HERE).splitting.splits
         assert sorted(len(unit) for split in splits for unit in split.noises) == [1] * 6 + [6]
 
 
@@ -156,7 +173,7 @@ def test_a_broken_link_is_a_loss_and_companions_are_only_counted(noise, listings
     with pytest.raises(UserError, match=r"(?s)loses 1 of 4 files.*broken_link, such as anna"):
         scan_sources(listed, recipe, map_here)
     recipe, listed = listings(source("talk", "speech", max_skipped_share=0.25), din, splits={"find_copies": False})
-    skipped = survey(scan_sources(listed, recipe, map_here), recipe, map_here).describe()["skipped"]
+    skipped = survey(scan_sources(listed, recipe, map_here), recipe, HERE).contents().model_dump(mode="json")["skipped"]
     assert skipped["broken_link"] == {"count": 1, "files": ["talk/anna"]}
     assert (skipped["not_audio"]["count"], len(skipped["not_audio"]["files"])) == (1001, 1000)
 

@@ -14,9 +14,9 @@ from resealing import reseal_records
 
 import support
 from noisemill.cli.commands.evaluate import show_results
-from noisemill.pipeline.building.survey import GROUP_KINDS
 from noisemill.pipeline.dataset.description import parse_description
 from noisemill.pipeline.dataset.folder import Dataset
+from noisemill.pipeline.dataset.recordings import GROUP_KINDS
 from noisemill.pipeline.encoders.hashes import file_sha256
 from noisemill.recipes.errors import UserError
 from noisemill.training.enhancer.waveforms import Enhancer

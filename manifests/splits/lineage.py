@@ -1,0 +1,123 @@
+"""Carries splits from one version of a corpus to the next: where each group was, what moved, and what is absent."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from ...recipes.corpora.identity import plain_spelling
+from ...recipes.folds import Folds
+from ...recipes.schema import Recipe
+from ..duplicates.joins import Clips
+from ..duplicates.matching import PROOFS, Group, GroupMatch, Recording, match
+from ..scan_cache import ScanCache
+from .placements import EarlierSplits, Home
+from .splitting import Split
+
+# A copy with fewer of a recording's peaks than this is only a part of it, and the rest must be remembered.
+WHOLE_COPY_SHARE = 0.8
+
+
+class Move(NamedTuple):
+    kind: str
+    group: str
+    was_called: str
+    before: tuple[str, ...]
+    after: str
+    reason: str  # Completes "... because".
+
+
+class Lineage:
+    def __init__(
+        self, known: Sequence[Recording], folds: Folds | None, clips: Clips, scans: ScanCache, recipe: Recipe
+    ) -> None:
+        """`known` and `folds` are the reused dataset's. `clips` are all of today's, also those that are left out."""
+        self._known, self._folds = known, folds
+        self._shares_speakers = "speaker" not in recipe.splits.disjoint
+        # Another fold is meant to have other splits.
+        self._is_other_fold = bool(folds and recipe.splits.folds and folds != recipe.splits.folds)
+        self._links, self._matches = match(known, list(_recordings(clips, scans)))
+        official = {own[:2] for own in known if own.is_official}
+        self._tested = {own.new for own in self._matches if (own.old_kind, own.old) in official}
+        self._homes = list(dict.fromkeys(self._find_homes(official)))
+
+    def _find_homes(self, official: Collection[Group]) -> Iterator[Home]:
+        for own in self._matches:
+            # A noise or a room that the splits shared is at home in any of them.
+            was_shared = own.old_kind != "speaker" and len(own.old_splits) > 1
+            goes_by_recording = own.kind == "speaker" and self._shares_speakers
+            if not (was_shared or goes_by_recording or (own.old_kind, own.old) in official):
+                renamed = (own.old, own.files) if own.old != own.new else ("", ())
+                yield from (Home(own.kind, own.new, split, *renamed) for split in own.old_splits)
+        for old, new, _ in self._links if self._shares_speakers else ():
+            if new.kind == "speaker" and len(old.splits) == 1 and not old.is_official:
+                was_called = old.group if old.group != new.group else ""
+                yield Home(new.kind, new.group, old.splits[0], was_called, (old.name, new.name), new.name)
+
+    def earlier_splits(self, keys: Collection[str]) -> EarlierSplits:
+        return EarlierSplits(self._homes, self._tested, keys, self._folds)
+
+    def moves(self, splits: Sequence[Split]) -> list[Move]:
+        """Only a pin or an official test set moves a group: splitting has refused all else."""
+        places, official = _places(splits), {split.name for split in splits if split.is_test_set}
+        left: dict[tuple[str, str, str, str], set[str]] = defaultdict(set)
+        for home in () if self._is_other_fold else self._homes:
+            if (now := places.get((home.kind, home.recording or home.group))) and home.split not in now:
+                left[home.kind, home.group, home.was_called or home.group, now[0]].add(home.split)
+        reasons = {True: "an official test set holds it", False: "of splits.pin"}
+        return [
+            Move(kind, group, was_called, tuple(sorted(before)), after, reasons[after in official])
+            for (kind, group, was_called, after), before in sorted(left.items())
+        ]
+
+    def absent(self, splits: Sequence[Split]) -> list[Recording]:
+        """What earlier versions had and these splits have not, so that the next version knows it again."""
+        places, official = _places(splits), {split.name for split in splits if split.is_test_set}
+        held = {
+            old.sha256
+            for old, new, by in self._links
+            if by in PROOFS
+            and (new.kind, new.name) in places
+            and len(new.fingerprint) >= WHOLE_COPY_SHARE * len(old.fingerprint)
+        }
+        heirs: dict[Group, GroupMatch] = {}
+        for own in self._matches:
+            if (own.kind, own.new) in places and (own.old == own.new or (own.old_kind, own.old) not in heirs):
+                heirs[own.old_kind, own.old] = own
+        moved = {move[:2] for move in self.moves(splits)}
+        taken = {plain_spelling(group) for split in splits for own in split.groups.values() for group in own}
+        is_taken = {group: plain_spelling(group) in taken for group in {own.group for own in self._known}}
+
+        absent = []
+        for old in self._known:
+            if self._is_other_fold and not old.is_official:
+                continue
+            group = old.group
+            if heir := heirs.get(old[:2]):  # What it has lost follows it, to another name or another split.
+                group, now = heir.new, places[heir.kind, heir.new]
+                if (heir.kind, heir.new) in moved or not (heir.kind == "speaker" and self._shares_speakers):
+                    old = old._replace(splits=now, is_official=official.issuperset(now))
+            elif is_taken[group]:
+                group = f"{group} (once in {', '.join(old.splits)})"
+            if old.name and old.sha256 not in held:
+                absent.append(old._replace(group=group))
+            if not is_taken[old.group]:
+                absent.append(Recording(old.kind, old.group, old.splits, old.is_official))
+        return sorted(set(absent))
+
+
+def _recordings(clips: Clips, scans: ScanCache) -> Iterator[Recording]:
+    for kind, own in clips.items():
+        for clip in own:
+            yield Recording(kind, clip.group, (), False, name := clip.name, clip.sha256, scans[name].fingerprint)
+    noises = {group for clip in clips["speaker"] if clip.pair for group in clip.pair.noise_groups}
+    yield from (Recording("noise", group) for group in sorted(noises - {clip.group for clip in clips["noise"]}))
+
+
+def _places(splits: Sequence[Split]) -> dict[tuple[str, str], tuple[str, ...]]:
+    """The splits of each group and of each recording, by its kind and its name."""
+    places: dict[tuple[str, str], tuple[str, ...]] = {}
+    for split in sorted(splits, key=lambda split: split.name):
+        for kind, groups in split.groups.items():
+            for name in {*groups, *(clip.name for clips in split.units[kind] for clip in clips)}:
+                places[kind, name] = (*places.get((kind, name), ()), split.name)
+    return places
