@@ -5,7 +5,7 @@ or a run's own files. For those, `find_trusted` is the way in.
 """
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from inspect import isabstract
@@ -18,6 +18,15 @@ OUTSIDE_NAME = r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*:[A-Za-z_]\w*"
 
 def is_outside(name: str) -> bool:
     return re.fullmatch(OUTSIDE_NAME, name) is not None
+
+
+def class_names(settings: Any) -> Iterator[str]:
+    """Every key and value, at any depth, that has the form `module:Class`."""
+    if isinstance(settings, dict | list):
+        for each in [*settings, *settings.values()] if isinstance(settings, dict) else settings:
+            yield from class_names(each)
+    elif isinstance(settings, str) and is_outside(settings):
+        yield settings
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...manifests.duplicates.joins import Units
-from ..dataset.folder import Dataset
+from ..dataset.folder import REMIX, Dataset
+from .clip_check import check_clips
 from .inventory import Inventory, Problem, SplitInventory, Streamer
 from .room_check import RoomFindings, check_rooms
 from .shared_recordings import SharedRecording, find_shared_recordings
@@ -64,6 +65,8 @@ class Audit:
 def audit_datasets(datasets: Sequence[Dataset], stream: Streamer) -> Audit:
     """Checks each dataset, and each one's training split against the others' held-out splits."""
     inventories = [Inventory(dataset, stream) for dataset in datasets]
+    for inventory in inventories:
+        check_clips(inventory, stream)
     rooms = [_check_rooms(inventory, stream) for inventory in inventories]
     problems = [problem for inventory in inventories for problem in inventory.problems]
     voices = list(map(check_ties, inventories))
@@ -111,15 +114,9 @@ def _pairs_to_compare(inventories: Sequence[Inventory]) -> Iterator[tuple[Side, 
 def _datasets_to_compare(inventories: Sequence[Inventory]) -> Iterator[tuple[Inventory, str, Inventory, list[str]]]:
     """One with its training split, and another with its held-out splits."""
     for trained, other in permutations(inventories, 2):
-        held_out = [name for name in other.splits if name != _training_split(other.dataset)]
-        if (training := _training_split(trained.dataset)) and held_out:
+        held_out = [name for name in other.splits if name != other.dataset.training_split]
+        if (training := trained.dataset.training_split) and held_out:
             yield trained, training, other, held_out
-
-
-def _training_split(dataset: Dataset) -> str | None:
-    """`train`; in a dataset that has several mixed splits and none of that name, the largest."""
-    mixed = [name for name in dataset.splits if name not in dataset.test_sets]
-    return "train" if "train" in mixed else mixed[0] if len(mixed) > 1 else None
 
 
 def _overlaps(
@@ -133,17 +130,22 @@ def _overlaps(
             if (kind, group) in second.held.groups:
                 other_kind, other, other_key = kind, group, second.held.groups[kind, group]
             alias = "" if (other_kind, other) == (kind, group) else f" as the {other_kind} {other}"
-            where = f"{first_name} (sample {key}) and{alias} in {second_name} (sample {other_key})"
+            where = f"{first_name} ({_user(key)}) and{alias} in {second_name} ({_user(other_key)})"
             yield kind if kind == other_kind else f"{kind} and {other_kind}", group, f"the {kind} {group} is in {where}"
     identical = set()
     for kind, content in sorted(first.held.contents.keys() & second.held.contents.keys()):
         (name, key), (other, other_key) = first.held.contents[kind, content], second.held.contents[kind, content]
-        where = f"{name} in {first_name} (sample {key}) and {other} in {second_name} (sample {other_key})"
+        where = f"{name} in {first_name} ({_user(key)}) and {other} in {second_name} ({_user(other_key)})"
         identical.add((name, other))
         yield "speech file" if kind == "speaker" else f"{kind} file", name, f"{where} are the same file"
     for kind, name, other, split in copies:
         if split == second.split and (name, other) not in identical:
             yield f"{kind} file", name, f"{name} in {first_name} and {other} in {second_name} hold the same recording"
+
+
+def _user(key: str) -> str:
+    """What uses a group or a file: a sample, by its key, or a table of stored clips, by its path."""
+    return key if key.startswith(REMIX) else f"sample {key}"
 
 
 def _why_allowed(kind: str, first: Side, second: Side) -> str | None:

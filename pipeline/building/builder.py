@@ -14,7 +14,7 @@ from ...manifests.duplicates.fingerprint_table import FINGERPRINTS, prints_of, w
 from ...manifests.scan_cache import ScanCache, write_scan_cache
 from ...recipes.corpora.base import Workspace
 from ...recipes.errors import Interrupted, UserError
-from ...recipes.extensions import is_outside
+from ...recipes.extensions import class_names
 from ...recipes.out_folders import check_space
 from ...recipes.schema import Recipe
 from ...recipes.seeding import digest
@@ -40,6 +40,7 @@ from ..executor.ray_executor import Executor
 from ..files import Location
 from ..progress import stage
 from ..samples.plan import SplitPlanner
+from .clip_writer import store_clips, stored_bytes
 from .estimate import estimate_bytes
 from .nodes import check_nodes_see, check_nodes_share, library_versions
 from .output_folder import Output, check_output, claim_output, remove_scaffolding
@@ -97,6 +98,7 @@ def build_dataset(
         scan = _scan(recipe, out.resolve(), executor, read_cache(out), is_finished=True)
         _check_unchanged(existing, recipe, fingerprints | scan.fingerprints())
         existing.check_sizes()
+        existing.check_files(existing.description.remix_files)
         existing.check_records()
         remove_scaffolding(out)
         return existing, None
@@ -126,13 +128,15 @@ def _build(
     with stage(executor.progress, "Splitting"):
         found = survey(scan, recipe, executor, earlier.dataset if earlier else None)
     contents = found.contents()
-    needed_bytes = sum(estimate_bytes(recipe, contents.splits).values())
+    splits = found.splitting.splits
+    needed_bytes = sum([*estimate_bytes(recipe, contents.splits).values(), *stored_bytes(recipe, splits).values()])
     check_space("The dataset", needed_bytes - output.found_bytes, out)
     if earlier:
         earlier.check(executor.map)
 
+    remix_files = store_clips(splits, output, executor.stream, libraries) if recipe.shards.remixable else []
     writer = SplitWriter(executor, output, encoders, earlier, [FORMAT_VERSION, fingerprints["encoders"], libraries])
-    writer.write(*(SplitPlanner(split, recipe) for split in found.splitting.splits))
+    writer.write(*(SplitPlanner(split, recipe) for split in splits))
     with output.write_record(INDEX) as file:
         pq.write_table(pa.concat_tables(writer.index).combine_chunks(), file)
     with stage(executor.progress, "Writing the manifests"):
@@ -149,6 +153,7 @@ def _build(
         **contents.model_dump(mode="json"),
         "replaced_noise_crops": writer.tally.replaced_crops,
         "shards": writer.entries,
+        "remix_files": remix_files,
         "checksums": output.checksums,
     }
     described = parse_description(description)
@@ -240,22 +245,13 @@ def _recipe_fingerprint(recipe: Recipe) -> str:
 def _stored_recipe_fingerprint(existing: Dataset, asked: Recipe) -> str | None:
     """Taken anew, since later releases add keys. None where it cannot be the recipe that is asked for."""
     stored = existing.description.recipe
-    theirs, ours = (set(_class_names(own.model_dump(mode="json", exclude=NOT_SHAPING))) for own in (stored, asked))
+    theirs, ours = (set(class_names(own.model_dump(mode="json", exclude=NOT_SHAPING))) for own in (stored, asked))
     if theirs != ours:  # Loading a recipe imports the classes that it names, so the caller must have named them too.
         return None
     try:
         return _recipe_fingerprint(Recipe.model_validate(stored.model_dump(mode="json", exclude_unset=True)))
     except ValidationError:
         return None
-
-
-def _class_names(settings: Any) -> Iterator[str]:
-    """Every key and value, at any depth, that has the form `module:Class`."""
-    if isinstance(settings, dict | list):
-        for each in [*settings, *settings.values()] if isinstance(settings, dict) else settings:
-            yield from _class_names(each)
-    elif isinstance(settings, str) and is_outside(settings):
-        yield settings
 
 
 def _check_unchanged(existing: Dataset, recipe: Recipe, fingerprints: Mapping[str, str]) -> None:

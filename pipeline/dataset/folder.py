@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from ...recipes.errors import UserError
 from ..files import Location, locate
-from .description import Description, SplitTotals, decode_description
+from .description import Description, ShardEntry, SplitTotals, StoredFile, decode_description
 
 if TYPE_CHECKING:
     from lhotse import CutSet
@@ -60,6 +60,18 @@ class Dataset:
     def test_sets(self) -> list[str]:
         """The splits that are a corpus's official test sets."""
         return [name for name, totals in self.description.splits.items() if totals.is_test_set]
+
+    @property
+    def training_split(self) -> str | None:
+        """`train`; in a dataset that has several mixed splits and none of that name, the largest."""
+        mixed = [name for name in self.splits if name not in self.test_sets]
+        return "train" if "train" in mixed else mixed[0] if len(mixed) > 1 else None
+
+    def is_held_out(self, split: str) -> bool:
+        """Every split but the training split. A dataset's only mixed split goes by its name."""
+        if self.training_split:
+            return split != self.training_split
+        return split in ("valid", "test", *self.test_sets)
 
     @cached_property
     def units(self) -> "Units":
@@ -198,11 +210,14 @@ class Dataset:
 
     def check_sizes(self, split: str | None = None) -> None:
         """A tar that was cut short would otherwise read as a smaller shard."""
-        for shard in self.description.shards:
-            path = self.folder / shard.path
-            if split in (None, shard.split) and (not path.is_file() or path.stat().st_size != shard.bytes):
+        self.check_files(shard for shard in self.description.shards if split in (None, shard.split))
+
+    def check_files(self, entries: Iterable[ShardEntry | StoredFile]) -> None:
+        """By their sizes alone."""
+        for entry in entries:
+            if not (path := self.folder / entry.path).is_file() or path.stat().st_size != entry.bytes:
                 raise UserError(
-                    f"{path} is missing, or is not the {shard.bytes} bytes that were written. "
+                    f"{path} is missing, or is not the {entry.bytes} bytes that were written. "
                     "Restore it, or build into a new folder."
                 )
 
