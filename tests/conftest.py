@@ -12,6 +12,7 @@ from contextlib import nullcontext, redirect_stderr, redirect_stdout
 from pathlib import Path
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 from filelock import FileLock
 from rich.progress import Progress
@@ -183,6 +184,24 @@ def light_dataset(made_once, corpus, request):
         build_dataset(recipe, folder / "dataset", request.getfixturevalue("plain_executor"))
 
     return Dataset(made_once("light", fill) / "dataset")
+
+
+@pytest.fixture(scope="session")
+def remixable(made_once, request):
+    """A dataset for fresh mixtures, whose sources are gone. Its train split has long pauses and a long noise."""
+    from noisemill.pipeline.building.builder import build_dataset
+    from noisemill.pipeline.dataset.folder import Dataset
+
+    def fill(folder):
+        root = support.write_corpus(folder / "sources")
+        support.write(root / "speech/s3/paused.flac", np.pad(support.voice(1.5, 99), 4 * support.RATE))
+        support.write(root / "noise/long/a.wav", support.hiss(40, 9, 22050), 22050)
+        splits = {"pin": {"train": ["speech:s3", "speech:s0", "noise:long"]}}
+        recipe = support.recipe_for(folder, root, splits=splits, mix={"copies": 2}, shards={"remixable": True})
+        build_dataset(recipe, folder / "dataset", request.getfixturevalue("executor"))
+        shutil.rmtree(root)
+
+    return Dataset(made_once("remixable", fill) / "dataset")
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,7 @@
 """Audio of which any stretch can be read and checked by itself, with nothing to decode.
 
-Each block has a scale of its own, a power of two. So 16-bit audio is stored exactly, and the tail of an RIR, or a murmur
-beside a bang, is stored as finely as a loud stretch is.
+Each block has a scale of its own, a power of two. So 16-bit audio is stored exactly, and the tail of an RIR, or a
+murmur beside a bang, is stored as finely as a loud stretch is.
 """
 
 import hashlib

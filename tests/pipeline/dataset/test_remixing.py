@@ -16,7 +16,6 @@ from resealing import reseal_records
 import support
 from noisemill.pipeline.audit.verdict import audit_datasets
 from noisemill.pipeline.building import builder, clip_writer
-from noisemill.pipeline.building.builder import build_dataset
 from noisemill.pipeline.building.clip_writer import stored_bytes
 from noisemill.pipeline.dataset import pcm_blocks, stored_clips
 from noisemill.pipeline.dataset.folder import Dataset
@@ -27,30 +26,6 @@ from noisemill.recipes.errors import UserError
 from support import RATE, decibels, map_here
 
 DRY = {"reverb_probability": 0}
-
-
-def write_sources(root):
-    support.write_corpus(root)
-    silence = np.zeros(4 * RATE)
-    support.write(root / "speech/s3/paused.flac", np.concatenate([silence, support.voice(1.5, 99), silence]))
-    support.write(root / "noise/long/a.wav", support.hiss(40, 9, 22050), 22050)
-
-
-@pytest.fixture(scope="module")
-def remixable(made_once, request):
-    def fill(folder):
-        write_sources(root := folder / "sources")
-        recipe = support.recipe_for(
-            folder,
-            root,
-            splits={"pin": {"train": ["speech:s3", "speech:s0", "noise:long"]}},
-            mix={"copies": 2},
-            shards={"remixable": True},
-        )
-        build_dataset(recipe, folder / "dataset", request.getfixturevalue("executor"))
-        shutil.rmtree(root)
-
-    return Dataset(made_once("remixable", fill) / "dataset")
 
 
 @pytest.fixture
@@ -158,7 +133,7 @@ def test_a_wrong_mix_is_refused(remixable, mix, message):
 
 
 def test_no_embedding_is_served_and_no_named_code_imported(remixable):
-    with pytest.raises(UserError, match="no field semantic.*stored mixtures"):
+    with pytest.raises(UserError, match=r"no field semantic.*stored mixtures"):
         remixer_for(remixable, "train", 0).fields(["noisy", "semantic"])
     values = remixable.description.model_dump(mode="json")
     values["recipe"]["mix"]["distortions"] = {"absent:Wobble": {"probability": 1}}
@@ -166,7 +141,7 @@ def test_no_embedding_is_served_and_no_named_code_imported(remixable):
     with pytest.raises(UserError, match="absent:Wobble, and no code is imported"):
         remixer_for(named, "train", 0)
     assert remixer_for(named, "train", 0, {"distortions": None})
-    with pytest.raises(UserError, match="shards.remixable=true"):
+    with pytest.raises(UserError, match=r"shards.remixable=true"):
         remixer_for(Dataset(remixable.folder, named.description.model_copy(update={"remix_files": ()})), "train", 0)
 
 
@@ -225,7 +200,8 @@ def test_pairs_are_remixed_with_their_own_noises(build, tmp_path):
         labels, noise = sample["json"], sample["noisy"] - sample["clean"]
         [heard] = labels["noises"]
         assert np.corrcoef(sample["clean"], support.voice(1.2, int(labels["speaker"][-1])))[0, 1] > 0.999
-        assert np.corrcoef(noise, support.hiss(1.2, number := int(heard["group"][-1])))[0, 1] > 0.99 and number < 4
+        number = int(heard["group"][-1])
+        assert np.corrcoef(noise, support.hiss(1.2, number))[0, 1] > 0.99 and number < 4
         assert abs(decibels(sample["clean"], noise) - labels["snr_db"]) < 0.1
     assert remixer_for(dataset, "official", 0) is None
     with pytest.raises(UserError, match="official test set"):
