@@ -2,20 +2,21 @@
 
 from ..recipes.fields import value_at
 from ..recipes.schema import MixKeys
-from ..recipes.seeding import digest
+from ..recipes.seeding import lot
 from .clips import Clip, sample_key
 
+UNCHANGED = (1, 1)
 
-def sample_speed(speech: Clip, copy: int, mix: MixKeys, seed: int) -> float:
+
+def draw_speed(key: str, mix: MixKeys, seed: object) -> float:
+    return 1.0 if mix.speed == UNCHANGED else value_at(mix.speed, lot(seed, "speed", key), digits=3)
+
+
+def sample_length(speech: Clip, copy: int, mix: MixKeys, seed: object) -> int:
     """A provided pair is stored as it came."""
-    if speech.pair or mix.speed == (1, 1):
-        return 1.0
-    unit = int(digest(seed, "speed", sample_key(speech, copy))[:12], 16) / 16**12
-    return value_at(mix.speed, unit, digits=3)
-
-
-def sample_length(speech: Clip, copy: int, mix: MixKeys, seed: int) -> int:
-    return length_at(speech.num_samples, sample_speed(speech, copy, mix, seed))
+    if speech.pair or mix.speed == UNCHANGED:
+        return speech.num_samples
+    return length_at(speech.num_samples, draw_speed(sample_key(speech, copy), mix, seed))
 
 
 def length_at(num_samples: int, speed: float) -> int:

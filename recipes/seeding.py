@@ -13,6 +13,11 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(_ENCODER.encode(parts).encode()).hexdigest()
 
 
+def lot(*parts: object) -> float:
+    """One uniform draw from 0 up to 1, without the cost of a generator."""
+    return int(digest(*parts)[:12], 16) / 16**12
+
+
 def generator(*parts: object) -> np.random.Generator:
     """A generator of its own for a seed, a purpose and a key."""
     return np.random.default_rng(int(digest(*parts), 16))

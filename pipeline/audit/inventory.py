@@ -24,7 +24,7 @@ class Streamer(Protocol):
 
 @dataclass(frozen=True)
 class Problem:
-    check: str  # shards, members, levels, distortions, groupings, index, records or overlap
+    check: str  # shards, members, levels, distortions, labels, groupings, index, records or overlap
     message: str
     dataset: str
     shard: str | None = None
@@ -36,7 +36,8 @@ class Problem:
 class SplitInventory:
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
-        self.speakers: dict[str, str] = {}
+        self.speakers: dict[str, str | None] = {}
+        self.babble: dict[tuple[str, str], str] = {}
         self.groups: dict[tuple[str, str], str] = {}
         self.contents: dict[tuple[str, str], tuple[str, str]] = {}
         self.negatives = [NEGATIVES_SCHEMA.empty_table()]
@@ -45,6 +46,7 @@ class SplitInventory:
     def add(self, found: Findings) -> None:
         self.counts += found.counts
         self.speakers |= found.speakers
+        self.babble |= found.babble
         self.groups |= found.groups
         self.contents |= found.contents
         if found.negatives:
@@ -74,6 +76,7 @@ class Inventory:
         is_whole = not any(problem.check in ("shards", "members") for problem in self.problems)
         for name, split in self.splits.items():
             self._check_negatives(name, split, is_whole)
+            self._check_babble(split)
         self._check_lists()
         self._check_records()
 
@@ -100,24 +103,37 @@ class Inventory:
             groups, encoders = ungrouped.get(split, grouped), dataset.description.encoders
             yield Expectation(folder / path, entry, fields[split], rate, target, encoders, groups, listed)
 
-    def _check_negatives(self, name: str, split: SplitInventory, is_whole: bool) -> None:
-        unit, negatives = self.dataset.units, pa.concat_tables(split.negatives)
-        voices = self.dataset.description.voices
+    def _alike_in(self, split: SplitInventory) -> Callable[[str, str], str]:
+        """What says why a speaker is not someone else than a sample's own, and otherwise nothing."""
+        unit, voices = self.dataset.units, self.dataset.description.voices
         tied = {
             frozenset(map(unit, tie.groups))
             for tie in (voices.ties if voices else ())
             if not tie.parted and all(("speaker", group) in split.groups for group in tie.groups)
         }
+
+        def why_alike(own: str, speaker: str) -> str:
+            if unit(own) == unit(speaker):
+                return "its own speaker"
+            return "whose voice is tied to its own" if frozenset((unit(own), unit(speaker))) in tied else ""
+
+        return why_alike
+
+    def _check_babble(self, split: SplitInventory) -> None:
+        why_alike = self._alike_in(split)
+        for (own, talker), sample in split.babble.items():
+            if fault := why_alike(own, talker):
+                self._fail("labels", f"sample {sample} of {own} has babble of {talker}, {fault}")
+
+    def _check_negatives(self, name: str, split: SplitInventory, is_whole: bool) -> None:
+        why_alike, negatives = self._alike_in(split), pa.concat_tables(split.negatives)
         for batch in negatives.to_batches():
             for sample, own, key, speaker, _ in zip(*batch.to_pydict().values(), strict=True):
-                if unit(own) == unit(speaker):
-                    fault = "its own speaker"
-                elif frozenset((unit(own), unit(speaker))) in tied:
-                    fault = "whose voice is tied to its own"
-                elif key in split.speakers:
-                    fault = "" if split.speakers[key] == speaker else f"but that sample is of {split.speakers[key]}"
-                else:
+                fault = why_alike(own, speaker)
+                if not fault and key not in split.speakers:
                     fault = f"which is not in {name}" if is_whole else ""
+                elif not fault and split.speakers[key] != speaker:
+                    fault = f"but that sample is of {split.speakers[key] or 'noise alone'}"
                 if fault:
                     self._fail("groupings", f"sample {sample} of {own} has the negative {key} of {speaker}, {fault}")
         # One segment has one embedding wherever it is drawn, and two speakers never share one.

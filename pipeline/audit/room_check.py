@@ -22,7 +22,7 @@ from ...manifests.audio.stamps import take_stamp
 from ...recipes.seeding import generator
 from ..dataset.folder import Dataset
 from ..files import Location
-from ..samples.mixing import ACTIVE_POWER, ACTIVITY_FRAME_SECONDS, loop, power
+from ..samples.mixing import ACTIVE_POWER, ACTIVITY_FRAME_SECONDS, change_speed, loop, power
 from .inventory import Problem, Streamer
 from .shard_inspection import SNR_TOLERANCE_DB
 
@@ -121,7 +121,7 @@ def _read_sample(span: tuple[Location, int, int]) -> tuple[dict[str, Any], np.nd
 
 
 def _uses(metadata: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    return [metadata["speech"], metadata["rir"], *metadata["noises"]]
+    return [metadata["speech"], metadata["rir"], *metadata["noises"], *metadata.get("babble", ())]
 
 
 def _name(use: Mapping[str, Any]) -> str:
@@ -176,6 +176,9 @@ def _find_fault(case: Case) -> str | None:
         return read_span(location, use["channel"], start, num_samples, rate).astype(np.float64)
 
     def extent(use: Mapping[str, Any]) -> tuple[int, int]:
+        if "segment_s" in use:  # Of babble.
+            start, end = (round(own * rate) for own in use["segment_s"])
+            return start, end - start
         recording = case.recordings[_name(use)]
         return round(recording.start_s * rate), round(recording.duration_s * rate)
 
@@ -187,9 +190,12 @@ def _find_fault(case: Case) -> str | None:
         whole = read(use, start, available)
         return loop(whole - whole.mean(), position - start, length, rate)
 
-    speech = read(metadata["speech"], round(metadata["speech"]["offset_s"] * rate), length)
+    spoken = metadata["speech"]
+    speech = read(spoken, round(spoken["offset_s"] * rate), round(spoken.get("duration_s", length / rate) * rate))
+    speech = change_speed(speech - speech.mean(), metadata.get("speed", 1), length)
+    noises = [noise(use) for use in (*metadata["noises"], *metadata.get("babble", ()))]
     rir = read(metadata["rir"], *extent(metadata["rir"]))
-    heard, unexplained = fit_room(noisy, speech - speech.mean(), rir, list(map(noise, metadata["noises"])))
+    heard, unexplained = fit_room(noisy, speech, rir, noises)
     if not unexplained <= ROUNDING_POWER + UNEXPLAINED_SHARE * power(heard):
         return f"its input is not its speech through {_name(metadata['rir'])}, with the noises that it names"
     heard, snr_over = np.rint(heard), metadata["snr_over"]

@@ -15,17 +15,26 @@ import numpy as np
 import pyarrow as pa
 import soundfile
 
+from ...manifests.speeds import length_at
 from ..dataset.description import EncoderIdentity, ShardEntry
 from ..dataset.shards import index_row
 from ..encoders.storage import RANGE_SUFFIX, Quantised, from_members
 from ..files import Location
 from ..samples.distorting import find_contradiction
 from ..samples.mixing import level_of, meters_for
+from ..samples.wind import ROUNDING_STEPS, Wind
 
 SNR_TOLERANCE_DB = 0.1
 LEVEL_TOLERANCE_DB = 0.02
 FRAME_TOLERANCE = 2  # For each 30 s window of an encoder.
 SUFFIXES = {"noisy": "noisy.flac", "clean": "clean.flac", "json": "json"}
+# The keys that are empty in the JSON of each kind of mixture, and those that are not.
+LACKS = {
+    "noisy": (),
+    "clean": ("snr_db", "noises", "babble", "rir", "distortions"),
+    "noise_only": ("snr_db", "speaker", "text", "babble", "rir"),
+}
+NEEDS = {"noisy": ("snr_db", "speaker"), "clean": ("speaker",), "noise_only": ("noises",)}
 NEGATIVES_SCHEMA = pa.schema(
     {"sample": pa.string(), "own": pa.string(), "key": pa.string(), "speaker": pa.string(), "vector": pa.binary()}
 )
@@ -51,7 +60,8 @@ class Findings:
 
     problems: list[tuple[str, str]] = field(default_factory=list)  # The check and its message.
     counts: Counter[str] = field(default_factory=Counter)
-    speakers: dict[str, str] = field(default_factory=dict)  # By sample key.
+    speakers: dict[str, str | None] = field(default_factory=dict)  # By sample key. None where nobody speaks.
+    babble: dict[tuple[str, str], str] = field(default_factory=dict)  # A sample, by its speaker and one who babbles.
     # A sample that uses it, by kind and group.
     groups: dict[tuple[str, str], str] = field(default_factory=dict)
     # The file's name and a sample that uses it, by kind and the hash of its contents.
@@ -104,7 +114,8 @@ def _inspect_samples(file: IO[bytes], expected: Expectation, found: Findings) ->
                 with _noting_faults(key, found):
                     metadata = _inspect_sample(key, named, expected, found)
                     if listed is not None:
-                        _compare_row(index_row(metadata, expected.entry.path, start, data), listed.get(key))
+                        audio = {name.removesuffix(".flac"): own for name, own in named if name.endswith(".flac")}
+                        _compare_row(index_row(metadata, expected.entry.path, start, data, audio), listed.get(key))
                 start += len(data)
     except tarfile.TarError as error:
         found.problems.append(("shards", f"is not a whole tar ({error})"))
@@ -146,7 +157,7 @@ def _inspect_sample(key: str, named: list[tuple[str, bytes]], expected: Expectat
         if name not in SUFFIXES
     }
     _check_embeddings(arrays, metadata, expected)
-    if "speaker" in arrays:
+    if "speaker" in arrays and metadata["speaker"] is not None:
         found.add_voice(False, metadata["speaker"], arrays["speaker"])
         for negative, vector in zip(metadata["negatives"], arrays["negatives"], strict=True):
             found.add_voice(True, negative["speaker"], vector)
@@ -157,22 +168,25 @@ def _inspect_sample(key: str, named: list[tuple[str, bytes]], expected: Expectat
 
 def _record_uses(key: str, metadata: Mapping[str, Any], found: Findings) -> None:
     found.speakers[key] = metadata["speaker"]
-    uses = [("speaker", {**metadata["speech"], "group": metadata["speaker"]})]
+    uses = [] if metadata["speaker"] is None else [("speaker", {**metadata["speech"], "group": metadata["speaker"]})]
     uses += (("speaker", {"group": negative["speaker"]}) for negative in metadata["negatives"])
     for mixture in (metadata, *metadata["positives"]):
         uses += (("noise", noise) for noise in mixture["noises"])
         uses += [("room", mixture["rir"])] if mixture["rir"] else []
+        for talker in mixture.get("babble", ()):
+            uses.append(("speaker", {**talker, "group": talker["speaker"]}))
+            found.babble.setdefault((metadata["speaker"], talker["speaker"]), key)
     for kind, use in uses:
         found.groups.setdefault((kind, use["group"]), key)
         if "content" in use:
             found.contents.setdefault((kind, use["content"]), (f"{use['source']}/{use['path']}", key))
-    found.counts["unlabelled_noise"] += not metadata["noises"]
+    found.counts["unlabelled_noise"] += not metadata["noises"] and metadata.get("target") == "provided"
 
 
 def _check_audio(
     members: Mapping[str, bytes], metadata: Mapping[str, Any], expected: Expectation, found: Findings
 ) -> None:
-    audio = {}
+    audio, kind = {}, metadata.get("mixture", "noisy")
     for name in ("noisy", "clean"):
         if name in expected.fields:
             with soundfile.SoundFile(io.BytesIO(members[f"{name}.flac"])) as file:
@@ -182,34 +196,74 @@ def _check_audio(
                         "members", f"the rate, channels, depth and length of {name} are {shape}, not {claimed}"
                     )
                 audio[name] = file.read(dtype="int16")
-            if len(audio[name]) != metadata["num_samples"] or not audio[name].any():
+            is_silence = name == "clean" and kind == "noise_only"
+            if len(audio[name]) != metadata["num_samples"] or not (is_silence or audio[name].any()):
                 raise _Fault("members", f"its {name} audio is silent or cut short")
     if abs((level_dbfs := level_of(audio["noisy"])) - metadata["level_dbfs"]) > LEVEL_TOLERANCE_DB:
         raise _Fault("levels", f"its level is {level_dbfs} dBFS, and its JSON says {metadata['level_dbfs']}")
-    # The input less the target is the noise only where nothing distorts it, and the target is all of the speech.
-    target = metadata.get("target", expected.target)
+    if "speed" in metadata or "duration_s" in metadata["speech"]:
+        speed, duration_s = metadata.get("speed", 1), metadata["speech"]["duration_s"]
+        if length_at(round(duration_s * expected.sample_rate), speed) != metadata["num_samples"]:
+            raise _Fault("labels", f"it is not as long as {duration_s:g} s of speech at the speed {speed:g}")
     if distortions := metadata.get("distortions"):
         last = distortions[-1]  # It may have blurred the traces of the others.
         if fault := find_contradiction(last, audio["noisy"], expected.sample_rate):
             raise _Fault("distortions", f"its JSON ends with {last['kind']}, but {fault}")
-    elif target != "provided" and (metadata["rir"] is None or target == "reverberant"):
-        found.counts["snr_checked"] += 1
-        meters = meters_for(metadata.get("snr_over", "sample"), expected.sample_rate)
-        noise_power = meters.noise(audio["noisy"].astype(np.int32) - audio["clean"])
-        snr_db = 10 * np.log10(meters.speech(audio["clean"]) / noise_power) if noise_power else np.inf
-        if abs(snr_db - metadata["snr_db"]) > SNR_TOLERANCE_DB:
-            raise _Fault("levels", f"its SNR is {snr_db:.2f} dB, and its JSON says {metadata['snr_db']}")
+    if (target := metadata.get("target", expected.target)) == "provided":
+        return
+    if fault := _false_label(kind, metadata, audio["noisy"], audio["clean"]):
+        raise _Fault("labels", f"its JSON says that it is {kind}, but {fault}")
+    # The input less the target is the noise only where the target is all of the speech.
+    if kind == "noisy" and (metadata["rir"] is None or target == "reverberant"):
+        _check_snr(audio["noisy"], audio["clean"], metadata, found)
+
+
+def _false_label(kind: str, metadata: Mapping[str, Any], noisy: np.ndarray, clean: np.ndarray) -> str | None:
+    if kind not in LACKS:
+        return "there is no such mixture"
+    if given := [name for name in LACKS[kind] if metadata.get(name) not in (None, [])]:
+        return f"it has {given[0]}"
+    if missing := [name for name in NEEDS[kind] if metadata.get(name) in (None, [])]:
+        return f"it has no {missing[0]}"
+    if kind == "noise_only":
+        return "its target is not silent" if clean.any() else None
+    if np.array_equal(noisy, clean) != (kind == "clean"):
+        return f"its input is {'not ' * (kind == 'clean')}its target"
+    return "it names no noise" if kind == "noisy" and not (metadata["noises"] or metadata.get("babble")) else None
+
+
+def _check_snr(noisy: np.ndarray, clean: np.ndarray, metadata: Mapping[str, Any], found: Findings) -> None:
+    """The SNR is that before any distortion, and of those only wind that clips nothing can be undone."""
+    rate, snr_over, most_error = metadata["sample_rate"], metadata.get("snr_over", "sample"), 0.0
+    if distortions := metadata.get("distortions"):
+        # Undoing it leaves an error, which could move a frame across the threshold of activity.
+        if (
+            [own["kind"] for own in distortions] != ["wind"]
+            or distortions[0]["clipped_samples"]
+            or snr_over != "sample"
+        ):
+            return
+        noisy, most_error = Wind.undo(distortions[0], noisy, rate)
+        most_error += ROUNDING_STEPS  # That of the target.
+    found.counts["snr_checked"] += 1
+    meters = meters_for(snr_over, rate)
+    speech_power, noise_power = meters.speech(clean), meters.noise(np.subtract(noisy, clean, dtype=np.float64))
+    snr_db = 10 * np.log10(speech_power / noise_power) if noise_power else np.inf
+    unsure = min(most_error * sum(own**-0.5 for own in (speech_power, noise_power) if own), 0.999)
+    if abs(snr_db - metadata["snr_db"]) > SNR_TOLERANCE_DB - 20 * np.log10(1 - unsure):
+        raise _Fault("levels", f"its SNR is {snr_db:.2f} dB, and its JSON says {metadata['snr_db']}")
 
 
 def _check_embeddings(arrays: Mapping[str, np.ndarray], metadata: Mapping[str, Any], expected: Expectation) -> None:
-    for name, count in expected.groups.items():
+    groups = dict.fromkeys(expected.groups, 0) if metadata["speaker"] is None else expected.groups
+    for name, count in groups.items():
         if len(metadata[name]) != count:
             raise _Fault("groupings", f"its JSON lists {len(metadata[name])} {name}, not {count}")
     for name, array in arrays.items():
         if name not in expected.fields:
             continue
         encoder = expected.encoders["speaker" if name in expected.groups else name]
-        rows: tuple[int, ...] = (expected.groups[name],) if name in expected.groups else ()
+        rows: tuple[int, ...] = (groups[name],) if name in groups else ()
         if encoder.frames_per_second is not None and name not in ("speaker", *expected.groups):
             seconds = metadata["num_samples"] / expected.sample_rate
             frames = round(seconds * encoder.frames_per_second)
@@ -232,6 +286,6 @@ def _compare_row(actual: Mapping[str, Any], listed: Mapping[str, Any] | None) ->
     if listed is None:
         raise _Fault("index", "the index does not list it in this shard")
     if wrong := [name for name, value in listed.items() if actual.get(name) != value]:
-        if wrong == ["crc32"]:
+        if all(name.endswith("crc32") for name in wrong):
             raise _Fault("shards", "its bytes are not those that were written")
         raise _Fault("index", f"its {wrong[0]} is {actual.get(wrong[0])}, and the index says {listed[wrong[0]]}")

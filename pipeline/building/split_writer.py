@@ -190,10 +190,10 @@ class _Split:
 def _by_length(samples: Sequence[PlannedSample], most_seconds: float) -> Iterator[list[PlannedSample]]:
     chunk: list[PlannedSample] = []
     seconds = 0.0
-    for sample in sorted(samples, key=lambda sample: sample.speech.num_samples):
-        if chunk and seconds + sample.speech.duration_s > most_seconds:
+    for sample in sorted(samples, key=lambda sample: sample.num_samples):
+        if chunk and seconds + sample.duration_s > most_seconds:
             yield chunk
             chunk, seconds = [], 0.0
         chunk.append(sample)
-        seconds += sample.speech.duration_s
+        seconds += sample.duration_s
     yield chunk

@@ -35,7 +35,10 @@ STAGING = ".noisemill-exporting"
 EXPORT_FOLDER = FolderKind("export", lock=f"{STAGING}/lock")
 BYTES_PER_SAMPLE = {"wav": 2.0, "flac": FLAC_BYTES}
 # The keys of a sample's JSON that its supervision keeps, beside those that Lhotse has fields for.
-DESCRIBED = ("snr_db", "snr_over", "level_dbfs", "target", "copy", "speech", "noises", "rir", "distortions")
+DESCRIBED = (
+    *("snr_db", "snr_over", "level_dbfs", "target", "copy", "speech", "noises", "rir", "distortions"),
+    *("mixture", "speed", "babble"),
+)
 
 
 def export_dataset(
@@ -135,7 +138,8 @@ class _SplitExport:
             cut = self._cut(metadata)
             for side in self.sides:
                 (self.staged / self._file(side, cut.id)).write_bytes(self._encode(files[side]))
-            spoken = kaldi.utterance(cut.id, metadata["speaker"], cut.duration, metadata["text"])
+            # Where nobody speaks, the utterance is its own speaker, as Kaldi has it for an unknown one.
+            spoken = kaldi.utterance(cut.id, metadata["speaker"] or cut.id, cut.duration, metadata["text"])
             lines.append(json.dumps(cut.to_dict()).encode() + b"\n")
             utterances.append(spoken)
         return lines, utterances

@@ -16,7 +16,10 @@ from .spans import SampleSpan
 
 SIDES = ("noisy", "clean")
 LABELS = ("text", "language", "speaker")  # Lhotse has fields for these.
-DESCRIBED_COLUMNS = ("snr_db", "level_dbfs", "noise_groups", "room", "rt60_s", "distortions", "source", "path", "copy")
+DESCRIBED_COLUMNS = (
+    *("snr_db", "level_dbfs", "mixture", "speed", "noise_groups", "babble_speakers", "room", "rt60_s", "distortions"),
+    *("source", "path", "copy"),
+)
 ROWS_AT_ONCE = 1024
 
 

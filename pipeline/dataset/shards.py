@@ -26,6 +26,8 @@ INDEX_SCHEMA = pa.schema(
         "byte_offset": pa.int64(),
         "byte_length": pa.int64(),
         "crc32": pa.uint32(),
+        "noisy_crc32": pa.uint32(),
+        "clean_crc32": pa.uint32(),
         "speaker": pa.string(),
         "language": pa.string(),
         "text": pa.string(),
@@ -73,7 +75,7 @@ def write_shard(dataset: Location, path: str, samples: Iterable[Sample]) -> tupl
     with write_atomically(dataset / path) as file:
         for sample in samples:
             data = _encode(sample)
-            rows.append(index_row(sample.metadata, path, file.tell(), data))
+            rows.append(index_row(sample.metadata, path, file.tell(), data, sample.audio))
             file.write(data)
             sha256.update(data)
         file.write(end := bytes(2 * tarfile.BLOCKSIZE + -(file.tell() + 2 * tarfile.BLOCKSIZE) % tarfile.RECORDSIZE))
@@ -104,7 +106,9 @@ def _encode(sample: Sample) -> bytes:
     return b"".join(blocks)
 
 
-def index_row(metadata: Mapping[str, Any], shard: str, offset: int, data: bytes) -> dict[str, Any]:
+def index_row(
+    metadata: Mapping[str, Any], shard: str, offset: int, data: bytes, audio: Mapping[str, bytes]
+) -> dict[str, Any]:
     rir = metadata["rir"] or {}
     row = {
         "mixture": "noisy",
@@ -115,6 +119,7 @@ def index_row(metadata: Mapping[str, Any], shard: str, offset: int, data: bytes)
         "byte_offset": offset,
         "byte_length": len(data),
         "crc32": zlib.crc32(data),
+        **{f"{side}_crc32": zlib.crc32(flac) for side, flac in audio.items()},
         "duration_s": metadata["num_samples"] / metadata["sample_rate"],
         "noise_groups": [noise["group"] for noise in metadata["noises"]],
         "babble_speakers": [talker["speaker"] for talker in metadata.get("babble", ())],

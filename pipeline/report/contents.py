@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..cards.licences import rank_licences
 from ..dataset.description import Description, RecordedRecipe
 from .pages import MOST_ROWS, Table
 
@@ -79,12 +80,10 @@ def overlaps(groups: Groups, splits: Sequence[str]) -> dict[str, list[list[int]]
 
 
 def licences(recipe: RecordedRecipe) -> Table:
-    """By licence, so that a long list of sources cannot push a strict one off the page."""
-    sources = defaultdict(list)
-    for source in sorted(recipe.sources, key=lambda source: source.name):
-        unstated = "None needed: simulated" if source.corpus in ("shoebox", "coloured") else "Not stated in the recipe"
-        sources[source.licence or unstated].append(source.name)
-    return Table(["Licence", "Sources"], [[name, _some(own, 20)] for name, own in sorted(sources.items())], 2)
+    """The strictest first, so that a long list of sources cannot push it off the page."""
+    ranked = rank_licences(source.model_dump() for source in recipe.sources)
+    rows = [[own["licence"], own["terms"], _some(own["sources"], 20)] for own in ranked]
+    return Table(["Licence", "In short", "Sources"], rows, 3)
 
 
 def sources(description: Description) -> Table:

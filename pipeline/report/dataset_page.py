@@ -33,6 +33,7 @@ COLUMNS = (
     *("split", "source", "language", "speaker", "noise_groups", "room"),
     *("duration_s", "snr_db", "level_dbfs", "rt60_s"),
 )
+VARIETY_COLUMNS = ("mixture", "speed", "babble_speakers")
 
 
 def render_report(dataset: Dataset, new_audit: Mapping[str, Any] | None = None) -> bytes:
@@ -41,8 +42,9 @@ def render_report(dataset: Dataset, new_audit: Mapping[str, Any] | None = None) 
     audit = new_audit or _stored_audit(dataset)
     colours = {name: colour_of(position) for position, name in enumerate(dataset.splits)}
     is_distorted = any(recipe.mix_of(name).distortions for name in dataset.splits)  # Format 1 lacks the column.
+    varied = VARIETY_COLUMNS * any(realised.is_varied(recipe.mix_of(name)) for name in dataset.splits)
     index = dataset.index(
-        columns=[*COLUMNS, *["distortions"] * is_distorted, *["crc32"] * dataset.has_sample_checksums]
+        columns=[*COLUMNS, *varied, *["distortions"] * is_distorted, *["crc32"] * dataset.has_sample_checksums]
     )
     positions = pc.index_in(index["split"], pa.array(dataset.splits))
     index = index.append_column("colour", pc.take(pa.array(colours.values()), positions))
@@ -73,6 +75,7 @@ def render_report(dataset: Dataset, new_audit: Mapping[str, Any] | None = None) 
         level=realised.drawn(parts, "level_dbfs", "Level (dBFS)"),
         duration=realised.durations(parts),
         reverberation=realised.reverberation(parts, recipe),
+        variety=realised.variety(parts),
         distortions=realised.distortions(parts),
         noises_per_sample=realised.noises_per_sample(parts),
         noise_use=realised.noise_use(splits, groups, dataset.units),
@@ -128,7 +131,7 @@ def _similarity(reader: SampleReader, index: pa.Table, recipe: RecordedRecipe) -
     if not recipe.groups.positives + recipe.groups.negatives:
         return None
     is_tested = pc.is_in(index["split"], pa.array(reader.dataset.test_sets, pa.string()))
-    grouped = index.filter(pc.invert(is_tested))
+    grouped = index.filter(pc.and_not(pc.is_valid(index["speaker"]), is_tested))
     rows = reader.choose(grouped, SIMILARITY_SAMPLES, "similarity")
     return measure_similarity(reader.read(rows, ["speaker", "positives", "negatives"]))
 

@@ -57,7 +57,7 @@ def parts_of(splits: Mapping[str, pa.Table], recipe: RecordedRecipe) -> list[Sam
 
 def drawn(parts: Sequence[SampleSet], column: str, x_label: str) -> Panel | None:
     """Of a column that the key of the same name in `mix` draws."""
-    asked = [(getattr(part.mix, column), len(part.rows)) for part in parts if part.mix]
+    asked = [(getattr(part.mix, column), len(part.values(column))) for part in parts if part.mix]
     edges = _edges(parts, column, [value for own, _ in asked for value in values_of(own)])
     if edges is None:
         return None
@@ -67,11 +67,14 @@ def drawn(parts: Sequence[SampleSet], column: str, x_label: str) -> Panel | None
 
 
 def durations(parts: Sequence[SampleSet]) -> Panel | None:
-    limits = sorted({limit for part in parts if part.mix for limit in (part.mix.min_seconds, part.mix.max_seconds)})
+    def bounds(mix: RecordedMix) -> tuple[float, float]:
+        return mix.min_seconds / max(values_of(mix.speed)), mix.max_seconds / min(values_of(mix.speed))
+
+    limits = sorted({limit for part in parts if part.mix for limit in bounds(part.mix)})
     if (edges := _edges(parts, "duration_s", limits)) is None:
         return None
     chart = stacked_histogram(_series(parts, "duration_s"), edges, "Duration (s)", limits=limits[:MOST_BINS])
-    return Panel(chart, _ranges(parts, "duration_s", lambda mix: describe((mix.min_seconds, mix.max_seconds)), 1))
+    return Panel(chart, _ranges(parts, "duration_s", lambda mix: describe(bounds(mix)), 1))
 
 
 def reverberation(parts: Sequence[SampleSet], recipe: RecordedRecipe) -> Panel | None:
@@ -83,10 +86,41 @@ def reverberation(parts: Sequence[SampleSet], recipe: RecordedRecipe) -> Panel |
     for part in parts:
         if part.mix:
             values = part.values("rt60_s")
-            shares = f"{part.mix.reverb_probability:.0%}", f"{len(values) / len(part.rows):.0%}"
+            shares = (
+                f"{part.mix.reverb_probability * _noisy_share(part.mix):.0%}",
+                f"{len(values) / len(part.rows):.0%}",
+            )
             rows.append([part.name, *shares, *_spread(values, 2)])
     chart = stacked_histogram(_series(parts, "rt60_s"), edges, "RT60 (s)", limits=limits[:MOST_BINS])
     return Panel(chart, Table(["Split", "Recipe", "In a room", "Min", "Median", "Max"], rows))
+
+
+def is_varied(mix: RecordedMix) -> bool:
+    """Only then is the index sure to have the columns that `variety` reads."""
+    return _noisy_share(mix) < 1 or mix.babble_probability > 0 or set(values_of(mix.speed)) != {1}
+
+
+def variety(parts: Sequence[SampleSet]) -> Table | None:
+    """The shares of each split that are clean, noise alone and babble, beside the recipe's, and its speeds."""
+    mixed = [(part, part.mix) for part in parts if part.mix]
+    if not any(is_varied(mix) for _, mix in mixed):
+        return None
+    rows = []
+    for part, mix in mixed:
+        kinds, speeds = part.rows["mixture"].to_numpy(), part.values("speed")
+        has_babble = pc.list_value_length(part.rows["babble_speakers"]).to_numpy() > 0
+        shares = (
+            (kinds == "clean", mix.clean_probability),
+            (kinds == "noise_only", mix.noise_only_probability),
+            (has_babble, mix.babble_probability * _noisy_share(mix)),
+        )
+        speed = f"{describe((speeds.min(), speeds.max()))} ({describe(mix.speed)})"
+        rows.append([part.name, *(f"{own.mean():.0%} ({asked:.0%})" for own, asked in shares), speed])
+    return Table(["Split", "Clean", "Noise only", "Babble", "Speed"], rows)
+
+
+def _noisy_share(mix: RecordedMix) -> float:
+    return max(1 - mix.clean_probability - mix.noise_only_probability, 0)
 
 
 def distortions(parts: Sequence[SampleSet]) -> Table | None:
@@ -111,7 +145,8 @@ def noises_per_sample(parts: Sequence[SampleSet]) -> Table | None:
     rows = []
     for part, asked in mixed:
         counts = pc.list_value_length(part.rows["noise_groups"]).to_numpy()
-        rows.append([part.name, describe(asked), int(counts.min()), f"{counts.mean():.2f}", int(counts.max())])
+        if len(counts := counts[counts > 0]):  # Clean samples and babble draw none.
+            rows.append([part.name, describe(asked), int(counts.min()), f"{counts.mean():.2f}", int(counts.max())])
     return Table(["Noises in a sample", "Recipe", "Min", "Mean", "Max"], rows, 2)
 
 

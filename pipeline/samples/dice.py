@@ -3,7 +3,7 @@
 from random import Random
 from typing import Any
 
-from ...recipes.fields import Choices, Distribution
+from ...recipes.fields import Choices, Distribution, value_at
 
 
 class QuickDice(Random):
@@ -14,11 +14,7 @@ class QuickDice(Random):
 
 
 def draw_value(distribution: Distribution, rng: QuickDice, digits: int = 2) -> float:
-    unit = rng.random()
-    if isinstance(distribution, Choices):
-        return distribution.choices[int(unit * len(distribution.choices))]
-    low, high = distribution
-    return round(low + unit * (high - low), digits)
+    return value_at(distribution, rng.random(), digits)
 
 
 def draw_count(distribution: Distribution, rng: QuickDice) -> int:

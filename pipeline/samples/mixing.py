@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import soxr
 
 from ...recipes.schema import SnrOver
 
@@ -28,6 +29,10 @@ class Mixture:
     snr_db: float | None
     level_dbfs: float
     distortions: Sequence[dict[str, Any]] = ()
+    babble: Sequence[dict[str, Any]] = ()
+
+
+Distort = Callable[[np.ndarray], tuple[np.ndarray, Sequence[dict[str, Any]]]]
 
 
 def power(audio: np.ndarray) -> float:
@@ -63,6 +68,13 @@ def peak_of(audio: np.ndarray) -> float:
 
 def to_float(pcm: np.ndarray) -> np.ndarray:
     return pcm.astype(np.float32) / FULL_SCALE
+
+
+def change_speed(speech: np.ndarray, speed: float, num_samples: int) -> np.ndarray:
+    """As a tape that runs faster or slower: what was at the time t is at t / speed."""
+    if speed != 1:
+        speech = soxr.resample(speech, speed, 1)
+    return speech[:num_samples] if len(speech) >= num_samples else np.pad(speech, (0, num_samples - len(speech)))
 
 
 def loop_period(noise_length: int, sample_rate: int) -> int:
@@ -140,17 +152,40 @@ def mix_distorted(
     snr_db: float,
     level_dbfs: float,
     meters: Meters,
-    distort: Callable[[np.ndarray], tuple[np.ndarray, Sequence[dict[str, Any]]]],
+    distort: Distort,
 ) -> Mixture:
     """As `mix`. The SNR is that before `distort`, and the level that after it."""
     noisy, distortions = distort(np.add(speech, _at_snr(noise, speech, snr_db, meters), dtype=np.float64))
+    return _at_level(noisy, target, round(snr_db, 2), level_dbfs, distortions)
+
+
+def speech_alone(speech: np.ndarray, level_dbfs: float) -> Mixture:
+    """The input is its own target, and has no SNR."""
+    return _at_level(speech, speech, None, level_dbfs, ())
+
+
+def noise_alone(noise: np.ndarray, level_dbfs: float, distort: Distort) -> Mixture:
+    """The target is silence, and there is no SNR."""
+    if not np.ptp(noise):
+        raise ValueError("the noise is silent")
+    noisy, distortions = distort(np.subtract(noise, noise.mean(), dtype=np.float64))
+    return _at_level(noisy, np.zeros_like(noise), None, level_dbfs, distortions)
+
+
+def _at_level(
+    noisy: np.ndarray,
+    target: np.ndarray,
+    snr_db: float | None,
+    level_dbfs: float,
+    distortions: Sequence[dict[str, Any]],
+) -> Mixture:
     if not 0 < power(noisy) < np.inf:
-        raise ValueError("the distortions leave no sound")
+        raise ValueError("the distortions leave no sound" if distortions else "it is silent")
     gain = _level_gain(noisy, target, level_dbfs)
     stored, stored_target = (np.rint(gain * audio).astype(np.int16) for audio in (noisy, target))
-    if not (stored.any() and stored_target.any()):
+    if not stored.any() or (not stored_target.any() and target.any()):
         raise ValueError("the input or the target is too quiet for 16-bit audio")
-    return Mixture(stored, stored_target, round(snr_db, 2), level_of(stored), distortions)
+    return Mixture(stored, stored_target, snr_db, level_of(stored), distortions)
 
 
 def _at_snr(noise: np.ndarray, speech: np.ndarray, snr_db: float, meters: Meters) -> np.ndarray:

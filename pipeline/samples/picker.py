@@ -1,7 +1,9 @@
 """Uniform draws from a set, which stay as they were when other members of the set come and go."""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import islice, starmap
 from operator import attrgetter
 
 import numpy as np
@@ -96,9 +98,23 @@ class ClipPicker:
         groups = [group for group in self._groups.first(order, count + len(barred)) if group not in barred][:count]
         if len(groups) == count:
             return [(group, self._first_clips(group, order, 1)[0]) for group in groups]
-        clips = {group: self._first_clips(group, order, count) for group in groups}
-        turns = [(group, own[turn % len(own)]) for turn in range(count) for group, own in clips.items()]
-        return turns[:count]
+        return _in_turns({group: self._first_clips(group, order, count) for group in groups}, count)
+
+    def draw_allowed(
+        self, ticket: int, count: int, barred: Collection[int], is_allowed: Callable[[int, int], bool]
+    ) -> list[tuple[int, int]]:
+        """As `draw`, were there only the clips that are allowed. It asks about few, and gives none if there are none."""
+        if all(starmap(is_allowed, drawn := self.draw(ticket, count, barred))):
+            return drawn
+        order, clips = Order(ticket), {}
+        for group in _all_in_order(partial(self._groups.first, order)):
+            if group not in barred:
+                in_order = _all_in_order(partial(self._first_clips, group, order))
+                if own := list(islice(filter(partial(is_allowed, group), in_order), count)):
+                    clips[group] = own
+            if len(clips) == count:
+                break
+        return _in_turns(clips, count)
 
     def clips(self, ticket: int, count: int = 1, barred: Collection[int] = ()) -> list[Clip]:
         return [self.groups[group][clip] for group, clip in self.draw(ticket, count, barred)]
@@ -114,3 +130,14 @@ class ClipPicker:
                 return [0]
             picker = self._clips[group] = Picker(f"{clip.name}:{clip.segment}" for clip in clips)
         return picker.first(order, count)
+
+
+def _in_turns(clips: Mapping[int, Sequence[int]], count: int) -> list[tuple[int, int]]:
+    return [(group, own[turn % len(own)]) for turn in range(count) for group, own in clips.items()][:count]
+
+
+def _all_in_order(first: Callable[[int], list[int]]) -> Iterator[int]:
+    given = 0
+    while more := first(2 * given + 16)[given:]:
+        yield from more
+        given += len(more)

@@ -3,7 +3,7 @@
 import hashlib
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from copy import copy as shallow_copy
 from dataclasses import dataclass
 from itertools import accumulate
@@ -12,12 +12,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ...manifests.clips import Clip, sample_key
+from ...manifests.speeds import draw_speed, length_at
 from ...manifests.splits.splitting import Split
 from ...manifests.splits.tying import tied_speakers
 from ...recipes.errors import UserError
 from ...recipes.fields import values_of
-from ...recipes.schema import Recipe, SnrOver, Target
-from ...recipes.seeding import digest
+from ...recipes.schema import MixtureKind, Recipe, SnrOver, Target
+from ...recipes.seeding import digest, lot
 from .dice import QuickDice, draw_count, draw_value
 from .distorting import Drawn, Size, draw_distortions
 from .mixing import loop_period
@@ -48,20 +49,23 @@ class PlannedMixture(NamedTuple):
     snr_over: SnrOver
     extra_noises: tuple[Noise, ...]
     distortions: tuple[Drawn, ...]
+    babble: tuple[Noise, ...] = ()  # Other speakers' segments, which take the place of the noises.
+    kind: MixtureKind = "noisy"
 
     @property
     def noises(self) -> tuple[Noise, ...]:
+        """Those that are heard."""
+        if self.babble or self.kind == "clean":
+            return ()
         return Noise(self.noise, self.noise_offset, 0.0), *self.extra_noises
 
     @property
     def identity(self) -> tuple[object, ...]:
-        plain = self.snr_db, self.level_dbfs, self.noise.identity, self.noise_offset, self.rir and self.rir.identity
-        extras = [(clip.identity, offset, gain_db) for clip, offset, gain_db in self.extra_noises]
-        return (
-            (*plain, self.snr_over, extras, self.distortions)
-            if extras or self.distortions or self.snr_over != "sample"
-            else plain
-        )
+        if self.kind == "clean":
+            return self.kind, self.level_dbfs
+        heard = [(clip.identity, offset, gain_db) for clip, offset, gain_db in self.babble or self.noises]
+        levels = self.snr_db, self.snr_over, self.level_dbfs
+        return self.kind, levels, bool(self.babble), heard, self.rir and self.rir.identity, self.distortions
 
 
 class Negative(NamedTuple):
@@ -77,14 +81,20 @@ class PlannedSample:
     speech: Clip
     copy: int
     target: Target
+    speed: float
+    num_samples: int  # At that speed.
     distortion: PlannedMixture | None  # None for a provided pair.
     positives: tuple[PlannedMixture, ...] = ()
     negatives: tuple[Negative, ...] = ()
 
+    @property
+    def duration_s(self) -> float:
+        return self.num_samples / self.speech.sample_rate
+
     def checksum(self) -> str:
         """Of all that shapes the sample, its files' contents included, but for its negatives, which have their own."""
         mixtures = [own.identity for own in (self.distortion, *self.positives) if own]
-        facts = self.key, self.split, self.target, self.speech.identity, mixtures
+        facts = self.key, self.split, self.target, self.speech.identity, self.speed, mixtures
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
@@ -103,7 +113,7 @@ class SplitPlanner:
         self._first_keys = [sample_key(clip, 0) for clip in self.segments]
         self._first_segments = [0, *accumulate(map(len, split.speakers))]
         tied = tied_speakers(split.speakers, split.ties)
-        self._no_negatives = {own: {own, *others} for own, others in tied.items()}
+        self._alike = {own: {own, *others} for own, others in tied.items()}
         self._speakers, self._rooms = ClipPicker(split.speakers), ClipPicker(split.rooms)
         noises = split.noises or (noises_of_pairs(split) if self.num_positives else [])
         self._noises = ClipPicker(noises, lambda clip: repr(clip.pair.noise_groups) if clip.pair else clip.group)
@@ -132,59 +142,126 @@ class SplitPlanner:
     def _key(self, segment: int, copy: int) -> str:
         return sample_key(self.segments[segment], copy) if copy else self._first_keys[segment]
 
+    def speed_of(self, key: str) -> float:
+        """Of a sample that is mixed, and not a provided pair."""
+        return draw_speed(key, self.mix, self.seed)
+
     def plan_sample(
-        self, segment: int, copy: int, num_positives: int, num_negatives: int, *, speech: Clip | None = None
+        self,
+        segment: int,
+        copy: int,
+        num_positives: int,
+        num_negatives: int,
+        *,
+        speech: Clip | None = None,
+        num_samples: int | None = None,
     ) -> PlannedSample:
-        """`speech`, such as a crop, takes the segment's place."""
+        """`speech`, such as a crop, takes the segment's place, and `num_samples` that of its length at its speed."""
         speech, key = speech or self.segments[segment], self._key(segment, copy)
+        speed, kind = (1.0, "noisy") if speech.pair else (self.speed_of(key), self._kind_of(key))
+        size = Size(num_samples or length_at(speech.num_samples, speed), speech.sample_rate)
+        if kind == "noise_only":
+            num_positives = num_negatives = 0
         # The positives come last and the negatives take one ticket, so a change to `groups` leaves the audio as it was.
         rng = QuickDice(digest(self.seed, "mix", key))
-        negatives_ticket = rng.getrandbits(TICKET_BITS)
+        negatives_ticket, under = rng.getrandbits(TICKET_BITS), None if speech.pair else segment
         return PlannedSample(
             key=key,
             split=self.split.name,
             speech=speech,
             copy=copy,
             target=self.mix.target,
-            distortion=None if speech.pair else self._draw_mixture(speech, rng, key),
-            positives=tuple([self._draw_mixture(speech, rng, key, n) for n in range(num_positives)]),
+            speed=speed,
+            num_samples=size.num_samples,
+            distortion=None if speech.pair else self._draw_mixture(kind, size, under, rng, key),
+            positives=tuple([self._draw_mixture("noisy", size, under, rng, key, n) for n in range(num_positives)]),
             negatives=self._draw_negatives(segment, negatives_ticket) if num_negatives else (),
         )
 
-    def _draw_mixture(self, speech: Clip, rng: QuickDice, *name: object) -> PlannedMixture:
-        """It takes as much from `rng` whatever comes up. Further noises and distortions have their own, by `name`."""
+    def _kind_of(self, key: str) -> MixtureKind:
+        """From the two ends of one draw, so that a change to either share leaves the other's samples."""
+        clean, noise_only = self.mix.clean_probability, self.mix.noise_only_probability
+        if not (clean or noise_only):
+            return "noisy"
+        drawn = lot(self.seed, "mixture", key)
+        return "clean" if drawn < clean else "noise_only" if drawn >= 1 - noise_only else "noisy"
+
+    def _draw_mixture(
+        self, kind: MixtureKind, size: Size, segment: int | None, rng: QuickDice, *name: object
+    ) -> PlannedMixture:
+        """It takes as much from `rng` whatever comes up. All that is off by default has its own dice, by `name`.
+
+        `segment` is the one that babble would lie under, or None if there is to be none.
+        """
         mix, seed = self.mix, self.seed
         snr_db, level_dbfs = draw_value(mix.snr_db, rng), draw_value(mix.level_dbfs, rng)
         is_reverberant, place = rng.random() < mix.reverb_probability, rng.random()
         noise_ticket, room_ticket = rng.getrandbits(TICKET_BITS), rng.getrandbits(TICKET_BITS)
-        rir = self._rooms.clip(room_ticket) if is_reverberant else None
+        rir = self._rooms.clip(room_ticket) if is_reverberant and kind == "noisy" else None
         noise = self._noises.clip(noise_ticket)
-        offset, replaced = _draw_crop(noise, speech.num_samples, place)
+        offset, replaced = _draw_crop(noise, size.num_samples, place)
         extras: tuple[Noise, ...] = ()
-        if self._has_extra_noises:
+        babble: tuple[Noise, ...] = ()
+        if mix.babble_probability and kind == "noisy" and segment is not None:
+            babble = self._draw_babble(segment, size, QuickDice(digest(seed, "babble", *name)))
+        if babble or kind == "clean":
+            replaced = False
+        elif self._has_extra_noises:
             own_rng = QuickDice(digest(seed, "noises", *name))
-            extras, any_replaced = self._draw_extra_noises(speech, noise_ticket, own_rng)
+            extras, any_replaced = self._draw_extra_noises(size, noise_ticket, own_rng)
             replaced |= any_replaced
-        size = Size(speech.num_samples, speech.sample_rate)
-        distortions = draw_distortions(mix.distortions, size, seed, "distortions", *name) if mix.distortions else ()
-        return PlannedMixture(snr_db, level_dbfs, noise, offset, replaced, rir, mix.snr_over, extras, distortions)
+        distortions: tuple[Drawn, ...] = ()
+        if mix.distortions and kind != "clean":
+            distortions = draw_distortions(mix.distortions, size, seed, "distortions", *name)
+        return PlannedMixture(
+            snr_db, level_dbfs, noise, offset, replaced, rir, mix.snr_over, extras, distortions, babble, kind
+        )
 
-    def _draw_extra_noises(self, speech: Clip, ticket: int, rng: QuickDice) -> tuple[tuple[Noise, ...], bool]:
+    def _draw_extra_noises(self, size: Size, ticket: int, rng: QuickDice) -> tuple[tuple[Noise, ...], bool]:
         """Those that follow the first in the ticket's order, and whether any crop was replaced."""
         extras, any_replaced = [], False
         for clip in self._noises.clips(ticket, draw_count(self.mix.noises, rng))[1:]:
-            offset, replaced = _draw_crop(clip, speech.num_samples, rng.random())
+            offset, replaced = _draw_crop(clip, size.num_samples, rng.random())
             extras.append(Noise(clip, offset, draw_value(self.mix.extra_noise_db, rng)))
             any_replaced |= replaced
         return tuple(extras), any_replaced
 
+    def _draw_babble(self, segment: int, size: Size, rng: QuickDice) -> tuple[Noise, ...]:
+        if rng.random() >= self.mix.babble_probability:
+            return ()
+        speakers, count = self.split.speakers, draw_count(self.mix.babble_talkers, rng)
+        drawn = self._speakers.draw_allowed(
+            rng.getrandbits(TICKET_BITS), count, self._barred(segment), lambda own, n: not speakers[own][n].pair
+        )
+        if not drawn:
+            raise self._no_others(segment, "to make babble of", "set mix.babble_probability to 0")
+        talkers = [speakers[speaker][number] for speaker, number in drawn]
+        return tuple([Noise(clip, _draw_crop(clip, size.num_samples, rng.random())[0], 0.0) for clip in talkers])
+
     def _draw_negatives(self, segment: int, ticket: int) -> tuple[Negative, ...]:
         """As many different speakers, not tied to its own, as the split has: the first copy of a segment of each."""
-        firsts = self._first_segments
-        own = bisect_right(firsts, segment) - 1
-        drawn = self._speakers.draw(ticket, self.num_negatives, barred=self._no_negatives.get(own, (own,)))
+        firsts, barred = self._first_segments, self._barred(segment)
+        if not self.mix.noise_only_probability:
+            drawn = self._speakers.draw(ticket, self.num_negatives, barred)
+        elif not (drawn := self._speakers.draw_allowed(ticket, self.num_negatives, barred, self._has_speech)):
+            raise self._no_others(segment, "with a target to be its negative", "lower mix.noise_only_probability")
         segments = [firsts[speaker] + number for speaker, number in drawn]
         return tuple([Negative(n, self.segments[n].group, self._first_keys[n]) for n in segments])
+
+    def _has_speech(self, speaker: int, number: int) -> bool:
+        segment = self._first_segments[speaker] + number
+        return self._kind_of(self._first_keys[segment]) != "noise_only" or self.segments[segment].pair is not None
+
+    def _barred(self, segment: int) -> Collection[int]:
+        """Its speaker, and those who are tied to that one."""
+        own = bisect_right(self._first_segments, segment) - 1
+        return self._alike.get(own, (own,))
+
+    def _no_others(self, segment: int, purpose: str, fix: str) -> UserError:
+        return UserError(
+            f"Beside {self.segments[segment].group} and any voices tied to it, the split {self.split.name} has no "
+            f"speaker {purpose}. Give it more speakers, or {fix}."
+        )
 
 
 def noises_of_pairs(split: Split) -> list[list[Clip]]:

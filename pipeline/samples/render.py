@@ -1,6 +1,7 @@
 """From a planned sample to its waveforms and the metadata that describes them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -10,7 +11,19 @@ from ...manifests.audio.landmarks import unpack
 from ...manifests.clips import Clip
 from ...recipes.errors import UserError
 from .distorting import apply_distortions
-from .mixing import Mixture, blend, loop, meters_for, mix, mix_distorted, pass_through
+from .mixing import (
+    FULL_SCALE,
+    Mixture,
+    blend,
+    change_speed,
+    loop,
+    meters_for,
+    mix,
+    mix_distorted,
+    noise_alone,
+    pass_through,
+    speech_alone,
+)
 from .plan import Noise, PlannedMixture, PlannedSample
 from .rooms import Room
 
@@ -30,8 +43,11 @@ def render_target(plan: PlannedSample) -> np.ndarray:
 def render_mixtures(plan: PlannedSample, positives: Sequence[PlannedMixture]) -> list[Mixture]:
     """The sample's own, and those positives."""
     clip = plan.speech
+    if plan.distortion is not None and plan.distortion.kind == "noise_only":  # It has no positives.
+        return [_mix(plan, np.zeros(plan.num_samples, np.float32), plan.distortion)]
     given = (clip.reference or clip).read()
-    speech = given - given.mean()  # DC would count as speech in every power, and end up in the target.
+    # DC would count as speech in every power, and end up in the target.
+    speech = change_speed(given - given.mean(), plan.speed, plan.num_samples)
     if plan.distortion is not None:
         own = _mix(plan, speech, plan.distortion)
     else:  # A provided pair is stored as it came, so that its scores compare with published ones.
@@ -41,31 +57,59 @@ def render_mixtures(plan: PlannedSample, positives: Sequence[PlannedMixture]) ->
 
 
 def _mix(plan: PlannedSample, speech: np.ndarray, planned: PlannedMixture) -> Mixture:
-    rate, noises, snr_db = plan.speech.sample_rate, planned.noises, planned.snr_db
+    try:
+        if planned.kind == "clean":
+            return speech_alone(speech, planned.level_dbfs)
+        if not planned.babble:
+            covers = [_cover(own, len(speech), _read_noise) for own in planned.noises]
+            return _with_noise(plan, speech, blend(covers, [own.gain_db for own in planned.noises]), planned)
+        talkers, voices = zip(*(_talking(own, len(speech)) for own in planned.babble), strict=True)
+        mixture = _with_noise(plan, speech, blend(voices, [own.gain_db for own in talkers]), planned)
+        return replace(mixture, babble=list(map(_describe_talker, talkers)))
+    except ValueError as error:
+        noises = " and ".join(own.clip.location for own in planned.noises or planned.babble)
+        if planned.kind == "noisy":
+            what, key = f"mix {plan.speech.location} with {noises} at {planned.snr_db:g} dB", "snr_db"
+        else:
+            what, key = f"store {noises or plan.speech.location} alone at {planned.level_dbfs:g} dBFS", "level_dbfs"
+        raise UserError(f"Cannot {what}: {error}. Check these files, and mix.{key}.") from None
+
+
+def _with_noise(plan: PlannedSample, speech: np.ndarray, noise: np.ndarray, planned: PlannedMixture) -> Mixture:
+    rate = plan.speech.sample_rate
+    distort = partial(apply_distortions, planned.distortions, sample_rate=rate)
+    if planned.kind == "noise_only":
+        return noise_alone(noise, planned.level_dbfs, distort)
     heard = clean = speech
     if planned.rir is not None:
         planned.rir.check_unchanged()
         heard, clean = _room(planned.rir).reverberate(speech, plan.target)
-    meters = meters_for(planned.snr_over, rate)
-    try:
-        noise = blend([_cover(own, len(speech)) for own in noises], [own.gain_db for own in noises])
-        if not planned.distortions:
-            return mix(heard, clean, noise, snr_db, planned.level_dbfs, meters)
-        distort = partial(apply_distortions, planned.distortions, sample_rate=rate)
-        return mix_distorted(heard, clean, noise, snr_db, planned.level_dbfs, meters, distort)
-    except ValueError as error:
-        raise UserError(
-            f"Cannot mix {plan.speech.location} with {' and '.join(own.clip.location for own in noises)} at "
-            f"{snr_db:g} dB: {error}. Check these files, and mix.snr_db."
-        ) from None
+    arguments = heard, clean, noise, planned.snr_db, planned.level_dbfs, meters_for(planned.snr_over, rate)
+    return mix_distorted(*arguments, distort) if planned.distortions else mix(*arguments)
 
 
-def _cover(noise: Noise, num_samples: int) -> np.ndarray:
+def _cover(noise: Noise, num_samples: int, read: Callable[[Clip, int, int], np.ndarray]) -> np.ndarray:
     clip = noise.clip
     if clip.num_samples >= num_samples:
-        return _read_noise(clip, noise.offset, num_samples)
-    whole = _read_noise(clip, 0, clip.num_samples)
+        return read(clip, noise.offset, num_samples)
+    whole = read(clip, 0, clip.num_samples)
     return loop(whole - whole.mean(), noise.offset, num_samples, clip.sample_rate)
+
+
+def _talking(talker: Noise, num_samples: int) -> tuple[Noise, np.ndarray]:
+    """No plan knows where speech has digital silence, so a crop that falls in one moves to the loudest moment."""
+    clip, audio = talker.clip, _cover(talker, num_samples, _read_speech)
+    if np.ptp(audio) * FULL_SCALE < 1:
+        whole = clip.read()
+        start = int(np.abs(whole - whole.mean()).argmax()) - num_samples // 2
+        talker = talker._replace(offset=max(min(start, clip.num_samples - num_samples), 0))
+        audio = _cover(talker, num_samples, _read_speech)
+    return talker, audio
+
+
+def _read_speech(clip: Clip, offset: int, num_samples: int) -> np.ndarray:
+    """Never kept: a segment seldom comes again, and would push out a noise that does."""
+    return clip.read(offset, num_samples)
 
 
 @lru_cache(maxsize=KEPT_ROOMS)
@@ -110,14 +154,14 @@ def describe_sample(plan: PlannedSample, mixture: Mixture) -> dict[str, Any]:
         }
     else:
         heard = describe_mixture(plan.distortion, mixture)
-    return {
+    described: dict[str, Any] = {
         "key": plan.key,
         "split": plan.split,
         "speaker": speech.group,
         "language": speech.language,
         "text": speech.text,
         "sample_rate": speech.sample_rate,
-        "num_samples": speech.num_samples,
+        "num_samples": plan.num_samples,
         "copy": plan.copy,
         "target": "provided" if plan.distortion is None else plan.target,
         "speech": {**_origin(speech, speech.reference), "offset_s": speech.start / speech.sample_rate},
@@ -127,17 +171,35 @@ def describe_sample(plan: PlannedSample, mixture: Mixture) -> dict[str, Any]:
         "positives": [],
         "negatives": [{"speaker": negative.speaker, "key": negative.key} for negative in plan.negatives],
     }
+    if plan.speed != 1:
+        described["speed"], described["speech"]["duration_s"] = plan.speed, speech.duration_s
+    if plan.distortion is not None and plan.distortion.kind == "noise_only":
+        # `speech` still says whose place it takes, so that every segment is accounted for.
+        described |= {"speaker": None, "language": None, "text": None, "measures": {}, "columns": {}}
+    return described
 
 
 def describe_mixture(planned: PlannedMixture, mixture: Mixture) -> dict[str, Any]:
     rir = planned.rir
     return {
         "snr_db": mixture.snr_db,
-        "snr_over": planned.snr_over,
+        "snr_over": None if mixture.snr_db is None else planned.snr_over,
         "level_dbfs": mixture.level_dbfs,
         "noises": [entry for noise in planned.noises for entry in _describe_noise(noise)],
         "rir": None if rir is None else {"group": rir.group, **_origin(rir), "rt60_s": rir.rt60_s, **_columns(rir)},
         "distortions": list(mixture.distortions),
+        **({} if planned.kind == "noisy" else {"mixture": planned.kind}),
+        **({"babble": list(mixture.babble)} if mixture.babble else {}),
+    }
+
+
+def _describe_talker(talker: Noise) -> dict[str, Any]:
+    clip, rate = talker.clip, talker.clip.sample_rate
+    return {
+        "speaker": clip.group,
+        **_origin(clip),
+        "offset_s": (clip.start + talker.offset) / rate,
+        "segment_s": [clip.start / rate, (clip.start + clip.num_samples) / rate],
     }
 
 

@@ -7,18 +7,23 @@ sources:
   - {name: libritts, role: speech, corpus: libritts, subsets: [train-clean-100, train-clean-360]}
   - {name: wham, role: noise, corpus: wham, subsets: [tr, cv, tt]}
   - {name: dns5-noise, role: noise, corpus: dns5}
+  - {name: hiss, role: noise, corpus: coloured, count: 200}
   - {name: slr26, role: rir, corpus: slr26}
   - {name: slr28, role: rir, corpus: slr28, subsets: [real]}  # Its simulated rooms are SLR26 again.
 splits:
   fractions: {train: 0.96, valid: 0.02, test: 0.02}
+  mix:
+    train: {speed: [0.9, 1.1], clean_probability: 0.02, noise_only_probability: 0.01}
 mix:
   snr_db: [-5, 20]
   snr_over: active_speech
   reverb_probability: 0.5
   target: early
   noises: {choices: [1, 1, 2, 3]}
+  babble_probability: 0.05
   distortions:
     at_most: 3
+    wind: {probability: 0.05}
     equalisation: {probability: 0.3}
     clipping: {probability: 0.3, lower_quantile: [0, 0.15], upper_quantile: [0.85, 1]}
     band_limit: {probability: 0.3, bandwidth_hz: [2000, 22050]}

@@ -271,9 +271,11 @@ def test_universal(ship):
     assert samples.keys() == {"train", "valid", "test"}
     described = [sample["json"] for sample in itertools.chain(*samples.values())]
     kinds = {distortion["kind"] for own in described for distortion in own["distortions"]}
-    assert kinds == {"equalisation", "clipping", "band_limit", "codec", "packet_loss"}
+    assert kinds == {"wind", "equalisation", "clipping", "band_limit", "codec", "packet_loss"}
     assert {len(own["distortions"]) for own in described} == {0, 1, 2, 3}
-    assert {len(own["noises"]) for own in described} == {1, 2, 3}
+    assert {len(own["noises"]) for own in described} == {0, 1, 2, 3}
+    assert {own["split"] for own in described if "speed" in own or "mixture" in own} == {"train"}
+    assert any("babble" in own for own in described)
 
 
 def test_download_takes_the_miniature_for_the_real_thing(root):

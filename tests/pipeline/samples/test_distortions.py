@@ -247,6 +247,6 @@ def test_mistakes_name_their_key(override, message):
 
 def test_a_split_inherits_or_replaces_the_distortions_and_the_stored_recipe_says_the_same():
     recipe = load_recipe("universal", ["splits.mix={valid: {snr_db: 3}, test: {distortions: {codec: {}}}}"])
-    assert recipe.mix_of("valid").distortions == recipe.mix.distortions and len(recipe.mix.distortions.chosen) == 5
+    assert recipe.mix_of("valid").distortions == recipe.mix.distortions and len(recipe.mix.distortions.chosen) == 6
     assert list(recipe.mix_of("test").distortions.chosen) == ["codec"]
     assert Recipe.model_validate_json(recipe.model_dump_json()).model_dump_json() == recipe.model_dump_json()
