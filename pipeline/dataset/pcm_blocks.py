@@ -6,7 +6,6 @@ murmur beside a bang, is stored as finely as a loud stretch is.
 
 import hashlib
 import zlib
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -14,8 +13,8 @@ from ..samples.mixing import FULL_SCALE
 from .spans import Damaged, SampleSpan
 
 BLOCK_SAMPLES = 2044  # A block then fills one page of memory.
-BLOCK = np.dtype([("crc32", "<u4"), ("scale", "<f4"), ("pcm", "<i2", BLOCK_SAMPLES)])
-CRC_BYTES = BLOCK["crc32"].itemsize
+BLOCK = np.dtype([("scale", "<f4"), ("pcm", "<i2", BLOCK_SAMPLES), ("check", "<u4")])
+CHECK_BYTES = BLOCK["check"].itemsize
 SMALLEST_PEAK = 2.0**-100
 HASH_DIGITS = 16
 
@@ -33,7 +32,13 @@ def encode_blocks(audio: np.ndarray) -> tuple[bytes, str]:
     blocks["scale"] = 2 ** np.ceil(np.log2(peaks)) / FULL_SCALE
     blocks["pcm"] = np.rint(rows / blocks["scale"][:, None])
     name = hash_blocks(blocks)
-    blocks["crc32"] = list(_checksums(blocks.tobytes(), first_seed(name)))
+    contents = blocks.view(np.uint8).reshape(len(blocks), -1)[:, :-CHECK_BYTES]
+    # A CRC that runs on through its own value, XORed with a mark, ends as the CRC of that mark. So one pass checks any
+    # run of blocks, from the mark before it to its last, and blocks of another clip or place do not pass.
+    blocks["check"] = [
+        zlib.crc32(content.data, _crc_of(mark_before(name, number))) ^ mark_before(name, number + 1)
+        for number, content in enumerate(contents)
+    ]
     return blocks.tobytes(), name
 
 
@@ -48,24 +53,21 @@ def hash_blocks(blocks: np.ndarray) -> str:
     return hashlib.sha256(blocks["scale"].tobytes() + blocks["pcm"].tobytes()).hexdigest()[:HASH_DIGITS]
 
 
-def first_seed(audio_hash: str) -> int:
-    """Each block's checksum starts from the next number, so a block of another clip or place does not pass."""
-    return int(audio_hash[:8], 16)
+def mark_before(audio_hash: str, block: int) -> int:
+    return int(audio_hash[:7], 16) + block
 
 
-def _checksums(data: bytes, seed: int) -> Iterator[int]:
-    view, size = memoryview(data), BLOCK.itemsize
-    for number, start in enumerate(range(0, len(data), size)):
-        yield zlib.crc32(view[start + CRC_BYTES : start + size], seed + number)
+def _crc_of(mark: int) -> int:
+    return zlib.crc32(mark.to_bytes(CHECK_BYTES, "little"))
 
 
 class BlockSpan(SampleSpan):
-    """Blocks of one clip, to be fetched as a sample is. `key` is the clip's name, and `crc32` the first one's seed."""
+    """Blocks of one clip, to be fetched as a sample is. `key` is the clip's name, and `crc32` the mark before them."""
 
     def is_sound(self, data: bytes) -> bool:
         assert self.crc32 is not None
-        is_whole = len(data) == self.size
-        return is_whole and np.frombuffer(data, BLOCK)["crc32"].tolist() == list(_checksums(data, self.crc32))
+        last_mark = self.crc32 + self.size // BLOCK.itemsize
+        return len(data) == self.size and zlib.crc32(data, _crc_of(self.crc32)) == _crc_of(last_mark)
 
     def damage(self, cause: object) -> Damaged:
         return Damaged(f"{self.shard} is damaged in the audio of {self.key} ({cause}). Restore it.")

@@ -18,7 +18,7 @@ from ...manifests.splits.splitting import Split
 from ...recipes.corpora.base import Pair
 from ..files import Location
 from .folder import REMIX, Dataset
-from .pcm_blocks import BLOCK, BLOCK_SAMPLES, BlockSpan, count_blocks, decode_blocks, first_seed
+from .pcm_blocks import BLOCK, BLOCK_SAMPLES, BlockSpan, count_blocks, decode_blocks, mark_before
 
 KINDS = ("speaker", "noise", "room")  # In the order of a table's rows.
 CLIPS_SCHEMA = pa.schema(
@@ -72,8 +72,8 @@ class StoredClip(Clip):
     def span(self, first: int, stop: int) -> BlockSpan:
         """Of its blocks."""
         place, size = (self.first_block + first) * BLOCK.itemsize, (stop - first) * BLOCK.itemsize
-        seed = first_seed(self.audio_hash) + first
-        return BlockSpan(self.name, self.file, place, size, (stop - first) * BLOCK_SAMPLES, seed)
+        mark = mark_before(self.audio_hash, first)
+        return BlockSpan(self.name, self.file, place, size, (stop - first) * BLOCK_SAMPLES, mark)
 
     def read(self, offset: int = 0, num_samples: int | None = None) -> np.ndarray:
         start, wanted = (
