@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow.compute as pc
 
-from ...manifests.speeds import length_at, sample_speed
+from ...manifests.speeds import length_at
 from ...manifests.splits.splitting import Split
 from ...recipes.documents import load_document
 from ...recipes.errors import UserError
@@ -93,7 +93,7 @@ class Remixer:
         """With the place of its speech in the segment. A crop is cut before it is mixed, so it costs its own length."""
         planner, segment, key = self._planner_for(epoch, repeat), int(self._segments[row]), self.keys[row].as_py()
         speech, copy, start = self._clips.clip(segment), int(self._copies[row]), 0
-        speed = sample_speed(speech, copy, planner.mix, planner.seed)
+        speed = planner.speed_of(key)
         num_samples = length_at(speech.num_samples, speed)
         if self._crop_samples and self._crop_samples < num_samples:
             num_samples = self._crop_samples
@@ -101,7 +101,7 @@ class Remixer:
             frames, rng = self._clips.speech_frames(segment), QuickDice(digest(planner.seed, "crop", key))
             start = draw_start(frames, speech.num_samples, dry_samples, speech.sample_rate, rng)
             speech = replace(speech, start=speech.start + start, num_samples=dry_samples, text=None, measured=())
-        return planner.plan_sample(segment, copy, 0, 0, speech=speech), start
+        return planner.plan_sample(segment, copy, 0, 0, speech=speech, num_samples=num_samples), start
 
     def _sample(self, row: int, fields: Collection[str], epoch: int, repeat: int) -> dict[str, Any]:
         plan, start = self.plan(row, epoch, repeat)
