@@ -73,15 +73,19 @@ def match(old: Sequence[Recording], new: Sequence[Recording]) -> Matching:
 
 
 def _by_bytes(old: Sequence[Recording], new: Sequence[Recording]) -> Iterator[Link]:
+    """A link to each of a thousand identical files would be a million, so one stands for all those of its splits."""
     firsts: dict[str, Recording] = {}
-    repeated: dict[str, dict[str, Recording]] = {}
+    repeated: dict[str, dict[tuple[str, ...], dict[str, Recording]]] = {}  # By hash, splits and stem.
     for own in old:
         if (first := firsts.setdefault(own.sha256, own)) is not own:
-            repeated.setdefault(own.sha256, {first.stem: first})[own.stem] = own
+            by_splits = repeated.setdefault(own.sha256, {first.splits: {first.stem: first}})
+            by_splits.setdefault(own.splits, {})[own.stem] = own
     for own in new:
-        if known := firsts.get(own.sha256):
-            # One link is enough, and a link to each of a thousand identical files would be a million.
-            yield Link(repeated[own.sha256].get(own.stem, known) if own.sha256 in repeated else known, own, "bytes")
+        if own.sha256 in repeated:
+            for by_stem in repeated[own.sha256].values():
+                yield Link(by_stem.get(own.stem) or next(iter(by_stem.values())), own, "bytes")
+        elif known := firsts.get(own.sha256):
+            yield Link(known, own, "bytes")
 
 
 def _by_fingerprint(old: Sequence[Recording], new: Sequence[Recording]) -> Iterator[Link]:
@@ -133,11 +137,11 @@ def _match_groups(old: Sequence[Recording], new: Sequence[Recording], links: Seq
     sizes = Counter(own[:2] for own in new)
     matches = []
     for group, splits in new_splits.items():
-        found = dict(proved.get(group, {}))
-        # A group that is mostly known by its audio has at most taken over a name, as when speakers are renumbered.
-        if 2 * len({id(link.new) for own in found.values() for link in own}) <= sizes[group]:
-            found = {known: [] for known in namesakes.get(plain_spelling(group[1]), ())} | found
-        for known, own in (found or guessed.get(group, {})).items():
+        proofs, guesses = proved.get(group, {}), guessed.get(group, {})
+        # A group that is mostly known by its audio may only have taken over a name, as when speakers are renumbered.
+        is_known = 2 * len({id(link.new) for own in proofs.values() for link in own}) > sizes[group]
+        named = [known for known in namesakes.get(plain_spelling(group[1]), ()) if not is_known or known in guesses]
+        for known, own in (({known: [] for known in named} | proofs) or guesses).items():
             by, files = (own[0].by, (own[0].old.name, own[0].new.name)) if own else ("name", ())
             holders = {(link.old.splits, link.new.splits) for link in own if link.by in PROOFS}
             shared = frozenset((first, second) for theirs, ours in holders for first in theirs for second in ours)

@@ -15,6 +15,7 @@ from .splitting import Split
 
 # A copy with fewer of a recording's peaks than this is only a part of it, and the rest must be remembered.
 WHOLE_COPY_SHARE = 0.8
+PINNED, OFFICIAL, SHARED = "of splits.pin", "an official test set holds it", "splits.disjoint lets it be in any split"
 
 
 class Move(NamedTuple):
@@ -31,7 +32,7 @@ class Lineage:
         self, known: Sequence[Recording], folds: Folds | None, clips: Clips, scans: ScanCache, recipe: Recipe
     ) -> None:
         """`known` and `folds` are the reused dataset's. `clips` are all of today's, also those that are left out."""
-        self._known, self._folds = known, folds
+        self._known, self._folds, self._pins = known, folds, recipe.splits.pin
         self._shares_speakers = "speaker" not in recipe.splits.disjoint
         # Another fold is meant to have other splits.
         self._is_other_fold = bool(folds and recipe.splits.folds and folds != recipe.splits.folds)
@@ -57,15 +58,16 @@ class Lineage:
         return EarlierSplits(self._homes, self._tested, keys, self._folds)
 
     def moves(self, splits: Sequence[Split]) -> list[Move]:
-        """Only a pin or an official test set moves a group: splitting has refused all else."""
-        places, official = _places(splits), {split.name for split in splits if split.is_test_set}
+        """Those that the recipe asks for: splitting has refused any other."""
+        places = _places(splits)
         left: dict[tuple[str, str, str, str], set[str]] = defaultdict(set)
         for home in () if self._is_other_fold else self._homes:
             if (now := places.get((home.kind, home.recording or home.group))) and home.split not in now:
                 left[home.kind, home.group, home.was_called or home.group, now[0]].add(home.split)
-        reasons = {True: "an official test set holds it", False: "of splits.pin"}
+        reasons = {split.name: PINNED if self._pins.get(split.name) else SHARED for split in splits}
+        reasons |= {split.name: OFFICIAL for split in splits if split.is_test_set}
         return [
-            Move(kind, group, was_called, tuple(sorted(before)), after, reasons[after in official])
+            Move(kind, group, was_called, tuple(sorted(before)), after, reasons[after])
             for (kind, group, was_called, after), before in sorted(left.items())
         ]
 

@@ -14,7 +14,7 @@ from .folds import deal_folds, kept_of_earlier
 from .hours import Held, cap_hours
 from .pins import check_same, pinned_groups
 from .placements import EarlierSplits, Placements, groups_of, settle, settle_earlier
-from .strata import KINDS, PIN_TO_MOVE, Dealer, limits_of, need_of
+from .strata import KINDS, PIN_TO_MOVE, Dealer, limits_of, need_of, needs_other_voices
 from .tying import NEGATIVES, UPSETS, ties_that_leave_no_negative
 
 OFFICIAL = "an official test set holds one of them"
@@ -178,7 +178,7 @@ def _with_ties(splitting: Splitting, ties: Sequence[Tie], held_out: Collection[s
     splits = []
     for split in splitting.splits:
         own = [tie for tie in ties if all(split.name in homes[group] for group in tie.groups)]
-        has_negatives = recipe.groups.negatives and not split.is_test_set
+        has_negatives = needs_other_voices(split.name, recipe) and not split.is_test_set
         undone = dict.fromkeys(ties_that_leave_no_negative(split.speakers, own) if has_negatives else (), NEGATIVES)
         splits.append(replace(split, ties=tuple(tie for tie in own if tie not in undone)))
         parted |= undone

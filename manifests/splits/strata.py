@@ -134,9 +134,11 @@ class Dealer:
         self, kind: GroupKind, source: str, needs: Mapping[str, int], wanted: int, found: int, is_pinned: bool
     ) -> str:
         need = max(needs.values())
-        why = ", so that samples have negatives" if need > 1 else ""
+        why = f", so that samples have {'negatives' if self.recipe.groups.negatives else 'babble'}" if need > 1 else ""
         other_fix = {
-            "speaker": "set groups.negatives to 0" if need > 1 else "take speaker out of splits.disjoint",
+            "speaker": "set groups.negatives and mix.babble_probability to 0"
+            if need > 1
+            else "take speaker out of splits.disjoint",
             "noise": "take noise out of splits.disjoint",
             "room": "set mix.reverb_probability to 0",
         }
@@ -158,9 +160,13 @@ def limits_of(split: str, recipe: Recipe) -> int:
     return recipe.all_limits.index(recipe.mix_of(split).limits(recipe.sample_rate))
 
 
+def needs_other_voices(split: str, recipe: Recipe) -> bool:
+    return bool(recipe.groups.negatives or recipe.mix_of(split).babble_probability)
+
+
 def need_of(kind: GroupKind, split: str, usable: Clips, recipe: Recipe) -> int:
     if kind == "speaker":
-        return 2 if recipe.groups.negatives else 1
+        return 2 if needs_other_voices(split, recipe) else 1
     if not recipe.groups.positives and all(source.role != "speech" for source in recipe.sources):
         return 0  # Nothing is mixed.
     if kind == "room":
