@@ -7,7 +7,7 @@ import typer
 
 from ...recipes.errors import UserError
 from ..output import say
-from .options import Device, Gpus, Trust, given
+from .options import Device, Gpus, MaxAttenuation, Trust, attenuation_limit, given
 
 app = typer.Typer()
 
@@ -31,6 +31,7 @@ def enhance(
     temperature: Annotated[
         float | None, typer.Option(min=0, max=2, help="Scale of the starting noise. Default: the run's.")
     ] = None,
+    max_attenuation_db: MaxAttenuation = None,
     seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Seed of the starting noise.")] = 0,
     semantic_model: Annotated[str | None, typer.Option(help="Where the semantic encoder is, if it moved.")] = None,
     speaker_model: Annotated[str | None, typer.Option(help="Where the speaker encoder is, if it moved.")] = None,
@@ -46,6 +47,7 @@ def enhance(
 
     sampling = given(steps=steps, solver=solver, guidance=guidance, temperature=temperature)
     sampling |= given(vocoder=vocoder, vocoder_model=vocoder_model, compile=compile)
+    sampling |= attenuation_limit(max_attenuation_db)
     models = given(semantic=semantic_model, speaker=speaker_model)
     done = api.enhance(
         run, inputs, out, seed=seed, models=models, trust=trust or (), device=device, gpus=gpus, say=say, **sampling

@@ -8,7 +8,19 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from ..output import say, show_table
-from .options import Address, AsrModel, Device, Gpus, SecsEncoder, SecsModel, Trust, Workers, given
+from .options import (
+    Address,
+    AsrModel,
+    Device,
+    Gpus,
+    MaxAttenuation,
+    SecsEncoder,
+    SecsModel,
+    Trust,
+    Workers,
+    attenuation_limit,
+    given,
+)
 
 if TYPE_CHECKING:
     from ...training.evaluation.results import Results
@@ -52,6 +64,7 @@ def evaluate(
     temperature: Annotated[float | None, typer.Option(min=0, max=2, help="As for enhance.")] = None,
     vocoder: Annotated[str | None, typer.Option(help="As for enhance.")] = None,
     vocoder_model: Annotated[str | None, typer.Option(help="As for enhance.")] = None,
+    max_attenuation_db: MaxAttenuation = None,
     semantic_model: Annotated[str | None, typer.Option(help="Where the runs' semantic encoder is, if moved.")] = None,
     speaker_model: Annotated[str | None, typer.Option(help="Where the runs' speaker encoder is, if moved.")] = None,
     asr_model: AsrModel = None,
@@ -77,7 +90,7 @@ def evaluate(
     options |= given(language=language, speaker_pattern=speaker_pattern, metrics=metrics, true_text=true_text)
     options |= given(asr_model=asr_model, secs_encoder=secs_encoder, secs_model=secs_model)
     options |= given(steps=steps, solver=solver, guidance=guidance, temperature=temperature, seed=seed)
-    options |= given(vocoder=vocoder, vocoder_model=vocoder_model, trust=trust)
+    options |= given(vocoder=vocoder, vocoder_model=vocoder_model, trust=trust) | attenuation_limit(max_attenuation_db)
     options |= given(workers=workers, address=address, device=device, gpus=gpus)
     models = given(semantic=semantic_model, speaker=speaker_model)
     show_results(api.evaluate(runs or (), out=out, models=models, **options))

@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
+from ...recipes.errors import UserError
+
 RecipeName = Annotated[str, typer.Argument(metavar="RECIPE", help="A YAML file, or a shipped name.")]
 Reuse = Annotated[
     str | None, typer.Option(metavar="OLD", help="An earlier dataset, whose splits, scan and embeddings carry over.")
@@ -19,6 +21,10 @@ Address = Annotated[str | None, typer.Option(metavar="RAY", help="Run on an exis
 AsrModel = Annotated[str | None, typer.Option(help="For wer and her: a Whisper hub id or folder. Default: large-v2.")]
 SecsEncoder = Annotated[str | None, typer.Option(help="For secs: ecapa, the default, or campplus or whisper-stats.")]
 SecsModel = Annotated[str | None, typer.Option(help="That encoder's hub id or folder.")]
+MaxAttenuation = Annotated[
+    str | None,
+    typer.Option(metavar="DB|none", help="Turn no sound down by more than this, such as 12. Default: the run's."),
+]
 Trust = Annotated[
     list[str] | None,
     typer.Option(metavar="MODULE:CLASS", help="An encoder or vocoder that a run names, and may import. Repeatable."),
@@ -28,3 +34,13 @@ Trust = Annotated[
 def given(**options: Any) -> dict[str, Any]:
     """Those that the user set."""
     return {name: value for name, value in options.items() if value is not None}
+
+
+def attenuation_limit(text: str | None) -> dict[str, Any]:
+    """The change of sampling that --max-attenuation-db asks for. `none` lifts the run's own limit."""
+    if text is None:
+        return {}
+    try:
+        return {"max_attenuation_db": None if text.lower() in ("none", "null") else float(text)}
+    except ValueError:
+        raise UserError(f"--max-attenuation-db {text}: expected a number such as 12, or none for no limit.") from None

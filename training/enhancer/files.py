@@ -159,7 +159,7 @@ def _read(file: Path, enhancer: Enhancer, scratch: Scratch) -> tuple[Recording, 
     """With the hash of its samples."""
     with AudioReader(file) as reader:
         hashed = SampleHash(reader.sample_rate)
-        recording = Recording(hashed.passing(reader.blocks()), reader.sample_rate, enhancer.mel_config, scratch)
+        recording = enhancer.read(hashed.passing(reader.blocks()), reader.sample_rate, scratch)
     if not recording.num_samples:
         raise UserError("it holds no samples")
     return recording, str(hashed)

@@ -44,6 +44,9 @@ class Spool:
     def append(self, rows: np.ndarray) -> None:
         self.write(len(self), rows)
 
+    def add(self, start: int, rows: np.ndarray) -> None:
+        self.write(start, self.read(start, start + len(rows)) + rows)
+
 
 class Scratch(ExitStack):
     """Makes spools that last until it closes. Large ones are nameless files in `folder`, if there is one."""
@@ -58,20 +61,26 @@ class Scratch(ExitStack):
 
 
 class Track:
-    """One channel. `noisy` is at the model's rate, and `enhanced` is at the recording's."""
+    """One channel. `noisy` is at the model's rate, and `enhanced` is at the recording's.
 
-    def __init__(self, sample_rate: int, mel: MelConfig, scratch: Scratch) -> None:
+    The `input_share` of the input that the result keeps goes round both resamplers, which would drop its top band.
+    """
+
+    def __init__(self, sample_rate: int, mel: MelConfig, scratch: Scratch, input_share: float) -> None:
         self.noisy, self.enhanced = scratch.spool(), scratch.spool()
         # The sum of the windows' weighted mels, and in the last column the sum of the weights.
         self._generated = scratch.spool(mel.bands + 1)
         self.scratch, self.peak, self._energy = scratch, 0.0, 0.0
         self._inward, self._outward = _resampler(sample_rate, mel.sample_rate), _resampler(mel.sample_rate, sample_rate)
+        self._bypass, self._num_vocoded, self._num_enhanced = input_share if self._inward else 0, 0, 0
 
     @property
     def power(self) -> float:
         return self._energy / len(self.noisy)
 
     def add_noisy(self, samples: np.ndarray, last: bool = False) -> None:
+        if self._bypass:
+            self.enhanced.append(self._bypass * samples)
         if self._inward:
             samples = self._inward.resample_chunk(np.ascontiguousarray(samples), last)
         if not np.isfinite(samples).all():
@@ -84,20 +93,26 @@ class Track:
         """Cross-fades a window's mel, (frames, bands), with the others that cover its frames."""
         positions = np.arange(1, len(mel) + 1, dtype=np.float32)
         fade = np.minimum(positions, positions[::-1])[:, None]
-        self._generated.write(start, self._generated.read(start, start + len(mel)) + np.hstack([fade * mel, fade]))
+        self._generated.add(start, np.hstack([fade * mel, fade]))
 
     def generated(self, start: int, stop: int) -> np.ndarray:
         sums = self._generated.read(start, stop)
         return sums[:, :-1] / sums[:, -1:]
 
     def add_enhanced(self, samples: np.ndarray, last: bool) -> None:
+        if self._bypass:
+            samples = samples - self._bypass * self.noisy.read(self._num_vocoded, self._num_vocoded + len(samples))
+        self._num_vocoded += len(samples)
         if self._outward:
             samples = self._outward.resample_chunk(np.pad(samples, (0, SPARE_SAMPLES if last else 0)), last)
-        self.enhanced.append(samples)
+        self.enhanced.add(self._num_enhanced, samples)
+        self._num_enhanced += len(samples)
 
 
 class Recording:
-    def __init__(self, blocks: Iterable[np.ndarray], sample_rate: int, mel: MelConfig, scratch: Scratch) -> None:
+    def __init__(
+        self, blocks: Iterable[np.ndarray], sample_rate: int, mel: MelConfig, scratch: Scratch, input_share: float
+    ) -> None:
         """Reads all the `blocks`, which are float32 (samples, channels)."""
         if not sample_rate >= LOWEST_RATE:
             raise UserError(
@@ -106,7 +121,7 @@ class Recording:
         self.sample_rate, self.num_samples = sample_rate, 0
         self.tracks: list[Track] = []
         for block in blocks:
-            self.tracks = self.tracks or [Track(sample_rate, mel, scratch) for _ in block.T]
+            self.tracks = self.tracks or [Track(sample_rate, mel, scratch, input_share) for _ in block.T]
             self.num_samples += len(block)
             for track, samples in zip(self.tracks, block.T, strict=True):
                 track.add_noisy(samples)

@@ -5,7 +5,7 @@ two waveforms are never mixed: their phases would not agree.
 """
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
@@ -23,6 +23,7 @@ from ...pipeline.samples.mixing import power
 from ...recipes.embeddings import EncoderChoice
 from ...recipes.errors import UserError
 from ...recipes.loading import locate_model
+from ..models.attenuation import input_share, vocode_within_limit
 from ..models.flow_model import Inputs
 from ..models.replay import send
 from ..models.sampling import SamplingConfig, for_inference, generate_each, generator_for
@@ -60,6 +61,7 @@ class Enhancer:
         model, self.info = load_checkpoint(Path(run))
         self.model, self.mel_config = for_inference(model, self.device), model.config.mel
         self.sampling = choose_sampling(run, self.info, sampling, self.trust)
+        self._input_share = input_share(self.sampling.max_attenuation_db)
         self._solve = generator_for(self.model, self.sampling)
         self.vocoder = load_vocoder(self.sampling.vocoder, self.sampling.vocoder_model, self.model.mel)
         self.embedder = self._load_encoders(run, models or {})
@@ -73,7 +75,7 @@ class Enhancer:
         arrays = [np.asarray(clip) for clip in clips]
         with Scratch() as scratch:
             try:
-                recordings = [Recording(_blocks(each), sample_rate, self.mel_config, scratch) for each in arrays]
+                recordings = [self.read(_blocks(each), sample_rate, scratch) for each in arrays]
                 self.process(recordings, seed)
                 return [
                     np.concatenate([np.zeros(0, np.float32), *map(np.ravel, own.enhanced_blocks())]).reshape(each.shape)
@@ -81,6 +83,10 @@ class Enhancer:
                 ]
             except UserError as error:
                 raise UserError(f"Cannot enhance the audio: {str(error).rstrip('.')}.") from None
+
+    def read(self, blocks: Iterable[np.ndarray], sample_rate: int, scratch: Scratch) -> Recording:
+        """A recording for `process`, from float32 blocks of (samples, channels)."""
+        return Recording(blocks, sample_rate, self.mel_config, scratch, self._input_share)
 
     @torch.inference_mode()
     def process(
@@ -180,7 +186,8 @@ class Enhancer:
             block = range(start, min(start + BLOCK_FRAMES, num_frames))
             noisy, skip = self._excerpt(track, block, self.vocoder.reach_frames)
             generated = track.generated(start - skip, start - skip + config.num_frames(len(noisy)))
-            audio = self.vocoder(self._batch_of_one(generated), gain * self._batch_of_one(noisy), gain * track.peak)
+            inputs = self._batch_of_one(generated), gain * self._batch_of_one(noisy)
+            audio = vocode_within_limit(self.vocoder, *inputs, self._input_share, gain * track.peak)
             last = block.stop == num_frames
             kept = audio[0, skip * config.hop : None if last else (skip + len(block)) * config.hop]
             track.add_enhanced((kept / gain).cpu().numpy(), last)
@@ -205,6 +212,8 @@ def choose_sampling(
 ) -> SamplingConfig:
     if "vocoder_model" in changes:
         changes = {"vocoder": "bigvgan", **changes}
+    if (limit_db := changes.get("max_attenuation_db")) is not None:  # 12 and 12.0 are one key of a cache.
+        changes = {**changes, "max_attenuation_db": float(limit_db)}
     try:
         sampling = replace(info.config.sampling, **changes)
         sampling.require_fit(info.config.model)

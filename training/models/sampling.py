@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from ...recipes.extensions import is_outside
+from .attenuation import input_share, vocode_within_limit
 from .bigvgan import DEFAULT_MODEL
 from .flow import SOLVERS
 from .flow_model import FlowModel, Inputs, ModelConfig
@@ -40,11 +41,13 @@ class SamplingConfig(Settings):
     solver: str = "euler"
     guidance: float = 0.0  # s in v + s (v - v_unconditional).
     compile: bool = False  # Faster for much audio, after a slow start.
+    max_attenuation_db: float | None = None  # No sound is turned down by more. None: no limit.
 
     def __post_init__(self) -> None:
         self.require_size(10_000, "steps")
         self.require_between(0, 2, "temperature")
         self.require_between(0, 10, "guidance")
+        self.require_between(0, 100, "max_attenuation_db")
         if self.vocoder not in VOCODERS.ours and not is_outside(self.vocoder):
             choices = f"{', '.join(VOCODERS.ours)} or your own as module:Class"
             raise ValueError(f"vocoder must be one of {choices}, not {self.vocoder!r}.")
@@ -141,9 +144,9 @@ def enhance_batch(model: FlowModel, batch: "Batch", sampling: SamplingConfig, se
         generated = generate(model.eval(), model.conditions(inputs), inputs.is_real, x_0, sampling)
     finally:
         model.train(was_training)
-    vocoder = load_plain_vocoder(sampling.vocoder, mel)
+    vocoder, share = load_plain_vocoder(sampling.vocoder, mel), input_share(sampling.max_attenuation_db)
     audio = [
-        vocoder(generated[row, None, :count], noisy[row, None, :length])[0]
+        vocode_within_limit(vocoder, generated[row, None, :count], noisy[row, None, :length], share)[0]
         for row, (count, length) in enumerate(zip(counts, batch.lengths.tolist(), strict=True))
     ]
     return generated * inputs.is_real[..., None], pad_sequence(audio, batch_first=True) / gain
