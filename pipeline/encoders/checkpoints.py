@@ -1,4 +1,7 @@
-"""Finds pretrained weights, and loads all of them or none."""
+"""Finds pretrained weights, and loads all of them or none.
+
+transformers is imported on use, since it would add a second to the start of a model that has no encoders.
+"""
 
 import json
 import sys
@@ -11,8 +14,6 @@ from typing import Any
 import torch
 from huggingface_hub import snapshot_download
 from huggingface_hub.utils.tqdm import tqdm
-from transformers import AutoConfig
-from transformers.utils import logging as transformers_logging
 
 from ...recipes.errors import UserError
 
@@ -61,6 +62,8 @@ class _DelayedBar(tqdm):
 
 
 def read_config(model: str, model_type: str) -> Any:
+    from transformers import AutoConfig
+
     folder = fetch(model, ["config.json"])
     found = json.loads((folder / "config.json").read_bytes()).get("model_type")
     if found != model_type:
@@ -114,6 +117,8 @@ def transformers_files(folder: Path) -> tuple[list[Path], Any]:
 @contextmanager
 def _quiet_transformers() -> Iterator[None]:
     """Its load report calls the unused language-model head unexpected, which reads like a fault."""
+    from transformers.utils import logging as transformers_logging
+
     verbosity, had_bars = transformers_logging.get_verbosity(), transformers_logging.is_progress_bar_enabled()
     transformers_logging.set_verbosity_error()
     transformers_logging.disable_progress_bar()

@@ -3,6 +3,7 @@
 import os
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -23,6 +24,7 @@ from .waveforms import Enhancer
 
 # Files are read, solved and written in groups of at most this much audio and this many channels, or alone.
 GROUP_SECONDS, GROUP_TRACKS = 300, 128
+WRITERS = 8  # A short file's time goes in waiting for the disk to confirm it.
 WAV_MOST_BYTES = 2**32 - 2**16
 
 
@@ -100,6 +102,10 @@ def enhance_files(
     def report(before: float, work: float, share: float) -> None:
         progress.update(bar, completed=before + share * work)
 
+    def write(file: Path, read: tuple[Recording, str]) -> None:
+        with noting_failure(file):
+            _write(*read, outputs[file], headers[file].is_16_bit, must_be_finite)
+
     for group in _groups(headers):
         work = sum(headers[file].work for file in group)
         with Scratch(out) as scratch:
@@ -108,9 +114,8 @@ def enhance_files(
                 with noting_failure(file):
                     recordings[file] = _read(file, enhancer, scratch)
             enhancer.process([own for own, _ in recordings.values()], seed, partial(report, done, work))
-            for file, (recording, source) in recordings.items():
-                with noting_failure(file):
-                    _write(recording, source, outputs[file], headers[file].is_16_bit, must_be_finite)
+            with ThreadPoolExecutor(WRITERS) as pool:
+                list(pool.map(write, recordings, recordings.values()))
         report(done, work, 1)
         done += work
     return [failures[file] for file in outputs if file in failures]
