@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import reduce
 from typing import Literal, TypeVar
 
 import torch
@@ -60,15 +61,18 @@ class Mel(nn.Module):
     filters: Tensor  # (bins, bands)
 
     def __init__(self, config: MelConfig) -> None:
-        from transformers.audio_utils import mel_filter_bank
-
         super().__init__()
         self.config = config
-        rate = config.sample_rate
+        rate, bins = config.sample_rate, config.n_fft // 2 + 1
+        self.register_buffer("filters", torch.empty(bins, config.bands))
+        self.register_buffer("window", torch.empty(config.n_fft))
+        if self.window.is_meta:  # A checkpoint holds both. Making them would import transformers and torch's compiler.
+            return
+        from transformers.audio_utils import mel_filter_bank
+
         with warnings.catch_warnings(action="ignore"):  # Of empty bands, which stay at the floor.
-            filters = mel_filter_bank(config.n_fft // 2 + 1, config.bands, 0, rate / 2, rate, "slaney", "slaney")
-        self.register_buffer("filters", torch.from_numpy(filters).float())
-        self.register_buffer("window", torch.hann_window(config.n_fft))
+            filters = mel_filter_bank(bins, config.bands, 0, rate / 2, rate, "slaney", "slaney")
+        self.filters, self.window = torch.from_numpy(filters).float(), torch.hann_window(config.n_fft)
 
     def forward(self, audio: Tensor, lengths: Tensor | None = None) -> Tensor:
         """(batch, samples) to scaled log-mels, (batch, frames, bands)."""
@@ -118,7 +122,9 @@ class Mel(nn.Module):
         n_fft, hop = self.config.n_fft, self.config.hop
         frames = torch.fft.irfft(spectrum, n_fft) * self.window
         frames = torch.cat([frames, self.window.square().expand_as(frames[:1])])
-        sums = F.fold(frames.mT, (1, n_fft + hop * (frames.shape[1] - 1)), (1, n_fft), stride=(1, hop)).flatten(1)
+        hops = F.pad(frames, (0, -n_fft % hop)).unflatten(2, (-1, hop)).unbind(2)  # F.fold is far slower on a CPU.
+        shifted = (F.pad(own, (0, 0, number, len(hops) - 1 - number)) for number, own in enumerate(hops))
+        sums = reduce(torch.add, shifted).flatten(1)
         sums = sums[:, self._margins()[0] :][:, :length]
         return F.pad(sums[:-1] / sums[-1].clamp_min(1e-8), (0, length - sums.shape[1]))
 
