@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -23,15 +24,22 @@ from ..samples.mixing import to_float
 from ..samples.plan import PlannedSample, SplitPlanner
 from ..samples.render import describe_sample, render_mixtures
 from .folder import Dataset
+from .helper_processes import HelperProcesses
 from .stored_clips import ClipTable, table_path
 
 FIELDS = ("noisy", "clean", "json")
+REQUESTS_AT_ONCE = 16
 # These keys of `mix` decide which samples there are.
 SETTLED_KEYS = frozenset({"copies", "min_seconds", "max_seconds"})
 
 
 def remixer_for(
-    dataset: Dataset, split: str, seed: int, mix: Mapping[str, Any] | None = None, crop_samples: int | None = None
+    dataset: Dataset,
+    split: str,
+    seed: int,
+    mix: Mapping[str, Any] | None = None,
+    crop_samples: int | None = None,
+    threaded: bool = False,
 ) -> "Remixer | None":
     """None for a held-out split with no `mix`, whose stored samples are to be served."""
     dataset.fields(split)
@@ -44,16 +52,25 @@ def remixer_for(
         return None
     if split in dataset.test_sets:
         raise UserError(f"{split} is an official test set, and is served as it was provided. Leave mix out.")
-    return Remixer(dataset, split, seed, mix or {}, crop_samples)
+    return Remixer(dataset, split, seed, mix or {}, crop_samples, threaded)
 
 
 class Remixer:
     """Samples are numbered by their row in the split's index. Each depends on the seed, the epoch and its key alone."""
 
     def __init__(
-        self, dataset: Dataset, split: str, seed: int, mix: Mapping[str, Any], crop_samples: int | None = None
+        self,
+        dataset: Dataset,
+        split: str,
+        seed: int,
+        mix: Mapping[str, Any],
+        crop_samples: int | None = None,
+        threaded: bool = False,
     ) -> None:
-        if isinstance(dataset.folder, Path):
+        """With `threaded`, each thread that reads mixes in a process of its own: much of mixing holds the GIL."""
+        self._is_threaded = threaded
+        self._is_local, self._helpers = isinstance(dataset.folder, Path), HelperProcesses()
+        if self._is_local:
             dataset.check_files(dataset.description.remix_files)
         self._clips, self._crop_samples = ClipTable(dataset, split), crop_samples
         stored = self._clips.split()
@@ -70,7 +87,9 @@ class Remixer:
         self.identity = digest(table_checksum, self._planner.mix.model_dump(mode="json"), crop_samples)
 
     def for_this_process(self) -> Self:
+        """After a fork."""
         self._clips.reopen()
+        self._helpers = HelperProcesses()
         return self
 
     def fields(self, chosen: Collection[str] | None = None) -> list[str]:
@@ -85,9 +104,16 @@ class Remixer:
     def read(
         self, rows: Sequence[int], fields: Collection[str], epoch: int, repeats: Sequence[int] | None = None
     ) -> list[dict[str, Any]]:
-        """A row that comes several times in one epoch is another mixture for each number in `repeats`."""
-        repeats = [0] * len(rows) if repeats is None else repeats
-        return [self._sample(row, fields, epoch, repeat) for row, repeat in zip(rows, repeats, strict=True)]
+        """Each one's fields and `length`. A row that comes several times in an epoch differs by its `repeats`."""
+        turns = list(zip(rows, [0] * len(rows) if repeats is None else repeats, strict=True))
+        if not self._is_local:  # Nearly all of the time is spent waiting for the store.
+            with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+                samples = list(pool.map(lambda turn: self._sample(*turn, fields, epoch), turns))
+        elif self._is_threaded:
+            samples = self._helpers.run(self._samples, turns, fields, epoch)
+        else:
+            samples = self._samples(turns, fields, epoch)
+        return [own | {name: to_float(own[name]) for name in fields if name != "json"} for own in samples]
 
     def plan(self, row: int, epoch: int, repeat: int = 0) -> tuple[PlannedSample, int]:
         """With the place of its speech in the segment. A crop is cut before it is mixed, so it costs its own length."""
@@ -103,10 +129,14 @@ class Remixer:
             speech = replace(speech, start=speech.start + start, num_samples=dry_samples, text=None, measured=())
         return planner.plan_sample(segment, copy, 0, 0, speech=speech, num_samples=num_samples), start
 
-    def _sample(self, row: int, fields: Collection[str], epoch: int, repeat: int) -> dict[str, Any]:
+    def _samples(self, turns: Sequence[tuple[int, int]], fields: Collection[str], epoch: int) -> list[dict[str, Any]]:
+        return [self._sample(*turn, fields, epoch) for turn in turns]
+
+    def _sample(self, row: int, repeat: int, fields: Collection[str], epoch: int) -> dict[str, Any]:
+        """With 16-bit audio."""
         plan, start = self.plan(row, epoch, repeat)
         [mixture] = render_mixtures(plan, ())
-        sample: dict[str, Any] = {name: to_float(getattr(mixture, name)) for name in fields if name != "json"}
+        sample: dict[str, Any] = {name: getattr(mixture, name) for name in fields if name != "json"}
         sample["length"] = len(mixture.noisy)
         if "json" in fields:
             crop = {"crop": {"start": start, "num_samples": sample["length"]}} if self._crop_samples else {}

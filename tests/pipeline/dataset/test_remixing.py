@@ -1,5 +1,6 @@
 """Fresh mixtures of a dataset whose sources are gone."""
 
+import gc
 import json
 import pickle
 import re
@@ -7,6 +8,7 @@ import shutil
 import uuid
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -95,6 +97,29 @@ def test_labels_are_true_and_of_the_split(remixable, mix, crop):
         assert {own["group"] for own in (*labels["noises"], labels["rir"]) if own} <= groups
 
 
+@pytest.mark.parametrize("crop", [None, RATE])
+def test_every_kind_of_variety_can_be_added(remixable, crop):
+    mix = {
+        **DRY,
+        "speed": [0.7, 1.4],
+        "babble_probability": 0.5,
+        "clean_probability": 0.2,
+        "noise_only_probability": 0.2,
+    }
+    longest, speakers = (
+        Remixer(remixable, "train", 0, mix, crop).longest,
+        remixable.index("train")["speaker"].to_pylist(),
+    )
+    samples = [own for epoch in range(2) for own in epoch_of(remixable, epoch, mix=mix, crop=crop)]
+    assert {own["json"].get("mixture") for own in samples} == {None, "clean", "noise_only"}
+    assert any("babble" in own["json"] for own in samples) and len({own["json"].get("speed") for own in samples}) > 9
+    for sample, most in zip(samples, [*longest, *longest], strict=True):
+        labels, noisy, clean = sample["json"], sample["noisy"], sample["clean"]
+        assert len(noisy) == len(clean) == labels["num_samples"] <= most <= (crop or most)
+        assert {talker["speaker"] for talker in labels.get("babble", ())} <= set(speakers) - {labels["speaker"]}
+        assert labels["snr_db"] is None or abs(decibels(clean, noisy - clean) - labels["snr_db"]) < 0.1
+
+
 def test_a_crop_is_of_speech_and_reads_only_itself(remixable, monkeypatch):
     paths, sizes = remixable.index("train")["path"].to_pylist(), []
     row, remixer = paths.index("s3/paused.flac"), Remixer(remixable, "train", 0, DRY, RATE)
@@ -150,6 +175,26 @@ def test_a_url_gives_the_same_audio(remixable):
     for path, data in support.file_bytes(remixable.folder).items():
         (url / path).write_bytes(data)
     assert all(same_audio(epoch_of(Dataset(url)), epoch_of(remixable)))
+
+
+@pytest.mark.slow
+def test_a_helper_process_gives_the_same_audio_and_its_errors_and_ends(folder):
+    dataset, others = Dataset(folder), set(psutil.Process().children())
+    mix = {"distortions": {"clipping": {"probability": 0.5}, "wind": {"probability": 0.5}}, "noises": 2}
+    remixer = remixer_for(dataset, "train", 0, mix, threaded=True)
+    rows = range(len(remixer.keys))
+    assert all(same_audio(remixer.read(rows, FIELDS, 0), epoch_of(dataset, mix=mix)))
+    [helper] = set(psutil.Process().children()) - others
+    helper.kill()
+    with pytest.raises(UserError, match="worker of the loader has ended, with status -9"):
+        remixer.read(rows, FIELDS, 0)
+    (folder / "_remix/train.noise-000000.pcm").unlink()
+    with pytest.raises(UserError, match=r"train.noise-000000.pcm is missing"):
+        remixer.read(rows, FIELDS, 0)
+    [helper] = set(psutil.Process().children()) - others
+    del remixer
+    gc.collect()
+    assert not helper.is_running()
 
 
 @pytest.mark.parametrize("damage", ["flip", "swap", "cut"])
