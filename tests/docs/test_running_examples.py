@@ -33,7 +33,9 @@ def recording(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", manual.pages_with("python"), ids=lambda page: page.name)
-def test_python_runs(page, recording, corpus, light_dataset, tiny_run, command, executor, tmp_path, monkeypatch):
+def test_python_runs(
+    page, recording, corpus, light_dataset, tiny_run, command, executor, tmp_path, monkeypatch, request
+):
     """A page's blocks run in turn, among the files that the manual's commands would have made."""
     monkeypatch.setattr("noisemill.pipeline.executor.ray_executor.local_executor", lambda *_: nullcontext(executor))
     support.write_recipe(tmp_path / "recipe.yaml", corpus)
@@ -42,6 +44,8 @@ def test_python_runs(page, recording, corpus, light_dataset, tiny_run, command, 
     blocks = manual.blocks(page, "python")
     if "plain/v1" in "".join(blocks):
         assert command("export", "data/v1", "--out", "plain/v1").returncode == 0
+    if "data/remixable" in "".join(blocks):
+        shutil.copytree(request.getfixturevalue("remixable").folder, "data/remixable")
     names = {"__name__": "__main__"}
     for block in blocks:
         code = compile(block, page.name, "exec")
