@@ -14,10 +14,12 @@ NO_SPEECH_POWER = 10 ** (-35 / 10)
 NO_NOISE_POWER = 10 ** (-60 / 10)
 
 
-def frame_power(audio: np.ndarray, sample_rate: int) -> tuple[np.ndarray, int]:
-    """Each 10 ms frame's power without DC, and the frame's length in samples."""
-    hop = min(round(FRAME_SECONDS * sample_rate), len(audio))
-    return audio[: len(audio) // hop * hop].reshape(-1, hop).var(axis=1).astype(np.float64), hop
+def frame_power(audio: np.ndarray, sample_rate: int, frame_s: float = FRAME_SECONDS) -> tuple[np.ndarray, int]:
+    """Each frame's power without DC, along the last axis, and the frame's length in samples."""
+    *channels, length = audio.shape
+    hop = min(round(frame_s * sample_rate), length)
+    frames = np.ascontiguousarray(audio[..., : length // hop * hop]).reshape(*channels, -1, hop)
+    return frames.var(axis=-1).astype(np.float64), hop
 
 
 def cut_at_pauses(audio: np.ndarray, sample_rate: int, shortest: int, longest: int) -> list[Span]:

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from .activity import frame_power
+
 FRAME_SECONDS = 0.032
 # A channel this far below the loudest (20 dB) is a dead or unplugged microphone.
 DEAD_POWER = 0.01
@@ -14,22 +16,14 @@ CLEAR_RANGE_DB, RANGE_SLACK_DB = 25, 6
 LOUD_SHARE, QUIET_SHARE, CLICK_FRAMES = 0.05, 0.1, 3
 
 
-def frame_powers(blocks: Iterable[np.ndarray], sample_rate: int) -> np.ndarray:
-    """(channels, frames), without DC."""
-    powers = []
-    for block in blocks:
-        hop = min(round(FRAME_SECONDS * sample_rate), len(block))
-        frames = np.ascontiguousarray(block[: len(block) // hop * hop].T).reshape(block.shape[1], -1, hop)
-        with np.errstate(invalid="ignore", over="ignore"):
-            powers.append(frames.var(axis=2))
-    return np.concatenate(powers, axis=1) if powers else np.zeros((1, 1))
-
-
-def choose_channel(powers: np.ndarray, is_speech: bool) -> int:
+def choose_channel(blocks: Iterable[np.ndarray], sample_rate: int, is_speech: bool) -> int:
     """The first live channel, and for speech the first live one of those that have the voice."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        by_block = [frame_power(block.T, sample_rate, FRAME_SECONDS)[0] for block in blocks]
+    powers = np.concatenate(by_block, axis=1) if by_block else np.zeros((1, 1))
     if not np.isfinite(powers).all():
         return 0
-    power = powers.mean(axis=1, dtype=np.float64)
+    power = powers.mean(axis=1)
     if is_speech:
         is_audible = power >= FAINTEST_VOICE_POWER * power.max()
         ranges_db = np.array(list(map(_range_db, powers))) * is_audible
@@ -39,7 +33,7 @@ def choose_channel(powers: np.ndarray, is_speech: bool) -> int:
 
 def _range_db(powers: np.ndarray) -> float:
     """Digital silence and a few clicks would give any channel a wide range, so neither counts."""
-    ordered = np.sort(powers[powers > 0].astype(np.float64))[:-CLICK_FRAMES]
+    ordered = np.sort(powers[powers > 0])[:-CLICK_FRAMES]
     if not len(ordered):
         return 0.0
     loud, quiet = ordered[int((1 - LOUD_SHARE) * len(ordered)) :].mean(), ordered[int(QUIET_SHARE * len(ordered))]

@@ -10,7 +10,7 @@ import numpy as np
 import soxr
 
 from . import flac
-from .channels import choose_channel, frame_powers
+from .channels import choose_channel
 from .decoding import AudioReader, DecodeError
 from .landmarks import SPACING_SECONDS, between
 
@@ -47,7 +47,7 @@ def read_whole(
         track = _Track(channel or 0, reader.sample_rate, sample_rate)
         blocks = map(track.add, reader.blocks())
         if channel is None and reader.num_channels > 1:
-            if channel := choose_channel(frame_powers(blocks, reader.sample_rate), is_speech):
+            if channel := choose_channel(blocks, reader.sample_rate, is_speech):
                 return read_whole(location, sample_rate, channel)
         else:
             deque(blocks, maxlen=0)
@@ -68,7 +68,7 @@ def read_part(
     if channel is None and whole.num_channels > 1:
         with AudioReader(location, landmarks) as reader:
             blocks = reader.blocks(*_native_span(start, wanted, whole.sample_rate, sample_rate)[:2])
-            channel = choose_channel(frame_powers(blocks, whole.sample_rate), is_speech)
+            channel = choose_channel(blocks, whole.sample_rate, is_speech)
     audio = read_span(location, channel or 0, start, wanted, sample_rate, landmarks)
     with np.errstate(invalid="ignore", over="ignore"):
         peak_to_peak = float(np.ptp(audio)) if len(audio) else 0.0
