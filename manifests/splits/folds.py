@@ -20,7 +20,8 @@ class Folding:
 
 def deal_folds(usable: Clips, recipe: Recipe, folds: Folds, settled: Placements, ties: Sequence[Tie]) -> Folding:
     """What is `settled` keeps its split whichever fold is tested, and so is in none."""
-    placements, groups, recordings = Placements(settled.joins), {}, {}
+    placements, recordings = Placements(settled.joins), {}
+    groups: dict[tuple[str, str], int] = {}
     fractions = {str(number): 1 / folds.count for number in range(folds.count)}
     dealer = Dealer(recipe, usable, placements, fractions, ties, are_folds=True)
     for kind in KINDS:
