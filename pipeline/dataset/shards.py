@@ -74,7 +74,7 @@ def write_shard(dataset: Location, path: str, samples: Iterable[Sample]) -> tupl
     rows, sha256 = [], hashlib.sha256()
     with write_atomically(dataset / path) as file:
         for sample in samples:
-            data = _encode(sample)
+            data = encode_sample(sample)
             rows.append(index_row(sample.metadata, path, file.tell(), data, sample.audio))
             file.write(data)
             sha256.update(data)
@@ -90,7 +90,7 @@ def write_shard(dataset: Location, path: str, samples: Iterable[Sample]) -> tupl
     }, rows
 
 
-def _encode(sample: Sample) -> bytes:
+def encode_sample(sample: Sample) -> bytes:
     """The sample's stretch of the tar, as webdataset's writer makes it. That would import torch into every worker."""
     members = {f"{name}.flac": data for name, data in sample.audio.items()}
     members["json"] = json.dumps(sample.metadata, ensure_ascii=False).encode()

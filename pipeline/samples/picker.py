@@ -103,7 +103,7 @@ class ClipPicker:
     def draw_allowed(
         self, ticket: int, count: int, barred: Collection[int], is_allowed: Callable[[int, int], bool]
     ) -> list[tuple[int, int]]:
-        """As `draw`, were there only the clips that are allowed. It asks about few, and gives none if there are none."""
+        """As `draw`, were there only the clips that are allowed. It asks about few of them, and may find none."""
         if all(starmap(is_allowed, drawn := self.draw(ticket, count, barred))):
             return drawn
         order, clips = Order(ticket), {}

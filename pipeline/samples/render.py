@@ -169,7 +169,7 @@ def describe_sample(plan: PlannedSample, mixture: Mixture) -> dict[str, Any]:
         "columns": dict(speech.columns),
         **heard,
         "positives": [],
-        "negatives": [{"speaker": negative.speaker, "key": negative.key} for negative in plan.negatives],
+        "negatives": describe_negatives(plan),
     }
     if plan.speed != 1:
         described["speed"], described["speech"]["duration_s"] = plan.speed, speech.duration_s
@@ -177,6 +177,10 @@ def describe_sample(plan: PlannedSample, mixture: Mixture) -> dict[str, Any]:
         # `speech` still says whose place it takes, so that every segment is accounted for.
         described |= {"speaker": None, "language": None, "text": None, "measures": {}, "columns": {}}
     return described
+
+
+def describe_negatives(plan: PlannedSample) -> list[dict[str, str]]:
+    return [{"speaker": negative.speaker, "key": negative.key} for negative in plan.negatives]
 
 
 def describe_mixture(planned: PlannedMixture, mixture: Mixture) -> dict[str, Any]:

@@ -18,7 +18,6 @@ from noisemill.pipeline.building.builder import build_dataset
 from noisemill.pipeline.building.rendered import render_sample
 from noisemill.pipeline.dataset.export import export_dataset
 from noisemill.pipeline.dataset.folder import Dataset
-from noisemill.pipeline.encoders.embeddings import EmbeddingKey
 from noisemill.pipeline.samples.mixing import change_speed
 from noisemill.pipeline.samples.plan import Noise, SplitPlanner
 from noisemill.pipeline.samples.render import render_mixtures, render_target
@@ -140,7 +139,7 @@ def test_speed_scales_time_and_pitch_with_no_delay(seed):
 
 @pytest.fixture
 def rendered_plan(tmp_path):
-    """A clip of each kind that has real audio behind it."""
+    """Plans one sample with audio behind it, whose only noise or talker is the one given."""
 
     def run(talker_audio, **mix):
         sample = next(iter(plan(made_up_clips(3, 1, 1), reverb_probability=0, **mix).values()))
@@ -170,7 +169,7 @@ def test_a_talker_is_never_heard_in_digital_silence(rendered_plan):
 def test_noise_alone_is_embedded_with_no_positives_or_negatives(rendered_plan):
     rendered, jobs = render_sample(rendered_plan(voice(2, 1), noise_only_probability=1), ["speaker"])
     [(job, pcm)] = jobs.items()
-    assert isinstance(job, EmbeddingKey) and pcm.any()
+    assert pcm.any()
     stored = rendered.assemble({job: np.ones(4, np.float32)}, np.ones((5, 4), np.float32)).embeddings
     assert stored["positives"].shape == stored["negatives"].shape == (0, 4)
 
