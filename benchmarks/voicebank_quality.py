@@ -20,7 +20,7 @@ from pystoi import stoi
 
 from noisemill.manifests.audio.reading import read_whole
 from noisemill.pipeline.dataset.folder import Dataset
-from noisemill.training.evaluation.signals import si_sdr_db
+from noisemill.training.evaluation.metrics.signals import si_sdr_db
 from noisemill.training.trainer.config import load_config
 
 RATE = 16000

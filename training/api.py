@@ -131,6 +131,8 @@ def evaluate(
     true_text: bool = False,
     secs_encoder: str | None = None,
     secs_model: str | None = None,
+    speechbert_model: str | None = None,
+    phoneme_model: str | None = None,
     language: str | None = None,
     speaker_pattern: str | None = None,
     workers: int | None = None,
@@ -162,6 +164,7 @@ def evaluate(
 
     chosen = DEFAULT_METRICS if metrics is None else tuple(listed(metrics))
     listeners = {"asr_model": asr_model, "secs_encoder": secs_encoder, "secs_model": secs_model}
+    listeners |= {"speechbert_model": speechbert_model, "phoneme_model": phoneme_model}
     scoring = Scoring(chosen, true_text=true_text, **{key: own for key, own in listeners.items() if own is not None})
     counts = None if steps is None else ",".join(map(str, [steps] if isinstance(steps, int | str) else steps))
     systems = parse_systems(given_runs, folders, counts, sampling)

@@ -51,9 +51,9 @@ def evaluate(
         str | None,
         typer.Option(
             metavar="A,B",
-            help="Of dnsmos_sig, dnsmos_bak, dnsmos_ovrl, pesq, stoi, estoi, si_sdr, secs, wer, her and your own "
-            "MODULE:CLASS; or all. "
-            "Default: ours but for secs, wer and her, which download models.",
+            help="Of dnsmos_sig, dnsmos_bak, dnsmos_ovrl, pesq, stoi, estoi, si_sdr, sdr, lsd, mcd, attenuation, "
+            "speechbertscore, lps, secs, wer, her and your own MODULE:CLASS; or all. "
+            "Default: ours but for the last five, which download models.",
         ),
     ] = None,
     max_files: Annotated[int | None, typer.Option(min=1, help="Score a random sample of each split.")] = None,
@@ -73,6 +73,10 @@ def evaluate(
     ] = False,
     secs_encoder: SecsEncoder = None,
     secs_model: SecsModel = None,
+    speechbert_model: Annotated[
+        str | None, typer.Option(help="For speechbertscore: an encoder's hub id or folder. Default: mHuBERT-147.")
+    ] = None,
+    phoneme_model: Annotated[str | None, typer.Option(help="For lps: a CTC recogniser of phonemes.")] = None,
     language: Annotated[str | None, typer.Option(help="Of files, such as en or zh. Default: detected.")] = None,
     speaker_pattern: Annotated[
         str | None, typer.Option(metavar="REGEX", help="Captures the speaker from a file's relative path.")
@@ -89,6 +93,7 @@ def evaluate(
     options = given(data=data, splits=split, by=by, clean=clean, noisy=noisy, estimates=estimate, max_files=max_files)
     options |= given(language=language, speaker_pattern=speaker_pattern, metrics=metrics, true_text=true_text)
     options |= given(asr_model=asr_model, secs_encoder=secs_encoder, secs_model=secs_model)
+    options |= given(speechbert_model=speechbert_model, phoneme_model=phoneme_model)
     options |= given(steps=steps, solver=solver, guidance=guidance, temperature=temperature, seed=seed)
     options |= given(vocoder=vocoder, vocoder_model=vocoder_model, trust=trust) | attenuation_limit(max_attenuation_db)
     options |= given(workers=workers, address=address, device=device, gpus=gpus)
@@ -98,9 +103,13 @@ def evaluate(
 
 def show_results(results: "Results") -> None:
     from ...pipeline.dataset.folder import REPORT
+    from ...training.evaluation.summary import CLEAN_INPUTS
     from ...training.evaluation.tables import breakdown_table, remarks, table
 
     _show_in_blocks(*table(results), num_labels=1)
+    if CLEAN_INPUTS in results.subsets and "mixture" not in results.by:
+        headings, rows = table(results, CLEAN_INPUTS)
+        _show_in_blocks(["On clean inputs", *headings[1:]], rows, num_labels=1)
     for column in results.by:
         _show_in_blocks(*breakdown_table(results, column), num_labels=2)
     for line in remarks(results):

@@ -18,7 +18,10 @@ Gpus = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else.")]
 Workers = Annotated[int | None, typer.Option(min=1, max=1024, help="Parallel workers. Default: one per CPU.")]
 Address = Annotated[str | None, typer.Option(metavar="RAY", help="Run on an existing Ray cluster: auto, or HOST:PORT.")]
-AsrModel = Annotated[str | None, typer.Option(help="For wer and her: a Whisper hub id or folder. Default: large-v2.")]
+AsrModel = Annotated[
+    str | None,
+    typer.Option(help="For wer and her: a Whisper or CTC model's id or folder. Default: Whisper large-v2."),
+]
 SecsEncoder = Annotated[str | None, typer.Option(help="For secs: ecapa, the default, or campplus or whisper-stats.")]
 SecsModel = Annotated[str | None, typer.Option(help="That encoder's hub id or folder.")]
 MaxAttenuation = Annotated[

@@ -18,7 +18,7 @@ from .batching import download
 from .checkpoints import explain_load_errors, fetch
 from .hashes import file_sha256
 from .options import PLAIN, Options
-from .source_code import code_hash, is_ours
+from .source_code import code_hash, is_ours, outside_classes
 
 SAMPLE_RATE = 16000
 # Below this Qwen2-Audio has fewer than two frames; CAM++ needs 720.
@@ -55,8 +55,7 @@ class Encoder(ABC):
         with explain_load_errors(self.name, model):
             weights, configuration = self._load(self.fetch(model))
             self.weights_sha256 = _hash_files(weights)
-            outside = [own for own in type(self).__mro__ if issubclass(own, Encoder) and not is_ours(own.__module__)]
-            code = map(code_hash, outside)
+            code = map(code_hash, outside_classes(type(self)))
             self.fingerprint = digest(self.name, self.all_settings, self.weights_sha256, configuration, *code)
         if options.compile:  # Kernels are made for the first batch, so every copy must see the same one first.
             self([np.zeros(seconds * SAMPLE_RATE, np.float32) for seconds in WARM_UP_SECONDS[self.device.type]])

@@ -17,6 +17,12 @@ def is_ours(module: str) -> bool:
     return module.partition(".")[0] == OUR_PACKAGE
 
 
+def outside_classes(cls: type) -> list[type]:
+    """It and its bases, where they are someone else's and extend one of ours."""
+    others = (own for own in cls.__mro__ if not is_ours(own.__module__))
+    return [own for own in others if any(is_ours(base.__module__) for base in own.__mro__)]
+
+
 def code_hash(cls: type) -> str:
     """Of its module and of those that this imports, from its package or from beside it. Comments do not count."""
     package, path = cls.__module__.partition(".")[0], Path(inspect.getfile(cls))

@@ -22,11 +22,14 @@ from ...recipes.filters import name_columns
 from ...recipes.seeding import digest
 from .pairing import list_audio, pair_by_key, pair_by_name
 
+# A sample's `mixture`.
+NOISY, CLEAN_INPUT, NOISE_ONLY = "noisy", "clean", "noise_only"
+
 
 @dataclass(frozen=True)
 class ScoredClip:
     name: str  # A sample's key, or a file's relative path without its suffix.
-    speaker: str
+    speaker: str  # What intervals resample: for noise alone, the noise's group.
     seconds: float
     noisy: Path | None
     clean: Path | None
@@ -36,6 +39,7 @@ class ScoredClip:
     snr_db: float | None = None
     level_dbfs: float | None = None
     is_reverberant: bool | None = None
+    mixture: str = NOISY
     columns: Mapping[str, Any] = field(default_factory=dict, hash=False)  # Those to break the scores down by.
 
 
@@ -101,13 +105,16 @@ class Splits:
                         with write_atomically(paths[member]) as file:
                             file.write(content)
                 sample = json.loads(paths["json"].read_bytes())
+                mixture = sample.get("mixture", NOISY)
+                group = sample["noises"][0]["group"] if mixture == NOISE_ONLY else sample["speaker"]
                 clips.append(
                     ScoredClip(
                         name=key,
-                        speaker=self.dataset.units(sample["speaker"]),
+                        speaker=self.dataset.units(group),
                         seconds=sample["num_samples"] / sample["sample_rate"],
                         noisy=paths["noisy"],
-                        clean=paths.get("clean"),
+                        clean=None if mixture == NOISE_ONLY else paths.get("clean"),
+                        mixture=mixture,
                         split=split,
                         columns=columns.get(key, {}),
                         # A provided pair does not say whether it is.

@@ -1,13 +1,13 @@
 """Names the code that is running, so that nothing which other code computed is reused."""
 
 import re
-import sys
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, packages_distributions, requires, version
 from pathlib import Path
 
 from ...pipeline.encoders.hashes import file_sha256
+from ...pipeline.encoders.source_code import code_hash, outside_classes
 from ...recipes.errors import UserError
 from ...recipes.seeding import digest
 
@@ -16,7 +16,7 @@ FOLDERS = ("recipes", "manifests", "pipeline", "training")
 
 
 @cache
-def code_hash() -> str:
+def noisemill_hash() -> str:
     """Of all our source but the command line's, and of the version of each library that we ask for."""
     files = sorted(path for folder in FOLDERS for path in (PACKAGE / folder).rglob("[!.]*.py"))
     sources = [(path.relative_to(PACKAGE).as_posix(), file_sha256(path)) for path in files]
@@ -25,15 +25,11 @@ def code_hash() -> str:
 
 @cache
 def class_hash(kind: type) -> str:
-    """The same for the other packages that `kind` and its bases come from. Ours are in `code_hash`."""
+    """The same for an outside class: its source, and the versions of its package and of what that asks for."""
     hashes = []
-    names = {base.__module__.partition(".")[0] for base in kind.__mro__} - {"noisemill", *sys.stdlib_module_names}
-    for name in sorted(names):
-        module = sys.modules[name]
-        files = [path for folder in getattr(module, "__path__", ()) for path in sorted(Path(folder).rglob("[!.]*.py"))]
-        sources = [(path.name, file_sha256(path)) for path in files or [Path(str(module.__file__))]]
-        installed = sorted(set(packages_distributions().get(name, ())))
-        hashes.append([sources, [[version(own), _library_versions(own)] for own in installed]])
+    for own in outside_classes(kind):
+        installed = sorted(set(packages_distributions().get(own.__module__.partition(".")[0], ())))
+        hashes.append([code_hash(own), [[version(name), _library_versions(name)] for name in installed]])
     return digest(hashes)
 
 

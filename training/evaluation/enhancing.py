@@ -26,7 +26,7 @@ from ..models.sampling import SamplingConfig
 from ..models.vocoders import VOCODERS
 from ..trainer.checkpoint import RunInfo, read_header, weights_file
 from .clips import ScoredClip, Splits
-from .code_hash import class_hash, code_hash, require_same_code
+from .code_hash import class_hash, noisemill_hash, require_same_code
 
 CLIPS_PER_TASK = 8
 
@@ -72,9 +72,8 @@ class Run:
 
     def outputs(self, clips: Sequence[ScoredClip], audio_folder: Path, device: str) -> list[Path]:
         sampling = {**asdict(self.sampling), "vocoder_model": self.vocoder and self.vocoder.fingerprint}
-        name = digest(code_hash(), self.vocoder_code, device, self.sha256, sampling, self.seed, self.data_fingerprint)[
-            :16
-        ]
+        code = noisemill_hash(), self.vocoder_code
+        name = digest(*code, device, self.sha256, sampling, self.seed, self.data_fingerprint)[:16]
         return [audio_folder / name / f"{clip.name}.wav" for clip in clips]
 
     def enhance(self, clips: Sequence[ScoredClip], outputs: Sequence[Path], executor: Executor, label: str) -> None:

@@ -12,7 +12,7 @@ from ...recipes.corpora.tree import printable
 from ...recipes.errors import UserError
 from ...recipes.seeding import digest
 from ..enhancer.input_folders import note_others
-from .clips import Folders, ScoredClip, Splits
+from .clips import NOISE_ONLY, Folders, ScoredClip, Splits
 from .delays import constant_delay, find_lag
 from .enhancing import Run
 from .figures import draw_spectrograms, draw_steps
@@ -20,13 +20,13 @@ from .folder import AUDIO, SPECTROGRAMS, STEPS, claim_folder, write_results
 from .inspection import inspect_files
 from .leakage import check_leakage
 from .measurements import Measurements
-from .metrics import Scoring
+from .metrics import METRICS, Scoring
+from .metrics.scorer import Scorer, Version, applies
 from .origins import check_origin
 from .page import write_page
 from .results import CLEAN, FEW_SPEAKERS, UNPROCESSED, Example, Failure, Results, Score
-from .scorer import Scorer, Version, applies
 from .sounds import RATE, read_as_it_is
-from .summary import Scores, find_subsets, scored_by_all, summarise
+from .summary import CLEAN_INPUTS, Scores, find_subsets, scored_by_all, summarise
 from .systems import System, steps_series
 
 EXAMPLES = 4
@@ -66,6 +66,8 @@ def evaluate(
         audio_folder = out.absolute() / AUDIO
         clips = source.clips(audio_folder, executor.progress)
         subsets = find_subsets(clips)
+        if CLEAN_INPUTS in subsets and not subsets["all"].all():
+            notes.append(f"{subsets[CLEAN_INPUTS].sum():,} clean input(s) count only in the subset {CLEAN_INPUTS}.")
         entries = _entries(systems, runs, source, clips, audio_folder, executor.device)
         scoring, left_out = _applicable(scoring, clips)
         scorer = Scorer(scoring, measurements := Measurements(executor, cache))
@@ -172,16 +174,24 @@ def _with_delay(entry: Contestant, clips: Sequence[ScoredClip], measurements: Me
 def _applicable(scoring: Scoring, clips: Sequence[ScoredClip]) -> tuple[Scoring, list[str]]:
     """Without the metrics that no clip has a reference for, and a note of those that some lack one for."""
     counts = {name: sum(applies(name, clip, scoring) for clip in clips) for name in scoring.metrics}
+    spoken = [clip for clip in clips if clip.mixture != NOISE_ONLY]
+    of_speech = [name for name in counts if not METRICS.find(name).is_of_noise_alone]
     if not any(counts.values()):
+        if not spoken:
+            raise UserError("Every sample holds noise alone, which only the metric attenuation scores.")
+        if not of_speech:
+            raise UserError("attenuation scores a dataset's samples of noise alone, and there are none.")
         raise UserError(
-            f"{', '.join(counts)}: these need clean references, and there are none. Use the dnsmos metrics."
+            f"{', '.join(of_speech)}: these need clean references, and there are none. Use the dnsmos metrics."
         )
     if scoring.true_text and "transcript" in scoring.measures and not any(clip.text for clip in clips):
         raise UserError("--true-text: no file has a text. Put a .txt beside each clean file, or leave the option out.")
     notes = []
-    if lacking := [name for name, count in counts.items() if count < len(clips)]:
-        without = sum(clip.clean is None for clip in clips)
-        notes.append(f"{without:,} of {len(clips):,} files have no reference, which {', '.join(lacking)} would need.")
+    if lacking := [name for name in of_speech if counts[name] < len(spoken)]:
+        without = sum(clip.clean is None for clip in spoken)
+        notes.append(f"{without:,} of {len(spoken):,} files have no reference, which {', '.join(lacking)} would need.")
+    if unspoken := len(clips) - len(spoken):
+        notes.append(f"{unspoken:,} file(s) hold noise alone, which only the metric attenuation scores.")
     return replace(scoring, metrics=tuple(name for name, count in counts.items() if count)), notes
 
 
@@ -205,7 +215,8 @@ def _rows(
 
 
 def _notes(entries: Sequence[Contestant], clips: Sequence[ScoredClip], source: Splits | Folders) -> Iterator[str]:
-    names, speakers = [entry.name for entry in entries], len({clip.speaker for clip in clips})
+    names = [entry.name for entry in entries]
+    speakers = len({clip.speaker for clip in clips if clip.mixture != NOISE_ONLY})
     for entry in entries:
         if entry.delay:
             seed = f" ({entry.source})" * (names.count(entry.name) > 1)
@@ -222,7 +233,7 @@ def _notes(entries: Sequence[Contestant], clips: Sequence[ScoredClip], source: S
             f"The file names suggest {speakers:,} speaker(s), such as {clips[0].speaker}, and intervals resample "
             "those. If that is wrong, give --speaker-pattern."
         )
-    if speakers < FEW_SPEAKERS:
+    if 0 < speakers < FEW_SPEAKERS:
         yield f"With {speakers} speaker(s), the intervals say little about other speakers."
 
 

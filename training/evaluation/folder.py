@@ -40,6 +40,7 @@ SCORES_SCHEMA = pa.schema(
         **dict.fromkeys(("failure", "transcript", "reference_text", "split", "speaker", "language"), pa.string()),
         **dict.fromkeys(("snr_db", "seconds"), pa.float64()),
         "is_reverberant": pa.bool_(),
+        "mixture": pa.string(),
     }
 )
 

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...recipes.errors import UserError
-from .clips import ScoredClip
+from .clips import NOISE_ONLY, NOISY, ScoredClip
 from .measurements import Measurements
+from .pairing import name_some
 from .sounds import inspect
 
 
@@ -13,6 +14,7 @@ def inspect_files(
     clips: Sequence[ScoredClip], folders: Sequence[Sequence[Path]], measurements: Measurements
 ) -> tuple[set[ScoredClip], list[str]]:
     """The clips whose input and reference are both unusable, and notes. `folders` holds each system's files."""
+    unspoken = {own[row] for own in folders for row, clip in enumerate(clips) if clip.mixture == NOISE_ONLY}
     folders = [[clip.clean for clip in clips if clip.clean], *folders]
     paths = list(dict.fromkeys(path for files in folders for path in files))
     found = dict(zip(paths, measurements.apply(inspect, [(path,) for path in paths], "Reading"), strict=True))
@@ -20,12 +22,19 @@ def inspect_files(
         if loud := [path for path in files if found[path].get("is_too_loud")]:
             raise _wrong_scale(loud, found[loud[0]]["failure"], "Divide 16-bit values by 32,768 before saving them")
         # A few such files are only a system's failures.
-        if 2 * len(faint := [path for path in files if found[path].get("is_faint")]) > len(files):
+        faint = [path for path in files if found[path].get("is_faint") and path not in unspoken]
+        if 2 * len(faint) > len(files):
             raise _wrong_scale(faint, "the audio is fainter than one step of 16 bits", "Save it with full scale at 1")
     given = {clip: [found[path] for path in (clip.noisy, clip.clean) if path] for clip in clips}
     blank = {clip for clip, own in given.items() if own and all("failure" in each for each in own)}
     several = sum(own.get("channels", 1) > 1 for own in found.values())
-    return blank, [f"{several:,} file(s) have several channels, and the one with the voice is scored."] * bool(several)
+    notes = [f"{several:,} file(s) have several channels, and the one with the voice is scored."] * bool(several)
+    hashes = {clip.name: [each.get("hash") for each in own] for clip, own in given.items() if clip.mixture == NOISY}
+    if same := [name for name, own in hashes.items() if len(own) == 2 and own[0] and own[0] == own[1]]:
+        notes.append(
+            f"{len(same):,} input(s) equal their references ({name_some(same)}), which lifts the input's means."
+        )
+    return blank, notes
 
 
 def _wrong_scale(files: Sequence[Path], reason: str, fix: str) -> UserError:

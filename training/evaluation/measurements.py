@@ -10,7 +10,7 @@ from typing import Any
 from ...pipeline.encoders.hashes import file_sha256
 from ...pipeline.executor.ray_executor import Executor
 from ...recipes.seeding import digest
-from .code_hash import code_hash
+from .code_hash import noisemill_hash
 from .sounds import Measured, attempt
 
 FILES_PER_TASK = 4
@@ -36,7 +36,7 @@ class Measurements:
         paths = {part: None for job in jobs for part in job if isinstance(part, Path) and part not in self._hashes}
         if paths:
             self._hashes |= zip(paths, self.executor.map(file_sha256, list(paths), "Hashing"), strict=True)
-        keys = [digest(code_hash(), identity, [self._hashes.get(part, part) for part in job]) for job in jobs]
+        keys = [digest(noisemill_hash(), identity, [self._hashes.get(part, part) for part in job]) for job in jobs]
         found: dict[str, Measured] = {}
         wanted: dict[str, Request] = {}
         for key, job in dict(zip(keys, jobs, strict=True)).items():

@@ -9,7 +9,7 @@ import numpy as np
 from ...manifests.audio.decoding import AudioReader, DecodeError
 from ...manifests.audio.reading import AudioInfo, read_whole
 from ...recipes.schema import SHORTEST_SECONDS
-from ..enhancer.provenance import hash_samples
+from ..enhancer.provenance import hash_blocks, hash_samples
 
 RATE = 16000
 # 20 dB over full scale. Integers that were saved as floats peak in the thousands.
@@ -55,7 +55,8 @@ def read_with_reference(reference: Path, *paths: Path) -> list[np.ndarray]:
 
 
 def inspect(path: Path) -> Measured:
-    return {"channels": _read(path)[1].num_channels}
+    audio, info = _read(path)
+    return {"channels": info.num_channels, "hash": hash_blocks([audio], RATE)}
 
 
 def identify(path: Path) -> Measured:

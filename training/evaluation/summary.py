@@ -7,7 +7,7 @@ import numpy as np
 
 from ...recipes.seeding import generator
 from .breakdowns import break_down
-from .clips import ScoredClip
+from .clips import CLEAN_INPUT, NOISY, ScoredClip
 from .results import Difference, Mean, Score
 
 RESAMPLES = 2000
@@ -15,6 +15,7 @@ INTERVAL_PERCENTILES = (2.5, 97.5)
 # Each SNR goes to the nearest of -5, 0 and 5 dB.
 SNR_BANDS_DB = {"snr=-5": (-np.inf, -2.5), "snr=0": (-2.5, 2.5), "snr=5+": (2.5, np.inf)}
 LONG_SECONDS = 30
+CLEAN_INPUTS = f"mixture={CLEAN_INPUT}"
 
 # For each system, each seed's score of each clip.
 Scores = Mapping[str, Sequence[Sequence[Score | None]]]
@@ -35,7 +36,12 @@ def find_subsets(clips: Sequence[ScoredClip]) -> dict[str, np.ndarray]:
     masks[f"over_{LONG_SECONDS}s"] = [clip.seconds > LONG_SECONDS for clip in clips]
     for column in clips[0].columns:
         masks |= break_down(column, [clip.columns[column] for clip in clips])
-    return {name: np.array(mask) for name, mask in masks.items() if any(mask)}
+    # Doing nothing is perfect on a clean input, so a few would lift the mean SI-SDR of the input by whole decibels.
+    is_apart = np.array([clip.mixture == CLEAN_INPUT for clip in clips]) & any(clip.mixture == NOISY for clip in clips)
+    subsets = {name: np.array(mask) & ~is_apart for name, mask in masks.items()}
+    if is_apart.any():
+        subsets[CLEAN_INPUTS] = is_apart
+    return {name: mask for name, mask in subsets.items() if mask.any()}
 
 
 def scored_by_all(scores: Scores) -> np.ndarray:

@@ -13,8 +13,8 @@ import torch
 from noisemill.pipeline.encoders.checkpoints import load_pretrained
 from noisemill.recipes.errors import UserError
 from noisemill.training.enhancer import workers
-from noisemill.training.evaluation import code_hash, listeners, measurements, metrics, pesq_pieces, signals, sounds
-from noisemill.training.evaluation.metrics import DEFAULT_METRICS, METRICS, Scoring
+from noisemill.training.evaluation import code_hash, measurements, metrics, sounds
+from noisemill.training.evaluation.metrics import DEFAULT_METRICS, METRICS, Scoring, listeners, pesq_pieces, signals
 from support import RATE, hiss, voice, write
 
 TINY = {"asr_model": "openai/whisper-tiny"}
@@ -48,7 +48,8 @@ def test_the_noisy_voicebank_files_score_as_the_libraries_do(command, real_audio
     table = list(csv.DictReader((tmp_path / "summary.csv").read_text().splitlines()))
     assert list(table[0]) == ["system", "subset", "metric", "mean", "std", "n", "low", "high"]
     assert {(row["system"], row["subset"], row["n"]) for row in table} == {("noisy_testset_wav", "all", "10")}
-    expected = dict(zip(DEFAULT_METRICS, (3.531, 3.159, 2.775, 1.291, 0.883, 0.733, 4.77), strict=True))
+    values = (3.531, 3.159, 2.775, 1.291, 0.883, 0.733, 4.77, 4.853, 3.537, 5.569)
+    expected = dict(zip((name for name in DEFAULT_METRICS if name != "attenuation"), values, strict=True))
     assert {row["metric"]: float(row["mean"]) for row in table} == pytest.approx(expected, abs=0.005)
 
 
@@ -165,7 +166,7 @@ def test_an_estimate_is_scored_on_its_references_channel(score_folders, tmp_path
 def test_a_change_to_any_code_or_library_computes_the_scores_again(folders, score_folders, work, monkeypatch, tmp_path):
     (source := tmp_path / "package/training/evaluation/listeners.py").parent.mkdir(parents=True)
     monkeypatch.setattr(code_hash, "PACKAGE", tmp_path / "package")
-    monkeypatch.setattr(measurements, "code_hash", code_hash.code_hash.__wrapped__)
+    monkeypatch.setattr(measurements, "noisemill_hash", code_hash.noisemill_hash.__wrapped__)
     counts = []
     for text, release in (("BEAMS = 1", "1"), ("BEAMS = 1", "1"), ("BEAMS = 5", "1"), ("BEAMS = 5", "2")):
         source.write_text(text)
@@ -280,7 +281,7 @@ def test_a_decoder_that_loops_is_sampled_again(monkeypatch, tmp_path):
         return network
 
     monkeypatch.setattr(listeners, "load_pretrained", load_stuttering)
-    transcribe = listeners.Transcriber.find(TINY["asr_model"]).load(torch.device("cpu"))
+    transcribe = listeners.WhisperTranscriber.find(TINY["asr_model"], "").load(torch.device("cpu"))
     words = transcribe((write(tmp_path / "a.wav", voice(1)), "en"))["text"].split()
     assert set(words) == {"the"} and len(words) < 20
 

@@ -26,7 +26,7 @@ from noisemill.training.evaluation.enhancing import Run
 from noisemill.training.evaluation.evaluate import evaluate
 from noisemill.training.evaluation.leakage import check_leakage
 from noisemill.training.evaluation.metrics import Scoring
-from noisemill.training.evaluation.signals import si_sdr_db
+from noisemill.training.evaluation.metrics.signals import si_sdr_db
 from noisemill.training.evaluation.systems import System, parse_systems
 from noisemill.training.models import bigvgan
 from noisemill.training.trainer.checkpoint import load_checkpoint, save_checkpoint

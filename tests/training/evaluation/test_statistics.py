@@ -8,11 +8,11 @@ import pytest
 from rich.progress import Progress
 
 from noisemill.training.evaluation.clips import Folders, ScoredClip
-from noisemill.training.evaluation.listeners import whisper_language
+from noisemill.training.evaluation.metrics.listeners import whisper_language
+from noisemill.training.evaluation.metrics.text import ErrorCounter
 from noisemill.training.evaluation.results import Mean, Results, Score
 from noisemill.training.evaluation.summary import find_subsets, summarise
 from noisemill.training.evaluation.tables import latex, markdown
-from noisemill.training.evaluation.text import ErrorCounter
 from support import write
 
 

@@ -8,15 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...recipes.extensions import is_outside
-from ..enhancer.workers import run_model
-from . import signals
-from .clips import ScoredClip
-from .code_hash import class_hash
-from .measurements import Measurements, Request
-from .metrics import METRICS, SECS_MODELS, Scoring, measure_of
-from .results import Score
-from .sounds import Measured, of_reference
+from ....recipes.extensions import is_outside
+from ...enhancer.workers import run_model
+from ..clips import NOISE_ONLY, ScoredClip
+from ..code_hash import class_hash
+from ..measurements import Measurements, Request
+from ..results import Score
+from ..sounds import Measured, of_reference
+from . import METRICS, SECS_MODELS, SPEECHBERT_LAYER, Scoring, measure_of, signals
 
 
 class Version(NamedTuple):
@@ -44,8 +43,9 @@ class Scorer:
         `blank` are the clips whose input and reference are both unusable.
         """
         scores: dict[str, list[Score | None]] = {}
+        others = {"voice": self._voices, "transcript": self._words, "phonemes": self._phonemes, "frames": self._frames}
+        others |= {"dnsmos": self._dnsmos, "attenuation": self._attenuation}
         for measure in self.scoring.measures:
-            others = {"voice": self._voices, "transcript": self._words, "dnsmos": self._dnsmos}
             score = others.get(measure, partial(self._compare, measure))
             chosen = [own for own in versions if applies(self._named[measure], own.clip, self.scoring)]
             found = dict(zip(chosen, score(chosen), strict=True))
@@ -60,20 +60,33 @@ class Scorer:
     def _prepare(self, measure: str) -> str:
         """Returns what gives the figure, for readers."""
         if measure == "transcript":
-            from .listeners import Transcriber
+            from .listeners import WhisperTranscriber, is_whisper
             from .text import ErrorCounter
+            from .wav2vec import CtcTranscriber
 
-            self._transcriber = Transcriber.find(self.scoring.asr_model)
-            self._count_errors, weights = ErrorCounter(self._transcriber.spellings()), self._transcriber.weights
+            model, option = self.scoring.asr_model, "--asr-model"
+            kind = WhisperTranscriber if is_whisper(model, option) else CtcTranscriber
+            self._transcriber = kind.find(model, option)
+            self._count_errors = ErrorCounter(self._transcriber.spellings())
             basis = "the true text" if self.scoring.true_text else "its transcript of the reference"
-            return f"{weights.location} ({weights.fingerprint[:8]}), against {basis}"
+            return f"{self._transcriber}, against {basis}"
+        if measure == "phonemes":
+            from .wav2vec import CtcTranscriber
+
+            self._phoneme_reader = CtcTranscriber.find(self.scoring.phoneme_model, "--phoneme-model")
+            return f"the phonemes that {self._phoneme_reader} hears"
+        if measure == "frames":
+            from .wav2vec import FrameMatcher
+
+            self._frame_matcher = FrameMatcher.find(self.scoring.speechbert_model, "--speechbert-model")
+            return f"precision at layer {SPEECHBERT_LAYER} of {self._frame_matcher}"
         if measure == "voice":
             from .listeners import VoiceEncoder
 
             encoder = self.scoring.secs_encoder
-            self._voice_encoder = VoiceEncoder.find(encoder, self.scoring.secs_model or SECS_MODELS[encoder])
-            weights = self._voice_encoder.weights
-            return f"{encoder} from {weights.location} ({weights.fingerprint[:8]})"
+            model = self.scoring.secs_model or SECS_MODELS[encoder]
+            self._voice_encoder = VoiceEncoder.find(encoder, model, "--secs-model")
+            return f"{encoder} from {self._voice_encoder}"
         metric = METRICS.find(self._named[measure])
         if is_outside(measure):
             return f"{measure} ({class_hash(metric)[:8]})"
@@ -82,6 +95,10 @@ class Scorer:
 
     def _dnsmos(self, versions: Sequence[Version]) -> list[Measured]:
         return self.measurements.apply(signals.dnsmos, [(own.path,) for own in versions], "Scoring dnsmos")
+
+    def _attenuation(self, versions: Sequence[Version]) -> list[Measured]:
+        jobs = [(own.clip.noisy, own.path) for own in versions]
+        return self.measurements.apply(signals.attenuation, jobs, "Scoring attenuation")
 
     def _compare(self, measure: str, versions: Sequence[Version]) -> list[Measured]:
         code = class_hash(metric := METRICS.find(measure))
@@ -101,11 +118,23 @@ class Scorer:
             for clean, estimate in zip(voices[::2], voices[1::2], strict=True)
         ]
 
+    def _frames(self, versions: Sequence[Version]) -> list[Measured]:
+        jobs = [(clip.clean, path, delay) for clip, path, delay in versions]
+        return self._listen(self._frame_matcher, "frames", jobs, "Scoring speechbertscore")
+
+    def _phonemes(self, versions: Sequence[Version]) -> list[Measured]:
+        jobs = [(path, None) for own in versions for path in (own.clip.clean, own.path)]
+        heard = self._listen(self._phoneme_reader, "transcript", jobs, "Transcribing phonemes")
+        return [
+            _reference_failure(clean) or _phoneme_similarity(clean, estimate)
+            for clean, estimate in zip(heard[::2], heard[1::2], strict=True)
+        ]
+
     def _words(self, versions: Sequence[Version]) -> list[Measured]:
         """Every system's version of a clip is decoded in one language: its label's, or that heard in its reference."""
         from .listeners import whisper_language
 
-        transcribe = partial(self._listen, self._transcriber, "whisper")
+        transcribe = partial(self._listen, self._transcriber, "transcript")
         pairs = [(own.clip, own.path) for own in versions]
         languages = {clip: whisper_language(clip.language) for clip, _ in pairs}
         # Reversed, so that a clip without a reference is heard in its first system, which is the input.
@@ -134,6 +163,8 @@ class Scorer:
 
 
 def applies(metric: str, clip: ScoredClip, scoring: Scoring) -> bool:
+    if (clip.mixture == NOISE_ONLY) != METRICS.find(metric).is_of_noise_alone:
+        return False
     has_text = measure_of(metric) == "transcript" and scoring.true_text and clip.text is not None
     return not METRICS.find(metric).needs_reference or has_text or clip.clean is not None
 
@@ -146,6 +177,14 @@ def _to_score(measured: Measured, metric: str) -> Score:
 
 def _reference_failure(reference: Measured) -> Measured | None:
     return {"failure": of_reference(reference["failure"]), "is_of_clip": True} if "failure" in reference else None
+
+
+def _phoneme_similarity(reference: Measured, estimate: Measured) -> Measured:
+    from .text import phoneme_similarity
+
+    if not reference["text"].strip():
+        return {"failure": "the reference holds no phonemes", "is_of_clip": True}
+    return estimate if "failure" in estimate else {"lps": phoneme_similarity(reference["text"], estimate["text"])}
 
 
 def _cosine(reference: Measured, estimate: Measured) -> Measured:

@@ -29,6 +29,11 @@ class Errors:
         return (self.substitutions + self.insertions) / self.reference_length
 
 
+def phoneme_similarity(reference: str, transcript: str) -> float:
+    """One less the edit distance over the reference's length, in characters as URGENT counts it."""
+    return 1 - jiwer.process_characters(*("".join(own.split()) for own in (reference, transcript))).cer
+
+
 class ErrorCounter:
     def __init__(self, spellings: Mapping[str, str]) -> None:
         """`spellings` are Whisper's, from British to American."""

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ...recipes.encoders import OWN_ENCODERS, encoder_names
-from ...recipes.errors import UserError
-from ...recipes.extensions import Registry, is_outside
-from ...recipes.extras import missing, require
+from ....recipes.encoders import OWN_ENCODERS, encoder_names
+from ....recipes.errors import UserError
+from ....recipes.extensions import Registry, is_outside
+from ....recipes.extras import missing, require
 
 
 class Column:
@@ -22,6 +22,7 @@ class Column:
     decimals = 3
     higher_is_better = True
     needs_reference = True
+    is_of_noise_alone = False  # It scores the samples without speech, which no other metric does.
     packages: tuple[str, ...] = ()  # Those that it imports. The first is the library that gives the figure.
     variant = ""  # Of the figure, for readers.
     measure: str | None = None  # Set for those of ours that `Scorer` computes together, from one network.
@@ -71,6 +72,19 @@ class Her(Wer):
     title = "HER"
 
 
+class SpeechBertScore(Column):
+    title, measure, worst = "SpeechBERTScore", "frames", -1.0
+
+
+class PhonemeSimilarity(Column):
+    title, measure, worst, packages = "LPS", "phonemes", 0.0, Wer.packages
+
+
+class Attenuation(Column):
+    title, measure, worst, decimals = "Attenuation (dB)", "attenuation", 0.0, 1
+    needs_reference, is_of_noise_alone, variant = False, True, "on the samples of noise alone"
+
+
 METRICS = Registry(
     "metric",
     f"{__name__}:Metric",
@@ -82,6 +96,12 @@ METRICS = Registry(
         "stoi": f"{__package__}.signals:Stoi",
         "estoi": f"{__package__}.signals:Estoi",
         "si_sdr": f"{__package__}.signals:SiSdr",
+        "sdr": f"{__package__}.signals:Sdr",
+        "lsd": f"{__package__}.spectral:Lsd",
+        "mcd": f"{__package__}.spectral:Mcd",
+        "attenuation": f"{__name__}:Attenuation",
+        "speechbertscore": f"{__name__}:SpeechBertScore",
+        "lps": f"{__name__}:PhonemeSimilarity",
         "secs": f"{__name__}:Secs",
         "wer": f"{__name__}:Wer",
         "her": f"{__name__}:Her",
@@ -89,8 +109,11 @@ METRICS = Registry(
 )
 GROUPS = {"all": list(METRICS.ours), "dnsmos": [name for name in METRICS.ours if name.startswith("dnsmos")]}
 # Those that download no model.
-DEFAULT_METRICS = ("dnsmos_sig", "dnsmos_bak", "dnsmos_ovrl", "pesq", "stoi", "estoi", "si_sdr")
+DEFAULT_METRICS = (*GROUPS["dnsmos"], "pesq", "stoi", "estoi", "si_sdr", "sdr", "lsd", "mcd", "attenuation")
 ASR_MODEL = "openai/whisper-large-v2"
+# The URGENT challenge's, so that the scores can stand beside its own.
+SPEECHBERT_MODEL, SPEECHBERT_LAYER = "utter-project/mHuBERT-147", 8
+PHONEME_MODEL = "facebook/wav2vec2-lv-60-espeak-cv-ft"
 SECS_MODELS = {name: OWN_ENCODERS[name].default_model for name in encoder_names(gives_frames=False)}
 
 
@@ -106,6 +129,8 @@ class Scoring:
     true_text: bool = False  # Compare with each file's own text, and not with the transcript of its reference.
     secs_encoder: str = "ecapa"
     secs_model: str | None = None
+    speechbert_model: str = SPEECHBERT_MODEL
+    phoneme_model: str = PHONEME_MODEL
 
     def __post_init__(self) -> None:
         given = " ".join(self.metrics).replace(",", " ").split()

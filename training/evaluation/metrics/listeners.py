@@ -12,12 +12,12 @@ import torch
 import transformers
 from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
 
-from ...pipeline.encoders.checkpoints import explain_load_errors, fetch, load_pretrained, read_config
-from ...recipes.encoders import ENCODERS
-from ...recipes.errors import UserError
-from ...recipes.loading import locate_model
-from ..enhancer.workers import Weights
-from .sounds import RATE, Unscorable, attempt, read
+from ....pipeline.encoders.checkpoints import explain_load_errors, fetch, load_pretrained
+from ....recipes.encoders import ENCODERS
+from ....recipes.errors import UserError
+from ....recipes.loading import locate_model
+from ...enhancer.workers import Weights
+from ..sounds import RATE, Unscorable, attempt, read
 
 WHISPER_FILES = ("*.json", "merges.txt", "model.safetensors", "model-*-of-*.safetensors")
 # Whisper's own cure for a decoder that loops: tokens that compress this well are sampled again, ever more freely.
@@ -31,26 +31,37 @@ def whisper_language(label: str | None) -> str | None:
     return name if name in LANGUAGES else {**TO_LANGUAGE_CODE, "eng": "en", "cmn": "zh", "zho": "zh"}.get(name)
 
 
-@dataclass(frozen=True)
-class Transcriber:
-    weights: Weights
+def is_whisper(model: str, option: str) -> bool:
+    with loading("recogniser's", model, option) as location:
+        return json.loads((fetch(location, ["config.json"]) / "config.json").read_bytes())["model_type"] == "whisper"
 
-    @classmethod
-    def find(cls, model: str) -> Self:
-        with _loading("whisper", location := locate_model(model, Path.cwd())):
-            read_config(location, "whisper")  # Before the large download.
-            return cls(Weights.find(location, WHISPER_FILES))
+
+@dataclass(frozen=True)
+class Listener:
+    weights: Weights
+    option: str  # The one that names it on the command line.
 
     @property
     def weight_bytes(self) -> int:
         return self.weights.num_bytes
 
+    def __str__(self) -> str:
+        return f"{self.weights.location} ({self.weights.fingerprint[:8]})"
+
+
+@dataclass(frozen=True)
+class WhisperTranscriber(Listener):
+    @classmethod
+    def find(cls, model: str, option: str) -> Self:
+        with loading("whisper", model, option) as location:
+            return cls(Weights.find(location, WHISPER_FILES), option)
+
     def spellings(self) -> dict[str, str]:
-        with _loading("whisper", self.weights.location):
+        with loading("whisper", self.weights.location, self.option):
             return json.loads((fetch(self.weights.location, WHISPER_FILES) / "normalizer.json").read_bytes())
 
     def load(self, device: torch.device) -> Callable[[tuple[Path, str | None]], dict[str, Any]]:
-        with _loading("whisper", self.weights.location):
+        with loading("whisper", self.weights.location, self.option):
             folder, dtype = self.weights.folder(), torch.float16 if device.type == "cuda" else torch.float32
             network = load_pretrained(transformers.WhisperForConditionalGeneration, folder, dtype).to(device)
             processor = transformers.WhisperProcessor.from_pretrained(folder)
@@ -82,30 +93,26 @@ def _transcribe(network: Any, processor: Any, path: Path, language: str | None) 
 
 
 @dataclass(frozen=True)
-class VoiceEncoder:
+class VoiceEncoder(Listener):
     encoder: str
-    weights: Weights
 
     @classmethod
-    def find(cls, encoder: str, model: str) -> Self:
-        with _loading(encoder, location := locate_model(model, Path.cwd())):
+    def find(cls, encoder: str, model: str, option: str) -> Self:
+        with loading(encoder, model, option) as location:
             ENCODERS.find(encoder).footprint(location)  # Refuses another kind of model now, and not hours later.
-            return cls(encoder, Weights.find(location, ENCODERS.find(encoder).files))
-
-    @property
-    def weight_bytes(self) -> int:
-        return self.weights.num_bytes
+            return cls(Weights.find(location, ENCODERS.find(encoder).files), option, encoder)
 
     def load(self, device: torch.device) -> Callable[[tuple[Path]], dict[str, Any]]:
-        with _loading(self.encoder, self.weights.location):
+        with loading(self.encoder, self.weights.location, self.option):
             encoder = ENCODERS.find(self.encoder)(str(self.weights.folder()), device)
         return partial(attempt, lambda path: {"embedding": encoder([read(path)])[0].tolist()})
 
 
 @contextmanager
-def _loading(name: str, model: str) -> Iterator[None]:
+def loading(name: str, model: str, option: str) -> Iterator[str]:
+    """Gives the model's hub id or absolute folder."""
     try:
-        with explain_load_errors(name, model):
-            yield
+        with explain_load_errors(name, location := locate_model(model, Path.cwd())):
+            yield location
     except UserError as error:
-        raise UserError(f"{error} The option is --{'asr' if name == 'whisper' else 'secs'}-model.") from None
+        raise UserError(f"{error} The option is {option}.") from None

@@ -5,20 +5,23 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from scipy import fft, linalg
 
-from ...manifests.audio.dnsmos import dnsmos_scores
-from ...recipes.errors import UserError
-from ...recipes.schema import SHORTEST_SECONDS
-from .code_hash import require_same_code
-from .delays import align
-from .metrics import METRICS, Metric
+from ....manifests.audio.dnsmos import dnsmos_scores
+from ....pipeline.samples.mixing import power
+from ....recipes.errors import UserError
+from ....recipes.schema import SHORTEST_SECONDS
+from ..code_hash import require_same_code
+from ..delays import align
+from ..sounds import RATE, Measured, Unscorable, read, read_as_it_is, read_with_reference
+from . import METRICS, Metric
 from .pesq_pieces import LOWEST_PESQ, wide_band_pesq
-from .sounds import RATE, Measured, Unscorable, read, read_with_reference
 
 # Vocoders and codecs round the length to whole frames.
 LENGTH_SLACK_SAMPLES = 1024
 # A perfect estimate would otherwise make the mean infinite.
-SI_SDR_LIMIT_DB = 100
+SI_SDR_LIMIT_DB, SDR_LIMIT_DB, ATTENUATION_LIMIT_DB = 100, 50, 60
+SDR_FILTER_TAPS = 512
 
 
 def si_sdr_db(clean: np.ndarray, estimate: np.ndarray) -> float:
@@ -27,6 +30,18 @@ def si_sdr_db(clean: np.ndarray, estimate: np.ndarray) -> float:
     with np.errstate(divide="ignore", invalid="ignore"):
         ratio_db = 10 * np.log10(np.sum(target**2) / np.sum((estimate - target) ** 2))
     return float(np.clip(ratio_db, -SI_SDR_LIMIT_DB, SI_SDR_LIMIT_DB))
+
+
+def sdr_db(clean: np.ndarray, estimate: np.ndarray) -> float:
+    """BSS Eval's, in which whatever a short filter can make of the reference counts as signal."""
+    clean, estimate = clean.astype(np.float64), estimate.astype(np.float64)
+    size = fft.next_fast_len(len(clean) + SDR_FILTER_TAPS, real=True)
+    spectra = fft.rfft([clean, estimate], size)
+    own, cross = fft.irfft(spectra[0].conj() * spectra, size)[:, :SDR_FILTER_TAPS]
+    explained = cross @ np.linalg.solve(linalg.toeplitz(own), cross)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratio_db = 10 * np.log10(explained / np.maximum(estimate @ estimate - explained, 0))
+    return float(np.clip(ratio_db, -SDR_LIMIT_DB, SDR_LIMIT_DB))
 
 
 def stoi(clean: np.ndarray, estimate: np.ndarray, extended: bool) -> float:
@@ -69,18 +84,28 @@ class SiSdr(Metric):
         return si_sdr_db(clean, estimate)
 
 
+class Sdr(Metric):
+    title, worst, decimals, variant = "SDR (dB)", -SDR_LIMIT_DB, 2, "as BSS Eval defines it"
+
+    def score(self, clean: np.ndarray, estimate: np.ndarray) -> float:
+        return sdr_db(clean, estimate)
+
+
+def read_aligned(reference: Path, path: Path, delay: float) -> tuple[np.ndarray, np.ndarray]:
+    clean, estimate = read_with_reference(reference, path)
+    # A late system may add to the length, or lose the end.
+    if min(abs(len(estimate) - len(clean) - added) for added in (0, delay)) > LENGTH_SLACK_SAMPLES:
+        raise Unscorable(f"the audio lasts {len(estimate) / RATE:.2f} s, and its reference {len(clean) / RATE:.2f} s")
+    return align(clean, estimate, delay)
+
+
 def compare(measure: str, code: str, reference: Path | None, path: Path, delay: float) -> Measured:
     """`code` is the metric's `class_hash`, so that a score is kept only for the code that gave it."""
     require_same_code(METRICS.find(measure), code)
     if reference is None:
         return {measure: _value(measure, np.zeros(0, np.float32), read(path))}
     try:
-        clean, estimate = read_with_reference(reference, path)
-        # A late system may add to the length, or lose the end.
-        if min(abs(len(estimate) - len(clean) - added) for added in (0, delay)) > LENGTH_SLACK_SAMPLES:
-            lasts = f"{len(estimate) / RATE:.2f} s, and its reference {len(clean) / RATE:.2f} s"
-            raise Unscorable(f"the audio lasts {lasts}")
-        return {measure: _value(measure, *align(clean, estimate, delay))}
+        return {measure: _value(measure, *read_aligned(reference, path, delay))}
     except Unscorable:
         # The system is at fault only if a perfect one would have a score.
         [clean] = read_with_reference(reference)
@@ -112,3 +137,13 @@ def _instance(kind: type[Metric]) -> Metric:
 
 def dnsmos(path: Path) -> Measured:
     return dnsmos_scores(read(path), RATE)
+
+
+def attenuation(noisy: Path, path: Path) -> Measured:
+    """Of noise alone, so silence is the best result and no failure."""
+    before, after = read(noisy), read_as_it_is(path)
+    if after is None:
+        raise Unscorable("the audio cannot be decoded, is too short or is not finite", may_pass=True)
+    with np.errstate(divide="ignore"):
+        ratio_db = 10 * np.log10(power(before) / np.float64(power(after)))
+    return {"attenuation": float(min(ratio_db, ATTENUATION_LIMIT_DB))}

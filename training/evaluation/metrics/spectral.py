@@ -1,0 +1,80 @@
+"""Distances between spectra, as the URGENT challenge defines them at 16 kHz."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import fft, signal
+
+from . import Metric
+
+HOP = 256
+FRAMES_AT_ONCE = 2048
+EPSILON = 1e-8
+LSD_WINDOW = 512
+MCD_WINDOW, MCD_ORDER, MCD_WARPING, MCD_POWER_FLOOR = 1024, 23, 0.42, 1e-6
+MOST_NEWTON_STEPS, NEWTON_TOLERANCE = 100, 1e-6
+
+
+class Lsd(Metric):
+    title, worst, higher_is_better, variant = "LSD", 40.0, False, "as URGENT defines it"
+
+    def score(self, clean: np.ndarray, estimate: np.ndarray) -> float:
+        window, distances = signal.get_window("hann", LSD_WINDOW), []
+        blocks = (_frame_blocks(np.pad(own, LSD_WINDOW // 2), LSD_WINDOW) for own in _at_one_level(clean, estimate))
+        for frames in zip(*blocks, strict=True):
+            wanted, found = (np.abs(fft.rfft(own * window)) for own in frames)
+            log_ratios = np.log(np.square(wanted / (found + EPSILON)) + EPSILON)
+            distances.append(np.sqrt(np.square(log_ratios).mean(axis=1)))
+        return float(np.concatenate(distances).mean())
+
+
+class Mcd(Metric):
+    title, worst, higher_is_better, decimals = "MCD (dB)", 50.0, False, 2
+    packages, variant = ("fastdtw",), "over mel-cepstra as URGENT defines them"
+
+    def score(self, clean: np.ndarray, estimate: np.ndarray) -> float:
+        from fastdtw import fastdtw
+
+        if len(clean) < MCD_WINDOW:
+            return np.nan
+        wanted, found = map(mel_cepstra, _at_one_level(clean, estimate))
+        total, path = fastdtw(wanted, found, dist=2)
+        return float(10 / np.log(10) * np.sqrt(2) * total / len(path))
+
+
+def mel_cepstra(audio: np.ndarray) -> np.ndarray:
+    """(frames, order + 1), as SPTK's `mcep` defines them. Its Python package no longer imports."""
+    window = np.hamming(MCD_WINDOW) / np.linalg.norm(np.hamming(MCD_WINDOW))
+    powers = (np.square(np.abs(fft.rfft(frames * window))) for frames in _frame_blocks(audio, MCD_WINDOW))
+    return np.concatenate([_fit_cepstra(power + MCD_POWER_FLOOR) for power in powers])
+
+
+def _fit_cepstra(power: np.ndarray) -> np.ndarray:
+    """The c whose envelope, exp(2 sum of c[m] cos(m w)) over warped w, is nearest in Itakura-Saito distance.
+
+    That is convex, so Newton's method finds it, from the least-squares fit of the logarithm.
+    """
+    plain, orders = np.linspace(0, np.pi, power.shape[1]), np.arange(MCD_ORDER + 1)
+    warped = plain + 2 * np.arctan2(MCD_WARPING * np.sin(plain), 1 - MCD_WARPING * np.cos(plain))
+    cosines = np.cos(np.outer(warped, np.arange(2 * MCD_ORDER + 1)))
+    basis, weighted = 2 * cosines[:, orders], cosines.copy()
+    weighted[[0, -1]] /= 2  # Every other bin stands for its mirror image too.
+    cepstra = np.log(power) @ np.linalg.pinv(basis).T
+    for _ in range(MOST_NEWTON_STEPS):
+        moments = (power / np.exp(cepstra @ basis.T)) @ weighted
+        curvature = moments[:, abs(orders[:, None] - orders)] + moments[:, orders[:, None] + orders]
+        step = np.linalg.solve(curvature, (moments - weighted.sum(axis=0))[:, orders, None])[..., 0]
+        cepstra += step
+        if np.abs(step).max() < NEWTON_TOLERANCE:
+            break
+    return cepstra
+
+
+def _at_one_level(clean: np.ndarray, estimate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """With the estimate at the gain that brings its waveform nearest to the reference."""
+    clean, estimate = clean.astype(np.float64), estimate.astype(np.float64)
+    return clean, estimate * (clean @ estimate) / (estimate @ estimate + EPSILON)
+
+
+def _frame_blocks(audio: np.ndarray, size: int) -> list[np.ndarray]:
+    frames = sliding_window_view(audio, size)[::HOP]
+    return [frames[start : start + FRAMES_AT_ONCE] for start in range(0, len(frames), FRAMES_AT_ONCE)]
