@@ -23,6 +23,7 @@ Speedup = Literal["compile", "packed_attention", "own_stream"]
 EMBEDDING_NAME = r"[a-z][a-z0-9_]{0,23}"
 TAKEN_NAMES = (
     r"noisy|clean|json|positives|negatives|keys?|lengths|metadata|further|to|first|pin_memory|.*_(range|lengths)"
+    r"|datasets|loader_state"
 )
 
 

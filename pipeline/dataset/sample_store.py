@@ -30,14 +30,15 @@ class SampleStore:
         numbers = pc.index_in(index["shard"], pc.cast([shard.path for shard in self._shards], index["shard"].type))
         if numbers.null_count:
             raise UserError(f"{dataset.folder / INDEX} names shards that the dataset does not have. Restore it.")
-        self.keys, self._shard_numbers = index["key"].combine_chunks(), numbers.to_numpy()
-        self._offsets, self._sizes, self.lengths = (index[name].to_numpy() for name in SPAN_COLUMNS[2:])
+        self.keys, self.shard_numbers = index["key"].combine_chunks(), numbers.to_numpy()
+        self._offsets, self.sizes, self.lengths = (index[name].to_numpy() for name in SPAN_COLUMNS[2:])
         self._checksums = np.full(len(index), UNKNOWN)
         if dataset.has_sample_checksums:
             self._checksums[:] = index["crc32"].to_numpy()
 
         self._paths, self._cache = [folder / shard.path for shard in self._shards], None
-        if isinstance(folder, Path):
+        self._is_local = isinstance(folder, Path)
+        if self._is_local:
             if split is not None:
                 dataset.check_sizes(split)
         elif cache_dir is not None:
@@ -59,24 +60,33 @@ class SampleStore:
         return store
 
     def rows_by_shard(self) -> list[list[int]]:
-        return [
-            own.tolist() for own in np.split(np.arange(len(self)), np.flatnonzero(np.diff(self._shard_numbers)) + 1)
-        ]
+        return [own.tolist() for own in np.split(np.arange(len(self)), np.flatnonzero(np.diff(self.shard_numbers)) + 1)]
 
     def span(self, row: int) -> SampleSpan:
-        number = self._shard_numbers[row]
+        number = self.shard_numbers[row]
         if self._checksums[row] == UNKNOWN:  # Format 1 has only a shard's SHA-256.
-            rows = np.flatnonzero(self._shard_numbers == number)
-            sizes = self._sizes[rows].tolist()
+            rows = np.flatnonzero(self.shard_numbers == number)
+            sizes = self.sizes[rows].tolist()
             self._checksums[rows] = check_shard(self._paths[number], self._shards[number].sha256, sizes)
-        numbers = (int(column[row]) for column in (self._offsets, self._sizes, self.lengths, self._checksums))
+        numbers = (int(column[row]) for column in (self._offsets, self.sizes, self.lengths, self._checksums))
         return SampleSpan(self.keys[row].as_py(), self._paths[number], *numbers)
 
-    def read(self, rows: Sequence[int], fields: Collection[str], writable: bool = False) -> list[dict[str, Any]]:
-        """Decoded, with embeddings as floats. Arrays may be read-only views, unless `writable`."""
+    def read(
+        self,
+        rows: Sequence[int],
+        fields: Collection[str],
+        writable: bool = False,
+        fetched: Sequence[bytes] | None = None,
+    ) -> list[dict[str, Any]]:
+        """Decoded, with embeddings as floats. Arrays may be read-only views, unless `writable`.
+
+        `fetched` is what `fetch` gave for these rows.
+        """
+        # From a disk, a sample that is decoded as soon as it is read is still in the processor's cache.
+        each = (self.fetch([row])[0] for row in rows)
         return [
             self.span(row).decode(bytearray(data) if writable else data, fields)
-            for row, data in zip(rows, self.fetch(rows), strict=True)
+            for row, data in zip(rows, fetched or (each if self._is_local else self.fetch(rows)), strict=True)
         ]
 
     def files(self, row: int, fields: Collection[str]) -> dict[str, bytes]:
@@ -99,7 +109,7 @@ class SampleStore:
         return self.span(row).damage(cause)
 
     def _place(self, row: int) -> int:
-        return int(self._shard_starts[self._shard_numbers[row]] + self._offsets[row])
+        return int(self._shard_starts[self.shard_numbers[row]] + self._offsets[row])
 
 
 class _Cache:

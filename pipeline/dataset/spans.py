@@ -1,15 +1,19 @@
 """The one way to read a sample from a shard: a ranged read, checked against the index, then decoded."""
 
 import hashlib
+import os
 import time
 import zlib
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
-import fsspec
 import soundfile
+from upath import UPath
 
 from ...recipes.errors import UserError
 from ..encoders.storage import as_floats
@@ -17,6 +21,8 @@ from ..files import Location
 from .members import member_files, stored_members
 
 RETRY_WAITS_S = (0.25, 0.5, 1, 2, 4, 8, 16, 32)
+# Reading past a gap of this size costs less than another request. The other two bound the memory in flight.
+GAP_BYTES, REQUEST_BYTES, WAVE_BYTES = 1 << 20, 64 << 20, 256 << 20
 SPAN_COLUMNS = ("key", "shard", "byte_offset", "byte_length", "num_samples")
 
 
@@ -78,25 +84,61 @@ def fetch_spans(spans: Sequence[SampleSpan], retries: bool = True) -> list[bytes
     """The checked bytes of samples of one dataset. At a URL, those that fail are asked for again."""
     if not spans:
         return []
-    shard, found = spans[0].shard, dict[int, bytes]()
-    file_system = fsspec.filesystem("file") if isinstance(shard, Path) else shard.fs
-    waits_s = list(RETRY_WAITS_S) if retries and not isinstance(shard, Path) else []
+    is_local, found = isinstance(spans[0].shard, Path), dict[int, bytes]()
+    waits_s = list(RETRY_WAITS_S) if retries and not is_local else []
     while True:
         missing, problem = {place: span for place, span in enumerate(spans) if place not in found}, None
-        ranges = [(str(span.shard), span.offset, span.offset + span.size) for span in missing.values()]
-        results = file_system.cat_ranges(*map(list, zip(*ranges, strict=True)), on_error="return")
-        for (place, span), data in zip(missing.items(), results, strict=True):
+        for place, data in (_read_files if is_local else _download)(missing):
             if isinstance(data, Exception):
-                problem = _unreadable(span.shard, data)
-            elif span.is_sound(data):
+                problem = _unreadable(spans[place].shard, data)
+            elif spans[place].is_sound(data):
                 found[place] = data
             else:
-                problem = span.damage("its checksum differs")
+                problem = spans[place].damage("its checksum differs")
         if problem is None:
             return [found[place] for place in range(len(spans))]
         if not waits_s:
             raise problem
         time.sleep(waits_s.pop(0))
+
+
+def _read_files(spans: Mapping[int, SampleSpan]) -> Iterator[tuple[int, bytes | Exception]]:
+    for place, span in spans.items():
+        try:
+            with span.shard.open("rb", buffering=0) as file:
+                yield place, os.pread(file.fileno(), span.size, span.offset)
+        except OSError as error:
+            yield place, error
+
+
+@dataclass
+class _Request:
+    shard: str
+    start: int
+    end: int
+    places: list[int]
+
+
+def _download(spans: Mapping[int, SampleSpan]) -> Iterator[tuple[int, bytes | Exception]]:
+    """Neighbours in a shard share a request, and the requests of a wave are made together."""
+    requests: list[_Request] = []
+    for shard, start, place in sorted((str(span.shard), span.offset, place) for place, span in spans.items()):
+        end, last = start + spans[place].size, requests[-1] if requests else None
+        if last and last.shard == shard and start - last.end <= GAP_BYTES and end - last.start <= REQUEST_BYTES:
+            last.end = end
+            last.places.append(place)
+        else:
+            requests.append(_Request(shard, start, end, [place]))
+    waves: dict[int, list[_Request]] = defaultdict(list)
+    for request, total in zip(requests, accumulate(own.end - own.start for own in requests), strict=True):
+        waves[total // WAVE_BYTES].append(request)
+    file_system = cast(UPath, next(iter(spans.values())).shard).fs
+    for wave in waves.values():
+        ranges = [[own.shard for own in wave], [own.start for own in wave], [own.end for own in wave]]
+        for request, data in zip(wave, file_system.cat_ranges(*ranges, on_error="return"), strict=True):
+            for place in request.places:
+                start = spans[place].offset - request.start
+                yield place, data if isinstance(data, Exception) else data[start : start + spans[place].size]
 
 
 def check_shard(shard: Location, sha256: str, sizes: Sequence[int] = ()) -> list[int]:

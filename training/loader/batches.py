@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-OWN_FIELDS = ("noisy", "clean", "semantic", "speaker", "positives", "negatives")
+AUDIO_FIELDS = ("noisy", "clean")
+OWN_FIELDS = (*AUDIO_FIELDS, "semantic", "speaker", "positives", "negatives")
 
 
-@dataclass(frozen=True)
+@dataclass  # Not frozen: Lightning sets the fields of a copy to change their precision.
 class Batch:
     """Zero-padded tensors. A field that was not asked for, or that the dataset lacks, is None."""
 
@@ -29,6 +30,8 @@ class Batch:
     negatives_lengths: Tensor | None = None
     # Embeddings of further names, as NAME and, for frames, NAME_lengths. Each is an attribute too.
     further: Mapping[str, Tensor] = field(default_factory=dict)
+    datasets: list[str] | None = None  # Of a blend: where each sample is from, since two datasets may share a key.
+    loader_state: dict[str, Any] | None = None  # The state that continues after this batch.
 
     def __getattr__(self, name: str) -> Tensor:
         if name not in (further := vars(self).get("further", {})):
@@ -45,16 +48,16 @@ class Batch:
 
     def first(self, count: int) -> Self:
         """The first samples, with the padding that they had."""
-        metadata = self.metadata and self.metadata[:count]
-        return replace(self._map(lambda tensor: tensor[:count]), keys=self.keys[:count], metadata=metadata)
+        lists: dict[str, Any] = {name: own[:count] for name, own in vars(self).items() if isinstance(own, list)}
+        return replace(self._map(lambda tensor: tensor[:count]), **lists)
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
         tensors: dict[str, Any] = {name: change(value) for name, value in vars(self).items() if torch.is_tensor(value)}
         return replace(self, **tensors, further={name: change(value) for name, value in self.further.items()})
 
 
-def collate(keys: list[str], lengths: np.ndarray, samples: Sequence[Mapping[str, Any]]) -> Batch:
-    """`samples` hold the same decoded fields."""
+def collate(keys: list[str], lengths: list[int], samples: Sequence[Mapping[str, Any]], width: int | None) -> Batch:
+    """`samples` hold the same decoded fields. Their audio is padded to `width`, or else to the longest."""
     values: dict[str, Any] = {"further": {}}
     for name in samples[0]:
         column = [sample[name] for sample in samples]
@@ -62,15 +65,15 @@ def collate(keys: list[str], lengths: np.ndarray, samples: Sequence[Mapping[str,
             values["metadata"] = column
             continue
         tensors = values if name in OWN_FIELDS else values["further"]
-        tensors[name] = _padded(column)
+        tensors[name] = _padded(column, width if name in AUDIO_FIELDS else None)
         if column[0].ndim == 2:
             tensors[f"{name}_lengths"] = torch.tensor([len(array) for array in column])
     return Batch(keys, torch.tensor(lengths), **values)
 
 
-def _padded(arrays: Sequence[np.ndarray]) -> Tensor:
+def _padded(arrays: Sequence[np.ndarray], width: int | None) -> Tensor:
     longest = max(arrays, key=len)
-    padded = np.empty((len(arrays), *longest.shape), longest.dtype)
+    padded = np.empty((len(arrays), width or len(longest), *longest.shape[1:]), longest.dtype)
     for row, array in zip(padded, arrays, strict=True):
         row[: len(array)], row[len(array) :] = array, 0
     return torch.from_numpy(padded)

@@ -1,49 +1,71 @@
-"""Turns lists of rows into batches, here or ahead of time in threads.
+"""Turns lists of samples into batches, here or ahead of time in threads.
 
-Reading, checksums and FLAC decoding all release the GIL. Forked workers would be no gain, and they can hang for good:
-a fork just after a collective may copy an interpreter lock that one of the process group's threads is holding.
+Reading, checksums and FLAC decoding all release the GIL, and the remixer gives each thread a helper process. Forked
+workers would be no gain, and they can hang for good: a fork just after a collective may copy an interpreter lock that
+one of the process group's threads is holding.
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain
+from typing import TypeVar
 
 import torch
 
-from ...pipeline.dataset.sample_store import SampleStore
 from .batches import Batch, collate
+from .blends import Blend
 
 BATCHES_AHEAD = 2  # For each worker.
 
+T, R = TypeVar("T"), TypeVar("R")
+Group = list[list[int]]  # Batches that are fetched together, if they are at a URL.
+Fetched = tuple[list[int], Mapping[int, bytes]]
 
-class BatchReader:
-    def __init__(self, store: SampleStore, fields: Sequence[str]) -> None:
-        self.store, self.fields = store, fields
 
-    def stream(self, batches: Iterable[list[int]], num_workers: int, pin_memory: bool) -> Iterator[Batch]:
-        gpu = torch.cuda.current_device() if pin_memory and torch.cuda.is_available() else None
-        if not num_workers:
-            yield from (self._read(rows, gpu) for rows in batches)
-            return
-        pool = ThreadPoolExecutor(num_workers, "ShardLoader")
-        ahead: deque[Future[Batch]] = deque()
-        try:
-            for rows in batches:
-                ahead.append(pool.submit(self._read, rows, gpu))
-                if len(ahead) > BATCHES_AHEAD * num_workers:
-                    yield ahead.popleft().result()
-            while ahead:
-                yield ahead.popleft().result()
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+def stream(blend: Blend, groups: Iterable[Group], epoch: int, num_workers: int, pin_memory: bool) -> Iterator[Batch]:
+    gpu = torch.cuda.current_device() if pin_memory and torch.cuda.is_available() else None
 
-    def _read(self, rows: list[int], gpu: int | None) -> Batch:
-        if not rows:
-            return self._read([0], gpu).first(0)  # An empty batch takes its widths and types from any sample.
-        keys = [self.store.keys[row].as_py() for row in rows]
-        samples = self.store.read(rows, self.fields)
-        batch = collate(keys, self.store.lengths[rows], samples)
+    def fetch(group: Group) -> list[Fetched]:
+        fetched = blend.fetch(list(chain(*group)))
+        # Each batch holds only its own bytes, so that a pool's memory is freed as it is used up.
+        return [(numbers, {own: fetched[own] for own in numbers if own in fetched}) for numbers in group][::-1]
+
+    def read(item: Fetched) -> Batch:
+        batch = _read(blend, *item, epoch)
         if gpu is None:
             return batch
         with torch.cuda.device(gpu):  # A new thread would otherwise take memory on GPU 0, from every rank.
             return batch.pin_memory()
+
+    items: Iterable[Fetched] = ((numbers, {}) for group in groups for numbers in group)
+    if any(part.is_remote for part in blend.parts):
+        items = (own.pop() for own in _map_ahead(fetch, groups, min(num_workers, 1), 1) for _ in range(len(own)))
+    return _map_ahead(read, items, num_workers, BATCHES_AHEAD * num_workers)
+
+
+def _read(blend: Blend, numbers: list[int], fetched: Mapping[int, bytes], epoch: int) -> Batch:
+    if not numbers:
+        return _read(blend, [0], {}, epoch).first(0)  # An empty batch takes its widths and types from any sample.
+    parts, samples = zip(*blend.read(numbers, epoch, fetched), strict=True)
+    keys, lengths, fields = map(list, zip(*samples, strict=True))
+    batch = collate(keys, lengths, fields, parts[0].serving.crop_samples)
+    batch.datasets = [part.name for part in parts] if len(blend.parts) > 1 else None
+    return batch
+
+
+def _map_ahead(function: Callable[[T], R], items: Iterable[T], threads: int, most_ahead: int) -> Iterator[R]:
+    if not threads:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(threads, "ShardLoader")
+    ahead: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            ahead.append(pool.submit(function, item))
+            if len(ahead) > most_ahead:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -1,34 +1,39 @@
-"""Streams one split of a dataset as padded batches, to one process or to each rank of a job."""
+"""Streams one split of a dataset, or of several, as padded batches, to one process or to each rank of a job."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
-from upath import UPath
+from torch import distributed
+from torch.utils.data import IterableDataset, get_worker_info
 
-from ...pipeline.dataset.folder import Dataset
-from ...pipeline.dataset.sample_store import SampleStore
 from ...recipes.errors import UserError
-from ...recipes.seeding import digest, generator
+from ...recipes.seeding import digest
 from ..ranks import detect_ranks
+from .accelerating import is_read_ahead, require_undivided
 from .batches import Batch
-from .epochs import EpochPlan, plan_epoch
-from .reading import BatchReader
+from .blends import Blend
+from .opening import Data, open_datasets, require_same_fields
+from .parts import Part, Serving
+from .places import RUNS, SAMPLES, NextPass, Place
+from .reading import stream
+from .schedule import Schedule, groups_of
 
 __all__ = ["Batch", "ShardLoader"]
 
 CACHE_GB = 10.0
 MOST_WORKERS = 256
+CROP_SECONDS = 0.01, 3600
 
 
-class ShardLoader:
+class ShardLoader(IterableDataset[Batch]):
     """Each pass is one epoch: every sample once across the ranks, and the same number of batches on each."""
 
     def __init__(
         self,
-        data: str | Path | UPath,
+        data: Data,
         split: str,
         batch_seconds: float = 120,
         seed: int = 0,
@@ -36,6 +41,10 @@ class ShardLoader:
         fields: Collection[str] | None = None,
         batch_samples: int | None = None,
         *,
+        crop_seconds: float | None = None,
+        where: str | None = None,
+        remix: bool = False,
+        mix: Mapping[str, Any] | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         pin_memory: bool = False,
@@ -49,85 +58,165 @@ class ShardLoader:
             raise UserError(f"num_workers ({num_workers}) and cache_gb ({cache_gb}) must be 0 or more.")
         if num_workers > MOST_WORKERS:
             raise UserError(f"num_workers must be at most {MOST_WORKERS}, not {num_workers}.")
-        self._given_ranks = None
+        if crop_seconds is not None and not CROP_SECONDS[0] <= crop_seconds <= CROP_SECONDS[1]:
+            raise UserError(f"crop_seconds must be from {CROP_SECONDS[0]} to {CROP_SECONDS[1]}, not {crop_seconds}.")
+        if mix and not remix:
+            raise UserError("`mix` changes fresh mixtures, and the stored ones are as they were built. Add remix=True.")
+        self._given_ranks = self._parents_ranks = None
         if rank is not None and world_size is not None and 0 <= rank < world_size:
             self._given_ranks = (rank, world_size)
         elif (rank, world_size) != (None, None):
             raise UserError(f"Give both rank ({rank}) and world_size ({world_size}), with 0 <= rank < world_size.")
-        dataset = Dataset(data)
-        fields = dataset.fields(split, fields)
-        store = SampleStore(dataset, split, Path(cache_dir) if cache_dir else None, int(cache_gb * 1e9))
-        self._reader = BatchReader(store, fields)
-        self._capacity, self._most_samples = batch_seconds * dataset.sample_rate, batch_samples
-        shards = [shard.sha256 for shard in dataset.description.shards]
-        self._identity = digest(shards, split, float(batch_seconds), seed, *([batch_samples] if batch_samples else []))
         self.seed, self.num_workers, self.pin_memory = seed, num_workers, pin_memory
-        self._plans: dict[int, EpochPlan] = {}
-        self.epoch = self._position = 0  # Samples of the epoch that all ranks together have consumed.
+
+        self.datasets, shares = open_datasets(data)
+        rate = self.datasets[0].sample_rate
+        crop_samples = round(crop_seconds * rate) if crop_seconds else None
+        serving = Serving(split, seed, fields, crop_samples, where, remix, mix, num_workers > 0)
+        is_fixed = all(own.is_held_out(split) for own in self.datasets if split in own.splits)
+        blend = self._blend(
+            serving, None if is_fixed else shares, Path(cache_dir) if cache_dir else None, int(cache_gb * 1e9)
+        )
+        capacity, most_samples = batch_seconds * rate, batch_samples
+        if crop_samples:  # Padding counts, so short samples make no larger batch.
+            fitting = max(round(capacity) // crop_samples, 1)
+            most_samples = min(fitting, batch_samples or fitting)
+            capacity = most_samples * crop_samples
+        shards = [shard.sha256 for dataset in self.datasets for shard in dataset.description.shards]
+        remixed = [part.remixer.identity for part in blend.parts if part.remixer]
+        options = [crop_samples, where, remixed, shares if len(shares) > 1 else None]
+        further = [*([batch_samples] if batch_samples else []), *([options] if any(options) else [])]
+        identity = digest(shards, split, float(batch_seconds), seed, *further)
+        self._schedule = Schedule(blend, capacity, most_samples, seed, is_fixed, identity)
+
+        self._place = Place(RUNS if any(part.is_remote for part in blend.parts) else SAMPLES, 0)
+        self._next = NextPass(self._place)
+        self._loaded: Mapping[str, Any] | None = None  # A state from which no pass has started yet.
+        self._is_new, self._epoch_shift = True, 0
+
+    def _blend(self, serving: Serving, shares: list[float] | None, cache_dir: Path | None, cache_bytes: int) -> Blend:
+        """Without `shares`, of the datasets that have the split."""
+        datasets = [own for own in self.datasets if shares or serving.split in own.splits] or self.datasets
+        folders = [cache_dir and cache_dir / str(n) for n in range(len(datasets))] if len(datasets) > 1 else [cache_dir]
+        parts = [
+            Part(dataset, serving, folder, cache_bytes // len(datasets))
+            for dataset, folder in zip(datasets, folders, strict=True)
+        ]
+        require_same_fields(datasets, [part.fields for part in parts])
+        return Blend(parts, shares)
 
     @property
     def rank(self) -> int:
-        # Detected on each use, so that the loader may be made before the process group is.
-        return (self._given_ranks or detect_ranks())[0]
+        return self._ranks()[0]
 
     @property
     def world_size(self) -> int:
-        return (self._given_ranks or detect_ranks())[1]
+        return self._ranks()[1]
+
+    def _ranks(self) -> tuple[int, int]:
+        # Detected on each use, so that the loader may be made before the process group is.
+        return self._given_ranks or (self._parents_ranks if get_worker_info() else None) or detect_ranks()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A spawned worker of a DataLoader is in no process group."""
+        return vars(self) | {"_parents_ranks": detect_ranks() if distributed.is_initialized() else None}
+
+    @property
+    def epoch(self) -> int:
+        following, by_workers = self._next.get()
+        return (following if by_workers else self._place).epoch
 
     def __len__(self) -> int:
-        """The number of batches that each rank takes in the whole of the current epoch."""
+        """The number of batches that each rank takes in a whole epoch."""
         return self.num_batches(self.epoch)
 
     def num_batches(self, epoch: int) -> int:
-        return self._count(epoch, 0)
+        return self._schedule.steps(Place(self._place.order, epoch), self.world_size)
 
     def batches_left(self) -> int:
         """The number of batches that the next pass gives each rank."""
-        return self._count(self.epoch, self._position)
+        return self._schedule.steps(self._next.get()[0], self.world_size)
 
     def __iter__(self) -> Iterator[Batch]:
-        """The rest of the current epoch."""
-        plan = self._plan(self.epoch)
-        bounds = plan.deal(self._position, self.world_size)
-        ends = bounds[self.world_size :: self.world_size].tolist()
-        left_at = (self.epoch, self._position)
-        for batch, end in zip(self._stream(plan, bounds), ends, strict=True):
-            if (self.epoch, self._position) != left_at:
+        """An epoch from its beginning, or the rest of one whose state has just been loaded."""
+        if (worker := get_worker_info()) is None:
+            return self._pass()
+        for part in self._schedule.blend.parts:
+            part.reopen()
+        # Pinned memory would not survive the way to the main process.
+        return (batch for batch, _ in self._batches(self._next.join(), worker.id, worker.num_workers, False))
+
+    def _pass(self) -> Iterator[Batch]:
+        """Nothing moves before the first batch is asked for: Lightning calls iter() early, and also just to check."""
+        start, left_at = self._next.get()[0], self._place
+        for batch, place in self._batches(start, 0, 1, self.pin_memory):
+            if self._place is not left_at:
                 raise UserError("The loader was moved during this pass, by another pass or a state. Start a new pass.")
-            left_at = self.epoch, self._position = (self.epoch, end) if end < len(plan.rows) else (self.epoch + 1, 0)
+            # A look at a new loader's first batch, perhaps on one rank alone, does not use up an epoch.
+            self._move(place, start if self._is_new and place.position else start.next_epoch())
+            left_at = place
             yield batch
 
+    def _batches(self, start: Place, worker: int, workers: int, pin_memory: bool) -> Iterator[tuple[Batch, Place]]:
+        """A worker's share of this rank's, each with the place after its step."""
+        schedule, (rank, world_size) = self._schedule, self._ranks()
+        if start.order == RUNS and not start.position:
+            start = start._replace(lanes=world_size * workers)
+        plan = schedule.plan(start)
+        bounds = plan.deal(start.position, world_size)
+        own = range(worker * world_size + rank, len(bounds) - 1, workers * world_size)
+        batches = stream(
+            schedule.blend, groups_of(plan, bounds, own), schedule.draw(start), self.num_workers, pin_memory
+        )
+        for batch, number in zip(batches, own, strict=True):
+            end = int(bounds[number - rank + world_size])
+            place = start._replace(position=end) if end < len(plan.rows) else start.next_epoch()
+            batch.loader_state = schedule.state(place, world_size)
+            yield batch, place
+
+    def _move(self, place: Place, following: Place) -> None:
+        self._place, self._loaded, self._is_new = place, None, False
+        self._next.set(following)
+
     def head(self, batches: int) -> Iterator[Batch]:
-        """This rank's share of the first batches of epoch 0: the same samples every time, for any world size."""
-        plan = self._plan(0).head(batches)
-        return self._stream(plan, plan.deal(0, self.world_size))
+        """This rank's share of a fixed draw of batches: the same samples every time, for any world size or place."""
+        plan = self._schedule.plan(Place(SAMPLES, 0)).head(batches)
+        bounds = plan.deal(0, self.world_size)
+        own = range(self.rank, len(bounds) - 1, self.world_size)
+        return stream(self._schedule.blend, groups_of(plan, bounds, own), 0, self.num_workers, self.pin_memory)
 
     def state_dict(self) -> dict[str, Any]:
-        """`consumed` counts all ranks' batches. `within` counts samples of the next, if it was cut to share it out."""
-        bounds = self._plan(self.epoch).bounds
-        consumed = int(np.searchsorted(bounds, self._position, side="right")) - 1
-        within = self._position - int(bounds[consumed])
-        return {"identity": self._identity, "epoch": self.epoch, "consumed": consumed, "within": within}
+        if self._next.get()[1] or is_read_ahead(self):
+            raise UserError(
+                "A DataLoader has read ahead of your loop, so this loader cannot know which batches you have had. "
+                "Save the last batch's loader_state instead, or loop over the ShardLoader itself, with num_workers."
+            )
+        return dict(self._loaded) if self._loaded else self._schedule.state(self._place, self.world_size)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if state.get("identity") != self._identity:
-            raise UserError("This loader state is from another dataset, split, batch_seconds, batch_samples or seed.")
-        epoch, consumed, within = state["epoch"], state["consumed"], state.get("within", 0)
-        bounds = self._plan(epoch).bounds
-        if not (0 <= consumed < len(bounds) - 1 and 0 <= within < bounds[consumed + 1] - bounds[consumed]):
-            raise UserError(f"This loader state points outside epoch {epoch}. Give one as state_dict() returned it.")
-        self.epoch, self._position = epoch, int(bounds[consumed]) + within
+        place = self._schedule.place(state)
+        self._move(place, place)
+        self._loaded = dict(state)
 
-    def _plan(self, epoch: int) -> EpochPlan:
-        if epoch not in self._plans:
-            rng = generator(self.seed, "epoch", epoch)
-            self._plans = {epoch: plan_epoch(self._reader.store.lengths, self._capacity, self._most_samples, rng)}
-        return self._plans[epoch]
+    def set_epoch(self, epoch: int) -> None:
+        """For frameworks that count epochs. A state that has just been loaded stands, and the count goes on from it."""
+        require_undivided(self)
+        if self._loaded and not self._next.get()[1]:
+            self._epoch_shift = self._place.epoch - epoch
+        else:
+            self._move(place := Place(self._place.order, max(epoch + self._epoch_shift, 0)), place)
 
-    def _count(self, epoch: int, position: int) -> int:
-        return (len(self._plan(epoch).deal(position, self.world_size)) - 1) // self.world_size
+    batch_sampler = None  # Lightning reads it wherever it finds a sampler.
 
-    def _stream(self, plan: EpochPlan, bounds: np.ndarray) -> Iterator[Batch]:
-        own = range(self.rank, len(bounds) - 1, self.world_size)
-        batches = (plan.rows[bounds[number] : bounds[number + 1]].tolist() for number in own)
-        return self._reader.stream(batches, self.num_workers, self.pin_memory)
+    @property
+    def sampler(self) -> SimpleNamespace:
+        """Lightning gives its epoch to this. It loads no loader's state from a checkpoint between two epochs."""
+        return SimpleNamespace(set_epoch=self._set_lightning_epoch)
+
+    def _set_lightning_epoch(self, epoch: int) -> None:
+        if self._loaded and (ranks := self._loaded.get("ranks", math.inf)) < self.world_size:
+            raise UserError(
+                f"This checkpoint is from the middle of an epoch on {ranks} process(es). Lightning counts steps, so on "
+                f"{self.world_size} it would skip samples. Finish the epoch on {ranks} first."
+            )
+        self.set_epoch(epoch)

@@ -188,7 +188,7 @@ def test_a_resume_reads_nothing_from_before_and_decodes_only_what_is_asked(light
 def test_a_state_without_within_counts_whole_batches(light_dataset):
     taken = list(steps(job(light_dataset, 1, batch_seconds=5)))
     state = {"identity": taken[0][1]["identity"], "epoch": 0, "consumed": 3}
-    assert list(steps(job(light_dataset, 1, state, batch_seconds=5))) == taken[3:]
+    assert flat(steps(job(light_dataset, 1, state, batch_seconds=5))) == flat(taken[3:])
 
 
 def test_another_loaders_state_is_refused(light_dataset, one_shard):

@@ -1,10 +1,12 @@
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import islice
 
 import fsspec
 import pytest
 import torch
+from torch.utils.data import DataLoader
 
 from noisemill.pipeline.dataset import spans
 from noisemill.recipes.errors import UserError
@@ -52,6 +54,7 @@ def server(light_dataset, monkeypatch):
 
 def assert_gives_the_same(url, dataset, **options):
     local, remote = ShardLoader(dataset.folder, "train", 6), ShardLoader(url, "train", 6, **options)
+    local.load_state_dict(remote.state_dict())
     for expected, batch in zip(local, remote, strict=True):
         assert batch.keys == expected.keys and torch.equal(batch.noisy, expected.noisy)
         assert remote.state_dict() == local.state_dict()
@@ -59,6 +62,7 @@ def assert_gives_the_same(url, dataset, **options):
 
 def test_s3_through_workers(light_dataset, monkeypatch):
     from moto.server import ThreadedMotoServer
+    from s3fs import S3FileSystem
 
     s3 = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     s3.start()
@@ -67,10 +71,15 @@ def test_s3_through_workers(light_dataset, monkeypatch):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "testing")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "testing")
     fsspec.get_filesystem_class("s3").clear_instance_cache()
+    requests, get = [], S3FileSystem._cat_file
+    monkeypatch.setattr(
+        S3FileSystem, "_cat_file", lambda fs, path, **own: requests.append(path) or get(fs, path, **own)
+    )
     try:
         fsspec.filesystem("s3").mkdir("loader")
         fsspec.filesystem("s3").put(str(light_dataset.folder), "loader/v1", recursive=True)
         assert_gives_the_same("s3://loader/v1", light_dataset, num_workers=2)
+        assert 0 < sum(path.endswith(".tar") for path in requests) <= len(light_dataset.index("train")) / 10
     finally:
         fsspec.get_filesystem_class("s3").clear_instance_cache()
         s3.stop()
@@ -97,10 +106,38 @@ def test_the_cache_spares_downloads_stays_in_bounds_and_is_never_trusted(server,
         assert sum(path.stat().st_size for path in tmp_path.iterdir()) <= cache_gb * 1e9
         return len(server.requests)
 
-    samples = len(light_dataset.index("train"))
-    assert (downloads(1), downloads(1)) == (samples, 0)
+    shards = len(list(light_dataset.folder.glob("train/*.tar")))
+    assert (downloads(1), downloads(1)) == (shards, 0)
     (cache,) = tmp_path.iterdir()
     size = cache.stat().st_size
     cache.write_bytes(cache.read_bytes()[::-1])
-    assert (downloads(1), downloads(1)) == (samples, 0)
-    assert 0 < downloads(0.7 * size / 1e9) == downloads(0.7 * size / 1e9) < samples
+    assert (downloads(1), downloads(1)) == (shards, 0)
+    assert 0 < downloads(0.7 * size / 1e9) == downloads(0.7 * size / 1e9) < shards
+
+
+@pytest.mark.parametrize(("before", "after"), [(1, 1), (2, 2), (3, 2)])
+@pytest.mark.parametrize("is_remote_first", [True, False])
+def test_a_state_continues_in_another_place(server, light_dataset, monkeypatch, before, after, is_remote_first):
+    monkeypatch.setattr("noisemill.training.loader.blends.POOL_SAMPLES", 20)
+    first, second = (server.url, light_dataset.folder)[:: 1 if is_remote_first else -1]
+
+    def job(data, ranks):
+        return [ShardLoader(data, "train", 6, fields=[], rank=rank, world_size=ranks) for rank in range(ranks)]
+
+    def keys(loaders, steps=None):
+        return [key for step in islice(zip(*loaders, strict=True), steps) for batch in step for key in batch.keys]
+
+    whole, stopped, moved = job(first, before), job(first, before), job(second, after)
+    epoch, taken = keys(whole), keys(stopped, 2)
+    assert sorted(epoch) == sorted(light_dataset.index("train")["key"].to_pylist())
+    for loader in moved:
+        loader.load_state_dict(stopped[0].state_dict())
+    assert taken + keys(moved) == epoch
+    assert sorted(following := keys(moved)) == sorted(epoch) and following != epoch
+    assert before != after or following == keys(whole)
+
+
+def test_a_dataloaders_workers_read_from_a_url(server, light_dataset):
+    batches = DataLoader(ShardLoader(server.url, "train", 6, fields=[]), batch_size=None, num_workers=2)
+    keys = [key for batch in batches for key in batch.keys]
+    assert sorted(keys) == sorted(light_dataset.index("train")["key"].to_pylist())

@@ -1,0 +1,119 @@
+"""Which samples an epoch has, of one dataset or of several with weights."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...recipes.errors import UserError
+from ...recipes.seeding import generator
+from .epochs import Runs
+from .parts import Part, Served
+
+RUN_SAMPLES = 32
+# A pool of runs is held in memory: 32 of them, unless they are large.
+POOL_SAMPLES, POOL_BYTES, LEAST_POOL_SAMPLES = 32 * RUN_SAMPLES, 500e6, 2 * RUN_SAMPLES
+LENGTH_CLASSES = 128
+
+
+class _Share(NamedTuple):
+    """A part's samples among those asked for."""
+
+    part: Part
+    places: list[int]
+    rows: list[int]
+    repeats: list[int]
+
+
+class Blend:
+    """The parts' samples are numbered end to end. A repeat within an epoch has its number plus a multiple of `size`."""
+
+    def __init__(self, parts: Sequence[Part], weights: Sequence[float] | None) -> None:
+        """Without weights, an epoch is every sample once. With them it is as long, and they are shares of it."""
+        self.parts, sizes = parts, [len(part.rows) for part in parts]
+        self.size, self._firsts = sum(sizes), np.cumsum([0, *sizes[:-1]])
+        self.counts = sizes if weights is None else _apportion(self.size, weights)
+        if 0 in self.counts:
+            name = parts[self.counts.index(0)].name
+            raise UserError(f"The weight of {name} gives it none of an epoch's {self.size:,} samples. Raise it.")
+        self._rows = np.concatenate([part.rows for part in parts])
+        self._lengths = np.concatenate([part.longest for part in parts])
+        runs = [_runs(part.store.shard_numbers[part.rows]) for part in parts]
+        self._runs = np.concatenate([first + own for first, own in zip(self._firsts, runs, strict=True)])
+        # A part whose count is no multiple of its size goes round its samples, run by run, from epoch to epoch.
+        self._cycles = [
+            first + np.argsort(generator(part.serving.seed, "cycle").permutation(own[-1] + 1)[own], kind="stable")
+            for part, first, own in zip(parts, self._firsts, runs, strict=True)
+        ]
+        mean_bytes = np.average([part.store.sizes.mean() for part in parts], weights=self.counts)
+        self._pool_size = int(np.clip(POOL_BYTES / mean_bytes, LEAST_POOL_SAMPLES, POOL_SAMPLES))
+
+    def samples(self, epoch: int) -> np.ndarray:
+        numbers = []
+        for cycle, count in zip(self._cycles, self.counts, strict=True):
+            turns = np.arange(count)
+            numbers.append(cycle[(epoch * count + turns) % len(cycle)] + turns // len(cycle) * self.size)
+        return np.sort(np.concatenate(numbers))
+
+    def lengths(self, numbers: np.ndarray) -> np.ndarray:
+        return self._lengths[numbers % self.size]
+
+    def runs(self, numbers: np.ndarray) -> Runs:
+        repeats, own = np.divmod(numbers, self.size)
+        return Runs(self._runs[own] + repeats * self.size, self._pool_size)
+
+    def longest_epoch(self) -> np.ndarray:
+        """Lengths in the place of epoch 0's that no epoch's exceed, longest against longest."""
+        lengths = self.lengths(numbers := self.samples(0))
+        for cycle, count in zip(self._cycles, self.counts, strict=True):
+            rounds, extra = divmod(count, len(cycle))
+            if extra:
+                places = np.flatnonzero(np.isin(numbers, cycle + rounds * self.size))
+                lengths[places[np.argsort(lengths[places])]] = _longest_window(self._lengths[cycle], extra)
+        return lengths
+
+    def fetch(self, numbers: Sequence[int]) -> dict[int, bytes]:
+        """The bytes of those that are at a URL, in few requests."""
+        fetched: dict[int, bytes] = {}
+        for part, places, rows, _ in self._shares(numbers):
+            if part.is_remote:
+                fetched.update(zip((numbers[place] for place in places), part.store.fetch(rows), strict=True))
+        return fetched
+
+    def read(self, numbers: Sequence[int], epoch: int, fetched: Mapping[int, bytes]) -> list[tuple[Part, Served]]:
+        served = {}
+        for part, places, rows, repeats in self._shares(numbers):
+            data = [fetched[numbers[place]] for place in places] if numbers[places[0]] in fetched else None
+            for place, sample in zip(places, part.read(rows, repeats, epoch, data), strict=True):
+                served[place] = part, sample
+        return [served[place] for place in range(len(numbers))]
+
+    def _shares(self, numbers: Sequence[int]) -> Iterator[_Share]:
+        repeats, own = np.divmod(np.array(numbers, int), self.size)
+        owners = np.searchsorted(self._firsts, own, side="right") - 1
+        for owner, part in enumerate(self.parts):
+            if len(places := np.flatnonzero(owners == owner)):
+                yield _Share(part, places.tolist(), self._rows[own[places]].tolist(), repeats[places].tolist())
+
+
+def _apportion(total: int, weights: Sequence[float]) -> list[int]:
+    ends = np.rint(np.cumsum(weights) / sum(weights) * total).astype(int)
+    return np.diff(ends, prepend=0).tolist()
+
+
+def _runs(shards: np.ndarray) -> np.ndarray:
+    """Each sample's run, numbered from 0. A shard's are equally long."""
+    sizes = np.diff(np.flatnonzero(np.diff(shards, prepend=-1, append=-1)))
+    counts = -(-sizes // RUN_SAMPLES)
+    each = zip(np.cumsum(counts) - counts, counts, sizes, strict=True)
+    return np.concatenate([first + np.arange(size) * count // size for first, count, size in each])
+
+
+def _longest_window(cycle: np.ndarray, size: int) -> np.ndarray:
+    """Ascending lengths that are no shorter than those, sorted, of any `size` neighbours in the cycle."""
+    levels = np.unique(np.quantile(cycle, np.linspace(0, 1, LENGTH_CLASSES), method="higher"))
+    wrapped, most_above = np.concatenate([cycle, cycle[:size]]), [size]
+    for level in levels:
+        running = np.cumsum(wrapped > level)
+        most_above.append((running[size:] - running[:-size]).max())
+    return np.repeat(levels, -np.diff(most_above))

@@ -1,0 +1,118 @@
+"""One dataset's part in a loader: the samples that the filter keeps, whole, cropped or mixed afresh."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...pipeline.dataset.folder import Dataset
+from ...pipeline.dataset.sample_store import SampleStore
+from ...pipeline.dataset.shards import NOISE_PREFIX, ROOM_PREFIX
+from ...pipeline.samples.cropping import draw_start, speech_frames
+from ...recipes.errors import UserError
+from ...recipes.filters import matching
+from ...recipes.seeding import generator
+from .batches import AUDIO_FIELDS
+
+CROPPED_FIELDS = (*AUDIO_FIELDS, "json")
+# What the index says of the stored mixture, and not of its speech.
+MIXTURE_COLUMNS = ("snr_db", "level_dbfs", "room", "rt60_s", "distortions", "mixture", "speed", "babble_speakers")
+
+
+@dataclass(frozen=True)
+class Serving:
+    """What the loader was asked for, of every dataset alike."""
+
+    split: str
+    seed: int
+    fields: Collection[str] | None
+    crop_samples: int | None
+    where: str | None
+    remix: bool
+    mix: Mapping[str, Any] | None
+    is_threaded: bool
+
+
+class Served(NamedTuple):
+    key: str
+    length: int
+    fields: dict[str, Any]
+
+
+class Part:
+    def __init__(self, dataset: Dataset, serving: Serving, cache_dir: Path | None, cache_bytes: int) -> None:
+        self.name, self.serving, self.sample_rate = str(dataset.folder), serving, dataset.sample_rate
+        self.store = SampleStore(dataset, serving.split, cache_dir, cache_bytes)
+        self.remixer = None
+        if serving.remix:
+            from ...pipeline.dataset.remixer import remixer_for  # Mixing's libraries are slow to import.
+
+            self.remixer = remixer_for(
+                dataset, serving.split, serving.seed, serving.mix, serving.crop_samples, threaded=serving.is_threaded
+            )
+        self.fields = self._fields(dataset)
+        self.rows = self._kept(dataset)  # Of the split's index.
+        lengths = self.remixer.longest if self.remixer else self.store.lengths
+        self.longest = np.minimum(lengths, serving.crop_samples or lengths)[self.rows]  # In any epoch.
+        self.is_remote = not (isinstance(dataset.folder, Path) or self.remixer)
+        # A crop is placed by its target, whether or not that is served.
+        self._guide = "clean" if "clean" in dataset.fields(serving.split) else "noisy"
+
+    def _fields(self, dataset: Dataset) -> list[str]:
+        if self.remixer:
+            return self.remixer.fields(self.serving.fields)
+        fields = dataset.fields(self.serving.split, self.serving.fields)
+        if not self.serving.crop_samples:
+            return fields
+        if self.serving.fields is not None and (stale := [name for name in fields if name not in CROPPED_FIELDS]):
+            raise UserError(
+                f"The stored {stale[0]} embedding is of a whole sample, so it cannot be served with a crop. "
+                "Leave it out of `fields` and run your encoder on the batch, or leave out crop_seconds."
+            )
+        return [name for name in fields if name in CROPPED_FIELDS]
+
+    def _kept(self, dataset: Dataset) -> np.ndarray:
+        split, where = self.serving.split, self.serving.where
+        rows = np.arange(len(self.store))
+        if where is not None:
+            index, label = dataset.index(split), f"`where` on {self.name}"
+            if self.remixer:
+                drawn = [name for name in index.column_names if name.startswith((NOISE_PREFIX, ROOM_PREFIX))]
+                index = index.select([name for name in index.column_names if name not in (*MIXTURE_COLUMNS, *drawn)])
+                label += ", which with remix sees only the speech's columns (`mix` sets the rest)"
+            rows = rows[matching(index, where, label)]
+        if not len(rows):
+            cause = "is empty" if where is None else f"has no sample where {where}. Widen the filter"
+            raise UserError(f"The {split} split of {self.name} {cause}.")
+        return rows
+
+    def reopen(self) -> None:
+        """In a process that was forked from the one that made this."""
+        self.store = self.store.for_this_process()
+        self.remixer = self.remixer and self.remixer.for_this_process()
+
+    def read(
+        self, rows: Sequence[int], repeats: Sequence[int], epoch: int, fetched: Sequence[bytes] | None = None
+    ) -> list[Served]:
+        """`repeats` tells apart a row's turns within one epoch. `fetched` is the rows' bytes, if they are at hand."""
+        keys = [self.store.keys[row].as_py() for row in rows]
+        if self.remixer:
+            mixed = self.remixer.read(rows, self.fields, epoch, repeats)
+            return [Served(key, own.pop("length"), own) for key, own in zip(keys, mixed, strict=True)]
+        fields = {*self.fields, self._guide} if self.serving.crop_samples else self.fields
+        samples = self.store.read(rows, fields, fetched=fetched)
+        served = list(map(Served, keys, self.store.lengths[rows].tolist(), samples))
+        if not (size := self.serving.crop_samples):
+            return served
+        return [self._cropped(whole, size, epoch, repeat) for whole, repeat in zip(served, repeats, strict=True)]
+
+    def _cropped(self, whole: Served, size: int, epoch: int, repeat: int) -> Served:
+        rng = generator(self.serving.seed, "crop", epoch, whole.key, repeat)
+        frames = speech_frames(whole.fields[self._guide], self.sample_rate)
+        start, length = draw_start(frames, whole.length, size, self.sample_rate, rng), min(size, whole.length)
+        fields = {name: whole.fields[name][start : start + length] for name in AUDIO_FIELDS if name in self.fields}
+        if "json" in self.fields:
+            fields["json"] = {**whole.fields["json"], "crop": {"start": start, "num_samples": length}}
+        return Served(whole.key, length, fields)

@@ -1,0 +1,87 @@
+"""The plans of a loader's epochs, and the states that point into them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from ...recipes.errors import UserError
+from ...recipes.seeding import generator
+from .blends import Blend
+from .epochs import EpochPlan, plan_epoch
+from .places import RUNS, SAMPLES, UNEVEN, Place
+from .reading import Group
+
+
+class Schedule:
+    def __init__(
+        self, blend: Blend, capacity: float, most_samples: int | None, seed: int, is_fixed: bool, identity: str
+    ) -> None:
+        """With `is_fixed`, every epoch is the first."""
+        self.blend, self.is_fixed, self._seed, self._identity = blend, is_fixed, seed, identity
+        self._limits = capacity, most_samples
+        self._counts: dict[str, int] = {}
+        self._plans: dict[tuple[str, int, int], EpochPlan] = {}
+
+    def draw(self, place: Place) -> int:
+        """The epoch that seeds the crops and mixtures."""
+        return 0 if self.is_fixed else place.epoch
+
+    def plan(self, place: Place) -> EpochPlan:
+        """Its rows are the blend's numbers."""
+        order, epoch = place.order, place.epoch if place.order == UNEVEN else self.draw(place)
+        if (plan := self._plans.get(name := (order, epoch, place.lanes))) is None:
+            numbers = self.blend.samples(epoch)
+            plan = self._pack(order, epoch, numbers, self.blend.lengths(numbers), self._count(order))
+            plan = replace(plan, rows=numbers[plan.rows]).in_lanes(place.lanes)
+            self._plans = {name: plan}
+        return plan
+
+    def steps(self, place: Place, world_size: int) -> int:
+        """From there to the end of the epoch."""
+        batches = None if place.position else self._count(place.order)
+        batches = batches or int(np.count_nonzero(self.plan(place).bounds > place.position))
+        return -(-batches // world_size)
+
+    def _count(self, order: str) -> int | None:
+        """The batches of every epoch: frameworks ask for the length once, and cut a longer epoch short."""
+        if order != UNEVEN and order not in self._counts:
+            self._counts[order] = len(self._pack(order, 0, self.blend.samples(0), self.blend.longest_epoch(), None))
+        return self._counts.get(order)
+
+    def _pack(self, order: str, epoch: int, numbers: np.ndarray, lengths: np.ndarray, count: int | None) -> EpochPlan:
+        runs = self.blend.runs(numbers) if order == RUNS else None
+        return plan_epoch(lengths, *self._limits, generator(self._seed, "epoch", epoch), count, runs)
+
+    def state(self, place: Place, world_size: int) -> dict[str, Any]:
+        """`consumed` counts all ranks' batches. `within` counts samples of the next, if it was cut to share it out."""
+        state = {"identity": self._identity, "order": place.order, "epoch": place.epoch, "consumed": 0, "within": 0}
+        if place.position:
+            bounds = self.plan(place).bounds
+            consumed = int(np.searchsorted(bounds, place.position, side="right")) - 1
+            within = place.position - int(bounds[consumed])
+            state.update(consumed=consumed, within=within, ranks=world_size, lanes=place.lanes)
+        return state
+
+    def place(self, state: Mapping[str, Any]) -> Place:
+        if state.get("identity") != self._identity:
+            raise UserError(
+                "This loader state is from another dataset, blend, split, batch_seconds, batch_samples, seed, "
+                "crop_seconds, where, remix or mix."
+            )
+        order, epoch, consumed = state.get("order", UNEVEN), state.get("epoch"), state.get("consumed")
+        within, lanes = state.get("within", 0), state.get("lanes", 1)
+        counts: tuple[Any, ...] = epoch, consumed, within, lanes
+        if order in (SAMPLES, RUNS, UNEVEN) and all(isinstance(own, int) and own >= 0 for own in counts) and lanes:
+            bounds = self.plan(place := Place(order, state["epoch"], 0, lanes)).bounds
+            if consumed < len(bounds) - 1 and within < bounds[consumed + 1] - bounds[consumed]:
+                return place._replace(position=int(bounds[consumed]) + within)
+        raise UserError(f"This loader state points outside epoch {epoch}. Give one as state_dict() returned it.")
+
+
+def groups_of(plan: EpochPlan, bounds: np.ndarray, own: range) -> Iterator[Group]:
+    """The `own` batches among `bounds`. Those that follow each other in one pool are a group."""
+    for _, numbers in groupby(own, lambda number: plan.pools[min(bounds[number], len(plan.rows) - 1)]):
+        yield [plan.rows[bounds[number] : bounds[number + 1]].tolist() for number in numbers]
