@@ -30,7 +30,6 @@ SAMPLES_PER_SHARD, SAMPLE_BYTES, FILES_PER_SPEAKER = 256, 512, 200
 SECONDS, PEAKS = 6, 160  # Of each file. Read speech has about this many.
 SPLIT_BY_DIGIT = np.array(["train"] * 8 + ["valid", "test"])
 TEXT = "a transcript of ordinary length " * 3
-SOURCES = {"talk": "speech", "din": "noise"}
 
 
 def grow(small: Path, out: Path, utterances: range, noises: range, changed_share: float = 0) -> None:
@@ -38,26 +37,24 @@ def grow(small: Path, out: Path, utterances: range, noises: range, changed_share
     dataset = Dataset(shutil.copytree(small, out))
     description, groups = json.loads((out / DESCRIPTION).read_bytes()), dataset.groups()
     records, prints = {}, read_prints(io.BytesIO(dataset.read_record(f"{MANIFESTS}/{FINGERPRINTS}")))
-    for source, numbers, size, kind in (
-        ("talk", utterances, FILES_PER_SPEAKER, "speaker"),
-        ("din", noises, 1, "noise"),
-    ):
+    sources = ("talk", "speech", "speaker", utterances, FILES_PER_SPEAKER), ("din", "noise", "noise", noises, 1)
+    for source, role, kind, numbers, size in sources:
         files = [(f"{number // size}/{number}.flac", f"{source}:{number // size}") for number in numbers]
         lines = (_supervision(source, *own) for own in files)
         records[manifest_path(source, "supervisions")] = gzip.compress("".join(lines).encode(), 1)
         peaks = _fingerprints(numbers, seed=size)
         prints += (Print(f"{source}/{path}", group, own) for (path, group), own in zip(files, peaks, strict=True))
         groups += ((kind, f"{source}:{n}", SPLIT_BY_DIGIT[n % 10]) for n in sorted({n // size for n in numbers}))
-        facts = {"role": SOURCES[source], "licence": None}
+        facts = {"role": role, "licence": None}
         description["recipe"]["sources"].append({"name": source, "corpus": "folder", "path": f"/{source}", **facts})
         description["sources"][source] = {"files": len(files), "seconds": SECONDS * len(files), **facts}
     write_prints(prints, table := io.BytesIO())
     records |= {f"{MANIFESTS}/{FINGERPRINTS}": table.getvalue(), SPLITS: encode_groups(sorted(groups))}
 
     parts, audit = [dataset.index()], json.loads(dataset.read_record(AUDIT))
-    numbers = np.random.default_rng(0).permutation(np.array(utterances))
+    shuffled = np.random.default_rng(0).permutation(np.array(utterances))
     for split, totals in description["splits"].items():
-        own = numbers[SPLIT_BY_DIGIT[numbers // FILES_PER_SPEAKER % 10] == split]
+        own = shuffled[SPLIT_BY_DIGIT[shuffled // FILES_PER_SPEAKER % 10] == split]
         first = sum(shard["split"] == split for shard in description["shards"])
         paths = [shard_path(split, first + n) for n in range(-(-len(own) // SAMPLES_PER_SHARD))]
         for path, start in zip(paths, range(0, len(own), SAMPLES_PER_SHARD), strict=True):

@@ -1,0 +1,219 @@
+import functools
+import gzip
+import hashlib
+import json
+import shutil
+import uuid
+from random import Random
+from typing import NamedTuple
+
+import fsspec
+import pyarrow.parquet as pq
+import pytest
+
+from noisemill.manifests.duplicates.fingerprint_table import Print, write_prints
+from noisemill.manifests.duplicates.fingerprints import fingerprint
+from noisemill.pipeline import diff
+from noisemill.pipeline.dataset.description import FORMAT_VERSION, encode_json, seal
+from noisemill.pipeline.dataset.folder import encode_groups, manifest_path
+from noisemill.pipeline.dataset.shards import INDEX_SCHEMA
+from noisemill.recipes.errors import UserError
+from noisemill.recipes.seeding import digest
+from support import RATE, hiss, made_up_recipe, read_samples, source, voice, write
+
+
+class File(NamedTuple):
+    group: str  # Its namespace is its source. Those that start with `din` are noises.
+    split: str
+    sound: int
+    suffix: str = "flac"  # Another gives other bytes.
+
+
+@functools.cache
+def print_of(sound):
+    return fingerprint(voice(4, sound), RATE, is_rir=False)
+
+
+def records(folder, files, *, prints=True, joins=(), official=(), rows=None, **keys):
+    """A dataset without shards. `rows` changes the index's row of the sample with that sound."""
+    (folder / "manifests").mkdir(parents=True)
+    roles = {(name := own.group.partition(":")[0]): "noise" if name.startswith("din") else "speech" for own in files}
+    roles |= {"unused-speech": "speech", "unused-noise": "noise"}
+    lines, groups, fingerprints, index = dict.fromkeys(roles, ""), set(), [], []
+    for group, split, sound, suffix in files:
+        name, path = group.partition(":")[0], f"{sound}.{suffix}"
+        custom = {"group": group, "sha256": digest(sound, suffix)}
+        lines[name] += json.dumps({"id": f"{name}/{path}#0", "custom": custom}) + "\n"
+        groups.add(("noise" if roles[name] == "noise" else "speaker", group, split))
+        fingerprints.append(Print(f"{name}/{path}", group, print_of(sound) if prints else b""))
+        if roles[name] == "speech":
+            row = {"key": f"{name}{sound}", "split": split, "speaker": group, "source": name, "path": path, "crc32": 0}
+            index.append(row | (rows or {}).get(sound, {}))
+    for name, text in lines.items():
+        (folder / manifest_path(name, "supervisions")).write_bytes(gzip.compress(text.encode()))
+    with (folder / "manifests/fingerprints.parquet").open("wb") as file:
+        write_prints(fingerprints, file)
+    (folder / "splits.csv").write_bytes(encode_groups(sorted(groups)))
+    pq.write_table(INDEX_SCHEMA.empty_table().from_pylist(index, INDEX_SCHEMA), folder / "index.parquet")
+    totals = {"samples": 1, "seconds": 1, "groups": {}, "has_references": True}
+    written = [path for path in folder.rglob("*") if path.is_file()]
+    description = {
+        "format_version": FORMAT_VERSION,
+        "recipe": made_up_recipe(sources=[source(*own) for own in roles.items()], **keys).model_dump(mode="json"),
+        "splits": {own.split: totals | {"is_test_set": own.split in official} for own in files},
+        "checksums": {str(own.relative_to(folder)): hashlib.sha256(own.read_bytes()).hexdigest() for own in written},
+        "joins": [{"groups": own, "reason": "declared", "files": []} for own in joins],
+        **{key: {} for key in ("fingerprints", "encoders", "libraries", "sources", "hours", "skipped")},
+        **{"shards": [], "trimmed_seconds": 0, "replaced_noise_crops": 0},
+    }
+    (folder / "dataset.json").write_bytes(encode_json(seal(description)))
+    return folder
+
+
+def answers(old, new):
+    scoring = diff(old, new)["scoring"]
+    return scoring["old_model_on_new"]["answer"], scoring["new_model_on_old"]["answer"]
+
+
+ANNA, BEN, RAIN = File("talk:anna", "train", 1), File("talk:ben", "test", 2), File("din:rain", "train", 3)
+CARL = File("talk:carl", "train", 4)
+SHARED_SPEAKERS = {"splits": {"disjoint": ["noise", "room"]}}
+
+
+@pytest.mark.parametrize(
+    ("tested", "keys", "answer"),
+    [
+        (File("talk:dora", "test", 5), {}, "yes"),
+        (File("talk:anna", "test", 5), {}, "no"),
+        (File("other:x", "test", 1), {}, "no"),
+        (File("other:x", "test", 1, "ogg"), {}, "no"),
+        (File("other:x", "test", 3, "ogg"), {}, "no"),
+        (File("din2:x", "test", 3, "ogg"), {}, "no"),
+        (File("other:x", "test", 5), {"joins": [("other:x", "talk:anna")]}, "no"),
+        (File("talk:x", "test", 1, "ogg"), {"prints": False}, "unproved"),
+        (File("talk:anna", "test", 5), SHARED_SPEAKERS, "yes"),
+        (File("talk:anna", "test", 1, "ogg"), SHARED_SPEAKERS, "no"),
+        (File("talk:anna", "test", 5), {**SHARED_SPEAKERS, "official": ["test"]}, "no"),
+    ],
+)
+def test_what_a_new_test_split_may_hold(tmp_path, tested, keys, answer):
+    old = records(tmp_path / "old", [ANNA, BEN, RAIN])
+    new = records(tmp_path / "new", [CARL, BEN, tested], **keys)
+    assert answers(old, new)[0] == answers(new, old)[1] == answer
+
+
+def test_a_speaker_of_a_renamed_source_is_in_doubt_without_a_recording_in_common(tmp_path):
+    old = records(tmp_path / "old", [ANNA, BEN])
+    new = records(tmp_path / "new", [File("read:carl", "train", 4), File("read:anna", "test", 5)])
+    assert answers(old, new) == ("unproved", "yes")
+
+
+def test_a_join_of_the_trained_dataset_counts_too(tmp_path):
+    old = records(tmp_path / "old", [ANNA, BEN], joins=[("talk:anna", "talk:ann")])
+    assert answers(old, records(tmp_path / "new", [CARL, File("talk:ann", "test", 5)])) == ("no", "yes")
+
+
+def test_one_utterance_that_changes_sides_among_a_shared_speakers_is_a_leak(tmp_path):
+    def version(name, *splits):
+        files = [File("talk:anna", split, sound) for sound, split in enumerate(splits)]
+        return records(tmp_path / name, files, **SHARED_SPEAKERS)
+
+    old = version("old", "train", "train", "train", "test")
+    assert answers(old, version("new", "train", "train", "test", "test")) == ("no", "yes")
+
+
+def test_test_sets_alone_have_no_model(tmp_path):
+    tests = records(tmp_path / "tests", [BEN], official=["test"])
+    assert answers(records(tmp_path / "old", [ANNA]), tests) == ("yes", None)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_answer_is_no_exactly_when_a_trained_recording_or_name_is_held_out(tmp_path, seed):
+    rng, versions = Random(seed), []
+    first = {person: rng.choice(["train", "train", "test"]) for person in range(5)}
+    for name in ("old", "new"):
+        prefix, suffix = rng.choice(["talk:a", "talk:b", "read:c"]), rng.choice(["flac", "ogg"])
+        splits = {n: rng.choice(["train", "test"]) if rng.random() < 0.2 else own for n, own in first.items()}
+        splits |= {5: "train", 6: "test"}
+        files = [File(f"{prefix}{n // 2}", splits[n // 2], n, suffix) for n in range(14) if n > 9 or rng.random() < 0.8]
+        versions.append(files)
+        records(tmp_path / name, files)
+
+    def truth(trained, scored):
+        heard = {fact for own in trained if own.split == "train" for fact in (own.group, own.sound)}
+        return "no" if any({own.group, own.sound} & heard for own in scored if own.split == "test") else "yes"
+
+    assert answers(tmp_path / "old", tmp_path / "new") == (truth(*versions), truth(*versions[::-1]))
+
+
+def test_files_groups_recipe_and_samples_are_told_apart(tmp_path):
+    same = [File("talk:anna", "train", sound) for sound in (1, 6, 7, 8)]
+    old = records(tmp_path / "old", [*same, BEN, RAIN, CARL, File("din:gone", "train", 9)], rows={7: {"room": "a"}})
+    files = [*same, BEN._replace(suffix="ogg"), RAIN._replace(group="din2:rain"), CARL._replace(split="test")]
+    rows = {6: {"noise_groups": ["din2:rain"], "noisy_crc32": 1}, 8: {"crc32": 1}}
+    new = records(tmp_path / "new", [*files, File("talk:dora", "train", 5)], rows=rows, mix={"snr_db": [0, 5]})
+    found = diff(old, new)
+    assert {own["key"] for own in found["recipe"]} == {"sources.din", "sources.din2", "mix.snr_db"}
+    assert {"key": "mix.snr_db", "old": [-5, 20], "new": [0, 5]} in found["recipe"]
+    assert {
+        name: {state: own["paths"] for state, own in states.items()} for name, states in found["files"].items()
+    } == {
+        "talk": {"added": ["5.flac"], "re_encoded": ["2.ogg"]},
+        "din": {"removed": ["9.flac"]},
+        "din2": {"renamed": ["3.flac"]},
+    }
+    [moved] = found["groups"].pop("moved")
+    assert (moved["group"], moved["before"], moved["after"]) == ("talk:carl", ["train"], ["test"])
+    assert found["groups"] == {"added": {"speaker": 1}, "removed": {"noise": 1}}
+    samples = found["samples"]
+    assert [samples[own] for own in ("kept", "changed", "added", "removed")] == [2, 4, 1, 0]
+    assert {change: own["keys"] for change, own in samples["by_change"].items()} == {
+        "input": ["talk6"],
+        "noise": ["talk6"],
+        "room": ["talk7"],
+        "other": ["talk8"],
+        "split": ["talk4"],
+    }
+
+
+def test_datasets_with_no_sample_in_common(tmp_path):
+    samples = diff(records(tmp_path / "old", [ANNA]), records(tmp_path / "new", [BEN, CARL]))["samples"]
+    assert [samples[own] for own in ("kept", "changed", "added", "removed", "by_change")] == [0, 0, 2, 1, {}]
+
+
+def test_urls_are_read_and_damage_is_refused(tmp_path):
+    old, url = records(tmp_path / "old", [ANNA, BEN]), f"memory://{uuid.uuid4().hex}"
+    fsspec.filesystem("memory").put(str(old), url, recursive=True)
+    assert diff(old, url) == diff(old, old)
+    (old / "splits.csv").write_text("kind,group,split\n")
+    with pytest.raises(UserError, match=r"splits\.csv is damaged"):
+        diff(old, url)
+
+
+@pytest.mark.slow
+def test_the_counts_are_those_of_the_shards_which_it_does_not_read(build, command, corpus, tmp_path):
+    root = shutil.copytree(corpus, tmp_path / "audio")
+    old = build(root, tmp_path / "old", mix={"copies": 3}).folder
+    write(root / "noise/n9/a.wav", hiss(3, 9))
+    built = command("build", tmp_path / "recipe.yaml", "--out", new := tmp_path / "new", "--reuse", old)
+    assert built.returncode == 0, built.stderr
+    before, after = ({own["json"]["key"]: own for own in read_samples(folder)} for folder in (old, new))
+    changed = [key for key, own in after.items() if (own["noisy"] != before[key]["noisy"]).any()]
+    for shard in tmp_path.glob("*/*/*.tar"):
+        shard.unlink()
+    found = json.loads(command("diff", old, new, "--json").stdout)
+    assert found["samples"]["changed"] == found["samples"]["by_change"]["input"]["samples"] == len(changed) > 0
+    shown = command("diff", old, new).stdout
+    assert "noise: 1 added, such as n9/a.wav" in shown and f"{48 - len(changed)} kept, {len(changed)} changed" in shown
+    assert f"{old} may be scored on {new}: yes" in shown and f"{new} may be scored on {old}: yes" in shown
+
+
+@pytest.mark.slow
+def test_older_formats(released_dataset, command):
+    first, second = released_dataset(1), released_dataset(2)
+    for folder in (first, second):
+        found = diff(folder, folder)
+        assert found["samples"]["kept"] == 16 and found["samples"]["are_bytes_compared"] and not found["recipe"]
+        assert answers(folder, folder) == ("yes", "yes")
+        assert "16 samples" in command("info", folder).stdout
+    assert "Format 1 has no checksums" in command("diff", first, second).stdout
