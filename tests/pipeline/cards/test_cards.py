@@ -39,15 +39,7 @@ def test_the_strictest_licence_is_first_and_none_is_guessed():
     order = [None, "CC BY 4.0, for research only", "CC-BY-NC-ND-4.0", "cc by-nc 4.0", "CC BY-SA 3.0", "MIT", "CC0"]
     found = ranked(*reversed(order))
     assert [own["licence"] for own in found] == ["unknown", *order[1:]]
-    assert hub_licences(found) == [
-        "unknown",
-        "other",
-        "cc-by-nc-nd-4.0",
-        "cc-by-nc-4.0",
-        "cc-by-sa-3.0",
-        "mit",
-        "cc0-1.0",
-    ]
+    assert " ".join(hub_licences(found)) == "unknown other cc-by-nc-nd-4.0 cc-by-nc-4.0 cc-by-sa-3.0 mit cc0-1.0"
     assert hub_licences(ranked(" ")) == ["unknown"] and hub_licences(ranked("none")) == ["other"]
 
 
