@@ -61,6 +61,8 @@ def _show_dataset(folder: str, summary: Mapping[str, Any]) -> None:
     embeddings = [f"{name} ({own['encoder']}, {own['width']} wide)" for name, own in summary["embeddings"].items()]
     say_line("Embeddings", some(embeddings))
     say_line("Distortions", some(summary["distortions"], 2 * SHOWN_ROWS))
+    if remix_bytes := summary["remix_bytes"]:
+        say_line("Remixable", f"with {decimal(remix_bytes)} more in _remix")
     say_line("Skipped", some([f"{count:,} {reason}" for reason, count in summary["skipped"].items()]))
     say_line("Disjoint", some([f"{kind}s" for kind in summary["disjoint"]]))
     if audit := summary["audit"]:

@@ -141,8 +141,10 @@ def _match_groups(old: Sequence[Recording], new: Sequence[Recording], links: Seq
         # A group that is mostly known by its audio may only have taken over a name, as when speakers are renumbered.
         is_known = 2 * len({id(link.new) for own in proofs.values() for link in own}) > sizes[group]
         named = [known for known in namesakes.get(plain_spelling(group[1]), ()) if not is_known or known in guesses]
-        for known, own in (({known: [] for known in named} | proofs) or guesses).items():
-            by, files = (own[0].by, (own[0].old.name, own[0].new.name)) if own else ("name", ())
+        found: dict[Group, list[Link]] = {known: [] for known in named}
+        for known, own in (found | proofs or guesses).items():
+            by: Evidence = own[0].by if own else "name"
+            files = (own[0].old.name, own[0].new.name) if own else ()
             holders = {(link.old.splits, link.new.splits) for link in own if link.by in PROOFS}
             shared = frozenset((first, second) for theirs, ours in holders for first in theirs for second in ours)
             matches.append(

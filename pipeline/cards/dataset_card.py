@@ -56,6 +56,8 @@ def _blocks(dataset: Dataset, summary: Mapping[str, Any]) -> Iterator[Markdown]:
     )
     if kinds := summary["distortions"]:
         yield f"Inputs may have these distortions: {text(', '.join(kinds))}."
+    if remix_bytes := summary["remix_bytes"]:
+        yield f"`_remix/` holds {decimal(remix_bytes)} of the unmixed audio, from which noisemill makes fresh mixtures."
     yield "## Licences"
     yield "Samples mix their sources, so all of these apply. They are as the recipe states them, strictest first."
     yield licence_table(summary["licences"])

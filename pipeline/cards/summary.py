@@ -43,6 +43,7 @@ def summarise_dataset(dataset: Dataset) -> dict[str, Any]:
         "sample_rate": dataset.sample_rate,
         **{total: sum(own[total] for own in splits.values()) for total in ("samples", "hours", "bytes")},
         "shards": len(description.shards),
+        "remix_bytes": sum(own.bytes for own in description.remix_files),
         "splits": splits,
         "disjoint": list(recipe.splits.disjoint),
         "sources": sources,

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from ...manifests.duplicates.matching import PROOFS, GroupMatch, Link, Recording
@@ -12,15 +13,16 @@ from .samples import EXAMPLES, compare_samples
 
 
 def compare_datasets(old: Dataset, new: Dataset) -> dict[str, Any]:
-    samples = compare_samples(old, new)
-    overlap = Overlap(old, new)
+    with ThreadPoolExecutor() as pool:  # Most of the work is Arrow's, which lets other threads run.
+        samples = pool.submit(compare_samples, old, new)
+        overlap = Overlap(old, new)
     return {
         "old": _totals(old),
         "new": _totals(new),
         "recipe": list(_changed_keys(_settings(old), _settings(new))),
         "files": _files(overlap.links, overlap.old.unmatched, overlap.new.unmatched),
         "groups": _groups(overlap.old, overlap.new, overlap.matches),
-        "samples": samples,
+        "samples": samples.result(),
         "scoring": {"old_model_on_new": overlap.old_model_on_new(), "new_model_on_old": overlap.new_model_on_old()},
     }
 
@@ -51,10 +53,11 @@ def _changed_keys(old: Any, new: Any, key: str = "") -> Iterator[dict[str, Any]]
 def _files(links: Sequence[Link], gone: Sequence[Recording], come: Sequence[Recording]) -> dict[str, Any]:
     """By source, and then by what became of them. A file that is in both datasets goes by its new name."""
     states = {own.name: "added" for own in come if own.name}
-    for old, new, by in links:
+    unchanged = {new.name for old, new, by in links if by == "bytes" and old.name == new.name}
+    for _, new, by in links:
         if by != "bytes":
             states[new.name] = "re_encoded" if by == "fingerprint" else "changed"
-        elif old.name != new.name:
+        elif new.name not in unchanged:
             states[new.name] = "renamed"
     changed = {id(link.old) for link in links if link.by not in PROOFS}
     removed = [(own.name, "removed") for own in gone if own.name and id(own) not in changed]

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 from ...manifests.duplicates.matching import PROOFS, Recording, match
 from .folder import Dataset
-from .recordings import recordings_of
+from .recordings import recordings_to_match
 
-TRAIN = "train"
 YES, UNPROVED, NO = ANSWERS = "yes", "unproved", "no"
 Group = tuple[str, str]  # Its kind and its name.
 
@@ -34,7 +33,7 @@ class Overlap:
     """What two datasets have in common, by names, bytes and fingerprints. It reads no shard."""
 
     def __init__(self, old: Dataset, new: Dataset) -> None:
-        before, after = recordings_of(old), recordings_of(new)
+        before, after = recordings_to_match(old, new)
         self.links, self.matches = match(before, after)
         self._proofs = [link for link in self.links if link.by in PROOFS]
         self.old = _side(old, before, (link.old for link in self._proofs))
@@ -43,11 +42,11 @@ class Overlap:
     def old_model_on_new(self) -> dict[str, Any]:
         """Under `splits`, each held-out split's `answer`, `leaks`, `doubts` and `notes`. `answer` is the worst."""
         kin = [Kin(own.old, own.new, own.by != "path") for own in self.matches]
-        return _judge(self.old, self.new, kin, (own.new for own in self._proofs if TRAIN in own.old.splits))
+        return _judge(self.old, self.new, kin, ((own.old, own.new) for own in self._proofs))
 
     def new_model_on_old(self) -> dict[str, Any]:
         kin = [Kin(own.new, own.old, own.by != "path") for own in self.matches]
-        return _judge(self.new, self.old, kin, (own.old for own in self._proofs if TRAIN in own.new.splits))
+        return _judge(self.new, self.old, kin, ((own.new, own.old) for own in self._proofs))
 
 
 def _side(dataset: Dataset, recordings: Sequence[Recording], matched: Iterable[Recording]) -> Side:
@@ -56,12 +55,15 @@ def _side(dataset: Dataset, recordings: Sequence[Recording], matched: Iterable[R
     return Side(dataset, dataset.groups(), unmatched, any(own.fingerprint for own in recordings))
 
 
-def _judge(trained: Side, scored: Side, kin: Sequence[Kin], heard: Iterable[Recording]) -> dict[str, Any]:
-    """`heard` is what the scored dataset holds of the training audio."""
-    kin, heard = [*kin, *_namesakes(trained, scored)], [own for own in heard if own.splits != (TRAIN,)]
+def _judge(
+    trained: Side, scored: Side, kin: Sequence[Kin], copies: Iterable[tuple[Recording, Recording]]
+) -> dict[str, Any]:
+    """`copies` are the recordings that both hold, each as the trained dataset has it and as the scored one has."""
+    kin, training = [*kin, *_namesakes(trained, scored)], trained.dataset.training_split
+    heard = [copy for original, copy in copies if training in original.splits and copy.kind == "speaker"]
     certain = _heard_kinds(trained, scored, [own for own in kin if own.is_certain])
     possible = _heard_kinds(trained, scored, [own for own in kin if not own.is_certain])
-    held_out = [split for split in scored.dataset.splits if split != TRAIN and TRAIN in trained.dataset.splits]
+    held_out = [split for split in scored.dataset.splits if training and scored.dataset.is_held_out(split)]
     splits = {split: _judge_split(trained, scored, split, certain, possible, heard) for split in held_out}
     worst = max((own["answer"] for own in splits.values()), key=ANSWERS.index, default=None)
     return {"answer": worst, "splits": splits}
@@ -82,14 +84,15 @@ def _namesakes(trained: Side, scored: Side) -> Iterator[Kin]:
         space, _, own_id = group.partition(":")
         if space not in spaces[0] and group in unmatched:
             yield from (Kin(other, group, False) for other in by_id.get((kind, own_id), ()))
+    # A join may name a group that is in no split.
     yield from (Kin(group, group, True) for join in scored.dataset.description.joins for group in join.groups)
 
 
 def _heard_kinds(trained: Side, scored: Side, kin: Sequence[Kin]) -> dict[str, set[str]]:
     """For each unit of the scored dataset, the kinds of group as which training hears it."""
-    in_training = defaultdict(set)
+    in_training, training = defaultdict(set), trained.dataset.training_split
     for kind, group, split in trained.groups:
-        if split == TRAIN:
+        if split == training:
             in_training[trained.dataset.units(group)].add(kind)
     kinds: dict[str, set[str]] = defaultdict(set)
     for own in kin:
@@ -116,12 +119,12 @@ def _judge_split(
         return {(kind, group) for kind, group, own in shared if own and (is_official or disjoint & {kind, *own})}
 
     # Splits may share a speaker, and never an utterance.
-    leaks = forbidden(certain) | {own[:2] for own in heard if own.kind == "speaker" and split in own.splits}
+    leaks = forbidden(certain) | {own[:2] for own in heard if split in own.splits}
     doubts = []
     if suspects := forbidden(possible) - leaks:
         doubts.append(f"{len(suspects):,} group(s), such as {min(suspects)[1]}, are named like those of training.")
     if not (trained.has_fingerprints and scored.has_fingerprints) and (
-        _families(trained, TRAIN) & _families(scored, split)
+        _families(trained, trained.dataset.training_split) & _families(scored, split)
     ):
         doubts.append("Each has files that the other lacks, and without fingerprints they may be the same recordings.")
     declared = {kind for kind, group in set(held) - leaks if certain.get(dataset.units(group))}
@@ -134,7 +137,7 @@ def _judge_split(
     }
 
 
-def _families(side: Side, split: str) -> set[bool]:
+def _families(side: Side, split: str | None) -> set[bool]:
     """Of the split's unmatched files: whether they are RIRs. Speech may come back as noise, and neither as an RIR."""
     has_pairs = any(source.role == "pairs" for source in side.dataset.description.recipe.sources)
     return {

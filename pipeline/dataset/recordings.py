@@ -1,18 +1,21 @@
 """The recordings that a dataset's splits hold, and those that its earlier versions held, as its records give them."""
 
 import gzip
-import io
 import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import reduce
 from typing import IO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json as pj
 import pyarrow.parquet as pq
 
-from ...manifests.duplicates.fingerprint_table import FINGERPRINTS, read_prints
+from ...manifests.duplicates.fingerprint_table import FINGERPRINTS
 from ...manifests.duplicates.fingerprints import VERSION
 from ...manifests.duplicates.matching import GroupMatch, Recording, match
 from ...recipes.errors import UserError
@@ -40,26 +43,61 @@ FORMAT_2_FINGERPRINTS = 2  # Their version, which its cache does not state.
 
 def match_groups(old: Dataset, new: Dataset) -> list[GroupMatch]:
     """The groups that two datasets have in common, under any names."""
-    return match(recordings_of(old), recordings_of(new)).groups
+    return match(*recordings_to_match(old, new)).groups
 
 
 def recordings_of(dataset: Dataset) -> list[Recording]:
     """Every group has at least one. An older format may lack their fingerprints, or even their names."""
+    return _recordings(dataset, _files(dataset))
+
+
+def recordings_to_match(old: Dataset, new: Dataset) -> tuple[list[Recording], list[Recording]]:
+    """As `recordings_of` each. Of the files that both hold unchanged, one stands for all of its group and splits."""
+    with ThreadPoolExecutor() as pool:
+        before, after = pool.map(_files, (old, new))
+        places = pc.index_in(after["name"], before["name"].combine_chunks())
+        theirs = before.take(places)
+        is_same = reduce(pc.and_, (pc.equal(after[name], theirs[name]) for name in ("kind", "group", "sha256")))
+        labels = {**{name: after[name] for name in ("kind", "group", "split")}, "old_split": theirs["split"]}
+        same = pa.table({**labels, "old": places, "new": np.arange(len(after))}).filter(is_same)
+        firsts = same.group_by(list(labels), use_threads=False).aggregate([("new", "min")])["new_min"]
+        needless = same.filter(pc.invert(pc.is_in(same["new"], firsts.combine_chunks())))
+        kept = [
+            files.take(np.delete(np.arange(len(files)), needless[side].to_numpy()))
+            for side, files in (("old", before), ("new", after))
+        ]
+        first, second = pool.map(_recordings, (old, new), kept)
+    return first, second
+
+
+def _files(dataset: Dataset) -> pa.Table:
+    """Kind, name, group, sha256 and split. The split is null where the group's says it all."""
+    parts = [(GROUP_KINDS[own.role], source_files(dataset, own.name)) for own in dataset.description.recipe.sources]
+    files = pa.concat_tables(own.add_column(0, "kind", pa.repeat(kind, len(own))) for kind, own in parts)
+    speakers = [group for kind, group, _ in dataset.groups() if kind == "speaker"]
+    if len(set(speakers)) == len(speakers):
+        return files.append_column("split", pa.nulls(len(files), pa.string()))
+    # Where splits share a speaker, each recording is still in only one.
+    has_parts = dataset.description.format_version > 1
+    index = dataset.index(columns=["split", "source", "path", *["part"] * has_parts])
+    names = pc.binary_join_element_wise(index["source"], index["path"], "/")
+    if has_parts:
+        names = pc.coalesce(pc.binary_join_element_wise(names, index["part"], "#"), names)
+    return files.append_column("split", index["split"].take(pc.index_in(files["name"], names.combine_chunks())))
+
+
+def _recordings(dataset: Dataset, files: pa.Table) -> list[Recording]:
     listed: dict[tuple[str, str], list[str]] = defaultdict(list)
     for kind, group, split in sorted(dataset.groups()):
         listed[kind, group].append(split)
     official = set(dataset.test_sets)
     groups = {key: Recording(*key, tuple(own), official.issuperset(own)) for key, own in listed.items()}
-    # Where splits share a speaker, each recording is still in only one.
-    is_shared = any(own.kind == "speaker" and len(own.splits) > 1 for own in groups.values())
-    spoken, prints = _splits_of_speech(dataset) if is_shared else {}, _fingerprints(dataset)
-    recordings = []
-    for source in dataset.description.recipe.sources:
-        kind = GROUP_KINDS[source.role]
-        for name, group, sha256 in zip(*source_files(dataset, source.name).to_pydict().values(), strict=True):
-            if own := groups.get((kind, group)):
-                splits = spoken.get(name, own.splits)
-                recordings.append(Recording(kind, group, splits, own.is_official, name, sha256, prints.get(name, b"")))
+    prints = _fingerprints(dataset, files["name"])
+    recordings = [
+        Recording(own.kind, own.group, (split,) if split else own.splits, own.is_official, name, sha256, fingerprint)
+        for kind, name, group, sha256, split, fingerprint in zip(*files.to_pydict().values(), prints, strict=True)
+        if (own := groups.get((kind, group)))
+    ]
     with_files = {own[:2] for own in recordings}
     return [*recordings, *(own for key, own in groups.items() if key not in with_files)]
 
@@ -79,25 +117,27 @@ def source_files(dataset: Dataset, source: str) -> pa.Table:
     return files.group_by(files.column_names, use_threads=False).aggregate([])
 
 
-def _splits_of_speech(dataset: Dataset) -> dict[str, tuple[str, ...]]:
-    columns = ["split", "source", "path", "part"][: 4 if dataset.description.format_version > 1 else 3]
-    return {
-        f"{source}/{path}" + "".join(f"#{own}" for own in part if own): (split,)
-        for split, source, path, *part in zip(*dataset.index(columns=columns).to_pydict().values(), strict=True)
-    }
-
-
-def _fingerprints(dataset: Dataset) -> dict[str, bytes]:
+def _fingerprints(dataset: Dataset, names: pa.ChunkedArray) -> list[bytes]:
+    """In the order of `names`. Format 2 has them only in its scan's cache, and format 1 has none."""
+    prints = [b""] * len(names)
     if dataset.description.has_checksums:
-        prints = read_prints(io.BytesIO(dataset.read_record(f"{MANIFESTS}/{FINGERPRINTS}")))
-        return {own.name: own.fingerprint for own in prints}
-    try:  # Format 2 has them only in its scan's cache, and format 1 has none.
-        with (dataset.folder / SCAN_CACHE).open("rb") as file:
-            cache = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
-            columns = cache.read(["name", "fingerprint"], use_threads=False).to_pydict()
-    except (OSError, ValueError):
-        return {}
-    return dict(zip(*columns.values(), strict=True)) if VERSION == FORMAT_2_FINGERPRINTS else {}
+        file = pq.ParquetFile(pa.BufferReader(dataset.read_record(f"{MANIFESTS}/{FINGERPRINTS}")), pre_buffer=False)
+        return _look_up(file, names) if int(file.schema_arrow.metadata[b"version"]) == VERSION else prints
+    if VERSION == FORMAT_2_FINGERPRINTS:
+        with suppress(OSError, ValueError, KeyError), (dataset.folder / SCAN_CACHE).open("rb") as cache:
+            return _look_up(pq.ParquetFile(cache, pre_buffer=False, page_checksum_verification=True), names)
+    return prints
+
+
+def _look_up(file: pq.ParquetFile, names: pa.ChunkedArray) -> list[bytes]:
+    """A batch at a time, since a large dataset's fingerprints take gigabytes and few may be wanted."""
+    wanted, found = names.combine_chunks(), dict[str, bytes]()
+    is_wanted = pc.is_in(file.read(["name"], use_threads=False)["name"], wanted).combine_chunks()
+    start = 0
+    for batch in file.iter_batches(columns=["name", "fingerprint"], use_threads=False):
+        found.update(zip(*batch.filter(is_wanted[start : start + len(batch)]).to_pydict().values(), strict=True))
+        start += len(batch)
+    return [found.get(name, b"") for name in wanted.to_pylist()]
 
 
 def absent_from(dataset: Dataset) -> list[Recording]:
