@@ -16,8 +16,8 @@ from noisemill.training.evaluation.metrics import METRICS
 TUTORIAL = manual.ROOT / "docs/tutorial.md"
 EXTENDING = manual.ROOT / "docs/extending.md"
 NEEDS_A_NETWORK = r"s3://|address=|download\("
-# test_storage.py runs this one on a dataset of bytes.
-RUN_ELSEWHERE = r"semantic_range"
+# test_storage.py runs the first on a dataset of bytes, and test_cards.py the second in a process that is offline.
+RUN_ELSEWHERE = r"semantic_range|load_dataset"
 SHORT_TRAINING = ["--set", "trainer.steps=4", "--set", "trainer.warmup_steps=1", "--set", "trainer.previews=0"]
 
 

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 
+import manual
 import numpy as np
 import pytest
 import soundfile
@@ -17,7 +18,7 @@ from noisemill import pipeline
 from noisemill.pipeline import Dataset
 from noisemill.pipeline.building.locks import MARKER
 from noisemill.pipeline.building.receipts import Receipt, write_receipt
-from noisemill.pipeline.cards.dataset_card import write_dataset_card
+from noisemill.pipeline.cards.dataset_card import LOADING, write_dataset_card
 from noisemill.pipeline.cards.hub_layout import hub_split_names
 from noisemill.pipeline.cards.licences import hub_licences, rank_licences
 from noisemill.pipeline.cards.markdown import table, text, write_card
@@ -144,6 +145,8 @@ import pickle, sys, datasets
 folder, other, short, out = sys.argv[1:]
 loaded = [datasets.load_dataset(folder, streaming=True), datasets.load_dataset(folder), datasets.load_dataset(other)]
 found = [{split: list(rows) for split, rows in own.items()} for own in loaded]
+audio = loaded[1]["train"].cast_column("noisy.flac", datasets.Audio(decode=False))
+assert audio[0]["noisy.flac"]["bytes"] == found[1]["train"][0]["noisy.flac"]
 try:
     datasets.load_dataset(short)
 except datasets.exceptions.NonMatchingSplitsSizesError:
@@ -163,7 +166,9 @@ def test_hugging_face_datasets_loads_every_split_as_it_was_written(varied, tmp_p
     offline = {"HF_DATASETS_OFFLINE": "1", "HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "cache"), "USE_TORCH": "0"}
     offline["HF_DATASETS_CACHE"] = str(tmp_path / "cache/datasets")
     arguments = varied.folder, other, short, tmp_path / "found"
-    subprocess.run([sys.executable, "-c", LOAD, *arguments], env=os.environ | offline, check=True)
+    [example] = manual.blocks(manual.ROOT / "docs/cards.md", "python")
+    code = LOAD + (example + LOADING).replace('"data/v1"', "folder").replace('"FOLDER"', "folder")
+    subprocess.run([sys.executable, "-c", code, *arguments], env=os.environ | offline, check=True)
     streamed, cached, swapped = pickle.loads((tmp_path / "found").read_bytes())
 
     assert [row["__key__"] for row in swapped["train"]] == [own["json"]["key"] for own in read_samples(other, "train")]
