@@ -82,7 +82,7 @@ def _files(dataset: Dataset) -> pa.Table:
     index = dataset.index(columns=["split", "source", "path", *["part"] * has_parts])
     names = pc.binary_join_element_wise(index["source"], index["path"], "/")
     if has_parts:
-        names = pc.coalesce(pc.binary_join_element_wise(names, index["part"], "#"), names)
+        names = pc.coalesce(pc.binary_join_element_wise(names, index["part"].cast(pa.string()), "#"), names)
     return files.append_column("split", index["split"].take(pc.index_in(files["name"], names.combine_chunks())))
 
 
