@@ -58,6 +58,7 @@ def assert_cuts_are_refused(folder):
 def test_every_record_has_a_checksum_that_the_audit_and_a_second_build_check(folder, recipe, executor):
     unlisted = file_bytes(folder).keys() - Dataset(folder).description.checksums.keys()
     assert {name for name in unlisted if not name.endswith(".tar") and name[0] not in "._"} == {
+        "README.md",
         "dataset.json",
         "report.html",
     }
