@@ -64,7 +64,10 @@ def test_a_mel_cepstrum_is_the_minimum_that_a_general_optimiser_finds():
 
 
 def test_the_figures_are_those_of_urgents_script():
-    """Recorded from its functions, on librosa 0.11, pysptk 1.0.1, fastdtw 0.3.4 and fast_bss_eval 0.1.4."""
+    """Recorded from its functions, on librosa 0.11, pysptk 1.0.1 and fastdtw 0.3.4.
+
+    SDR is from `fast_bss_eval.sdr`, since the `bss_eval_sources` that the script calls fails on NumPy 2.
+    """
     found = [METRICS.find(name)().score(CLEAN, NOISY) for name in ("sdr", "lsd", "mcd")]
     assert found == pytest.approx([17.47775, 0.93042, 0.88018], abs=1e-4)
 
