@@ -65,7 +65,7 @@ def small_step(device: torch.device, tiny: bool, scratch: Path) -> dict[str, Any
     with _compiler(tiny):
         for path, compiles in PATHS.items():
             learner = _learner(model, job.config, device, compiles)
-            with closing(feed(_Repeating(batches), learner, range(1, 10**6), job.checked)) as steps:  # type: ignore[arg-type]
+            with closing(feed(_Repeating(batches), learner, range(1, 10**6))) as steps:  # type: ignore[arg-type]
                 speed_ups[path] = frames_per_second(partial(_take_step, learner, steps)) / plain
         error = _gradient_error(job, tiny, device)
     figures = {"plain_frames_per_second": plain, "speed_up": speed_ups, "gradient_error": error}
@@ -226,7 +226,7 @@ def _fed_tflops(job: Job, learner: Learner) -> float:
     loader, dit, numbers = job.loader("train", pin_memory=True), job.config.model.backbone, count(1)
     epoch_steps = len(loader)
     by_batch: list[np.ndarray] = []
-    with closing(feed(loader, learner, range(1, 10**6), job.checked)) as steps:
+    with closing(feed(loader, learner, range(1, 10**6))) as steps:
 
         def take_epoch() -> None:
             by_batch[:] = [_frames(_take_step(learner, steps, next(numbers)), job.config) for _ in range(epoch_steps)]

@@ -33,7 +33,7 @@ class EnhancedFiles:
 
 def train(
     config: str | Path,
-    data: str | Path,
+    data: Paths | Mapping[Any, float],
     out: str | Path,
     *,
     overrides: Sequence[str] = (),
@@ -44,9 +44,14 @@ def train(
     init_from: str | Path | None = None,
     cache_dir: str | Path | None = None,
     cache_gb: float = 10,
+    models: Mapping[str, str] | None = None,
+    trust: str | Sequence[str] = (),
     progress: bool = True,
 ) -> "TrainingResult":
-    """Trains a model on a dataset's train split, or continues the run in `out`. `config` is a file or a name."""
+    """Trains a model on a dataset's train split, or continues the run in `out`. `config` is a file or a name.
+
+    Several datasets are blended. As a mapping, they come with their `data.weights`.
+    """
     from .models.vocoders import VOCODERS
     from .ranks import is_main
     from .trainer import loop
@@ -61,13 +66,18 @@ def train(
         workers = gpus
     if address and not workers:
         raise UserError("--address needs --workers or --gpus: the number of processes to train on.")
+    if not (folders := listed(data)):
+        raise UserError("data is empty. Give a finished dataset to train on.")
+    if isinstance(data, Mapping):
+        overrides = [*overrides, f"data.weights=[{', '.join(map(str, data.values()))}]"]
     loaded = load_config(config, overrides)
     VOCODERS.find(loaded.sampling.vocoder)  # A misspelt one shows now, and not after days of training.
     options: dict[str, Any] = {"init_from": _path(init_from), "cache_dir": _path(cache_dir), "cache_gb": cache_gb}
+    options |= {"more_data": tuple(folders[1:]), "models": models or {}, "trust": tuple(listed(trust))}
     with progress_bars(shown=progress and is_main()) as bars:
         if workers:
-            return train_on_ray(Job(loaded, data, Path(out), **options), workers, request, address, bars)
-        return loop.train(loaded, data, Path(out), request.device_here(), bars, **options)
+            return train_on_ray(Job(loaded, folders[0], Path(out), **options), workers, request, address, bars)
+        return loop.train(loaded, folders[0], Path(out), request.device_here(), bars, **options)
 
 
 def enhance(

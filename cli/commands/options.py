@@ -28,6 +28,8 @@ MaxAttenuation = Annotated[
     str | None,
     typer.Option(metavar="DB|none", help="Turn no sound down by more than this, such as 12. Default: the run's."),
 ]
+SemanticModel = Annotated[str | None, typer.Option(help="Where the semantic encoder is, if it moved.")]
+SpeakerModel = Annotated[str | None, typer.Option(help="Where the speaker encoder is, if it moved.")]
 Trust = Annotated[
     list[str] | None,
     typer.Option(metavar="MODULE:CLASS", help="An encoder or vocoder that a run names, and may import. Repeatable."),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..output import say
-from .options import Device, Gpus, Overrides, given
+from .options import Device, Gpus, Overrides, SemanticModel, SpeakerModel, Trust, given
 
 if TYPE_CHECKING:
     from ...training.trainer.loop import TrainingResult
@@ -17,7 +17,9 @@ app = typer.Typer()
 @app.command()
 def train(
     config: Annotated[str, typer.Argument(help="A YAML file, or a shipped name such as ss-fmse or ss-fmse-small.")],
-    data: Annotated[str, typer.Option(metavar="DIR|URL", help="A finished dataset.")],
+    data: Annotated[
+        list[str], typer.Option(metavar="DIR|URL", help="A finished dataset. Repeat it for a blend, by data.weights.")
+    ],
     out: Annotated[Path, typer.Option(help="A new or empty folder, or that of the run to continue.")],
     overrides: Overrides = None,
     device: Device = None,
@@ -27,13 +29,17 @@ def train(
     init_from: Annotated[Path | None, typer.Option(help="Start from this run's weights, or this file's.")] = None,
     cache_dir: Annotated[Path | None, typer.Option(help="Keep samples of a remote dataset here.")] = None,
     cache_gb: Annotated[float, typer.Option(min=0, help="The most that --cache-dir holds.")] = 10,
+    semantic_model: SemanticModel = None,
+    speaker_model: SpeakerModel = None,
+    trust: Trust = None,
 ) -> None:
     """Train a model on a dataset's train split. The same command continues a run that stopped."""
     from ...training import api
     from ...training.ranks import is_main
 
     options = given(device=device, gpus=gpus, workers=workers, address=address)
-    options |= given(init_from=init_from, cache_dir=cache_dir, cache_gb=cache_gb)
+    options |= given(init_from=init_from, cache_dir=cache_dir, cache_gb=cache_gb, trust=trust)
+    options["models"] = given(semantic=semantic_model, speaker=speaker_model)
     result = api.train(config, data, out, overrides=overrides or (), **options)
     if is_main():
         show_training(result, out)

@@ -1,6 +1,7 @@
 """Conditioners: each turns a stored embedding, or the noisy mel, into channels at the mel's frame rate."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from torch.nn import functional as F
 from .settings import MOST_WIDTH, Settings
 
 FLOOR_SMOOTHING_FRAMES = 7
+PADDING_LOGIT = -1e9  # Finite, so that a row of nothing else has a gradient of 0 and not NaN.
 
 
 @dataclass(frozen=True)
@@ -81,10 +83,30 @@ def above_floor(mel: Tensor, is_real: Tensor, reach: int) -> Tensor:
     return torch.where(is_real, mel.mT - floor, 0).mT
 
 
-def info_nce(anchor: Tensor, positives: Tensor, negatives: Tensor, temperature: float) -> Tensor:
-    """-log(sum over positives / sum over all). anchor (batch, width); the others (batch, count, width)."""
-    others = torch.cat([positives, negatives], dim=1)
-    logits = F.cosine_similarity(anchor[:, None].float(), others.float(), dim=-1) / temperature
-    near, far = (part.logsumexp(dim=1) for part in logits.split([positives.shape[1], negatives.shape[1]], dim=1))
+class Contrasts(NamedTuple):
+    """Embeddings, (batch, count, width), and how many of each row are not padding."""
+
+    positives: Tensor
+    negatives: Tensor
+    num_positives: Tensor
+    num_negatives: Tensor
+
+    @property
+    def is_scored(self) -> Tensor:
+        """Noise alone has no voice to contrast."""
+        return (self.num_positives > 0) & (self.num_negatives > 0)
+
+
+def info_nce(anchor: Tensor, contrasts: Contrasts, temperature: float) -> Tensor:
+    """-log(sum over positives / sum over all), as a mean over the scored samples. anchor is (batch, width)."""
+
+    def log_sum(others: Tensor, counts: Tensor) -> Tensor:
+        logits = F.cosine_similarity(anchor[:, None].float(), others.float(), dim=-1) / temperature
+        logits = F.pad(logits, (0, 1))  # A batch of noise alone has no column.
+        is_real = torch.arange(logits.shape[1], device=logits.device) < counts[:, None]
+        return logits.where(is_real, PADDING_LOGIT).logsumexp(dim=1)
+
+    near = log_sum(contrasts.positives, contrasts.num_positives)
+    far = log_sum(contrasts.negatives, contrasts.num_negatives)
     # log(1 + far / near). As a difference of two logs, a small loss would be mostly rounding.
-    return F.softplus(far - near).mean()
+    return F.softplus(far - near).where(contrasts.is_scored, 0).sum() / contrasts.is_scored.sum().clamp_min(1)

@@ -9,7 +9,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .conditioners import SemanticConditioner, SemanticConfig, SpeakerConditioner, SpeakerConfig, above_floor, info_nce
+from .conditioners import (
+    Contrasts,
+    SemanticConditioner,
+    SemanticConfig,
+    SpeakerConditioner,
+    SpeakerConfig,
+    above_floor,
+    info_nce,
+)
 from .dit import DiT, DiTConfig, Scene
 from .flow import Field, flow_loss, gaussian_velocity
 from .harmonic import HarmonicConfig, HarmonicEncoder
@@ -148,8 +156,7 @@ class FlowModel(nn.Module):
         x_1: Tensor,
         t: Tensor,
         masks: Masks,
-        positives: Tensor | None = None,
-        negatives: Tensor | None = None,
+        contrasts: Contrasts | None = None,
     ) -> dict[str, Tensor]:
         """`flow`, a mean over the scored frames, and if the config asks for it `infonce`, a mean over samples."""
         conditions, is_real = self.conditions(inputs, x_1 * masks.is_shown[..., None]), inputs.is_real
@@ -159,5 +166,7 @@ class FlowModel(nn.Module):
         config = self.config.speaker
         if not (self.speaker and config and config.infonce_weight):
             return {"flow": flow}
-        anchor, positives, negatives = map(self.speaker, (inputs.speaker, positives, negatives))
-        return {"flow": flow, "infonce": info_nce(anchor, positives, negatives, config.temperature)}
+        assert contrasts is not None
+        anchor, positives, negatives = map(self.speaker, (inputs.speaker, contrasts.positives, contrasts.negatives))
+        contrasts = contrasts._replace(positives=positives, negatives=negatives)
+        return {"flow": flow, "infonce": info_nce(anchor, contrasts, config.temperature)}

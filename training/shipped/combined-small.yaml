@@ -4,4 +4,4 @@ model:
   semantic: {width: 32}
   speaker: {width: 16}
 trainer: {batch_seconds: 12}
-augmentation: {crop_seconds: null}  # The semantic embedding belongs to the whole sample.
+data: {crop_seconds: null}  # Crops would need the encoders at every step.

@@ -1,4 +1,5 @@
 # HFMSE for a CPU and a small corpus. docs/models.md gives the reasons for each departure from the paper.
+data: {crop_seconds: 1.6}
 model:
   mel: {sample_rate: 24000, style: bigvgan}
   backbone: {layers: 4, width: 160, heads: 4, feed_forward: 320, dropout: 0, position_kernel: 7, attention_reach: 48}
@@ -23,7 +24,6 @@ trainer:
 augmentation:
   equalise_db: 4
   equalise_noise_db: 10
-  crop_seconds: 1.6
   lowpass_probability: 0.9
   lowpass_rates: [8000, 16000, 16000, 16000, 16000, 16000, 16000, 16000]
 sampling: {steps: 2, temperature: 0, guidance: 0.1}

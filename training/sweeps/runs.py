@@ -47,7 +47,7 @@ def plan_jobs(trials: Sequence[Trial], data: Sequence[str], runs: Path) -> list[
         jobs.append(job := Job(config, str(datasets[rate].folder), run).with_absolute_paths())
         if identity not in checked:
             try:
-                job.open_dataset()
+                job.open_datasets()
             except UserError as error:
                 raise UserError(f"{trial.system}: {error}") from None
             checked.add(identity)

@@ -1,4 +1,4 @@
-"""Random crops, equalisation and band limits, which stretch a corpus of few microphones and noises."""
+"""Random equalisation and band limits, which stretch a corpus of few microphones and noises."""
 
 from dataclasses import dataclass
 
@@ -16,13 +16,11 @@ PASSBAND = 0.91
 
 @dataclass(frozen=True)
 class AugmentationConfig(Settings):
-    """The stored embeddings are used as they are."""
+    """Embeddings are of the audio before these changes."""
 
     # Standard deviations of smooth curves over the mel bands.
     equalise_db: float = 0.0  # Input and target alike.
     equalise_noise_db: float = 0.0  # All of the input that is not the target, at unchanged power. Not if distorted.
-    # Longer samples are cut to a random stretch. A model with a semantic embedding takes them whole all the same.
-    crop_seconds: float | None = None
     # So often, input and target lose what a recording at one of these rates would lack.
     lowpass_probability: float = 0.0
     lowpass_rates: tuple[int, ...] = (8000, 16000)
@@ -30,24 +28,8 @@ class AugmentationConfig(Settings):
     def __post_init__(self) -> None:
         self.require_between(0, 20, "equalise_db", "equalise_noise_db")
         self.require_between(0, 1, "lowpass_probability")
-        self.require_between(0.5, 3600, "crop_seconds")
         if min(self.lowpass_rates, default=0) < 1000:
             raise ValueError(f"lowpass_rates must list sample rates in Hz, not {list(self.lowpass_rates)}.")
-
-
-@dataclass(frozen=True)
-class Crops:
-    starts: Tensor | None  # (batch,), in samples. None if samples are taken whole.
-    lengths: Tensor
-    padded_length: int
-
-    def __call__(self, audio: Tensor) -> Tensor:
-        """Zero-padded, like `audio`: a crop that is shorter than the others is a whole sample."""
-        if lacking := max(self.padded_length - audio.shape[1], 0):
-            audio = F.pad(audio, (0, lacking))
-        if self.starts is None:
-            return audio
-        return audio.gather(1, self.starts[:, None] + torch.arange(self.padded_length, device=audio.device))
 
 
 def draw_curves(generator: torch.Generator, is_distorted: bool) -> Tensor:

@@ -32,7 +32,7 @@ class RunInfo:
     encoders: dict[str, dict[str, Any]]  # As in dataset.json, for the kinds that the model uses.
     # The levels of the training inputs. The encoders heard audio as stored, so only these are familiar.
     encoder_level_dbfs: tuple[float, float]
-    longest_seconds: float  # Of the training samples, as stored.
+    longest_seconds: float  # Of the training samples, as the encoders heard them.
     dataset_fingerprints: dict[str, str]
     step: int
     total_steps: int
@@ -49,7 +49,7 @@ class RunInfo:
     @property
     def trained_seconds(self) -> float:
         """The longest stretch that the model saw at once."""
-        return min(self.longest_seconds, self.config.crop_seconds or math.inf)
+        return min(self.longest_seconds, self.config.data.crop_seconds or math.inf)
 
     def new_model(self) -> FlowModel:
         return FlowModel(self.config.model, {kind: identity["width"] for kind, identity in self.encoders.items()})
@@ -121,8 +121,19 @@ def _read_header(path: Path, file: IO[bytes], schema: type[T]) -> tuple[T, str |
     """The header, and the checksum of the rest of `file` if its format has one."""
     values, tensors_sha256, _ = read_values(path, file)
     try:
-        return TypeAdapter(schema).validate_python(values), tensors_sha256
+        return TypeAdapter(schema).validate_python(_migrated(values)), tensors_sha256
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"])) or "header"
         raise ValueError(f"{key}: {first['msg'].removeprefix('Value error, ').rstrip('.')}") from None
+
+
+def _migrated(header: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 cropped the loader's batches of whole samples, and only if the model had no semantic embedding."""
+    match header.get("info", header):
+        case {"config": {"augmentation": {"crop_seconds": float() | int()} as augmentation, "model": model}}:
+            if model["semantic"]:
+                del augmentation["crop_seconds"]
+            elif "loader" in header:  # Batches of crops are others, so the position within the epoch is lost.
+                header["loader"] = {"epoch": header["loader"]["epoch"]}
+    return header

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from pydantic import JsonValue, model_validator
 
 from ...recipes.documents import find_document, load_document
 from ...recipes.errors import UserError
@@ -56,8 +57,32 @@ class TrainerConfig(Settings):
 
 
 @dataclass(frozen=True)
+class DataConfig(Settings):
+    """The loader's options of these names. Validation takes only the crops and the weights."""
+
+    remix: bool = False
+    mix: dict[str, JsonValue] | None = None  # Changes to the recipe's keys, for fresh mixtures.
+    crop_seconds: float | None = None
+    where: str | None = None
+    weights: tuple[float, ...] | None = None  # Of the datasets, in their order. Equal by default.
+
+    def __post_init__(self) -> None:
+        self.require_between(0.5, 3600, "crop_seconds")
+        if self.mix and not self.remix:
+            raise ValueError("mix changes fresh mixtures only. Set remix: true, or leave it out.")
+        if self.weights is not None and min(self.weights, default=0) <= 0:
+            raise ValueError(f"weights must list a number above 0 for each dataset, not {list(self.weights)}.")
+
+    @property
+    def changes_audio(self) -> bool:
+        """If so, no stored embedding is that of what the model hears."""
+        return self.remix or self.crop_seconds is not None
+
+
+@dataclass(frozen=True)
 class Config(Settings):
     seed: int = 0
+    data: DataConfig = field(default_factory=DataConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     trainer: TrainerConfig = field(default_factory=TrainerConfig)
     augmentation: AugmentationConfig = field(default_factory=AugmentationConfig)
@@ -67,14 +92,27 @@ class Config(Settings):
         self.require_between(0, 2**63 - 1, "seed")
         self.sampling.require_fit(self.model)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, given: Any) -> Any:
+        return _with_crop_moved(given)
+
     @property
-    def crop_seconds(self) -> float | None:
-        """What training cuts samples to. A semantic embedding belongs to the whole sample."""
-        return None if self.model.semantic else self.augmentation.crop_seconds
+    def runs_encoders(self) -> bool:
+        return self.data.changes_audio and bool(self.model.embeddings)
 
 
 def load_config(name: str | Path, overrides: Sequence[str] = ()) -> Config:
-    return load_document(find_document(name, SHIPPED), Config, overrides, SHIPPED, _verify)
+    path = find_document(name, SHIPPED)
+    return load_document(path, Config, overrides, SHIPPED, _verify, lambda document, _: _with_crop_moved(document))
+
+
+def _with_crop_moved(config: Any) -> Any:
+    """Format 2 has `data.crop_seconds` under `augmentation`."""
+    match config:
+        case {"augmentation": {"crop_seconds": seconds, **others}} if isinstance(data := config.get("data", {}), dict):
+            return config | {"augmentation": others, "data": data | {"crop_seconds": seconds}}
+    return config
 
 
 def _verify(path: Path, text: bytes) -> None:

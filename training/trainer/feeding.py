@@ -1,15 +1,17 @@
 """Gives the trainer each step's batches with their checks and draws already done."""
 
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import islice
 from typing import Any, TypeVar
 
 import torch
 
-from ..loader.shard_loader import Batch, ShardLoader
+from ..loader.shard_loader import ShardLoader
+from .config import Config
+from .encoders import Embed
 from .learner import Drawn, Learner
 
 STEPS_AHEAD = 2
@@ -19,20 +21,36 @@ T = TypeVar("T")
 Steps = Generator[tuple[list[Drawn], dict[str, Any]], None, None]
 
 
-def feed(loader: ShardLoader, learner: Learner, steps: range, check: Callable[[Batch], Batch]) -> Steps:
+def feed(loader: ShardLoader, learner: Learner, steps: range, embed: Embed = iter) -> Steps:
     """If the loader has workers, one more thread prepares the next steps. A step never spans two epochs."""
 
     def prepare() -> Steps:
         if learner.device.type == "cuda" and learner.device.index is not None:
             torch.cuda.set_device(learner.device)  # A new thread would pin its memory through GPU 0.
-        size, epoch = learner.config.trainer.accumulation, map(check, loader)
+        size, epoch = learner.config.trainer.accumulation, embed(loader)
         for step in steps:
             if not (batches := list(islice(epoch, size))):
-                epoch = map(check, loader)
+                epoch = embed(loader)
                 batches = list(islice(epoch, size))
             yield learner.prepare(batches, step), loader.state_dict()
 
     return _ahead(prepare()) if loader.num_workers else prepare()
+
+
+@contextmanager
+def sharing_cores(config: Config) -> Iterator[None]:
+    """Leaves cores for the work beside a step: one of torch's threads that has no core stalls the others."""
+    threads = every = torch.get_num_threads()
+    if workers := config.trainer.loader_workers:
+        if config.data.remix:
+            threads -= min(workers, every // 2)
+        if config.runs_encoders:  # In the feeding thread, which has as many threads again.
+            threads //= 2
+    torch.set_num_threads(max(threads, 1))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(every)
 
 
 def _ahead(items: Generator[T, None, None]) -> Generator[T, None, None]:

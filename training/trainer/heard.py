@@ -13,9 +13,10 @@ from ...recipes.errors import UserError
 UNKNOWN = Print("", "", b"")
 
 
-def record_fingerprints(run: Path, dataset: Dataset, origin: Path | None) -> None:
+def record_fingerprints(run: Path, datasets: Sequence[Dataset], origin: Path | None) -> None:
     """`origin` is the folder of the weights that the run starts from."""
-    prints = [*split_prints(dataset, ["train"]), *(run_prints(origin) if origin else ())]
+    prints = [own for dataset in datasets for own in split_prints(dataset, ["train"])]
+    prints += run_prints(origin) if origin else ()
     with write_atomically(run / FINGERPRINTS) as file:
         write_prints(list(dict.fromkeys(prints)), file)
 

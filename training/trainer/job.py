@@ -1,22 +1,30 @@
 """What to train on what: the checks before the first step, and the model that it starts from."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import torch
 from torch import Tensor
 
-from ...pipeline.dataset.folder import Dataset
+from ...pipeline.dataset.folder import GROUPED_FIELDS, Dataset
 from ...recipes.errors import UserError
+from ...recipes.fields import values_of
+from ...recipes.loading import locate_model
+from ...recipes.schema import MixKeys
 from ..loader.shard_loader import CACHE_GB, Batch, ShardLoader
 from ..models.flow_model import FlowModel
 from .checkpoint import RunInfo, load_checkpoint
 from .config import Config, differences
+from .encoders import BatchEmbedder, Embed, Voices, load_encoders
 from .objective import loss_weights
 
 CALIBRATION_SAMPLES, CALIBRATION_FRAMES = 256, 32
+BATCHES_TO_FIND_NEGATIVES = 64
+ALONE = {"num_workers": 0, "rank": 0, "world_size": 1}  # A loader that gives every rank the same batches.
 # The keys of a model that shape its training, and not what its weights mean.
 TRAINING_ONLY = ("dropout", "infonce_weight", "temperature", "span", "drop_probability")
 
@@ -29,21 +37,38 @@ class Job:
     init_from: Path | None = None
     cache_dir: Path | None = None
     cache_gb: float = CACHE_GB
+    more_data: tuple[str | Path, ...] = ()  # The other datasets of a blend.
+    # For a run that computes its own embeddings: where encoders have moved to, and whose classes it may import.
+    models: Mapping[str, str] = field(default_factory=dict)
+    trust: tuple[str, ...] = ()
+
+    @property
+    def folders(self) -> tuple[str | Path, ...]:
+        return self.data, *self.more_data
+
+    @property
+    def has_infonce(self) -> bool:
+        return "infonce" in loss_weights(self.config)
 
     @property
     def fields(self) -> list[str]:
-        contrast = ["positives", "negatives"] if "infonce" in loss_weights(self.config) else []
+        if self.config.data.changes_audio:
+            return ["noisy", "clean", "json"]
+        contrast = GROUPED_FIELDS if self.has_infonce else ()
         described = ["json"] if self.config.augmentation.equalise_noise_db else []  # It says which are distorted.
         return ["noisy", "clean", *described, *self.config.model.embeddings, *contrast]
 
     def with_absolute_paths(self) -> "Job":
         """For workers, which have another working directory."""
-        data = self.data if "://" in str(self.data) else Path(self.data).absolute()
+        data, *more = (own if "://" in str(own) else Path(own).absolute() for own in self.folders)
         init_from, cache_dir = (path and path.expanduser().absolute() for path in (self.init_from, self.cache_dir))
-        return replace(self, data=data, run=self.run.absolute(), init_from=init_from, cache_dir=cache_dir)
+        models = {kind: locate_model(str(model), Path.cwd()) for kind, model in self.models.items()}
+        job = replace(self, data=data, more_data=tuple(more), run=self.run.absolute())
+        return replace(job, init_from=init_from, cache_dir=cache_dir, models=models)
 
     def loader(self, split: str, **changes: Any) -> ShardLoader:
-        settings = self.config.trainer
+        settings, data = self.config.trainer, self.config.data
+        weights = dict(zip(self.folders, data.weights or [1] * len(self.folders), strict=True))
         options: dict[str, Any] = {
             "batch_seconds": settings.batch_seconds,
             "batch_samples": settings.batch_samples,
@@ -52,63 +77,95 @@ class Job:
             "fields": self.fields,
             "cache_dir": self.cache_dir,
             "cache_gb": self.cache_gb,
+            "crop_seconds": data.crop_seconds,
         }
-        return ShardLoader(self.data, split, **(options | changes))
+        if split == "train":
+            options |= {"remix": data.remix, "mix": data.mix, "where": data.where}
+        else:
+            weights = {folder: own for folder, own in weights.items() if can_validate(Dataset(folder))}
+        return ShardLoader(weights if len(weights) > 1 else next(iter(weights)), split, **(options | changes))
 
-    def open_dataset(self) -> Dataset:
-        """Refuses a dataset that lacks what the config needs."""
-        dataset, model = Dataset(self.data), self.config.model
-        if isinstance(dataset.folder, Path) and self.run.resolve().is_relative_to(dataset.folder.resolve()):
-            raise UserError(
-                f"{self.run} lies inside the dataset {self.data}, which never changes. Choose another --out."
-            )
+    def open_datasets(self) -> list[Dataset]:
+        """Refuses data that lacks what the config needs."""
+        datasets, weights = list(map(Dataset, self.folders)), self.config.data.weights
+        if weights and len(weights) != len(datasets):
+            raise UserError(f"data.weights is {list(weights)}, for {len(datasets)} --data. Give one for each.")
+        if len(set(self.folders)) < len(datasets):
+            raise UserError("--data names a dataset twice. To give it a larger share, set data.weights.")
+        for dataset in datasets:
+            self._require_fit(dataset, datasets[0])
+        loader = self.loader("train", **ALONE)
+        if self.config.data.changes_audio and self.has_infonce:
+            voices = Voices(datasets)
+            if not any(any(voices.negatives(batch)) for batch in loader.head(BATCHES_TO_FIND_NEGATIVES)):
+                raise UserError(
+                    "With data.remix or data.crop_seconds, InfoNCE takes its negatives from the batch, and batches "
+                    "have one speaker each. Make them larger, or add --set model.speaker.infonce_weight=0."
+                )
+        return datasets
+
+    def _require_fit(self, dataset: Dataset, first: Dataset) -> None:
+        model, name, encoders = self.config.model, dataset.folder, dataset.description.encoders
+        if isinstance(name, Path) and self.run.resolve().is_relative_to(name.resolve()):
+            raise UserError(f"{self.run} lies inside the dataset {name}, which never changes. Choose another --out.")
         if model.mel.sample_rate != dataset.sample_rate:
             raise UserError(
-                f"model.mel.sample_rate is {model.mel.sample_rate}, but {self.data} is at {dataset.sample_rate} Hz. "
+                f"model.mel.sample_rate is {model.mel.sample_rate}, but {name} is at {dataset.sample_rate} Hz. "
                 f"Build at the model's rate, or add --set model.mel.sample_rate={dataset.sample_rate}."
             )
         for kind in model.embeddings:
-            if kind not in dataset.description.encoders:
+            if kind not in encoders:
                 raise UserError(
-                    f"model.{kind} needs {kind} embeddings, and {self.data} has none. "
+                    f"model.{kind} needs {kind} embeddings, and {name} has none. "
                     f"Build with embeddings.{kind}, or add --set model.{kind}=null."
                 )
-        for split in ("train", "valid") if can_validate(dataset) else ("train",):
-            for batch in self.loader(split, num_workers=0, rank=0, world_size=1).head(1):
-                self.checked(batch)
-        return dataset
-
-    def checked(self, batch: Batch) -> Batch:
-        """InfoNCE would take zero padding for one more positive or negative."""
-        for name, counts in (("positives", batch.positives_lengths), ("negatives", batch.negatives_lengths)):
-            if counts is not None and len(counts) and not 0 < counts.min() == counts.max():
+            if encoders[kind].fingerprint != first.description.encoders[kind].fingerprint:
                 raise UserError(
-                    f"InfoNCE needs positives and negatives, and sample {batch.keys[counts.argmin()]} of {self.data} "
-                    f"lacks {name}. Build with both under `groups`, or add --set model.speaker.infonce_weight=0."
+                    f"{first.folder} and {name} have different {kind} encoders. "
+                    f"Build them with the same embeddings.{kind}, or add --set model.{kind}=null."
                 )
-        return batch
+        for group in GROUPED_FIELDS:
+            if group in self.fields and not getattr(dataset.description.recipe.groups, group):
+                raise UserError(
+                    f"InfoNCE needs positives and negatives, and {name} lacks {group}. "
+                    "Build with both under `groups`, or add --set model.speaker.infonce_weight=0."
+                )
 
-    def describe(self, dataset: Dataset) -> RunInfo:
-        index = dataset.index("train", ["level_dbfs", "duration_s"])
+    def describe(self, *datasets: Dataset) -> RunInfo:
+        data, encoders = self.config.data, datasets[0].description.encoders
+        index = pa.concat_tables(dataset.index("train", ["level_dbfs", "duration_s"]) for dataset in datasets)
         levels = index["level_dbfs"].drop_null().to_numpy()
+        if data.mix and "level_dbfs" in data.mix:
+            levels = values_of(MixKeys.model_validate({"level_dbfs": data.mix["level_dbfs"]}).level_dbfs)
         return RunInfo(
             config=self.config,
-            encoders={kind: dataset.description.encoders[kind].model_dump() for kind in self.config.model.embeddings},
-            encoder_level_dbfs=(float(levels.min()), float(levels.max())),
-            longest_seconds=float(index["duration_s"].to_numpy().max()),
-            dataset_fingerprints=dataset.description.fingerprints,
+            encoders={kind: encoders[kind].model_dump() for kind in self.config.model.embeddings},
+            encoder_level_dbfs=(float(min(levels)), float(max(levels))),
+            longest_seconds=min(float(index["duration_s"].to_numpy().max()), data.crop_seconds or math.inf),
+            dataset_fingerprints={
+                f"{place}.{name}" if place else name: value
+                for place, dataset in enumerate(datasets)
+                for name, value in dataset.description.fingerprints.items()
+            },
             step=0,
             total_steps=0,
         )
 
-    def first_model(self, info: RunInfo) -> FlowModel:
+    def embedder(self, datasets: Sequence[Dataset], info: RunInfo, device: torch.device) -> Embed:
+        if not self.config.runs_encoders:
+            return iter
+        encoders = load_encoders(info, self.models, self.trust, device, f"{self.data} was built with")
+        return BatchEmbedder(encoders, datasets[0].sample_rate, Voices(datasets) if self.has_infonce else None)
+
+    def first_model(self, info: RunInfo, embed: Embed) -> FlowModel:
         """The same on every rank."""
         torch.manual_seed(self.config.seed)
         model = info.new_model()
         if self.init_from:
             model.load_state_dict(_weights_of(self.init_from, info))
         elif kinds := self.config.model.embeddings:
-            _calibrate(model, self.loader("train", fields=kinds, num_workers=0, rank=0, world_size=1))
+            fields = ["noisy"] if self.config.runs_encoders else kinds
+            _calibrate(model, embed(self.loader("train", fields=fields, **ALONE)))
         return model
 
 

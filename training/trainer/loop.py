@@ -24,14 +24,17 @@ from .checkpoint import (
     explain_damage,
     read_tensors,
     save_checkpoint,
+    weights_file,
     write_tensors,
 )
 from .config import Config
-from .feeding import feed
-from .job import Job, can_validate
+from .feeding import feed, sharing_cores
+from .job import ALONE, Job, can_validate
 from .learner import Learner, LossSums, learning_rate
 from .logbook import Logbook
+from .model_card import write_model_card
 from .run_folder import claim_folder, record_config, record_groups, saved_state, trained_groups
+from .summary import describe_data
 from .supervision import Stopped, Supervisor, Terminal
 
 MOST_KEYS_NAMED = 8
@@ -76,6 +79,7 @@ class _Run:
     def __init__(self, job: Job, device: torch.device, supervisor: Supervisor, resources: ExitStack) -> None:
         self.job, self.device, self.supervisor, self.resources = job, device, supervisor, resources
         self.config, self.settings = job.config, job.config.trainer
+        resources.enter_context(sharing_cores(self.config))
         on_every_rank(self._open_data)
         on_main(self._claim_folder)
         if len(set(on_every_rank(self._find_start))) > 1:
@@ -87,7 +91,7 @@ class _Run:
         self.state.world_size = detect_ranks()[1]
         on_main(self._prepare_folder)
         steps = range(self.step + 1, self.state.info.total_steps + 1)
-        self.steps = resources.enter_context(closing(feed(self.loader, self.learner, steps, job.checked)))
+        self.steps = resources.enter_context(closing(feed(self.loader, self.learner, steps, self.embed)))
         self.interval, self.saved_step = _Interval(), self.step
         self.started = time.monotonic() - self.state.last_log.get("seconds", 0)
 
@@ -118,22 +122,28 @@ class _Run:
         return TrainingResult(self.state.info, parameters, self.state.last_log, self.state.best_step)
 
     def _open_data(self) -> None:
-        self.dataset = self.job.open_dataset()
+        self.datasets = self.job.open_datasets()
+        self.described = self.job.describe(*self.datasets)
+        self.embed = self.job.embedder(self.datasets, self.described, self.device)
         self.loader = self.job.loader("train", pin_memory=self.device.type == "cuda")
         # Seed 0, so that runs with different seeds are scored on the same samples.
-        self.valid = self.job.loader("valid", seed=0) if can_validate(self.dataset) else None
+        self.valid = self.job.loader("valid", seed=0) if any(map(can_validate, self.datasets)) else None
 
     def _claim_folder(self) -> None:
         self.resources.enter_context(claim_folder(self.job.run))
 
     def _find_start(self) -> int:
-        if state := saved_state(self.job, self.dataset):
-            self.loader.load_state_dict(state.loader)
+        if state := saved_state(self.job, self.described):
+            if state.loader.keys() == {"epoch"}:  # All that a migration could keep.
+                self.loader.set_epoch(state.loader["epoch"])
+            else:
+                self.loader.load_state_dict(state.loader)
             self.state, self.model = state, state.info.new_model()
         else:
-            info, source = self.job.describe(self.dataset), self.job.init_from
+            source = self.job.init_from
+            info = replace(self.described, data=describe_data(self.datasets, source and weights_file(source)))
             self.state = RunState(info, self.loader.state_dict(), 0, str(source.resolve()) if source else None, {})
-            self.model = self.job.first_model(info)
+            self.model = self.job.first_model(info, self.embed)
         return self.step
 
     def _load_tensors(self) -> None:
@@ -160,7 +170,7 @@ class _Run:
             job = self.job
             if self.step:  # It began in format 2. Only its own record is sure to know what its origin had heard.
                 job = replace(job, init_from=job.run if self.state.init_from else None)
-            self.state.info = replace(self.state.info, groups_sha256=record_groups(job, self.dataset))
+            self.state.info = replace(self.state.info, groups_sha256=record_groups(job, *self.datasets))
         if not self.step and self.settings.warmup_steps >= total_steps:
             self._say(
                 f"This run's {total_steps:,} steps end within its warm-up. Consider a lower trainer.warmup_steps."
@@ -168,8 +178,8 @@ class _Run:
         self.logbook = self.resources.enter_context(closing(Logbook(self.job.run, self.step)))
         self.previewed = None
         if count := self.settings.previews:
-            options = {"seed": 0, "batch_samples": count, "num_workers": 0, "rank": 0, "world_size": 1}
-            (batch,) = self.job.loader("train" if self.valid is None else "valid", **options).head(1)
+            options = {"seed": 0, "batch_samples": count, **ALONE}
+            (batch,) = self.embed(self.job.loader("train" if self.valid is None else "valid", **options).head(1))
             self.previewed = batch.to(self.device)
 
     def _fetch(self) -> int:
@@ -214,7 +224,7 @@ class _Run:
         samples, waits_s = zip(*on_every_rank(lambda: (interval.samples, interval.waited_s)), strict=True)
         scores = {}
         if validate and self.valid is not None and self.settings.validation_batches:
-            batches = map(self.job.checked, self.valid.head(self.settings.validation_batches))
+            batches = self.embed(self.valid.head(self.settings.validation_batches))
             scores = self.learner.score(self.learner.average, batches)
             self._require_finite(scores["loss"], self.step)
         self.state.last_log = {
@@ -253,6 +263,7 @@ class _Run:
     def _write_weights(self) -> None:
         for name in (WEIGHTS, BEST) if self.state.best_step == self.step else (WEIGHTS,):
             save_checkpoint(self.job.run, self.learner.average, self.state.info, name)
+        write_model_card(self.job.run)
 
     def _say(self, text: str) -> None:
         if is_main():

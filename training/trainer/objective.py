@@ -1,4 +1,4 @@
-"""From a batch of stored samples to the losses that training lowers.
+"""From a batch of samples to the losses that training lowers.
 
 Losses are sums, and their counts are known before the forward pass, so that a trainer can take one mean over all
 ranks and accumulation steps.
@@ -11,9 +11,10 @@ from torch import Tensor
 
 from ...recipes.seeding import digest
 from ..loader.shard_loader import Batch
+from ..models.conditioners import Contrasts
 from ..models.flow_model import FlowModel, Inputs
 from ..models.masking import Masks, draw_masks
-from .augmentation import Crops, augment, draw_curves, draw_passband
+from .augmentation import augment, draw_curves, draw_passband
 from .config import Config
 
 
@@ -25,7 +26,7 @@ class Draws:
     t: Tensor  # (batch,)
     curves: Tensor  # (batch, 2, points), for augmentation
     passbands: Tensor | None  # (batch, 1, bins), if augmentation cuts bands
-    crops: Crops
+    gains: Tensor | None  # (batch, 1), to the model's level, if the audio is only a crop of what has that level
     masks: Masks
     counts: dict[str, int]  # What each loss is a mean over.
 
@@ -41,11 +42,8 @@ def draw(batch: Batch, config: Config, *occasion: object, padded_length: int | N
     `batch` is on the host. The draws fit its audio as it is, or as it will be once padded to `padded_length`.
     """
     assert batch.noisy is not None
-    mel, lengths, padded_length = config.model.mel, batch.lengths, padded_length or batch.noisy.shape[1]
-    if config.crop_seconds:
-        padded_length = min(padded_length, round(config.crop_seconds * mel.sample_rate))
-    kept = lengths.clamp_max(padded_length)
-    frames = mel.num_frames(kept).tolist()
+    mel, padded_length = config.model.mel, padded_length or batch.noisy.shape[1]
+    frames = mel.num_frames(batch.lengths).tolist()
     generators = [torch.Generator().manual_seed(int(digest(*occasion, key)[:15], 16)) for key in batch.keys]
     t = torch.stack([torch.rand((), generator=own) for own in generators]) ** config.trainer.time_exponent
     distorted = [bool(own.get("distortions")) for own in batch.metadata or [{}] * len(generators)]
@@ -54,13 +52,14 @@ def draw(batch: Batch, config: Config, *occasion: object, padded_length: int | N
     for row, count, own in zip(x_0, frames, generators, strict=True):
         row[:count].normal_(generator=own)
     masks = draw_masks(frames, config.model.infilling, config.model.guidance, generators, x_0.shape[1])
-    places = torch.stack([torch.rand((), generator=own) for own in generators])
-    crops = Crops((places.double() * (lengths - kept + 1)).long() if config.crop_seconds else None, kept, padded_length)
-    passbands = None
+    gains = passbands = None
+    if config.data.crop_seconds and batch.metadata:  # As in enhancement, where it is the whole recording's level.
+        levels = [mel.level_dbfs if own["level_dbfs"] is None else own["level_dbfs"] for own in batch.metadata]
+        gains = mel.gain_for(10 ** (torch.tensor(levels)[:, None] / 10))
     if config.augmentation.lowpass_probability:
         passbands = torch.stack([draw_passband(config.augmentation, mel, own) for own in generators])
-    sizes = {"flow": int(masks.is_scored.sum()), "infonce": len(frames)}
-    return Draws(x_0, t, curves, passbands, crops, masks, {name: sizes[name] for name in loss_weights(config)})
+    sizes = _sizes(masks, _contrasts(batch))
+    return Draws(x_0, t, curves, passbands, gains, masks, {name: int(sizes[name]) for name in loss_weights(config)})
 
 
 def loss_sums(model: FlowModel, batch: Batch, draws: Draws, config: Config) -> dict[str, Tensor]:
@@ -70,10 +69,9 @@ def loss_sums(model: FlowModel, batch: Batch, draws: Draws, config: Config) -> d
     """
     assert batch.noisy is not None and batch.clean is not None
     mel, device = model.mel, batch.noisy.device
-    # The level is the whole sample's, as in enhancement it is the whole recording's.
-    gain, lengths = mel.level_gain(batch.noisy, batch.lengths), draws.crops.lengths
-    noisy, clean = (mel.stft(gain * draws.crops(audio), lengths) for audio in (batch.noisy, batch.clean))
-    frames = mel.num_frames(lengths)
+    gain = mel.level_gain(batch.noisy, batch.lengths) if draws.gains is None else draws.gains
+    noisy, clean = (mel.stft(gain * audio, batch.lengths) for audio in (batch.noisy, batch.clean))
+    frames, contrasts = mel.num_frames(batch.lengths), _contrasts(batch)
     if model.training:
         noisy, clean = augment(noisy, clean, frames, mel, config.augmentation, draws.curves)
         if draws.passbands is not None:
@@ -81,6 +79,17 @@ def loss_sums(model: FlowModel, batch: Batch, draws: Draws, config: Config) -> d
     inputs = Inputs(mel.of_spectrum(noisy), frames, batch.semantic, batch.semantic_lengths, batch.speaker)
     x_1 = mel.of_spectrum(clean)
     with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
-        means = model.losses(inputs, draws.x_0, x_1, draws.t, draws.masks, batch.positives, batch.negatives)
-    sizes: dict[str, Tensor | int] = {"flow": draws.masks.is_scored.sum(), "infonce": len(lengths)}
+        means = model.losses(inputs, draws.x_0, x_1, draws.t, draws.masks, contrasts)
+    sizes = _sizes(draws.masks, contrasts)
     return {name: mean * sizes[name] for name, mean in means.items()}
+
+
+def _sizes(masks: Masks, contrasts: Contrasts | None) -> dict[str, Tensor]:
+    return {"flow": masks.is_scored.sum()} | ({"infonce": contrasts.is_scored.sum()} if contrasts else {})
+
+
+def _contrasts(batch: Batch) -> Contrasts | None:
+    if batch.positives is None or batch.negatives is None:
+        return None
+    assert batch.positives_lengths is not None and batch.negatives_lengths is not None
+    return Contrasts(batch.positives, batch.negatives, batch.positives_lengths, batch.negatives_lengths)

@@ -38,7 +38,7 @@ def train_on_ray(
     gpus = 0 if address else request.gpus_here()
     if 0 < gpus < workers:
         raise UserError(f"--workers {workers} needs a GPU each, and torch sees {gpus}.")
-    job.open_dataset()
+    job.open_datasets()
     mark_folder(job.run)
     job = job.with_absolute_paths()
     cpus_each = 1 if address else max(usable_cpus() // workers, 1)

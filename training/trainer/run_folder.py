@@ -48,14 +48,14 @@ def claim_folder(run: Path) -> Iterator[None]:
         yield
 
 
-def saved_state(job: Job, dataset: Dataset) -> RunState | None:
+def saved_state(job: Job, info: RunInfo) -> RunState | None:
     """Where the run stands, if it has saved. A job that is not that run's is refused."""
     if not (job.run / STATE).exists():
         return None
     state = read_header(job.run / STATE, RunState)
     fix = f"To continue it, repeat its command. To start from its weights, use another --out and --init-from {job.run}."
-    if state.info.dataset_fingerprints != dataset.description.fingerprints:
-        raise UserError(f"{job.run} holds a run on another dataset than {job.data}. {fix}")
+    if state.info.dataset_fingerprints != info.dataset_fingerprints:
+        raise UserError(f"{job.run} holds a run on another dataset than {' and '.join(map(str, job.folders))}. {fix}")
     if job.init_from and str(job.init_from.resolve()) != state.init_from:
         raise UserError(f"{job.run} holds a run that did not start from {job.init_from}. {fix}")
     # With other ranks, other accumulation keeps a step the same size.
@@ -71,17 +71,18 @@ def record_config(job: Job) -> None:
         file.write(encode_config(job.config))
 
 
-def record_groups(job: Job, dataset: Dataset) -> str:
-    """The dataset's groups, and those that the starting weights were trained on: all that the model has heard.
+def record_groups(job: Job, *datasets: Dataset) -> str:
+    """The datasets' groups, and those that the starting weights were trained on: all that the model has heard.
 
     Returns the record's checksum, for the weights' header.
     """
-    rows = [*dataset.groups(), *((kind, group, "train") for kind, group in heard_groups(dataset))]
+    rows = [row for dataset in datasets for row in dataset.groups()]
+    rows += [(kind, group, "train") for dataset in datasets for kind, group in heard_groups(dataset)]
     if source := job.init_from:
         # Weights that were copied alone come with no record.
         earlier = trained_groups(source) or [(UNRECORDED, printable(str(source)))]
         rows += [(kind, group, "train") for kind, group in earlier]
-    record_fingerprints(job.run, dataset, source and weights_file(source).parent)
+    record_fingerprints(job.run, datasets, source and weights_file(source).parent)
     with write_atomically(job.run / SPLITS) as file:
         file.write(content := encode_groups(dict.fromkeys(rows)))
     return hashlib.sha256(content).hexdigest()

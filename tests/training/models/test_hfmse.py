@@ -7,7 +7,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from noisemill.recipes.errors import UserError
 from noisemill.training.loader.shard_loader import Batch
-from noisemill.training.models.conditioners import above_floor
+from noisemill.training.models.conditioners import Contrasts, above_floor
 from noisemill.training.models.flow_model import FlowModel, Inputs
 from noisemill.training.models.harmonic import HarmonicConfig, HarmonicEncoder, harmonic_combs, pitch_harmonic_matrix
 from noisemill.training.models.masking import GuidanceConfig, InfillingConfig, draw_masks
@@ -52,6 +52,8 @@ def batch_of(*lengths):
         semantic=padded("semantic", lambda n: (n // 480, 6)),
         semantic_lengths=torch.tensor(lengths) // 480,
         speaker=padded("speaker", lambda n: (5,)),
+        positives_lengths=torch.full((len(lengths),), 2),
+        negatives_lengths=torch.full((len(lengths),), 3),
         positives=padded("near", lambda n: (2, 5)),
         negatives=padded("far", lambda n: (3, 5)),
     )
@@ -182,18 +184,13 @@ def test_a_loss_is_the_sum_of_its_samples_and_reaches_every_parameter(name):
         assert all(parameter.grad is not None and parameter.grad.isfinite().all() for parameter in model.parameters())
 
 
-def test_a_crop_is_one_stretch_of_input_and_target_and_semantic_models_take_none():
-    (model, config), batch, seen = tiny("hfmse-small", "augmentation={crop_seconds: 0.5}"), batch_of(5000, 30000), []
-    starts = torch.stack([draw(batch, config, step).crops.starts for step in range(200)])
-    assert not starts[:, 0].any() and 0 <= starts[:, 1].min() < 500 and 17500 < starts[:, 1].max() <= 18000
-    draws, losses = draw(batch, config, 0), model.losses
+def test_a_crop_keeps_the_level_of_its_whole_sample():
+    (model, config), seen = tiny("hfmse-small"), []
+    batch, losses = replace(batch_of(5000), metadata=[{"level_dbfs": -5}]), model.eval().losses
     model.losses = lambda inputs, x_0, x_1, *rest: seen.extend([inputs.mel, x_1]) or losses(inputs, x_0, x_1, *rest)
-    loss_sums(model, batch, draws, config)
-    start, gain = draws.crops.starts[1], model.mel.level_gain(batch.noisy, batch.lengths)
+    loss_sums(model, batch, draw(batch, config, 0), config)
     for mel, audio in zip(seen, (batch.noisy, batch.clean), strict=True):
-        torch.testing.assert_close(mel[1], model.mel(gain * audio[:, start : start + 12000])[1])
-    whole = draw(batch, load_config("combined-small", ["augmentation.crop_seconds=0.5"]), 0).crops
-    assert whole.lengths.tolist() == [5000, 30000] and whole.starts is None
+        torch.testing.assert_close(mel, model.mel(0.1 * audio))
 
 
 def test_some_samples_lose_the_band_that_a_lower_rate_lacks():
@@ -224,7 +221,8 @@ def test_the_losses_run_in_bfloat16():
     batch = batch_of(2500, 4000)
     draws, frames = draw(batch, config, 0), model.mel.num_frames(batch.lengths)
     inputs = Inputs(model.mel(batch.noisy), frames, batch.semantic, batch.semantic_lengths, batch.speaker)
-    arguments = inputs, draws.x_0, model.mel(batch.clean), draws.t, draws.masks, batch.positives, batch.negatives
+    contrasts = Contrasts(batch.positives, batch.negatives, batch.positives_lengths, batch.negatives_lengths)
+    arguments = inputs, draws.x_0, model.mel(batch.clean), draws.t, draws.masks, contrasts
     with torch.autocast("cpu", torch.bfloat16):
         rounded = model.losses(*arguments)
     torch.testing.assert_close(rounded, model.losses(*arguments), rtol=0.1, atol=0)

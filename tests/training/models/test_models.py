@@ -7,7 +7,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers.audio_utils import mel_filter_bank, spectrogram, window_function
 
-from noisemill.training.models.conditioners import SemanticConditioner, info_nce
+from noisemill.training.models.conditioners import Contrasts, SemanticConditioner, info_nce
 from noisemill.training.models.dit import DiT, DiTConfig
 from noisemill.training.models.flow import SOLVERS, flow_loss, gaussian_velocity, solve_euler
 from noisemill.training.models.flow_model import FlowModel, Inputs, ModelConfig
@@ -74,16 +74,29 @@ def test_semantic_frames_are_stretched_over_each_samples_own_length():
     assert frames.flatten().tolist() == [0, 1, 3, 4, 0, 0]
 
 
+def whole(*groups):
+    return Contrasts(*groups, *(torch.tensor([own.shape[1]]) for own in groups))
+
+
+def test_info_nce_ignores_padding_and_samples_with_nothing_to_contrast():
+    anchor, positives, negatives = torch.randn(2, 4, requires_grad=True), torch.randn(2, 2, 4), torch.randn(2, 5, 4)
+    loss = info_nce(anchor, Contrasts(positives, negatives, torch.tensor([1, 0]), torch.tensor([3, 0])), 0.1)
+    torch.testing.assert_close(loss, info_nce(anchor[:1], whole(positives[:1, :1], negatives[:1, :3]), 0.1))
+    nothing = info_nce(anchor, Contrasts(positives[:, :0], negatives[:, :0], *torch.zeros(2, 2)), 0.1)
+    (loss + nothing).backward()
+    assert nothing == 0 and anchor.grad[0].isfinite().all() and not anchor.grad[1].any()
+
+
 def test_info_nce_by_hand():
     anchor, positives = torch.tensor([[2.0, 0]]), torch.tensor([[[3.0, 0], [0, 1]]])
     negatives = torch.tensor([[[-1.0, 0], [3, 4]]])
     near, far = math.exp(1 / 0.5) + math.exp(0), math.exp(-1 / 0.5) + math.exp(0.6 / 0.5)
-    assert info_nce(anchor, positives, negatives, 0.5).item() == pytest.approx(-math.log(near / (near + far)))
+    assert info_nce(anchor, whole(positives, negatives), 0.5).item() == pytest.approx(-math.log(near / (near + far)))
 
 
 def test_a_small_info_nce_keeps_its_precision():
     anchor, negatives = torch.tensor([[1.0, 0]]), torch.tensor([[[-3.0, 4]]])
-    loss = info_nce(anchor, anchor[:, None], negatives, 0.1).item()
+    loss = info_nce(anchor, whole(anchor[:, None], negatives), 0.1).item()
     assert loss == pytest.approx(math.log1p(math.exp((-0.6 - 1) / 0.1)), rel=1e-4)
 
 

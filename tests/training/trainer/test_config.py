@@ -24,3 +24,13 @@ def test_what_cannot_be_extended(tmp_path, base, message):
     (tmp_path / "own.yaml").write_text("extends: base.yaml")
     with pytest.raises(UserError, match=message):
         load_config(tmp_path / "own.yaml")
+
+
+@pytest.mark.parametrize("seconds", [0.5, None])
+def test_a_crop_under_augmentation_is_the_datas(tmp_path, seconds):
+    (path := tmp_path / "own.yaml").write_text(f"extends: hfmse-small\naugmentation:\n  crop_seconds: {seconds or ''}")
+    expected = load_config("hfmse-small", [f"data.crop_seconds={seconds or 'null'}"])
+    assert (
+        load_config(path) == load_config("hfmse-small", [f"augmentation.crop_seconds={seconds or 'null'}"]) == expected
+    )
+    assert load_config(path, ["data.crop_seconds=2"]).data.crop_seconds == 2

@@ -33,7 +33,7 @@ from support import RATE, voice
 CPU = torch.device("cpu")
 TINY = "model.backbone={layers: 2, width: 32, heads: 2, feed_forward: 32, dropout: 0, position_kernel: 3}"
 WIDTHS = {"semantic": 6, "speaker": 5}
-AUGMENTED = "augmentation={equalise_db: 4, equalise_noise_db: 9, crop_seconds: 0.5, lowpass_probability: 0.5}"
+AUGMENTED = "augmentation={equalise_db: 4, equalise_noise_db: 9, lowpass_probability: 0.5}"
 
 
 def tiny(name, *overrides):
@@ -290,14 +290,14 @@ def enhancer_of(tmp_path, monkeypatch):
     return make
 
 
-@pytest.mark.parametrize(("name", "frames"), [("ss-fmse-b2", 63), ("ss-fmse", 188)])
-def test_windows_are_as_long_as_what_was_trained(enhancer_of, name, frames):
-    enhancer, seen = enhancer_of(name, "augmentation.crop_seconds=1"), set()
+@pytest.mark.parametrize(("crop_seconds", "frames"), [(1, 63), ("null", 188)])
+def test_windows_are_as_long_as_what_was_trained(enhancer_of, crop_seconds, frames):
+    enhancer, seen = enhancer_of("ss-fmse-b2", f"data.crop_seconds={crop_seconds}"), set()
     conditions = enhancer.model.conditions
     enhancer.model.conditions = lambda inputs: seen.add(inputs.mel.shape[1]) or conditions(inputs)
     enhancer.enhance(voice(7), RATE)
     assert seen == {frames}
-    # The stored speaker embedding was never cropped.
+    # In format 2 the speaker encoder heard whole samples, and longest_seconds is theirs.
     assert min(dict(enhancer.embedder.calls)["speaker"]) > 2.9 * RATE
 
 

@@ -96,6 +96,32 @@ def test_an_unfinished_run_of_format_2_continues_and_gains_checksums(fit, tiny_r
     assert trained_groups(tmp_path) == [*trained_groups(tiny_run), ("speaker", "earlier:heard")]
 
 
+def cropped_as_in_format_2(header):
+    config = header.get("info", header)["config"]
+    del config["data"]
+    config["augmentation"]["crop_seconds"] = 0.5
+
+
+def test_format_2_never_cropped_for_a_semantic_model(run):
+    as_format_2(run / "model.safetensors", cropped_as_in_format_2)
+    info = load_checkpoint(run)[1]
+    assert info.config.data.crop_seconds is None and info.trained_seconds == info.longest_seconds > 1
+
+
+def test_a_cropping_run_of_format_2_continues_from_the_start_of_its_epoch(fit, remixable, tmp_path):
+    keys, step = (
+        ["model.semantic=null", "model.speaker=null", "trainer.save_every=3", "trainer.previews=0"],
+        Learner.step,
+    )
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Learner, "step", lambda own, drawn, number, rate: step(own, drawn, number, rate / (number < 4)))
+        fit(remixable.folder, tmp_path, *keys)
+    for name in ("model", "state"):
+        as_format_2(tmp_path / f"{name}.safetensors", cropped_as_in_format_2)
+    assert load_checkpoint(tmp_path)[1].trained_seconds == 0.5
+    assert fit(remixable.folder, tmp_path, *keys, "augmentation.crop_seconds=0.5").info.step == 6
+
+
 def test_a_checkpoint_knows_only_the_levels_of_training(light_dataset, tmp_path):
     dataset, index = Dataset(light_dataset.folder), light_dataset.index
 

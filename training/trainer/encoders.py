@@ -1,0 +1,127 @@
+"""A run's frozen encoders, and the embeddings of training audio that no dataset stores."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from threading import Lock
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from ...manifests.duplicates.joins import Units
+from ...pipeline.dataset.folder import Dataset
+from ...pipeline.encoders.embedder import Embedder
+from ...recipes.embeddings import EncoderChoice
+from ...recipes.errors import UserError
+from ...recipes.loading import locate_model
+from ..loader.batches import Batch
+from .checkpoint import RunInfo
+
+Embed = Callable[[Iterable[Batch]], Iterator[Batch]]  # `iter`, for batches that come with their embeddings.
+
+
+def load_encoders(
+    info: RunInfo, models: Mapping[str, str], trust: Collection[str], device: torch.device, origin: str
+) -> Embedder:
+    """`models` says, by kind, where encoders are if they have moved. `origin` is such as "RUN was trained with"."""
+    choices = choose_encoders(info, models, trust)
+    with explain_moves():
+        embedder = Embedder(choices, device)
+    for kind, identity in embedder.identities().items():
+        if identity["fingerprint"] != info.encoders[kind]["fingerprint"]:
+            raise UserError(
+                f"{identity['model']} is not the {kind} encoder that {origin}: its weights or "
+                f"settings differ. Give the original with --{kind}-model."
+            )
+    return embedder
+
+
+def choose_encoders(info: RunInfo, models: Mapping[str, str], trust: Collection[str]) -> dict[str, EncoderChoice]:
+    moved = {kind: locate_model(str(model), Path.cwd()) for kind, model in models.items()}
+    return {
+        kind: EncoderChoice.recorded(identity, moved.get(kind), trust, how_to_trust(identity["encoder"]))
+        for kind, identity in info.encoders.items()
+    }
+
+
+def how_to_trust(name: str) -> str:
+    return f"add --trust {name}, or trust=[{name!r}] in Python"
+
+
+@contextmanager
+def explain_moves() -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{error}\nIf an encoder has moved, use --semantic-model or --speaker-model.") from None
+
+
+class Voices:
+    """Which speakers are surely different people."""
+
+    def __init__(self, datasets: Sequence[Dataset]) -> None:
+        described = [dataset.description for dataset in datasets]
+        self._person = Units(join.groups for own in described for join in own.joins)
+        ties = (tie.groups for own in described if own.voices for tie in own.voices.ties)
+        self._tied = {frozenset(map(self._person, groups)) for groups in ties}
+
+    def negatives(self, batch: Batch) -> list[list[int]]:
+        """For each sample, its batch mates who are someone else. Noise alone is nobody."""
+        assert batch.metadata is not None
+        people = [own["speaker"] and self._person(own["speaker"]) for own in batch.metadata]
+        return [[row for row, other in enumerate(people) if self._differ(own, other)] for own in people]
+
+    def _differ(self, own: str | None, other: str | None) -> bool:
+        return bool(own and other and own != other and frozenset((own, other)) not in self._tied)
+
+
+class BatchEmbedder:
+    """Gives a batch the embeddings of the very audio that it holds."""
+
+    def __init__(self, embedder: Embedder, sample_rate: int, voices: Voices | None) -> None:
+        """With `voices`, a sample's positive is its target, and its negatives are other speakers' in the batch."""
+        self._embedder, self._sample_rate, self._voices = embedder, sample_rate, voices
+        self._lock = Lock()  # Validation calls it while the next steps are prepared.
+
+    def __call__(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        return map(self._completed, batches)
+
+    def _completed(self, batch: Batch) -> Batch:
+        if not batch.keys:
+            return batch
+        if "semantic" in self._embedder.encoders:
+            frames = self._embed("semantic", batch.noisy, batch.lengths)
+            batch = replace(batch, semantic=_padded(frames), semantic_lengths=_lengths(frames))
+        if "speaker" in self._embedder.encoders:
+            batch = replace(batch, speaker=torch.stack(self._embed("speaker", batch.noisy, batch.lengths)))
+        return self._with_contrasts(batch, self._voices.negatives(batch)) if self._voices and batch.metadata else batch
+
+    def _with_contrasts(self, batch: Batch, mates: Sequence[list[int]]) -> Batch:
+        assert batch.speaker is not None and batch.clean is not None
+        targets, used = torch.zeros_like(batch.speaker), [row for row, own in enumerate(mates) if own]
+        if used:
+            targets[used] = torch.stack(self._embed("speaker", batch.clean[used], batch.lengths[used]))
+        counts = _lengths(mates)
+        return replace(
+            batch,
+            positives=targets[:, None],
+            positives_lengths=counts.clamp_max(1),
+            negatives=_padded([targets[own] for own in mates]) if used else targets[:, None],
+            negatives_lengths=counts,
+        )
+
+    def _embed(self, kind: str, audio: Tensor | None, lengths: Tensor) -> list[Tensor]:
+        assert audio is not None
+        clips = [own[:length].numpy() for own, length in zip(audio, lengths.tolist(), strict=True)]
+        with self._lock:
+            return list(map(torch.from_numpy, self._embedder.embed(kind, clips, self._sample_rate)))
+
+
+def _padded(rows: list[Tensor]) -> Tensor:
+    return pad_sequence(rows, batch_first=True)
+
+
+def _lengths(rows: Sequence[Sized]) -> Tensor:
+    return torch.tensor(list(map(len, rows)))
