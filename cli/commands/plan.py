@@ -14,6 +14,7 @@ from .options import Json, Overrides, RecipeName, Reuse, Workers
 
 if TYPE_CHECKING:
     from ...pipeline.building.build_time import BuildTime
+    from ...pipeline.building.forecast import Forecast
 
 app = typer.Typer()
 
@@ -36,23 +37,40 @@ def plan(
     sizes, free, timing = preview.estimated_bytes, preview.free_bytes, preview.time
     if as_json:
         estimate = asdict(timing) | {"on_cpus_s": timing.on_cpus_s, "with_one_gpu_s": timing.with_one_gpu_s}
+        reused = vars(preview.reuse) if preview.reuse else None
         contents = preview.description.model_dump(mode="json")
-        show_json(contents | {"estimated_bytes": sizes, "free_bytes": free, "estimated_time": estimate})
+        show_json(
+            contents | {"estimated_bytes": sizes, "free_bytes": free, "estimated_time": estimate, "reuse": reused}
+        )
         return
     show_contents(preview.description, sizes, "estimated size")
     if free is not None:
         verdict = "" if free >= sum(sizes.values()) else " That is too little, so a build there would be refused."
         say(f"The disk of {locate(out).resolve()} has {decimal(free)} free.{verdict}")
-    _show_time(timing, is_reusing=bool(reuse))
+    if preview.reuse:
+        _show_reuse(preview.reuse, str(reuse))
+    _show_time(timing)
 
 
-def _show_time(timing: "BuildTime", is_reusing: bool) -> None:
+def _show_reuse(forecast: "Forecast", old: str) -> None:
+    say(
+        f"Against {old}, a build would keep {forecast.kept:,} sample(s), change {forecast.changed:,}, "
+        f"add {forecast.added:,} and remove {forecast.removed:,}."
+    )
+    for kind, count in sorted(forecast.computed_embeddings.items()):
+        say(f"It would compute {count:,} {kind} embedding(s), of {forecast.embedded_seconds[kind] / 3600:,.3f} hours.")
+    if not forecast.computed_embeddings:
+        say("It would compute no embedding.")
+    if cause := forecast.unchecked_encoders:
+        say(f"That assumes that the same model has the same weights, since the encoders do not load here. {cause}")
+
+
+def _show_time(timing: "BuildTime") -> None:
     from ...pipeline.progress import duration
 
     say(f"A build would take roughly {duration(timing.on_cpus_s)} (h:mm:ss) on {timing.cpus} CPU(s) like these:")
     say(f"  {duration(timing.scan_s)} to scan and split, as this plan did")
     say(f"  {duration(timing.mixing_s)} to mix, write and audit, going by a few mixtures and with a fast disk")
     if timing.embedding_on_cpus_s:
-        copied = ", if none is copied" if is_reusing else ""
-        say(f"  {duration(timing.embedding_on_cpus_s)} for embeddings{copied}, going by the encoders' sizes")
+        say(f"  {duration(timing.embedding_on_cpus_s)} for embeddings, going by the encoders' sizes")
         say(f"With one H100 too, roughly {duration(timing.with_one_gpu_s)}. Its speed is assumed, not measured.")

@@ -13,6 +13,7 @@ from ...recipes.errors import UserError
 from ...recipes.schema import Recipe
 from ..samples.plan import SplitPlanner
 from .estimate import encoder_size
+from .forecast import Forecast
 from .rendered import render_sample
 
 TIMED_SAMPLES = 32  # Of each split.
@@ -42,23 +43,28 @@ class BuildTime:
         return self.scan_s + max(self.mixing_s, self.embedding_on_one_gpu_s)
 
 
-def estimate_time(recipe: Recipe, splits: Sequence[Split], scan_s: float, cpus: int) -> BuildTime:
+def estimate_time(
+    recipe: Recipe, splits: Sequence[Split], scan_s: float, cpus: int, reuse: Forecast | None = None
+) -> BuildTime:
     chosen = recipe.embeddings.chosen
     shares = {name: own.share_that_runs for name, own in OWN_ENCODERS.items()}
     weight_bytes = {
         kind: encoder_size(choice).weight_bytes * shares.get(choice.encoder, 1) for kind, choice in chosen.items()
     }
-    rendering_s = flops = 0.0
+    rendering_s, heard_s = 0.0, dict.fromkeys(chosen, 0.0)
     for split in splits:
         planner = SplitPlanner(split, recipe)
         mixed_s = sum(clip.duration_s * clip.copies for clip in planner.segments)
         targets_s = sum(clip.duration_s for clip in planner.segments) if planner.num_negatives else 0
         rendering_s += mixed_s * _rendering_cost(planner, list(chosen))
-        for kind, size in weight_bytes.items():
-            heard_s = mixed_s * (1 + planner.num_positives) + targets_s if kind == "speaker" else mixed_s
-            flops += heard_s * size * FLOPS_PER_WEIGHT_BYTE
+        for kind in chosen:
+            heard_s[kind] += mixed_s * (1 + planner.num_positives) + targets_s if kind == "speaker" else mixed_s
+    mixed_share = 1.0
+    if reuse:
+        heard_s, mixed_share = reuse.embedded_seconds, reuse.mixed / (reuse.kept + reuse.changed + reuse.added)
+    flops = sum(seconds * weight_bytes[kind] * FLOPS_PER_WEIGHT_BYTE for kind, seconds in heard_s.items())
     on_cpus_s = flops / (cpus * CPU_EFFICIENCY * _flops_of_one_cpu()) if flops else 0.0
-    return BuildTime(cpus, scan_s, rendering_s * (1 + BEYOND_RENDERING) / cpus, on_cpus_s, flops / GPU_FLOPS)
+    return BuildTime(cpus, scan_s, rendering_s * (mixed_share + BEYOND_RENDERING) / cpus, on_cpus_s, flops / GPU_FLOPS)
 
 
 def _rendering_cost(planner: SplitPlanner, kinds: Sequence[str]) -> float:

@@ -45,7 +45,7 @@ from .estimate import estimate_bytes
 from .nodes import check_nodes_see, check_nodes_share, library_versions
 from .output_folder import Output, check_output, claim_output, remove_scaffolding
 from .receipts import count_finished_shards
-from .reuse import EarlierDataset, read_cache
+from .reuse import SEALS, EarlierDataset, read_cache, write_seals
 from .split_writer import SplitWriter, Tally
 from .survey import Scan, Survey, list_sources, scan_sources, survey
 
@@ -95,7 +95,7 @@ def build_dataset(
     if earlier:
         fingerprints["reuse"] = earlier.fingerprint
     if existing:
-        scan = _scan(recipe, out.resolve(), executor, read_cache(out), is_finished=True)
+        scan = _scan(recipe, out.resolve(), executor, read_cache(out), is_filled=True)
         _check_unchanged(existing, recipe, fingerprints | scan.fingerprints())
         existing.check_sizes()
         existing.check_files(existing.description.remix_files)
@@ -117,7 +117,8 @@ def _build(
 ) -> Built:
     out, libraries = output.folder, library_versions()
     check_nodes_share(out, executor)
-    scan = _scan(recipe, out, executor, read_cache(out) or (read_cache(earlier.folder) if earlier else {}))
+    is_filled = bool(earlier and earlier.copy_simulated(recipe, out / ROOMS, executor.map))
+    scan = _scan(recipe, out, executor, read_cache(out) or (read_cache(earlier.folder) if earlier else {}), is_filled)
     clips = [clip for kind, own in scan.clips.items() if kind != "speaker" for clip in own]
     inside = [clip for clip in clips if clip.location.startswith(f"{out / ROOMS}/")]
     simulated = {f"{ROOMS}/{clip.source}/{clip.path}": clip.sha256 for clip in inside}
@@ -135,10 +136,12 @@ def _build(
         earlier.check(executor.map)
 
     remix_files = store_clips(splits, output, executor.stream, libraries) if recipe.shards.remixable else []
-    writer = SplitWriter(executor, output, encoders, earlier, [FORMAT_VERSION, fingerprints["encoders"], libraries])
+    writer = SplitWriter(executor, output, encoders, earlier, [FORMAT_VERSION, fingerprints["encoders"]])
     writer.write(*(SplitPlanner(split, recipe) for split in splits))
     with output.write_record(INDEX) as file:
         pq.write_table(pa.concat_tables(writer.index).combine_chunks(), file)
+    with output.write(SEALS) as file:
+        write_seals(writer.seals, pa.concat_tables(writer.index), file)
     with stage(executor.progress, "Writing the manifests"):
         _write_splits(found, output)
         _write_manifests(found, output)
@@ -174,8 +177,8 @@ def _build(
     return Built(writer.tally, audit, sum(scanned.num_cached for scanned in scan.sources))
 
 
-def _scan(recipe: Recipe, out: Location, executor: Executor, cache: ScanCache, is_finished: bool = False) -> Scan:
-    workspace = Workspace(recipe.seed, recipe.sample_rate, out / ROOMS, executor.map, is_finished)
+def _scan(recipe: Recipe, out: Location, executor: Executor, cache: ScanCache, is_filled: bool) -> Scan:
+    workspace = Workspace(recipe.seed, recipe.sample_rate, out / ROOMS, executor.map, is_filled)
     with stage(executor.progress, "Listing the sources"):
         listings = list_sources(recipe, workspace)
     check_nodes_see(listings, executor)

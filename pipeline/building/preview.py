@@ -2,10 +2,13 @@
 
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from ...recipes.corpora.base import Workspace
+from ...recipes.embeddings import EncoderChoice
+from ...recipes.errors import UserError
 from ...recipes.out_folders import free_bytes
 from ...recipes.schema import Recipe
 from ..dataset.description import Contents
@@ -14,7 +17,9 @@ from ..executor.ray_executor import Executor
 from ..files import Location
 from ..progress import stage
 from .build_time import BuildTime, estimate_time
+from .clip_writer import stored_bytes
 from .estimate import estimate_bytes
+from .forecast import Forecast, forecast_reuse
 from .reuse import EarlierDataset, read_cache
 from .survey import list_sources, scan_sources, survey
 
@@ -25,19 +30,56 @@ class Preview:
     estimated_bytes: dict[str, int]  # By split.
     free_bytes: int | None  # None at a URL.
     time: BuildTime
+    reuse: Forecast | None  # With a dataset to reuse.
 
 
 def preview_build(recipe: Recipe, out: Location, executor: Executor, reuse: Dataset | None = None) -> Preview:
-    earlier = EarlierDataset(reuse, {}) if reuse else None
     for source in recipe.sources:
         source.check()
+    identities, unchecked = _identities(recipe, reuse, executor) if reuse else ({}, None)
+    earlier, forecast = EarlierDataset(reuse, identities) if reuse else None, None
     started = time.monotonic()
     with tempfile.TemporaryDirectory() as rooms:
-        listings = list_sources(recipe, Workspace(recipe.seed, recipe.sample_rate, Path(rooms), executor.map))
+        is_filled = bool(earlier and earlier.copy_simulated(recipe, Path(rooms), executor.map))
+        listings = list_sources(
+            recipe, Workspace(recipe.seed, recipe.sample_rate, Path(rooms), executor.map, is_filled)
+        )
         scan = scan_sources(listings, recipe, executor.map, read_cache(earlier.folder) if earlier else None)
         found = survey(scan, recipe, executor, reuse)
-        scan_s = time.monotonic() - started
+        splits, scan_s = found.splitting.splits, time.monotonic() - started
+        if earlier:
+            earlier.check(executor.map)
+            forecast = replace(forecast_reuse(recipe, splits, earlier, executor), unchecked_encoders=unchecked)
         with stage(executor.progress, "Timing a few mixtures"):
-            build_time = estimate_time(recipe, found.splitting.splits, scan_s, executor.cpus)
-    contents = found.contents()
-    return Preview(contents, estimate_bytes(recipe, contents.splits), free_bytes(out), build_time)
+            build_time = estimate_time(recipe, splits, scan_s, executor.cpus, forecast)
+    contents, stored = found.contents(), stored_bytes(recipe, splits)
+    sizes = {name: size + stored[name] for name, size in estimate_bytes(recipe, contents.splits).items()}
+    return Preview(contents, sizes, free_bytes(out), build_time, forecast)
+
+
+def _identities(recipe: Recipe, old: Dataset, executor: Executor) -> tuple[dict[str, dict[str, Any]], str | None]:
+    """Of the recipe's encoders, as far as they bear on reuse, and why they had to be assumed, if so."""
+    chosen, theirs = recipe.embeddings.chosen, old.description.encoders
+    identities: dict[str, dict[str, Any]] = {
+        kind: {"fingerprint": None, "storage": own.storage} for kind, own in chosen.items()
+    }
+    alike = {
+        kind: own.model_copy(update={"speedups": ()})  # They need a GPU, and leave the fingerprint as it is.
+        for kind, own in chosen.items()
+        if kind in theirs and theirs[kind].encoder == own.encoder
+    }
+    if not alike:
+        return identities, None
+    import torch
+
+    from ..encoders.embedder import Embedder
+
+    try:
+        with stage(executor.progress, "Checking the encoders"):
+            return identities | Embedder(alike, torch.device("cpu")).identities(), None
+    except UserError as error:  # A plan is often made on a smaller machine than the build.
+        for kind, own in alike.items():
+            recorded = EncoderChoice.recorded(theirs[kind].model_dump(), trusted=[own.encoder])
+            if (recorded.model, recorded.arguments, recorded.precision) == (own.model, own.arguments, own.precision):
+                identities[kind]["fingerprint"] = theirs[kind].fingerprint
+        return identities, str(error)

@@ -1,15 +1,20 @@
 """A rendered sample on its way to a shard: its encoded audio, and the embeddings that it still lacks."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..dataset.shards import Sample, encode_flac
+from ..dataset.spans import Damaged
 from ..encoders.embeddings import AudioToEmbed, EmbeddingKey, Embeddings, audio_hash
 from ..samples.plan import PlannedSample
-from ..samples.render import describe_mixture, describe_sample, render_mixtures
+from ..samples.render import describe_mixture, describe_negatives, describe_sample, render_mixtures, render_target
+from .reuse import EarlierSample
+from .shard_plans import Sealed
+from .voices import KnownVoices
 
 
 @dataclass(frozen=True)
@@ -48,3 +53,49 @@ def render_sample(plan: PlannedSample, kinds: Collection[str] = ()) -> tuple[Ren
     signals = {"noisy": mixture.noisy, "clean": mixture.clean}
     audio = {name: encode_flac(pcm, rate) for name, pcm in signals.items() if pcm is not None}
     return RenderedSample(metadata, audio, wants, [negative.segment for negative in plan.negatives]), jobs
+
+
+def prepare_sample(
+    plan: PlannedSample, kinds: Collection[str], earlier: EarlierSample | None
+) -> tuple[RenderedSample, Embeddings, AudioToEmbed]:
+    """The sample, the embeddings that an earlier dataset has for it, and the audio of the others."""
+    if earlier and earlier.is_whole:
+        with nullcontext() if kinds else suppress(Damaged):  # Audio alone is quickly made again.
+            return *_restore_sample(plan, earlier), {}
+    rendered, jobs = render_sample(plan, kinds)
+    copied = {job: own for job, own in earlier.embeddings().items() if job in jobs} if earlier else {}
+    return rendered, copied, {job: pcm for job, pcm in jobs.items() if job not in copied}
+
+
+def _restore_sample(plan: PlannedSample, earlier: EarlierSample) -> tuple[RenderedSample, Embeddings]:
+    """From its earlier bytes, with the plan's negatives. No audio is decoded, so the key stands in for its hash."""
+    data, has_target = earlier.span.fetch(), plan.speech.reference or not plan.speech.pair
+    audio = earlier.span.files(data, ("noisy", "clean") if has_target else ("noisy",))
+    metadata, copied = earlier.read(data, plan.key)
+    wants = {kind: [EmbeddingKey(kind, plan.key)] for kind in earlier.kinds}
+    for positive in metadata["positives"]:
+        wants["speaker"].append(EmbeddingKey("speaker", positive["audio_hash"]))
+    metadata["negatives"] = describe_negatives(plan)
+    return RenderedSample(metadata, audio, wants, [negative.segment for negative in plan.negatives]), copied
+
+
+def prepare_targets(
+    targets: Sequence[Sealed], known: KnownVoices | None
+) -> tuple[dict[str, EmbeddingKey], Embeddings, AudioToEmbed]:
+    """What each key needs as a negative, the vectors that an earlier dataset has, and the audio of the others."""
+    wants: dict[str, EmbeddingKey] = {}
+    copied: Embeddings = {}
+    jobs: AudioToEmbed = {}
+    for target in targets:
+        plan = target.plan
+        if known and (found := known.of_seal(target.binding_seal)):
+            wants[plan.key] = job = EmbeddingKey("speaker", found[0])
+            copied[job] = found[1]
+            continue
+        pcm = render_target(plan)
+        wants[plan.key] = job = EmbeddingKey("speaker", audio_hash(pcm, plan.speech.sample_rate))
+        if known and (vector := known.of_audio(job.audio_hash)) is not None:
+            copied[job] = vector
+        else:
+            jobs[job] = pcm
+    return wants, copied, jobs

@@ -1,21 +1,31 @@
-"""What a build takes over from an earlier dataset: its splits, its scan and its embeddings."""
+"""What a build takes over from an earlier dataset: its scan, its simulated files, its samples and its embeddings."""
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from ...manifests.scan_cache import ScanCache, read_scan_cache
 from ...recipes.corpora.base import Mapper
+from ...recipes.corpora.simulated import SimulatedSource
+from ...recipes.errors import UserError
+from ...recipes.schema import Recipe
 from ...recipes.seeding import digest
-from ..dataset.folder import CACHE, SCAN_CACHE, Dataset
-from ..dataset.spans import SampleSpan, check_shard
+from ..dataset.folder import CACHE, ROOMS, SCAN_CACHE, Dataset
+from ..dataset.spans import SPAN_COLUMNS, SampleSpan, check_shard
 from ..encoders.embeddings import EmbeddingKey, Embeddings, audio_hash
+from ..encoders.source_code import is_ours
 from ..encoders.storage import as_quantised
 from ..files import Location, list_files
 from ..samples.mixing import FULL_SCALE
+from .shard_plans import Sealed, mixing_version
+
+SEALS = f"{CACHE}/seals.parquet"  # A row for each of the index's.
 
 
 @dataclass(frozen=True)
@@ -23,18 +33,24 @@ class EarlierSample:
     span: SampleSpan
     kinds: tuple[str, ...]  # Those whose encoder is unchanged.
     to_quantise: tuple[str, ...]  # Those of them that it holds as floats, and the new dataset as bytes.
+    is_whole: bool  # It has the new sample's seal and every kind of embedding, so nothing need be rendered.
 
     def embeddings(self) -> Embeddings:
         """Each under the hash of the audio that it was computed from."""
-        fields = ["json", "noisy", *self.kinds, *(["positives"] if "speaker" in self.kinds else [])]
-        stored = self.span.stored(self.span.fetch(), fields)
-        heard = audio_hash((stored["noisy"] * FULL_SCALE).astype(np.int16), stored["json"]["sample_rate"])
+        return self.read(self.span.fetch())[1] if self.kinds else {}
+
+    def read(self, data: bytes, input_name: str | None = None) -> tuple[dict[str, Any], Embeddings]:
+        """Its JSON and its embeddings. Those of the input go under `input_name`, by default the hash of its audio."""
+        stored = self.span.stored(data, ["json", *self.kinds, *(["positives"] if "speaker" in self.kinds else [])])
+        if input_name is None:
+            noisy = self.span.stored(data, ["noisy"])["noisy"]
+            input_name = audio_hash((noisy * FULL_SCALE).astype(np.int16), stored["json"]["sample_rate"])
         stored |= {kind: as_quantised(stored[kind]) for kind in self.to_quantise}
-        found = {EmbeddingKey(kind, heard): stored[kind] for kind in self.kinds}
+        found = {EmbeddingKey(kind, input_name): stored[kind] for kind in self.kinds}
         for positive, vector in zip(stored["json"]["positives"], stored.get("positives", ()), strict=False):
             if "audio_hash" in positive:  # Format 1 does not say what a positive's audio was.
                 found[EmbeddingKey("speaker", positive["audio_hash"])] = vector
-        return found
+        return stored["json"], found
 
 
 class EarlierDataset:
@@ -52,8 +68,24 @@ class EarlierDataset:
             kind for kind, (old, new) in storage.items() if old == new or (old, new) == ("float16", "uint8")
         )
         self._to_quantise = tuple(kind for kind in self.kinds if len(set(storage[kind])) > 1)
-        self._index = dataset.index().combine_chunks()
-        self._rows = {key: row for row, key in enumerate(self._index["key"].to_pylist())}
+        self._has_every_kind = len(self.kinds) == len(identities)
+        # Whether a whole sample with the same negatives has the same bytes.
+        self.is_stored_alike = set(self.kinds) == dataset.description.encoders.keys() and not self._to_quantise
+        index = dataset.index()
+        self.num_samples = len(index)
+        self._index = index.select([name for name in (*SPAN_COLUMNS, "crc32") if name in index.column_names])
+        self._index = self._index.combine_chunks()
+        self._rows = {key: row for row, key in enumerate(index["key"].to_pylist())}
+        self._seals = self._read_seals()
+
+    def _read_seals(self) -> pa.Table | None:
+        """Without them, or without the shards, every sample is rendered and its audio compared."""
+        with suppress(OSError, KeyError, UserError, pa.ArrowException), (self.folder / SEALS).open("rb") as file:
+            seals = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True).read(use_threads=False)
+            if seals["crc32"].equals(self._index["crc32"]):
+                self.dataset.check_sizes()
+                return seals.combine_chunks()
+        return None
 
     def check(self, map_items: Mapper) -> None:
         """Where samples carry no checksum, whole shards are hashed before anything is copied from them."""
@@ -63,15 +95,56 @@ class EarlierDataset:
                 shards = [(self.folder / shard.path, shard.sha256) for shard in self.dataset.description.shards]
                 map_items(_check_shard, shards, "Checking the reused shards")
 
-    def sample(self, key: str) -> EarlierSample | None:
-        if not self.kinds or key not in self._rows:
+    def copy_simulated(self, recipe: Recipe, folder: Location, map_items: Mapper) -> bool:
+        """Fills `folder` with the files of the recipe's simulated sources, if all would come out as they did."""
+        description = self.dataset.description
+        sources = [source for source in recipe.sources if isinstance(source, SimulatedSource)]
+        recorded = [own.model_dump(mode="json", exclude_unset=True) for own in description.recipe.sources]
+        if not (
+            sources
+            and self._seals is not None
+            and self._seals.schema.metadata == {b"version": mixing_version().encode()}
+            and (description.recipe.seed, self.dataset.sample_rate) == (recipe.seed, recipe.sample_rate)
+            and all(is_ours(type(own).__module__) and own.model_dump(mode="json") in recorded for own in sources)
+        ):
+            return False
+        prefixes = tuple(f"{ROOMS}/{source.name}/" for source in sources)
+        copies = [
+            (self.folder / path, folder / path.removeprefix(f"{ROOMS}/"), sha256)
+            for path, sha256 in description.checksums.items()
+            if path.startswith(prefixes)
+        ]
+        is_complete = len(copies) == sum(source.num_files for source in sources)
+        return is_complete and all(map_items(_copy_if_sound, copies, "Copying simulated files"))
+
+    def sample(self, key: str, seal: str | None = None) -> EarlierSample | None:
+        """`seal` is that of the new sample."""
+        if (row := self._rows.get(key)) is None:
             return None
-        [row] = self._index.slice(self._rows[key], 1).to_pylist()
-        return EarlierSample(SampleSpan.of(self.folder, row), self.kinds, self._to_quantise)
+        span = SampleSpan.of(self.folder, self._index.slice(row, 1).to_pylist()[0])
+        is_whole = self._has_every_kind and seal is not None and self._sealed("seal", row) == seal
+        return EarlierSample(span, self.kinds, self._to_quantise, is_whole)
+
+    def had_negatives(self, new: Sealed) -> bool:
+        return self._sealed("negatives_hash", self._rows[new.plan.key]) == new.negatives_hash
+
+    def _sealed(self, column: str, row: int) -> str | None:
+        return None if self._seals is None else self._seals[column][row].as_py()
 
     def voices(self, split: str) -> list[Location]:
         names = list_files(self.folder / CACHE) if "speaker" in self.kinds else {}
         return [self.folder / CACHE / name for name in sorted(names) if name.startswith(f"{split}.voices-")]
+
+
+def seals_of(samples: Sequence[Sealed]) -> pa.Table:
+    return pa.table({"seal": [own.seal for own in samples], "negatives_hash": [own.negatives_hash for own in samples]})
+
+
+def write_seals(seals: Sequence[pa.Table], index: pa.Table, file: IO[bytes]) -> None:
+    """The samples' checksums tie the file to its dataset."""
+    table = pa.concat_tables(seals).append_column("crc32", index["crc32"]).combine_chunks()
+    table = table.replace_schema_metadata({"version": mixing_version()})
+    pq.write_table(table, file, use_dictionary=False, write_page_checksum=True)
 
 
 def read_cache(dataset: Location) -> ScanCache:
@@ -83,3 +156,12 @@ def read_cache(dataset: Location) -> ScanCache:
 
 def _check_shard(shard: tuple[Location, str]) -> None:
     check_shard(*shard)
+
+
+def _copy_if_sound(copy: tuple[Location, Location, str]) -> bool:
+    origin, destination, sha256 = copy
+    if not origin.is_file() or hashlib.sha256(data := origin.read_bytes()).hexdigest() != sha256:
+        return False
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    destination.write_bytes(data)
+    return True

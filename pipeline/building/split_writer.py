@@ -9,18 +9,17 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from ...manifests.clip_table import table_of
-from ...recipes.distortions import DISTORTIONS, Distortions
 from ...recipes.seeding import digest
 from ..dataset.shards import INDEX_SCHEMA, join_index, shard_path
-from ..encoders.source_code import code_hash
 from ..executor.ray_executor import Executor
 from ..samples.plan import PlannedSample, SplitPlanner
 from . import tasks
 from .backlog import Backlog
 from .output_folder import Output
 from .receipts import Receipt
-from .reuse import EarlierDataset
-from .voices import VoiceFiles, voices_path
+from .reuse import EarlierDataset, EarlierSample, seals_of
+from .shard_plans import Sealed, ShardPlan, ShardPlans
+from .voices import voices_path
 
 if TYPE_CHECKING:
     from .encoder_actors import EncoderActors
@@ -51,7 +50,7 @@ class SplitWriter:
         earlier: EarlierDataset | None,
         versions: object,
     ) -> None:
-        """`versions` is whatever shapes the bytes besides the plans: the encoders and the libraries."""
+        """`versions` is whatever shapes the bytes besides the seals: the format and the encoders."""
         self.executor, self.output, self.earlier, self.versions = executor, output, earlier, versions
         self.kinds = list(encoders.identities) if encoders else []
         self.actors = encoders.actors if encoders else []
@@ -59,6 +58,7 @@ class SplitWriter:
         self.tally = Tally()
         self.entries: list[dict[str, Any]] = []
         self.index: list[pa.Table] = []
+        self.seals: list[pa.Table] = []  # In the order of the index.
 
     def write(self, *planners: SplitPlanner) -> None:
         """Give all the splits at once: the next one's chunks then follow the last one's without a gap."""
@@ -79,20 +79,14 @@ class _File:
 
     path: str
     plan: str
-    samples: Sequence[PlannedSample]
-    render: Callable[[Sequence[PlannedSample]], Any]
+    samples: Sequence[Sealed]
+    render: Callable[[Sequence[Sealed]], Any]
     weight: float = 1
     parts: list[Any] = field(default_factory=list)
 
     @property
     def arguments(self) -> tuple[str, str, list[str]]:
-        return self.path, self.plan, [sample.key for sample in self.samples]
-
-
-def _outside_code(distortions: Distortions | None) -> list[str]:
-    """A user's distortion has no version, and can be edited between two runs of one build."""
-    kinds = distortions.chosen if distortions else ()
-    return [code_hash(DISTORTIONS.find(kind)) for kind in kinds if kind not in DISTORTIONS.ours]
+        return self.path, self.plan, [sample.plan.key for sample in self.samples]
 
 
 class _Split:
@@ -100,50 +94,47 @@ class _Split:
         self.writer, self.planner, self.backlog = writer, planner, backlog
         self.name, self.output, self.folder = planner.split.name, writer.output, writer.output.folder
         self.finished: dict[int, tuple[dict[str, Any], pa.Table]] = {}  # Each shard's entry and rows, by number.
-        self.versions = writer.versions, _outside_code(planner.mix.distortions)
-        self.voice_files = VoiceFiles(len(planner.segments))
         self.voices: list[Any] = []  # A reference to each file's vectors, or None while they are only on disk.
-        self.target_checksums: dict[int, str] = {}  # By segment.
 
     def submit(self) -> None:
-        writer, shards = self.writer, self.planner.shards()
-        self.bar = writer.executor.progress.add_task(f"Writing {self.name}", total=sum(map(len, shards)))
+        writer, self.plans = self.writer, ShardPlans(self.planner)
+        self.bar = writer.executor.progress.add_task(f"Writing {self.name}", total=self.plans.num_samples)
         earlier = writer.earlier.voices(self.name) if writer.earlier and self.planner.num_negatives else []
         self.known_voices = tasks.load_known_voices.remote(earlier) if earlier else None
-        for number, slots in enumerate(shards):
-            self._submit_shard(number, self.planner.plan(slots))
+        for number, shard in enumerate(self.plans):
+            self._submit_shard(number, shard)
 
-    def _submit_shard(self, number: int, samples: Sequence[PlannedSample]) -> None:
+    def _submit_shard(self, number: int, planned: ShardPlan) -> None:
         tally, path = self.writer.tally, shard_path(self.name, number)
-        tally.replaced_crops += sum(each.distortion.replaced_crop for each in samples if each.distortion)
-        negatives = [negative.segment for each in samples for negative in each.negatives]
-        voices = self._plan_voices(negatives)
-        checksums = [each.checksum() for each in samples], [self.target_checksums[own] for own in negatives]
-        plan, record = digest(self.versions, *checksums), partial(self._record, number)
+        samples, negatives = planned.samples, planned.negatives
+        tally.replaced_crops += sum(each.distortion.replaced_crop for each, _ in samples if each.distortion)
+        self.writer.seals.append(seals_of(samples))
+        voices = self._plan_voices(list(planned.targets.values()))
+        seals = [each.seal for each in samples], [self.plans.target_seals[own] for own in negatives]
+        plan, record = digest(self.writer.versions, *seals), partial(self._record, number)
         if receipt := self.output.claim(path, plan):
             tally.kept_shards += 1
             record(receipt)
             self._embed(voices)
         elif not self.writer.kinds:
             self.backlog.make_room_for_file()
-            self.backlog.add_file(tasks.mix_shard.remote(self.folder, path, plan, samples), 1, record)
+            mixing = tasks.mix_shard.remote(self.folder, path, plan, self._with_earlier(samples))
+            self.backlog.add_file(mixing, 1, record)
         else:
             self._embed(voices, shard := _File(path, plan, samples, self._render_samples))
             picked = self._pick_voices(negatives) if negatives else None
             finishing = tasks.finish_shard.remote(self.folder, *shard.arguments, picked, *shard.parts)
             self.backlog.add_file(finishing, len(shard.parts) // 2, record)
 
-    def _plan_voices(self, needed: Sequence[int]) -> _File | None:
+    def _plan_voices(self, targets: Sequence[Sealed]) -> _File | None:
         """The file of the voices that no earlier shard needed, if there are any and it is not finished."""
-        if not (segments := self.voice_files.deal(needed)):
+        if not targets:
             return None
-        path, samples = voices_path(self.name, len(self.voices)), self.planner.plan_targets(segments)
+        path = voices_path(self.name, len(self.voices))
         self.voices.append(None)
-        checksums = [each.checksum() for each in samples]
-        self.target_checksums.update(zip(segments, checksums, strict=True))
-        if self.output.claim(path, plan := digest(self.versions, checksums)):
+        if self.output.claim(path, plan := digest(self.writer.versions, [each.seal for each in targets])):
             return None
-        return _File(path, plan, samples, self._render_targets, VOICES_WEIGHT)
+        return _File(path, plan, targets, self._render_targets, VOICES_WEIGHT)
 
     def _embed(self, voices: _File | None, shard: _File | None = None) -> None:
         """Their chunks take turns, since voices alone come too slowly to busy a GPU. Then the voices are written."""
@@ -155,13 +146,16 @@ class _Split:
             chunks = list(_by_length(file.samples, self.writer.chunk_seconds))
             turns += [(number / len(chunks), file, chunk) for number, chunk in enumerate(chunks)]
         for _, file, chunk in sorted(turns, key=lambda turn: turn[0]):
-            file.parts.extend(self.backlog.embed(partial(file.render, chunk), chunk[0].speech.sample_rate, file.weight))
+            file.parts.extend(
+                self.backlog.embed(partial(file.render, chunk), chunk[0].plan.speech.sample_rate, file.weight)
+            )
         if voices:
-            receipt, self.voices[-1] = tasks.finish_voices.remote(self.folder, *voices.arguments, *voices.parts)
+            seals = [target.seal for target in voices.samples]
+            receipt, self.voices[-1] = tasks.finish_voices.remote(self.folder, *voices.arguments, seals, *voices.parts)
             self.backlog.add_file(receipt, 0, self._count)
 
     def _pick_voices(self, segments: Sequence[int]) -> Any:
-        places = [self.voice_files.places[segment] for segment in segments]
+        places = [self.plans.voice_files.places[segment] for segment in segments]
         order = {file: number for number, file in enumerate({file for file, _ in places})}
         for file in order:
             if self.voices[file] is None:
@@ -169,12 +163,14 @@ class _Split:
         places = [(order[file], row) for file, row in places]
         return tasks.pick_voices.remote(places, *(self.voices[file] for file in order))
 
-    def _render_samples(self, chunk: Sequence[PlannedSample]) -> Any:
-        dataset = self.writer.earlier
-        earlier = [found for each in chunk if dataset and (found := dataset.sample(each.key))]
-        return tasks.render_samples.remote(chunk, self.writer.kinds, earlier)
+    def _with_earlier(self, samples: Sequence[Sealed]) -> list[tuple[PlannedSample, EarlierSample | None]]:
+        earlier = self.writer.earlier
+        return [(own.plan, earlier.sample(own.plan.key, own.binding_seal) if earlier else None) for own in samples]
 
-    def _render_targets(self, chunk: Sequence[PlannedSample]) -> Any:
+    def _render_samples(self, chunk: Sequence[Sealed]) -> Any:
+        return tasks.render_samples.remote(self._with_earlier(chunk), self.writer.kinds)
+
+    def _render_targets(self, chunk: Sequence[Sealed]) -> Any:
         return tasks.render_targets.remote(chunk, self.known_voices)
 
     def _record(self, number: int, receipt: Receipt) -> None:
@@ -187,13 +183,13 @@ class _Split:
         self.writer.tally.copied.update(receipt.copied)
 
 
-def _by_length(samples: Sequence[PlannedSample], most_seconds: float) -> Iterator[list[PlannedSample]]:
-    chunk: list[PlannedSample] = []
+def _by_length(samples: Sequence[Sealed], most_seconds: float) -> Iterator[list[Sealed]]:
+    chunk: list[Sealed] = []
     seconds = 0.0
-    for sample in sorted(samples, key=lambda sample: sample.num_samples):
-        if chunk and seconds + sample.duration_s > most_seconds:
+    for sample in sorted(samples, key=lambda sample: sample.plan.num_samples):
+        if chunk and seconds + sample.plan.duration_s > most_seconds:
             yield chunk
             chunk, seconds = [], 0.0
         chunk.append(sample)
-        seconds += sample.duration_s
+        seconds += sample.plan.duration_s
     yield chunk

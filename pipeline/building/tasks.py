@@ -10,14 +10,14 @@ import numpy as np
 import ray
 
 from ..dataset.shards import write_shard
-from ..encoders.embeddings import AudioToEmbed, EmbeddingKey, Embeddings, audio_hash
+from ..encoders.embeddings import AudioToEmbed, Embeddings
 from ..executor.ray_executor import RETRIES
 from ..files import Location
 from ..samples.plan import PlannedSample
-from ..samples.render import render_target
 from .receipts import Receipt, write_receipt
-from .rendered import RenderedSample, render_sample
+from .rendered import RenderedSample, prepare_sample, prepare_targets
 from .reuse import EarlierSample
+from .shard_plans import Sealed
 from .voices import KnownVoices, read_voices, write_voices
 
 # A chunk's results by sample key, and the embeddings that an earlier dataset had for them.
@@ -29,23 +29,26 @@ pair_task = ray.remote(max_retries=RETRIES, num_returns=2)
 
 
 @task
-def mix_shard(dataset: Location, path: str, plan: str, samples: Sequence[PlannedSample]) -> Receipt:
+def mix_shard(
+    dataset: Location, path: str, plan: str, samples: Sequence[tuple[PlannedSample, EarlierSample | None]]
+) -> Receipt:
     """Without encoders, a shard is one task that holds one sample at a time."""
-    rendered = (render_sample(sample)[0].assemble({}, None) for sample in samples)
+    rendered = (prepare_sample(sample, (), earlier)[0].assemble({}, None) for sample, earlier in samples)
     return write_receipt(dataset, Receipt(plan, *write_shard(dataset, path, rendered)))
 
 
 @pair_task
 def render_samples(
-    samples: Sequence[PlannedSample], kinds: Sequence[str], earlier: Sequence[EarlierSample]
+    samples: Sequence[tuple[PlannedSample, EarlierSample | None]], kinds: Sequence[str]
 ) -> tuple[Chunk, AudioToEmbed]:
     rendered: dict[str, RenderedSample] = {}
+    copied: Embeddings = {}
     jobs: AudioToEmbed = {}
-    for sample in samples:
-        rendered[sample.key], own = render_sample(sample, kinds)
-        jobs |= own
-    copied = {job: embedding for sample in earlier for job, embedding in sample.embeddings().items() if job in jobs}
-    return (rendered, copied), {job: pcm for job, pcm in jobs.items() if job not in copied}
+    for sample, earlier in samples:
+        rendered[sample.key], own_copied, own_jobs = prepare_sample(sample, kinds, earlier)
+        copied |= own_copied
+        jobs |= own_jobs
+    return (rendered, copied), jobs
 
 
 @task
@@ -61,34 +64,25 @@ def finish_shard(
 
 
 @pair_task
-def render_targets(samples: Sequence[PlannedSample], known: KnownVoices | None) -> tuple[Chunk, AudioToEmbed]:
-    wants: dict[str, EmbeddingKey] = {}
-    copied: Embeddings = {}
-    jobs: AudioToEmbed = {}
-    for sample in samples:
-        pcm = render_target(sample)
-        wants[sample.key] = job = EmbeddingKey("speaker", audio_hash(pcm, sample.speech.sample_rate))
-        if known and (vector := known.get(job.audio_hash)) is not None:
-            copied[job] = vector
-        else:
-            jobs[job] = pcm
+def render_targets(targets: Sequence[Sealed], known: KnownVoices | None) -> tuple[Chunk, AudioToEmbed]:
+    wants, copied, jobs = prepare_targets(targets, known)
     return (wants, copied), jobs
 
 
 @pair_task
 def finish_voices(
-    dataset: Location, path: str, plan: str, keys: Sequence[str], *parts: Any
+    dataset: Location, path: str, plan: str, keys: Sequence[str], seals: Sequence[str], *parts: Any
 ) -> tuple[Receipt, np.ndarray]:
     wants, embeddings, receipt = _gather(plan, parts)
     jobs = [wants[key] for key in keys]
     vectors = np.stack([embeddings[job] for job in jobs])
-    size = write_voices(dataset / path, [job.audio_hash for job in jobs], vectors)
+    size = write_voices(dataset / path, seals, [job.audio_hash for job in jobs], vectors)
     return write_receipt(dataset, replace(receipt, entry={"path": path, "bytes": size})), vectors
 
 
 @task
 def load_voices(path: Location) -> np.ndarray:
-    return read_voices([path])[1]
+    return read_voices([path])[-1]
 
 
 @task
@@ -112,4 +106,4 @@ def _gather(plan: str, parts: Sequence[Any]) -> tuple[dict[str, Any], Embeddings
         copied |= own_copied
         computed |= own_computed
     counts = (dict(Counter(job.kind for job in jobs)) for jobs in (computed, copied))
-    return results, copied | computed, Receipt(plan, {}, [], *counts)
+    return results, computed | copied, Receipt(plan, {}, [], *counts)

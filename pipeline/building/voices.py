@@ -1,5 +1,6 @@
 """The speaker embedding of each segment's clean speech: computed once, and shared by all who draw it as a negative."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -37,43 +38,55 @@ def voices_path(split: str, number: int) -> str:
     return f"{CACHE}/{split}.voices-{number:06d}.parquet"
 
 
-def write_voices(path: Location, audio_hashes: Sequence[str], vectors: np.ndarray) -> int:
+def write_voices(path: Location, seals: Sequence[str], audio_hashes: Sequence[str], vectors: np.ndarray) -> int:
     """Returns the file's size."""
-    table = pa.table(
-        {"audio_hash": audio_hashes, "vector": pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])}
-    )
+    column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
+    table = pa.table({"seal": seals, "audio_hash": audio_hashes, "vector": column})
     with write_atomically(path) as file:
         pq.write_table(table, file, use_dictionary=False, write_page_checksum=True)
         return file.tell()
 
 
-def read_voices(paths: Sequence[Location]) -> tuple[np.ndarray, np.ndarray]:
-    """The audio hashes, and the vectors as (segments, width)."""
-    audio_hashes, vectors = [], []
+def read_voices(paths: Sequence[Location]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The seals, which format 2 lacks, the audio hashes, and the vectors as (segments, width)."""
+    seals, audio_hashes, vectors = [], [], []
     for path in paths:
         try:
             with path.open("rb") as file:
                 table = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True).read(use_threads=False)
         except (OSError, pa.ArrowException) as error:
             raise UserError(f"{path} is damaged ({error}). Remove it, and it is computed again.") from None
+        seals += table["seal"].to_pylist() if "seal" in table.column_names else [""] * len(table)
         audio_hashes += table["audio_hash"].to_pylist()
         vectors.append(table["vector"].combine_chunks().flatten().to_numpy().reshape(len(table), -1))
-    return np.array(audio_hashes, "S"), np.concatenate(vectors)
+    return np.array(seals, "S"), np.array(audio_hashes, "S"), np.concatenate(vectors)
 
 
 @dataclass(frozen=True)
 class KnownVoices:
     """An earlier dataset's, as plain arrays that a node's workers share in memory."""
 
-    audio_hashes: np.ndarray  # Sorted.
+    seals: np.ndarray
+    audio_hashes: np.ndarray
     vectors: np.ndarray
+    by_seal: np.ndarray  # The rows, in the order that sorts the seals.
+    by_audio: np.ndarray
 
     @classmethod
     def read(cls, paths: Sequence[Location]) -> Self:
-        audio_hashes, vectors = read_voices(paths)
-        order = np.argsort(audio_hashes)
-        return cls(audio_hashes[order], vectors[order])
+        seals, audio_hashes, vectors = read_voices(paths)
+        return cls(seals, audio_hashes, vectors, np.argsort(seals), np.argsort(audio_hashes))
 
-    def get(self, audio_hash: str) -> np.ndarray | None:
-        row = min(int(np.searchsorted(self.audio_hashes, audio_hash.encode())), len(self.vectors) - 1)
-        return self.vectors[row] if self.audio_hashes[row] == audio_hash.encode() else None
+    def of_seal(self, seal: str | None) -> tuple[str, np.ndarray] | None:
+        """The hash of a target's audio and its vector, without rendering it."""
+        row = _find(seal, self.seals, self.by_seal) if seal else None
+        return None if row is None else (self.audio_hashes[row].decode(), self.vectors[row])
+
+    def of_audio(self, audio_hash: str) -> np.ndarray | None:
+        row = _find(audio_hash, self.audio_hashes, self.by_audio)
+        return None if row is None else self.vectors[row]
+
+
+def _find(name: str, names: np.ndarray, order: np.ndarray) -> int | None:
+    row = order[min(bisect_left(order, name.encode(), key=names.__getitem__), len(order) - 1)]
+    return row if names[row] == name.encode() else None

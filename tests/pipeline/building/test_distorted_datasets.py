@@ -175,7 +175,9 @@ def test_the_draws_of_a_release_give_its_audio(released, tmp_path):
         )
         offset = round(meta["noises"][0]["offset_s"] * RATE)
         drawn = PlannedMixture(meta["snr_db"], meta["level_dbfs"], noise, offset, False, rir, "sample", (), ())
-        [mixed] = render_mixtures(PlannedSample(key, meta["split"], *speech.segments(0), 0, "direct", drawn), ())
+        [segment] = speech.segments(0)
+        planned = PlannedSample(key, meta["split"], segment, 0, "direct", 1.0, segment.num_samples, drawn)
+        [mixed] = render_mixtures(planned, ())
         for name in ("noisy", "clean"):
             steps = np.abs(getattr(mixed, name) - 32768 * sample[name])
             assert steps.max() <= 1 and steps.mean() < 0.01

@@ -1,0 +1,79 @@
+"""What each shard of a split is to hold. A build carries these plans out, and `plan --reuse` counts their cost."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from ...recipes.distortions import DISTORTIONS
+from ...recipes.seeding import digest
+from ..encoders.source_code import code_hash
+from ..samples.distorting import OutsideDistortion
+from ..samples.plan import PlannedSample, SplitPlanner
+from .nodes import library_versions
+from .voices import VoiceFiles
+
+MIXING_PACKAGES = ("recipes", "manifests", "pipeline")
+DIGITS = 16
+
+
+class Sealed(NamedTuple):
+    """Two samples with one seal have the same audio and the same JSON, but for their negatives."""
+
+    plan: PlannedSample
+    seal: str
+
+    @property
+    def binding_seal(self) -> str | None:
+        """None with a user's distortion, which may read files or use libraries that no seal covers."""
+        mixtures = (own for own in (self.plan.distortion, *self.plan.positives) if own)
+        is_outside = any(isinstance(each, OutsideDistortion) for own in mixtures for each in own.distortions)
+        return None if is_outside else self.seal
+
+    @property
+    def negatives_hash(self) -> str:
+        return digest([(negative.speaker, negative.key) for negative in self.plan.negatives])[:DIGITS]
+
+
+@dataclass(frozen=True)
+class ShardPlan:
+    samples: list[Sealed]
+    negatives: list[int]  # The segments, sample after sample.
+    targets: dict[int, Sealed]  # The next file of voices, by segment. It is empty if earlier files hold the negatives.
+
+
+class ShardPlans:
+    def __init__(self, planner: SplitPlanner) -> None:
+        self.planner, self.slots = planner, planner.shards()
+        self.voice_files = VoiceFiles(len(planner.segments))
+        self.target_seals: dict[int, str] = {}  # By segment, of the shards so far.
+        # A user's distortion has no version, and can be edited between two builds.
+        kinds = planner.mix.distortions.chosen if planner.mix.distortions else ()
+        outside = [code_hash(DISTORTIONS.find(kind)) for kind in kinds if kind not in DISTORTIONS.ours]
+        self._version = digest(mixing_version(), outside)[:DIGITS]
+
+    @property
+    def num_samples(self) -> int:
+        return sum(map(len, self.slots))
+
+    def __iter__(self) -> Iterator[ShardPlan]:
+        for slots in self.slots:
+            samples = self.planner.plan(slots)
+            negatives = [negative.segment for sample in samples for negative in sample.negatives]
+            segments = self.voice_files.deal(negatives)
+            targets = dict(zip(segments, map(self._seal, self.planner.plan_targets(segments)), strict=True))
+            self.target_seals |= {segment: target.seal for segment, target in targets.items()}
+            yield ShardPlan(list(map(self._seal, samples)), negatives, targets)
+
+    def _seal(self, plan: PlannedSample) -> Sealed:
+        return Sealed(plan, self._version + plan.checksum())
+
+
+@cache
+def mixing_version() -> str:
+    """Of our code and the libraries. After any change to them, audio is made again and not taken to be the same."""
+    root = Path(__file__).parents[2]
+    files = sorted(path for package in MIXING_PACKAGES for path in (root / package).rglob("*.py"))
+    return digest(library_versions(), [hashlib.sha256(path.read_bytes()).hexdigest() for path in files])
