@@ -13,14 +13,13 @@ sources:
 splits:
   fractions: {train: 0.96, valid: 0.02, test: 0.02}
   mix:
-    train: {speed: [0.9, 1.1], clean_probability: 0.02, noise_only_probability: 0.01}
+    train: {speed: [0.9, 1.1], babble_probability: 0.05, clean_probability: 0.02, noise_only_probability: 0.01}
 mix:
   snr_db: [-5, 20]
   snr_over: active_speech
   reverb_probability: 0.5
   target: early
   noises: {choices: [1, 1, 2, 3]}
-  babble_probability: 0.05
   distortions:
     at_most: 3
     wind: {probability: 0.05}

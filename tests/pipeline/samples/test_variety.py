@@ -231,6 +231,31 @@ def test_cuts_and_exports_carry_the_labels(built, tmp_path):
         json.dumps(said.to_dict(), allow_nan=False)
 
 
+@pytest.mark.slow
+def test_embeddings_and_batches_bear_samples_without_speech(build):
+    from noisemill.training import ShardLoader
+
+    dataset = build(
+        embeddings={"semantic": None, "speaker": {"encoder": "whisper-stats"}},
+        groups={"positives": 1, "negatives": 2},
+        mix={**VARIED, "noise_only_probability": 0.3},
+        splits={
+            "fractions": {"train": 0.75, "test": 0.25},
+            "mix": {"test": {"clean_probability": 0, "noise_only_probability": 1}},
+        },
+    )
+    assert audit(dataset.folder).problems == []
+    for split, expected in (("train", {True, False}), ("test", {False})):
+        seen = set()
+        for batch in ShardLoader(dataset.folder, split):
+            has_speech = [own["speaker"] is not None for own in batch.metadata]
+            assert batch.clean.any(dim=1).tolist() == has_speech and batch.speaker.isfinite().all()
+            assert batch.positives_lengths.tolist() == has_speech
+            assert batch.negatives_lengths.tolist() == [2 * own for own in has_speech]
+            seen.update(has_speech)
+        assert seen == expected
+
+
 def of_kind(kind):
     return lambda own: own["json"].get("mixture") == kind and not own["json"]["distortions"]
 
