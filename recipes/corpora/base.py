@@ -39,7 +39,7 @@ class Workspace:
     sample_rate: int
     folder: "Path | UPath"
     map: Mapper
-    is_filled: bool = False  # The folder is a finished dataset's, which has the files and never changes.
+    is_filled: bool = False  # The folder has the files already: it is a finished dataset's, or a copy of one's.
 
 
 @dataclass(frozen=True)
