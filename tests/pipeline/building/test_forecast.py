@@ -84,14 +84,20 @@ def test_without_seals_the_audio_shows_what_is_kept(light_dataset, executor, tmp
     assert (forecast.kept, forecast.mixed, forecast.embedded_seconds) == (80, 80, {})
 
 
-def test_a_dataset_without_embeddings_is_reused_whatever_became_of_its_shards(build, executor, corpus, tmp_path):
-    old, root = build(), shutil.copytree(corpus, tmp_path / "audio")
+def test_only_inputs_that_gain_a_noise_change_and_damaged_audio_is_made_again(build, executor, corpus, tmp_path):
+    kinds = {f"{kind}_probability": 0.15 for kind in ("babble", "clean", "noise_only")}
+    mix = {"copies": 4, "speed": [0.9, 1.1], "distortions": {"clipping": {"probability": 0.5}}, **kinds}
+    old, root = build(mix=mix), shutil.copytree(corpus, tmp_path / "audio")
     write(root / "noise/n1/b.wav", hiss(2, 50))
-    write(root / "noise/n2/b.wav", hiss(2, 51))
-    data = (shard := old.folder / "train/train-000000.tar").read_bytes()
-    shard.write_bytes(bytes(len(data)))
-    forecast, _ = plan_and_build(recipe_for(tmp_path, root), tmp_path / "v2", executor, old)
-    assert forecast.kept and forecast.changed == forecast.mixed > 0
+    write(root / "noise/new/b.wav", hiss(2, 51))
+    before = by_key(old)
+    shard = old.folder / "valid/valid-000000.tar"
+    shard.write_bytes(bytes(shard.stat().st_size))
+    forecast, new = plan_and_build(recipe_for(tmp_path, root, mix=mix), tmp_path / "v2", executor, old)
+    after = by_key(new)
+    gained = {key for key in after if any(own["path"].endswith("b.wav") for own in after[key]["json"]["noises"])}
+    assert gained == {key for key in after if not np.array_equal(after[key]["noisy"], before[key]["noisy"])}
+    assert 0 < len(gained) == forecast.changed == forecast.mixed < forecast.kept
 
 
 def test_encoders_that_do_not_load_here_are_judged_by_their_keys(light_dataset, command, monkeypatch):

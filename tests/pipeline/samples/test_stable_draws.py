@@ -11,7 +11,7 @@ from noisemill.pipeline.samples.picker import TICKET_BITS, ClipPicker, Order, Pi
 from noisemill.pipeline.samples.plan import SplitPlanner
 from support import RATE, made_up_clips, made_up_recipe
 
-RECIPE = made_up_recipe(mix={"copies": 2, "noises": [1, 3]}, groups={"negatives": 4})
+RECIPE = made_up_recipe(mix={"copies": 2, "noises": [1, 3], "babble_probability": 0.1}, groups={"negatives": 4})
 
 
 def tickets(count):
@@ -32,7 +32,9 @@ def draws(planner):
     found = {}
     for sample in planner.plan([slot for shard in planner.shards() for slot in shard]):
         for number, own in enumerate((sample.distortion, *sample.positives)):
-            found[sample.key, number] = own, {own.rir, *(noise.clip for noise in own.noises)}
+            heard = own.babble or own.noises
+            drawn = own.snr_db, own.level_dbfs, heard, own.rir
+            found[sample.key, number] = drawn, {own.rir, *(noise.clip for noise in heard)}
         negatives = [planner.segments[negative.segment] for negative in sample.negatives]
         found[sample.key, "negatives"] = negatives, set(negatives)
     return found
@@ -90,8 +92,8 @@ def test_only_the_draws_that_gain_or_lose_a_file_change(kind, whole_groups):
     for key, part in changed:
         if part != "negatives":
             before, after = fewer[key, part][0], more[key, part][0]
-            assert (before.snr_db, before.level_dbfs) == (after.snr_db, after.level_dbfs)
-            assert before.noises == after.noises if kind == "room" else before.rir == after.rir
+            changing = 3 if kind == "room" else 2
+            assert [own for own in range(4) if before[own] != after[own]] == [changing]
 
 
 def test_another_seed_draws_afresh_and_leaves_the_planner_as_it_was():
