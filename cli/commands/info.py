@@ -80,7 +80,7 @@ def _show_run(folder: str, summary: Mapping[str, Any]) -> None:
     else:
         say(f"{folder} is an unfinished run, which has saved nothing yet.")
     if model := summary.get("model"):
-        size = f"{model['backbone']['layers']} layers of width {model['backbone']['width']}"
+        size = "{layers} layers of width {width}".format_map(model["backbone"] or model["band_split"])
         parts = [f"{summary['stored_values']:,} values", size, f"{summary['sample_rate']:,} Hz"]
         say_line("Model", ", ".join(parts + [part for part in MODEL_PARTS if model.get(part) is not None]))
         say_line("Encoders", some([f"{encoder} ({kind})" for kind, encoder in summary["encoders"].items()]))

@@ -8,11 +8,10 @@ from torch import Tensor
 # From (times,) to the velocity at each, as a function of x_t, (batch, frames, bands). A solver names all its times at
 # once, so that what depends on t alone is computed together, outside its loop.
 Field = Callable[[Tensor], Sequence[Callable[[Tensor], Tensor]]]
+Velocity = Callable[[Tensor, Tensor], Tensor]  # Of x_t and t, which is (batch,), or (1,) if all share it.
 
 
-def flow_loss(
-    velocity: Callable[[Tensor, Tensor], Tensor], x_0: Tensor, x_1: Tensor, t: Tensor, is_scored: Tensor
-) -> Tensor:
+def flow_loss(velocity: Velocity, x_0: Tensor, x_1: Tensor, t: Tensor, is_scored: Tensor) -> Tensor:
     """The mean square error of the predicted x_1 - x_0, over the scored frames."""
     x_t = torch.lerp(x_0, x_1, t[:, None, None])
     error = (velocity(x_t, t) - (x_1 - x_0)).square().mean(dim=-1)

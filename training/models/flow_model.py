@@ -1,4 +1,4 @@
-"""The whole model: mel, conditioners and backbone. Its config makes it SS-FMSE, HFMSE or a blend of them."""
+"""The whole model: mel, conditioners and backbone. Its config makes it SS-FMSE, HFMSE, a blend or a one-step model."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .band_split import BandSplit, BandSplitConfig
 from .conditioners import (
     Contrasts,
     SemanticConditioner,
@@ -18,8 +19,8 @@ from .conditioners import (
     above_floor,
     info_nce,
 )
-from .dit import DiT, DiTConfig, Scene
-from .flow import Field, flow_loss, gaussian_velocity
+from .dit import DiT, DiTConfig
+from .flow import Field, Velocity, flow_loss, gaussian_velocity
 from .harmonic import HarmonicConfig, HarmonicEncoder
 from .masking import GuidanceConfig, InfillingConfig, Masks
 from .mel import Mel, MelConfig
@@ -32,7 +33,8 @@ LOG_VARIANCE_START, LOG_VARIANCE_LIMITS = -1.5, (-10.0, 4.0)
 @dataclass(frozen=True)
 class ModelConfig(Settings):
     mel: MelConfig = field(default_factory=MelConfig)
-    backbone: DiTConfig = field(default_factory=DiTConfig)
+    backbone: DiTConfig | None = field(default_factory=DiTConfig)
+    band_split: BandSplitConfig | None = None  # In the place of `backbone`.
     semantic: SemanticConfig | None = field(default_factory=SemanticConfig)
     speaker: SpeakerConfig | None = field(default_factory=SpeakerConfig)
     # plain: the backbone's output is the velocity. residual: it is a change to the noisy mel and a variance, from
@@ -47,12 +49,24 @@ class ModelConfig(Settings):
 
     def __post_init__(self) -> None:
         self.require_size(MOST_REACH_FRAMES, "floor_reach")
+        if (self.backbone is None) == (self.band_split is None):
+            raise ValueError("give either backbone or band_split, and set the other to null.")
+        if self.band_split:
+            self._check_band_split(self.band_split)
         if self.floor_reach and not (self.noisy_mel and self.harmonic):
             raise ValueError("floor_reach needs noisy_mel, and harmonic to carry the level. Set floor_reach: null.")
         if self.head == "residual" and not (self.noisy_mel or self.harmonic):
             raise ValueError("head: residual builds on the noisy mel or the harmonic features. Set head: plain.")
         if not (self.noisy_mel or self.harmonic or self.semantic):
             raise ValueError("with no noisy_mel, harmonic or semantic, the model cannot hear its input. Turn one on.")
+
+    def _check_band_split(self, own: BandSplitConfig) -> None:
+        if self.head != "residual" or not self.noisy_mel:
+            raise ValueError("band_split turns the noisy mel down. Set head: residual and noisy_mel: true.")
+        if unfit := [name for name in ("harmonic", "infilling", "guidance") if getattr(self, name)]:
+            raise ValueError(f"{unfit[0]} needs backbone, and not band_split. Set it to null.")
+        if self.mel.bands % own.group_bands:
+            raise ValueError(f"mel.bands ({self.mel.bands}) must be a multiple of group_bands ({own.group_bands}).")
 
     @property
     def embeddings(self) -> list[str]:
@@ -86,7 +100,12 @@ class FlowModel(nn.Module):
         self.harmonic = HarmonicEncoder(config.harmonic, self.mel) if config.harmonic else None
         mels = 1 + sum(map(bool, (config.noisy_mel, config.infilling, config.harmonic)))  # With x_t.
         in_channels = mels * bands + sum(own.width for own in (semantic, speaker) if own)
-        self.backbone = DiT(config.backbone, in_channels, bands if config.head == "plain" else 2 * bands)
+        self.backbone: DiT | BandSplit
+        if config.band_split:
+            self.backbone = BandSplit(config.band_split, config.mel, in_channels - bands)
+        else:
+            assert config.backbone
+            self.backbone = DiT(config.backbone, in_channels, bands if config.head == "plain" else 2 * bands)
 
     def conditions(self, inputs: Inputs, context: Tensor | None = None) -> Tensor:
         """(batch, frames, channels), with the noisy mel first and the harmonic features last.
@@ -114,33 +133,37 @@ class FlowModel(nn.Module):
         first_kept = conditions.shape[-1] - (self.config.mel.bands if keeps_harmonic else 0)
         return F.pad(conditions[..., first_kept:], (first_kept, 0))
 
-    def velocity(self, x_t: Tensor, t: Tensor, conditions: Tensor, is_real: Tensor) -> Tensor:
-        """t is (batch,), or (1,) if all share it."""
-        scene = self.backbone.scene(conditions, is_real)
-        return self._velocity(x_t, t, conditions, scene, self.backbone.modulations(t))
+    def velocity(self, conditions: Tensor, is_real: Tensor) -> Velocity:
+        """What depends on neither x_t nor t is computed here, once. For `band_split`, that is the whole network."""
+        if isinstance(backbone := self.backbone, BandSplit):
+            return partial(self._head, backbone(conditions, is_real), conditions)
+        scene = backbone.scene(conditions, is_real)
+        return lambda x_t, t: self._head(backbone(x_t, scene, backbone.modulations(t)), conditions, x_t, t)
 
     def guided_field(self, conditions: Tensor, is_real: Tensor, strength: float) -> Field:
         """v + strength (v - v_unconditional), with both branches in one forward pass. All samples share t."""
+        if isinstance(backbone := self.backbone, BandSplit):
+            fixed = self.velocity(conditions, is_real)
+            return lambda times: [partial(fixed, t=t) for t in times.split(1)]  # type: ignore[call-arg]
         if is_guided := bool(strength and self.config.guidance):
             conditions, is_real = torch.cat([conditions, self.dropped(conditions)]), is_real.repeat(2, 1)
-        scene = self.backbone.scene(conditions, is_real)
+        scene = backbone.scene(conditions, is_real)
 
         def velocity(t: Tensor, modulations: Iterable[Tensor], x_t: Tensor) -> Tensor:
             if not is_guided:
-                return self._velocity(x_t, t, conditions, scene, modulations)
-            conditional, unconditional = self._velocity(x_t.repeat(2, 1, 1), t, conditions, scene, modulations).chunk(2)
+                return self._head(backbone(x_t, scene, modulations), conditions, x_t, t)
+            x_t = x_t.repeat(2, 1, 1)
+            conditional, unconditional = self._head(backbone(x_t, scene, modulations), conditions, x_t, t).chunk(2)
             return conditional.lerp(unconditional, -strength)
 
         def at(times: Tensor) -> list[Callable[[Tensor], Tensor]]:
-            by_time = zip(*(own[:, 0].unbind() for own in self.backbone.modulations(times)), strict=True)
+            by_time = zip(*(own[:, 0].unbind() for own in backbone.modulations(times)), strict=True)
             return [partial(velocity, t, own) for t, own in zip(times.split(1), by_time, strict=True)]
 
         return at
 
-    def _velocity(
-        self, x_t: Tensor, t: Tensor, conditions: Tensor, scene: Scene, modulations: Iterable[Tensor]
-    ) -> Tensor:
-        output = self.backbone(x_t, scene, modulations).float()
+    def _head(self, output: Tensor, conditions: Tensor, x_t: Tensor, t: Tensor) -> Tensor:
+        output = output.float()
         if self.config.head == "plain":
             return output
         change, log_variance = output.chunk(2, dim=-1)
@@ -157,16 +180,27 @@ class FlowModel(nn.Module):
         t: Tensor,
         masks: Masks,
         contrasts: Contrasts | None = None,
+        listen: Callable[[Tensor], Tensor] | None = None,
     ) -> dict[str, Tensor]:
-        """`flow`, a mean over the scored frames, and if the config asks for it `infonce`, a mean over samples."""
+        """`flow` is a mean over the scored frames. The others are means over samples, and come only if asked for.
+
+        `listen` gives each sample's `waveform` loss, from the mel that one solver step makes at temperature 0.
+        """
         conditions, is_real = self.conditions(inputs, x_1 * masks.is_shown[..., None]), inputs.is_real
         if self.config.guidance:
             conditions = torch.where(masks.is_dropped[:, None, None], self.dropped(conditions), conditions)
-        flow = flow_loss(lambda x_t, t: self.velocity(x_t, t, conditions, is_real), x_0, x_1, t, masks.is_scored)
+        velocity = self.velocity(conditions, is_real)
+        losses = {"flow": flow_loss(velocity, x_0, x_1, t, masks.is_scored)}
+        if listen:
+            if self.config.infilling or self.config.guidance:  # Enhancement shows no context, and drops nothing.
+                velocity = self.velocity(self.conditions(inputs), is_real)
+            estimate = velocity(torch.zeros_like(x_0), torch.zeros_like(t))
+            with torch.autocast(estimate.device.type, enabled=False):
+                losses["waveform"] = listen(estimate).mean()
         config = self.config.speaker
         if not (self.speaker and config and config.infonce_weight):
-            return {"flow": flow}
+            return losses
         assert contrasts is not None
         anchor, positives, negatives = map(self.speaker, (inputs.speaker, contrasts.positives, contrasts.negatives))
         contrasts = contrasts._replace(positives=positives, negatives=negatives)
-        return {"flow": flow, "infonce": info_nce(anchor, contrasts, config.temperature)}
+        return losses | {"infonce": info_nce(anchor, contrasts, config.temperature)}

@@ -74,9 +74,12 @@ class MelGain(Vocoder):
 
     def synthesise(self, generated: Tensor, noisy: Tensor) -> Tensor:
         mel = self.mel
-        spectrum = mel.stft(noisy)
-        ratio = mel.to_magnitude(generated) / mel.band_magnitudes(spectrum)
-        return mel.istft(spectrum * mel.bands_to_bins(ratio.clamp_max(1)), noisy.shape[-1])
+        # With less overlap, the last samples would lie under the rim of one window alone, and be divided by it.
+        spare = int(mel.config.hop > mel.config.n_fft / 4)
+        spectrum = mel.stft(F.pad(noisy, (0, spare * mel.config.hop)))
+        gains = band_gains(mel, spectrum[:, : generated.shape[1]], generated)
+        gains = torch.cat([gains, *[gains[:, -1:]] * spare], dim=1)
+        return mel.istft(spectrum * mel.bands_to_bins(gains), noisy.shape[-1])
 
 
 class GriffinLim(Vocoder):
@@ -111,6 +114,11 @@ class BigVgan(Vocoder):
 
     def synthesise(self, generated: Tensor, noisy: Tensor) -> Tensor:
         return bigvgan.synthesise(self.network, self.mel, generated, noisy)
+
+
+def band_gains(mel: Mel, noisy: Tensor, generated: Tensor) -> Tensor:
+    """What `mel-gain` does to each band of the spectrum `noisy`."""
+    return (mel.to_magnitude(generated) / mel.band_magnitudes(noisy)).clamp_max(1)
 
 
 def load_vocoder(name: str, model: str, mel: Mel) -> Vocoder:

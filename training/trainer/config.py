@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 from pydantic import JsonValue, model_validator
@@ -29,6 +29,7 @@ class TrainerConfig(Settings):
     batch_seconds: float = 32.768
     batch_samples: int | None = None  # The most samples in a batch, however short they are.
     accumulation: int = 1  # Batches, on each rank, that make one step.
+    optimizer: Literal["adamw", "muon"] = "adamw"
     learning_rate: float = 7.5e-5
     warmup_steps: int = 40_000
     weight_decay: float = 0.01
@@ -54,6 +55,19 @@ class TrainerConfig(Settings):
         for name, decays in (("betas", self.betas), ("average_decay", [self.average_decay])):
             if not all(0 <= decay < 1 for decay in decays):
                 raise ValueError(f"{name} must be at least 0 and below 1.")
+
+
+@dataclass(frozen=True)
+class LossConfig(Settings):
+    """Their weights. InfoNCE's is under `model.speaker`."""
+
+    flow: float = 1.0
+    waveform: float = 0.0
+
+    def __post_init__(self) -> None:
+        self.require_between(0, 1000, "flow", "waveform")
+        if not (self.flow or self.waveform):
+            raise ValueError("flow and waveform are both 0, so the model would learn nothing. Raise one.")
 
 
 @dataclass(frozen=True)
@@ -84,6 +98,7 @@ class Config(Settings):
     seed: int = 0
     data: DataConfig = field(default_factory=DataConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
+    losses: LossConfig = field(default_factory=LossConfig)
     trainer: TrainerConfig = field(default_factory=TrainerConfig)
     augmentation: AugmentationConfig = field(default_factory=AugmentationConfig)
     sampling: SamplingConfig = field(default_factory=SamplingConfig)

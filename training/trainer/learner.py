@@ -22,6 +22,7 @@ from ..models.replay import Replayed, can_replay, map_tensors, send
 from ..ranks import detect_ranks, on_every_rank, sum_over_ranks
 from .config import Config, TrainerConfig
 from .objective import Draws, draw, loss_sums, loss_weights
+from .optimizers import make_optimizers
 
 # A batch up to this size takes longer to launch than to compute. A larger one gains little from a graph.
 MOST_REPLAYED_FRAMES = 8192
@@ -78,9 +79,7 @@ class Learner:
                 block.forward = partial(checkpoint, block.forward, use_reentrant=False)
         self._weights: list[Tensor] = list(model.parameters())
         self._averages: list[Tensor] = list(self.average.parameters())
-        self.optimizer = torch.optim.AdamW(
-            self._weights, settings.learning_rate, settings.betas, weight_decay=settings.weight_decay, fused=True
-        )
+        self._optimizers = make_optimizers(model, settings)
         self._world_size = detect_ranks()[1]
         self._objective: nn.Module = _Objective(model, config)
         self._without_sync: Any = nullcontext
@@ -120,8 +119,9 @@ class Learner:
             return tally, math.nan
         if norm > settings.clip_norm:
             nn.utils.clip_grads_with_norm_(self._weights, settings.clip_norm, total_norm)
-        self.optimizer.param_groups[0]["lr"] = rate
-        self.optimizer.step()
+        for optimizer in self._optimizers:
+            optimizer.param_groups[0]["lr"] = rate
+            optimizer.step()
         with torch.no_grad():
             torch._foreach_lerp_(self._averages, self._weights, 1 - average_decay(step, settings))
         return tally, norm
@@ -135,7 +135,7 @@ class Learner:
         # DDP divides the ranks' gradients by their number.
         shares = [own * self._world_size / max(counts[name], 1) for name, own in loss_weights(self.config).items()]
         scales, sums = send(torch.tensor(shares), self.device), []
-        self.optimizer.zero_grad(set_to_none=self._replayed is None)
+        self.model.zero_grad(set_to_none=self._replayed is None)
         for number, own in enumerate(batches, start=1):
             batch, draws = send((own.batch, own.draws), self.device)
             torch.manual_seed(own.dropout_seed)
@@ -177,8 +177,9 @@ class Learner:
 
     def tensors(self) -> dict[str, Tensor]:
         tensors = {**self.model.state_dict(prefix="model."), **self.average.state_dict(prefix="average.")}
-        for name, parameter in self.model.named_parameters():
-            tensors |= {f"optimizer.{name}.{key}": value for key, value in self.optimizer.state[parameter].items()}
+        states = {weight: state for own in self._optimizers for weight, state in own.state.items()}
+        for name, weight in self.model.named_parameters():
+            tensors |= {f"optimizer.{name}.{key}": value for key, value in states.get(weight, {}).items()}
         return tensors
 
     def load_tensors(self, tensors: Mapping[str, Tensor]) -> None:
@@ -187,8 +188,10 @@ class Learner:
 
         self.model.load_state_dict(under("model."))
         self.average.load_state_dict(under("average."))
-        moments = [under(f"optimizer.{name}.") for name, _ in self.model.named_parameters()]
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": dict(enumerate(moments))})
+        states = {weight: under(f"optimizer.{name}.") for name, weight in self.model.named_parameters()}
+        for own in self._optimizers:
+            moments = [states[weight] for weight in own.param_groups[0]["params"]]
+            own.load_state_dict(own.state_dict() | {"state": dict(enumerate(moments))})
 
 
 def learning_rate(step: int, total_steps: int, settings: TrainerConfig) -> float:

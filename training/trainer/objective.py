@@ -5,6 +5,7 @@ ranks and accumulation steps.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from ..loader.shard_loader import Batch
 from ..models.conditioners import Contrasts
 from ..models.flow_model import FlowModel, Inputs
 from ..models.masking import Masks, draw_masks
+from ..models.waveform_loss import waveform_losses
 from .augmentation import augment, draw_curves, draw_passband
 from .config import Config
 
@@ -33,7 +35,9 @@ class Draws:
 
 def loss_weights(config: Config) -> dict[str, float]:
     contrast = config.model.speaker.infonce_weight if config.model.speaker else 0
-    return {"flow": 1 - contrast, "infonce": contrast} if contrast else {"flow": 1.0}
+    others = {"waveform": config.losses.waveform, "infonce": contrast}
+    # The flow loss is always taken, so that every weight has a gradient.
+    return {"flow": config.losses.flow * (1 - contrast)} | {name: own for name, own in others.items() if own}
 
 
 def draw(batch: Batch, config: Config, *occasion: object, padded_length: int | None = None) -> Draws:
@@ -78,14 +82,16 @@ def loss_sums(model: FlowModel, batch: Batch, draws: Draws, config: Config) -> d
             noisy, clean = noisy * draws.passbands, clean * draws.passbands
     inputs = Inputs(mel.of_spectrum(noisy), frames, batch.semantic, batch.semantic_lengths, batch.speaker)
     x_1 = mel.of_spectrum(clean)
+    listen = partial(waveform_losses, mel, noisy, clean, frames) if config.losses.waveform else None
     with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
-        means = model.losses(inputs, draws.x_0, x_1, draws.t, draws.masks, contrasts)
+        means = model.losses(inputs, draws.x_0, x_1, draws.t, draws.masks, contrasts, listen)
     sizes = _sizes(draws.masks, contrasts)
     return {name: mean * sizes[name] for name, mean in means.items()}
 
 
-def _sizes(masks: Masks, contrasts: Contrasts | None) -> dict[str, Tensor]:
-    return {"flow": masks.is_scored.sum()} | ({"infonce": contrasts.is_scored.sum()} if contrasts else {})
+def _sizes(masks: Masks, contrasts: Contrasts | None) -> dict[str, Tensor | int]:
+    sizes: dict[str, Tensor | int] = {"flow": masks.is_scored.sum(), "waveform": len(masks.is_scored)}
+    return sizes | ({"infonce": contrasts.is_scored.sum()} if contrasts else {})
 
 
 def _contrasts(batch: Batch) -> Contrasts | None:

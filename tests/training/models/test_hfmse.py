@@ -210,7 +210,7 @@ def test_some_samples_lose_the_band_that_a_lower_rate_lacks():
 def test_attention_stops_at_its_reach():
     model, _ = tiny("hfmse", "model.backbone.attention_reach=4")
     inputs, is_real = torch.randn(1, 40, 400, requires_grad=True), torch.arange(40)[None] < 25
-    output = model.velocity(inputs[..., :100], torch.rand(1), inputs[..., 100:], is_real)
+    output = model.velocity(inputs[..., 100:], is_real)(inputs[..., :100], torch.rand(1))
     output[0, 10].sum().backward()
     # The two position convolutions add a frame each.
     assert inputs.grad[0].any(dim=1).nonzero().flatten().tolist() == list(range(4, 17)) and output.isfinite().all()
@@ -234,7 +234,7 @@ def test_guidance_extrapolates_from_the_unconditional_velocity():
     conditions = model.conditions(inputs)
     assert not conditions[..., 100:200].any()  # No clean context at inference.
     without = torch.cat([torch.zeros(2, 9, 200), conditions[..., 200:]], dim=-1)
-    v, v_without = (model.velocity(x_t, t, each, inputs.is_real) for each in (conditions, without))
+    v, v_without = (model.velocity(each, inputs.is_real)(x_t, t) for each in (conditions, without))
     guided = model.guided_field(conditions, inputs.is_real, 1.5)(t)[0](x_t)
     torch.testing.assert_close(guided, v + 1.5 * (v - v_without), atol=1e-4, rtol=1e-4)
 

@@ -62,7 +62,7 @@ def test_a_samples_velocity_does_not_depend_on_padding(head):
             speaker[:count],
         )
         frames = inputs.mel.shape[1]
-        return model.velocity(x_t[:count, :frames], t[:count], model.conditions(inputs), inputs.is_real)[0, :20]
+        return model.velocity(model.conditions(inputs), inputs.is_real)(x_t[:count, :frames], t[:count])[0, :20]
 
     torch.testing.assert_close(first_velocity(2), first_velocity(1), atol=1e-4, rtol=1e-4)
 

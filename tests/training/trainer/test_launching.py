@@ -191,7 +191,7 @@ def test_packed_attention_equals_masked(monkeypatch, reach):
     model, _ = tiny("ss-fmse-a", f"model.backbone.attention_reach={reach}")
     is_real = torch.arange(12) < torch.tensor([[12], [5], [1]])
     arguments = torch.randn(3, 12, 100), torch.rand(3), torch.randn(3, 12, 100), is_real
-    expected = model.velocity(*arguments)
+    expected = model.velocity(*arguments[2:])(*arguments[:2])
     model.backbone.attention = PackedAttention
 
     def by_sequence(query, key, value, bounds, _, longest, __, window_size):
@@ -205,7 +205,9 @@ def test_packed_attention_equals_masked(monkeypatch, reach):
 
     with monkeypatch.context() as patch:
         patch.setattr(varlen, "varlen_attn", by_sequence)
-        torch.testing.assert_close(model.velocity(*arguments)[is_real], expected[is_real], atol=1e-5, rtol=1e-4)
+        torch.testing.assert_close(
+            model.velocity(*arguments[2:])(*arguments[:2])[is_real], expected[is_real], atol=1e-5, rtol=1e-4
+        )
 
 
 def test_one_traced_graph_serves_every_block_and_shape_with_packed_attention():
@@ -217,7 +219,7 @@ def test_one_traced_graph_serves_every_block_and_shape_with_packed_attention():
     with torch.compiler.set_stance(force_backend=lambda graph, _: graphs.append(graph) or graph):
         for rows, frames in ((4, 50), (5, 70), (3, 64)):
             x_t = torch.empty(rows, frames, 100, device="meta")
-            model.velocity(x_t, x_t[:, 0, 0], x_t, x_t[..., 0] > 0).sum().backward()
+            model.velocity(x_t, x_t[..., 0] > 0)(x_t, x_t[:, 0, 0]).sum().backward()
     assert len(graphs) == 1 and "varlen_attn" in graphs[0].code
 
 

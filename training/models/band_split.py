@@ -1,0 +1,104 @@
+"""A backbone that reads the mel as groups of bands: recurrent along time within a group, and dense across groups.
+
+All groups share the recurrent weights, so each frame teaches them many times over. It sees neither x_t nor t, and
+gives the mean and variance of the clean mel at once. The flow to that Gaussian is known in closed form.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .conditioners import above_floor
+from .mel import MelConfig
+from .settings import MOST_REACH_FRAMES, MOST_WIDTH, Settings
+
+# How far above its floor, on the mel's scale, an untrained network lets half of a band through.
+HALF_GAIN_ABOVE_FLOOR = 0.7
+
+
+@dataclass(frozen=True)
+class BandSplitConfig(Settings):
+    layers: int = 2
+    width: int = 64
+    group_bands: int = 8
+    floor_reach: int = 50  # In frames, each way.
+
+    def __post_init__(self) -> None:
+        self.require_size(64, "layers", "group_bands")
+        self.require_size(MOST_WIDTH // 8, "width")
+        self.require_size(MOST_REACH_FRAMES, "floor_reach")
+        if self.width % 8 or self.group_bands % 2:
+            raise ValueError(
+                f"width ({self.width}) must be a multiple of 8, and group_bands ({self.group_bands}) of 2."
+            )
+
+
+class BandSplit(nn.Module):
+    """Hidden states are (frames, batch, groups, width), which both kinds of mixing can take without a copy."""
+
+    def __init__(self, config: BandSplitConfig, mel: MelConfig, in_channels: int) -> None:
+        super().__init__()
+        width, size, groups = config.width, config.group_bands, mel.bands // config.group_bands
+        self.mel, self.floor_reach = mel, config.floor_reach
+        # A group also sees the nearer half of each neighbour, and the frames before and after.
+        self.project = nn.Conv2d(2, width, (3, 2 * size), (1, size), (1, size // 2))
+        self.places = nn.Parameter(torch.empty(groups * width).uniform_(-0.2, 0.2))
+        self.others = nn.Linear(in_channels - mel.bands, groups * width) if in_channels > mel.bands else None
+        self.blocks = nn.ModuleList(Block(width, groups) for _ in range(config.layers))
+        self.output = nn.Linear(width, 3 * size)
+        for layer in filter(None, (self.others, self.output)):
+            nn.init.zeros_(layer.weight)
+            nn.init.zeros_(layer.bias)
+
+    def compile_blocks(self) -> None:
+        for block in self.blocks:
+            block.forward = torch.compile(block.forward, dynamic=True)
+
+    def forward(self, conditions: Tensor, is_real: Tensor) -> Tensor:
+        """From the noisy mel and any other conditions, to a change in each band, at most 0, and a log-variance."""
+        noisy, others = conditions.tensor_split([self.mel.bands], dim=-1)
+        salience = above_floor(noisy, is_real, self.floor_reach) - HALF_GAIN_ABOVE_FLOOR
+        features = torch.stack([noisy, salience], dim=-1) * is_real[..., None, None]
+        hidden = self.project(features.permute(0, 3, 1, 2)).permute(2, 0, 3, 1)
+        shift = self.places if self.others is None else self.places + self.others(others.transpose(0, 1))
+        hidden = (hidden + shift.unflatten(-1, hidden.shape[-2:])).contiguous()
+        for block in self.blocks:
+            hidden = block(hidden, is_real.T[..., None, None].to(hidden.dtype))
+        parts = self.output(_normalise(hidden)).float().transpose(0, 1).chunk(3, dim=-1)
+        offset, slope, log_variance = (own.flatten(2) for own in parts)
+        # The salience carries each harmonic to the output, so the hidden state need not.
+        change = F.logsigmoid(offset + (1 + slope) * salience) / self.mel.scale
+        return torch.cat([change, log_variance], dim=-1)
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, groups: int) -> None:
+        super().__init__()
+        summary = width // 8
+        self.across = nn.Sequential(
+            nn.Linear(width, summary),
+            nn.Flatten(-2),
+            nn.Linear(groups * summary, 2 * width),
+            nn.ReLU(),
+            nn.Linear(2 * width, groups * summary),
+            nn.Unflatten(-1, (groups, summary)),
+            nn.Linear(summary, width),
+        )
+        # With no bias and no input, an LSTM's state stays zero. So padding does not reach the backward direction.
+        self.norm, self.along = nn.LayerNorm(width), nn.LSTM(width, width // 2, bias=False, bidirectional=True)
+        self.along_output = nn.Linear(width, width)
+        self.feed_forward = nn.Sequential(nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width))
+
+    def forward(self, hidden: Tensor, is_real: Tensor) -> Tensor:
+        hidden = hidden + self.across(_normalise(hidden))
+        sequences = (self.norm(hidden) * is_real).flatten(1, 2)
+        with torch.autocast(hidden.device.type, enabled=False):  # It could choose float16, whose gradients underflow.
+            states, _ = self.along(sequences.to(self.along_output.weight.dtype))
+        hidden = hidden + self.along_output(states).view_as(hidden)
+        return hidden + self.feed_forward(_normalise(hidden))
+
+
+def _normalise(hidden: Tensor) -> Tensor:
+    return F.layer_norm(hidden, hidden.shape[-1:])

@@ -1,0 +1,43 @@
+"""A loss on what is heard: the waveform that `mel-gain` makes of an estimate, against the target."""
+
+import torch
+from torch import Tensor
+
+from .mel import Mel
+from .vocoders import band_gains
+
+# Magnitudes are raised to this, which is near how loudness grows.
+COMPRESSION = 0.3
+MAGNITUDE_WEIGHT, COMPLEX_WEIGHT, DECIBEL_WEIGHT = 70, 30, 0.1
+POWER_FLOOR = 1e-8
+# An error this far below the input (30 dB) is good enough. Clean and silent targets would otherwise have no least loss.
+ERROR_FLOOR = 1e-3
+
+
+def waveform_losses(mel: Mel, noisy: Tensor, clean: Tensor, frames: Tensor, estimate: Tensor) -> Tensor:
+    """One for each clip. `noisy` and `clean` are spectra, (batch, frames, bins), and `estimate` is a mel."""
+    count, config = noisy.shape[1], mel.config
+    filtered = noisy * mel.bands_to_bins(band_gains(mel, noisy, estimate))
+    heard = mel.stft(mel.istft(filtered, count * config.hop))[:, :count]
+    # The last frames overlap the padding, which depends on a clip's batch mates.
+    is_scored = torch.arange(count, device=frames.device) <= frames[:, None] - config.reach_frames
+
+    def mean(values: Tensor) -> Tensor:
+        return (values.mean(dim=2) * is_scored).sum(dim=1) / is_scored.sum(dim=1).clamp_min(1)
+
+    heard_power, clean_power, noisy_power = (_product(own, own) + POWER_FLOOR for own in (heard, clean, noisy))
+    heard_size, clean_size = ((own.log() * (COMPRESSION / 2)).exp() for own in (heard_power, clean_power))
+    product = _product(heard, clean) + POWER_FLOOR
+    magnitude_error = mean((heard_size - clean_size).square())
+    # The law of cosines gives the distance between the compressed values, without forming them.
+    phase_error = 2 * mean(heard_size * clean_size * (1 - product * (heard_power * clean_power).rsqrt()))
+    error_share = mean(heard_power + clean_power - 2 * product) / mean(noisy_power).clamp_min(POWER_FLOOR)
+    error_db = 10 * torch.log10(1 + error_share / ERROR_FLOOR)
+    complex_error = magnitude_error + phase_error
+    return MAGNITUDE_WEIGHT * magnitude_error + COMPLEX_WEIGHT * complex_error + DECIBEL_WEIGHT * error_db
+
+
+def _product(first: Tensor, second: Tensor) -> Tensor:
+    """The real part of one times the other's conjugate."""
+    real, imaginary = (torch.view_as_real(first) * torch.view_as_real(second)).unbind(-1)
+    return real + imaginary

@@ -1,0 +1,36 @@
+# The best model that half an hour of two CPU cores gives, in one solver step. It needs a remixable dataset.
+# docs/models.md explains it.
+data:
+  remix: true
+  crop_seconds: 2
+  mix:
+    snr_db: [-5, 25]
+    reverb_probability: 0.15
+    target: early
+    noises: [1, 2]
+    speed: [0.85, 1.15]
+    babble_probability: 0.12
+    clean_probability: 0.03
+    noise_only_probability: 0.03
+model:
+  mel: {n_fft: 512, bands: 96}
+  backbone: null
+  band_split: {layers: 2, width: 64}
+  head: residual
+  semantic: null
+  speaker: null
+losses: {flow: 0.1, waveform: 1}
+trainer:
+  steps: 12000
+  batch_seconds: 12
+  optimizer: muon
+  learning_rate: 4.0e-3
+  warmup_steps: 50
+  betas: [0.9, 0.98]
+  clip_norm: 3
+  loader_workers: 0
+  log_every: 100
+  save_every: 1000
+  validation_batches: 20
+augmentation: {equalise_db: 3, equalise_noise_db: 10}
+sampling: {steps: 1}

@@ -1,0 +1,60 @@
+"""What turns gradients into updates: AdamW, and for hidden matrices Muon."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+from torch.optim import AdamW, Optimizer
+
+from ..models.flow_model import FlowModel
+from .config import TrainerConfig
+
+MOMENTUM = 0.95
+# Jordan's quintic, which takes every singular value to about 1 in five rounds.
+NEWTON_SCHULZ, ROUNDS = (3.4445, -4.775, 2.0315), 5
+ADAMW_RMS = 0.2  # Of a usual update. Muon's are scaled to it, so that one learning rate serves both.
+
+
+def make_optimizers(model: FlowModel, settings: TrainerConfig) -> list[Optimizer]:
+    """Each weight belongs to one."""
+    uses_muon, last = settings.optimizer == "muon", model.backbone.output.weight
+    matrices = {own: None for own in model.backbone.parameters() if uses_muon and own.ndim > 1 and own is not last}
+    others = [own for own in model.parameters() if own not in matrices]
+    adamw = AdamW(others, settings.learning_rate, settings.betas, weight_decay=settings.weight_decay, fused=True)
+    return [adamw, Muon(matrices, settings.learning_rate, settings.weight_decay)] if matrices else [adamw]
+
+
+class Muon(Optimizer):
+    """Nesterov momentum, made orthogonal.
+
+    torch's own takes no convolution, and works in bfloat16, which most CPUs emulate at many times the cost of a step.
+    """
+
+    def __init__(self, weights: Iterable[Tensor], learning_rate: float, weight_decay: float) -> None:
+        super().__init__(weights, {"lr": learning_rate, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        (group,), by_shape = self.param_groups, defaultdict(list)
+        for weight in group["params"]:
+            if "momentum" not in (state := self.state[weight]):
+                state["momentum"] = torch.zeros_like(weight)
+            momentum = state["momentum"].lerp_(weight.grad, 1 - MOMENTUM)
+            by_shape[weight.shape].append((weight, weight.grad.lerp(momentum, MOMENTUM).flatten(1)))
+        for pairs in by_shape.values():
+            weights, directions = zip(*pairs, strict=True)
+            for weight, update in zip(weights, _orthogonal(torch.stack(directions)), strict=True):
+                weight.mul_(1 - group["lr"] * group["weight_decay"])
+                weight.sub_(update.reshape_as(weight), alpha=group["lr"] * ADAMW_RMS * max(update.shape) ** 0.5)
+
+
+def _orthogonal(matrices: Tensor) -> Tensor:
+    if matrices.shape[1] > matrices.shape[2]:
+        return _orthogonal(matrices.mT).mT
+    linear, cubic, quintic = NEWTON_SCHULZ
+    matrices = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp_min(1e-7)
+    for _ in range(ROUNDS):
+        gram = matrices @ matrices.mT
+        matrices = matrices.baddbmm(gram.baddbmm(gram, gram, beta=cubic, alpha=quintic), matrices, beta=linear)
+    return matrices
