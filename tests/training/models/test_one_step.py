@@ -1,0 +1,163 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+from noisemill.recipes.errors import UserError
+from noisemill.training.loader.batches import Batch
+from noisemill.training.models.flow_model import FlowModel, Inputs
+from noisemill.training.models.mel import Mel, MelConfig
+from noisemill.training.models.sampling import enhance_batch, generate
+from noisemill.training.models.vocoders import MelGain
+from noisemill.training.models.waveform_loss import waveform_losses
+from noisemill.training.trainer.config import load_config
+from noisemill.training.trainer.learner import Learner
+from noisemill.training.trainer.objective import draw, loss_sums
+from noisemill.training.trainer.optimizers import Muon
+
+MEL = Mel(MelConfig(n_fft=512, bands=96))
+NARROW = "model.band_split={layers: 2, width: 16}"
+TINY_DIT = "model.backbone={layers: 1, width: 32, heads: 2, feed_forward: 32, dropout: 0, position_kernel: 3}"
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def scrambled(name, *overrides):
+    config = load_config(name, overrides)
+    model = FlowModel(config.model, {"semantic": 6, "speaker": 5}).eval()
+    for weight in model.parameters():
+        torch.nn.init.normal_(weight, std=0.2)
+    return model, config
+
+
+def batch_of(*lengths):
+    def padded(seed, shape):
+        rows = [torch.randn(shape(n), generator=torch.Generator().manual_seed(seed + n)) for n in lengths]
+        return pad_sequence(rows, batch_first=True)
+
+    tones = pad_sequence([torch.sin(0.3 * torch.arange(n)) * (torch.arange(n) % 4000 < 2000) for n in lengths], True)
+    return Batch(
+        keys=list(map(str, lengths)),
+        lengths=torch.tensor(lengths),
+        noisy=tones + 0.3 * padded(1, lambda n: (n,)),
+        clean=tones,
+        semantic=padded(2, lambda n: (n // 480, 6)),
+        semantic_lengths=torch.tensor(lengths) // 480,
+    )
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        ("quick", NARROW),
+        ("quick", NARROW, "model.semantic={width: 4}"),
+        ("hfmse-small", TINY_DIT, "losses.waveform=1"),
+    ],
+)
+def test_a_samples_losses_do_not_depend_on_its_batch_mates(config):
+    model, config = scrambled(*config)
+
+    def sums(*lengths):
+        batch = batch_of(*lengths)
+        return loss_sums(model, batch, draw(batch, config, 0), config)
+
+    together, alone = sums(5119, 9000, 7168), [sums(own) for own in (5119, 9000, 7168)]
+    assert together.keys() == {"flow", "waveform"}
+    for name, total in together.items():
+        torch.testing.assert_close(total, sum(own[name] for own in alone), rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize(("steps", "solver"), [(2, "euler"), (32, "euler"), (4, "midpoint")])
+def test_more_steps_give_what_one_gives_and_nothing_is_turned_up(steps, solver):
+    model, config = scrambled("quick", NARROW)
+    inputs = Inputs(torch.randn(2, 30, 96), torch.tensor([30, 30]))
+    arguments = model, model.conditions(inputs), inputs.is_real, torch.randn(2, 30, 96)
+    one = generate(*arguments, config.sampling)
+    assert config.sampling.steps == 1 and (one <= inputs.mel).all() and (one < inputs.mel - 0.1).any()
+    many = generate(*arguments, replace(config.sampling, steps=steps, solver=solver))
+    torch.testing.assert_close(many, one, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("config", [("quick", NARROW), ("hfmse-small", TINY_DIT, "losses.waveform=1")])
+def test_the_waveform_loss_is_that_of_what_one_step_enhances(config):
+    model, config = scrambled(*config, "sampling={steps: 1, temperature: 0, guidance: 0, max_attenuation_db: null}")
+    batch, mel = batch_of(8000), model.mel
+    gain = mel.level_gain(batch.noisy, batch.lengths)
+    _, audio = enhance_batch(model, batch, config.sampling, 0)
+    scored = mel.config.num_frames(8000) - mel.config.reach_frames + 1
+    noisy, clean, heard = (mel.stft(gain * own)[:, :scored] for own in (batch.noisy, batch.clean, audio))
+    compressed, target = (torch.polar((own.abs() ** 2 + 1e-8) ** 0.15, own.angle()) for own in (heard, clean))
+    share = (heard - clean).abs().square().sum() / noisy.abs().square().sum()
+    # The target's silence has no phase.
+    distance = torch.where(clean.abs() > 1e-3, (compressed - target).abs(), (compressed.abs() - target.abs()))
+    expected = 70 * (compressed.abs() - target.abs()).square().mean() + 30 * distance.square().mean()
+    found = loss_sums(model, batch, draw(batch, config, 0), config)["waveform"]
+    torch.testing.assert_close(found, expected + torch.log10(1 + 1000 * share), rtol=0.06, atol=0)
+
+
+@pytest.mark.parametrize(("speech", "noise"), [(1, 0), (0, 1), (0, 0)])
+def test_clean_speech_and_noise_alone_have_their_least_loss_at_the_right_answer(speech, noise):
+    clean = MEL.stft(0.05 * speech * torch.randn(1, 8000))
+    noisy = clean + MEL.stft(0.05 * noise * torch.randn(1, 8000))
+    changes = torch.tensor([0, -0.5, -6.0], requires_grad=True)
+    estimates = MEL.of_spectrum(noisy) + changes[:, None, None]
+    losses = waveform_losses(MEL, noisy.expand(3, -1, -1), clean.expand(3, -1, -1), torch.full((3,), 32), estimates)
+    losses.sum().backward()
+    assert changes.grad.isfinite().all()
+    assert losses[0 if speech else 2] < 0.05 * max(losses.max(), 1)
+
+
+@pytest.mark.parametrize("length", [2047, 2048, 2040, 300, 100])
+def test_a_gain_at_half_overlap_does_not_click_at_the_end(length):
+    noisy = 0.05 * torch.randn(1, length)
+    generated = MEL(noisy) - torch.rand(1, length // 256 + 1, 96)
+    assert MelGain(MEL, "").synthesise(generated, noisy)[0, -16:].abs().max() < noisy.abs().max()
+
+
+def test_muon_takes_the_step_that_torch_does():
+    ours = [torch.randn(shape) for shape in ((12, 20), (20, 12), (12, 20))]
+    start, theirs = [own.clone() for own in ours], [own.clone() for own in ours]
+    optimizers = Muon(ours, 0.01, 0.1), torch.optim.Muon(theirs, 0.01, 0.1, adjust_lr_fn="match_rms_adamw")
+    for _ in range(3):
+        for own, other in zip(ours, theirs, strict=True):
+            own.grad = other.grad = torch.randn_like(own)
+        for optimizer in optimizers:
+            optimizer.step()
+    for first, own, other in zip(start, ours, theirs, strict=True):
+        assert (own - other).norm() < 0.05 * (other - first).norm()  # torch's is in bfloat16.
+
+
+@pytest.mark.parametrize("name", ["quick", "best"])
+def test_it_learns_and_continues_exactly(name):
+    config = load_config(name, [NARROW, "model.semantic=null"])
+    batch, (first, second) = batch_of(8000, 6000), (Learner(FlowModel(config.model, {}), config, CPU) for _ in range(2))
+
+    def step(learner, number):
+        return learner.step(learner.prepare([batch], number), number, 0.01)[0].means(config)["waveform"]
+
+    losses = [step(first, number) for number in range(1, 21)]
+    assert losses[-1] < 0.6 * losses[0]
+    second.load_tensors({key: own.clone() for key, own in first.tensors().items()})
+    assert [step(first, 21), step(first, 22)] == [step(second, 21), step(second, 22)]
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("model.backbone={}", "either backbone or band_split"),
+        ("model.band_split=null", "either backbone or band_split"),
+        ("model.head=plain", "Set head: residual"),
+        ("model.guidance={}", "guidance needs backbone"),
+        ("model.mel.bands=100", r"mel.bands \(100\) must be a multiple of group_bands"),
+        ("model.band_split.width=20", "multiple of 8"),
+        ("losses={flow: 0, waveform: 0}", "would learn nothing"),
+    ],
+)
+def test_parts_that_do_not_fit_are_refused(override, message):
+    with pytest.raises(UserError, match=message):
+        load_config("quick", [override])
