@@ -33,4 +33,4 @@ trainer:
   save_every: 1000
   validation_batches: 20
 augmentation: {equalise_db: 3, equalise_noise_db: 10}
-sampling: {steps: 1}
+sampling: {steps: 1, temperature: 0}
