@@ -45,7 +45,7 @@ def batch_of(*lengths):
         keys=list(map(str, lengths)),
         lengths=torch.tensor(lengths),
         noisy=tones + 0.3 * padded(1, lambda n: (n,)),
-        clean=tones,
+        clean=tones + 0.01 * padded(3, lambda n: (n,)),
         semantic=padded(2, lambda n: (n // 480, 6)),
         semantic_lengths=torch.tensor(lengths) // 480,
     )
@@ -93,11 +93,10 @@ def test_the_waveform_loss_is_that_of_what_one_step_enhances(config):
     noisy, clean, heard = (mel.stft(gain * own)[:, :scored] for own in (batch.noisy, batch.clean, audio))
     compressed, target = (torch.polar((own.abs() ** 2 + 1e-8) ** 0.15, own.angle()) for own in (heard, clean))
     share = (heard - clean).abs().square().sum() / noisy.abs().square().sum()
-    # The target's silence has no phase.
-    distance = torch.where(clean.abs() > 1e-3, (compressed - target).abs(), (compressed.abs() - target.abs()))
+    distance = (compressed - target).abs()
     expected = 70 * (compressed.abs() - target.abs()).square().mean() + 30 * distance.square().mean()
     found = loss_sums(model, batch, draw(batch, config, 0), config)["waveform"]
-    torch.testing.assert_close(found, expected + torch.log10(1 + 1000 * share), rtol=0.06, atol=0)
+    torch.testing.assert_close(found, expected + torch.log10(1 + 1000 * share), rtol=2e-3, atol=0)
 
 
 @pytest.mark.parametrize(("speech", "noise"), [(1, 0), (0, 1), (0, 0)])
