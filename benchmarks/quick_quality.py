@@ -1,0 +1,79 @@
+"""Builds a real corpus, trains `quick` on it, and checks what the model does to speech that it never heard.
+
+    python benchmarks/quick_quality.py CORPUS [--work DIR]
+
+CORPUS holds recipe.yaml, and voicebank/{clean,noisy}/ with VoiceBank+DEMAND test pairs that the recipe does not use.
+With --work, what is finished there is not done again. The exit status is 1 if a target is missed.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+from noisemill.pipeline import build
+from noisemill.training import enhance, evaluate, train
+from noisemill.training.evaluation.results import UNPROCESSED, Results
+
+MOST_TRAINING_SECONDS = 1800
+VOICEBANK_TARGETS = {"pesq": 2.55, "stoi": 0.93, "si_sdr": 16.5}
+CLEAN_PESQ, NOISE_ATTENUATION_DB = 4, 20
+RECOGNISERS = ("openai/whisper-base", "facebook/wav2vec2-base-960h")
+NO_EMBEDDINGS = ["embeddings.semantic=null", "embeddings.speaker=null"]
+
+
+def mean(results: Results, system: str, metric: str) -> float:
+    """Over the first subset that has the metric, which is the whole."""
+    return next(own.mean for own in results.summary if (own.system, own.metric) == (system, metric) and own.mean)
+
+
+def report(what: str, found: float, target: str, is_met: bool) -> bool:
+    print(f"{what:48}{found:9.3f}   {target}{'' if is_met else '   MISSED'}", flush=True)
+    return is_met
+
+
+def run(corpus: Path, work: Path) -> bool:
+    data, model, pairs = work / "dataset", work / "run", corpus / "voicebank"
+    build(corpus / "recipe.yaml", data, overrides=["shards.remixable=true"])
+    train("quick", data, model)
+    seconds = json.loads((model / "log.jsonl").read_text().splitlines()[-1])["seconds"]
+    met = [report("Training, seconds", seconds, f"at most {MOST_TRAINING_SECONDS}", seconds <= MOST_TRAINING_SECONDS)]
+
+    enhance(model, pairs / "noisy", enhanced := work / "enhanced")
+    options = {"clean": pairs / "clean", "noisy": pairs / "noisy", "estimates": f"quick={enhanced}"}
+    scores = evaluate(out=work / "voicebank", metrics=list(VOICEBANK_TARGETS), **options)  # type: ignore[arg-type]
+    for metric, target in VOICEBANK_TARGETS.items():
+        found, before = mean(scores, "quick", metric), mean(scores, UNPROCESSED, metric)
+        met.append(report(f"VoiceBank {metric}, from {before:.3f}", found, f"at least {target}", found >= target))
+
+    for name in RECOGNISERS:
+        scores = evaluate(f"quick={model}", data=data, out=work / "words", metrics="wer", asr_model=name)
+        found, before = mean(scores, "quick", "wer"), mean(scores, UNPROCESSED, "wer")
+        met.append(report(f"WER, {name}", found, f"at most the input's {before:.3f}", found <= before))
+
+    def score_alone(kind: str, metric: str, **sampling: None) -> float:
+        """On the same test split, with all its samples of one kind."""
+        only = f"splits.mix={{test: {{{kind}_probability: 1}}}}"
+        build(corpus / "recipe.yaml", folder := work / kind, overrides=[only, *NO_EMBEDDINGS], reuse=data)
+        results = evaluate(f"quick={model}", data=folder, out=work / f"{kind}-scores", metrics=metric, **sampling)
+        return mean(results, "quick", metric)
+
+    found = score_alone("clean", "pesq")
+    met.append(report("Clean speech, PESQ", found, f"above {CLEAN_PESQ}", found > CLEAN_PESQ))
+    found = score_alone("noise_only", "attenuation", max_attenuation_db=None)
+    met.append(report("Noise alone, dB down", found, f"at least {NOISE_ATTENUATION_DB}", found >= NOISE_ATTENUATION_DB))
+    return all(met)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("--work", type=Path, help="keep the dataset, run and scores here")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        sys.exit(not run(arguments.corpus.resolve(), arguments.work or Path(scratch)))
+
+
+if __name__ == "__main__":
+    main()
