@@ -11,6 +11,7 @@ from .simulated import SimulatedSource
 # The slope starts here. Brown noise would otherwise spend its power, and the SNR, where nobody hears it.
 KNEE_HZ, LOWEST_HZ = 100, 30
 MOST_BUMPS, BUMP_DB, BUMP_OCTAVES = 5, 15, (0.15, 1.5)
+SLOPES_DB = (-9.0, 3.0)
 STEADY_SHARE = 0.35
 DRIFT_HZ, DRIFT_DB = (0.1, 4.0), (1.0, 6.0)  # How often the level changes, and its standard deviation.
 
@@ -22,7 +23,7 @@ class ColouredSource(SimulatedSource):
     count: int = Field(default=100, ge=1, le=100_000)
     seconds: float = Field(default=15.0, ge=1, le=600, description="Of each recording.")
     slope_db: Annotated[Distribution, within(-12, 12)] = Field(
-        default=(-9.0, 3.0), description="For each octave: 0 is white, -3 pink and -6 brown."
+        default=SLOPES_DB, description="For each octave: 0 is white, -3 pink and -6 brown."
     )
 
     @property
@@ -30,15 +31,21 @@ class ColouredSource(SimulatedSource):
         return self.count
 
     def simulate(self, sample_rate: int, rng: np.random.Generator) -> np.ndarray:
-        num_samples, slope_db = round(self.seconds * sample_rate), value_at(self.slope_db, rng.random())
-        if rng.random() < STEADY_SHARE:
-            return coloured_noise(num_samples, sample_rate, slope_db, rng)
-        # Two layers that drift apart change the colour as well as the level.
-        first, second = (
-            coloured_noise(num_samples, sample_rate, slope_db, rng) * _drift(num_samples, sample_rate, rng)
-            for _ in range(2)
-        )
-        return first + rng.random() * second
+        return varied_noise(round(self.seconds * sample_rate), sample_rate, rng, self.slope_db)
+
+
+def varied_noise(
+    num_samples: int, sample_rate: int, rng: np.random.Generator, slopes_db: Distribution = SLOPES_DB
+) -> np.ndarray:
+    slope_db = value_at(slopes_db, rng.random())
+    if rng.random() < STEADY_SHARE:
+        return coloured_noise(num_samples, sample_rate, slope_db, rng)
+    # Two layers that drift apart change the colour as well as the level.
+    first, second = (
+        coloured_noise(num_samples, sample_rate, slope_db, rng) * _drift(num_samples, sample_rate, rng)
+        for _ in range(2)
+    )
+    return first + rng.random() * second
 
 
 def coloured_noise(num_samples: int, sample_rate: int, slope_db: float, rng: np.random.Generator) -> np.ndarray:

@@ -1,15 +1,18 @@
-"""Random equalisation and band limits, which stretch a corpus of few microphones and noises."""
+"""Random equalisation, coloured noise and band limits, which stretch a corpus of few microphones and noises."""
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ...recipes.corpora.coloured import varied_noise
 from ..models.mel import Mel, MelConfig
 from ..models.settings import Settings
 
 CURVE_POINTS = 6
+LEAST_COLOURED_SHARE = 0.5
 # A resampler passes this share of the band, and fades out above it.
 PASSBAND = 0.91
 
@@ -21,13 +24,15 @@ class AugmentationConfig(Settings):
     # Standard deviations of smooth curves over the mel bands.
     equalise_db: float = 0.0  # Input and target alike.
     equalise_noise_db: float = 0.0  # All of the input that is not the target, at unchanged power. Not if distorted.
+    # So often, simulated noise takes the place of half or more of the noise's power. Not if distorted.
+    coloured_probability: float = 0.0
     # So often, input and target lose what a recording at one of these rates would lack.
     lowpass_probability: float = 0.0
     lowpass_rates: tuple[int, ...] = (8000, 16000)
 
     def __post_init__(self) -> None:
         self.require_between(0, 20, "equalise_db", "equalise_noise_db")
-        self.require_between(0, 1, "lowpass_probability")
+        self.require_between(0, 1, "coloured_probability", "lowpass_probability")
         if min(self.lowpass_rates, default=0) < 1000:
             raise ValueError(f"lowpass_rates must list sample rates in Hz, not {list(self.lowpass_rates)}.")
 
@@ -41,6 +46,23 @@ def draw_curves(generator: torch.Generator, is_distorted: bool) -> Tensor:
     if is_distorted:
         curves[0] = 0
     return curves
+
+
+def draw_colour(
+    config: AugmentationConfig, length: int, sample_rate: int, generator: torch.Generator, is_distorted: bool
+) -> Tensor:
+    """(length,): a noise whose energy is the share of the sample's noise that it is to replace."""
+    rng = np.random.default_rng(int(torch.randint(2**62, (), generator=generator)))
+    if is_distorted or rng.random() >= config.coloured_probability:
+        return torch.zeros(length)
+    noise = varied_noise(length, sample_rate, rng)
+    return torch.from_numpy(noise * np.sqrt(rng.uniform(LEAST_COLOURED_SHARE, 1) / (noise @ noise))).float()
+
+
+def recolour(noisy: Tensor, clean: Tensor, colours: Tensor) -> Tensor:
+    """All are audio, (batch, samples). `colours` are each sample's `draw_colour`."""
+    noise, kept = noisy - clean, (1 - colours.square().sum(dim=1, keepdim=True)).clamp_min(0).sqrt()
+    return noisy + (kept - 1) * noise + noise.norm(dim=1, keepdim=True) * colours
 
 
 def draw_passband(config: AugmentationConfig, mel: MelConfig, generator: torch.Generator) -> Tensor:

@@ -55,7 +55,8 @@ class Job:
         if self.config.data.changes_audio:
             return ["noisy", "clean", "json"]
         contrast = GROUPED_FIELDS if self.has_infonce else ()
-        described = ["json"] if self.config.augmentation.equalise_noise_db else []  # It says which are distorted.
+        changes_noise = self.config.augmentation.equalise_noise_db or self.config.augmentation.coloured_probability
+        described = ["json"] if changes_noise else []  # It says which are distorted.
         return ["noisy", "clean", *described, *self.config.model.embeddings, *contrast]
 
     def with_absolute_paths(self) -> "Job":

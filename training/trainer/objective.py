@@ -16,7 +16,7 @@ from ..models.conditioners import Contrasts
 from ..models.flow_model import FlowModel, Inputs
 from ..models.masking import Masks, draw_masks
 from ..models.waveform_loss import waveform_losses
-from .augmentation import augment, draw_curves, draw_passband
+from .augmentation import augment, draw_colour, draw_curves, draw_passband, recolour
 from .config import Config
 
 
@@ -27,6 +27,7 @@ class Draws:
     x_0: Tensor  # (batch, frames, bands)
     t: Tensor  # (batch,)
     curves: Tensor  # (batch, 2, points), for augmentation
+    colours: Tensor | None  # (batch, samples), if augmentation simulates noise
     passbands: Tensor | None  # (batch, 1, bins), if augmentation cuts bands
     gains: Tensor | None  # (batch, 1), to the model's level, if the audio is only a crop of what has that level
     masks: Masks
@@ -56,14 +57,19 @@ def draw(batch: Batch, config: Config, *occasion: object, padded_length: int | N
     for row, count, own in zip(x_0, frames, generators, strict=True):
         row[:count].normal_(generator=own)
     masks = draw_masks(frames, config.model.infilling, config.model.guidance, generators, x_0.shape[1])
-    gains = passbands = None
+    gains = passbands = colours = None
     if config.data.crop_seconds and batch.metadata:  # As in enhancement, where it is the whole recording's level.
         levels = [mel.level_dbfs if own["level_dbfs"] is None else own["level_dbfs"] for own in batch.metadata]
         gains = mel.gain_for(10 ** (torch.tensor(levels)[:, None] / 10))
     if config.augmentation.lowpass_probability:
         passbands = torch.stack([draw_passband(config.augmentation, mel, own) for own in generators])
+    if config.augmentation.coloured_probability:
+        colours = torch.zeros(len(frames), padded_length)
+        for row, length, *own in zip(colours, batch.lengths.tolist(), generators, distorted, strict=True):
+            row[:length] = draw_colour(config.augmentation, length, mel.sample_rate, *own)
     sizes = _sizes(masks, _contrasts(batch))
-    return Draws(x_0, t, curves, passbands, gains, masks, {name: int(sizes[name]) for name in loss_weights(config)})
+    counts = {name: int(sizes[name]) for name in loss_weights(config)}
+    return Draws(x_0, t, curves, colours, passbands, gains, masks, counts)
 
 
 def loss_sums(model: FlowModel, batch: Batch, draws: Draws, config: Config) -> dict[str, Tensor]:
@@ -74,7 +80,10 @@ def loss_sums(model: FlowModel, batch: Batch, draws: Draws, config: Config) -> d
     assert batch.noisy is not None and batch.clean is not None
     mel, device = model.mel, batch.noisy.device
     gain = mel.level_gain(batch.noisy, batch.lengths) if draws.gains is None else draws.gains
-    noisy, clean = (mel.stft(gain * audio, batch.lengths) for audio in (batch.noisy, batch.clean))
+    heard = batch.noisy
+    if model.training and draws.colours is not None:
+        heard = recolour(heard, batch.clean, draws.colours)
+    noisy, clean = (mel.stft(gain * audio, batch.lengths) for audio in (heard, batch.clean))
     frames, contrasts = mel.num_frames(batch.lengths), _contrasts(batch)
     if model.training:
         noisy, clean = augment(noisy, clean, frames, mel, config.augmentation, draws.curves)

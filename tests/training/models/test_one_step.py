@@ -11,6 +11,7 @@ from noisemill.training.models.mel import Mel, MelConfig
 from noisemill.training.models.sampling import enhance_batch, generate
 from noisemill.training.models.vocoders import MelGain
 from noisemill.training.models.waveform_loss import waveform_losses
+from noisemill.training.trainer.augmentation import recolour
 from noisemill.training.trainer.config import load_config
 from noisemill.training.trainer.learner import Learner
 from noisemill.training.trainer.objective import draw, loss_sums
@@ -160,3 +161,14 @@ def test_it_learns_and_continues_exactly(name):
 def test_parts_that_do_not_fit_are_refused(override, message):
     with pytest.raises(UserError, match=message):
         load_config("quick", [override])
+
+
+def test_coloured_noise_keeps_the_snr_and_the_padding_and_spares_what_is_distorted_or_clean():
+    config = load_config("quick", ["augmentation.coloured_probability=1"])
+    batch = replace(batch_of(9000, 7000, 8000, 6000), metadata=[{"level_dbfs": -25} for _ in range(4)])
+    batch.metadata[2]["distortions"], batch.noisy[3] = [{"kind": "clipping"}], batch.clean[3]
+    heard = recolour(batch.noisy, batch.clean, draw(batch, config, 0).colours)
+    before, after = batch.noisy - batch.clean, heard - batch.clean
+    torch.testing.assert_close(after.norm(dim=1), before.norm(dim=1), rtol=0.03, atol=0)
+    assert (torch.cosine_similarity(before, after)[:2] < 0.73).all()
+    assert torch.equal(heard[2:], batch.noisy[2:]) and not heard[1, 7000:].any()
