@@ -12,9 +12,9 @@ from torch.utils.data import IterableDataset, get_worker_info
 from ...recipes.errors import UserError
 from ...recipes.seeding import digest
 from ..ranks import detect_ranks
-from .accelerating import is_read_ahead, require_undivided
 from .batches import Batch
 from .blends import Blend
+from .frameworks import epoch_that_lightning_resumes, is_accelerated, is_read_ahead
 from .opening import Data, open_datasets, require_same_fields
 from .parts import Part, Serving
 from .places import RUNS, SAMPLES, NextPass, Place
@@ -128,6 +128,10 @@ class ShardLoader(IterableDataset[Batch]):
 
     def __len__(self) -> int:
         """The number of batches that each rank takes in a whole epoch."""
+        # Lightning asks this before it starts a DataLoader's workers, and it is the only call that the loader gets.
+        is_unused = self._is_new and not (self._schedule.is_fixed or self._next.get()[1])
+        if is_unused and (epoch := epoch_that_lightning_resumes(self)):
+            self.set_epoch(epoch)
         return self.num_batches(self.epoch)
 
     def num_batches(self, epoch: int) -> int:
@@ -200,7 +204,8 @@ class ShardLoader(IterableDataset[Batch]):
 
     def set_epoch(self, epoch: int) -> None:
         """For frameworks that count epochs. A state that has just been loaded stands, and the count goes on from it."""
-        require_undivided(self)
+        if is_accelerated(self):  # It counts from 0 after a restart, and does not count a pass that was left early.
+            return
         if self._loaded and not self._next.get()[1]:
             self._epoch_shift = self._place.epoch - epoch
         else:

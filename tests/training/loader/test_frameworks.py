@@ -1,0 +1,175 @@
+import copy
+import gc
+import json
+import pickle
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from itertools import islice
+
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+from noisemill.recipes.errors import UserError
+from noisemill.training import ShardLoader
+
+
+def keys(batches):
+    return [batch.keys for batch in batches]
+
+
+@pytest.fixture
+def new_loader(light_dataset):
+    return partial(ShardLoader, light_dataset.folder, "train", 20, fields=["noisy", "clean", "json"])
+
+
+@pytest.fixture
+def epochs(new_loader):
+    loader = new_loader()
+    return [keys(loader) for _ in range(5)]
+
+
+@pytest.fixture
+def job(light_dataset, tmp_path, monkeypatch):
+    import framework_job
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/v1").symlink_to(light_dataset.folder)
+    return framework_job
+
+
+def examples_batches(job, epochs, **ranks):
+    loader = ShardLoader("data/v1", "train", 8, crop_seconds=1, **ranks)
+    return [job.described(batch) for _ in range(epochs) for batch in loader]
+
+
+def test_a_pass_starts_an_epoch_unless_a_state_was_just_loaded(new_loader, epochs):
+    loader = new_loader()
+    iter(loader), next(iter(loader))
+    assert keys(islice(loader, 2)) == epochs[0][:2]
+    state = loader.state_dict()
+    assert keys(islice(loader, 1)) == epochs[1][:1] and keys(loader) == epochs[2]
+    loader.load_state_dict(state)
+    assert keys(islice(loader, 1)) == epochs[0][2:3] and keys(loader) == epochs[1]
+    loader.set_epoch(4)
+    assert keys(copy.deepcopy(loader)) == keys(pickle.loads(pickle.dumps(loader))) == keys(loader) == epochs[4]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"num_workers": 2},
+        {"num_workers": 3, "persistent_workers": True},
+        pytest.param(
+            {"num_workers": 2, "persistent_workers": True, "multiprocessing_context": "spawn"}, marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_a_dataloader_gives_a_new_whole_epoch_each_pass(new_loader, epochs, options, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    loader = new_loader()
+    batches = DataLoader(loader, batch_size=None, generator=(seeds := torch.Generator()), **options)
+    for epoch in range(2):
+        seeds.manual_seed(0)  # The workers' seeds do not tell the passes apart.
+        assert loader.epoch == epoch and keys(batches) == epochs[epoch]
+    taken = list(islice(batches, 2))
+    assert keys(taken) == epochs[2][:2]
+    if options:
+        with pytest.raises(UserError, match="loader_state"):
+            loader.state_dict()
+    assert keys(batches) == epochs[3] and keys(loader) == epochs[4]
+    loader.load_state_dict(taken[-1].loader_state)
+    assert keys(batches) == epochs[2][2:] and keys(batches) == epochs[3]
+    del loader, batches
+    gc.collect()
+    assert not list(tmp_path.glob("noisemill-loader-*"))
+
+
+def test_a_dataloaders_workers_share_out_their_ranks_batches(new_loader):
+    for rank in range(2):
+        own = DataLoader(new_loader(rank=rank, world_size=2, num_workers=1), batch_size=None, num_workers=2)
+        assert keys(own) == keys(new_loader(rank=rank, world_size=2))
+
+
+def test_a_batch_survives_the_frameworks_moves(new_loader, monkeypatch):
+    from accelerate.utils import send_to_device
+    from lightning.pytorch.plugins import DoublePrecision
+    from lightning.pytorch.utilities import move_data_to_device
+    from torch.utils.data._utils.pin_memory import pin_memory
+
+    batch = next(iter(new_loader()))
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor.to("meta"))  # Pinning needs a GPU.
+    for moved in (move_data_to_device(batch, "meta"), send_to_device(batch, "meta"), pin_memory(batch)):
+        assert moved.noisy.is_meta and moved.lengths.is_meta and moved.metadata == batch.metadata
+    assert torch.utils.data.default_convert(batch) is batch
+    assert DoublePrecision().convert_input(batch).noisy.dtype == torch.float64
+
+
+def test_the_lightning_example_stops_and_continues(job):
+    stopped, continued = job.run_example(crash_at=8), job.run_example()
+    assert len(stopped.trained) == 8 and stopped.trained + continued.trained == examples_batches(job, 3)
+    valid = keys(ShardLoader("data/v1", "valid", 16))
+    assert continued.validated == 2 * valid
+
+
+def test_lightning_continues_from_every_kind_of_checkpoint(job, new_loader, epochs):
+    import lightning
+    from lightning.pytorch.callbacks import ModelCheckpoint
+
+    exec(job.example("Lightning").partition("\ntrain = ")[0], names := {})
+
+    def fit(checkpoint=None, *callbacks, loader=None, **options):
+        recorder, options = job.Recorder(), {"max_epochs": 3, "enable_checkpointing": bool(callbacks), **options}
+        trainer = lightning.Trainer(callbacks=[recorder, *callbacks], logger=False, **job.QUIET, **options)
+        valid = ShardLoader("data/v1", "valid", fields=["noisy", "clean"])
+        trainer.fit(names["Denoiser"](), new_loader() if loader is None else loader, valid, ckpt_path=checkpoint)
+        return [[key for key, _ in batch] for batch in recorder.trained]
+
+    steps, expected = len(epochs[0]), [*epochs[0], *epochs[1], *epochs[2]]
+    kinds = {
+        "step": {"every_n_train_steps": 1},
+        "epoch": {"save_on_train_epoch_end": True},
+        "validation": {"save_on_train_epoch_end": False},
+    }
+    savers = [type(kind, (ModelCheckpoint,), {})(kind, "{step}", save_top_k=-1, **own) for kind, own in kinds.items()]
+    assert fit(None, *savers) == expected
+    for kind, step in [("step", steps + 1), *((kind, steps) for kind in kinds)]:
+        assert fit(f"{kind}/step={step}.ckpt") == expected[step:], kind
+    assert fit(limit_train_batches=1) == [epoch[0] for epoch in epochs[:3]]
+    with pytest.raises(UserError, match="would skip samples"):
+        fit("step/step=2.ckpt", loader=new_loader(rank=0, world_size=2))
+
+    def wrapped():
+        return DataLoader(new_loader(), batch_size=None, num_workers=1)
+
+    assert fit(f"epoch/step={steps}.ckpt", loader=wrapped()) == expected[steps:]
+    with pytest.raises(UserError, match="would repeat samples"):
+        fit("step/step=2.ckpt", loader=wrapped())
+
+
+def test_a_dataloader_that_accelerate_reads_ahead_gives_no_wrong_state(new_loader, epochs):
+    from accelerate.data_loader import prepare_data_loader
+    from accelerate.state import PartialState
+
+    loader = new_loader()
+    batches = prepare_data_loader(DataLoader(loader, batch_size=None), dispatch_batches=False)
+    assert keys(batches) == epochs[0] and loader.state_dict()["epoch"] == 1
+    assert next(iter(batches)).keys == epochs[1][0]
+    with pytest.raises(UserError, match="read ahead"):
+        loader.state_dict()
+    assert keys(batches) == epochs[2]
+    PartialState._reset_state()
+
+
+@pytest.mark.slow
+def test_lightning_and_accelerate_stop_and_continue_on_two_processes(job, tmp_path):
+    subprocess.run([sys.executable, job.__file__], check=True, timeout=650)
+    for rank in range(2):
+        (stopped, continued), accelerated, refusal, in_worker = json.loads((tmp_path / f"{rank}.json").read_text())
+        assert len(stopped) == 4 and stopped + continued == examples_batches(job, 3, rank=rank, world_size=2)
+        assert accelerated == in_worker == examples_batches(job, 1, rank=rank, world_size=2)
+        assert "Give `prepare` the ShardLoader itself" in refusal
