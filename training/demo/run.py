@@ -17,7 +17,7 @@ from ..evaluation.results import Results
 from ..trainer.loop import TrainingResult
 from .corpus import write_corpus, write_recipe
 
-STEPS = 600
+STEPS = 400
 MARKER = ".noisemill-demo"
 FOLDERS = ("corpus", "dataset", "run", "evaluation")
 # These are quick, and install without a C compiler.
@@ -51,7 +51,7 @@ def run_demo(
     on_built(run_build(load_recipe(out / "recipe.yaml"), dataset, workers, device=device, gpus=gpus))
     say("3/4 Training")
     overrides = [f"trainer.steps={steps or STEPS}"]
-    on_trained(train("ss-fmse-small", dataset, run, overrides=overrides, device=device, gpus=gpus), run)
+    on_trained(train("quick", dataset, run, overrides=overrides, device=device, gpus=gpus), run)
     say("4/4 Enhancing and scoring a voice, noises and rooms that training never heard")
     named = f"enhanced={run}"
     return evaluate(named, data=dataset, out=evaluation, metrics=METRICS, workers=workers, device=device, gpus=gpus)

@@ -94,7 +94,7 @@ class Enhancer:
     ) -> None:
         """Fills in the recordings' enhanced audio. `report` is told the share that is solved."""
         tracks = [track for own in recordings for track in own.tracks if track.peak]
-        windows = {track: self._plan_windows(track, self.info.trained_seconds) for track in tracks}
+        windows = {track: self._plan_windows(track, self.info.window_seconds) for track in tracks}
         # An encoder's rounding depends on what shares its call. Without `compile`, no other channel may change a bit.
         groups = [windows] if self.sampling.compile else [{track: own} for track, own in windows.items()]
         clips = (clip for group in groups for clip in self._prepare(group, seed))

@@ -164,5 +164,5 @@ def _has_every_embedding(info: RunInfo, dataset: Dataset, clips: Sequence[Scored
     lowest, highest = info.encoder_level_dbfs
     return not info.encoders or (
         len(_stored_kinds(info, dataset)) == len(info.encoders)
-        and all(clip.seconds <= info.trained_seconds and lowest <= (clip.level_dbfs or 0) <= highest for clip in clips)
+        and all(clip.seconds <= info.window_seconds and lowest <= (clip.level_dbfs or 0) <= highest for clip in clips)
     )

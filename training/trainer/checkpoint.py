@@ -21,6 +21,8 @@ from .config import Config
 from .file_names import BEST, STATE, WEIGHTS
 from .header import BLANKS, FORMAT_VERSION, HEADER_KEY, LENGTH_BYTES, explain_damage, read_values
 
+RECURRENT_WINDOW_SECONDS = 12  # A recurrent network gains from more context than it trained on.
+
 T = TypeVar("T")
 
 
@@ -47,9 +49,10 @@ class RunInfo:
                 raise ValueError(f"the {kind} encoder's width must be between 1 and {4 * MOST_WIDTH:,}, not {width}.")
 
     @property
-    def trained_seconds(self) -> float:
-        """The longest stretch that the model saw at once."""
-        return min(self.longest_seconds, self.config.data.crop_seconds or math.inf)
+    def window_seconds(self) -> float:
+        """What enhancement solves at once: the longest stretch that attention or an encoder saw in training."""
+        seen = min(self.longest_seconds, self.config.data.crop_seconds or math.inf)
+        return max(seen, RECURRENT_WINDOW_SECONDS) if self.config.model.band_split and not self.encoders else seen
 
     def new_model(self) -> FlowModel:
         return FlowModel(self.config.model, {kind: identity["width"] for kind, identity in self.encoders.items()})

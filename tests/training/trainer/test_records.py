@@ -105,7 +105,7 @@ def cropped_as_in_format_2(header):
 def test_format_2_never_cropped_for_a_semantic_model(run):
     as_format_2(run / "model.safetensors", cropped_as_in_format_2)
     info = load_checkpoint(run)[1]
-    assert info.config.data.crop_seconds is None and info.trained_seconds == info.longest_seconds > 1
+    assert info.config.data.crop_seconds is None and info.window_seconds == info.longest_seconds > 1
 
 
 def test_a_cropping_run_of_format_2_continues_from_the_start_of_its_epoch(fit, remixable, tmp_path):
@@ -118,7 +118,7 @@ def test_a_cropping_run_of_format_2_continues_from_the_start_of_its_epoch(fit, r
         fit(remixable.folder, tmp_path, *keys)
     for name in ("model", "state"):
         as_format_2(tmp_path / f"{name}.safetensors", cropped_as_in_format_2)
-    assert load_checkpoint(tmp_path)[1].trained_seconds == 0.5
+    assert load_checkpoint(tmp_path)[1].window_seconds == 0.5
     assert fit(remixable.folder, tmp_path, *keys, "augmentation.crop_seconds=0.5").info.step == 6
 
 
