@@ -16,7 +16,7 @@ app = typer.Typer()
 
 @app.command()
 def train(
-    config: Annotated[str, typer.Argument(help="A YAML file, or a shipped name such as ss-fmse or ss-fmse-small.")],
+    config: Annotated[str, typer.Argument(help="A YAML file, or a shipped name such as quick, best or ss-fmse.")],
     data: Annotated[
         list[str], typer.Option(metavar="DIR|URL", help="A finished dataset. Repeat it for a blend, by data.weights.")
     ],

@@ -75,4 +75,4 @@ def test_the_tutorial_leads_from_audio_to_scores(recording, command, tmp_path):
         assert result.returncode == 0, (arguments, result.stderr)
     assert soundfile.info("enhanced/recording.wav").frames == soundfile.info(recording).frames
     assert (tmp_path / "data/v1/report.html").exists() and (tmp_path / "scores/report.html").exists()
-    assert {("unprocessed", "stoi"), ("small", "stoi")} <= scored()
+    assert {("unprocessed", "stoi"), ("quick", "stoi")} <= scored()

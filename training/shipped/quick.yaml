@@ -5,7 +5,6 @@ data:
   crop_seconds: 2
   mix:
     snr_db: [-5, 25]
-    reverb_probability: 0.15
     target: early
     noises: [1, 2]
     speed: [0.85, 1.15]
