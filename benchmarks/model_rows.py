@@ -37,7 +37,9 @@ from noisemill.training.trainer.job import Job
 from noisemill.training.trainer.learner import Learner
 from noisemill.training.trainer.objective import draw, loss_sums, loss_weights
 
-SPEED_UP, SHARE_OF_PEAK, REAL_TIME_FACTOR = 2, 0.35, 0.01
+SHARE_OF_PEAK, REAL_TIME_FACTOR = 0.35, 0.01
+# The plain loop has the same cuDNN kernels for `best`, and is spared Muon.
+SPEED_UPS = {"ss-fmse": 2, "best": 0.9}
 # Dense bfloat16, as NVIDIA specifies it. The first entry that is part of the device's name applies.
 PEAK_TFLOPS = {"H100 PCIe": 756, "H100 NVL": 835, "H200 NVL": 835, "H100": 989, "H200": 989, "A100": 312}
 # Relative error. On a GPU both sides compute in bfloat16, and round in other places.
@@ -45,12 +47,13 @@ TOLERANCE = {"cpu": 1e-3, "cuda": 0.05}
 STOCK_TOLERANCE = 0.08  # Qwen2-Audio runs in bfloat16 everywhere.
 PATHS = {"default": False, "compile": True}
 TINY = ["model.backbone={layers: 1, width: 32, heads: 2, feed_forward: 32, position_kernel: 3}"]
+TINY_BEST = ["model.band_split={layers: 1, width: 16, group_bands: 16}"]
 RATE_OF_LEARNING = 1e-5
 
 
-def small_step(device: torch.device, tiny: bool, scratch: Path) -> dict[str, Any]:
-    """`ss-fmse` on batches of up to 2,048 frames, of several shapes, beside a loop that neither clips nor averages."""
-    job = made_up_job("ss-fmse", 2048, tiny, scratch)
+def step_speed(name: str, most_frames: int, device: torch.device, tiny: bool, scratch: Path) -> dict[str, Any]:
+    """Beside a loop of AdamW that neither clips nor averages."""
+    job = made_up_job(name, most_frames, tiny, scratch)
     batches = list(job.loader("train", pin_memory=True).head(2 if tiny else 8))
     model, rounds = random_model(job.config, embedding_widths(tiny)), 1 if tiny else 6
     frames = rounds * sum(_frames(batch, job.config).sum() for batch in batches)
@@ -69,7 +72,7 @@ def small_step(device: torch.device, tiny: bool, scratch: Path) -> dict[str, Any
                 speed_ups[path] = frames_per_second(partial(_take_step, learner, steps)) / plain
         error = _gradient_error(job, tiny, device)
     figures = {"plain_frames_per_second": plain, "speed_up": speed_ups, "gradient_error": error}
-    reached = {path: own >= SPEED_UP for path, own in speed_ups.items()}
+    reached = {path: own >= SPEED_UPS[name] for path, own in speed_ups.items()}
     return figures | _verdict(reached, error < TOLERANCE[device.type])
 
 
@@ -91,11 +94,11 @@ def large_step(device: torch.device, tiny: bool, scratch: Path) -> dict[str, Any
     return figures | _verdict(reached, error < TOLERANCE[device.type])
 
 
-def enhance(device: torch.device, tiny: bool, scratch: Path) -> dict[str, Any]:
-    """`ss-fmse` at 32 steps, encoders included, beside the same with the libraries' own encoders."""
-    encoders, run = write_encoders(scratch, tiny, device), Path(mkdtemp(dir=scratch))
-    embedder = Embedder(Embeddings.model_validate(encoders).chosen, device)
-    config = load_config("ss-fmse", [*TINY, "sampling.steps=2"] if tiny else [])
+def enhance(name: str, device: torch.device, tiny: bool, scratch: Path) -> dict[str, Any]:
+    """With the config's own steps. Any encoders are included, and compared with their libraries' own."""
+    config = load_config(name, [*_narrow(name), "sampling.steps=2"] if tiny else [])
+    encoders, run = write_encoders(scratch, tiny, device) if config.model.embeddings else {}, Path(mkdtemp(dir=scratch))
+    embedder = Embedder(Embeddings.model_validate(encoders).chosen if encoders else {}, device)
     info = RunInfo(config, embedder.identities(), (-60, 0), 12, {}, step=1, total_steps=1)
     save_checkpoint(run, random_model(config, {kind: own["width"] for kind, own in info.encoders.items()}), info)
     (clip,), durations_s = make_clips([1 if tiny else 10]), np.random.default_rng(0).uniform(2, 12, 2 if tiny else 64)
@@ -111,7 +114,7 @@ def enhance(device: torch.device, tiny: bool, scratch: Path) -> dict[str, Any]:
     factors: dict[str, dict[str, float]] = {}
     outputs, gigabytes = {}, None
     with _compiler(tiny):
-        for path, compiles in (PATHS | {"stock_encoders": False}).items():
+        for path, compiles in (PATHS | ({"stock_encoders": False} if encoders else {})).items():
             enhancer = _EnhancerWith(embedder if path in PATHS else _Stock(encoders, device), run, device, compiles)
             # The third call is the first that only replays a graph.
             clip_s = [_seconds(partial(enhancer.enhance, clip, RATE), device) for _ in range(3 if tiny else 7)]
@@ -124,16 +127,18 @@ def enhance(device: torch.device, tiny: bool, scratch: Path) -> dict[str, Any]:
                 "folder": folder_s[-1] / durations_s.sum(),
                 "folder_first_pass": folder_s[0] / durations_s.sum(),
             }
-    errors = {path: largest_error(outputs[path], outputs["default"]) for path in ("compile", "stock_encoders")}
-    agrees = errors["compile"] < TOLERANCE[device.type] and errors["stock_encoders"] < STOCK_TOLERANCE
+    errors = {path: largest_error(outputs[path], outputs["default"]) for path in outputs.keys() - {"default"}}
+    agrees = errors["compile"] < TOLERANCE[device.type] and errors.get("stock_encoders", 0) < STOCK_TOLERANCE
     reached = {path: max(factors[path]["clip"], factors[path]["folder"]) <= REAL_TIME_FACTOR for path in PATHS}
     return {"real_time_factor": factors, "errors": errors, "peak_gigabytes": gigabytes} | _verdict(reached, agrees)
 
 
 ROWS: dict[str, Callable[[torch.device, bool, Path], dict[str, Any]]] = {
-    "small-step": small_step,
+    "small-step": partial(step_speed, "ss-fmse", 2048),
     "large-step": large_step,
-    "enhance": enhance,
+    "enhance": partial(enhance, "ss-fmse"),
+    "best-step": partial(step_speed, "best", 4000),
+    "best-enhance": partial(enhance, "best"),
 }
 
 
@@ -181,9 +186,12 @@ def made_up_job(name: str, frames: int, tiny: bool, scratch: Path, samples: int 
         write_dataset(Path(mkdtemp(dir=scratch)), 6 if tiny else samples, width).rename(data)
     overrides = [f"model.mel.sample_rate={RATE}", "trainer.batch_samples=null", "trainer.loader_workers=6"]
     overrides += [f"trainer.batch_seconds={12 if tiny else frames * 256 / RATE}"]
-    if tiny:
-        overrides += [*TINY, *["model.harmonic={width: 2, squeeze: 1}"] * (name == "hfmse")]
+    overrides += ["data={remix: false, mix: null}", *(_narrow(name) if tiny else [])]
     return Job(load_config(name, overrides), data, scratch / "no-run")
+
+
+def _narrow(name: str) -> list[str]:
+    return {"best": TINY_BEST, "hfmse": [*TINY, "model.harmonic={width: 2, squeeze: 1}"]}.get(name, TINY)
 
 
 def random_model(config: Config, widths: Mapping[str, int]) -> FlowModel:
@@ -224,6 +232,7 @@ def _take_step(learner: Learner, steps: Iterator[Any], number: int) -> Batch:
 def _fed_tflops(job: Job, learner: Learner) -> float:
     """It counts the blocks' matrix products on real frames, forward and backward: no padding, and no other layer."""
     loader, dit, numbers = job.loader("train", pin_memory=True), job.config.model.backbone, count(1)
+    assert dit
     epoch_steps = len(loader)
     by_batch: list[np.ndarray] = []
     with closing(feed(loader, learner, range(1, 10**6))) as steps:
@@ -241,9 +250,9 @@ def _fed_tflops(job: Job, learner: Learner) -> float:
 
 def _gradient_error(job: Job, tiny: bool, device: torch.device) -> float:
     """Of `compile` against the default, without dropout, whose draws differ. The last pass replays on other data."""
-    config = replace(
-        job.config, model=replace(job.config.model, backbone=replace(job.config.model.backbone, dropout=0))
-    )
+    config = job.config
+    if dit := config.model.backbone:
+        config = replace(config, model=replace(config.model, backbone=replace(dit, dropout=0)))
     model, gradients = random_model(config, embedding_widths(tiny)), []
     batch = max(job.loader("train").head(8), key=lambda own: len(own.keys))
     assert batch.noisy is not None and batch.clean is not None

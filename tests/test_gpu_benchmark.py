@@ -16,7 +16,8 @@ def run(tmp_path, *arguments):
 
 @pytest.mark.slow
 def test_every_row_runs_on_a_cpu_and_agrees_with_its_baseline(tmp_path):
-    names = ["qwen2-audio", "build", "small-step", "large-step", "enhance", "encoder-opt-ins"]
+    names = ["qwen2-audio", "build", "small-step", "large-step", "enhance", "best-step", "best-enhance"]
+    names += ["encoder-opt-ins"]
     result, rows = run(tmp_path, *names, "--seconds", "3000")
     assert {name: row["verdict"] for name, row in rows.items()} == dict.fromkeys(names, "ok"), result.stderr
     assert result.returncode == 0 and all(f"\n{name}: " in result.stdout for name in names)

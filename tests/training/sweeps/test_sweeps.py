@@ -39,7 +39,7 @@ def test_the_papers_grids():
         load_experiment(name).trials
         for name in ("ss-fmse-ablation", "ss-fmse-infonce", "ss-fmse-steps", "hfmse-ablation", "small")
     )
-    assert len(list(SHIPPED.iterdir())) == 5
+    assert len(list(SHIPPED.iterdir())) == 6
 
     def branches(trials):
         models = {trial.system: trial.config.model for trial in trials}
@@ -52,6 +52,11 @@ def test_the_papers_grids():
     assert len({trial.config for trial in harmonic}) == 5
     del table_6["B1"]
     assert branches(small) == table_6 | {"HFMSE": (False, None), "combined": (True, 0.1)}
+
+
+def test_each_row_of_quicks_ablation_is_another_model():
+    trials = load_experiment("quick-ablation").trials
+    assert len({repr(trial.config) for trial in trials}) == len(trials) > len({trial.system for trial in trials}) > 5
 
 
 def test_changes_apply_in_order_and_may_be_nested(tmp_path):

@@ -1,0 +1,14 @@
+# What each part of `quick` adds, in short runs. It needs a remixable dataset with both light encoders.
+systems:
+  quick: quick
+  32 steps: {config: quick, set: {sampling.steps: 32}}
+  no flow loss: {config: quick, set: {losses.flow: 0}}
+  no waveform loss: {config: quick, set: {losses.waveform: 0}}
+  fixed mixtures: {config: quick, set: {data.remix: false, data.mix: null}}
+  AdamW: {config: quick, set: {trainer.optimizer: adamw}}
+  semantic: {config: quick, set: {model.semantic: {width: 32}}}
+  speaker: {config: quick, set: {model.speaker: {width: 16}}}
+set: {trainer.steps: 500, trainer.validation_batches: 0, trainer.previews: 0}
+seeds: [0, 1]
+scoring:
+  metrics: [pesq, stoi, si_sdr]
