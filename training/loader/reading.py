@@ -18,18 +18,22 @@ from .blends import Blend
 
 BATCHES_AHEAD = 2  # For each worker.
 
-T, R = TypeVar("T"), TypeVar("R")
-Group = list[list[int]]  # Batches that are fetched together, if they are at a URL.
+T = TypeVar("T")
+R = TypeVar("R")
+Group = list[list[int]]  # Batches of one pool.
 Fetched = tuple[list[int], Mapping[int, bytes]]
 
 
-def stream(blend: Blend, groups: Iterable[Group], epoch: int, num_workers: int, pin_memory: bool) -> Iterator[Batch]:
+def stream(
+    blend: Blend, groups: Iterable[Group], epoch: int, num_workers: int, pin_memory: bool, in_runs: bool = False
+) -> Iterator[Batch]:
+    """Only `in_runs` is a group fetched as one. Otherwise each thread fetches the batch that it decodes."""
     gpu = torch.cuda.current_device() if pin_memory and torch.cuda.is_available() else None
 
     def fetch(group: Group) -> list[Fetched]:
         fetched = blend.fetch(list(chain(*group)))
         # Each batch holds only its own bytes, so that a pool's memory is freed as it is used up.
-        return [(numbers, {own: fetched[own] for own in numbers if own in fetched}) for numbers in group][::-1]
+        return [(numbers, {own: fetched[own] for own in numbers if own in fetched}) for numbers in group[::-1]]
 
     def read(item: Fetched) -> Batch:
         batch = _read(blend, *item, epoch)
@@ -39,7 +43,7 @@ def stream(blend: Blend, groups: Iterable[Group], epoch: int, num_workers: int, 
             return batch.pin_memory()
 
     items: Iterable[Fetched] = ((numbers, {}) for group in groups for numbers in group)
-    if any(part.is_remote for part in blend.parts):
+    if in_runs and any(part.is_remote for part in blend.parts):
         items = (own.pop() for own in _map_ahead(fetch, groups, min(num_workers, 1), 1) for _ in range(len(own)))
     return _map_ahead(read, items, num_workers, BATCHES_AHEAD * num_workers)
 

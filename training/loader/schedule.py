@@ -71,11 +71,11 @@ class Schedule:
                 "This loader state is from another dataset, blend, split, batch_seconds, batch_samples, seed, "
                 "crop_seconds, where, remix or mix."
             )
-        order, epoch, consumed = state.get("order", UNEVEN), state.get("epoch"), state.get("consumed")
+        order, epoch, consumed = state.get("order", UNEVEN), state.get("epoch", -1), state.get("consumed", -1)
         within, lanes = state.get("within", 0), state.get("lanes", 1)
-        counts: tuple[Any, ...] = epoch, consumed, within, lanes
+        counts = epoch, consumed, within, lanes
         if order in (SAMPLES, RUNS, UNEVEN) and all(isinstance(own, int) and own >= 0 for own in counts) and lanes:
-            bounds = self.plan(place := Place(order, state["epoch"], 0, lanes)).bounds
+            bounds = self.plan(place := Place(order, epoch, 0, lanes)).bounds
             if consumed < len(bounds) - 1 and within < bounds[consumed + 1] - bounds[consumed]:
                 return place._replace(position=int(bounds[consumed]) + within)
         raise UserError(f"This loader state points outside epoch {epoch}. Give one as state_dict() returned it.")

@@ -169,9 +169,8 @@ class ShardLoader(IterableDataset[Batch]):
         plan = schedule.plan(start)
         bounds = plan.deal(start.position, world_size)
         own = range(worker * world_size + rank, len(bounds) - 1, workers * world_size)
-        batches = stream(
-            schedule.blend, groups_of(plan, bounds, own), schedule.draw(start), self.num_workers, pin_memory
-        )
+        groups, in_runs = groups_of(plan, bounds, own), start.order == RUNS
+        batches = stream(schedule.blend, groups, schedule.draw(start), self.num_workers, pin_memory, in_runs)
         for batch, number in zip(batches, own, strict=True):
             end = int(bounds[number - rank + world_size])
             place = start._replace(position=end) if end < len(plan.rows) else start.next_epoch()
