@@ -7,7 +7,7 @@ import typer
 
 from ...recipes.errors import UserError
 from ..output import say
-from .options import Device, Gpus, MaxAttenuation, Trust, attenuation_limit, given
+from .options import Device, Gpus, MaxAttenuation, SemanticModel, SpeakerModel, Trust, attenuation_limit, given
 
 app = typer.Typer()
 
@@ -29,12 +29,13 @@ def enhance(
         str | None, typer.Option(help="The vocoder's hub id or folder. Alone, it implies --vocoder bigvgan.")
     ] = None,
     temperature: Annotated[
-        float | None, typer.Option(min=0, max=2, help="Scale of the starting noise. Default: the run's.")
+        float | None,
+        typer.Option(min=0, max=2, help="Scale of the starting noise. Default: the run's."),
     ] = None,
     max_attenuation_db: MaxAttenuation = None,
     seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Seed of the starting noise.")] = 0,
-    semantic_model: Annotated[str | None, typer.Option(help="Where the semantic encoder is, if it moved.")] = None,
-    speaker_model: Annotated[str | None, typer.Option(help="Where the speaker encoder is, if it moved.")] = None,
+    semantic_model: SemanticModel = None,
+    speaker_model: SpeakerModel = None,
     compile: Annotated[
         bool | None, typer.Option(help="Start slowly, then run faster on much audio. Default: the run's.")
     ] = None,

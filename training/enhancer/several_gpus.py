@@ -11,8 +11,9 @@ from rich.progress import Progress
 from ...pipeline.encoders.embedder import download
 from ...pipeline.executor.ray_executor import Executor, chunks
 from ..trainer.checkpoint import RunInfo, read_header, weights_file
+from ..trainer.encoders import choose_encoders, explain_moves
 from .files import enhance_files
-from .waveforms import Enhancer, choose_encoders, choose_sampling, explain_moves
+from .waveforms import Enhancer, choose_sampling
 from .workers import fetch_vocoder, run_model
 
 FILES_PER_TASK = 64

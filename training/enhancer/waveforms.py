@@ -6,7 +6,6 @@ two waveforms are never mixed: their phases would not agree.
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -20,7 +19,6 @@ from torch import Tensor
 from ...pipeline.devices import choose_device
 from ...pipeline.encoders.embedder import Embedder
 from ...pipeline.samples.mixing import power
-from ...recipes.embeddings import EncoderChoice
 from ...recipes.errors import UserError
 from ...recipes.loading import locate_model
 from ..models.attenuation import input_share, vocode_within_limit
@@ -29,6 +27,7 @@ from ..models.replay import send
 from ..models.sampling import SamplingConfig, for_inference, generate_each, generator_for
 from ..models.vocoders import VOCODERS, load_vocoder
 from ..trainer.checkpoint import RunInfo, load_checkpoint
+from ..trainer.encoders import how_to_trust, load_encoders
 from .recordings import BLOCK_SAMPLES, Recording, Scratch, Track
 
 # Levels are recorded to 0.01 dB, so a stored sample can measure this far outside the recorded range.
@@ -106,16 +105,7 @@ class Enhancer:
             self._vocode(track)
 
     def _load_encoders(self, run: str | Path, models: Mapping[str, str]) -> Embedder:
-        choices = choose_encoders(self.info, models, self.trust)
-        with explain_moves():
-            embedder = Embedder(choices, self.device)
-        for kind, identity in embedder.identities().items():
-            if identity["fingerprint"] != self.info.encoders[kind]["fingerprint"]:
-                raise UserError(
-                    f"{identity['model']} is not the {kind} encoder that {run} was trained with: its weights or "
-                    f"settings differ. Give the original with --{kind}-model."
-                )
-        return embedder
+        return load_encoders(self.info, models, self.trust, self.device, f"{run} was trained with")
 
     def _plan_windows(self, track: Track, seconds: float) -> list[range]:
         """Frames, in windows of at most `seconds`. Beyond what it saw in training, attention is untrained."""
@@ -150,7 +140,7 @@ class Enhancer:
                 yield (track, window.start), self.model.conditions(inputs)[0], x_0[0]
 
     def _speakers(self, tracks: Sequence[Track]) -> Iterator[np.ndarray]:
-        """From windows as long as whole samples, since training never crops what a stored embedding has heard."""
+        """From windows as long as what the encoder heard in training."""
         chosen = {}
         for track in tracks:
             windows, least = self._plan_windows(track, self.info.longest_seconds), SPEAKER_MIN_POWER * track.power
@@ -221,26 +211,6 @@ def choose_sampling(
         raise UserError(f"{run}: {error}") from None
     VOCODERS.find_trusted(sampling.vocoder, [*trust, changes.get("vocoder", "")], how_to_trust(sampling.vocoder))
     return replace(sampling, vocoder_model=locate_model(str(sampling.vocoder_model), Path.cwd()))
-
-
-def choose_encoders(info: RunInfo, models: Mapping[str, str], trust: Collection[str]) -> dict[str, EncoderChoice]:
-    moved = {kind: locate_model(str(model), Path.cwd()) for kind, model in models.items()}
-    return {
-        kind: EncoderChoice.recorded(identity, moved.get(kind), trust, how_to_trust(identity["encoder"]))
-        for kind, identity in info.encoders.items()
-    }
-
-
-def how_to_trust(name: str) -> str:
-    return f"add --trust {name}, or trust=[{name!r}] in Python"
-
-
-@contextmanager
-def explain_moves() -> Iterator[None]:
-    try:
-        yield
-    except UserError as error:
-        raise UserError(f"{error}\nIf an encoder has moved, use --semantic-model or --speaker-model.") from None
 
 
 def _blocks(audio: np.ndarray) -> Iterator[np.ndarray]:

@@ -20,11 +20,12 @@ from ...recipes.loading import locate_model
 from ...recipes.seeding import digest
 from ..enhancer.files import enhance_files
 from ..enhancer.provenance import is_own_result
-from ..enhancer.waveforms import Enhancer, choose_encoders, choose_sampling, explain_moves
+from ..enhancer.waveforms import Enhancer, choose_sampling
 from ..enhancer.workers import Weights, fetch_vocoder, run_model
 from ..models.sampling import SamplingConfig
 from ..models.vocoders import VOCODERS
 from ..trainer.checkpoint import RunInfo, read_header, weights_file
+from ..trainer.encoders import choose_encoders, explain_moves
 from .clips import ScoredClip, Splits
 from .code_hash import class_hash, noisemill_hash, require_same_code
 

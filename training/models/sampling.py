@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -19,7 +19,7 @@ from .flow import SOLVERS
 from .flow_model import FlowModel, Inputs, ModelConfig
 from .replay import Replayed, can_replay, send
 from .settings import Settings
-from .vocoders import VOCODERS, load_plain_vocoder
+from .vocoders import VOCODERS, MelGain, load_plain_vocoder
 
 if TYPE_CHECKING:
     from ..loader.shard_loader import Batch
@@ -28,6 +28,9 @@ BUCKET_FRAMES = 32
 # About what keeps a device busy. More would only make a lone clip slower.
 BATCH_FRAMES = {"cpu": 384, "cuda": 2048}
 
+# They keep the input's own detail, or start from it, so sampled detail would only be random gain.
+VOCODERS_OF_THE_MEAN = ("mel-gain", "griffin-lim")
+
 Key = TypeVar("Key")
 Generate = Callable[..., Tensor]  # `generate`, for one model.
 
@@ -35,7 +38,7 @@ Generate = Callable[..., Tensor]  # `generate`, for one model.
 @dataclass(frozen=True)
 class SamplingConfig(Settings):
     steps: int = 32
-    temperature: float = 1.0  # The standard deviation of x_0.
+    temperature: float | None = None  # The standard deviation of x_0. None is what suits the vocoder.
     vocoder: str = "mel-gain"
     vocoder_model: str = DEFAULT_MODEL  # For a vocoder with weights: a hub id or a folder.
     solver: str = "euler"
@@ -53,6 +56,12 @@ class SamplingConfig(Settings):
             raise ValueError(f"vocoder must be one of {choices}, not {self.vocoder!r}.")
         if self.solver not in SOLVERS:
             raise ValueError(f"solver must be one of {', '.join(SOLVERS)}, not {self.solver!r}.")
+
+    @property
+    def noise_scale(self) -> float:
+        if self.temperature is not None:
+            return self.temperature
+        return 0.0 if self.vocoder in VOCODERS_OF_THE_MEAN else 1.0
 
     def require_fit(self, model: ModelConfig) -> None:
         if self.guidance and not model.guidance:
@@ -79,7 +88,7 @@ def generate(model: FlowModel, conditions: Tensor, is_real: Tensor, noise: Tenso
     """A batch of clean mels, from standard normal `noise`."""
     with torch.autocast(noise.device.type, torch.bfloat16, enabled=noise.is_cuda):
         field = model.guided_field(conditions, is_real, sampling.guidance)
-        return SOLVERS[sampling.solver](field, sampling.temperature * noise, sampling.steps)
+        return SOLVERS[sampling.solver](field, sampling.noise_scale * noise, sampling.steps)
 
 
 def generate_each(
@@ -135,6 +144,9 @@ def enhance_batch(model: FlowModel, batch: "Batch", sampling: SamplingConfig, se
     """
     assert batch.noisy is not None
     mel, was_training = model.mel, model.training
+    vocoder, share = load_plain_vocoder(sampling.vocoder, mel), input_share(sampling.max_attenuation_db)
+    if isinstance(vocoder, MelGain):  # It may stand in for one that wants another temperature.
+        sampling = replace(sampling, vocoder="mel-gain")
     gain, frames = mel.level_gain(batch.noisy, batch.lengths), mel.num_frames(batch.lengths)
     noisy, counts = gain * batch.noisy, frames.tolist()
     inputs = Inputs(mel(noisy, batch.lengths), frames, batch.semantic, batch.semantic_lengths, batch.speaker)
@@ -144,7 +156,6 @@ def enhance_batch(model: FlowModel, batch: "Batch", sampling: SamplingConfig, se
         generated = generate(model.eval(), model.conditions(inputs), inputs.is_real, x_0, sampling)
     finally:
         model.train(was_training)
-    vocoder, share = load_plain_vocoder(sampling.vocoder, mel), input_share(sampling.max_attenuation_db)
     audio = [
         vocode_within_limit(vocoder, generated[row, None, :count], noisy[row, None, :length], share)[0]
         for row, (count, length) in enumerate(zip(counts, batch.lengths.tolist(), strict=True))

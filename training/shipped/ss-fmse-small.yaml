@@ -15,4 +15,4 @@ trainer:
   save_every: 1000
   validation_batches: 20
 augmentation: {equalise_db: 4, equalise_noise_db: 10}
-sampling: {steps: 32, temperature: 0}
+sampling: {steps: 32}

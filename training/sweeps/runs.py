@@ -16,9 +16,9 @@ from ...pipeline.executor.ray_executor import RETRIES, Executor, Node, get
 from ...pipeline.executor.supply import Waiting
 from ...recipes.errors import UserError
 from ...recipes.seeding import digest
-from ..enhancer.waveforms import choose_encoders
 from ..models.vocoders import VOCODERS
 from ..trainer.config import Config
+from ..trainer.encoders import choose_encoders
 from ..trainer.job import Job
 from ..trainer.loop import run_job
 from ..trainer.mailbox import POLL_SECONDS, RemoteSupervisor, start_mailbox

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from noisemill.recipes.errors import UserError
@@ -34,3 +36,10 @@ def test_a_crop_under_augmentation_is_the_datas(tmp_path, seconds):
         load_config(path) == load_config("hfmse-small", [f"augmentation.crop_seconds={seconds or 'null'}"]) == expected
     )
     assert load_config(path, ["data.crop_seconds=2"]).data.crop_seconds == 2
+
+
+@pytest.mark.parametrize("name", ["ss-fmse", "ss-fmse-24k", "hfmse", "combined", "ss-fmse-small", "hfmse-small"])
+def test_the_temperature_follows_the_vocoder_unless_it_is_given(name):
+    sampling = load_config(name).sampling
+    assert [replace(sampling, vocoder=own).noise_scale for own in ("mel-gain", "griffin-lim", "bigvgan")] == [0, 0, 1]
+    assert replace(sampling, vocoder="mel-gain", temperature=0.5).noise_scale == 0.5

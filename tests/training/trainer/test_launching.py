@@ -58,6 +58,8 @@ def batch_of(*lengths):
         padded(lambda n: (n // 640, 6)),
         torch.tensor(lengths) // 640,
         *(padded(lambda n, shape=shape: shape) for shape in [(5,), (2, 5), (3, 5)]),
+        positives_lengths=torch.full((len(lengths),), 2),
+        negatives_lengths=torch.full((len(lengths),), 3),
     )
 
 
@@ -258,7 +260,7 @@ def test_steps_are_prepared_ahead_with_their_own_state_and_errors_in_turn():
             raise UserError("bad batch")
         return batch
 
-    with closing(feed(loader, learner, range(7, 20), check)) as steps:
+    with closing(feed(loader, learner, range(7, 20), lambda batches: map(check, batches))) as steps:
         ahead += [next(steps), next(steps)]
         assert reached.wait(60)
         ahead.append(next(steps))
