@@ -106,7 +106,8 @@ class _Trials:
 
 
 @task
-def _try_targets(targets: Sequence[Sealed], known: KnownVoices | None) -> tuple[list[np.ndarray | None], Seconds]:
+def _try_targets(targets: Sequence[Sealed], known: KnownVoices | None) -> tuple[list[Any], Seconds]:
+    """The vector of each, or None if it is to be computed."""
     wants, copied, jobs = prepare_targets(targets, known)
     return list(map(copied.get, wants.values())), _seconds(jobs, targets[0].plan)
 

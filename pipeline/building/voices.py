@@ -49,7 +49,8 @@ def write_voices(path: Location, seals: Sequence[str], audio_hashes: Sequence[st
 
 def read_voices(paths: Sequence[Location]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The seals, which format 2 lacks, the audio hashes, and the vectors as (segments, width)."""
-    seals, audio_hashes, vectors = [], [], []
+    seals: list[str] = []
+    audio_hashes, vectors = [], []
     for path in paths:
         try:
             with path.open("rb") as file:

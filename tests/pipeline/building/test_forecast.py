@@ -5,6 +5,7 @@ import shutil
 from types import SimpleNamespace
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 from noisemill.pipeline.building import reuse
@@ -80,6 +81,8 @@ def test_a_changed_corpus_costs_what_was_planned_and_matches_a_fresh_build(light
 def test_without_seals_the_audio_shows_what_is_kept(light_dataset, executor, tmp_path):
     old = Dataset(shutil.copytree(light_dataset.folder, tmp_path / "v1"))
     (old.folder / reuse.SEALS).write_bytes(b"damaged")
+    for path in old.folder.glob("_cache/*.voices-*"):  # As format 2 wrote them.
+        pq.write_table(pq.read_table(path).drop_columns("seal"), path)
     forecast, _ = plan_and_build(recipe_of(light_dataset), tmp_path / "v2", executor, old)
     assert (forecast.kept, forecast.mixed, forecast.embedded_seconds) == (80, 80, {})
 

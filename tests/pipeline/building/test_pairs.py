@@ -3,8 +3,10 @@ import numpy as np
 import pytest
 import soundfile
 
+from noisemill.pipeline.building.builder import build_dataset
 from noisemill.pipeline.samples.mixing import pass_through
 from noisemill.recipes.errors import UserError
+from noisemill.recipes.loading import load_recipe
 from noisemill.training import ShardLoader
 from support import RATE, description_of, hiss, read_samples, voice, write, write_corpus
 
@@ -80,3 +82,9 @@ def test_only_a_pair_that_would_clip_is_turned_down():
     assert pass_through(full, full / 2, None).noisy.tolist() == [-32768, 32767, 8192]
     stored = pass_through(np.array([0.5, 0.25]), np.array([2.0, 1.0]), None)
     assert stored.clean.tolist() == [32767, 16384] and stored.noisy.tolist() == [8192, 4096]
+
+
+def test_pairs_are_copied_with_and_without_a_reference(build, executor, tmp_path):
+    old = build(root := tmp_path / "audio", sources=[write_pairs(root)])
+    new, _ = build_dataset(load_recipe(tmp_path / "recipe.yaml"), tmp_path / "v2", executor, old)
+    assert new.description.shards == old.description.shards
