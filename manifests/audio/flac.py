@@ -1,9 +1,10 @@
-"""A short cut for mixing's commonest read: a FLAC file that has been scanned, up to its end.
+"""A short cut for the commonest reads: a FLAC file that has been scanned, up to its end, or a shard's member.
 
 FFmpeg's decoder finds the frames by itself, and without its demuxer the read takes a third less time.
 """
 
-from typing import NamedTuple, cast
+import io
+from typing import IO, NamedTuple, cast
 
 import av
 import numpy as np
@@ -26,15 +27,19 @@ def read_header(location: str) -> FlacHeader | None:
     """None for any other file."""
     try:
         with open(location, "rb") as file:
-            if len(head := file.read(STREAM_INFO.stop)) < STREAM_INFO.stop or head[:4] != b"fLaC":
-                return None
-            position, is_last = 4, False
-            while not is_last:
-                file.seek(position)
-                block = file.read(4) or b"\x80"
-                position, is_last = position + 4 + int.from_bytes(block[1:], "big"), block[0] >= 0x80
+            return _header_of(file)
     except OSError:
         return None
+
+
+def _header_of(file: IO[bytes]) -> FlacHeader | None:
+    if len(head := file.read(STREAM_INFO.stop)) < STREAM_INFO.stop or head[:4] != b"fLaC":
+        return None
+    position, is_last = 4, False
+    while not is_last:
+        file.seek(position)
+        block = file.read(4) or b"\x80"
+        position, is_last = position + 4 + int.from_bytes(block[1:], "big"), block[0] >= 0x80
     fields = int.from_bytes(head[18:26], "big")
     return FlacHeader(head[STREAM_INFO], fields >> 44, (fields >> 41 & 7) + 1, fields % (1 << 36), position)
 
@@ -43,15 +48,29 @@ def read_to_end(location: str, header: FlacHeader, landmarks: bytes, start: int)
     """(frames, channels) from `start` on. None if anything is out of the ordinary, which AudioReader then judges."""
     marks = [mark for mark in unpack(landmarks) if mark.frame <= start and not mark.is_first]
     frame, position = (marks[-1].frame, marks[-1].position) if marks else (0, header.first_position)
-    decoder = av.CodecContext.create("flac", "r")
-    decoder.extradata, decoder.thread_count = header.stream_info, 1
     try:
         with open(location, "rb") as file:
             file.seek(position)
-            frames = decoder.decode(packet_of(file.read()))
-        kind, width = SAMPLE_TYPES[frames[0].format.name], header.num_channels
-        pieces = [np.frombuffer(cast(memoryview, own.planes[0]), kind, own.samples * width) for own in frames]
-    except (OSError, ValueError, LookupError, av.FFmpegError):
+            block = _decode(header, file.read())
+    except (OSError, ValueError):
         return None
-    block = as_float(pieces).reshape(-1, width)
     return block[start - frame :] if frame + len(block) == header.num_frames else None
+
+
+def decode_mono(data: bytes) -> np.ndarray:
+    """A whole file of one channel. Raises ValueError if it is anything else."""
+    if (header := _header_of(io.BytesIO(data))) is None or header.num_channels != 1:
+        raise ValueError("its audio is not FLAC of one channel")
+    return _decode(header, data[header.first_position :]).ravel()
+
+
+def _decode(header: FlacHeader, data: bytes) -> np.ndarray:
+    decoder = av.CodecContext.create("flac", "r")
+    decoder.extradata, decoder.thread_count = header.stream_info, 1
+    try:
+        frames = decoder.decode(packet_of(data))
+        kind, width = SAMPLE_TYPES[frames[0].format.name], header.num_channels
+    except (LookupError, av.FFmpegError) as error:
+        raise ValueError(f"its FLAC does not decode: {error}") from None
+    pieces = [np.frombuffer(cast(memoryview, own.planes[0]), kind, own.samples * width) for own in frames]
+    return as_float(pieces).reshape(-1, width)

@@ -7,6 +7,7 @@ import io
 import json
 import math
 import os
+import threading
 from collections.abc import Collection, Iterator
 from functools import lru_cache
 from tarfile import BLOCKSIZE
@@ -15,6 +16,7 @@ from typing import Any
 import numpy as np
 import soundfile
 
+from ...manifests.audio.flac import decode_mono
 from ..encoders.storage import RANGE_SUFFIX, from_members
 
 TAR_NAME, TAR_SIZE = slice(0, 100), slice(124, 135)
@@ -58,8 +60,9 @@ def _members(data: bytes | bytearray, key: str) -> Iterator[tuple[str, str, memo
 
 
 def _audio(content: memoryview) -> np.ndarray:
-    if not hasattr(os, "memfd_create"):
-        return soundfile.read(io.BytesIO(content), dtype="float32")[0]
+    # FFmpeg is quicker, but takes the GIL again for each block: in another thread, it would wait for the training loop.
+    if threading.current_thread() is threading.main_thread() or not hasattr(os, "memfd_create"):
+        return decode_mono(bytes(content))
     # From a Python object, libsndfile would wait for the GIL on each of its many small reads.
     with open(os.memfd_create("flac"), "r+b") as file:
         file.write(content)
