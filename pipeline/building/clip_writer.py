@@ -77,7 +77,7 @@ def store_clips(splits: Sequence[Split], output: Output, stream: Streamer, versi
     receipts = {file.path: output.claim(file.path, file.plan) for file in files}
     unfinished = [file for file in files if not receipts[file.path]]
     receipts |= {own.entry["path"]: own for own in stream(_write_file, unfinished, "Storing the clips")}
-    entries, places = [], {}
+    entries, places = [], dict[object, dict[str, Any]]()
     for file in files:
         receipt = receipts[file.path]
         assert receipt

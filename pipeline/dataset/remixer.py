@@ -108,7 +108,7 @@ class Remixer:
         turns = list(zip(rows, [0] * len(rows) if repeats is None else repeats, strict=True))
         if not self._is_local:  # Nearly all of the time is spent waiting for the store.
             with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-                samples = list(pool.map(lambda turn: self._sample(*turn, fields, epoch), turns))
+                samples = list(pool.map(lambda turn: self._sample(turn[0], turn[1], fields, epoch), turns))
         elif self._is_threaded:
             samples = self._helpers.run(self._samples, turns, fields, epoch)
         else:
@@ -130,7 +130,7 @@ class Remixer:
         return planner.plan_sample(segment, copy, 0, 0, speech=speech, num_samples=num_samples), start
 
     def _samples(self, turns: Sequence[tuple[int, int]], fields: Collection[str], epoch: int) -> list[dict[str, Any]]:
-        return [self._sample(*turn, fields, epoch) for turn in turns]
+        return [self._sample(row, repeat, fields, epoch) for row, repeat in turns]
 
     def _sample(self, row: int, repeat: int, fields: Collection[str], epoch: int) -> dict[str, Any]:
         """With 16-bit audio."""

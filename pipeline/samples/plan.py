@@ -110,11 +110,13 @@ class SplitPlanner:
         self.num_positives = 0 if split.is_test_set else recipe.groups.positives
         self.num_negatives = 0 if split.is_test_set else recipe.groups.negatives
         self.segments = split.segments
-        self._first_keys = [sample_key(clip, 0) for clip in self.segments]
+        # Only negatives and babble look through all the speech, which takes a while where it is a dataset's table.
+        others = split.speakers if self.num_negatives or self.mix.babble_probability else []
+        self._first_keys = [sample_key(clip, 0) for clip in self.segments] if self.num_negatives else []
         self._first_segments = [0, *accumulate(map(len, split.speakers))]
-        tied = tied_speakers(split.speakers, split.ties)
-        self._alike = {own: {own, *others} for own, others in tied.items()}
-        self._speakers, self._rooms = ClipPicker(split.speakers), ClipPicker(split.rooms)
+        tied = tied_speakers(others, split.ties)
+        self._alike = {own: {own, *alike} for own, alike in tied.items()}
+        self._speakers, self._rooms = ClipPicker(others), ClipPicker(split.rooms)
         noises = split.noises or (noises_of_pairs(split) if self.num_positives else [])
         self._noises = ClipPicker(noises, lambda clip: repr(clip.pair.noise_groups) if clip.pair else clip.group)
         self._has_extra_noises = max(values_of(self.mix.noises)) > 1
@@ -139,8 +141,10 @@ class SplitPlanner:
         """The first copy of each segment without its groupings: enough to render what others use as a negative."""
         return [self.plan_sample(segment, 0, 0, 0) for segment in segments]
 
-    def _key(self, segment: int, copy: int) -> str:
-        return sample_key(self.segments[segment], copy) if copy else self._first_keys[segment]
+    def _key(self, segment: int, copy: int, speech: Clip | None = None) -> str:
+        if self._first_keys and not copy:
+            return self._first_keys[segment]
+        return sample_key(speech or self.segments[segment], copy)
 
     def speed_of(self, key: str) -> float:
         """Of a sample that is mixed, and not a provided pair."""
@@ -157,8 +161,9 @@ class SplitPlanner:
         num_samples: int | None = None,
     ) -> PlannedSample:
         """`speech`, such as a crop, takes the segment's place, and `num_samples` that of its length at its speed."""
-        speech, key = speech or self.segments[segment], self._key(segment, copy)
-        speed, kind = (1.0, "noisy") if speech.pair else (self.speed_of(key), self._kind_of(key))
+        speech, key = speech or self.segments[segment], self._key(segment, copy, speech)
+        speed = 1.0 if speech.pair else self.speed_of(key)
+        kind: MixtureKind = "noisy" if speech.pair else self._kind_of(key)
         size = Size(num_samples or length_at(speech.num_samples, speed), speech.sample_rate)
         if kind == "noise_only":
             num_positives = num_negatives = 0
@@ -272,8 +277,8 @@ def noises_of_pairs(split: Split) -> list[list[Clip]]:
             groups[clip.pair.noise_groups].append(clip)
     if not groups:
         raise UserError(
-            f"No pair of the split {split.name} has any noise to make positives with. "
-            "Add a noise source, or set groups.positives to 0."
+            f"No pair of the split {split.name} has any noise to make positives or fresh mixtures with. "
+            "Add a noise source, or set groups.positives to 0 and leave shards.remixable off."
         )
     return [groups[labels] for labels in sorted(groups)]
 
