@@ -1,11 +1,12 @@
 """Measures ShardLoader: its speed beside plain webdataset, its padding, and its memory at ten times the data.
-Dataset.cuts and Dataset.webdataset are timed beside it.
+Dataset.cuts and Dataset.webdataset are timed beside it. Then fresh mixtures: beside Lhotse's, and on a second core.
 
-    python benchmarks/loader_speed.py
+    python benchmarks/loader_speed.py [--only stored|remix]
 
 The shards are made up: 1 to 12 s of noise a sample, in the stored format. The exit status is 1 if a target is missed.
 """
 
+import argparse
 import hashlib
 import io
 import json
@@ -13,7 +14,6 @@ import multiprocessing
 import os
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -26,6 +26,8 @@ import pyarrow.parquet as pq
 import soundfile
 import torch
 import webdataset
+from remix_speed import compare_remixing, samples_per_second
+from threadpoolctl import threadpool_limits
 
 from noisemill.pipeline.dataset.description import FORMAT_VERSION, encode_json, seal
 from noisemill.pipeline.dataset.folder import DESCRIPTION, INDEX, Dataset
@@ -33,7 +35,7 @@ from noisemill.pipeline.dataset.shards import Sample, encode_flac, shard_path, w
 from noisemill.recipes.schema import Recipe
 from noisemill.training import ShardLoader
 
-RATE, SHARD_SAMPLES, ROUNDS = 16000, 250, 3
+RATE, SHARD_SAMPLES = 16000, 250
 QWEN_WIDTH = 4096
 MAX_PADDING, MAX_MEMORY_GROWTH = 0.05, 1.1
 AUDIO = ["noisy", "clean"]
@@ -112,20 +114,11 @@ def check_agreement(folder: Path, fields: Sequence[str]) -> None:
     assert not expected
 
 
-def samples_per_cpu_second(readers: Sequence[Callable[[], int]]) -> np.ndarray:
-    """Each reader returns how many samples it read. They take turns."""
-    rates = np.zeros((ROUNDS, len(readers)))
-    for attempt, side in np.ndindex(rates.shape):
-        started = time.process_time()
-        rates[attempt, side] = readers[side]() / (time.process_time() - started)
-    return np.median(rates, axis=0)
-
-
 def compare_libraries(name: str, folder: Path) -> None:
     dataset = Dataset(folder)
     cuts, pipeline, keys = dataset.cuts("train"), dataset.webdataset("train", AUDIO), dataset.index()["key"].to_pylist()
     assert [cut.id for cut in cuts] == [sample["__key__"] for sample in pipeline] == keys
-    loader, web, lhotse = samples_per_cpu_second(
+    loader, web, lhotse = samples_per_second(
         [
             lambda: sum(len(batch.keys) for batch in ShardLoader(folder, "train", fields=AUDIO)),
             lambda: sum(1 for _ in pipeline),
@@ -141,7 +134,7 @@ def compare_speed(name: str, folder: Path, fields: Sequence[str]) -> bool:
         lambda: sum(1 for _ in plain_samples(folder, fields)),
         lambda: sum(len(batch.keys) for batch in ShardLoader(folder, "train", fields=fields)),
     ]
-    plain, ours = samples_per_cpu_second(readers)
+    plain, ours = samples_per_second(readers)
     print(f"{name:44}{plain:12.0f}{ours:13.0f}{ours / plain:7.2f}")
     return bool(ours >= plain)
 
@@ -161,30 +154,41 @@ def in_a_new_process(function: Callable[[Path], float], folder: Path) -> float:
         return pool.submit(function, folder).result()
 
 
+def compare_stored(root: Path) -> Iterator[bool]:
+    """Whether each target is met."""
+    sizes = {"wide": (500, QWEN_WIDTH), "small": (500, 384), "large": (5000, 384)}
+    wide, small, large = (write_dataset(root / name, *size) for name, size in sizes.items())
+    everything = [*AUDIO, "semantic", "speaker", "positives", "negatives", "json"]
+    print(f"{'Samples per CPU second, one process':44}{'webdataset':>12}{'ShardLoader':>13}{'ratio':>7}")
+    for encoder, folder in (("Qwen2-Audio", wide), ("whisper-tiny", small)):
+        for name, fields in (("all fields", everything), ("audio only", AUDIO)):
+            yield compare_speed(f"{encoder} embeddings stored, {name}", folder, fields)
+    print(f"{'The same, for input and target':44}{'ShardLoader':>12}{'Dataset.webdataset':>20}{'Dataset.cuts':>14}")
+    compare_libraries("Qwen2-Audio embeddings stored", wide)
+    compare_libraries("whisper-tiny embeddings stored", small)
+    for batch_seconds in (32.768, 120):
+        yield (share := padding(large, batch_seconds)) < MAX_PADDING
+        print(f"Padding on 5,000 samples, in batches of {batch_seconds:g} s: {share:.1%}")
+    less, more = (in_a_new_process(peak_megabytes, folder) for folder in (small, large))
+    print(f"Peak memory over an epoch: {less:.0f} MB on 500 samples, {more:.0f} MB on 5,000")
+    yield more < MAX_MEMORY_GROWTH * less
+
+
 def main() -> None:
+    parts = {"stored": compare_stored, "remix": compare_remixing}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    only, met = parser.parse_args().only, list[bool]()
     torch.set_num_threads(1)
     os.environ["OMP_NUM_THREADS"] = "1"
-    with tempfile.TemporaryDirectory() as scratch:
-        sizes = {"wide": (500, QWEN_WIDTH), "small": (500, 384), "large": (5000, 384)}
-        wide, small, large = (write_dataset(Path(scratch, name), *size) for name, size in sizes.items())
-        everything = [*AUDIO, "semantic", "speaker", "positives", "negatives", "json"]
-        print(f"{'Samples per CPU second, one process':44}{'webdataset':>12}{'ShardLoader':>13}{'ratio':>7}")
-        met = [
-            compare_speed(f"{encoder} embeddings stored, {name}", folder, fields)
-            for encoder, folder in (("Qwen2-Audio", wide), ("whisper-tiny", small))
-            for name, fields in (("all fields", everything), ("audio only", AUDIO))
-        ]
-        print(f"{'The same, for input and target':44}{'ShardLoader':>12}{'Dataset.webdataset':>20}{'Dataset.cuts':>14}")
-        compare_libraries("Qwen2-Audio embeddings stored", wide)
-        compare_libraries("whisper-tiny embeddings stored", small)
-        for batch_seconds in (32.768, 120):
-            met.append((share := padding(large, batch_seconds)) < MAX_PADDING)
-            print(f"Padding on 5,000 samples, in batches of {batch_seconds:g} s: {share:.1%}")
-        less, more = (in_a_new_process(peak_megabytes, folder) for folder in (small, large))
-        met.append(more < MAX_MEMORY_GROWTH * less)
-        print(f"Peak memory over an epoch: {less:.0f} MB on 500 samples, {more:.0f} MB on 5,000")
+    for name in [only] if only else parts:
+        with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
+            met += parts[name](Path(scratch))
     if not all(met):
-        sys.exit("A target was missed: a ratio of 1, padding under 5%, memory within 10%.")
+        sys.exit(
+            "A target was missed: 1x webdataset, padding under 5%, memory within 10%, 2x Lhotse with the same audio, "
+            "1.7x from a second core."
+        )
 
 
 if __name__ == "__main__":
