@@ -19,6 +19,8 @@ from ...recipes.errors import UserError
 
 T = TypeVar("T")
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# Or glibc would hand each batch's memory back to the system, and fault it in again for the next.
+KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 28), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
 
 
 class HelperProcesses:
@@ -50,7 +52,10 @@ class _Helper:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__],
                 stdin=theirs.fileno(),
-                env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                env=KEEP_MEMORY
+                | os.environ
+                | ONE_THREAD
+                | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
                 start_new_session=True,
             )
         self._socket.settimeout(None)

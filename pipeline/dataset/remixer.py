@@ -20,9 +20,9 @@ from ...recipes.schema import Recipe
 from ...recipes.seeding import digest
 from ..samples.cropping import draw_start
 from ..samples.dice import QuickDice
-from ..samples.mixing import to_float
 from ..samples.plan import PlannedSample, SplitPlanner
 from ..samples.render import describe_sample, render_mixtures
+from .blas_threads import one_blas_thread
 from .folder import Dataset
 from .helper_processes import HelperProcesses
 from .stored_clips import ClipTable, table_path
@@ -104,16 +104,15 @@ class Remixer:
     def read(
         self, rows: Sequence[int], fields: Collection[str], epoch: int, repeats: Sequence[int] | None = None
     ) -> list[dict[str, Any]]:
-        """Each one's fields and `length`. A row that comes several times in an epoch differs by its `repeats`."""
+        """Each one's `length` and fields, with 16-bit audio. `repeats` tells apart a row's turns in one epoch."""
         turns = list(zip(rows, [0] * len(rows) if repeats is None else repeats, strict=True))
         if not self._is_local:  # Nearly all of the time is spent waiting for the store.
-            with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-                samples = list(pool.map(lambda turn: self._sample(turn[0], turn[1], fields, epoch), turns))
-        elif self._is_threaded:
-            samples = self._helpers.run(self._samples, turns, fields, epoch)
-        else:
-            samples = self._samples(turns, fields, epoch)
-        return [own | {name: to_float(own[name]) for name in fields if name != "json"} for own in samples]
+            with one_blas_thread(), ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+                return list(pool.map(lambda turn: self._sample(turn[0], turn[1], fields, epoch), turns))
+        if self._is_threaded:
+            return self._helpers.run(self._samples, turns, fields, epoch)
+        with one_blas_thread():
+            return self._samples(turns, fields, epoch)
 
     def plan(self, row: int, epoch: int, repeat: int = 0) -> tuple[PlannedSample, int]:
         """With the place of its speech in the segment. A crop is cut before it is mixed, so it costs its own length."""
@@ -133,7 +132,6 @@ class Remixer:
         return [self._sample(row, repeat, fields, epoch) for row, repeat in turns]
 
     def _sample(self, row: int, repeat: int, fields: Collection[str], epoch: int) -> dict[str, Any]:
-        """With 16-bit audio."""
         plan, start = self.plan(row, epoch, repeat)
         [mixture] = render_mixtures(plan, ())
         sample: dict[str, Any] = {name: getattr(mixture, name) for name in fields if name != "json"}

@@ -73,7 +73,10 @@ def collate(keys: list[str], lengths: list[int], samples: Sequence[Mapping[str, 
 
 def _padded(arrays: Sequence[np.ndarray], width: int | None) -> Tensor:
     longest = max(arrays, key=len)
-    padded = np.empty((len(arrays), width or len(longest), *longest.shape[1:]), longest.dtype)
+    is_pcm = longest.dtype == np.int16  # Fresh mixtures become floats here, to save a copy.
+    padded = np.empty((len(arrays), width or len(longest), *longest.shape[1:]), np.float32 if is_pcm else longest.dtype)
     for row, array in zip(padded, arrays, strict=True):
         row[: len(array)], row[len(array) :] = array, 0
+        if is_pcm:
+            row *= 2.0**-15
     return torch.from_numpy(padded)

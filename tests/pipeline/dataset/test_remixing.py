@@ -14,12 +14,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from resealing import reseal_records
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import support
 from noisemill.pipeline.audit.verdict import audit_datasets
 from noisemill.pipeline.building import builder, clip_writer
 from noisemill.pipeline.building.clip_writer import stored_bytes
-from noisemill.pipeline.dataset import pcm_blocks, stored_clips
+from noisemill.pipeline.dataset import blas_threads, pcm_blocks, stored_clips
 from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.pipeline.dataset.remixer import FIELDS, Remixer, remixer_for
 from noisemill.pipeline.dataset.stored_clips import ClipTable
@@ -35,9 +36,14 @@ def folder(remixable, tmp_path):
     return shutil.copytree(remixable.folder, tmp_path / "copy")
 
 
+def read(remixer, *arguments, **keys):
+    samples = remixer.read(*arguments, **keys)
+    return [own | {name: own[name] / 32768 for name in own.keys() & {"noisy", "clean"}} for own in samples]
+
+
 def epoch_of(dataset, epoch=0, split="train", seed=0, mix=None, crop=None):
     remixer = Remixer(dataset, split, seed, mix or {}, crop)
-    return remixer.read(range(len(remixer.keys)), FIELDS, epoch)
+    return read(remixer, range(len(remixer.keys)), FIELDS, epoch)
 
 
 def same_audio(samples, others):
@@ -69,8 +75,8 @@ def test_epochs_have_the_same_keys_and_other_audio(remixable):
     assert not any(same_audio(first, second)) and not any(same_audio(first, epoch_of(remixable, seed=1)))
     assert not any(same_audio(first, [remixable.sample(key) for key in keys]))
     remixer = pickle.loads(pickle.dumps(remixer_for(remixable, "train", 0)))
-    assert all(same_audio(first[::-1], remixer.read(range(len(keys))[::-1], ["noisy"], 0)))
-    assert same_audio(first[:1] * 2, remixer.read([0, 0], ["noisy"], 0, repeats=[0, 1])) == [True, False]
+    assert all(same_audio(first[::-1], read(remixer, range(len(keys))[::-1], ["noisy"], 0)))
+    assert same_audio(first[:1] * 2, read(remixer, [0, 0], ["noisy"], 0, repeats=[0, 1])) == [True, False]
 
 
 def test_the_builds_own_draws_give_its_samples_again(remixable):
@@ -126,7 +132,7 @@ def test_a_crop_is_of_speech_and_reads_only_itself(remixable, monkeypatch):
     monkeypatch.setattr(
         stored_clips, "decode_blocks", lambda data: sizes.append(len(data)) or pcm_blocks.decode_blocks(data)
     )
-    samples = [remixer.read([row], FIELDS, epoch)[0] for epoch in range(30)]
+    samples = [read(remixer, [row], FIELDS, epoch)[0] for epoch in range(30)]
     assert max(sizes) < 1.3 * 2 * RATE and any(own["json"]["noises"][0]["group"] == "noise:long" for own in samples)
     whole = np.pad(support.voice(1.5, 99), 4 * RATE)
     for sample in samples:
@@ -134,6 +140,16 @@ def test_a_crop_is_of_speech_and_reads_only_itself(remixable, monkeypatch):
         assert 3.4 * RATE < start < 5.1 * RATE and sample["json"]["speech"]["offset_s"] == start / RATE
         assert np.corrcoef(sample["clean"], whole[start : start + RATE])[0, 1] > 0.999
     assert len({own["json"]["crop"]["start"] for own in samples}) > 25
+
+
+def test_mixing_holds_blas_to_one_thread_and_then_lets_go(remixable, monkeypatch):
+    def threads():
+        return {own["num_threads"] for own in threadpool_info() if own["filepath"] in libraries}
+
+    libraries = {own["filepath"] for own in blas_threads._controller().select(user_api="blas").info()}
+    monkeypatch.setattr(Remixer, "_sample", lambda *_: threads())
+    with threadpool_limits(2, "blas"):
+        assert remixer_for(remixable, "train", 0).read([0], FIELDS, 0) == [{1}] and threads() == {2}
 
 
 def test_a_crop_has_no_transcript(remixable):
@@ -183,14 +199,14 @@ def test_a_helper_process_gives_the_same_audio_and_its_errors_and_ends(folder):
     mix = {"distortions": {"clipping": {"probability": 0.5}, "wind": {"probability": 0.5}}, "noises": 2}
     remixer = remixer_for(dataset, "train", 0, mix, threaded=True)
     rows = range(len(remixer.keys))
-    assert all(same_audio(remixer.read(rows, FIELDS, 0), epoch_of(dataset, mix=mix)))
+    assert all(same_audio(read(remixer, rows, FIELDS, 0), epoch_of(dataset, mix=mix)))
     [helper] = set(psutil.Process().children()) - others
     helper.kill()
     with pytest.raises(UserError, match="worker of the loader has ended, with status -9"):
-        remixer.read(rows, FIELDS, 0)
+        read(remixer, rows, FIELDS, 0)
     (folder / "_remix/train.noise-000000.pcm").unlink()
     with pytest.raises(UserError, match=r"train.noise-000000.pcm is missing"):
-        remixer.read(rows, FIELDS, 0)
+        read(remixer, rows, FIELDS, 0)
     [helper] = set(psutil.Process().children()) - others
     del remixer
     gc.collect()

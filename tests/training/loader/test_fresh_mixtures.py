@@ -32,6 +32,12 @@ def test_two_epochs_have_the_same_keys_and_other_audio(loader, remixable):
     assert all(first[key][0] != second[key][0] for key in first)
 
 
+def test_a_batch_holds_floats_at_their_stated_level(loader):
+    batch = next(iter(loader()))
+    for noisy, length, labels in zip(batch.noisy, batch.lengths, batch.metadata, strict=True):
+        assert 10 * (noisy.square().sum() / length).log10().item() == pytest.approx(labels["level_dbfs"], abs=0.02)
+
+
 def test_ranks_batches_and_a_restart_leave_the_audio_as_it_is(loader):
     first, second = audio_of(whole := loader()), audio_of(whole)
     assert (
