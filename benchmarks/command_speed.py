@@ -27,11 +27,14 @@ from noisemill.cli.main import COMMANDS
 COMMAND = str(Path(sys.executable).with_name("noisemill"))
 HELP_S, INFO_S, DIFF_S = 0.3, 1, 30
 QUICK_RUNS = 3  # A command with a limit of a second or less counts by its median.
-TINY = [
-    *("model.semantic=null", "model.speaker=null", "model.backbone.layers=1", "trainer.steps=4"),
-    *("trainer.warmup_steps=1", "trainer.previews=0", "trainer.validation_batches=1", "sampling.steps=2"),
-]
-SWEEP = {"systems": {"one": "ss-fmse-small"}, "seeds": [0], "scoring": {"metrics": ["si_sdr"]}}
+TINY = {"model.semantic": "null", "model.speaker": "null", "model.backbone.layers": "1", "sampling.steps": "2"}
+TINY |= {"trainer.steps": "4", "trainer.warmup_steps": "1", "trainer.previews": "0", "trainer.validation_batches": "1"}
+SWEEP = {
+    "systems": {"one": "ss-fmse-small"},
+    "set": {key: yaml.safe_load(value) for key, value in TINY.items()},
+    "seeds": [0],
+    "scoring": {"metrics": ["si_sdr"]},
+}
 
 
 class Timed(NamedTuple):
@@ -40,7 +43,7 @@ class Timed(NamedTuple):
 
 
 def small_commands(with_demo: bool) -> Iterator[Timed]:
-    tiny = " ".join(f"--set {own}" for own in TINY)
+    tiny = " ".join(f"--set {key}={value}" for key, value in TINY.items())
     yield from (Timed("--help", HELP_S), Timed("--version", HELP_S), Timed("schema"), Timed("download"))
     yield from map(Timed, ("plan recipe.yaml", "build recipe.yaml --out small"))
     yield Timed("build recipe.yaml --out next --reuse small --set mix.snr_db=5")
@@ -50,7 +53,7 @@ def small_commands(with_demo: bool) -> Iterator[Timed]:
     yield Timed("info run", INFO_S)
     yield Timed("enhance run corpus/speech/0/0.flac --out enhanced")
     yield Timed("evaluate run --data small --out scores --metrics si_sdr")
-    yield Timed(f"sweep sweep.yaml --data small --out swept {tiny}")
+    yield Timed("sweep sweep.yaml --data small --out swept")
     # In full it trains for minutes, and it fetches its voices.
     yield Timed("demo --steps 4" if with_demo else "demo --help")
 
