@@ -18,7 +18,7 @@ def enhance(
     inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Audio files, or folders of them.")],
     out: Annotated[Path, typer.Option(help="Each result is OUT/<input's stem>.wav.")],
     steps: Annotated[int | None, typer.Option(min=1, max=10_000, help="Solver steps. Default: the run's.")] = None,
-    solver: Annotated[str | None, typer.Option(help="euler or midpoint. Default: the run's.")] = None,
+    solver: Annotated[str | None, typer.Option(help="euler, midpoint or mean. Default: the run's.")] = None,
     guidance: Annotated[
         float | None, typer.Option(min=0, max=10, help="Strength of classifier-free guidance. Default: the run's.")
     ] = None,

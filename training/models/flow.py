@@ -9,6 +9,7 @@ from torch import Tensor
 # once, so that what depends on t alone is computed together, outside its loop.
 Field = Callable[[Tensor], Sequence[Callable[[Tensor], Tensor]]]
 Velocity = Callable[[Tensor, Tensor], Tensor]  # Of x_t and t, which is (batch,), or (1,) if all share it.
+MEAN_UNTIL = 0.25  # The time at which `estimate_mean` leaves its paths.
 
 
 def flow_loss(velocity: Velocity, x_0: Tensor, x_1: Tensor, t: Tensor, is_scored: Tensor) -> Tensor:
@@ -41,8 +42,23 @@ def solve_midpoint(field: Field, x_0: Tensor, steps: int) -> Tensor:
     return x_t
 
 
+def estimate_mean(field: Field, x_0: Tensor, steps: int) -> Tensor:
+    """The mean of the estimates of x_1 along the starts of two Euler paths, from x_0 and from -x_0.
+
+    A path from 0 lacks the noise that every x_t of training has, and there a network lets noise back into its estimate.
+    These paths keep theirs, and the mean cancels it. Later on, an estimate is mostly the path's own sample.
+    """
+    times = MEAN_UNTIL * _times(steps, x_0)
+    velocities, total = field(times), torch.zeros_like(x_0)
+    for x_t in (x_0, -x_0):
+        for t, velocity in zip(times, velocities, strict=True):
+            v = velocity(x_t)
+            total, x_t = total + x_t + (1 - t) * v, x_t.add(v, alpha=MEAN_UNTIL / steps)
+    return total / (2 * steps)
+
+
 def _times(count: int, like: Tensor) -> Tensor:
     return torch.arange(count, dtype=like.dtype, device=like.device) / count
 
 
-SOLVERS = {"euler": solve_euler, "midpoint": solve_midpoint}
+SOLVERS = {"euler": solve_euler, "midpoint": solve_midpoint, "mean": estimate_mean}

@@ -38,7 +38,7 @@ Generate = Callable[..., Tensor]  # `generate`, for one model.
 @dataclass(frozen=True)
 class SamplingConfig(Settings):
     steps: int = 32
-    temperature: float | None = None  # The standard deviation of x_0. None is what suits the vocoder.
+    temperature: float | None = None  # The standard deviation of x_0. None is what suits vocoder and solver.
     vocoder: str = "mel-gain"
     vocoder_model: str = DEFAULT_MODEL  # For a vocoder with weights: a hub id or a folder.
     solver: str = "euler"
@@ -61,7 +61,7 @@ class SamplingConfig(Settings):
     def noise_scale(self) -> float:
         if self.temperature is not None:
             return self.temperature
-        return 0.0 if self.vocoder in VOCODERS_OF_THE_MEAN else 1.0
+        return 0.0 if self.vocoder in VOCODERS_OF_THE_MEAN and self.solver != "mean" else 1.0
 
     def require_fit(self, model: ModelConfig) -> None:
         if self.guidance and not model.guidance:

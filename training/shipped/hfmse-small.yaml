@@ -26,4 +26,4 @@ augmentation:
   equalise_noise_db: 10
   lowpass_probability: 0.9
   lowpass_rates: [8000, 16000, 16000, 16000, 16000, 16000, 16000, 16000]
-sampling: {steps: 2, guidance: 0.1}
+sampling: {steps: 4, solver: mean, guidance: 0.1}

@@ -241,7 +241,7 @@ def test_guidance_extrapolates_from_the_unconditional_velocity():
 
 def test_a_batch_is_enhanced_like_its_samples_with_conditions_once_and_one_pass_a_step():
     (model, config), calls = tiny("combined-small"), []
-    sampling = replace(config.sampling, steps=3, temperature=1, vocoder="bigvgan")
+    sampling = replace(config.sampling, steps=3, solver="euler", temperature=1, vocoder="bigvgan")
     _, alone = enhance_batch(model, batch_of(2500), sampling, seed=1)
     for name in ("harmonic", "speaker", "semantic", "backbone"):
         getattr(model, name).register_forward_hook(lambda *_, name=name: calls.append(name))

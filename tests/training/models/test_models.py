@@ -114,6 +114,18 @@ def test_the_gaussian_field_carries_noise_to_its_gaussian():
     torch.testing.assert_close(x_1, 3 + 0.5 * x_0, atol=0.01, rtol=0)
 
 
+@pytest.mark.parametrize("steps", [1, 4, 32])
+def test_the_mean_is_found_from_paths_that_keep_their_noise(steps):
+    x_0, spreads = torch.randn(1, 50, 4), []
+
+    def field(x_t, t):
+        spreads.append((x_t.std() / x_0.std() / (1 - t)).item())
+        return gaussian_velocity(x_t, t, torch.tensor(3.0), torch.tensor(0.25))
+
+    torch.testing.assert_close(SOLVERS["mean"](field_of(field), x_0, steps), torch.full_like(x_0, 3))
+    assert spreads == pytest.approx([1] * 2 * steps, abs=0.02)
+
+
 @pytest.mark.parametrize(("name", "order", "evaluations"), [("euler", 1, 1), ("midpoint", 2, 2)])
 def test_the_solvers_show_their_order(name, order, evaluations):
     x_0, times = torch.randn(1, 5, 4, dtype=torch.float64), []

@@ -40,6 +40,7 @@ def test_a_crop_under_augmentation_is_the_datas(tmp_path, seconds):
 
 @pytest.mark.parametrize("name", ["ss-fmse", "ss-fmse-24k", "hfmse", "combined", "ss-fmse-small", "hfmse-small"])
 def test_the_temperature_follows_the_vocoder_unless_it_is_given(name):
-    sampling = load_config(name).sampling
+    sampling = replace(load_config(name).sampling, solver="euler")
+    assert replace(sampling, vocoder="mel-gain", solver="mean").noise_scale == 1
     assert [replace(sampling, vocoder=own).noise_scale for own in ("mel-gain", "griffin-lim", "bigvgan")] == [0, 0, 1]
     assert replace(sampling, vocoder="mel-gain", temperature=0.5).noise_scale == 0.5
