@@ -20,7 +20,7 @@ HALF_GAIN_ABOVE_FLOOR = 0.7
 
 @dataclass(frozen=True)
 class BandSplitConfig(Settings):
-    layers: int = 2
+    layers: int = 3
     width: int = 64
     group_bands: int = 8
     floor_reach: int = 50  # In frames, each way.

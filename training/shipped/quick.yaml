@@ -11,10 +11,11 @@ data:
     babble_probability: 0.12
     clean_probability: 0.03
     noise_only_probability: 0.03
+    distortions: {wind: {probability: 0.05}}
 model:
   mel: {n_fft: 512, bands: 96}
   backbone: null
-  band_split: {layers: 2, width: 64}
+  band_split: {layers: 3, width: 64}
   head: residual
   semantic: null
   speaker: null
@@ -31,5 +32,5 @@ trainer:
   log_every: 100
   save_every: 1000
   validation_batches: 20
-augmentation: {equalise_db: 3, equalise_noise_db: 10}
+augmentation: {equalise_db: 4, equalise_noise_db: 10, coloured_probability: 0.35}
 sampling: {steps: 1, temperature: 0}
