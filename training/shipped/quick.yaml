@@ -21,7 +21,7 @@ model:
   speaker: null
 losses: {flow: 0.1, waveform: 1}
 trainer:
-  steps: 12000
+  steps: 9000
   batch_seconds: 12
   optimizer: muon
   learning_rate: 4.0e-3

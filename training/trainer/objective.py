@@ -65,8 +65,8 @@ def draw(batch: Batch, config: Config, *occasion: object, padded_length: int | N
         passbands = torch.stack([draw_passband(config.augmentation, mel, own) for own in generators])
     if config.augmentation.coloured_probability:
         colours = torch.zeros(len(frames), padded_length)
-        for row, length, *own in zip(colours, batch.lengths.tolist(), generators, distorted, strict=True):
-            row[:length] = draw_colour(config.augmentation, length, mel.sample_rate, *own)
+        for row, length, own, is_distorted in zip(colours, batch.lengths.tolist(), generators, distorted, strict=True):
+            row[:length] = draw_colour(config.augmentation, length, mel.sample_rate, own, is_distorted)
     sizes = _sizes(masks, _contrasts(batch))
     counts = {name: int(sizes[name]) for name in loss_weights(config)}
     return Draws(x_0, t, curves, colours, passbands, gains, masks, counts)
