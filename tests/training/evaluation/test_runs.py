@@ -131,7 +131,7 @@ def test_work_is_reused_until_what_it_depends_on_changes(score, variant, work, m
     seen.append(values(score(System("a", run, QUICK), max_files=2), "a"))
     assert len(enhanced) == 11 and len({tuple(own.values()) for own in seen}) == 5
 
-    monkeypatch.setattr(enhancing, "code_hash", lambda: "another release")
+    monkeypatch.setattr(enhancing, "noisemill_hash", lambda: "another release")
     score(System("a", run, QUICK), max_files=2)
     assert len(enhanced) == 13
     support.write(enhanced[-1], support.voice(1))
