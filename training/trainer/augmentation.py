@@ -56,7 +56,8 @@ def draw_colour(
     if is_distorted or rng.random() >= config.coloured_probability:
         return torch.zeros(length)
     noise = varied_noise(length, sample_rate, rng)
-    return torch.from_numpy(noise * np.sqrt(rng.uniform(LEAST_COLOURED_SHARE, 1) / (noise @ noise))).float()
+    energy = np.square(noise).sum()  # A dot product would wake BLAS's threads, which then spin on torch's cores.
+    return torch.from_numpy(noise * np.sqrt(rng.uniform(LEAST_COLOURED_SHARE, 1) / energy)).float()
 
 
 def recolour(noisy: Tensor, clean: Tensor, colours: Tensor) -> Tensor:
