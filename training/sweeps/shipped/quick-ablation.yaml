@@ -8,7 +8,7 @@ systems:
   AdamW: {config: quick, set: {trainer.optimizer: adamw}}
   semantic: {config: quick, set: {model.semantic: {width: 32}}}
   speaker: {config: quick, set: {model.speaker: {width: 16}}}
-set: {trainer.steps: 500, trainer.validation_batches: 0, trainer.previews: 0}
+set: {trainer.steps: 400, trainer.validation_batches: 0, trainer.previews: 0}
 seeds: [0, 1]
 scoring:
   metrics: [pesq, stoi, si_sdr]
