@@ -86,6 +86,7 @@ def build_dataset(
         _check_unchanged(existing, recipe, fingerprints)
     encoders = None
     if choices := recipe.embeddings.chosen:
+        executor.import_ahead(__name__)
         from .encoder_actors import start_encoders  # It imports torch.
 
         encoders = start_encoders(choices, executor)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
+from importlib import import_module
 from typing import Any
 
 import ray
@@ -118,6 +119,11 @@ class Executor:
             waiting.go_on(len(ready))
         return ready
 
+    def import_ahead(self, module: str) -> None:
+        """Has this machine's workers import it now, while the driver is busy with something that needs one core."""
+        for _ in range(0 if self.is_cluster else self.cpus):
+            _map.remote(_import, [module])
+
     def require_shared(self, file: Location) -> None:
         """`file` is one that the driver has written to the output folder."""
         self.on_each_node(partial(_require_file, file))
@@ -158,6 +164,10 @@ class Executor:
                 cause = str(error).strip().splitlines()[-1]
                 raise UserError(f"The node {node.name} cannot run noisemill ({cause}). Install it there.") from None
         return results
+
+
+def _import(module: str) -> None:
+    import_module(module)
 
 
 def _require_file(file: Location, _: Node) -> None:
