@@ -35,7 +35,8 @@ def report(what: str, found: float, target: str, is_met: bool) -> bool:
 
 def run(corpus: Path, work: Path) -> bool:
     data, model, pairs = work / "dataset", work / "run", corpus / "voicebank"
-    build(corpus / "recipe.yaml", data, overrides=["shards.remixable=true"])
+    if not (data / "dataset.json").exists():
+        build(corpus / "recipe.yaml", data, overrides=["shards.remixable=true"])
     train("quick", data, model)
     seconds = json.loads((model / "log.jsonl").read_text().splitlines()[-1])["seconds"]
     met = [report("Training, seconds", seconds, f"at most {MOST_TRAINING_SECONDS}", seconds <= MOST_TRAINING_SECONDS)]
@@ -48,7 +49,7 @@ def run(corpus: Path, work: Path) -> bool:
         met.append(report(f"VoiceBank {metric}, from {before:.3f}", found, f"at least {target}", found >= target))
 
     for name in RECOGNISERS:
-        scores = evaluate(f"quick={model}", data=data, out=work / "words", metrics="wer", asr_model=name)
+        scores = evaluate(f"quick={model}", data=data, out=work / "words" / name, metrics="wer", asr_model=name)
         found, before = mean(scores, "quick", "wer"), mean(scores, UNPROCESSED, "wer")
         met.append(report(f"WER, {name}", found, f"at most the input's {before:.3f}", found <= before))
 
