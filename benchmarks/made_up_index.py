@@ -87,7 +87,7 @@ def _supervision(source: str, path: str, group: str) -> str:
 
 
 def _fingerprints(numbers: range, seed: int, block: int = 1000) -> list[bytes]:
-    found = []
+    found: list[bytes] = []
     for start in range(numbers.start // block * block, numbers.stop, block):
         rng, shape = np.random.default_rng([seed, start]), (block, PEAKS)
         ticks = rng.integers(round(SECONDS / TICK_S), size=shape, dtype=PEAK)

@@ -11,6 +11,7 @@ import json
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from noisemill.pipeline import build
 from noisemill.training import enhance, evaluate, train
@@ -42,8 +43,8 @@ def run(corpus: Path, work: Path) -> bool:
     met = [report("Training, seconds", seconds, f"at most {MOST_TRAINING_SECONDS}", seconds <= MOST_TRAINING_SECONDS)]
 
     enhance(model, pairs / "noisy", enhanced := work / "enhanced")
-    options = {"clean": pairs / "clean", "noisy": pairs / "noisy", "estimates": f"quick={enhanced}"}
-    scores = evaluate(out=work / "voicebank", metrics=list(VOICEBANK_TARGETS), **options)  # type: ignore[arg-type]
+    options: dict[str, Any] = {"clean": pairs / "clean", "noisy": pairs / "noisy", "estimates": f"quick={enhanced}"}
+    scores = evaluate(out=work / "voicebank", metrics=list(VOICEBANK_TARGETS), **options)
     for metric, target in VOICEBANK_TARGETS.items():
         found, before = mean(scores, "quick", metric), mean(scores, UNPROCESSED, metric)
         met.append(report(f"VoiceBank {metric}, from {before:.3f}", found, f"at least {target}", found >= target))
@@ -53,7 +54,7 @@ def run(corpus: Path, work: Path) -> bool:
         found, before = mean(scores, "quick", "wer"), mean(scores, UNPROCESSED, "wer")
         met.append(report(f"WER, {name}", found, f"at most the input's {before:.3f}", found <= before))
 
-    def score_alone(kind: str, metric: str, **sampling: None) -> float:
+    def score_alone(kind: str, metric: str, **sampling: Any) -> float:
         """On the same test split, with all its samples of one kind."""
         only = f"splits.mix={{test: {{{kind}_probability: 1}}}}"
         build(corpus / "recipe.yaml", folder := work / kind, overrides=[only, *NO_EMBEDDINGS], reuse=data)

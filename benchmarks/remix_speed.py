@@ -82,7 +82,7 @@ def epochs(loader: ShardLoader, count: int = 1) -> Callable[[], int]:
 
 
 def compare_with_lhotse(name: str, dataset: Dataset, crop_seconds: float | None) -> bool:
-    root = Path(dataset.folder).parent
+    root = Path(str(dataset.folder)).parent
     recordings = {path.relative_to(root).as_posix(): Recording.from_file(path) for path in root.glob("*/*/a.wav")}
     loader = ShardLoader(dataset.folder, "train", remix=True, crop_seconds=crop_seconds)
     remixer = Remixer(dataset, "train", loader.seed, {}, round(crop_seconds * RATE) if crop_seconds else None)

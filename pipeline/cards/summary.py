@@ -62,7 +62,7 @@ def summarise_dataset(dataset: Dataset) -> dict[str, Any]:
 
 def _audit(dataset: Dataset) -> dict[str, Any] | None:
     """The one that ended the build. Format 1 has none."""
-    if AUDIT not in dataset.description.checksums and not (dataset.folder / AUDIT).is_file():
+    if not (dataset.folder / AUDIT).is_file():
         return None
     try:
         audit = json.loads(dataset.read_record(AUDIT))

@@ -28,9 +28,6 @@ BUCKET_FRAMES = 32
 # About what keeps a device busy. More would only make a lone clip slower.
 BATCH_FRAMES = {"cpu": 384, "cuda": 2048}
 
-# They keep the input's own detail, or start from it, so sampled detail would only be random gain.
-VOCODERS_OF_THE_MEAN = ("mel-gain", "griffin-lim")
-
 Key = TypeVar("Key")
 Generate = Callable[..., Tensor]  # `generate`, for one model.
 
@@ -59,9 +56,10 @@ class SamplingConfig(Settings):
 
     @property
     def noise_scale(self) -> float:
+        """It imports the vocoder's class, which must be trusted by now."""
         if self.temperature is not None:
             return self.temperature
-        return 0.0 if self.vocoder in VOCODERS_OF_THE_MEAN and self.solver != "mean" else 1.0
+        return 1.0 if self.solver == "mean" else VOCODERS.find(self.vocoder).temperature
 
     def require_fit(self, model: ModelConfig) -> None:
         if self.guidance and not model.guidance:
@@ -151,7 +149,7 @@ def enhance_batch(model: FlowModel, batch: "Batch", sampling: SamplingConfig, se
     noisy, counts = gain * batch.noisy, frames.tolist()
     inputs = Inputs(mel(noisy, batch.lengths), frames, batch.semantic, batch.semantic_lengths, batch.speaker)
     noise = [torch.randn(count, mel.config.bands, generator=torch.Generator().manual_seed(seed)) for count in counts]
-    x_0 = pad_sequence(noise, batch_first=True).to(noisy.device)
+    x_0 = _stacked(noise, *inputs.is_real.shape).to(noisy.device)  # Crops may be padded beyond the longest.
     try:
         generated = generate(model.eval(), model.conditions(inputs), inputs.is_real, x_0, sampling)
     finally:
@@ -160,7 +158,8 @@ def enhance_batch(model: FlowModel, batch: "Batch", sampling: SamplingConfig, se
         vocode_within_limit(vocoder, generated[row, None, :count], noisy[row, None, :length], share)[0]
         for row, (count, length) in enumerate(zip(counts, batch.lengths.tolist(), strict=True))
     ]
-    return generated * inputs.is_real[..., None], pad_sequence(audio, batch_first=True) / gain
+    padded = pad_sequence(audio, batch_first=True)
+    return generated * inputs.is_real[..., None], F.pad(padded, (0, noisy.shape[1] - padded.shape[1])) / gain
 
 
 def _stacked(clips: Sequence[Tensor], rows: int, frames: int) -> Tensor:

@@ -31,6 +31,7 @@ class Vocoder(ABC):
     """It works on the mel's device. `model` is the hub id or folder of its weights, if it has some."""
 
     files: tuple[str, ...] = ()  # Its weights in `model`, as glob patterns. Audio is reused only if they are the same.
+    temperature = 1.0  # What suits it, unless `sampling` gives one.
     highest_peak = math.inf  # Louder audio is turned down for it, and back up afterwards.
 
     def __init__(self, mel: Mel, model: str) -> None:
@@ -68,6 +69,8 @@ class Vocoder(ABC):
 class MelGain(Vocoder):
     """Filters the input by the ratio of the generated mel to its own, capped at 1."""
 
+    temperature = 0.0  # It keeps the input's own detail, so sampled detail would only be random gain.
+
     @property
     def context_frames(self) -> int:
         return self.mel.config.reach_frames
@@ -84,6 +87,8 @@ class MelGain(Vocoder):
 
 class GriffinLim(Vocoder):
     """Takes all magnitudes from the generated mel. Its search for phases starts from the input's."""
+
+    temperature = 0.0
 
     @property
     def context_frames(self) -> int:

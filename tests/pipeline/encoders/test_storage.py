@@ -80,7 +80,7 @@ def test_the_audit_checks_codes_and_ranges(storage, low, fault):
     encoders = {"semantic": EncoderIdentity.model_construct(width=4, frames_per_second=50, storage=storage)}
     expected = Expectation(Path(), {}, ["semantic"], RATE, "direct", encoders, {}, None)
     with pytest.raises(_Fault, match=fault):
-        _check_embeddings(arrays, {"num_samples": RATE}, expected)
+        _check_embeddings(arrays, {"num_samples": RATE, "speaker": "a:b"}, expected)
 
 
 def test_a_speaker_embedding_cannot_be_bytes(tmp_path, corpus):

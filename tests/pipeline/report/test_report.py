@@ -167,7 +167,7 @@ def test_provided_pairs_and_sets_without_references(build, tmp_path):
     (tmp_path / "audio/pairs.csv").write_text("\n".join(lines))
     source = {"name": "given", "role": "pairs", "corpus": "table", "path": "pairs.csv", "licence": "CC0"}
     html = page_of(build(tmp_path / "audio", sources=[source]).folder)
-    assert len(audio_of(html)) == 7 and ["CC0", "given"] in rows_of(html, "sources")
+    assert len(audio_of(html)) == 7 and ["CC0", "No conditions", "given"] in rows_of(html, "sources")
     assert ["train", "provided", "5.0", "5.0", "5.0"] in rows_of(html, "mixing")
     assert ["blind", "provided", *"\N{EN DASH}" * 3] in rows_of(html, "mixing")
     assert "do not say what their noise is" in html

@@ -172,3 +172,12 @@ def test_coloured_noise_keeps_the_snr_and_the_padding_and_spares_what_is_distort
     torch.testing.assert_close(after.norm(dim=1), before.norm(dim=1), rtol=0.03, atol=0)
     assert (torch.cosine_similarity(before, after)[:2] < 0.73).all()
     assert torch.equal(heard[2:], batch.noisy[2:]) and not heard[1, 7000:].any()
+
+
+def test_a_batch_of_crops_that_are_all_short_is_enhanced():
+    model, config = scrambled("quick", NARROW)
+    batch = batch_of(5000, 7000)
+    wide = replace(batch, noisy=torch.nn.functional.pad(batch.noisy, (0, 9000)))
+    audio, expected = (enhance_batch(model, own, config.sampling, 0)[1] for own in (wide, batch))
+    assert audio.shape == wide.noisy.shape and not audio[:, 7000:].any()
+    torch.testing.assert_close(audio[:, :7000], expected, atol=1e-4, rtol=1e-3)
