@@ -7,8 +7,8 @@ systems:
   fixed mixtures: {config: quick, set: {data.remix: false, data.mix: null}}
   AdamW: {config: quick, set: {trainer.optimizer: adamw}}
   semantic: {config: quick, set: {model.semantic: {width: 32}}}
-  speaker: {config: quick, set: {model.speaker: {width: 16}}}
-set: {trainer.steps: 400, trainer.validation_batches: 0, trainer.previews: 0}
+  speaker: {config: quick, set: {model.speaker: {width: 16, infonce_weight: 0}}}
+set: {trainer.steps: 300, trainer.validation_batches: 0, trainer.previews: 0}
 seeds: [0, 1]
 scoring:
-  metrics: [pesq, stoi, si_sdr]
+  metrics: [pesq, si_sdr]
