@@ -1,4 +1,4 @@
-# The best model that half an hour of two CPU cores gives, in one solver step. It needs a remixable dataset.
+# A model for half an hour of two CPU cores, and one solver step. It needs a remixable dataset.
 # docs/models.md explains it.
 data:
   remix: true
