@@ -151,7 +151,8 @@ def test_blocks_join_as_if_vocoded_whole_and_silence_stays_silent(hfmse_run, req
     options = {"vocoder": name}
     if name == "bigvgan":
         options = {"vocoder_model": request.getfixturevalue("checkpoint")(sampling_rate=RATE)}
-    enhancer = Enhancer(hfmse_run, "cpu", steps=1, **options)
+    # Without starting noise, which is drawn in blocks too.
+    enhancer = Enhancer(hfmse_run, "cpu", steps=1, temperature=0, **options)
     audio = np.concatenate([voice(2), np.zeros(8000), 1e-4 * hiss(0.5), voice(2.01, seed=1)])
     whole = enhancer.enhance(audio, RATE)
     monkeypatch.setattr(enhancer_module, "BLOCK_FRAMES", 110)
