@@ -4,7 +4,6 @@ import csv
 import gzip
 import hashlib
 import io
-import json
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.json as pj
 import pyarrow.parquet as pq
 
 from ...recipes.errors import UserError
@@ -144,18 +144,26 @@ class Dataset:
         except (OSError, EOFError, zlib.error) as error:
             raise self._damaged(path, error) from None
 
+    def files_of(self, source: str) -> pa.Table:
+        """The name, group and sha256 of each file or part in a source's manifest. An older format may lack it."""
+        path, table = manifest_path(source, "supervisions"), SUPERVISION.empty_table()
+        if self.description.has_checksums or (self.folder / path).is_file():
+            try:
+                if lines := gzip.decompress(self.read_record(path)):
+                    parsing = pj.ParseOptions(SUPERVISION, unexpected_field_behavior="ignore")
+                    table = pj.read_json(pa.BufferReader(lines), pj.ReadOptions(False, block_size=1 << 26), parsing)
+            except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
+                raise self._damaged(path, error) from None
+        names = pc.list_element(pc.split_pattern(table["id"], "#", max_splits=1, reverse=True), 0)
+        files = pa.table([names, *table["custom"].flatten()], ["name", "group", "sha256"])
+        if files["group"].null_count or files["sha256"].null_count:
+            raise self._damaged(path, "a line has no group or no sha256")
+        return files.group_by(files.column_names, use_threads=False).aggregate([])
+
     def source_files(self) -> list[tuple[str, str]]:
-        """The group and the hash of each file that the manifests list. A copy of an older format may lack them."""
-        files: set[tuple[str, str]] = set()
-        for source in self.description.recipe.sources:
-            path = manifest_path(source.name, "supervisions")
-            if self.description.has_checksums or (self.folder / path).is_file():
-                try:
-                    listed = (json.loads(line)["custom"] for line in self.manifest(source.name, "supervisions"))
-                    files.update((own["group"], f"sha256:{own['sha256'][:16]}") for own in listed)
-                except (ValueError, KeyError) as error:
-                    raise self._damaged(path, error) from None
-        return sorted(files)
+        """The group and the hash of each file that the manifests list."""
+        listed = (row for source in self.description.recipe.sources for row in self.files_of(source.name).to_pylist())
+        return sorted({(own["group"], f"sha256:{own['sha256'][:16]}") for own in listed})
 
     def fields(self, split: str, chosen: Collection[str] | None = None) -> list[str]:
         """The members that every sample of the split has, or the `chosen` ones, which must be among them."""
@@ -220,6 +228,9 @@ class Dataset:
                     f"{path} is missing, or is not the {entry.bytes} bytes that were written. "
                     "Restore it, or build into a new folder."
                 )
+
+
+SUPERVISION = pa.schema({"id": pa.string(), "custom": pa.struct({"group": pa.string(), "sha256": pa.string()})})
 
 
 def manifest_path(source: str, kind: str) -> str:

@@ -1,7 +1,5 @@
 """The recordings that a dataset's splits hold, and those that its earlier versions held, as its records give them."""
 
-import gzip
-import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,15 +10,13 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.json as pj
 import pyarrow.parquet as pq
 
 from ...manifests.duplicates.fingerprint_table import FINGERPRINTS
 from ...manifests.duplicates.fingerprints import VERSION
-from ...manifests.duplicates.matching import GroupMatch, Recording, match
-from ...recipes.errors import UserError
+from ...manifests.duplicates.matching import Recording
 from ...recipes.schema import GroupKind
-from .folder import MANIFESTS, SCAN_CACHE, Dataset, manifest_path
+from .folder import MANIFESTS, SCAN_CACHE, Dataset
 
 # By role.
 GROUP_KINDS: Mapping[str, GroupKind] = {"speech": "speaker", "pairs": "speaker", "noise": "noise", "rir": "room"}
@@ -37,13 +33,7 @@ ABSENT_SCHEMA = pa.schema(
     },
     metadata={"version": str(VERSION)},
 )
-SUPERVISION = pa.schema({"id": pa.string(), "custom": pa.struct({"group": pa.string(), "sha256": pa.string()})})
 FORMAT_2_FINGERPRINTS = 2  # Their version, which its cache does not state.
-
-
-def match_groups(old: Dataset, new: Dataset) -> list[GroupMatch]:
-    """The groups that two datasets have in common, under any names."""
-    return match(*recordings_to_match(old, new)).groups
 
 
 def recordings_of(dataset: Dataset) -> list[Recording]:
@@ -72,7 +62,7 @@ def recordings_to_match(old: Dataset, new: Dataset) -> tuple[list[Recording], li
 
 def _files(dataset: Dataset) -> pa.Table:
     """Kind, name, group, sha256 and split. The split is null where the group's says it all."""
-    parts = [(GROUP_KINDS[own.role], source_files(dataset, own.name)) for own in dataset.description.recipe.sources]
+    parts = [(GROUP_KINDS[own.role], dataset.files_of(own.name)) for own in dataset.description.recipe.sources]
     files = pa.concat_tables(own.add_column(0, "kind", pa.repeat(kind, len(own))) for kind, own in parts)
     speakers = [group for kind, group, _ in dataset.groups() if kind == "speaker"]
     if len(set(speakers)) == len(speakers):
@@ -100,21 +90,6 @@ def _recordings(dataset: Dataset, files: pa.Table) -> list[Recording]:
     ]
     with_files = {own[:2] for own in recordings}
     return [*recordings, *(own for key, own in groups.items() if key not in with_files)]
-
-
-def source_files(dataset: Dataset, source: str) -> pa.Table:
-    """The name, group and sha256 of each file or part in a source's manifest. A copy of an older format may lack it."""
-    path, table = manifest_path(source, "supervisions"), SUPERVISION.empty_table()
-    if dataset.description.has_checksums or (dataset.folder / path).is_file():
-        try:
-            if lines := gzip.decompress(dataset.read_record(path)):
-                parsing = pj.ParseOptions(SUPERVISION, unexpected_field_behavior="ignore")
-                table = pj.read_json(pa.BufferReader(lines), pj.ReadOptions(False, block_size=1 << 26), parsing)
-        except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
-            raise UserError(f"{dataset.folder / path} is damaged ({error}). Restore it or build again.") from None
-    names = pc.list_element(pc.split_pattern(table["id"], "#", max_splits=1, reverse=True), 0)
-    files = pa.table([names, *table["custom"].flatten()], ["name", "group", "sha256"])
-    return files.group_by(files.column_names, use_threads=False).aggregate([])
 
 
 def _fingerprints(dataset: Dataset, names: pa.ChunkedArray) -> list[bytes]:

@@ -16,7 +16,8 @@ from noisemill.pipeline.building.output_folder import Output
 from noisemill.pipeline.building.survey import list_sources, scan_sources, survey
 from noisemill.pipeline.dataset.description import FORMAT_VERSION, parse_description
 from noisemill.pipeline.dataset.folder import Dataset
-from noisemill.pipeline.dataset.recordings import absent_from, match_groups
+from noisemill.pipeline.dataset.leaks import Overlap
+from noisemill.pipeline.dataset.recordings import absent_from
 from noisemill.recipes.corpora.base import Workspace
 from noisemill.recipes.errors import UserError
 from support import HERE, LIGHT_ENCODERS, RATE, clean_voice, hiss, map_here, recipe_for, source, write, write_recipe
@@ -127,7 +128,7 @@ def test_no_group_moves_through_any_change(version, root, tmp_path):
     convert(root, rename=True)
     rename_groups(root, "new_")
     assert len(step(sources=renamed_sources())) == 36
-    matches = match_groups(first, latest)
+    matches = Overlap(first, latest).matches
     assert len(matches) == 27 and all(own.by == "fingerprint" and own.old_splits == own.new_splits for own in matches)
 
 
