@@ -22,4 +22,4 @@ def vocode_within_limit(vocoder: Vocoder, generated: Tensor, noisy: Tensor, shar
         return vocoder(generated, noisy, peak).lerp(noisy, share)
     mel = vocoder.mel
     mixed = mel.to_magnitude(generated).lerp(mel.band_magnitudes(mel.stft(noisy)), share)
-    return vocoder((mixed.log() - mel.config.mean) / mel.config.scale, noisy, peak)
+    return vocoder(mel.of_magnitude(mixed), noisy, peak)

@@ -79,7 +79,10 @@ class Mel(nn.Module):
         return self.of_spectrum(self.stft(audio, lengths))
 
     def of_spectrum(self, spectrum: Tensor) -> Tensor:
-        return (self.band_magnitudes(spectrum).log() - self.config.mean) / self.config.scale
+        return self.of_magnitude(self.band_magnitudes(spectrum))
+
+    def of_magnitude(self, bands: Tensor) -> Tensor:
+        return (bands.log() - self.config.mean) / self.config.scale
 
     def band_magnitudes(self, spectrum: Tensor) -> Tensor:
         offset = BIGVGAN_POWER_OFFSET if self.config.style == "bigvgan" else 0
