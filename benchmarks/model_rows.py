@@ -47,7 +47,7 @@ TOLERANCE = {"cpu": 1e-3, "cuda": 0.05}
 STOCK_TOLERANCE = 0.08  # Qwen2-Audio runs in bfloat16 everywhere.
 PATHS = {"default": False, "compile": True}
 TINY = ["model.backbone={layers: 1, width: 32, heads: 2, feed_forward: 32, position_kernel: 3}"]
-TINY_BEST = ["model.band_split={layers: 1, width: 16, group_bands: 16}"]
+TINY_BEST = ["model.band_split={layers: 1, width: 16, group_bands: 16}", "model.listener={model_width: 64, layers: 1}"]
 RATE_OF_LEARNING = 1e-5
 
 

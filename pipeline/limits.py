@@ -1,7 +1,9 @@
 """How much of this machine a job may use. A scheduler or a container gives it less than the machine has."""
 
+import ctypes
 import math
 import os
+import platform
 import re
 import sys
 from collections.abc import Iterator
@@ -11,6 +13,7 @@ from ..recipes.errors import UserError
 
 PROCESS = Path("/proc/self")
 WORKER_BYTES = 2**29  # A worker's libraries, and the audio that it holds.
+M_TOP_PAD, M_MMAP_THRESHOLD = -2, -3  # From glibc's malloc.h.
 
 
 def check_platform() -> None:
@@ -45,6 +48,13 @@ def free_memory_bytes() -> int:
 def default_workers() -> int:
     """One for each CPU, as far as half of the memory goes. Models and Ray's object store need the rest."""
     return max(min(usable_cpus(), free_memory_bytes() // (2 * WORKER_BYTES)), 1)
+
+
+def keep_freed_memory() -> None:
+    """Or glibc would hand each batch's memory back to the system, and fault it in again for the next."""
+    if platform.libc_ver()[0] == "glibc":
+        for parameter, size in ((M_TOP_PAD, 2**28), (M_MMAP_THRESHOLD, 2**25)):
+            ctypes.CDLL(None).mallopt(parameter, size)
 
 
 def _cgroups(controller: str) -> Iterator[Path]:

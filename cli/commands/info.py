@@ -13,7 +13,7 @@ from .options import Json
 app = typer.Typer()
 
 SHOWN_ROWS = 6
-MODEL_PARTS = ("harmonic", "infilling", "guidance")
+MODEL_PARTS = ("listener", "harmonic", "infilling", "guidance")
 
 
 @app.command()

@@ -16,11 +16,10 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from ...recipes.errors import UserError
+from ..limits import keep_freed_memory
 
 T = TypeVar("T")
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-# Or glibc would hand each batch's memory back to the system, and fault it in again for the next.
-KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 28), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
 
 
 class HelperProcesses:
@@ -52,10 +51,7 @@ class _Helper:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__],
                 stdin=theirs.fileno(),
-                env=KEEP_MEMORY
-                | os.environ
-                | ONE_THREAD
-                | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
                 start_new_session=True,
             )
         self._socket.settimeout(None)
@@ -83,6 +79,7 @@ def _serve() -> None:
     # A job that is told to stop may finish its step first.
     for number in (signal.SIGTERM, signal.SIGUSR1):
         signal.signal(number, signal.SIG_IGN)
+    keep_freed_memory()
     connection = socket.socket(fileno=sys.stdin.fileno())
     with suppress(EOFError, ConnectionError), connection.makefile("rwb") as parent:
         function = pickle.load(parent)

@@ -17,7 +17,7 @@ from ..evaluation.results import Results
 from ..trainer.loop import TrainingResult
 from .corpus import write_corpus, write_recipe
 
-STEPS = 400
+STEPS = 300
 MARKER = ".noisemill-demo"
 FOLDERS = ("corpus", "dataset", "run", "evaluation")
 # These are quick, and install without a C compiler.

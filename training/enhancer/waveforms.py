@@ -134,8 +134,9 @@ class Enhancer:
                     embedding = next(semantics)
                     semantic, semantic_length = self._batch_of_one(embedding), self._batch_of_one(len(embedding))
                 audio, skip = self._excerpt(track, window, config.reach_frames)
-                mel = self.model.mel(gain * self._batch_of_one(audio))[:, skip : skip + len(window)]
-                inputs = Inputs(mel, self._batch_of_one(len(window)), semantic, semantic_length, speaker)
+                noisy = gain * self._batch_of_one(audio)
+                mel, frames = self.model.mel(noisy)[:, skip : skip + len(window)], self._batch_of_one(len(window))
+                inputs = Inputs(mel, frames, semantic, semantic_length, speaker, noisy[:, skip * config.hop :])
                 x_0 = self._batch_of_one(noise.read(window.start, window.stop))
                 yield (track, window.start), self.model.conditions(inputs)[0], x_0[0]
 

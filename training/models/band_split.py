@@ -21,12 +21,13 @@ HALF_GAIN_ABOVE_FLOOR = 0.7
 @dataclass(frozen=True)
 class BandSplitConfig(Settings):
     layers: int = 3
-    width: int = 64
+    width: int = 80
     group_bands: int = 8
+    group_frames: int = 4
     floor_reach: int = 50  # In frames, each way.
 
     def __post_init__(self) -> None:
-        self.require_size(64, "layers", "group_bands")
+        self.require_size(64, "layers", "group_bands", "group_frames")
         self.require_size(MOST_WIDTH // 8, "width")
         self.require_size(MOST_REACH_FRAMES, "floor_reach")
         if self.width % 8 or self.group_bands % 2:
@@ -36,18 +37,21 @@ class BandSplitConfig(Settings):
 
 
 class BandSplit(nn.Module):
-    """Hidden states are (frames, batch, groups, width), which both kinds of mixing can take without a copy."""
+    """Hidden states are (strides, batch, groups, width), which both kinds of mixing can take without a copy.
+
+    A stride is `group_frames` frames.
+    """
 
     def __init__(self, config: BandSplitConfig, mel: MelConfig, in_channels: int) -> None:
         super().__init__()
         width, size, groups = config.width, config.group_bands, mel.bands // config.group_bands
-        self.mel, self.floor_reach = mel, config.floor_reach
+        self.mel, self.config, stride = mel, config, config.group_frames
         # A group also sees the nearer half of each neighbour, and the frames before and after.
-        self.project = nn.Conv2d(2, width, (3, 2 * size), (1, size), (1, size // 2))
+        self.project = nn.Conv2d(2, width, (stride + 2, 2 * size), (stride, size), (1, size // 2))
         self.places = nn.Parameter(torch.empty(groups * width).uniform_(-0.2, 0.2))
         self.others = nn.Linear(in_channels - mel.bands, groups * width) if in_channels > mel.bands else None
         self.blocks = nn.ModuleList(Block(width, groups) for _ in range(config.layers))
-        self.output = nn.Linear(width, 3 * size)
+        self.output = nn.Linear(width, 3 * stride * size)
         for layer in filter(None, (self.others, self.output)):
             nn.init.zeros_(layer.weight)
             nn.init.zeros_(layer.bias)
@@ -59,15 +63,22 @@ class BandSplit(nn.Module):
     def forward(self, conditions: Tensor, is_real: Tensor) -> Tensor:
         """From the noisy mel and any other conditions, to a change in each band, at most 0, and a log-variance."""
         noisy, others = conditions.tensor_split([self.mel.bands], dim=-1)
-        salience = above_floor(noisy, is_real, self.floor_reach) - HALF_GAIN_ABOVE_FLOOR
-        features = torch.stack([noisy, salience], dim=-1) * is_real[..., None, None]
+        noisy, stride, frames = noisy.detach(), self.config.group_frames, noisy.shape[1]
+        salience = above_floor(noisy, is_real, self.config.floor_reach) - HALF_GAIN_ABOVE_FLOOR
+
+        def padded(values: Tensor) -> Tensor:
+            return F.pad(values * is_real[..., None], (0, 0, 0, -frames % stride))
+
+        features = torch.stack([padded(noisy), padded(salience)], dim=-1)
         hidden = self.project(features.permute(0, 3, 1, 2)).permute(2, 0, 3, 1)
-        shift = self.places if self.others is None else self.places + self.others(others.transpose(0, 1))
+        shift: Tensor = self.places
+        if self.others:
+            shift = shift + self.others(F.gelu(padded(others).unflatten(1, (-1, stride)).mean(dim=2).transpose(0, 1)))
         hidden = (hidden + shift.unflatten(-1, hidden.shape[-2:])).contiguous()
         for block in self.blocks:
-            hidden = block(hidden, is_real.T[..., None, None].to(hidden.dtype))
-        parts = self.output(_normalise(hidden)).float().transpose(0, 1).chunk(3, dim=-1)
-        offset, slope, log_variance = (own.flatten(2) for own in parts)
+            hidden = block(hidden, is_real.T[::stride, :, None, None].to(hidden.dtype))
+        parts = self.output(_normalise(hidden)).float().unflatten(-1, (3, stride, -1))
+        offset, slope, log_variance = parts.permute(3, 1, 0, 4, 2, 5).flatten(4).flatten(2, 3)[:, :, :frames]
         # The salience carries each harmonic to the output, so the hidden state need not.
         change = F.logsigmoid(offset + (1 + slope) * salience) / self.mel.scale
         return torch.cat([change, log_variance], dim=-1)
@@ -89,7 +100,7 @@ class Block(nn.Module):
         # With no bias and no input, an LSTM's state stays zero. So padding does not reach the backward direction.
         self.norm, self.along = nn.LayerNorm(width), nn.LSTM(width, width // 2, bias=False, bidirectional=True)
         self.along_output = nn.Linear(width, width)
-        self.feed_forward = nn.Sequential(nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width))
+        self.expand, self.contract = nn.Linear(width, 3 * width), nn.Linear(3 * width // 2, width)
 
     def forward(self, hidden: Tensor, is_real: Tensor) -> Tensor:
         hidden = hidden + self.across(_normalise(hidden))
@@ -97,7 +108,8 @@ class Block(nn.Module):
         with torch.autocast(hidden.device.type, enabled=False):  # It could choose float16, whose gradients underflow.
             states, _ = self.along(sequences.to(self.along_output.weight.dtype))
         hidden = hidden + self.along_output(states).view_as(hidden)
-        return hidden + self.feed_forward(_normalise(hidden))
+        gate, value = self.expand(_normalise(hidden)).chunk(2, dim=-1)
+        return hidden + self.contract(F.silu(gate) * value)
 
 
 def _normalise(hidden: Tensor) -> Tensor:

@@ -22,6 +22,7 @@ from .conditioners import (
 from .dit import DiT, DiTConfig
 from .flow import Field, Velocity, flow_loss, gaussian_velocity
 from .harmonic import HarmonicConfig, HarmonicEncoder
+from .listener import FRONT_END, Listener, ListenerConfig
 from .masking import GuidanceConfig, InfillingConfig, Masks
 from .mel import Mel, MelConfig
 from .settings import MOST_REACH_FRAMES, Settings
@@ -37,6 +38,7 @@ class ModelConfig(Settings):
     band_split: BandSplitConfig | None = None  # In the place of `backbone`.
     semantic: SemanticConfig | None = field(default_factory=SemanticConfig)
     speaker: SpeakerConfig | None = field(default_factory=SpeakerConfig)
+    listener: ListenerConfig | None = None
     # plain: the backbone's output is the velocity. residual: it is a change to the noisy mel and a variance, from
     # which the velocity follows. That spares a narrow backbone from carrying x_t and the noisy mel through.
     # The harmonic features, if there are any, stand in for the noisy mel there, since guidance leaves them.
@@ -53,11 +55,13 @@ class ModelConfig(Settings):
             raise ValueError("give either backbone or band_split, and set the other to null.")
         if self.band_split:
             self._check_band_split(self.band_split)
+        if self.listener and self.mel.sample_rate != FRONT_END.sample_rate:
+            raise ValueError(f"listener hears only a mel.sample_rate of {FRONT_END.sample_rate}. Set listener: null.")
         if self.floor_reach and not (self.noisy_mel and self.harmonic):
             raise ValueError("floor_reach needs noisy_mel, and harmonic to carry the level. Set floor_reach: null.")
         if self.head == "residual" and not (self.noisy_mel or self.harmonic):
             raise ValueError("head: residual builds on the noisy mel or the harmonic features. Set head: plain.")
-        if not (self.noisy_mel or self.harmonic or self.semantic):
+        if not (self.noisy_mel or self.harmonic or self.semantic or self.listener):
             raise ValueError("with no noisy_mel, harmonic or semantic, the model cannot hear its input. Turn one on.")
 
     def _check_band_split(self, own: BandSplitConfig) -> None:
@@ -83,6 +87,7 @@ class Inputs:
     semantic: Tensor | None = None  # (batch, the encoder's frames, width)
     semantic_lengths: Tensor | None = None
     speaker: Tensor | None = None  # (batch, width)
+    audio: Tensor | None = None  # (batch, samples), from the mel's first frame on, for the listener
 
     @property
     def is_real(self) -> Tensor:
@@ -97,15 +102,21 @@ class FlowModel(nn.Module):
         semantic, speaker, bands = config.semantic, config.speaker, config.mel.bands
         self.semantic = SemanticConditioner(embedding_widths["semantic"], semantic.width) if semantic else None
         self.speaker = SpeakerConditioner(embedding_widths["speaker"], speaker.width) if speaker else None
+        listener = config.listener
+        self.listener = Listener(listener) if listener else None
+        self.heard = SemanticConditioner(listener.model_width, listener.width) if listener else None
         self.harmonic = HarmonicEncoder(config.harmonic, self.mel) if config.harmonic else None
         mels = 1 + sum(map(bool, (config.noisy_mel, config.infilling, config.harmonic)))  # With x_t.
-        in_channels = mels * bands + sum(own.width for own in (semantic, speaker) if own)
+        in_channels = mels * bands + sum(own.width for own in (semantic, speaker, listener) if own)
         self.backbone: DiT | BandSplit
         if config.band_split:
             self.backbone = BandSplit(config.band_split, config.mel, in_channels - bands)
         else:
             assert config.backbone
             self.backbone = DiT(config.backbone, in_channels, bands if config.head == "plain" else 2 * bands)
+
+    def learned_weights(self) -> dict[str, Tensor]:
+        return {name: own for name, own in self.named_parameters() if not name.startswith("listener.")}
 
     def conditions(self, inputs: Inputs, context: Tensor | None = None) -> Tensor:
         """(batch, frames, channels), with the noisy mel first and the harmonic features last.
@@ -121,6 +132,11 @@ class FlowModel(nn.Module):
         if self.speaker:
             assert inputs.speaker is not None
             channels += [self.speaker.frames(inputs.speaker, num_frames)]
+        if self.listener and self.heard:
+            assert inputs.audio is not None
+            # It stops at the last frame's centre, since an inverse STFT is unsteady past that.
+            heard = self.listener(inputs.audio, (inputs.mel_lengths - 1) * self.config.mel.hop)
+            channels += [self.heard.frames(*heard, inputs.mel_lengths, num_frames)]
         if self.config.infilling:
             channels += [torch.zeros_like(inputs.mel) if context is None else context]
         if self.harmonic:

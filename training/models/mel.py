@@ -96,8 +96,10 @@ class Mel(nn.Module):
         return self.to_log(mel).exp()
 
     def bands_to_bins(self, values: Tensor) -> Tensor:
-        """Gives each STFT bin the weighted mean of the bands that cover it. DC lies in none, and gets 0."""
-        return values @ (self.filters / self.filters.sum(dim=1, keepdim=True).clamp_min(1e-12)).T
+        """Gives each STFT bin the weighted mean of the bands that cover it. The two ends copy their neighbours."""
+        inner = self.filters[1:-1]
+        shares = inner / inner.sum(dim=1, keepdim=True).clamp_min(1e-12)
+        return values @ torch.cat([shares[:1], shares, shares[-1:]]).T
 
     def num_frames(self, lengths: Tensor) -> Tensor:
         return self.config.num_frames(lengths)
@@ -106,8 +108,8 @@ class Mel(nn.Module):
         """(batch, 1): what brings each zero-padded clip to the model's level."""
         return self.config.gain_for(audio.double().square().sum(dim=1) / lengths)[:, None]
 
-    def stft(self, audio: Tensor, lengths: Tensor | None = None) -> Tensor:
-        """(batch, frames, bins), complex."""
+    def stft(self, audio: Tensor, lengths: Tensor | None = None, stride: int = 1) -> Tensor:
+        """(batch, frames, bins), complex. With `stride`, only every so many frames."""
         n_fft, hop = self.config.n_fft, self.config.hop
         before, after = self._margins()
         padded = F.pad(audio, (before, after))
@@ -118,7 +120,7 @@ class Mel(nn.Module):
             steps, last = torch.arange(1, after + 1, device=audio.device), lengths[:, None] - 1
             padded.scatter_(1, before + last + steps, audio.gather(1, (last - steps).clamp_min(0)))
             padded[:, :before] = padded[:, before + 1 : 2 * before + 1].flip(1)
-        return torch.fft.rfft(padded.unfold(1, n_fft, hop) * self.window)
+        return torch.fft.rfft(padded.unfold(1, n_fft, stride * hop) * self.window)
 
     def istft(self, spectrum: Tensor, length: int) -> Tensor:
         """Weighted overlap-add. torch.istft can undo centred frames only."""

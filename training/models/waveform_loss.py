@@ -18,9 +18,11 @@ def waveform_losses(mel: Mel, noisy: Tensor, clean: Tensor, frames: Tensor, esti
     """One for each clip. `noisy` and `clean` are spectra, (batch, frames, bins), and `estimate` is a mel."""
     count, config = noisy.shape[1], mel.config
     filtered = noisy * mel.bands_to_bins(band_gains(mel, noisy, estimate))
-    heard = mel.stft(mel.istft(filtered, count * config.hop))[:, :count]
+    stride = config.n_fft // (2 * config.hop)  # Frames that overlap by half hold every sample.
+    noisy, clean = noisy[:, ::stride], clean[:, ::stride]
+    heard = mel.stft(mel.istft(filtered, count * config.hop), stride=stride)[:, : clean.shape[1]]
     # The last frames overlap the padding, which depends on a clip's batch mates.
-    is_scored = torch.arange(count, device=frames.device) <= frames[:, None] - config.reach_frames
+    is_scored = torch.arange(0, count, stride, device=frames.device) <= frames[:, None] - config.reach_frames
 
     def mean(values: Tensor) -> Tensor:
         return (values.mean(dim=2) * is_scored).sum(dim=1) / is_scored.sum(dim=1).clamp_min(1)

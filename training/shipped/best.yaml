@@ -2,8 +2,8 @@
 extends: quick
 data: {crop_seconds: 4}
 model:
-  mel: {hop: 128}
-  band_split: {layers: 12, width: 256, group_bands: 4, floor_reach: 100}
+  band_split: {layers: 12, width: 256, group_bands: 4, group_frames: 2}
+  listener: {model: openai/whisper-small, model_width: 768, layers: 6, width: 256}
 trainer:
   steps: 200000
   batch_seconds: 64

@@ -1,5 +1,5 @@
 # A model for half an hour of two CPU cores, and one solver step. It needs a remixable dataset.
-# docs/models.md explains it.
+# docs/one-step.md explains it.
 data:
   remix: true
   crop_seconds: 2
@@ -13,22 +13,24 @@ data:
     noise_only_probability: 0.03
     distortions: {wind: {probability: 0.05}}
 model:
-  mel: {n_fft: 512, bands: 96}
+  mel: {n_fft: 640, hop: 160, bands: 96}
   backbone: null
-  band_split: {layers: 3, width: 64}
+  band_split: {}
   head: residual
   semantic: null
   speaker: null
+  listener: {}
 losses: {flow: 0.1, waveform: 1}
 trainer:
-  steps: 9000
-  batch_seconds: 12
+  steps: 7400
+  batch_seconds: 16
   optimizer: muon
-  learning_rate: 4.0e-3
+  learning_rate: 5.0e-3
   warmup_steps: 50
+  weight_decay: 0.05
   betas: [0.9, 0.98]
   clip_norm: 3
-  loader_workers: 0
+  loader_workers: 1
   log_every: 100
   save_every: 1000
   validation_batches: 20

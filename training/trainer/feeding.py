@@ -38,10 +38,12 @@ def feed(loader: ShardLoader, learner: Learner, steps: range, embed: Embed = ite
 
 
 @contextmanager
-def sharing_cores(config: Config) -> Iterator[None]:
+def sharing_cores(config: Config, lanes: int = 1) -> Iterator[None]:
     """Leaves cores for the work beside a step: one of torch's threads that has no core stalls the others."""
     threads = every = torch.get_num_threads()
-    if workers := config.trainer.loader_workers:
+    if lanes > 1:
+        threads //= lanes
+    elif workers := config.trainer.loader_workers:
         if config.data.remix:
             threads -= min(workers, every // 2)
         if config.runs_encoders:  # In the feeding thread, which has as many threads again.

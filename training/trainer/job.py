@@ -63,9 +63,13 @@ class Job:
         """For workers, which have another working directory."""
         data, *more = (own if "://" in str(own) else Path(own).absolute() for own in self.folders)
         init_from, cache_dir = (path and path.expanduser().absolute() for path in (self.init_from, self.cache_dir))
-        models = {kind: locate_model(str(model), Path.cwd()) for kind, model in self.models.items()}
         job = replace(self, data=data, more_data=tuple(more), run=self.run.absolute())
-        return replace(job, init_from=init_from, cache_dir=cache_dir, models=models)
+        return replace(job, init_from=init_from, cache_dir=cache_dir, models=self._located_models())
+
+    def _located_models(self) -> dict[str, str]:
+        listener = self.config.model.listener
+        models = {**({"listener": listener.model} if listener else {}), **self.models}
+        return {kind: locate_model(str(model), Path.cwd()) for kind, model in models.items()}
 
     def loader(self, split: str, **changes: Any) -> ShardLoader:
         settings, data = self.config.trainer, self.config.data
@@ -164,7 +168,10 @@ class Job:
         model = info.new_model()
         if self.init_from:
             model.load_state_dict(_weights_of(self.init_from, info))
-        elif kinds := self.config.model.embeddings:
+            return model
+        if model.listener:
+            model.listener.load_whisper(self._located_models()["listener"])
+        if kinds := self.config.model.embeddings:
             fields = ["noisy"] if self.config.runs_encoders else kinds
             _calibrate(model, embed(self.loader("train", fields=fields, **ALONE)))
         return model

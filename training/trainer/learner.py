@@ -21,6 +21,7 @@ from ..models.flow_model import FlowModel
 from ..models.replay import Replayed, can_replay, map_tensors, send
 from ..ranks import detect_ranks, on_every_rank, sum_over_ranks
 from .config import Config, TrainerConfig
+from .lanes import Lanes
 from .objective import Draws, draw, loss_sums, loss_weights
 from .optimizers import make_optimizers
 
@@ -66,7 +67,7 @@ class LossSums:
 
 
 class Learner:
-    def __init__(self, model: FlowModel, config: Config, device: torch.device) -> None:
+    def __init__(self, model: FlowModel, config: Config, device: torch.device, lanes: int = 1) -> None:
         self.config, self.device, settings = config, device, config.trainer
         self.model = model.to(device).train()
         self.average = deepcopy(model).eval().requires_grad_(False)
@@ -77,13 +78,14 @@ class Learner:
         if settings.activation_checkpointing:  # Outermost, where it replays dropout's draws.
             for block in model.backbone.blocks:
                 block.forward = partial(checkpoint, block.forward, use_reentrant=False)
-        self._weights: list[Tensor] = list(model.parameters())
-        self._averages: list[Tensor] = list(self.average.parameters())
+        self._weights = list(model.learned_weights().values())
+        self._averages = list(self.average.learned_weights().values())
         self._optimizers = make_optimizers(model, settings)
         self._world_size = detect_ranks()[1]
         self._objective: nn.Module = _Objective(model, config)
         self._without_sync: Any = nullcontext
         self._replayed = None
+        self._lanes = Lanes(lanes, self._objective, self._weights) if lanes > 1 else None
         if self._world_size > 1:
             self._objective = DistributedDataParallel(self._objective, gradient_as_bucket_view=True)
             self._without_sync = self._objective.no_sync
@@ -142,6 +144,8 @@ class Learner:
             with self._without_sync() if number < len(batches) else nullcontext():
                 if self._replayed and own.bucket_length:
                     sums.append(self._replayed(_padded(batch, own.bucket_length), draws, scales))
+                elif self._lanes and draws:
+                    sums.append(self._lanes.add_gradients(batch, draws, scales))
                 else:
                     sums.append(self._add_gradients(batch, draws, scales))
         return torch.stack(sums).sum(dim=0), tally.counts

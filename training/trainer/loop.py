@@ -13,6 +13,7 @@ import torch
 from rich.progress import Progress
 
 from ...pipeline.devices import device_of_rank
+from ...pipeline.limits import keep_freed_memory
 from ...recipes.errors import UserError
 from ..ranks import detect_ranks, is_main, launched_group, on_every_rank, on_main
 from .checkpoint import (
@@ -30,6 +31,7 @@ from .checkpoint import (
 from .config import Config
 from .feeding import feed, sharing_cores
 from .job import ALONE, Job, can_validate
+from .lanes import count_lanes
 from .learner import Learner, LossSums, learning_rate
 from .logbook import Logbook
 from .model_card import write_model_card
@@ -79,12 +81,13 @@ class _Run:
     def __init__(self, job: Job, device: torch.device, supervisor: Supervisor, resources: ExitStack) -> None:
         self.job, self.device, self.supervisor, self.resources = job, device, supervisor, resources
         self.config, self.settings = job.config, job.config.trainer
-        resources.enter_context(sharing_cores(self.config))
+        resources.enter_context(sharing_cores(self.config, lanes := count_lanes(self.config, device)))
+        keep_freed_memory()
         on_every_rank(self._open_data)
         on_main(self._claim_folder)
         if len(set(on_every_rank(self._find_start))) > 1:
             raise UserError(f"{job.run} is not the same folder on every machine. Put --out on a shared file system.")
-        self.learner = Learner(self.model, self.config, device)
+        self.learner = Learner(self.model, self.config, device, lanes)
         if self.step:
             on_every_rank(self._load_tensors)
         self.state.info = replace(self.state.info, config=self.config, total_steps=self._count_steps())
@@ -118,7 +121,7 @@ class _Run:
                 self._log()
             if is_main():
                 self.supervisor.show(self.step, total_steps, self.state.last_log.get("loss"))
-        parameters = sum(parameter.numel() for parameter in self.model.parameters())
+        parameters = sum(parameter.numel() for parameter in self.model.learned_weights().values())
         return TrainingResult(self.state.info, parameters, self.state.last_log, self.state.best_step)
 
     def _open_data(self) -> None:

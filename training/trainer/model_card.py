@@ -32,6 +32,8 @@ def _blocks(summary: Mapping[str, Any]) -> Iterator[Markdown]:
     if encoders := summary["encoders"]:
         named = ", ".join(f"{encoder} ({kind})" for kind, encoder in encoders.items())
         yield f"It also needs these frozen encoders, which have licences of their own: {text(named)}."
+    if listener := summary["model"].get("listener"):
+        yield f"Those values include the first layers of {text(listener['model'])}, which has a licence of its own."
     yield "## Licences of its data"
     yield "They are as the datasets' recipes state them, strictest first. They may limit the model's use."
     yield licence_table(summary["licences"])

@@ -89,7 +89,8 @@ def loss_sums(model: FlowModel, batch: Batch, draws: Draws, config: Config) -> d
         noisy, clean = augment(noisy, clean, frames, mel, config.augmentation, draws.curves)
         if draws.passbands is not None:
             noisy, clean = noisy * draws.passbands, clean * draws.passbands
-    inputs = Inputs(mel.of_spectrum(noisy), frames, batch.semantic, batch.semantic_lengths, batch.speaker)
+    audio = mel.istft(noisy, heard.shape[1]) if model.listener else None
+    inputs = Inputs(mel.of_spectrum(noisy), frames, batch.semantic, batch.semantic_lengths, batch.speaker, audio)
     x_1 = mel.of_spectrum(clean)
     listen = partial(waveform_losses, mel, noisy, clean, frames) if config.losses.waveform else None
     with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):

@@ -10,7 +10,7 @@ from torch.optim import AdamW, Optimizer
 from ..models.flow_model import FlowModel
 from .config import TrainerConfig
 
-MOMENTUM = 0.95
+MOMENTUM = 0.9
 # Jordan's quintic, which takes every singular value to about 1 in five rounds.
 NEWTON_SCHULZ, ROUNDS = (3.4445, -4.775, 2.0315), 5
 ADAMW_RMS = 0.2  # Of a usual update. Muon's are scaled to it, so that one learning rate serves both.
@@ -19,8 +19,9 @@ ADAMW_RMS = 0.2  # Of a usual update. Muon's are scaled to it, so that one learn
 def make_optimizers(model: FlowModel, settings: TrainerConfig) -> list[Optimizer]:
     """Each weight belongs to one."""
     uses_muon, last = settings.optimizer == "muon", model.backbone.output.weight
-    matrices = {own: None for own in model.backbone.parameters() if uses_muon and own.ndim > 1 and own is not last}
-    others = [own for own in model.parameters() if own not in matrices]
+    weights = model.learned_weights().values()
+    matrices = {own: None for own in weights if uses_muon and own.ndim > 1 and own is not last}
+    others = [own for own in weights if own not in matrices]
     adamw = AdamW(others, settings.learning_rate, settings.betas, weight_decay=settings.weight_decay, fused=True)
     return [adamw, Muon(matrices, settings.learning_rate, settings.weight_decay)] if matrices else [adamw]
 

@@ -1,3 +1,4 @@
+from copy import deepcopy
 from dataclasses import replace
 
 import pytest
@@ -13,12 +14,13 @@ from noisemill.training.models.vocoders import MelGain
 from noisemill.training.models.waveform_loss import waveform_losses
 from noisemill.training.trainer.augmentation import recolour
 from noisemill.training.trainer.config import load_config
+from noisemill.training.trainer.lanes import count_lanes
 from noisemill.training.trainer.learner import Learner
 from noisemill.training.trainer.objective import draw, loss_sums
 from noisemill.training.trainer.optimizers import Muon
 
 MEL = Mel(MelConfig(n_fft=512, bands=96))
-NARROW = "model.band_split={layers: 2, width: 16}"
+NARROW = "model.band_split={layers: 2, width: 16}", "model.listener={model_width: 64, layers: 1, width: 8}"
 TINY_DIT = "model.backbone={layers: 1, width: 32, heads: 2, feed_forward: 32, dropout: 0, position_kernel: 3}"
 CPU = torch.device("cpu")
 
@@ -55,8 +57,8 @@ def batch_of(*lengths):
 @pytest.mark.parametrize(
     "config",
     [
-        ("quick", NARROW),
-        ("quick", NARROW, "model.semantic={width: 4}"),
+        ("quick", *NARROW),
+        ("quick", *NARROW, "model.semantic={width: 4}"),
         ("hfmse-small", TINY_DIT, "losses.waveform=1"),
     ],
 )
@@ -75,8 +77,8 @@ def test_a_samples_losses_do_not_depend_on_its_batch_mates(config):
 
 @pytest.mark.parametrize(("steps", "solver"), [(2, "euler"), (32, "euler"), (4, "midpoint")])
 def test_more_steps_give_what_one_gives_and_nothing_is_turned_up(steps, solver):
-    model, config = scrambled("quick", NARROW)
-    inputs = Inputs(torch.randn(2, 30, 96), torch.tensor([30, 30]))
+    model, config = scrambled("quick", *NARROW)
+    inputs = Inputs(torch.randn(2, 30, 96), torch.tensor([30, 30]), audio=torch.randn(2, 29 * 160))
     arguments = model, model.conditions(inputs), inputs.is_real, torch.randn(2, 30, 96)
     one = generate(*arguments, config.sampling)
     assert config.sampling.steps == 1 and (one <= inputs.mel).all() and (one < inputs.mel - 0.1).any()
@@ -84,14 +86,14 @@ def test_more_steps_give_what_one_gives_and_nothing_is_turned_up(steps, solver):
     torch.testing.assert_close(many, one, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("config", [("quick", NARROW), ("hfmse-small", TINY_DIT, "losses.waveform=1")])
+@pytest.mark.parametrize("config", [("quick", *NARROW), ("hfmse-small", TINY_DIT, "losses.waveform=1")])
 def test_the_waveform_loss_is_that_of_what_one_step_enhances(config):
     model, config = scrambled(*config, "sampling={steps: 1, temperature: 0, guidance: 0, max_attenuation_db: null}")
     batch, mel = batch_of(8000), model.mel
     gain = mel.level_gain(batch.noisy, batch.lengths)
     _, audio = enhance_batch(model, batch, config.sampling, 0)
     scored = mel.config.num_frames(8000) - mel.config.reach_frames + 1
-    noisy, clean, heard = (mel.stft(gain * own)[:, :scored] for own in (batch.noisy, batch.clean, audio))
+    noisy, clean, heard = (mel.stft(gain * own)[:, :scored:2] for own in (batch.noisy, batch.clean, audio))
     compressed, target = (torch.polar((own.abs() ** 2 + 1e-8) ** 0.15, own.angle()) for own in (heard, clean))
     share = (heard - clean).abs().square().sum() / noisy.abs().square().sum()
     distance = (compressed - target).abs()
@@ -119,10 +121,46 @@ def test_a_gain_at_half_overlap_does_not_click_at_the_end(length):
     assert MelGain(MEL, "").synthesise(generated, noisy)[0, -16:].abs().max() < noisy.abs().max()
 
 
+@pytest.mark.parametrize("style", ["centred", "bigvgan"])
+def test_gains_of_1_give_back_the_input_with_its_lowest_and_highest_frequencies(style):
+    mel, times = Mel(MelConfig(n_fft=640, hop=160, bands=96, style=style)), torch.arange(8000)[None]
+    noisy = 0.05 * (torch.randn(1, 8000) + torch.sin(times / 200) + (-1) ** times)
+    torch.testing.assert_close(MelGain(mel, "").synthesise(mel(noisy), noisy), noisy, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("lanes", [2, 4])
+def test_lanes_give_the_whole_batchs_losses_and_gradients_and_the_same_bits_each_time(lanes):
+    model, config = scrambled("quick", *NARROW, "model.semantic={width: 4}")
+
+    def gradient(count):
+        own = Learner(deepcopy(model), config, CPU, count)
+        sums, _ = own.backward(own.prepare([batch_of(5119, 9000, 7168), batch_of(6000)], 1))
+        return sums, torch.cat([weight.grad.flatten() for weight in own.model.learned_weights().values()])
+
+    (expected_sums, expected), (sums, found), (_, again) = map(gradient, (1, lanes, lanes))
+    torch.testing.assert_close(sums, expected_sums, rtol=1e-5, atol=0)
+    assert (found - expected).norm() < 1e-4 * expected.norm() and torch.equal(found, again)
+
+
+@pytest.mark.parametrize(
+    ("keys", "device", "threads", "lanes"),
+    [
+        (["quick"], "cpu", 2, 2),
+        (["quick"], "cpu", 64, 4),
+        (["quick"], "cuda", 2, 1),
+        (["quick", "trainer.compile=true"], "cpu", 2, 1),
+        (["ss-fmse"], "cpu", 2, 1),
+    ],
+)
+def test_only_the_band_split_network_on_a_cpu_has_lanes(keys, device, threads, lanes, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    assert count_lanes(load_config(keys[0], keys[1:]), torch.device(device)) == lanes
+
+
 def test_muon_takes_the_step_that_torch_does():
     ours = [torch.randn(shape) for shape in ((12, 20), (20, 12), (12, 20))]
     start, theirs = [own.clone() for own in ours], [own.clone() for own in ours]
-    optimizers = Muon(ours, 0.01, 0.1), torch.optim.Muon(theirs, 0.01, 0.1, adjust_lr_fn="match_rms_adamw")
+    optimizers = Muon(ours, 0.01, 0.1), torch.optim.Muon(theirs, 0.01, 0.1, 0.9, adjust_lr_fn="match_rms_adamw")
     for _ in range(3):
         for own, other in zip(ours, theirs, strict=True):
             own.grad = other.grad = torch.randn_like(own)
@@ -134,14 +172,17 @@ def test_muon_takes_the_step_that_torch_does():
 
 @pytest.mark.parametrize("name", ["quick", "best"])
 def test_it_learns_and_continues_exactly(name):
-    config = load_config(name, [NARROW, "model.semantic=null"])
+    config = load_config(name, [*NARROW, "model.semantic=null"])
     batch, (first, second) = batch_of(8000, 6000), (Learner(FlowModel(config.model, {}), config, CPU) for _ in range(2))
 
     def step(learner, number):
         return learner.step(learner.prepare([batch], number), number, 0.01)[0].means(config)["waveform"]
 
+    frozen = deepcopy(first.model.listener.state_dict())
     losses = [step(first, number) for number in range(1, 21)]
     assert losses[-1] < 0.6 * losses[0]
+    for own in (first.model, first.average):
+        torch.testing.assert_close(own.listener.state_dict(), frozen, rtol=0, atol=0)
     second.load_tensors({key: own.clone() for key, own in first.tensors().items()})
     assert [step(first, 21), step(first, 22)] == [step(second, 21), step(second, 22)]
 
@@ -155,6 +196,8 @@ def test_it_learns_and_continues_exactly(name):
         ("model.guidance={}", "guidance needs backbone"),
         ("model.mel.bands=100", r"mel.bands \(100\) must be a multiple of group_bands"),
         ("model.band_split.width=20", "multiple of 8"),
+        ("model.listener.model_width=100", "multiple of 64"),
+        ("model.mel.sample_rate=24000", "Set listener: null"),
         ("losses={flow: 0, waveform: 0}", "would learn nothing"),
     ],
 )
@@ -175,7 +218,7 @@ def test_coloured_noise_keeps_the_snr_and_the_padding_and_spares_what_is_distort
 
 
 def test_a_batch_of_crops_that_are_all_short_is_enhanced():
-    model, config = scrambled("quick", NARROW)
+    model, config = scrambled("quick", *NARROW)
     batch = batch_of(5000, 7000)
     wide = replace(batch, noisy=torch.nn.functional.pad(batch.noisy, (0, 9000)))
     audio, expected = (enhance_batch(model, own, config.sampling, 0)[1] for own in (wide, batch))

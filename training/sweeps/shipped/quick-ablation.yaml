@@ -6,9 +6,10 @@ systems:
   no waveform loss: {config: quick, set: {losses.waveform: 0}}
   fixed mixtures: {config: quick, set: {data.remix: false, data.mix: null}}
   AdamW: {config: quick, set: {trainer.optimizer: adamw}}
-  semantic: {config: quick, set: {model.semantic: {width: 32}}}
+  no listener: {config: quick, set: {model.listener: null}}
+  semantic: {config: quick, set: {model.listener: null, model.semantic: {width: 128}}}
   speaker: {config: quick, set: {model.speaker: {width: 16, infonce_weight: 0}}}
-set: {trainer.steps: 300, trainer.validation_batches: 0, trainer.previews: 0}
+set: {trainer.steps: 300, trainer.batch_seconds: 8, trainer.validation_batches: 0, trainer.previews: 0}
 seeds: [0, 1]
 scoring:
   metrics: [pesq, si_sdr]

@@ -1,0 +1,107 @@
+"""The first layers of Whisper's encoder, frozen, as a part of the model.
+
+They have heard far more speech than any corpus here holds, and tell the backbone what is speech. Unlike a dataset's
+encoders, they hear the audio after augmentation, and a checkpoint holds them. transformers is needed only to start a
+run: importing it would take longer than enhancing minutes of audio.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ...recipes.errors import UserError
+from .mel import Mel, MelConfig
+from .settings import MOST_WIDTH, Settings
+
+# Whisper's own sizes, which all its models up to large-v2 share.
+FRONT_END = MelConfig(sample_rate=16000, n_fft=400, hop=160, bands=80)
+HEAD_WIDTH, MOST_POSITIONS = 64, 1500
+SAMPLES_PER_POSITION = 2 * FRONT_END.hop
+# Whisper's floor lies 80 dB under a clip's peak. This is about there at the model's level, and needs no peak.
+POWER_FLOOR = 1e-7
+
+
+@dataclass(frozen=True)
+class ListenerConfig(Settings):
+    model: str = "openai/whisper-tiny"  # A hub id or a folder.
+    model_width: int = 384
+    layers: int = 2
+    width: int = 128  # Of the condition that is made of its output.
+
+    def __post_init__(self) -> None:
+        self.require_size(32, "layers")
+        self.require_size(MOST_WIDTH // 8, "model_width", "width")
+        if self.model_width % HEAD_WIDTH:
+            raise ValueError(f"model_width ({self.model_width}) must be a multiple of {HEAD_WIDTH}, as Whisper's are.")
+
+
+class Listener(nn.Module):
+    """Its weights have the names that they have in transformers."""
+
+    def __init__(self, config: ListenerConfig) -> None:
+        super().__init__()
+        self.config, width = config, config.model_width
+        self.mel = Mel(FRONT_END)
+        self.conv1, self.conv2 = nn.Conv1d(FRONT_END.bands, width, 3, 1, 1), nn.Conv1d(width, width, 3, 2, 1)
+        self.embed_positions = nn.ParameterDict({"weight": torch.zeros(MOST_POSITIONS, width)})
+        self.layers = nn.ModuleList(Layer(width) for _ in range(config.layers))
+        self.requires_grad_(False)
+
+    def load_whisper(self, model: str) -> None:
+        """`model` is the config's, as this process finds it."""
+        from transformers import WhisperModel
+
+        from ...pipeline.encoders.checkpoints import explain_load_errors, fetch, load_pretrained, read_config
+        from ...pipeline.encoders.whisper import Whisper
+
+        own = self.config
+        with explain_load_errors("listener", model):
+            found = read_config(model, "whisper")
+            if found.d_model != own.model_width or found.encoder_layers < own.layers:
+                raise UserError(
+                    f"{model} has {found.encoder_layers} layers of width {found.d_model}. Set "
+                    f"model.listener.model_width to {found.d_model}, and its layers to at most {found.encoder_layers}."
+                )
+            if (found.num_mel_bins, found.encoder_attention_heads * HEAD_WIDTH) != (FRONT_END.bands, found.d_model):
+                raise ValueError(f"it needs {FRONT_END.bands} mel bands, and heads of width {HEAD_WIDTH}")
+            encoder = load_pretrained(WhisperModel, fetch(model, Whisper.files), torch.float32).encoder
+            del encoder.layers[own.layers :], encoder.layer_norm
+            self.load_state_dict(encoder.state_dict() | self.mel.state_dict(prefix="mel."))
+
+    def forward(self, audio: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """From audio at the model's level to (batch, positions, model_width), and how many of each clip's are real."""
+
+        def is_real(count: int, counts: Tensor) -> Tensor:
+            return torch.arange(count, device=audio.device) < counts[:, None]
+
+        with torch.autocast(audio.device.type, enabled=False):
+            spectrum = self.mel.stft(audio * is_real(audio.shape[1], lengths))
+            power = (spectrum.real.square() + spectrum.imag.square()) @ self.mel.filters
+        hears = is_real(power.shape[1], self.mel.num_frames(lengths))[:, None]
+        hidden = F.gelu(self.conv1(((power + POWER_FLOOR).log10().mT + 4) / 4 * hears)) * hears
+        hidden = F.gelu(self.conv2(hidden)).mT
+        places = torch.arange(hidden.shape[1], device=audio.device) % MOST_POSITIONS  # They start again after 30 s.
+        hidden = hidden + self.embed_positions["weight"][places]
+        for layer in self.layers:
+            hidden = layer(hidden, hears[:, None, :, ::2])
+        return F.layer_norm(hidden, hidden.shape[-1:]), lengths // SAMPLES_PER_POSITION + 1
+
+
+class Layer(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        projections = {f"{name}_proj": nn.Linear(width, width, bias=name != "k") for name in ("q", "k", "v", "out")}
+        self.self_attn_layer_norm, self.self_attn = nn.LayerNorm(width), nn.ModuleDict(projections)
+        self.final_layer_norm = nn.LayerNorm(width)
+        self.fc1, self.fc2 = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+
+    def forward(self, hidden: Tensor, is_real: Tensor) -> Tensor:
+        normalised = self.self_attn_layer_norm(hidden)
+        query, key, value = (
+            self.self_attn[f"{name}_proj"](normalised).unflatten(2, (-1, HEAD_WIDTH)).transpose(1, 2) for name in "qkv"
+        )
+        attended = F.scaled_dot_product_attention(query, key, value, is_real).transpose(1, 2).flatten(2)
+        hidden = hidden + self.self_attn["out_proj"](attended)
+        return hidden + self.fc2(F.gelu(self.fc1(self.final_layer_norm(hidden))))
