@@ -20,8 +20,8 @@ from noisemill.training.evaluation.results import UNPROCESSED, Results
 MOST_TRAINING_SECONDS = 1800
 VOICEBANK_TARGETS = {"pesq": 2.55, "stoi": 0.93, "si_sdr": 16.5}
 CLEAN_PESQ, NOISE_ATTENUATION_DB = 4, 20
-# Only the second is no part of the model.
-RECOGNISERS = ("openai/whisper-tiny", "facebook/wav2vec2-base-960h")
+# The listener is a part of the last. Training used neither of the others.
+RECOGNISERS = ("facebook/wav2vec2-base-960h", "openai/whisper-base", "openai/whisper-tiny")
 NO_EMBEDDINGS = ["embeddings.semantic=null", "embeddings.speaker=null"]
 
 

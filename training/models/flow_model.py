@@ -135,8 +135,8 @@ class FlowModel(nn.Module):
         if self.listener and self.heard:
             assert inputs.audio is not None
             # It stops at the last frame's centre, since an inverse STFT is unsteady past that.
-            heard = self.listener(inputs.audio, (inputs.mel_lengths - 1) * self.config.mel.hop)
-            channels += [self.heard.frames(*heard, inputs.mel_lengths, num_frames)]
+            states, lengths = self.listener(inputs.audio, (inputs.mel_lengths - 1) * self.config.mel.hop)
+            channels += [self.heard.frames(states, lengths, inputs.mel_lengths, num_frames)]
         if self.config.infilling:
             channels += [torch.zeros_like(inputs.mel) if context is None else context]
         if self.harmonic:

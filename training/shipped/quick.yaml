@@ -35,4 +35,4 @@ trainer:
   save_every: 1000
   validation_batches: 20
 augmentation: {equalise_db: 4, equalise_noise_db: 10, coloured_probability: 0.35}
-sampling: {steps: 1, temperature: 0, max_attenuation_db: 20}
+sampling: {steps: 1, temperature: 0, max_attenuation_db: 30}
