@@ -31,6 +31,8 @@ class MelConfig(Settings):
     # centred: frame k is centred on sample k * hop, and the clip is padded with zeros.
     # bigvgan: frames lie half a hop later, the clip is reflected at its ends, and every bin gets a little power.
     style: Literal["centred", "bigvgan"] = "centred"
+    # No band covers 0 Hz or the highest bin. A filter removes those two, unless they keep their neighbours' gains.
+    keep_ends: bool = False
 
     def __post_init__(self) -> None:
         self.require_size(768_000, "sample_rate")
@@ -96,10 +98,11 @@ class Mel(nn.Module):
         return self.to_log(mel).exp()
 
     def bands_to_bins(self, values: Tensor) -> Tensor:
-        """Gives each STFT bin the weighted mean of the bands that cover it. The two ends copy their neighbours."""
-        inner = self.filters[1:-1]
-        shares = inner / inner.sum(dim=1, keepdim=True).clamp_min(1e-12)
-        return values @ torch.cat([shares[:1], shares, shares[-1:]]).T
+        """Gives each STFT bin the weighted mean of the bands that cover it."""
+        shares = self.filters / self.filters.sum(dim=1, keepdim=True).clamp_min(1e-12)
+        if self.config.keep_ends:
+            shares = torch.cat([shares[1:2], shares[1:-1], shares[-2:-1]])
+        return values @ shares.T
 
     def num_frames(self, lengths: Tensor) -> Tensor:
         return self.config.num_frames(lengths)

@@ -13,7 +13,7 @@ data:
     noise_only_probability: 0.03
     distortions: {wind: {probability: 0.05}}
 model:
-  mel: {n_fft: 640, hop: 160, bands: 96}
+  mel: {n_fft: 640, hop: 160, bands: 96, keep_ends: true}
   backbone: null
   band_split: {}
   head: residual

@@ -123,7 +123,7 @@ def test_a_gain_at_half_overlap_does_not_click_at_the_end(length):
 
 @pytest.mark.parametrize("style", ["centred", "bigvgan"])
 def test_gains_of_1_give_back_the_input_with_its_lowest_and_highest_frequencies(style):
-    mel, times = Mel(MelConfig(n_fft=640, hop=160, bands=96, style=style)), torch.arange(8000)[None]
+    mel, times = Mel(replace(load_config("quick").model.mel, style=style)), torch.arange(8000)[None]
     noisy = 0.05 * (torch.randn(1, 8000) + torch.sin(times / 200) + (-1) ** times)
     torch.testing.assert_close(MelGain(mel, "").synthesise(mel(noisy), noisy), noisy, atol=1e-5, rtol=0)
 
