@@ -2,7 +2,7 @@
 
 They have heard far more speech than any corpus here holds, and tell the backbone what is speech. Unlike a dataset's
 encoders, they hear the audio after augmentation, and a checkpoint holds them. transformers is needed only to start a
-run: importing it would take longer than enhancing minutes of audio.
+run, so enhancement is spared its slow import.
 """
 
 from dataclasses import dataclass
@@ -18,7 +18,6 @@ from .settings import MOST_WIDTH, Settings
 # Whisper's own sizes, which all its models up to large-v2 share.
 FRONT_END = MelConfig(sample_rate=16000, n_fft=400, hop=160, bands=80)
 HEAD_WIDTH, MOST_POSITIONS = 64, 1500
-SAMPLES_PER_POSITION = 2 * FRONT_END.hop
 # Whisper's floor lies 80 dB under a clip's peak. This is about there at the model's level, and needs no peak.
 POWER_FLOOR = 1e-7
 
@@ -84,9 +83,10 @@ class Listener(nn.Module):
         hidden = F.gelu(self.conv2(hidden)).mT
         places = torch.arange(hidden.shape[1], device=audio.device) % MOST_POSITIONS  # They start again after 30 s.
         hidden = hidden + self.embed_positions["weight"][places]
+        attends = hears[:, 0, ::2]
         for layer in self.layers:
-            hidden = layer(hidden, hears[:, None, :, ::2])
-        return F.layer_norm(hidden, hidden.shape[-1:]), lengths // SAMPLES_PER_POSITION + 1
+            hidden = layer(hidden, attends[:, None, None])
+        return F.layer_norm(hidden, hidden.shape[-1:]), attends.sum(dim=1)
 
 
 class Layer(nn.Module):
