@@ -42,10 +42,9 @@ def write_qwen2_audio(scratch: Path, tiny: bool, device: torch.device, layers: i
     """The checkpoint's folder, which is written only once. At full size it takes 17 GB, drawn on `device`."""
     if not (folder := scratch / "qwen2-audio").exists():
         torch.manual_seed(0)
+        network_class, config = transformers.Qwen2AudioForConditionalGeneration, qwen2_audio_config(tiny, layers)
         with device:
-            network = transformers.Qwen2AudioForConditionalGeneration._from_config(
-                qwen2_audio_config(tiny, layers), dtype=torch.bfloat16
-            )
+            network = network_class._from_config(config, dtype=torch.bfloat16)
         network.save_pretrained(staged := folder.with_suffix(".partial"), max_shard_size="4GB")
         transformers.WhisperFeatureExtractor(feature_size=128).save_pretrained(staged)
         staged.rename(folder)

@@ -86,6 +86,13 @@ def device_of_rank(device: "torch.device") -> "torch.device":
     return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index)
 
 
+def has_bfloat16(device: "torch.device") -> bool:
+    """Whether it is a GPU that multiplies in bfloat16, as those from Ampere on do. They also run FlashAttention."""
+    import torch
+
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+
+
 def gpu_obstacle(index: int = 0) -> str | None:
     """Why torch cannot use that GPU, and the cure. None if it can."""
     import torch

@@ -77,6 +77,12 @@ def compute_dtype(config: Any) -> torch.dtype:
     return torch.bfloat16 if stated in (torch.bfloat16, torch.float16) else torch.float32
 
 
+def without_weights(network_class: Any, config: Any) -> Any:
+    """The class is imported by now: a module that is imported under the meta device loses its own tensors."""
+    with torch.device("meta"):
+        return network_class(config)
+
+
 def count_bytes(module: torch.nn.Module, dtype: torch.dtype) -> int:
     return sum(parameter.numel() for parameter in module.parameters()) * dtype.itemsize
 

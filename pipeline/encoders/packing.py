@@ -1,18 +1,13 @@
 """Lays a batch's tokens end to end, so that only attention ever sees padding."""
 
 from collections.abc import Sequence
-from typing import cast
 
 import numpy as np
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.functional import scaled_dot_product_attention
 
+from .attention import attend_packed, attend_padded
 from .batching import upload
 from .options import Options
-
-# Not cuDNN's, which builds a plan for each new shape, as nearly every batch is.
-ATTENTION_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Packing:
@@ -37,22 +32,7 @@ class Packing:
     def attend(self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, causal: bool) -> torch.Tensor:
         """Attention within each clip, from (tokens, heads, head width) to (tokens, width)."""
         if self._bounds is not None:
-            return self._attend_packed(query, key, value, self._bounds, causal).flatten(1)
-        query, key, value = (self.pad(each).transpose(1, 2) for each in (query, key, value))
+            return attend_packed(query, key, value, self._bounds, self.shape[1], (-1, 0 if causal else -1)).flatten(1)
         # The padding comes last, so a causal model needs no mask.
         mask = None if causal else self._mask
-        with sdpa_kernel(ATTENTION_BACKENDS):
-            output = scaled_dot_product_attention(
-                query, key, value, mask, is_causal=causal, enable_gqa=key.shape[1] != query.shape[1]
-            )
-        return self.pack(output.transpose(1, 2)).flatten(1)
-
-    def _attend_packed(
-        self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, bounds: torch.Tensor, causal: bool
-    ) -> torch.Tensor:
-        from torch.nn.attention.varlen import varlen_attn  # It imports the compiler.
-
-        if (sharing := query.shape[1] // key.shape[1]) > 1:
-            key, value = (each.repeat_interleave(sharing, dim=1) for each in (key, value))
-        longest, window = self.shape[1], (-1, 0 if causal else -1)
-        return cast(torch.Tensor, varlen_attn(query, key, value, bounds, bounds, longest, longest, window_size=window))
+        return self.pack(attend_padded(self.pad(query), self.pad(key), self.pad(value), mask, causal)).flatten(1)

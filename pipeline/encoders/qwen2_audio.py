@@ -11,7 +11,7 @@ import transformers
 
 from .audio_tower import WINDOW, AudioTower, encode_in_windows, num_positions
 from .base import Encoder, Footprint
-from .checkpoints import compute_dtype, count_bytes, load_pretrained, read_config, transformers_files
+from .checkpoints import compute_dtype, count_bytes, load_pretrained, read_config, transformers_files, without_weights
 from .language_model import LanguageModel
 from .packing import Packing
 from .wide_products import wide_products
@@ -32,8 +32,7 @@ class Qwen2Audio(Encoder):
     @classmethod
     def _footprint(cls, model: str) -> Footprint:
         config = read_config(model, "qwen2_audio")
-        with torch.device("meta"):
-            network = transformers.Qwen2AudioModel(config)
+        network = without_weights(transformers.Qwen2AudioModel, config)
         return Footprint(config.text_config.hidden_size, count_bytes(network, compute_dtype(config)))
 
     def _load(self, folder: Path) -> tuple[list[Path], Any]:

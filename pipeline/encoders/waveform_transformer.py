@@ -12,7 +12,7 @@ import transformers
 
 from .base import SAMPLE_RATE, Encoder, Footprint
 from .batching import run_in_batches, upload
-from .checkpoints import count_bytes, fetch, has_safetensors, load_pretrained, transformers_files
+from .checkpoints import count_bytes, fetch, has_safetensors, load_pretrained, transformers_files, without_weights
 
 WINDOW_S = 30
 SETTINGS_FILES = ("config.json", "preprocessor_config.json", "processor_config.json")
@@ -38,8 +38,7 @@ class WaveformTransformer(Encoder):
     @classmethod
     def _footprint(cls, model: str, layer: int | None = None) -> Footprint:
         config = _read_config(fetch(model, ["config.json"]), layer)
-        with torch.device("meta"):
-            network = transformers.AutoModel.from_config(config, trust_remote_code=False)
+        network = without_weights(transformers.MODEL_MAPPING[type(config)], config)
         return Footprint(config.hidden_size, count_bytes(network, torch.float32), _frames_per_second(config))
 
     def _load(self, folder: Path) -> tuple[list[Path], Any]:

@@ -10,7 +10,7 @@ import transformers
 
 from .audio_tower import AudioTower, encode_in_windows, num_positions
 from .base import Encoder, Footprint
-from .checkpoints import count_bytes, load_pretrained, read_config, transformers_files
+from .checkpoints import count_bytes, load_pretrained, read_config, transformers_files, without_weights
 
 LEVEL_DBFS = -25
 
@@ -43,8 +43,7 @@ class Whisper(Encoder):
     @classmethod
     def _footprint(cls, model: str) -> Footprint:
         config = read_config(model, "whisper")
-        with torch.device("meta"):
-            network = transformers.WhisperModel(config).encoder
+        network = without_weights(transformers.WhisperModel, config).encoder
         return Footprint(cls.values_per_channel * config.d_model, count_bytes(network, torch.float32))
 
     def _load(self, folder: Path) -> tuple[list[Path], Any]:

@@ -1,4 +1,4 @@
-"""Multiplies bfloat16 in float32 on CPUs that have no instructions for it, where that is several times faster."""
+"""Multiplies bfloat16 in float32 on devices that have no instructions for it, where that is several times faster."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -8,14 +8,16 @@ import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from ..devices import has_bfloat16
+
 # Weights are widened this many at a time, so that the model takes no more memory and the allocator reuses one block.
 WIDENED_AT_ONCE = 1 << 22
 
 
 def wide_products(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[Any]:
     """Results are as without it but for the order of summation: bfloat16 kernels also sum in float32."""
-    emulated = device.type == "cpu" and dtype == torch.bfloat16 and not _cpu_has_bfloat16()
-    return _Widening() if emulated else nullcontext()
+    is_native = _cpu_has_bfloat16() if device.type == "cpu" else has_bfloat16(device)
+    return _Widening() if dtype == torch.bfloat16 and not is_native else nullcontext()
 
 
 def _cpu_has_bfloat16() -> bool:

@@ -6,6 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ...pipeline.devices import has_bfloat16
+from ...pipeline.encoders.attention import attend_packed, attend_padded
+
 
 @dataclass(frozen=True)
 class MaskedAttention:
@@ -24,8 +27,7 @@ class MaskedAttention:
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         """All are (batch, frames, heads, head width), as is the result."""
-        query, key, value = (own.transpose(1, 2) for own in (query, key, value))
-        return F.scaled_dot_product_attention(query, key, value, self.mask).transpose(1, 2)
+        return attend_padded(query, key, value, self.mask)
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,7 @@ class PackedAttention:
 
     @staticmethod
     def runs_on(device: torch.device, head_width: int) -> bool:
-        fits = head_width % 8 == 0 and head_width <= 128
-        return fits and device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+        return head_width % 8 == 0 and head_width <= 128 and has_bfloat16(device)
 
     @classmethod
     def over(cls, is_real: Tensor, reach: int | None, dtype: torch.dtype) -> "PackedAttention":
@@ -46,12 +47,8 @@ class PackedAttention:
         return cls(F.pad(sizes.cumsum(dim=0), (1, 0)).int(), reach or -1)
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        from torch.nn.attention.varlen import varlen_attn
-
-        frames, window = query.shape[1], (self.reach, self.reach)
-        queries, keys, values = (own.flatten(0, 1) for own in (query, key, value))
-        output = varlen_attn(queries, keys, values, self.bounds, self.bounds, frames, frames, window_size=window)
-        assert isinstance(output, Tensor)
+        queries, keys, values = (heads.flatten(0, 1) for heads in (query, key, value))
+        output = attend_packed(queries, keys, values, self.bounds, query.shape[1], (self.reach, self.reach))
         return output.view(query.shape)
 
 

@@ -106,7 +106,7 @@ class Block(nn.Module):
         hidden = hidden + self.across(_normalise(hidden))
         sequences = (self.norm(hidden) * is_real).flatten(1, 2)
         with torch.autocast(hidden.device.type, enabled=False):  # It could choose float16, whose gradients underflow.
-            states, _ = self.along(sequences.to(self.along_output.weight.dtype))
+            states, _ = self.along(sequences.float())
         hidden = hidden + self.along_output(states).view_as(hidden)
         gate, value = self.expand(_normalise(hidden)).chunk(2, dim=-1)
         return hidden + self.contract(F.silu(gate) * value)

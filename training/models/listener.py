@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ...pipeline.encoders.attention import attend_padded
 from ...recipes.errors import UserError
 from .mel import Mel, MelConfig
 from .settings import MOST_WIDTH, Settings
@@ -100,8 +101,8 @@ class Layer(nn.Module):
     def forward(self, hidden: Tensor, is_real: Tensor) -> Tensor:
         normalised = self.self_attn_layer_norm(hidden)
         query, key, value = (
-            self.self_attn[f"{name}_proj"](normalised).unflatten(2, (-1, HEAD_WIDTH)).transpose(1, 2) for name in "qkv"
+            self.self_attn[f"{name}_proj"](normalised).unflatten(2, (-1, HEAD_WIDTH)) for name in "qkv"
         )
-        attended = F.scaled_dot_product_attention(query, key, value, is_real).transpose(1, 2).flatten(2)
+        attended = attend_padded(query, key, value, is_real).flatten(2)
         hidden = hidden + self.self_attn["out_proj"](attended)
         return hidden + self.fc2(F.gelu(self.fc1(self.final_layer_norm(hidden))))

@@ -17,6 +17,7 @@ from .attenuation import input_share, vocode_within_limit
 from .bigvgan import DEFAULT_MODEL
 from .flow import SOLVERS
 from .flow_model import FlowModel, Inputs, ModelConfig
+from .precision import cast_for_inference, mixed_precision
 from .replay import Replayed, can_replay, send
 from .settings import Settings
 from .vocoders import VOCODERS, MelGain, load_plain_vocoder
@@ -67,8 +68,7 @@ class SamplingConfig(Settings):
 
 
 def for_inference(model: FlowModel, device: torch.device) -> FlowModel:
-    """On a GPU the backbone computes in bfloat16, as in training, so its weights are cast once and not at each step."""
-    model.backbone.to(torch.bfloat16 if device.type == "cuda" else torch.float32)
+    cast_for_inference(model.backbone, device)
     return model.to(device).eval()
 
 
@@ -84,7 +84,7 @@ def generator_for(model: FlowModel, sampling: SamplingConfig) -> Generate:
 @torch.no_grad()
 def generate(model: FlowModel, conditions: Tensor, is_real: Tensor, noise: Tensor, sampling: SamplingConfig) -> Tensor:
     """A batch of clean mels, from standard normal `noise`."""
-    with torch.autocast(noise.device.type, torch.bfloat16, enabled=noise.is_cuda):
+    with mixed_precision(noise.device):
         field = model.guided_field(conditions, is_real, sampling.guidance)
         return SOLVERS[sampling.solver](field, sampling.noise_scale * noise, sampling.steps)
 

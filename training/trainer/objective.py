@@ -15,6 +15,7 @@ from ..loader.shard_loader import Batch
 from ..models.conditioners import Contrasts
 from ..models.flow_model import FlowModel, Inputs
 from ..models.masking import Masks, draw_masks
+from ..models.precision import mixed_precision
 from ..models.waveform_loss import waveform_losses
 from .augmentation import augment, draw_colour, draw_curves, draw_passband, recolour
 from .config import Config
@@ -93,7 +94,7 @@ def loss_sums(model: FlowModel, batch: Batch, draws: Draws, config: Config) -> d
     inputs = Inputs(mel.of_spectrum(noisy), frames, batch.semantic, batch.semantic_lengths, batch.speaker, audio)
     x_1 = mel.of_spectrum(clean)
     listen = partial(waveform_losses, mel, noisy, clean, frames) if config.losses.waveform else None
-    with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
+    with mixed_precision(device):
         means = model.losses(inputs, draws.x_0, x_1, draws.t, draws.masks, contrasts, listen)
     sizes = _sizes(draws.masks, contrasts)
     return {name: mean * sizes[name] for name, mean in means.items()}

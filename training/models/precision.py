@@ -1,0 +1,20 @@
+"""The precision that the models compute in: bfloat16 on a GPU that has it, and float32 elsewhere."""
+
+import torch
+from torch import nn
+
+from ...pipeline.devices import has_bfloat16
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """Not float16 on an older GPU, whose gradients would underflow."""
+    is_mixed = has_bfloat16(device)
+    return torch.autocast(device.type, torch.bfloat16 if is_mixed else None, enabled=is_mixed)
+
+
+def cast_for_inference(backbone: nn.Module, device: torch.device) -> None:
+    """Casts once the weights that `mixed_precision` would cast at each step. An LSTM stays as it was trained."""
+    if has_bfloat16(device):
+        for module in backbone.modules():
+            if isinstance(module, nn.Linear | nn.Conv1d | nn.Conv2d):
+                module.bfloat16()
