@@ -20,7 +20,7 @@ import numpy as np
 import soundfile
 from scipy.signal import lfilter
 
-from noisemill.manifests.audio.reading import resample
+from noisemill.manifests.audio.resampling import resample
 from noisemill.manifests.clips import Clip
 from noisemill.manifests.duplicates import fingerprints
 from noisemill.manifests.duplicates.copies import find_copies

@@ -18,7 +18,8 @@ import numpy as np
 
 from noisemill.manifests.audio.activity import cut_at_pauses
 from noisemill.manifests.audio.measures import measure
-from noisemill.manifests.audio.reading import read_whole, resample
+from noisemill.manifests.audio.reading import read_whole
+from noisemill.manifests.audio.resampling import resample
 from noisemill.pipeline.building.screening import broken_rules
 from noisemill.recipes.corpora.file_kinds import has_audio_suffix
 from noisemill.recipes.quality import Quality

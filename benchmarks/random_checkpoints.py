@@ -9,7 +9,6 @@ import torch
 import transformers
 
 RATE = 16000
-CAMPPLUS_WEIGHTS = "model.pt"
 NARROW_CAMPPLUS = {"embedding_size": 24, "growth_rate": 4, "bn_size": 2, "init_channels": 16}
 
 
@@ -67,7 +66,7 @@ def write_campplus(scratch: Path, tiny: bool) -> Path:
         with torch.no_grad():
             network(extract_feature(list(map(torch.from_numpy, make_clips([3] * 8, seed=1))))[0])
         (staged := folder.with_suffix(".partial")).mkdir(parents=True, exist_ok=True)
-        torch.save(network.state_dict(), staged / CAMPPLUS_WEIGHTS)
+        torch.save(network.state_dict(), staged / "model.pt")
         (staged / "config.yaml").write_text(f"model_conf: {options}\n")
         staged.rename(folder)
     return folder

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import transformers
 import yaml
-from random_checkpoints import CAMPPLUS_WEIGHTS, RATE
+from random_checkpoints import RATE
 
 Clips = Sequence[np.ndarray]
 Encode = Callable[..., list[np.ndarray]]
@@ -64,8 +64,10 @@ def stock_campplus(folder: Path, device: torch.device) -> Encode:
     from funasr.models.campplus.model import CAMPPlus
     from funasr.models.campplus.utils import extract_feature
 
-    network = CAMPPlus(**yaml.safe_load((folder / "config.yaml").read_bytes())["model_conf"], memory_efficient=False)
-    network.load_state_dict(torch.load(folder / CAMPPLUS_WEIGHTS))
+    options = yaml.safe_load(config.read_bytes())["model_conf"] if (config := folder / "config.yaml").exists() else {}
+    (weights,) = *folder.glob("*.pt"), *folder.glob("*.bin")
+    network = CAMPPlus(**{**options, "memory_efficient": False})
+    network.load_state_dict(torch.load(weights, map_location="cpu"))
     network.eval().to(device)
 
     @torch.inference_mode()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...recipes.extras import require
-from .reading import resample
+from .resampling import resample
 
 RATE = 16000
 

@@ -13,6 +13,7 @@ from . import flac
 from .channels import choose_channel
 from .decoding import AudioReader, DecodeError
 from .landmarks import SPACING_SECONDS, between
+from .resampling import resample
 
 RESAMPLER_MARGIN_SECONDS = 0.05
 
@@ -31,10 +32,6 @@ class AudioInfo:
         """Those that any span of this stretch can need."""
         first, stop, _ = _native_span(start, num_samples, self.sample_rate, sample_rate)
         return between(self.landmarks, first, stop)
-
-
-def resample(audio: np.ndarray, from_rate: int, to_rate: int) -> np.ndarray:
-    return audio if from_rate == to_rate else soxr.resample(audio, from_rate, to_rate)
 
 
 def read_whole(

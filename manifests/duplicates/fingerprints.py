@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, ndimage
 
-from ..audio.reading import resample
+from ..audio.resampling import resample
 
 # Raise this with any change to the bytes, since they are cached.
 VERSION = 2

@@ -91,11 +91,11 @@ class _Projection:
         self.lowest = torch.where((scale > 0) & ~is_constant, knee, -torch.inf).float()
         self.highest = torch.where((scale < 0) & ~is_constant, knee, torch.inf).float()
         matrix = weight[:, :, 0].double()
-        self.weight = (matrix * scale).float().T.contiguous()
+        self.weight = (matrix * scale).float()
         self.bias = (matrix @ torch.where(is_constant, shift.relu(), shift) + bias).float()
 
     def __call__(self, hidden: torch.Tensor) -> torch.Tensor:
-        return torch.addmm(self.bias, hidden.clamp(self.lowest, self.highest), self.weight)
+        return _product(hidden.clamp(self.lowest, self.highest), self.weight, self.bias)
 
 
 class _DenseLayer:
@@ -103,13 +103,13 @@ class _DenseLayer:
         cam = layer.cam_layer
         folded = _fold_norm(layer.linear1.weight, layer.nonlinear2.batchnorm)
         self.bottleneck = _Projection(layer.nonlinear1.batchnorm, *folded)
-        self.taps = cam.linear_local.weight.permute(1, 2, 0).flatten(1).contiguous()
+        self.taps = cam.linear_local.weight.permute(2, 0, 1).flatten(0, 1).contiguous()
         self.dilation, self.growth = cam.linear_local.dilation[0], cam.linear_local.out_channels
         self.squeeze, self.excite = ((each.weight[:, :, 0], each.bias) for each in (cam.linear1, cam.linear2))
 
     def __call__(self, hidden: torch.Tensor, strip: Strip, out: torch.Tensor) -> None:
         hidden = strip.clear_gaps(self.bottleneck(hidden).relu_())
-        before, local, after = (hidden @ self.taps).chunk(3, dim=1)
+        before, local, after = _product(hidden, self.taps).chunk(3, dim=1)
         local[self.dilation :].add_(before[: -self.dilation])
         local[: -self.dilation].add_(after[self.dilation :])
         # The gate is constant within a segment, so it is computed once for each.
@@ -124,12 +124,19 @@ class _DenseBlock:
 
     def __call__(self, hidden: torch.Tensor, strip: Strip) -> torch.Tensor:
         width = hidden.shape[1]
-        grown = hidden.new_empty(len(hidden), len(self.transit.weight))
+        grown = hidden.new_empty(len(hidden), self.transit.weight.shape[1])
         grown[:, :width] = hidden
         for layer in self.layers:
             layer(grown[:, :width], strip, out=grown[:, width : width + layer.growth])
             width += layer.growth
         return self.transit(grown)
+
+
+def _product(hidden: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    """`linear`. On a CPU that would call MKL, which has half of oneDNN's speed on AMD's processors."""
+    if hidden.is_cpu and torch.backends.mkldnn.is_available():
+        return torch.ops.mkldnn._linear_pointwise(hidden, weight, bias, "none", [], "")
+    return linear(hidden, weight, bias)
 
 
 def _affine(norm: Any) -> tuple[torch.Tensor, torch.Tensor]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...manifests.audio.reading import resample
+from ...manifests.audio.resampling import resample
 from ...recipes.embeddings import EncoderChoice
 from ...recipes.encoders import ENCODERS
 from ...recipes.errors import UserError

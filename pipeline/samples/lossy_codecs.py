@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import soundfile
 
-from ...manifests.audio.reading import resample
+from ...manifests.audio.resampling import resample
 from ...manifests.audio.streams import BLOCK_FRAMES, OPUS_RATES
 from .mixing import peak_of
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from huggingface_hub import hf_hub_download
 
-from ...manifests.audio.reading import resample
+from ...manifests.audio.resampling import resample
 from ...recipes.errors import UserError
 
 REPOSITORY = "rhasspy/piper-voices"

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from noisemill.manifests.audio.reading import resample
+from noisemill.manifests.audio.resampling import resample
 from noisemill.manifests.duplicates import alike_voices
 from noisemill.manifests.duplicates.alike_voices import MOST_TIES_PER_SPEAKER, Voice, find_ties
 from noisemill.manifests.duplicates.voiceprints import voiceprint

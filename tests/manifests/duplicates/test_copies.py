@@ -8,7 +8,8 @@ import soundfile
 from scipy.cluster.hierarchy import DisjointSet
 
 import support
-from noisemill.manifests.audio.reading import read_whole, resample
+from noisemill.manifests.audio.reading import read_whole
+from noisemill.manifests.audio.resampling import resample
 from noisemill.manifests.clips import Clip
 from noisemill.manifests.duplicates.copies import find_copies
 from noisemill.manifests.duplicates.fingerprints import PEAK, fingerprint

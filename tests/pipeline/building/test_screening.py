@@ -12,7 +12,7 @@ from pages import audio_of
 from scipy import signal
 
 from noisemill.manifests.audio.measures import MEASURES, measure
-from noisemill.manifests.audio.reading import resample
+from noisemill.manifests.audio.resampling import resample
 from noisemill.manifests.clips import sample_key
 from noisemill.manifests.scan_cache import read_scan_cache, write_scan_cache
 from noisemill.pipeline.building.screening import screen

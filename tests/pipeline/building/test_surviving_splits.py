@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 import soundfile
 
-from noisemill.manifests.audio.reading import resample
+from noisemill.manifests.audio.resampling import resample
 from noisemill.manifests.clips import sample_key
 from noisemill.pipeline.building import builder
 from noisemill.pipeline.building.output_folder import Output
