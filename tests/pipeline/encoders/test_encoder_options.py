@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -10,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import torch
-import transformers
+from tiny_transformers import save_half_qwen
 from torch.nn.attention import varlen
 from torch.nn.functional import scaled_dot_product_attention
 
@@ -30,13 +29,7 @@ CLIPS = [voice(seconds, seed).astype(np.float32) for seed, seconds in enumerate(
 
 @pytest.fixture(scope="module")
 def half_qwen(tiny_qwen, tmp_path_factory):
-    """In bfloat16, with shared key heads."""
-    config, folder = transformers.AutoConfig.from_pretrained(tiny_qwen), tmp_path_factory.mktemp("half")
-    config.text_config.hidden_size, config.text_config.num_attention_heads = 64, 4
-    torch.manual_seed(0)
-    transformers.Qwen2AudioForConditionalGeneration(config).bfloat16().save_pretrained(folder)
-    shutil.copy(tiny_qwen / "preprocessor_config.json", folder)
-    return str(folder)
+    return save_half_qwen(tiny_qwen, tmp_path_factory.mktemp("half"))
 
 
 @pytest.fixture

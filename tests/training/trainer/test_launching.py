@@ -9,9 +9,9 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from tiny_models import AUGMENTED, WIDTHS, batch_of, tiny
 from torch.nn import functional as F
 from torch.nn.attention import varlen
-from torch.nn.utils.rnn import pad_sequence
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -19,48 +19,15 @@ from torch.utils._pytree import tree_leaves
 from noisemill.recipes.errors import UserError
 from noisemill.training.enhancer import waveforms as enhancer_module
 from noisemill.training.enhancer.waveforms import Enhancer
-from noisemill.training.loader.batches import Batch
 from noisemill.training.models import replay, sampling
 from noisemill.training.models.attention import PackedAttention
-from noisemill.training.models.flow_model import FlowModel
 from noisemill.training.trainer import learner as learner_module
 from noisemill.training.trainer.checkpoint import RunInfo, save_checkpoint
-from noisemill.training.trainer.config import load_config
 from noisemill.training.trainer.feeding import feed
 from noisemill.training.trainer.learner import Learner
 from support import RATE, voice
 
 CPU = torch.device("cpu")
-TINY = "model.backbone={layers: 2, width: 32, heads: 2, feed_forward: 32, dropout: 0, position_kernel: 3}"
-WIDTHS = {"semantic": 6, "speaker": 5}
-AUGMENTED = "augmentation={equalise_db: 4, equalise_noise_db: 9, lowpass_probability: 0.5}"
-
-
-def tiny(name, *overrides):
-    config = load_config(name, [TINY, f"model.mel.sample_rate={RATE}", *overrides])
-    torch.manual_seed(0)
-    model = FlowModel(config.model, WIDTHS)
-    for parameter in model.parameters():  # The zeros that it starts with would hide a mistake.
-        torch.nn.init.normal_(parameter, std=0.1)
-    return model, config
-
-
-def batch_of(*lengths):
-    generator = torch.Generator().manual_seed(sum(lengths))
-
-    def padded(shape):
-        return pad_sequence([torch.randn(shape(n), generator=generator) for n in lengths], batch_first=True)
-
-    return Batch(
-        list(map(str, lengths)),
-        torch.tensor(lengths),
-        *(padded(lambda n: (n,)) for _ in range(2)),
-        padded(lambda n: (n // 640, 6)),
-        torch.tensor(lengths) // 640,
-        *(padded(lambda n, shape=shape: shape) for shape in [(5,), (2, 5), (3, 5)]),
-        positives_lengths=torch.full((len(lengths),), 2),
-        negatives_lengths=torch.full((len(lengths),), 3),
-    )
 
 
 class Operations(TorchDispatchMode):
