@@ -1,51 +1,42 @@
-"""The rows of gpu.py that embed: Qwen2-Audio, a whole build, and the paths that a recipe can opt in to."""
+"""The rows of gpu.py for the encoders alone: Qwen2-Audio beside transformers, and what each option is worth."""
 
 import gc
-import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from made_up_corpus import make_chunks, seconds_of, write_corpus
+from made_up_corpus import make_chunks, seconds_of
 from random_checkpoints import RATE, write_campplus, write_encoders, write_qwen2_audio
-from rich.progress import Progress
 from stock_encoders import CAMPPLUS_TOLERANCE, QWEN_TOLERANCE, largest_error, stock_campplus, stock_qwen2_audio
-from timed_build import timed_build
 
 from noisemill.pipeline.building.encoder_actors import CALLS_AT_ONCE
 from noisemill.pipeline.building.split_writer import CHUNK_SECONDS
-from noisemill.pipeline.encoders.embedder import Embedder, options_of
+from noisemill.pipeline.encoders.embedder import Embedder
 from noisemill.pipeline.encoders.embeddings import AudioToEmbed
+from noisemill.pipeline.encoders.options import Options
 from noisemill.pipeline.encoders.storage import as_floats
-from noisemill.pipeline.executor.ray_executor import local_executor
 from noisemill.pipeline.samples.mixing import to_float
 from noisemill.recipes.embeddings import Embeddings
 from noisemill.recipes.errors import UserError
 
-REAL_TIME_TARGET, STOCK_TARGET, BUILD_TARGET = 1500, 2, 0.85
+REAL_TIME_TARGET, STOCK_TARGET = 1500, 2
 STOCK_BATCHES = (8, 16, 32, 64)
-BUILD_HOURS, TINY_BUILD_SECONDS = 12, 60
 CLIPS_PER_SAMPLE = 4  # That CAM++ hears: the anchor, two positives and the clean speech.
 CLIPS_TO_COMPARE = 8
 FP8_TOLERANCE = 0.35  # Each product errs by about 4%, and a random network damps none of it.
 # By name, the keys of the semantic and of the speaker encoder.
-OPT_INS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
+VARIANTS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "default": ({}, {}),
+    "no speedups": ({"speedups": []}, {"speedups": []}),
+    "no compile": ({"speedups": ["packed_attention"]}, {}),
+    "no own_stream": ({}, {"speedups": []}),
     "uint8": ({"storage": "uint8"}, {}),
-    "own_stream": ({}, {"speedups": ["own_stream"]}),
-    "packed_attention": ({"speedups": ["packed_attention"]}, {}),
-    "compile": ({"speedups": ["compile"]}, {}),
-    "all three": ({"speedups": ["compile", "packed_attention"]}, {"speedups": ["own_stream"]}),
-    "all three and fp8": (
-        {"speedups": ["compile", "packed_attention"], "precision": "fp8"},
-        {"speedups": ["own_stream"]},
-    ),
+    "fp8": ({"precision": "fp8"}, {}),
 }
 
 
@@ -77,7 +68,7 @@ def error_of(embedder: Embedder, jobs: AudioToEmbed, kind: str, expected: Sequen
 def load(embeddings: dict[str, Any], device: torch.device) -> Embedder:
     release()
     torch.set_num_threads(1)  # As a build's actor has.
-    return Embedder(Embeddings.model_validate(embeddings).chosen, device)
+    return Embedder(Embeddings.model_validate(embeddings).chosen, device, is_build=True)
 
 
 def release() -> None:
@@ -112,29 +103,7 @@ def qwen2_audio(device: torch.device, tiny: bool, scratch: Path) -> dict[str, An
     }
 
 
-def build(device: torch.device, tiny: bool, scratch: Path) -> dict[str, Any]:
-    """The target is for the scan and the writing. The share of the whole, with loading and the audit, is given too."""
-    embeddings, folder = write_encoders(scratch, tiny, device), scratch / "build"
-    alone = real_time(load(embeddings, device), *chunks_for(tiny, 16, CLIPS_PER_SAMPLE))
-    release()
-    recipe = write_corpus(folder / "audio", TINY_BUILD_SECONDS if tiny else 3600 * BUILD_HOURS, embeddings)
-    started = time.perf_counter()
-    with local_executor(1 if tiny else None, Progress(disable=True), str(device)) as executor:
-        stages = timed_build(recipe, folder / "dataset", executor)
-    whole_s, alone_s = time.perf_counter() - started, stages.audio_s / alone
-    shutil.rmtree(folder)
-    share = alone_s / (stages.scanning_s + stages.writing_s)
-    return {
-        **asdict(stages),
-        "encoders_alone_real_time": alone,
-        "share_of_writing": alone_s / stages.writing_s,
-        "share_from_files_to_shards": share,
-        "share_of_whole": alone_s / whole_s,
-        "meets_target": share >= BUILD_TARGET,
-    }
-
-
-def opt_ins(device: torch.device, tiny: bool, scratch: Path) -> dict[str, Any]:
+def encoder_options(device: torch.device, tiny: bool, scratch: Path) -> dict[str, Any]:
     """Both encoders with each, held against the libraries' own passes. One that fails does not stop the others."""
     warm_up, chunks = chunks_for(tiny, 12, CLIPS_PER_SAMPLE)
     stocks = {
@@ -146,7 +115,7 @@ def opt_ins(device: torch.device, tiny: bool, scratch: Path) -> dict[str, Any]:
     def measure(embeddings: dict[str, Any]) -> dict[str, Any]:
         try:
             for choice in Embeddings.model_validate(embeddings).chosen.values():
-                options_of(choice).check(device)
+                Options.of(choice, device).check(device)
         except UserError as error:
             return {"skipped": str(error)}
         embedder = load(embeddings, device)
@@ -161,14 +130,10 @@ def opt_ins(device: torch.device, tiny: bool, scratch: Path) -> dict[str, Any]:
     if tiny:  # Compiling for a CPU takes minutes.
         torch.compiler.set_stance("force_eager")
     figures, plain = {}, write_encoders(scratch, tiny, device)
-    for name, (semantic, speaker) in OPT_INS.items():
+    for name, (semantic, speaker) in VARIANTS.items():
         try:
             figures[name] = measure({"semantic": plain["semantic"] | semantic, "speaker": plain["speaker"] | speaker})
         except Exception as error:
             figures[name] = {"error": f"{type(error).__name__}: {error}", "agrees": False}
         print(f"  {name}: {figures[name]}", flush=True)
     return {**figures, "agrees": all(own.get("agrees", True) for own in figures.values())}
-
-
-ROWS: dict[str, Callable[[torch.device, bool, Path], dict[str, Any]]] = {"qwen2-audio": qwen2_audio, "build": build}
-EXTRA_ROWS = {"encoder-opt-ins": opt_ins}

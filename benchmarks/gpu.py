@@ -17,29 +17,39 @@ import tempfile
 import time
 import traceback
 from contextlib import suppress
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import checkout  # noqa: F401
-import encoder_rows
-import model_rows
 import psutil
 import torch
 
 from noisemill.pipeline.devices import choose_device
 from noisemill.recipes.errors import UserError
 
-USUAL_ROWS = encoder_rows.ROWS | model_rows.ROWS
-ROWS = USUAL_ROWS | encoder_rows.EXTRA_ROWS
-TOTAL_SECONDS, SECONDS_KEPT_FOR_A_ROW = 570, 60
+# A module, its function and any first arguments. A row imports only its own, so a missing library stops no other.
+ROWS: dict[str, tuple[Any, ...]] = {
+    "qwen2-audio": ("encoder_rows", "qwen2_audio"),
+    "build": ("build_row", "build"),
+    "small-step": ("training_rows", "step_speed", "ss-fmse", 2048),
+    "large-step": ("training_rows", "large_step"),
+    "enhance": ("enhancement_rows", "enhance", "ss-fmse"),
+    "best-step": ("training_rows", "step_speed", "best", 4000),
+    "best-enhance": ("enhancement_rows", "enhance", "best"),
+    "encoder-opt-ins": ("encoder_rows", "encoder_options"),
+}
+USUAL_ROWS = list(ROWS)[:-1]
+TOTAL_SECONDS, SECONDS_KEPT_FOR_A_ROW = 1200, 60
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
 
 def measure(name: str, device: torch.device, tiny: bool, scratch: Path) -> None:
     """In the row's own process."""
+    module, function, *arguments = ROWS[name]
     try:
-        figures = ROWS[name](device, tiny, scratch)
+        figures = getattr(import_module(module), function)(*arguments, device, tiny, scratch)
     except Exception as error:
         traceback.print_exc()
         figures = {"error": f"{type(error).__name__}: {error}"}
@@ -53,7 +63,7 @@ def run_row(name: str, device: torch.device, tiny: bool, scratch: Path, most_sec
         try:
             process.wait(most_seconds)
         except subprocess.TimeoutExpired:
-            for member in (own := psutil.Process(process.pid), *own.children(recursive=True)):
+            for member in (parent := psutil.Process(process.pid), *parent.children(recursive=True)):
                 with suppress(psutil.NoSuchProcess):
                     member.kill()
             return {"error": f"It was stopped after {most_seconds:.0f} s. Run it alone, or raise --seconds."}

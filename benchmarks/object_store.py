@@ -20,7 +20,8 @@ from unittest.mock import patch
 
 import fsspec
 import numpy as np
-from loader_speed import AUDIO, write_dataset
+from loader_speed import AUDIO
+from made_up_dataset import write_dataset
 from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import BaseWSGIServer, make_server
 from werkzeug.utils import send_file

@@ -18,7 +18,8 @@ from itertools import repeat
 from pathlib import Path
 
 import torch
-from model_rows import RATE_OF_LEARNING, embedding_widths, made_up_job, plain_loop, random_model
+from random_models import embedding_widths, random_model
+from training_rows import LEARNING_RATE, made_up_job, plain_loop
 
 from noisemill.training.trainer.learner import Learner
 
@@ -36,9 +37,9 @@ def main() -> None:
     plain, learner = plain_loop(deepcopy(model), config, repeat(batch)), Learner(model, config, torch.device("cpu"))
 
     def trainer(number: int) -> float:
-        return learner.step(learner.prepare([batch], number), number, RATE_OF_LEARNING)[0].means(config)["loss"]
+        return learner.step(learner.prepare([batch], number), number, LEARNING_RATE)[0].means(config)["loss"]
 
-    sides: dict[str, Callable[[int], float]] = {"plain loop": plain, "trainer": trainer}
+    sides: dict[str, Callable[[int], float]] = {"plain loop": lambda number: plain(number)[1], "trainer": trainer}
     torch.manual_seed(learner.prepare([batch], 1)[0].dropout_seed)
     if not math.isclose(*(first := [step(1) for step in sides.values()]), rel_tol=1e-3):
         sys.exit(f"The two steps disagree: their first losses are {first}.")

@@ -2,9 +2,12 @@
 
 import os
 import re
+import shutil
 import socket
+import sysconfig
 import warnings
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -91,6 +94,13 @@ def has_bfloat16(device: "torch.device") -> bool:
     import torch
 
     return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+
+
+def can_compile(device: "torch.device") -> bool:
+    """Whether torch.compile can make kernels for this GPU. Triton builds their launchers with Python's C headers."""
+    compilers = filter(None, (os.environ.get("CC"), "gcc", "clang"))
+    has_tools = any(map(shutil.which, compilers)) and Path(sysconfig.get_path("include"), "Python.h").exists()
+    return has_bfloat16(device) and has_tools and find_spec("triton") is not None
 
 
 def gpu_obstacle(index: int = 0) -> str | None:

@@ -53,7 +53,7 @@ class EncoderChoice(Section):
     settings: dict[str, JsonValue] = Field(default={}, description="For your own encoder: keywords of its `load`.")
     storage: Literal["float32", "float16", "uint8"] = Field(default="float16", description="uint8 is for frames.")
     precision: Literal["native", "fp8"] = Field(default="native", description="fp8 is faster, and changes embeddings.")
-    speedups: tuple[Speedup, ...] = Field(default=(), description="Faster paths that have not yet run on a GPU.")
+    speedups: tuple[Speedup, ...] | None = Field(default=None, description="By default, those that pay on the device.")
 
     @classmethod
     def recorded(
@@ -91,7 +91,7 @@ class EncoderChoice(Section):
     @model_validator(mode="after")
     def _check_options(self) -> Self:
         own = OWN_ENCODERS.get(self.encoder)
-        asked = {speedup: f"speedups: {speedup}" for speedup in map(str, self.speedups)}
+        asked = {speedup: f"speedups: {speedup}" for speedup in map(str, self.speedups or ())}
         asked |= {"fp8": "precision: fp8"} if self.precision == "fp8" else {}
         asked |= {"layer": "layer"} if self.layer is not None else {}
         for option, key in asked.items():

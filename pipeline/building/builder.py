@@ -62,7 +62,7 @@ CHANGES = {
 NOT_SHAPING: dict[str, Any] = {
     "root": True,
     "sources": {"__all__": {"path", "max_skipped_share", "licence"}},
-    "embeddings": {"__all__": {"model"}},
+    "embeddings": {"__all__": {"model", "speedups"}},
 }
 
 

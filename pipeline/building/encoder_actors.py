@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 from ...recipes.errors import UserError
-from ..encoders.embedder import Choices, Embedder, download, footprints, options_of
+from ..encoders.embedder import Choices, Embedder, download, footprints
 from ..encoders.embeddings import AudioToEmbed, Embeddings
+from ..encoders.options import Options
 from ..executor.pool import start_pool
 from ..executor.ray_executor import Executor, get
 from ..limits import usable_cpus
@@ -30,7 +31,7 @@ class EncoderActor:
     def embedder(self) -> Embedder:
         """Not loaded in __init__, where Ray would bury the error's message."""
         with self._loading:
-            self._embedder = self._embedder or Embedder(self.choices, self.device)
+            self._embedder = self._embedder or Embedder(self.choices, self.device, is_build=True)
             return self._embedder
 
     def identities(self) -> dict[str, dict[str, Any]]:
@@ -53,7 +54,7 @@ def start_encoders(choices: Choices, executor: Executor) -> EncoderActors:
     def prepare() -> None:
         if executor.device == "cpu":  # Before a large download. Each actor checks its own GPU.
             for choice in choices.values():
-                options_of(choice).check(torch.device("cpu"))
+                Options.of(choice, cpu := torch.device("cpu")).check(cpu)
         if not executor.is_cluster:  # A cluster's nodes each fetch their own.
             download(choices)
 

@@ -17,8 +17,8 @@ HOP = 160
 WINDOW = 30 * SAMPLE_RATE
 # The convolutions look two frames past the end, and those frames also count towards the log-mel floor.
 LOOKAHEAD = 2 * HOP
-# Padded audio per forward pass: 750 and 12,000 of Qwen2-Audio's tokens.
-BATCH_SAMPLES = {"cpu": 30 * SAMPLE_RATE, "cuda": 480 * SAMPLE_RATE}
+# Padded audio per forward pass: 750 of Qwen2-Audio's tokens, or all of a build's chunk.
+BATCH_SAMPLES = {"cpu": 30 * SAMPLE_RATE, "cuda": 720 * SAMPLE_RATE}
 
 
 def num_positions(num_samples: int) -> int:

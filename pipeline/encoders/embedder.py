@@ -40,18 +40,16 @@ def download(choices: Choices) -> None:
             ENCODERS.find(choice.encoder).fetch(choice.model)
 
 
-def options_of(choice: EncoderChoice) -> Options:
-    return Options(fp8=choice.precision == "fp8", **dict.fromkeys(choice.speedups, True))
-
-
 class Embedder:
-    def __init__(self, choices: Choices, device: torch.device) -> None:
+    def __init__(self, choices: Choices, device: torch.device, is_build: bool = False) -> None:
         """It imports the classes that `choices` name. Make those of a file with `EncoderChoice.recorded`."""
         if choices:
             copies_that_fit(footprints(choices), device)
         self.choices = choices
         self.encoders = {
-            kind: ENCODERS.find(choice.encoder)(choice.model, device, options_of(choice), choice.arguments)
+            kind: ENCODERS.find(choice.encoder)(
+                choice.model, device, Options.of(choice, device, is_build), choice.arguments
+            )
             for kind, choice in choices.items()
         }
         shared = _launcher(None)

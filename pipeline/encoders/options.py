@@ -1,10 +1,13 @@
-"""What a recipe can opt in to, and where each can run."""
+"""How an encoder runs on a device: its precision, and the speedups that change only its rounding."""
 
 from dataclasses import dataclass
 
 import torch
 
+from ...recipes.embeddings import EncoderChoice
+from ...recipes.encoders import OWN_ENCODERS
 from ...recipes.errors import UserError
+from ..devices import can_compile, has_bfloat16
 
 FP8_CAPABILITY, FLASH_CAPABILITY = (8, 9), (8, 0)
 
@@ -12,10 +15,23 @@ FP8_CAPABILITY, FLASH_CAPABILITY = (8, 9), (8, 0)
 @dataclass(frozen=True)
 class Options:
     fp8: bool = False
-    # These three change only the rounding. None is the default until it has run on a GPU.
     compile: bool = False
     packed_attention: bool = False
     own_stream: bool = False
+
+    @classmethod
+    def of(cls, choice: EncoderChoice, device: torch.device, is_build: bool = False) -> "Options":
+        """What the recipe lists, or else what pays on the device. Only a build runs long enough to repay compiling."""
+        speedups = choice.speedups
+        if speedups is None:
+            pays = {
+                "compile": is_build and choice.encoder == "qwen2-audio" and can_compile(device),
+                "packed_attention": has_bfloat16(device),
+                "own_stream": is_build and device.type == "cuda",
+            }
+            offers = OWN_ENCODERS[choice.encoder].offers if choice.encoder in OWN_ENCODERS else ()
+            return cls(choice.precision == "fp8", **{name: pays[name] for name in offers if name in pays})
+        return cls(choice.precision == "fp8", **dict.fromkeys(speedups, True))
 
     def check(self, device: torch.device) -> None:
         needs = {"precision: fp8": FP8_CAPABILITY} if self.fp8 else {}

@@ -18,7 +18,8 @@ class Packing:
         self._slots = upload(np.flatnonzero(is_valid), device)
         self._tokens = upload(np.cumsum(is_valid) - 1, device)
         self._mask = None if is_valid.all() else upload(is_valid[:, None, None, :], device)
-        self._bounds = upload(np.cumsum([0, *lengths], dtype=np.int32), device) if options.packed_attention else None
+        is_packed = options.packed_attention and self._mask is not None
+        self._bounds = upload(np.cumsum([0, *lengths], dtype=np.int32), device) if is_packed else None
 
     def pack(self, padded: torch.Tensor) -> torch.Tensor:
         """(batch, longest, ...) to (tokens, ...)."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -40,8 +41,8 @@ class Qwen2Audio(Encoder):
         text = config.text_config
         if "sliding_attention" in text.layer_types and text.sliding_window <= num_tokens(WINDOW):
             raise ValueError("its language model attends through a sliding window, which Qwen2-Audio's does not")
-        if self.options.packed_attention and compute_dtype(config) != torch.bfloat16:
-            raise ValueError("`speedups: [packed_attention]` needs 16-bit weights")
+        if compute_dtype(config) != torch.bfloat16:  # FlashAttention has no float32.
+            self.options = replace(self.options, packed_attention=False)
         network = load_pretrained(transformers.Qwen2AudioModel, folder, compute_dtype(config), key_mapping=KEY_MAPPING)
         self.network, self.width = network.to(self.device), text.hidden_size
         extractor = transformers.WhisperFeatureExtractor.from_pretrained(folder)

@@ -24,7 +24,7 @@ from ...recipes.loading import locate_model
 from ..models.attenuation import input_share, vocode_within_limit
 from ..models.flow_model import Inputs
 from ..models.replay import send
-from ..models.sampling import SamplingConfig, for_inference, generate_each, generator_for
+from ..models.sampling import SamplingConfig, for_inference, generate_each
 from ..models.vocoders import VOCODERS, load_vocoder
 from ..trainer.checkpoint import RunInfo, load_checkpoint
 from ..trainer.encoders import how_to_trust, load_encoders
@@ -58,10 +58,9 @@ class Enhancer:
         self.trust = [trust] if isinstance(trust, str) else list(trust)
         self.device = choose_device(None if device is None else str(device))
         model, self.info = load_checkpoint(Path(run))
-        self.model, self.mel_config = for_inference(model, self.device), model.config.mel
         self.sampling = choose_sampling(run, self.info, sampling, self.trust)
+        self.model, self.mel_config = for_inference(model, self.device, self.sampling.compile), model.config.mel
         self._input_share = input_share(self.sampling.max_attenuation_db)
-        self._solve = generator_for(self.model, self.sampling)
         self.vocoder = load_vocoder(self.sampling.vocoder, self.sampling.vocoder_model, self.model.mel)
         self.embedder = self._load_encoders(run, models or {})
 
@@ -98,7 +97,7 @@ class Enhancer:
         groups = [windows] if self.sampling.compile else [{track: own} for track, own in windows.items()]
         clips = (clip for group in groups for clip in self._prepare(group, seed))
         total = sum(map(len, windows.values()))
-        for done, ((track, start), mel) in enumerate(generate_each(self._solve, clips, self.sampling), start=1):
+        for done, ((track, start), mel) in enumerate(generate_each(self.model, clips, self.sampling), start=1):
             track.add_generated(start, mel.numpy())
             report(done / total)
         for track in windows:

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ...pipeline.devices import has_bfloat16
 from ...pipeline.encoders.attention import attend_packed, attend_padded
 
 
@@ -38,8 +37,8 @@ class PackedAttention:
     reach: int
 
     @staticmethod
-    def runs_on(device: torch.device, head_width: int) -> bool:
-        return head_width % 8 == 0 and head_width <= 128 and has_bfloat16(device)
+    def suits(hidden: Tensor, head_width: int) -> bool:
+        return hidden.is_cuda and hidden.dtype == torch.bfloat16 and head_width % 8 == 0 and head_width <= 128
 
     @classmethod
     def over(cls, is_real: Tensor, reach: int | None, dtype: torch.dtype) -> "PackedAttention":
@@ -55,12 +54,17 @@ class PackedAttention:
 Attention = MaskedAttention | PackedAttention
 
 
-def rotate(heads: Tensor, rotation: Tensor) -> Tensor:
-    """Turns each pair of channels by its angle, whose cosine and sine `rotation` holds."""
-    pairs = heads.float().unflatten(-1, (-1, 2))
-    if torch.compiler.is_compiling():  # The compiler fuses real arithmetic only.
-        (x, y), (cos, sin) = pairs.unbind(-1), rotation.unbind(-1)
-        turned = torch.stack([x * cos - y * sin, x * sin + y * cos], dim=-1)
-    else:  # One kernel, where the above would be seven.
-        turned = torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(rotation))
-    return turned.flatten(-2).to(heads.dtype)
+def rotate(qkv: Tensor, rotation: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Splits (batch, frames, 3, heads, head width), and turns each pair of the queries' and keys' channels.
+
+    `rotation` holds the angles' cosines and sines.
+    """
+    if torch.compiler.is_compiling():  # The compiler fuses real arithmetic only, and this form of it best.
+        (*pairs, value), (cos, sin) = qkv.unflatten(-1, (-1, 2)).unbind(2), rotation[:, 0].unbind(-1)
+        cos, sin = torch.stack([cos, cos], dim=-1), torch.stack([-sin, sin], dim=-1)
+        query, key = ((pair * cos + pair.flip(-1) * sin).to(qkv.dtype).flatten(-2) for pair in pairs)
+        return query, key, value.flatten(-2)
+    query_and_key, value = qkv.split([2, 1], dim=2)
+    turned = torch.view_as_complex(query_and_key.float().unflatten(-1, (-1, 2))) * torch.view_as_complex(rotation)
+    query, key = torch.view_as_real(turned).flatten(-2).to(qkv.dtype).unbind(2)
+    return query, key, value.squeeze(2)

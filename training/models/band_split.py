@@ -56,10 +56,6 @@ class BandSplit(nn.Module):
             nn.init.zeros_(layer.weight)
             nn.init.zeros_(layer.bias)
 
-    def compile_blocks(self) -> None:
-        for block in self.blocks:
-            block.forward = torch.compile(block.forward, dynamic=True)
-
     def forward(self, conditions: Tensor, is_real: Tensor) -> Tensor:
         """From the noisy mel and any other conditions, to a change in each band, at most 0, and a log-variance."""
         noisy, others = conditions.tensor_split([self.mel.bands], dim=-1)

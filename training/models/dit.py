@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from .settings import MOST_REACH_FRAMES, MOST_WIDTH, Settings
 
 TIME_FEATURES = 256
 POSITION_GROUPS = 16
+FRAMES_PER_WINDOW = 4
 # Each process holds 20 bytes for every weight, so no single device could train more.
 MOST_PARAMETERS = 10**10
 
@@ -49,7 +51,7 @@ class Scene:
     """All that depends on neither x_t nor t, which a solver computes once."""
 
     projected: Tensor  # (batch, frames, width): the conditions' part of the input projection.
-    is_real: Tensor  # (batch, 1, frames)
+    is_real: Tensor  # (batch, frames, 1)
     rotation: Tensor
     attention: Attention
 
@@ -61,7 +63,6 @@ class DiT(nn.Module):
         super().__init__()
         width, kernel = config.width, config.position_kernel
         self.head_width, self.attention_reach = width // config.heads, config.attention_reach
-        self.attention: type[Attention] = MaskedAttention
         self.project = nn.Linear(in_channels, width)
         self.positions = nn.ModuleList(
             nn.Conv1d(width, width, kernel, padding=kernel // 2, groups=POSITION_GROUPS) for _ in range(2)
@@ -71,20 +72,14 @@ class DiT(nn.Module):
         self.modulation = _zero_linear(width, 2 * width)
         self.output = _zero_linear(width, out_channels)
 
-    def compile_blocks(self) -> None:
-        """One compilation serves every block and shape. Methods are wrapped, so that the weights keep their names."""
-        for block in self.blocks:
-            block.forward = torch.compile(block.forward, dynamic=True)
-        if PackedAttention.runs_on(self.project.weight.device, self.head_width):
-            self.attention = PackedAttention
-
     def scene(self, conditions: Tensor, is_real: Tensor) -> Scene:
         """conditions (batch, frames, channels), is_real (batch, frames)."""
         projected = F.linear(conditions, self.project.weight[:, -conditions.shape[-1] :], self.project.bias)
         angles = _angles(torch.arange(is_real.shape[1], device=is_real.device), self.head_width)
         rotation = torch.stack([angles.cos(), angles.sin()], dim=-1)[:, None, None]
-        attention = self.attention.over(is_real, self.attention_reach, projected.dtype)
-        return Scene(projected, is_real[:, None].to(projected.dtype), rotation, attention)
+        kind = PackedAttention if PackedAttention.suits(projected, self.head_width) else MaskedAttention
+        attention = kind.over(is_real, self.attention_reach, projected.dtype)
+        return Scene(projected, is_real[..., None].to(projected.dtype), rotation, attention)
 
     def modulations(self, t: Tensor) -> Iterator[Tensor]:
         """(times, 1, parts, width) for each block, and then for the output: shift, scale and gate, in turn.
@@ -101,10 +96,10 @@ class DiT(nn.Module):
     def forward(self, x_t: Tensor, scene: Scene, modulations: Iterable[Tensor]) -> Tensor:
         """(batch, frames, out). There is a time for each sample, or else each modulation is just (parts, width)."""
         hidden = scene.projected + F.linear(x_t, self.project.weight[:, : x_t.shape[-1]])
-        position = hidden.mT
+        position = hidden
         for convolution in self.positions:
-            position = F.silu(convolution(position * scene.is_real))
-        hidden, modulations = hidden + position.mT, iter(modulations)
+            position = F.silu(_convolve(position * scene.is_real, convolution))
+        hidden, modulations = hidden + position, iter(modulations)
         for block in self.blocks:
             hidden = block(hidden, next(modulations), scene.rotation, scene.attention)
         return self.output(_modulate(hidden, *next(modulations).unbind(-2)))
@@ -127,11 +122,31 @@ class Block(nn.Module):
     def forward(self, hidden: Tensor, modulation: Tensor, rotation: Tensor, attention: Attention) -> Tensor:
         shift_1, scale_1, gate_1, shift_2, scale_2, gate_2 = modulation.unbind(-2)
         qkv = self.qkv(_modulate(hidden, shift_1, scale_1)).unflatten(-1, (3, self.heads, -1))
-        query_and_key, value = qkv.split([2, 1], dim=2)
-        query, key = rotate(query_and_key, rotation).unbind(dim=2)
-        attended = attention(query, key, value.squeeze(2))
+        attended = attention(*rotate(qkv, rotation))
         hidden = torch.addcmul(hidden, gate_1, self.attention_output(attended.flatten(2)))
         return torch.addcmul(hidden, gate_2, self.feed_forward(_modulate(hidden, shift_2, scale_2)))
+
+
+def _convolve(hidden: Tensor, layer: Any) -> Tensor:
+    """`layer` along the frames of (batch, frames, width)."""
+    return _convolve_by_product(hidden, layer) if hidden.is_cuda else layer(hidden.mT).mT
+
+
+def _convolve_by_product(hidden: Tensor, layer: Any) -> Tensor:
+    """One product for all the groups. cuDNN runs them in turn, which took a third of a solver's step on an H200.
+
+    Each row is a window that gives a few frames at once, so that fewer copies of the input are made.
+    """
+    (batch, frames, _), (kernel,), size = hidden.shape, layer.kernel_size, layer.weight.shape[1]
+    span, spare = kernel + FRAMES_PER_WINDOW - 1, FRAMES_PER_WINDOW - 1
+    padded = F.pad(hidden, (0, 0, kernel // 2, kernel // 2 + -frames % FRAMES_PER_WINDOW))
+    by_group = padded.unflatten(2, (-1, size)).permute(2, 0, 1, 3).flatten(2)
+    windows = by_group.unfold(2, span * size, FRAMES_PER_WINDOW * size).flatten(1, 2)
+    # (groups, out, in, frame of the output, frame of the window)
+    weight = F.pad(layer.weight.to(hidden.dtype).unflatten(0, (-1, size)), (spare, spare)).unfold(3, span, 1).flip(3)
+    output = windows @ weight.permute(0, 4, 2, 3, 1).flatten(3).flatten(1, 2)
+    output = output.view(layer.groups, batch, -1, size)[:, :, :frames].permute(1, 2, 0, 3)
+    return output.flatten(2) + layer.bias.to(hidden.dtype)
 
 
 def _zero_linear(in_features: int, out_features: int) -> nn.Linear:
@@ -143,7 +158,8 @@ def _zero_linear(in_features: int, out_features: int) -> nn.Linear:
 
 def _modulate(hidden: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
     if scale.ndim == 1:  # All samples share it, so the norm's own kernel can apply it.
-        return F.layer_norm(hidden, hidden.shape[-1:], scale, shift, eps=1e-6)
+        with torch.autocast(hidden.device.type, enabled=False):  # The kernel sums in float32 without being cast.
+            return F.layer_norm(hidden, hidden.shape[-1:], scale, shift, eps=1e-6)
     return torch.addcmul(shift, F.layer_norm(hidden, hidden.shape[-1:], eps=1e-6), scale)
 
 

@@ -118,6 +118,12 @@ class FlowModel(nn.Module):
     def learned_weights(self) -> dict[str, Tensor]:
         return {name: own for name, own in self.named_parameters() if not name.startswith("listener.")}
 
+    def compile_parts(self) -> None:
+        """One compilation serves every block and shape. Methods are wrapped, so that the weights keep their names."""
+        for part in [*self.backbone.blocks, *([self.harmonic] if self.harmonic and self.training else [])]:
+            # torch 2.11's padding of products fixes the first batch's strides in the backward pass.
+            part.forward = torch.compile(part.forward, dynamic=True, options={"shape_padding": False})
+
     def conditions(self, inputs: Inputs, context: Tensor | None = None) -> Tensor:
         """(batch, frames, channels), with the noisy mel first and the harmonic features last.
 

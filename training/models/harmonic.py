@@ -2,12 +2,16 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from .mel import Mel
 from .settings import Settings
+
+ALIGNMENT = 8  # Tensor cores need rows of a multiple of this.
 
 
 @dataclass(frozen=True)
@@ -59,16 +63,25 @@ class HarmonicEncoder(nn.Module):
         nn.init.ones_(self.output.bias)
 
     def forward(self, mel: Tensor, is_real: Tensor) -> Tensor:
-        """The harmonic features. They and `mel` are (batch, frames, bands); `is_real` is (batch, frames)."""
-        is_real = is_real[:, None, :, None]
+        """The harmonic features. They and `mel` are (batch, frames, bands); `is_real` is (batch, frames).
+
+        Maps are (channels, batch, frames, bands), so that each convolution is one product or a sum of shifts.
+        """
+        bands, pitches = mel.shape[-1], len(self.matrix)
+        spare_bands, spare_pitches = -bands % ALIGNMENT, -pitches % ALIGNMENT
+        matrix = F.pad(self.matrix, (0, spare_bands, 0, spare_pitches))
+        pitch_mask = F.pad(matrix.new_zeros(pitches), (0, spare_pitches), value=-torch.inf)
         # Padding is zeroed before each convolution over time, which then sees what it would at the end of a clip.
-        mel = mel[:, None] * is_real
-        hidden = self.expand(mel)
-        pitch = (self.keys(hidden) @ self.matrix.T).softmax(dim=-1)
-        features = self.values(hidden) * self.smooth(pitch @ self.matrix)
-        if self.gate:
-            features = features * self.gate(features, is_real)
-        return (self.output(features) * mel)[:, 0]
+        mel = mel * is_real[..., None]
+        around = F.pad(mel, (1, 1 + spare_bands, 1, 1))
+        taps = torch.stack([shifted for rows in _shifts(around, 1) for shifted in _shifts(rows, 2)])
+        hidden = F.silu(_mix_channels(self.expand[0], taps))
+        combs = F.linear(_mix_channels(self.keys, hidden), matrix, pitch_mask).softmax(dim=-1) @ matrix
+        weights, bias = self.smooth.weight[..., None].unbind(3), cast(Tensor, self.smooth.bias)[:, None, None, None]
+        smooth = sum(map(torch.mul, weights, _shifts(F.pad(combs, (1, 1)), 3)), bias)
+        features = (_mix_channels(self.values, hidden) * smooth)[..., :bands]
+        shares = self.output.weight.view(-1, 1) * (self.gate(features, is_real) if self.gate else 1)
+        return ((features * shares[..., None, None]).sum(dim=0) + cast(Tensor, self.output.bias)) * mel
 
 
 class Gate(nn.Module):
@@ -83,6 +96,20 @@ class Gate(nn.Module):
         )
 
     def forward(self, features: Tensor, is_real: Tensor) -> Tensor:
-        by_frame = self.depthwise(features * is_real).float().mean(dim=3, keepdim=True)
-        pooled = (by_frame * is_real).sum(dim=(2, 3)) / is_real.sum(dim=(2, 3))
-        return self.excite(pooled)[..., None, None]
+        """(channels, batch). Only the convolution's mean is used, so each tap weighs the mean of what it would see."""
+        total = features.sum(dim=3)
+        by_band_tap = torch.stack([total - features[..., -1], total, total - features[..., 0]], dim=-1)
+        by_frame = F.pad(by_band_tap * is_real[..., None], (0, 0, 1, 1))
+        sums = torch.stack([(shifted * is_real[..., None]).sum(dim=2) for shifted in _shifts(by_frame, 2)], dim=2)
+        means = (sums * self.depthwise.weight).sum(dim=(2, 3)) / (is_real.sum(dim=1) * features.shape[3])
+        return self.excite(means.T + self.depthwise.bias).T
+
+
+def _shifts(padded: Tensor, dim: int) -> list[Tensor]:
+    """What each of a convolution's three taps sees."""
+    return [padded.narrow(dim, start, padded.shape[dim] - 2) for start in range(3)]
+
+
+def _mix_channels(convolution: Any, maps: Tensor) -> Tensor:
+    mixed = torch.addmm(convolution.bias[:, None], convolution.weight.flatten(1), maps.flatten(1))
+    return mixed.unflatten(1, maps.shape[1:])

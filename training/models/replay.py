@@ -43,7 +43,7 @@ class _Graph:
 class Replayed:
     """A shape's first call runs as it is, which compiles and plans what it needs. The second is captured.
 
-    `function` must not wait for the device, and what it launches must follow from its tensors' shapes and `constants`.
+    `function` must not wait for the device, and what it launches must follow from its tensors' shapes.
     """
 
     def __init__(self, function: Callable[..., Tensor], device: torch.device) -> None:
@@ -51,19 +51,18 @@ class Replayed:
         self._graphs: dict[Hashable, _Graph] = {}
         self._seen: set[Hashable] = set()
 
-    def __call__(self, *arguments: Any, **constants: Hashable) -> Tensor:
+    def __call__(self, *arguments: Any) -> Tensor:
         inputs = _tensors_in(arguments)
-        key = (*((own.shape, own.dtype) for own in inputs), *constants.items())
+        key = tuple((tensor.shape, tensor.dtype) for tensor in inputs)
         if key not in self._graphs:
             if key not in self._seen or len(self._graphs) == MOST_GRAPHS:
                 self._seen.add(key)
-                return self._recorder.run(lambda: self._function(*arguments, **constants))
+                return self._recorder.run(lambda: self._function(*arguments))
             kept = map_tensors(Tensor.clone, arguments)
-            replay, output = self._recorder.capture(lambda: self._function(*kept, **constants))
+            replay, output = self._recorder.capture(lambda: self._function(*kept))
             self._graphs[key] = _Graph(_tensors_in(kept), replay, output)
         graph = self._graphs[key]
-        for place, tensor in zip(graph.inputs, inputs, strict=True):
-            place.copy_(tensor)
+        torch._foreach_copy_(graph.inputs, inputs)
         graph.replay()
         return graph.output.clone()  # The graphs share their memory, so the next replay may overwrite it.
 
@@ -85,10 +84,13 @@ class Recorder:
     def capture(self, work: Callable[[], Tensor]) -> tuple[Callable[[], None], Tensor]:
         """Records `work` without doing it."""
         graph = torch.cuda.CUDAGraph()
-        # thread_local, since the loader's threads go on pinning memory.
-        capturing = torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local")
-        with torch.cuda.device(self._device), capturing:
-            output = work()
+        # Not torch.cuda.graph, which waits for the device and empties the allocator's cache for every shape.
+        with torch.cuda.stream(self._stream):
+            graph.capture_begin(self._pool, capture_error_mode="thread_local")  # The loader's threads go on.
+            try:
+                output = work()
+            finally:
+                graph.capture_end()
         return graph.replay, output
 
 

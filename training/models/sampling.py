@@ -2,9 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 import torch
@@ -27,10 +26,9 @@ if TYPE_CHECKING:
 
 BUCKET_FRAMES = 32
 # About what keeps a device busy. More would only make a lone clip slower.
-BATCH_FRAMES = {"cpu": 384, "cuda": 2048}
+BATCH_FRAMES = {"cpu": 384, "cuda": 1024}
 
 Key = TypeVar("Key")
-Generate = Callable[..., Tensor]  # `generate`, for one model.
 
 
 @dataclass(frozen=True)
@@ -67,18 +65,15 @@ class SamplingConfig(Settings):
             raise ValueError(f"guidance must be 0, not {self.guidance:g}, for a model trained without model.guidance.")
 
 
-def for_inference(model: FlowModel, device: torch.device) -> FlowModel:
+def for_inference(model: FlowModel, device: torch.device, compiles: bool = False) -> FlowModel:
+    """On a GPU each pass of the backbone is one CUDA graph, which the solver's second step captures."""
     cast_for_inference(model.backbone, device)
-    return model.to(device).eval()
-
-
-def generator_for(model: FlowModel, sampling: SamplingConfig) -> Generate:
-    """With `sampling.compile` the model's blocks are compiled, and on a GPU a whole solve is one graph."""
-    plain, device = partial(generate, model), model.mel.window.device
-    if not sampling.compile:
-        return plain
-    model.backbone.compile_blocks()
-    return Replayed(plain, device) if can_replay(device) else plain
+    model.to(device).eval()
+    if compiles:
+        model.compile_parts()
+    if can_replay(device):
+        model.backbone.forward = Replayed(model.backbone.forward, device)  # type: ignore[method-assign]
+    return model
 
 
 @torch.no_grad()
@@ -90,7 +85,7 @@ def generate(model: FlowModel, conditions: Tensor, is_real: Tensor, noise: Tenso
 
 
 def generate_each(
-    solve: Generate, clips: Iterable[tuple[Key, Tensor, Tensor]], sampling: SamplingConfig
+    model: FlowModel, clips: Iterable[tuple[Key, Tensor, Tensor]], sampling: SamplingConfig
 ) -> Iterator[tuple[Key, Tensor]]:
     """Batches (key, conditions, noise), and yields each key with its mel, on the host. All are (frames, channels).
 
@@ -103,7 +98,7 @@ def generate_each(
         is_real = torch.arange(frames) < torch.tensor(lengths + [1] * (rows - len(batch)))[:, None]
         inputs = _stacked(conditions, rows, frames), send(is_real, noise[0].device), _stacked(noise, rows, frames)
         finished = list(running)
-        running = _fetched(keys, solve(*inputs, sampling=sampling), lengths)
+        running = _fetched(keys, generate(model, *inputs, sampling), lengths)
         yield from finished
     yield from running
 

@@ -37,7 +37,7 @@ class TrainerConfig(Settings):
     clip_norm: float = 1.0
     time_exponent: float = 1.0  # t is uniform to this power. Above 1, more of training is spent near the noise.
     average_decay: float = 0.999  # Of the weights' moving average. 0 keeps the latest weights.
-    compile: bool = False
+    compile: bool | None = None  # None: a transformer, on a GPU that can.
     activation_checkpointing: bool = False
     loader_workers: int = 2
     log_every: int = 50

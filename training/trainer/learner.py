@@ -15,6 +15,7 @@ from torch.nn import functional as F
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
+from ...pipeline.devices import can_compile
 from ...recipes.seeding import digest
 from ..loader.batches import Batch
 from ..models.flow_model import FlowModel
@@ -36,7 +37,8 @@ class Drawn:
     """A batch with all that the host has to work out for it."""
 
     batch: Batch
-    draws: Draws | None  # None for an empty batch.
+    on_device: Batch
+    draws: Draws | None  # On the device. None for an empty batch.
     # Dropout draws from the global generators. Seeded afresh, they have no state to save.
     dropout_seed: int
     bucket_length: int | None  # What its audio is padded to, if it is replayed.
@@ -71,10 +73,10 @@ class Learner:
         self.config, self.device, settings = config, device, config.trainer
         self.model = model.to(device).train()
         self.average = deepcopy(model).eval().requires_grad_(False)
-        if settings.compile:
-            model.backbone.compile_blocks()
-            if model.harmonic:  # Its softmax over pitches is the largest tensor of a step.
-                model.harmonic.forward = torch.compile(model.harmonic.forward, dynamic=True)  # type: ignore[method-assign]
+        # The band-split network's time goes to cuDNN's LSTM, which no compiler touches.
+        compiles = bool(config.model.backbone and can_compile(device)) if settings.compile is None else settings.compile
+        if compiles:
+            model.compile_parts()
         if settings.activation_checkpointing:  # Outermost, where it replays dropout's draws.
             for block in model.backbone.blocks:
                 block.forward = partial(checkpoint, block.forward, use_reentrant=False)
@@ -85,11 +87,14 @@ class Learner:
         self._objective: nn.Module = _Objective(model, config)
         self._without_sync: Any = nullcontext
         self._replayed = None
+        self._uploads = torch.cuda.Stream(device) if device.type == "cuda" else None
         self._lanes = Lanes(lanes, self._objective, self._weights) if lanes > 1 else None
         if self._world_size > 1:
+            if compiles:  # Each block's gradients arrive on their own, without the compiler's cutting it up.
+                torch._dynamo.config.optimize_ddp = False
             self._objective = DistributedDataParallel(self._objective, gradient_as_bucket_view=True)
             self._without_sync = self._objective.no_sync
-        elif settings.compile and not settings.activation_checkpointing and can_replay(device):
+        elif compiles and can_replay(device) and _is_launch_bound(config):
             self._replayed = Replayed(self._add_gradients, device)
             for weight in self._weights:  # Every graph adds to these very tensors.
                 weight.grad = torch.zeros_like(weight)
@@ -100,11 +105,20 @@ class Learner:
         def drawn(batch: Batch) -> Drawn:
             seed, length = self.config.seed, self._bucket_length(batch)
             draws = draw(batch, self.config, seed, step, padded_length=length) if batch.keys else None
-            if self.device.type == "cuda":
-                draws = map_tensors(Tensor.pin_memory, draws)
-            return Drawn(batch, draws, int(digest(seed, "dropout", step, batch.keys)[:15], 16), length)
+            dropout_seed = int(digest(seed, "dropout", step, batch.keys)[:15], 16)
+            return Drawn(batch, *self._upload(batch, draws), dropout_seed, length)
 
         return list(map(drawn, batches))
+
+    def _upload(self, batch: Batch, draws: Draws | None) -> tuple[Batch, Draws | None]:
+        """On a stream of its own, beside the step that is running."""
+        if self._uploads is None:
+            return batch, draws
+        with torch.cuda.stream(self._uploads):
+            on_device = send((batch, draws), self.device)
+        self._uploads.synchronize()
+        map_tensors(lambda tensor: tensor.record_stream(torch.cuda.default_stream(self.device)), on_device)
+        return on_device
 
     def step(self, batches: Sequence[Drawn], step: int, rate: float) -> tuple[LossSums, float]:
         """Lowers one mean loss over these batches and the other ranks'. Returns its tally and its gradient's norm.
@@ -138,12 +152,12 @@ class Learner:
         shares = [own * self._world_size / max(counts[name], 1) for name, own in loss_weights(self.config).items()]
         scales, sums = send(torch.tensor(shares), self.device), []
         self.model.zero_grad(set_to_none=self._replayed is None)
-        for number, own in enumerate(batches, start=1):
-            batch, draws = send((own.batch, own.draws), self.device)
-            torch.manual_seed(own.dropout_seed)
+        for number, drawn in enumerate(batches, start=1):
+            batch, draws = drawn.on_device, drawn.draws
+            torch.manual_seed(drawn.dropout_seed)
             with self._without_sync() if number < len(batches) else nullcontext():
-                if self._replayed and own.bucket_length:
-                    sums.append(self._replayed(_padded(batch, own.bucket_length), draws, scales))
+                if self._replayed and drawn.bucket_length:
+                    sums.append(self._replayed(_padded(batch, drawn.bucket_length), draws, scales))
                 elif self._lanes and draws:
                     sums.append(self._lanes.add_gradients(batch, draws, scales))
                 else:
@@ -223,6 +237,12 @@ class _Objective(nn.Module):
             return 0 * torch.stack([parameter.sum() for parameter in self.model.parameters()]).sum().repeat(len(names))
         sums = loss_sums(self.model, batch, draws, self.config)
         return torch.stack([sums[name] for name in names])
+
+
+def _is_launch_bound(config: Config) -> bool:
+    mel, settings = config.model.mel, config.trainer
+    frames = settings.batch_seconds * mel.sample_rate / mel.hop
+    return frames <= MOST_REPLAYED_FRAMES and not settings.activation_checkpointing
 
 
 def _padded(batch: Batch, length: int) -> Batch:
