@@ -174,6 +174,13 @@ def test_folders(ship, tmp_path):
     assert ship("folders", f"root={corpus}", NO_ENCODERS)[1].keys() == {"train", "valid", "test"}
 
 
+def test_folders_quick(ship, tmp_path):
+    corpus = write_corpus(tmp_path / "audio", clean_voice)
+    dataset, samples, _ = ship("folders-quick", f"root={corpus}")
+    assert samples["train"][0].keys() == {"noisy", "clean", "json"} and dataset.description.remix_files
+    assert load_recipe("folders").embeddings.chosen.keys() == {"semantic", "speaker"}
+
+
 def test_mini(ship):
     dataset, samples, _ = ship("mini", NO_ENCODERS)
     assert field(samples["train"], "text") == {"CHAPTER ONE"}

@@ -52,7 +52,7 @@ def demo_recipe(root: str) -> dict[str, Any]:
         ],
         "splits": {"fractions": {"train": 0.85, "test": 0.15}, "pin": pins},
         "mix": {"snr_db": [-5, 10], "reverb_probability": 0.2, "copies": 3},
-        "embeddings": {"semantic": {"encoder": "whisper"}, "speaker": {"encoder": "whisper-stats"}},
+        "embeddings": {"semantic": None, "speaker": None},
         "shards": {"remixable": True},
     }
 
