@@ -13,6 +13,7 @@ from ..recipes.errors import UserError
 
 PROCESS = Path("/proc/self")
 WORKER_BYTES = 2**29  # A worker's libraries, and the audio that it holds.
+WORKING_BYTES = 2**30  # A network's activations, the libraries and a CUDA context, beyond its weights.
 M_TOP_PAD, M_MMAP_THRESHOLD = -2, -3  # From glibc's malloc.h.
 
 

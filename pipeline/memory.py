@@ -6,10 +6,7 @@ from typing import Protocol
 import torch
 
 from ..recipes.errors import UserError
-from .limits import free_memory_bytes
-
-# Activations, the libraries and a CUDA context, beyond the weights.
-WORKING_BYTES = 2**30
+from .limits import WORKING_BYTES, free_memory_bytes
 
 
 class Weighty(Protocol):

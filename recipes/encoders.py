@@ -19,6 +19,7 @@ class OwnEncoder:
     where: str  # As `module:Class`, among the encoders.
     default_model: str
     default_footprint: Footprint  # So that a plan with the default model needs no network.
+    default_download_bytes: int
     offers: tuple[str, ...] = ()  # Of the speedups, `fp8` and `layer`.
     share_that_runs: float = 1  # Of its weights.
 
@@ -32,20 +33,31 @@ OWN_ENCODERS = {
         "qwen2_audio:Qwen2Audio",
         "Qwen/Qwen2-Audio-7B",
         Footprint(4096, 15_500_000_000, 25),
+        16_800_000_000,
         ("compile", "packed_attention", "fp8"),
     ),
-    "whisper": OwnEncoder("whisper:Whisper", "openai/whisper-tiny", Footprint(384, 33_000_000, 50), ("compile",)),
+    "whisper": OwnEncoder(
+        "whisper:Whisper", "openai/whisper-tiny", Footprint(384, 33_000_000, 50), 151_000_000, ("compile",)
+    ),
     "transformers": OwnEncoder(
         "waveform_transformer:WaveformTransformer",
         "facebook/wav2vec2-base-960h",
         Footprint(768, 377_000_000, 50),
+        378_000_000,
         ("layer",),
     ),
-    "campplus": OwnEncoder("campplus:CampPlus", "funasr/campplus", Footprint(192, 28_000_000), ("own_stream",)),
-    "whisper-stats": OwnEncoder(
-        "whisper:WhisperStats", "openai/whisper-tiny", Footprint(768, 33_000_000), ("own_stream",), share_that_runs=0.1
+    "campplus": OwnEncoder(
+        "campplus:CampPlus", "funasr/campplus", Footprint(192, 28_000_000), 28_000_000, ("own_stream",)
     ),
-    "ecapa": OwnEncoder("ecapa:Ecapa", "speechbrain/spkrec-ecapa-voxceleb", Footprint(192, 83_000_000)),
+    "whisper-stats": OwnEncoder(
+        "whisper:WhisperStats",
+        "openai/whisper-tiny",
+        Footprint(768, 33_000_000),
+        151_000_000,
+        ("own_stream",),
+        share_that_runs=0.1,
+    ),
+    "ecapa": OwnEncoder("ecapa:Ecapa", "speechbrain/spkrec-ecapa-voxceleb", Footprint(192, 83_000_000), 83_000_000),
 }
 ENCODERS = Registry(
     "encoder", f"{_PACKAGE}.base:Encoder", {name: f"{_PACKAGE}.{own.where}" for name, own in OWN_ENCODERS.items()}

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.filesize import decimal
 
-from ..output import say, show_json
+from ..output import say, show_json, show_table
 from .build import show_contents
 from .options import Json, Overrides, RecipeName, Reuse, Workers
 
 if TYPE_CHECKING:
     from ...pipeline.building.build_time import BuildTime
+    from ...pipeline.building.encoder_costs import EncoderCosts
     from ...pipeline.building.forecast import Forecast
 
 app = typer.Typer()
@@ -28,7 +29,7 @@ def plan(
     reuse: Reuse = None,
     as_json: Json = False,
 ) -> None:
-    """Show the hours, groups, bytes and time of a build, and write nothing."""
+    """Show the hours, groups, bytes, encoders and time of a build, and write nothing."""
     from ...pipeline import api
     from ...pipeline.files import locate
 
@@ -39,17 +40,37 @@ def plan(
         estimate = asdict(timing) | {"on_cpus_s": timing.on_cpus_s, "with_one_gpu_s": timing.with_one_gpu_s}
         reused = vars(preview.reuse) if preview.reuse else None
         contents = preview.description.model_dump(mode="json")
-        show_json(
-            contents | {"estimated_bytes": sizes, "free_bytes": free, "estimated_time": estimate, "reuse": reused}
-        )
+        costs = {"estimated_bytes": sizes, "estimated_time": estimate, "encoder_costs": asdict(preview.encoder_costs)}
+        show_json(contents | costs | {"free_bytes": free, "reuse": reused})
         return
     show_contents(preview.description, sizes, "estimated size")
     if free is not None:
         verdict = "" if free >= sum(sizes.values()) else " That is too little, so a build there would be refused."
         say(f"The disk of {locate(out).resolve()} has {decimal(free)} free.{verdict}")
+    if preview.encoder_costs.encoders:
+        _show_encoders(preview.encoder_costs)
     if preview.reuse:
         _show_reuse(preview.reuse, str(reuse))
     _show_time(timing)
+
+
+def _show_encoders(costs: "EncoderCosts") -> None:
+    def download(num_bytes: int | None) -> str:
+        return "unknown" if num_bytes is None else decimal(num_bytes) if num_bytes else "none"
+
+    rows = (
+        [
+            cost.key.partition(".")[2],
+            cost.encoder,
+            cost.model,
+            download(cost.download_bytes),
+            decimal(cost.memory_bytes),
+        ]
+        for cost in costs.encoders
+    )
+    totals = ["all", "", "", download(costs.download_bytes), decimal(costs.memory_bytes)]
+    show_table(["for", "encoder", "model", "download", "memory"], [*rows, totals])
+    say("Memory is for one copy of each, and the total adds room to work. A cached model is not downloaded again.")
 
 
 def _show_reuse(forecast: "Forecast", old: str) -> None:

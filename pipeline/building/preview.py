@@ -18,6 +18,7 @@ from ..files import Location
 from ..progress import stage
 from .build_time import BuildTime, estimate_time
 from .clip_writer import stored_bytes
+from .encoder_costs import EncoderCosts, estimate_encoders
 from .estimate import estimate_bytes
 from .forecast import Forecast, forecast_reuse
 from .reuse import EarlierDataset, read_cache
@@ -31,11 +32,13 @@ class Preview:
     free_bytes: int | None  # None at a URL.
     time: BuildTime
     reuse: Forecast | None  # With a dataset to reuse.
+    encoder_costs: EncoderCosts
 
 
 def preview_build(recipe: Recipe, out: Location, executor: Executor, reuse: Dataset | None = None) -> Preview:
     for source in recipe.sources:
         source.check()
+    encoder_costs = estimate_encoders(recipe)
     identities, unchecked = _identities(recipe, reuse, executor) if reuse else ({}, None)
     earlier, forecast = EarlierDataset(reuse, identities) if reuse else None, None
     started = time.monotonic()
@@ -54,7 +57,7 @@ def preview_build(recipe: Recipe, out: Location, executor: Executor, reuse: Data
             build_time = estimate_time(recipe, splits, scan_s, executor.cpus, forecast)
     contents, stored = found.contents(), stored_bytes(recipe, splits)
     sizes = {name: size + stored[name] for name, size in estimate_bytes(recipe, contents.splits).items()}
-    return Preview(contents, sizes, free_bytes(out), build_time, forecast)
+    return Preview(contents, sizes, free_bytes(out), build_time, forecast, encoder_costs)
 
 
 def _identities(recipe: Recipe, old: Dataset, executor: Executor) -> tuple[dict[str, dict[str, Any]], str | None]:

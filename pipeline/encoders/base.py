@@ -17,6 +17,7 @@ from ...recipes.seeding import digest
 from .batching import download
 from .checkpoints import explain_load_errors, fetch
 from .hashes import file_sha256
+from .hub_sizes import hub_sizes
 from .options import PLAIN, Options
 from .source_code import code_hash, is_ours, outside_classes
 
@@ -70,6 +71,11 @@ class Encoder(ABC):
         with explain_load_errors(cls.name, model):
             found = cls._footprint(model, **arguments or {})
         return replace(found, frames_per_second=found.frames_per_second or cls.frames_per_second)
+
+    @classmethod
+    def download_bytes(cls, model: str) -> int:
+        """What `fetch` takes from the hub into an empty cache."""
+        return sum(hub_sizes(model, cls.files).values())
 
     def identity(self) -> dict[str, Any]:
         return {

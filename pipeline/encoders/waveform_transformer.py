@@ -13,9 +13,11 @@ import transformers
 from .base import SAMPLE_RATE, Encoder, Footprint
 from .batching import run_in_batches, upload
 from .checkpoints import count_bytes, fetch, has_safetensors, load_pretrained, transformers_files
+from .hub_sizes import hub_sizes
 
 WINDOW_S = 30
 SETTINGS_FILES = ("config.json", "preprocessor_config.json", "processor_config.json")
+PICKLED_FILES = (*SETTINGS_FILES, "pytorch_model*")
 
 
 class _Reached(Exception):
@@ -33,7 +35,12 @@ class WaveformTransformer(Encoder):
     def fetch(cls, model: str) -> Path:
         """HuBERT and WavLM were published without safetensors. torch reads their files without running code."""
         folder = fetch(model, cls.files)
-        return folder if has_safetensors(folder) else fetch(model, (*SETTINGS_FILES, "pytorch_model*"))
+        return folder if has_safetensors(folder) else fetch(model, PICKLED_FILES)
+
+    @classmethod
+    def download_bytes(cls, model: str) -> int:
+        sizes = hub_sizes(model, cls.files)
+        return sum((sizes if sizes.keys() - SETTINGS_FILES else hub_sizes(model, PICKLED_FILES)).values())
 
     @classmethod
     def _footprint(cls, model: str, layer: int | None = None) -> Footprint:

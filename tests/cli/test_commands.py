@@ -44,7 +44,10 @@ def test_plan_needs_no_weights_and_writes_nothing(run_here, corpus, tmp_path, mo
     assert re.search(r"all\s+16,000\s+7\.800\s+7\.\d GB", output)
     assert "A build would take roughly" in output and "assumed, not measured" in output
     assert list(tmp_path.iterdir()) == [recipe]
-    timing = json.loads(run_here("plan", recipe, "--set", "mix.copies=1000", "--json"))["estimated_time"]
+    assert re.search(r"semantic\s+qwen2-audio\s+Qwen/Qwen2-Audio-7B\s+16\.8 GB\s+15\.5 GB", output)
+    planned = json.loads(run_here("plan", recipe, "--set", "mix.copies=1000", "--json"))
+    assert [cost["encoder"] for cost in planned["encoder_costs"]["encoders"]] == ["qwen2-audio", "campplus"]
+    timing = planned["estimated_time"]
     # Qwen2-Audio takes about 400 GFLOP for a second of audio.
     assert timing["embedding_on_one_gpu_s"] == pytest.approx(28_080 * 400e9 / 400e12, rel=0.1)
     assert timing["on_cpus_s"] > timing["with_one_gpu_s"] > timing["mixing_s"] > 0
