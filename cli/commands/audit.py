@@ -46,6 +46,7 @@ def show_audit(audit: "Audit", voices: int) -> None:
     if audit.closest_voices:
         rows = [[*speakers(pair), f"{pair['cosine']:.3f}"] for pair in audit.closest_voices[:voices]]
         show_table(["closest voices across splits", "", "cosine"], rows)
+    _show_groupings(audit)
     for own in audit.shared:
         say(
             f"Shared by {' and '.join(own['splits'])}: {own['count']:,} {own['kind']}(s), "
@@ -70,3 +71,14 @@ def show_audit(audit: "Audit", voices: int) -> None:
     else:
         counts = ", ".join(f"{count:,} of {check}" for check, count in seen.items())
         say(f"Audit: NOT sound. Checked {checked}. Problems: {counts}. --json lists them all.")
+
+
+def _show_groupings(audit: "Audit") -> None:
+    from ...pipeline.audit.separation import HEADINGS, table_rows
+
+    for dataset in audit.datasets:
+        if separation := dataset["groupings"]:
+            where = f" in {dataset['folder']}" if len(audit.datasets) > 1 else ""
+            say(f"Cosines with the anchors{where}, as medians and percentiles, and equal error rates:")
+            show_table(HEADINGS, table_rows(separation))
+            say(separation["statement"])

@@ -13,6 +13,7 @@ from ...recipes.corpora.base import Item, Result
 from ...recipes.errors import UserError
 from ..dataset.folder import INDEX, SPLITS, Dataset
 from ..files import list_files
+from .separation import CosineTally
 from .shard_inspection import NEGATIVES_SCHEMA, Expectation, Findings, inspect_shard
 
 
@@ -65,6 +66,7 @@ class Inventory:
         self.dataset, self.name = dataset, str(dataset.folder)
         self.problems: list[Problem] = []
         self.splits = {name: SplitInventory() for name in dataset.splits}
+        self.cosines = CosineTally()
         shards, keys = dataset.description.shards, set[str]()
         for shard, found in zip(shards, stream(inspect_shard, list(self._expectations()), "Auditing"), strict=True):
             self.problems += (Problem(*problem, self.name, shard.path) for problem in found.problems)
@@ -72,6 +74,7 @@ class Inventory:
                 self._fail("members", f"sample {key} is also in another shard", shard.path)
             keys.update(found.speakers)
             self.splits[shard.split].add(found)
+            self.cosines.update(found.cosines)
         # A lost sample would also make a fault of every negative that names it.
         is_whole = not any(problem.check in ("shards", "members") for problem in self.problems)
         for name, split in self.splits.items():

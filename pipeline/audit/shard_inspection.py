@@ -23,6 +23,7 @@ from ..files import Location
 from ..samples.distorting import find_contradiction
 from ..samples.mixing import level_of, meters_for
 from ..samples.wind import ROUNDING_STEPS, Wind
+from .separation import CosineTally
 
 SNR_TOLERANCE_DB = 0.1
 LEVEL_TOLERANCE_DB = 0.02
@@ -69,6 +70,7 @@ class Findings:
     negatives: list[tuple[str, str, str, str, bytes]] = field(default_factory=list)
     # Sums of unit-length embeddings, by whether they are of clean speech, and by speaker.
     voices: dict[tuple[bool, str], np.ndarray] = field(default_factory=dict)
+    cosines: CosineTally = field(default_factory=CosineTally)
 
     def add_voice(self, is_clean: bool, speaker: str, vector: np.ndarray) -> None:
         unit = vector / max(float(np.linalg.norm(vector)), 1e-20)
@@ -159,6 +161,7 @@ def _inspect_sample(key: str, named: list[tuple[str, bytes]], expected: Expectat
     _check_embeddings(arrays, metadata, expected)
     if "speaker" in arrays and metadata["speaker"] is not None:
         found.add_voice(False, metadata["speaker"], arrays["speaker"])
+        found.cosines.add(metadata, arrays)
         for negative, vector in zip(metadata["negatives"], arrays["negatives"], strict=True):
             found.add_voice(True, negative["speaker"], vector)
             vector_hash = hashlib.sha256(vector.tobytes()).digest()[:8]

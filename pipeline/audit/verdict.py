@@ -12,6 +12,7 @@ from ..dataset.folder import REMIX, Dataset
 from .clip_check import check_clips
 from .inventory import Inventory, Problem, SplitInventory, Streamer
 from .room_check import RoomFindings, check_rooms
+from .separation import normalise
 from .shared_recordings import SharedRecording, find_shared_recordings
 from .tied_voices import TieFindings, check_ties
 
@@ -166,7 +167,8 @@ def _summary(inventory: Inventory, rooms: RoomFindings) -> dict[str, Any]:
         }
         for name, split in inventory.splits.items()
     }
-    return {"folder": inventory.name, "shards": len(inventory.dataset.description.shards), "splits": splits}
+    shards = len(inventory.dataset.description.shards)
+    return {"folder": inventory.name, "shards": shards, "splits": splits, "groupings": inventory.cosines.summarise()}
 
 
 def _closest_voices(pairs: Sequence[tuple[Side, Side]], unit: Units) -> list[dict[str, Any]]:
@@ -179,8 +181,8 @@ def _closest_voices(pairs: Sequence[tuple[Side, Side]], unit: Units) -> list[dic
         if len(encoders) > 1 or not all(voices) or (first.is_test_set and second.is_test_set):
             continue
         names = [list(own) for own in voices]
-        vectors = _normalise(np.stack([vector for own in voices for vector in own.values()]))
-        ours, theirs = np.split(_normalise(vectors - vectors.mean(axis=0)), [len(names[0])])
+        vectors = normalise(np.stack([vector for own in voices for vector in own.values()]))
+        ours, theirs = np.split(normalise(vectors - vectors.mean(axis=0)), [len(names[0])])
         units = np.array(list(map(unit, names[0])))
         for start in range(0, len(theirs), VOICES_PER_BLOCK):
             for speaker, cosines in zip(
@@ -197,10 +199,6 @@ def _closest_voices(pairs: Sequence[tuple[Side, Side]], unit: Units) -> list[dic
                         }
                     )
     return sorted(closest, key=lambda pair: -pair["cosine"])[:CLOSEST_VOICES]
-
-
-def _normalise(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-20)
 
 
 def _unproved(pairs: Sequence[tuple[Side, Side]]) -> list[str]:

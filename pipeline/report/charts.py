@@ -1,7 +1,7 @@
 """Charts as SVG. They hold no text of the user's: names go in HTML legends, where a browser has the fonts for them."""
 
 import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -83,10 +83,10 @@ def counted_histogram(
     return _chart(draw, x_label, "Segments")
 
 
-def overlaid_histogram(series: Series, edges: np.ndarray, x_label: str) -> Markup:
+def overlaid_histogram(counts_by_colour: Mapping[str, Sequence[int]], edges: Sequence[float], x_label: str) -> Markup:
     def draw(axes: Axes) -> None:
-        for colour, values in series:
-            shares = 100 * np.histogram(values, edges)[0] / len(values)
+        for colour, counts in counts_by_colour.items():
+            shares = 100 * np.array(counts) / sum(counts)
             axes.stairs(shares, edges, fill=True, facecolor=(colour, 0.45), edgecolor=colour, linewidth=1.2)
 
     return _chart(draw, x_label, "Pairs (%)")

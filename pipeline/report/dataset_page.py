@@ -22,10 +22,9 @@ from . import contents, curation, realised
 from .charts import COLOURS, OTHER_COLOUR, colour_of
 from .pages import TEMPLATES, Player, make_players, render_page
 from .samples import SampleReader
-from .similarity import Similarity, measure_similarity
+from .similarity import show_similarity
 
 EXAMPLES = 8
-SIMILARITY_SAMPLES = 200
 PAGE_HEADING = re.compile(rb'<p class="brand">noisemill</p>\s*<h1>Dataset report</h1>')
 PAGE_START_BYTES = 1 << 16  # Holds the head, with its style sheet, and the page's heading.
 COLUMNS = (
@@ -51,7 +50,7 @@ def render_report(dataset: Dataset, new_audit: Mapping[str, Any] | None = None) 
     splits = {name: rows for name in dataset.splits if len(rows := index.filter(pc.field("split") == name))}
     groups, parts = contents.group_sets(dataset.groups()), realised.parts_of(splits, recipe)
     reader = SampleReader(dataset)
-    examples, similarity = _examples(reader, splits), _similarity(reader, index, recipe)
+    examples, similarity = _examples(reader, splits), show_similarity(audit, reader, index)
     excerpts = read_excerpts(dataset)
     legend = dict(list(colours.items())[: len(COLOURS)])
     return render_page(
@@ -125,15 +124,6 @@ def _examples(reader: SampleReader, splits: Mapping[str, pa.Table]) -> list[tupl
         (sample["json"], make_players([(label, sample[side]) for side, label in sides.items() if side in sample], rate))
         for sample in reader.read(rows, ["json", *sides])
     ]
-
-
-def _similarity(reader: SampleReader, index: pa.Table, recipe: RecordedRecipe) -> Similarity | None:
-    if not recipe.groups.positives + recipe.groups.negatives:
-        return None
-    is_tested = pc.is_in(index["split"], pa.array(reader.dataset.test_sets, pa.string()))
-    grouped = index.filter(pc.and_not(pc.is_valid(index["speaker"]), is_tested))
-    rows = reader.choose(grouped, SIMILARITY_SAMPLES, "similarity")
-    return measure_similarity(reader.read(rows, ["speaker", "positives", "negatives"]))
 
 
 def _settings(recipe: RecordedRecipe) -> list[str]:

@@ -191,10 +191,10 @@ def _shares(distribution: Distribution, edges: np.ndarray) -> np.ndarray:
 
 def _edges(parts: Sequence[SampleSet], column: str, asked: Sequence[float]) -> np.ndarray | None:
     values = np.concatenate([part.values(column) for part in parts])
-    return bin_edges(np.concatenate([values, asked])) if len(values) else None
+    return _bin_edges(np.concatenate([values, asked])) if len(values) else None
 
 
-def bin_edges(values: np.ndarray) -> np.ndarray:
+def _bin_edges(values: np.ndarray) -> np.ndarray:
     low, high = float(values.min()), float(values.max())
     margin = 0 if high - low > 1e-4 else 0.5
     return np.linspace(low - margin, high + margin, 1 + int(np.clip(np.sqrt(len(values)), 10, MOST_BINS)))

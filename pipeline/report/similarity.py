@@ -1,52 +1,48 @@
-"""How much closer the speaker embeddings of a sample's positives lie to its anchor than those of its negatives."""
+"""The page's chart and table of the anchors' cosines with their positives and negatives."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from markupsafe import Markup
 
+from ..audit.separation import HEADINGS, KINDS, CosineTally, Separation, table_rows
 from .charts import COLOURS, overlaid_histogram
 from .pages import Table
-from .realised import bin_edges
+from .samples import SampleReader
 
-KINDS = {"positives": COLOURS[4], "negatives": COLOURS[5]}
+MOST_SAMPLES = 200
+KIND_COLOURS = dict(zip(KINDS, COLOURS[4:], strict=True))
 
 
 @dataclass(frozen=True)
 class Similarity:
+    separation: Separation
+    is_audited: bool
     chart: Markup
     table: Table
     colours: dict[str, str]
-    samples: int
-    ordered_share: float | None  # Of triplets, those whose positive is the closer.
 
 
-def measure_similarity(samples: Sequence[Mapping[str, np.ndarray]]) -> Similarity | None:
-    if not samples:
+def show_similarity(audit: Mapping[str, Any] | None, reader: SampleReader, index: pa.Table) -> Similarity | None:
+    audited = audit["datasets"][0] if audit else {}
+    is_audited = "groupings" in audited
+    if not (separation := audited["groupings"] if is_audited else _measure_some(reader, index)):
         return None
-    anchors = _normalise(np.stack([sample["speaker"] for sample in samples]))
-    cosines = {
-        kind: np.stack([_normalise(own[kind]) @ anchor for own, anchor in zip(samples, anchors, strict=True)])
-        for kind in KINDS
-        if len(samples[0][kind])
-    }
-    rows = [
-        [kind.capitalize(), own.size, *(f"{value:z.3f}" for value in (own.mean(), *np.quantile(own, [0.05, 0.95])))]
-        for kind, own in cosines.items()
-    ]
-    series = [(KINDS[kind], own.ravel()) for kind, own in cosines.items()]
-    edges = bin_edges(np.concatenate([values for _, values in series]))
-    is_complete = len(cosines) == len(KINDS)
-    return Similarity(
-        overlaid_histogram(series, edges, "Cosine with the anchor"),
-        Table(["Anchor with", "Pairs", "Mean", "5%", "95%"], rows),
-        {kind: KINDS[kind] for kind in cosines},
-        len(samples),
-        float(np.mean(cosines["positives"][:, :, None] > cosines["negatives"][:, None])) if is_complete else None,
-    )
+    edges, pairs = separation["histogram"]["edges"], separation["histogram"]["pairs"]
+    colours = {kind: colour for kind, colour in KIND_COLOURS.items() if kind in pairs}
+    chart = overlaid_histogram({colours[kind]: pairs[kind] for kind in colours}, edges, "Cosine with the anchor")
+    return Similarity(separation, is_audited, chart, Table(HEADINGS, table_rows(separation)), colours)
 
 
-def _normalise(vectors: np.ndarray) -> np.ndarray:
-    vectors = vectors.astype(np.float64)
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-20)
+def _measure_some(reader: SampleReader, index: pa.Table) -> Separation | None:
+    """For a dataset whose audit is missing, or is older than this measure."""
+    groups, tally = reader.dataset.description.recipe.groups, CosineTally()
+    if groups.positives + groups.negatives:
+        is_tested = pc.is_in(index["split"], pa.array(reader.dataset.test_sets, pa.string()))
+        grouped = index.filter(pc.and_not(pc.is_valid(index["speaker"]), is_tested))
+        for sample in reader.read(reader.choose(grouped, MOST_SAMPLES, "similarity"), ["json", "speaker", *KINDS]):
+            tally.add(sample["json"], sample)
+    return tally.summarise()

@@ -16,12 +16,13 @@ from resealing import reseal_records
 
 from noisemill.manifests.duplicates.joins import Units
 from noisemill.pipeline import write_report
+from noisemill.pipeline.audit.separation import table_rows
 from noisemill.pipeline.building import builder
 from noisemill.pipeline.dataset.description import parse_description
 from noisemill.pipeline.dataset.folder import Dataset, encode_groups
 from noisemill.pipeline.dataset.shards import Sample, encode_flac, write_shard
 from noisemill.pipeline.executor import ray_executor
-from noisemill.pipeline.report import dataset_page, realised, samples
+from noisemill.pipeline.report import dataset_page, realised, samples, similarity
 from noisemill.pipeline.report.dataset_page import render_report
 from noisemill.recipes.errors import UserError
 from noisemill.recipes.fields import Choices
@@ -69,8 +70,9 @@ def test_the_figures_are_those_of_the_shards(light_dataset):
         rows = [own[kind] @ own["speaker"] / np.linalg.norm(own["speaker"]) for own in every]
         return np.array(rows) / np.linalg.norm([own[kind] for own in every], axis=2)
 
-    for row, kind in zip(rows_of(html, "similarity")[1:], ("positives", "negatives"), strict=True):
-        assert int(row[1]) == cosines(kind).size and float(row[2]) == pytest.approx(cosines(kind).mean(), abs=1e-3)
+    [overall] = [row for row in rows_of(html, "similarity") if row[0] == "all"]
+    medians = [np.quantile(cosines(kind), 0.5, method="inverted_cdf") for kind in ("positives", "negatives")]
+    assert list(map(float, (overall[1], overall[2], overall[4]))) == pytest.approx([len(every), *medians], abs=1e-3)
     by_key, keys = {own["json"]["key"]: own for own in every}, re.findall(r"Key ([0-9a-f]{16})", text_of(html))
     assert {by_key[key]["json"]["split"] for key in keys} == set(light_dataset.splits)
     stored = [by_key[key][side] for key in keys for side in ("noisy", "clean")]
@@ -149,6 +151,34 @@ def test_no_verdict_without_an_audit_of_this_dataset(report, copied):
     (copied / "audit.json").unlink()
     report(copied)
     assert "Not audited" in page_of(copied) and "Passed" not in page_of(copied)
+
+
+def test_the_groupings_are_the_audits_or_else_a_samples(report, copied, monkeypatch):
+    audit = json.loads((copied / "audit.json").read_text())
+    separation = audit["datasets"][0].pop("groupings")
+    assert rows_of(page_of(copied), "similarity")[1:] == table_rows(separation)
+    assert separation["statement"] in (text := text_of(page_of(copied))) and "all 80 anchors" in text
+    (copied / "audit.json").write_text(json.dumps(audit))  # As format 3 first wrote it.
+    report(reseal_records(copied))
+    # The sample is the whole of so small a dataset. Only the controls follow its order.
+    assert [row[:-1] for row in rows_of(page_of(copied), "similarity")[1:]] == [
+        row[:-1] for row in table_rows(separation)
+    ]
+    monkeypatch.setattr(similarity, "MOST_SAMPLES", 30)
+    report(copied)
+    assert "a seeded sample of 30 of the 80 samples" in text_of(page_of(copied))
+    report(copied, audits=True)
+    assert rows_of(page_of(copied), "similarity")[1:] == table_rows(separation)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("format_version", [1, 2])
+def test_the_groupings_of_older_formats(report, released_dataset, format_version):
+    old = released_dataset(format_version, embeddings={"semantic": None, "speaker": {"encoder": "whisper-stats"}})
+    report(old)
+    sampled = rows_of(page_of(old), "similarity")
+    assert report(old, audits=True) and sampled[-1][:2] == ["all", "16"]
+    assert [row[:-1] for row in rows_of(page_of(old), "similarity")] == [row[:-1] for row in sampled]
 
 
 @pytest.mark.slow
