@@ -42,6 +42,14 @@ def real_audio():
 
 
 @pytest.fixture(scope="session")
+def real_campplus():
+    folder = os.environ.get("NOISEMILL_TEST_CAMPPLUS")
+    if not folder:
+        pytest.skip("set NOISEMILL_TEST_CAMPPLUS to a folder with iic/speech_campplus_sv_zh_en_16k-common_advanced")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
 def made_once(tmp_path_factory):
     """A folder that `fill` has filled. All of pytest-xdist's workers share it, so no test may change it."""
     root = tmp_path_factory.getbasetemp()

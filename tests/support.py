@@ -144,6 +144,17 @@ def read_samples(dataset, split="*"):
     ]
 
 
+def funasr_campplus(folder):
+    """What embeds one clip by funasr's own front end and forward pass, and no code of ours."""
+    import torch
+    from funasr.models.campplus.model import CAMPPlus
+    from funasr.models.campplus.utils import extract_feature
+
+    network = CAMPPlus(memory_efficient=False).eval().requires_grad_(False)
+    network.load_state_dict(torch.load(next(folder.glob("*.pt")), map_location="cpu", weights_only=True))
+    return lambda clip: network(extract_feature([torch.tensor(clip).float()])[0])[0].numpy()
+
+
 def description_of(dataset):
     return json.loads((dataset.folder / "dataset.json").read_bytes())
 
