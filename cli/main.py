@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ..recipes.errors import Interrupted, UserError
+from ..recipes.errors import Interrupted, UserError, message_of
 from .commands import (
     audit,
     build,
@@ -70,7 +70,7 @@ def main() -> None:
     try:
         app()
     except (UserError, OSError) as error:
-        print(f"noisemill: {error}", file=sys.stderr)
+        print(f"noisemill: {message_of(error)}", file=sys.stderr)
         sys.exit(INTERRUPTED if isinstance(error, Interrupted) else 2)
     finally:
         if is_terminated:  # Whatever a library has turned the interruption into.

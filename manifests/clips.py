@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..recipes.corpora.base import Pair
-from ..recipes.errors import UserError
+from ..recipes.errors import Resumable, UserError
 from ..recipes.seeding import digest
 from .audio.activity import Span
 from .audio.decoding import DecodeError
@@ -135,10 +135,10 @@ class Clip:
         try:
             audio = read_span(self.location, self.channel, start, wanted, self.sample_rate, landmarks)
         except (DecodeError, IndexError):
-            raise self._changed() from None
-        if len(audio) != wanted:
-            raise self._changed()
+            audio = None
         self.check_unchanged()
+        if audio is None or len(audio) != wanted:
+            raise UserError(self._changed())
         return audio
 
     def check_unchanged(self) -> None:
@@ -146,10 +146,10 @@ class Clip:
         with suppress(OSError):
             if self.stamp is None or is_unchanged(self.location, self.stamp):
                 return
-        raise self._changed()
+        raise Resumable(self._changed())  # The next build scans it again.
 
-    def _changed(self) -> UserError:
-        return UserError(f"{self.location} no longer reads as it did when it was scanned.")
+    def _changed(self) -> str:
+        return f"{self.location} no longer reads as it did when it was scanned."
 
 
 def sample_key(speech: Clip, copy: int) -> str:

@@ -1,5 +1,7 @@
 """What `noisemill info` says of a dataset. It reads no shard and no index, and imports little."""
 
+import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,14 @@ def info(dataset: str | Path) -> dict[str, Any]:
 
 
 def _progress(folder: Location) -> dict[str, Any] | None:
-    from .building.locks import MARKER
-    from .building.receipts import count_finished_shards
+    from .building.locks import MARKER, is_held
+    from .building.receipts import PROGRESS, count_finished_shards
+    from .error_log import last_error
 
-    return {"shards": count_finished_shards(folder)} if (folder / MARKER).exists() else None
+    if not (folder / MARKER).exists():
+        return None
+    progress = {"stage": None, "total_shards": None}
+    with suppress(FileNotFoundError):
+        progress = json.loads((folder / PROGRESS).read_bytes())
+    state = {"is_alive": is_held(folder), "last_error": last_error(folder)}
+    return {"shards": count_finished_shards(folder), **progress, **state}

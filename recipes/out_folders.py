@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 SYSTEM_FILES = frozenset({".DS_Store", "Thumbs.db", "lost+found"})
 # An NFS server keeps a dead machine's locks until its lease ends, which by default takes 90 s.
 NFS_LEASE_SECONDS = 120
+PROBE_SECONDS = 0.5  # `is_locked` holds a free lock for a moment, which must not turn a writer away.
 
 
 Inputs = Iterable[tuple[str, "Path | UPath"]]  # What each is, such as "the dataset", and its folder.
@@ -98,12 +99,28 @@ def refuse_url(out: Path) -> None:
 def take_lock(path: Path, busy_message: str) -> AbstractContextManager[object]:
     """The lock is the operating system's, so it ends with the process however that ends."""
     with suppress(Timeout):
-        return FileLock(path).acquire(blocking=False)
+        return FileLock(path).acquire(timeout=PROBE_SECONDS)
     if _file_system(path).startswith("nfs"):
         print(f"{path} is locked. Waiting {NFS_LEASE_SECONDS} s at most, in case its holder has died.", file=sys.stderr)
         with suppress(Timeout):
             return FileLock(path).acquire(timeout=NFS_LEASE_SECONDS, poll_interval=0.5)
     raise UserError(busy_message)
+
+
+def is_locked(path: Path) -> bool | None:
+    """None where the file system cannot tell. Unlike filelock, it writes nothing, so any reader may ask."""
+    import fcntl  # Windows has none, and must get as far as being told so.
+
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        return False
+    except OSError:
+        return None
+    return False
 
 
 def _file_system(path: Path) -> str:

@@ -33,8 +33,34 @@ def info(
     elif summary["is_finished"]:
         _show_dataset(folder, summary)
     else:
-        say(f"{folder} is an unfinished dataset, with {summary['shards']:,} shard(s) so far.")
-        say("If its build has stopped, the same command continues it.")
+        total = f" of {summary['total_shards']:,}" if summary["total_shards"] else ""
+        say(f"{folder} is an unfinished dataset, with {summary['shards']:,}{total} shard(s) so far.")
+        if summary["stage"]:
+            say_line("Stage", summary["stage"])
+        _show_state(folder, summary)
+
+
+def _show_state(folder: str, summary: Mapping[str, Any]) -> None:
+    """Of an unfinished build or run."""
+    from ...pipeline.cards.markdown import one_line
+    from ...pipeline.error_log import ERROR_LOG
+
+    is_alive, error = summary["is_alive"], summary["last_error"]
+    if is_alive is None:
+        say("Its file system cannot tell whether it is running.")
+    elif is_alive:
+        say("It is running.")
+    elif not error or error["has_restarted"]:
+        say("It is not running, and left no error. If it was killed from outside, the same command continues it.")
+    elif error["is_resumable"]:
+        say("It is not running. The same command continues it.")
+    else:
+        say("It has failed, and may fail again unless the cause is removed.")
+    if error:
+        say(f"Last error, at {error['time']}{', before it was started again' if error['has_restarted'] else ''}:")
+        for line in error["message"].splitlines():
+            say(f"  {one_line(line)}")
+        say(f"The traceback is in {folder.rstrip('/')}/{ERROR_LOG}")
 
 
 def _show_dataset(folder: str, summary: Mapping[str, Any]) -> None:
@@ -91,6 +117,8 @@ def _show_run(folder: str, summary: Mapping[str, Any]) -> None:
         say_line("Last logged", f"step {entry['step']:,} after {entry['seconds']:,.0f} s, {losses}")
     if best := summary["best"]:
         say_line("Best", f"step {best['step']:,}, valid_loss {best['valid_loss']:.4f}")
+    if not summary["is_finished"] and Path(folder).is_dir():
+        _show_state(folder, summary)
 
 
 def _name_data(data: Mapping[str, Any]) -> str:

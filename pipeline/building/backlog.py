@@ -13,6 +13,7 @@ CHUNKS_PER_ACTOR = 3
 
 
 class _Pending(NamedTuple):
+    path: str
     chunks: int
     on_written: Callable[[Receipt], None]
 
@@ -44,16 +45,16 @@ class Backlog:
         while sum([file.chunks for file in self._files.values() if file.chunks][1:]) >= 2 * self._most_chunks:
             self._await_one()
 
-    def add_file(self, receipt: Any, chunks: int, on_written: Callable[[Receipt], None]) -> None:
-        self._files[receipt] = _Pending(chunks, on_written)
+    def add_file(self, path: str, receipt: Any, chunks: int, on_written: Callable[[Receipt], None]) -> None:
+        self._files[receipt] = _Pending(path, chunks, on_written)
 
-    def embed(self, render: Callable[[], tuple[Any, Any]], sample_rate: int, weight: float) -> tuple[Any, Any]:
+    def embed(self, render: Callable[[], Sequence[Any]], sample_rate: int, weight: float) -> tuple[Any, Any]:
         """References to a chunk and to its embeddings, once there is room for it. The least busy actor takes it."""
         while sum(self._loads) >= self._most_chunks:
             self._await_one()
         actor = self._loads.index(min(self._loads))
-        rendered, jobs = render()
-        embeddings = self._actors[actor].embed.remote(jobs, sample_rate)
+        rendered, jobs, origins = render()
+        embeddings = self._actors[actor].embed.remote(jobs, sample_rate, origins)
         self._chunks[embeddings] = actor, weight
         self._loads[actor] += weight
         return rendered, embeddings
@@ -62,7 +63,8 @@ class Backlog:
         """A chunk's error is raised by the file that needs it."""
         [done], _ = ray.wait([*self._files, *self._chunks], fetch_local=False)
         if done in self._files:
-            self._files.pop(done).on_written(get(done))
+            file = self._files.pop(done)
+            file.on_written(get(done, f"making {file.path}"))
         else:
             actor, weight = self._chunks.pop(done)
             self._loads[actor] -= weight

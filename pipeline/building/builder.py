@@ -1,8 +1,6 @@
 """A build from start to finish: scan, split, write the shards, audit them, then describe the dataset."""
 
-import errno
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +11,7 @@ from pydantic import ValidationError
 from ...manifests.duplicates.fingerprint_table import FINGERPRINTS, prints_of, write_prints
 from ...manifests.scan_cache import ScanCache, write_scan_cache
 from ...recipes.corpora.base import Workspace
-from ...recipes.errors import Interrupted, UserError
+from ...recipes.errors import UserError
 from ...recipes.extensions import class_names
 from ...recipes.out_folders import check_space
 from ...recipes.schema import Recipe
@@ -44,9 +42,9 @@ from .clip_writer import store_clips, stored_bytes
 from .estimate import estimate_bytes
 from .nodes import check_nodes_see, check_nodes_share, library_versions
 from .output_folder import Output, check_output, claim_output, remove_scaffolding
-from .receipts import count_finished_shards
 from .reuse import SEALS, EarlierDataset, read_cache, write_seals
 from .split_writer import SplitWriter, Tally
+from .stops import explain_stops
 from .survey import Scan, Survey, list_sources, scan_sources, survey
 
 if TYPE_CHECKING:
@@ -103,7 +101,7 @@ def build_dataset(
         existing.check_records()
         remove_scaffolding(out)
         return existing, None
-    with claim_output(out.resolve(), fingerprints) as output, _explain_stops(out):
+    with claim_output(out.resolve(), fingerprints) as output, explain_stops(output, out):
         built = _build(recipe, output, executor, encoders, earlier, fingerprints)
     return Dataset(out), built
 
@@ -117,6 +115,7 @@ def _build(
     fingerprints: dict[str, str],
 ) -> Built:
     out, libraries = output.folder, library_versions()
+    output.begin("scanning")
     check_nodes_share(out, executor)
     is_filled = bool(earlier and earlier.copy_simulated(recipe, out / ROOMS, executor.map))
     scan = _scan(recipe, out, executor, read_cache(out) or (read_cache(earlier.folder) if earlier else {}), is_filled)
@@ -127,12 +126,15 @@ def _build(
     output.checksums |= simulated
     with output.write(SCAN_CACHE) as file:
         write_scan_cache(scan.cache, file)
+    output.begin("splitting")
     with stage(executor.progress, "Splitting"):
         found = survey(scan, recipe, executor, earlier.dataset if earlier else None)
     contents = found.contents()
     splits = found.splitting.splits
     needed_bytes = sum([*estimate_bytes(recipe, contents.splits).values(), *stored_bytes(recipe, splits).values()])
     check_space("The dataset", needed_bytes - output.found_bytes, out)
+    output.total_shards = sum(-(-split.samples // recipe.shards.samples) for split in contents.splits.values())
+    output.begin("writing")
     if earlier:
         earlier.check(executor.map)
 
@@ -161,6 +163,7 @@ def _build(
         "checksums": output.checksums,
     }
     described = parse_description(description)
+    output.begin("auditing")
     audit = audit_datasets([Dataset(out, described)], executor.stream)
     if not audit.is_sound:
         for path in {problem.shard for problem in audit.problems if problem.shard}:
@@ -170,6 +173,7 @@ def _build(
         file.write(encode_json(audit.as_json(with_folders=False)))
     checksums = {"checksums": dict(sorted(output.checksums.items()))}
     dataset = Dataset(out, described.model_copy(update=checksums))
+    output.begin("writing the report")
     with stage(executor.progress, "Writing the report"):
         _write_report(dataset, output)
         write_dataset_card(dataset)
@@ -216,27 +220,6 @@ def _write_manifests(found: Survey, output: Output) -> None:
     if heard := found.clips_to_hear():
         with output.write_record(EXCERPTS) as file:
             write_excerpts(heard, file)
-
-
-@contextmanager
-def _explain_stops(out: Location) -> Iterator[None]:
-    """Adds what became of the work so far to the cause of a stop."""
-
-    def kept() -> str:
-        count = count_finished_shards(out)
-        return (
-            f"\n{count:,} finished shard(s) are kept in {out}. The same command continues the build." if count else ""
-        )
-
-    try:
-        yield
-    except KeyboardInterrupt:
-        raise Interrupted(f"Stopped.{kept()}") from None
-    except OSError as error:
-        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        raise UserError(f"{f'The disk of {out} is full. Free some space.' if is_full else error}{kept()}") from None
-    except UserError as error:
-        raise UserError(f"{error}{kept()}") from None
 
 
 def _recipe_fingerprint(recipe: Recipe) -> str:

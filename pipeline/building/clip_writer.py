@@ -18,6 +18,7 @@ from ..audit.inventory import Streamer
 from ..dataset.folder import REMIX
 from ..dataset.pcm_blocks import BLOCK, count_blocks, encode_blocks
 from ..dataset.stored_clips import CLIPS_SCHEMA, encode_labels, table_path
+from ..executor.trail import working_on
 from ..files import Location, write_atomically
 from ..samples.cropping import speech_frames
 from ..samples.plan import noises_of_pairs
@@ -122,12 +123,14 @@ def _write_file(file: _File) -> Receipt:
     rows, sha256 = [], hashlib.sha256()
     with write_atomically(file.dataset / file.path) as written:
         for item in file.items:
+            working_on("storing the clips", item.clip)
             data, audio_hash = encode_blocks(audio := item.read())
             frames = speech_frames(audio, item.clip.sample_rate) if item.kind == "speaker" else np.zeros(0, bool)
             first_block, bits = written.tell() // BLOCK.itemsize, np.packbits(frames).tobytes().hex()
             rows.append({"first_block": first_block, "audio_hash": audio_hash, "speech_frames": bits})
             written.write(data)
             sha256.update(data)
+        working_on("writing", file.path)
         entry = {"path": file.path, "bytes": written.tell(), "sha256": sha256.hexdigest()}
     return write_receipt(file.dataset, Receipt(file.plan, entry, rows))
 

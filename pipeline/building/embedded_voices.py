@@ -30,9 +30,12 @@ def embed_voices(speakers: Mapping[str, Sequence[Clip]], keys: VoiceKeys, execut
         for number, (clips, pieces) in enumerate(zip(speakers.values(), read, strict=True)):
             rate = clips[0].sample_rate
             seconds.append(np.array([len(pcm) / rate for pcm in pieces.values()]))
-            yield actors[number % len(actors)].embed.remote(pieces, rate)
+            files = {clip.sha256: clip.location for clip in clips}
+            origins = {piece.audio_hash: files[piece.audio_hash.partition("/")[0]] for piece in pieces}
+            yield actors[number % len(actors)].embed.remote(pieces, rate, origins)
 
-    vectors = [np.array(list(own.values())) for own in run_ahead(calls(), CALLS_AT_ONCE * len(actors))]
+    embedded = run_ahead(calls(), CALLS_AT_ONCE * len(actors), "comparing voices")
+    vectors = [np.array(list(embeddings.values())) for embeddings in embedded]
     return dict(zip(speakers, map(Voice, seconds, vectors), strict=True))
 
 

@@ -1,17 +1,22 @@
 """Ray actors that each load the encoders once: one per GPU, or as many as the CPUs and memory allow."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 from ...recipes.errors import UserError
 from ..encoders.embedder import Choices, Embedder, download, footprints, options_of
-from ..encoders.embeddings import AudioToEmbed, Embeddings
+from ..encoders.embeddings import AudioToEmbed, EmbeddingKey, Embeddings
 from ..executor.pool import start_pool
 from ..executor.ray_executor import Executor, get
+from ..executor.trail import Killed, is_retry, leaving_trail, working_on
 from ..limits import usable_cpus
+from .origins import Origins
 
 # Encoders above this size run as one actor on all cores; lighter ones as several, on one thread each.
 # Threads change an embedding's last bits, so their number must not follow the number of workers.
@@ -23,7 +28,9 @@ class EncoderActor:
     def __init__(self, choices: Choices, device: str, threads: int) -> None:
         self.choices, self.device = choices, torch.device(device)
         self._embedder: Embedder | None = None
-        self._loading = threading.Lock()
+        self._loading, self._queue = threading.Lock(), threading.Lock()
+        self._slots = threading.Semaphore(CALLS_AT_ONCE)
+        self._killed: Killed | None = None
         torch.set_num_threads(threads)
 
     @property
@@ -36,8 +43,59 @@ class EncoderActor:
     def identities(self) -> dict[str, dict[str, Any]]:
         return self.embedder.identities()
 
-    def embed(self, jobs: AudioToEmbed, sample_rate: int) -> Embeddings:
-        return self.embedder.embed_all(jobs, sample_rate)
+    def embed(self, jobs: AudioToEmbed, sample_rate: int, origins: Origins | None = None) -> Embeddings:
+        """`origins` name the clips in an error."""
+        # A retry runs alone, so that another kill is its own doing.
+        with self._taking_slots(CALLS_AT_ONCE if is_retry() else 1):
+            if self._killed:  # The build is ending, and another chunk may hold the same clip.
+                raise self._killed
+            try:
+                with leaving_trail() as trail:
+                    return self._embed_chunk(jobs, sample_rate, origins or {}, is_suspect=bool(trail.kills))
+            except Killed as killed:
+                self._killed = killed
+                raise
+
+    def _embed_chunk(self, jobs: AudioToEmbed, sample_rate: int, origins: Origins, is_suspect: bool) -> Embeddings:
+        embedder = self.embedder
+        if is_suspect:
+            _try_singly(embedder, jobs, sample_rate, origins)
+        chunk = f"a chunk of {len(origins):,} clips, such as {min(origins.values(), default='')}"
+        working_on("embedding", chunk)
+        try:
+            return embedder.embed_all(jobs, sample_rate)
+        except Exception:
+            if _still_works(embedder, sample_rate):
+                _try_singly(embedder, jobs, sample_rate, origins)
+                working_on("embedding", chunk)
+            raise
+
+    @contextmanager
+    def _taking_slots(self, count: int) -> Iterator[None]:
+        with self._queue:
+            for _ in range(count):
+                self._slots.acquire()
+        try:
+            yield
+        finally:
+            self._slots.release(count)
+
+
+def _try_singly(embedder: Embedder, jobs: AudioToEmbed, sample_rate: int, origins: Origins) -> None:
+    """To find the clip that fails. The results are dropped, since batch mates change an embedding's last bits."""
+    for job, pcm in jobs.items():
+        working_on(f"embedding with the {job.kind} encoder", origins.get(job.audio_hash))
+        embedder.embed_all({job: pcm}, sample_rate)
+
+
+def _still_works(embedder: Embedder, sample_rate: int) -> bool:
+    """With damaged weights, or after a fault on a GPU, every clip fails, and the first is not to blame."""
+    noise = np.random.default_rng(0).integers(-2000, 2000, sample_rate, np.int16)
+    try:
+        embedder.embed_all({EmbeddingKey(kind, ""): noise for kind in embedder.encoders}, sample_rate)
+    except Exception:
+        return False
+    return True
 
 
 @dataclass(frozen=True)
@@ -73,7 +131,7 @@ def start_encoders(choices: Choices, executor: Executor) -> EncoderActors:
     bar = executor.progress.add_task(f"Loading encoders on {device}", total=len(actors))
     loaded = []
     for loading in [actor.identities.remote() for actor in actors]:
-        loaded.append(get(loading))
+        loaded.append(get(loading, "loading the encoders"))
         executor.progress.advance(bar)
     for kind, choice in choices.items():
         if len({identities[kind]["fingerprint"] for identities in loaded}) > 1:

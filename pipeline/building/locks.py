@@ -12,7 +12,7 @@ from pathlib import Path
 from upath import UPath
 
 from ...recipes.errors import UserError
-from ...recipes.out_folders import FolderKind
+from ...recipes.out_folders import FolderKind, is_locked
 from ..dataset.folder import DESCRIPTION
 from ..files import PARTIAL_SUFFIX, Location, list_files, write_atomically
 
@@ -30,6 +30,14 @@ def lock_folder(folder: Location) -> AbstractContextManager[Check]:
     return _file_lock(folder) if isinstance(folder, Path) else _lease(folder)
 
 
+def is_held(folder: Location) -> bool | None:
+    """Whether a build is alive there. None where the file system cannot tell."""
+    if isinstance(folder, Path):
+        return is_locked(folder / LOCK)
+    taken = _taken(folder / LOCK)
+    return bool(taken) and _is_beating(folder / LOCK / taken[-1])
+
+
 @contextmanager
 def _file_lock(folder: Path) -> Iterator[Check]:
     lock = BUILD_FOLDER.locked(folder)
@@ -45,7 +53,7 @@ def _file_lock(folder: Path) -> Iterator[Check]:
 def _lease(folder: Location) -> Iterator[Check]:
     """Object stores have no locks. Holders are numbered, each number can be created once, and the highest rules."""
     leases = folder / LOCK
-    taken = sorted(name for name in list_files(leases) if name.isdecimal())
+    taken = _taken(leases)
     if taken and _is_beating(leases / taken[-1]):
         raise UserError(BUILD_FOLDER.busy_message(folder))
     own = leases / f"{int(taken[-1]) + 1 if taken else 0:06d}"
@@ -62,7 +70,7 @@ def _lease(folder: Location) -> Iterator[Check]:
                 file.write(uuid.uuid4().bytes)
 
     def check() -> None:
-        if any(name > own.name for name in list_files(leases) if name.isdecimal()):
+        if any(name > own.name for name in _taken(leases)):
             raise UserError(f"Another build has taken over {folder}, since this one gave no sign of life.")
 
     (heart := threading.Thread(target=beat, args=[HEARTBEAT_SECONDS], daemon=True)).start()
@@ -74,6 +82,10 @@ def _lease(folder: Location) -> Iterator[Check]:
         for name in (*taken, own.name):
             with suppress(Exception):  # One that stays only makes the next build wait.
                 (leases / name).unlink()
+
+
+def _taken(leases: Location) -> list[str]:
+    return sorted(name for name in list_files(leases) if name.isdecimal())
 
 
 def _is_beating(lease: Location) -> bool:

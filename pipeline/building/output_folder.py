@@ -13,9 +13,10 @@ from ...recipes.errors import UserError
 from ...recipes.schema import Recipe
 from ..dataset.folder import AUDIT, CACHE, DESCRIPTION, MANIFESTS, REMIX, REPORT, ROOMS
 from ..dataset.recordings import ABSENT
+from ..error_log import ERROR_LOG
 from ..files import Location, list_files, write_atomically
 from .locks import BUILD_FOLDER, MARKER, PARTIAL, Check, lock_folder
-from .receipts import RECEIPTS, Receipt, read_receipt, receipt_path
+from .receipts import PROGRESS, RECEIPTS, Receipt, read_receipt, receipt_path
 
 # The files that differ from one build to another, and so may be left over.
 WRITTEN = re.compile(
@@ -35,12 +36,18 @@ class Output:
         self.folder, self.check_lock = folder, check_lock
         self.found = list_files(folder)  # When the build began.
         self.checksums: dict[str, str] = {}  # Of the records written so far, by path.
+        self.total_shards: int | None = None
         self._own: set[str] = set()
 
     @property
     def found_bytes(self) -> int:
         """Of files that this build will keep, replace or remove."""
         return sum(size for path, size in self.found.items() if WRITTEN.fullmatch(path))
+
+    def begin(self, stage: str) -> None:
+        """For `info`."""
+        with self.write(PROGRESS) as file:
+            file.write(json.dumps({"stage": stage, "total_shards": self.total_shards}).encode())
 
     def claim(self, path: str, plan: str) -> Receipt | None:
         """Says that this file is part of the dataset, and returns its receipt if it is finished as planned."""
@@ -103,7 +110,7 @@ def claim_output(out: Location, fingerprints: Mapping[str, str]) -> Iterator[Out
 def remove_scaffolding(out: Location) -> None:
     """Of a finished dataset."""
     if (out / MARKER).exists():
-        _remove(out, [*(f"{RECEIPTS}/{name}" for name in list_files(out / RECEIPTS)), MARKER])
+        _remove(out, [*(f"{RECEIPTS}/{name}" for name in list_files(out / RECEIPTS)), ERROR_LOG, MARKER])
 
 
 def _remove(out: Location, paths: list[str]) -> None:

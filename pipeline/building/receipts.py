@@ -7,6 +7,7 @@ from typing import Any
 from ..files import Location, list_files, write_atomically
 
 RECEIPTS = ".noisemill-receipts"
+PROGRESS = f"{RECEIPTS}/progress"
 
 
 @dataclass(frozen=True)

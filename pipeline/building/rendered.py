@@ -10,8 +10,10 @@ import numpy as np
 from ..dataset.shards import Sample, encode_flac
 from ..dataset.spans import Damaged
 from ..encoders.embeddings import AudioToEmbed, EmbeddingKey, Embeddings, audio_hash
+from ..executor.trail import working_on
 from ..samples.plan import PlannedSample
 from ..samples.render import describe_mixture, describe_negatives, describe_sample, render_mixtures, render_target
+from .origins import origin_of
 from .reuse import EarlierSample
 from .shard_plans import Sealed
 from .voices import KnownVoices
@@ -25,9 +27,11 @@ class RenderedSample:
     audio: dict[str, bytes]
     wants: dict[str, list[EmbeddingKey]]  # By kind: the input, and for the speaker its positives.
     negatives: list[int]  # Rows of the split's voices.
+    origin: str
 
     def assemble(self, embeddings: Embeddings, voices: np.ndarray | None) -> Sample:
         """`voices` holds the speaker embedding of each segment of the split, if its samples have negatives."""
+        working_on("writing", self.origin)
         members = {kind: embeddings[jobs[0]] for kind, jobs in self.wants.items()}
         if "speaker" in members:
             members["positives"] = positives = np.stack([embeddings[job] for job in self.wants["speaker"]])[1:]
@@ -52,13 +56,14 @@ def render_sample(plan: PlannedSample, kinds: Collection[str] = ()) -> tuple[Ren
             metadata["positives"].append({**describe_mixture(distortion, positive), "audio_hash": name})
     signals = {"noisy": mixture.noisy, "clean": mixture.clean}
     audio = {name: encode_flac(pcm, rate) for name, pcm in signals.items() if pcm is not None}
-    return RenderedSample(metadata, audio, wants, [negative.segment for negative in plan.negatives]), jobs
+    return _rendered(plan, metadata, audio, wants), jobs
 
 
 def prepare_sample(
     plan: PlannedSample, kinds: Collection[str], earlier: EarlierSample | None
 ) -> tuple[RenderedSample, Embeddings, AudioToEmbed]:
     """The sample, the embeddings that an earlier dataset has for it, and the audio of the others."""
+    working_on("rendering", origin_of(plan))
     if earlier and earlier.is_whole:
         with nullcontext() if kinds else suppress(Damaged):  # Audio alone is quickly made again.
             return *_restore_sample(plan, earlier), {}
@@ -76,7 +81,13 @@ def _restore_sample(plan: PlannedSample, earlier: EarlierSample) -> tuple[Render
     for positive in metadata["positives"]:
         wants["speaker"].append(EmbeddingKey("speaker", positive["audio_hash"]))
     metadata["negatives"] = describe_negatives(plan)
-    return RenderedSample(metadata, audio, wants, [negative.segment for negative in plan.negatives]), copied
+    return _rendered(plan, metadata, audio, wants), copied
+
+
+def _rendered(
+    plan: PlannedSample, metadata: dict[str, Any], audio: dict[str, bytes], wants: dict[str, list[EmbeddingKey]]
+) -> RenderedSample:
+    return RenderedSample(metadata, audio, wants, [negative.segment for negative in plan.negatives], origin_of(plan))
 
 
 def prepare_targets(
@@ -88,6 +99,7 @@ def prepare_targets(
     jobs: AudioToEmbed = {}
     for target in targets:
         plan = target.plan
+        working_on("rendering", origin_of(plan))
         if known and (found := known.of_seal(target.binding_seal)):
             wants[plan.key] = job = EmbeddingKey("speaker", found[0])
             copied[job] = found[1]

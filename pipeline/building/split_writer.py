@@ -119,12 +119,12 @@ class _Split:
         elif not self.writer.kinds:
             self.backlog.make_room_for_file()
             mixing = tasks.mix_shard.remote(self.folder, path, plan, self._with_earlier(samples))
-            self.backlog.add_file(mixing, 1, record)
+            self.backlog.add_file(path, mixing, 1, record)
         else:
             self._embed(voices, shard := _File(path, plan, samples, self._render_samples))
             picked = self._pick_voices(negatives) if negatives else None
             finishing = tasks.finish_shard.remote(self.folder, *shard.arguments, picked, *shard.parts)
-            self.backlog.add_file(finishing, len(shard.parts) // 2, record)
+            self.backlog.add_file(path, finishing, len(shard.parts) // 2, record)
 
     def _plan_voices(self, targets: Sequence[Sealed]) -> _File | None:
         """The file of the voices that no earlier shard needed, if there are any and it is not finished."""
@@ -152,7 +152,7 @@ class _Split:
         if voices:
             seals = [target.seal for target in voices.samples]
             receipt, self.voices[-1] = tasks.finish_voices.remote(self.folder, *voices.arguments, seals, *voices.parts)
-            self.backlog.add_file(receipt, 0, self._count)
+            self.backlog.add_file(voices.path, receipt, 0, self._count)
 
     def _pick_voices(self, segments: Sequence[int]) -> Any:
         places = [self.plans.voice_files.places[segment] for segment in segments]

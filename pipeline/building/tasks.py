@@ -1,7 +1,7 @@
 """What workers do. Audio and embeddings travel between these through Ray's object store, never the driver."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 import ray
 
-from ..dataset.shards import write_shard
+from ..dataset.shards import Sample, write_shard
 from ..encoders.embeddings import AudioToEmbed, Embeddings
 from ..executor.ray_executor import RETRIES
+from ..executor.trail import leaving_trail, working_on
 from ..files import Location
 from ..samples.plan import PlannedSample
+from .origins import Origins, origin_of
 from .receipts import Receipt, write_receipt
 from .rendered import RenderedSample, prepare_sample, prepare_targets
 from .reuse import EarlierSample
@@ -24,8 +26,9 @@ from .voices import KnownVoices, read_voices, write_voices
 Chunk = tuple[dict[str, Any], Embeddings]
 
 task = ray.remote(max_retries=RETRIES)
-# Its two results go different ways. Of a chunk, the first goes to the task that writes, and the second to an encoder.
 pair_task = ray.remote(max_retries=RETRIES, num_returns=2)
+# Its first result goes to the task that writes, and the others to an encoder.
+render_task = ray.remote(max_retries=RETRIES, num_returns=3)
 
 
 @task
@@ -34,21 +37,26 @@ def mix_shard(
 ) -> Receipt:
     """Without encoders, a shard is one task that holds one sample at a time."""
     rendered = (prepare_sample(sample, (), earlier)[0].assemble({}, None) for sample, earlier in samples)
-    return write_receipt(dataset, Receipt(plan, *write_shard(dataset, path, rendered)))
+    return _write_shard(dataset, path, rendered, Receipt(plan, {}))
 
 
-@pair_task
+@render_task
 def render_samples(
     samples: Sequence[tuple[PlannedSample, EarlierSample | None]], kinds: Sequence[str]
-) -> tuple[Chunk, AudioToEmbed]:
+) -> tuple[Chunk, AudioToEmbed, Origins]:
     rendered: dict[str, RenderedSample] = {}
     copied: Embeddings = {}
     jobs: AudioToEmbed = {}
-    for sample, earlier in samples:
-        rendered[sample.key], own_copied, own_jobs = prepare_sample(sample, kinds, earlier)
-        copied |= own_copied
-        jobs |= own_jobs
-    return (rendered, copied), jobs
+    origins: Origins = {}
+    with leaving_trail():
+        for sample, earlier in samples:
+            rendered[sample.key], own_copied, own_jobs = prepare_sample(sample, kinds, earlier)
+            copied |= own_copied
+            jobs |= own_jobs
+            for wanted in rendered[sample.key].wants.values():
+                mixtures = zip(wanted, (sample.distortion, *sample.positives), strict=False)
+                origins |= {job.audio_hash: origin_of(sample, mixture) for job, mixture in mixtures}
+    return (rendered, copied), jobs, origins
 
 
 @task
@@ -59,25 +67,28 @@ def finish_shard(
     rendered, embeddings, receipt = _gather(plan, parts)
     numbers = count()
     samples = (replace(rendered[key], negatives=[next(numbers) for _ in rendered[key].negatives]) for key in keys)
-    entry, rows = write_shard(dataset, path, (sample.assemble(embeddings, voices) for sample in samples))
-    return write_receipt(dataset, replace(receipt, entry=entry, rows=rows))
+    return _write_shard(dataset, path, (sample.assemble(embeddings, voices) for sample in samples), receipt)
 
 
-@pair_task
-def render_targets(targets: Sequence[Sealed], known: KnownVoices | None) -> tuple[Chunk, AudioToEmbed]:
-    wants, copied, jobs = prepare_targets(targets, known)
-    return (wants, copied), jobs
+@render_task
+def render_targets(targets: Sequence[Sealed], known: KnownVoices | None) -> tuple[Chunk, AudioToEmbed, Origins]:
+    with leaving_trail():
+        wants, copied, jobs = prepare_targets(targets, known)
+    origins = {wants[plan.key].audio_hash: f"the target of {origin_of(plan)}" for plan, _ in targets}
+    return (wants, copied), jobs, origins
 
 
 @pair_task
 def finish_voices(
     dataset: Location, path: str, plan: str, keys: Sequence[str], seals: Sequence[str], *parts: Any
 ) -> tuple[Receipt, np.ndarray]:
-    wants, embeddings, receipt = _gather(plan, parts)
-    jobs = [wants[key] for key in keys]
-    vectors = np.stack([embeddings[job] for job in jobs])
-    size = write_voices(dataset / path, seals, [job.audio_hash for job in jobs], vectors)
-    return write_receipt(dataset, replace(receipt, entry={"path": path, "bytes": size})), vectors
+    with leaving_trail():
+        working_on("writing", path)
+        wants, embeddings, receipt = _gather(plan, parts)
+        jobs = [wants[key] for key in keys]
+        vectors = np.stack([embeddings[job] for job in jobs])
+        size = write_voices(dataset / path, seals, [job.audio_hash for job in jobs], vectors)
+        return write_receipt(dataset, replace(receipt, entry={"path": path, "bytes": size})), vectors
 
 
 @task
@@ -94,6 +105,17 @@ def pick_voices(places: Sequence[tuple[int, int]], *files: np.ndarray) -> np.nda
 @task
 def load_known_voices(paths: Sequence[Location]) -> KnownVoices:
     return KnownVoices.read(paths)
+
+
+def _write_shard(dataset: Location, path: str, samples: Iterable[Sample], receipt: Receipt) -> Receipt:
+    def then_the_file() -> Iterator[Sample]:
+        yield from samples
+        working_on("writing", path)  # No sample is to blame for a failed upload.
+
+    with leaving_trail():
+        working_on("writing", path)
+        entry, rows = write_shard(dataset, path, then_the_file())
+        return write_receipt(dataset, replace(receipt, entry=entry, rows=rows))
 
 
 def _gather(plan: str, parts: Sequence[Any]) -> tuple[dict[str, Any], Embeddings, Receipt]:

@@ -18,7 +18,9 @@ from ..devices import DeviceRequest
 from ..files import Location
 from ..progress import say
 from .embedded_ray import connected_ray, embedded_ray
+from .ray_errors import explain
 from .supply import Waiting, autoscaler_limit, supply
+from .trail import describe_step, leaving_trail, working_on
 
 RETRIES = 5  # Of a task or an actor whose worker or node is lost.
 SETTLE_SECONDS = 10
@@ -136,8 +138,8 @@ class Executor:
     ) -> Iterator[Result]:
         """As `map`, for results that are too large to hold all at once."""
         bar = self.progress.add_task(label, total=len(items))
-        tasks = (_map.remote(function, chunk) for chunk in chunks(items, per_task))
-        for results in run_ahead(tasks, 4 * self.cpus):
+        tasks = (_map.remote(function, chunk, label) for chunk in chunks(items, per_task))
+        for results in run_ahead(tasks, 4 * self.cpus, label):
             self.progress.advance(bar, len(results))
             yield from results
 
@@ -159,10 +161,10 @@ class Executor:
             try:
                 [results[node]] = get(task)
             except (UserError, OSError) as error:
-                raise UserError(f"On the node {node.name}: {error}") from None
-            except ray.exceptions.RayError as error:
+                raise UserError(f"On the node {node.name}: {error}") from error
+            except Exception as error:
                 cause = str(error).strip().splitlines()[-1]
-                raise UserError(f"The node {node.name} cannot run noisemill ({cause}). Install it there.") from None
+                raise UserError(f"The node {node.name} cannot run noisemill ({cause}). Install it there.") from error
         return results
 
 
@@ -179,28 +181,22 @@ def _require_file(file: Location, _: Node) -> None:
         raise UserError(f"{file.parent} is not the folder that the driver sees. Give --out a shared folder.")
 
 
-def get(reference: Any) -> Any:
-    """`ray.get`, raising a worker's message for the user as it was written."""
+def get(reference: Any, stage: str = "") -> Any:
+    """`ray.get`, raising a worker's error as it was written. `stage` is named if the worker could not say more."""
     try:
         return ray.get(reference)
     except ray.exceptions.RayError as error:
-        cause: BaseException = error
-        while isinstance(cause, ray.exceptions.RayTaskError):
-            cause = cause.cause
-        if isinstance(cause, UserError | OSError):
-            raise cause from None
-        if isinstance(cause, ray.exceptions.OutOfMemoryError):
-            raise UserError("A machine ran out of memory. Lower --workers or shards.samples.") from None
-        if isinstance(cause, ray.exceptions.RayError):
-            raise UserError(f"Ray could not recover from a failure: {' '.join(str(cause).split())}") from None
-        raise
+        cause = explain(error)
+        if stage and not hasattr(cause, "__notes__"):
+            cause.add_note(describe_step(stage))
+        raise cause from error  # Ray's holds the worker's traceback.
 
 
 def chunks(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
-def run_ahead(tasks: Iterable[Any], limit: int) -> Iterator[Any]:
+def run_ahead(tasks: Iterable[Any], limit: int, stage: str = "") -> Iterator[Any]:
     """The results of lazily submitted tasks, in order, with at most `limit` submitted and not yet consumed.
 
     If it stops early, those in flight get a moment to finish. They are not cancelled: that can abort Ray 2.61's driver.
@@ -208,7 +204,7 @@ def run_ahead(tasks: Iterable[Any], limit: int) -> Iterator[Any]:
     pending: deque[Any] = deque()
 
     def finish_first() -> Any:
-        result = get(pending[0])
+        result = get(pending[0], stage)
         pending.popleft()
         return result
 
@@ -225,5 +221,11 @@ def run_ahead(tasks: Iterable[Any], limit: int) -> Iterator[Any]:
 
 
 @ray.remote(max_retries=RETRIES)
-def _map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    return [function(item) for item in items]
+def _map(function: Callable[[Item], Result], items: Sequence[Item], stage: str = "") -> list[Result]:
+    results = []
+    with leaving_trail():
+        for item in items:
+            if stage:
+                working_on(stage, item)
+            results.append(function(item))
+    return results

@@ -13,6 +13,7 @@ from ...pipeline.encoders.checkpoints import fetch
 from ...pipeline.encoders.hashes import file_sha256
 from ...pipeline.executor.pool import start_pool
 from ...pipeline.executor.ray_executor import Executor, run_ahead
+from ...pipeline.executor.trail import leaving_trail, working_on
 from ...recipes.errors import UserError
 from ...recipes.seeding import digest
 from ..models.mel import Mel, MelConfig
@@ -73,8 +74,8 @@ def run_model(executor: Executor, model: Model, items: Sequence[Any], label: str
         return
     actors = start_pool(executor, ModelActor, [model], {f"The model ({label})": model}, most=len(items)).actors
     bar = executor.progress.add_task(label, total=len(items))
-    tasks = (actor.apply.remote(item) for item, actor in zip(items, cycle(actors)))
-    for result in run_ahead(tasks, 4 * len(actors)):
+    tasks = (actor.apply.remote(item, label) for item, actor in zip(items, cycle(actors)))
+    for result in run_ahead(tasks, 4 * len(actors), label):
         executor.progress.advance(bar)
         yield result
 
@@ -84,8 +85,10 @@ class ModelActor:
         self.model, self.device = model, device
         torch.set_num_threads(threads)
 
-    def apply(self, item: Any) -> Any:
-        return _apply(self.model, self.device, item)
+    def apply(self, item: Any, stage: str) -> Any:
+        with leaving_trail():
+            working_on(stage, item)
+            return _apply(self.model, self.device, item)
 
 
 def _apply(model: Model, device: str, item: Any) -> Any:

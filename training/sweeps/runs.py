@@ -14,7 +14,7 @@ from ...pipeline.dataset.folder import Dataset
 from ...pipeline.devices import check_gpu_from_ray
 from ...pipeline.executor.ray_executor import RETRIES, Executor, Node, get
 from ...pipeline.executor.supply import Waiting
-from ...recipes.errors import UserError
+from ...recipes.errors import UserError, message_of
 from ...recipes.seeding import digest
 from ..models.vocoders import VOCODERS
 from ..trainer.config import Config
@@ -23,6 +23,7 @@ from ..trainer.job import Job
 from ..trainer.loop import run_job
 from ..trainer.mailbox import POLL_SECONDS, RemoteSupervisor, start_mailbox
 from ..trainer.run_folder import FREE_KEYS, MARKER, mark_folder
+from ..trainer.stops import log_failure
 from ..trainer.supervision import Stopped, Terminal
 from .grid import Trial, dotted
 
@@ -104,7 +105,9 @@ def train_all(jobs: Mapping[str, Job], executor: Executor) -> None:
                 try:
                     progress.advance(bar, get(task))
                 except Exception as error:  # Such as a GPU's lack of memory, which other configs may not meet.
-                    failures.append(f"{label}: {str(error).strip().splitlines()[-1]}")
+                    if not isinstance(error.__cause__, ray.exceptions.RayTaskError):  # A killed run logs nothing.
+                        log_failure(jobs[label].run, error)
+                    failures.append(f"{label}: " + "\n    ".join(message_of(error).splitlines()))
                     signals.say(failures[-1])
     if signals.stop_signal():
         raise Stopped(signals.stop_signal())

@@ -1,5 +1,5 @@
 """The files in a run's folder."""
 
 WEIGHTS, BEST, STATE = "model.safetensors", "best.safetensors", "state.safetensors"
-CONFIG, MARKER = "config.yaml", ".noisemill-run"
+CONFIG, MARKER, LOCK = "config.yaml", ".noisemill-run", ".lock"
 LOG, EVENTS = "log.jsonl", "tensorboard"

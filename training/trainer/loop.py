@@ -36,6 +36,7 @@ from .learner import Learner, LossSums, learning_rate
 from .logbook import Logbook
 from .model_card import write_model_card
 from .run_folder import claim_folder, record_config, record_groups, saved_state, trained_groups
+from .stops import logging_stops
 from .summary import describe_data
 from .supervision import Stopped, Supervisor, Terminal
 
@@ -85,6 +86,8 @@ class _Run:
         keep_freed_memory()
         on_every_rank(self._open_data)
         on_main(self._claim_folder)
+        on_every_rank(self._read_state)
+        resources.enter_context(logging_stops(job.run))  # Only now, since a job that is refused is not this run.
         if len(set(on_every_rank(self._find_start))) > 1:
             raise UserError(f"{job.run} is not the same folder on every machine. Put --out on a shared file system.")
         self.learner = Learner(self.model, self.config, device, lanes)
@@ -108,11 +111,12 @@ class _Run:
             try:
                 if stop_signal := max(on_every_rank(self._fetch)):
                     raise Stopped(stop_signal)
-            except (UserError, Stopped):
+            except (UserError, Stopped) as stop:
                 if self.step > self.saved_step:
                     self._save(validate=False)
                 if self.step:
-                    self._say(f"Stopped, and saved at step {self.step:,}. Run the same command to continue.")
+                    outlook = " Run the same command to continue." if isinstance(stop, Stopped) else ""
+                    self._say(f"Stopped, and saved at step {self.step:,}.{outlook}")
                 raise
             self._take_step()
             if self.step == total_steps or self.step % self.settings.save_every == 0:
@@ -135,8 +139,11 @@ class _Run:
     def _claim_folder(self) -> None:
         self.resources.enter_context(claim_folder(self.job.run))
 
+    def _read_state(self) -> None:
+        self.saved = saved_state(self.job, self.described)
+
     def _find_start(self) -> int:
-        if state := saved_state(self.job, self.described):
+        if state := self.saved:
             if state.loader.keys() == {"epoch"}:  # All that a migration could keep.
                 self.loader.set_epoch(state.loader["epoch"])
             else:
@@ -196,12 +203,19 @@ class _Run:
 
     def _take_step(self) -> None:
         step = self.step + 1
-        tally, norm = self.learner.step(self.drawn, step, self._rate(step))
+        try:
+            tally, norm = self.learner.step(self.drawn, step, self._rate(step))
+        except Exception as error:
+            error.add_note(f"While training step {step:,}: the samples {_name_keys(self._keys())}")
+            raise
         self._require_finite(norm, step)
         self.state.info, self.state.loader = replace(self.state.info, step=step), self.loader_state
         self.interval.tally.add(tally.sums, tally.counts)
         self.interval.norms.append(norm)
         self.interval.samples += sum(int(batch.lengths.sum()) for batch in self.batches)
+
+    def _keys(self) -> list[str]:
+        return [key for batch in self.batches for key in batch.keys]
 
     def _rate(self, step: int) -> float:
         return learning_rate(step, self.state.info.total_steps, self.settings)
@@ -210,14 +224,13 @@ class _Run:
         """`value` is the same on every rank."""
         if math.isfinite(value):
             return
-        keys = list(chain(*on_every_rank(lambda: [key for batch in self.batches for key in batch.keys])))
-        more = f" and {len(keys) - MOST_KEYS_NAMED} more" if len(keys) > MOST_KEYS_NAMED else ""
+        keys = list(chain(*on_every_rank(self._keys)))
         kept = (
             f" Step {self.saved_step:,} is kept: --init-from {self.job.run} starts from it." if self.saved_step else ""
         )
         raise UserError(
             f"The loss or its gradient stopped being finite at step {step:,}, which trained on samples "
-            f"{', '.join(keys[:MOST_KEYS_NAMED])}{more}. Nothing from that step was saved. "
+            f"{_name_keys(keys)}. Nothing from that step was saved. "
             f"Train again with a lower trainer.learning_rate.{kept}"
         )
 
@@ -271,3 +284,8 @@ class _Run:
     def _say(self, text: str) -> None:
         if is_main():
             self.supervisor.say(text)
+
+
+def _name_keys(keys: list[str]) -> str:
+    more = f" and {len(keys) - MOST_KEYS_NAMED} more" if len(keys) > MOST_KEYS_NAMED else ""
+    return ", ".join(keys[:MOST_KEYS_NAMED]) + more

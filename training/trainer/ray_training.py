@@ -15,13 +15,14 @@ from torch import distributed
 
 from ...pipeline.devices import DeviceRequest, check_gpu_from_ray
 from ...pipeline.limits import usable_cpus
-from ...recipes.errors import UserError
+from ...recipes.errors import UserError, message_of
 from ..interfaces import talk_from
 from ..ranks import backend_for, detect_ranks, is_main
 from .job import Job
 from .loop import TrainingResult, run_job
 from .mailbox import POLL_SECONDS, RemoteSupervisor, start_mailbox
 from .run_folder import mark_folder
+from .stops import is_lost_peer, log_failure
 from .supervision import Stopped, Terminal
 
 RESTARTS = 3  # After a worker dies, Ray starts them all again, and they continue from the last save.
@@ -54,7 +55,7 @@ def train_on_ray(
         terminal.catching_signals(),
     ):
         from ray._private import auto_init_hook
-        from ray.train import FailureConfig, RunConfig, ScalingConfig
+        from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
         from ray.train.torch import TorchTrainer
 
         # The trainer's thread outlasts a run that is given up, and its next call would start a Ray of its own.
@@ -70,7 +71,11 @@ def train_on_ray(
         )
         terminal.say(f"Starting {workers} worker(s) on {'GPUs' if use_gpu else 'CPUs'}.")
         waiting = Waiting(progress, "GPU" if use_gpu else "CPU", workers)
-        outcome = _supervise(trainer, mailbox, terminal, waiting.go_on)
+        try:
+            outcome = _supervise(trainer, mailbox, terminal, waiting.go_on)
+        except TrainingFailedError as error:
+            log_failure(job.run, failure := _explain_failure(error))
+            raise failure from error
     if isinstance(outcome, TrainingResult):
         return outcome
     raise Stopped(terminal.stop_signal()) if outcome is None else outcome
@@ -103,6 +108,17 @@ def _supervise(
             if terminal.stop_signal():
                 return None  # There is nothing to save, and the cluster may never have room.
             wait_on()
+
+
+def _explain_failure(error: Exception) -> UserError:
+    """By the worker that failed first. Ray Train's own text has every rank's traceback."""
+    from ...pipeline.executor.ray_errors import explain
+
+    failures = [*getattr(error, "worker_failures", {}).values()] or [getattr(error, "controller_failure", error)]
+    first = min(failures, key=is_lost_peer)
+    message = message_of(explain(getattr(first, "health_check_failure", first)))
+    (failure := UserError(f"Ray gave up on the run. {message}")).__cause__ = error
+    return failure
 
 
 def _without_rendezvous() -> Any:

@@ -15,10 +15,10 @@ from ...recipes.out_folders import FolderKind
 from ..ranks import detect_ranks
 from .checkpoint import BEST, STATE, WEIGHTS, RunInfo, RunState, read_header, weights_file
 from .config import CONFIG, MARKER, differences, encode_config
+from .file_names import LOCK
 from .heard import record_fingerprints
 from .job import Job
 
-LOCK = ".lock"
 RUN = FolderKind("`noisemill train`", lock=LOCK, marker=MARKER, also_known_by=(STATE,))
 # Kinds in a run's splits.csv, beside the dataset's: a file's hash, and starting weights whose own groups are unknown.
 FILE, UNRECORDED = "file", "unrecorded"

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...pipeline.cards.licences import rank_licences
+from ...pipeline.error_log import last_error
 from ...recipes.errors import UserError
-from .file_names import LOG, MARKER, STATE, WEIGHTS
+from ...recipes.out_folders import is_locked
+from .file_names import LOCK, LOG, MARKER, STATE, WEIGHTS
 from .header import explain_damage, read_values
 
 if TYPE_CHECKING:
@@ -25,12 +27,14 @@ def is_run(path: Path) -> bool:
 
 
 def info(run: str | Path) -> dict[str, Any]:
-    """How far a run has come, its model, its data with their licences, and its last log entry."""
+    """How far a run has come, its model, its data with their licences, its last log entry and its last error."""
     if not is_run(run := Path(run)):
         raise UserError(f"{run} holds no run. Give the --out folder of `noisemill train`, or one of its weights files.")
     weights = run if _is_weights(run) else run / WEIGHTS
     summary = summarise_weights(weights) if weights.exists() else {"step": 0, "total_steps": None}
-    progress = {"best": _best(run / STATE), "last_log": _last_entry(run / LOG)}
+    progress: dict[str, Any] = {"best": _best(run / STATE), "last_log": _last_entry(run / LOG)}
+    if run.is_dir():
+        progress |= {"is_alive": is_locked(run / LOCK), "last_error": last_error(run)}
     return {"kind": "run", "is_finished": summary["step"] == summary["total_steps"], **summary, **progress}
 
 

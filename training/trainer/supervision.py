@@ -14,6 +14,7 @@ class Stopped(SystemExit):
 
     def __init__(self, signal_number: int) -> None:
         super().__init__(128 + signal_number)
+        self.signal_number = signal_number
 
 
 class Supervisor(Protocol):

@@ -76,7 +76,15 @@ def test_info_on_an_unfinished_dataset_and_on_none(tmp_path):
         pipeline.info(tmp_path)
     (tmp_path / MARKER).touch()
     write_receipt(tmp_path, Receipt("plan", {"path": "train/train-000000.tar"}))
-    assert pipeline.info(tmp_path) == {"kind": "dataset", "is_finished": False, "shards": 1}
+    assert pipeline.info(tmp_path) == {
+        "kind": "dataset",
+        "is_finished": False,
+        "shards": 1,
+        "total_shards": None,
+        "stage": None,
+        "is_alive": False,
+        "last_error": None,
+    }
 
 
 @pytest.fixture(scope="module")
