@@ -41,7 +41,7 @@ class FileEnhancer:
         info = read_header(weights_file(self.run), RunInfo)
         changes = dict(self.options)
         choices = choose_encoders(info, self.models, trust := changes.pop("trust", ()))
-        # Workers read only what is already downloaded.
+        # Here, where a download shows its progress, and a mistake shows once.
         fetch_vocoder(choose_sampling(self.run, info, changes, trust), info.config.model.mel)
         with explain_moves():
             download(choices)
