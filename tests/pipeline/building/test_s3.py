@@ -1,6 +1,7 @@
 """Against moto's S3 server on loopback."""
 
 import logging
+import shutil
 import subprocess
 import sys
 import uuid
@@ -10,12 +11,13 @@ import fsspec
 import pytest
 from moto.server import ThreadedMotoServer
 
+from noisemill.pipeline import info
 from noisemill.pipeline.audit.verdict import audit_datasets
 from noisemill.pipeline.building import locks
 from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.pipeline.files import list_files, locate
 from noisemill.recipes.errors import UserError
-from support import file_bytes, map_here, noisemill
+from support import file_bytes, map_here, noisemill, write_recipe
 
 
 @pytest.fixture(scope="module")
@@ -75,3 +77,21 @@ def test_a_missing_s3fs_names_its_install_command(server):
     code = f"{hide}; from noisemill.pipeline.files import locate; locate('s3://bucket/v1')"
     errors = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     assert "UserError: Cannot reach s3://bucket/v1: s3fs is not installed" in errors and '".[s3]"' in errors
+
+
+@pytest.mark.slow
+def test_a_build_that_fails_at_a_url_leaves_its_log_there_until_it_finishes(corpus, url, tmp_path, monkeypatch):
+    root = shutil.copytree(corpus, tmp_path / "audio")
+    for path in root.glob("noise/*/a.wav"):
+        path.write_bytes(b"")
+    recipe = write_recipe(tmp_path / "recipe.yaml", root)
+    assert f"The traceback is in {url}/errors.log" in noisemill("build", recipe, "--out", url, "--workers", 1).stderr
+    summary = info(url)
+    assert not summary["is_alive"] and "noise has no usable audio" in summary["last_error"]["message"]
+    monkeypatch.setattr(locks, "HEARTBEAT_SECONDS", 0.05)
+    monkeypatch.setattr(locks, "MISSED_BEATS", 600)
+    with locks.lock_folder(locate(url)):
+        assert info(url)["is_alive"]
+    shutil.copytree(corpus, root, dirs_exist_ok=True)
+    assert noisemill("build", recipe, "--out", url, "--workers", 1).returncode == 0
+    assert not [name for name in list_files(locate(url)) if name == "errors.log" or name.startswith(".noisemill")]
