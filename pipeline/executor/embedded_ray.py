@@ -13,6 +13,7 @@ from unittest.mock import patch
 
 from ...recipes.errors import UserError
 from ..limits import check_platform, default_workers, free_memory_bytes
+from .ray_reports import short_reports
 
 ENVIRONMENT = {
     # Without this Ray swaps 127.0.0.1 for the machine's routable address.
@@ -46,10 +47,11 @@ def embedded_ray(workers: int | None, gpus: int | None = None, gpu_index: int | 
                 include_dashboard=False,
                 _node_ip_address="127.0.0.1",
             )
-    try:
-        yield
-    finally:
-        _end_private_ray()
+    with short_reports():
+        try:
+            yield
+        finally:
+            _end_private_ray()
 
 
 @contextmanager
@@ -75,10 +77,11 @@ def connected_ray(address: str) -> Iterator[None]:
         _init(address=address)
     except (ConnectionError, RuntimeError, ray.exceptions.AuthenticationError) as error:
         raise UserError(f"--address {address}: {' '.join(str(error).split())}") from None
-    try:
-        yield
-    finally:
-        ray.shutdown()
+    with short_reports():
+        try:
+            yield
+        finally:
+            ray.shutdown()
 
 
 @contextmanager

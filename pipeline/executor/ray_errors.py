@@ -5,9 +5,9 @@ import textwrap
 from ray import exceptions
 
 from ...recipes.errors import Resumable, UserError
+from .ray_reports import OUT_OF_MEMORY
 
-KILL_ADVICE = "That comes from a lack of memory, or from a crash in a library or in an encoder of your own."
-OUT_OF_MEMORY = "running low on memory"  # In the report of Ray's memory monitor, whatever error carries it.
+KILL_ADVICE = "That comes from a lack of memory, or from a crash in a library."
 LOST_NODE = exceptions.NodeDiedError | exceptions.LocalRayletDiedError
 MOST_CHARACTERS = 200
 
@@ -18,7 +18,7 @@ def explain(error: BaseException) -> BaseException:
         error = error.cause
     if not isinstance(error, exceptions.RayError):
         return error
-    if isinstance(error, exceptions.OutOfMemoryError) or OUT_OF_MEMORY in str(error):
+    if isinstance(error, exceptions.OutOfMemoryError) or any(phrase in str(error) for phrase in OUT_OF_MEMORY):
         return UserError("A machine ran out of memory, so Ray killed a worker. Lower --workers, or free some memory.")
     if isinstance(error, LOST_NODE) or getattr(error, "preempted", False):
         return Resumable("A node was lost each time that Ray tried the work again.")

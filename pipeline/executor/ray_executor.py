@@ -13,12 +13,13 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from rich.progress import Progress
 
 from ...recipes.corpora.base import Item, Result
-from ...recipes.errors import UserError
+from ...recipes.errors import UserError, WorkerError
 from ..devices import DeviceRequest
 from ..files import Location
 from ..progress import say
 from .embedded_ray import connected_ray, embedded_ray
 from .ray_errors import explain
+from .ray_reports import recent_reports
 from .supply import Waiting, autoscaler_limit, supply
 from .trail import describe_step, leaving_trail, working_on
 
@@ -189,7 +190,9 @@ def get(reference: Any, stage: str = "") -> Any:
         cause = explain(error)
         if stage and not hasattr(cause, "__notes__"):
             cause.add_note(describe_step(stage))
-        raise cause from error  # Ray's holds the worker's traceback.
+        if recent_reports:
+            error.__cause__ = WorkerError("\n".join(["Ray's last reports:", *recent_reports.copy()]))
+        raise cause from error  # For the log: Ray's error holds the worker's traceback.
 
 
 def chunks(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:

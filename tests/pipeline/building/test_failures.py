@@ -21,7 +21,17 @@ from noisemill.pipeline.encoders.embeddings import EmbeddingKey
 from noisemill.pipeline.executor.ray_executor import get
 from noisemill.recipes.embeddings import SpeakerChoice
 from noisemill.recipes.errors import UserError, WorkerError, message_of
-from support import NO_ENCODERS, RATE, assert_same_files, recipe_for, voice, write, write_corpus
+from support import (
+    NO_ENCODERS,
+    RATE,
+    assert_same_files,
+    noisemill,
+    recipe_for,
+    voice,
+    write,
+    write_corpus,
+    write_recipe,
+)
 
 PLENTY = 50  # Of faults: more than any retries can use up.
 
@@ -86,14 +96,15 @@ def test_an_encoder_that_raises_on_one_clip(command, recipe, executor, marked, f
 
 @pytest.mark.slow
 @pytest.mark.parametrize("how", ["kill", "segfault"])
-def test_an_encoder_that_is_killed_on_one_clip(recipe, one_encoder, marked, faults, tmp_path, how):
+def test_an_encoder_that_is_killed_on_one_clip(recipe, one_encoder, marked, faults, tmp_path, capsys, how):
     faults.write_text(f"{how}\n" * PLENTY)
     with pytest.raises(UserError, match=r"^A worker was killed 3 times") as stop:
         build_dataset(recipe, tmp_path / "out", one_encoder)
     assert_names(str(stop.value), "embedding with the speaker encoder", marked)
     assert PLENTY - len(faults.read_text().split()) == 3
-    if how == "segfault":
-        assert re.search(r'faulty\.py", line \d+ in fail', (tmp_path / "out/errors.log").read_text())
+    printed, logged = "".join(capsys.readouterr()), (tmp_path / "out/errors.log").read_text()
+    assert set(printed.splitlines()) == {"A worker was killed, or crashed."} and "Worker exit type" in logged
+    assert how == "kill" or re.search(r'faulty\.py", line \d+ in fail', logged)
 
 
 @pytest.mark.slow
@@ -163,6 +174,18 @@ def test_a_worker_that_ray_does_not_replace_gives_a_short_message(executor):
     with pytest.raises(UserError) as stop:
         get(ray.remote(max_retries=0)(lambda: os._exit(1)).remote(), "Auditing")
     assert re.fullmatch(r"A worker was killed.{,200}\nWhile auditing\.", message_of(stop.value))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="Ray watches the memory on Linux only")
+def test_rays_kill_for_lack_of_memory_is_told_in_a_line(corpus, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_memory_usage_threshold", "0.001")  # Any use is too much.
+    monkeypatch.setenv("RAY_task_oom_retries", "0")
+    recipe = write_recipe(tmp_path / "recipe.yaml", corpus)
+    result = noisemill("build", recipe, "--out", tmp_path / "out", "--workers", 1)
+    assert re.search(r"noisemill: A machine ran out of memory.*\nWhile scanning", result.stderr), result.stderr
+    assert len(result.stderr + result.stdout) < 1500, result.stderr
+    assert "running low on memory" in (tmp_path / "out/errors.log").read_text()
 
 
 def test_only_a_stop_that_needs_no_fix_promises_to_continue(command, build, tmp_path, monkeypatch):

@@ -114,7 +114,7 @@ def test_a_rank_on_ray_that_dies(launch, plant, tiny_run, light_dataset, tmp_pat
     plant(fault)
     run, launcher = tmp_path / "run", [sys.executable, "-c", WITHOUT_RESTARTS]
     output = launch(tiny_run / "config.yaml", light_dataset.folder, run, "--workers", 2, launcher=launcher).ends_with(2)
-    assert message in output and output.count("errors.log") == 1 and len(output.splitlines()) < 20, output
+    assert message in output and output.count("errors.log") == 1 and len(output) < 1000, output
     assert message in training.info(run)["last_error"]["message"]
 
 
