@@ -146,7 +146,8 @@ class Clip:
         with suppress(OSError):
             if self.stamp is None or is_unchanged(self.location, self.stamp):
                 return
-        raise Resumable(self._changed())  # The next build scans it again.
+            raise Resumable(self._changed())  # The next build scans it again.
+        raise UserError(self._changed())
 
     def _changed(self) -> str:
         return f"{self.location} no longer reads as it did when it was scanned."

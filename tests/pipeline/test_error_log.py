@@ -53,7 +53,8 @@ def test_a_log_that_cannot_be_written_is_not_pointed_to(tmp_path):
 
 
 def test_asking_after_a_lock_leaves_no_file(tmp_path):
-    assert is_locked(lock := tmp_path / "lock") is False and not lock.exists()
+    lock = tmp_path / "lock"
+    assert is_locked(lock) is False and not lock.exists()
     with take_lock(lock, "busy"):
         assert is_locked(lock)
     assert is_locked(lock) is False

@@ -173,7 +173,10 @@ def test_a_source_that_changes_after_the_scan_costs_only_its_own_shards(build, e
         write(Path(last.location), voice(last.duration_s, 902))
         return found
 
-    with monkeypatch.context() as patch, pytest.raises(UserError, match=r"(?s)^\S+\.flac no longer reads.*are kept"):
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(UserError, match=r"(?s)^\S+\.flac no longer reads.*are kept.*The same command continues"),
+    ):
         patch.setattr(builder, "survey", survey_then_change)
         build_dataset(recipe, tmp_path / "out", executor)
     kept = len(finished(tmp_path / "out"))
