@@ -14,7 +14,7 @@ from ..encoders.embedder import Choices, Embedder, download, footprints, options
 from ..encoders.embeddings import AudioToEmbed, EmbeddingKey, Embeddings
 from ..executor.pool import start_pool
 from ..executor.ray_executor import Executor, get
-from ..executor.trail import Killed, is_retry, leaving_trail, working_on
+from ..executor.trail import Killed, is_restarted_actor, is_retry, leaving_trail, working_on
 from ..limits import usable_cpus
 from .origins import Origins
 
@@ -22,6 +22,8 @@ from .origins import Origins
 # Threads change an embedding's last bits, so their number must not follow the number of workers.
 HEAVY_BYTES = 2**30
 CALLS_AT_ONCE = 3  # One chunk is prepared and one is sent back while the device runs another.
+# After a restart. New chunks can overtake the retried ones, and may hold the clip that killed the actor too.
+WARY_CALLS = 32
 
 
 class EncoderActor:
@@ -31,6 +33,7 @@ class EncoderActor:
         self._loading, self._queue = threading.Lock(), threading.Lock()
         self._slots = threading.Semaphore(CALLS_AT_ONCE)
         self._killed: Killed | None = None
+        self._wary_calls = iter(range(WARY_CALLS if is_restarted_actor() else 0))
         torch.set_num_threads(threads)
 
     @property
@@ -45,12 +48,12 @@ class EncoderActor:
 
     def embed(self, jobs: AudioToEmbed, sample_rate: int, origins: Origins | None = None) -> Embeddings:
         """`origins` name the clips in an error."""
-        # A retry runs alone, so that another kill is its own doing.
-        with self._taking_slots(CALLS_AT_ONCE if is_retry() else 1):
+        is_wary = next(self._wary_calls, None) is not None or is_retry()
+        with self._taking_slots(CALLS_AT_ONCE if is_wary else 1):  # Alone, another kill is this call's doing.
             if self._killed:  # The build is ending, and another chunk may hold the same clip.
                 raise self._killed
             try:
-                with leaving_trail() as trail:
+                with leaving_trail(is_wary) as trail:
                     return self._embed_chunk(jobs, sample_rate, origins or {}, is_suspect=bool(trail.kills))
             except Killed as killed:
                 self._killed = killed

@@ -32,11 +32,11 @@ class Killed(UserError):
 
 
 class Trail:
-    def __init__(self) -> None:
+    def __init__(self, is_written: bool) -> None:
         self.step: tuple[str, object] | None = None
-        self.is_retry = is_retry()
+        self._is_written = is_written
         self.kills: list[dict[str, Any]] = []  # The last step of each earlier retry of this task, or of this actor.
-        if self.is_retry:
+        if self._is_written:
             context = ray.get_runtime_context()
             worker, self._node = context.get_actor_id() or context.get_task_id(), context.get_node_id()
             self._task, self._output = f"{worker}/{context.get_task_id()}/", global_worker.get_err_file_path()
@@ -48,7 +48,7 @@ class Trail:
 
     def move(self, stage: str, subject: object) -> None:
         self.step = stage, subject
-        if self.is_retry:
+        if self._is_written:
             step = {
                 "number": self._number,
                 "text": describe_step(*self.step),
@@ -58,14 +58,17 @@ class Trail:
             internal_kv._internal_kv_put(f"{self._task}{self._number}", json.dumps(step), namespace=NAMESPACE)
 
     def erase(self) -> None:
-        if self.is_retry:
+        if self._is_written:
             internal_kv._internal_kv_del(self._task, del_by_prefix=True, namespace=NAMESPACE)
 
 
 @contextmanager
-def leaving_trail() -> Iterator[Trail]:
-    """Around the whole of a task, or of an actor's call. An actor's retries must come one at a time."""
-    trail = Trail()
+def leaving_trail(is_wary: bool = False) -> Iterator[Trail]:
+    """Around the whole of a task, or of an actor's call. With `is_wary`, a first attempt writes its steps too.
+
+    An actor's calls that write them must come one at a time.
+    """
+    trail = Trail(is_wary or is_retry())
     if len(trail.kills) >= MOST_KILLS_SEEN:
         last = trail.kills[-1]
         killed = Killed(f"A worker was killed {len(trail.kills) + 1} times in a row. {KILL_ADVICE}")
@@ -94,6 +97,13 @@ def working_on(stage: str, subject: object) -> None:
 
 def is_retry() -> bool:
     return global_worker.mode == ray.WORKER_MODE and global_worker.core_worker.get_current_task_attempt_number() > 0
+
+
+def is_restarted_actor() -> bool:
+    if global_worker.mode != ray.WORKER_MODE:
+        return False
+    context = ray.get_runtime_context()
+    return bool(context.get_actor_id() and context.was_current_actor_reconstructed)
 
 
 def describe_step(stage: str, subject: object = None) -> str:
