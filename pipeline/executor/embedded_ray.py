@@ -13,13 +13,12 @@ from unittest.mock import patch
 
 from ...recipes.errors import UserError
 from ..limits import check_platform, default_workers, free_memory_bytes
+from .ray_reports import short_reports
 
 ENVIRONMENT = {
     # Without this Ray swaps 127.0.0.1 for the machine's routable address.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
-    # Workers read what the driver has already downloaded.
-    "HF_HUB_OFFLINE": "1",
     "ORT_DISABLE_TELEMETRY": "1",
 }
 CONNECT_SECONDS = 10
@@ -48,10 +47,11 @@ def embedded_ray(workers: int | None, gpus: int | None = None, gpu_index: int | 
                 include_dashboard=False,
                 _node_ip_address="127.0.0.1",
             )
-    try:
-        yield
-    finally:
-        _end_private_ray()
+    with short_reports():
+        try:
+            yield
+        finally:
+            _end_private_ray()
 
 
 @contextmanager
@@ -77,10 +77,11 @@ def connected_ray(address: str) -> Iterator[None]:
         _init(address=address)
     except (ConnectionError, RuntimeError, ray.exceptions.AuthenticationError) as error:
         raise UserError(f"--address {address}: {' '.join(str(error).split())}") from None
-    try:
-        yield
-    finally:
-        ray.shutdown()
+    with short_reports():
+        try:
+            yield
+        finally:
+            ray.shutdown()
 
 
 @contextmanager
