@@ -72,7 +72,8 @@ def test_a_planted_cpu_tensor_is_caught(monkeypatch):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_every_solver_and_the_vocoders_run_in_the_cards_precision(name, capability):
+def test_every_solver_and_the_vocoders_run_in_the_cards_precision(name, capability, monkeypatch):
+    monkeypatch.setattr("noisemill.training.models.sampling.can_replay", lambda device: False)  # It needs streams.
     model, config = tiny(name)
     types = output_types(model.backbone.output)
     with fake_cuda(capability), torch.no_grad():

@@ -25,6 +25,14 @@ def test_every_row_runs_on_a_cpu_and_agrees_with_its_baseline(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_row_whose_library_is_missing_fails_alone(tmp_path, monkeypatch):
+    (tmp_path / "av.py").write_text("raise ModuleNotFoundError('No module named av')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    _, rows = run(tmp_path, "best-enhance", "qwen2-audio")
+    assert "No module named av" in rows["best-enhance"]["error"] and rows["qwen2-audio"]["verdict"] == "ok"
+
+
+@pytest.mark.slow
 def test_a_row_that_fails_is_recorded_and_the_next_is_tried(tmp_path):
     result, rows = run(tmp_path, "enhance", "build", "--seconds", "0.01")
     assert result.returncode == 1 and list(rows) == ["enhance", "build"]

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Mapping
 from functools import partial
-from importlib.metadata import version
+from importlib.metadata import distributions
+from itertools import islice
 
 from ...recipes.corpora.base import StoredSource
 from ...recipes.errors import UserError
@@ -24,7 +25,8 @@ def library_versions() -> dict[str, str]:
     import soundfile
 
     bundled = {"ffmpeg": av.ffmpeg_version_info, "libsndfile": soundfile.__libsndfile_version__}
-    return {name: version(name) for name in LIBRARIES} | bundled
+    # One that is missing stops only the recipe that needs it.
+    return {name: package.version for name in LIBRARIES for package in islice(distributions(name=name), 1)} | bundled
 
 
 def check_nodes_share(out: Location, executor: Executor) -> None:
@@ -44,9 +46,11 @@ def check_nodes_see(listings: Listings, executor: Executor) -> None:
 
 
 def _check_versions(versions: Mapping[str, str], _: Node) -> None:
-    for name, own in library_versions().items():
-        if own.partition("+")[0] != versions[name].partition("+")[0]:  # A CPU head may drive CUDA workers.
-            raise UserError(f"{name} is {own}, and the driver's is {versions[name]}. Install the same on every node.")
+    installed = library_versions()
+    for name, wanted in versions.items():
+        version = installed.get(name, "missing")
+        if version.partition("+")[0] != wanted.partition("+")[0]:  # A CPU head may drive CUDA workers.
+            raise UserError(f"{name} is {version}, and the driver's is {wanted}. Install the same on every node.")
 
 
 def _check_files(files: Mapping[str, str], _: Node) -> None:

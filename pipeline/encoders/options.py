@@ -1,13 +1,16 @@
 """How an encoder runs on a device: its precision, and the speedups that change only its rounding."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import torch
 
-from ...recipes.embeddings import EncoderChoice
 from ...recipes.encoders import OWN_ENCODERS
 from ...recipes.errors import UserError
 from ..devices import can_compile, has_bfloat16
+
+if TYPE_CHECKING:
+    from ...recipes.embeddings import EncoderChoice
 
 FP8_CAPABILITY, FLASH_CAPABILITY = (8, 9), (8, 0)
 
@@ -20,7 +23,7 @@ class Options:
     own_stream: bool = False
 
     @classmethod
-    def of(cls, choice: EncoderChoice, device: torch.device, is_build: bool = False) -> "Options":
+    def of(cls, choice: "EncoderChoice", device: torch.device, is_build: bool = False) -> "Options":
         """What the recipe lists, or else what pays on the device. Only a build runs long enough to repay compiling."""
         speedups = choice.speedups
         if speedups is None:

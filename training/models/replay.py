@@ -1,5 +1,6 @@
 """Runs a function as a CUDA graph for each shape of its tensors, so that a call is one launch and not thousands."""
 
+import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, is_dataclass, replace
 from typing import Any, TypeVar
@@ -50,8 +51,13 @@ class Replayed:
         self._function, self._recorder = function, Recorder(device)
         self._graphs: dict[Hashable, _Graph] = {}
         self._seen: set[Hashable] = set()
+        self._turn = threading.Lock()  # Threads would overwrite each other's inputs.
 
     def __call__(self, *arguments: Any) -> Tensor:
+        with self._turn:
+            return self._call(arguments)
+
+    def _call(self, arguments: tuple[Any, ...]) -> Tensor:
         inputs = _tensors_in(arguments)
         key = tuple((tensor.shape, tensor.dtype) for tensor in inputs)
         if key not in self._graphs:

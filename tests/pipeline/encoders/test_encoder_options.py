@@ -14,8 +14,8 @@ from torch.nn.attention import varlen
 from torch.nn.functional import scaled_dot_product_attention
 
 from noisemill.pipeline.building.voices import FEWEST_SEGMENTS, VoiceFiles
-from noisemill.pipeline.encoders import hashes
-from noisemill.pipeline.encoders.embedder import Embedder, options_of
+from noisemill.pipeline.encoders import hashes, options
+from noisemill.pipeline.encoders.embedder import Embedder
 from noisemill.pipeline.encoders.embeddings import EmbeddingKey
 from noisemill.pipeline.encoders.options import Options
 from noisemill.pipeline.encoders.qwen2_audio import Qwen2Audio
@@ -69,15 +69,33 @@ def test_what_needs_a_gpu_is_refused_on_a_cpu_and_on_an_old_gpu(half_qwen, monke
         Embedder({"semantic": choice}, CPU)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
     with pytest.raises(UserError, match="on cuda"):
-        options_of(choice).check(torch.device("cuda"))
+        Options.of(choice, CPU).check(torch.device("cuda"))
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
-    options_of(choice).check(torch.device("cuda"))
+    Options.of(choice, CPU).check(torch.device("cuda"))
 
 
 @pytest.mark.parametrize("keys", [{"precision": "fp8"}, {"speedups": ["packed_attention"]}])
 def test_an_option_of_another_encoder_is_refused(tmp_path, keys):
     with pytest.raises(UserError, match="is for qwen2-audio, not whisper"):
         recipe_for(tmp_path, tmp_path, embeddings={"semantic": {"encoder": "whisper", **keys}})
+
+
+@pytest.mark.parametrize(
+    ("choice", "capability", "is_build", "expected"),
+    [
+        (SemanticChoice(), (9, 0), True, Options(compile=True, packed_attention=True)),
+        (SemanticChoice(), (9, 0), False, Options(packed_attention=True)),
+        (SemanticChoice(), (7, 5), True, Options()),
+        (SemanticChoice(speedups=[]), (9, 0), True, Options()),
+        (SemanticChoice(encoder="whisper"), (9, 0), True, Options()),
+        (SpeakerChoice(), (9, 0), True, Options(own_stream=True)),
+    ],
+)
+def test_the_default_speedups_are_those_that_pay_on_the_card(monkeypatch, choice, capability, is_build, expected):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    monkeypatch.setattr(options, "can_compile", options.has_bfloat16)
+    assert Options.of(choice, torch.device("cuda"), is_build) == expected
+    assert Options.of(choice, CPU, is_build) == Options()
 
 
 def test_fp8_is_close_is_fingerprinted_and_is_recorded(half_qwen, tiny_qwen, on_any_device):

@@ -12,7 +12,7 @@ from noisemill.training.models.flow_model import FlowModel, Inputs
 from noisemill.training.models.harmonic import HarmonicConfig, HarmonicEncoder, harmonic_combs, pitch_harmonic_matrix
 from noisemill.training.models.masking import GuidanceConfig, InfillingConfig, draw_masks
 from noisemill.training.models.mel import Mel, MelConfig
-from noisemill.training.models.sampling import SamplingConfig, enhance_batch, generate_each, generator_for
+from noisemill.training.models.sampling import SamplingConfig, enhance_batch, generate_each
 from noisemill.training.trainer.config import load_config
 from noisemill.training.trainer.objective import draw, loss_sums
 
@@ -255,8 +255,8 @@ def test_clips_share_batches_by_length_and_no_bit_depends_on_the_others():
     (model, _), shapes = tiny("hfmse-small"), []
     clips = [(n, torch.randn(n, 300), torch.randn(n, 100)) for n in (70, 10, 500, 96, 31, 65, 80, 66)]
     sampling = SamplingConfig(steps=1, guidance=1)
-    alone = {key: mel for clip in clips for key, mel in generate_each(generator_for(model, sampling), [clip], sampling)}
+    alone = {key: mel for clip in clips for key, mel in generate_each(model, [clip], sampling)}
     model.backbone.register_forward_pre_hook(lambda _, arguments: shapes.append(tuple(arguments[0].shape[:2])))
-    together = dict(generate_each(generator_for(model, sampling), clips, sampling))
+    together = dict(generate_each(model, clips, sampling))
     assert sorted(shapes) == [(2, 512), (8, 96), (8, 96), (24, 32)]
     assert all(len(mel) == key and torch.equal(together[key], mel) for key, mel in alone.items())

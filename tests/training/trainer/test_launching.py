@@ -19,8 +19,8 @@ from torch.utils._pytree import tree_leaves
 from noisemill.recipes.errors import UserError
 from noisemill.training.enhancer import waveforms as enhancer_module
 from noisemill.training.enhancer.waveforms import Enhancer
-from noisemill.training.models import replay, sampling
-from noisemill.training.models.attention import PackedAttention
+from noisemill.training.models import dit, replay, sampling
+from noisemill.training.models.attention import PackedAttention, rotate
 from noisemill.training.trainer import learner as learner_module
 from noisemill.training.trainer.checkpoint import RunInfo, save_checkpoint
 from noisemill.training.trainer.feeding import feed
@@ -147,10 +147,8 @@ def test_replayed_steps_equal_plain_ones(tapes, name):
 def test_a_replayed_solver_equals_the_plain_one(tapes):
     model, config = tiny("hfmse-small", "sampling={steps: 2, solver: midpoint, guidance: 1}")
     clips = [(n, torch.randn(n, 300), torch.randn(n, 100)) for n in (200, 210, 220, 215)]
-    plain, replayed = (
-        dict(sampling.generate_each(sampling.generator_for(model.eval(), own), clips, own))
-        for own in (config.sampling, replace(config.sampling, compile=True))
-    )
+    plain = dict(sampling.generate_each(model.eval(), clips, config.sampling))
+    replayed = dict(sampling.generate_each(sampling.for_inference(model, CPU), clips, config.sampling))
     torch.testing.assert_close(replayed, plain)
     assert len(tapes) == 1
 
@@ -161,7 +159,7 @@ def test_packed_attention_equals_masked(monkeypatch, reach):
     is_real = torch.arange(12) < torch.tensor([[12], [5], [1]])
     arguments = torch.randn(3, 12, 100), torch.rand(3), torch.randn(3, 12, 100), is_real
     expected = model.velocity(*arguments[2:])(*arguments[:2])
-    model.backbone.attention = PackedAttention
+    monkeypatch.setattr(PackedAttention, "suits", lambda *_: True)
 
     def by_sequence(query, key, value, bounds, _, longest, __, window_size):
         sizes, outputs = bounds.diff().tolist(), []
@@ -179,17 +177,55 @@ def test_packed_attention_equals_masked(monkeypatch, reach):
         )
 
 
-def test_one_traced_graph_serves_every_block_and_shape_with_packed_attention():
+def test_one_traced_graph_serves_every_block_and_shape_with_packed_attention(monkeypatch):
     """The kernel itself needs a GPU. Without data, torch still checks the call and its gradient's."""
     model, graphs = tiny("ss-fmse-a")[0].to("meta"), []
     torch.compiler.reset()
-    model.backbone.compile_blocks()
-    model.backbone.attention = PackedAttention
-    with torch.compiler.set_stance(force_backend=lambda graph, _: graphs.append(graph) or graph):
+    model.compile_parts()
+    monkeypatch.setattr(PackedAttention, "suits", lambda *_: True)
+    with torch.compiler.set_stance(force_backend=lambda graph, _, **__: graphs.append(graph) or graph):
         for rows, frames in ((4, 50), (5, 70), (3, 64)):
             x_t = torch.empty(rows, frames, 100, device="meta")
             model.velocity(x_t, x_t[..., 0] > 0)(x_t, x_t[:, 0, 0]).sum().backward()
     assert len(graphs) == 1 and "varlen_attn" in graphs[0].code
+
+
+def test_the_compiled_rotation_equals_the_plain_one(monkeypatch):
+    qkv, angles = torch.randn(2, 7, 3, 4, 8), torch.randn(7, 1, 1, 4)
+    rotation = torch.stack([angles.cos(), angles.sin()], dim=-1)
+    expected = rotate(qkv, rotation)
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
+    torch.testing.assert_close(rotate(qkv, rotation), expected)
+
+
+@pytest.mark.parametrize(("frames", "kernel"), [(1, 31), (37, 31), (40, 7), (6, 1)])
+def test_a_gpus_product_equals_the_convolution_and_has_its_gradients(frames, kernel):
+    layer = torch.nn.Conv1d(48, 48, kernel, padding=kernel // 2, groups=16)
+    hidden = torch.randn(3, frames, 48, requires_grad=True)
+    ours, expected = (
+        (output, *torch.autograd.grad(output.square().sum(), (hidden, *layer.parameters())))
+        for output in (dit._convolve_by_product(hidden, layer), layer(hidden.mT).mT)
+    )
+    torch.testing.assert_close(ours, expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "setting", "has_compiler", "compiles"),
+    [
+        ("ss-fmse", "null", True, True),
+        ("ss-fmse", "null", False, False),
+        ("ss-fmse", "false", True, False),
+        ("quick", "null", True, False),
+    ],
+)
+def test_a_transformer_is_compiled_by_default_where_that_can_be_done(
+    monkeypatch, name, setting, has_compiler, compiles
+):
+    compiled = []
+    monkeypatch.setattr(torch, "compile", lambda function, **_: compiled.append(function) or function)
+    monkeypatch.setattr(learner_module, "can_compile", lambda device: has_compiler)
+    Learner(*tiny(name, f"trainer.compile={setting}"), CPU)
+    assert bool(compiled) == compiles
 
 
 def test_a_solver_step_launches_few_kernels():
