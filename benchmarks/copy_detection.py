@@ -67,9 +67,11 @@ def measure(num_files: int, folder: Path) -> tuple[float, float]:
             prints.append(fingerprints.fingerprint(audio, RATE, is_rir=False))
             fingerprint_s += time.process_time() - started
     started = time.process_time()
-    found = find_copies(clips, prints, False, map_here)
-    if found != planted:
-        sys.exit(f"Missed {sorted(set(planted) - set(found))}, and wrongly joined {sorted(set(found) - set(planted))}.")
+    copies = find_copies(clips, prints, False, map_here)
+    if copies != planted:
+        sys.exit(
+            f"Missed {sorted(set(planted) - set(copies))}, and wrongly joined {sorted(set(copies) - set(planted))}."
+        )
     return fingerprint_s, time.process_time() - started
 
 

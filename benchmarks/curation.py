@@ -111,8 +111,8 @@ def judge_screen(corpus: Path, half: str, clean_folders: Sequence[Path]) -> bool
     shares = {way: np.mean(np.concatenate(list(details.values()))) for way, details in taken.items()}
     for way, details in taken.items():
         print(f"{way}: {shares[way]:.1%}")
-        for detail, own in sorted(details.items()):
-            print(f"  {detail}: {sum(own)} of {len(own)}")
+        for detail, outcomes in sorted(details.items()):
+            print(f"  {detail}: {sum(outcomes)} of {len(outcomes)}")
     caught, dropped = np.mean([shares[way] for way in WAYS]), max(map(np.mean, taken["clean"].values()))
     print(f"Caught {caught:.1%} (at least {LEAST_CAUGHT:.0%}).")
     print(f"Dropped at most {dropped:.1%} of a clean set (under {MOST_DROPPED:.0%}).")

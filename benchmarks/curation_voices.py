@@ -54,13 +54,15 @@ def count_ties(
 ) -> Counter[str]:
     """Each person has two names at a time, and each of their deals counts once."""
     counts: Counter[str] = Counter()
-    dealt = {person: own for person, own in dealt.items() if own}
+    dealt = {person: divisions for person, divisions in dealt.items() if divisions}
     for turn in range(max(map(len, dealt.values()), default=0)):
         voices = dict(others)
-        for person, own in dealt.items():
-            voices |= {f"{person}/{side}": voice_of(files) for side, files in enumerate(own[turn % len(own)])}
+        for person, divisions in dealt.items():
+            voices |= {
+                f"{person}/{side}": voice_of(files) for side, files in enumerate(divisions[turn % len(divisions)])
+            }
         tied = [[name.partition("/")[0] for name in tie.groups] for tie in find_ties(voices, "", space).found]
-        counted = [person for person, own in dealt.items() if turn < len(own)]
+        counted = [person for person, divisions in dealt.items() if turn < len(divisions)]
         counts["same"] += len(counted)
         counts["same tied"] += sum([person, person] in tied for person in counted)
         # Only pairs with a reported person, since the distractors are among those that a space is fitted on.
@@ -70,11 +72,14 @@ def count_ties(
 
 
 def trials(people: Mapping[str, Chapters], kind: str) -> Iterator[tuple[str, Counter[str]]]:
-    whole = {person: voice_of([own for files in chapters for own in files]) for person, chapters in people.items()}
+    whole = {
+        person: voice_of([voiceprint for files in chapters for voiceprint in files])
+        for person, chapters in people.items()
+    }
     reported = sorted(person for person, chapters in people.items() if sum(map(len, chapters)) > 1)
     rng = np.random.default_rng(0)
     for fold in (reported[number::FOLDS] for number in range(FOLDS)):
-        dealt = {person: own for person in fold if (own := deals(people[person], kind))}
+        dealt = {person: divisions for person in fold if (divisions := deals(people[person], kind))}
         rest = {person: voice for person, voice in whole.items() if person not in dealt}
         unseen = VoiceSpace.fit([voice for person, voice in rest.items() if person not in fold])
         yield "all, fitted on other people", count_ties(dealt, rest, unseen)
@@ -91,7 +96,9 @@ def trials(people: Mapping[str, Chapters], kind: str) -> Iterator[tuple[str, Cou
 
 def time_many(people: Mapping[str, Chapters]) -> bool:
     """Made-up speakers, each as many real voiceprints as a build would take, shifted by a vector of their own."""
-    pieces = Voice.of_voiceprints(own for chapters in people.values() for files in chapters for own in files)
+    pieces = Voice.of_voiceprints(
+        voiceprint for chapters in people.values() for files in chapters for voiceprint in files
+    )
     rng = np.random.default_rng(0)
     tracemalloc.start()
     voices = {}
@@ -113,13 +120,13 @@ def judge(people: Mapping[str, Chapters]) -> bool:
         totals: dict[str, Counter[str]] = defaultdict(Counter)
         for setting, counts in trials(people, kind):
             totals[setting] += counts
-        for setting, own in totals.items():
-            found, false = own["same tied"] / own["same"], own["different tied"] / own["different"]
-            is_met = (found >= least or setting == TOO_FEW) and false < MOST_FALSE
+        for setting, total in totals.items():
+            true, false = total["same tied"] / total["same"], total["different tied"] / total["different"]
+            is_met = (true >= least or setting == TOO_FEW) and false < MOST_FALSE
             passed &= is_met
             print(
-                f"{kind}; {setting}: tied {found:.1%} of {own['same']:,} pairs of one person, and {false:.3%} of "
-                f"{own['different']:,} pairs of two{'' if is_met else '  FAILED'}"
+                f"{kind}; {setting}: tied {true:.1%} of {total['same']:,} pairs of one person, and {false:.3%} of "
+                f"{total['different']:,} pairs of two{'' if is_met else '  FAILED'}"
             )
     return passed
 

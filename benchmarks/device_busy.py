@@ -77,7 +77,7 @@ class StandIn(Encoder):
         if self.frames_per_second:
             return [self.values[: len(clip) * self.frames_per_second // RATE] for clip in clips]
         generators = (np.random.default_rng(zlib.crc32(clip[::61].tobytes())) for clip in clips)
-        return [torch.from_numpy(each.standard_normal(self.width, np.float32)) for each in generators]
+        return [torch.from_numpy(rng.standard_normal(self.width, np.float32)) for rng in generators]
 
     def mark(self) -> Callable[[], None]:
         done_at = self.queue.free_at

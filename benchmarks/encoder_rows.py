@@ -49,9 +49,9 @@ def chunks_for(tiny: bool, count: int, speaker_clips: int) -> tuple[list[AudioTo
 def real_time(embedder: Embedder, warm_up: list[AudioToEmbed], chunks: list[AudioToEmbed]) -> float:
     """As a build's actor calls it: from 16-bit audio to the stored type, on the host."""
     with ThreadPoolExecutor(CALLS_AT_ONCE) as pool:
-        for own in (warm_up, chunks):
+        for round_chunks in (warm_up, chunks):
             started = time.perf_counter()
-            list(pool.map(lambda jobs: len(embedder.embed_all(jobs, RATE)), own))
+            list(pool.map(lambda jobs: len(embedder.embed_all(jobs, RATE)), round_chunks))
     return seconds_of(chunks) / (time.perf_counter() - started)
 
 
@@ -61,7 +61,7 @@ def clips_of(chunks: Sequence[AudioToEmbed], kind: str) -> list[np.ndarray]:
 
 def error_of(embedder: Embedder, jobs: AudioToEmbed, kind: str, expected: Sequence[np.ndarray]) -> float:
     """Of the chunk's first clips, embedded with the rest of it."""
-    ours = [as_floats(own) for job, own in embedder.embed_all(jobs, RATE).items() if job.kind == kind]
+    ours = [as_floats(stored) for job, stored in embedder.embed_all(jobs, RATE).items() if job.kind == kind]
     return largest_error(ours[: len(expected)], expected)
 
 
@@ -110,7 +110,9 @@ def encoder_options(device: torch.device, tiny: bool, scratch: Path) -> dict[str
         "semantic": partial(stock_qwen2_audio, write_qwen2_audio(scratch, tiny, device)),
         "speaker": partial(stock_campplus, write_campplus(scratch, tiny)),
     }
-    expected = {kind: own(device)(clips_of(chunks[:1], kind)[:CLIPS_TO_COMPARE]) for kind, own in stocks.items()}
+    expected = {
+        kind: load_stock(device)(clips_of(chunks[:1], kind)[:CLIPS_TO_COMPARE]) for kind, load_stock in stocks.items()
+    }
 
     def measure(embeddings: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -120,7 +122,10 @@ def encoder_options(device: torch.device, tiny: bool, scratch: Path) -> dict[str
             return {"skipped": str(error)}
         embedder = load(embeddings, device)
         speed = real_time(embedder, warm_up, chunks)
-        errors = {kind: error_of(embedder, chunks[0], kind, own) for kind, own in expected.items()}
+        errors = {
+            kind: error_of(embedder, chunks[0], kind, embeddings_of_stock)
+            for kind, embeddings_of_stock in expected.items()
+        }
         tolerance = FP8_TOLERANCE if embedder.encoders["semantic"].options.fp8 else QWEN_TOLERANCE
         agrees = errors["semantic"] <= tolerance and errors["speaker"] <= CAMPPLUS_TOLERANCE[device.type]
         first, second = (list(map(as_floats, embedder.embed_all(chunks[0], RATE).values())) for _ in range(2))
@@ -136,4 +141,4 @@ def encoder_options(device: torch.device, tiny: bool, scratch: Path) -> dict[str
         except Exception as error:
             figures[name] = {"error": f"{type(error).__name__}: {error}", "agrees": False}
         print(f"  {name}: {figures[name]}", flush=True)
-    return {**figures, "agrees": all(own.get("agrees", True) for own in figures.values())}
+    return {**figures, "agrees": all(variant.get("agrees", True) for variant in figures.values())}

@@ -70,7 +70,7 @@ def campplus(scratch: Path) -> list[bool]:
     folder = write_campplus(scratch, False)
     ours, stock = CampPlus(str(folder)), stock_campplus(folder, CPU)
     durations = np.random.default_rng(0).uniform(2, 12, (2, 16)).repeat(CLIPS_PER_SAMPLE, axis=1).tolist()
-    warm_up, clips = (make_clips(own, seed) for seed, own in enumerate(durations))
+    warm_up, clips = (make_clips(seconds, seed) for seed, seconds in enumerate(durations))
     ours(warm_up), stock(warm_up[:CLIPS_PER_SAMPLE])
     return [compare("CAM++", ours, stock, clips, CAMPPLUS_TOLERANCE["cpu"], CAMPPLUS_TARGET)]
 

@@ -44,7 +44,10 @@ def plain_samples(folder: Path, fields: Sequence[str]) -> Iterator[tuple[str, di
     """In stored order, with no shuffling, checking or padding."""
     for sample in webdataset.WebDataset(sorted(map(str, folder.glob("train/*.tar"))), shardshuffle=False):
         members = {name.split(".")[0]: name for name in sample}
-        yield sample["__key__"], {own: DECODERS[members[own].split(".")[-1]](sample[members[own]]) for own in fields}
+        yield (
+            sample["__key__"],
+            {field: DECODERS[members[field].split(".")[-1]](sample[members[field]]) for field in fields},
+        )
 
 
 def check_agreement(folder: Path, fields: Sequence[str]) -> None:
@@ -84,7 +87,7 @@ def compare_speed(name: str, folder: Path, fields: Sequence[str]) -> bool:
 
 def padding(folder: Path, batch_seconds: float) -> float:
     lengths = [batch.lengths for batch in ShardLoader(folder, "train", batch_seconds, fields=[])]
-    return 1 - sum(int(own.sum()) for own in lengths) / sum(len(own) * int(own.max()) for own in lengths)
+    return 1 - sum(int(batch.sum()) for batch in lengths) / sum(len(batch) * int(batch.max()) for batch in lengths)
 
 
 def peak_megabytes(folder: Path) -> float:

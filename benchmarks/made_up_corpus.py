@@ -51,10 +51,10 @@ def make_chunks(count: int, chunk_seconds: float, speaker_clips: int = SPEAKER_C
     chunks: list[AudioToEmbed] = []
     while len(chunks) < count:
         durations = np.sort(draw_durations(4 * chunk_seconds, len(chunks)))
-        for own in np.split(durations, np.cumsum(durations).searchsorted(chunk_seconds * np.arange(1, 4))):
+        for chunk_durations in np.split(durations, np.cumsum(durations).searchsorted(chunk_seconds * np.arange(1, 4))):
             jobs: AudioToEmbed = {}
             chunks.append(jobs)
-            for number, length in enumerate((own * RATE).astype(int)):
+            for number, length in enumerate((chunk_durations * RATE).astype(int)):
                 for copy, start in enumerate(rng.integers(len(sound) - length, size=max(speaker_clips, 1))):
                     kinds = ["semantic"] * (copy == 0) + ["speaker"] * (copy < speaker_clips)
                     pcm = sound[start : start + length]

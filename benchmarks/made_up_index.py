@@ -40,10 +40,12 @@ def grow(small: Path, out: Path, utterances: range, noises: range, changed_share
     sources = ("talk", "speech", "speaker", utterances, FILES_PER_SPEAKER), ("din", "noise", "noise", noises, 1)
     for source, role, kind, numbers, size in sources:
         files = [(f"{number // size}/{number}.flac", f"{source}:{number // size}") for number in numbers]
-        lines = (_supervision(source, *own) for own in files)
+        lines = (_supervision(source, *file) for file in files)
         records[manifest_path(source, "supervisions")] = gzip.compress("".join(lines).encode(), 1)
         peaks = _fingerprints(numbers, seed=size)
-        prints += (Print(f"{source}/{path}", group, own) for (path, group), own in zip(files, peaks, strict=True))
+        prints += (
+            Print(f"{source}/{path}", group, file_peaks) for (path, group), file_peaks in zip(files, peaks, strict=True)
+        )
         groups += ((kind, f"{source}:{n}", SPLIT_BY_DIGIT[n % 10]) for n in sorted({n // size for n in numbers}))
         facts = {"role": role, "licence": None}
         description["recipe"]["sources"].append({"name": source, "corpus": "folder", "path": f"/{source}", **facts})
@@ -54,18 +56,18 @@ def grow(small: Path, out: Path, utterances: range, noises: range, changed_share
     parts, audit = [dataset.index()], json.loads(dataset.read_record(AUDIT))
     shuffled = np.random.default_rng(0).permutation(np.array(utterances))
     for split, totals in description["splits"].items():
-        own = shuffled[SPLIT_BY_DIGIT[shuffled // FILES_PER_SPEAKER % 10] == split]
+        in_split = shuffled[SPLIT_BY_DIGIT[shuffled // FILES_PER_SPEAKER % 10] == split]
         first = sum(shard["split"] == split for shard in description["shards"])
-        paths = [shard_path(split, first + n) for n in range(-(-len(own) // SAMPLES_PER_SHARD))]
-        for path, start in zip(paths, range(0, len(own), SAMPLES_PER_SHARD), strict=True):
-            count = min(SAMPLES_PER_SHARD, len(own) - start)
+        paths = [shard_path(split, first + n) for n in range(-(-len(in_split) // SAMPLES_PER_SHARD))]
+        for path, start in zip(paths, range(0, len(in_split), SAMPLES_PER_SHARD), strict=True):
+            count = min(SAMPLES_PER_SHARD, len(in_split) - start)
             with (out / path).open("wb") as file:
                 file.truncate(size := count * SAMPLE_BYTES)
             entry = {"path": path, "split": split, "samples": count, "bytes": size, "sha256": _hash(f"{out}/{path}")}
             description["shards"].append(entry)
-        parts.append(_rows(parts[0], split, own, paths, changed_share))
-        totals["samples"] = audit["datasets"][0]["splits"][split]["samples"] = totals["samples"] + len(own)
-        totals["seconds"] += SECONDS * len(own)
+        parts.append(_rows(parts[0], split, in_split, paths, changed_share))
+        totals["samples"] = audit["datasets"][0]["splits"][split]["samples"] = totals["samples"] + len(in_split)
+        totals["seconds"] += SECONDS * len(in_split)
     pq.write_table(pa.concat_tables(parts).combine_chunks(), index := io.BytesIO())
     for path, data in {**records, INDEX: index.getvalue(), AUDIT: encode_json(audit)}.items():
         (out / path).write_bytes(data)
@@ -87,13 +89,13 @@ def _supervision(source: str, path: str, group: str) -> str:
 
 
 def _fingerprints(numbers: range, seed: int, block: int = 1000) -> list[bytes]:
-    found: list[bytes] = []
+    members: list[bytes] = []
     for start in range(numbers.start // block * block, numbers.stop, block):
         rng, shape = np.random.default_rng([seed, start]), (block, PEAKS)
         ticks = rng.integers(round(SECONDS / TICK_S), size=shape, dtype=PEAK)
         peaks = np.sort(ticks << BIN_BITS | rng.integers(HIGHEST_BIN - LOWEST_BIN, size=shape, dtype=PEAK))
-        found += map(np.ndarray.tobytes, peaks[max(numbers.start - start, 0) : numbers.stop - start])
-    return found
+        members += map(np.ndarray.tobytes, peaks[max(numbers.start - start, 0) : numbers.stop - start])
+    return members
 
 
 def _rows(real: pa.Table, split: str, numbers: np.ndarray, shards: list[str], changed_share: float) -> pa.Table:

@@ -99,16 +99,16 @@ def compare(audio: Path, work: Path) -> bool:
     scan = scan_sources(list_sources(recipe, Workspace(0, RATE, work, map_here)), recipe, map_here)
     planner = SplitPlanner(make_splits(scan.clips, recipe).splits[0], recipe)
     plans = planner.plan(planner.shards()[0])
-    recordings = {clip.location: Recording.from_file(clip.location) for own in scan.clips.values() for clip in own}
+    recordings = {clip.location: Recording.from_file(clip.location) for clips in scan.clips.values() for clip in clips}
     noise, room = AddBackgroundNoise(work / "noise", p=1), ApplyImpulseResponse(work / "rir", p=1)
     noise.freeze_parameters()
     room.freeze_parameters()
 
     def ours(path: Path) -> None:
-        own = planner.plan(planner.shards()[0])
-        for plan in own:
+        planned = planner.plan(planner.shards()[0])
+        for plan in planned:
             plan.checksum()
-        write_shard(work, path.name, (render_sample(plan)[0].assemble({}, None) for plan in own))
+        write_shard(work, path.name, (render_sample(plan)[0].assemble({}, None) for plan in planned))
 
     contenders: dict[str, Callable[[Path], None]] = {
         "noisemill": ours,
@@ -124,7 +124,7 @@ def compare(audio: Path, work: Path) -> bool:
 
     seconds, medians = (
         sum(plan.speech.duration_s for plan in plans),
-        {name: np.median(own) for name, own in times.items()},
+        {name: np.median(rounds_s) for name, rounds_s in times.items()},
     )
     print(f"{len(plans)} samples, {seconds / 3600:.2f} h; the median of {ROUNDS} rounds")
     print(f"noisemill: {seconds / medians['noisemill']:,.0f}x real time")

@@ -77,7 +77,7 @@ def mixing(folder: Path, order: str) -> tuple[float, float, float]:
     index = Dataset(folder).index("train", ["key", "shard"]).to_pydict()
     shards, loader = dict(zip(*index.values(), strict=True)), new_loader(str(folder), order, fields=[])
     first, second = list(loader), list(loader)
-    mates = [{pair for batch in own for pair in combinations(sorted(batch.keys), 2)} for own in (first, second)]
+    mates = [{pair for batch in epoch for pair in combinations(sorted(batch.keys), 2)} for epoch in (first, second)]
     padded = sum(len(batch.keys) * int(batch.lengths.max()) for batch in first)
     return (
         float(np.mean([len({shards[key] for key in batch.keys}) for batch in first])),

@@ -27,11 +27,11 @@ NO_EMBEDDINGS = ["embeddings.semantic=null", "embeddings.speaker=null"]
 
 def mean(results: Results, system: str, metric: str) -> float:
     """Over the first subset that has the metric, which is the whole."""
-    return next(own.mean for own in results.summary if (own.system, own.metric) == (system, metric) and own.mean)
+    return next(row.mean for row in results.summary if (row.system, row.metric) == (system, metric) and row.mean)
 
 
-def report(what: str, found: float, target: str, is_met: bool) -> bool:
-    print(f"{what:48}{found:9.3f}   {target}{'' if is_met else '   MISSED'}", flush=True)
+def report(what: str, measured: float, target: str, is_met: bool) -> bool:
+    print(f"{what:48}{measured:9.3f}   {target}{'' if is_met else '   MISSED'}", flush=True)
     return is_met
 
 
@@ -47,13 +47,13 @@ def run(corpus: Path, work: Path) -> bool:
     options: dict[str, Any] = {"clean": pairs / "clean", "noisy": pairs / "noisy", "estimates": f"quick={enhanced}"}
     scores = evaluate(out=work / "voicebank", metrics=list(VOICEBANK_TARGETS), **options)
     for metric, target in VOICEBANK_TARGETS.items():
-        found, before = mean(scores, "quick", metric), mean(scores, UNPROCESSED, metric)
-        met.append(report(f"VoiceBank {metric}, from {before:.3f}", found, f"at least {target}", found >= target))
+        after, before = mean(scores, "quick", metric), mean(scores, UNPROCESSED, metric)
+        met.append(report(f"VoiceBank {metric}, from {before:.3f}", after, f"at least {target}", after >= target))
 
     for name in RECOGNISERS:
         scores = evaluate(f"quick={model}", data=data, out=work / "words" / name, metrics="wer", asr_model=name)
-        found, before = mean(scores, "quick", "wer"), mean(scores, UNPROCESSED, "wer")
-        met.append(report(f"WER, {name}", found, f"at most the input's {before:.3f}", found <= before))
+        after, before = mean(scores, "quick", "wer"), mean(scores, UNPROCESSED, "wer")
+        met.append(report(f"WER, {name}", after, f"at most the input's {before:.3f}", after <= before))
 
     def score_alone(kind: str, metric: str, **sampling: Any) -> float:
         """On the same test split, with all its samples of one kind."""
@@ -62,10 +62,10 @@ def run(corpus: Path, work: Path) -> bool:
         results = evaluate(f"quick={model}", data=folder, out=work / f"{kind}-scores", metrics=metric, **sampling)
         return mean(results, "quick", metric)
 
-    found = score_alone("clean", "pesq")
-    met.append(report("Clean speech, PESQ", found, f"above {CLEAN_PESQ}", found > CLEAN_PESQ))
-    found = score_alone("noise_only", "attenuation", max_attenuation_db=None)
-    met.append(report("Noise alone, dB down", found, f"at least {NOISE_ATTENUATION_DB}", found >= NOISE_ATTENUATION_DB))
+    after = score_alone("clean", "pesq")
+    met.append(report("Clean speech, PESQ", after, f"above {CLEAN_PESQ}", after > CLEAN_PESQ))
+    after = score_alone("noise_only", "attenuation", max_attenuation_db=None)
+    met.append(report("Noise alone, dB down", after, f"at least {NOISE_ATTENUATION_DB}", after >= NOISE_ATTENUATION_DB))
     return all(met)
 
 

@@ -58,7 +58,7 @@ def with_lhotse(plans: Sequence[PlannedSample], recordings: dict[str, Recording]
         assert drawn and drawn.noise
         speech, noise = cut(plan.speech, 0, length), cut(drawn.noise, drawn.noise_offset, length)
         heard = speech.reverb_rir(recordings[drawn.rir.name]) if drawn.rir else speech
-        tracks = [own.ravel() for own in heard.mix(noise, snr=drawn.snr_db).load_audio(mixed=False)]
+        tracks = [track.ravel() for track in heard.mix(noise, snr=drawn.snr_db).load_audio(mixed=False)]
         noisy, clean = tracks[0] + tracks[1], speech.load_audio()[0] if drawn.rir else tracks[0]
         gain = min(10 ** (drawn.level_dbfs / 20) / float(noisy @ noisy / length) ** 0.5, 0.99 / np.abs(noisy).max())
         inputs.append(torch.from_numpy(gain * noisy))

@@ -17,8 +17,8 @@ from random_models import NARROW, TOLERANCE, compiler, embedding_widths, random_
 
 from noisemill.training.loader.batches import Batch
 from noisemill.training.models.attention import PackedAttention
+from noisemill.training.models.cuda_graphs import send
 from noisemill.training.models.flow_model import FlowModel
-from noisemill.training.models.replay import send
 from noisemill.training.trainer.config import Config, load_config
 from noisemill.training.trainer.feeding import feed
 from noisemill.training.trainer.job import Job

@@ -32,7 +32,7 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         job = made_up_job(arguments.config, arguments.frames, False, Path(scratch), samples=40)
-        batch = max(job.loader("train"), key=lambda own: int(own.lengths.sum()))
+        batch = max(job.loader("train"), key=lambda batch: int(batch.lengths.sum()))
     config, model = job.config, random_model(job.config, embedding_widths(False))
     plain, learner = plain_loop(deepcopy(model), config, repeat(batch)), Learner(model, config, torch.device("cpu"))
 
@@ -52,8 +52,8 @@ def main() -> None:
 
     frames, parameters = int(batch.lengths.sum()) // config.model.mel.hop, sum(map(torch.numel, model.parameters()))
     print(f"{parameters:,} parameters, {frames:,} frames a step, on a CPU with {torch.get_num_threads()} thread(s)")
-    for name, own in seconds.items():
-        print(f"{name:12}{frames / statistics.median(own):10,.0f} frames/s")
+    for name, steps_s in seconds.items():
+        print(f"{name:12}{frames / statistics.median(steps_s):10,.0f} frames/s")
 
 
 if __name__ == "__main__":

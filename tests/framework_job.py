@@ -40,7 +40,7 @@ class Recorder(lightning.Callback):
 
 
 def described(batch):
-    return [[own["key"], own.get("crop", {}).get("start")] for own in batch.metadata]
+    return [[sample["key"], sample.get("crop", {}).get("start")] for sample in batch.metadata]
 
 
 def example(heading):

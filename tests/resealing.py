@@ -41,11 +41,17 @@ def reseal_shard(folder, shard, change, choose=lambda sample: True):
     key = next(key for key, sample in by_key.items() if choose(sample))
     change(by_key[key])
     samples = [
-        Sample(own.pop("json"), {name: encode_flac(own.pop(name), RATE) for name in ("noisy", "clean")}, own)
-        for own in by_key.values()
+        Sample(
+            members_of_key.pop("json"),
+            {name: encode_flac(members_of_key.pop(name), RATE) for name in ("noisy", "clean")},
+            members_of_key,
+        )
+        for members_of_key in by_key.values()
     ]
     entry, rows = write_shard(folder, shard, samples)
     others = [row for row in pq.read_table(folder / "index.parquet").to_pylist() if row["shard"] != shard]
     pq.write_table(pa.Table.from_pylist(others + rows, INDEX_SCHEMA), folder / "index.parquet")
-    reseal_records(folder, lambda own: next(each for each in own["shards"] if each["path"] == shard).update(entry))
+    reseal_records(
+        folder, lambda description: next(each for each in description["shards"] if each["path"] == shard).update(entry)
+    )
     return key

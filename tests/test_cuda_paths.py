@@ -15,9 +15,9 @@ from noisemill.pipeline.encoders.waveform_transformer import WaveformTransformer
 from noisemill.pipeline.encoders.whisper import Whisper, WhisperStats
 from noisemill.training.models import dit
 from noisemill.training.models.bigvgan import new_generator
+from noisemill.training.models.cuda_graphs import send
 from noisemill.training.models.flow import SOLVERS
 from noisemill.training.models.flow_model import Inputs
-from noisemill.training.models.replay import send
 from noisemill.training.models.sampling import for_inference, generate
 from noisemill.training.models.vocoders import load_vocoder
 from noisemill.training.trainer.objective import draw, loss_sums, loss_weights

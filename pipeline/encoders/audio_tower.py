@@ -30,14 +30,17 @@ class AudioTower:
         """`network` is on its device already. `extractor` is its `WhisperFeatureExtractor`."""
         self.network, self.device = network, network.conv1.weight.device
         self.front_end = {key: getattr(extractor, key) for key in ("feature_size", "n_fft", "dither")}
-        found = (extractor.feature_size, extractor.sampling_rate, extractor.hop_length)
+        stated = (extractor.feature_size, extractor.sampling_rate, extractor.hop_length)
         expected = (network.conv1.in_channels, SAMPLE_RATE, HOP)
-        if found != expected or extractor.dither:
-            raise ValueError(f"its feature extractor's bins, rate and hop are {found}, not {expected} without dither")
+        if stated != expected or extractor.dither:
+            raise ValueError(f"its feature extractor's bins, rate and hop are {stated}, not {expected} without dither")
         self.stft_window = torch.hann_window(extractor.n_fft, device=self.device)
         self.mel_filters = torch.from_numpy(extractor.mel_filters.T).float().to(self.device)
-        self.options, self.layers = options, list(map(_Layer, network.layers))
-        self._before, self._after = fused(_Layer.before_attention, options), fused(_Layer.after_attention, options)
+        self.options, self.layers = options, list(map(_EncoderLayer, network.layers))
+        self._before, self._after = (
+            fused(_EncoderLayer.before_attention, options),
+            fused(_EncoderLayer.after_attention, options),
+        )
 
     def convolve(self, windows: Sequence[np.ndarray]) -> torch.Tensor:
         """(batch, positions, width), of which each window's first `num_positions` are valid."""
@@ -66,7 +69,7 @@ class AudioTower:
         return (log_mel.maximum(log_mel.amax(dim=(1, 2), keepdim=True) - 8) + 4) / 4
 
 
-class _Layer(torch.nn.Module):
+class _EncoderLayer(torch.nn.Module):
     def __init__(self, layer: Any) -> None:
         super().__init__()
         attention = layer.self_attn
@@ -99,4 +102,4 @@ def encode_in_windows(
     parts: list[list[torch.Tensor]] = [[] for _ in clips]
     for ((number, _), window), output in zip(windows.items(), outputs, strict=True):
         parts[number].append(output[: num_frames(len(window))])
-    return [torch.cat(own) if len(own) > 1 else own[0] for own in parts]
+    return [torch.cat(frames) if len(frames) > 1 else frames[0] for frames in parts]

@@ -69,8 +69,8 @@ class Encoder(ABC):
     def footprint(cls, model: str, arguments: Mapping[str, Any] | None = None) -> Footprint:
         """Its size. Ours find it without downloading any large file."""
         with explain_load_errors(cls.name, model):
-            found = cls._footprint(model, **arguments or {})
-        return replace(found, frames_per_second=found.frames_per_second or cls.frames_per_second)
+            footprint = cls._footprint(model, **arguments or {})
+        return replace(footprint, frames_per_second=footprint.frames_per_second or cls.frames_per_second)
 
     @classmethod
     def download_bytes(cls, model: str) -> int:
@@ -90,9 +90,9 @@ class Encoder(ABC):
 
     def __call__(self, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Float32 (frames, width) or (width,) for each clip. The other clips change only its rounding."""
-        outputs = [download(each.float()) for each in self.launch(clips)]
+        outputs = [download(embedding.float()) for embedding in self.launch(clips)]
         self.mark()()
-        return [each.numpy() for each in outputs]
+        return [embedding.numpy() for embedding in outputs]
 
     def launch(self, clips: Sequence[np.ndarray]) -> list[torch.Tensor]:
         """The same on the device, in the network's type, without waiting for it."""

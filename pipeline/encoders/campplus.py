@@ -61,7 +61,7 @@ def _clip_by_clip(network: Any, device: torch.device) -> Callable[[Sequence[np.n
 
     def forward(clips: Sequence[np.ndarray]) -> torch.Tensor:
         features = (fbank(upload(clip.copy(), device)) for clip in clips)
-        return torch.cat([network((each - each.mean(dim=0))[None]) for each in features])
+        return torch.cat([network((frames - frames.mean(dim=0))[None]) for frames in features])
 
     return forward
 
@@ -70,10 +70,12 @@ def _find_weights(folder: Path) -> Path:
     index = folder / "configuration.json"
     if index.exists() and (name := json.loads(index.read_bytes()).get("file_path_metas", {}).get("init_param")):
         return folder / name
-    found = [path for path in folder.iterdir() if path.suffix in (".bin", ".pt") and not path.name.startswith("._")]
-    if len(found) != 1:
-        raise ValueError(f"expected one .bin or .pt file of weights, and found {len(found)}")
-    return found[0]
+    candidates = [
+        path for path in folder.iterdir() if path.suffix in (".bin", ".pt") and not path.name.startswith("._")
+    ]
+    if len(candidates) != 1:
+        raise ValueError(f"expected one .bin or .pt file of weights, and found {len(candidates)}")
+    return candidates[0]
 
 
 def _read_state(path: Path) -> dict[str, torch.Tensor]:

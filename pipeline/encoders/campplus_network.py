@@ -9,7 +9,7 @@ from torch.nn.functional import conv2d, linear
 
 from . import fbank
 from .batching import upload
-from .strip import Strip
+from .packed_batch import PackedBatch
 
 # The widest convolution reaches two frames at half the rate.
 GAP_FRAMES = 4
@@ -41,20 +41,20 @@ class CampPlusNetwork:
         for clip, start in zip(clips, starts * fbank.HOP, strict=True):
             audio[start : start + len(clip)] = clip
 
-        strip = Strip(starts, lengths, num_frames, self.device)
-        features = strip.centred(self.fbank(upload(audio, self.device)))
-        maps = self.first(features.T.contiguous()[None, :, :, None].permute(0, 3, 1, 2), strip).relu_()
+        packed = PackedBatch(starts, lengths, num_frames, self.device)
+        features = packed.centred(self.fbank(upload(audio, self.device)))
+        maps = self.first(features.T.contiguous()[None, :, :, None].permute(0, 3, 1, 2), packed).relu_()
         for residual in self.residuals:
-            maps = residual(maps, strip)
-        maps = strip.clear_gaps(self.last(maps, strip).relu_(), dim=3)
+            maps = residual(maps, packed)
+        maps = packed.clear_gaps(self.last(maps, packed).relu_(), dim=3)
         hidden = conv2d(maps, self.halving_weight, self.halving_bias, (1, 2), (0, 2)).relu_()[0, :, 0].T
 
-        strip = Strip(starts // 2, (lengths + 1) // 2, num_frames // 2, self.device)
+        packed = PackedBatch(starts // 2, (lengths + 1) // 2, num_frames // 2, self.device)
         for block in self.blocks:
-            hidden = block(hidden, strip)
+            hidden = block(hidden, packed)
         hidden = self.activation(hidden)
-        variances = strip.means(strip.centred(hidden).square_()) * strip.lengths / (strip.lengths - 1)
-        return self.output(torch.cat([strip.means(hidden), variances.sqrt_()], dim=1))
+        variances = packed.means(packed.centred(hidden).square_()) * packed.lengths / (packed.lengths - 1)
+        return self.output(torch.cat([packed.means(hidden), variances.sqrt_()], dim=1))
 
 
 class _Convolution:
@@ -64,8 +64,8 @@ class _Convolution:
         weight, self.bias = _fold_norm(convolution.weight, norm)
         self.weight, self.stride, self.padding = _channels_last(weight), convolution.stride, convolution.padding
 
-    def __call__(self, maps: torch.Tensor, strip: Strip) -> torch.Tensor:
-        return conv2d(strip.clear_gaps(maps, dim=3), self.weight, self.bias, self.stride, self.padding)
+    def __call__(self, maps: torch.Tensor, packed: PackedBatch) -> torch.Tensor:
+        return conv2d(packed.clear_gaps(maps, dim=3), self.weight, self.bias, self.stride, self.padding)
 
 
 class _Residual:
@@ -73,9 +73,9 @@ class _Residual:
         self.first, self.second = _Convolution(block.conv1, block.bn1), _Convolution(block.conv2, block.bn2)
         self.shortcut = _Convolution(*block.shortcut) if len(block.shortcut) else None
 
-    def __call__(self, maps: torch.Tensor, strip: Strip) -> torch.Tensor:
-        output = self.second(self.first(maps, strip).relu_(), strip)
-        return output.add_(self.shortcut(maps, strip) if self.shortcut else maps).relu_()
+    def __call__(self, maps: torch.Tensor, packed: PackedBatch) -> torch.Tensor:
+        output = self.second(self.first(maps, packed).relu_(), packed)
+        return output.add_(self.shortcut(maps, packed) if self.shortcut else maps).relu_()
 
 
 class _Projection:
@@ -105,16 +105,16 @@ class _DenseLayer:
         self.bottleneck = _Projection(layer.nonlinear1.batchnorm, *folded)
         self.taps = cam.linear_local.weight.permute(2, 0, 1).flatten(0, 1).contiguous()
         self.dilation, self.growth = cam.linear_local.dilation[0], cam.linear_local.out_channels
-        self.squeeze, self.excite = ((each.weight[:, :, 0], each.bias) for each in (cam.linear1, cam.linear2))
+        self.squeeze, self.excite = ((conv.weight[:, :, 0], conv.bias) for conv in (cam.linear1, cam.linear2))
 
-    def __call__(self, hidden: torch.Tensor, strip: Strip, out: torch.Tensor) -> None:
-        hidden = strip.clear_gaps(self.bottleneck(hidden).relu_())
+    def __call__(self, hidden: torch.Tensor, packed: PackedBatch, out: torch.Tensor) -> None:
+        hidden = packed.clear_gaps(self.bottleneck(hidden).relu_())
         before, local, after = _product(hidden, self.taps).chunk(3, dim=1)
         local[self.dilation :].add_(before[: -self.dilation])
         local[: -self.dilation].add_(after[self.dilation :])
         # The gate is constant within a segment, so it is computed once for each.
-        gates = linear(linear(strip.contexts(hidden), *self.squeeze).relu_(), *self.excite).sigmoid_()
-        torch.mul(local, gates.index_select(0, strip.segments), out=out)
+        gates = linear(linear(packed.contexts(hidden), *self.squeeze).relu_(), *self.excite).sigmoid_()
+        torch.mul(local, gates.index_select(0, packed.segments), out=out)
 
 
 class _DenseBlock:
@@ -122,12 +122,12 @@ class _DenseBlock:
         self.layers = [_DenseLayer(layer) for layer in block]
         self.transit = _Projection(transit.nonlinear.batchnorm, transit.linear.weight)
 
-    def __call__(self, hidden: torch.Tensor, strip: Strip) -> torch.Tensor:
+    def __call__(self, hidden: torch.Tensor, packed: PackedBatch) -> torch.Tensor:
         width = hidden.shape[1]
         grown = hidden.new_empty(len(hidden), self.transit.weight.shape[1])
         grown[:, :width] = hidden
         for layer in self.layers:
-            layer(grown[:, :width], strip, out=grown[:, width : width + layer.growth])
+            layer(grown[:, :width], packed, out=grown[:, width : width + layer.growth])
             width += layer.growth
         return self.transit(grown)
 

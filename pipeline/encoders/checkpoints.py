@@ -65,9 +65,9 @@ def read_config(model: str, model_type: str) -> Any:
     from transformers import AutoConfig
 
     folder = fetch(model, ["config.json"])
-    found = json.loads((folder / "config.json").read_bytes()).get("model_type")
-    if found != model_type:
-        raise ValueError(f"it is a {found} model, not {model_type}")
+    stated_type = json.loads((folder / "config.json").read_bytes()).get("model_type")
+    if stated_type != model_type:
+        raise ValueError(f"it is a {stated_type} model, not {model_type}")
     return AutoConfig.from_pretrained(folder)
 
 

@@ -46,10 +46,10 @@ class ClipEncoder(Encoder):
     def _load(self, folder: Any) -> tuple[list[Path], Any]:
         ours = {name: getattr(self, name) for name in ("name", "options", "all_settings")}
         self.load(folder, **self.arguments)
-        if taken := [name for name, own in ours.items() if getattr(self, name) is not own]:
+        if taken := [name for name, attribute in ours.items() if getattr(self, name) is not attribute]:
             raise ValueError(f"its load sets self.{taken[0]}, which noisemill uses. Give that another name")
         held = dict(_held(vars(self)))
-        for network in (own for own in held.values() if isinstance(own, torch.nn.Module)):
+        for network in (attribute for attribute in held.values() if isinstance(attribute, torch.nn.Module)):
             network.eval().requires_grad_(False).to(self.device)
         tensors = dict(_tensors(held))
         self.weight_bytes = sum(tensor.nbytes for tensor in tensors.values())
@@ -57,8 +57,8 @@ class ClipEncoder(Encoder):
         trial = np.random.default_rng(0).normal(0, 0.05, SAMPLE_RATE).astype(np.float32)
         with torch.inference_mode():
             self.width = self._encode_one(trial).shape[-1]
-        found = {path for pattern in self.files for path in folder.rglob(pattern)} if folder else set()
-        names = sorted(path.relative_to(folder).as_posix() for path in found if path.is_file())
+        paths = {path for pattern in self.files for path in folder.rglob(pattern)} if folder else set()
+        names = sorted(path.relative_to(folder).as_posix() for path in paths if path.is_file())
         names = [name for name in names if "/." not in f"/{name}" and "__pycache__" not in name]
         return [folder / name for name in names], [names, hashes, self.frames_per_second]
 
@@ -95,13 +95,15 @@ def _held(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
     elif isinstance(value, float | int | np.number):
         yield name, np.asarray(value, np.float64)
     elif isinstance(value, Mapping | list | tuple):
-        for key, own in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _held(own, f"{name}/{key}")
+        for key, member in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _held(member, f"{name}/{key}")
 
 
 def _tensors(held: Mapping[str, Any]) -> Iterator[tuple[str, torch.Tensor | np.ndarray]]:
-    for name, own in held.items():
-        yield from _held(own.state_dict(), name) if isinstance(own, torch.nn.Module) else [(name, own)]
+    for name, attribute in held.items():
+        yield from (
+            _held(attribute.state_dict(), name) if isinstance(attribute, torch.nn.Module) else [(name, attribute)]
+        )
 
 
 def _sha256(values: torch.Tensor | np.ndarray) -> str:

@@ -48,7 +48,7 @@ class Ecapa(Encoder):
     def _encode(self, clips: Sequence[np.ndarray]) -> list[torch.Tensor]:
         """One at a time, since padding changes the embedding."""
         features = (self._fbank(torch.tensor(clip, device=self.device)[None]) for clip in clips)
-        return [self._network(each - each.mean(dim=1, keepdim=True)).flatten().cpu() for each in features]
+        return [self._network(frames - frames.mean(dim=1, keepdim=True)).flatten().cpu() for frames in features]
 
 
 def _read_state(folder: Path) -> dict[str, torch.Tensor]:

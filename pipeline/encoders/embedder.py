@@ -25,13 +25,13 @@ Choices = Mapping[str, EncoderChoice]  # By kind: semantic, speaker, or a furthe
 
 def footprints(choices: Choices) -> dict[str, Footprint]:
     """By the name to show. It refuses an encoder whose output does not suit its place in the recipe."""
-    found = {}
+    by_name = {}
     for kind, choice in choices.items():
         footprint = ENCODERS.find(choice.encoder).footprint(choice.model, choice.arguments)
         if fault := choice.fault_of_output(gives_frames=footprint.frames_per_second is not None):
             raise UserError(f"embeddings.{kind}: {fault}")
-        found[f"The {kind} encoder ({choice.model or choice.encoder})"] = footprint
-    return found
+        by_name[f"The {kind} encoder ({choice.model or choice.encoder})"] = footprint
+    return by_name
 
 
 def download(choices: Choices) -> None:
@@ -82,7 +82,9 @@ class Embedder:
             for kind, launcher in self._launchers.items()
             if (wanted := [job for job in jobs if job.kind == kind])
         ]
-        return {job: own for wanted, launch in launches for job, own in zip(wanted, launch.result()(), strict=True)}
+        return {
+            job: stored for wanted, launch in launches for job, stored in zip(wanted, launch.result()(), strict=True)
+        }
 
     @torch.inference_mode()
     def _launch(self, kind: str, clips: Sequence[np.ndarray]) -> Callable[[], list[Stored]]:
@@ -95,7 +97,7 @@ class Embedder:
         lengths = list(map(len, outputs))
         if is_quantised:
             columns = zip(*map(quantise, values.split(lengths)), strict=True)
-            parts = [to_host(torch.cat(own)).split(list(map(len, own))) for own in columns]
+            parts = [to_host(torch.cat(column)).split(list(map(len, column))) for column in columns]
         else:
             parts = [to_host(values).split(lengths)]
         extremes, wait = to_host(torch.stack(values.aminmax())), encoder.mark()
@@ -107,7 +109,7 @@ class Embedder:
                     f"The {kind} encoder ({choice.model or choice.encoder}) gave values that are not finite as "
                     f"{float_type}. Its weights may be damaged, or its values too large for that type."
                 )
-            arrays = [[tensor.numpy() for tensor in own] for own in parts]
+            arrays = [[tensor.numpy() for tensor in part] for part in parts]
             return [*map(Quantised, *arrays)] if is_quantised else [*arrays[0]]
 
         return collect

@@ -14,25 +14,28 @@ class LanguageModel:
     def __init__(self, network: Any, options: Options) -> None:
         """`network` is a `Qwen2Model`, on its device already."""
         self.network = network
-        self.layers = [_Layer(layer, Fp8Projection if options.fp8 else Projection) for layer in network.layers]
-        self._before, self._after = fused(_Layer.before_attention, options), fused(_Layer.after_attention, options)
+        self.layers = [_DecoderLayer(layer, Fp8Projection if options.fp8 else Projection) for layer in network.layers]
+        self._before, self._after = (
+            fused(_DecoderLayer.before_attention, options),
+            fused(_DecoderLayer.after_attention, options),
+        )
 
     def __call__(self, hidden: Tensor, packing: Packing) -> Tensor:
         """The last hidden state, (tokens, width). `hidden` is overwritten."""
-        cos, sin = (each[0, :, None] for each in self.network.rotary_emb(hidden, packing.positions[None]))
+        cos, sin = (table[0, :, None] for table in self.network.rotary_emb(hidden, packing.positions[None]))
         for layer in self.layers:
             attended = packing.attend(*self._before(layer, hidden, cos, sin), causal=True)
             hidden = self._after(layer, hidden, attended)
         return _normalise(hidden, self.network.norm)
 
 
-class _Layer(nn.Module):
+class _DecoderLayer(nn.Module):
     def __init__(self, layer: Any, projection: type[Projection]) -> None:
         super().__init__()
         attention, mlp = layer.self_attn, layer.mlp
         self.head_width = attention.head_dim
         self.heads, self.key_heads = (
-            own.out_features // self.head_width for own in (attention.q_proj, attention.k_proj)
+            linear_layer.out_features // self.head_width for linear_layer in (attention.q_proj, attention.k_proj)
         )
         self.attention_norm, self.mlp_norm = layer.input_layernorm, layer.post_attention_layernorm
         self.query_key_value = projection(attention.q_proj, attention.k_proj, attention.v_proj)

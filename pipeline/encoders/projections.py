@@ -30,7 +30,7 @@ class Projection(nn.Module):
         self.weight = _frozen(torch.cat(weights)) if len(weights) > 1 else weights[0]
         for weight, part in zip(weights, self.weight.split(list(map(len, weights))), strict=True):
             weight.data = part
-        biases = [own.weight.new_zeros(len(own.weight)) if own.bias is None else own.bias for own in layers]
+        biases = [layer.weight.new_zeros(len(layer.weight)) if layer.bias is None else layer.bias for layer in layers]
         self.bias = _frozen(torch.cat(biases)) if any(layer.bias is not None for layer in layers) else None
 
     def forward(self, inputs: Tensor) -> Tensor:

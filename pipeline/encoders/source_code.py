@@ -19,8 +19,8 @@ def is_ours(module: str) -> bool:
 
 def outside_classes(cls: type) -> list[type]:
     """It and its bases, where they are someone else's and extend one of ours."""
-    others = (own for own in cls.__mro__ if not is_ours(own.__module__))
-    return [own for own in others if any(is_ours(base.__module__) for base in own.__mro__)]
+    others = (ancestor for ancestor in cls.__mro__ if not is_ours(ancestor.__module__))
+    return [ancestor for ancestor in others if any(is_ours(base.__module__) for base in ancestor.__mro__)]
 
 
 def code_hash(cls: type) -> str:
@@ -37,7 +37,11 @@ def code_hash(cls: type) -> str:
         for name in _imports(tree, module if path.stem == "__init__" else module.rpartition(".")[0]):
             if not is_ours(name) and (name.partition(".")[0] == package or root.name not in LIBRARY_FOLDERS):
                 stem = root.joinpath(*name.split("."))
-                waiting += [(name, own) for own in (stem.with_suffix(".py"), stem / "__init__.py") if own.is_file()]
+                waiting += [
+                    (name, candidate)
+                    for candidate in (stem.with_suffix(".py"), stem / "__init__.py")
+                    if candidate.is_file()
+                ]
     return digest(sources)
 
 

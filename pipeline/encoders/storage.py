@@ -41,18 +41,20 @@ def quantise(frames: "Tensor") -> tuple["Tensor", "Tensor"]:
 
     codes = torch.empty_like(frames, dtype=torch.uint8)
     ranges = frames.new_empty(range_shape(*frames.shape))
-    for block, own_codes, own_range in zip(frames.split(BLOCK_FRAMES), codes.split(BLOCK_FRAMES), ranges, strict=True):
+    for block, block_codes, block_range in zip(
+        frames.split(BLOCK_FRAMES), codes.split(BLOCK_FRAMES), ranges, strict=True
+    ):
         wide = block.float()
         low, high = wide.amin(dim=0), wide.amax(dim=0)
-        own_range.copy_(torch.stack([low, high]))
-        own_codes.copy_(wide.sub_(low).mul_(LEVELS).div_((high - low).clamp_(min=1e-30)).round_())
+        block_range.copy_(torch.stack([low, high]))
+        block_codes.copy_(wide.sub_(low).mul_(LEVELS).div_((high - low).clamp_(min=1e-30)).round_())
     return codes, ranges
 
 
 def as_quantised(frames: np.ndarray) -> Quantised:
     import torch
 
-    return Quantised(*(each.numpy() for each in quantise(torch.tensor(frames))))
+    return Quantised(*(tensor.numpy() for tensor in quantise(torch.tensor(frames))))
 
 
 def as_floats(stored: Stored) -> np.ndarray:
@@ -64,8 +66,8 @@ def as_floats(stored: Stored) -> np.ndarray:
     blocks = zip(
         codes.split(BLOCK_FRAMES), frames.split(BLOCK_FRAMES), torch.tensor(stored.ranges).float(), strict=True
     )
-    for own_codes, block, (low, high) in blocks:
-        block.copy_(own_codes.float().mul_((high - low) / LEVELS).add_(low))
+    for block_codes, block, (low, high) in blocks:
+        block.copy_(block_codes.float().mul_((high - low) / LEVELS).add_(low))
     return frames.numpy()
 
 

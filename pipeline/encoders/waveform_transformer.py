@@ -87,9 +87,9 @@ class WaveformTransformer(Encoder):
 
     def _forward(self, windows: Sequence[np.ndarray]) -> torch.Tensor:
         [window] = windows
-        heard = (window - window.mean()) / np.sqrt(window.var() + 1e-7) if self.normalises else window.copy()
+        audio = (window - window.mean()) / np.sqrt(window.var() + 1e-7) if self.normalises else window.copy()
         try:
-            return self.network(upload(heard, self.device)[None]).last_hidden_state
+            return self.network(upload(audio, self.device)[None]).last_hidden_state
         except _Reached as reached:
             return reached.args[0]
 

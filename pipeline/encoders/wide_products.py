@@ -33,7 +33,7 @@ class _Widening(TorchFunctionMode):
         if func is torch.Tensor.addmm_:
             return args[0].add_(_linear(args[1], args[2].T))
         if func in (functional.conv1d, functional.scaled_dot_product_attention):
-            wide = [each.float() if getattr(each, "dtype", None) == torch.bfloat16 else each for each in args]
+            wide = [arg.float() if getattr(arg, "dtype", None) == torch.bfloat16 else arg for arg in args]
             return func(*wide, **kwargs or {}).to(args[0].dtype)
         return func(*args, **kwargs or {})
 

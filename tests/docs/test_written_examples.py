@@ -25,7 +25,9 @@ def each_page(pages):
 def test_commands_parse_and_set_keys_that_exist(page):
     for name, *arguments in manual.commands(page):
         given = typer.main.get_command(app).commands[name].make_context(name, arguments).params
-        overrides = [own for own in given.get("overrides") or () if "$" not in own]  # The shell fills those in.
+        overrides = [
+            override for override in given.get("overrides") or () if "$" not in override
+        ]  # The shell fills those in.
         if recipe := given.get("recipe"):
             load_recipe({"sources": SOURCES} if recipe.endswith(".yaml") else recipe, overrides)
         if config := given.get("config"):

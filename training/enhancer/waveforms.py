@@ -22,8 +22,8 @@ from ...pipeline.samples.mixing import power
 from ...recipes.errors import UserError
 from ...recipes.loading import locate_model
 from ..models.attenuation import input_share, vocode_within_limit
+from ..models.cuda_graphs import send
 from ..models.flow_model import Inputs
-from ..models.replay import send
 from ..models.sampling import SamplingConfig, for_inference, generate_each
 from ..models.vocoders import VOCODERS, load_vocoder
 from ..trainer.checkpoint import RunInfo, load_checkpoint
@@ -73,11 +73,13 @@ class Enhancer:
         arrays = [np.asarray(clip) for clip in clips]
         with Scratch() as scratch:
             try:
-                recordings = [self.read(_blocks(each), sample_rate, scratch) for each in arrays]
+                recordings = [self.read(_blocks(array), sample_rate, scratch) for array in arrays]
                 self.process(recordings, seed)
                 return [
-                    np.concatenate([np.zeros(0, np.float32), *map(np.ravel, own.enhanced_blocks())]).reshape(each.shape)
-                    for own, each in zip(recordings, arrays, strict=True)
+                    np.concatenate([np.zeros(0, np.float32), *map(np.ravel, recording.enhanced_blocks())]).reshape(
+                        array.shape
+                    )
+                    for recording, array in zip(recordings, arrays, strict=True)
                 ]
             except UserError as error:
                 raise UserError(f"Cannot enhance the audio: {str(error).rstrip('.')}.") from None
@@ -91,10 +93,10 @@ class Enhancer:
         self, recordings: Sequence[Recording], seed: int, report: Callable[[float], None] = lambda share: None
     ) -> None:
         """Fills in the recordings' enhanced audio. `report` is told the share that is solved."""
-        tracks = [track for own in recordings for track in own.tracks if track.peak]
+        tracks = [track for recording in recordings for track in recording.tracks if track.peak]
         windows = {track: self._plan_windows(track, self.info.window_seconds) for track in tracks}
         # An encoder's rounding depends on what shares its call. Without `compile`, no other channel may change a bit.
-        groups = [windows] if self.sampling.compile else [{track: own} for track, own in windows.items()]
+        groups = [windows] if self.sampling.compile else [{track: spans} for track, spans in windows.items()]
         clips = (clip for group in groups for clip in self._prepare(group, seed))
         total = sum(map(len, windows.values()))
         for done, ((track, start), mel) in enumerate(generate_each(self.model, clips, self.sampling), start=1):
@@ -120,11 +122,11 @@ class Enhancer:
         """Each window's place, conditions and starting noise. Windows agree on the noise where they overlap."""
         config, speakers = self.mel_config, self._speakers(list(windows))
         semantics = self._embed("semantic", windows)
-        for track, own in windows.items():
-            num_frames, gain = own[-1].stop, self._gain(track)
+        for track, spans in windows.items():
+            num_frames, gain = spans[-1].stop, self._gain(track)
             noise, generator = track.scratch.spool(config.bands), torch.Generator().manual_seed(seed)
             speaker = self._batch_of_one(next(speakers)) if self.model.speaker else None
-            for window in own:
+            for window in spans:
                 while len(noise) < window.stop:
                     count = min(max(BLOCK_FRAMES, len(window)), num_frames - len(noise))
                     noise.append(torch.randn(count, config.bands, generator=generator).numpy())
@@ -144,17 +146,17 @@ class Enhancer:
         chosen = {}
         for track in tracks:
             windows, least = self._plan_windows(track, self.info.longest_seconds), SPEAKER_MIN_POWER * track.power
-            active = [own for own in windows if power(self._excerpt(track, own)[0]) >= least] or windows
+            active = [window for window in windows if power(self._excerpt(track, window)[0]) >= least] or windows
             chosen[track] = active[:: math.ceil(len(active) / SPEAKER_WINDOWS)]
         embeddings = self._embed("speaker", chosen)
-        for own in chosen.values():
-            yield np.mean(list(islice(embeddings, len(own))), axis=0)
+        for spans in chosen.values():
+            yield np.mean(list(islice(embeddings, len(spans))), axis=0)
 
     def _embed(self, kind: str, windows: Mapping[Track, Sequence[range]]) -> Iterator[np.ndarray]:
         """What a build would store for each window, from as few calls of the encoder as memory allows."""
         rate, waiting = self.mel_config.sample_rate, []
-        for track, own in windows.items():
-            for window in own:
+        for track, spans in windows.items():
+            for window in spans:
                 waiting.append(self._excerpt(track, window)[0] * self._familiar_gain(track))
                 if sum(map(len, waiting)) >= ENCODER_CALL_SECONDS * rate:
                     yield from self.embedder.embed(kind, waiting, rate)

@@ -50,7 +50,7 @@ class BandSplit(nn.Module):
         self.project = nn.Conv2d(2, width, (stride + 2, 2 * size), (stride, size), (1, size // 2))
         self.places = nn.Parameter(torch.empty(groups * width).uniform_(-0.2, 0.2))
         self.others = nn.Linear(in_channels - mel.bands, groups * width) if in_channels > mel.bands else None
-        self.blocks = nn.ModuleList(Block(width, groups) for _ in range(config.layers))
+        self.blocks = nn.ModuleList(RecurrentBlock(width, groups) for _ in range(config.layers))
         self.output = nn.Linear(width, 3 * stride * size)
         for layer in filter(None, (self.others, self.output)):
             nn.init.zeros_(layer.weight)
@@ -80,7 +80,7 @@ class BandSplit(nn.Module):
         return torch.cat([change, log_variance], dim=-1)
 
 
-class Block(nn.Module):
+class RecurrentBlock(nn.Module):
     def __init__(self, width: int, groups: int) -> None:
         super().__init__()
         summary = width // 8

@@ -78,7 +78,7 @@ class SpeakerConditioner(Adapter):
 def above_floor(mel: Tensor, is_real: Tensor, reach: int) -> Tensor:
     """How far each band lies above its lowest smoothed value within `reach` frames, which is mostly the noise's."""
     is_real, size = is_real[:, None], FLOOR_SMOOTHING_FRAMES
-    total, weight = (F.avg_pool1d(each, size, 1, size // 2) for each in (mel.mT * is_real, is_real.to(mel.dtype)))
+    total, weight = (F.avg_pool1d(frames, size, 1, size // 2) for frames in (mel.mT * is_real, is_real.to(mel.dtype)))
     floor = -F.max_pool1d(torch.where(is_real, -total / weight, -torch.inf), 2 * reach + 1, 1, reach)
     return torch.where(is_real, mel.mT - floor, 0).mT
 

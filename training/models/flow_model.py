@@ -64,13 +64,15 @@ class ModelConfig(Settings):
         if not (self.noisy_mel or self.harmonic or self.semantic or self.listener):
             raise ValueError("with no noisy_mel, harmonic or semantic, the model cannot hear its input. Turn one on.")
 
-    def _check_band_split(self, own: BandSplitConfig) -> None:
+    def _check_band_split(self, band_split: BandSplitConfig) -> None:
         if self.head != "residual" or not self.noisy_mel:
             raise ValueError("band_split turns the noisy mel down. Set head: residual and noisy_mel: true.")
         if unfit := [name for name in ("harmonic", "infilling", "guidance") if getattr(self, name)]:
             raise ValueError(f"{unfit[0]} needs backbone, and not band_split. Set it to null.")
-        if self.mel.bands % own.group_bands:
-            raise ValueError(f"mel.bands ({self.mel.bands}) must be a multiple of group_bands ({own.group_bands}).")
+        if self.mel.bands % band_split.group_bands:
+            raise ValueError(
+                f"mel.bands ({self.mel.bands}) must be a multiple of group_bands ({band_split.group_bands})."
+            )
 
     @property
     def embeddings(self) -> list[str]:
@@ -107,7 +109,7 @@ class FlowModel(nn.Module):
         self.heard = SemanticConditioner(listener.model_width, listener.width) if listener else None
         self.harmonic = HarmonicEncoder(config.harmonic, self.mel) if config.harmonic else None
         mels = 1 + sum(map(bool, (config.noisy_mel, config.infilling, config.harmonic)))  # With x_t.
-        in_channels = mels * bands + sum(own.width for own in (semantic, speaker, listener) if own)
+        in_channels = mels * bands + sum(condition.width for condition in (semantic, speaker, listener) if condition)
         self.backbone: DiT | BandSplit
         if config.band_split:
             self.backbone = BandSplit(config.band_split, config.mel, in_channels - bands)
@@ -116,7 +118,7 @@ class FlowModel(nn.Module):
             self.backbone = DiT(config.backbone, in_channels, bands if config.head == "plain" else 2 * bands)
 
     def learned_weights(self) -> dict[str, Tensor]:
-        return {name: own for name, own in self.named_parameters() if not name.startswith("listener.")}
+        return {name: weight for name, weight in self.named_parameters() if not name.startswith("listener.")}
 
     def compile_parts(self) -> None:
         """One compilation serves every block and shape. Methods are wrapped, so that the weights keep their names."""
@@ -179,8 +181,8 @@ class FlowModel(nn.Module):
             return conditional.lerp(unconditional, -strength)
 
         def at(times: Tensor) -> list[Callable[[Tensor], Tensor]]:
-            by_time = zip(*(own[:, 0].unbind() for own in backbone.modulations(times)), strict=True)
-            return [partial(velocity, t, own) for t, own in zip(times.split(1), by_time, strict=True)]
+            by_time = zip(*(modulation[:, 0].unbind() for modulation in backbone.modulations(times)), strict=True)
+            return [partial(velocity, t, modulations) for t, modulations in zip(times.split(1), by_time, strict=True)]
 
         return at
 

@@ -56,18 +56,19 @@ class Listener(nn.Module):
         from ...pipeline.encoders.checkpoints import explain_load_errors, fetch, load_pretrained, read_config
         from ...pipeline.encoders.whisper import Whisper
 
-        own = self.config
+        config = self.config
         with explain_load_errors("listener", model):
-            found = read_config(model, "whisper")
-            if found.d_model != own.model_width or found.encoder_layers < own.layers:
+            whisper = read_config(model, "whisper")
+            width, layers = whisper.d_model, whisper.encoder_layers
+            if width != config.model_width or layers < config.layers:
                 raise UserError(
-                    f"{model} has {found.encoder_layers} layers of width {found.d_model}. Set "
-                    f"model.listener.model_width to {found.d_model}, and its layers to at most {found.encoder_layers}."
+                    f"{model} has {layers} layers of width {width}. Set "
+                    f"model.listener.model_width to {width}, and its layers to at most {layers}."
                 )
-            if (found.num_mel_bins, found.encoder_attention_heads * HEAD_WIDTH) != (FRONT_END.bands, found.d_model):
+            if (whisper.num_mel_bins, whisper.encoder_attention_heads * HEAD_WIDTH) != (FRONT_END.bands, width):
                 raise ValueError(f"it needs {FRONT_END.bands} mel bands, and heads of width {HEAD_WIDTH}")
             encoder = load_pretrained(WhisperModel, fetch(model, Whisper.files), torch.float32).encoder
-            del encoder.layers[own.layers :], encoder.layer_norm
+            del encoder.layers[config.layers :], encoder.layer_norm
             self.load_state_dict(encoder.state_dict() | self.mel.state_dict(prefix="mel."))
 
     def forward(self, audio: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
@@ -79,12 +80,12 @@ class Listener(nn.Module):
         with torch.autocast(audio.device.type, enabled=False):
             spectrum = self.mel.stft(audio * is_real(audio.shape[1], lengths))
             power = (spectrum.real.square() + spectrum.imag.square()) @ self.mel.filters
-        hears = is_real(power.shape[1], self.mel.num_frames(lengths))[:, None]
-        hidden = F.gelu(self.conv1(((power + POWER_FLOOR).log10().mT + 4) / 4 * hears)) * hears
+        is_frame = is_real(power.shape[1], self.mel.num_frames(lengths))[:, None]
+        hidden = F.gelu(self.conv1(((power + POWER_FLOOR).log10().mT + 4) / 4 * is_frame)) * is_frame
         hidden = F.gelu(self.conv2(hidden)).mT
         places = torch.arange(hidden.shape[1], device=audio.device) % MOST_POSITIONS  # They start again after 30 s.
         hidden = hidden + self.embed_positions["weight"][places]
-        attends = hears[:, 0, ::2]
+        attends = is_frame[:, 0, ::2]
         for layer in self.layers:
             hidden = layer(hidden, attends[:, None, None])
         return F.layer_norm(hidden, hidden.shape[-1:]), attends.sum(dim=1)

@@ -48,7 +48,7 @@ def draw_masks(
     padded_frames: int,
 ) -> Masks:
     """Each sample has its own number of frames and its own generator."""
-    share, place, context_luck, guidance_luck = torch.stack([torch.rand(4, generator=own) for own in generators]).T
+    share, place, context_luck, guidance_luck = torch.stack([torch.rand(4, generator=rng) for rng in generators]).T
     lengths, frames = torch.tensor(num_frames), torch.arange(padded_frames)
     is_real = frames < lengths[:, None]
     is_dropped = guidance_luck < (guidance.drop_probability if guidance else 0)

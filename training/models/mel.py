@@ -131,7 +131,7 @@ class Mel(nn.Module):
         frames = torch.fft.irfft(spectrum, n_fft) * self.window
         frames = torch.cat([frames, self.window.square().expand_as(frames[:1])])
         hops = F.pad(frames, (0, -n_fft % hop)).unflatten(2, (-1, hop)).unbind(2)  # F.fold is far slower on a CPU.
-        shifted = (F.pad(own, (0, 0, number, len(hops) - 1 - number)) for number, own in enumerate(hops))
+        shifted = (F.pad(part, (0, 0, number, len(hops) - 1 - number)) for number, part in enumerate(hops))
         sums = reduce(torch.add, shifted).flatten(1)
         sums = sums[:, self._margins()[0] :][:, :length]
         return F.pad(sums[:-1] / sums[-1].clamp_min(1e-8), (0, length - sums.shape[1]))

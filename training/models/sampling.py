@@ -14,10 +14,10 @@ from torch.nn.utils.rnn import pad_sequence
 from ...recipes.extensions import is_outside
 from .attenuation import input_share, vocode_within_limit
 from .bigvgan import DEFAULT_MODEL
+from .cuda_graphs import CudaGraphs, can_replay, send
 from .flow import SOLVERS
 from .flow_model import FlowModel, Inputs, ModelConfig
 from .precision import cast_for_inference, mixed_precision
-from .replay import Replayed, can_replay, send
 from .settings import Settings
 from .vocoders import VOCODERS, MelGain, load_plain_vocoder
 
@@ -72,7 +72,7 @@ def for_inference(model: FlowModel, device: torch.device, compiles: bool = False
     if compiles:
         model.compile_parts()
     if can_replay(device):
-        model.backbone.forward = Replayed(model.backbone.forward, device)  # type: ignore[method-assign]
+        model.backbone.forward = CudaGraphs(model.backbone.forward, device)  # type: ignore[method-assign]
     return model
 
 
@@ -94,7 +94,7 @@ def generate_each(
     running: Iterator[tuple[Key, Tensor]] = iter(())
     for batch, rows, frames in _batches(clips):
         keys, conditions, noise = zip(*batch, strict=True)
-        lengths = [len(own) for own in noise]
+        lengths = [len(x_0) for x_0 in noise]
         is_real = torch.arange(frames) < torch.tensor(lengths + [1] * (rows - len(batch)))[:, None]
         inputs = _stacked(conditions, rows, frames), send(is_real, noise[0].device), _stacked(noise, rows, frames)
         finished = list(running)

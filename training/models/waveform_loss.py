@@ -20,20 +20,22 @@ def waveform_losses(mel: Mel, noisy: Tensor, clean: Tensor, frames: Tensor, esti
     filtered = noisy * mel.bands_to_bins(band_gains(mel, noisy, estimate))
     stride = config.n_fft // (2 * config.hop)  # Frames that overlap by half hold every sample.
     noisy, clean = noisy[:, ::stride], clean[:, ::stride]
-    heard = mel.stft(mel.istft(filtered, count * config.hop), stride=stride)[:, : clean.shape[1]]
+    enhanced = mel.stft(mel.istft(filtered, count * config.hop), stride=stride)[:, : clean.shape[1]]
     # The last frames overlap the padding, which depends on a clip's batch mates.
     is_scored = torch.arange(0, count, stride, device=frames.device) <= frames[:, None] - config.reach_frames
 
     def mean(values: Tensor) -> Tensor:
         return (values.mean(dim=2) * is_scored).sum(dim=1) / is_scored.sum(dim=1).clamp_min(1)
 
-    heard_power, clean_power, noisy_power = (_product(own, own) + POWER_FLOOR for own in (heard, clean, noisy))
-    heard_size, clean_size = ((own.log() * (COMPRESSION / 2)).exp() for own in (heard_power, clean_power))
-    product = _product(heard, clean) + POWER_FLOOR
-    magnitude_error = mean((heard_size - clean_size).square())
+    enhanced_power, clean_power, noisy_power = (
+        _product(spectrum, spectrum) + POWER_FLOOR for spectrum in (enhanced, clean, noisy)
+    )
+    enhanced_size, clean_size = ((power.log() * (COMPRESSION / 2)).exp() for power in (enhanced_power, clean_power))
+    product = _product(enhanced, clean) + POWER_FLOOR
+    magnitude_error = mean((enhanced_size - clean_size).square())
     # The law of cosines gives the distance between the compressed values, without forming them.
-    phase_error = 2 * mean(heard_size * clean_size * (1 - product * (heard_power * clean_power).rsqrt()))
-    error_share = mean(heard_power + clean_power - 2 * product) / mean(noisy_power).clamp_min(POWER_FLOOR)
+    phase_error = 2 * mean(enhanced_size * clean_size * (1 - product * (enhanced_power * clean_power).rsqrt()))
+    error_share = mean(enhanced_power + clean_power - 2 * product) / mean(noisy_power).clamp_min(POWER_FLOOR)
     error_db = 10 * torch.log10(1 + error_share / ERROR_FLOOR)
     complex_error = magnitude_error + phase_error
     return MAGNITUDE_WEIGHT * magnitude_error + COMPLEX_WEIGHT * complex_error + DECIBEL_WEIGHT * error_db

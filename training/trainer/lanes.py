@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..loader.batches import Batch
-from ..models.replay import map_tensors
+from ..models.cuda_graphs import map_tensors
 from ..ranks import detect_ranks
 from .config import Config
 from .objective import Draws
@@ -35,7 +35,7 @@ class Lanes:
         count = min(self._count, len(batch.keys))
 
         def take(lane: int) -> tuple[Tensor, Sequence[Tensor]]:
-            sums = self._objective(*map_tensors(lambda own: own.tensor_split(count)[lane], (batch, draws)))
+            sums = self._objective(*map_tensors(lambda tensor: tensor.tensor_split(count)[lane], (batch, draws)))
             return sums.detach(), torch.autograd.grad(sums, self._weights, scales)
 
         sums, gradients = zip(*self._pool.map(take, range(count)), strict=True)

@@ -18,8 +18,8 @@ from torch.utils.checkpoint import checkpoint
 from ...pipeline.devices import can_compile
 from ...recipes.seeding import digest
 from ..loader.batches import Batch
+from ..models.cuda_graphs import CudaGraphs, can_replay, map_tensors, send
 from ..models.flow_model import FlowModel
-from ..models.replay import Replayed, can_replay, map_tensors, send
 from ..ranks import detect_ranks, on_every_rank, sum_over_ranks
 from .config import Config, TrainerConfig
 from .lanes import Lanes
@@ -28,7 +28,7 @@ from .optimizers import make_optimizers
 
 # A batch up to this size takes longer to launch than to compute. A larger one gains little from a graph.
 MOST_REPLAYED_FRAMES = 8192
-# Replayed batches are padded to multiples of these, so that a few dozen shapes serve a whole corpus.
+# Batches for a graph are padded to multiples of these, so that a few dozen shapes serve a whole corpus.
 BUCKET_FRAMES, BUCKET_SEMANTIC_FRAMES = 16, 64
 
 
@@ -57,8 +57,8 @@ class LossSums:
 
     def over_ranks(self, config: Config) -> "LossSums":
         names = list(loss_weights(config))
-        own = [[float(self.sums[name]), self.counts[name]] for name in names]
-        sums, counts = (Counter(dict(zip(names, row, strict=True))) for row in sum_over_ranks(own).T.tolist())
+        local = [[float(self.sums[name]), self.counts[name]] for name in names]
+        sums, counts = (Counter(dict(zip(names, row, strict=True))) for row in sum_over_ranks(local).T.tolist())
         return LossSums(sums, counts)
 
     def means(self, config: Config) -> dict[str, float]:
@@ -95,7 +95,7 @@ class Learner:
             self._objective = DistributedDataParallel(self._objective, gradient_as_bucket_view=True)
             self._without_sync = self._objective.no_sync
         elif compiles and can_replay(device) and _is_launch_bound(config):
-            self._replayed = Replayed(self._add_gradients, device)
+            self._replayed = CudaGraphs(self._add_gradients, device)
             for weight in self._weights:  # Every graph adds to these very tensors.
                 weight.grad = torch.zeros_like(weight)
 
@@ -126,7 +126,7 @@ class Learner:
         If either is not finite, the weights stay as they were and the norm is NaN.
         """
         settings, (sums, counts) = self.config.trainer, self.backward(batches)
-        total_norm = nn.utils.get_total_norm([own.grad for own in self._weights if own.grad is not None])
+        total_norm = nn.utils.get_total_norm([weight.grad for weight in self._weights if weight.grad is not None])
         # The step's one wait. It comes before the update, which then runs while the host starts the next step.
         *totals, norm = torch.cat([sums, total_norm[None]]).tolist()
         (tally := LossSums()).add(dict(zip(loss_weights(self.config), totals, strict=True)), counts)
@@ -145,11 +145,13 @@ class Learner:
     def backward(self, batches: Sequence[Drawn]) -> tuple[Tensor, Counter[str]]:
         """Sets the gradients. Returns this rank's sums, in the order of `loss_weights`, and their counts."""
         tally = LossSums()
-        for own in batches:
-            tally.add({}, own.draws.counts if own.draws else {})
+        for drawn in batches:
+            tally.add({}, drawn.draws.counts if drawn.draws else {})
         counts = tally.over_ranks(self.config).counts
         # DDP divides the ranks' gradients by their number.
-        shares = [own * self._world_size / max(counts[name], 1) for name, own in loss_weights(self.config).items()]
+        shares = [
+            weight * self._world_size / max(counts[name], 1) for name, weight in loss_weights(self.config).items()
+        ]
         scales, sums = send(torch.tensor(shares), self.device), []
         self.model.zero_grad(set_to_none=self._replayed is None)
         for number, drawn in enumerate(batches, start=1):
@@ -195,7 +197,7 @@ class Learner:
 
     def tensors(self) -> dict[str, Tensor]:
         tensors = {**self.model.state_dict(prefix="model."), **self.average.state_dict(prefix="average.")}
-        states = {weight: state for own in self._optimizers for weight, state in own.state.items()}
+        states = {weight: state for optimizer in self._optimizers for weight, state in optimizer.state.items()}
         for name, weight in self.model.named_parameters():
             tensors |= {f"optimizer.{name}.{key}": value for key, value in states.get(weight, {}).items()}
         return tensors
@@ -207,9 +209,9 @@ class Learner:
         self.model.load_state_dict(under("model."))
         self.average.load_state_dict(under("average."))
         states = {weight: under(f"optimizer.{name}.") for name, weight in self.model.named_parameters()}
-        for own in self._optimizers:
-            moments = [states[weight] for weight in own.param_groups[0]["params"]]
-            own.load_state_dict(own.state_dict() | {"state": dict(enumerate(moments))})
+        for optimizer in self._optimizers:
+            moments = [states[weight] for weight in optimizer.param_groups[0]["params"]]
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": dict(enumerate(moments))})
 
 
 def learning_rate(step: int, total_steps: int, settings: TrainerConfig) -> float:
@@ -247,7 +249,7 @@ def _is_launch_bound(config: Config) -> bool:
 
 def _padded(batch: Batch, length: int) -> Batch:
     assert batch.noisy is not None and batch.clean is not None
-    noisy, clean = (F.pad(own, (0, length - own.shape[1])) for own in (batch.noisy, batch.clean))
+    noisy, clean = (F.pad(audio, (0, length - audio.shape[1])) for audio in (batch.noisy, batch.clean))
     if (semantic := batch.semantic) is not None:
         semantic = F.pad(semantic, (0, 0, 0, -semantic.shape[1] % BUCKET_SEMANTIC_FRAMES))
     return replace(batch, noisy=noisy, clean=clean, semantic=semantic)

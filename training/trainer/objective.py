@@ -39,7 +39,7 @@ def loss_weights(config: Config) -> dict[str, float]:
     contrast = config.model.speaker.infonce_weight if config.model.speaker else 0
     others = {"waveform": config.losses.waveform, "infonce": contrast}
     # The flow loss is always taken, so that every weight has a gradient.
-    return {"flow": config.losses.flow * (1 - contrast)} | {name: own for name, own in others.items() if own}
+    return {"flow": config.losses.flow * (1 - contrast)} | {name: weight for name, weight in others.items() if weight}
 
 
 def draw(batch: Batch, config: Config, *occasion: object, padded_length: int | None = None) -> Draws:
@@ -51,23 +51,23 @@ def draw(batch: Batch, config: Config, *occasion: object, padded_length: int | N
     mel, padded_length = config.model.mel, padded_length or batch.noisy.shape[1]
     frames = mel.num_frames(batch.lengths).tolist()
     generators = [torch.Generator().manual_seed(int(digest(*occasion, key)[:15], 16)) for key in batch.keys]
-    t = torch.stack([torch.rand((), generator=own) for own in generators]) ** config.trainer.time_exponent
-    distorted = [bool(own.get("distortions")) for own in batch.metadata or [{}] * len(generators)]
-    curves = torch.stack([draw_curves(*own) for own in zip(generators, distorted, strict=True)])
+    t = torch.stack([torch.rand((), generator=rng) for rng in generators]) ** config.trainer.time_exponent
+    distorted = [bool(sample.get("distortions")) for sample in batch.metadata or [{}] * len(generators)]
+    curves = torch.stack([draw_curves(*arguments) for arguments in zip(generators, distorted, strict=True)])
     x_0 = torch.zeros(len(frames), mel.num_frames(padded_length), mel.bands)
-    for row, count, own in zip(x_0, frames, generators, strict=True):
-        row[:count].normal_(generator=own)
+    for row, count, rng in zip(x_0, frames, generators, strict=True):
+        row[:count].normal_(generator=rng)
     masks = draw_masks(frames, config.model.infilling, config.model.guidance, generators, x_0.shape[1])
     gains = passbands = colours = None
     if config.data.crop_seconds and batch.metadata:  # As in enhancement, where it is the whole recording's level.
-        levels = [mel.level_dbfs if own["level_dbfs"] is None else own["level_dbfs"] for own in batch.metadata]
+        levels = [mel.level_dbfs if sample["level_dbfs"] is None else sample["level_dbfs"] for sample in batch.metadata]
         gains = mel.gain_for(10 ** (torch.tensor(levels)[:, None] / 10))
     if config.augmentation.lowpass_probability:
-        passbands = torch.stack([draw_passband(config.augmentation, mel, own) for own in generators])
+        passbands = torch.stack([draw_passband(config.augmentation, mel, rng) for rng in generators])
     if config.augmentation.coloured_probability:
         colours = torch.zeros(len(frames), padded_length)
-        for row, length, own, is_distorted in zip(colours, batch.lengths.tolist(), generators, distorted, strict=True):
-            row[:length] = draw_colour(config.augmentation, length, mel.sample_rate, own, is_distorted)
+        for row, length, rng, is_distorted in zip(colours, batch.lengths.tolist(), generators, distorted, strict=True):
+            row[:length] = draw_colour(config.augmentation, length, mel.sample_rate, rng, is_distorted)
     sizes = _sizes(masks, _contrasts(batch))
     counts = {name: int(sizes[name]) for name in loss_weights(config)}
     return Draws(x_0, t, curves, colours, passbands, gains, masks, counts)
@@ -81,16 +81,16 @@ def loss_sums(model: FlowModel, batch: Batch, draws: Draws, config: Config) -> d
     assert batch.noisy is not None and batch.clean is not None
     mel, device = model.mel, batch.noisy.device
     gain = mel.level_gain(batch.noisy, batch.lengths) if draws.gains is None else draws.gains
-    heard = batch.noisy
+    mixture = batch.noisy
     if model.training and draws.colours is not None:
-        heard = recolour(heard, batch.clean, draws.colours)
-    noisy, clean = (mel.stft(gain * audio, batch.lengths) for audio in (heard, batch.clean))
+        mixture = recolour(mixture, batch.clean, draws.colours)
+    noisy, clean = (mel.stft(gain * audio, batch.lengths) for audio in (mixture, batch.clean))
     frames, contrasts = mel.num_frames(batch.lengths), _contrasts(batch)
     if model.training:
         noisy, clean = augment(noisy, clean, frames, mel, config.augmentation, draws.curves)
         if draws.passbands is not None:
             noisy, clean = noisy * draws.passbands, clean * draws.passbands
-    audio = mel.istft(noisy, heard.shape[1]) if model.listener else None
+    audio = mel.istft(noisy, mixture.shape[1]) if model.listener else None
     inputs = Inputs(mel.of_spectrum(noisy), frames, batch.semantic, batch.semantic_lengths, batch.speaker, audio)
     x_1 = mel.of_spectrum(clean)
     listen = partial(waveform_losses, mel, noisy, clean, frames) if config.losses.waveform else None

@@ -20,8 +20,8 @@ def make_optimizers(model: FlowModel, settings: TrainerConfig) -> list[Optimizer
     """Each weight belongs to one."""
     uses_muon, last = settings.optimizer == "muon", model.backbone.output.weight
     weights = model.learned_weights().values()
-    matrices = {own: None for own in weights if uses_muon and own.ndim > 1 and own is not last}
-    others = [own for own in weights if own not in matrices]
+    matrices = {weight: None for weight in weights if uses_muon and weight.ndim > 1 and weight is not last}
+    others = [weight for weight in weights if weight not in matrices]
     adamw = AdamW(others, settings.learning_rate, settings.betas, weight_decay=settings.weight_decay, fused=True)
     return [adamw, Muon(matrices, settings.learning_rate, settings.weight_decay)] if matrices else [adamw]
 

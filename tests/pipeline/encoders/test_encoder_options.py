@@ -123,7 +123,7 @@ def test_packed_attention_asks_its_kernel_for_what_padded_attention_computes(hal
         assert bounds.dtype == torch.int32 and longest == bounds.diff().max() and bounds[-1] == len(query)
         calls.append(window_size)
         clips = ([each[a:b].transpose(0, 1) for each in (query, key, value)] for a, b in pairwise(bounds.tolist()))
-        outputs = [scaled_dot_product_attention(*own, is_causal=window_size == (-1, 0)) for own in clips]
+        outputs = [scaled_dot_product_attention(*qkv, is_causal=window_size == (-1, 0)) for qkv in clips]
         return torch.cat(outputs, dim=1).transpose(0, 1)
 
     monkeypatch.setattr(varlen, "varlen_attn", by_definition)

@@ -253,7 +253,7 @@ def test_qwen_loads_as_the_hub_and_as_transformers_5_17_name_its_weights(tiny_qw
 
 
 def test_fingerprints_are_those_that_released_datasets_record():
-    assert [own(WHISPER).fingerprint[:16] for own in (Whisper, WhisperStats)] == [
+    assert [encoder_class(WHISPER).fingerprint[:16] for encoder_class in (Whisper, WhisperStats)] == [
         "35c7d6d5b2b7a56c",
         "4043f2453491ff6f",
     ]

@@ -40,7 +40,7 @@ def test_further_names_are_stored_loaded_audited_estimated_and_reused(executor, 
             np.testing.assert_allclose(batch.coded[row, : batch.coded_lengths[row]], sample["content"], atol=0.03)
 
     plain = recipe_for(tmp_path, corpus)
-    added = [sum(estimate_bytes(own, dataset.description.splits).values()) for own in (recipe, plain)]
+    added = [sum(estimate_bytes(variant, dataset.description.splits).values()) for variant in (recipe, plain)]
     without, _ = build_dataset(plain, tmp_path / "plain", executor)
     assert added[0] - added[1] == pytest.approx(shard_bytes(dataset) - shard_bytes(without), rel=0.2)
 

@@ -104,7 +104,7 @@ def test_a_dataset_of_bytes_is_built_read_reused_and_exported(light_dataset, exe
     assert built.tally.copied["semantic"] == len(exact) and not built.tally.computed
     assert EarlierDataset(converted, identities(light_dataset)).kinds == ("speaker",)
     copied = EarlierDataset(converted, identities(converted)).sample(key := min(exact)).embeddings()
-    [frames] = [own for job, own in copied.items() if job.kind == "semantic"]
+    [frames] = [embedding for job, embedding in copied.items() if job.kind == "semantic"]
     np.testing.assert_equal(frames, as_quantised(exact[key]["semantic"]))
 
     loaded = {

@@ -57,7 +57,9 @@ def test_a_long_clip_keeps_every_frame_in_its_place(tmp_path, monkeypatch):
     monkeypatch.setattr(waveform_transformer, "WINDOW_S", 1)
     encoder, clip = WaveformTransformer(model := save_tiny(tmp_path, "hubert")), voice(3)[:38480].astype(np.float32)
     windows = own_forward(model, [clip[start : start + 12880] for start in (0, 12800, 25600)])
-    np.testing.assert_allclose(encoder([clip])[0], torch.cat([own.last_hidden_state[0] for own in windows]), atol=1e-4)
+    np.testing.assert_allclose(
+        encoder([clip])[0], torch.cat([window.last_hidden_state[0] for window in windows]), atol=1e-4
+    )
     for length in np.random.default_rng(0).integers(961, 5 * RATE, 10):
         assert len(encoder([np.resize(clip, length)])[0]) == (length - 400) // 320 + 1
 
@@ -67,7 +69,7 @@ def test_a_checkpoint_without_safetensors_loads_and_one_that_lacks_a_weight_does
     torch.save(state := load_file(path := tmp_path / "model.safetensors"), tmp_path / "pytorch_model.bin")
     path.rename(tmp_path / "elsewhere")
     np.testing.assert_allclose(WaveformTransformer(model)(CLIPS)[0], expected[0], atol=1e-5)
-    save_file({key: own for key, own in state.items() if "layers.1.feed" not in key}, path, {"format": "pt"})
+    save_file({key: weight for key, weight in state.items() if "layers.1.feed" not in key}, path, {"format": "pt"})
     with pytest.raises(UserError, match=r"missing.*layers\.1\.feed"):
         WaveformTransformer(model)
 

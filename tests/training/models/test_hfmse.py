@@ -41,7 +41,7 @@ def tiny(name, *overrides):
 def batch_of(*lengths):
     def padded(name, shape):
         generators = [torch.Generator().manual_seed(length + len(name)) for length in lengths]
-        tensors = [torch.randn(shape(n), generator=own) for n, own in zip(lengths, generators, strict=True)]
+        tensors = [torch.randn(shape(n), generator=rng) for n, rng in zip(lengths, generators, strict=True)]
         return pad_sequence(tensors, batch_first=True)
 
     return Batch(
@@ -177,10 +177,10 @@ def test_a_loss_is_the_sum_of_its_samples_and_reaches_every_parameter(name):
     batches = [batch_of(*lengths), *map(batch_of, lengths)]
     together, *alone = (loss_sums(model, batch, draw(batch, config, 0), config) for batch in batches)
     for part, total in together.items():
-        torch.testing.assert_close(total, sum(own[part] for own in alone), rtol=1e-4, atol=0)
-    for own in alone:  # Whatever was dropped.
+        torch.testing.assert_close(total, sum(single[part] for single in alone), rtol=1e-4, atol=0)
+    for single in alone:  # Whatever was dropped.
         model.zero_grad()
-        sum(own.values()).backward()
+        sum(single.values()).backward()
         assert all(parameter.grad is not None and parameter.grad.isfinite().all() for parameter in model.parameters())
 
 

@@ -75,7 +75,7 @@ def test_semantic_frames_are_stretched_over_each_samples_own_length():
 
 
 def whole(*groups):
-    return Contrasts(*groups, *(torch.tensor([own.shape[1]]) for own in groups))
+    return Contrasts(*groups, *(torch.tensor([group.shape[1]]) for group in groups))
 
 
 def test_info_nce_ignores_padding_and_samples_with_nothing_to_contrast():

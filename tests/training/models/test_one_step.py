@@ -69,10 +69,10 @@ def test_a_samples_losses_do_not_depend_on_its_batch_mates(config):
         batch = batch_of(*lengths)
         return loss_sums(model, batch, draw(batch, config, 0), config)
 
-    together, alone = sums(5119, 9000, 7168), [sums(own) for own in (5119, 9000, 7168)]
+    together, alone = sums(5119, 9000, 7168), [sums(length) for length in (5119, 9000, 7168)]
     assert together.keys() == {"flow", "waveform"}
     for name, total in together.items():
-        torch.testing.assert_close(total, sum(own[name] for own in alone), rtol=1e-4, atol=0)
+        torch.testing.assert_close(total, sum(single[name] for single in alone), rtol=1e-4, atol=0)
 
 
 @pytest.mark.parametrize(("steps", "solver"), [(2, "euler"), (32, "euler"), (4, "midpoint")])
@@ -93,8 +93,10 @@ def test_the_waveform_loss_is_that_of_what_one_step_enhances(config):
     gain = mel.level_gain(batch.noisy, batch.lengths)
     _, audio = enhance_batch(model, batch, config.sampling, 0)
     scored = mel.config.num_frames(8000) - mel.config.reach_frames + 1
-    noisy, clean, heard = (mel.stft(gain * own)[:, :scored:2] for own in (batch.noisy, batch.clean, audio))
-    compressed, target = (torch.polar((own.abs() ** 2 + 1e-8) ** 0.15, own.angle()) for own in (heard, clean))
+    noisy, clean, heard = (mel.stft(gain * signal)[:, :scored:2] for signal in (batch.noisy, batch.clean, audio))
+    compressed, target = (
+        torch.polar((spectrum.abs() ** 2 + 1e-8) ** 0.15, spectrum.angle()) for spectrum in (heard, clean)
+    )
     share = (heard - clean).abs().square().sum() / noisy.abs().square().sum()
     distance = (compressed - target).abs()
     expected = 70 * (compressed.abs() - target.abs()).square().mean() + 30 * distance.square().mean()
@@ -133,9 +135,9 @@ def test_lanes_give_the_whole_batchs_losses_and_gradients_and_the_same_bits_each
     model, config = scrambled("quick", *NARROW, "model.semantic={width: 4}")
 
     def gradient(count):
-        own = Learner(deepcopy(model), config, CPU, count)
-        sums, _ = own.backward(own.prepare([batch_of(5119, 9000, 7168), batch_of(6000)], 1))
-        return sums, torch.cat([weight.grad.flatten() for weight in own.model.learned_weights().values()])
+        learner = Learner(deepcopy(model), config, CPU, count)
+        sums, _ = learner.backward(learner.prepare([batch_of(5119, 9000, 7168), batch_of(6000)], 1))
+        return sums, torch.cat([weight.grad.flatten() for weight in learner.model.learned_weights().values()])
 
     (expected_sums, expected), (sums, found), (_, again) = map(gradient, (1, lanes, lanes))
     torch.testing.assert_close(sums, expected_sums, rtol=1e-5, atol=0)
@@ -159,15 +161,15 @@ def test_only_the_band_split_network_on_a_cpu_has_lanes(keys, device, threads, l
 
 def test_muon_takes_the_step_that_torch_does():
     ours = [torch.randn(shape) for shape in ((12, 20), (20, 12), (12, 20))]
-    start, theirs = [own.clone() for own in ours], [own.clone() for own in ours]
+    start, theirs = [weight.clone() for weight in ours], [weight.clone() for weight in ours]
     optimizers = Muon(ours, 0.01, 0.1), torch.optim.Muon(theirs, 0.01, 0.1, 0.9, adjust_lr_fn="match_rms_adamw")
     for _ in range(3):
-        for own, other in zip(ours, theirs, strict=True):
-            own.grad = other.grad = torch.randn_like(own)
+        for weight, other in zip(ours, theirs, strict=True):
+            weight.grad = other.grad = torch.randn_like(weight)
         for optimizer in optimizers:
             optimizer.step()
-    for first, own, other in zip(start, ours, theirs, strict=True):
-        assert (own - other).norm() < 0.05 * (other - first).norm()  # torch's is in bfloat16.
+    for first, weight, other in zip(start, ours, theirs, strict=True):
+        assert (weight - other).norm() < 0.05 * (other - first).norm()  # torch's is in bfloat16.
 
 
 @pytest.mark.parametrize("name", ["quick", "best"])
@@ -181,9 +183,9 @@ def test_it_learns_and_continues_exactly(name):
     frozen = deepcopy(first.model.listener.state_dict())
     losses = [step(first, number) for number in range(1, 21)]
     assert losses[-1] < 0.6 * losses[0]
-    for own in (first.model, first.average):
-        torch.testing.assert_close(own.listener.state_dict(), frozen, rtol=0, atol=0)
-    second.load_tensors({key: own.clone() for key, own in first.tensors().items()})
+    for network in (first.model, first.average):
+        torch.testing.assert_close(network.listener.state_dict(), frozen, rtol=0, atol=0)
+    second.load_tensors({key: tensor.clone() for key, tensor in first.tensors().items()})
     assert [step(first, 21), step(first, 22)] == [step(second, 21), step(second, 22)]
 
 
@@ -221,6 +223,6 @@ def test_a_batch_of_crops_that_are_all_short_is_enhanced():
     model, config = scrambled("quick", *NARROW)
     batch = batch_of(5000, 7000)
     wide = replace(batch, noisy=torch.nn.functional.pad(batch.noisy, (0, 9000)))
-    audio, expected = (enhance_batch(model, own, config.sampling, 0)[1] for own in (wide, batch))
+    audio, expected = (enhance_batch(model, given, config.sampling, 0)[1] for given in (wide, batch))
     assert audio.shape == wide.noisy.shape and not audio[:, 7000:].any()
     torch.testing.assert_close(audio[:, :7000], expected, atol=1e-4, rtol=1e-3)

@@ -19,7 +19,7 @@ from torch.utils._pytree import tree_leaves
 from noisemill.recipes.errors import UserError
 from noisemill.training.enhancer import waveforms as enhancer_module
 from noisemill.training.enhancer.waveforms import Enhancer
-from noisemill.training.models import dit, replay, sampling
+from noisemill.training.models import cuda_graphs, dit, sampling
 from noisemill.training.models.attention import PackedAttention, rotate
 from noisemill.training.trainer import learner as learner_module
 from noisemill.training.trainer.checkpoint import RunInfo, save_checkpoint
@@ -39,7 +39,7 @@ class Operations(TorchDispatchMode):
 
     def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
         name = function.overloadpacket.__name__
-        if name == "index" and any(own is not None and own.dtype == torch.bool for own in arguments[1]):
+        if name == "index" and any(index is not None and index.dtype == torch.bool for index in arguments[1]):
             name = "nonzero"
         self.counts[name] += not function.is_view
         return function(*arguments, **keywords or {})
@@ -55,12 +55,14 @@ class Copies(TorchFunctionMode):
     def __init__(self, on_host=()):
         super().__init__()
         self.waits, self.on_host = 0, set()
-        replay.map_tensors(self.on_host.add, on_host)
+        cuda_graphs.map_tensors(self.on_host.add, on_host)
 
     def __torch_function__(self, function, types, arguments=(), keywords=None):
         name, keywords = getattr(function, "__name__", ""), keywords or {}
         is_upload = name in ("tensor", "as_tensor") or (name == "to" and arguments[0] in self.on_host)
-        moves = is_upload and any(isinstance(own, torch.device) for own in (*arguments[1:], *keywords.values()))
+        moves = is_upload and any(
+            isinstance(argument, torch.device) for argument in (*arguments[1:], *keywords.values())
+        )
         # Ranks add up their tallies in float64, on the host.
         reads = name in ("tolist", "cpu") and arguments[0].dtype != torch.float64
         self.waits += reads or (moves and not keywords.get("non_blocking"))
@@ -111,7 +113,7 @@ def tapes(monkeypatch):
             made.append(tape)
             return tape.replay, output
 
-    monkeypatch.setattr(replay, "Recorder", Recorder)
+    monkeypatch.setattr(cuda_graphs, "Recorder", Recorder)
     monkeypatch.setattr(torch, "compile", lambda function, **_: function)
     for module in (learner_module, sampling):
         monkeypatch.setattr(module, "can_replay", lambda device: True)
@@ -132,12 +134,14 @@ def test_a_step_waits_once_and_draws_nothing(name):
 
 @pytest.mark.parametrize("name", ["combined", "hfmse-small"])
 def test_replayed_steps_equal_plain_ones(tapes, name):
-    plain, replayed = (Learner(*tiny(name, AUGMENTED, f"trainer.compile={own}"), CPU) for own in (False, True))
+    plain, replayed = (
+        Learner(*tiny(name, AUGMENTED, f"trainer.compile={compiles}"), CPU) for compiles in (False, True)
+    )
     lengths = [(7000, 3000), (6500, 5000), (2000,), (8000, 2500), (2100,), (4500, 4400), (3000,)]
     for step in range(1, len(lengths)):
-        batches = [batch_of(*own) for own in lengths[step - 1 : step + 1]]
+        batches = [batch_of(*sizes) for sizes in lengths[step - 1 : step + 1]]
         (tally, norm), (expected, expected_norm) = (
-            own.step(own.prepare(batches, step), step, 1e-3) for own in (replayed, plain)
+            learner.step(learner.prepare(batches, step), step, 1e-3) for learner in (replayed, plain)
         )
         assert tally.counts == expected.counts and tally.sums == pytest.approx(expected.sums, rel=1e-4)
         assert norm == pytest.approx(expected_norm, rel=1e-3)
@@ -164,10 +168,10 @@ def test_packed_attention_equals_masked(monkeypatch, reach):
     def by_sequence(query, key, value, bounds, _, longest, __, window_size):
         sizes, outputs = bounds.diff().tolist(), []
         assert bounds.dtype == torch.int32 and max(sizes) <= longest
-        for own in zip(*(each.transpose(0, 1).split(sizes, dim=1) for each in (query, key, value)), strict=True):
-            mask = torch.ones(own[0].shape[1], own[0].shape[1], dtype=torch.bool)
+        for qkv in zip(*(each.transpose(0, 1).split(sizes, dim=1) for each in (query, key, value)), strict=True):
+            mask = torch.ones(qkv[0].shape[1], qkv[0].shape[1], dtype=torch.bool)
             mask = mask if window_size == (-1, -1) else mask.triu(-window_size[0]).tril(window_size[1])
-            outputs.append(F.scaled_dot_product_attention(*own, mask))
+            outputs.append(F.scaled_dot_product_attention(*qkv, mask))
         return torch.cat(outputs, dim=1).transpose(0, 1).contiguous()
 
     with monkeypatch.context() as patch:
@@ -315,10 +319,10 @@ def test_windows_share_the_encoders_calls_and_the_waits(enhancer_of, monkeypatch
     plain, compiled = enhancer_of("ss-fmse"), enhancer_of("ss-fmse", compile=True)
     with Copies() as copies:
         expected = plain.enhance_many(clips, RATE)
-    assert [len(own) for _, own in plain.embedder.calls] == [5] * 4
+    assert [len(lengths) for _, lengths in plain.embedder.calls] == [5] * 4
     assert copies.waits == 1 + len(clips)  # One batch of ten windows, and a block of audio for each clip.
     np.testing.assert_array_equal(compiled.enhance_many(clips, RATE), expected)
-    assert [len(own) for _, own in compiled.embedder.calls] == [10] * 2
+    assert [len(lengths) for _, lengths in compiled.embedder.calls] == [10] * 2
     monkeypatch.setattr(enhancer_module, "ENCODER_CALL_SECONDS", 5)
     np.testing.assert_array_equal(compiled.enhance_many(clips, RATE), expected)
-    assert [len(own) for _, own in compiled.embedder.calls[2:]] == [2] * 10
+    assert [len(lengths) for _, lengths in compiled.embedder.calls[2:]] == [2] * 10

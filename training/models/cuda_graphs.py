@@ -19,9 +19,9 @@ def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:
     if isinstance(value, Tensor):
         return change(value)
     if isinstance(value, tuple):
-        return tuple(map_tensors(change, own) for own in value)
+        return tuple(map_tensors(change, member) for member in value)
     if is_dataclass(value) and not isinstance(value, type):
-        return replace(value, **{name: map_tensors(change, own) for name, own in vars(value).items()})
+        return replace(value, **{name: map_tensors(change, member) for name, member in vars(value).items()})
     return value
 
 
@@ -41,7 +41,7 @@ class _Graph:
     output: Tensor
 
 
-class Replayed:
+class CudaGraphs:
     """A shape's first call runs as it is, which compiles and plans what it needs. The second is captured.
 
     `function` must not wait for the device, and what it launches must follow from its tensors' shapes.
@@ -101,6 +101,6 @@ class Recorder:
 
 
 def _tensors_in(value: Any) -> list[Tensor]:
-    found: list[Tensor] = []
-    map_tensors(found.append, value)
-    return found
+    tensors: list[Tensor] = []
+    map_tensors(tensors.append, value)
+    return tensors

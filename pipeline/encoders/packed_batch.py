@@ -9,7 +9,7 @@ from .batching import upload
 SEGMENT_FRAMES = 100  # CAM++ pools over segments of this length, counted from each clip's start.
 
 
-class Strip:
+class PackedBatch:
     """Masks and pools (frames, channels) tensors, so that no clip sees a gap or another clip."""
 
     def __init__(self, starts: np.ndarray, lengths: np.ndarray, num_frames: int, device: torch.device) -> None:
