@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -122,7 +122,10 @@ class FlowModel(nn.Module):
 
     def compile_parts(self) -> None:
         """One compilation serves every block and shape. Methods are wrapped, so that the weights keep their names."""
-        for part in [*self.backbone.blocks, *([self.harmonic] if self.harmonic and self.training else [])]:
+        parts: list[Any] = list(self.backbone.blocks)
+        if self.harmonic and self.training:  # Its softmax over pitches is the largest tensor of a step.
+            parts.append(self.harmonic)
+        for part in parts:
             # torch 2.11's padding of products fixes the first batch's strides in the backward pass.
             part.forward = torch.compile(part.forward, dynamic=True, options={"shape_padding": False})
 

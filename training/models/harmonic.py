@@ -102,7 +102,7 @@ class Gate(nn.Module):
         by_frame = F.pad(by_band_tap * is_real[..., None], (0, 0, 1, 1))
         sums = torch.stack([(shifted * is_real[..., None]).sum(dim=2) for shifted in _shifts(by_frame, 2)], dim=2)
         means = (sums * self.depthwise.weight).sum(dim=(2, 3)) / (is_real.sum(dim=1) * features.shape[3])
-        return self.excite(means.T + self.depthwise.bias).T
+        return self.excite(means.T + cast(Tensor, self.depthwise.bias)).T
 
 
 def _shifts(padded: Tensor, dim: int) -> list[Tensor]:

@@ -72,7 +72,7 @@ def for_inference(model: FlowModel, device: torch.device, compiles: bool = False
     if compiles:
         model.compile_parts()
     if can_replay(device):
-        model.backbone.forward = CudaGraphs(model.backbone.forward, device)  # type: ignore[method-assign]
+        model.backbone.forward = CudaGraphs(model.backbone.forward, device)  # type: ignore[assignment]
     return model
 
 
