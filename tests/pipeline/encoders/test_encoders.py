@@ -10,6 +10,7 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
+from tiny_transformers import save_tiny
 
 from noisemill.pipeline import memory as devices
 from noisemill.pipeline.encoders import audio_tower, campplus, wide_products
@@ -297,3 +298,19 @@ def test_encoders_and_models_import_without_the_data_libraries():
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+
+
+def test_sizing_an_encoder_imports_its_class_outside_the_meta_device(tiny_qwen, tmp_path):
+    """transformers imports torchaudio where that is installed, whose constants would be left without data."""
+    models = {"qwen2-audio": str(tiny_qwen), "whisper": WHISPER, "transformers": save_tiny(tmp_path, "wav2vec2")}
+    code = (
+        "import sys, torch; from noisemill.recipes.encoders import ENCODERS\n"
+        "class Spy:\n"
+        "    def find_spec(name, *_):\n"
+        "        if name.startswith(('transformers', 'torchaudio')) and torch.get_default_device().type == 'meta':\n"
+        "            print(name)\n"
+        "sys.meta_path.insert(0, Spy)\n"
+        f"for name, model in {models}.items(): ENCODERS.find(name).footprint(model)"
+    )
+    imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert set(imported) <= {"transformers.models.qwen2.modeling_qwen2"}  # Qwen2-Audio's constructor asks for it.
