@@ -83,9 +83,10 @@ class CutSource(ListedSource):
             place = f"entry {cut.id}"
             # Times are in seconds, and every file is resampled anyway.
             if others := [one.get("name") for one in cut.recording.transforms or () if one.get("name") != "Resample"]:
-                raise UserError(
-                    f"{self.path}, {place}: its recording has the transform {others[0]}, "
-                    "which is not applied here. Give the manifest from before it, or store the result with save_audios."
+                raise self._error(
+                    place,
+                    f"its recording has the transform {others[0]}, which is not applied here. "
+                    "Give the manifest from before it, or store the result with save_audios",
                 )
             for supervision in cut.supervisions:
                 entry = self._entry(root, cut, supervision, place)
@@ -105,19 +106,18 @@ class CutSource(ListedSource):
         start, end = (supervision.start, supervision.start + supervision.duration) if supervision else (0, cut.duration)
         start, end = cut.start + max(start, 0), cut.start + min(end, cut.duration)
         if start < 0 or end <= start:
-            raise UserError(f"{self.path}, {place}: it marks a stretch outside its audio. Run `lhotse fix` on it.")
+            raise self._error(place, "it marks a stretch outside its audio. Run `lhotse fix` on it")
         channels = _as_list(cut.channel)
         if supervision and len(channels) > 1:
             channels = [channel for channel in _as_list(supervision.channel) if channel in channels]
         source = next((one for one in cut.recording.sources if channels and channels[0] in one.channels), None)
         if source is None:
-            raise UserError(
-                f"{self.path}, {place}: its recording lacks the channel that it names. Correct the manifest."
-            )
+            raise self._error(place, "its recording lacks the channel that it names. Correct the manifest")
         if source.type != "file" or not isinstance(source.source, str):
-            raise UserError(
-                f"{self.path}, {place}: its audio is a `{source.type}` source, and only `file` sources are read: "
-                "nothing in a manifest is run or fetched. Store the audio in files with save_audios."
+            raise self._error(
+                place,
+                f"its audio is a `{source.type}` source, and only `file` sources are read: "
+                "nothing in a manifest is run or fetched. Store the audio in files with save_audios",
             )
         channel = source.channels.index(channels[0])
         offset_s = round(start, 8)
@@ -133,9 +133,10 @@ class CutSource(ListedSource):
             return Entry(place, SourceFile(location, "", group, self.language, part=part, columns=columns))
         if supervision and self.role == "speech":
             if not (speaker := self._speaker((supervision.speaker or "").strip(), place)):
-                raise UserError(
-                    f"{self.path}, {place}: supervision {supervision.id} has no speaker. Give it one or, if one person "
-                    "speaks in all, name them with the source's `speaker`."
+                raise self._error(
+                    place,
+                    f"supervision {supervision.id} has no speaker. Give it one or, if one person "
+                    "speaks in all, name them with the source's `speaker`",
                 )
             text = one_line(supervision.text or "") if _is_complete(supervision, cut) else None
             language = language_code(supervision.language) or self.language

@@ -160,9 +160,6 @@ class KaldiSource(ListedSource):
             raise UserError(f"Source {self.name}: {path} is not a file, or is a broken link. Restore it.")
         return os.path.isfile(path)
 
-    def _error(self, place: str, problem: str) -> UserError:
-        return UserError(f"{self.path}, {place}: {problem}.")
-
 
 def _columns(tables: dict[str, dict[str, str]], utterance: str) -> dict[str, Value]:
     written = {name: values.get(utterance, "") for name, values in tables.items()}

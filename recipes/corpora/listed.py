@@ -92,9 +92,10 @@ class ListedSource(NamedSource):
 
     def _location(self, root: str, path: str, place: str) -> str:
         if re.match(r"\w\w+://|pipe:|[A-Za-z]:[\\/]", path) or re.search(r"[\0\ud800-\udc7f\udd00-\udfff]|\|$", path):
-            raise UserError(
-                f"{self.path}, {place}: {path!r} is not a file's path on this machine, and nothing is fetched or run. "
-                "Store the audio in a file, and give its path."
+            raise self._error(
+                place,
+                f"{path!r} is not a file's path on this machine, and nothing is fetched or run. "
+                "Store the audio in a file, and give its path",
             )
         return os.path.normpath(os.path.join(root, os.path.expanduser(path)))
 
@@ -105,11 +106,15 @@ class ListedSource(NamedSource):
     def _speaker(self, listed: str | None, place: str) -> str | None:
         """Who speaks, by the listing or else by the source's `speaker`."""
         if listed and self.speaker and self._group(listed) != self._group(self.speaker):
-            raise UserError(
-                f"{self.path}, {place}: it names the speaker {listed}, and the source's `speaker` is for a corpus "
-                "that names none. Remove that key."
+            raise self._error(
+                place,
+                f"it names the speaker {listed}, and the source's `speaker` is for a corpus that names none. "
+                "Remove that key",
             )
         return listed or self.speaker
+
+    def _error(self, place: str, problem: str) -> UserError:
+        return UserError(f"{self.path}, {place}: {problem}.")
 
 
 def _common_folder(root: str, locations: list[str]) -> str:

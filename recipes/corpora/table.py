@@ -146,6 +146,3 @@ class TableSource(ListedSource):
         except ValueError:
             pass
         raise self._error(place, f"{column} is {written!r}. Write a plain number, such as 12.5")
-
-    def _error(self, place: str, problem: str) -> UserError:
-        return UserError(f"{self.path}, {place}: {problem}.")
