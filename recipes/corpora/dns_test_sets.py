@@ -4,7 +4,7 @@ import re
 
 from ..errors import UserError
 from .base import Listing, Pair, Skip, SourceFile
-from .public import Located
+from .public import Located, group_in, groups_in
 from .tree import AudioFile
 
 # The number alone is not unique in the ICASSP 2021 set.
@@ -71,14 +71,13 @@ def noises_of(stem: str) -> tuple[str, ...]:
         return ()
     if "_spkID_" in sources:
         return ()
-    groups = [group.format(found[1]) for pattern, group in NOISES.items() if (found := pattern.search(sources))]
+    groups = groups_in(sources, NOISES)
     video = YOUTUBE.search(sources)
     return tuple(groups or ([f"youtube:{video[1]}"] if video else []))
 
 
 def _speaker(stem: str) -> str:
-    named = (group.format(found[1]) for pattern, group in SPEAKERS.items() if (found := pattern.search(stem)))
-    return next(named, "dns-unknown:test")
+    return group_in(stem, SPEAKERS) or "dns-unknown:test"
 
 
 def _pairing_key(file: AudioFile, folder: str) -> tuple[str, ...]:

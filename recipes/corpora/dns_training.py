@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from .base import Listing, SourceFile
 from .openslr import list_by_room
-from .public import Located, add_file
+from .public import Located, add_file, group_in
 
 LICENCE = (
     "By origin: LibriVox public domain, THCHS-30 and AISHELL-1 Apache-2.0, AudioSet CC BY 4.0 (labels only), "
@@ -43,14 +43,8 @@ YOUTUBE = re.compile(r"[\w-]{11}", re.ASCII)
 
 def list_speech(subset: Located, listing: Listing) -> None:
     speakers = SPEAKERS[subset.name.partition("_")[0]]
-    patterns = [(re.compile(pattern), group) for pattern, group in speakers.groups.items()]
-    files = [
-        (
-            file,
-            next((group.format(name[1]) for pattern, group in patterns if (name := pattern.search(file.path))), None),
-        )
-        for file in subset.audio(listing)
-    ]
+    templates = {re.compile(pattern): group for pattern, group in speakers.groups.items()}
+    files = [(file, group_in(file.path, templates)) for file in subset.audio(listing)]
     train_only = speakers.unknown is not None and any(group is None for _, group in files)
     for file, named in files:
         if group := named or speakers.unknown:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from .base import Listing
 from .catalogue import MB, Archive, Catalogue, Subset
-from .public import Located, PublicSource, add_file
+from .public import Located, PublicSource, add_file, group_in
 
 SLR26 = Archive("https://www.openslr.org/resources/26/sim_rir_16k.zip", 178 * MB)
 SLR28 = Archive(
@@ -23,15 +23,11 @@ ROOMS = {
 }
 
 
-def room_of(path: str) -> str | None:
-    return next((room.format(*found.groups()) for name, room in ROOMS.items() if (found := name.search(path))), None)
-
-
 def list_by_room(subset: Located, listing: Listing, wants_noise: bool = False) -> None:
     """Either the RIRs or the rooms' noise, which lie in one folder. AIR's RIRs lack `rir` in their names."""
     for file in subset.audio(listing):
         if ("_noise_" in file.stem) == wants_noise and not file.stem.startswith("noise-"):
-            add_file(listing, file, room_of(file.path))
+            add_file(listing, file, group_in(file.path, ROOMS))
 
 
 class Slr26Source(PublicSource):

@@ -1,6 +1,7 @@
 """What the public corpora share: choosing subsets, finding them under `path`, and explaining a wrong folder."""
 
 import os
+import re
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -36,6 +37,15 @@ class Located:
             else:
                 self.walked.append(file)
                 yield file
+
+
+def groups_in(name: str, templates: Mapping[re.Pattern[str], str]) -> list[str]:
+    """The group of each pattern that a path or a stem matches, in order. Its captures fill the template's braces."""
+    return [group.format(*match.groups()) for pattern, group in templates.items() if (match := pattern.search(name))]
+
+
+def group_in(name: str, templates: Mapping[re.Pattern[str], str]) -> str | None:
+    return next(iter(groups_in(name, templates)), None)
 
 
 def add_file(

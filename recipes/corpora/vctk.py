@@ -61,6 +61,11 @@ def _speakers(path: str) -> dict[str, dict[str, Value]]:
     }
 
 
+def read_transcript(folder: str | None, stem: str) -> str | None:
+    path = f"{folder}/{stem}.txt"
+    return one_line(read_text(path)) if folder and os.path.isfile(path) else None
+
+
 def list_vctk(
     files: Iterable[AudioFile],
     listing: Listing,
@@ -76,6 +81,5 @@ def list_vctk(
         elif (key := (name["speaker"], name["utterance"])) not in takes or name["microphone"] == str(microphone):
             takes[key] = file
     for (speaker, utterance), file in takes.items():
-        transcript = f"{texts}/{speaker}/{utterance}.txt"
-        text = one_line(read_text(transcript)) if texts and os.path.isfile(transcript) else None
+        text = read_transcript(texts, f"{speaker}/{utterance}")
         add_file(listing, file, f"vctk:{speaker}", "en", text, **(speakers or {}).get(speaker, {}))

@@ -1,15 +1,14 @@
 """VoiceBank+DEMAND: VCTK speech and DEMAND noise, mixed by its authors."""
 
 import math
-import os
 from typing import Literal
 
 from ..errors import UserError
 from .base import Listing, Pair, Skip, SourceFile
 from .catalogue import Archive, Catalogue, Subset
 from .public import Located, PublicSource, add_file
-from .tree import one_line, read_text
-from .vctk import NAME, VOICEBANK_TEST_SPEAKERS, datashare_archive
+from .tree import read_text
+from .vctk import NAME, VOICEBANK_TEST_SPEAKERS, datashare_archive, read_transcript
 
 # The logs' labels. Babble and speech-shaped noise are not DEMAND's, and keep theirs.
 TEST_NOISES = {"bus": "TBUS", "cafe": "SCAFE", "living": "DLIVING", "office": "OOFFICE", "psquare": "SPSQUARE"}
@@ -109,8 +108,7 @@ class VoicebankSource(PublicSource):
                 if not is_test and not (noises and noises[0] in TRAINING_GROUPS):
                     # It may hold any of the training noises, so no held-out mixture can use them.
                     listing.reserved |= TRAINING_ENVIRONMENTS
-                transcript = f"{texts}/{file.stem}.txt"
-                text = one_line(read_text(transcript)) if texts and os.path.isfile(transcript) else None
+                text = read_transcript(texts, file.stem)
                 pair = Pair(references[file.stem], "voicebank-test" if is_test else None, noises, snr_db)
                 listing.files.append(SourceFile(file.location, file.path, speaker, "en", text, pair=pair))
 
