@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -28,13 +29,9 @@ TAKEN_NAMES = (
 
 
 def _encoder_among(names: Collection[str]) -> Any:
-    def check(name: str) -> str:
-        if name not in names and not is_outside(name):
-            raise ValueError(f"should be one of {', '.join(names)}, or your own as module:Class, not {name!r}.")
-        return name
-
+    registry = replace(ENCODERS, ours={name: ENCODERS.ours[name] for name in names})
     either = [{"enum": list(names)}, {"type": "string", "pattern": f"^{OUTSIDE_NAME}$"}]
-    return Annotated[str, AfterValidator(check), WithJsonSchema({"anyOf": either})]
+    return Annotated[str, AfterValidator(registry.check), WithJsonSchema({"anyOf": either})]
 
 
 AnyEncoder: Any = _encoder_among(OWN_ENCODERS)
