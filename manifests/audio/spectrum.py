@@ -5,7 +5,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
 # Long enough for three periods of a deep voice, and a whole number of samples at every usual rate.
-WINDOW_SECONDS, HOP_SECONDS = 0.04, 0.02
+WINDOW_SECONDS = 0.04
 BIN_HZ = 1 / WINDOW_SECONDS
 
 

@@ -50,7 +50,6 @@ class GroupMatch(NamedTuple):
     new_splits: tuple[str, ...]
     by: Evidence
     files: tuple[str, ...]  # An old and a new one that show it, unless the name alone does.
-    shared_audio: frozenset[tuple[str, str]]  # Each old and new split that provably hold one of its recordings.
     old_kind: str  # Speech may come back as noise, and a room gives its name to the noise that was recorded in it.
 
 
@@ -145,11 +144,7 @@ def _match_groups(old: Sequence[Recording], new: Sequence[Recording], links: Seq
         for known, own in (found | proofs or guesses).items():
             by: Evidence = own[0].by if own else "name"
             files = (own[0].old.name, own[0].new.name) if own else ()
-            holders = {(link.old.splits, link.new.splits) for link in own if link.by in PROOFS}
-            shared = frozenset((first, second) for theirs, ours in holders for first in theirs for second in ours)
-            matches.append(
-                GroupMatch(group[0], known[1], group[1], old_splits[known], splits, by, files, shared, known[0])
-            )
+            matches.append(GroupMatch(group[0], known[1], group[1], old_splits[known], splits, by, files, known[0]))
     return sorted(matches, key=lambda own: (own.kind, own.new, get_args(Evidence).index(own.by), own.old))
 
 
