@@ -2,6 +2,7 @@
 
 Meanwhile nothing may reach the network, start a program or change a file elsewhere. That guards against what Lhotse's
 recipes do in good faith, and is no sandbox. It cannot be undone, so this is a process of its own.
+A list of safe recipes could not replace it: what a recipe fetches depends on its options, its folder and the release.
 """
 
 import difflib

@@ -1,4 +1,7 @@
-"""Reads CSV, TSV and JSON Lines as programs and spreadsheets save them. Every value stays text."""
+"""Reads CSV, TSV and JSON Lines as programs and spreadsheets save them. Every value stays text.
+
+It uses `csv`, since DuckDB's and Arrow's readers take an unclosed quotation mark for one long cell, and lose its rows.
+"""
 
 import csv
 import functools
