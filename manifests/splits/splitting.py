@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from ...recipes.errors import UserError
@@ -79,13 +78,16 @@ def make_splits(
     held_out = {group: group if group in tested or group in reserved else official[unit(group)] for group in barred}
     pinned = pinned_groups(recipe, clips, known, held_out, joins)
 
-    mixed = None
     if not usable["speaker"] and test_sets and all(source.role != "speech" for source in recipe.sources):
         mixed = Splitting([], {}, 0.0, {})
-    elif ties:
-        with suppress(UserError):  # A guess must not stop a build. Any other fault shows again below.
-            mixed = _mixed_splits(usable, recipe, joins, pinned, earlier, ties, keep_ties=True)
-    mixed = mixed or _mixed_splits(usable, recipe, joins, pinned, earlier, ties, keep_ties=False)
+    else:
+        try:
+            mixed = _mixed_splits(usable, recipe, joins, pinned, earlier, ties, kept=ties)
+        except UserError:
+            if not ties:
+                raise
+            # Ties can upset a reused dataset's folds, or leave a split short of noise. A guess must not stop a build.
+            mixed = _mixed_splits(usable, recipe, joins, pinned, earlier, ties, kept=())
     whole = replace(mixed, splits=[*mixed.splits, *test_sets], left_out=left_out | mixed.left_out)
     return _with_ties(whole, ties, held_out, recipe) if ties else whole
 
@@ -101,10 +103,10 @@ def _mixed_splits(
     pinned: Mapping[str, str],
     earlier: EarlierSplits,
     ties: Sequence[Tie],
-    keep_ties: bool,
+    kept: Sequence[Tie],
 ) -> Splitting:
-    """Its `parted` has, for every tie, the reason to give if it proves to be parted."""
-    placements, kept = Placements(joins), ties if keep_ties else ()
+    """Tries to keep the ties in `kept`. Its `parted` has, for every tie, the reason to give if that is parted."""
+    placements = Placements(joins)
     settle(usable, recipe, pinned, placements)
     fractions, refused, tested_recordings = recipe.splits.shares, {}, {}
     if folds := recipe.splits.folds:

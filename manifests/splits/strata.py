@@ -13,7 +13,7 @@ from ..duplicates.joins import Clips, Units
 from ..duplicates.ties import Tie
 from .dealing import Card, deal
 from .placements import Placements
-from .tying import Chains, Link, Tier
+from .tying import Chains, Tier
 
 # Rooms come before noise, so that noise recorded in a room follows it.
 KINDS: tuple[GroupKind, ...] = ("speaker", "room", "noise")
@@ -54,8 +54,9 @@ class Dealer:
             return untied
         cards = _merged([entry for stratum in strata for entry in stratum.cards.items()], Chains({}))
         unit = self.placements.unit
-        links = [Link(tie, (unit(tie.groups[0]), unit(tie.groups[1]))) for tie in self.ties]
-        if not (links := [link for link in links if all(own in cards for own in link.units)]):
+        links = {tie: (unit(tie.groups[0]), unit(tie.groups[1])) for tie in self.ties}
+        links = {tie: (first, second) for tie, (first, second) in links.items() if first in cards and second in cards}
+        if not links:
             return untied
 
         def deal_chains(chains: Chains) -> dict[str, str]:

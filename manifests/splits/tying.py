@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from ..clips import Clip
 from ..duplicates.ties import Tie
@@ -20,14 +19,12 @@ NO_COMMON_SPLIT = "no split can use both speakers"
 NEGATIVES = "its split has no other speaker to draw as a negative"
 
 
-class Link(NamedTuple):
-    tie: Tie
-    units: tuple[str, str]
-
-
 @dataclass
 class Chains:
-    """Units that are dealt as one. Each chain is known by one of its units."""
+    """Units that are dealt as one. Each chain is known by one of its units.
+
+    That name seeds the chain's place in the order, so a library's union-find, which chooses its own, would move splits.
+    """
 
     settled: dict[str, str]  # The splits of chains that have one before any is dealt.
     members: dict[str, list[str]] = field(default_factory=dict)  # Of the chains of several units.
@@ -55,7 +52,7 @@ class Tier:
         settled: Mapping[str, str],
         fractions: Mapping[str, float],
         needs: Mapping[str, int],
-        links: Sequence[Link],
+        links: Mapping[Tie, tuple[str, str]],
     ) -> None:
         self.cards, self.settled, self.needs, self.links = cards, settled, needs, links
         total = sum(card.weight for card in cards.values())
@@ -87,7 +84,7 @@ class Tier:
     def _chain(self, most_units: int, most_merges: int) -> Chains:
         chains, held = Chains(dict(self.settled)), self._weights(self.settled)
         most = {name: max(share, held[name]) + self.slack for name, share in self.shares.items()}
-        for tie, units in self.links:
+        for tie, units in self.links.items():
             # One that has a split gives the chain its name.
             first, second = sorted(map(chains, units), key=lambda chain: (chain not in chains.settled, chain))
             if first == second or chains.settled.get(second, "") == chains.settled.get(first):

@@ -99,6 +99,17 @@ def test_reuse_of_a_fold_changes_no_fold_and_other_datasets_are_refused():
             make_splits(clips, recipe, earlier=other)
 
 
+def test_ties_that_would_change_the_reused_folds_are_parted_and_stop_no_build():
+    clips, recipe = made_up_clips(30, 9, 9), fold_recipe(3, 0)
+    before = homes(make_splits(clips, recipe))
+    earlier = EarlierSplits([Home(*group, split) for group, split in before.items()], folds=recipe.splits.folds)
+    tested, trained = (next(key[1] for key in before if before[key] == name) for name in ("test", "train"))
+    ties = [Tie(tuple(sorted((tested, trained))), 1.0)]
+    result = make_splits(clips, recipe, earlier=earlier, ties=ties)
+    assert homes(result) == before
+    assert list(result.parted) == ties
+
+
 @pytest.mark.slow
 def test_one_fold_is_built_from_the_scan_of_another(corpus, executor, tmp_path):
     def recipe(test):
