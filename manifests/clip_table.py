@@ -32,8 +32,8 @@ def table_of(rows: Sequence[Mapping[str, Any]], known: pa.Schema) -> pa.Table:
 
 def clip_table(clips: Sequence[Clip]) -> tuple[list[tuple[int, Clip]], pa.Table]:
     """A row for each segment, and for each row its clip's position and the segment itself."""
-    segments = [(number, own) for number, clip in enumerate(clips) for own in clip.all_segments()]
-    return segments, table_of([_row(clips[number], own) for number, own in segments], FACTS)
+    segments = [(number, segment) for number, clip in enumerate(clips) for segment in clip.all_segments()]
+    return segments, table_of([_row(clips[number], segment) for number, segment in segments], FACTS)
 
 
 def matching_clips(clips: Sequence[Clip], condition: str, where: str) -> list[bool]:

@@ -51,8 +51,8 @@ class Clip:
     @property
     def measures(self) -> dict[str, float]:
         """Of a segment, a pair's clean side or a noise. Speech that is yet to be cut has none, nor has a room."""
-        own = dict(self.measured).get((0, self.num_samples))
-        return {name: value for name, value in own._asdict().items() if value is not None} if own else {}
+        measures = dict(self.measured).get((0, self.num_samples))
+        return {name: value for name, value in measures._asdict().items() if value is not None} if measures else {}
 
     @property
     def name(self) -> str:
@@ -103,7 +103,11 @@ class Clip:
     def all_segments(self) -> list[Self]:
         """Under every one of the recipe's limits, each stretch once."""
         cuts = range(len(self.cuts) or 1)
-        return list({(own.start, own.num_samples): own for limits in cuts for own in self.segments(limits)}.values())
+        return list(
+            {
+                (segment.start, segment.num_samples): segment for limits in cuts for segment in self.segments(limits)
+            }.values()
+        )
 
     def span_of(self, segment: "Clip") -> Span:
         return segment.start - self.start, segment.start - self.start + segment.num_samples

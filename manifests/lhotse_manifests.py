@@ -15,16 +15,16 @@ Relocate = Callable[[str], str]  # From where a file lies to what the manifest s
 
 
 def write_manifest(kind: str, clips: Sequence[Clip], role: Role, relocate: Relocate, file: IO[bytes]) -> None:
-    items: Iterable[Any]
+    entries: Iterable[Any]
     if kind == "recordings":
-        items = (_recording(clip, relocate) for clip in {clip.path: clip for clip in clips}.values())
+        entries = (_recording(clip, relocate) for clip in {clip.path: clip for clip in clips}.values())
     elif kind == "supervisions":
-        items = (_supervision(clip, role, clip.start / clip.sample_rate) for clip in clips)
+        entries = (_supervision(clip, role, clip.start / clip.sample_rate) for clip in clips)
     else:
-        items = _cuts(clips, role, relocate)
+        entries = _cuts(clips, role, relocate)
     # Lhotse's own writer puts the time in the gzip header.
     with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as packed:
-        packed.writelines(json.dumps(item.to_dict()).encode() + b"\n" for item in items)
+        packed.writelines(json.dumps(entry.to_dict()).encode() + b"\n" for entry in entries)
 
 
 def _recording(clip: Clip, relocate: Relocate, suffix: str = "") -> Recording:

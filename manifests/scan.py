@@ -104,26 +104,26 @@ def _scan_file(settings: ProbeSettings, job: tuple[SourceFile, str | None]) -> t
     key = digest(versions, astuple(settings), contents, file.part and astuple(file.part))
     if key == cached_key:
         return stamps, None
-    found, audio = probe_file(file, settings)
+    outcome, audio = probe_file(file, settings)
     if audio is None:
-        return stamps, ScanEntry(key, found, b"")
+        return stamps, ScanEntry(key, outcome, b"")
     role, rate = settings.role, settings.sample_rate
     fingerprint = fingerprints.fingerprint(audio, rate, role == "rir") if settings.takes_fingerprint else b""
     voiceprint = voiceprints.voiceprint(audio, rate) if role in ("speech", "pairs") else b""
-    return stamps, ScanEntry(key, found, fingerprint, voiceprint)
+    return stamps, ScanEntry(key, outcome, fingerprint, voiceprint)
 
 
-def _reason_for(file: SourceFile, found: str) -> str:
+def _reason_for(file: SourceFile, reason: str) -> str:
     """Any file may hold audio. One that neither does nor was meant to, by its name or by a listing, is no loss."""
     is_meant = file.part or file.pair or has_audio_suffix(file.location)
-    if found == "unknown_format":
+    if reason == "unknown_format":
         return "unreadable" if is_meant else "not_audio"
-    return "not_audio" if found in ("empty", "lfs_pointer") and not is_meant else found
+    return "not_audio" if reason in ("empty", "lfs_pointer") and not is_meant else reason
 
 
-def _clip_of(source: str, file: SourceFile, found: Probe, stamps: Sequence[Stamp], sample_rate: int) -> Clip:
+def _clip_of(source: str, file: SourceFile, probed: Probe, stamps: Sequence[Stamp], sample_rate: int) -> Clip:
     def contents(stamp: Stamp, channel: int) -> str:
-        return digest(stamp.sha256, channel, found.start, found.num_samples) if file.part else stamp.sha256
+        return digest(stamp.sha256, channel, probed.start, probed.num_samples) if file.part else stamp.sha256
 
     clip = Clip(
         source=source,
@@ -131,25 +131,25 @@ def _clip_of(source: str, file: SourceFile, found: Probe, stamps: Sequence[Stamp
         segment=0,
         group=file.group,
         location=file.location,
-        sha256=contents(stamps[0], found.info.channel),
-        channel=found.info.channel,
+        sha256=contents(stamps[0], probed.info.channel),
+        channel=probed.info.channel,
         sample_rate=sample_rate,
-        start=found.start,
-        num_samples=found.num_samples,
+        start=probed.start,
+        num_samples=probed.num_samples,
         language=file.language,
         text=file.text,
-        silences=found.silences,
-        rt60_s=found.rt60_s,
+        silences=probed.silences,
+        rt60_s=probed.rt60_s,
         part=file.part.id if file.part else None,
         pair=file.pair,
         train_only=file.train_only,
-        cuts=found.cuts,
-        info=found.info,
+        cuts=probed.cuts,
+        info=probed.info,
         stamp=stamps[0],
-        measured=found.measured,
+        measured=probed.measured,
         columns=file.columns,
     )
-    if not (file.pair and file.pair.clean and (info := found.reference_info)):
+    if not (file.pair and file.pair.clean and (info := probed.reference_info)):
         return clip
     sha256 = contents(stamps[1], info.channel)
     reference = replace(clip, location=file.pair.clean, sha256=sha256, channel=info.channel, info=info, stamp=stamps[1])
@@ -167,8 +167,8 @@ def _check_losses(source: BaseSource, num_kept: int, skipped: dict[str, list[str
     losses = {reason: paths for reason, paths in skipped.items() if reason not in NOT_LOSSES}
     num_lost = sum(map(len, losses.values()))
     if not num_kept:
-        found = _describe(skipped) or " Its folder holds no audio file: check its `path`."
-        raise UserError(f"Source {source.name} has no usable audio.{found}")
+        details = _describe(skipped) or " Its folder holds no audio file: check its `path`."
+        raise UserError(f"Source {source.name} has no usable audio.{details}")
     num_files = num_kept + num_lost + len(skipped.get("too_short", ()))
     if num_lost / num_files > source.max_skipped_share:
         raise UserError(

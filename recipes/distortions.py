@@ -97,7 +97,9 @@ class Distortions(Selection):
 
     def record_bytes(self, seconds: float) -> float:
         """The mean for an input of this length."""
-        return sum(keys.probability * keys.record_bytes(seconds) for own in self.chosen.values() for keys in own)
+        return sum(
+            keys.probability * keys.record_bytes(seconds) for entries in self.chosen.values() for keys in entries
+        )
 
 
 @cache
@@ -108,10 +110,10 @@ def _section_of(kinds: tuple[str, ...]) -> type[BaseModel]:
 
 
 def _keys_of(kind: str) -> Any:
-    found = DISTORTIONS.find(kind)
-    if not (isinstance(keys := found.Keys, type) and issubclass(keys, DistortionKeys)):
+    distortion = DISTORTIONS.find(kind)
+    if not (isinstance(keys := distortion.Keys, type) and issubclass(keys, DistortionKeys)):
         raise UserError(f"The Keys of the distortion {kind} must be a subclass of {__name__}.DistortionKeys.")
-    if found.takes_list:
+    if distortion.takes_list:
         return Annotated[tuple[keys, ...], Field(max_length=MOST_LISTED)]  # type: ignore[valid-type]
     return Annotated[keys, BeforeValidator(_refuse_bare_kind)]
 

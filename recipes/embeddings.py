@@ -87,20 +87,20 @@ class EncoderChoice(Section):
 
     @model_validator(mode="after")
     def _check_options(self) -> Self:
-        own = OWN_ENCODERS.get(self.encoder)
+        builtin = OWN_ENCODERS.get(self.encoder)
         asked = {speedup: f"speedups: {speedup}" for speedup in map(str, self.speedups or ())}
         asked |= {"fp8": "precision: fp8"} if self.precision == "fp8" else {}
         asked |= {"layer": "layer"} if self.layer is not None else {}
         for option, key in asked.items():
-            if own is None or option not in own.offers:
+            if builtin is None or option not in builtin.offers:
                 others = " and ".join(name for name, other in OWN_ENCODERS.items() if option in other.offers)
                 raise ValueError(f"{key} is for {others}, not {self.encoder}. Leave it out.")
-        if own:
+        if builtin:
             if self.settings:
                 raise ValueError(f"settings is for an encoder of your own, not {self.encoder}. Leave it out.")
-            if fault := self.fault_of_output(own.gives_frames):
+            if fault := self.fault_of_output(builtin.gives_frames):
                 raise ValueError(fault)
-            object.__setattr__(self, "model", self.model or own.default_model)
+            object.__setattr__(self, "model", self.model or builtin.default_model)
         return self
 
 
@@ -139,7 +139,7 @@ class Embeddings(Section):
                 raise ValueError(f"{name!r} cannot be a name. Use 1 to 24 of a-z, 0-9 and _, led by a letter.")
             if re.fullmatch(TAKEN_NAMES, name):
                 raise ValueError(f"samples have their own use for the name {name}. Choose another.")
-        return {name: own for name, own in given.items() if own is not None or name in cls.model_fields}
+        return {name: choice for name, choice in given.items() if choice is not None or name in cls.model_fields}
 
     @property
     def chosen(self) -> dict[str, EncoderChoice]:

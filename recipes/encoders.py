@@ -60,9 +60,11 @@ OWN_ENCODERS = {
     "ecapa": OwnEncoder("ecapa:Ecapa", "speechbrain/spkrec-ecapa-voxceleb", Footprint(192, 83_000_000), 83_000_000),
 }
 ENCODERS = Registry(
-    "encoder", f"{_PACKAGE}.base:Encoder", {name: f"{_PACKAGE}.{own.where}" for name, own in OWN_ENCODERS.items()}
+    "encoder",
+    f"{_PACKAGE}.base:Encoder",
+    {name: f"{_PACKAGE}.{encoder.where}" for name, encoder in OWN_ENCODERS.items()},
 )
 
 
 def encoder_names(gives_frames: bool) -> list[str]:
-    return [name for name, own in OWN_ENCODERS.items() if own.gives_frames == gives_frames]
+    return [name for name, encoder in OWN_ENCODERS.items() if encoder.gives_frames == gives_frames]

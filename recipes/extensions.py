@@ -23,8 +23,8 @@ def is_outside(name: str) -> bool:
 def class_names(settings: Any) -> Iterator[str]:
     """Every key and value, at any depth, that has the form `module:Class`."""
     if isinstance(settings, dict | list):
-        for each in [*settings, *settings.values()] if isinstance(settings, dict) else settings:
-            yield from class_names(each)
+        for child in [*settings, *settings.values()] if isinstance(settings, dict) else settings:
+            yield from class_names(child)
     elif isinstance(settings, str) and is_outside(settings):
         yield settings
 
@@ -47,17 +47,17 @@ class Registry:
         if name in self.ours:
             return _import(self.ours[name])
         try:
-            found = _import(self.check(name))
+            imported = _import(self.check(name))
         except Exception as error:  # Someone else's module can fail in any way.
             cause = f"{type(error).__name__}: {error}" if is_outside(name) else f"it {error}"
             fix = " Install its package wherever noisemill runs." * isinstance(error, ImportError)
             raise UserError(f"Cannot load the {self.noun} {name}: {cause.rstrip('.')}.{fix}") from error
-        if not (isinstance(found, type) and issubclass(found, _import(self.base))):
+        if not (isinstance(imported, type) and issubclass(imported, _import(self.base))):
             raise UserError(f"The {self.noun} {name} must be a subclass of {self.base.replace(':', '.')}.")
-        if isabstract(found):
-            lacking = ", ".join(sorted(vars(found)["__abstractmethods__"]))
+        if isabstract(imported):
+            lacking = ", ".join(sorted(vars(imported)["__abstractmethods__"]))
             raise UserError(f"The {self.noun} {name} must define {lacking}.")
-        return found
+        return imported
 
     def find_trusted(self, name: str, named_again: Collection[str], how: str) -> Any:
         """For a name that a file holds. `how` says how the caller names a class again."""

@@ -57,12 +57,12 @@ def values_of(distribution: Distribution) -> tuple[float, ...]:
     return distribution.choices if isinstance(distribution, Choices) else distribution
 
 
-def value_at(distribution: Distribution, unit: float, digits: int = 2) -> float:
+def value_at(distribution: Distribution, draw: float, digits: int = 2) -> float:
     """What a uniform draw from 0 up to 1 stands for."""
     if isinstance(distribution, Choices):
-        return distribution.choices[int(unit * len(distribution.choices))]
+        return distribution.choices[int(draw * len(distribution.choices))]
     low, high = distribution
-    return round(low + unit * (high - low), digits)
+    return round(low + draw * (high - low), digits)
 
 
 def within(lowest: float, highest: float) -> AfterValidator:

@@ -55,7 +55,7 @@ def matching(table: "pa.Table", condition: str, where: str) -> list[bool]:
     import duckdb
 
     # SQL keeps the word for itself.
-    sql = QUOTED_OR_GROUP.sub(lambda found: found[1] or '"group"', condition)
+    sql = QUOTED_OR_GROUP.sub(lambda match: match[1] or '"group"', condition)
     try:
         with _connection() as connection:
             for node in _nodes(_parse(connection, sql)):

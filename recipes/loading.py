@@ -44,7 +44,9 @@ def _anchored(document: Document, folder: Path) -> Document:
     """With its root and its models absolute. What has the wrong type is left for the schema to explain."""
     if isinstance(root := document.get("root"), str):
         document["root"] = _under(folder, root)
-    embeddings, splits = (own if isinstance(own := document.get(key), dict) else {} for key in ("embeddings", "splits"))
+    embeddings, splits = (
+        section if isinstance(section := document.get(key), dict) else {} for key in ("embeddings", "splits")
+    )
     for choice in (*embeddings.values(), splits.get("voices")):
         if isinstance(choice, dict) and isinstance(model := choice.get("model"), str):
             choice["model"] = locate_model(model, folder)

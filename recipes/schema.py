@@ -246,7 +246,7 @@ class Recipe(Section):
     def _check_bandwidths(self) -> None:
         for key, mix in {
             "mix": self.mix,
-            **{f"splits.mix.{name}": own for name, own in self.splits.mix.items()},
+            **{f"splits.mix.{name}": split_mix for name, split_mix in self.splits.mix.items()},
         }.items():
             limit = getattr(mix.distortions, "band_limit", None)
             if limit and limit.probability and min(values_of(limit.bandwidth_hz)) >= self.sample_rate / 2:

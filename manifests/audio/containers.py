@@ -224,12 +224,12 @@ def mpeg_links(file: Window) -> list[Link]:
 def _next_mpeg_frames(file: Window, position: int) -> int:
     """Where three frames follow each other, or the file's end."""
     while (position := _after_id3(file, position)) < file.size:
-        found = re.search(rb"\xff[\xe2-\xff]|ID3[\2-\4]\0", file.at(position, 1024))
-        if not found:
+        sync = re.search(rb"\xff[\xe2-\xff]|ID3[\2-\4]\0", file.at(position, 1024))
+        if not sync:
             position += 1020
             continue
-        end = position = position + found.start()
-        if found[0].startswith(b"ID3") and position + 10 <= file.size:
+        end = position = position + sync.start()
+        if sync[0].startswith(b"ID3") and position + 10 <= file.size:
             continue
         for _ in range(3):
             end += (size := _mpeg_frame_bytes(file.at(end, 3)))
@@ -257,8 +257,8 @@ def _mpeg_frame_bytes(header: bytes) -> int:
 
 def _stated_mpeg_frames(frame: bytes) -> int | None:
     """None for a frame of audio, and 0 for a header that gives no count."""
-    if found := re.match(rb"(?s).{6}\0{7,32}(?:(?:Xing|Info)\0\0\0(.)|VBRI.{10})(.{4})", frame):
-        return int.from_bytes(found[2], "big") if found[1] is None or found[1][0] & 1 else 0
+    if header := re.match(rb"(?s).{6}\0{7,32}(?:(?:Xing|Info)\0\0\0(.)|VBRI.{10})(.{4})", frame):
+        return int.from_bytes(header[2], "big") if header[1] is None or header[1][0] & 1 else 0
     return None
 
 
@@ -282,9 +282,9 @@ def _matroska_end(file: Window, position: int) -> int:
 
 
 def _asf_end(file: Window, start: int) -> int:
-    found = file.at(start, SEARCH_BYTES).find(ASF_FILE_PROPERTIES)
-    is_live = found < 0 or _number(file, start + found + 88, 1) & 1
-    return start + (0 if is_live else _number(file, start + found + 40, 8, "little"))
+    offset = file.at(start, SEARCH_BYTES).find(ASF_FILE_PROPERTIES)
+    is_live = offset < 0 or _number(file, start + offset + 88, 1) & 1
+    return start + (0 if is_live else _number(file, start + offset + 40, 8, "little"))
 
 
 def _wave64_end(file: Window, start: int) -> int:

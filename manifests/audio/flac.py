@@ -72,5 +72,5 @@ def _decode(header: FlacHeader, data: bytes) -> np.ndarray:
         kind, width = SAMPLE_TYPES[frames[0].format.name], header.num_channels
     except (LookupError, av.FFmpegError) as error:
         raise ValueError(f"its FLAC does not decode: {error}") from None
-    pieces = [np.frombuffer(cast(memoryview, own.planes[0]), kind, own.samples * width) for own in frames]
+    pieces = [np.frombuffer(cast(memoryview, frame.planes[0]), kind, frame.samples * width) for frame in frames]
     return as_float(pieces).reshape(-1, width)

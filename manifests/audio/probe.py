@@ -21,7 +21,7 @@ SILENT_PEAK_TO_PEAK = 2e-4
 SILENT_POWER = 1e-9
 # How far a manifest's rounded times may pass the file's end, and a pair's two lengths may differ.
 PART_SLACK_SECONDS, PAIR_SLACK_SECONDS = 0.05, 0.001
-# A long noise may hold a voice for a moment only, so it is heard in stretches of about this length.
+# A long noise may hold a voice for a moment only, so it is measured in stretches of about this length.
 NOISE_STRETCH_SECONDS = 5
 
 Measured = tuple[tuple[Span, Measures], ...]
@@ -72,14 +72,16 @@ def _measure(
         return ()
     if settings.role == "noise":
         stretches = np.array_split(audio, max(round(len(audio) / rate / NOISE_STRETCH_SECONDS), 1))
-        return ((whole, max((measure(stretch, rate) for stretch in stretches), key=lambda own: own.speech_share)),)
-    spans = sorted({span for own in cuts for span in own}) or [whole]
+        return (
+            (whole, max((measure(stretch, rate) for stretch in stretches), key=lambda measures: measures.speech_share)),
+        )
+    spans = sorted({span for cut in cuts for span in cut}) or [whole]
     return tuple(((start, end), _measure_speech(audio[start:end], settings)) for start, end in spans)
 
 
 def _measure_speech(audio: np.ndarray, settings: ProbeSettings) -> Measures:
     scores = dnsmos_scores(audio, settings.sample_rate) if settings.takes_dnsmos else {}
-    return measure(audio, settings.sample_rate)._replace(**{name: round(own, 2) for name, own in scores.items()})
+    return measure(audio, settings.sample_rate)._replace(**{name: round(score, 2) for name, score in scores.items()})
 
 
 def _probe(file: SourceFile, settings: ProbeSettings) -> tuple[Probe, np.ndarray]:
@@ -143,8 +145,8 @@ def _read(
         if part is None:
             audio, info = read_whole(location, sample_rate, channel, is_speech)
         else:
-            own = part if channel is None else replace(part, channel=channel)
-            audio, info = _read_part(location, own, sample_rate, is_speech)
+            channel_part = part if channel is None else replace(part, channel=channel)
+            audio, info = _read_part(location, channel_part, sample_rate, is_speech)
     except DecodeError as error:
         raise _Unusable(error.reason) from None
     if not len(audio):

@@ -115,12 +115,12 @@ def _outline(location: str) -> AudioInfo:
     """A file's length and landmarks. A table can name a thousand parts of one file, so the answer is kept."""
     try:
         status = os.stat(location)
-        found = _kept_outline(location, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        outline = _kept_outline(location, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     except OSError:  # An address, or a file that the reader will report.
-        found = _kept_outline.__wrapped__(location)
-    if isinstance(found, DecodeError):
-        raise DecodeError(found.reason, found.message)
-    return found
+        outline = _kept_outline.__wrapped__(location)
+    if isinstance(outline, DecodeError):
+        raise DecodeError(outline.reason, outline.message)
+    return outline
 
 
 @lru_cache(maxsize=4096)

@@ -75,19 +75,19 @@ def clips_to_compare(speech: Iterable[Clip], most: int) -> dict[str, list[Clip]]
     for clip in speech:
         if clean := clip.reference if clip.pair else clip:
             clips[clip.group][clean.sha256] = clean
-    return {group: [own[sha256] for sha256 in sorted(own)[:most]] for group, own in sorted(clips.items())}
+    return {group: [by_hash[sha256] for sha256 in sorted(by_hash)[:most]] for group, by_hash in sorted(clips.items())}
 
 
 def find_ties(voices: Mapping[str, Voice], method: str, space: VoiceSpace | None = None) -> Ties:
     """`space` is by default fitted on these voices."""
     names = sorted(name for name, voice in voices.items() if len(voice.seconds))
-    heard, is_cautious = [voices[name] for name in names], len(names) < FEWEST_TO_JUDGE
+    compared, is_cautious = [voices[name] for name in names], len(names) < FEWEST_TO_JUDGE
     scores: dict[tuple[int, int], float] = {}
     if len(names) > 2:
-        space = space or VoiceSpace.fit(heard)
-        places = space.places(heard)
+        space = space or VoiceSpace.fit(compared)
+        places = space.places(compared)
         if is_cautious:
-            scores = _beyond_doubt(places, np.array([voice.seconds.sum() for voice in heard]))
+            scores = _beyond_doubt(places, np.array([voice.seconds.sum() for voice in compared]))
         else:
             scores = _standing_out(_normalise(places @ space.between))
     ties = (Tie((names[first], names[second]), round(float(score), 2)) for (first, second), score in scores.items())

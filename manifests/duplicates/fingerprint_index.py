@@ -44,12 +44,12 @@ def match_peaks(fingerprints: Sequence[bytes], groups: np.ndarray) -> list[Match
     ends = np.cumsum([len(fingerprint) // PEAK.itemsize for fingerprint in fingerprints])
     best = np.zeros((0, 5), np.int64)  # Two fingerprints, a peak of each, and the count of shared peaks.
     for hashes, anchors in _hash_triples(peaks):
-        found = [best]
+        candidates = [best]
         owners = np.searchsorted(ends, anchors, side="right")
         for pairs in _collisions(hashes, groups[owners]):
             shared = _count_shared_peaks(peaks, anchors[pairs])
-            found.append(np.column_stack([owners[pairs], anchors[pairs], shared])[shared >= FEWEST_SHARED_PEAKS])
-        best = np.concatenate(found)
+            candidates.append(np.column_stack([owners[pairs], anchors[pairs], shared])[shared >= FEWEST_SHARED_PEAKS])
+        best = np.concatenate(candidates)
         best = best[np.argsort(-best[:, 4], kind="stable")]
         best = best[np.sort(np.unique(best[:, 0] * len(ends) + best[:, 1], return_index=True)[1])]
 

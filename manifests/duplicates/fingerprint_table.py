@@ -34,7 +34,7 @@ def prints_of(clips: Iterable[Clip], scans: ScanCache) -> list[Print]:
 
 def write_prints(prints: Sequence[Print], file: IO[bytes]) -> None:
     schema = SCHEMA.with_metadata({"version": str(VERSION), "sha256": _checksum(prints)})
-    table = pa.table([[own[column] for own in prints] for column in range(len(SCHEMA))], schema)
+    table = pa.table([[row[column] for row in prints] for column in range(len(SCHEMA))], schema)
     pq.write_table(table, file, use_dictionary=["group"], write_statistics=False)
 
 
@@ -54,11 +54,11 @@ def read_prints(file: IO[bytes]) -> list[Print]:
 
 def find_shared(known: Sequence[Print], others: Sequence[Print], is_rir: bool) -> Iterator[tuple[Print, Print]]:
     """Pairs of a known recording and another that is a copy of it, in whole or in part."""
-    known, others = ([own for own in side if own.fingerprint] for side in (known, others))
+    known, others = ([row for row in side if row.fingerprint] for side in (known, others))
     if not (known and others):
         return
     prints = [*known, *others]
-    fingerprints, sides = [own.fingerprint for own in prints], np.repeat([0, 1], [len(known), len(others)])
+    fingerprints, sides = [row.fingerprint for row in prints], np.repeat([0, 1], [len(known), len(others)])
     if is_rir:
         pairs = match_ripples(fingerprints, sides)
     else:

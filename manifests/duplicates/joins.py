@@ -73,22 +73,22 @@ def find_joins(clips: Clips, scans: ScanCache, recipe: Recipe, map_items: Mapper
 
     joins = [Join(link, "declared") for groups in recipe.splits.same for link in pairwise(groups)]
     speech = [clip.reference or clip for clip in clips["speaker"]]
-    for is_rir, own in ((False, [*speech, *clips["noise"]]), (True, list(clips["room"]))):
-        compared = list(own)
+    for is_rir, recordings in ((False, [*speech, *clips["noise"]]), (True, list(clips["room"]))):
+        compared = list(recordings)
         if not is_rir and "speaker" not in recipe.splits.disjoint:
             # Speech is then split by recording, so copies within one speaker matter too.
             compared[: len(speech)] = [replace(clip, group=clip.name) for clip in speech]
-        originals = _find_originals(own)
+        originals = _find_originals(recordings)
         links = {(first, copy) for copy, first in originals.items() if compared[first].group != compared[copy].group}
         if recipe.splits.find_copies:
-            fingerprints = [scans[clip.name].fingerprint for clip in own]
+            fingerprints = [scans[clip.name].fingerprint for clip in recordings]
             links.update(find_copies(compared, fingerprints, is_rir, map_items, originals))
-        found: dict[frozenset[str], Join] = {}
+        by_groups: dict[frozenset[str], Join] = {}
         for first, second in sorted(links):
-            a, b = own[first], own[second]
+            a, b = recordings[first], recordings[second]
             join = Join((a.group, b.group), "identical" if a.sha256 == b.sha256 else "copy", (a.name, b.name))
-            found.setdefault(frozenset((compared[first].group, compared[second].group)), join)
-        joins += found.values()
+            by_groups.setdefault(frozenset((compared[first].group, compared[second].group)), join)
+        joins += by_groups.values()
     return joins
 
 

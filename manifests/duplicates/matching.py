@@ -60,14 +60,14 @@ class Matching(NamedTuple):
 
 def match(old: Sequence[Recording], new: Sequence[Recording]) -> Matching:
     links: list[Link] = []
-    old_left, new_left = ([own for own in side if own.name] for side in (old, new))
+    old_left, new_left = ([recording for recording in side if recording.name] for side in (old, new))
     # Each step sees only what is still unknown. Copies within one side were joined when it was split.
     for step in (_by_bytes, _by_fingerprint, _by_path):
         if old_left and new_left:
-            links += (found := list(step(old_left, new_left)))
-            old_found, new_found = {id(link.old) for link in found}, {id(link.new) for link in found}
-            old_left = [own for own in old_left if id(own) not in old_found]
-            new_left = [own for own in new_left if id(own) not in new_found]
+            links += (step_links := list(step(old_left, new_left)))
+            old_linked, new_linked = {id(link.old) for link in step_links}, {id(link.new) for link in step_links}
+            old_left = [recording for recording in old_left if id(recording) not in old_linked]
+            new_left = [recording for recording in new_left if id(recording) not in new_linked]
     return Matching(links, _match_groups(old, new, links))
 
 
@@ -75,52 +75,58 @@ def _by_bytes(old: Sequence[Recording], new: Sequence[Recording]) -> Iterator[Li
     """A link to each of a thousand identical files would be a million, so one stands for all those of its splits."""
     firsts: dict[str, Recording] = {}
     repeated: dict[str, dict[tuple[str, ...], dict[str, Recording]]] = {}  # By hash, splits and stem.
-    for own in old:
-        if (first := firsts.setdefault(own.sha256, own)) is not own:
-            by_splits = repeated.setdefault(own.sha256, {first.splits: {first.stem: first}})
-            by_splits.setdefault(own.splits, {})[own.stem] = own
-    for own in new:
-        if own.sha256 in repeated:
-            for by_stem in repeated[own.sha256].values():
-                yield Link(by_stem.get(own.stem) or next(iter(by_stem.values())), own, "bytes")
-        elif known := firsts.get(own.sha256):
-            yield Link(known, own, "bytes")
+    for recording in old:
+        if (first := firsts.setdefault(recording.sha256, recording)) is not recording:
+            by_splits = repeated.setdefault(recording.sha256, {first.splits: {first.stem: first}})
+            by_splits.setdefault(recording.splits, {})[recording.stem] = recording
+    for recording in new:
+        if recording.sha256 in repeated:
+            for by_stem in repeated[recording.sha256].values():
+                yield Link(by_stem.get(recording.stem) or next(iter(by_stem.values())), recording, "bytes")
+        elif known := firsts.get(recording.sha256):
+            yield Link(known, recording, "bytes")
 
 
 def _by_fingerprint(old: Sequence[Recording], new: Sequence[Recording]) -> Iterator[Link]:
     alike: dict[int, list[Recording]] = defaultdict(list)
     for is_rir in (False, True):
         known, others = (
-            [Print(str(n), own.group, own.fingerprint) for n, own in enumerate(side) if (own.kind == "room") == is_rir]
+            [
+                Print(str(n), recording.group, recording.fingerprint)
+                for n, recording in enumerate(side)
+                if (recording.kind == "room") == is_rir
+            ]
             for side in (old, new)
         )
         for original, copy in find_shared(known, others, is_rir):
             alike[int(copy.name)].append(old[int(original.name)])
     for number, originals in sorted(alike.items()):
         # Peaks also match files that share only a background, which their own build found to be different.
-        own = new[number]
-        for known_one in [each for each in originals if each.stem == own.stem] or originals:
-            yield Link(known_one, own, "fingerprint")
+        recording = new[number]
+        for original in [original for original in originals if original.stem == recording.stem] or originals:
+            yield Link(original, recording, "fingerprint")
 
 
 def _by_path(old: Sequence[Recording], new: Sequence[Recording]) -> Iterator[Link]:
     """For what has no fingerprint, and for simulated audio, which changes with the name of its source."""
 
-    def place(own: Recording) -> tuple[str, str, str]:
-        return own.kind, own.group.partition(":")[2], own.stem
+    def place(recording: Recording) -> tuple[str, str, str]:
+        return recording.kind, recording.group.partition(":")[2], recording.stem
 
-    by_name = {own.name: own for own in old}
+    by_name = {recording.name: recording for recording in old}
     by_place: dict[tuple[str, str, str], dict[str, Recording]] = defaultdict(dict)
-    for own in old:
-        by_place[place(own)][own.source] = own
-    votes = Counter((source, own.source) for own in new for source in by_place.get(place(own), ()))
+    for recording in old:
+        by_place[place(recording)][recording.source] = recording
+    votes = Counter((source, recording.source) for recording in new for source in by_place.get(place(recording), ()))
     was_called: dict[str, str] = {}
     for before, now in sorted(votes, key=lambda pair: (pair[0] != pair[1], -votes[pair], pair)):
         if now not in was_called and before not in was_called.values():
             was_called[now] = before
-    for own in new:
-        if known := by_name.get(own.name) or by_place.get(place(own), {}).get(was_called.get(own.source, "")):
-            yield Link(known, own, "path")
+    for recording in new:
+        if known := by_name.get(recording.name) or by_place.get(place(recording), {}).get(
+            was_called.get(recording.source, "")
+        ):
+            yield Link(known, recording, "path")
 
 
 def _match_groups(old: Sequence[Recording], new: Sequence[Recording], links: Sequence[Link]) -> list[GroupMatch]:
@@ -133,23 +139,23 @@ def _match_groups(old: Sequence[Recording], new: Sequence[Recording], links: Seq
     namesakes = defaultdict(list)
     for known in old_splits:
         namesakes[plain_spelling(known[1])].append(known)
-    sizes = Counter(own[:2] for own in new)
+    sizes = Counter(recording[:2] for recording in new)
     matches = []
     for group, splits in new_splits.items():
         proofs, guesses = proved.get(group, {}), guessed.get(group, {})
         # A group that is mostly known by its audio may only have taken over a name, as when speakers are renumbered.
-        is_known = 2 * len({id(link.new) for own in proofs.values() for link in own}) > sizes[group]
+        is_known = 2 * len({id(link.new) for proof in proofs.values() for link in proof}) > sizes[group]
         named = [known for known in namesakes.get(plain_spelling(group[1]), ()) if not is_known or known in guesses]
-        found: dict[Group, list[Link]] = {known: [] for known in named}
-        for known, own in (found | proofs or guesses).items():
-            by: Evidence = own[0].by if own else "name"
-            files = (own[0].old.name, own[0].new.name) if own else ()
+        by_name: dict[Group, list[Link]] = {known: [] for known in named}
+        for known, evidence in (by_name | proofs or guesses).items():
+            by: Evidence = evidence[0].by if evidence else "name"
+            files = (evidence[0].old.name, evidence[0].new.name) if evidence else ()
             matches.append(GroupMatch(group[0], known[1], group[1], old_splits[known], splits, by, files, known[0]))
-    return sorted(matches, key=lambda own: (own.kind, own.new, get_args(Evidence).index(own.by), own.old))
+    return sorted(matches, key=lambda pair: (pair.kind, pair.new, get_args(Evidence).index(pair.by), pair.old))
 
 
 def splits_of(recordings: Sequence[Recording]) -> dict[Group, tuple[str, ...]]:
     splits: dict[Group, set[str]] = defaultdict(set)
-    for kind, group, own in {own[:3] for own in recordings}:
-        splits[kind, group].update(own)
+    for kind, group, names in {recording[:3] for recording in recordings}:
+        splits[kind, group].update(names)
     return {group: tuple(sorted(splits[group])) for group in sorted(splits)}

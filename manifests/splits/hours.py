@@ -33,8 +33,8 @@ def cap_hours(held: Held, recipe: Recipe, earlier_keys: Collection[str]) -> dict
     for cap in caps:
         chosen, seconds = Counter[int](), 0.0
         for split, clip in _in_order_of_choice(_covered(cap, held), recipe.seed, earlier_keys):
-            if seconds + (own_s := duration_s(split, clip, chosen[id(clip)])) <= 3600 * cap.hours:
-                seconds += own_s
+            if seconds + (copy_s := duration_s(split, clip, chosen[id(clip)])) <= 3600 * cap.hours:
+                seconds += copy_s
                 chosen[id(clip)] += 1
         for _, clips in _lists(cap, held):
             counts = [chosen[id(clip)] if cap.source in (None, clip.source) else clip.copies for clip in clips]
@@ -85,12 +85,12 @@ def _in_order_of_choice(
         (
             bool(earlier_keys) and sample_key(entries[number][1], copy) not in earlier_keys,
             copy,
-            place / len(own),
-            lot,
+            place / len(draws),
+            draw,
             number,
         )
-        for own in by_group.values()
-        for place, (lot, number) in enumerate(sorted(own))
+        for draws in by_group.values()
+        for place, (draw, number) in enumerate(sorted(draws))
         for copy in range(entries[number][1].copies)
     )
     return [entries[rank[-1]] for rank in ranks]

@@ -37,18 +37,18 @@ class Lineage:
         # Another fold is meant to have other splits.
         self._is_other_fold = bool(folds and recipe.splits.folds and folds != recipe.splits.folds)
         self._links, self._matches = match(known, list(_recordings(clips, scans)))
-        official = {own[:2] for own in known if own.is_official}
-        self._tested = {own.new for own in self._matches if (own.old_kind, own.old) in official}
+        official = {recording[:2] for recording in known if recording.is_official}
+        self._tested = {pair.new for pair in self._matches if (pair.old_kind, pair.old) in official}
         self._homes = list(dict.fromkeys(self._find_homes(official)))
 
     def _find_homes(self, official: Collection[Group]) -> Iterator[Home]:
-        for own in self._matches:
+        for pair in self._matches:
             # A noise or a room that the splits shared is at home in any of them.
-            was_shared = own.old_kind != "speaker" and len(own.old_splits) > 1
-            goes_by_recording = own.kind == "speaker" and self._shares_speakers
-            if not (was_shared or goes_by_recording or (own.old_kind, own.old) in official):
-                renamed = (own.old, own.files) if own.old != own.new else ("", ())
-                yield from (Home(own.kind, own.new, split, *renamed) for split in own.old_splits)
+            was_shared = pair.old_kind != "speaker" and len(pair.old_splits) > 1
+            goes_by_recording = pair.kind == "speaker" and self._shares_speakers
+            if not (was_shared or goes_by_recording or (pair.old_kind, pair.old) in official):
+                renamed = (pair.old, pair.files) if pair.old != pair.new else ("", ())
+                yield from (Home(pair.kind, pair.new, split, *renamed) for split in pair.old_splits)
         for old, new, _ in self._links if self._shares_speakers else ():
             if new.kind == "speaker" and len(old.splits) == 1 and not old.is_official:
                 was_called = old.group if old.group != new.group else ""
@@ -82,12 +82,12 @@ class Lineage:
             and len(new.fingerprint) >= WHOLE_COPY_SHARE * len(old.fingerprint)
         }
         heirs: dict[Group, GroupMatch] = {}
-        for own in self._matches:
-            if (own.kind, own.new) in places and (own.old == own.new or (own.old_kind, own.old) not in heirs):
-                heirs[own.old_kind, own.old] = own
+        for pair in self._matches:
+            if (pair.kind, pair.new) in places and (pair.old == pair.new or (pair.old_kind, pair.old) not in heirs):
+                heirs[pair.old_kind, pair.old] = pair
         moved = {move[:2] for move in self.moves(splits)}
-        taken = {plain_spelling(group) for split in splits for own in split.groups.values() for group in own}
-        is_taken = {group: plain_spelling(group) in taken for group in {own.group for own in self._known}}
+        taken = {plain_spelling(group) for split in splits for groups in split.groups.values() for group in groups}
+        is_taken = {group: plain_spelling(group) in taken for group in {recording.group for recording in self._known}}
 
         absent = []
         for old in self._known:
@@ -108,8 +108,8 @@ class Lineage:
 
 
 def _recordings(clips: Clips, scans: ScanCache) -> Iterator[Recording]:
-    for kind, own in clips.items():
-        for clip in own:
+    for kind, kind_clips in clips.items():
+        for clip in kind_clips:
             yield Recording(kind, clip.group, (), False, name := clip.name, clip.sha256, scans[name].fingerprint)
     noises = {group for clip in clips["speaker"] if clip.pair for group in clip.pair.noise_groups}
     yield from (Recording("noise", group) for group in sorted(noises - {clip.group for clip in clips["noise"]}))

@@ -43,7 +43,7 @@ def pinned_groups(
 
 def _matches(pin: Pin, key: str, clips: Clips, known: Collection[str]) -> set[str]:
     if isinstance(pin, Where):
-        every = [clip for own in clips.values() for clip in own]
+        every = [clip for kind_clips in clips.values() for clip in kind_clips]
         met = matching_clips(every, pin.where, key)
         if not (groups := {clip.group for clip, is_met in zip(every, met, strict=True) if is_met}):
             raise UserError(f"{key}: no usable file meets {pin}. Correct it, or remove the pin.")
@@ -57,6 +57,8 @@ def _matches(pin: Pin, key: str, clips: Clips, known: Collection[str]) -> set[st
 
 
 def _unknown(key: str, what: str, name: str, known: Collection[str]) -> UserError:
-    same_id = sorted(other for other in known if (own := other.partition(":")[2]) == name or fnmatchcase(own, name))
+    same_id = sorted(
+        other for other in known if (group_id := other.partition(":")[2]) == name or fnmatchcase(group_id, name)
+    )
     close = same_id or difflib.get_close_matches(name, sorted(known), n=1, cutoff=0)
     return UserError(f"{key}: no usable file {what}. Groups are written namespace:id; the closest is {close[0]}.")

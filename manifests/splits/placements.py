@@ -90,7 +90,7 @@ def settle_earlier(
     released = {(unit(home.group), home.split) for home in earlier.homes if home.group in pinned}
     homes = [home for home in earlier.homes if (unit(home.group), home.split) not in released]
     homes = [home for home in homes if home.recording or home.kind in splits.disjoint]
-    usable = {name for own in clips.values() for clip in own for name in (clip.name, *groups_of(clip))}
+    usable = {name for kind_clips in clips.values() for clip in kind_clips for name in (clip.name, *groups_of(clip))}
     binding = [home for home in homes if (home.recording or home.group) in usable]
     _check_splits_remain(binding, splits.names)
 

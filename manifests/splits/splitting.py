@@ -36,7 +36,7 @@ class Split:
 
     @property
     def groups(self) -> dict[GroupKind, list[str]]:
-        speakers, noises, rooms = ({clip.group for clips in own for clip in clips} for own in self.units.values())
+        speakers, noises, rooms = ({clip.group for clips in lists for clip in clips} for lists in self.units.values())
         noises.update(group for clip in self.segments if clip.pair for group in clip.pair.noise_groups)
         return {"speaker": sorted(speakers), "noise": sorted(noises), "room": sorted(rooms)}
 
@@ -71,7 +71,7 @@ def make_splits(
     known = {*reserved, *emptied, *_groups(clips)}
     check_same(recipe, known)
     test_sets = _test_sets(clips["speaker"], recipe, unit)
-    tested = {*earlier.tested, *(group for split in test_sets for own in split.groups.values() for group in own)}
+    tested = {*earlier.tested, *(group for split in test_sets for groups in split.groups.values() for group in groups)}
     usable, left_out = _usable(clips, tested, reserved, unit)
     official = {unit(group): group for group in sorted({*tested, *reserved}, reverse=True)}
     barred = {group for group in known - _groups(usable) if unit(group) in official} if official else set()
@@ -93,7 +93,7 @@ def make_splits(
 
 
 def _groups(clips: Clips) -> set[str]:
-    return {group for own in clips.values() for clip in own for group in groups_of(clip)}
+    return {group for kind_clips in clips.values() for clip in kind_clips for group in groups_of(clip)}
 
 
 def _mixed_splits(
@@ -120,13 +120,13 @@ def _mixed_splits(
         fractions = {name: fraction / rest for name, fraction in fractions.items()}
     recordings = settle_earlier(usable, recipe, earlier, pinned, placements) | tested_recordings
     causes = {tie: list(map(placements.cause_of, tie.groups)) for tie in ties}
-    placed = {tie: ", and ".join(filter(None, own)) for tie, own in causes.items()}
+    placed = {tie: ", and ".join(filter(None, tie_causes)) for tie, tie_causes in causes.items()}
 
     dealer = Dealer(recipe, usable, placements, fractions, kept)
     held: Held = {kind: _deal_kind(kind, dealer, recordings) for kind in KINDS}
     reasons = {
-        tie: refused.get(tie) or (placed[tie] if all(own) else dealer.refused.get(tie) or placed[tie] or UPSETS)
-        for tie, own in causes.items()
+        tie: refused.get(tie) or (placed[tie] if all(tie_causes) else dealer.refused.get(tie) or placed[tie] or UPSETS)
+        for tie, tie_causes in causes.items()
     }
     too_short, trimmed = _cut_speech(held["speaker"], recipe)
     hours = cap_hours(held, recipe, earlier.keys)
@@ -153,8 +153,8 @@ def _cut_speech(speech: dict[str, list[Clip]], recipe: Recipe) -> tuple[list[str
         limits, copies = limits_of(name, recipe), recipe.mix_of(name).copies
         speech[name] = segments = []
         for clip in files:
-            if own := clip.segments(limits):
-                segments += [segment.with_copies(1 if clip.pair else copies) for segment in own]
+            if clip_segments := clip.segments(limits):
+                segments += [segment.with_copies(1 if clip.pair else copies) for segment in clip_segments]
                 trimmed += clip.num_samples - (clip.num_dropped(limits) if clip.dropped else 0)
             else:
                 too_short.append(clip.name)
@@ -179,10 +179,10 @@ def _with_ties(splitting: Splitting, ties: Sequence[Tie], held_out: Collection[s
             parted[tie] = OFFICIAL
     splits = []
     for split in splitting.splits:
-        own = [tie for tie in ties if all(split.name in homes[group] for group in tie.groups)]
+        inside = [tie for tie in ties if all(split.name in homes[group] for group in tie.groups)]
         has_negatives = needs_other_voices(split.name, recipe) and not split.is_test_set
-        undone = dict.fromkeys(ties_that_leave_no_negative(split.speakers, own) if has_negatives else (), NEGATIVES)
-        splits.append(replace(split, ties=tuple(tie for tie in own if tie not in undone)))
+        undone = dict.fromkeys(ties_that_leave_no_negative(split.speakers, inside) if has_negatives else (), NEGATIVES)
+        splits.append(replace(split, ties=tuple(tie for tie in inside if tie not in undone)))
         parted |= undone
     return replace(splitting, splits=splits, parted={tie: parted[tie] for tie in ties if tie in parted})
 

@@ -60,13 +60,16 @@ class Dealer:
             return untied
 
         def deal_chains(chains: Chains) -> dict[str, str]:
-            chained = [own._replace(cards=self._shuffled(_merged(list(own.cards.items()), chains))) for own in strata]
+            chained = [
+                stratum._replace(cards=self._shuffled(_merged(list(stratum.cards.items()), chains)))
+                for stratum in strata
+            ]
             return self._deal_strata(kind, chained, chains.settled, must_suffice=False)
 
         needs = {name: self._need(kind, name) for name in self.fractions}
-        placed = {own: name for own, name in settled.items() if own in cards}
+        placed = {unit: name for unit, name in settled.items() if unit in cards}
         tier = Tier(cards, placed, self.fractions, needs, links)
-        tied, self.refused = tier.deal({own: untied[own] for own in cards}, deal_chains)
+        tied, self.refused = tier.deal({unit: untied[unit] for unit in cards}, deal_chains)
         return untied | tied
 
     def _split(self, name: str) -> str:
@@ -77,13 +80,13 @@ class Dealer:
 
     def _strata(self, kind: GroupKind, members: Members) -> list[Stratum]:
         """A source with hours by split is dealt on its own, so that each split that it names gets some of it."""
-        own_splits = {source.name: source.hours for source in self.recipe.sources if isinstance(source.hours, dict)}
+        hours_by_split = {source.name: source.hours for source in self.recipe.sources if isinstance(source.hours, dict)}
         units: dict[str, dict[str, list[Clip]]] = defaultdict(lambda: defaultdict(list))
         for unit, clip in members:
-            units[clip.source if clip.source in own_splits else ""][unit].append(clip)
+            units[clip.source if clip.source in hours_by_split else ""][unit].append(clip)
         strata = []
         for source in sorted(units):
-            if names := [name for name in self.fractions if not source or self._split(name) in own_splits[source]]:
+            if names := [name for name in self.fractions if not source or self._split(name) in hours_by_split[source]]:
                 strata.append(Stratum(source, self._cards(kind, units[source], names), names))
         return strata
 
@@ -114,7 +117,7 @@ class Dealer:
             settled = {unit: split_of[unit] for unit in cards if unit in split_of}
             needs = {}
             for name in names:
-                is_last = all(name not in own.splits for own in strata[number:])
+                is_last = all(name not in later.splits for later in strata[number:])
                 needs[name] = max(self._need(kind, name) - len(groups[name]) if is_last else 0, 1 if source else 0)
             lacking = {name: max(needs[name] - list(settled.values()).count(name), 0) for name in names}
             wanted = len(settled) + sum(lacking.values())
@@ -132,7 +135,7 @@ class Dealer:
         return split_of
 
     def _too_few(
-        self, kind: GroupKind, source: str, needs: Mapping[str, int], wanted: int, found: int, is_pinned: bool
+        self, kind: GroupKind, source: str, needs: Mapping[str, int], wanted: int, available: int, is_pinned: bool
     ) -> str:
         need = max(needs.values())
         why = f", so that samples have {'negatives' if self.recipe.groups.negatives else 'babble'}" if need > 1 else ""
@@ -151,9 +154,9 @@ class Dealer:
         return (
             f"The {takers} need {wanted} {kind} groups: {need} each{why}"
             f"{', counting splits.pin, and training pairs, which share a split' if is_pinned else ''}. "
-            f"{f'Source {source} has' if source else 'The sources have'} {found}{among}"
+            f"{f'Source {source} has' if source else 'The sources have'} {available}{among}"
             f"{', once groups that hold the same recording are joined' if self.placements.joins else ''}. "
-            f"Add {wanted - found} more, {fewer}, or {other_fix[kind]}."
+            f"Add {wanted - available} more, {fewer}, or {other_fix[kind]}."
         )
 
 
@@ -186,6 +189,6 @@ def _merged(cards: Sequence[tuple[str, Card]], chains: Chains) -> dict[str, Card
     for unit, card in cards:
         by_chain[chains(unit)].append(card)
     return {
-        chain: Card(sum(card.weight for card in own), chain, {name for card in own for name in card.fits})
-        for chain, own in by_chain.items()
+        chain: Card(sum(card.weight for card in members), chain, {name for card in members for name in card.fits})
+        for chain, members in by_chain.items()
     }

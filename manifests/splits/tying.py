@@ -93,11 +93,11 @@ class Tier:
             fits = {frozenset(self.cards[unit].fits) for unit in free}
             split, length = chains.settled.get(first), len(chains.units(first)) + len(chains.units(second))
             if split is None and len(fits) > 1:  # The dealer might choose a split that cannot use them all.
-                split = next((name for name in self.shares if all(name in own for own in fits)), "")
+                split = next((name for name in self.shares if all(name in splits for splits in fits)), "")
             weight = sum(self.cards[unit].weight for unit in free)
             if not free:
                 chains.refused[tie] = "a stronger tie holds one of them in another split"
-            elif split is not None and not all(split in own for own in fits):
+            elif split is not None and not all(split in splits for splits in fits):
                 chains.refused[tie] = NO_COMMON_SPLIT
             elif length > self.longest:
                 chains.refused[tie] = TOO_LONG
@@ -141,17 +141,17 @@ def tied_speakers(speakers: Sequence[Sequence[Clip]], ties: Sequence[Tie]) -> di
     for tie in ties:
         first, second = map(places.get, tie.groups)
         if first is not None and second is not None and first != second:
-            for own, other in ((first, second), (second, first)):
-                tied.setdefault(own, {}).setdefault(other, []).append(tie)
+            for speaker, other in ((first, second), (second, first)):
+                tied.setdefault(speaker, {}).setdefault(other, []).append(tie)
     return tied
 
 
 def ties_that_leave_no_negative(speakers: Sequence[Sequence[Clip]], ties: Sequence[Tie]) -> list[Tie]:
     """The weakest link of each speaker who is tied to all the others."""
     tied, undone = tied_speakers(speakers, ties), []
-    for own, others in tied.items():
+    for speaker, others in tied.items():
         if len(others) == len(speakers) - 1:
             other, weakest = others.popitem()
-            del tied[other][own]
+            del tied[other][speaker]
             undone += weakest
     return undone

@@ -47,7 +47,9 @@ def gender(written: str | None) -> str | None:
 def converter(values: Iterable[Value]) -> Callable[[Value], Value]:
     """To the narrowest type that holds all of a column's values. Text keeps each as it was written."""
     kinds = {type(_meaning(value)) for value in values} - {type(None)}
-    kind: Any = next((own for own in (bool, int) if kinds == {own}), float if kinds and kinds <= {int, float} else str)
+    kind: Any = next(
+        (exact for exact in (bool, int) if kinds == {exact}), float if kinds and kinds <= {int, float} else str
+    )
 
     def convert(value: Value) -> Value:
         if kind is not str:

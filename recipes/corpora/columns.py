@@ -68,8 +68,10 @@ class Headings:
         return bool(heading) and heading not in self._ignored
 
     def used(self, present: Collection[str]) -> dict[Column, str]:
-        found = {column: [name for name in own if name in present] for column, own in self.choices.items()}
-        return {column: names[0] for column, names in found.items() if names}
+        candidates = {
+            column: [name for name in headings if name in present] for column, headings in self.choices.items()
+        }
+        return {column: names[0] for column, names in candidates.items() if names}
 
     def further(self, present: Collection[str], role: Role) -> list[str]:
         """Those that mean nothing to a source of this role, and so travel with its samples."""

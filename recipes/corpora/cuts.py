@@ -82,7 +82,11 @@ class CutSource(ListedSource):
         for cut in self._cuts():
             place = f"entry {cut.id}"
             # Times are in seconds, and every file is resampled anyway.
-            if others := [one.get("name") for one in cut.recording.transforms or () if one.get("name") != "Resample"]:
+            if others := [
+                transform.get("name")
+                for transform in cut.recording.transforms or ()
+                if transform.get("name") != "Resample"
+            ]:
                 raise self._error(
                     place,
                     f"its recording has the transform {others[0]}, which is not applied here. "
@@ -98,8 +102,8 @@ class CutSource(ListedSource):
         # Where speech is marked, what is not marked is no speech.
         if self.role != "speech" or not sightings:
             yield from unsupervised
-        for own in sightings.values():
-            yield from _each_once(own)
+        for repeats in sightings.values():
+            yield from _each_once(repeats)
 
     def _entry(self, root: str, cut: Cut, supervision: Supervision | None, place: str) -> Entry:
         # A supervision is timed from its cut's start, and may reach beyond the cut.
@@ -110,7 +114,7 @@ class CutSource(ListedSource):
         channels = _as_list(cut.channel)
         if supervision and len(channels) > 1:
             channels = [channel for channel in _as_list(supervision.channel) if channel in channels]
-        source = next((one for one in cut.recording.sources if channels and channels[0] in one.channels), None)
+        source = next((source for source in cut.recording.sources if channels and channels[0] in source.channels), None)
         if source is None:
             raise self._error(place, "its recording lacks the channel that it names. Correct the manifest")
         if source.type != "file" or not isinstance(source.source, str):
@@ -165,7 +169,9 @@ def _is_complete(supervision: Supervision, cut: Cut) -> bool:
 def _each_once(sightings: list[_Sighting]) -> list[Entry]:
     """`trim_to_supervisions` repeats a supervision, whole or in part, in the cut of each one that it overlaps."""
     whole: list[_Sighting] = []
-    for sighting in sorted((own for own in sightings if own.is_complete), key=lambda own: own.start_s):
+    for sighting in sorted(
+        (sighting for sighting in sightings if sighting.is_complete), key=lambda sighting: sighting.start_s
+    ):
         if not whole or sighting.start_s - whole[-1].start_s > TIME_TOLERANCE_S:
             whole.append(sighting)
     return [sighting.entry for sighting in whole or sightings]

@@ -81,5 +81,5 @@ def _speaker(stem: str) -> str:
 
 
 def _pairing_key(file: AudioFile, folder: str) -> tuple[str, ...]:
-    found = PAIRING.fullmatch(file.stem)
-    return (file.path.rpartition(folder)[0], *found.groups("")) if found else ()
+    match = PAIRING.fullmatch(file.stem)
+    return (file.path.rpartition(folder)[0], *match.groups("")) if match else ()

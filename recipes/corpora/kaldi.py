@@ -79,12 +79,14 @@ class KaldiSource(ListedSource):
         speakers = self._table("utt2spk") if self._has("utt2spk") else {}
         tables: dict[str, dict[str, str]] = {}
         for name in sorted(set(os.listdir(self.path)) - DERIVED):
-            found = re.fullmatch(r"(utt|spk)2(\w+)", name)
-            if found and column_name(found[2]) not in map(column_name, self.ignore_columns) and self._has(name):
+            match = re.fullmatch(r"(utt|spk)2(\w+)", name)
+            if match and column_name(match[2]) not in map(column_name, self.ignore_columns) and self._has(name):
                 values = {key: line.value for key, line in self._table(name).items()}
-                if found[1] == "spk":
-                    values = {own: values[line.value] for own, line in speakers.items() if line.value in values}
-                tables.setdefault(column_name(found[2]), {}).update(values)
+                if match[1] == "spk":
+                    values = {
+                        utterance: values[line.value] for utterance, line in speakers.items() if line.value in values
+                    }
+                tables.setdefault(column_name(match[2]), {}).update(values)
         return tables
 
     def _locations(self, root: str, name: str) -> dict[str, Line]:

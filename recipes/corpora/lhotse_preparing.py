@@ -121,7 +121,9 @@ def arguments_for(name: str, function: Callable[..., Any], folder: Path, options
         return path
 
     paths = {
-        key: located(key, own) for key, own in options.items() if own and "Path" in str(parameters[key].annotation)
+        key: located(key, value)
+        for key, value in options.items()
+        if value and "Path" in str(parameters[key].annotation)
     }
     return {**options, **paths, **{key: value for key, value in ours.items() if key in parameters}}
 
@@ -136,7 +138,7 @@ def recordings_in(result: Any) -> Iterator[dict[str, Any]]:
     # Further sets, such as DIHARD's `uem`, mark no speech.
     marks = [result["supervisions"]] if isinstance(result, Mapping) and "supervisions" in result else values
     supervisions = defaultdict(list)
-    for supervision in (one for own in marks if isinstance(own, SupervisionSet) for one in own):
+    for supervision in (segment for manifest in marks if isinstance(manifest, SupervisionSet) for segment in manifest):
         said = {
             key: getattr(supervision, key) for key in ("id", "recording_id", "channel", "text", "language", "speaker")
         }
@@ -144,7 +146,9 @@ def recordings_in(result: Any) -> Iterator[dict[str, Any]]:
         supervisions[supervision.recording_id].append(said | times)
     for value in values:
         if isinstance(value, RecordingSet):
-            yield from ({"recording": one.to_dict(), "supervisions": supervisions[one.id]} for one in value)
+            yield from (
+                {"recording": recording.to_dict(), "supervisions": supervisions[recording.id]} for recording in value
+            )
         else:
             yield from recordings_in(value)
 

@@ -42,9 +42,9 @@ class ListedSource(NamedSource):
     def listing(self, workspace: Workspace) -> Listing:
         self.check()
         listing, root = Listing(), self._beside(self.audio_root)
-        found = list(self._entries(root))
-        entries = [entry for entry in found if isinstance(entry, Entry)]
-        listing.skipped = [skip for skip in found if isinstance(skip, Skip)]
+        listed = list(self._entries(root))
+        entries = [entry for entry in listed if isinstance(entry, Entry)]
+        listing.skipped = [skip for skip in listed if isinstance(skip, Skip)]
         if not entries:
             raise UserError(f"Source {self.name}: {self.path} lists no {self.role} audio. Check its `path`.")
         locations = [entry.file.location for entry in entries]

@@ -96,8 +96,8 @@ class PublicSource(StoredSource):
             self._list(subset, listing)
             if len(listing.files) == num_files:
                 others = [skip.path for skip in listing.skipped[num_skipped:] if skip.reason == "unexpected_name"]
-                found = f"holds names such as {others[0]}, which are not the corpus's" if others else "holds no audio"
-                raise self._wrong_folder(f"{subset.location} {found}")
+                problem = f"holds names such as {others[0]}, which are not the corpus's" if others else "holds no audio"
+                raise self._wrong_folder(f"{subset.location} {problem}")
             # Other microphones and channels, files of another role, and references that nothing pairs with.
             files, named = listing.files[num_files:], {skip.path for skip in listing.skipped[num_skipped:]}
             used = {file.location for file in files} | {file.pair.clean for file in files if file.pair}
@@ -127,11 +127,13 @@ class PublicSource(StoredSource):
                     f"again or, to go without that archive, delete {marker}."
                 )
         patterns = {*landmarks.values(), *self.catalogue.patterns}
-        found = find_landmarks(self.path, patterns, self.catalogue.ignored_folders)
+        paths = find_landmarks(self.path, patterns, self.catalogue.ignored_folders)
         located = []
         for name, subset in chosen.items():
-            if locations := found[landmarks[name]]:
-                companions = tuple(self._only(found[one]) if found[one] else None for one in subset.companions)
+            if locations := paths[landmarks[name]]:
+                companions = tuple(
+                    self._only(paths[pattern]) if paths[pattern] else None for pattern in subset.companions
+                )
                 located.append(Located(name, self._only(locations), companions))
             elif self.subsets:
                 raise self._wrong_folder(f"{self.path} does not hold the subset {name}")

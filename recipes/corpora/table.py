@@ -38,7 +38,7 @@ class TableSource(ListedSource):
                 self._check_headings(shape, headings, place, is_first=not known)
                 known[shape] = headings.used(shape), headings.further(shape, self.role)
             used, further = known[shape]
-            if wrong := [own for own in used.values() if isinstance(cells[own], Compound) and own not in further]:
+            if wrong := [name for name in used.values() if isinstance(cells[name], Compound) and name not in further]:
                 raise self._error(place, f"{wrong[0]} should be text or a number")
             row: Row = {column: str(cells[heading]) for column, heading in used.items()}
             file = self._file(root, row, place, spellings)

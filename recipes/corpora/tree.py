@@ -87,7 +87,7 @@ def find_landmarks(root: str, patterns: Collection[str], ignored: str | None = N
 
     Folders that match are not searched further, nor are those whose name matches `ignored`.
     """
-    found: dict[str, list[str]] = {pattern: [] for pattern in patterns}
+    paths: dict[str, list[str]] = {pattern: [] for pattern in patterns}
     endings = {pattern: re.compile(f"/(?:{pattern})$") for pattern in patterns}
     matched: set[str] = set()
     searched_depths: dict[tuple[str, str], int] = {}
@@ -99,7 +99,7 @@ def find_landmarks(root: str, patterns: Collection[str], ignored: str | None = N
         if matching and not _is_wrapper(path):
             matched.add(real)
             for pattern in matching:
-                found[pattern].append(path)
+                paths[pattern].append(path)
             return
         # Once by each name, which a pattern may include, however many links lead there.
         key = real, os.path.basename(path)
@@ -118,7 +118,7 @@ def find_landmarks(root: str, patterns: Collection[str], ignored: str | None = N
                         visit(entry.path, depth + 1)
 
     visit(root, 0)
-    return found
+    return paths
 
 
 def _is_wrapper(path: str) -> bool:

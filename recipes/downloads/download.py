@@ -97,10 +97,17 @@ def run_download(download: Download, progress: Progress, mirror: str | None, kee
 def check_found(downloads: Sequence[Download]) -> None:
     """That every subset is now where a build will look for it."""
     faults = [
-        f"The archives did not unpack as expected: {', '.join(lost)} cannot be found in {each.folder}. What they held "
-        f"is kept there. {each.catalogue.title} should look like this:\n    " + "\n    ".join(each.catalogue.layout)
-        for each in downloads
-        if (lost := [name for name in _absent(each.catalogue, each.folder, each.subsets) if name not in each.by_hand])
+        f"The archives did not unpack as expected: {', '.join(lost)} cannot be found in {download.folder}. "
+        f"What they held is kept there. {download.catalogue.title} should look like this:\n    "
+        + "\n    ".join(download.catalogue.layout)
+        for download in downloads
+        if (
+            lost := [
+                name
+                for name in _absent(download.catalogue, download.folder, download.subsets)
+                if name not in download.by_hand
+            ]
+        )
     ]
     if by_hand := [download.corpus for download in downloads if download.by_hand]:
         faults.append(f"Still to be fetched by hand, as described above: {', '.join(by_hand)}.")
@@ -144,8 +151,8 @@ def _plan(corpus: str, folder: Path, subsets: tuple[str, ...]) -> Download:
 
 
 def _absent(catalogue: Catalogue, folder: Path, subsets: Sequence[str]) -> list[str]:
-    found = find_landmarks(str(folder), catalogue.patterns, catalogue.ignored_folders)
-    return [name for name in subsets if not all(found[pattern] for pattern in catalogue.subsets[name].patterns)]
+    paths = find_landmarks(str(folder), catalogue.patterns, catalogue.ignored_folders)
+    return [name for name in subsets if not all(paths[pattern] for pattern in catalogue.subsets[name].patterns)]
 
 
 def _done_marker(archive: Archive, folder: Path) -> Path:
@@ -205,6 +212,6 @@ def _check_sum(archive: Archive, path: Path) -> None:
     if archive.checksum:
         algorithm, _, expected = archive.checksum.partition(":")
         with path.open("rb") as file:
-            found = hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False)).hexdigest()
-        if found != expected:
-            raise Damaged(f"{archive.name} has the {algorithm} sum {found}, and should have {expected}.")
+            actual = hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False)).hexdigest()
+        if actual != expected:
+            raise Damaged(f"{archive.name} has the {algorithm} sum {actual}, and should have {expected}.")

@@ -23,7 +23,7 @@ def saved(tmp_path, monkeypatch):
 def test_keys_merge_and_lists_replace(saved):
     path = saved("mine.yaml", extends="universal", sources=SOURCES, mix={"reverb_probability": 0})
     recipe = load_recipe(path, ["seed=3"])
-    assert [own.name for own in recipe.sources] == ["speech", "noise"]
+    assert [source.name for source in recipe.sources] == ["speech", "noise"]
     assert (recipe.seed, recipe.sample_rate, recipe.mix.target, recipe.mix.reverb_probability) == (3, 24000, "early", 0)
 
 

@@ -39,7 +39,7 @@ def test_defaults(path):
     }
     assert recipe["splits"]["fractions"] == {"train": 0.8, "valid": 0.1, "test": 0.1}
     assert recipe["groups"] == {"positives": 2, "negatives": 8}
-    chosen = {kind: {key: own[key] for key in ("encoder", "model")} for kind, own in recipe["embeddings"].items()}
+    chosen = {kind: {key: choice[key] for key in ("encoder", "model")} for kind, choice in recipe["embeddings"].items()}
     assert chosen == {
         "semantic": {"encoder": "qwen2-audio", "model": "Qwen/Qwen2-Audio-7B"},
         "speaker": {"encoder": "campplus", "model": "funasr/campplus"},

@@ -66,7 +66,10 @@ class Miniature:
             for speaker in conditions:
                 self.pair(*(f"voicebank/{kind}_{part}_wav/{speaker}_001.wav" for kind in ("noisy", "clean")), 48000)
                 self.text(f"voicebank/{part}_txt/{speaker}_001.txt", "Please call Stella.")
-            self.text(f"voicebank/log_{part}.txt", *(f"{speaker}_001 {own}" for speaker, own in conditions.items()))
+            self.text(
+                f"voicebank/log_{part}.txt",
+                *(f"{speaker}_001 {condition}" for speaker, condition in conditions.items()),
+            )
 
     def dns(self):
         for reader in ("06709", "07860", "10232", "03315", "05433", "00814", "06692", "08318"):
@@ -191,7 +194,7 @@ def test_mini(ship):
 @pytest.mark.slow
 def test_voicebank(ship):
     _, samples, _ = ship("voicebank", LIGHT_SPEAKER)
-    assert {split: field(own, "speaker") for split, own in samples.items()} == {
+    assert {split: field(split_samples, "speaker") for split, split_samples in samples.items()} == {
         "train": {"vctk:p227", "vctk:p228"},
         "valid": {"vctk:p226", "vctk:p287"},
         "voicebank-test": {"vctk:p232", "vctk:p257"},
@@ -277,18 +280,19 @@ def test_universal(ship):
     _, samples, _ = ship("universal", "mix.copies=10")
     assert samples.keys() == {"train", "valid", "test"}
     described = [sample["json"] for sample in itertools.chain(*samples.values())]
-    kinds = {distortion["kind"] for own in described for distortion in own["distortions"]}
+    kinds = {distortion["kind"] for sample in described for distortion in sample["distortions"]}
     assert kinds == {"wind", "equalisation", "clipping", "band_limit", "codec", "packet_loss"}
-    assert {len(own["distortions"]) for own in described} == {0, 1, 2, 3}
-    assert {len(own["noises"]) for own in described} == {0, 1, 2, 3}
-    assert {own["split"] for own in described if "speed" in own or "mixture" in own} == {"train"}
-    assert any("babble" in own for own in described)
+    assert {len(sample["distortions"]) for sample in described} == {0, 1, 2, 3}
+    assert {len(sample["noises"]) for sample in described} == {0, 1, 2, 3}
+    assert {sample["split"] for sample in described if "speed" in sample or "mixture" in sample} == {"train"}
+    assert any("babble" in sample for sample in described)
 
 
 def test_download_takes_the_miniature_for_the_real_thing(root):
     assert set(PUBLIC_CORPORA) == {folder.name for folder in root.iterdir()}
     assert not any(
-        each.archives or each.by_hand for each in plan_downloads(["mini", "voicebank", "hfmse", "universal"], root)
+        download.archives or download.by_hand
+        for download in plan_downloads(["mini", "voicebank", "hfmse", "universal"], root)
     )
 
 
@@ -301,8 +305,10 @@ def test_slr28_repeats_slr26_once_and_its_noise_stays_with_its_room(ship):
     dataset, samples, _ = ship("mini", NO_ENCODERS, sources, rooms, "mix.reverb_probability=1")
     assert description_of(dataset)["skipped"]["duplicate"]["count"] == 3
     for split, room in (("test", "largeroom1"), ("valid", "smallroom1")):
-        heard = {(sample["json"]["rir"]["group"], sample["json"]["noises"][0]["group"]) for sample in samples[split]}
-        assert heard == {(f"slr28:rvb-{room}",) * 2}
+        rooms_and_noises = {
+            (sample["json"]["rir"]["group"], sample["json"]["noises"][0]["group"]) for sample in samples[split]
+        }
+        assert rooms_and_noises == {(f"slr28:rvb-{room}",) * 2}
 
 
 def test_the_real_pairs_come_out_paired(ship, real_audio):
@@ -311,7 +317,10 @@ def test_the_real_pairs_come_out_paired(ship, real_audio):
         "{name: dns, role: pairs, corpus: dns2020}]"
     )
     _, samples, _ = ship("mini", NO_ENCODERS, sources, f"root={real_audio}")
-    assert {split: len(own) for split, own in samples.items()} == {"voicebank-test": 10, "dns2020-no-reverb": 2}
+    assert {split: len(split_samples) for split, split_samples in samples.items()} == {
+        "voicebank-test": 10,
+        "dns2020-no-reverb": 2,
+    }
     for sample in itertools.chain(*samples.values()):
         noisy, clean, path = sample["noisy"], sample["clean"], sample["json"]["speech"]["path"]
         given, rate = soundfile.read(next(real_audio.rglob(path)))

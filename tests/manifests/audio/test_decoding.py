@@ -181,7 +181,7 @@ def test_a_span_decodes_little_of_a_long_file(saved, monkeypatch, name):
     info, decoded = read_whole(path, RATE)[1], []
     frames = Stream._frames
     monkeypatch.setattr(
-        Stream, "_frames", lambda *given: (decoded.append(own.samples) or own for own in frames(*given))
+        Stream, "_frames", lambda *given: (decoded.append(frame.samples) or frame for frame in frames(*given))
     )
     assert len(read_span(path, 0, 28 * RATE, RATE, RATE, info.landmarks)) == RATE
     assert 0 < sum(decoded) < 7 * info.sample_rate

@@ -17,11 +17,11 @@ def people(count, twice=0, pieces=6, seed=0):
     rng = np.random.default_rng(seed)
     centres, content = rng.normal(size=(count, 96)), rng.normal(size=(4, 96))
 
-    def heard(person):
+    def voice_of(person):
         strays = 2 * rng.normal(size=(pieces, 4)) @ content + 0.5 * rng.normal(size=(pieces, 96))
         return Voice(np.full(pieces, 4.0), centres[person] + strays)
 
-    return {f"{side}:{n:03d}": heard(n) for side, own in (("a", count), ("b", twice)) for n in range(own)}
+    return {f"{side}:{n:03d}": voice_of(n) for side, size in (("a", count), ("b", twice)) for n in range(size)}
 
 
 def pairs(voices):
@@ -59,7 +59,7 @@ def test_a_voice_that_is_like_many_has_few_ties():
 def test_among_few_only_what_is_beyond_doubt_is_tied(seed):
     voices = people(7, 1, pieces=20, seed=seed)
     assert find_ties(voices, "").is_cautious and pairs(voices) == twins(1)
-    brief = {name: Voice(own.seconds / 10, own.vectors) for name, own in voices.items()}
+    brief = {name: Voice(voice.seconds / 10, voice.vectors) for name, voice in voices.items()}
     assert not pairs(brief)
 
 

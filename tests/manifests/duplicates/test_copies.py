@@ -78,14 +78,14 @@ def room(seed, tail_gain):
     return impulses({100: 0.9, 130: 0.2}, 4200) + np.pad(tail_gain * tail / np.linalg.norm(tail), (200, 0))
 
 
-@pytest.mark.parametrize(("kind", "is_rir", "each"), [("speech", False, 1), ("noise", False, 2), ("rir", True, 4)])
+@pytest.mark.parametrize(("kind", "is_rir", "copies"), [("speech", False, 1), ("noise", False, 2), ("rir", True, 4)])
 @pytest.mark.slow
-def test_copies_planted_in_real_audio_are_joined_and_nothing_else(real_audio, tmp_path, kind, is_rir, each):
+def test_copies_planted_in_real_audio_are_joined_and_nothing_else(real_audio, tmp_path, kind, is_rir, copies):
     paths = [path for path in sorted(real_audio.glob(f"{kind}/*/*")) if path.suffix != ".txt"]
     originals = [scan(path, path.parent.name, is_rir) for path in paths]
     rng = np.random.default_rng(2718)
     planted, origins = [], {clip.group: clip.group for clip, _ in originals}
-    for number, (clip, _) in enumerate(originals * each):
+    for number, (clip, _) in enumerate(originals * copies):
         planted.append(scan(plant(clip, tmp_path / f"{number}.wav", rng, is_rir), f"copy-{number}", is_rir))
         origins[f"copy-{number}"] = clip.group
     scanned = originals + planted
@@ -148,7 +148,7 @@ def test_identical_bytes_are_joined_once_at_any_length_but_other_parts_of_the_fi
     clip, print_ = scan(write(tmp_path / "a.wav", impulses({5: 0.5}, 1600)), "a", is_rir)
     part = replace(clip, path="b", group="b", start=1600, sha256="of the file and the place")
     clips = [clip, replace(clip, path="a2"), part, replace(clip, path="c", group="c")]
-    scans = {own.name: ScanEntry("", "", b"" if own is part else print_) for own in clips}
+    scans = {clip.name: ScanEntry("", "", b"" if clip is part else print_) for clip in clips}
     by_kind = {"speaker": [], "noise": [], "room": [], "room" if is_rir else "noise": clips}
     joins = find_joins(by_kind, scans, support.made_up_recipe(), support.map_here)
     assert joins == [Join(("a", "c"), "identical", ("s/a.wav", "s/c"))]

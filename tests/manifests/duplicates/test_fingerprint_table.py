@@ -20,7 +20,7 @@ def test_copies_are_found_and_nothing_else():
         return np.tile(np.pad(hiss(0.02), (0, 2752)), 20) + 1e-4 * hiss(3.84, seed)
 
     recordings = [*(voice(4, seed) for seed in range(20)), *(hiss(4, seed) for seed in range(10)), ticking(1)]
-    known = [print_of(*own) for own in enumerate(recordings)]
+    known = [print_of(*numbered) for numbered in enumerate(recordings)]
     others = [
         print_of(3, soxr.resample(-0.3 * recordings[3], RATE, 8000), 8000),
         print_of(25, recordings[25][7777:40000]),

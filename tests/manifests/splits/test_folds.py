@@ -19,7 +19,9 @@ def fold_recipe(count, test, splits=None, **keys):
 
 
 def homes(result):
-    pairs = [((kind, g), split.name) for split in result.splits for kind, own in split.groups.items() for g in own]
+    pairs = [
+        ((kind, g), split.name) for split in result.splits for kind, groups in split.groups.items() for g in groups
+    ]
     assert len(dict(pairs)) == len(pairs)
     return dict(pairs)
 
@@ -29,7 +31,7 @@ def times_tested(results):
 
 
 def every_group(clips):
-    return {(kind, clip.group) for kind, own in clips.items() for clip in own}
+    return {(kind, clip.group) for kind, kind_clips in clips.items() for clip in kind_clips}
 
 
 @pytest.mark.parametrize("seed", range(15))
@@ -60,7 +62,7 @@ def test_folds_are_even_and_the_other_splits_divide_the_rest():
     for test in range(5):
         splits = make_splits(clips, fold_recipe(5, test, {"fractions": {"train": 0.75, "valid": 0.25}})).splits
         seconds = [sum(clip.duration_s for clip in split.segments) for split in splits]
-        assert [own / sum(seconds) for own in seconds] == pytest.approx([0.6, 0.2, 0.2], abs=0.01)
+        assert [split_s / sum(seconds) for split_s in seconds] == pytest.approx([0.6, 0.2, 0.2], abs=0.01)
         assert len(splits[2].rooms) in (2, 3)
 
 
@@ -74,7 +76,7 @@ def test_what_is_pinned_or_only_trains_stays_put_and_no_tie_keeps_another_from_i
     fixed = {("speaker", f"speaker:{n}"): name for n, name in enumerate(["valid", "train", "train"])}
     assert all(fixed.items() <= homes(result).items() for result in results)
     assert times_tested(results) == Counter(every_group(clips) - fixed.keys())
-    assert any("of splits.pin, and speaker:5 is in test" in why for own in results for why in own.parted.values())
+    assert any("of splits.pin, and speaker:5 is in test" in why for result in results for why in result.parted.values())
 
 
 def test_shared_speakers_are_folded_by_recording():

@@ -40,7 +40,7 @@ def hours(split, of=None):
 
 def two_sources(first, second, **keys):
     clips = made_up_clips(60, 6, 6)
-    clips["speaker"] = [replace(own, source="b" if own.group.endswith("0") else "a") for own in clips["speaker"]]
+    clips["speaker"] = [replace(clip, source="b" if clip.group.endswith("0") else "a") for clip in clips["speaker"]]
     sources = [source("a", "speech", **first), source("b", "speech", **second), source("noise"), source("rir")]
     return clips, made_up_recipe(sources=sources, **keys)
 
@@ -48,15 +48,17 @@ def two_sources(first, second, **keys):
 @pytest.mark.parametrize("seed", range(20))
 def test_joined_groups_share_a_split_and_are_never_each_others_negatives(seed):
     rng, clips, recipe = np.random.default_rng(seed), made_up_clips(30, 20, 20, seed), made_up_recipe(seed=seed)
-    groups = sorted({clip.group for own in clips.values() for clip in own})
+    groups = sorted({clip.group for kind_clips in clips.values() for clip in kind_clips})
     joins = [copy_of(*map(str, rng.choice(groups, 2, replace=False))) for _ in range(12)]
     splits = split_up(clips, recipe, joins)
     found = homes(splits)
-    assert found.keys() == set(groups) and all(len(own) == 1 for own in found.values())
+    assert found.keys() == set(groups) and all(len(names) == 1 for names in found.values())
     assert all(found[join.groups[0]] == found[join.groups[1]] for join in joins)
     planner = SplitPlanner(splits[0], recipe)
     drawn = {
-        frozenset((own.speech.group, n.speaker)) for own in planner.plan(planner.shards()[0]) for n in own.negatives
+        frozenset((sample.speech.group, n.speaker))
+        for sample in planner.plan(planner.shards()[0])
+        for n in sample.negatives
     }
     assert not drawn & {frozenset(join.groups) for join in joins}
 
@@ -77,11 +79,11 @@ def test_pins_that_conflict_with_a_join_name_every_file_between_them():
 def test_noise_recorded_in_a_room_stays_with_it(disjoint):
     clips = made_up_clips(9, 12, 9)
     clips["noise"] = [
-        replace(own, group=f"room:{own.group[-1]}") if own.group < "noise:5" else own for own in clips["noise"]
+        replace(clip, group=f"room:{clip.group[-1]}") if clip.group < "noise:5" else clip for clip in clips["noise"]
     ]
     assert all(
-        len(own) == 1
-        for group, own in homes(split_up(clips, made_up_recipe(splits={"disjoint": disjoint}))).items()
+        len(names) == 1
+        for group, names in homes(split_up(clips, made_up_recipe(splits={"disjoint": disjoint}))).items()
         if "room" in group
     )
 
@@ -113,7 +115,9 @@ def test_whatever_a_test_set_holds_is_kept_out(disjoint):
     found = homes(result.splits)
     assert found["speaker:0"] == found["noise:1"] == {"official"}
     assert not found["speaker:3"] and not found["speaker:4"]
-    used = {clip.name for split in result.splits for own in (*split.speakers, *split.noises) for clip in own}
+    used = {
+        clip.name for split in result.splits for group_clips in (*split.speakers, *split.noises) for clip in group_clips
+    }
     # A group that a test set only may hold does not cost the corpus its own training pairs.
     assert "pairs/y" in used and not any(name.startswith("noise/2/") for name in used)
     assert {"pairs/x", "noise/1/0", "speaker/3/0"} <= set(result.left_out["in_test_set"])
@@ -124,8 +128,11 @@ def test_whatever_a_test_set_holds_is_kept_out(disjoint):
 @pytest.mark.parametrize("seed", range(5))
 def test_training_pairs_their_noise_and_unknown_speakers_go_to_training(seed):
     clips = made_up_clips(12, 5, 3)
-    changes = {"speaker:0": lambda own: as_pair(own, "noise:1"), "speaker:1": lambda own: replace(own, train_only=True)}
-    clips["speaker"] = [changes.get(own.group, lambda same: same)(own) for own in clips["speaker"]]
+    changes = {
+        "speaker:0": lambda clip: as_pair(clip, "noise:1"),
+        "speaker:1": lambda clip: replace(clip, train_only=True),
+    }
+    clips["speaker"] = [changes.get(clip.group, lambda same: same)(clip) for clip in clips["speaker"]]
     found = homes(split_up(clips, made_up_recipe(seed=seed, splits={"fractions": {"train": 0.5, "test": 0.5}})))
     assert found["speaker:0"] == found["speaker:1"] == found["noise:1"] == {"train"}
     with pytest.raises(UserError, match=r"take noise out of splits\.disjoint"):
@@ -156,7 +163,7 @@ def test_hours_by_source_and_split():
 def test_a_noise_that_splits_share_counts_once_towards_its_sources_hours():
     sources = [source("speech"), source("noise", hours=0.1), source("rir")]
     result = make_splits(made_up_clips(9, 40, 3), made_up_recipe(sources=sources, splits={"disjoint": ["speaker"]}))
-    train, test, valid = ([clip for own in split.noises for clip in own] for split in result.splits)
+    train, test, valid = ([clip for group_clips in split.noises for clip in group_clips] for split in result.splits)
     assert train == test == valid
     assert 0.097 < (given := sum(clip.duration_s for clip in train) / 3600) <= 0.1
     assert result.hours["noise.hours"]["given"] == pytest.approx(given, abs=1e-6)
@@ -175,15 +182,17 @@ def test_a_split_of_long_clips_gets_the_speakers_who_have_some():
     clips = made_up_clips(20, 3, 3)
     whole, thirds = ((0, 33 * RATE),), tuple((n * 11 * RATE, (n + 1) * 11 * RATE) for n in range(3))
     clips["speaker"] = [
-        replace(own, num_samples=33 * RATE, cuts=(thirds, whole))
-        if own.group in ("speaker:4", "speaker:9")
-        else replace(own, cuts=(own.spans(0), ()))
-        for own in clips["speaker"]
+        replace(clip, num_samples=33 * RATE, cuts=(thirds, whole))
+        if clip.group in ("speaker:4", "speaker:9")
+        else replace(clip, cuts=(clip.spans(0), ()))
+        for clip in clips["speaker"]
     ]
     train, test, _ = split_up(clips, recipe)
-    assert test.groups["speaker"] == ["speaker:4", "speaker:9"] and {own.duration_s for own in test.segments} == {33}
+    assert test.groups["speaker"] == ["speaker:4", "speaker:9"] and {
+        segment.duration_s for segment in test.segments
+    } == {33}
     planners = [SplitPlanner(split, recipe) for split in (train, test)]
-    snrs = [{own.distortion.snr_db for own in planner.plan(planner.shards()[0])} for planner in planners]
+    snrs = [{sample.distortion.snr_db for sample in planner.plan(planner.shards()[0])} for planner in planners]
     assert len(snrs[0]) > 10 and snrs[1] == {3}
 
 
@@ -203,7 +212,9 @@ def test_mistakes_in_a_splits_own_keys(splits, message):
 def test_an_earlier_datasets_groups_and_samples_stay(seed):
     clips, recipe = made_up_clips(40, 9, 9, seed), made_up_recipe(seed=seed, splits={"hours": {"train": 0.1}})
     before = split_up({**clips, "speaker": clips["speaker"][:120]}, recipe)
-    groups = [Home(kind, group, split.name) for split in before for kind, own in split.groups.items() for group in own]
+    groups = [
+        Home(kind, group, split.name) for split in before for kind, names in split.groups.items() for group in names
+    ]
     keys = {sample_key(clip, 0): split.name for split in before for clip in split.segments}
     after = split_up(clips, recipe, (), (), EarlierSplits(groups, (), keys))
     assert all(homes(after)[home.group] == {home.split} for home in groups)

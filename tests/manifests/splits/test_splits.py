@@ -19,20 +19,20 @@ def test_every_group_is_in_one_split_whatever_the_order(seed):
     recipe = made_up_recipe(seed=seed)
     splits = split_up(clips, recipe)
     for kind, need in (("speaker", 2), ("noise", 1), ("room", 1)):
-        own = list(groups(splits, kind).values())
-        assert all(len(each) >= need for each in own)
-        assert not any(first & second for first, second in combinations(own, 2))
-        assert set.union(*own) == {clip.group for clip in clips[kind]}
-    for own in clips.values():
-        random.Random(seed).shuffle(own)
+        by_split = list(groups(splits, kind).values())
+        assert all(len(names) >= need for names in by_split)
+        assert not any(first & second for first, second in combinations(by_split, 2))
+        assert set.union(*by_split) == {clip.group for clip in clips[kind]}
+    for by_split in clips.values():
+        random.Random(seed).shuffle(by_split)
     assert split_up(clips, recipe) == splits
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_fractions_are_of_speech_duration(seed):
     splits = split_up(made_up_clips(100, 50, 50, seed), made_up_recipe(seed=seed))
-    seconds = {split.name: sum(clip.duration_s for own in split.speakers for clip in own) for split in splits}
-    shares = {name: own / sum(seconds.values()) for name, own in seconds.items()}
+    seconds = {split.name: sum(clip.duration_s for speaker in split.speakers for clip in speaker) for split in splits}
+    shares = {name: split_s / sum(seconds.values()) for name, split_s in seconds.items()}
     assert shares == pytest.approx({"train": 0.8, "valid": 0.1, "test": 0.1}, abs=0.01)
     assert {split.name: len(split.rooms) for split in splits} == {"train": 40, "valid": 5, "test": 5}
 
@@ -80,6 +80,6 @@ def test_shared_kinds():
 def test_shared_speakers_still_share_no_recording():
     clips = made_up_clips(5, 3, 3)
     splits = split_up(clips, made_up_recipe(splits={"disjoint": ["noise", "room"]}))
-    paths = [clip.path for split in splits for own in split.speakers for clip in own]
+    paths = [clip.path for split in splits for speaker in split.speakers for clip in speaker]
     assert sorted(paths) == sorted(clip.path for clip in clips["speaker"])
     assert all(len(split.speakers) >= 2 for split in splits)

@@ -23,7 +23,7 @@ def homes(result):
 
 def shares(result):
     seconds = {split.name: sum(clip.duration_s for clip in split.segments) for split in result.splits}
-    return {name: own / sum(seconds.values()) for name, own in seconds.items()}
+    return {name: split_s / sum(seconds.values()) for name, split_s in seconds.items()}
 
 
 def check_ties(result, ties, recipe):
@@ -56,7 +56,9 @@ def test_any_ties_are_kept_or_reported_and_leave_needs_and_fractions(seed):
     assert all(len(split.speakers) >= 2 for split in result.splits)
     for name in ("valid", "test"):
         assert abs(shares(result)[name] - 0.1) <= abs(shares(plain)[name] - 0.1) + 2 / count + 1e-6
-    assert [(own.noises, own.rooms) for own in result.splits] == [(own.noises, own.rooms) for own in plain.splits]
+    assert [(split.noises, split.rooms) for split in result.splits] == [
+        (split.noises, split.rooms) for split in plain.splits
+    ]
     rng.shuffle(clips["speaker"])
     assert make_splits(clips, recipe, ties=ties) == result
 
@@ -150,7 +152,9 @@ def test_ties_are_reported_where_splits_share_speakers():
     recipe, ties = made_up_recipe(splits={"disjoint": ["noise"]}), ties_of(pairwise(range(6)))
     clips = made_up_clips(6, 3, 3)
     result = make_splits(clips, recipe, ties=ties)
-    assert [own.speakers for own in result.splits] == [own.speakers for own in make_splits(clips, recipe).splits]
+    assert [split.speakers for split in result.splits] == [
+        split.speakers for split in make_splits(clips, recipe).splits
+    ]
     assert any("splits.disjoint" in why for why in result.parted.values())
 
 

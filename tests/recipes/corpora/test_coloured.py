@@ -22,7 +22,7 @@ def test_a_recording_depends_on_the_seed_and_its_number_alone(tmp_path):
     files = listed(tmp_path / "few", count=3)
     listed(tmp_path / "more", count=5), listed(tmp_path / "other", seed=1, count=3)
     few, more, other = (file_bytes(tmp_path / name) for name in ("few", "more", "other"))
-    assert [own.group for own in files] == ["hiss:noise-00000", "hiss:noise-00001", "hiss:noise-00002"]
+    assert [file.group for file in files] == ["hiss:noise-00000", "hiss:noise-00001", "hiss:noise-00002"]
     assert few.items() < more.items() and len({*more.values(), *other.values()}) == 8
 
 
@@ -36,7 +36,7 @@ def test_the_slope_is_in_decibels_for_each_octave(tmp_path, monkeypatch, slope_d
 def test_the_recordings_spread_over_colours_and_some_drift(tmp_path):
     noises = [soundfile.read(file.location)[0] for file in listed(tmp_path, count=30, seconds=4)]
     slopes = list(map(slope_of, noises))
-    swings_db = [np.ptp(20 * np.log10(own.reshape(8, -1).std(axis=1))) for own in noises]
+    swings_db = [np.ptp(20 * np.log10(noise.reshape(8, -1).std(axis=1))) for noise in noises]
     assert min(slopes) < -6 and max(slopes) > 0
-    assert sum(own < 1.5 for own in swings_db) >= 5 and sum(own > 4 for own in swings_db) >= 5
-    assert all(len(own) == 4 * RATE and abs(own.mean()) < 0.05 * own.std() for own in noises)
+    assert sum(swing < 1.5 for swing in swings_db) >= 5 and sum(swing > 4 for swing in swings_db) >= 5
+    assert all(len(noise) == 4 * RATE and abs(noise.mean()) < 0.05 * noise.std() for noise in noises)

@@ -85,7 +85,7 @@ def noise(tmp_path):
 def listings(tmp_path, touch):
     def run(*sources, **keys):
         touch("noise/a.wav", "speech/s/a.wav")
-        roles = {own["role"] for own in sources}
+        roles = {keys["role"] for keys in sources}
         others = [source(role) for role in ("speech", "noise") if role not in roles]
         recipe = load_recipe(
             {"root": tmp_path, "sources": [*sources, *others], "embeddings": NO_ENCODERS, "quality": None, **keys}
@@ -100,10 +100,10 @@ def by_speaker(*names):
 
 
 def talk(result):
-    return next(listing for own, listing in result[1] if own.name == "talk")
+    return next(listing for source, listing in result[1] if source.name == "talk")
 
 
-def heard(listing):
+def stretches(listing):
     return [(file.group, file.part.offset_s, file.part.duration_s, file.text) for file in listing.files]
 
 
@@ -194,7 +194,7 @@ def test_what_two_speakers_share_is_in_neither_target(speech, listings, kind):
     times = [("a", 0, 6), ("b", 5.2, 6), ("a", 11.2, 2), ("a", 15, 1), ("b", 15, 1)]
     meeting = speech(kind, [("m.wav", *row) for row in times])
     listing = talk(listings(meeting))
-    assert sorted(heard(listing)) == [("talk:a", 0, 5.2, None), ("talk:a", 11.2, 2, "Hi"), ("talk:b", 6, 5.2, None)]
+    assert sorted(stretches(listing)) == [("talk:a", 0, 5.2, None), ("talk:a", 11.2, 2, "Hi"), ("talk:b", 6, 5.2, None)]
     assert sorted((skip.path.partition("@")[0], skip.reason) for skip in listing.skipped) == [
         ("m.wav#15.0+1.0", "overlap"),
         ("m.wav#5.2+0.8", "overlap"),
@@ -206,8 +206,8 @@ def test_overlaps_are_found_across_sources_but_not_within_one_speaker(speech, li
         speech("table", [("m.wav", "a", 0, 6)]),
         speech("lhotse", [("m.wav", "b", 2, 1)], "more", audio_root="talk"),
     )
-    assert heard(talk(listings(first, second))) == [("talk:a", 0, 2, None), ("talk:a", 3, 3, None)]
-    assert heard(talk(listings(first, second, splits={"same": [["talk:a", "more:b"]]}))) == [("talk:a", 0, 6, "Hi")]
+    assert stretches(talk(listings(first, second))) == [("talk:a", 0, 2, None), ("talk:a", 3, 3, None)]
+    assert stretches(talk(listings(first, second, splits={"same": [["talk:a", "more:b"]]}))) == [("talk:a", 0, 6, "Hi")]
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -32,7 +32,7 @@ def cuts(manifests):
     return CutSet.from_manifests(*manifests).trim_to_supervisions(keep_overlapping=False).to_eager()
 
 
-def heard(file):
+def audio_of(file):
     if file.part is None:
         return soundfile.read(file.location, dtype="float32")[0]
     start, duration_s = round(file.part.offset_s * RATE), file.part.duration_s
@@ -50,7 +50,7 @@ def test_offsets_and_channels_give_the_audio_that_lhotse_loads(listed, manifests
     assert files[-1].part is None
     by_text = {cut.supervisions[0].text: cut for cut in cuts}
     for file in files:
-        np.testing.assert_array_equal(heard(file), by_text[file.text].load_audio()[0])
+        np.testing.assert_array_equal(audio_of(file), by_text[file.text].load_audio()[0])
     for same in (cuts, CutSet.from_manifests(*manifests)):
         same.to_file(tmp_path / "cuts.jsonl")
         assert listed("lhotse", "speech", path="cuts.jsonl").files == files
@@ -61,7 +61,7 @@ def test_a_supervision_that_its_cut_truncates_loses_its_text(listed, cuts, tmp_p
     CutSet([cut]).to_file(tmp_path / "cuts.jsonl")
     [file] = listed("lhotse", "speech", path="cuts.jsonl").files
     assert file.text is None
-    np.testing.assert_array_equal(heard(file), cut.load_audio()[0])
+    np.testing.assert_array_equal(audio_of(file), cut.load_audio()[0])
 
 
 def test_noise_is_grouped_by_recording_unless_it_names_a_group(listed, cuts, tmp_path):

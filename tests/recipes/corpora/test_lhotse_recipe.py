@@ -104,9 +104,11 @@ def test_every_shape_of_result_is_read():
     recordings, marks = (DummyManifest(kind, begin_id=0, end_id=2) for kind in (RecordingSet, SupervisionSet))
     flat = {"recordings": recordings, "supervisions": marks}
     for shape in (flat, {"dev": flat}, {"en": {"dev": flat}, "cuts": None}, (recordings, marks), flat | {"uem": marks}):
-        found = [(own["recording"]["id"], [one["id"] for one in own["supervisions"]]) for own in recordings_in(shape)]
+        found = [
+            (entry["recording"]["id"], [one["id"] for one in entry["supervisions"]]) for entry in recordings_in(shape)
+        ]
         assert found == [(mark.recording_id, [mark.id]) for mark in marks]
-    assert [own["supervisions"] for own in recordings_in({"noise": {"recordings": recordings}})] == [[], []]
+    assert [entry["supervisions"] for entry in recordings_in({"noise": {"recordings": recordings}})] == [[], []]
 
 
 def test_options_are_checked_and_their_paths_start_from_the_corpus(tmp_path):

@@ -343,7 +343,7 @@ def test_dns2021_by_its_real_paths(listed, touch, real_names):
     paths = [path for path, _ in real_names("dns2021_sample_paths.tsv")[1:]]
     touch(*paths)
     subsets = PUBLIC_CORPORA["dns2021"].catalogue.subsets
-    speech = listed("dns2021", "speech", subsets=[name for name, each in subsets.items() if each.role == "speech"])
+    speech = listed("dns2021", "speech", subsets=[name for name, subset in subsets.items() if subset.role == "speech"])
     listings = [speech, *(listed("dns2021", role) for role in ("noise", "rir", "pairs"))]
     assert {skip.reason for listing in listings for skip in listing.skipped} == {"sidecar"}
     assert sum(len(listing.files) + len(listing.skipped) for listing in listings) == len(paths)
@@ -393,7 +393,7 @@ def test_dns2020_names_and_reserves_every_noise_source(listed, touch, real_names
     for name, source, _ in rows:
         assert found[name][-1] == source.replace("fs:", "freesound:").replace("yt:", "youtube:")
     assert Counter(map(len, found.values())) == {1: 149, 2: 1}
-    assert listing.reserved == {group for own in found.values() for group in own}
+    assert listing.reserved == {group for groups in found.values() for group in groups}
 
 
 def test_icassp_pairs_need_more_than_the_file_id(listed):

@@ -113,10 +113,10 @@ def test_a_download_is_what_the_corpus_module_reads_and_is_fetched_once(download
     assert "Already there" in download("slr26")
     assert server.requests == [(SLR26, 0)]
     shutil.rmtree(tmp_path / "slr26/simulated_rirs_16k/smallroom")
-    (own := tmp_path / "slr26/simulated_rirs_16k/largeroom/Room001/Room001-00001.wav").write_bytes(b"edited")
+    (edited := tmp_path / "slr26/simulated_rirs_16k/largeroom/Room001/Room001-00001.wav").write_bytes(b"edited")
     download("slr26", "--keep-archives")
     assert len(listed("slr26", "rir", path="slr26").files) == 3
-    assert own.read_bytes() == b"edited"
+    assert edited.read_bytes() == b"edited"
     assert (tmp_path / "slr26/sim_rir_16k.zip").read_bytes() == server.files[SLR26]
 
 
@@ -180,8 +180,8 @@ def test_an_archive_in_pieces_and_a_subset_in_several_archives(download, server,
         server.files[f"/dns5/vctk_wav48_silence_trimmed.tgz.parta{letter}"] = piece
     noises = {}
     for number, archive in enumerate(PUBLIC_CORPORA["dns5"].catalogue.subsets["noise"].archives):
-        noises |= (own := {f"datasets_fullband/noise_fullband/{number}.wav": b"noise"})
-        tar = tarred(own)
+        noises |= (members := {f"datasets_fullband/noise_fullband/{number}.wav": b"noise"})
+        tar = tarred(members)
         server.files[last := f"/dns5/{archive.name}"] = bz2.compress(tar[:100]) + bz2.compress(tar[100:])
     withheld = server.files.pop(last)
     with pytest.raises(UserError, match=f"answers 404.*save it as {tmp_path}{last}"):
@@ -233,7 +233,7 @@ def test_a_download_that_lacks_its_subsets_is_not_ready(download, server, tmp_pa
 
 def test_archives_whose_addresses_end_alike_keep_their_own_names(tmp_path):
     downloads = plan_downloads(["vctk", "voicebank:train-28spk,train-56spk,test"], tmp_path)
-    archives = [archive for each in downloads for archive in each.archives]
+    archives = [archive for download in downloads for archive in download.archives]
     assert len({archive.name for archive in archives}) == len({archive.url for archive in archives}) == 11
     assert all(archive.name.endswith(".zip") and archive.url.endswith("/content") for archive in archives)
 
@@ -308,9 +308,9 @@ def test_mistakes(download, server, tmp_path, monkeypatch):
 
 def test_a_recipe_stands_for_the_subsets_that_it_reads(tmp_path):
     downloads = plan_downloads(["mini"], tmp_path / "a: b")
-    assert [(each.folder.name, len(each.archives)) for each in downloads] == [
+    assert [(download.folder.name, len(download.archives)) for download in downloads] == [
         ("librispeech", 1),
         ("demand", 6),
         ("slr26", 1),
     ]
-    assert sum(each.size for each in downloads) == pytest.approx(1e9, rel=0.1)
+    assert sum(download.size for download in downloads) == pytest.approx(1e9, rel=0.1)
