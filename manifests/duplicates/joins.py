@@ -36,16 +36,16 @@ class Units:
         for first, second in links:
             self._neighbours[first].append(second)
             self._neighbours[second].append(first)
-        self._units: dict[str, str] = {}
+        self._merged: dict[str, str] = {}
         for name in sorted(self._neighbours):
-            if name not in self._units:
-                self._units |= dict.fromkeys(self._routes_to(name), name)
+            if name not in self._merged:
+                self._merged |= dict.fromkeys(self._routes_to(name), name)
 
     def __call__(self, name: str) -> str:
-        return self._units.get(name, name)
+        return self._merged.get(name, name)
 
     def route(self, start: str, end: str) -> list[str]:
-        """The shortest chain of names between two of one unit."""
+        """The shortest chain of names between two that are merged."""
         towards, names = self._routes_to(end), [start]
         while names[-1] != end:
             names.append(towards[names[-1]])

@@ -1,4 +1,4 @@
-"""Cross-validation: deals the groups among folds, in the same way whichever fold is tested."""
+"""Cross-validation: assigns the groups to folds, in the same way whichever fold is tested."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from ...recipes.schema import FOLDED_SPLIT, Folds, Recipe
 from ..duplicates.joins import Clips
 from ..duplicates.ties import Tie
 from .placements import EarlierSplits, Placements
-from .strata import KINDS, Dealer
+from .strata import KINDS, Assigner
 
 
 @dataclass(frozen=True)
@@ -18,30 +18,30 @@ class Folding:
     refused: dict[Tie, str]
 
 
-def deal_folds(usable: Clips, recipe: Recipe, folds: Folds, settled: Placements, ties: Sequence[Tie]) -> Folding:
+def assign_folds(usable: Clips, recipe: Recipe, folds: Folds, settled: Placements, ties: Sequence[Tie]) -> Folding:
     """What is `settled` keeps its split whichever fold is tested, and so is in none."""
     placements, recordings = Placements(settled.joins), {}
     groups: dict[tuple[str, str], int] = {}
     fractions = {str(number): 1 / folds.count for number in range(folds.count)}
-    dealer = Dealer(recipe, usable, placements, fractions, ties, are_folds=True)
+    assigner = Assigner(recipe, usable, placements, fractions, ties, are_folds=True)
     for kind in KINDS:
-        members = dealer.members(kind)
-        outside = {unit for unit, clip in members if settled.split_of(clip.group)}
-        members = [(unit, clip) for unit, clip in members if unit not in outside]
-        followers = {unit: fold for unit, clip in members if (fold := placements.split_of(clip.group))}
-        fold_of = dealer.deal(kind, members, followers)
-        for unit, clip in members:
-            if unit in fold_of and kind in recipe.splits.disjoint:
-                placements.place(clip.group, fold_of[unit], "it was dealt there")
-                groups[kind, clip.group] = int(fold_of[unit])
-            elif unit in fold_of:
-                recordings[clip.name] = int(fold_of[unit])
-    return Folding(groups, recordings, dealer.refused)
+        members = assigner.members(kind)
+        outside = {merged for merged, clip in members if settled.split_of(clip.group)}
+        members = [(merged, clip) for merged, clip in members if merged not in outside]
+        followers = {merged: fold for merged, clip in members if (fold := placements.split_of(clip.group))}
+        fold_of = assigner.assign(kind, members, followers)
+        for merged, clip in members:
+            if merged in fold_of and kind in recipe.splits.disjoint:
+                placements.place(clip.group, fold_of[merged], "it was dealt there")
+                groups[kind, clip.group] = int(fold_of[merged])
+            elif merged in fold_of:
+                recordings[clip.name] = int(fold_of[merged])
+    return Folding(groups, recordings, assigner.refused)
 
 
 def kept_of_earlier(earlier: EarlierSplits, folding: Folding, folds: Folds) -> EarlierSplits:
     """All of it if it tested the same fold, and else none of its places. Refuses one that has other folds."""
-    if not earlier.homes:
+    if not earlier.assignments:
         return earlier
     if earlier.folds is None or earlier.folds.count != folds.count:
         has = f"has {earlier.folds.count} folds" if earlier.folds else "was built without splits.folds"
@@ -49,9 +49,9 @@ def kept_of_earlier(earlier: EarlierSplits, folding: Folding, folds: Folds) -> E
             f"The reused dataset {has}, so its splits cannot be kept in {folds.count} folds. "
             "Build one fold without --reuse, and reuse that for the others."
         )
-    for home in earlier.homes:
-        name, split = home.recording or home.group, home.split
-        fold = folding.recordings.get(name) if home.recording else folding.groups.get((home.kind, name))
+    for previous in earlier.assignments:
+        name, split = previous.recording or previous.group, previous.split
+        fold = folding.recordings.get(name) if previous.recording else folding.groups.get((previous.kind, name))
         if fold is not None and (split == FOLDED_SPLIT) != (fold == earlier.folds.test):
             raise UserError(
                 f"The reused dataset tests fold {earlier.folds.test} and has {name} in {split}, but that is now in "

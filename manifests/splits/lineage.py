@@ -10,7 +10,7 @@ from ...recipes.schema import Recipe
 from ..duplicates.joins import Clips
 from ..duplicates.matching import PROOFS, Group, GroupMatch, Recording, match
 from ..scan_cache import ScanCache
-from .placements import EarlierSplits, Home
+from .placements import EarlierSplits, PreviousAssignment
 from .splitting import Split
 
 # A copy with fewer of a recording's peaks than this is only a part of it, and the rest must be remembered.
@@ -39,31 +39,31 @@ class Lineage:
         self._links, self._matches = match(known, list(_recordings(clips, scans)))
         official = {recording[:2] for recording in known if recording.is_official}
         self._tested = {pair.new for pair in self._matches if (pair.old_kind, pair.old) in official}
-        self._homes = list(dict.fromkeys(self._find_homes(official)))
+        self._assignments = list(dict.fromkeys(self._find_assignments(official)))
 
-    def _find_homes(self, official: Collection[Group]) -> Iterator[Home]:
+    def _find_assignments(self, official: Collection[Group]) -> Iterator[PreviousAssignment]:
         for pair in self._matches:
-            # A noise or a room that the splits shared is at home in any of them.
+            # A noise or a room that the splits shared may go to any of them.
             was_shared = pair.old_kind != "speaker" and len(pair.old_splits) > 1
             goes_by_recording = pair.kind == "speaker" and self._shares_speakers
             if not (was_shared or goes_by_recording or (pair.old_kind, pair.old) in official):
                 renamed = (pair.old, pair.files) if pair.old != pair.new else ("", ())
-                yield from (Home(pair.kind, pair.new, split, *renamed) for split in pair.old_splits)
+                yield from (PreviousAssignment(pair.kind, pair.new, split, *renamed) for split in pair.old_splits)
         for old, new, _ in self._links if self._shares_speakers else ():
             if new.kind == "speaker" and len(old.splits) == 1 and not old.is_official:
                 was_called = old.group if old.group != new.group else ""
-                yield Home(new.kind, new.group, old.splits[0], was_called, (old.name, new.name), new.name)
+                yield PreviousAssignment(new.kind, new.group, old.splits[0], was_called, (old.name, new.name), new.name)
 
     def earlier_splits(self, keys: Collection[str]) -> EarlierSplits:
-        return EarlierSplits(self._homes, self._tested, keys, self._folds)
+        return EarlierSplits(self._assignments, self._tested, keys, self._folds)
 
     def moves(self, splits: Sequence[Split]) -> list[Move]:
         """Those that the recipe asks for: splitting has refused any other."""
         places = _places(splits)
         left: dict[tuple[str, str, str, str], set[str]] = defaultdict(set)
-        for home in () if self._is_other_fold else self._homes:
-            if (now := places.get((home.kind, home.recording or home.group))) and home.split not in now:
-                left[home.kind, home.group, home.was_called or home.group, now[0]].add(home.split)
+        for previous in () if self._is_other_fold else self._assignments:
+            if (now := places.get((previous.kind, previous.recording or previous.group))) and previous.split not in now:
+                left[previous.kind, previous.group, previous.was_called or previous.group, now[0]].add(previous.split)
         reasons = {split.name: PINNED if self._pins.get(split.name) else SHARED for split in splits}
         reasons |= {split.name: OFFICIAL for split in splits if split.is_test_set}
         return [

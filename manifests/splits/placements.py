@@ -1,4 +1,4 @@
-"""The groups whose split is settled before any is dealt, and those that no mixed split may use."""
+"""The groups whose split is settled before any is assigned, and those that no mixed split may use."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from ..duplicates.joins import Clips, Join, Units, explain
 MOST_NAMED = 5
 
 
-class Home(NamedTuple):
+class PreviousAssignment(NamedTuple):
     """The split in which an earlier dataset had a group, which goes by today's name."""
 
     kind: str
@@ -21,7 +21,7 @@ class Home(NamedTuple):
     split: str
     was_called: str = ""  # If that was another name.
     files: tuple[str, ...] = ()  # An earlier one and today's that show it.
-    recording: str = ""  # Where splits may share speakers, each recording has a home of its own.
+    recording: str = ""  # Where splits may share speakers, each recording is assigned by itself.
 
     @property
     def cause(self) -> str:
@@ -33,7 +33,7 @@ class Home(NamedTuple):
 class EarlierSplits:
     """Where an earlier dataset put what the next one must leave in place."""
 
-    homes: Sequence[Home] = ()
+    assignments: Sequence[PreviousAssignment] = ()
     tested: Collection[str] = ()  # The groups of its official test sets.
     keys: Collection[str] = ()
     folds: Folds | None = None
@@ -41,21 +41,21 @@ class EarlierSplits:
 
 class Placements:
     def __init__(self, joins: Sequence[Join]) -> None:
-        self.joins, self.unit = joins, Units(join.groups for join in joins)
+        self.joins, self.merged_group = joins, Units(join.groups for join in joins)
         self.keeps_earlier = False  # Some groups are where a reused dataset has them.
         self._placed: dict[str, tuple[str, str, str]] = {}
 
     def split_of(self, group: str) -> str | None:
-        placed = self._placed.get(self.unit(group))
+        placed = self._placed.get(self.merged_group(group))
         return placed[0] if placed else None
 
     def cause_of(self, group: str) -> str | None:
-        placed = self._placed.get(self.unit(group))
+        placed = self._placed.get(self.merged_group(group))
         return f"{group} is in {placed[0]} because {placed[2]}" if placed else None
 
     def place(self, group: str, split: str, cause: str, fix: str = "") -> None:
         """`cause` completes "... because"."""
-        first_split, first_group, first_cause = self._placed.setdefault(self.unit(group), (split, group, cause))
+        first_split, first_group, first_cause = self._placed.setdefault(self.merged_group(group), (split, group, cause))
         if first_split != split:
             link = "" if first_group == group else f" But they are one: {explain(self.joins, first_group, group)}."
             raise UserError(
@@ -85,35 +85,39 @@ def settle_earlier(
     clips: Clips, recipe: Recipe, earlier: EarlierSplits, pinned: Mapping[str, str], placements: Placements
 ) -> dict[str, str]:
     """Places the groups. Returns the splits of the recordings, where splits may share speakers."""
-    unit, splits = placements.unit, recipe.splits
+    merged_group, splits = placements.merged_group, recipe.splits
     # A pin takes along the groups that are joined to its own, if they were in one split with it.
-    released = {(unit(home.group), home.split) for home in earlier.homes if home.group in pinned}
-    homes = [home for home in earlier.homes if (unit(home.group), home.split) not in released]
-    homes = [home for home in homes if home.recording or home.kind in splits.disjoint]
+    released = {
+        (merged_group(previous.group), previous.split) for previous in earlier.assignments if previous.group in pinned
+    }
+    assignments = [
+        previous for previous in earlier.assignments if (merged_group(previous.group), previous.split) not in released
+    ]
+    assignments = [previous for previous in assignments if previous.recording or previous.kind in splits.disjoint]
     usable = {name for kind_clips in clips.values() for clip in kind_clips for name in (clip.name, *groups_of(clip))}
-    binding = [home for home in homes if (home.recording or home.group) in usable]
+    binding = [previous for previous in assignments if (previous.recording or previous.group) in usable]
     _check_splits_remain(binding, splits.names)
 
     recordings = Placements(
         [replace(join, groups=(join.files[0], join.files[1])) for join in placements.joins if join.files]
     )
-    for home in sorted(binding, key=lambda home: not home.recording):
-        fix = f"Undo that, pin {home.group} to the split that it should be in, or build without --reuse."
-        if home.recording:
-            recordings.place(home.recording, home.split, home.cause, fix)
-        if not home.recording or placements.split_of(home.group):
-            placements.place(home.group, home.split, home.cause, fix)
+    for previous in sorted(binding, key=lambda previous: not previous.recording):
+        fix = f"Undo that, pin {previous.group} to the split that it should be in, or build without --reuse."
+        if previous.recording:
+            recordings.place(previous.recording, previous.split, previous.cause, fix)
+        if not previous.recording or placements.split_of(previous.group):
+            placements.place(previous.group, previous.split, previous.cause, fix)
     # A group that is left out this time binds nothing, but new groups that are joined to it go where it was.
-    for home in homes:
-        if not (home.recording or placements.split_of(home.group)) and home.split in splits.names:
-            placements.place(home.group, home.split, home.cause)
+    for previous in assignments:
+        if not (previous.recording or placements.split_of(previous.group)) and previous.split in splits.names:
+            placements.place(previous.group, previous.split, previous.cause)
     placements.keeps_earlier = bool(binding)
-    return {home.recording: home.split for home in binding if home.recording}
+    return {previous.recording: previous.split for previous in binding if previous.recording}
 
 
-def _check_splits_remain(homes: Sequence[Home], names: Collection[str]) -> None:
-    if gone := min({home.split for home in homes} - set(names), default=None):
-        groups = sorted({home.group for home in homes if home.split == gone})
+def _check_splits_remain(assignments: Sequence[PreviousAssignment], names: Collection[str]) -> None:
+    if gone := min({previous.split for previous in assignments} - set(names), default=None):
+        groups = sorted({previous.group for previous in assignments if previous.split == gone})
         more = f" and {len(groups) - MOST_NAMED:,} more" if len(groups) > MOST_NAMED else ""
         raise UserError(
             f"The reused dataset has a split {gone}, and the recipe has none, so {', '.join(groups[:MOST_NAMED])}"

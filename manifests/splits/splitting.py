@@ -9,11 +9,11 @@ from ...recipes.schema import FOLDED_SPLIT, OWN_FOLDERS, GroupKind, Recipe
 from ..clips import Clip
 from ..duplicates.joins import Clips, Join, Units
 from ..duplicates.ties import Tie
-from .folds import deal_folds, kept_of_earlier
+from .folds import assign_folds, kept_of_earlier
 from .hours import Held, cap_hours
 from .pins import check_same, pinned_groups
 from .placements import EarlierSplits, Placements, groups_of, settle, settle_earlier
-from .strata import KINDS, PIN_TO_MOVE, Dealer, limits_of, need_of, needs_other_voices
+from .strata import KINDS, PIN_TO_MOVE, Assigner, limits_of, need_of, needs_other_voices
 from .tying import NEGATIVES, UPSETS, ties_that_leave_no_negative
 
 OFFICIAL = "an official test set holds one of them"
@@ -67,15 +67,17 @@ def make_splits(
 
     `ties` come strongest first. `emptied` are groups that a recipe may name, though all their files were left out.
     """
-    earlier, unit = earlier or EarlierSplits(), Units(join.groups for join in joins)
+    earlier, merged_group = earlier or EarlierSplits(), Units(join.groups for join in joins)
     known = {*reserved, *emptied, *_groups(clips)}
     check_same(recipe, known)
-    test_sets = _test_sets(clips["speaker"], recipe, unit)
+    test_sets = _test_sets(clips["speaker"], recipe, merged_group)
     tested = {*earlier.tested, *(group for split in test_sets for groups in split.groups.values() for group in groups)}
-    usable, left_out = _usable(clips, tested, reserved, unit)
-    official = {unit(group): group for group in sorted({*tested, *reserved}, reverse=True)}
-    barred = {group for group in known - _groups(usable) if unit(group) in official} if official else set()
-    held_out = {group: group if group in tested or group in reserved else official[unit(group)] for group in barred}
+    usable, left_out = _usable(clips, tested, reserved, merged_group)
+    official = {merged_group(group): group for group in sorted({*tested, *reserved}, reverse=True)}
+    barred = {group for group in known - _groups(usable) if merged_group(group) in official} if official else set()
+    held_out = {
+        group: group if group in tested or group in reserved else official[merged_group(group)] for group in barred
+    }
     pinned = pinned_groups(recipe, clips, known, held_out, joins)
 
     if not usable["speaker"] and test_sets and all(source.role != "speech" for source in recipe.sources):
@@ -110,7 +112,7 @@ def _mixed_splits(
     settle(usable, recipe, pinned, placements)
     fractions, refused, tested_recordings = recipe.splits.shares, {}, {}
     if folds := recipe.splits.folds:
-        folding = deal_folds(usable, recipe, folds, placements, kept)
+        folding = assign_folds(usable, recipe, folds, placements, kept)
         earlier, refused = kept_of_earlier(earlier, folding, folds), folding.refused
         for (_, group), fold in folding.groups.items():
             if fold == folds.test:
@@ -122,10 +124,11 @@ def _mixed_splits(
     causes = {tie: list(map(placements.cause_of, tie.groups)) for tie in ties}
     placed = {tie: ", and ".join(filter(None, tie_causes)) for tie, tie_causes in causes.items()}
 
-    dealer = Dealer(recipe, usable, placements, fractions, kept)
-    held: Held = {kind: _deal_kind(kind, dealer, recordings) for kind in KINDS}
+    assigner = Assigner(recipe, usable, placements, fractions, kept)
+    held: Held = {kind: _assign_kind(kind, assigner, recordings) for kind in KINDS}
     reasons = {
-        tie: refused.get(tie) or (placed[tie] if all(tie_causes) else dealer.refused.get(tie) or placed[tie] or UPSETS)
+        tie: refused.get(tie)
+        or (placed[tie] if all(tie_causes) else assigner.refused.get(tie) or placed[tie] or UPSETS)
         for tie, tie_causes in causes.items()
     }
     too_short, trimmed = _cut_speech(held["speaker"], recipe)
@@ -133,13 +136,13 @@ def _mixed_splits(
 
     splits = []
     for name in recipe.splits.names:
-        speakers, rooms, noises = (_by_unit(held[kind][name], placements.unit) for kind in KINDS)
+        speakers, rooms, noises = (_by_merged_group(held[kind][name], placements.merged_group) for kind in KINDS)
         splits.append(Split(name, speakers, noises, rooms))
     for split in splits:
-        for kind, units in split.units.items():
-            if len(units) < (need := need_of(kind, split.name, usable, recipe)):
+        for kind, groups in split.units.items():
+            if len(groups) < (need := need_of(kind, split.name, usable, recipe)):
                 raise UserError(
-                    f"Split {split.name} needs {need} {kind} group(s) and gets {len(units)}. Add some, pin fewer "
+                    f"Split {split.name} needs {need} {kind} group(s) and gets {len(groups)}. Add some, pin fewer "
                     "elsewhere, allow it more hours or shorter clips, or use fewer splits in splits.fractions."
                     + (PIN_TO_MOVE.format(split.name) if placements.keeps_earlier else "")
                 )
@@ -164,13 +167,13 @@ def _cut_speech(speech: dict[str, list[Clip]], recipe: Recipe) -> tuple[list[str
 
 def _with_ties(splitting: Splitting, ties: Sequence[Tie], held_out: Collection[str], recipe: Recipe) -> Splitting:
     """Gives each split its ties, and keeps the reasons of only those that are parted."""
-    homes = defaultdict(set)
+    splits_of = defaultdict(set)
     for split in splitting.splits:
         for group in split.groups["speaker"]:
-            homes[group].add(split.name)
+            splits_of[group].add(split.name)
     official, parted = {split.name for split in splitting.splits if split.is_test_set}, {}
     for tie in ties:
-        first, second = (homes[group] for group in tie.groups)
+        first, second = (splits_of[group] for group in tie.groups)
         is_official = bool(official & (first | second)) or any(group in held_out for group in tie.groups)
         if first and second and len(first | second) > 1:
             shared = "" if "speaker" in recipe.splits.disjoint else "splits.disjoint lets splits share speakers"
@@ -179,7 +182,7 @@ def _with_ties(splitting: Splitting, ties: Sequence[Tie], held_out: Collection[s
             parted[tie] = OFFICIAL
     splits = []
     for split in splitting.splits:
-        inside = [tie for tie in ties if all(split.name in homes[group] for group in tie.groups)]
+        inside = [tie for tie in ties if all(split.name in splits_of[group] for group in tie.groups)]
         has_negatives = needs_other_voices(split.name, recipe) and not split.is_test_set
         undone = dict.fromkeys(ties_that_leave_no_negative(split.speakers, inside) if has_negatives else (), NEGATIVES)
         splits.append(replace(split, ties=tuple(tie for tie in inside if tie not in undone)))
@@ -187,7 +190,7 @@ def _with_ties(splitting: Splitting, ties: Sequence[Tie], held_out: Collection[s
     return replace(splitting, splits=splits, parted={tie: parted[tie] for tie in ties if tie in parted})
 
 
-def _test_sets(speech: Sequence[Clip], recipe: Recipe, unit: Units) -> list[Split]:
+def _test_sets(speech: Sequence[Clip], recipe: Recipe, merged_group: Units) -> list[Split]:
     by_name = defaultdict(list)
     for clip in speech:
         if clip.pair and clip.pair.test_set:
@@ -202,15 +205,17 @@ def _test_sets(speech: Sequence[Clip], recipe: Recipe, unit: Units) -> list[Spli
                 f"In the test set {name}, {kinds[False]} has a clean reference and {kinds[True]} has none. "
                 "Give every file one, or make them two test sets."
             )
-    return [Split(name, _by_unit(by_name[name], unit), [], [], is_test_set=True) for name in sorted(by_name)]
+    return [
+        Split(name, _by_merged_group(by_name[name], merged_group), [], [], is_test_set=True) for name in sorted(by_name)
+    ]
 
 
 def _usable(
-    clips: Clips, tested: Collection[str], reserved: Collection[str], unit: Units
+    clips: Clips, tested: Collection[str], reserved: Collection[str], merged_group: Units
 ) -> tuple[Clips, dict[str, list[str]]]:
     """The clips that mixed splits may use, in a fixed order, and the names of the others by reason."""
-    barred_to_pairs = set(map(unit, tested))
-    barred = barred_to_pairs | set(map(unit, reserved))
+    barred_to_pairs = set(map(merged_group, tested))
+    barred = barred_to_pairs | set(map(merged_group, reserved))
     usable: dict[GroupKind, list[Clip]] = {kind: [] for kind in KINDS}
     left_out = defaultdict(list)
     for kind in KINDS:
@@ -218,45 +223,45 @@ def _usable(
         for clip in sorted(clips[kind], key=lambda clip: clip.order):
             if clip.pair and clip.pair.test_set:
                 continue
-            if not (barred_to_pairs if clip.pair else barred).isdisjoint(map(unit, groups_of(clip))):
+            if not (barred_to_pairs if clip.pair else barred).isdisjoint(map(merged_group, groups_of(clip))):
                 left_out["in_test_set"].append(clip.name)
             elif clip.pair and clip.reference is None:
                 raise UserError(f"{clip.name} has no clean reference, so it cannot train. Put it in a test set.")
-            elif kind != "speaker" and (unit(clip.group), clip.sha256) in seen:
+            elif kind != "speaker" and (merged_group(clip.group), clip.sha256) in seen:
                 left_out["duplicate"].append(clip.name)
             else:
                 usable[kind].append(clip)
                 if kind != "speaker":
-                    seen.add((unit(clip.group), clip.sha256))
+                    seen.add((merged_group(clip.group), clip.sha256))
     return usable, left_out
 
 
-def _deal_kind(kind: GroupKind, dealer: Dealer, recordings: Mapping[str, str]) -> dict[str, list[Clip]]:
-    recipe, placements = dealer.recipe, dealer.placements
+def _assign_kind(kind: GroupKind, assigner: Assigner, recordings: Mapping[str, str]) -> dict[str, list[Clip]]:
+    recipe, placements = assigner.recipe, assigner.placements
     names, is_disjoint = recipe.splits.names, kind in recipe.splits.disjoint
     if kind != "speaker" and not is_disjoint:
-        clips = dealer.usable[kind]
+        clips = assigner.usable[kind]
         return {name: [clip for clip in clips if placements.split_of(clip.group) in (None, name)] for name in names}
 
-    members, settled = dealer.members(kind), {}
-    for unit, clip in members:
+    members, settled = assigner.members(kind), {}
+    for merged, clip in members:
         if name := recordings.get(clip.name) or placements.split_of(clip.group):
-            settled[unit] = name
-    folded = {unit: name for unit, name in settled.items() if name not in dealer.fractions}
+            settled[merged] = name
+    folded = {merged: name for merged, name in settled.items() if name not in assigner.fractions}
     others = [member for member in members if member[0] not in folded] if folded else members
-    split_of = dealer.deal(kind, others, settled)
+    split_of = assigner.assign(kind, others, settled)
 
     held: dict[str, list[Clip]] = {name: [] for name in names}
-    for unit, clip in members:
+    for merged, clip in members:
         # A source that serves only the test split has no hours in any other, and so loses these again.
-        held[name := split_of.get(unit, names[0])].append(clip)
+        held[name := split_of.get(merged, names[0])].append(clip)
         if is_disjoint:
             placements.place(clip.group, name, "it was dealt there")
     return held
 
 
-def _by_unit(clips: Iterable[Clip], unit: Callable[[str], str]) -> list[list[Clip]]:
-    units = defaultdict(list)
+def _by_merged_group(clips: Iterable[Clip], merged_group: Callable[[str], str]) -> list[list[Clip]]:
+    by_group = defaultdict(list)
     for clip in sorted(clips, key=lambda clip: clip.order):
-        units[unit(clip.group)].append(clip)
-    return [units[name] for name in sorted(units)]
+        by_group[merged_group(clip.group)].append(clip)
+    return [by_group[name] for name in sorted(by_group)]

@@ -1,4 +1,4 @@
-"""Deals the speakers, rooms or noises of a recipe's sources among its splits, or among its folds."""
+"""Assigns the speakers, rooms or noises of a recipe's sources to its splits, or to its folds."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -11,26 +11,26 @@ from ...recipes.seeding import digest
 from ..clips import Clip
 from ..duplicates.joins import Clips, Units
 from ..duplicates.ties import Tie
-from .dealing import Card, deal
+from .assignment import Candidate, assign
 from .placements import Placements
-from .tying import Chains, Tier
+from .tying import Chains, TieSolver
 
 # Rooms come before noise, so that noise recorded in a room follows it.
 KINDS: tuple[GroupKind, ...] = ("speaker", "room", "noise")
 
 PIN_TO_MOVE = " Under --reuse a group leaves its split only if it is pinned, so you can also pin more to {}."
 
-Members = Sequence[tuple[str, Clip]]  # Each clip, after the unit that is dealt with it.
+Members = Sequence[tuple[str, Clip]]  # Each clip, after the merged group or recording that it goes with.
 
 
 class Stratum(NamedTuple):
     source: str  # Empty for all the sources that serve every split.
-    cards: Mapping[str, Card]
+    candidates: Mapping[str, Candidate]
     splits: list[str]
 
 
 @dataclass
-class Dealer:
+class Assigner:
     recipe: Recipe
     usable: Clips
     placements: Placements
@@ -41,35 +41,39 @@ class Dealer:
 
     def members(self, kind: GroupKind) -> Members:
         if kind in self.recipe.splits.disjoint:
-            return [(self.placements.unit(clip.group), clip) for clip in self.usable[kind]]
+            return [(self.placements.merged_group(clip.group), clip) for clip in self.usable[kind]]
         # Where speakers may be shared, their recordings still may not.
         recording = Units(join.files for join in self.placements.joins if join.files)
         return [(recording(clip.name), clip) for clip in self.usable[kind] if kind == "speaker"]
 
-    def deal(self, kind: GroupKind, members: Members, settled: Mapping[str, str]) -> dict[str, str]:
-        """The split of every unit. Those of sources that serve none of the splits have none."""
+    def assign(self, kind: GroupKind, members: Members, settled: Mapping[str, str]) -> dict[str, str]:
+        """The split of every merged group. Those of sources that serve none of the splits have none."""
         strata = self._strata(kind, members)
-        untied = self._deal_strata(kind, strata, settled, must_suffice=kind in self.recipe.splits.disjoint)
+        untied = self._assign_strata(kind, strata, settled, must_suffice=kind in self.recipe.splits.disjoint)
         if kind != "speaker" or kind not in self.recipe.splits.disjoint or not self.ties:
             return untied
-        cards = _merged([entry for stratum in strata for entry in stratum.cards.items()], Chains({}))
-        unit = self.placements.unit
-        links = {tie: (unit(tie.groups[0]), unit(tie.groups[1])) for tie in self.ties}
-        links = {tie: (first, second) for tie, (first, second) in links.items() if first in cards and second in cards}
+        candidates = _chained([entry for stratum in strata for entry in stratum.candidates.items()], Chains({}))
+        merged_group = self.placements.merged_group
+        links = {tie: (merged_group(tie.groups[0]), merged_group(tie.groups[1])) for tie in self.ties}
+        links = {
+            tie: (first, second)
+            for tie, (first, second) in links.items()
+            if first in candidates and second in candidates
+        }
         if not links:
             return untied
 
-        def deal_chains(chains: Chains) -> dict[str, str]:
+        def assign_chains(chains: Chains) -> dict[str, str]:
             chained = [
-                stratum._replace(cards=self._shuffled(_merged(list(stratum.cards.items()), chains)))
+                stratum._replace(candidates=self._shuffled(_chained(list(stratum.candidates.items()), chains)))
                 for stratum in strata
             ]
-            return self._deal_strata(kind, chained, chains.settled, must_suffice=False)
+            return self._assign_strata(kind, chained, chains.settled, must_suffice=False)
 
         needs = {name: self._need(kind, name) for name in self.fractions}
-        placed = {unit: name for unit, name in settled.items() if unit in cards}
-        tier = Tier(cards, placed, self.fractions, needs, links)
-        tied, self.refused = tier.deal({unit: untied[unit] for unit in cards}, deal_chains)
+        placed = {merged: name for merged, name in settled.items() if merged in candidates}
+        solver = TieSolver(candidates, placed, self.fractions, needs, links)
+        tied, self.refused = solver.assign({merged: untied[merged] for merged in candidates}, assign_chains)
         return untied | tied
 
     def _split(self, name: str) -> str:
@@ -79,59 +83,64 @@ class Dealer:
         return need_of(kind, self._split(name), self.usable, self.recipe)
 
     def _strata(self, kind: GroupKind, members: Members) -> list[Stratum]:
-        """A source with hours by split is dealt on its own, so that each split that it names gets some of it."""
+        """A source with hours by split is assigned on its own, so that each split that it names gets some of it."""
         hours_by_split = {source.name: source.hours for source in self.recipe.sources if isinstance(source.hours, dict)}
-        units: dict[str, dict[str, list[Clip]]] = defaultdict(lambda: defaultdict(list))
-        for unit, clip in members:
-            units[clip.source if clip.source in hours_by_split else ""][unit].append(clip)
+        by_group: dict[str, dict[str, list[Clip]]] = defaultdict(lambda: defaultdict(list))
+        for merged, clip in members:
+            by_group[clip.source if clip.source in hours_by_split else ""][merged].append(clip)
         strata = []
-        for source in sorted(units):
+        for source in sorted(by_group):
             if names := [name for name in self.fractions if not source or self._split(name) in hours_by_split[source]]:
-                strata.append(Stratum(source, self._cards(kind, units[source], names), names))
+                strata.append(Stratum(source, self._candidates(kind, by_group[source], names), names))
         return strata
 
-    def _cards(self, kind: GroupKind, units: Mapping[str, Sequence[Clip]], names: Sequence[str]) -> dict[str, Card]:
+    def _candidates(
+        self, kind: GroupKind, by_group: Mapping[str, Sequence[Clip]], names: Sequence[str]
+    ) -> dict[str, Candidate]:
         limits = {name: limits_of(self._split(name), self.recipe) if kind == "speaker" else 0 for name in names}
-        cards = {
-            unit: Card(
+        candidates = {
+            merged: Candidate(
                 weight=1.0 if kind == "room" else sum(map(_seconds, clips)),
-                group=self.placements.unit(clips[0].group),
+                counts_as=self.placements.merged_group(clips[0].group),
                 fits=[name for name in names if any(clip.spans(limits[name]) for clip in clips)],
             )
-            for unit, clips in units.items()
+            for merged, clips in by_group.items()
         }
-        return self._shuffled(cards)
+        return self._shuffled(candidates)
 
-    def _shuffled(self, cards: Mapping[str, Card]) -> dict[str, Card]:
-        """In the order of dealing, which the seed sets."""
+    def _shuffled(self, candidates: Mapping[str, Candidate]) -> dict[str, Candidate]:
+        """In the order of assignment, which the seed sets."""
         label = "fold" if self.are_folds else "split"
-        return {unit: cards[unit] for unit in sorted(cards, key=lambda unit: digest(self.recipe.seed, label, unit))}
+        return {
+            merged: candidates[merged]
+            for merged in sorted(candidates, key=lambda merged: digest(self.recipe.seed, label, merged))
+        }
 
-    def _deal_strata(
+    def _assign_strata(
         self, kind: GroupKind, strata: Sequence[Stratum], settled_before: Mapping[str, str], must_suffice: bool
     ) -> dict[str, str]:
         """The last stratum to serve a split makes up what it still needs."""
         split_of = dict(settled_before)
         groups: dict[str, set[str]] = defaultdict(set)
-        for number, (source, cards, names) in enumerate(strata, start=1):
-            settled = {unit: split_of[unit] for unit in cards if unit in split_of}
+        for number, (source, candidates, names) in enumerate(strata, start=1):
+            settled = {merged: split_of[merged] for merged in candidates if merged in split_of}
             needs = {}
             for name in names:
                 is_last = all(name not in later.splits for later in strata[number:])
                 needs[name] = max(self._need(kind, name) - len(groups[name]) if is_last else 0, 1 if source else 0)
             lacking = {name: max(needs[name] - list(settled.values()).count(name), 0) for name in names}
             wanted = len(settled) + sum(lacking.values())
-            if len(cards) < wanted and must_suffice:
+            if len(candidates) < wanted and must_suffice:
                 short = " and ".join(name for name in names if lacking[name])
                 raise UserError(
-                    self._too_few(kind, source, needs, wanted, len(cards), bool(settled))
+                    self._too_few(kind, source, needs, wanted, len(candidates), bool(settled))
                     + (PIN_TO_MOVE.format(short) if settled and self.placements.keeps_earlier else "")
                 )
             scale = (sum(self.fractions[name] for name in names) or 1) if source else 1
             fractions = {name: self.fractions[name] / scale for name in names}
-            split_of |= deal(cards, settled, needs, fractions, evenly=self.are_folds)
-            for unit, card in cards.items():
-                groups[split_of[unit]].add(card.group)
+            split_of |= assign(candidates, settled, needs, fractions, evenly=self.are_folds)
+            for merged, candidate in candidates.items():
+                groups[split_of[merged]].add(candidate.counts_as)
         return split_of
 
     def _too_few(
@@ -183,12 +192,16 @@ def _seconds(clip: Clip) -> float:
     return sum(end - start for start, end in spans) / clip.sample_rate
 
 
-def _merged(cards: Sequence[tuple[str, Card]], chains: Chains) -> dict[str, Card]:
-    """One card for each chain, which counts as one speaker."""
+def _chained(candidates: Sequence[tuple[str, Candidate]], chains: Chains) -> dict[str, Candidate]:
+    """One candidate for each chain, which counts as one speaker."""
     by_chain = defaultdict(list)
-    for unit, card in cards:
-        by_chain[chains(unit)].append(card)
+    for merged, candidate in candidates:
+        by_chain[chains(merged)].append(candidate)
     return {
-        chain: Card(sum(card.weight for card in members), chain, {name for card in members for name in card.fits})
+        chain: Candidate(
+            sum(candidate.weight for candidate in members),
+            chain,
+            {name for candidate in members for name in candidate.fits},
+        )
         for chain, members in by_chain.items()
     }

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from ..clips import Clip
 from ..duplicates.ties import Tie
-from .dealing import Card
+from .assignment import Candidate
 
 # A chain holds at most a quarter of the speakers, within these bounds.
 LONGEST_CHAIN = (3, 50)
@@ -21,87 +21,87 @@ NEGATIVES = "its split has no other speaker to draw as a negative"
 
 @dataclass
 class Chains:
-    """Units that are dealt as one. Each chain is known by one of its units.
+    """Groups that are assigned as one. Each chain is known by one of its groups.
 
     That name seeds the chain's place in the order, so a library's union-find, which chooses its own, would move splits.
     """
 
-    settled: dict[str, str]  # The splits of chains that have one before any is dealt.
-    members: dict[str, list[str]] = field(default_factory=dict)  # Of the chains of several units.
+    settled: dict[str, str]  # The splits of chains that have one before any is assigned.
+    members: dict[str, list[str]] = field(default_factory=dict)  # Of the chains of several groups.
     refused: dict[Tie, str] = field(default_factory=dict)  # With the reason. Some may share a split by luck.
     _names: dict[str, str] = field(default_factory=dict)
 
-    def __call__(self, unit: str) -> str:
-        return self._names.get(unit, unit)
+    def __call__(self, group: str) -> str:
+        return self._names.get(group, group)
 
-    def units(self, chain: str) -> list[str]:
+    def groups(self, chain: str) -> list[str]:
         return self.members.get(chain, [chain])
 
     def merge(self, kept: str, other: str) -> None:
         moved = self.members.pop(other, [other])
-        self.members[kept] = self.units(kept) + moved
+        self.members[kept] = self.groups(kept) + moved
         self._names |= dict.fromkeys(moved, kept)
 
 
-class Tier:
-    """Deals with the longest chains that leave every split its needs and its share."""
+class TieSolver:
+    """Assigns the longest chains that leave every split its needs and its share."""
 
     def __init__(
         self,
-        cards: Mapping[str, Card],
+        candidates: Mapping[str, Candidate],
         settled: Mapping[str, str],
         fractions: Mapping[str, float],
         needs: Mapping[str, int],
         links: Mapping[Tie, tuple[str, str]],
     ) -> None:
-        self.cards, self.settled, self.needs, self.links = cards, settled, needs, links
-        total = sum(card.weight for card in cards.values())
+        self.candidates, self.settled, self.needs, self.links = candidates, settled, needs, links
+        total = sum(candidate.weight for candidate in candidates.values())
         self.shares = {name: fraction * total for name, fraction in fractions.items()}
-        self.slack = total * max(SLACK_SHARE, SLACK_SPEAKERS / len(cards))
-        self.longest = min(max(len(cards) // 4, LONGEST_CHAIN[0]), LONGEST_CHAIN[1])
+        self.slack = total * max(SLACK_SHARE, SLACK_SPEAKERS / len(candidates))
+        self.longest = min(max(len(candidates) // 4, LONGEST_CHAIN[0]), LONGEST_CHAIN[1])
 
-    def deal(
-        self, untied: Mapping[str, str], deal_chains: Callable[[Chains], Mapping[str, str]]
+    def assign(
+        self, untied: Mapping[str, str], assign_chains: Callable[[Chains], Mapping[str, str]]
     ) -> tuple[dict[str, str], dict[Tie, str]]:
-        """The split of each unit, and why each refused tie was. `untied` is the deal that knows of no ties."""
+        """The split of each group, and why each refused tie was. `untied` is the assignment that knows of no ties."""
         for chains in self._ever_shorter_chains():
-            dealt = deal_chains(chains)
-            split_of = {unit: dealt[chains(unit)] for unit in self.cards}
+            assigned = assign_chains(chains)
+            split_of = {group: assigned[chains(group)] for group in self.candidates}
             if self._is_as_good(split_of, untied, chains):
                 return split_of, chains.refused
         return dict(untied), self._chain(self.longest, 0).refused
 
     def _ever_shorter_chains(self) -> Iterator[Chains]:
         """Down to pairs, and then ever fewer pairs."""
-        most_units, most_merges = self.longest, len(self.links)
-        while (chains := self._chain(most_units, most_merges)).members:
+        most_groups, most_merges = self.longest, len(self.links)
+        while (chains := self._chain(most_groups, most_merges)).members:
             yield chains
             if (longest := max(map(len, chains.members.values()))) > 2:
-                most_units = longest * 3 // 4
+                most_groups = longest * 3 // 4
             else:
-                most_units, most_merges = 2, len(chains.members) * 7 // 8
+                most_groups, most_merges = 2, len(chains.members) * 7 // 8
 
-    def _chain(self, most_units: int, most_merges: int) -> Chains:
+    def _chain(self, most_groups: int, most_merges: int) -> Chains:
         chains, held = Chains(dict(self.settled)), self._weights(self.settled)
         most = {name: max(share, held[name]) + self.slack for name, share in self.shares.items()}
-        for tie, units in self.links.items():
+        for tie, groups in self.links.items():
             # One that has a split gives the chain its name.
-            first, second = sorted(map(chains, units), key=lambda chain: (chain not in chains.settled, chain))
+            first, second = sorted(map(chains, groups), key=lambda chain: (chain not in chains.settled, chain))
             if first == second or chains.settled.get(second, "") == chains.settled.get(first):
                 continue
-            free = [unit for chain in (first, second) if chain not in chains.settled for unit in chains.units(chain)]
-            fits = {frozenset(self.cards[unit].fits) for unit in free}
-            split, length = chains.settled.get(first), len(chains.units(first)) + len(chains.units(second))
-            if split is None and len(fits) > 1:  # The dealer might choose a split that cannot use them all.
+            free = [group for chain in (first, second) if chain not in chains.settled for group in chains.groups(chain)]
+            fits = {frozenset(self.candidates[group].fits) for group in free}
+            split, length = chains.settled.get(first), len(chains.groups(first)) + len(chains.groups(second))
+            if split is None and len(fits) > 1:  # `assign` might choose a split that cannot use them all.
                 split = next((name for name in self.shares if all(name in splits for splits in fits)), "")
-            weight = sum(self.cards[unit].weight for unit in free)
+            weight = sum(self.candidates[group].weight for group in free)
             if not free:
                 chains.refused[tie] = "a stronger tie holds one of them in another split"
             elif split is not None and not all(split in splits for splits in fits):
                 chains.refused[tie] = NO_COMMON_SPLIT
             elif length > self.longest:
                 chains.refused[tie] = TOO_LONG
-            elif length > most_units or not most_merges or (split and held[split] + weight > most[split]):
+            elif length > most_groups or not most_merges or (split and held[split] + weight > most[split]):
                 chains.refused[tie] = UPSETS
             else:
                 chains.merge(first, second)
@@ -124,13 +124,13 @@ class Tier:
         )
 
     def _counts(self, split_of: Mapping[str, str], chains: Chains) -> Counter[str]:
-        usable = {(name, chains(unit)) for unit, name in split_of.items() if name in self.cards[unit].fits}
+        usable = {(name, chains(group)) for group, name in split_of.items() if name in self.candidates[group].fits}
         return Counter(name for name, _ in usable)
 
     def _weights(self, split_of: Mapping[str, str]) -> dict[str, float]:
         weights: dict[str, float] = defaultdict(float)
-        for unit, name in split_of.items():
-            weights[name] += self.cards[unit].weight
+        for group, name in split_of.items():
+            weights[name] += self.candidates[group].weight
         return weights
 
 

@@ -20,7 +20,7 @@ from ..errors import UserError
 from ..loading import SHIPPED, load_recipe
 from ..out_folders import nearest_existing, take_lock
 from .fetching import Unavailable, fetch
-from .unpacking import Damaged, Unpacked, merge, unpack
+from .unpacking import DamagedArchive, Unpacked, merge, unpack
 
 
 @dataclass(frozen=True)
@@ -188,7 +188,7 @@ def _bring(archive: Archive, url: str, folder: Path, progress: Progress, keep_ar
         progress.reset(task, description=f"Unpacking {archive.name}", total=size)
         unpacked = unpack(archive.name, pieces, staging, partial(progress.advance, task), archive.may_end_early)
         merge(staging, folder)
-    except Damaged as error:
+    except DamagedArchive as error:
         for piece in fetched:
             piece.replace(work / f"{piece.name}.rejected")
         fix = f"It was set aside in {work}: run this again" if fetched else f"Remove {pieces[0]} and run this again"
@@ -214,4 +214,4 @@ def _check_sum(archive: Archive, path: Path) -> None:
         with path.open("rb") as file:
             actual = hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False)).hexdigest()
         if actual != expected:
-            raise Damaged(f"{archive.name} has the {algorithm} sum {actual}, and should have {expected}.")
+            raise DamagedArchive(f"{archive.name} has the {algorithm} sum {actual}, and should have {expected}.")

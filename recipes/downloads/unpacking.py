@@ -21,11 +21,11 @@ Member = tuple[str, Iterator[bytes] | None]  # A link or a device has no content
 BUFFER_BYTES = 1 << 20
 
 
-class Damaged(UserError):
+class DamagedArchive(UserError):
     """The archive's bytes are not those that were published."""
 
 
-class EndsEarly(Damaged):
+class EndsEarly(DamagedArchive):
     """A tar breaks off in its last piece. The files before that are whole."""
 
 
@@ -45,7 +45,7 @@ def unpack(
             for member, chunks in members:
                 parts = PurePosixPath(member.replace("\\", "/").lstrip("/")).parts
                 if ".." in parts:
-                    raise Damaged(f"{name} holds {member!r}, which leads out of its folder.")
+                    raise DamagedArchive(f"{name} holds {member!r}, which leads out of its folder.")
                 if chunks is None or not parts:
                     left_out.append(member)
                     continue
@@ -63,7 +63,7 @@ def unpack(
     except (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, OSError) as error:
         if isinstance(error, OSError) and error.errno is not None:  # The disk's fault. Decompressors give no number.
             raise
-        raise Damaged(f"{name} does not unpack: {error}.") from None
+        raise DamagedArchive(f"{name} does not unpack: {error}.") from None
     except NotImplementedError as error:
         raise UserError(f"{pieces[0]}: {error}. Unpack it with `unzip` or `7z` instead.") from None
     return Unpacked(left_out, None)
@@ -100,7 +100,7 @@ def _tar(name: str, pieces: Sequence[Path], advance: Callable[[int], None]) -> G
         try:
             yield
         except (EOFError, tarfile.ReadError) as error:
-            raise (Damaged if joined.files else EndsEarly)(f"{name} does not unpack: {error}.") from None
+            raise (DamagedArchive if joined.files else EndsEarly)(f"{name} does not unpack: {error}.") from None
         except gzip.BadGzipFile as error:
             if len(joined.files) > 1 or not str(error).startswith("Not a gzipped file"):  # Stray bytes after its end.
                 raise
@@ -121,7 +121,7 @@ def _tar(name: str, pieces: Sequence[Path], advance: Callable[[int], None]) -> G
                 yield member.name, chunks(archive.extractfile(member)) if member.isfile() else None
         # tarfile takes a damaged header for the end, and the checksum comes last.
         if any(chunk.strip(b"\0") for chunk in _chunks(archive.fileobj)):
-            raise Damaged(f"{name} does not unpack: it has a damaged header, with more data after it.")
+            raise DamagedArchive(f"{name} does not unpack: it has a damaged header, with more data after it.")
 
 
 def _chunks(content: Any) -> Iterator[bytes]:

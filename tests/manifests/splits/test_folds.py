@@ -6,7 +6,7 @@ import pytest
 
 from noisemill.manifests.duplicates.joins import Join
 from noisemill.manifests.duplicates.ties import Tie
-from noisemill.manifests.splits.placements import EarlierSplits, Home
+from noisemill.manifests.splits.placements import EarlierSplits, PreviousAssignment
 from noisemill.manifests.splits.splitting import make_splits
 from noisemill.pipeline.building.builder import build_dataset
 from noisemill.recipes.errors import UserError
@@ -18,7 +18,7 @@ def fold_recipe(count, test, splits=None, **keys):
     return made_up_recipe(splits={"folds": {"count": count, "test": test}, **(splits or {})}, **keys)
 
 
-def homes(result):
+def assignments(result):
     pairs = [
         ((kind, g), split.name) for split in result.splits for kind, groups in split.groups.items() for g in groups
     ]
@@ -27,7 +27,7 @@ def homes(result):
 
 
 def times_tested(results):
-    return Counter(group for result in results for group, name in homes(result).items() if name == "test")
+    return Counter(group for result in results for group, name in assignments(result).items() if name == "test")
 
 
 def every_group(clips):
@@ -49,12 +49,12 @@ def test_the_test_folds_hold_every_group_once(seed):
         results.append(make_splits(clips, fold_recipe(count, test, seed=seed), joins, ties=ties))
     assert times_tested(results) == Counter(every_group(clips))
     for result in results:
-        home = homes(result)
-        assert home.keys() == every_group(clips)
+        split_of = assignments(result)
+        assert split_of.keys() == every_group(clips)
         assert [split.name for split in result.splits] == ["train", "valid", "test"]
-        assert all(home[kind, f"{kind}:0"] == home[kind, f"{kind}:1"] for kind in clips)
-        assert home["noise", "room:2"] == home["room", "room:2"]
-        assert all(len({home["speaker", group] for group in tie.groups}) == 1 for tie in ties)
+        assert all(split_of[kind, f"{kind}:0"] == split_of[kind, f"{kind}:1"] for kind in clips)
+        assert split_of["noise", "room:2"] == split_of["room", "room:2"]
+        assert all(len({split_of["speaker", group] for group in tie.groups}) == 1 for tie in ties)
 
 
 def test_folds_are_even_and_the_other_splits_divide_the_rest():
@@ -74,7 +74,7 @@ def test_what_is_pinned_or_only_trains_stays_put_and_no_tie_keeps_another_from_i
     pins = {"pin": {"valid": ["speaker:0"]}}
     results = [make_splits(clips, fold_recipe(2, test, pins, sources=sources), ties=ties) for test in range(2)]
     fixed = {("speaker", f"speaker:{n}"): name for n, name in enumerate(["valid", "train", "train"])}
-    assert all(fixed.items() <= homes(result).items() for result in results)
+    assert all(fixed.items() <= assignments(result).items() for result in results)
     assert times_tested(results) == Counter(every_group(clips) - fixed.keys())
     assert any("of splits.pin, and speaker:5 is in test" in why for result in results for why in result.parted.values())
 
@@ -88,7 +88,7 @@ def test_shared_speakers_are_folded_by_recording():
 
 def test_reuse_of_a_fold_changes_no_fold_and_other_datasets_are_refused():
     clips, first = made_up_clips(30, 9, 9), fold_recipe(3, 0)
-    places = [Home(*group, split) for group, split in homes(make_splits(clips, first)).items()]
+    places = [PreviousAssignment(*group, split) for group, split in assignments(make_splits(clips, first)).items()]
     earlier = EarlierSplits(places, folds=first.splits.folds)
     for recipe in (fold_recipe(3, test) for test in range(3)):
         assert make_splits(clips, recipe, earlier=earlier) == make_splits(clips, recipe)
@@ -103,12 +103,14 @@ def test_reuse_of_a_fold_changes_no_fold_and_other_datasets_are_refused():
 
 def test_ties_that_would_change_the_reused_folds_are_parted_and_stop_no_build():
     clips, recipe = made_up_clips(30, 9, 9), fold_recipe(3, 0)
-    before = homes(make_splits(clips, recipe))
-    earlier = EarlierSplits([Home(*group, split) for group, split in before.items()], folds=recipe.splits.folds)
+    before = assignments(make_splits(clips, recipe))
+    earlier = EarlierSplits(
+        [PreviousAssignment(*group, split) for group, split in before.items()], folds=recipe.splits.folds
+    )
     tested, trained = (next(key[1] for key in before if before[key] == name) for name in ("test", "train"))
     ties = [Tie(tuple(sorted((tested, trained))), 1.0)]
     result = make_splits(clips, recipe, earlier=earlier, ties=ties)
-    assert homes(result) == before
+    assert assignments(result) == before
     assert list(result.parted) == ties
 
 

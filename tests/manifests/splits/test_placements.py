@@ -9,7 +9,7 @@ import pytest
 
 from noisemill.manifests.clips import sample_key
 from noisemill.manifests.duplicates.joins import Join
-from noisemill.manifests.splits.placements import EarlierSplits, Home
+from noisemill.manifests.splits.placements import EarlierSplits, PreviousAssignment
 from noisemill.manifests.splits.splitting import make_splits
 from noisemill.pipeline.samples.plan import SplitPlanner
 from noisemill.recipes.corpora.base import Pair
@@ -17,7 +17,7 @@ from noisemill.recipes.errors import UserError
 from support import RATE, made_up_clips, made_up_recipe, source, split_up
 
 
-def homes(splits):
+def assignments(splits):
     found = defaultdict(set)
     for split in splits:
         for group in chain(*split.groups.values()):
@@ -51,7 +51,7 @@ def test_joined_groups_share_a_split_and_are_never_each_others_negatives(seed):
     groups = sorted({clip.group for kind_clips in clips.values() for clip in kind_clips})
     joins = [copy_of(*map(str, rng.choice(groups, 2, replace=False))) for _ in range(12)]
     splits = split_up(clips, recipe, joins)
-    found = homes(splits)
+    found = assignments(splits)
     assert found.keys() == set(groups) and all(len(names) == 1 for names in found.values())
     assert all(found[join.groups[0]] == found[join.groups[1]] for join in joins)
     planner = SplitPlanner(splits[0], recipe)
@@ -83,7 +83,7 @@ def test_noise_recorded_in_a_room_stays_with_it(disjoint):
     ]
     assert all(
         len(names) == 1
-        for group, names in homes(split_up(clips, made_up_recipe(splits={"disjoint": disjoint}))).items()
+        for group, names in assignments(split_up(clips, made_up_recipe(splits={"disjoint": disjoint}))).items()
         if "room" in group
     )
 
@@ -112,7 +112,7 @@ def test_whatever_a_test_set_holds_is_kept_out(disjoint):
     ]
     joins, recipe = [copy_of("speaker:0", "speaker:3")], made_up_recipe(splits={"disjoint": disjoint})
     result = make_splits(clips, recipe, joins, {"noise:2", "speaker:4"})
-    found = homes(result.splits)
+    found = assignments(result.splits)
     assert found["speaker:0"] == found["noise:1"] == {"official"}
     assert not found["speaker:3"] and not found["speaker:4"]
     used = {
@@ -133,7 +133,7 @@ def test_training_pairs_their_noise_and_unknown_speakers_go_to_training(seed):
         "speaker:1": lambda clip: replace(clip, train_only=True),
     }
     clips["speaker"] = [changes.get(clip.group, lambda same: same)(clip) for clip in clips["speaker"]]
-    found = homes(split_up(clips, made_up_recipe(seed=seed, splits={"fractions": {"train": 0.5, "test": 0.5}})))
+    found = assignments(split_up(clips, made_up_recipe(seed=seed, splits={"fractions": {"train": 0.5, "test": 0.5}})))
     assert found["speaker:0"] == found["speaker:1"] == found["noise:1"] == {"train"}
     with pytest.raises(UserError, match=r"take noise out of splits\.disjoint"):
         split_up(clips, made_up_recipe(splits={"pin": {"test": ["speaker:0"]}}))
@@ -213,11 +213,14 @@ def test_an_earlier_datasets_groups_and_samples_stay(seed):
     clips, recipe = made_up_clips(40, 9, 9, seed), made_up_recipe(seed=seed, splits={"hours": {"train": 0.1}})
     before = split_up({**clips, "speaker": clips["speaker"][:120]}, recipe)
     groups = [
-        Home(kind, group, split.name) for split in before for kind, names in split.groups.items() for group in names
+        PreviousAssignment(kind, group, split.name)
+        for split in before
+        for kind, names in split.groups.items()
+        for group in names
     ]
     keys = {sample_key(clip, 0): split.name for split in before for clip in split.segments}
     after = split_up(clips, recipe, (), (), EarlierSplits(groups, (), keys))
-    assert all(homes(after)[home.group] == {home.split} for home in groups)
+    assert all(assignments(after)[previous.group] == {previous.split} for previous in groups)
     assert keys.items() < {sample_key(clip, 0): split.name for split in after for clip in split.segments}.items()
     with pytest.raises(UserError, match="has a split valid, and the recipe has none"):
         split_up(

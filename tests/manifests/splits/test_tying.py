@@ -6,7 +6,7 @@ import pytest
 
 from noisemill.manifests.duplicates.joins import Join
 from noisemill.manifests.duplicates.ties import Tie
-from noisemill.manifests.splits.placements import EarlierSplits, Home
+from noisemill.manifests.splits.placements import EarlierSplits, PreviousAssignment
 from noisemill.manifests.splits.splitting import make_splits
 from noisemill.pipeline.samples.plan import SplitPlanner
 from noisemill.recipes.corpora.base import Pair
@@ -17,7 +17,7 @@ def ties_of(pairs):
     return [Tie(tuple(sorted(f"speaker:{n}" for n in pair)), 1 / rank) for rank, pair in enumerate(pairs, start=1)]
 
 
-def homes(result):
+def assignments(result):
     return {group: split.name for split in result.splits for group in split.groups["speaker"]}
 
 
@@ -27,11 +27,11 @@ def shares(result):
 
 
 def check_ties(result, ties, recipe):
-    home = homes(result)
+    split_of = assignments(result)
     kept = [tie for split in result.splits for tie in split.ties]
     assert sorted([*kept, *result.parted], key=ties.index) == ties
     for split in result.splits:
-        assert all(home[group] == split.name for tie in split.ties for group in tie.groups)
+        assert all(split_of[group] == split.name for tie in split.ties for group in tie.groups)
         planner, tied = SplitPlanner(split, recipe), {tie.groups for tie in split.ties}
         for sample in planner.plan(planner.shards()[0][:40]):
             assert len(sample.negatives) == recipe.groups.negatives
@@ -39,7 +39,8 @@ def check_ties(result, ties, recipe):
                 assert negative.speaker != sample.speech.group
                 assert tuple(sorted((negative.speaker, sample.speech.group))) not in tied
     assert all(
-        (home[tie.groups[0]] == home[tie.groups[1]]) == ("negative" in why) for tie, why in result.parted.items()
+        (split_of[tie.groups[0]] == split_of[tie.groups[1]]) == ("negative" in why)
+        for tie, why in result.parted.items()
     )
 
 
@@ -52,7 +53,7 @@ def test_any_ties_are_kept_or_reported_and_leave_needs_and_fractions(seed):
     clips, recipe = made_up_clips(count, 3, 3, seed), made_up_recipe(seed=seed, groups={"positives": 0})
     plain, result = make_splits(clips, recipe), make_splits(clips, recipe, ties=ties)
     check_ties(result, ties, recipe)
-    assert homes(result).keys() == homes(plain).keys()
+    assert assignments(result).keys() == assignments(plain).keys()
     assert all(len(split.speakers) >= 2 for split in result.splits)
     for name in ("valid", "test"):
         assert abs(shares(result)[name] - 0.1) <= abs(shares(plain)[name] - 0.1) + 2 / count + 1e-6
@@ -87,7 +88,7 @@ def test_a_tie_follows_one_pin_and_two_pins_part_it():
     recipe = made_up_recipe(splits={"fractions": fractions, "pin": {"test": ["speaker:[01]"], "train": ["speaker:2"]}})
     ties = ties_of([(0, 2), (1, 3), (3, 2), *((0, n) for n in range(4, 20))])
     result = make_splits(made_up_clips(20, 3, 3), recipe, ties=ties)
-    assert [homes(result)[f"speaker:{n}"] for n in range(4)] == ["test", "test", "train", "test"]
+    assert [assignments(result)[f"speaker:{n}"] for n in range(4)] == ["test", "test", "train", "test"]
     assert result.parted[ties[0]] == (
         "speaker:0 is in test because of splits.pin, and speaker:2 is in train because of splits.pin"
     )
@@ -108,12 +109,12 @@ def test_two_tied_speakers_alone_in_a_split_are_each_others_negatives():
 def test_reused_splits_outrank_ties_and_a_new_name_follows_its_old_one():
     clips, recipe = made_up_clips(31, 3, 3), made_up_recipe()
     old = {**clips, "speaker": [clip for clip in clips["speaker"] if clip.group != "speaker:30"]}
-    before = homes(make_splits(old, recipe))
+    before = assignments(make_splits(old, recipe))
     tested, trained = (next(group[8:] for group in before if before[group] == name) for name in ("test", "train"))
     ties = ties_of([(tested, trained), (tested, 30)])
-    earlier = EarlierSplits([Home("speaker", group, name) for group, name in before.items()])
+    earlier = EarlierSplits([PreviousAssignment("speaker", group, name) for group, name in before.items()])
     result = make_splits(clips, recipe, earlier=earlier, ties=ties)
-    assert homes(result) == {**before, "speaker:30": "test"}
+    assert assignments(result) == {**before, "speaker:30": "test"}
     assert list(result.parted) == ties[:1]
     assert "reused dataset" in result.parted[ties[0]]
 
@@ -125,7 +126,7 @@ def test_official_test_sets_outrank_ties():
     ties = ties_of([(0, 1), (2, 3), (4, 5)])
     result = make_splits(clips, made_up_recipe(), reserved={"speaker:2"}, ties=ties)
     assert result.parted == dict.fromkeys(ties[:2], "an official test set holds one of them")
-    assert {"speaker:1", "speaker:3"} < homes(result).keys()
+    assert {"speaker:1", "speaker:3"} < assignments(result).keys()
 
 
 def test_a_tie_bars_all_that_is_joined_to_its_speakers_from_the_negatives():
@@ -144,7 +145,7 @@ def test_no_tie_moves_a_speaker_to_a_split_that_cannot_use_them(seed):
     sources = [source("speech"), source("calls", "speech", hours={"valid": 9}), source("noise"), source("rir")]
     recipe = made_up_recipe(seed=seed, sources=sources)
     result = make_splits(clips, recipe, ties=(ties := ties_of((n, n + 10) for n in range(10))))
-    assert len(homes(result)) == 40
+    assert len(assignments(result)) == 40
     check_ties(result, ties, recipe)
 
 
