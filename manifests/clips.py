@@ -102,12 +102,8 @@ class Clip:
 
     def all_segments(self) -> list[Self]:
         """Under every one of the recipe's limits, each stretch once."""
-        cuts = range(len(self.cuts) or 1)
-        return list(
-            {
-                (segment.start, segment.num_samples): segment for limits in cuts for segment in self.segments(limits)
-            }.values()
-        )
+        segments = (segment for limits in range(len(self.cuts) or 1) for segment in self.segments(limits))
+        return list({(segment.start, segment.num_samples): segment for segment in segments}.values())
 
     def span_of(self, segment: "Clip") -> Span:
         return segment.start - self.start, segment.start - self.start + segment.num_samples

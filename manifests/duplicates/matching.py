@@ -98,8 +98,8 @@ def _by_fingerprint(old: Sequence[Recording], new: Sequence[Recording]) -> Itera
             ]
             for side in (old, new)
         )
-        for original, copy in find_shared(known, others, is_rir):
-            alike[int(copy.name)].append(old[int(original.name)])
+        for old_print, new_print in find_shared(known, others, is_rir):
+            alike[int(new_print.name)].append(old[int(old_print.name)])
     for number, originals in sorted(alike.items()):
         # Peaks also match files that share only a background, which their own build found to be different.
         recording = new[number]
@@ -123,9 +123,8 @@ def _by_path(old: Sequence[Recording], new: Sequence[Recording]) -> Iterator[Lin
         if now not in was_called and before not in was_called.values():
             was_called[now] = before
     for recording in new:
-        if known := by_name.get(recording.name) or by_place.get(place(recording), {}).get(
-            was_called.get(recording.source, "")
-        ):
+        old_source = was_called.get(recording.source, "")
+        if known := by_name.get(recording.name) or by_place.get(place(recording), {}).get(old_source):
             yield Link(known, recording, "path")
 
 

@@ -46,13 +46,8 @@ def assign(
     choice = {split: sum(split in candidates[group].fits for group in free) for split in fractions}
     for split in sorted((*reversed(others), largest), key=choice.__getitem__):
         while (missing := needs[split] - len(counted[split])) > 0:
-            if not (
-                new := [
-                    group
-                    for group in free
-                    if candidates[group].counts_as not in counted[split] and split in candidates[group].fits
-                ]
-            ):
+            usable = (group for group in free if split in candidates[group].fits)
+            if not (new := [group for group in usable if candidates[group].counts_as not in counted[split]]):
                 break
             fitting = (group for group in new if candidates[group].weight <= room[split] / missing)
             group = next(fitting, None) or min(new, key=lambda group: candidates[group].weight)
@@ -67,14 +62,8 @@ def assign(
         return assigned
 
     def taker(group: str, share: float) -> str | None:
-        return next(
-            (
-                split
-                for split in others
-                if share * candidates[group].weight <= room[split] and split in candidates[group].fits
-            ),
-            None,
-        )
+        weight, fits = candidates[group].weight, candidates[group].fits
+        return next((split for split in others if share * weight <= room[split] and split in fits), None)
 
     left = []
     for group in free:

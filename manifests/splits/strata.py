@@ -1,7 +1,7 @@
 """Assigns the speakers, rooms or noises of a recipe's sources to its splits, or to its folds."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -52,25 +52,27 @@ class Assigner:
         untied = self._assign_strata(kind, strata, settled, must_suffice=kind in self.recipe.splits.disjoint)
         if kind != "speaker" or kind not in self.recipe.splits.disjoint or not self.ties:
             return untied
+        return self._keep_ties(strata, settled, untied)
+
+    def _keep_ties(
+        self, strata: Sequence[Stratum], settled: Mapping[str, str], untied: dict[str, str]
+    ) -> dict[str, str]:
+        """Assigns the speakers again, with tied ones as one, and notes the ties that it refuses."""
         candidates = _chained([entry for stratum in strata for entry in stratum.candidates.items()], Chains({}))
         merged_group = self.placements.merged_group
         links = {tie: (merged_group(tie.groups[0]), merged_group(tie.groups[1])) for tie in self.ties}
-        links = {
-            tie: (first, second)
-            for tie, (first, second) in links.items()
-            if first in candidates and second in candidates
-        }
+        links = {tie: pair for tie, pair in links.items() if all(merged in candidates for merged in pair)}
         if not links:
             return untied
 
         def assign_chains(chains: Chains) -> dict[str, str]:
             chained = [
-                stratum._replace(candidates=self._shuffled(_chained(list(stratum.candidates.items()), chains)))
+                stratum._replace(candidates=self._shuffled(_chained(stratum.candidates.items(), chains)))
                 for stratum in strata
             ]
-            return self._assign_strata(kind, chained, chains.settled, must_suffice=False)
+            return self._assign_strata("speaker", chained, chains.settled, must_suffice=False)
 
-        needs = {name: self._need(kind, name) for name in self.fractions}
+        needs = {name: self._need("speaker", name) for name in self.fractions}
         placed = {merged: name for merged, name in settled.items() if merged in candidates}
         solver = TieSolver(candidates, placed, self.fractions, needs, links)
         tied, self.refused = solver.assign({merged: untied[merged] for merged in candidates}, assign_chains)
@@ -111,10 +113,8 @@ class Assigner:
     def _shuffled(self, candidates: Mapping[str, Candidate]) -> dict[str, Candidate]:
         """In the order of assignment, which the seed sets."""
         label = "fold" if self.are_folds else "split"
-        return {
-            merged: candidates[merged]
-            for merged in sorted(candidates, key=lambda merged: digest(self.recipe.seed, label, merged))
-        }
+        order = sorted(candidates, key=lambda merged: digest(self.recipe.seed, label, merged))
+        return {merged: candidates[merged] for merged in order}
 
     def _assign_strata(
         self, kind: GroupKind, strata: Sequence[Stratum], settled_before: Mapping[str, str], must_suffice: bool
@@ -192,7 +192,7 @@ def _seconds(clip: Clip) -> float:
     return sum(end - start for start, end in spans) / clip.sample_rate
 
 
-def _chained(candidates: Sequence[tuple[str, Candidate]], chains: Chains) -> dict[str, Candidate]:
+def _chained(candidates: Iterable[tuple[str, Candidate]], chains: Chains) -> dict[str, Candidate]:
     """One candidate for each chain, which counts as one speaker."""
     by_chain = defaultdict(list)
     for merged, candidate in candidates:
