@@ -72,9 +72,8 @@ def _measure(
         return ()
     if settings.role == "noise":
         stretches = np.array_split(audio, max(round(len(audio) / rate / NOISE_STRETCH_SECONDS), 1))
-        return (
-            (whole, max((measure(stretch, rate) for stretch in stretches), key=lambda measures: measures.speech_share)),
-        )
+        by_stretch = (measure(stretch, rate) for stretch in stretches)
+        return ((whole, max(by_stretch, key=lambda measures: measures.speech_share)),)
     spans = sorted({span for cut in cuts for span in cut}) or [whole]
     return tuple(((start, end), _measure_speech(audio[start:end], settings)) for start, end in spans)
 

@@ -82,11 +82,8 @@ class CutSource(ListedSource):
         for cut in self._cuts():
             place = f"entry {cut.id}"
             # Times are in seconds, and every file is resampled anyway.
-            if others := [
-                transform.get("name")
-                for transform in cut.recording.transforms or ()
-                if transform.get("name") != "Resample"
-            ]:
+            transforms = [transform.get("name") for transform in cut.recording.transforms or ()]
+            if others := [name for name in transforms if name != "Resample"]:
                 raise self._error(
                     place,
                     f"its recording has the transform {others[0]}, which is not applied here. "
@@ -169,9 +166,8 @@ def _is_complete(supervision: Supervision, cut: Cut) -> bool:
 def _each_once(sightings: list[_Sighting]) -> list[Entry]:
     """`trim_to_supervisions` repeats a supervision, whole or in part, in the cut of each one that it overlaps."""
     whole: list[_Sighting] = []
-    for sighting in sorted(
-        (sighting for sighting in sightings if sighting.is_complete), key=lambda sighting: sighting.start_s
-    ):
+    complete = (sighting for sighting in sightings if sighting.is_complete)
+    for sighting in sorted(complete, key=lambda sighting: sighting.start_s):
         if not whole or sighting.start_s - whole[-1].start_s > TIME_TOLERANCE_S:
             whole.append(sighting)
     return [sighting.entry for sighting in whole or sightings]

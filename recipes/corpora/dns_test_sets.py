@@ -71,7 +71,7 @@ def noises_of(stem: str) -> tuple[str, ...]:
         return ()
     if "_spkID_" in sources:
         return ()
-    groups = groups_in(sources, NOISES)
+    groups = list(groups_in(sources, NOISES))
     video = YOUTUBE.search(sources)
     return tuple(groups or ([f"youtube:{video[1]}"] if video else []))
 

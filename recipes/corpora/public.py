@@ -39,13 +39,13 @@ class Located:
                 yield file
 
 
-def groups_in(name: str, templates: Mapping[re.Pattern[str], str]) -> list[str]:
+def groups_in(name: str, templates: Mapping[re.Pattern[str], str]) -> Iterator[str]:
     """The group of each pattern that a path or a stem matches, in order. Its captures fill the template's braces."""
-    return [group.format(*match.groups()) for pattern, group in templates.items() if (match := pattern.search(name))]
+    return (group.format(*match.groups()) for pattern, group in templates.items() if (match := pattern.search(name)))
 
 
 def group_in(name: str, templates: Mapping[re.Pattern[str], str]) -> str | None:
-    return next(iter(groups_in(name, templates)), None)
+    return next(groups_in(name, templates), None)
 
 
 def add_file(

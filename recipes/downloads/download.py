@@ -96,19 +96,15 @@ def run_download(download: Download, progress: Progress, mirror: str | None, kee
 
 def check_found(downloads: Sequence[Download]) -> None:
     """That every subset is now where a build will look for it."""
-    faults = [
-        f"The archives did not unpack as expected: {', '.join(lost)} cannot be found in {download.folder}. "
-        f"What they held is kept there. {download.catalogue.title} should look like this:\n    "
-        + "\n    ".join(download.catalogue.layout)
-        for download in downloads
-        if (
-            lost := [
-                name
-                for name in _absent(download.catalogue, download.folder, download.subsets)
-                if name not in download.by_hand
-            ]
-        )
-    ]
+    faults = []
+    for download in downloads:
+        catalogue, folder = download.catalogue, download.folder
+        if lost := [name for name in _absent(catalogue, folder, download.subsets) if name not in download.by_hand]:
+            layout = "\n    ".join(catalogue.layout)
+            faults.append(
+                f"The archives did not unpack as expected: {', '.join(lost)} cannot be found in {folder}. "
+                f"What they held is kept there. {catalogue.title} should look like this:\n    {layout}"
+            )
     if by_hand := [download.corpus for download in downloads if download.by_hand]:
         faults.append(f"Still to be fetched by hand, as described above: {', '.join(by_hand)}.")
     if faults:
