@@ -82,10 +82,12 @@ class CutSource(ListedSource):
         for cut in self._cuts():
             place = f"entry {cut.id}"
             # Times are in seconds, and every file is resampled anyway.
-            if others := [one.get("name") for one in cut.recording.transforms or () if one.get("name") != "Resample"]:
-                raise UserError(
-                    f"{self.path}, {place}: its recording has the transform {others[0]}, "
-                    "which is not applied here. Give the manifest from before it, or store the result with save_audios."
+            transforms = [transform.get("name") for transform in cut.recording.transforms or ()]
+            if others := [name for name in transforms if name != "Resample"]:
+                raise self._error(
+                    place,
+                    f"its recording has the transform {others[0]}, which is not applied here. "
+                    "Give the manifest from before it, or store the result with save_audios",
                 )
             for supervision in cut.supervisions:
                 entry = self._entry(root, cut, supervision, place)
@@ -97,27 +99,26 @@ class CutSource(ListedSource):
         # Where speech is marked, what is not marked is no speech.
         if self.role != "speech" or not sightings:
             yield from unsupervised
-        for own in sightings.values():
-            yield from _each_once(own)
+        for repeats in sightings.values():
+            yield from _each_once(repeats)
 
     def _entry(self, root: str, cut: Cut, supervision: Supervision | None, place: str) -> Entry:
         # A supervision is timed from its cut's start, and may reach beyond the cut.
         start, end = (supervision.start, supervision.start + supervision.duration) if supervision else (0, cut.duration)
         start, end = cut.start + max(start, 0), cut.start + min(end, cut.duration)
         if start < 0 or end <= start:
-            raise UserError(f"{self.path}, {place}: it marks a stretch outside its audio. Run `lhotse fix` on it.")
+            raise self._error(place, "it marks a stretch outside its audio. Run `lhotse fix` on it")
         channels = _as_list(cut.channel)
         if supervision and len(channels) > 1:
             channels = [channel for channel in _as_list(supervision.channel) if channel in channels]
-        source = next((one for one in cut.recording.sources if channels and channels[0] in one.channels), None)
+        source = next((source for source in cut.recording.sources if channels and channels[0] in source.channels), None)
         if source is None:
-            raise UserError(
-                f"{self.path}, {place}: its recording lacks the channel that it names. Correct the manifest."
-            )
+            raise self._error(place, "its recording lacks the channel that it names. Correct the manifest")
         if source.type != "file" or not isinstance(source.source, str):
-            raise UserError(
-                f"{self.path}, {place}: its audio is a `{source.type}` source, and only `file` sources are read: "
-                "nothing in a manifest is run or fetched. Store the audio in files with save_audios."
+            raise self._error(
+                place,
+                f"its audio is a `{source.type}` source, and only `file` sources are read: "
+                "nothing in a manifest is run or fetched. Store the audio in files with save_audios",
             )
         channel = source.channels.index(channels[0])
         offset_s = round(start, 8)
@@ -133,9 +134,10 @@ class CutSource(ListedSource):
             return Entry(place, SourceFile(location, "", group, self.language, part=part, columns=columns))
         if supervision and self.role == "speech":
             if not (speaker := self._speaker((supervision.speaker or "").strip(), place)):
-                raise UserError(
-                    f"{self.path}, {place}: supervision {supervision.id} has no speaker. Give it one or, if one person "
-                    "speaks in all, name them with the source's `speaker`."
+                raise self._error(
+                    place,
+                    f"supervision {supervision.id} has no speaker. Give it one or, if one person "
+                    "speaks in all, name them with the source's `speaker`",
                 )
             text = one_line(supervision.text or "") if _is_complete(supervision, cut) else None
             language = language_code(supervision.language) or self.language
@@ -164,7 +166,8 @@ def _is_complete(supervision: Supervision, cut: Cut) -> bool:
 def _each_once(sightings: list[_Sighting]) -> list[Entry]:
     """`trim_to_supervisions` repeats a supervision, whole or in part, in the cut of each one that it overlaps."""
     whole: list[_Sighting] = []
-    for sighting in sorted((own for own in sightings if own.is_complete), key=lambda own: own.start_s):
+    complete = (sighting for sighting in sightings if sighting.is_complete)
+    for sighting in sorted(complete, key=lambda sighting: sighting.start_s):
         if not whole or sighting.start_s - whole[-1].start_s > TIME_TOLERANCE_S:
             whole.append(sighting)
     return [sighting.entry for sighting in whole or sightings]

@@ -20,7 +20,7 @@ from ..errors import UserError
 from ..loading import SHIPPED, load_recipe
 from ..out_folders import nearest_existing, take_lock
 from .fetching import Unavailable, fetch
-from .unpacking import Damaged, Unpacked, merge, unpack
+from .unpacking import DamagedArchive, Unpacked, merge, unpack
 
 
 @dataclass(frozen=True)
@@ -96,12 +96,15 @@ def run_download(download: Download, progress: Progress, mirror: str | None, kee
 
 def check_found(downloads: Sequence[Download]) -> None:
     """That every subset is now where a build will look for it."""
-    faults = [
-        f"The archives did not unpack as expected: {', '.join(lost)} cannot be found in {each.folder}. What they held "
-        f"is kept there. {each.catalogue.title} should look like this:\n    " + "\n    ".join(each.catalogue.layout)
-        for each in downloads
-        if (lost := [name for name in _absent(each.catalogue, each.folder, each.subsets) if name not in each.by_hand])
-    ]
+    faults = []
+    for download in downloads:
+        catalogue, folder = download.catalogue, download.folder
+        if lost := [name for name in _absent(catalogue, folder, download.subsets) if name not in download.by_hand]:
+            layout = "\n    ".join(catalogue.layout)
+            faults.append(
+                f"The archives did not unpack as expected: {', '.join(lost)} cannot be found in {folder}. "
+                f"What they held is kept there. {catalogue.title} should look like this:\n    {layout}"
+            )
     if by_hand := [download.corpus for download in downloads if download.by_hand]:
         faults.append(f"Still to be fetched by hand, as described above: {', '.join(by_hand)}.")
     if faults:
@@ -144,8 +147,8 @@ def _plan(corpus: str, folder: Path, subsets: tuple[str, ...]) -> Download:
 
 
 def _absent(catalogue: Catalogue, folder: Path, subsets: Sequence[str]) -> list[str]:
-    found = find_landmarks(str(folder), catalogue.patterns, catalogue.ignored_folders)
-    return [name for name in subsets if not all(found[pattern] for pattern in catalogue.subsets[name].patterns)]
+    paths = find_landmarks(str(folder), catalogue.patterns, catalogue.ignored_folders)
+    return [name for name in subsets if not all(paths[pattern] for pattern in catalogue.subsets[name].patterns)]
 
 
 def _done_marker(archive: Archive, folder: Path) -> Path:
@@ -181,7 +184,7 @@ def _bring(archive: Archive, url: str, folder: Path, progress: Progress, keep_ar
         progress.reset(task, description=f"Unpacking {archive.name}", total=size)
         unpacked = unpack(archive.name, pieces, staging, partial(progress.advance, task), archive.may_end_early)
         merge(staging, folder)
-    except Damaged as error:
+    except DamagedArchive as error:
         for piece in fetched:
             piece.replace(work / f"{piece.name}.rejected")
         fix = f"It was set aside in {work}: run this again" if fetched else f"Remove {pieces[0]} and run this again"
@@ -205,6 +208,6 @@ def _check_sum(archive: Archive, path: Path) -> None:
     if archive.checksum:
         algorithm, _, expected = archive.checksum.partition(":")
         with path.open("rb") as file:
-            found = hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False)).hexdigest()
-        if found != expected:
-            raise Damaged(f"{archive.name} has the {algorithm} sum {found}, and should have {expected}.")
+            actual = hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False)).hexdigest()
+        if actual != expected:
+            raise DamagedArchive(f"{archive.name} has the {algorithm} sum {actual}, and should have {expected}.")
