@@ -77,6 +77,13 @@ def on_every_rank(action: Callable[[], T]) -> list[T]:
     return outcomes
 
 
+def failing_together(action: Callable[[], T]) -> T:
+    """As `on_every_rank`, but each rank keeps its result to itself."""
+    results: list[T] = []
+    on_every_rank(lambda: results.append(action()))
+    return results[0]
+
+
 def on_main(action: Callable[[], T]) -> T:
     """Rank 0's result, on every rank."""
     results: list[Any] = on_every_rank(lambda: action() if is_main() else None)

@@ -18,6 +18,7 @@ from ...recipes.errors import UserError, message_of
 from ...recipes.seeding import digest
 from ..models.vocoders import VOCODERS
 from ..trainer.config import Config
+from ..trainer.data_checks import checked_datasets
 from ..trainer.encoders import choose_encoders
 from ..trainer.job import Job
 from ..trainer.loop import run_job
@@ -25,6 +26,7 @@ from ..trainer.mailbox import POLL_SECONDS, RemoteSupervisor, start_mailbox
 from ..trainer.run_folder import FREE_KEYS, MARKER, mark_folder
 from ..trainer.stops import log_failure
 from ..trainer.supervision import Stopped, Terminal
+from ..trainer.training_data import describe_run
 from .grid import Trial, dotted
 
 
@@ -48,7 +50,7 @@ def plan_jobs(trials: Sequence[Trial], data: Sequence[str], runs: Path) -> list[
         jobs.append(job := Job(config, str(datasets[rate].folder), run).with_absolute_paths())
         if identity not in checked:
             try:
-                job.open_datasets()
+                checked_datasets(job)
             except UserError as error:
                 raise UserError(f"{trial.system}: {error}") from None
             checked.add(identity)
@@ -60,7 +62,7 @@ def check_classes(jobs: Sequence[Job], trust: Collection[str]) -> None:
     for vocoder in {job.config.sampling.vocoder for job in jobs}:
         VOCODERS.find(vocoder)
     for job in {(job.data, *job.config.model.embeddings): job for job in jobs}.values():
-        choose_encoders(job.describe(Dataset(job.data)), {}, trust)
+        choose_encoders(describe_run(job, Dataset(job.data)), {}, trust)
 
 
 def _what_is_learnt(config: Config) -> dict[str, Any]:

@@ -18,7 +18,8 @@ STEPS_AHEAD = 2
 
 T = TypeVar("T")
 # A step's batches, and the loader's state after them. The loader itself may have moved on.
-Steps = Generator[tuple[list[Drawn], dict[str, Any]], None, None]
+Step = tuple[list[Drawn], dict[str, Any]]
+Steps = Generator[Step, None, None]
 
 
 def feed(loader: ShardLoader, learner: Learner, steps: range, embed: Embed = iter) -> Steps:

@@ -18,6 +18,7 @@ from ...pipeline.limits import usable_cpus
 from ...recipes.errors import UserError, message_of
 from ..interfaces import talk_from
 from ..ranks import backend_for, detect_ranks, is_main
+from .data_checks import checked_datasets
 from .job import Job
 from .loop import TrainingResult, run_job
 from .mailbox import POLL_SECONDS, RemoteSupervisor, start_mailbox
@@ -39,7 +40,7 @@ def train_on_ray(
     gpus = 0 if address else request.gpus_here()
     if 0 < gpus < workers:
         raise UserError(f"--workers {workers} needs a GPU each, and torch sees {gpus}.")
-    job.open_datasets()
+    checked_datasets(job)
     mark_folder(job.run)
     job = job.with_absolute_paths()
     cpus_each = 1 if address else max(usable_cpus() // workers, 1)

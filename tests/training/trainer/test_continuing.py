@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 from noisemill.pipeline.dataset.spans import SampleSpan
 from noisemill.recipes.errors import UserError
-from noisemill.training.trainer import loop as trainer
+from noisemill.training.trainer import recorder
 from noisemill.training.trainer.checkpoint import load_checkpoint
 from noisemill.training.trainer.learner import Learner
 from noisemill.training.trainer.run_folder import claim_folder
@@ -79,7 +79,7 @@ def test_ctrl_c_after_every_step(fit, tiny_run, light_dataset, tmp_path, monkeyp
 @pytest.mark.parametrize("dies_in", ["write_tensors", "save_checkpoint"])
 def test_a_death_while_saving(fit, tiny_run, light_dataset, tmp_path, monkeypatch, dies_in):
     with monkeypatch.context() as patch, pytest.raises(TypeError):
-        patch.setattr(trainer, dies_in, None)
+        patch.setattr(recorder, dies_in, None)
         fit(light_dataset.folder, tmp_path)
     fit(light_dataset.folder, tmp_path)
     assert_same_weights(tmp_path, tiny_run)

@@ -32,7 +32,7 @@ FRESH = ["data={remix: true, crop_seconds: 0.5, mix: {snr_db: 3, level_dbfs: [-3
 @pytest.fixture
 def with_encoders(remixable, tmp_path, monkeypatch):
     """It names the light encoders, and stores none of their embeddings."""
-    monkeypatch.setattr("noisemill.training.trainer.job.CALIBRATION_SAMPLES", 4)
+    monkeypatch.setattr("noisemill.training.trainer.initial_model.CALIBRATION_SAMPLES", 4)
     encoders = Embedder(Embeddings(**support.LIGHT_ENCODERS).chosen, CPU).identities()
     reseal_records(
         data := shutil.copytree(remixable.folder, tmp_path / "data"), lambda own: own.update(encoders=encoders)

@@ -15,6 +15,7 @@ from noisemill.training.trainer.config import load_config
 from noisemill.training.trainer.job import Job
 from noisemill.training.trainer.learner import Learner
 from noisemill.training.trainer.run_folder import trained_groups
+from noisemill.training.trainer.training_data import describe_run
 
 
 @pytest.fixture
@@ -132,7 +133,7 @@ def test_a_checkpoint_knows_only_the_levels_of_training(light_dataset, tmp_path)
 
     dataset.index = with_a_loud_test_split
     levels = index("train")["level_dbfs"].to_pylist()
-    info = Job(load_config("ss-fmse"), dataset.folder, tmp_path).describe(dataset)
+    info = describe_run(Job(load_config("ss-fmse"), dataset.folder, tmp_path), dataset)
     assert info.encoder_level_dbfs == pytest.approx((min(levels), max(levels)))
 
 

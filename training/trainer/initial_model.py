@@ -1,0 +1,65 @@
+"""The model that a new run starts from: another run's, or a seeded one that is calibrated on the data."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from ...recipes.errors import UserError
+from ..loader.batches import Batch
+from ..models.flow_model import FlowModel
+from .checkpoint import RunInfo, load_checkpoint
+from .config import differences
+from .encoders import Embed
+from .job import ALONE, Job
+
+CALIBRATION_SAMPLES, CALIBRATION_FRAMES = 256, 32
+# The keys of a model that shape its training, and not what its weights mean.
+TRAINING_ONLY = ("dropout", "infonce_weight", "temperature", "span", "drop_probability")
+
+
+def initial_model(job: Job, info: RunInfo, embed: Embed) -> FlowModel:
+    """The same on every rank."""
+    torch.manual_seed(job.config.seed)
+    model = info.new_model()
+    if job.init_from:
+        model.load_state_dict(_weights_of(job.init_from, info))
+        return model
+    if model.listener:
+        model.listener.load_whisper(job.located_models()["listener"])
+    if kinds := job.config.model.embeddings:
+        fields = ["noisy"] if job.config.runs_encoders else kinds
+        _calibrate(model, embed(job.loader("train", fields=fields, **ALONE)))
+    return model
+
+
+def _weights_of(source: Path, info: RunInfo) -> dict[str, Tensor]:
+    model, theirs = load_checkpoint(source)
+    for key, old, new in differences(theirs.config.model, info.config.model, "model"):
+        if not key.endswith(TRAINING_ONLY):
+            raise UserError(f"--init-from {source}: its {key} is {old}, and this config's is {new}. Make them agree.")
+    for kind, identity in info.encoders.items():
+        if identity["fingerprint"] != theirs.encoders[kind]["fingerprint"]:
+            raise UserError(
+                f"--init-from {source}: it was trained with another {kind} encoder than this dataset's. "
+                f"Build with {theirs.encoders[kind]['model']}."
+            )
+    return model.state_dict()
+
+
+def _calibrate(model: FlowModel, batches: Iterable[Batch]) -> None:
+    """Gives the adapters the statistics of some training samples."""
+    semantic: list[Tensor] = []
+    speaker: list[Tensor] = []
+    for batch in batches:
+        if batch.semantic is not None and batch.semantic_lengths is not None:
+            for frames, length in zip(batch.semantic, batch.semantic_lengths.tolist(), strict=True):
+                semantic.append(frames[torch.linspace(0, length - 1, CALIBRATION_FRAMES).long()])
+        if batch.speaker is not None:
+            speaker += batch.speaker[:, None]
+        if max(len(semantic), len(speaker)) >= CALIBRATION_SAMPLES:
+            break
+    for adapter, vectors in ((model.semantic, semantic), (model.speaker, speaker)):
+        if adapter:
+            adapter.calibrate(torch.cat(vectors))
