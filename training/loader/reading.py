@@ -5,21 +5,17 @@ workers would be no gain, and they can hang for good: a fork just after a collec
 one of the process group's threads is holding.
 """
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
-from typing import TypeVar
 
 import torch
 
 from .batches import Batch, collate
 from .blends import Blend
+from .prefetching import map_ahead
 
 BATCHES_AHEAD = 2  # For each worker.
 
-T = TypeVar("T")
-R = TypeVar("R")
 Group = list[list[int]]  # Batches of one pool.
 Fetched = tuple[list[int], Mapping[int, bytes]]
 
@@ -44,8 +40,8 @@ def stream(
 
     items: Iterable[Fetched] = ((numbers, {}) for group in groups for numbers in group)
     if in_runs and any(part.is_remote for part in blend.parts):
-        items = (own.pop() for own in _map_ahead(fetch, groups, min(num_workers, 1), 1) for _ in range(len(own)))
-    return _map_ahead(read, items, num_workers, BATCHES_AHEAD * num_workers)
+        items = (own.pop() for own in map_ahead(fetch, groups, min(num_workers, 1), 1) for _ in range(len(own)))
+    return map_ahead(read, items, num_workers, BATCHES_AHEAD * num_workers)
 
 
 def _read(blend: Blend, numbers: list[int], fetched: Mapping[int, bytes], epoch: int) -> Batch:
@@ -56,20 +52,3 @@ def _read(blend: Blend, numbers: list[int], fetched: Mapping[int, bytes], epoch:
     batch = collate(keys, lengths, fields, parts[0].serving.crop_samples)
     batch.datasets = [part.name for part in parts] if len(blend.parts) > 1 else None
     return batch
-
-
-def _map_ahead(function: Callable[[T], R], items: Iterable[T], threads: int, most_ahead: int) -> Iterator[R]:
-    if not threads:
-        yield from map(function, items)
-        return
-    pool = ThreadPoolExecutor(threads, "ShardLoader")
-    ahead: deque[Future[R]] = deque()
-    try:
-        for item in items:
-            ahead.append(pool.submit(function, item))
-            if len(ahead) > most_ahead:
-                yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)

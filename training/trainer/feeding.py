@@ -1,14 +1,13 @@
 """Gives the trainer each step's batches with their checks and draws already done."""
 
-from collections import deque
 from collections.abc import Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
+from ..loader.prefetching import map_ahead
 from ..loader.shard_loader import ShardLoader
 from .config import Config
 from .encoders import Embed
@@ -16,7 +15,6 @@ from .learner import Drawn, Learner
 
 STEPS_AHEAD = 2
 
-T = TypeVar("T")
 # A step's batches, and the loader's state after them. The loader itself may have moved on.
 Step = tuple[list[Drawn], dict[str, Any]]
 Steps = Generator[Step, None, None]
@@ -35,7 +33,8 @@ def feed(loader: ShardLoader, learner: Learner, steps: range, embed: Embed = ite
                 batches = list(islice(epoch, size))
             yield learner.prepare(batches, step), loader.state_dict()
 
-    return _ahead(prepare()) if loader.num_workers else prepare()
+    with closing(prepare()) as prepared:
+        yield from map_ahead(lambda _: next(prepared), steps, min(loader.num_workers, 1), STEPS_AHEAD, wait=True)
 
 
 @contextmanager
@@ -54,16 +53,3 @@ def sharing_cores(config: Config, lanes: int = 1) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(every)
-
-
-def _ahead(items: Generator[T, None, None]) -> Generator[T, None, None]:
-    """The same items, and any error in its turn."""
-    with closing(items):
-        pool = ThreadPoolExecutor(1, "feed")
-        try:
-            waiting = deque(pool.submit(next, items, None) for _ in range(STEPS_AHEAD))
-            while (item := waiting.popleft().result()) is not None:
-                waiting.append(pool.submit(next, items, None))
-                yield item
-        finally:
-            pool.shutdown(cancel_futures=True)
