@@ -6,7 +6,7 @@ machinery when it runs, since torch and Ray are slow to import.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -177,7 +177,10 @@ def evaluate(
     listeners |= {"speechbert_model": speechbert_model, "phoneme_model": phoneme_model}
     scoring = Scoring(chosen, true_text=true_text, **{key: own for key, own in listeners.items() if own is not None})
     counts = None if steps is None else ",".join(map(str, [steps] if isinstance(steps, int | str) else steps))
-    systems = parse_systems(given_runs, folders, counts, sampling)
+    systems = [
+        replace(system, models=models or {}, trust=tuple(listed(trust)))
+        for system in parse_systems(given_runs, folders, counts, sampling)
+    ]
     source: Splits | Folders
     if data:
         names = [name.strip() for own in listed(splits) for name in own.split(",")]
@@ -187,7 +190,7 @@ def evaluate(
         assert files is not None
         source = Folders(_path(clean), _path(noisy), files, language, speaker_pattern, max_files, seed, true_text)
     with open_executor(workers, address, progress_bars(shown=progress), device, gpus) as executor:
-        return evaluation.evaluate(executor, source, systems, Path(out), scoring, seed, models, listed(trust))
+        return evaluation.evaluate(executor, source, systems, Path(out), scoring, seed)
 
 
 def sweep(
@@ -217,18 +220,18 @@ def sweep(
     from .sweeps.runs import check_classes, plan_jobs, train_all
     from .trainer.job import Job
 
-    folders, out = list(map(str, listed(data))), Path(out)
+    folders, out, trusted = list(map(str, listed(data))), Path(out), tuple(listed(trust))
     tests = Splits(test_data or folders[0], listed(splits))
     refuse_url(out)
     experiment = load_experiment(file, overrides)
     trials = list(zip(experiment.trials, plan_jobs(experiment.trials, folders, out / "runs"), strict=True))
-    systems = [System(trial.system, job.run, asdict(trial.config.sampling)) for trial, job in trials]
+    systems = [System(trial.system, job.run, asdict(trial.config.sampling), trust=trusted) for trial, job in trials]
     jobs: dict[str, Job] = {}
     for trial, job in trials:
         if all(job.run != other.run for other in jobs.values()):
             jobs[trial.label] = job
     experiment.scoring.check()
-    check_classes([job for _, job in trials], listed(trust))
+    check_classes([job for _, job in trials], trusted)
     for folder in {job.data for job in jobs.values()}:
         check_training_data(Dataset(folder), tests)
     for trial, job in trials:
@@ -239,7 +242,7 @@ def sweep(
     with open_executor(workers, address, progress_bars(shown=progress), device, gpus) as executor:
         evaluation.prepare(executor, tests, scores := out / "scores" / experiment.name, experiment.scoring)
         train_all(jobs, executor)
-        return evaluation.evaluate(executor, tests, systems, scores, experiment.scoring, trust=listed(trust))
+        return evaluation.evaluate(executor, tests, systems, scores, experiment.scoring)
 
 
 def _path(given: str | Path | None) -> Path | None:

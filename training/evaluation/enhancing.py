@@ -1,10 +1,9 @@
 """Enhances a dataset's samples with a run, as `noisemill enhance` would, and keeps the audio."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -28,6 +27,7 @@ from ..trainer.checkpoint import RunInfo, read_header, weights_file
 from ..trainer.encoders import choose_encoders, explain_moves
 from .clips import ScoredClip, Splits
 from .code_hash import class_hash, noisemill_hash, require_same_code
+from .systems import System
 
 CLIPS_PER_TASK = 8
 
@@ -49,22 +49,22 @@ class Run:
     weight_bytes: int = 0
 
     @classmethod
-    def find(
-        cls,
-        run: Path,
-        changes: Mapping[str, Any],
-        splits: Splits,
-        seed: int,
-        encoders: Mapping[str, str],
-        trust: Collection[str] = (),
-    ) -> "Run":
+    def find(cls, system: System, splits: Splits, seed: int) -> "Run":
+        run = system.run
+        assert run is not None
         info = read_header(weights := weights_file(run).absolute(), RunInfo)
-        sampling = choose_sampling(run, info, changes, trust)
-        vocoder, code = fetch_vocoder(sampling, info.config.model.mel), class_hash(VOCODERS.find(sampling.vocoder))
-        moved = tuple((kind, locate_model(str(model), Path.cwd())) for kind, model in encoders.items())
-        data = str(splits.dataset.folder.absolute())
+        sampling = choose_sampling(run, info, system.sampling, system.trust)
         return cls(
-            weights, file_sha256(weights), sampling, vocoder, seed, data, splits.fingerprint, moved, tuple(trust), code
+            weights=weights,
+            vocoder=fetch_vocoder(sampling, info.config.model.mel),
+            vocoder_code=class_hash(VOCODERS.find(sampling.vocoder)),
+            sha256=file_sha256(weights),
+            sampling=sampling,
+            seed=seed,
+            data=str(splits.dataset.folder.absolute()),
+            data_fingerprint=splits.fingerprint,
+            moved_encoders=tuple((kind, locate_model(str(model), Path.cwd())) for kind, model in system.models.items()),
+            trust=system.trust,
         )
 
     @property

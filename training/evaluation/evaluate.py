@@ -1,7 +1,7 @@
 """Enhances, scores and compares systems on the same clips."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -50,16 +50,13 @@ def evaluate(
     out: Path,
     scoring: Scoring = Scoring(),  # noqa: B008
     seed: int = 0,
-    encoders: Mapping[str, str] | None = None,
-    trust: Collection[str] = (),
 ) -> Results:
     """Writes the results to `out`, reusing the audio and scores that it holds.
 
-    `seed` is of the starting noise and the bootstrap. `encoders` says, by kind, where the runs' are if they have moved.
-    `trust` names the classes of other packages that the runs may have imported.
+    `seed` is of the starting noise and the bootstrap.
     """
     scoring.check()
-    runs, notes = _find_runs(systems, source, seed, encoders or {}, trust)
+    runs, notes = _find_runs(systems, source, seed)
     estimates = [system.estimates for system in systems if system.estimates]
     folders = estimates if isinstance(source, Splits) else [*source.folders, *estimates]
     with claim_folder(out, [*source.folders, *estimates], executor) as cache:
@@ -122,9 +119,7 @@ def prepare(executor: Executor, source: Splits, out: Path, scoring: Scoring) -> 
         Scorer(scoring, Measurements(executor, cache))
 
 
-def _find_runs(
-    systems: Sequence[System], source: Splits | Folders, seed: int, encoders: Mapping[str, str], trust: Collection[str]
-) -> tuple[list[Run | None], list[str]]:
+def _find_runs(systems: Sequence[System], source: Splits | Folders, seed: int) -> tuple[list[Run | None], list[str]]:
     runs: list[Run | None] = []
     notes = []
     for system in systems:
@@ -135,7 +130,7 @@ def _find_runs(
             raise UserError(
                 f"{system.run} needs --data. To score it on files, give --estimate what `noisemill enhance` makes."
             )
-        runs.append(run := Run.find(system.run, system.sampling, source, seed, encoders, trust))
+        runs.append(run := Run.find(system, source, seed))
         notes += check_leakage(system.run, info := run.info, source)
         if info.step < info.total_steps:
             notes.append(f"{system.run} holds the weights of step {info.step:,} of {info.total_steps:,}.")

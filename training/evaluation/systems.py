@@ -25,6 +25,8 @@ class System:
     run: Path | None = None
     sampling: Mapping[str, Any] = field(default_factory=dict)  # Overrides the run's.
     estimates: Path | None = None
+    models: Mapping[str, str] = field(default_factory=dict)  # By kind, where the run's encoders are if they have moved.
+    trust: tuple[str, ...] = ()  # The classes of other packages that the run may have imported.
 
     def __post_init__(self) -> None:
         if (self.run is None) == (self.estimates is None):

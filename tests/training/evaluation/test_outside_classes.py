@@ -151,8 +151,8 @@ def test_a_runs_vocoder_is_imported_only_if_it_is_named_again(their_run, light_d
 
 def test_audio_is_kept_only_for_the_vocoder_that_gave_it(their_run, light_dataset, here, outside, tmp_path):
     def gain():
-        source, systems = Splits(light_dataset.folder, max_files=1), [System("a", their_run)]
-        found = means(evaluate(here, source, systems, tmp_path / "s", Scoring(("theirs:Gain",)), trust=["theirs:Half"]))
+        source, systems = Splits(light_dataset.folder, max_files=1), [System("a", their_run, trust=("theirs:Half",))]
+        found = means(evaluate(here, source, systems, tmp_path / "s", Scoring(("theirs:Gain",))))
         return found["a"] / found["unprocessed"]
 
     assert gain() == pytest.approx(0.5, abs=0.01)
