@@ -168,9 +168,9 @@ def evaluate(
 
     from ..pipeline.executor.ray_executor import open_executor
     from .evaluation import evaluate as evaluation
-    from .evaluation.clips import Folders, Splits
+    from .evaluation.inputs.clips import Folders, Splits
     from .evaluation.metrics import DEFAULT_METRICS, Scoring
-    from .evaluation.systems import parse_systems
+    from .evaluation.systems.naming import parse_systems
 
     chosen = DEFAULT_METRICS if metrics is None else tuple(listed(metrics))
     listeners = {"asr_model": asr_model, "secs_encoder": secs_encoder, "secs_model": secs_model}
@@ -213,9 +213,9 @@ def sweep(
     """Trains and scores a grid of configs and seeds. `say` is given the list of runs, after which a dry run ends."""
     from ..pipeline.executor.ray_executor import open_executor
     from .evaluation import evaluate as evaluation
-    from .evaluation.clips import Splits
-    from .evaluation.leakage import check_training_data
-    from .evaluation.systems import System
+    from .evaluation.checks.leakage import check_training_data
+    from .evaluation.inputs.clips import Splits
+    from .evaluation.systems.naming import System
     from .sweeps.grid import load_experiment
     from .sweeps.runs import check_classes, plan_jobs, train_all
     from .trainer.job import Job

@@ -103,8 +103,8 @@ def evaluate(
 
 def show_results(results: "Results") -> None:
     from ...pipeline.dataset.folder import REPORT
-    from ...training.evaluation.summary import CLEAN_INPUTS
-    from ...training.evaluation.tables import breakdown_table, remarks, table
+    from ...training.evaluation.report.tables import breakdown_table, remarks, table
+    from ...training.evaluation.summaries.summary import CLEAN_INPUTS
 
     _show_in_blocks(*table(results), num_labels=1)
     if CLEAN_INPUTS in results.subsets and "mixture" not in results.by:

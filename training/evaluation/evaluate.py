@@ -2,45 +2,32 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from ...pipeline.executor.ray_executor import Executor
-from ...recipes.corpora.tree import printable
 from ...recipes.errors import UserError
-from ...recipes.seeding import digest
 from ..enhancer.input_folders import note_others
-from .clips import NOISE_ONLY, Folders, ScoredClip, Splits
-from .delays import constant_delay, find_lag
-from .enhancing import Run
-from .figures import draw_spectrograms, draw_steps
-from .folder import AUDIO, SPECTROGRAMS, STEPS, claim_folder, write_results
-from .inspection import inspect_files
-from .leakage import check_leakage
-from .measurements import Measurements
+from .checks.inspection import inspect_files
+from .checks.leakage import check_leakage
+from .checks.origins import check_origin
+from .inputs.clips import NOISE_ONLY, Folders, ScoredClip, Splits
+from .measuring.measurements import Measurements
 from .metrics import METRICS, Scoring
 from .metrics.scorer import Scorer, Version, applies
-from .origins import check_origin
-from .page import write_page
-from .results import CLEAN, FEW_SPEAKERS, UNPROCESSED, Example, Failure, Results, Score
-from .sounds import RATE, read_as_it_is
-from .summary import CLEAN_INPUTS, Scores, find_subsets, scored_by_all, summarise
-from .systems import System, steps_series
+from .report.commentary import choose_examples, describe, reading_notes
+from .report.figures import draw_figures
+from .report.folder import AUDIO, claim_folder, write_results
+from .report.page import write_page
+from .results import UNPROCESSED, Failure, Results, Score
+from .summaries.summary import CLEAN_INPUTS, Scores, find_subsets, scored_by_all, summarise
+from .systems.enhancing import Run
+from .systems.naming import System
+from .systems.outputs import Contestant, list_outputs, with_delay
 
 EXAMPLES = 4
-
-
-@dataclass(frozen=True)
-class Contestant:
-    """One seed of a system, with its version of each clip."""
-
-    name: str
-    source: str  # The run or folder, as it was given.
-    files: list[Path]
-    run: Run | None = None
-    delay: float = 0  # In samples, as scored.
 
 
 def evaluate(
@@ -65,21 +52,21 @@ def evaluate(
         subsets = find_subsets(clips)
         if CLEAN_INPUTS in subsets and not subsets["all"].all():
             notes.append(f"{subsets[CLEAN_INPUTS].sum():,} clean input(s) count only in the subset {CLEAN_INPUTS}.")
-        entries = _entries(systems, runs, source, clips, audio_folder, executor.device)
+        entries = list_outputs(systems, runs, source, clips, audio_folder, executor.device)
         scoring, left_out = _applicable(scoring, clips)
         scorer = Scorer(scoring, measurements := Measurements(executor, cache))
         # What can be refused comes before the runs' long work.
         given = [entry.files for entry in entries if not entry.run]
         blank, found = inspect_files(clips, given, measurements)
         notes += [*found, *filter(None, map(note_others, dict.fromkeys(folders)))]
-        entries = [entry if entry.run else _with_delay(entry, clips, measurements) for entry in entries]
+        entries = [entry if entry.run else with_delay(entry, clips, measurements) for entry in entries]
         for entry in entries:
             if not entry.run and entry.name != UNPROCESSED:
                 notes += check_origin(entry.source, clips, entry.files, entry.delay, measurements)
         for entry in entries:
             if entry.run:
                 entry.run.enhance(clips, entry.files, executor, f"Enhancing with {entry.name}")
-        entries = [_with_delay(entry, clips, measurements) if entry.run else entry for entry in entries]
+        entries = [with_delay(entry, clips, measurements) if entry.run else entry for entry in entries]
         versions = [Version(*pair, entry.delay) for entry in entries for pair in zip(clips, entry.files, strict=True)]
         flat = scorer.score(versions, blank)
         scores = {metric: _by_system(flat[metric], entries) for metric in scoring.metrics}
@@ -103,12 +90,12 @@ def evaluate(
                 if row["failure"]
             ],
             models=scorer.models,
-            notes=list(dict.fromkeys([*notes, *left_out, *_notes(entries, clips, source)])),
-            examples=list(islice(_examples(entries, clips, seed), EXAMPLES)),
+            notes=list(dict.fromkeys([*notes, *left_out, *reading_notes(entries, clips, source)])),
+            examples=list(islice(choose_examples(entries, clips, seed), EXAMPLES)),
             by=list(clips[0].columns),
         )
-        results = replace(results, figures=_draw(results, entries))
-        write_results(results, rows, _describe(results, entries, source, seed))
+        results = replace(results, figures=draw_figures(results, entries))
+        write_results(results, rows, describe(results, entries, source, seed))
         write_page(results)
     return results
 
@@ -135,35 +122,6 @@ def _find_runs(systems: Sequence[System], source: Splits | Folders, seed: int) -
         if info.step < info.total_steps:
             notes.append(f"{system.run} holds the weights of step {info.step:,} of {info.total_steps:,}.")
     return runs, notes
-
-
-def _entries(
-    systems: Sequence[System],
-    runs: Sequence[Run | None],
-    source: Splits | Folders,
-    clips: Sequence[ScoredClip],
-    audio: Path,
-    device: str,
-) -> list[Contestant]:
-    """The input first, and each system's seeds together."""
-    by_name: dict[str, list[Contestant]] = defaultdict(list)
-    if noisy := [clip.noisy for clip in clips if clip.noisy]:
-        by_name[UNPROCESSED].append(Contestant(UNPROCESSED, "", noisy))
-    for system, run in zip(systems, runs, strict=True):
-        given = system.run or system.estimates
-        assert given is not None
-        files = run.outputs(clips, audio, device) if run else source.pair(clips, given)
-        if any(files[0].resolve() == other.files[0].resolve() for other in by_name[system.name]):
-            raise UserError(f"{given} is given twice for {system.name}, and would count as two seeds. Give it once.")
-        by_name[system.name].append(Contestant(system.name, printable(str(given)), files, run))
-    if not by_name:
-        raise UserError("There is nothing to score. Give --estimate or --noisy.")
-    return [entry for own in by_name.values() for entry in own]
-
-
-def _with_delay(entry: Contestant, clips: Sequence[ScoredClip], measurements: Measurements) -> Contestant:
-    jobs = [(clip.clean, file) for clip, file in zip(clips, entry.files, strict=True) if clip.clean]
-    return replace(entry, delay=constant_delay(measurements.apply(find_lag, jobs, "Aligning")))
 
 
 def _applicable(scoring: Scoring, clips: Sequence[ScoredClip]) -> tuple[Scoring, list[str]]:
@@ -207,72 +165,3 @@ def _rows(
                 if score:
                     place = {"system": entry.name, "run": entry.source, "file": clip.name, "metric": metric}
                     yield {**vars(clip), **vars(score), **place, "is_compared": is_compared}
-
-
-def _notes(entries: Sequence[Contestant], clips: Sequence[ScoredClip], source: Splits | Folders) -> Iterator[str]:
-    names = [entry.name for entry in entries]
-    speakers = len({clip.speaker for clip in clips if clip.mixture != NOISE_ONLY})
-    for entry in entries:
-        if entry.delay:
-            seed = f" ({entry.source})" * (names.count(entry.name) > 1)
-            offset = f"{round(1000 * abs(entry.delay) / RATE, 2):g} ms {'late' if entry.delay > 0 else 'early'}"
-            yield f"{entry.name}{seed} is {offset}. That constant delay was removed before scoring."
-    if UNPROCESSED not in names:
-        yield "There is no row for the unprocessed input. Give --noisy for one."
-    if seeds := [f"{name} {names.count(name)}" for name in dict.fromkeys(names) if names.count(name) > 1]:
-        yield f"± is the standard deviation over seeds ({', '.join(seeds)})."
-    if len(set(names)) == 1:
-        return
-    if isinstance(source, Folders) and source.speaker_pattern is None:
-        yield (
-            f"The file names suggest {speakers:,} speaker(s), such as {clips[0].speaker}, and intervals resample "
-            "those. If that is wrong, give --speaker-pattern."
-        )
-    if 0 < speakers < FEW_SPEAKERS:
-        yield f"With {speakers} speaker(s), the intervals say little about other speakers."
-
-
-def _examples(entries: Sequence[Contestant], clips: Sequence[ScoredClip], seed: int) -> Iterator[Example]:
-    """By chance and never by score, with references first. Every version of each can be read."""
-    for number, clip in sorted(enumerate(clips), key=lambda own: (not own[1].clean, digest(seed, own[1].name))):
-        audio = {CLEAN: clip.clean} if clip.clean else {}
-        for entry in entries:
-            audio.setdefault(entry.name, entry.files[number])
-        if any(read_as_it_is(path) is None for path in audio.values()):
-            continue
-        snr = None if clip.snr_db is None else f"SNR {clip.snr_db:z.0f} dB"
-        facts = (clip.split, clip.speaker, snr, clip.is_reverberant and "reverberant", f"{clip.seconds:.1f} s")
-        yield Example(clip.name, ", ".join(fact for fact in facts if fact and fact != clip.name), audio)
-
-
-def _draw(results: Results, entries: Sequence[Contestant]) -> dict[str, Path]:
-    figures, samplings = {}, defaultdict(list)
-    for name in (SPECTROGRAMS, STEPS):  # An earlier call's would not be of these systems.
-        (results.folder / name).unlink(missing_ok=True)
-    if results.examples:
-        figures["spectrograms"] = results.folder / SPECTROGRAMS
-        draw_spectrograms(results.examples[0], figures["spectrograms"])
-    for entry in entries:
-        if entry.run:
-            samplings[entry.name].append((entry.run.sha256, asdict(entry.run.sampling)))
-    if series := steps_series(samplings):
-        figures["steps"] = results.folder / STEPS
-        draw_steps(results, series, figures["steps"])
-    return figures
-
-
-def _describe(results: Results, entries: Sequence[Contestant], source: Splits | Folders, seed: int) -> dict[str, Any]:
-    systems = [
-        {"name": entry.name, "source": entry.source, "audio": entry.files[0].parent}
-        | {"delay_ms": 1000 * entry.delay / RATE}
-        | ({"weights_sha256": entry.run.sha256, "sampling": asdict(entry.run.sampling)} if entry.run else {})
-        for entry in entries
-    ]
-    return {
-        "scored_on": asdict(source) | ({"names": source.chosen} if isinstance(source, Splits) else {}),
-        "files": results.num_files,
-        "seed": seed,
-        "models": results.models,
-        "systems": systems,
-        "notes": results.notes,
-    }

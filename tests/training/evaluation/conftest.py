@@ -6,11 +6,11 @@ from matplotlib.image import imsave
 from rich.progress import Progress
 
 from noisemill.pipeline.executor.ray_executor import Executor
-from noisemill.training.evaluation.clips import Folders
 from noisemill.training.evaluation.evaluate import evaluate
-from noisemill.training.evaluation.folder import write_result
+from noisemill.training.evaluation.inputs.clips import Folders
 from noisemill.training.evaluation.metrics import Scoring
-from noisemill.training.evaluation.systems import System
+from noisemill.training.evaluation.report.folder import write_result
+from noisemill.training.evaluation.systems.naming import System
 
 
 class Here(Executor):
@@ -35,7 +35,8 @@ def blank_spectrograms(monkeypatch):
     """For tests that evaluate often and look at no figure: drawing it takes three quarters of their time."""
     imsave(png := io.BytesIO(), [[0]], format="png")
     monkeypatch.setattr(
-        "noisemill.training.evaluation.evaluate.draw_spectrograms", lambda _, path: write_result(path, png.getvalue())
+        "noisemill.training.evaluation.report.figures.draw_spectrograms",
+        lambda _, path: write_result(path, png.getvalue()),
     )
 
 

@@ -13,7 +13,8 @@ import torch
 from noisemill.pipeline.encoders.checkpoints import load_pretrained
 from noisemill.recipes.errors import UserError
 from noisemill.training.enhancer import workers
-from noisemill.training.evaluation import code_hash, measurements, metrics, sounds
+from noisemill.training.evaluation import metrics
+from noisemill.training.evaluation.measuring import code_hash, measurements, sounds
 from noisemill.training.evaluation.metrics import DEFAULT_METRICS, METRICS, Scoring, listeners, pesq_pieces, signals
 from support import RATE, hiss, voice, write
 

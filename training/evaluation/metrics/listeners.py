@@ -17,7 +17,7 @@ from ....recipes.encoders import ENCODERS
 from ....recipes.errors import UserError
 from ....recipes.loading import locate_model
 from ...enhancer.workers import Weights
-from ..sounds import RATE, Unscorable, attempt, read
+from ..measuring.sounds import RATE, Unscorable, attempt, read
 
 WHISPER_FILES = ("*.json", "merges.txt", "model.safetensors", "model-*-of-*.safetensors")
 # Whisper's own cure for a decoder that loops: tokens that compress this well are sampled again, ever more freely.

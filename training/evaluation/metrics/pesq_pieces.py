@@ -7,7 +7,7 @@ So a clip that might hold so many is scored in pieces.
 import numpy as np
 from scipy import ndimage, signal
 
-from ..sounds import RATE, Unscorable
+from ..measuring.sounds import RATE, Unscorable
 
 LOWEST_PESQ = 1.0
 # An utterance takes 0.4 s or more with its pause.

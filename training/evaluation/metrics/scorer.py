@@ -10,11 +10,11 @@ import numpy as np
 
 from ....recipes.extensions import is_outside
 from ...enhancer.workers import run_model
-from ..clips import NOISE_ONLY, ScoredClip
-from ..code_hash import class_hash
-from ..measurements import Measurements, Request
+from ..inputs.clips import NOISE_ONLY, ScoredClip
+from ..measuring.code_hash import class_hash
+from ..measuring.measurements import Measurements, Request
+from ..measuring.sounds import Measured, of_reference
 from ..results import Score
-from ..sounds import Measured, of_reference
 from . import METRICS, SECS_MODELS, SPEECHBERT_LAYER, Scoring, measure_of, signals
 
 

@@ -11,9 +11,9 @@ from ....manifests.audio.dnsmos import dnsmos_scores
 from ....pipeline.samples.mixing import power
 from ....recipes.errors import UserError
 from ....recipes.schema import SHORTEST_SECONDS
-from ..code_hash import require_same_code
-from ..delays import align
-from ..sounds import RATE, Measured, Unscorable, read, read_as_it_is, read_with_reference
+from ..measuring.code_hash import require_same_code
+from ..measuring.delays import align
+from ..measuring.sounds import RATE, Measured, Unscorable, read, read_as_it_is, read_with_reference
 from . import METRICS, Metric
 from .pesq_pieces import LOWEST_PESQ, wide_band_pesq
 

@@ -16,7 +16,7 @@ from ....pipeline.encoders.base import MIN_SAMPLES
 from ....pipeline.encoders.checkpoints import fetch, has_safetensors, load_pretrained
 from ....pipeline.encoders.waveform_transformer import WINDOW_S, WaveformTransformer
 from ...enhancer.workers import Weights
-from ..sounds import RATE, Measured, Unscorable, attempt, read
+from ..measuring.sounds import RATE, Measured, Unscorable, attempt, read
 from . import SPEECHBERT_LAYER
 from .listeners import Listener, loading
 from .signals import read_aligned

@@ -1,0 +1,1 @@
+"""Refusals of scores that would mislead: wrong scales, leaks, and estimates of other audio."""

@@ -1,0 +1,84 @@
+"""Refuses estimates that were made from other audio than the input that they are scored on.
+
+A rebuild keeps its samples' keys whatever their mix, so a name proves nothing. docs/evaluation.md has the method.
+"""
+
+import json
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from ....pipeline.dataset.export import SUMMARY
+from ....recipes.errors import UserError
+from ...enhancer.provenance import read_tag
+from ..inputs.clips import ScoredClip
+from ..inputs.pairing import name_some
+from ..measuring.measurements import Measurements
+from ..measuring.sounds import identify
+from .remixes import is_remixed
+
+LEAST_REMIXED_SHARE = 0.1  # Of the files. It is low, since reverberation hides a remix.
+
+
+def check_origin(
+    folder: str, clips: Sequence[ScoredClip], files: Sequence[Path], delay: float, measurements: Measurements
+) -> list[str]:
+    """Returns a note if nothing but their sound ties estimates to a dataset."""
+
+    def refuse(names: Sequence[str], evidence: str) -> UserError:
+        return UserError(
+            f"{folder} was made from other audio than the input that it would be scored on: {len(names):,} file(s) "
+            f"{evidence} ({name_some(names)}). Run the system again on this input, which `noisemill export` writes "
+            "for a dataset, or score it on the dataset or files that it was made from."
+        )
+
+    exports = _Exports()
+    inputs = [clip.noisy or (clip.clean and exports.input_of(clip.clean)) for clip in clips]
+    cases = [(clip, heard, file) for clip, heard, file in zip(clips, inputs, files, strict=True) if heard]
+
+    def hashes(paths: Sequence[Path]) -> list[str]:
+        return [own["hash"] for own in measurements.apply(identify, [(path,) for path in paths], "Comparing inputs")]
+
+    tagged = [(clip, heard, tag) for clip, heard, file in cases if (tag := read_tag(file)) and tag != read_tag(heard)]
+    given = hashes([heard for _, heard, _ in tagged])
+    if stale := [clip.name for (clip, _, tag), own in zip(tagged, given, strict=True) if tag.source != own]:
+        raise refuse(stale, "are what `noisemill enhance` made of other audio")
+
+    exported = [(clip, heard, own) for clip, heard, file in cases if (own := exports.input_of(file))]
+    given, theirs = hashes([heard for _, heard, _ in exported]), hashes([own for *_, own in exported])
+    if stale := [clip.name for (clip, *_), one, other in zip(exported, given, theirs, strict=True) if one != other]:
+        raise refuse(stale, "lie in the export of another build")
+
+    mixed = [case for case in cases if case[0].clean and (case[0].split or exports.input_of(case[1]))]
+    jobs = [(clip.clean, heard, file, delay) for clip, heard, file in mixed]
+    found = measurements.apply(is_remixed, jobs, "Comparing mixtures")
+    stale = [clip.name for (clip, *_), own in zip(mixed, found, strict=True) if own.get("is_remixed")]
+    if stale and len(stale) >= LEAST_REMIXED_SHARE * len(mixed):
+        raise refuse(stale, "come from the same speech and noise at another SNR")
+    tied = {clip for clip, *_ in (*tagged, *exported)}
+    note = (
+        f"Nothing records which build {folder} was made from, so it was checked by its sound alone. "
+        "Estimates that lie inside the export that they were made from are checked exactly."
+    )
+    return [note] * any(clip.split and clip not in tied for clip in clips)
+
+
+class _Exports:
+    def __init__(self) -> None:
+        self._inputs_around = cache(self._find_inputs)
+
+    def input_of(self, file: Path) -> Path | None:
+        """The noisy audio of the same key, in the export that the file lies in."""
+        key = file.name.partition(".")[0]
+        paths = (folder / f"{key}.{suffix}" for folder, suffix in self._inputs_around(file.parent))
+        return next((path for path in paths if path.is_file()), None)
+
+    @staticmethod
+    def _find_inputs(folder: Path) -> list[tuple[Path, str]]:
+        for export in (folder := folder.resolve(), *folder.parents):
+            try:
+                summary = json.loads((export / SUMMARY).read_bytes())
+                return [(export / split / "noisy", summary["format"]) for split in summary["splits"]]
+            except (OSError, ValueError, KeyError, TypeError):  # There is none, or it is another program's.
+                continue
+        return []

@@ -1,0 +1,1 @@
+"""What every measurement rests on: reading and aligning audio, and the cache of results."""

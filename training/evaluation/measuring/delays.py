@@ -1,0 +1,92 @@
+"""Finds the delay that a system adds to every file, and takes it out."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import median_low
+
+import numpy as np
+from scipy import fft, signal
+
+from ....manifests.audio.decoding import AudioReader
+from .sounds import RATE, Measured, read_with_reference
+
+MOST_DELAY_SAMPLES, COMPARED_SAMPLES = RATE // 2, 30 * RATE
+BAND_HZ = (100, 3800)
+WHITENING_FLOOR = 1e-6
+# A peak of the correlation counts from this many times the RMS over all lags.
+DISTINCT_PEAK = 10
+# A reflection can be louder than the direct path, so a peak at no lag wins even with this share of the highest.
+LEAST_DIRECT_SHARE, SIDE_LOBE_SAMPLES = 0.1, 32
+# A generative system keeps no waveform, so its spectrogram is compared, which tells only a longer delay for sure.
+WINDOW, HOP = 256, 16
+LEAST_ENVELOPE_CORRELATION, SHORTEST_ENVELOPE_DELAY = 0.5, RATE // 200
+TOLERANCE_SAMPLES = {"waveform": 1, "envelope": RATE // 250}
+
+
+def find_lag(reference: Path, path: Path) -> Measured:
+    """In samples at RATE, under the name of the method that could tell."""
+    clean, estimate = (audio[:COMPARED_SAMPLES] for audio in read_with_reference(reference, path))
+    with AudioReader(path) as reader:
+        step = RATE / reader.sample_rate
+    reach = min(MOST_DELAY_SAMPLES, len(clean) // 2, len(estimate) // 2)
+    if (lag := _waveform_lag(clean, estimate, reach, step)) is not None:
+        return {"waveform": lag}
+    return {"envelope": _envelope_lag(clean, estimate, reach)}
+
+
+def constant_delay(lags: Sequence[Measured]) -> float:
+    """The lag that most files have, or else 0. One that varies is the system's own fault."""
+    readable = [own for own in lags if "failure" not in own]
+    for method, tolerance in TOLERANCE_SAMPLES.items():
+        if found := [own[method] for own in readable if own.get(method) is not None]:
+            typical = median_low(found)
+            if 2 * sum(abs(lag - typical) <= tolerance for lag in found) > len(readable):
+                return typical if method == "waveform" or abs(typical) >= SHORTEST_ENVELOPE_DELAY else 0
+    return 0
+
+
+def align(clean: np.ndarray, estimate: np.ndarray, delay: float) -> tuple[np.ndarray, np.ndarray]:
+    """The stretch that both hold, once the estimate is `delay` samples earlier."""
+    whole = round(delay)
+    if fraction := delay - whole:
+        size = fft.next_fast_len(len(estimate) + RATE // 10, real=True)
+        turned = fft.rfft(estimate, size) * np.exp(2j * np.pi * fft.rfftfreq(size) * fraction)
+        estimate = fft.irfft(turned, size)[: len(estimate)].astype(estimate.dtype)
+    clean, estimate = clean[max(-whole, 0) :], estimate[max(whole, 0) :]
+    return clean[: len(estimate)], estimate[: len(clean)]
+
+
+def _waveform_lag(clean: np.ndarray, estimate: np.ndarray, reach: int, step: float) -> float | None:
+    """A multiple of `step`: a whole number of the estimate's own samples."""
+    size = fft.next_fast_len(max(len(clean), len(estimate)) + reach, real=True)
+    cycles = fft.rfftfreq(size)
+    cross = fft.rfft(clean, size).conj() * fft.rfft(estimate, size)
+    cross *= (BAND_HZ[0] < cycles * RATE) & (cycles * RATE < BAND_HZ[1])
+    if not cross.any():
+        return None
+    cross /= np.abs(cross) + WHITENING_FLOOR * np.abs(cross).max()
+    lags = np.arange(-reach, reach + 1)
+    heights = np.abs(fft.irfft(cross, size))[lags]
+    if heights.max() < (distinct := DISTINCT_PEAK * np.sqrt(np.mean(heights**2))):
+        return None
+    best = int(lags[heights.argmax()])
+    is_direct = heights[reach] >= max(LEAST_DIRECT_SHARE * heights.max(), distinct / 2)
+    if not best or (is_direct and abs(best) > SIDE_LOBE_SAMPLES):
+        return 0
+    near = step * np.arange(np.floor((best - 1) / step), np.ceil((best + 1) / step) + 1)
+    return float(max(near, key=lambda lag: abs((cross @ np.exp(2j * np.pi * cycles * lag)).real)))
+
+
+def _envelope_lag(clean: np.ndarray, estimate: np.ndarray, reach: int) -> int | None:
+    first, second = map(_envelopes, (clean, estimate))
+    sums = signal.fftconvolve(second, first[:, ::-1], axes=1).sum(axis=0)
+    lags = HOP * signal.correlation_lags(second.shape[1], first.shape[1])
+    best = np.argmax(np.where(np.abs(lags) <= reach, sums, -np.inf))
+    is_alike = sums[best] > LEAST_ENVELOPE_CORRELATION * np.linalg.norm(first) * np.linalg.norm(second)
+    return int(lags[best]) if is_alike else None
+
+
+def _envelopes(audio: np.ndarray) -> np.ndarray:
+    frequencies, _, spectrogram = signal.stft(audio, RATE, nperseg=WINDOW, noverlap=WINDOW - HOP)
+    loudness = np.sqrt(np.abs(spectrogram[(BAND_HZ[0] < frequencies) & (frequencies < BAND_HZ[1])]))
+    return loudness - loudness.mean(axis=1, keepdims=True)

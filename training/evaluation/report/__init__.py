@@ -1,0 +1,1 @@
+"""An evaluation's folder, and the tables, figures and page in it."""

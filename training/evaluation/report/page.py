@@ -1,0 +1,129 @@
+"""An evaluation's report.html: the tables and figures, with the systems side by side to listen to."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow.parquet as pq
+from markupsafe import Markup
+
+from ....manifests.audio.reading import read_part
+from ....pipeline.dataset.folder import REPORT
+from ....pipeline.report.pages import MOST_ROWS, Player, Table, data_url, excerpt_length, make_players, render_page
+from ..measuring.sounds import RATE
+from ..metrics import METRICS
+from ..results import CLEAN, FEW_SPEAKERS, Difference, Example, Results
+from .folder import SCORES, write_result
+from .tables import breakdown_table, remarks, table
+
+TEMPLATE = Path(__file__).parent / "templates" / "evaluation.html.j2"
+MOST_SUBSETS, MOST_BASELINES = 24, 12
+MOST_VERSIONS, MOST_PLAYERS = 18, 36  # Of one file; on the page.
+MOST_FIGURE_BYTES = 2_000_000
+GAIN = Markup('<span class="gain {}">{}<small>{}</small></span>')
+
+Differences = Mapping[tuple[str, str, str, str], Difference]  # By subset, baseline, system and metric.
+
+
+@dataclass(frozen=True)
+class Rendition:
+    """Of one file."""
+
+    player: Player
+    scores: list[str]
+    transcript: str | None
+
+
+def write_page(results: Results) -> Path:
+    """Reads the audio, the figures and scores.parquet, so they must be written first."""
+    differences = {(own.subset, own.baseline, own.system, own.metric): own for own in results.differences}
+    versions = min(MOST_VERSIONS, max((len(example.audio) for example in results.examples), default=1))
+    page = render_page(
+        TEMPLATE,
+        results=results,
+        remarks=remarks(results),
+        subsets={
+            name: (_scores(results, name), _gains(results, differences, name, results.systems[0]))
+            for name in results.subsets[:MOST_SUBSETS]
+        },
+        breakdowns={column: Table(*breakdown_table(results, column), 2) for column in results.by[:MOST_SUBSETS]},
+        baselines={name: _gains(results, differences, "all", name) for name in results.systems[1:-1][:MOST_BASELINES]},
+        failures=_failures(results),
+        figures={
+            name: data_url("image/png", path.read_bytes()) if path.stat().st_size <= MOST_FIGURE_BYTES else None
+            for name, path in results.figures.items()
+        },
+        examples=[(own, _versions(own, results.folder)) for own in results.examples[: MOST_PLAYERS // versions]],
+        rate=RATE,
+        marked_speakers=FEW_SPEAKERS,
+    )
+    return write_result(results.folder / REPORT, page)
+
+
+def _headings(results: Results) -> list[str]:
+    metrics = (METRICS.find(name) for name in results.metrics)
+    return ["System", *(f"{metric.title} {'↑' if metric.higher_is_better else '↓'}" for metric in metrics)]
+
+
+def _scores(results: Results, subset: str) -> Table:
+    *rows, counts = table(results, subset, bold=Markup("<b>{}</b>").format)[1]
+    shown = rows[: MOST_ROWS - 1]
+    counts = [Markup('<span class="note">{}</span>').format(cell) for cell in counts]
+    return Table(_headings(results), [*shown, counts], unlisted=len(rows) - len(shown))
+
+
+def _gains(results: Results, differences: Differences, subset: str, baseline: str) -> Table:
+    rows = [
+        [system, *(_gain(differences.get((subset, baseline, system, metric))) for metric in results.metrics)]
+        for system in results.systems[results.systems.index(baseline) + 1 :]
+    ]
+    return Table(_headings(results), rows)
+
+
+def _gain(own: Difference | None) -> Markup | None:
+    if own is None:
+        return None
+    metric = METRICS.find(own.metric)
+    style = f"+z.{metric.decimals}f"
+    if own.low is None or own.high is None:
+        return GAIN.format("", f"{own.difference:{style}}", "one speaker")
+    verdict = ""
+    if own.speakers >= FEW_SPEAKERS and not own.low <= 0 <= own.high:
+        verdict = "better" if (own.low > 0) == metric.higher_is_better else "worse"
+    return GAIN.format(verdict, f"{own.difference:{style}}", f"{own.low:{style}} to {own.high:{style}}")
+
+
+def _failures(results: Results) -> Table:
+    """One row for each file and reason, however many systems and metrics it stopped."""
+    stopped: dict[tuple[str, str, str], tuple[dict[str, None], dict[str, None]]] = defaultdict(lambda: ({}, {}))
+    for failure in results.failures:
+        effect = "left out" if failure.counted_as is None else "worst score"
+        systems, metrics = stopped[failure.file, failure.reason, effect]
+        systems[failure.system] = metrics[METRICS.find(failure.metric).title] = None
+    rows = [
+        [file, reason, "all" if len(own) == len(results.systems) > 1 else ", ".join(own), ", ".join(metrics), effect]
+        for (file, reason, effect), (own, metrics) in stopped.items()
+    ]
+    return Table(["File", "Reason", "Systems", "Metrics", "Counted as"], rows, 5)
+
+
+def _versions(example: Example, folder: Path) -> Sequence[Rendition]:
+    scores: dict[str, dict[str, str]] = defaultdict(dict)
+    transcripts: dict[str, str | None] = {}
+    for row in pq.read_table(folder / SCORES, filters=[("file", "==", example.file)]).to_pylist():
+        metric = METRICS.find(row["metric"])
+        value = "unscored" if row["value"] is None else f"{row['value']:z.{metric.decimals}f}"
+        value += " (failed)" * bool(row["failure"] and row["value"] is not None)
+        scores[row["system"]].setdefault(metric.title, f"{metric.title} {value}")  # The first seed's, as the audio is.
+        if metric.measure == "transcript":
+            transcripts.setdefault(row["system"], row["transcript"])
+            transcripts[CLEAN] = transcripts.get(CLEAN) or row["reference_text"]
+    waveforms = [
+        (name, read_part(str(path), None, 0, excerpt_length(RATE), RATE, is_speech=True)[0])
+        for name, path in list(example.audio.items())[:MOST_VERSIONS]
+    ]
+    return [
+        Rendition(player, list(scores[player.label].values()), transcripts.get(player.label))
+        for player in make_players(waveforms, RATE)
+    ]

@@ -1,0 +1,1 @@
+"""Statistics of the scores: subsets, means and intervals."""

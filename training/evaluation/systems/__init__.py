@@ -1,0 +1,1 @@
+"""The systems that are compared, and their audio."""

@@ -1,0 +1,55 @@
+"""Each system's version of each clip."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ....recipes.corpora.tree import printable
+from ....recipes.errors import UserError
+from ..inputs.clips import Folders, ScoredClip, Splits
+from ..measuring.delays import constant_delay, find_lag
+from ..measuring.measurements import Measurements
+from ..results import UNPROCESSED
+from .enhancing import Run
+from .naming import System
+
+
+@dataclass(frozen=True)
+class Contestant:
+    """One seed of a system, with its version of each clip."""
+
+    name: str
+    source: str  # The run or folder, as it was given.
+    files: list[Path]
+    run: Run | None = None
+    delay: float = 0  # In samples, as scored.
+
+
+def list_outputs(
+    systems: Sequence[System],
+    runs: Sequence[Run | None],
+    source: Splits | Folders,
+    clips: Sequence[ScoredClip],
+    audio: Path,
+    device: str,
+) -> list[Contestant]:
+    """The input first, and each system's seeds together."""
+    by_name: dict[str, list[Contestant]] = defaultdict(list)
+    if noisy := [clip.noisy for clip in clips if clip.noisy]:
+        by_name[UNPROCESSED].append(Contestant(UNPROCESSED, "", noisy))
+    for system, run in zip(systems, runs, strict=True):
+        given = system.run or system.estimates
+        assert given is not None
+        files = run.outputs(clips, audio, device) if run else source.pair(clips, given)
+        if any(files[0].resolve() == other.files[0].resolve() for other in by_name[system.name]):
+            raise UserError(f"{given} is given twice for {system.name}, and would count as two seeds. Give it once.")
+        by_name[system.name].append(Contestant(system.name, printable(str(given)), files, run))
+    if not by_name:
+        raise UserError("There is nothing to score. Give --estimate or --noisy.")
+    return [entry for own in by_name.values() for entry in own]
+
+
+def with_delay(entry: Contestant, clips: Sequence[ScoredClip], measurements: Measurements) -> Contestant:
+    jobs = [(clip.clean, file) for clip, file in zip(clips, entry.files, strict=True) if clip.clean]
+    return replace(entry, delay=constant_delay(measurements.apply(find_lag, jobs, "Aligning")))
