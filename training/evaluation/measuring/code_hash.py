@@ -12,7 +12,7 @@ from ....recipes.errors import UserError
 from ....recipes.seeding import digest
 
 PACKAGE = Path(__file__).parents[3]
-FOLDERS = ("recipes", "manifests", "pipeline", "training")
+FOLDERS = ("common", "recipes", "manifests", "pipeline", "training")
 
 
 @cache
