@@ -104,7 +104,7 @@ def enhance(
     from .trainer.checkpoint import RunInfo, read_header, weights_file
 
     run, out, given = Path(run), Path(out), list(map(Path, listed(inputs)))
-    place, options = str(DeviceRequest.parse(device, gpus).device_here()), {**sampling, "trust": listed(trust)}
+    chosen_device, options = str(DeviceRequest.parse(device, gpus).device_here()), {**sampling, "trust": listed(trust)}
     outputs, info = pair_outputs(given, out), read_header(weights_file(run), RunInfo)
     if info.step < info.total_steps:
         say(f"{run} is unfinished: these are its weights at step {info.step:,} of {info.total_steps:,}.")
@@ -115,7 +115,7 @@ def enhance(
         with open_executor(None, None, progress_bars(shown=progress), device, gpus) as executor:
             failures = FileEnhancer(run, out, seed, models or {}, options).enhance(outputs, executor)
     else:
-        enhancer = Enhancer(run, place, models, **options)
+        enhancer = Enhancer(run, chosen_device, models, **options)
         with progress_bars(shown=progress) as bars:
             failures = enhance_files(enhancer, outputs, out, seed, bars)
     return EnhancedFiles(outputs, failures, [note for path in given if path.is_dir() and (note := note_others(path))])
@@ -173,9 +173,11 @@ def evaluate(
     from .evaluation.systems.naming import parse_systems
 
     chosen = DEFAULT_METRICS if metrics is None else tuple(listed(metrics))
-    listeners = {"asr_model": asr_model, "secs_encoder": secs_encoder, "secs_model": secs_model}
-    listeners |= {"speechbert_model": speechbert_model, "phoneme_model": phoneme_model}
-    scoring = Scoring(chosen, true_text=true_text, **{key: own for key, own in listeners.items() if own is not None})
+    metric_models = {"asr_model": asr_model, "secs_encoder": secs_encoder, "secs_model": secs_model}
+    metric_models |= {"speechbert_model": speechbert_model, "phoneme_model": phoneme_model}
+    scoring = Scoring(
+        chosen, true_text=true_text, **{key: own for key, own in metric_models.items() if own is not None}
+    )
     counts = None if steps is None else ",".join(map(str, [steps] if isinstance(steps, int | str) else steps))
     systems = [
         replace(system, models=models or {}, trust=tuple(listed(trust)))

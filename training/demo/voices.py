@@ -17,7 +17,7 @@ NUM_TEST_SENTENCES = 8
 
 
 @dataclass(frozen=True)
-class Voice:
+class DemoVoice:
     name: str
     file: str
     split: str
@@ -29,19 +29,19 @@ class Voice:
 
     @property
     def sentences(self) -> list[str]:
-        """The test voice also says things that training never heard."""
+        """The test voice also says things that are not in training."""
         return SENTENCES[:NUM_TEST_SENTENCES] if self.split == "test" else SENTENCES[NUM_TEST_SENTENCES:]
 
 
 TRAIN_VARIANTS = ((0.88, 1.0), (0.96, 1.15), (1.05, 0.95), (1.15, 1.1))
 VOICES = (
-    Voice("ljspeech", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx", "train", TRAIN_VARIANTS),
-    Voice("john", "en/en_US/john/medium/en_US-john-medium.onnx", "train", TRAIN_VARIANTS),
-    Voice("cori", "en/en_GB/cori/high/en_GB-cori-high.onnx", "test", ((0.95, 1.05), (1.05, 0.95))),
+    DemoVoice("ljspeech", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx", "train", TRAIN_VARIANTS),
+    DemoVoice("john", "en/en_US/john/medium/en_US-john-medium.onnx", "train", TRAIN_VARIANTS),
+    DemoVoice("cori", "en/en_GB/cori/high/en_GB-cori-high.onnx", "test", ((0.95, 1.05), (1.05, 0.95))),
 )
 
 
-def speak(voice: Voice, sample_rate: int) -> Iterator[tuple[str, str, np.ndarray]]:
+def speak(voice: DemoVoice, sample_rate: int) -> Iterator[tuple[str, str, np.ndarray]]:
     """The speaker, text and audio of each of the voice's sentences."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read when onnxruntime loads.
     from piper import PiperVoice, SynthesisConfig

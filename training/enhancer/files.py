@@ -29,7 +29,7 @@ WAV_MOST_BYTES = 2**32 - 2**16
 
 
 @dataclass(frozen=True)
-class Header:
+class AudioHeader:
     seconds: float
     channels: int
     is_16_bit: bool
@@ -62,8 +62,8 @@ def pair_outputs(inputs: Sequence[Path], out: Path) -> dict[Path, Path]:
         if output.exists() and _file_identity(output) in originals:
             raise UserError(f"{output} is an input, and would be overwritten. Choose another --out.")
         # Through linked folders, and as a file system would that ignores case and how accents are encoded.
-        place = unicodedata.normalize("NFD", str(output.parent.resolve() / output.name).casefold())
-        if (other := claimed.setdefault(place, file)) != file:
+        canonical = unicodedata.normalize("NFD", str(output.parent.resolve() / output.name).casefold())
+        if (other := claimed.setdefault(canonical, file)) != file:
             raise UserError(f"{other} and {file} would both become {output}. Rename one, or enhance them apart.")
     _refuse_namesakes(outputs.values(), originals)
     for output in outputs.values():
@@ -93,7 +93,7 @@ def enhance_files(
         except (DecodeError, UserError, OSError) as error:
             failures[file] = f"{file}: {str(error).rstrip('.')}."
 
-    headers: dict[Path, Header] = {}
+    headers: dict[Path, AudioHeader] = {}
     for file in outputs:
         with noting_failure(file):
             headers[file] = _read_header(file)
@@ -121,7 +121,7 @@ def enhance_files(
     return [failures[file] for file in outputs if file in failures]
 
 
-def _groups(headers: Mapping[Path, Header]) -> Iterator[list[Path]]:
+def _groups(headers: Mapping[Path, AudioHeader]) -> Iterator[list[Path]]:
     """Files of like length, which can share batches."""
     group: list[Path] = []
     for file in sorted(headers, key=lambda file: headers[file].seconds):
@@ -155,9 +155,9 @@ def _refuse_namesakes(outputs: Collection[Path], inputs: Collection[tuple[int, i
                     raise UserError(f"{output} would lie beside other audio, {other.name}. Choose another --out.")
 
 
-def _read_header(file: Path) -> Header:
+def _read_header(file: Path) -> AudioHeader:
     with AudioReader(file) as reader:
-        return Header(reader.seconds, reader.num_channels, reader.is_16_bit)
+        return AudioHeader(reader.seconds, reader.num_channels, reader.is_16_bit)
 
 
 def _read(file: Path, enhancer: Enhancer, scratch: Scratch) -> tuple[Recording, str]:

@@ -25,7 +25,7 @@ from .results import UNPROCESSED, Failure, Results, Score
 from .summaries.summary import CLEAN_INPUTS, Scores, find_subsets, scored_by_all, summarise
 from .systems.enhancing import Run
 from .systems.naming import System
-from .systems.outputs import Contestant, list_outputs, with_delay
+from .systems.outputs import SystemOutput, list_outputs, with_delay
 
 EXAMPLES = 4
 
@@ -52,30 +52,32 @@ def evaluate(
         subsets = find_subsets(clips)
         if CLEAN_INPUTS in subsets and not subsets["all"].all():
             notes.append(f"{subsets[CLEAN_INPUTS].sum():,} clean input(s) count only in the subset {CLEAN_INPUTS}.")
-        entries = list_outputs(systems, runs, source, clips, audio_folder, executor.device)
+        outputs = list_outputs(systems, runs, source, clips, audio_folder, executor.device)
         scoring, left_out = _applicable(scoring, clips)
         scorer = Scorer(scoring, measurements := Measurements(executor, cache))
         # What can be refused comes before the runs' long work.
-        given = [entry.files for entry in entries if not entry.run]
+        given = [output.files for output in outputs if not output.run]
         blank, found = inspect_files(clips, given, measurements)
         notes += [*found, *filter(None, map(note_others, dict.fromkeys(folders)))]
-        entries = [entry if entry.run else with_delay(entry, clips, measurements) for entry in entries]
-        for entry in entries:
-            if not entry.run and entry.name != UNPROCESSED:
-                notes += check_origin(entry.source, clips, entry.files, entry.delay, measurements)
-        for entry in entries:
-            if entry.run:
-                entry.run.enhance(clips, entry.files, executor, f"Enhancing with {entry.name}")
-        entries = [with_delay(entry, clips, measurements) if entry.run else entry for entry in entries]
-        versions = [Version(*pair, entry.delay) for entry in entries for pair in zip(clips, entry.files, strict=True)]
+        outputs = [output if output.run else with_delay(output, clips, measurements) for output in outputs]
+        for output in outputs:
+            if not output.run and output.name != UNPROCESSED:
+                notes += check_origin(output.source, clips, output.files, output.delay, measurements)
+        for output in outputs:
+            if output.run:
+                output.run.enhance(clips, output.files, executor, f"Enhancing with {output.name}")
+        outputs = [with_delay(output, clips, measurements) if output.run else output for output in outputs]
+        versions = [
+            Version(*pair, output.delay) for output in outputs for pair in zip(clips, output.files, strict=True)
+        ]
         flat = scorer.score(versions, blank)
-        scores = {metric: _by_system(flat[metric], entries) for metric in scoring.metrics}
+        scores = {metric: _by_system(flat[metric], outputs) for metric in scoring.metrics}
 
-        rows = list(_rows(scores, entries, clips))
+        rows = list(_rows(scores, outputs, clips))
         summaries = [summarise(metric, own, clips, subsets, seed) for metric, own in scores.items()]
         results = Results(
             folder=out,
-            systems=(names := list(dict.fromkeys(entry.name for entry in entries))),
+            systems=(names := list(dict.fromkeys(output.name for output in outputs))),
             metrics=list(scoring.metrics),
             subsets=list(subsets),
             num_files=len(clips),
@@ -90,12 +92,12 @@ def evaluate(
                 if row["failure"]
             ],
             models=scorer.models,
-            notes=list(dict.fromkeys([*notes, *left_out, *reading_notes(entries, clips, source)])),
-            examples=list(islice(choose_examples(entries, clips, seed), EXAMPLES)),
+            notes=list(dict.fromkeys([*notes, *left_out, *reading_notes(outputs, clips, source)])),
+            examples=list(islice(choose_examples(outputs, clips, seed), EXAMPLES)),
             by=list(clips[0].columns),
         )
-        results = replace(results, figures=draw_figures(results, entries))
-        write_results(results, rows, describe(results, entries, source, seed))
+        results = replace(results, figures=draw_figures(results, outputs))
+        write_results(results, rows, describe(results, outputs, source, seed))
         write_page(results)
     return results
 
@@ -148,20 +150,20 @@ def _applicable(scoring: Scoring, clips: Sequence[ScoredClip]) -> tuple[Scoring,
     return replace(scoring, metrics=tuple(name for name, count in counts.items() if count)), notes
 
 
-def _by_system(flat: Sequence[Score | None], entries: Sequence[Contestant]) -> Scores:
+def _by_system(flat: Sequence[Score | None], outputs: Sequence[SystemOutput]) -> Scores:
     scores, remaining = defaultdict(list), iter(flat)
-    for entry in entries:
-        scores[entry.name].append(list(islice(remaining, len(entry.files))))
+    for output in outputs:
+        scores[output.name].append(list(islice(remaining, len(output.files))))
     return scores
 
 
 def _rows(
-    scores: Mapping[str, Scores], entries: Sequence[Contestant], clips: Sequence[ScoredClip]
+    scores: Mapping[str, Scores], outputs: Sequence[SystemOutput], clips: Sequence[ScoredClip]
 ) -> Iterator[dict[str, Any]]:
     for metric, by_system in scores.items():
         compared = scored_by_all(by_system).tolist()
-        for entry, own in zip(entries, (seed for seeds in by_system.values() for seed in seeds), strict=True):
+        for output, own in zip(outputs, (seed for seeds in by_system.values() for seed in seeds), strict=True):
             for clip, score, is_compared in zip(clips, own, compared, strict=True):
                 if score:
-                    place = {"system": entry.name, "run": entry.source, "file": clip.name, "metric": metric}
-                    yield {**vars(clip), **vars(score), **place, "is_compared": is_compared}
+                    labels = {"system": output.name, "run": output.source, "file": clip.name, "metric": metric}
+                    yield {**vars(clip), **vars(score), **labels, "is_compared": is_compared}

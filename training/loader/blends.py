@@ -8,7 +8,7 @@ import numpy as np
 from ...recipes.errors import UserError
 from ...recipes.seeding import generator
 from .epochs import Runs
-from .parts import Part, Served
+from .parts import BlendPart, Served
 
 RUN_SAMPLES = 32
 # A pool of runs is held in memory: 32 of them, unless they are large.
@@ -19,8 +19,8 @@ LENGTH_CLASSES = 128
 class _Share(NamedTuple):
     """A part's samples among those asked for."""
 
-    part: Part
-    places: list[int]
+    part: BlendPart
+    positions: list[int]
     rows: list[int]
     repeats: list[int]
 
@@ -28,7 +28,7 @@ class _Share(NamedTuple):
 class Blend:
     """The parts' samples are numbered end to end. A repeat within an epoch has its number plus a multiple of `size`."""
 
-    def __init__(self, parts: Sequence[Part], weights: Sequence[float] | None) -> None:
+    def __init__(self, parts: Sequence[BlendPart], weights: Sequence[float] | None) -> None:
         """Without weights, an epoch is every sample once. With them it is as long, and they are shares of it."""
         self.parts, sizes = parts, [len(part.rows) for part in parts]
         self.size, self._firsts = sum(sizes), np.cumsum([0, *sizes[:-1]])
@@ -68,32 +68,32 @@ class Blend:
         for cycle, count in zip(self._cycles, self.counts, strict=True):
             rounds, extra = divmod(count, len(cycle))
             if extra:
-                places = np.flatnonzero(np.isin(numbers, cycle + rounds * self.size))
-                lengths[places[np.argsort(lengths[places])]] = _longest_window(self._lengths[cycle], extra)
+                positions = np.flatnonzero(np.isin(numbers, cycle + rounds * self.size))
+                lengths[positions[np.argsort(lengths[positions])]] = _longest_window(self._lengths[cycle], extra)
         return lengths
 
     def fetch(self, numbers: Sequence[int]) -> dict[int, bytes]:
         """The bytes of those that are at a URL, in few requests."""
         fetched: dict[int, bytes] = {}
-        for part, places, rows, _ in self._shares(numbers):
+        for part, positions, rows, _ in self._shares(numbers):
             if part.is_remote:
-                fetched.update(zip((numbers[place] for place in places), part.store.fetch(rows), strict=True))
+                fetched.update(zip((numbers[position] for position in positions), part.store.fetch(rows), strict=True))
         return fetched
 
-    def read(self, numbers: Sequence[int], epoch: int, fetched: Mapping[int, bytes]) -> list[tuple[Part, Served]]:
+    def read(self, numbers: Sequence[int], epoch: int, fetched: Mapping[int, bytes]) -> list[tuple[BlendPart, Served]]:
         served = {}
-        for part, places, rows, repeats in self._shares(numbers):
-            data = [fetched[numbers[place]] for place in places] if numbers[places[0]] in fetched else None
-            for place, sample in zip(places, part.read(rows, repeats, epoch, data), strict=True):
-                served[place] = part, sample
-        return [served[place] for place in range(len(numbers))]
+        for part, positions, rows, repeats in self._shares(numbers):
+            data = [fetched[numbers[position]] for position in positions] if numbers[positions[0]] in fetched else None
+            for position, sample in zip(positions, part.read(rows, repeats, epoch, data), strict=True):
+                served[position] = part, sample
+        return [served[position] for position in range(len(numbers))]
 
     def _shares(self, numbers: Sequence[int]) -> Iterator[_Share]:
         repeats, own = np.divmod(np.array(numbers, int), self.size)
         owners = np.searchsorted(self._firsts, own, side="right") - 1
         for owner, part in enumerate(self.parts):
-            if len(places := np.flatnonzero(owners == owner)):
-                yield _Share(part, places.tolist(), self._rows[own[places]].tolist(), repeats[places].tolist())
+            if len(positions := np.flatnonzero(owners == owner)):
+                yield _Share(part, positions.tolist(), self._rows[own[positions]].tolist(), repeats[positions].tolist())
 
 
 def _apportion(total: int, weights: Sequence[float]) -> list[int]:

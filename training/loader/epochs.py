@@ -24,7 +24,7 @@ class EpochPlan:
         bounds = self.bounds[: batches + 1]
         return EpochPlan(self.rows[: bounds[-1]], bounds, self.pools[: bounds[-1]])
 
-    def deal(self, start: int, world_size: int) -> np.ndarray:
+    def bounds_for_ranks(self, start: int, world_size: int) -> np.ndarray:
         """The bounds of batches that cover rows[start:], and that are a multiple of `world_size` in number."""
         return self._halve(start, -int(np.count_nonzero(self.bounds > start)) % world_size)
 
@@ -34,12 +34,12 @@ class EpochPlan:
     def reordered(self, batches: np.ndarray) -> "EpochPlan":
         sizes = np.diff(self.bounds)[batches]
         bounds = np.concatenate([[0], np.cumsum(sizes)])
-        places = np.arange(len(self.rows)) + np.repeat(self.bounds[batches] - bounds[:-1], sizes)
-        return EpochPlan(self.rows[places], bounds, self.pools[places])
+        positions = np.arange(len(self.rows)) + np.repeat(self.bounds[batches] - bounds[:-1], sizes)
+        return EpochPlan(self.rows[positions], bounds, self.pools[positions])
 
-    def in_lanes(self, lanes: int) -> "EpochPlan":
-        """Each of `lanes` readers that take batches in turn gets one stretch of this plan, and so pools of its own."""
-        turns = np.concatenate([np.arange(len(own)) for own in np.array_split(self.bounds[1:], lanes)])
+    def for_readers(self, readers: int) -> "EpochPlan":
+        """Each of `readers`, which take batches in turn, gets one stretch of this plan, and so pools of its own."""
+        turns = np.concatenate([np.arange(len(own)) for own in np.array_split(self.bounds[1:], readers)])
         return self.reordered(np.argsort(turns, kind="stable"))
 
     def _halve(self, start: int, lacking: int) -> np.ndarray:
@@ -47,11 +47,11 @@ class EpochPlan:
         bounds = np.concatenate([[start], self.bounds[self.bounds > start]])
         if not lacking:
             return bounds
-        places = np.setdiff1d(np.arange(start, len(self.rows)), bounds, assume_unique=True)
-        batch = np.searchsorted(self.bounds, places, side="right")
+        positions = np.setdiff1d(np.arange(start, len(self.rows)), bounds, assume_unique=True)
+        batch = np.searchsorted(self.bounds, positions, side="right")
         # The ranking does not depend on `start`, so a resumed epoch is cut where the whole one would have been.
-        from_middle = np.abs(places - (self.bounds[batch - 1] + self.bounds[batch]) // 2)
-        cuts = places[np.lexsort((-places, from_middle))[:lacking]]
+        from_middle = np.abs(positions - (self.bounds[batch - 1] + self.bounds[batch]) // 2)
+        cuts = positions[np.lexsort((-positions, from_middle))[:lacking]]
         return np.sort(np.concatenate([bounds, cuts, np.full(lacking - len(cuts), len(self.rows))]))
 
 

@@ -25,10 +25,10 @@ def open_datasets(data: Data) -> tuple[list[Dataset], list[float]]:
     weights: Mapping = {data: 1} if isinstance(data, str | Path | UPath) else data
     if not isinstance(weights, Mapping) or not weights:
         raise UserError(f"Give a dataset's folder or URL, or a dictionary of them with their weights, not {data!r}.")
-    for place, weight in weights.items():
+    for folder, weight in weights.items():
         if not isinstance(weight, Real) or not 0 < float(weight) < math.inf:
-            raise UserError(f"The weight of {place} must be a number above 0, not {weight!r}.")
-    first, *others = datasets = [Dataset(place) for place in weights]
+            raise UserError(f"The weight of {folder} must be a number above 0, not {weight!r}.")
+    first, *others = datasets = [Dataset(folder) for folder in weights]
     for other in others:
         if other.sample_rate != first.sample_rate:
             raise UserError(

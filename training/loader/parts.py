@@ -41,7 +41,7 @@ class Served(NamedTuple):
     fields: dict[str, Any]
 
 
-class Part:
+class BlendPart:
     def __init__(self, dataset: Dataset, serving: Serving, cache_dir: Path | None, cache_bytes: int) -> None:
         self.name, self.serving, self.sample_rate = str(dataset.folder), serving, dataset.sample_rate
         self.store = SampleStore(dataset, serving.split, cache_dir, cache_bytes)

@@ -10,8 +10,8 @@ import numpy as np
 from ...recipes.errors import UserError
 from ...recipes.seeding import generator
 from .blends import Blend
+from .cursors import RUNS, SAMPLES, UNEVEN, Cursor
 from .epochs import EpochPlan, plan_epoch
-from .places import RUNS, SAMPLES, UNEVEN, Place
 from .reading import Group
 
 
@@ -25,24 +25,24 @@ class Schedule:
         self._counts: dict[str, int] = {}
         self._plans: dict[tuple[str, int, int], EpochPlan] = {}
 
-    def draw(self, place: Place) -> int:
+    def draw(self, cursor: Cursor) -> int:
         """The epoch that seeds the crops and mixtures."""
-        return 0 if self.is_fixed else place.epoch
+        return 0 if self.is_fixed else cursor.epoch
 
-    def plan(self, place: Place) -> EpochPlan:
+    def plan(self, cursor: Cursor) -> EpochPlan:
         """Its rows are the blend's numbers."""
-        order, epoch = place.order, place.epoch if place.order == UNEVEN else self.draw(place)
-        if (plan := self._plans.get(name := (order, epoch, place.lanes))) is None:
+        order, epoch = cursor.order, cursor.epoch if cursor.order == UNEVEN else self.draw(cursor)
+        if (plan := self._plans.get(name := (order, epoch, cursor.readers))) is None:
             numbers = self.blend.samples(epoch)
             plan = self._pack(order, epoch, numbers, self.blend.lengths(numbers), self._count(order))
-            plan = replace(plan, rows=numbers[plan.rows]).in_lanes(place.lanes)
+            plan = replace(plan, rows=numbers[plan.rows]).for_readers(cursor.readers)
             self._plans = {name: plan}
         return plan
 
-    def steps(self, place: Place, world_size: int) -> int:
+    def steps(self, cursor: Cursor, world_size: int) -> int:
         """From there to the end of the epoch."""
-        batches = None if place.position else self._count(place.order)
-        batches = batches or int(np.count_nonzero(self.plan(place).bounds > place.position))
+        batches = None if cursor.position else self._count(cursor.order)
+        batches = batches or int(np.count_nonzero(self.plan(cursor).bounds > cursor.position))
         return -(-batches // world_size)
 
     def _count(self, order: str) -> int | None:
@@ -55,29 +55,29 @@ class Schedule:
         runs = self.blend.runs(numbers) if order == RUNS else None
         return plan_epoch(lengths, *self._limits, generator(self._seed, "epoch", epoch), count, runs)
 
-    def state(self, place: Place, world_size: int) -> dict[str, Any]:
+    def state(self, cursor: Cursor, world_size: int) -> dict[str, Any]:
         """`consumed` counts all ranks' batches. `within` counts samples of the next, if it was cut to share it out."""
-        state = {"identity": self._identity, "order": place.order, "epoch": place.epoch, "consumed": 0, "within": 0}
-        if place.position:
-            bounds = self.plan(place).bounds
-            consumed = int(np.searchsorted(bounds, place.position, side="right")) - 1
-            within = place.position - int(bounds[consumed])
-            state.update(consumed=consumed, within=within, ranks=world_size, lanes=place.lanes)
+        state = {"identity": self._identity, "order": cursor.order, "epoch": cursor.epoch, "consumed": 0, "within": 0}
+        if cursor.position:
+            bounds = self.plan(cursor).bounds
+            consumed = int(np.searchsorted(bounds, cursor.position, side="right")) - 1
+            within = cursor.position - int(bounds[consumed])
+            state.update(consumed=consumed, within=within, ranks=world_size, lanes=cursor.readers)
         return state
 
-    def place(self, state: Mapping[str, Any]) -> Place:
+    def cursor(self, state: Mapping[str, Any]) -> Cursor:
         if state.get("identity") != self._identity:
             raise UserError(
                 "This loader state is from another dataset, blend, split, batch_seconds, batch_samples, seed, "
                 "crop_seconds, where, remix or mix."
             )
         order, epoch, consumed = state.get("order", UNEVEN), state.get("epoch", -1), state.get("consumed", -1)
-        within, lanes = state.get("within", 0), state.get("lanes", 1)
-        counts = epoch, consumed, within, lanes
-        if order in (SAMPLES, RUNS, UNEVEN) and all(isinstance(own, int) and own >= 0 for own in counts) and lanes:
-            bounds = self.plan(place := Place(order, epoch, 0, lanes)).bounds
+        within, readers = state.get("within", 0), state.get("lanes", 1)
+        counts = epoch, consumed, within, readers
+        if order in (SAMPLES, RUNS, UNEVEN) and all(isinstance(own, int) and own >= 0 for own in counts) and readers:
+            bounds = self.plan(cursor := Cursor(order, epoch, 0, readers)).bounds
             if consumed < len(bounds) - 1 and within < bounds[consumed + 1] - bounds[consumed]:
-                return place._replace(position=int(bounds[consumed]) + within)
+                return cursor._replace(position=int(bounds[consumed]) + within)
         raise UserError(f"This loader state points outside epoch {epoch}. Give one as state_dict() returned it.")
 
 

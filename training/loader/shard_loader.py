@@ -14,10 +14,10 @@ from ...recipes.seeding import digest
 from ..ranks import detect_ranks
 from .batches import Batch
 from .blends import Blend
+from .cursors import RUNS, SAMPLES, Cursor, NextPass
 from .frameworks import epoch_that_lightning_resumes, is_accelerated, is_read_ahead
 from .opening import Data, open_datasets, require_same_fields
-from .parts import Part, Serving
-from .places import RUNS, SAMPLES, NextPass, Place
+from .parts import BlendPart, Serving
 from .reading import stream
 from .schedule import Schedule, groups_of
 
@@ -89,8 +89,8 @@ class ShardLoader(IterableDataset[Batch]):
         identity = digest(shards, split, float(batch_seconds), seed, *further)
         self._schedule = Schedule(blend, capacity, most_samples, seed, is_fixed, identity)
 
-        self._place = Place(RUNS if any(part.is_remote for part in blend.parts) else SAMPLES, 0)
-        self._next = NextPass(self._place)
+        self._cursor = Cursor(RUNS if any(part.is_remote for part in blend.parts) else SAMPLES, 0)
+        self._next = NextPass(self._cursor)
         self._loaded: Mapping[str, Any] | None = None  # A state from which no pass has started yet.
         self._is_new, self._epoch_shift = True, 0
 
@@ -99,7 +99,7 @@ class ShardLoader(IterableDataset[Batch]):
         datasets = [own for own in self.datasets if shares or serving.split in own.splits] or self.datasets
         folders = [cache_dir and cache_dir / str(n) for n in range(len(datasets))] if len(datasets) > 1 else [cache_dir]
         parts = [
-            Part(dataset, serving, folder, cache_bytes // len(datasets))
+            BlendPart(dataset, serving, folder, cache_bytes // len(datasets))
             for dataset, folder in zip(datasets, folders, strict=True)
         ]
         require_same_fields(datasets, [part.fields for part in parts])
@@ -124,7 +124,7 @@ class ShardLoader(IterableDataset[Batch]):
     @property
     def epoch(self) -> int:
         following, by_workers = self._next.get()
-        return (following if by_workers else self._place).epoch
+        return (following if by_workers else self._cursor).epoch
 
     def __len__(self) -> int:
         """The number of batches that each rank takes in a whole epoch."""
@@ -135,7 +135,7 @@ class ShardLoader(IterableDataset[Batch]):
         return self.num_batches(self.epoch)
 
     def num_batches(self, epoch: int) -> int:
-        return self._schedule.steps(Place(self._place.order, epoch), self.world_size)
+        return self._schedule.steps(Cursor(self._cursor.order, epoch), self.world_size)
 
     def batches_left(self) -> int:
         """The number of batches that the next pass gives each rank."""
@@ -152,39 +152,39 @@ class ShardLoader(IterableDataset[Batch]):
 
     def _pass(self) -> Iterator[Batch]:
         """Nothing moves before the first batch is asked for: Lightning calls iter() early, and also just to check."""
-        start, left_at = self._next.get()[0], self._place
-        for batch, place in self._batches(start, 0, 1, self.pin_memory):
-            if self._place is not left_at:
+        start, left_at = self._next.get()[0], self._cursor
+        for batch, cursor in self._batches(start, 0, 1, self.pin_memory):
+            if self._cursor is not left_at:
                 raise UserError("The loader was moved during this pass, by another pass or a state. Start a new pass.")
             # A look at a new loader's first batch, perhaps on one rank alone, does not use up an epoch.
-            self._move(place, start if self._is_new and place.position else start.next_epoch())
-            left_at = place
+            self._move(cursor, start if self._is_new and cursor.position else start.next_epoch())
+            left_at = cursor
             yield batch
 
-    def _batches(self, start: Place, worker: int, workers: int, pin_memory: bool) -> Iterator[tuple[Batch, Place]]:
-        """A worker's share of this rank's, each with the place after its step."""
+    def _batches(self, start: Cursor, worker: int, workers: int, pin_memory: bool) -> Iterator[tuple[Batch, Cursor]]:
+        """A worker's share of this rank's, each with the cursor after its step."""
         schedule, (rank, world_size) = self._schedule, self._ranks()
         if start.order == RUNS and not start.position:
-            start = start._replace(lanes=world_size * workers)
+            start = start._replace(readers=world_size * workers)
         plan = schedule.plan(start)
-        bounds = plan.deal(start.position, world_size)
+        bounds = plan.bounds_for_ranks(start.position, world_size)
         own = range(worker * world_size + rank, len(bounds) - 1, workers * world_size)
         groups, in_runs = groups_of(plan, bounds, own), start.order == RUNS
         batches = stream(schedule.blend, groups, schedule.draw(start), self.num_workers, pin_memory, in_runs)
         for batch, number in zip(batches, own, strict=True):
             end = int(bounds[number - rank + world_size])
-            place = start._replace(position=end) if end < len(plan.rows) else start.next_epoch()
-            batch.loader_state = schedule.state(place, world_size)
-            yield batch, place
+            cursor = start._replace(position=end) if end < len(plan.rows) else start.next_epoch()
+            batch.loader_state = schedule.state(cursor, world_size)
+            yield batch, cursor
 
-    def _move(self, place: Place, following: Place) -> None:
-        self._place, self._loaded, self._is_new = place, None, False
+    def _move(self, cursor: Cursor, following: Cursor) -> None:
+        self._cursor, self._loaded, self._is_new = cursor, None, False
         self._next.set(following)
 
     def head(self, batches: int) -> Iterator[Batch]:
-        """This rank's share of a fixed draw of batches: the same samples every time, for any world size or place."""
-        plan = self._schedule.plan(Place(SAMPLES, 0)).head(batches)
-        bounds = plan.deal(0, self.world_size)
+        """This rank's share of a fixed draw of batches: the same samples every time, for any world size or position."""
+        plan = self._schedule.plan(Cursor(SAMPLES, 0)).head(batches)
+        bounds = plan.bounds_for_ranks(0, self.world_size)
         own = range(self.rank, len(bounds) - 1, self.world_size)
         return stream(self._schedule.blend, groups_of(plan, bounds, own), 0, self.num_workers, self.pin_memory)
 
@@ -194,11 +194,11 @@ class ShardLoader(IterableDataset[Batch]):
                 "A DataLoader has read ahead of your loop, so this loader cannot know which batches you have had. "
                 "Save the last batch's loader_state instead, or loop over the ShardLoader itself, with num_workers."
             )
-        return dict(self._loaded) if self._loaded else self._schedule.state(self._place, self.world_size)
+        return dict(self._loaded) if self._loaded else self._schedule.state(self._cursor, self.world_size)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        place = self._schedule.place(state)
-        self._move(place, place)
+        cursor = self._schedule.cursor(state)
+        self._move(cursor, cursor)
         self._loaded = dict(state)
 
     def set_epoch(self, epoch: int) -> None:
@@ -206,9 +206,9 @@ class ShardLoader(IterableDataset[Batch]):
         if is_accelerated(self):  # It counts from 0 after a restart, and does not count a pass that was left early.
             return
         if self._loaded and not self._next.get()[1]:
-            self._epoch_shift = self._place.epoch - epoch
+            self._epoch_shift = self._cursor.epoch - epoch
         else:
-            self._move(place := Place(self._place.order, max(epoch + self._epoch_shift, 0)), place)
+            self._move(cursor := Cursor(self._cursor.order, max(epoch + self._epoch_shift, 0)), cursor)
 
     batch_sampler = None  # Lightning reads it wherever it finds a sampler.
 

@@ -22,7 +22,7 @@ from ..trainer.data_checks import checked_datasets
 from ..trainer.encoders import choose_encoders
 from ..trainer.job import Job
 from ..trainer.loop import run_job
-from ..trainer.mailbox import POLL_SECONDS, RemoteSupervisor, start_mailbox
+from ..trainer.message_queue import POLL_SECONDS, RemoteSupervisor, start_queue
 from ..trainer.run_folder import FREE_KEYS, MARKER, mark_folder
 from ..trainer.stops import log_failure
 from ..trainer.supervision import Stopped, Terminal
@@ -81,27 +81,27 @@ def train_all(jobs: Mapping[str, Job], executor: Executor) -> None:
     at_once = min(len(jobs), executor.gpus if use_gpu else executor.cpus)
     cpus_each = 1 if executor.is_cluster else max(executor.cpus // at_once, 1)
     train = _train.options(num_cpus=cpus_each, num_gpus=int(use_gpu))
-    progress, mailbox = executor.progress, start_mailbox()
+    progress, queue = executor.progress, start_queue()
     signals, terminals = Terminal(progress), {label: Terminal(progress, label) for label in jobs}
     bar, waiting, failures = progress.add_task("Runs", total=len(jobs)), deque(jobs), []
     running: dict[Any, str] = {}
-    heard: set[str] = set()  # The runs that have found a place.
-    waiting_for_places = Waiting(progress, "GPU" if use_gpu else "CPU", at_once)
+    started: set[str] = set()  # The runs that Ray has found room for.
+    waiting_for_room = Waiting(progress, "GPU" if use_gpu else "CPU", at_once)
     with signals.catching_signals():
         while running or (waiting and not signals.stop_signal()):
             while waiting and len(running) < at_once and not signals.stop_signal():
                 label = waiting.popleft()
-                running[train.remote(jobs[label], use_gpu, RemoteSupervisor(mailbox, label))] = label
+                running[train.remote(jobs[label], use_gpu, RemoteSupervisor(queue, label))] = label
             finished, _ = ray.wait(list(running), timeout=POLL_SECONDS)
-            for label, kind, values in get(mailbox.collect.remote(signals.stop_signal())):
-                heard.add(label)
+            for label, kind, values in get(queue.collect.remote(signals.stop_signal())):
+                started.add(label)
                 getattr(terminals[label], kind)(*values)
-            if not heard.intersection(running.values()) and not finished:
+            if not started.intersection(running.values()) and not finished:
                 if signals.stop_signal():  # There is nothing to save, and the cluster may never have room.
                     break
-                waiting_for_places.go_on()
+                waiting_for_room.go_on()
             else:
-                waiting_for_places.restart()
+                waiting_for_room.restart()
             for task in finished:
                 terminals[label := running.pop(task)].hide()
                 try:

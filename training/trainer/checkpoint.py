@@ -32,9 +32,9 @@ class RunInfo:
 
     config: Config
     encoders: dict[str, dict[str, Any]]  # As in dataset.json, for the kinds that the model uses.
-    # The levels of the training inputs. The encoders heard audio as stored, so only these are familiar.
+    # The levels of the training inputs. The encoders were given audio as stored, so only these are familiar.
     encoder_level_dbfs: tuple[float, float]
-    longest_seconds: float  # Of the training samples, as the encoders heard them.
+    longest_seconds: float  # Of the training samples, as the encoders were given them.
     dataset_fingerprints: dict[str, str]
     step: int
     total_steps: int

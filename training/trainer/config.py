@@ -89,7 +89,7 @@ class DataConfig(Settings):
 
     @property
     def changes_audio(self) -> bool:
-        """If so, no stored embedding is that of what the model hears."""
+        """If so, no stored embedding is that of the model's input."""
         return self.remix or self.crop_seconds is not None
 
 

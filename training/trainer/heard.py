@@ -1,4 +1,4 @@
-"""The fingerprints of the recordings that a run has heard, by which the leak check knows them in any other form."""
+"""The fingerprints of the recordings that a run trained on, by which the leak check knows them in any other form."""
 
 from collections.abc import Collection, Sequence
 from pathlib import Path

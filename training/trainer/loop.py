@@ -21,7 +21,7 @@ from .job import Job
 from .lanes import count_lanes
 from .learner import Learner, learning_rate
 from .opening import open_run
-from .recorder import Interval, RunRecorder, keys_of, name_keys
+from .recorder import LogInterval, RunRecorder, keys_of, name_keys
 from .run_folder import claim_folder, saved_state
 from .stops import logging_stops
 from .supervision import Stopped, Supervisor, Terminal
@@ -99,7 +99,7 @@ def _take_steps(
                 supervisor.show(step, total_steps, state.last_log.get("loss"))
 
 
-def _fetch(fed: Steps, supervisor: Supervisor, interval: Interval) -> Step:
+def _fetch(fed: Steps, supervisor: Supervisor, interval: LogInterval) -> Step:
     """One exchange tells every rank whether any has a signal to stop, or could not read its batches."""
     fetched: list[Step] = []
 

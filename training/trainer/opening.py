@@ -25,7 +25,7 @@ from .training_data import TrainingData
 def open_run(
     job: Job, data: TrainingData, saved: RunState | None, device: torch.device, lanes: int
 ) -> tuple[RunState, Learner]:
-    """On every rank. It also moves the training loader to the run's place."""
+    """On every rank. It also moves the training loader to where the run stands."""
     state, model = failing_together(lambda: _resume(saved, data.train) if saved else _begin(job, data))
     step = state.info.step
     if len(set(on_every_rank(lambda: step))) > 1:
@@ -56,7 +56,7 @@ def _begin(job: Job, data: TrainingData) -> tuple[RunState, FlowModel]:
 
 
 def _resume(state: RunState, loader: ShardLoader) -> tuple[RunState, FlowModel]:
-    if state.loader.keys() == {"epoch"}:  # All that is left of a place among format 2's crops.
+    if state.loader.keys() == {"epoch"}:  # All that is left of a cursor among format 2's crops.
         loader.set_epoch(state.loader["epoch"])
     else:
         loader.load_state_dict(state.loader)

@@ -21,7 +21,7 @@ from ..ranks import backend_for, detect_ranks, is_main
 from .data_checks import checked_datasets
 from .job import Job
 from .loop import TrainingResult, run_job
-from .mailbox import POLL_SECONDS, RemoteSupervisor, start_mailbox
+from .message_queue import POLL_SECONDS, RemoteSupervisor, start_queue
 from .run_folder import mark_folder
 from .stops import is_lost_peer, log_failure
 from .supervision import Stopped, Terminal
@@ -61,9 +61,9 @@ def train_on_ray(
 
         # The trainer's thread outlasts a run that is given up, and its next call would start a Ray of its own.
         auto_init_hook.enable_auto_connect = False
-        use_gpu, mailbox = executor.device == "cuda", start_mailbox()
+        use_gpu, queue = executor.device == "cuda", start_queue()
         trainer = TorchTrainer(
-            partial(_work, job, use_gpu, mailbox, None if address else storage),
+            partial(_work, job, use_gpu, queue, None if address else storage),
             torch_config=_without_rendezvous(),
             scaling_config=ScalingConfig(
                 num_workers=workers, use_gpu=use_gpu, resources_per_worker={"CPU": cpus_each, "GPU": int(use_gpu)}
@@ -73,7 +73,7 @@ def train_on_ray(
         terminal.say(f"Starting {workers} worker(s) on {'GPUs' if use_gpu else 'CPUs'}.")
         waiting = Waiting(progress, "GPU" if use_gpu else "CPU", workers)
         try:
-            outcome = _supervise(trainer, mailbox, terminal, waiting.go_on)
+            outcome = _supervise(trainer, queue, terminal, waiting.go_on)
         except TrainingFailedError as error:
             log_failure(job.run, failure := _explain_failure(error))
             raise failure from error
@@ -83,7 +83,7 @@ def train_on_ray(
 
 
 def _supervise(
-    trainer: Any, mailbox: Any, terminal: Terminal, wait_on: Callable[[], None]
+    trainer: Any, queue: Any, terminal: Terminal, wait_on: Callable[[], None]
 ) -> TrainingResult | UserError | None:
     """Passes messages until the run ends. None means that it was stopped."""
     import ray
@@ -94,7 +94,7 @@ def _supervise(
     pool.shutdown(wait=False)
     while True:
         is_done = bool(wait([fitting], POLL_SECONDS).done)
-        for _, kind, values in ray.get(mailbox.collect.remote(terminal.stop_signal())):
+        for _, kind, values in ray.get(queue.collect.remote(terminal.stop_signal())):
             has_started = True
             if kind == "refuse":  # The other ranks would wait for this one.
                 raise values[0]
@@ -130,17 +130,17 @@ def _without_rendezvous() -> Any:
     class SharedDevices(Backend):
         share_cuda_visible_devices = True  # NCCL needs to see the other workers' GPUs.
 
-    class Config(TorchConfig):
+    class WithoutRendezvous(TorchConfig):
         backend_cls = SharedDevices
 
-    return Config()
+    return WithoutRendezvous()
 
 
-def _work(job: Job, use_gpu: bool, mailbox: Any, rendezvous: str | None) -> None:
+def _work(job: Job, use_gpu: bool, queue: Any, rendezvous: str | None) -> None:
     import ray.train
     from ray.train.torch import get_device
 
-    supervisor = RemoteSupervisor(mailbox)
+    supervisor = RemoteSupervisor(queue)
     try:
         if use_gpu:
             check_gpu_from_ray()

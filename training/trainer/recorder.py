@@ -25,7 +25,7 @@ MOST_KEYS_NAMED = 8
 
 
 @dataclass
-class Interval:
+class LogInterval:
     """What this rank has seen since the last log entry."""
 
     started: float = field(default_factory=time.monotonic)
@@ -56,7 +56,7 @@ class RunRecorder:
     ) -> None:
         self._job, self._data, self._state, self._learner = job, data, state, learner
         on_main(lambda: self._prepare_folder(say, resources))
-        self.interval, self.saved_step = Interval(), state.info.step
+        self.interval, self.saved_step = LogInterval(), state.info.step
         self._started = time.monotonic() - state.last_log.get("seconds", 0)
 
     def log(self, batches: Sequence[Batch], validate: bool = False) -> None:
@@ -81,7 +81,7 @@ class RunRecorder:
             **{f"valid_{name}": loss for name, loss in valid_losses.items()},
         }
         on_main(lambda: self._logbook.write(self._state.last_log))
-        self.interval = Interval()
+        self.interval = LogInterval()
 
     def save(self, batches: Sequence[Batch], validate: bool) -> None:
         state, step = self._state, self._state.info.step
@@ -93,7 +93,7 @@ class RunRecorder:
         if loss is not None and (state.best_loss is None or loss < state.best_loss):
             state.best_step, state.best_loss = step, loss
         on_main(lambda: self._write_files(preview=validate))
-        self.interval, self.saved_step = Interval(), step
+        self.interval, self.saved_step = LogInterval(), step
 
     def require_finite(self, value: float, step: int, batches: Sequence[Batch]) -> None:
         """`value` is the same on every rank."""

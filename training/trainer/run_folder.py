@@ -72,12 +72,12 @@ def record_config(job: Job) -> None:
 
 
 def record_groups(job: Job, *datasets: Dataset) -> str:
-    """The datasets' groups, and those that the starting weights were trained on: all that the model has heard.
+    """The datasets' groups, and those that the starting weights were trained on: all that the model has learnt from.
 
     Returns the record's checksum, for the weights' header.
     """
     rows = [row for dataset in datasets for row in dataset.groups()]
-    rows += [(kind, group, "train") for dataset in datasets for kind, group in heard_groups(dataset)]
+    rows += [(kind, group, "train") for dataset in datasets for kind, group in train_split_groups(dataset)]
     if source := job.init_from:
         # Weights that were copied alone come with no record.
         earlier = trained_groups(source) or [(UNRECORDED, printable(str(source)))]
@@ -88,7 +88,7 @@ def record_groups(job: Job, *datasets: Dataset) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def heard_groups(dataset: Dataset) -> list[tuple[str, str]]:
+def train_split_groups(dataset: Dataset) -> list[tuple[str, str]]:
     """The kind and name of each training group, of those joined to one, and of their files."""
     groups = [(kind, group) for kind, group, split in dataset.groups() if split == "train"]
     links = [join.groups for join in dataset.description.joins]

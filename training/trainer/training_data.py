@@ -50,8 +50,8 @@ def describe_run(job: Job, *datasets: Dataset) -> RunInfo:
         encoder_level_dbfs=(float(min(levels)), float(max(levels))),
         longest_seconds=min(float(index["duration_s"].to_numpy().max()), data.crop_seconds or math.inf),
         dataset_fingerprints={
-            f"{place}.{name}" if place else name: value
-            for place, dataset in enumerate(datasets)
+            f"{number}.{name}" if number else name: value
+            for number, dataset in enumerate(datasets)
             for name, value in dataset.description.fingerprints.items()
         },
         step=0,

@@ -15,7 +15,7 @@ from noisemill.recipes.errors import UserError
 from noisemill.training.enhancer import workers
 from noisemill.training.evaluation import metrics
 from noisemill.training.evaluation.measuring import code_hash, measurements, sounds
-from noisemill.training.evaluation.metrics import DEFAULT_METRICS, METRICS, Scoring, listeners, pesq_pieces, signals
+from noisemill.training.evaluation.metrics import DEFAULT_METRICS, METRICS, Scoring, pesq_pieces, pretrained, signals
 from support import RATE, hiss, voice, write
 
 TINY = {"asr_model": "openai/whisper-tiny"}
@@ -165,7 +165,7 @@ def test_an_estimate_is_scored_on_its_references_channel(score_folders, tmp_path
 
 @pytest.mark.usefixtures("blank_spectrograms")
 def test_a_change_to_any_code_or_library_computes_the_scores_again(folders, score_folders, work, monkeypatch, tmp_path):
-    (source := tmp_path / "package/training/evaluation/listeners.py").parent.mkdir(parents=True)
+    (source := tmp_path / "package/training/evaluation/pretrained.py").parent.mkdir(parents=True)
     monkeypatch.setattr(code_hash, "PACKAGE", tmp_path / "package")
     monkeypatch.setattr(measurements, "noisemill_hash", code_hash.noisemill_hash.__wrapped__)
     counts = []
@@ -281,8 +281,8 @@ def test_a_decoder_that_loops_is_sampled_again(monkeypatch, tmp_path):
         network.proj_out.register_forward_hook(lambda _, __, output: logits.expand_as(output).clone())
         return network
 
-    monkeypatch.setattr(listeners, "load_pretrained", load_stuttering)
-    transcribe = listeners.WhisperTranscriber.find(TINY["asr_model"], "").load(torch.device("cpu"))
+    monkeypatch.setattr(pretrained, "load_pretrained", load_stuttering)
+    transcribe = pretrained.WhisperTranscriber.find(TINY["asr_model"], "").load(torch.device("cpu"))
     words = transcribe((write(tmp_path / "a.wav", voice(1)), "en"))["text"].split()
     assert set(words) == {"the"} and len(words) < 20
 

@@ -9,7 +9,7 @@ import pytest
 
 from noisemill.recipes.seeding import digest
 from noisemill.training.loader.blends import RUN_SAMPLES, Blend
-from noisemill.training.loader.places import RUNS, SAMPLES, Place
+from noisemill.training.loader.cursors import RUNS, SAMPLES, Cursor
 from noisemill.training.loader.schedule import Schedule, groups_of
 
 
@@ -28,14 +28,14 @@ def test_every_epoch_has_its_shares_in_the_same_number_of_batches_that_fit(seed,
     blend, seen = Blend(parts, weights), Counter()
     schedule, ends = Schedule(blend, capacity, most, seed, False, ""), np.cumsum([len(part.rows) for part in parts])
     for epoch in range(6):
-        plan = schedule.plan(place := Place(order, epoch, 0, int(rng.integers(1, 5)) if order == RUNS else 1))
-        assert len(set(plan.rows)) == len(plan.rows) == ends[-1] and len(plan) == schedule.steps(Place(order, 0), 1)
+        plan = schedule.plan(cursor := Cursor(order, epoch, 0, int(rng.integers(1, 5)) if order == RUNS else 1))
+        assert len(set(plan.rows)) == len(plan.rows) == ends[-1] and len(plan) == schedule.steps(Cursor(order, 0), 1)
         shares = np.bincount(np.searchsorted(ends, plan.rows % blend.size, side="right"))
         assert np.abs(shares - weights / weights.sum() * ends[-1]).max() <= 1
         for own in np.split(blend.lengths(plan.rows), plan.bounds[1:-1]):
             assert len(own) == 1 or 0 < len(own) <= min(capacity // own.max(), most or np.inf)
-        place = place._replace(position=int(rng.integers(1, ends[-1])))
-        assert schedule.place(schedule.state(place, 1)) == place
+        cursor = cursor._replace(position=int(rng.integers(1, ends[-1])))
+        assert schedule.cursor(schedule.state(cursor, 1)) == cursor
         seen.update((plan.rows % blend.size).tolist())
     assert all(np.ptp([seen[row] for row in range(*own)]) <= 1 for own in pairwise([0, *ends]))
 
@@ -43,8 +43,8 @@ def test_every_epoch_has_its_shares_in_the_same_number_of_batches_that_fit(seed,
 @pytest.mark.parametrize("world_size", [1, 3, 8])
 def test_each_rank_reads_long_runs_that_no_other_reads(world_size):
     blend = Blend([made_up_part(20_000, np.random.default_rng(0))], None)
-    plan = Schedule(blend, 1200, None, 0, False, "").plan(Place(RUNS, 1, 0, world_size))
-    bounds, runs = plan.deal(0, world_size), 0
+    plan = Schedule(blend, 1200, None, 0, False, "").plan(Cursor(RUNS, 1, 0, world_size))
+    bounds, runs = plan.bounds_for_ranks(0, world_size), 0
     for rank in range(world_size):
         for group in groups_of(plan, bounds, range(rank, len(bounds) - 1, world_size)):
             runs += len({row // RUN_SAMPLES for row in chain(*group)})
@@ -57,9 +57,9 @@ def test_a_state_that_names_no_order_continues_in_the_released_order():
     part = made_up_part(3000, np.random.default_rng(0))
     schedule, counts = Schedule(Blend([part], None), 400, None, 7, True, "id"), set()
     for epoch, released in enumerate(["da3231b5", "6390f33f", "4edf095e", "268bef50"]):  # What 0.2 planned.
-        place = schedule.place({"identity": "id", "epoch": epoch, "consumed": 5, "within": 0})
-        plan = schedule.plan(place)
+        cursor = schedule.cursor({"identity": "id", "epoch": epoch, "consumed": 5, "within": 0})
+        plan = schedule.plan(cursor)
         assert digest(plan.rows.tolist(), plan.bounds.tolist()).startswith(released)
-        assert place.position == plan.bounds[5] and schedule.place(schedule.state(place, 1)) == place
-        counts.add(schedule.steps(place, 1))
+        assert cursor.position == plan.bounds[5] and schedule.cursor(schedule.state(cursor, 1)) == cursor
+        counts.add(schedule.steps(cursor, 1))
     assert len(counts) > 1

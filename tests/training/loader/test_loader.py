@@ -87,14 +87,14 @@ def test_any_plan_deals_evenly_from_any_step(seed):
     plan = plan_epoch(lengths, capacity, most, rng)
     assert sorted(plan.rows) == list(range(len(lengths)))
     for world_size in range(1, 6):
-        bounds = plan.deal(0, world_size)
+        bounds = plan.bounds_for_ranks(0, world_size)
         batches = [lengths[plan.rows[start:end]] for start, end in pairwise(bounds)]
         assert (bounds[0], bounds[-1], len(batches) % world_size) == (0, len(lengths), 0)
         assert len(batches) - (len(plan.bounds) - 1) < world_size
         assert sum(not len(batch) for batch in batches) == max(len(batches) - len(lengths), 0)
         assert all(len(own) <= 1 or len(own) <= min(capacity // own.max(), most or np.inf) for own in batches)
         for first in range(0, len(batches), world_size):
-            np.testing.assert_array_equal(plan.deal(bounds[first], world_size), bounds[first:])
+            np.testing.assert_array_equal(plan.bounds_for_ranks(bounds[first], world_size), bounds[first:])
 
 
 def test_batches_are_full_shuffled_and_barely_padded():

@@ -118,8 +118,8 @@ def test_trials_share_a_run_if_they_would_learn_the_same(write_sweep, light_data
 
 
 def test_a_leak_is_refused_before_any_training(write_sweep, light_dataset, build, tmp_path):
-    heard = next(group for kind, group, split in light_dataset.groups() if (kind, split) == ("speaker", "train"))
-    other, out = build(splits={"pin": {"test": [heard]}}), tmp_path / "out"
+    trained_on = next(group for kind, group, split in light_dataset.groups() if (kind, split) == ("speaker", "train"))
+    other, out = build(splits={"pin": {"test": [trained_on]}}), tmp_path / "out"
     file = write_sweep(scoring={"metrics": ["si_sdr"]})
     with pytest.raises(UserError, match=f"the split test of {other.folder}"):
         training.sweep(file, light_dataset.folder, out, test_data=other.folder)

@@ -20,7 +20,7 @@ from noisemill.training.trainer.encoders import BatchEmbedder, Voices, load_enco
 from noisemill.training.trainer.feeding import sharing_cores
 from noisemill.training.trainer.heard import run_prints, split_prints
 from noisemill.training.trainer.learner import Learner
-from noisemill.training.trainer.run_folder import heard_groups, trained_groups
+from noisemill.training.trainer.run_folder import train_split_groups, trained_groups
 from noisemill.training.trainer.supervision import Stopped
 
 CPU = torch.device("cpu")
@@ -56,12 +56,12 @@ def test_fresh_crops_get_their_own_embeddings_and_continue_exactly(fit, with_enc
     result = fit(with_encoders, tmp_path / "whole", *keys)
     assert result.last_log["infonce"] > 0 and result.last_log["valid_infonce"] >= 0
     assert (result.info.longest_seconds, result.info.encoder_level_dbfs) == (0.5, (-30, -28))
-    heard = {}
+    inputs = {}
     for batch in stepped:
         for key, noisy, own in zip(batch.keys, batch.noisy, batch.metadata, strict=True):
             assert len(noisy) == 8000 and own["snr_db"] == pytest.approx(3, abs=0.1)
-            heard.setdefault(key, []).append(noisy)
-    assert not any(torch.equal(*epochs) for epochs in heard.values())
+            inputs.setdefault(key, []).append(noisy)
+    assert not any(torch.equal(*epochs) for epochs in inputs.values())
     encoders, batch = load_encoders(result.info, {}, (), CPU, ""), stepped[0]
     for kind, audio, served in [
         ("semantic", batch.noisy, batch.semantic),
@@ -121,7 +121,7 @@ def test_what_cannot_be_trained_on_is_refused_before_anything_is_written(fit, wi
     assert not (tmp_path / "run").exists()
 
 
-def test_a_blend_trains_by_its_weights_and_has_heard_every_dataset(remixable, build, stepped, tmp_path):
+def test_a_blend_trains_by_its_weights_and_records_every_dataset(remixable, build, stepped, tmp_path):
     for n in range(3):
         support.write(tmp_path / f"audio/calls/c{n}/a.flac", support.voice(1.2, 500 + n))
     support.write(tmp_path / "audio/hum/h/a.wav", support.hiss(2, 500))
@@ -140,7 +140,7 @@ def test_a_blend_trains_by_its_weights_and_has_heard_every_dataset(remixable, bu
     assert abs(sum(is_call) - 0.75 * len(is_call)) < 1 and "valid_loss" in result.last_log
     assert len(result.info.data) == 2
     for dataset in (calls, remixable):
-        assert set(heard_groups(dataset)) <= set(trained_groups(tmp_path / "run"))
+        assert set(train_split_groups(dataset)) <= set(trained_groups(tmp_path / "run"))
         assert set(split_prints(dataset, ["train"])) <= set(run_prints(tmp_path / "run"))
     with pytest.raises(UserError, match=r"whose data\.weights is"):
         train([calls.folder, remixable.folder])

@@ -71,7 +71,7 @@ def test_training_lowers_both_losses(fit, light_dataset, tmp_path, head):
 
 
 @pytest.mark.slow
-def test_training_lowers_infonce_on_real_speakers_that_it_never_heard(fit, build, real_audio, tmp_path):
+def test_training_lowers_infonce_on_real_speakers_that_it_never_trained_on(fit, build, real_audio, tmp_path):
     dataset = build(
         real_audio,
         sources=[source("speech"), source("noise")],
@@ -80,8 +80,8 @@ def test_training_lowers_infonce_on_real_speakers_that_it_never_heard(fit, build
         embeddings={"semantic": None, "speaker": LIGHT_ENCODERS["speaker"]},
         groups={"positives": 1, "negatives": 8},
     )
-    heard, held_out = (set(dataset.index(split)["speaker"].to_pylist()) for split in ("train", "valid"))
-    assert len(held_out) > 4 and not heard & held_out
+    trained_on, held_out = (set(dataset.index(split)["speaker"].to_pylist()) for split in ("train", "valid"))
+    assert len(held_out) > 4 and not trained_on & held_out
     options = ["model.semantic=null", "trainer.steps=60", "trainer.batch_seconds=30", "trainer.previews=0"]
     before, after = (
         fit(dataset.folder, tmp_path / name, *options, *own).last_log["valid_infonce"]

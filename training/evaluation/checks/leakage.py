@@ -9,31 +9,31 @@ from ....pipeline.dataset.folder import SPLITS, Dataset
 from ....recipes.errors import UserError
 from ...trainer.checkpoint import RunInfo, weights_file
 from ...trainer.heard import UNKNOWN, run_prints, split_prints
-from ...trainer.run_folder import FILE, UNRECORDED, heard_groups, trained_groups
+from ...trainer.run_folder import FILE, UNRECORDED, train_split_groups, trained_groups
 from ..inputs.clips import Splits
 from ..inputs.pairing import name_some
 
 
 def check_leakage(run: Path, info: RunInfo, splits: Splits) -> list[str]:
     """Returns what a reader of the scores should know: sharing that the recipe declares, and gaps in the record."""
-    if not (heard := trained_groups(run)):
+    if not (trained_on := trained_groups(run)):
         raise UserError(
             f"{run} has no record of the groups that it trained on, so a leak cannot be ruled out. Put its run "
             f"folder's {SPLITS} beside the weights, or score what `noisemill enhance` makes of it with --estimate."
         )
-    if origins := [source for kind, source in heard if kind == UNRECORDED]:
+    if origins := [source for kind, source in trained_on if kind == UNRECORDED]:
         raise UserError(
             f"{run} started from {origins[0]}, which had no record of the groups that it trained on, so a leak cannot "
             "be ruled out. If you know that there is none, score what `noisemill enhance` makes of it with --estimate."
         )
-    return _check(str(run), heard, run_prints(weights_file(run).parent), info.dataset_fingerprints, splits)
+    return _check(str(run), trained_on, run_prints(weights_file(run).parent), info.dataset_fingerprints, splits)
 
 
 def check_training_data(data: Dataset, splits: Splits) -> None:
     """Refuses now what `check_leakage` would refuse once a run has trained on `data`."""
     _check(
         f"A run on {data.folder}",
-        heard_groups(data),
+        train_split_groups(data),
         split_prints(data, ["train"]),
         data.description.fingerprints,
         splits,
@@ -41,25 +41,29 @@ def check_training_data(data: Dataset, splits: Splits) -> None:
 
 
 def _check(
-    run: str, heard: Sequence[tuple[str, str]], prints: Sequence[Print], built_from: Mapping[str, str], splits: Splits
+    run: str,
+    trained_on: Sequence[tuple[str, str]],
+    prints: Sequence[Print],
+    built_from: Mapping[str, str],
+    splits: Splits,
 ) -> list[str]:
     dataset = splits.dataset
     is_own = built_from == dataset.description.fingerprints
     if is_own and "train" in splits.chosen:
         raise UserError(f"{run} was trained on the split train of {splits.data}. Choose another --split.")
     # Another dataset may hold the same audio under other names, so a file's hash is one more name of its group.
-    files = {content for kind, content in heard if kind == FILE}
+    files = {content for kind, content in trained_on if kind == FILE}
     copies = [link for link in splits.source_files if link[1] in files]
     unit = Units([*(join.groups for join in dataset.description.joins), *copies])
-    kinds_heard: dict[str, set[str]] = {}
-    for kind, group in heard:
-        kinds_heard.setdefault(unit(group), set()).add(kind)
+    trained_kinds: dict[str, set[str]] = {}
+    for kind, group in trained_on:
+        trained_kinds.setdefault(unit(group), set()).add(kind)
     if is_own:  # Its build has compared these, by their waveforms too.
         compared = set(split_prints(dataset, ["train"]))
         prints = [own for own in prints if own not in compared]
     notes = []
     disjoint, groups = set(dataset.description.recipe.splits.disjoint), dataset.groups()
-    kinds_of = {group: kind for kind, group in heard}
+    kinds_of = {group: kind for kind, group in trained_on}
     for split in splits.chosen:
         held, tested = [(kind, group) for kind, group, own in groups if own == split], []
         if prints and UNKNOWN in (*prints, *(tested := split_prints(dataset, [split]))):
@@ -67,15 +71,15 @@ def _check(
             notes.append(f"{run} was checked for leaks by {means} alone, since it or the dataset has no fingerprints.")
         utterances = set()
         for kind, known, group in _copies(prints, kinds_of, tested, {group: kind for kind, group in held}):
-            kinds_heard.setdefault(unit(group), set()).add(kinds_of.get(known, kind))
+            trained_kinds.setdefault(unit(group), set()).add(kinds_of.get(known, kind))
             if kind == "speaker":  # Splits may share a speaker, and never an utterance.
                 utterances.add(group)
-        shared = [(kind, group) for kind, group in held if unit(group) in kinds_heard]
+        shared = [(kind, group) for kind, group in held if unit(group) in trained_kinds]
         # No recipe declares anything for an official test set.
         leaks = [
             f"the {kind} {group}"
             for kind, group in shared
-            if split in dataset.test_sets or group in utterances or disjoint & {kind, *kinds_heard[unit(group)]}
+            if split in dataset.test_sets or group in utterances or disjoint & {kind, *trained_kinds[unit(group)]}
         ]
         if leaks:
             raise UserError(
@@ -89,11 +93,11 @@ def _check(
 
 
 def _copies(
-    heard: Sequence[Print], heard_kinds: Mapping[str, str], tested: Sequence[Print], kinds: Mapping[str, str]
+    trained_on: Sequence[Print], trained_kinds: Mapping[str, str], tested: Sequence[Print], kinds: Mapping[str, str]
 ) -> Iterator[tuple[str, str, str]]:
-    """For each tested recording that was heard: its kind, the group that it was heard in, and its own."""
+    """For each tested recording that was trained on: its kind, its group in training, and its own."""
     for is_rir in (False, True):
-        known = [own for own in heard if (heard_kinds.get(own.group) == "room") == is_rir]
+        known = [own for own in trained_on if (trained_kinds.get(own.group) == "room") == is_rir]
         others = [own for own in tested if (kinds.get(own.group) == "room") == is_rir]
         for original, copy in find_shared(known, others, is_rir):
             yield kinds[copy.group], original.group, copy.group

@@ -34,23 +34,23 @@ def check_origin(
 
     exports = _Exports()
     inputs = [clip.noisy or (clip.clean and exports.input_of(clip.clean)) for clip in clips]
-    cases = [(clip, heard, file) for clip, heard, file in zip(clips, inputs, files, strict=True) if heard]
+    cases = [(clip, noisy, file) for clip, noisy, file in zip(clips, inputs, files, strict=True) if noisy]
 
     def hashes(paths: Sequence[Path]) -> list[str]:
         return [own["hash"] for own in measurements.apply(identify, [(path,) for path in paths], "Comparing inputs")]
 
-    tagged = [(clip, heard, tag) for clip, heard, file in cases if (tag := read_tag(file)) and tag != read_tag(heard)]
-    given = hashes([heard for _, heard, _ in tagged])
+    tagged = [(clip, noisy, tag) for clip, noisy, file in cases if (tag := read_tag(file)) and tag != read_tag(noisy)]
+    given = hashes([noisy for _, noisy, _ in tagged])
     if stale := [clip.name for (clip, _, tag), own in zip(tagged, given, strict=True) if tag.source != own]:
         raise refuse(stale, "are what `noisemill enhance` made of other audio")
 
-    exported = [(clip, heard, own) for clip, heard, file in cases if (own := exports.input_of(file))]
-    given, theirs = hashes([heard for _, heard, _ in exported]), hashes([own for *_, own in exported])
+    exported = [(clip, noisy, own) for clip, noisy, file in cases if (own := exports.input_of(file))]
+    given, theirs = hashes([noisy for _, noisy, _ in exported]), hashes([own for *_, own in exported])
     if stale := [clip.name for (clip, *_), one, other in zip(exported, given, theirs, strict=True) if one != other]:
         raise refuse(stale, "lie in the export of another build")
 
     mixed = [case for case in cases if case[0].clean and (case[0].split or exports.input_of(case[1]))]
-    jobs = [(clip.clean, heard, file, delay) for clip, heard, file in mixed]
+    jobs = [(clip.clean, noisy, file, delay) for clip, noisy, file in mixed]
     found = measurements.apply(is_remixed, jobs, "Comparing mixtures")
     stale = [clip.name for (clip, *_), own in zip(mixed, found, strict=True) if own.get("is_remixed")]
     if stale and len(stale) >= LEAST_REMIXED_SHARE * len(mixed):

@@ -17,10 +17,10 @@ MOST_ERROR_SHARES = {"cleaner": 0.1, "noisier": 0.5}
 LEAST_KEPT_GAIN = 0.85
 
 
-def is_remixed(reference: Path, heard: Path, path: Path, delay: float) -> Measured:
+def is_remixed(reference: Path, noisy_path: Path, path: Path, delay: float) -> Measured:
     """Filters and masks keep their input's phase, and with it the SNR at which its speech and noise were added."""
     clean, noisy, estimate = (
-        own[:COMPARED_SAMPLES].astype(float) for own in read_with_reference(reference, heard, path)
+        own[:COMPARED_SAMPLES].astype(float) for own in read_with_reference(reference, noisy_path, path)
     )
     length = min(len(clean), len(noisy))
     noise = align(noisy[:length] - clean[:length], estimate, delay)[0]

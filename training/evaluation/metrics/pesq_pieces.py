@@ -46,8 +46,8 @@ def _pesq(clean: np.ndarray, estimate: np.ndarray) -> float | None:
 def _pieces(clean: np.ndarray, start: int, stop: int) -> list[slice]:
     if stop - start <= SAFE_SECONDS * RATE:
         return [slice(start, stop)]
-    heard = signal.sosfilt(signal.butter(2, BAND_HZ, "bandpass", fs=RATE, output="sos"), clean[start:stop])
-    power = np.square(heard[: len(heard) // FRAME_SAMPLES * FRAME_SAMPLES]).reshape(-1, FRAME_SAMPLES).mean(axis=1)
+    in_band = signal.sosfilt(signal.butter(2, BAND_HZ, "bandpass", fs=RATE, output="sos"), clean[start:stop])
+    power = np.square(in_band[: len(in_band) // FRAME_SAMPLES * FRAME_SAMPLES]).reshape(-1, FRAME_SAMPLES).mean(axis=1)
     if stop - start <= MOST_SECONDS * RATE and _most_utterances(power) <= MOST_UTTERANCES:
         return [slice(start, stop)]
     third = len(power) // 3

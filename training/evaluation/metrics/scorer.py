@@ -60,7 +60,7 @@ class Scorer:
     def _prepare(self, measure: str) -> str:
         """Returns what gives the figure, for readers."""
         if measure == "transcript":
-            from .listeners import WhisperTranscriber, is_whisper
+            from .pretrained import WhisperTranscriber, is_whisper
             from .text import ErrorCounter
             from .wav2vec import CtcTranscriber
 
@@ -81,7 +81,7 @@ class Scorer:
             self._frame_matcher = FrameMatcher.find(self.scoring.speechbert_model, "--speechbert-model")
             return f"precision at layer {SPEECHBERT_LAYER} of {self._frame_matcher}"
         if measure == "voice":
-            from .listeners import VoiceEncoder
+            from .pretrained import VoiceEncoder
 
             encoder = self.scoring.secs_encoder
             model = self.scoring.secs_model or SECS_MODELS[encoder]
@@ -105,14 +105,14 @@ class Scorer:
         jobs = [(measure, code, clip.clean if metric.needs_reference else None, *rest) for clip, *rest in versions]
         return self.measurements.apply(signals.compare, jobs, f"Scoring {measure}")
 
-    def _listen(self, model: Any, name: str, jobs: Sequence[Request], label: str) -> list[Measured]:
+    def _run_model(self, model: Any, name: str, jobs: Sequence[Request], label: str) -> list[Measured]:
         executor = self.measurements.executor
         identity = [name, model.weights.fingerprint, executor.device]  # A GPU computes in half precision.
         return self.measurements.take(identity, jobs, partial(run_model, executor, model, label=label))
 
     def _voices(self, versions: Sequence[Version]) -> list[Measured]:
         jobs = [(path,) for own in versions for path in (own.clip.clean, own.path)]
-        voices = self._listen(self._voice_encoder, self._voice_encoder.encoder, jobs, "Embedding voices")
+        voices = self._run_model(self._voice_encoder, self._voice_encoder.encoder, jobs, "Embedding voices")
         return [
             _reference_failure(clean) or _cosine(clean, estimate)
             for clean, estimate in zip(voices[::2], voices[1::2], strict=True)
@@ -120,29 +120,29 @@ class Scorer:
 
     def _frames(self, versions: Sequence[Version]) -> list[Measured]:
         jobs = [(clip.clean, path, delay) for clip, path, delay in versions]
-        return self._listen(self._frame_matcher, "frames", jobs, "Scoring speechbertscore")
+        return self._run_model(self._frame_matcher, "frames", jobs, "Scoring speechbertscore")
 
     def _phonemes(self, versions: Sequence[Version]) -> list[Measured]:
         jobs = [(path, None) for own in versions for path in (own.clip.clean, own.path)]
-        heard = self._listen(self._phoneme_reader, "transcript", jobs, "Transcribing phonemes")
+        transcripts = self._run_model(self._phoneme_reader, "transcript", jobs, "Transcribing phonemes")
         return [
             _reference_failure(clean) or _phoneme_similarity(clean, estimate)
-            for clean, estimate in zip(heard[::2], heard[1::2], strict=True)
+            for clean, estimate in zip(transcripts[::2], transcripts[1::2], strict=True)
         ]
 
     def _words(self, versions: Sequence[Version]) -> list[Measured]:
-        """Every system's version of a clip is decoded in one language: its label's, or that heard in its reference."""
-        from .listeners import whisper_language
+        """Every system's version of a clip is decoded in one language: its label's, or else its reference's."""
+        from .pretrained import whisper_language
 
-        transcribe = partial(self._listen, self._transcriber, "transcript")
+        transcribe = partial(self._run_model, self._transcriber, "transcript")
         pairs = [(own.clip, own.path) for own in versions]
         languages = {clip: whisper_language(clip.language) for clip, _ in pairs}
-        # Reversed, so that a clip without a reference is heard in its first system, which is the input.
+        # Reversed, so that a clip without a reference takes the language of its first system, which is the input.
         sources = {clip: clip.clean or path for clip, path in reversed(pairs)}
         asked = [clip for clip, language in languages.items() if not (self.scoring.true_text and language)]
-        heard = transcribe([(sources[clip], languages[clip]) for clip in asked], "Transcribing references")
+        transcripts = transcribe([(sources[clip], languages[clip]) for clip in asked], "Transcribing references")
         references = {clip: {"language": language} for clip, language in languages.items()}
-        for clip, own in zip(asked, heard, strict=True):
+        for clip, own in zip(asked, transcripts, strict=True):
             if not (self.scoring.true_text and "failure" in own):  # A true text needs no audio.
                 references[clip] = own
         estimates = transcribe([(path, references[clip].get("language")) for clip, path in pairs], "Transcribing")

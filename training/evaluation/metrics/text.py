@@ -40,10 +40,10 @@ class ErrorCounter:
         self._english, self._simplifier = EnglishTextNormalizer(spellings), OpenCC("t2s")
 
     def __call__(self, reference: str, transcript: str, language: str) -> Errors:
-        expected, heard = (self.tokens(text, language) for text in (reference, transcript))
+        expected, recognised = (self.tokens(text, language) for text in (reference, transcript))
         if not expected:
-            return Errors(0, 0, len(heard), 0)
-        alignment = jiwer.process_words(" ".join(expected), " ".join(heard))
+            return Errors(0, 0, len(recognised), 0)
+        alignment = jiwer.process_words(" ".join(expected), " ".join(recognised))
         return Errors(alignment.substitutions, alignment.deletions, alignment.insertions, len(expected))
 
     def tokens(self, text: str, language: str) -> list[str]:

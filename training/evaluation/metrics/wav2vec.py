@@ -1,4 +1,4 @@
-"""Listeners of wav2vec 2.0's kind: a CTC recogniser of letters or phonemes, and an encoder for SpeechBERTScore."""
+"""Models of wav2vec 2.0's kind: a CTC recogniser of letters or phonemes, and an encoder for SpeechBERTScore."""
 
 import math
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from ....pipeline.encoders.waveform_transformer import WINDOW_S, WaveformTransfo
 from ...enhancer.workers import Weights
 from ..measuring.sounds import RATE, Measured, Unscorable, attempt, read
 from . import SPEECHBERT_LAYER
-from .listeners import Listener, loading
+from .pretrained import MetricModel, loading
 from .signals import read_aligned
 from .text import UNSPACED
 
@@ -27,7 +27,7 @@ FRAMES_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
-class CtcTranscriber(Listener):
+class CtcTranscriber(MetricModel):
     @classmethod
     def find(cls, model: str, option: str) -> Self:
         with loading("CTC", model, option) as location:
@@ -57,13 +57,13 @@ def _transcribe(network: Any, extractor: Any, tokenizer: Any, path: Path, langua
         raise Unscorable("this recogniser writes only Latin letters", is_of_clip=True)
     audio, tokens = read(path), []
     for window in np.array_split(audio, math.ceil(len(audio) / (WINDOW_S * RATE))):
-        heard = extractor(window, sampling_rate=RATE, return_tensors="pt").input_values
-        tokens += network(heard.to(network.device)).logits[0].argmax(dim=1).tolist()
+        samples = extractor(window, sampling_rate=RATE, return_tensors="pt").input_values
+        tokens += network(samples.to(network.device)).logits[0].argmax(dim=1).tolist()
     return {"text": tokenizer.decode(tokens), "language": language or "en"}
 
 
 @dataclass(frozen=True)
-class FrameMatcher(Listener):
+class FrameMatcher(MetricModel):
     @classmethod
     def find(cls, model: str, option: str) -> Self:
         with loading(WaveformTransformer.name, model, option) as location:

@@ -8,19 +8,19 @@ from ....recipes.seeding import digest
 from ..inputs.clips import NOISE_ONLY, Folders, ScoredClip, Splits
 from ..measuring.sounds import RATE, read_as_it_is
 from ..results import CLEAN, FEW_SPEAKERS, UNPROCESSED, Example, Results
-from ..systems.outputs import Contestant
+from ..systems.outputs import SystemOutput
 
 
 def reading_notes(
-    entries: Sequence[Contestant], clips: Sequence[ScoredClip], source: Splits | Folders
+    outputs: Sequence[SystemOutput], clips: Sequence[ScoredClip], source: Splits | Folders
 ) -> Iterator[str]:
-    names = [entry.name for entry in entries]
+    names = [output.name for output in outputs]
     speakers = len({clip.speaker for clip in clips if clip.mixture != NOISE_ONLY})
-    for entry in entries:
-        if entry.delay:
-            seed = f" ({entry.source})" * (names.count(entry.name) > 1)
-            offset = f"{round(1000 * abs(entry.delay) / RATE, 2):g} ms {'late' if entry.delay > 0 else 'early'}"
-            yield f"{entry.name}{seed} is {offset}. That constant delay was removed before scoring."
+    for output in outputs:
+        if output.delay:
+            seed = f" ({output.source})" * (names.count(output.name) > 1)
+            offset = f"{round(1000 * abs(output.delay) / RATE, 2):g} ms {'late' if output.delay > 0 else 'early'}"
+            yield f"{output.name}{seed} is {offset}. That constant delay was removed before scoring."
     if UNPROCESSED not in names:
         yield "There is no row for the unprocessed input. Give --noisy for one."
     if seeds := [f"{name} {names.count(name)}" for name in dict.fromkeys(names) if names.count(name) > 1]:
@@ -36,12 +36,12 @@ def reading_notes(
         yield f"With {speakers} speaker(s), the intervals say little about other speakers."
 
 
-def choose_examples(entries: Sequence[Contestant], clips: Sequence[ScoredClip], seed: int) -> Iterator[Example]:
+def choose_examples(outputs: Sequence[SystemOutput], clips: Sequence[ScoredClip], seed: int) -> Iterator[Example]:
     """By chance and never by score, with references first. Every version of each can be read."""
     for number, clip in sorted(enumerate(clips), key=lambda own: (not own[1].clean, digest(seed, own[1].name))):
         audio = {CLEAN: clip.clean} if clip.clean else {}
-        for entry in entries:
-            audio.setdefault(entry.name, entry.files[number])
+        for output in outputs:
+            audio.setdefault(output.name, output.files[number])
         if any(read_as_it_is(path) is None for path in audio.values()):
             continue
         snr = None if clip.snr_db is None else f"SNR {clip.snr_db:z.0f} dB"
@@ -49,12 +49,12 @@ def choose_examples(entries: Sequence[Contestant], clips: Sequence[ScoredClip], 
         yield Example(clip.name, ", ".join(fact for fact in facts if fact and fact != clip.name), audio)
 
 
-def describe(results: Results, entries: Sequence[Contestant], source: Splits | Folders, seed: int) -> dict[str, Any]:
+def describe(results: Results, outputs: Sequence[SystemOutput], source: Splits | Folders, seed: int) -> dict[str, Any]:
     systems = [
-        {"name": entry.name, "source": entry.source, "audio": entry.files[0].parent}
-        | {"delay_ms": 1000 * entry.delay / RATE}
-        | ({"weights_sha256": entry.run.sha256, "sampling": asdict(entry.run.sampling)} if entry.run else {})
-        for entry in entries
+        {"name": output.name, "source": output.source, "audio": output.files[0].parent}
+        | {"delay_ms": 1000 * output.delay / RATE}
+        | ({"weights_sha256": output.run.sha256, "sampling": asdict(output.run.sampling)} if output.run else {})
+        for output in outputs
     ]
     return {
         "scored_on": asdict(source) | ({"names": source.chosen} if isinstance(source, Splits) else {}),

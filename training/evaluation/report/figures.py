@@ -19,22 +19,22 @@ from ..measuring.sounds import RATE
 from ..metrics import METRICS
 from ..results import Example, Results
 from ..systems.naming import steps_series
-from ..systems.outputs import Contestant
+from ..systems.outputs import SystemOutput
 from .folder import SPECTROGRAMS, STEPS, write_result
 
 COLUMNS = 3
 
 
-def draw_figures(results: Results, entries: Sequence[Contestant]) -> dict[str, Path]:
+def draw_figures(results: Results, outputs: Sequence[SystemOutput]) -> dict[str, Path]:
     figures, samplings = {}, defaultdict(list)
     for name in (SPECTROGRAMS, STEPS):  # An earlier call's would not be of these systems.
         (results.folder / name).unlink(missing_ok=True)
     if results.examples:
         figures["spectrograms"] = results.folder / SPECTROGRAMS
         draw_spectrograms(results.examples[0], figures["spectrograms"])
-    for entry in entries:
-        if entry.run:
-            samplings[entry.name].append((entry.run.sha256, asdict(entry.run.sampling)))
+    for output in outputs:
+        if output.run:
+            samplings[output.name].append((output.run.sha256, asdict(output.run.sampling)))
     if series := steps_series(samplings):
         figures["steps"] = results.folder / STEPS
         draw_steps(results, series, figures["steps"])

@@ -65,8 +65,8 @@ def remarks(results: Results) -> list[str]:
     """What must be read with the tables: the notes, the failures and the models."""
     lines = list(results.notes)
     for system in (*results.systems, None):
-        places = {(own.metric, own.file) for own in results.failures if _blamed(own) == system}
-        failed = Counter(metric for metric, _ in places)
+        failed_files = {(own.metric, own.file) for own in results.failures if _blamed(own) == system}
+        failed = Counter(metric for metric, _ in failed_files)
         if counts := ", ".join(f"{metric} {failed[metric]:,}" for metric in results.metrics if metric in failed):
             if system is None:
                 lines.append(f"Files on which no system could be scored are left out: {counts}. See failures.csv.")

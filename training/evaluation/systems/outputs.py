@@ -16,7 +16,7 @@ from .naming import System
 
 
 @dataclass(frozen=True)
-class Contestant:
+class SystemOutput:
     """One seed of a system, with its version of each clip."""
 
     name: str
@@ -33,23 +33,23 @@ def list_outputs(
     clips: Sequence[ScoredClip],
     audio: Path,
     device: str,
-) -> list[Contestant]:
+) -> list[SystemOutput]:
     """The input first, and each system's seeds together."""
-    by_name: dict[str, list[Contestant]] = defaultdict(list)
+    by_name: dict[str, list[SystemOutput]] = defaultdict(list)
     if noisy := [clip.noisy for clip in clips if clip.noisy]:
-        by_name[UNPROCESSED].append(Contestant(UNPROCESSED, "", noisy))
+        by_name[UNPROCESSED].append(SystemOutput(UNPROCESSED, "", noisy))
     for system, run in zip(systems, runs, strict=True):
         given = system.run or system.estimates
         assert given is not None
         files = run.outputs(clips, audio, device) if run else source.pair(clips, given)
         if any(files[0].resolve() == other.files[0].resolve() for other in by_name[system.name]):
             raise UserError(f"{given} is given twice for {system.name}, and would count as two seeds. Give it once.")
-        by_name[system.name].append(Contestant(system.name, printable(str(given)), files, run))
+        by_name[system.name].append(SystemOutput(system.name, printable(str(given)), files, run))
     if not by_name:
         raise UserError("There is nothing to score. Give --estimate or --noisy.")
-    return [entry for own in by_name.values() for entry in own]
+    return [output for own in by_name.values() for output in own]
 
 
-def with_delay(entry: Contestant, clips: Sequence[ScoredClip], measurements: Measurements) -> Contestant:
-    jobs = [(clip.clean, file) for clip, file in zip(clips, entry.files, strict=True) if clip.clean]
-    return replace(entry, delay=constant_delay(measurements.apply(find_lag, jobs, "Aligning")))
+def with_delay(output: SystemOutput, clips: Sequence[ScoredClip], measurements: Measurements) -> SystemOutput:
+    jobs = [(clip.clean, file) for clip, file in zip(clips, output.files, strict=True) if clip.clean]
+    return replace(output, delay=constant_delay(measurements.apply(find_lag, jobs, "Aligning")))

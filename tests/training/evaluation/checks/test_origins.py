@@ -43,8 +43,8 @@ def score(here, tmp_path):
 
 
 def masked(noisy, clean):
-    heard, wanted = (signal.stft(audio, nperseg=400)[2] for audio in (noisy, clean))
-    return signal.istft(heard * np.minimum(np.abs(wanted / heard), 1) ** 0.5, nperseg=400)[1][: len(noisy)]
+    mixture, wanted = (signal.stft(audio, nperseg=400)[2] for audio in (noisy, clean))
+    return signal.istft(mixture * np.minimum(np.abs(wanted / mixture), 1) ** 0.5, nperseg=400)[1][: len(noisy)]
 
 
 def generated(noisy, clean):

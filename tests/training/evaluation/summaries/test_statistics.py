@@ -8,7 +8,7 @@ import pytest
 from rich.progress import Progress
 
 from noisemill.training.evaluation.inputs.clips import Folders, ScoredClip
-from noisemill.training.evaluation.metrics.listeners import whisper_language
+from noisemill.training.evaluation.metrics.pretrained import whisper_language
 from noisemill.training.evaluation.metrics.text import ErrorCounter
 from noisemill.training.evaluation.report.tables import latex, markdown
 from noisemill.training.evaluation.results import Mean, Results, Score

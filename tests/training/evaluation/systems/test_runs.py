@@ -150,14 +150,14 @@ def test_other_vocoder_weights_in_the_same_folder_give_other_audio(score, varian
     }  # fmt: skip
     (folder := tmp_path / "vocoder").mkdir()
     (folder / bigvgan.CONFIG).write_text(json.dumps(config))
-    heard = []
+    enhanced = []
     for seed in (0, 1):
         torch.manual_seed(seed)
         state = {name: torch.randn_like(own) / 9 for name, own in bigvgan.new_generator(config).state_dict().items()}
         torch.save({"generator": state}, folder / bigvgan.WEIGHTS)
         results = score(System("ours", run, {**QUICK, "vocoder_model": str(folder)}), max_files=1)
-        heard.append(soundfile.read(results.examples[0].audio["ours"])[0])
-    assert not np.allclose(*heard, atol=1e-3)
+        enhanced.append(soundfile.read(results.examples[0].audio["ours"])[0])
+    assert not np.allclose(*enhanced, atol=1e-3)
 
 
 def test_seeds_steps_and_baselines_share_a_table(score, variant, light_dataset, tmp_path, capsys):
@@ -208,9 +208,9 @@ def test_only_runs_that_differ_in_seed_alone_are_grouped(variant):
 class TestLeakage:
     @pytest.fixture
     def check(self, tiny_run, light_dataset, tmp_path):
-        """Checks a run that also heard some groups, against the dataset with changes to its description."""
+        """Checks a run that also trained on some groups, against the dataset with changes to its description."""
 
-        def run(*heard, split="test", joins=(), disjoint=("speaker", "noise", "room"), is_test_set=False):
+        def run(*trained_on, split="test", joins=(), disjoint=("speaker", "noise", "room"), is_test_set=False):
             def change(description):
                 description["joins"] = [{"groups": groups, "reason": "declared", "files": []} for groups in joins]
                 description["recipe"]["splits"]["disjoint"] = disjoint
@@ -218,7 +218,7 @@ class TestLeakage:
 
             copy = shutil.copytree(tiny_run, tmp_path / "run", dirs_exist_ok=True)
             with (copy / "splits.csv").open("a") as file:
-                file.writelines(f"{kind},{group},train\n" for kind, group in heard)
+                file.writelines(f"{kind},{group},train\n" for kind, group in trained_on)
             model, info = load_checkpoint(copy)
             save_checkpoint(copy, model, replace(info, groups_sha256=file_sha256(copy / "splits.csv")))
             data = shutil.copytree(light_dataset.folder, tmp_path / "data", dirs_exist_ok=True)
@@ -240,14 +240,14 @@ class TestLeakage:
 
     @pytest.mark.parametrize("kind", ["speaker", "noise", "room"])
     def test_sharing_is_refused_unless_declared(self, check, tested, kind):
-        heard, others = (kind, tested[kind]), [own for own in tested if own != kind]
+        trained_on, others = (kind, tested[kind]), [own for own in tested if own != kind]
         with pytest.raises(UserError, match=f"the {kind} {tested[kind]}"):
-            check(heard, disjoint=[kind])
-        assert check(heard, disjoint=others) == [
+            check(trained_on, disjoint=[kind])
+        assert check(trained_on, disjoint=others) == [
             f"The split test shares {kind}s with training, as its recipe declares."
         ]
         with pytest.raises(UserError, match="trained on 1 group"):
-            check(heard, disjoint=others, is_test_set=True)
+            check(trained_on, disjoint=others, is_test_set=True)
 
     def test_joined_groups_are_one(self, check, tested):
         with pytest.raises(UserError, match=tested["speaker"]):
@@ -292,9 +292,11 @@ class TestLeakage:
 
     def test_a_run_without_fingerprints_knows_files_by_their_bytes(self, tiny_run, light_dataset, build, tmp_path):
         run = shutil.copytree(tiny_run, tmp_path / "run")
-        heard = next(own[1] for own in light_dataset.groups() if own[::2] == ("speaker", "train")).partition(":")[2]
+        trained_on = next(own[1] for own in light_dataset.groups() if own[::2] == ("speaker", "train")).partition(":")[
+            2
+        ]
         sources = [support.source("talk", "speech", path="speech"), support.source("din", "noise", path="noise")]
-        data = build(sources=sources, splits={"pin": {"test": [f"talk:{heard}"]}}, mix={"reverb_probability": 0})
+        data = build(sources=sources, splits={"pin": {"test": [f"talk:{trained_on}"]}}, mix={"reverb_probability": 0})
         content = bytearray((run / "fingerprints.parquet").read_bytes())
         content[len(content) // 2] ^= 1
         (run / "fingerprints.parquet").write_bytes(content)

@@ -21,25 +21,25 @@ SAMPLES, RUNS, UNEVEN = "samples", "runs", "uneven"
 PASSES_KEPT = 8  # The workers of a pass that was dropped at once may start after those of the next.
 
 
-class Place(NamedTuple):
+class Cursor(NamedTuple):
     order: str
     epoch: int
     position: int = 0  # Samples of the epoch that all ranks together have consumed.
-    lanes: int = 1  # How many readers the runs of this epoch were laid out for.
+    readers: int = 1  # How many readers the runs of this epoch were laid out for.
 
-    def next_epoch(self) -> "Place":
-        return Place(self.order, self.epoch + 1)
+    def next_epoch(self) -> "Cursor":
+        return Cursor(self.order, self.epoch + 1)
 
 
 class NextPass:
     """Where the next pass starts.
 
     A DataLoader gives its workers copies of the loader, and never calls the original. So the first worker to start puts
-    the place in a small file, and from then on the file holds it for the original and for all its workers.
+    the cursor in a small file, and from then on the file holds it for the original and for all its workers.
     """
 
-    def __init__(self, place: Place, stem: str | None = None) -> None:
-        self._place, self._passes_here = place, 0
+    def __init__(self, cursor: Cursor, stem: str | None = None) -> None:
+        self._cursor, self._passes_here = cursor, 0
         self._stem = stem or os.path.join(tempfile.gettempdir(), f"noisemill-loader-{uuid.uuid4().hex}")
         weakref.finalize(self, _remove, self._stem)
 
@@ -47,20 +47,20 @@ class NextPass:
         """Any copy but a new process's is a loader of its own."""
         return NextPass, (self.get()[0], self._stem if get_spawning_popen() else None)
 
-    def get(self) -> tuple[Place, bool]:
+    def get(self) -> tuple[Cursor, bool]:
         """And whether workers have begun a pass since it was last set."""
         if not _path(self._stem).exists():
-            return self._place, False
+            return self._cursor, False
         with self._record() as record:
-            return Place(*record["next"]), record["by_workers"]
+            return Cursor(*record["next"]), record["by_workers"]
 
-    def set(self, place: Place) -> None:
-        self._place = place
+    def set(self, cursor: Cursor) -> None:
+        self._cursor = cursor
         if _path(self._stem).exists():
             with self._record() as record:
-                record.update(next=place, by_workers=False)
+                record.update(next=cursor, by_workers=False)
 
-    def join(self) -> Place:
+    def join(self) -> Cursor:
         """In a worker: where the pass that it is beginning starts. The first to ask moves the next pass on."""
         worker = get_worker_info()
         assert worker is not None
@@ -71,9 +71,9 @@ class NextPass:
             if own is None or worker.id in own["workers"]:  # A program may seed torch alike before every pass.
                 own = {"name": name, "workers": [], "start": record["next"]}
                 passes = [*record["passes"], own][-PASSES_KEPT:]
-                record.update(passes=passes, next=Place(*own["start"]).next_epoch(), by_workers=True)
+                record.update(passes=passes, next=Cursor(*own["start"]).next_epoch(), by_workers=True)
             own["workers"].append(worker.id)
-            return Place(*own["start"])
+            return Cursor(*own["start"])
 
     @contextmanager
     def _record(self) -> Iterator[dict[str, Any]]:
@@ -82,7 +82,7 @@ class NextPass:
             try:
                 file.seek(0)
                 text = file.read()
-                record = json.loads(text) if text else {"next": self._place, "by_workers": False, "passes": []}
+                record = json.loads(text) if text else {"next": self._cursor, "by_workers": False, "passes": []}
                 yield record
                 file.truncate(0)
                 file.write(json.dumps(record))

@@ -1,4 +1,4 @@
-"""The pretrained models that listen to audio: Whisper for its words, and a speaker encoder for its voice."""
+"""The pretrained models of metrics: Whisper for the words, and a speaker encoder for the voice."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -37,7 +37,7 @@ def is_whisper(model: str, option: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Listener:
+class MetricModel:
     weights: Weights
     option: str  # The one that names it on the command line.
 
@@ -50,7 +50,7 @@ class Listener:
 
 
 @dataclass(frozen=True)
-class WhisperTranscriber(Listener):
+class WhisperTranscriber(MetricModel):
     @classmethod
     def find(cls, model: str, option: str) -> Self:
         with loading("whisper", model, option) as location:
@@ -93,7 +93,7 @@ def _transcribe(network: Any, processor: Any, path: Path, language: str | None) 
 
 
 @dataclass(frozen=True)
-class VoiceEncoder(Listener):
+class VoiceEncoder(MetricModel):
     encoder: str
 
     @classmethod

@@ -6,11 +6,11 @@ from typing import Any
 POLL_SECONDS = 0.25
 
 
-def start_mailbox() -> Any:
+def start_queue() -> Any:
     import ray
 
     # Defined here, so that it is sent by value and its process does not import torch.
-    class Mailbox:
+    class MessageQueue:
         def __init__(self) -> None:
             self.messages: list[Any] = []
             self.stop_signal = 0
@@ -24,19 +24,19 @@ def start_mailbox() -> Any:
             return messages
 
     beside_the_driver = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    return ray.remote(num_cpus=0, label_selector=beside_the_driver)(Mailbox).remote()
+    return ray.remote(num_cpus=0, label_selector=beside_the_driver)(MessageQueue).remote()
 
 
 class RemoteSupervisor:
     """Only rank 0 speaks, and hears of a signal in reply."""
 
-    def __init__(self, mailbox: Any, sender: str = "") -> None:
-        self._mailbox, self._sender, self._signal, self._shown_at = mailbox, sender, 0, 0.0
+    def __init__(self, queue: Any, sender: str = "") -> None:
+        self._queue, self._sender, self._signal, self._shown_at = queue, sender, 0, 0.0
 
     def post(self, kind: str, *values: Any) -> None:
         import ray
 
-        self._signal = ray.get(self._mailbox.post.remote(self._sender, kind, *values))
+        self._signal = ray.get(self._queue.post.remote(self._sender, kind, *values))
 
     def say(self, text: str) -> None:
         self.post("say", text)
