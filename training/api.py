@@ -176,7 +176,7 @@ def evaluate(
     metric_models = {"asr_model": asr_model, "secs_encoder": secs_encoder, "secs_model": secs_model}
     metric_models |= {"speechbert_model": speechbert_model, "phoneme_model": phoneme_model}
     scoring = Scoring(
-        chosen, true_text=true_text, **{key: own for key, own in metric_models.items() if own is not None}
+        chosen, true_text=true_text, **{key: model for key, model in metric_models.items() if model is not None}
     )
     counts = None if steps is None else ",".join(map(str, [steps] if isinstance(steps, int | str) else steps))
     systems = [
@@ -185,7 +185,7 @@ def evaluate(
     ]
     source: Splits | Folders
     if data:
-        names = [name.strip() for own in listed(splits) for name in own.split(",")]
+        names = [name.strip() for given in listed(splits) for name in given.split(",")]
         source = Splits(data, names, max_files, seed, listed(by))
     else:
         files = _path(clean or noisy or systems[0].estimates)

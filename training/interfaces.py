@@ -17,8 +17,8 @@ def talk_from(address: str) -> None:
     """Over the interface that has this address, unless the user has named one."""
     import psutil
 
-    for name, own in psutil.net_if_addrs().items():
-        if any(each.address == address for each in own):
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(assigned.address == address for assigned in addresses):
             os.environ.setdefault(VARIABLE, name)
 
 

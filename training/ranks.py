@@ -71,9 +71,9 @@ def on_every_rank(action: Callable[[], T]) -> list[T]:
         outcome = UserError(str(error))
     outcomes: list[Any] = [None] * distributed.get_world_size()
     distributed.all_gather_object(outcomes, outcome)
-    for each in outcomes:
-        if isinstance(each, UserError):
-            raise each
+    for gathered in outcomes:
+        if isinstance(gathered, UserError):
+            raise gathered
     return outcomes
 
 

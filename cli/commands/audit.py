@@ -47,10 +47,10 @@ def show_audit(audit: "Audit", voices: int) -> None:
         rows = [[*speakers(pair), f"{pair['cosine']:.3f}"] for pair in audit.closest_voices[:voices]]
         show_table(["closest voices across splits", "", "cosine"], rows)
     _show_groupings(audit)
-    for own in audit.shared:
+    for sharing in audit.shared:
         say(
-            f"Shared by {' and '.join(own['splits'])}: {own['count']:,} {own['kind']}(s), "
-            f"such as {own['examples'][0]} ({own['reason']})."
+            f"Shared by {' and '.join(sharing['splits'])}: {sharing['count']:,} {sharing['kind']}(s), "
+            f"such as {sharing['examples'][0]} ({sharing['reason']})."
         )
     for statement in audit.unproved:
         say(f"Not proved: {statement}")

@@ -92,14 +92,14 @@ def show_contents(description: "Contents", sizes: Mapping[str, int], size_headin
     rows = [
         [
             name,
-            f"{own.samples:,}",
-            f"{own.seconds / 3600:,.3f}",
-            *map(str, own.groups.values()),
+            f"{split.samples:,}",
+            f"{split.seconds / 3600:,.3f}",
+            *map(str, split.groups.values()),
             decimal(sizes[name]),
         ]
-        for name, own in totals.items()
+        for name, split in totals.items()
     ]
-    samples, seconds = sum(own.samples for own in totals.values()), sum(own.seconds for own in totals.values())
+    samples, seconds = sum(split.samples for split in totals.values()), sum(split.seconds for split in totals.values())
     rows.append(["all", f"{samples:,}", f"{seconds / 3600:,.3f}", "", "", "", decimal(sum(sizes.values()))])
     show_table(["split", "samples", "hours", "speakers", "noises", "rooms", size_heading], rows)
     for reason, entry in description.skipped.items():
@@ -135,13 +135,13 @@ def _show_screen(curation: "Curation") -> None:
         rows = [
             [
                 reason,
-                own.key,
-                f"{own.limit:g}",
-                f"{own.segments:,}",
-                f"{own.segments / total:.1%}",
-                f"{own.seconds / 3600:,.3f}",
+                rule.key,
+                f"{rule.limit:g}",
+                f"{rule.segments:,}",
+                f"{rule.segments / total:.1%}",
+                f"{rule.seconds / 3600:,.3f}",
             ]
-            for reason, own in curation.rules.items()
+            for reason, rule in curation.rules.items()
         ]
         show_table(["rule", "key of quality", "limit", "segments", "share", "hours"], rows)
     if names := curation.noises_with_speech:

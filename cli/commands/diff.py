@@ -32,18 +32,21 @@ def diff(
     """Say what differs between two datasets, and whether a model trained on one may be scored on the other."""
     from ...pipeline.api import diff as compare
 
-    found = compare(old, new)
+    changes = compare(old, new)
     if as_json:
-        show_json(found)
+        show_json(changes)
         return
-    for label, folder, own in (("Old", old, found["old"]), ("New", new, found["new"])):
-        say_line(label, f"{folder}, {own['samples']:,} samples and {own['hours']:,.3f} hours")
-    _section("Recipe", [(own["key"], f"{_value(own['old'])} -> {_value(own['new'])}") for own in found["recipe"]])
-    _section("Files", [(source, _files(own)) for source, own in found["files"].items()])
-    _show_groups(found["groups"])
-    _show_samples(found["samples"])
-    _show_scoring(old, new, found["scoring"]["old_model_on_new"])
-    _show_scoring(new, old, found["scoring"]["new_model_on_old"])
+    for label, folder, totals in (("Old", old, changes["old"]), ("New", new, changes["new"])):
+        say_line(label, f"{folder}, {totals['samples']:,} samples and {totals['hours']:,.3f} hours")
+    _section(
+        "Recipe",
+        [(change["key"], f"{_value(change['old'])} -> {_value(change['new'])}") for change in changes["recipe"]],
+    )
+    _section("Files", [(source, _files(states)) for source, states in changes["files"].items()])
+    _show_groups(changes["groups"])
+    _show_samples(changes["samples"])
+    _show_scoring(old, new, changes["scoring"]["old_model_on_new"])
+    _show_scoring(new, old, changes["scoring"]["new_model_on_old"])
 
 
 def _section(title: str, lines: Sequence[tuple[str, str]], headline: str = "") -> None:
@@ -57,21 +60,25 @@ def _section(title: str, lines: Sequence[tuple[str, str]], headline: str = "") -
 
 def _value(value: object) -> str:
     if isinstance(value, dict):
-        value = {key: own for key, own in value.items() if own is not None}
+        value = {key: setting for key, setting in value.items() if setting is not None}
     return shorten(json.dumps(value, ensure_ascii=False), VALUE_CHARACTERS, placeholder=" ...")
 
 
 def _files(states: Mapping[str, Mapping[str, Any]]) -> str:
     return "; ".join(
-        f"{own['files']:,} {state.replace('_', '-')}, such as {own['paths'][0]}" for state, own in states.items()
+        f"{listing['files']:,} {state.replace('_', '-')}, such as {listing['paths'][0]}"
+        for state, listing in states.items()
     )
 
 
 def _show_groups(groups: Mapping[str, Any]) -> None:
-    def move(own: Mapping[str, Any]) -> tuple[str, str]:
-        was = "" if own["was_called"] == own["group"] else f" (was {own['was_called']})"
-        why = f", because {own['reason']}" if own["reason"] else ""
-        return f"{own['kind']} {own['group']}{was}", f"{'+'.join(own['before'])} -> {'+'.join(own['after'])}{why}"
+    def move(moved_group: Mapping[str, Any]) -> tuple[str, str]:
+        was = "" if moved_group["was_called"] == moved_group["group"] else f" (was {moved_group['was_called']})"
+        why = f", because {moved_group['reason']}" if moved_group["reason"] else ""
+        return (
+            f"{moved_group['kind']} {moved_group['group']}{was}",
+            f"{'+'.join(moved_group['before'])} -> {'+'.join(moved_group['after'])}{why}",
+        )
 
     counts = [f"{n:,} {kind}(s) {state}" for state in ("added", "removed") for kind, n in groups[state].items()]
     moved = f"{len(groups['moved']):,} moved to another split" if groups["moved"] else "none moved to another split"
@@ -80,10 +87,12 @@ def _show_groups(groups: Mapping[str, Any]) -> None:
 
 def _show_samples(samples: Mapping[str, Any]) -> None:
     lines = [
-        (CHANGES.get(change, change), f"{own['samples']:,}, such as {own['keys'][0]}")
-        for change, own in samples["by_change"].items()
+        (CHANGES.get(change, change), f"{changed['samples']:,}, such as {changed['keys'][0]}")
+        for change, changed in samples["by_change"].items()
     ]
-    _section("Samples", lines, ", ".join(f"{samples[own]:,} {own}" for own in ("kept", "changed", "added", "removed")))
+    _section(
+        "Samples", lines, ", ".join(f"{samples[state]:,} {state}" for state in ("kept", "changed", "added", "removed"))
+    )
     if not samples["are_bytes_compared"]:
         say("  Format 1 has no checksums of samples, so those that count as kept may still differ.")
     elif not samples["is_audio_compared"] and samples["changed"]:
@@ -92,10 +101,10 @@ def _show_samples(samples: Mapping[str, Any]) -> None:
 
 def _show_scoring(trained: str, scored: str, verdict: Mapping[str, Any]) -> None:
     lines = []
-    for split, own in verdict["splits"].items():
-        remarks = own["doubts"] or own["notes"][:3]
-        if leaks := [f"the {leak['kind']} {leak['group']}" for leak in own["leaks"]]:
+    for split, judgement in verdict["splits"].items():
+        remarks = judgement["doubts"] or judgement["notes"][:3]
+        if leaks := [f"the {leak['kind']} {leak['group']}" for leak in judgement["leaks"]]:
             remarks = [f"Training hears {some(leaks)}."]
-        lines.append((split, " ".join([f"{own['answer']}.", *remarks])))
+        lines.append((split, " ".join([f"{judgement['answer']}.", *remarks])))
     answer = verdict["answer"] or "there is no split to train on, or none to score on"
     _section(f"A model trained on {trained} may be scored on {scored}", lines, answer)

@@ -40,11 +40,13 @@ def download(
     if to is None:
         raise UserError("Say where the corpora go: --to DIR.")
     downloads = api.download(names, to, dry_run=True, mirror=mirror)
-    for each in downloads:
-        _describe(each)
-    to_fetch = [each for each in downloads if each.archives]
+    for corpus in downloads:
+        _describe(corpus)
+    to_fetch = [corpus for corpus in downloads if corpus.archives]
     if to_fetch:
-        say(f"In all: about {decimal(sum(each.size for each in to_fetch))}, and room to unpack one archive at a time.")
+        say(
+            f"In all: about {decimal(sum(corpus.size for corpus in to_fetch))}, and room to unpack one archive at a time."
+        )
     if dry_run:
         return
 
@@ -78,8 +80,10 @@ def _show_corpora() -> None:
 
     for name, corpus in PUBLIC_CORPORA.items():
         subsets = corpus.catalogue.subsets
-        size = sum(one.size for one in {one for each in subsets.values() if each.is_default for one in each.archives})
+        size = sum(
+            one.size for one in {one for subset in subsets.values() if subset.is_default for one in subset.archives}
+        )
         say(f"{name}: {corpus.catalogue.title}, {f'about {decimal(size)}' if size else 'fetched by hand'}")
         say(f"  Licence: {corpus.model_fields['licence'].default}")
-        say(f"  Subsets: {', '.join(key if each.is_default else f'({key})' for key, each in subsets.items())}")
+        say(f"  Subsets: {', '.join(key if subset.is_default else f'({key})' for key, subset in subsets.items())}")
     say("Those in parentheses come only when named: noisemill download voicebank:train-56spk --to ROOT")

@@ -114,7 +114,9 @@ def show_results(results: "Results") -> None:
         _show_in_blocks(*breakdown_table(results, column), num_labels=2)
     for line in remarks(results):
         say(line)
-    causes = list(dict.fromkeys(f"  {own.file} of {own.system}: {own.reason}" for own in results.failures))
+    causes = list(
+        dict.fromkeys(f"  {failure.file} of {failure.system}: {failure.reason}" for failure in results.failures)
+    )
     if causes:
         say("\n".join(["Failed:", *causes[:FAILURES_SHOWN], *["  ..."] * (len(causes) > FAILURES_SHOWN)]))
     say(f"Subsets, intervals, figures and examples: {results.folder / REPORT}")
@@ -125,7 +127,7 @@ def _show_in_blocks(headings: list[str], rows: list[list[str]], num_labels: int)
     widths = [max(map(cell_len, column)) + COLUMN_GAP for column in zip(headings, *rows, strict=True)]
     blocks = [list(range(num_labels))]
     for column in range(num_labels, len(headings)):
-        if len(blocks[-1]) > num_labels and sum(widths[own] for own in (*blocks[-1], column)) >= Console().width:
+        if len(blocks[-1]) > num_labels and sum(widths[shown] for shown in (*blocks[-1], column)) >= Console().width:
             blocks.append(list(range(num_labels)))
         blocks[-1].append(column)
     for block in blocks:

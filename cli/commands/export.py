@@ -42,11 +42,11 @@ def export(
     rows = [
         [
             name,
-            f"{own['samples']:,}",
-            f"{own['seconds'] / 3600:,.3f}",
-            "noisy, clean" if own["has_references"] else "noisy",
+            f"{split['samples']:,}",
+            f"{split['seconds'] / 3600:,.3f}",
+            "noisy, clean" if split["has_references"] else "noisy",
         ]
-        for name, own in summary["splits"].items()
+        for name, split in summary["splits"].items()
     ]
     show_table(["split", "samples", "hours", "audio"], rows)
     say(f"Each split's folder has its audio, Lhotse cuts and Kaldi tables. {Path(out) / SUMMARY} describes them.")

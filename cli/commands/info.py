@@ -72,19 +72,22 @@ def _show_dataset(folder: str, summary: Mapping[str, Any]) -> None:
     rows = [
         [
             name,
-            f"{own['samples']:,}",
-            f"{own['hours']:,.3f}",
-            *(f"{own['groups'].get(kind, 0):,}" for kind in ("speaker", "noise", "room")),
-            decimal(own["bytes"]),
+            f"{split['samples']:,}",
+            f"{split['hours']:,.3f}",
+            *(f"{split['groups'].get(kind, 0):,}" for kind in ("speaker", "noise", "room")),
+            decimal(split["bytes"]),
         ]
-        for name, own in summary["splits"].items()
+        for name, split in summary["splits"].items()
     ]
     show_table(["split", "samples", "hours", "speakers", "noises", "rooms", "size"], rows[:SHOWN_ROWS])
     if others := list(summary["splits"])[SHOWN_ROWS:]:
         say_line("Other splits", some(others))
-    say_line("Sources", some([f"{own['name']} ({own['role']})" for own in summary["sources"]], SHOWN_ROWS))
+    say_line("Sources", some([f"{source['name']} ({source['role']})" for source in summary["sources"]], SHOWN_ROWS))
     _show_licences(summary["licences"])
-    embeddings = [f"{name} ({own['encoder']}, {own['width']} wide)" for name, own in summary["embeddings"].items()]
+    embeddings = [
+        f"{name} ({embedding['encoder']}, {embedding['width']} wide)"
+        for name, embedding in summary["embeddings"].items()
+    ]
     say_line("Embeddings", some(embeddings))
     say_line("Distortions", some(summary["distortions"], 2 * SHOWN_ROWS))
     if remix_bytes := summary["remix_bytes"]:
@@ -127,5 +130,5 @@ def _name_data(data: Mapping[str, Any]) -> str:
 
 
 def _show_licences(ranked: Sequence[Mapping[str, Any]]) -> None:
-    licences = [f"{own['licence']} ({some(own['sources'])})" for own in ranked]
+    licences = [f"{entry['licence']} ({some(entry['sources'])})" for entry in ranked]
     say_line("Licences, strictest first", some(licences, SHOWN_ROWS))

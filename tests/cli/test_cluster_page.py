@@ -49,8 +49,8 @@ def test_the_documented_commands_start_a_cluster_and_build_on_it(corpus, tmp_pat
     for number, block in enumerate([*blocks, BEYOND_THE_PAGE]):
         machine = MACHINES[block.splitlines()[0]]
         # Ray's loopback mode admits no worker. A worker takes the address that leads to the head, which is loopback.
-        own = f'HOME="$SHARED/{machine}" RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER={int(machine == "worker")}'
-        script.append(f"{own} bash -e -c {shlex.quote(block)} > {number}.log || {{ cat {number}.log; exit 1; }}")
+        variables = f'HOME="$SHARED/{machine}" RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER={int(machine == "worker")}'
+        script.append(f"{variables} bash -e -c {shlex.quote(block)} > {number}.log || {{ cat {number}.log; exit 1; }}")
         script.append('export TOKEN="$(cat head/.ray/auth_token)"')
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as logs:  # pytest's own is too long for a socket.
         environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}

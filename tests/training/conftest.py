@@ -47,7 +47,7 @@ def launch():
     yield start
     for process in started:
         if process.poll() is None:
-            for own in [*psutil.Process(process.pid).children(recursive=True), process]:
+            for member in [*psutil.Process(process.pid).children(recursive=True), process]:
                 with suppress(psutil.NoSuchProcess):
-                    own.kill()
+                    member.kill()
             process.wait()

@@ -113,7 +113,7 @@ def enhance_files(
             for file in group:
                 with noting_failure(file):
                     recordings[file] = _read(file, enhancer, scratch)
-            enhancer.process([own for own, _ in recordings.values()], seed, partial(report, done, work))
+            enhancer.process([recording for recording, _ in recordings.values()], seed, partial(report, done, work))
             with ThreadPoolExecutor(WRITERS) as pool:
                 list(pool.map(write, recordings, recordings.values()))
         report(done, work, 1)
@@ -125,9 +125,10 @@ def _groups(headers: Mapping[Path, AudioHeader]) -> Iterator[list[Path]]:
     """Files of like length, which can share batches."""
     group: list[Path] = []
     for file in sorted(headers, key=lambda file: headers[file].seconds):
-        members = [headers[each] for each in (*group, file)]
+        members = [headers[member] for member in (*group, file)]
         is_full = (
-            sum(own.work for own in members) > GROUP_SECONDS or sum(own.channels for own in members) > GROUP_TRACKS
+            sum(header.work for header in members) > GROUP_SECONDS
+            or sum(header.channels for header in members) > GROUP_TRACKS
         )
         if group and is_full:
             yield group

@@ -54,8 +54,8 @@ def hash_samples(path: Path) -> str | None:
 
 def read_tag(path: Path) -> Tag | None:
     with path.open("rb") as file:
-        found = re.search(str(Tag(*["([0-9a-f]{32})"] * 2)).encode(), file.read(HEADER_BYTES))
-    return Tag(*(own.decode() for own in found.groups())) if found else None
+        match = re.search(str(Tag(*["([0-9a-f]{32})"] * 2)).encode(), file.read(HEADER_BYTES))
+    return Tag(*(sha256.decode() for sha256 in match.groups())) if match else None
 
 
 def is_own_result(path: Path) -> bool:

@@ -47,4 +47,6 @@ class FileEnhancer:
             download(choices)
         per_task = min(max(len(outputs) // max(executor.gpus, 1), 1), FILES_PER_TASK)
         groups = list(chunks(list(outputs.items()), per_task))
-        return [failure for own in run_model(executor, self, groups, "Enhancing groups of files") for failure in own]
+        return [
+            failure for failed in run_model(executor, self, groups, "Enhancing groups of files") for failure in failed
+        ]

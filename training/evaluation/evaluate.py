@@ -57,8 +57,8 @@ def evaluate(
         scorer = Scorer(scoring, measurements := Measurements(executor, cache))
         # What can be refused comes before the runs' long work.
         given = [output.files for output in outputs if not output.run]
-        blank, found = inspect_files(clips, given, measurements)
-        notes += [*found, *filter(None, map(note_others, dict.fromkeys(folders)))]
+        blank, file_notes = inspect_files(clips, given, measurements)
+        notes += [*file_notes, *filter(None, map(note_others, dict.fromkeys(folders)))]
         outputs = [output if output.run else with_delay(output, clips, measurements) for output in outputs]
         for output in outputs:
             if not output.run and output.name != UNPROCESSED:
@@ -74,7 +74,7 @@ def evaluate(
         scores = {metric: _by_system(flat[metric], outputs) for metric in scoring.metrics}
 
         rows = list(_rows(scores, outputs, clips))
-        summaries = [summarise(metric, own, clips, subsets, seed) for metric, own in scores.items()]
+        summaries = [summarise(metric, by_system, clips, subsets, seed) for metric, by_system in scores.items()]
         results = Results(
             folder=out,
             systems=(names := list(dict.fromkeys(output.name for output in outputs))),
@@ -162,8 +162,8 @@ def _rows(
 ) -> Iterator[dict[str, Any]]:
     for metric, by_system in scores.items():
         compared = scored_by_all(by_system).tolist()
-        for output, own in zip(outputs, (seed for seeds in by_system.values() for seed in seeds), strict=True):
-            for clip, score, is_compared in zip(clips, own, compared, strict=True):
+        for output, of_output in zip(outputs, (seed for seeds in by_system.values() for seed in seeds), strict=True):
+            for clip, score, is_compared in zip(clips, of_output, compared, strict=True):
                 if score:
                     labels = {"system": output.name, "run": output.source, "file": clip.name, "metric": metric}
                     yield {**vars(clip), **vars(score), **labels, "is_compared": is_compared}

@@ -48,7 +48,9 @@ class Batch:
 
     def first(self, count: int) -> Self:
         """The first samples, with the padding that they had."""
-        lists: dict[str, Any] = {name: own[:count] for name, own in vars(self).items() if isinstance(own, list)}
+        lists: dict[str, Any] = {
+            name: column[:count] for name, column in vars(self).items() if isinstance(column, list)
+        }
         return replace(self._map(lambda tensor: tensor[:count]), **lists)
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> Self:

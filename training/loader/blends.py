@@ -39,11 +39,12 @@ class Blend:
         self._rows = np.concatenate([part.rows for part in parts])
         self._lengths = np.concatenate([part.longest for part in parts])
         runs = [_runs(part.store.shard_numbers[part.rows]) for part in parts]
-        self._runs = np.concatenate([first + own for first, own in zip(self._firsts, runs, strict=True)])
+        self._runs = np.concatenate([first + part_runs for first, part_runs in zip(self._firsts, runs, strict=True)])
         # A part whose count is no multiple of its size goes round its samples, run by run, from epoch to epoch.
         self._cycles = [
-            first + np.argsort(generator(part.serving.seed, "cycle").permutation(own[-1] + 1)[own], kind="stable")
-            for part, first, own in zip(parts, self._firsts, runs, strict=True)
+            first
+            + np.argsort(generator(part.serving.seed, "cycle").permutation(part_runs[-1] + 1)[part_runs], kind="stable")
+            for part, first, part_runs in zip(parts, self._firsts, runs, strict=True)
         ]
         mean_bytes = np.average([part.store.sizes.mean() for part in parts], weights=self.counts)
         self._pool_size = int(np.clip(POOL_BYTES / mean_bytes, LEAST_POOL_SAMPLES, POOL_SAMPLES))
@@ -59,8 +60,8 @@ class Blend:
         return self._lengths[numbers % self.size]
 
     def runs(self, numbers: np.ndarray) -> Runs:
-        repeats, own = np.divmod(numbers, self.size)
-        return Runs(self._runs[own] + repeats * self.size, self._pool_size)
+        repeats, samples = np.divmod(numbers, self.size)
+        return Runs(self._runs[samples] + repeats * self.size, self._pool_size)
 
     def longest_epoch(self) -> np.ndarray:
         """Lengths in the place of epoch 0's that no epoch's exceed, longest against longest."""
@@ -89,11 +90,13 @@ class Blend:
         return [served[position] for position in range(len(numbers))]
 
     def _shares(self, numbers: Sequence[int]) -> Iterator[_Share]:
-        repeats, own = np.divmod(np.array(numbers, int), self.size)
-        owners = np.searchsorted(self._firsts, own, side="right") - 1
+        repeats, samples = np.divmod(np.array(numbers, int), self.size)
+        owners = np.searchsorted(self._firsts, samples, side="right") - 1
         for owner, part in enumerate(self.parts):
             if len(positions := np.flatnonzero(owners == owner)):
-                yield _Share(part, positions.tolist(), self._rows[own[positions]].tolist(), repeats[positions].tolist())
+                yield _Share(
+                    part, positions.tolist(), self._rows[samples[positions]].tolist(), repeats[positions].tolist()
+                )
 
 
 def _apportion(total: int, weights: Sequence[float]) -> list[int]:
@@ -105,8 +108,8 @@ def _runs(shards: np.ndarray) -> np.ndarray:
     """Each sample's run, numbered from 0. A shard's are equally long."""
     sizes = np.diff(np.flatnonzero(np.diff(shards, prepend=-1, append=-1)))
     counts = -(-sizes // RUN_SAMPLES)
-    each = zip(np.cumsum(counts) - counts, counts, sizes, strict=True)
-    return np.concatenate([first + np.arange(size) * count // size for first, count, size in each])
+    by_shard = zip(np.cumsum(counts) - counts, counts, sizes, strict=True)
+    return np.concatenate([first + np.arange(size) * count // size for first, count, size in by_shard])
 
 
 def _longest_window(cycle: np.ndarray, size: int) -> np.ndarray:

@@ -67,13 +67,15 @@ class NextPass:
         self._passes_here += 1  # A persistent worker keeps its seed.
         name = [worker.seed - worker.id, self._passes_here]
         with self._record() as record:
-            own = next((own for own in reversed(record["passes"]) if own["name"] == name), None)
-            if own is None or worker.id in own["workers"]:  # A program may seed torch alike before every pass.
-                own = {"name": name, "workers": [], "start": record["next"]}
-                passes = [*record["passes"], own][-PASSES_KEPT:]
-                record.update(passes=passes, next=Cursor(*own["start"]).next_epoch(), by_workers=True)
-            own["workers"].append(worker.id)
-            return Cursor(*own["start"])
+            this_pass = next((begun for begun in reversed(record["passes"]) if begun["name"] == name), None)
+            if (
+                this_pass is None or worker.id in this_pass["workers"]
+            ):  # A program may seed torch alike before every pass.
+                this_pass = {"name": name, "workers": [], "start": record["next"]}
+                passes = [*record["passes"], this_pass][-PASSES_KEPT:]
+                record.update(passes=passes, next=Cursor(*this_pass["start"]).next_epoch(), by_workers=True)
+            this_pass["workers"].append(worker.id)
+            return Cursor(*this_pass["start"])
 
     @contextmanager
     def _record(self) -> Iterator[dict[str, Any]]:

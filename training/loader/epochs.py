@@ -39,7 +39,7 @@ class EpochPlan:
 
     def for_readers(self, readers: int) -> "EpochPlan":
         """Each of `readers`, which take batches in turn, gets one stretch of this plan, and so pools of its own."""
-        turns = np.concatenate([np.arange(len(own)) for own in np.array_split(self.bounds[1:], readers)])
+        turns = np.concatenate([np.arange(len(stretch)) for stretch in np.array_split(self.bounds[1:], readers)])
         return self.reordered(np.argsort(turns, kind="stable"))
 
     def _halve(self, start: int, lacking: int) -> np.ndarray:

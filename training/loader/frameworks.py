@@ -13,8 +13,10 @@ def epoch_that_lightning_resumes(loader: object) -> int | None:
     """If the call comes from a resuming Trainer, through a DataLoader. Only the stack leads from one to the other."""
     modules = [sys.modules[name] for name in ("lightning.pytorch", "pytorch_lightning") if name in sys.modules]
     callers = [frame.f_locals.get("self") for frame, _ in traceback.walk_stack(sys._getframe())] if modules else []
-    trainer: Any = next((own for own in callers for module in modules if isinstance(own, module.Trainer)), None)
-    is_wrapped = any(isinstance(own, DataLoader) and own.dataset is loader for own in callers)
+    trainer: Any = next(
+        (caller for caller in callers for module in modules if isinstance(caller, module.Trainer)), None
+    )
+    is_wrapped = any(isinstance(caller, DataLoader) and caller.dataset is loader for caller in callers)
     if not (is_wrapped and trainer and trainer.ckpt_path):
         return None
     if trainer.fit_loop.restarting:

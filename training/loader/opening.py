@@ -43,13 +43,13 @@ def open_datasets(data: Data) -> tuple[list[Dataset], list[float]]:
 def require_same_fields(datasets: Sequence[Dataset], fields: Sequence[Sequence[str]]) -> None:
     """`fields` is what each dataset would serve."""
     first = datasets[0]
-    for other, own in zip(datasets[1:], fields[1:], strict=True):
-        if unshared := set(own) ^ set(fields[0]):
+    for other, other_fields in zip(datasets[1:], fields[1:], strict=True):
+        if unshared := set(other_fields) ^ set(fields[0]):
             raise UserError(
                 f"Only one of {first.folder} and {other.folder} has the field {min(unshared)}. "
                 "Name those that they share in `fields`, or build both with the same embeddings."
             )
-        for field in sorted(set(own) - {*AUDIO_FIELDS, "json"}):
+        for field in sorted(set(other_fields) - {*AUDIO_FIELDS, "json"}):
             name = "speaker" if field in GROUPED_FIELDS else field
             ours, theirs = (dataset.description.encoders[name] for dataset in (first, other))
             if (ours.fingerprint, ours.storage == "float32") != (theirs.fingerprint, theirs.storage == "float32"):
@@ -63,13 +63,13 @@ def require_same_fields(datasets: Sequence[Dataset], fields: Sequence[Sequence[s
 def _require_apart(one: Dataset, other: Dataset) -> None:
     from ...pipeline.dataset.leaks import Overlap  # It imports SciPy.
 
-    pair = digest(*(own.description.model_dump(mode="json") for own in (one, other)))
+    pair = digest(*(dataset.description.model_dump(mode="json") for dataset in (one, other)))
     if pair in _found_apart:
         return
     overlap = Overlap(one, other)
     for trained, held, verdict in ((one, other, overlap.old_model_on_new()), (other, one, overlap.new_model_on_old())):
-        for split, own in verdict["splits"].items():
-            if leaks := [f"the {leak['kind']} {leak['group']}" for leak in own["leaks"]]:
+        for split, judgement in verdict["splits"].items():
+            if leaks := [f"the {leak['kind']} {leak['group']}" for leak in judgement["leaks"]]:
                 raise UserError(
                     f"{trained.folder} trains on {len(leaks):,} group(s) of the split {split} of {held.folder}, or on "
                     f"their audio under other names, such as {leaks[0]}. `noisemill diff` lists them. Build one with "

@@ -100,7 +100,7 @@ class BlendPart:
         keys = [self.store.keys[row].as_py() for row in rows]
         if self.remixer:
             mixed = self.remixer.read(rows, self.fields, epoch, repeats)
-            return [Served(key, own.pop("length"), own) for key, own in zip(keys, mixed, strict=True)]
+            return [Served(key, sample.pop("length"), sample) for key, sample in zip(keys, mixed, strict=True)]
         fields = {*self.fields, self._guide} if self.serving.crop_samples else self.fields
         samples = self.store.read(rows, fields, fetched=fetched)
         served = list(map(Served, keys, self.store.lengths[rows].tolist(), samples))

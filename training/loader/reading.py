@@ -29,7 +29,9 @@ def stream(
     def fetch(group: Group) -> list[Fetched]:
         fetched = blend.fetch(list(chain(*group)))
         # Each batch holds only its own bytes, so that a pool's memory is freed as it is used up.
-        return [(numbers, {own: fetched[own] for own in numbers if own in fetched}) for numbers in group[::-1]]
+        return [
+            (numbers, {number: fetched[number] for number in numbers if number in fetched}) for numbers in group[::-1]
+        ]
 
     def read(item: Fetched) -> Batch:
         batch = _read(blend, *item, epoch)
@@ -40,7 +42,9 @@ def stream(
 
     items: Iterable[Fetched] = ((numbers, {}) for group in groups for numbers in group)
     if in_runs and any(part.is_remote for part in blend.parts):
-        items = (own.pop() for own in map_ahead(fetch, groups, min(num_workers, 1), 1) for _ in range(len(own)))
+        items = (
+            batches.pop() for batches in map_ahead(fetch, groups, min(num_workers, 1), 1) for _ in range(len(batches))
+        )
     return map_ahead(read, items, num_workers, BATCHES_AHEAD * num_workers)
 
 

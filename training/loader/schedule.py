@@ -74,14 +74,18 @@ class Schedule:
         order, epoch, consumed = state.get("order", UNEVEN), state.get("epoch", -1), state.get("consumed", -1)
         within, readers = state.get("within", 0), state.get("lanes", 1)
         counts = epoch, consumed, within, readers
-        if order in (SAMPLES, RUNS, UNEVEN) and all(isinstance(own, int) and own >= 0 for own in counts) and readers:
+        if (
+            order in (SAMPLES, RUNS, UNEVEN)
+            and all(isinstance(count, int) and count >= 0 for count in counts)
+            and readers
+        ):
             bounds = self.plan(cursor := Cursor(order, epoch, 0, readers)).bounds
             if consumed < len(bounds) - 1 and within < bounds[consumed + 1] - bounds[consumed]:
                 return cursor._replace(position=int(bounds[consumed]) + within)
         raise UserError(f"This loader state points outside epoch {epoch}. Give one as state_dict() returned it.")
 
 
-def groups_of(plan: EpochPlan, bounds: np.ndarray, own: range) -> Iterator[Group]:
-    """The `own` batches among `bounds`. Those that follow each other in one pool are a group."""
-    for _, numbers in groupby(own, lambda number: plan.pools[min(bounds[number], len(plan.rows) - 1)]):
+def groups_of(plan: EpochPlan, bounds: np.ndarray, taken: range) -> Iterator[Group]:
+    """The `taken` batches among `bounds`. Those that follow each other in one pool are a group."""
+    for _, numbers in groupby(taken, lambda number: plan.pools[min(bounds[number], len(plan.rows) - 1)]):
         yield [plan.rows[bounds[number] : bounds[number + 1]].tolist() for number in numbers]

@@ -73,7 +73,7 @@ class ShardLoader(IterableDataset[Batch]):
         rate = self.datasets[0].sample_rate
         crop_samples = round(crop_seconds * rate) if crop_seconds else None
         serving = Serving(split, seed, fields, crop_samples, where, remix, mix, num_workers > 0)
-        is_fixed = all(own.is_held_out(split) for own in self.datasets if split in own.splits)
+        is_fixed = all(dataset.is_held_out(split) for dataset in self.datasets if split in dataset.splits)
         blend = self._blend(
             serving, None if is_fixed else shares, Path(cache_dir) if cache_dir else None, int(cache_gb * 1e9)
         )
@@ -96,7 +96,7 @@ class ShardLoader(IterableDataset[Batch]):
 
     def _blend(self, serving: Serving, shares: list[float] | None, cache_dir: Path | None, cache_bytes: int) -> Blend:
         """Without `shares`, of the datasets that have the split."""
-        datasets = [own for own in self.datasets if shares or serving.split in own.splits] or self.datasets
+        datasets = [dataset for dataset in self.datasets if shares or serving.split in dataset.splits] or self.datasets
         folders = [cache_dir and cache_dir / str(n) for n in range(len(datasets))] if len(datasets) > 1 else [cache_dir]
         parts = [
             BlendPart(dataset, serving, folder, cache_bytes // len(datasets))
@@ -168,10 +168,10 @@ class ShardLoader(IterableDataset[Batch]):
             start = start._replace(readers=world_size * workers)
         plan = schedule.plan(start)
         bounds = plan.bounds_for_ranks(start.position, world_size)
-        own = range(worker * world_size + rank, len(bounds) - 1, workers * world_size)
-        groups, in_runs = groups_of(plan, bounds, own), start.order == RUNS
+        taken = range(worker * world_size + rank, len(bounds) - 1, workers * world_size)
+        groups, in_runs = groups_of(plan, bounds, taken), start.order == RUNS
         batches = stream(schedule.blend, groups, schedule.draw(start), self.num_workers, pin_memory, in_runs)
-        for batch, number in zip(batches, own, strict=True):
+        for batch, number in zip(batches, taken, strict=True):
             end = int(bounds[number - rank + world_size])
             cursor = start._replace(position=end) if end < len(plan.rows) else start.next_epoch()
             batch.loader_state = schedule.state(cursor, world_size)
@@ -185,8 +185,8 @@ class ShardLoader(IterableDataset[Batch]):
         """This rank's share of a fixed draw of batches: the same samples every time, for any world size or position."""
         plan = self._schedule.plan(Cursor(SAMPLES, 0)).head(batches)
         bounds = plan.bounds_for_ranks(0, self.world_size)
-        own = range(self.rank, len(bounds) - 1, self.world_size)
-        return stream(self._schedule.blend, groups_of(plan, bounds, own), 0, self.num_workers, self.pin_memory)
+        taken = range(self.rank, len(bounds) - 1, self.world_size)
+        return stream(self._schedule.blend, groups_of(plan, bounds, taken), 0, self.num_workers, self.pin_memory)
 
     def state_dict(self) -> dict[str, Any]:
         if self._next.get()[1] or is_read_ahead(self):

@@ -132,7 +132,7 @@ def _points(sweep: Sweep, entry: SystemKeys, file: Path) -> Iterator[tuple[str, 
 
 def _configured(file: Path, *changes: Mapping[str, Any]) -> Config:
     return load_config(
-        file, [f"{key}={json.dumps(value, default=str)}" for own in changes for key, value in own.items()]
+        file, [f"{key}={json.dumps(value, default=str)}" for keys in changes for key, value in keys.items()]
     )
 
 

@@ -91,7 +91,9 @@ def load_checkpoint(run: Path) -> tuple[FlowModel, RunInfo]:
         # Without data, so that memory follows the file's size and not what its header claims.
         with torch.device("meta"):
             model = info.new_model()
-        model.load_state_dict({name: own.to(torch.float32, copy=True) for name, own in tensors.items()}, assign=True)
+        model.load_state_dict(
+            {name: tensor.to(torch.float32, copy=True) for name, tensor in tensors.items()}, assign=True
+        )
     return model.eval(), info
 
 

@@ -152,7 +152,7 @@ def _with_checksum(text: bytes) -> bytes:
 def differences(old: Any, new: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:
     """The dotted key and both values, wherever two configs differ."""
     if is_dataclass(old) and type(old) is type(new):
-        for name in (own.name for own in fields(old)):
+        for name in (key_field.name for key_field in fields(old)):
             yield from differences(getattr(old, name), getattr(new, name), f"{key}.{name}".lstrip("."))
     elif old != new:
         yield key, old, new

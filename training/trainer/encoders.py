@@ -63,18 +63,18 @@ class Voices:
 
     def __init__(self, datasets: Sequence[Dataset]) -> None:
         described = [dataset.description for dataset in datasets]
-        self._person = Units(join.groups for own in described for join in own.joins)
-        ties = (tie.groups for own in described if own.voices for tie in own.voices.ties)
+        self._person = Units(join.groups for description in described for join in description.joins)
+        ties = (tie.groups for description in described if description.voices for tie in description.voices.ties)
         self._tied = {frozenset(map(self._person, groups)) for groups in ties}
 
     def negatives(self, batch: Batch) -> list[list[int]]:
         """For each sample, its batch mates who are someone else. Noise alone is nobody."""
         assert batch.metadata is not None
-        people = [own["speaker"] and self._person(own["speaker"]) for own in batch.metadata]
-        return [[row for row, other in enumerate(people) if self._differ(own, other)] for own in people]
+        people = [sample["speaker"] and self._person(sample["speaker"]) for sample in batch.metadata]
+        return [[row for row, other in enumerate(people) if self._differ(person, other)] for person in people]
 
-    def _differ(self, own: str | None, other: str | None) -> bool:
-        return bool(own and other and own != other and frozenset((own, other)) not in self._tied)
+    def _differ(self, person: str | None, other: str | None) -> bool:
+        return bool(person and other and person != other and frozenset((person, other)) not in self._tied)
 
 
 class BatchEmbedder:
@@ -100,7 +100,7 @@ class BatchEmbedder:
 
     def _with_contrasts(self, batch: Batch, mates: Sequence[list[int]]) -> Batch:
         assert batch.speaker is not None and batch.clean is not None
-        targets, used = torch.zeros_like(batch.speaker), [row for row, own in enumerate(mates) if own]
+        targets, used = torch.zeros_like(batch.speaker), [row for row, rows in enumerate(mates) if rows]
         if used:
             targets[used] = torch.stack(self._embed("speaker", batch.clean[used], batch.lengths[used]))
         counts = _lengths(mates)
@@ -108,13 +108,13 @@ class BatchEmbedder:
             batch,
             positives=targets[:, None],
             positives_lengths=counts.clamp_max(1),
-            negatives=_padded([targets[own] for own in mates]) if used else targets[:, None],
+            negatives=_padded([targets[rows] for rows in mates]) if used else targets[:, None],
             negatives_lengths=counts,
         )
 
     def _embed(self, kind: str, audio: Tensor | None, lengths: Tensor) -> list[Tensor]:
         assert audio is not None
-        clips = [own[:length].numpy() for own, length in zip(audio, lengths.tolist(), strict=True)]
+        clips = [padded[:length].numpy() for padded, length in zip(audio, lengths.tolist(), strict=True)]
         with self._lock:
             return list(map(torch.from_numpy, self._embedder.embed(kind, clips, self._sample_rate)))
 

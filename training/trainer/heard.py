@@ -15,7 +15,7 @@ UNKNOWN = Print("", "", b"")
 
 def record_fingerprints(run: Path, datasets: Sequence[Dataset], origin: Path | None) -> None:
     """`origin` is the folder of the weights that the run starts from."""
-    prints = [own for dataset in datasets for own in split_prints(dataset, ["train"])]
+    prints = [recording for dataset in datasets for recording in split_prints(dataset, ["train"])]
     prints += run_prints(origin) if origin else ()
     with write_atomically(run / FINGERPRINTS) as file:
         write_prints(list(dict.fromkeys(prints)), file)
@@ -33,9 +33,13 @@ def run_prints(run: Path) -> list[Print]:
 
 def split_prints(dataset: Dataset, splits: Collection[str]) -> list[Print]:
     """Of the splits' speech, noises and RIRs."""
-    used = (own for own in recordings_of(dataset) if own.name and any(split in splits for split in own.splits))
-    return _or_unknown(sorted(Print(own.name, own.group, own.fingerprint) for own in used))
+    used = (
+        recording
+        for recording in recordings_of(dataset)
+        if recording.name and any(split in splits for split in recording.splits)
+    )
+    return _or_unknown(sorted(Print(recording.name, recording.group, recording.fingerprint) for recording in used))
 
 
 def _or_unknown(prints: Sequence[Print]) -> list[Print]:
-    return list(prints) if any(own.fingerprint for own in prints) else [UNKNOWN]
+    return list(prints) if any(recording.fingerprint for recording in prints) else [UNKNOWN]

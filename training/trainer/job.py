@@ -46,7 +46,7 @@ class Job:
 
     def with_absolute_paths(self) -> "Job":
         """For workers, which have another working directory."""
-        data, *more = (own if "://" in str(own) else Path(own).absolute() for own in self.folders)
+        data, *more = (folder if "://" in str(folder) else Path(folder).absolute() for folder in self.folders)
         init_from, cache_dir = (path and path.expanduser().absolute() for path in (self.init_from, self.cache_dir))
         job = replace(self, data=data, more_data=tuple(more), run=self.run.absolute())
         return replace(job, init_from=init_from, cache_dir=cache_dir, models=self.located_models())
@@ -72,7 +72,7 @@ class Job:
         if split == "train":
             options |= {"remix": data.remix, "mix": data.mix, "where": data.where}
         else:
-            weights = {folder: own for folder, own in weights.items() if can_validate(Dataset(folder))}
+            weights = {folder: weight for folder, weight in weights.items() if can_validate(Dataset(folder))}
         return ShardLoader(weights if len(weights) > 1 else next(iter(weights)), split, **(options | changes))
 
 

@@ -175,6 +175,6 @@ def _store_on_rank_0(rank: int, world_size: int) -> distributed.Store:
     from ray.train.collective import broadcast_from_rank_zero
 
     talk_from(address := ray.util.get_node_ip_address())
-    own = distributed.TCPStore(address, 0, world_size, is_master=True, wait_for_workers=False) if rank == 0 else None
-    host, port = broadcast_from_rank_zero((address, own.port) if own else None)
-    return own or distributed.TCPStore(host, port, world_size)
+    served = distributed.TCPStore(address, 0, world_size, is_master=True, wait_for_workers=False) if rank == 0 else None
+    host, port = broadcast_from_rank_zero((address, served.port) if served else None)
+    return served or distributed.TCPStore(host, port, world_size)

@@ -50,9 +50,11 @@ def summarise_weights(path: Path) -> dict[str, Any]:
             "stored_values": num_values,
             "sample_rate": values["config"]["model"]["mel"]["sample_rate"],
             "model": values["config"]["model"],
-            "encoders": {kind: own["encoder"] for kind, own in values["encoders"].items()},
+            "encoders": {kind: identity["encoder"] for kind, identity in values["encoders"].items()},
             "data": data,
-            "licences": rank_licences([source for own in data for source in own["sources"]] or [UNRECORDED_SOURCE]),
+            "licences": rank_licences(
+                [source for dataset in data for source in dataset["sources"]] or [UNRECORDED_SOURCE]
+            ),
         }
 
 
@@ -65,13 +67,13 @@ def describe_data(datasets: Iterable["Dataset"], origin: Path | None) -> tuple[d
             "id": summary["id"],
             "is_inherited": False,
             **{key: summary["splits"]["train"][key] for key in ("samples", "hours")},
-            "sources": [{key: own[key] for key in UNRECORDED_SOURCE} for own in summary["sources"]],
+            "sources": [{key: source[key] for key in UNRECORDED_SOURCE} for source in summary["sources"]],
         }
         for summary in map(summarise_dataset, datasets)
     ]
     if origin:
         unrecorded = {"id": None, "samples": None, "hours": None, "sources": [UNRECORDED_SOURCE]}
-        data += ({**own, "is_inherited": True} for own in summarise_weights(origin)["data"] or [unrecorded])
+        data += ({**dataset, "is_inherited": True} for dataset in summarise_weights(origin)["data"] or [unrecorded])
     return tuple(data)
 
 

@@ -68,7 +68,7 @@ def test_conditions_equal_those_that_the_build_stored(enhancer, light_dataset):
 
 def test_windows_share_a_speaker_embedding_that_pauses_do_not_enter(enhancer):
     windows = conditions_of(enhancer, np.concatenate([1e-3 * hiss(8), voice(4)]))
-    assert len(windows) > 4 and all(torch.equal(each.speaker, windows[0].speaker) for each in windows)
+    assert len(windows) > 4 and all(torch.equal(window.speaker, windows[0].speaker) for window in windows)
     assert not torch.equal(windows[0].semantic, windows[1].semantic)
     speech, pause = (conditions_of(enhancer, audio)[0].speaker for audio in (voice(1.5), hiss(1.5)))
     assert (windows[0].speaker - speech).norm() < (windows[0].speaker - pause).norm()

@@ -23,7 +23,7 @@ NAMES = ("a_1", "a_2", "b_1")
 
 
 def means(results, system):
-    return {own.metric: own for own in results.summary if (own.system, own.subset) == (system, "all")}
+    return {mean.metric: mean for mean in results.summary if (mean.system, mean.subset) == (system, "all")}
 
 
 def rows(results):
@@ -88,13 +88,19 @@ def test_a_systems_failures_count_against_it_alone(folders, score_folders):
     alone = means(score_folders(clean, noisy, (*chosen, "si_sdr")), "unprocessed")
     results = score_folders(clean, noisy, (*chosen, "si_sdr"), better=better)
 
-    assert means(results, "unprocessed") == alone and [own.n for own in alone.values()] == [9, 9, 9, 11]
+    assert means(results, "unprocessed") == alone and [mean.n for mean in alone.values()] == [9, 9, 9, 11]
     for metric in chosen:
         worst = METRICS.find(metric).worst
         assert means(results, "better")[metric].mean == pytest.approx((3 * before[metric].mean + 6 * worst) / 9)
-        failures = {own.file: own for own in results.failures if (own.system, own.metric) == ("better", metric)}
-        assert failures.keys() == bad.keys() and all(bad[name][2] in own.reason for name, own in failures.items())
-        assert {name: own.counted_as for name, own in failures.items()} == {
+        failures = {
+            failure.file: failure
+            for failure in results.failures
+            if (failure.system, failure.metric) == ("better", metric)
+        }
+        assert failures.keys() == bad.keys() and all(
+            bad[name][2] in failure.reason for name, failure in failures.items()
+        )
+        assert {name: failure.counted_as for name, failure in failures.items()} == {
             name: worst if name in faults else None for name in bad
         }
     tables = (results.folder / "tables.md").read_text()
@@ -106,8 +112,8 @@ def test_without_references_a_failure_counts_unless_the_input_is_unusable(score_
     for name, gain in (("spoken", 1), ("blank", 0)):
         write(tmp_path / f"noisy/{name}.wav", gain * voice(9.1)), write(tmp_path / f"mute/{name}.wav", np.zeros(RATE))
     results = score_folders(None, tmp_path / "noisy", ("dnsmos_ovrl",), mute=tmp_path / "mute")
-    own = means(results, "mute")["dnsmos_ovrl"]
-    assert (own.mean, own.n) == (1, 1)
+    mute = means(results, "mute")["dnsmos_ovrl"]
+    assert (mute.mean, mute.n) == (1, 1)
 
 
 def bursts(count):
@@ -119,9 +125,11 @@ def bursts(count):
 def test_pesq_is_never_given_more_utterances_than_it_has_room_for(count):
     clean, _ = bursts(count)
     pieces = pesq_pieces._pieces(clean, 0, len(clean))
-    assert [own.start for own in pieces] == [0, *(own.stop for own in pieces[:-1])] and pieces[-1].stop == len(clean)
-    assert (len(pieces) == 1) == (count == 30) and not any(clean[own.start] for own in pieces[1:])
-    assert max(own.stop - own.start for own in pieces) <= 41 * len(clean) / count
+    assert [piece.start for piece in pieces] == [0, *(piece.stop for piece in pieces[:-1])] and pieces[-1].stop == len(
+        clean
+    )
+    assert (len(pieces) == 1) == (count == 30) and not any(clean[piece.start] for piece in pieces[1:])
+    assert max(piece.stop - piece.start for piece in pieces) <= 41 * len(clean) / count
 
 
 def test_pesq_in_pieces_agrees_with_the_library_and_counts_a_silent_piece():
@@ -159,7 +167,7 @@ def test_an_estimate_is_scored_on_its_references_channel(score_folders, tmp_path
         write(tmp_path / folder / "a.wav", np.stack(channels, axis=1))
     (tmp_path / "mono/notes.txt").write_text("Made on Monday.")
     results = score_folders(tmp_path / "clean", half=tmp_path / "half", mono=tmp_path / "mono")
-    assert [own.mean for own in results.summary] == [-100, 100]
+    assert [mean.mean for mean in results.summary] == [-100, 100]
     assert all(words in " ".join(results.notes) for words in ("2 file(s) have several channels", "1 not_audio"))
 
 
@@ -231,7 +239,7 @@ def test_without_references_dnsmos_alone_is_given(score_folders, tmp_path, work)
     write(tmp_path / "noisy/loud.wav", 9 * voice(9.5), subtype="FLOAT")
     results = score_folders(None, tmp_path / "noisy", ("dnsmos_sig", "dnsmos_ovrl", "stoi"))
     assert results.metrics == ["dnsmos_sig", "dnsmos_ovrl"] and work["Scoring"] == 1
-    assert all(0.5 < own.mean < 5 for own in results.summary) and "1 of 1 files have no reference" in results.notes[0]
+    assert all(0.5 < mean.mean < 5 for mean in results.summary) and "1 of 1 files have no reference" in results.notes[0]
     with pytest.raises(UserError, match="need clean references"):
         score_folders(None, tmp_path / "noisy")
 
@@ -262,7 +270,7 @@ def test_secs_is_the_cosine_of_the_named_encoder(folders, score_folders, tiny_ca
     def check(encoder, model, executor):
         scoring = {"secs_encoder": encoder, "secs_model": model}
         results = score_folders(*folders[:2], ("secs",), scoring, executor=executor)
-        first, second = ENCODERS.find(encoder)(model)([soundfile.read(own / "a_1.wav")[0] for own in folders[:2]])
+        first, second = ENCODERS.find(encoder)(model)([soundfile.read(folder / "a_1.wav")[0] for folder in folders[:2]])
         cosine = first @ second / np.linalg.norm(first) / np.linalg.norm(second)
         assert rows(results)[0]["value"] == pytest.approx(cosine, abs=1e-4) and model in results.models["secs"]
 

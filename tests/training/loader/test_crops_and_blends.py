@@ -60,8 +60,8 @@ def test_crops_are_of_one_length_true_to_their_sample_and_new_each_epoch(light_d
                 for name, audio in whole.items():
                     cut = audio[crop["start"] :][:size]
                     np.testing.assert_array_equal(getattr(batch, name)[row], np.pad(cut, (0, size - len(cut))))
-    assert {len(own) for (_, is_long), own in starts.items() if not is_long} == {1}
-    assert np.mean([len(own) for (_, is_long), own in starts.items() if is_long]) > 1.7
+    assert {len(distinct) for (_, is_long), distinct in starts.items() if not is_long} == {1}
+    assert np.mean([len(distinct) for (_, is_long), distinct in starts.items() if is_long]) > 1.7
 
 
 def test_a_crop_depends_on_neither_ranks_nor_batches_nor_fields(light_dataset):
@@ -89,10 +89,12 @@ def test_remixing_is_fresh_cropped_and_filtered_by_speech_alone(remixable):
     options = {"remix": True, "mix": {"snr_db": [3, 3]}, "crop_seconds": 1.5}
     loader = ShardLoader(remixable.folder, "train", 6, where="copy = 0", **options)
     first, second = samples(loader), samples(loader)
-    assert sorted(own[1] for own in first) == sorted(own[1] for own in second) and not set(first) & set(second)
+    assert sorted(sample[1] for sample in first) == sorted(sample[1] for sample in second) and not set(first) & set(
+        second
+    )
     assert len(first) == len(remixable.index("train")) / 2
     batch = next(iter(loader))
-    assert batch.noisy.shape[1] == 1.5 * RATE and {round(own["snr_db"]) for own in batch.metadata} == {3}
+    assert batch.noisy.shape[1] == 1.5 * RATE and {round(sample["snr_db"]) for sample in batch.metadata} == {3}
     with pytest.raises(UserError, match=r"only the speech's columns.*no column snr_db"):
         ShardLoader(remixable.folder, "train", where="snr_db > 0", **options)
 
@@ -103,16 +105,16 @@ def test_three_against_one_gives_three_quarters(light_dataset, twin, crop_second
     loader = ShardLoader({light_dataset.folder: 1, twin: 3}, "train", 9, fields=["noisy"], crop_seconds=crop_seconds)
     for _ in range(2):
         epoch = samples(loader)
-        assert Counter(own[0] for own in epoch) == {str(twin): 1.5 * size, str(light_dataset.folder): size / 2}
+        assert Counter(sample[0] for sample in epoch) == {str(twin): 1.5 * size, str(light_dataset.folder): size / 2}
         assert len(set(epoch)) == (2 if crop_seconds else 1.5) * size
-        seen.update(own[:2] for own in epoch)
+        seen.update(sample[:2] for sample in epoch)
     assert Counter(seen.values()) == {1: size, 3: size}
 
 
 def test_a_blends_repeats_are_mixed_afresh(remixable, tmp_path):
     data = {remixable.folder: 1, shutil.copytree(remixable.folder, tmp_path / "twin"): 7}
     epoch = samples(ShardLoader(data, "train", 9, remix=True))
-    assert len({own[:2] for own in epoch}) < len(set(epoch)) == len(epoch)
+    assert len({sample[:2] for sample in epoch}) < len(set(epoch)) == len(epoch)
 
 
 def test_a_blend_resumes_and_serves_held_out_samples_once(light_dataset, twin):
@@ -139,9 +141,12 @@ def test_a_blend_that_trains_on_a_held_out_speaker_of_another_name_is_refused(li
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda own: own["encoders"]["semantic"].update(fingerprint="other"), "semantic embeddings of .* differ"),
-        (lambda own: own["encoders"].pop("semantic"), "Only one of .* has the field semantic"),
-        (lambda own: own["recipe"].update(sample_rate=8000), "is at 8000 Hz"),
+        (
+            lambda description: description["encoders"]["semantic"].update(fingerprint="other"),
+            "semantic embeddings of .* differ",
+        ),
+        (lambda description: description["encoders"].pop("semantic"), "Only one of .* has the field semantic"),
+        (lambda description: description["recipe"].update(sample_rate=8000), "is at 8000 Hz"),
     ],
 )
 def test_datasets_that_cannot_share_a_batch_are_refused(light_dataset, twin, change, message):

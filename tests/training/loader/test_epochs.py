@@ -32,12 +32,14 @@ def test_every_epoch_has_its_shares_in_the_same_number_of_batches_that_fit(seed,
         assert len(set(plan.rows)) == len(plan.rows) == ends[-1] and len(plan) == schedule.steps(Cursor(order, 0), 1)
         shares = np.bincount(np.searchsorted(ends, plan.rows % blend.size, side="right"))
         assert np.abs(shares - weights / weights.sum() * ends[-1]).max() <= 1
-        for own in np.split(blend.lengths(plan.rows), plan.bounds[1:-1]):
-            assert len(own) == 1 or 0 < len(own) <= min(capacity // own.max(), most or np.inf)
+        for batch_lengths in np.split(blend.lengths(plan.rows), plan.bounds[1:-1]):
+            assert len(batch_lengths) == 1 or 0 < len(batch_lengths) <= min(
+                capacity // batch_lengths.max(), most or np.inf
+            )
         cursor = cursor._replace(position=int(rng.integers(1, ends[-1])))
         assert schedule.cursor(schedule.state(cursor, 1)) == cursor
         seen.update((plan.rows % blend.size).tolist())
-    assert all(np.ptp([seen[row] for row in range(*own)]) <= 1 for own in pairwise([0, *ends]))
+    assert all(np.ptp([seen[row] for row in range(*span)]) <= 1 for span in pairwise([0, *ends]))
 
 
 @pytest.mark.parametrize("world_size", [1, 3, 8])
@@ -50,7 +52,7 @@ def test_each_rank_reads_long_runs_that_no_other_reads(world_size):
             runs += len({row // RUN_SAMPLES for row in chain(*group)})
     assert runs < 20_000 / 15
     batches = np.split(plan.rows, plan.bounds[1:-1])
-    assert np.mean([len(set(own // RUN_SAMPLES)) / len(own) for own in batches]) > 0.7
+    assert np.mean([len(set(rows // RUN_SAMPLES)) / len(rows) for rows in batches]) > 0.7
 
 
 def test_a_state_that_names_no_order_continues_in_the_released_order():

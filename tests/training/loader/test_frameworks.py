@@ -91,8 +91,8 @@ def test_a_dataloader_gives_a_new_whole_epoch_each_pass(new_loader, epochs, opti
 
 def test_a_dataloaders_workers_share_out_their_ranks_batches(new_loader):
     for rank in range(2):
-        own = DataLoader(new_loader(rank=rank, world_size=2, num_workers=1), batch_size=None, num_workers=2)
-        assert keys(own) == keys(new_loader(rank=rank, world_size=2))
+        wrapped = DataLoader(new_loader(rank=rank, world_size=2, num_workers=1), batch_size=None, num_workers=2)
+        assert keys(wrapped) == keys(new_loader(rank=rank, world_size=2))
 
 
 def test_a_batch_survives_the_frameworks_moves(new_loader, monkeypatch):
@@ -135,7 +135,7 @@ def test_lightning_continues_from_every_kind_of_checkpoint(job, new_loader, epoc
         "epoch": {"save_on_train_epoch_end": True},
         "validation": {"save_on_train_epoch_end": False},
     }
-    savers = [type(kind, (ModelCheckpoint,), {})(kind, "{step}", save_top_k=-1, **own) for kind, own in kinds.items()]
+    savers = [type(kind, (ModelCheckpoint,), {})(kind, "{step}", save_top_k=-1, **when) for kind, when in kinds.items()]
     assert fit(None, *savers) == expected
     for kind, step in [("step", steps + 1), *((kind, steps) for kind in kinds)]:
         assert fit(f"{kind}/step={step}.ckpt") == expected[step:], kind

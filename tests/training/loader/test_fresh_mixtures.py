@@ -27,7 +27,7 @@ def audio_of(*passes):
 
 
 def test_two_epochs_have_the_same_keys_and_other_audio(loader, remixable):
-    first, second = audio_of(own := loader()), audio_of(own)
+    first, second = audio_of(fresh := loader()), audio_of(fresh)
     assert first.keys() == second.keys() == set(remixable.index("train")["key"].to_pylist())
     assert all(first[key][0] != second[key][0] for key in first)
 
@@ -47,8 +47,8 @@ def test_ranks_batches_and_a_restart_leave_the_audio_as_it_is(loader):
     audio_of(stopped)
     before = [batch for _, batch in zip(range(3), stopped, strict=False)]
     ranks = [loader(rank=rank, world_size=2) for rank in range(2)]
-    for own in ranks:
-        own.load_state_dict(stopped.state_dict())
+    for of_rank in ranks:
+        of_rank.load_state_dict(stopped.state_dict())
     assert audio_of(before, *ranks) == second
 
 

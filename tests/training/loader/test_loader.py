@@ -92,7 +92,7 @@ def test_any_plan_deals_evenly_from_any_step(seed):
         assert (bounds[0], bounds[-1], len(batches) % world_size) == (0, len(lengths), 0)
         assert len(batches) - (len(plan.bounds) - 1) < world_size
         assert sum(not len(batch) for batch in batches) == max(len(batches) - len(lengths), 0)
-        assert all(len(own) <= 1 or len(own) <= min(capacity // own.max(), most or np.inf) for own in batches)
+        assert all(len(batch) <= 1 or len(batch) <= min(capacity // batch.max(), most or np.inf) for batch in batches)
         for first in range(0, len(batches), world_size):
             np.testing.assert_array_equal(plan.bounds_for_ranks(bounds[first], world_size), bounds[first:])
 
@@ -220,7 +220,7 @@ def flip_a_bit(data):
 
 def as_format_1(folder):
     pq.write_table(pq.read_table(folder / "index.parquet").drop_columns("crc32"), folder / "index.parquet")
-    reseal_records(folder, lambda own: own.update(format_version=1))
+    reseal_records(folder, lambda description: description.update(format_version=1))
 
 
 @pytest.mark.parametrize("format_version", [1, 2])
@@ -241,10 +241,12 @@ def test_a_cut_shard_is_refused_without_waking_arrows_threads(light_dataset, tmp
     copy, options, parquet_file = shutil.copytree(light_dataset.folder, tmp_path / "copy"), [], pq.ParquetFile
     (shard := copy / "train/train-000000.tar").write_bytes(shard.read_bytes()[:-20480])
     monkeypatch.setattr(pq, "read_table", None)  # It scans in threads, whatever use_threads says.
-    monkeypatch.setattr(pq, "ParquetFile", lambda file, **own: options.append(own) or parquet_file(file, **own))
+    monkeypatch.setattr(
+        pq, "ParquetFile", lambda file, **keywords: options.append(keywords) or parquet_file(file, **keywords)
+    )
     with pytest.raises(UserError, match=shard.name):
         ShardLoader(copy, "train")
-    assert options and all(own.get("pre_buffer") is False for own in options)
+    assert options and all(keywords.get("pre_buffer") is False for keywords in options)
 
 
 def test_a_pickle_with_a_right_checksum_is_never_run(light_dataset, tmp_path):
@@ -272,7 +274,7 @@ def test_a_pickle_with_a_right_checksum_is_never_run(light_dataset, tmp_path):
 
 def test_a_split_without_references_has_no_clean(light_dataset, tmp_path):
     copy = shutil.copytree(light_dataset.folder, tmp_path / "copy")
-    reseal_records(copy, lambda own: own["splits"]["test"].update(has_references=False))
+    reseal_records(copy, lambda description: description["splits"]["test"].update(has_references=False))
     assert all(batch.clean is None and batch.noisy is not None for batch in ShardLoader(copy, "test"))
 
 

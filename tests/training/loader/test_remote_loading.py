@@ -73,7 +73,7 @@ def test_s3_through_workers(light_dataset, monkeypatch):
     fsspec.get_filesystem_class("s3").clear_instance_cache()
     requests, get = [], S3FileSystem._cat_file
     monkeypatch.setattr(
-        S3FileSystem, "_cat_file", lambda fs, path, **own: requests.append(path) or get(fs, path, **own)
+        S3FileSystem, "_cat_file", lambda fs, path, **keywords: requests.append(path) or get(fs, path, **keywords)
     )
     try:
         fsspec.filesystem("s3").mkdir("loader")

@@ -43,11 +43,16 @@ def test_the_papers_grids():
 
     def branches(trials):
         models = {trial.system: trial.config.model for trial in trials}
-        return {name: (bool(own.semantic), own.speaker and own.speaker.infonce_weight) for name, own in models.items()}
+        return {
+            name: (bool(model.semantic), model.speaker and model.speaker.infonce_weight)
+            for name, model in models.items()
+        }
 
     table_6 = {"A": (False, None), "B1": (False, 0), "B2": (False, 0.1), "C": (True, None), "D": (True, 0.1)}
     assert branches(ablation) == table_6 and [trial.config.seed for trial in ablation] == 5 * [0, 1, 2, 3, 4]
-    assert branches(weights) == {f"D infonce_weight={own}": (True, own) for own in (0.01, 0.05, 0.1, 0.2, 0.5, 0.9)}
+    assert branches(weights) == {
+        f"D infonce_weight={weight}": (True, weight) for weight in (0.01, 0.05, 0.1, 0.2, 0.5, 0.9)
+    }
     assert [trial.config.sampling.steps for trial in steps[::5]] == [4, 8, 16, 32]
     assert len({trial.config for trial in harmonic}) == 5
     del table_6["B1"]

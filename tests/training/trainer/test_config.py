@@ -42,5 +42,9 @@ def test_a_crop_under_augmentation_is_the_datas(tmp_path, seconds):
 def test_the_temperature_follows_the_vocoder_unless_it_is_given(name):
     sampling = replace(load_config(name).sampling, solver="euler")
     assert replace(sampling, vocoder="mel-gain", solver="mean").noise_scale == 1
-    assert [replace(sampling, vocoder=own).noise_scale for own in ("mel-gain", "griffin-lim", "bigvgan")] == [0, 0, 1]
+    assert [replace(sampling, vocoder=vocoder).noise_scale for vocoder in ("mel-gain", "griffin-lim", "bigvgan")] == [
+        0,
+        0,
+        1,
+    ]
     assert replace(sampling, vocoder="mel-gain", temperature=0.5).noise_scale == 0.5

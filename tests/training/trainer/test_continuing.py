@@ -32,7 +32,7 @@ DEMANDING = [
 
 def assert_same_weights(run, expected):
     for name in ("state", "model", "best"):
-        tensors = (load_file(own / f"{name}.safetensors") for own in (run, expected))
+        tensors = (load_file(folder / f"{name}.safetensors") for folder in (run, expected))
         torch.testing.assert_close(*tensors, rtol=0, atol=0)
 
 
@@ -89,10 +89,10 @@ def test_a_death_while_saving(fit, tiny_run, light_dataset, tmp_path, monkeypatc
 def test_a_run_that_loses_its_data_saves_first(fit, tiny_run, light_dataset, tmp_path, monkeypatch):
     step = Learner.step
 
-    def step_then_damage(own, batches, number, rate):
+    def step_then_damage(learner, batches, number, rate):
         if number == 3:
             patch.setattr(SampleSpan, "is_sound", lambda *_: False)
-        return step(own, batches, number, rate)
+        return step(learner, batches, number, rate)
 
     with monkeypatch.context() as patch, pytest.raises(UserError, match=r"train-00000\d\.tar is damaged"):
         patch.setattr(Learner, "step", step_then_damage)
@@ -110,7 +110,7 @@ def test_only_the_same_job_continues(fit, tiny_run, light_dataset, tmp_path):
             fit(data, run, change)
     with claim_folder(run), pytest.raises(UserError, match="Another `noisemill train` is writing"):
         fit(data, run)
-    reseal_records(data, lambda own: own.update(fingerprints={"recipe": "other"}))
+    reseal_records(data, lambda description: description.update(fingerprints={"recipe": "other"}))
     with pytest.raises(UserError, match="another dataset"):
         fit(data, run)
     (state := run / "state.safetensors").write_bytes(state.read_bytes()[:-9])
@@ -119,7 +119,7 @@ def test_only_the_same_job_continues(fit, tiny_run, light_dataset, tmp_path):
     state.unlink()
     with pytest.raises(UserError, match="already holds a trained model"):
         fit(light_dataset.folder, run)
-    assert torch.equal(*(load_checkpoint(own)[0].backbone.output.weight for own in (run, tiny_run)))
+    assert torch.equal(*(load_checkpoint(folder)[0].backbone.output.weight for folder in (run, tiny_run)))
 
 
 def test_a_folder_of_the_users_is_left_alone(fit, light_dataset, tmp_path):

@@ -35,7 +35,8 @@ def with_encoders(remixable, tmp_path, monkeypatch):
     monkeypatch.setattr("noisemill.training.trainer.initial_model.CALIBRATION_SAMPLES", 4)
     encoders = Embedder(Embeddings(**support.LIGHT_ENCODERS).chosen, CPU).identities()
     reseal_records(
-        data := shutil.copytree(remixable.folder, tmp_path / "data"), lambda own: own.update(encoders=encoders)
+        data := shutil.copytree(remixable.folder, tmp_path / "data"),
+        lambda description: description.update(encoders=encoders),
     )
     return data
 
@@ -46,7 +47,7 @@ def stepped(monkeypatch):
     monkeypatch.setattr(
         Learner,
         "step",
-        lambda own, drawn, *rest: batches.extend(each.batch for each in drawn) or step(own, drawn, *rest),
+        lambda learner, drawn, *rest: batches.extend(part.batch for part in drawn) or step(learner, drawn, *rest),
     )
     return batches
 
@@ -58,8 +59,8 @@ def test_fresh_crops_get_their_own_embeddings_and_continue_exactly(fit, with_enc
     assert (result.info.longest_seconds, result.info.encoder_level_dbfs) == (0.5, (-30, -28))
     inputs = {}
     for batch in stepped:
-        for key, noisy, own in zip(batch.keys, batch.noisy, batch.metadata, strict=True):
-            assert len(noisy) == 8000 and own["snr_db"] == pytest.approx(3, abs=0.1)
+        for key, noisy, sample in zip(batch.keys, batch.noisy, batch.metadata, strict=True):
+            assert len(noisy) == 8000 and sample["snr_db"] == pytest.approx(3, abs=0.1)
             inputs.setdefault(key, []).append(noisy)
     assert not any(torch.equal(*epochs) for epochs in inputs.values())
     encoders, batch = load_encoders(result.info, {}, (), CPU, ""), stepped[0]
@@ -84,12 +85,12 @@ def test_negatives_are_the_targets_of_batch_mates_who_are_someone_else():
     links = [[SimpleNamespace(groups=groups)] for groups in (("a", "a2"), ("a2", "b"))]
     described = SimpleNamespace(joins=links[0], voices=SimpleNamespace(ties=links[1]))
     means = SimpleNamespace(
-        encoders={"speaker"}, embed=lambda _, clips, rate: [own.mean(keepdims=True) for own in clips]
+        encoders={"speaker"}, embed=lambda _, clips, rate: [clip.mean(keepdims=True) for clip in clips]
     )
     embed = BatchEmbedder(means, 16000, Voices([SimpleNamespace(description=described)]))
     speakers, clean = ["a", "a2", "b", None, "c"], torch.tensor([1.0, 2, 3, 0, 5])[:, None].repeat(1, 4)
     batch = Batch(
-        list("vwxyz"), torch.full((5,), 4), clean + 10, clean, metadata=[{"speaker": own} for own in speakers]
+        list("vwxyz"), torch.full((5,), 4), clean + 10, clean, metadata=[{"speaker": speaker} for speaker in speakers]
     )
     whole, alike = embed([batch, batch.first(3)])
     assert whole.speaker.flatten().tolist() == [11, 12, 13, 10, 15]
@@ -110,12 +111,12 @@ def test_what_cannot_be_trained_on_is_refused_before_anything_is_written(fit, wi
     ]:
         with pytest.raises(UserError, match=message):
             fit(with_encoders, tmp_path / "run", *keys)
-    reseal_records(with_encoders, lambda own: own["encoders"]["speaker"].update(fingerprint="other"))
+    reseal_records(with_encoders, lambda description: description["encoders"]["speaker"].update(fingerprint="other"))
     with pytest.raises(UserError, match=r"not the speaker encoder that \S+ was built with"):
         fit(with_encoders, tmp_path / "run", *FRESH)
     with pytest.raises(UserError, match="different speaker encoders"):
         api.train("ss-fmse-small", [same, with_encoders], tmp_path / "run", overrides=FRESH, progress=False)
-    reseal_records(with_encoders, lambda own: own["encoders"]["speaker"].update(encoder="someone:Else"))
+    reseal_records(with_encoders, lambda description: description["encoders"]["speaker"].update(encoder="someone:Else"))
     with pytest.raises(UserError, match="--trust someone:Else"):
         fit(with_encoders, tmp_path / "run", *FRESH)
     assert not (tmp_path / "run").exists()
@@ -136,7 +137,7 @@ def test_a_blend_trains_by_its_weights_and_records_every_dataset(remixable, buil
     with pytest.raises(UserError, match=r"shards\.remixable"):
         train(calls.folder, "data.remix=true")
     result = train({calls.folder: 3, remixable.folder: 1})
-    is_call = [own["speaker"].startswith("calls:") for batch in stepped for own in batch.metadata]
+    is_call = [sample["speaker"].startswith("calls:") for batch in stepped for sample in batch.metadata]
     assert abs(sum(is_call) - 0.75 * len(is_call)) < 1 and "valid_loss" in result.last_log
     assert len(result.info.data) == 2
     for dataset in (calls, remixable):

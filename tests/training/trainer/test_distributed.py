@@ -46,17 +46,19 @@ def train_here(tiny_run, data, run, *overrides):
 
 
 def arguments(tiny_run, *overrides):
-    return ["--init-from", tiny_run, *(f"--set={own}" for own in [*COMMON, *overrides])]
+    return ["--init-from", tiny_run, *(f"--set={override}" for override in [*COMMON, *overrides])]
 
 
 def assert_same_run(run, expected):
     """Every step's loss and gradient norm, the validation, and the whole of the last gradient."""
-    logs = ([json.loads(line) for line in (own / "log.jsonl").read_text().splitlines()] for own in (run, expected))
+    logs = (
+        [json.loads(line) for line in (folder / "log.jsonl").read_text().splitlines()] for folder in (run, expected)
+    )
     for entry, other in zip(*logs, strict=True):
         for name in ("step", "flow", "infonce", "gradient_norm", "valid_loss"):
             assert entry.get(name, 0) == pytest.approx(other.get(name, 0), rel=1e-3)
     gradient, reference = (
-        torch.cat([own.flatten() for name, own in sorted(load_file(path).items()) if name.endswith(".exp_avg")])
+        torch.cat([moment.flatten() for name, moment in sorted(load_file(path).items()) if name.endswith(".exp_avg")])
         for path in (run / "state.safetensors", expected / "state.safetensors")
     )
     assert (gradient - reference).norm() < 1e-4 * reference.norm()
@@ -64,9 +66,9 @@ def assert_same_run(run, expected):
 
 def listening_addresses(process):
     addresses = set()
-    for own in psutil.Process(process.pid).children(recursive=True):
+    for child in psutil.Process(process.pid).children(recursive=True):
         with suppress(psutil.NoSuchProcess):
-            addresses |= {each.laddr.ip for each in own.net_connections() if each.status == psutil.CONN_LISTEN}
+            addresses |= {link.laddr.ip for link in child.net_connections() if link.status == psutil.CONN_LISTEN}
     return {ipaddress.ip_address(address.removeprefix("::ffff:")) for address in addresses}
 
 
@@ -93,7 +95,7 @@ def test_a_rank_with_an_empty_batch_does_not_hang_the_other(launch, tiny_run, li
     assert description["shards"][0]["split"] == "train"
     description["shards"][0]["samples"] -= dropped
     pq.write_table(index.slice(dropped), data / "index.parquet")
-    reseal_records(data, lambda own: own.update(description))
+    reseal_records(data, lambda stored: stored.update(description))
     options = ["trainer.epochs=1", "trainer.batch_samples=1", "trainer.validation_batches=1"]
     train_here(tiny_run, data, one, *options, "trainer.accumulation=2")
     launch(tiny_run / "config.yaml", data, two, *arguments(tiny_run, *options), launcher=torchrun()).ends_with(0)

@@ -17,16 +17,16 @@ def test_a_run_that_has_saved_nothing(tmp_path):
         training.info(tmp_path)
     (tmp_path / MARKER).touch()
     (tmp_path / LOG).write_text('{"step": 1}\n{"step": 2}\n{"ste')
-    found = training.info(tmp_path)
-    assert (found["is_finished"], found["step"], found["last_log"]) == (False, 0, {"step": 2})
+    summary = training.info(tmp_path)
+    assert (summary["is_finished"], summary["step"], summary["last_log"]) == (False, 0, {"step": 2})
 
 
 @pytest.mark.slow
 def test_info_and_the_card_say_what_the_run_holds(tiny_run, light_dataset, tmp_path):
-    found, data, (model, _) = training.info(tiny_run), pipeline.info(light_dataset.folder), load_checkpoint(tiny_run)
-    assert found["is_finished"] and found["step"] == found["last_log"]["step"] == found["best"]["step"] == 6
-    assert found["stored_values"] == sum(own.numel() for own in model.state_dict().values())
-    assert [own["id"] for own in found["data"]] == [data["id"]] and found["licences"] == data["licences"]
+    summary, data, (model, _) = training.info(tiny_run), pipeline.info(light_dataset.folder), load_checkpoint(tiny_run)
+    assert summary["is_finished"] and summary["step"] == summary["last_log"]["step"] == summary["best"]["step"] == 6
+    assert summary["stored_values"] == sum(tensor.numel() for tensor in model.state_dict().values())
+    assert [dataset["id"] for dataset in summary["data"]] == [data["id"]] and summary["licences"] == data["licences"]
     card = (tiny_run / "README.md").read_text()
     assert data["id"] in card and str(tiny_run.parent) not in card
     shutil.copy(tiny_run / WEIGHTS, tmp_path)

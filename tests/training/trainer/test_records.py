@@ -33,7 +33,9 @@ def as_format_2(path, change=lambda header: None):
         header = json.loads(file.metadata()["noisemill"]) | {"format_version": 2}
     del header["header_sha256"], header["tensors_sha256"], header.get("info", header)["groups_sha256"]
     change(header)
-    save_file({name: own.clone() for name, own in load_file(path).items()}, path, {"noisemill": json.dumps(header)})
+    save_file(
+        {name: tensor.clone() for name, tensor in load_file(path).items()}, path, {"noisemill": json.dumps(header)}
+    )
 
 
 def test_any_flipped_bit_of_a_checkpoint_is_damage(tmp_path):
@@ -82,7 +84,7 @@ def test_a_copy_of_a_runs_config_may_be_edited(run, tmp_path):
 def test_an_unfinished_run_of_format_2_continues_and_gains_checksums(fit, tiny_run, light_dataset, tmp_path):
     step = Learner.step
     with pytest.MonkeyPatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Learner, "step", lambda own, *rest: step(own, *rest) if not saved() else 1 / 0)
+        patch.setattr(Learner, "step", lambda learner, *rest: step(learner, *rest) if not saved() else 1 / 0)
         saved = (tmp_path / "model.safetensors").exists
         fit(light_dataset.folder, tmp_path, "trainer.save_every=3")
     for name in ("model", "best"):
@@ -92,7 +94,9 @@ def test_an_unfinished_run_of_format_2_continues_and_gains_checksums(fit, tiny_r
         file.write("speaker,earlier:heard,train\n")
     assert load_checkpoint(tmp_path)[1].step == 3
     fit(light_dataset.folder, tmp_path)
-    torch.testing.assert_close(*(load_file(own / "state.safetensors") for own in (tmp_path, tiny_run)), rtol=0, atol=0)
+    torch.testing.assert_close(
+        *(load_file(folder / "state.safetensors") for folder in (tmp_path, tiny_run)), rtol=0, atol=0
+    )
     assert load_checkpoint(tmp_path)[1].groups_sha256
     assert trained_groups(tmp_path) == [*trained_groups(tiny_run), ("speaker", "earlier:heard")]
 
@@ -115,7 +119,9 @@ def test_a_cropping_run_of_format_2_continues_from_the_start_of_its_epoch(fit, r
         Learner.step,
     )
     with pytest.MonkeyPatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Learner, "step", lambda own, drawn, number, rate: step(own, drawn, number, rate / (number < 4)))
+        patch.setattr(
+            Learner, "step", lambda learner, drawn, number, rate: step(learner, drawn, number, rate / (number < 4))
+        )
         fit(remixable.folder, tmp_path, *keys)
     for name in ("model", "state"):
         as_format_2(tmp_path / f"{name}.safetensors", cropped_as_in_format_2)
@@ -140,10 +146,10 @@ def test_a_checkpoint_knows_only_the_levels_of_training(light_dataset, tmp_path)
 @pytest.mark.parametrize(
     "key",
     [
-        *(f"model.backbone.{own}" for own in ("layers", "width", "heads", "feed_forward", "position_kernel")),
-        *(f"model.mel.{own}" for own in ("sample_rate", "n_fft", "hop", "bands")),
-        *(f"model.{own}.width" for own in ("semantic", "speaker", "harmonic")),
-        *(f"trainer.{own}" for own in ("epochs", "batch_seconds", "accumulation", "loader_workers", "previews")),
+        *(f"model.backbone.{key}" for key in ("layers", "width", "heads", "feed_forward", "position_kernel")),
+        *(f"model.mel.{key}" for key in ("sample_rate", "n_fft", "hop", "bands")),
+        *(f"model.{part}.width" for part in ("semantic", "speaker", "harmonic")),
+        *(f"trainer.{key}" for key in ("epochs", "batch_seconds", "accumulation", "loader_workers", "previews")),
         *("model.floor_reach", "model.backbone.attention_reach", "sampling.steps"),
     ],
 )

@@ -16,7 +16,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from noisemill.recipes.errors import UserError
 from noisemill.training import ShardLoader
-from noisemill.training.trainer import learner
+from noisemill.training.trainer import learner as learner_module
 from noisemill.training.trainer.checkpoint import load_checkpoint, save_checkpoint
 from noisemill.training.trainer.config import TrainerConfig, load_config
 from noisemill.training.trainer.learner import Learner, average_decay, learning_rate
@@ -36,9 +36,9 @@ def learner_of(run, **settings):
     return Learner(model, replace(info.config, trainer=replace(info.config.trainer, **settings)), torch.device("cpu"))
 
 
-def gradient(own, batches):
-    own.backward(own.prepare(batches, step=1))
-    return torch.cat([parameter.grad.flatten() for parameter in own.model.parameters()])
+def gradient(learner, batches):
+    learner.backward(learner.prepare(batches, step=1))
+    return torch.cat([parameter.grad.flatten() for parameter in learner.model.parameters()])
 
 
 def assert_nearly_equal(vector, expected):
@@ -84,8 +84,8 @@ def test_training_lowers_infonce_on_real_speakers_that_it_never_trained_on(fit, 
     assert len(held_out) > 4 and not trained_on & held_out
     options = ["model.semantic=null", "trainer.steps=60", "trainer.batch_seconds=30", "trainer.previews=0"]
     before, after = (
-        fit(dataset.folder, tmp_path / name, *options, *own).last_log["valid_infonce"]
-        for name, own in (("before", ["trainer.steps=1", "trainer.learning_rate=1e-12"]), ("after", []))
+        fit(dataset.folder, tmp_path / name, *options, *keys).last_log["valid_infonce"]
+        for name, keys in (("before", ["trainer.steps=1", "trainer.learning_rate=1e-12"]), ("after", []))
     )
     assert after < 0.8 * before
 
@@ -93,11 +93,11 @@ def test_training_lowers_infonce_on_real_speakers_that_it_never_trained_on(fit, 
 def test_neither_padding_nor_accumulation_changes_the_loss_or_its_gradient(tiny_run, light_dataset):
     (padded,), alone, uneven = (list(ShardLoader(light_dataset.folder, "valid", size)) for size in (1000, 0.1, 7))
     assert padded.lengths.min() < 0.8 * padded.lengths.max() and len({len(batch.keys) for batch in uneven}) > 1
-    own = learner_of(tiny_run)
+    learner = learner_of(tiny_run)
     for batches in (alone, uneven):
-        assert own.score(own.model, batches) == pytest.approx(own.score(own.model, [padded]), rel=1e-5)
-        assert_nearly_equal(gradient(own, batches), gradient(own, [padded]))
-    assert_nearly_equal(gradient(own, [padded, padded.first(0)]), gradient(own, [padded]))
+        assert learner.score(learner.model, batches) == pytest.approx(learner.score(learner.model, [padded]), rel=1e-5)
+        assert_nearly_equal(gradient(learner, batches), gradient(learner, [padded]))
+    assert_nearly_equal(gradient(learner, [padded, padded.first(0)]), gradient(learner, [padded]))
 
 
 @pytest.mark.parametrize(
@@ -107,15 +107,15 @@ def test_ways_to_compute_a_step_agree(tiny_run, light_dataset, options):
     batches = list(ShardLoader(light_dataset.folder, "valid", 15))
     plain, other = learner_of(tiny_run), learner_of(tiny_run, **dict.fromkeys(options, True))
     kept = {}
-    for own in (plain, other):
-        own.model.backbone.blocks[0].attention_output[1].p = 0.3
-        sizes = kept[own] = []
+    for learner in (plain, other):
+        learner.model.backbone.blocks[0].attention_output[1].p = 0.3
+        sizes = kept[learner] = []
         hooks = torch.autograd.graph.saved_tensors_hooks(
             lambda x, sizes=sizes: sizes.append(x.numel()) or x, lambda x: x
         )
         if "compile" not in options:
             with hooks:
-                own.backward(own.prepare(batches, step=1))
+                learner.backward(learner.prepare(batches, step=1))
     torch.compiler.reset()
     graphs = []
     # Tracing is what a model can break; generating code for the CPU would take a minute.
@@ -126,21 +126,21 @@ def test_ways_to_compute_a_step_agree(tiny_run, light_dataset, options):
 
 
 def test_attention_takes_the_fused_kernel_and_the_gradient_is_clipped(tiny_run, light_dataset):
-    own = learner_of(tiny_run, clip_norm=0.01)
+    learner = learner_of(tiny_run, clip_norm=0.01)
     with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
-        _, norm = own.step(own.prepare(list(ShardLoader(light_dataset.folder, "valid", 15)), 1), 1, 1e-3)
-    clipped = torch.nn.utils.get_total_norm([parameter.grad for parameter in own.model.parameters()])
+        _, norm = learner.step(learner.prepare(list(ShardLoader(light_dataset.folder, "valid", 15)), 1), 1, 1e-3)
+    clipped = torch.nn.utils.get_total_norm([parameter.grad for parameter in learner.model.parameters()])
     assert norm > 0.1 and clipped == pytest.approx(0.01, rel=1e-3)
 
 
 def test_the_average_warms_up_and_is_what_enhancement_gets(tiny_run, light_dataset):
     decays = [average_decay(step, TrainerConfig()) for step in (1, 11, 591, 10**6)]
     assert decays == pytest.approx([0, 0.5, 1 - 1 / 60, 0.999])
-    own = learner_of(tiny_run)
-    before = own.average.backbone.output.weight.clone()
-    own.step(own.prepare(list(ShardLoader(light_dataset.folder, "valid").head(1)), 31), 31, 0.1)
+    learner = learner_of(tiny_run)
+    before = learner.average.backbone.output.weight.clone()
+    learner.step(learner.prepare(list(ShardLoader(light_dataset.folder, "valid").head(1)), 31), 31, 0.1)
     torch.testing.assert_close(
-        own.average.backbone.output.weight, 0.75 * before + 0.25 * own.model.backbone.output.weight
+        learner.average.backbone.output.weight, 0.75 * before + 0.25 * learner.model.backbone.output.weight
     )
     state, given = load_file(tiny_run / "state.safetensors"), load_checkpoint(tiny_run)[0].backbone.output.weight
     assert torch.equal(given, state["average.backbone.output.weight"])
@@ -150,11 +150,13 @@ def test_the_average_warms_up_and_is_what_enhancement_gets(tiny_run, light_datas
 @pytest.mark.parametrize("accumulation", [1, 4])
 def test_epochs_set_the_length(fit, light_dataset, tmp_path, monkeypatch, accumulation):
     seen, step = [], Learner.step
-    monkeypatch.setattr(Learner, "step", lambda own, batches, *rest: seen.append(batches) or step(own, batches, *rest))
+    monkeypatch.setattr(
+        Learner, "step", lambda learner, batches, *rest: seen.append(batches) or step(learner, batches, *rest)
+    )
     options = ["trainer.steps=null", "trainer.epochs=2", f"trainer.accumulation={accumulation}"]
     result = fit(light_dataset.folder, tmp_path, *options)
     loader = ShardLoader(light_dataset.folder, "train", 6, fields=[])
-    assert [own.batch.keys for batches in seen for own in batches] == [batch.keys for batch in [*loader, *loader]]
+    assert [drawn.batch.keys for batches in seen for drawn in batches] == [batch.keys for batch in [*loader, *loader]]
     assert result.info.step == len(seen) and max(map(len, seen)) == accumulation
 
 
@@ -193,7 +195,7 @@ def test_tensorboard_gets_losses_speeds_pictures_and_audio(tiny_run):
 
 @pytest.mark.parametrize("fault", ["loss", "update"])
 def test_a_diverging_run_keeps_its_last_good_files(fit, light_dataset, tmp_path, monkeypatch, fault):
-    good, loss_sums = {}, learner.loss_sums
+    good, loss_sums = {}, learner_module.loss_sums
 
     def rate(step, *_):
         if step == 4 and not good:
@@ -205,7 +207,7 @@ def test_a_diverging_run_keeps_its_last_good_files(fit, light_dataset, tmp_path,
         return {name: total + (torch.inf if is_spoiled else 0) for name, total in loss_sums(*arguments).items()}
 
     monkeypatch.setattr("noisemill.training.trainer.loop.learning_rate", rate)
-    monkeypatch.setattr(learner, "loss_sums", spoiled)
+    monkeypatch.setattr(learner_module, "loss_sums", spoiled)
     with pytest.raises(UserError, match=r"stopped being finite at step 4, .* Step 2 is kept"):
         fit(light_dataset.folder, tmp_path, "trainer.save_every=2", "trainer.validation_batches=0")
     assert len(good) == 2 and all(path.read_bytes() == content for path, content in good.items())
@@ -226,16 +228,16 @@ def test_a_run_can_start_from_anothers_weights(tiny_run, light_dataset, tmp_path
     save_checkpoint(origin, model, info, "best.safetensors")
     start("tuned", origin / "best.safetensors", "model.backbone.dropout=0.1")
     torch.testing.assert_close(*(load_checkpoint(run)[0].state_dict() for run in (origin, tmp_path / "tuned")))
-    groups, own = (
+    groups, of_dataset = (
         list(csv.reader((run / "splits.csv").read_text().splitlines())) for run in (tmp_path / "tuned", tiny_run)
     )
-    assert groups[:-1] == own and groups[-1][:3] == ["speaker", "old:heard", "train"]
+    assert groups[:-1] == of_dataset and groups[-1][:3] == ["speaker", "old:heard", "train"]
     with pytest.raises(UserError, match="did not start from"):
         start("tuned", tiny_run, "model.backbone.dropout=0.1")
     with pytest.raises(UserError, match=r"its model\.mel\.scale is 2\S*, and this config's is 3"):
         start("other", origin, "model.mel.scale=3")
     data = shutil.copytree(light_dataset.folder, tmp_path / "data")
-    reseal_records(data, lambda own: own["encoders"]["speaker"].update(fingerprint="other"))
+    reseal_records(data, lambda description: description["encoders"]["speaker"].update(fingerprint="other"))
     with pytest.raises(UserError, match="another speaker encoder"):
         start("other", origin, data=data)
 
@@ -347,7 +349,10 @@ def test_a_format_1_checkpoint_opens(tmp_path):
     }  # fmt: skip
     tensors = {"speaker.mean": torch.rand(5), "speaker.deviation": torch.rand(5)}
     tensors |= {"mel.filters": torch.rand(513, 100), "mel.window": torch.rand(1024)}
-    for name, shape in {"speaker.linear": (8, 5), **{f"backbone.{name}": own for name, own in layers.items()}}.items():
+    for name, shape in {
+        "speaker.linear": (8, 5),
+        **{f"backbone.{name}": size for name, size in layers.items()},
+    }.items():
         tensors |= {f"{name}.weight": torch.rand(shape), f"{name}.bias": torch.rand(shape[0])}
     save_file(tensors, tmp_path / "model.safetensors", {"noisemill": json.dumps(header)})
     model, info = load_checkpoint(tmp_path)

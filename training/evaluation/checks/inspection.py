@@ -14,23 +14,23 @@ def inspect_files(
     clips: Sequence[ScoredClip], folders: Sequence[Sequence[Path]], measurements: Measurements
 ) -> tuple[set[ScoredClip], list[str]]:
     """The clips whose input and reference are both unusable, and notes. `folders` holds each system's files."""
-    unspoken = {own[row] for own in folders for row, clip in enumerate(clips) if clip.mixture == NOISE_ONLY}
+    unspoken = {files[row] for files in folders for row, clip in enumerate(clips) if clip.mixture == NOISE_ONLY}
     folders = [[clip.clean for clip in clips if clip.clean], *folders]
     paths = list(dict.fromkeys(path for files in folders for path in files))
-    found = dict(zip(paths, measurements.apply(inspect, [(path,) for path in paths], "Reading"), strict=True))
+    facts = dict(zip(paths, measurements.apply(inspect, [(path,) for path in paths], "Reading"), strict=True))
     for files in folders:
-        if loud := [path for path in files if found[path].get("is_too_loud")]:
-            raise _wrong_scale(loud, found[loud[0]]["failure"], "Divide 16-bit values by 32,768 before saving them")
+        if loud := [path for path in files if facts[path].get("is_too_loud")]:
+            raise _wrong_scale(loud, facts[loud[0]]["failure"], "Divide 16-bit values by 32,768 before saving them")
         # A few such files are only a system's failures.
-        faint = [path for path in files if found[path].get("is_faint") and path not in unspoken]
+        faint = [path for path in files if facts[path].get("is_faint") and path not in unspoken]
         if 2 * len(faint) > len(files):
             raise _wrong_scale(faint, "the audio is fainter than one step of 16 bits", "Save it with full scale at 1")
-    given = {clip: [found[path] for path in (clip.noisy, clip.clean) if path] for clip in clips}
-    blank = {clip for clip, own in given.items() if own and all("failure" in each for each in own)}
-    several = sum(own.get("channels", 1) > 1 for own in found.values())
+    given = {clip: [facts[path] for path in (clip.noisy, clip.clean) if path] for clip in clips}
+    blank = {clip for clip, sides in given.items() if sides and all("failure" in side for side in sides)}
+    several = sum(measured.get("channels", 1) > 1 for measured in facts.values())
     notes = [f"{several:,} file(s) have several channels, and the one with the voice is scored."] * bool(several)
-    hashes = {clip.name: [each.get("hash") for each in own] for clip, own in given.items() if clip.mixture == NOISY}
-    if same := [name for name, own in hashes.items() if len(own) == 2 and own[0] and own[0] == own[1]]:
+    hashes = {clip.name: [side.get("hash") for side in sides] for clip, sides in given.items() if clip.mixture == NOISY}
+    if same := [name for name, pair in hashes.items() if len(pair) == 2 and pair[0] and pair[0] == pair[1]]:
         notes.append(
             f"{len(same):,} input(s) equal their references ({name_some(same)}), which lifts the input's means."
         )

@@ -48,8 +48,8 @@ def _check(
     splits: Splits,
 ) -> list[str]:
     dataset = splits.dataset
-    is_own = built_from == dataset.description.fingerprints
-    if is_own and "train" in splits.chosen:
+    is_same_dataset = built_from == dataset.description.fingerprints
+    if is_same_dataset and "train" in splits.chosen:
         raise UserError(f"{run} was trained on the split train of {splits.data}. Choose another --split.")
     # Another dataset may hold the same audio under other names, so a file's hash is one more name of its group.
     files = {content for kind, content in trained_on if kind == FILE}
@@ -58,14 +58,14 @@ def _check(
     trained_kinds: dict[str, set[str]] = {}
     for kind, group in trained_on:
         trained_kinds.setdefault(unit(group), set()).add(kind)
-    if is_own:  # Its build has compared these, by their waveforms too.
+    if is_same_dataset:  # Its build has compared these, by their waveforms too.
         compared = set(split_prints(dataset, ["train"]))
-        prints = [own for own in prints if own not in compared]
+        prints = [recording for recording in prints if recording not in compared]
     notes = []
     disjoint, groups = set(dataset.description.recipe.splits.disjoint), dataset.groups()
     kinds_of = {group: kind for kind, group in trained_on}
     for split in splits.chosen:
-        held, tested = [(kind, group) for kind, group, own in groups if own == split], []
+        held, tested = [(kind, group) for kind, group, its_split in groups if its_split == split], []
         if prints and UNKNOWN in (*prints, *(tested := split_prints(dataset, [split]))):
             means = "names and files' hashes" if files and splits.source_files else "names"
             notes.append(f"{run} was checked for leaks by {means} alone, since it or the dataset has no fingerprints.")
@@ -97,7 +97,7 @@ def _copies(
 ) -> Iterator[tuple[str, str, str]]:
     """For each tested recording that was trained on: its kind, its group in training, and its own."""
     for is_rir in (False, True):
-        known = [own for own in trained_on if (trained_kinds.get(own.group) == "room") == is_rir]
-        others = [own for own in tested if (kinds.get(own.group) == "room") == is_rir]
+        known = [recording for recording in trained_on if (trained_kinds.get(recording.group) == "room") == is_rir]
+        others = [recording for recording in tested if (kinds.get(recording.group) == "room") == is_rir]
         for original, copy in find_shared(known, others, is_rir):
             yield kinds[copy.group], original.group, copy.group

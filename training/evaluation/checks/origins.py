@@ -37,22 +37,27 @@ def check_origin(
     cases = [(clip, noisy, file) for clip, noisy, file in zip(clips, inputs, files, strict=True) if noisy]
 
     def hashes(paths: Sequence[Path]) -> list[str]:
-        return [own["hash"] for own in measurements.apply(identify, [(path,) for path in paths], "Comparing inputs")]
+        return [
+            measured["hash"]
+            for measured in measurements.apply(identify, [(path,) for path in paths], "Comparing inputs")
+        ]
 
     tagged = [(clip, noisy, tag) for clip, noisy, file in cases if (tag := read_tag(file)) and tag != read_tag(noisy)]
     given = hashes([noisy for _, noisy, _ in tagged])
-    if stale := [clip.name for (clip, _, tag), own in zip(tagged, given, strict=True) if tag.source != own]:
+    if stale := [
+        clip.name for (clip, _, tag), input_hash in zip(tagged, given, strict=True) if tag.source != input_hash
+    ]:
         raise refuse(stale, "are what `noisemill enhance` made of other audio")
 
-    exported = [(clip, noisy, own) for clip, noisy, file in cases if (own := exports.input_of(file))]
-    given, theirs = hashes([noisy for _, noisy, _ in exported]), hashes([own for *_, own in exported])
+    exported = [(clip, noisy, origin) for clip, noisy, file in cases if (origin := exports.input_of(file))]
+    given, theirs = hashes([noisy for _, noisy, _ in exported]), hashes([origin for *_, origin in exported])
     if stale := [clip.name for (clip, *_), one, other in zip(exported, given, theirs, strict=True) if one != other]:
         raise refuse(stale, "lie in the export of another build")
 
     mixed = [case for case in cases if case[0].clean and (case[0].split or exports.input_of(case[1]))]
     jobs = [(clip.clean, noisy, file, delay) for clip, noisy, file in mixed]
-    found = measurements.apply(is_remixed, jobs, "Comparing mixtures")
-    stale = [clip.name for (clip, *_), own in zip(mixed, found, strict=True) if own.get("is_remixed")]
+    verdicts = measurements.apply(is_remixed, jobs, "Comparing mixtures")
+    stale = [clip.name for (clip, *_), verdict in zip(mixed, verdicts, strict=True) if verdict.get("is_remixed")]
     if stale and len(stale) >= LEAST_REMIXED_SHARE * len(mixed):
         raise refuse(stale, "come from the same speech and noise at another SNR")
     tied = {clip for clip, *_ in (*tagged, *exported)}

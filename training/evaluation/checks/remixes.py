@@ -20,14 +20,14 @@ LEAST_KEPT_GAIN = 0.85
 def is_remixed(reference: Path, noisy_path: Path, path: Path, delay: float) -> Measured:
     """Filters and masks keep their input's phase, and with it the SNR at which its speech and noise were added."""
     clean, noisy, estimate = (
-        own[:COMPARED_SAMPLES].astype(float) for own in read_with_reference(reference, noisy_path, path)
+        audio[:COMPARED_SAMPLES].astype(float) for audio in read_with_reference(reference, noisy_path, path)
     )
     length = min(len(clean), len(noisy))
     noise = align(noisy[:length] - clean[:length], estimate, delay)[0]
     clean, estimate = align(clean[:length], estimate, delay)
     if len(clean) < WINDOW:
         return {"is_remixed": False}
-    speech_bins, noise_bins, bins = (signal.stft(own, nperseg=WINDOW)[2] for own in (clean, noise, estimate))
+    speech_bins, noise_bins, bins = (signal.stft(audio, nperseg=WINDOW)[2] for audio in (clean, noise, estimate))
     weighted = bins * np.abs(bins)
     total = np.abs(weighted).sum()
 

@@ -27,23 +27,23 @@ def list_audio(folder: Path) -> dict[str, AudioFile]:
 
 def pair_by_name(listed: Path, folder: Path) -> dict[str, Path]:
     """The file of `folder` for each name in `listed`."""
-    wanted, found = list_audio(listed), list_audio(folder)
-    if wanted.keys() != found.keys():
+    wanted, present = list_audio(listed), list_audio(folder)
+    if wanted.keys() != present.keys():
         # The DNS Challenge's pairs share only this part of their names.
-        ours, theirs = ({_file_id(name): name for name in names} for names in (wanted, found))
-        if ours.keys() == theirs.keys() and len(ours) == len(wanted) == len(found):
-            found = {name: found[theirs[file_id]] for file_id, name in ours.items()}
-    _require_same(wanted, found, folder, str(listed), "Files are paired by relative path, whatever their suffix.")
-    return {name: Path(file.location) for name, file in found.items()}
+        ours, theirs = ({_file_id(name): name for name in names} for names in (wanted, present))
+        if ours.keys() == theirs.keys() and len(ours) == len(wanted) == len(present):
+            present = {name: present[theirs[file_id]] for file_id, name in ours.items()}
+    _require_same(wanted, present, folder, str(listed), "Files are paired by relative path, whatever their suffix.")
+    return {name: Path(file.location) for name, file in present.items()}
 
 
 def pair_by_key(keys: Sequence[str], known: Collection[str], folder: Path) -> list[Path]:
     """Files of `known` samples that are not being scored are left alone."""
     wanted = set(keys)
     named = ((file.stem.partition(".")[0], file) for file in list_audio(folder).values())
-    found = _unique((key, file) for key, file in named if key in wanted or key not in known)
-    _require_same(wanted, found, folder, "the dataset", "Name each file by its sample's key, as KEY.wav.")
-    return [Path(found[key].location) for key in keys]
+    present = _unique((key, file) for key, file in named if key in wanted or key not in known)
+    _require_same(wanted, present, folder, "the dataset", "Name each file by its sample's key, as KEY.wav.")
+    return [Path(present[key].location) for key in keys]
 
 
 def _unique(named: Iterable[tuple[str, AudioFile]]) -> dict[str, AudioFile]:
@@ -58,11 +58,11 @@ def _file_id(name: str) -> str:
     return re.sub(r"[^/]*(fileid_\d+)[^/]*$", r"\1", name)
 
 
-def _require_same(wanted: Collection[str], found: Collection[str], folder: Path, source: str, rule: str) -> None:
+def _require_same(wanted: Collection[str], present: Collection[str], folder: Path, source: str, rule: str) -> None:
     problems = []
-    if absent := set(wanted) - set(found):
+    if absent := set(wanted) - set(present):
         problems.append(f"lacks {len(absent):,} file(s) of {source} ({name_some(absent)})")
-    if extra := set(found) - set(wanted):
+    if extra := set(present) - set(wanted):
         problems.append(f"has {len(extra):,} file(s) that {source} lacks ({name_some(extra)})")
     if problems:
         raise UserError(f"{folder} {' and '.join(problems)}. {rule}")

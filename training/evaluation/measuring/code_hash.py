@@ -27,9 +27,9 @@ def noisemill_hash() -> str:
 def class_hash(kind: type) -> str:
     """The same for an outside class: its source, and the versions of its package and of what that asks for."""
     hashes = []
-    for own in outside_classes(kind):
-        installed = sorted(set(packages_distributions().get(own.__module__.partition(".")[0], ())))
-        hashes.append([code_hash(own), [[version(name), _library_versions(name)] for name in installed]])
+    for base in outside_classes(kind):
+        installed = sorted(set(packages_distributions().get(base.__module__.partition(".")[0], ())))
+        hashes.append([code_hash(base), [[version(name), _library_versions(name)] for name in installed]])
     return digest(hashes)
 
 

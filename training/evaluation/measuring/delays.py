@@ -36,11 +36,11 @@ def find_lag(reference: Path, path: Path) -> Measured:
 
 def constant_delay(lags: Sequence[Measured]) -> float:
     """The lag that most files have, or else 0. One that varies is the system's own fault."""
-    readable = [own for own in lags if "failure" not in own]
+    readable = [measured for measured in lags if "failure" not in measured]
     for method, tolerance in TOLERANCE_SAMPLES.items():
-        if found := [own[method] for own in readable if own.get(method) is not None]:
-            typical = median_low(found)
-            if 2 * sum(abs(lag - typical) <= tolerance for lag in found) > len(readable):
+        if by_method := [measured[method] for measured in readable if measured.get(method) is not None]:
+            typical = median_low(by_method)
+            if 2 * sum(abs(lag - typical) <= tolerance for lag in by_method) > len(readable):
                 return typical if method == "waveform" or abs(typical) >= SHORTEST_ENVELOPE_DELAY else 0
     return 0
 

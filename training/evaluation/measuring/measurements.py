@@ -37,16 +37,16 @@ class Measurements:
         if paths:
             self._hashes |= zip(paths, self.executor.map(file_sha256, list(paths), "Hashing"), strict=True)
         keys = [digest(noisemill_hash(), identity, [self._hashes.get(part, part) for part in job]) for job in jobs]
-        found: dict[str, Measured] = {}
+        results: dict[str, Measured] = {}
         wanted: dict[str, Request] = {}
         for key, job in dict(zip(keys, jobs, strict=True)).items():
             if row := self._cache.execute("SELECT value FROM measured WHERE key = ?", [key]).fetchone():
-                found[key] = json.loads(row[0])
+                results[key] = json.loads(row[0])
             else:
                 wanted[key] = job
         for key, measured in zip(wanted, run(list(wanted.values())) if wanted else (), strict=True):
-            found[key] = measured
+            results[key] = measured
             if not measured.get("may_pass"):  # A file that could not be read may be readable next time.
                 with self._cache:
                     self._cache.execute("INSERT INTO measured VALUES (?, ?)", [key, json.dumps(measured)])
-        return [found[key] for key in keys]
+        return [results[key] for key in keys]

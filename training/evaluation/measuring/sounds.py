@@ -60,7 +60,7 @@ def inspect(path: Path) -> Measured:
 
 
 def identify(path: Path) -> Measured:
-    return {"hash": (found := hash_samples(path)), "may_pass": found is None}
+    return {"hash": (sha256 := hash_samples(path)), "may_pass": sha256 is None}
 
 
 def read_as_it_is(path: Path) -> np.ndarray | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from functools import partial
-from importlib.metadata import version
+from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,14 +47,16 @@ class Scorer:
         others |= {"dnsmos": self._dnsmos, "attenuation": self._attenuation}
         for measure in self.scoring.measures:
             score = others.get(measure, partial(self._compare, measure))
-            chosen = [own for own in versions if applies(self._named[measure], own.clip, self.scoring)]
-            found = dict(zip(chosen, score(chosen), strict=True))
-            for own, measured in found.items():
-                if own.clip in blank and not measured.get("is_of_clip"):
-                    found[own] = {"failure": measured.get("failure", "the input is unusable"), "is_of_clip": True}
+            chosen = [version for version in versions if applies(self._named[measure], version.clip, self.scoring)]
+            results = dict(zip(chosen, score(chosen), strict=True))
+            for version, measured in results.items():
+                if version.clip in blank and not measured.get("is_of_clip"):
+                    results[version] = {"failure": measured.get("failure", "the input is unusable"), "is_of_clip": True}
             for name in self.scoring.metrics:
                 if measure_of(name) == measure:
-                    scores[name] = [_to_score(found[own], name) if own in found else None for own in versions]
+                    scores[name] = [
+                        _to_score(results[version], name) if version in results else None for version in versions
+                    ]
         return scores
 
     def _prepare(self, measure: str) -> str:
@@ -91,13 +93,13 @@ class Scorer:
         if is_outside(measure):
             return f"{measure} ({class_hash(metric)[:8]})"
         package = (*metric.packages, "noisemill")[0]
-        return f"{package} {version(package)}, {metric.variant}".removesuffix(", ")
+        return f"{package} {metadata.version(package)}, {metric.variant}".removesuffix(", ")
 
     def _dnsmos(self, versions: Sequence[Version]) -> list[Measured]:
-        return self.measurements.apply(signals.dnsmos, [(own.path,) for own in versions], "Scoring dnsmos")
+        return self.measurements.apply(signals.dnsmos, [(version.path,) for version in versions], "Scoring dnsmos")
 
     def _attenuation(self, versions: Sequence[Version]) -> list[Measured]:
-        jobs = [(own.clip.noisy, own.path) for own in versions]
+        jobs = [(version.clip.noisy, version.path) for version in versions]
         return self.measurements.apply(signals.attenuation, jobs, "Scoring attenuation")
 
     def _compare(self, measure: str, versions: Sequence[Version]) -> list[Measured]:
@@ -111,7 +113,7 @@ class Scorer:
         return self.measurements.take(identity, jobs, partial(run_model, executor, model, label=label))
 
     def _voices(self, versions: Sequence[Version]) -> list[Measured]:
-        jobs = [(path,) for own in versions for path in (own.clip.clean, own.path)]
+        jobs = [(path,) for version in versions for path in (version.clip.clean, version.path)]
         voices = self._run_model(self._voice_encoder, self._voice_encoder.encoder, jobs, "Embedding voices")
         return [
             _reference_failure(clean) or _cosine(clean, estimate)
@@ -123,7 +125,7 @@ class Scorer:
         return self._run_model(self._frame_matcher, "frames", jobs, "Scoring speechbertscore")
 
     def _phonemes(self, versions: Sequence[Version]) -> list[Measured]:
-        jobs = [(path, None) for own in versions for path in (own.clip.clean, own.path)]
+        jobs = [(path, None) for version in versions for path in (version.clip.clean, version.path)]
         transcripts = self._run_model(self._phoneme_reader, "transcript", jobs, "Transcribing phonemes")
         return [
             _reference_failure(clean) or _phoneme_similarity(clean, estimate)
@@ -135,16 +137,16 @@ class Scorer:
         from .pretrained import whisper_language
 
         transcribe = partial(self._run_model, self._transcriber, "transcript")
-        pairs = [(own.clip, own.path) for own in versions]
+        pairs = [(version.clip, version.path) for version in versions]
         languages = {clip: whisper_language(clip.language) for clip, _ in pairs}
         # Reversed, so that a clip without a reference takes the language of its first system, which is the input.
         sources = {clip: clip.clean or path for clip, path in reversed(pairs)}
         asked = [clip for clip, language in languages.items() if not (self.scoring.true_text and language)]
         transcripts = transcribe([(sources[clip], languages[clip]) for clip in asked], "Transcribing references")
         references = {clip: {"language": language} for clip, language in languages.items()}
-        for clip, own in zip(asked, transcripts, strict=True):
-            if not (self.scoring.true_text and "failure" in own):  # A true text needs no audio.
-                references[clip] = own
+        for clip, transcript in zip(asked, transcripts, strict=True):
+            if not (self.scoring.true_text and "failure" in transcript):  # A true text needs no audio.
+                references[clip] = transcript
         estimates = transcribe([(path, references[clip].get("language")) for clip, path in pairs], "Transcribing")
         return [
             _reference_failure(references[clip]) or self._errors(clip, references[clip], estimate)

@@ -37,8 +37,8 @@ def sdr_db(clean: np.ndarray, estimate: np.ndarray) -> float:
     clean, estimate = clean.astype(np.float64), estimate.astype(np.float64)
     size = fft.next_fast_len(len(clean) + SDR_FILTER_TAPS, real=True)
     spectra = fft.rfft([clean, estimate], size)
-    own, cross = fft.irfft(spectra[0].conj() * spectra, size)[:, :SDR_FILTER_TAPS]
-    explained = cross @ np.linalg.solve(linalg.toeplitz(own), cross)
+    auto, cross = fft.irfft(spectra[0].conj() * spectra, size)[:, :SDR_FILTER_TAPS]
+    explained = cross @ np.linalg.solve(linalg.toeplitz(auto), cross)
     with np.errstate(divide="ignore", invalid="ignore"):
         ratio_db = 10 * np.log10(explained / np.maximum(estimate @ estimate - explained, 0))
     return float(np.clip(ratio_db, -SDR_LIMIT_DB, SDR_LIMIT_DB))

@@ -19,10 +19,10 @@ class Lsd(Metric):
 
     def score(self, clean: np.ndarray, estimate: np.ndarray) -> float:
         window, distances = signal.get_window("hann", LSD_WINDOW), []
-        blocks = (_frame_blocks(np.pad(own, LSD_WINDOW // 2), LSD_WINDOW) for own in _at_one_level(clean, estimate))
+        blocks = (_frame_blocks(np.pad(audio, LSD_WINDOW // 2), LSD_WINDOW) for audio in _at_one_level(clean, estimate))
         for frames in zip(*blocks, strict=True):
-            wanted, found = (np.abs(fft.rfft(own * window)) for own in frames)
-            log_ratios = np.log(np.square(wanted / (found + EPSILON)) + EPSILON)
+            wanted, estimated = (np.abs(fft.rfft(block * window)) for block in frames)
+            log_ratios = np.log(np.square(wanted / (estimated + EPSILON)) + EPSILON)
             distances.append(np.sqrt(np.square(log_ratios).mean(axis=1)))
         return float(np.concatenate(distances).mean())
 
@@ -36,8 +36,8 @@ class Mcd(Metric):
 
         if len(clean) < MCD_WINDOW:
             return np.nan
-        wanted, found = map(mel_cepstra, _at_one_level(clean, estimate))
-        total, path = fastdtw(wanted, found, dist=2)
+        wanted, estimated = map(mel_cepstra, _at_one_level(clean, estimate))
+        total, path = fastdtw(wanted, estimated, dist=2)
         return float(10 / np.log(10) * np.sqrt(2) * total / len(path))
 
 

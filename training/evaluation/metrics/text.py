@@ -31,7 +31,7 @@ class Errors:
 
 def phoneme_similarity(reference: str, transcript: str) -> float:
     """One less the edit distance over the reference's length, in characters as URGENT counts it."""
-    return 1 - jiwer.process_characters(*("".join(own.split()) for own in (reference, transcript))).cer
+    return 1 - jiwer.process_characters(*("".join(text.split()) for text in (reference, transcript))).cer
 
 
 class ErrorCounter:
@@ -53,5 +53,5 @@ class ErrorCounter:
         if language in CHINESE:  # Whisper writes the same speech in either script.
             text = self._simplifier.convert(text)
         # Not Whisper's basic normaliser, which also removes the vowel signs of scripts such as Devanagari and Thai.
-        words = "".join(" " if unicodedata.category(each)[0] in "PS" else each for each in text.casefold()).split()
+        words = "".join(" " if unicodedata.category(char)[0] in "PS" else char for char in text.casefold()).split()
         return list("".join(words)) if language in UNSPACED else words

@@ -82,8 +82,8 @@ def _match_frames(encoder: WaveformTransformer, reference: Path, path: Path, del
     pair = read_aligned(reference, path, delay)
     if len(pair[0]) < MIN_SAMPLES:
         raise Unscorable("too little of the audio lines up with its reference")
-    wanted, found = (F.normalize(frames, dim=1) for frames in encoder.launch(pair))
-    precision = float(torch.cat([(own @ wanted.T).amax(dim=1) for own in found.split(FRAMES_AT_ONCE)]).mean())
+    wanted, estimated = (F.normalize(frames, dim=1) for frames in encoder.launch(pair))
+    precision = float(torch.cat([(block @ wanted.T).amax(dim=1) for block in estimated.split(FRAMES_AT_ONCE)]).mean())
     return {"speechbertscore": precision} if math.isfinite(precision) else {"failure": "the score is not finite"}
 
 

@@ -38,7 +38,7 @@ def reading_notes(
 
 def choose_examples(outputs: Sequence[SystemOutput], clips: Sequence[ScoredClip], seed: int) -> Iterator[Example]:
     """By chance and never by score, with references first. Every version of each can be read."""
-    for number, clip in sorted(enumerate(clips), key=lambda own: (not own[1].clean, digest(seed, own[1].name))):
+    for number, clip in sorted(enumerate(clips), key=lambda pair: (not pair[1].clean, digest(seed, pair[1].name))):
         audio = {CLEAN: clip.clean} if clip.clean else {}
         for output in outputs:
             audio.setdefault(output.name, output.files[number])

@@ -37,7 +37,7 @@ class Rendition:
 
 def write_page(results: Results) -> Path:
     """Reads the audio, the figures and scores.parquet, so they must be written first."""
-    differences = {(own.subset, own.baseline, own.system, own.metric): own for own in results.differences}
+    differences = {(gain.subset, gain.baseline, gain.system, gain.metric): gain for gain in results.differences}
     versions = min(MOST_VERSIONS, max((len(example.audio) for example in results.examples), default=1))
     page = render_page(
         TEMPLATE,
@@ -54,7 +54,9 @@ def write_page(results: Results) -> Path:
             name: data_url("image/png", path.read_bytes()) if path.stat().st_size <= MOST_FIGURE_BYTES else None
             for name, path in results.figures.items()
         },
-        examples=[(own, _versions(own, results.folder)) for own in results.examples[: MOST_PLAYERS // versions]],
+        examples=[
+            (example, _versions(example, results.folder)) for example in results.examples[: MOST_PLAYERS // versions]
+        ],
         rate=RATE,
         marked_speakers=FEW_SPEAKERS,
     )
@@ -81,17 +83,17 @@ def _gains(results: Results, differences: Differences, subset: str, baseline: st
     return Table(_headings(results), rows)
 
 
-def _gain(own: Difference | None) -> Markup | None:
-    if own is None:
+def _gain(gain: Difference | None) -> Markup | None:
+    if gain is None:
         return None
-    metric = METRICS.find(own.metric)
+    metric = METRICS.find(gain.metric)
     style = f"+z.{metric.decimals}f"
-    if own.low is None or own.high is None:
-        return GAIN.format("", f"{own.difference:{style}}", "one speaker")
+    if gain.low is None or gain.high is None:
+        return GAIN.format("", f"{gain.difference:{style}}", "one speaker")
     verdict = ""
-    if own.speakers >= FEW_SPEAKERS and not own.low <= 0 <= own.high:
-        verdict = "better" if (own.low > 0) == metric.higher_is_better else "worse"
-    return GAIN.format(verdict, f"{own.difference:{style}}", f"{own.low:{style}} to {own.high:{style}}")
+    if gain.speakers >= FEW_SPEAKERS and not gain.low <= 0 <= gain.high:
+        verdict = "better" if (gain.low > 0) == metric.higher_is_better else "worse"
+    return GAIN.format(verdict, f"{gain.difference:{style}}", f"{gain.low:{style}} to {gain.high:{style}}")
 
 
 def _failures(results: Results) -> Table:
@@ -102,8 +104,14 @@ def _failures(results: Results) -> Table:
         systems, metrics = stopped[failure.file, failure.reason, effect]
         systems[failure.system] = metrics[METRICS.find(failure.metric).title] = None
     rows = [
-        [file, reason, "all" if len(own) == len(results.systems) > 1 else ", ".join(own), ", ".join(metrics), effect]
-        for (file, reason, effect), (own, metrics) in stopped.items()
+        [
+            file,
+            reason,
+            "all" if len(names) == len(results.systems) > 1 else ", ".join(names),
+            ", ".join(metrics),
+            effect,
+        ]
+        for (file, reason, effect), (names, metrics) in stopped.items()
     ]
     return Table(["File", "Reason", "Systems", "Metrics", "Counted as"], rows, 5)
 

@@ -22,10 +22,13 @@ def table(
     means = {(mean.system, mean.metric): mean for mean in results.summary if mean.subset == subset}
     columns = [[*map(escape, results.systems), "files"]]
     for metric in results.metrics:
-        own = [means[system, metric] for system in results.systems]
-        values = [mean.mean for mean in own if mean.mean is not None]
+        column_means = [means[system, metric] for system in results.systems]
+        values = [mean.mean for mean in column_means if mean.mean is not None]
         best = (max if METRICS.find(metric).higher_is_better else min)(values) if len(values) > 1 else math.nan
-        columns.append([(bold if mean.mean == best else str)(escape(_cell(mean))) for mean in own] + [f"{own[0].n:,}"])
+        columns.append(
+            [(bold if mean.mean == best else str)(escape(_cell(mean))) for mean in column_means]
+            + [f"{column_means[0].n:,}"]
+        )
     headings = ["System", *(METRICS.find(metric).title for metric in results.metrics)]
     return headings, [list(row) for row in zip(*columns, strict=True)]
 
@@ -33,12 +36,12 @@ def table(
 def gains_table(results: Results) -> tuple[list[str], list[list[str]]]:
     """Each system less the first, over all files."""
     rows = []
-    for own in results.differences:
-        if own.subset == "all" and own.baseline == results.systems[0]:
-            metric = METRICS.find(own.metric)
+    for gain in results.differences:
+        if gain.subset == "all" and gain.baseline == results.systems[0]:
+            metric = METRICS.find(gain.metric)
             style = f"+.{metric.decimals}f"
-            interval = "-" if own.low is None else f"{own.low:{style}} to {own.high:{style}}"
-            rows.append([own.system, metric.title, f"{own.difference:{style}}", interval, f"{own.speakers:,}"])
+            interval = "-" if gain.low is None else f"{gain.low:{style}} to {gain.high:{style}}"
+            rows.append([gain.system, metric.title, f"{gain.difference:{style}}", interval, f"{gain.speakers:,}"])
     rows.sort(key=lambda row: results.systems.index(row[0]))
     return ["System", "Metric", "Difference", "95% interval", "Speakers"], rows
 
@@ -49,9 +52,9 @@ def breakdown_table(results: Results, column: str) -> tuple[list[str], list[list
     rows = []
     for subset in results.subsets:
         for system in results.systems if subset.startswith(f"{column}=") else ():
-            own = [means[subset, system, metric] for metric in results.metrics]
-            files = f"{max(mean.n for mean in own):,}"
-            rows.append([subset.removeprefix(f"{column}="), system, files, *map(_with_interval, own)])
+            row_means = [means[subset, system, metric] for metric in results.metrics]
+            files = f"{max(mean.n for mean in row_means):,}"
+            rows.append([subset.removeprefix(f"{column}="), system, files, *map(_with_interval, row_means)])
     return [column, "System", "Files", *(METRICS.find(metric).title for metric in results.metrics)], rows
 
 
@@ -65,7 +68,7 @@ def remarks(results: Results) -> list[str]:
     """What must be read with the tables: the notes, the failures and the models."""
     lines = list(results.notes)
     for system in (*results.systems, None):
-        failed_files = {(own.metric, own.file) for own in results.failures if _blamed(own) == system}
+        failed_files = {(failure.metric, failure.file) for failure in results.failures if _blamed(failure) == system}
         failed = Counter(metric for metric, _ in failed_files)
         if counts := ", ".join(f"{metric} {failed[metric]:,}" for metric in results.metrics if metric in failed):
             if system is None:
@@ -73,7 +76,7 @@ def remarks(results: Results) -> list[str]:
             else:
                 lines.append(f"{system} failed on files, which count as the worst score: {counts}. See failures.csv.")
     for model in dict.fromkeys(results.models.values()):
-        titles = [METRICS.find(metric).title for metric, own in results.models.items() if own == model]
+        titles = [METRICS.find(metric).title for metric, used in results.models.items() if used == model]
         lines.append(f"{', '.join(titles)}: {model}.")
     return lines
 

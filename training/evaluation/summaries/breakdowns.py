@@ -14,22 +14,24 @@ NO_VALUE = "(none)"
 
 def break_down(column: str, values: Sequence[Any]) -> dict[str, list[bool]]:
     """A mask of the clips for each `column=value`. A clip whose value is a list is under each of its items."""
-    items = [{each for each in (own if isinstance(own, list) else [own]) if each is not None} for own in values]
+    items = [{value for value in (cell if isinstance(cell, list) else [cell]) if value is not None} for cell in values]
     distinct = sorted(set().union(*items))
     labels = {value: _label(value) for value in distinct}
     if len(distinct) > MOST_NUMBERS and not isinstance(distinct[0], str):
-        numbers = [value for own in items for value in own]
+        numbers = [value for of_clip in items for value in of_clip]
         edges = np.quantile(numbers, np.arange(1, NUM_BANDS) / NUM_BANDS, method="lower")
         bands = np.searchsorted(edges, distinct)
         for band in set(bands):
-            own = [value for value, number in zip(distinct, bands, strict=True) if number == band]
-            labels |= dict.fromkeys(own, f"{_label(own[0])} to {_label(own[-1])}" if own[1:] else _label(own[0]))
+            in_band = [value for value, number in zip(distinct, bands, strict=True) if number == band]
+            labels |= dict.fromkeys(
+                in_band, f"{_label(in_band[0])} to {_label(in_band[-1])}" if in_band[1:] else _label(in_band[0])
+            )
     if len(names := dict.fromkeys(labels.values())) > MOST_VALUES:
         raise UserError(
             f"--by {column}: it has {len(names):,} values, and the most is {MOST_VALUES}. Choose a coarser column."
         )
-    named = [{labels[value] for value in own} or {NO_VALUE} for own in items]
-    return {f"{column}={name}": [name in own for own in named] for name in (*names, NO_VALUE)}
+    named = [{labels[value] for value in of_clip} or {NO_VALUE} for of_clip in items]
+    return {f"{column}={name}": [name in of_clip for of_clip in named] for name in (*names, NO_VALUE)}
 
 
 def _label(value: Any) -> str:

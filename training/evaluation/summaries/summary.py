@@ -46,7 +46,7 @@ def find_subsets(clips: Sequence[ScoredClip]) -> dict[str, np.ndarray]:
 
 def scored_by_all(scores: Scores) -> np.ndarray:
     """The clips on which systems are compared. A system's own failure has a value, so it removes none."""
-    seeds = [seed for own in scores.values() for seed in own]
+    seeds = [seed for of_system in scores.values() for seed in of_system]
     return np.all([[score is not None and score.value is not None for score in seed] for seed in seeds], axis=0)
 
 
@@ -54,7 +54,9 @@ def summarise(
     metric: str, scores: Scores, clips: Sequence[ScoredClip], subsets: Mapping[str, np.ndarray], seed: int
 ) -> tuple[list[Mean], list[Difference]]:
     compared, speakers = scored_by_all(scores), np.array([clip.speaker for clip in clips])
-    values = {name: np.array([[s and s.value for s in own] for own in seeds], float) for name, seeds in scores.items()}
+    values = {
+        name: np.array([[s and s.value for s in of_seed] for of_seed in seeds], float) for name, seeds in scores.items()
+    }
     # A weight is the length of the reference, so every system has the same.
     weights = np.array([score.weight if score else 0 for score in next(iter(scores.values()))[0]])
     means: list[Mean] = []

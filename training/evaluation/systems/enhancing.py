@@ -90,7 +90,7 @@ class Run:
         if not _has_every_embedding(info, Dataset(self.data), [clip for clip, _ in jobs]):
             choices = choose_encoders(info, dict(self.moved_encoders), self.trust)
             with explain_moves():
-                size += sum(own.weight_bytes for own in footprints(choices).values())
+                size += sum(footprint.weight_bytes for footprint in footprints(choices).values())
                 if not executor.is_cluster:  # A cluster's nodes each fetch their own.
                     download(choices)
         jobs.sort(key=lambda job: job[0].seconds)  # Clips of like length share batches.
@@ -133,13 +133,15 @@ class StoredEmbedder(Embedder):
         return self._load()
 
     def embed(self, kind: str, clips: Sequence[np.ndarray], sample_rate: int) -> list[np.ndarray]:
-        found = [self._stored(kind, clip) for clip in clips]
-        lacking = [clip for clip, own in zip(clips, found, strict=True) if own is None]
+        stored = [self._stored(kind, clip) for clip in clips]
+        lacking = [clip for clip, embedding in zip(clips, stored, strict=True) if embedding is None]
         fresh = iter(self._loaded.embed(kind, lacking, sample_rate) if lacking else ())
-        return [next(fresh) if own is None else own for own in found]
+        return [next(fresh) if embedding is None else embedding for embedding in stored]
 
     def _stored(self, kind: str, clip: np.ndarray) -> np.ndarray | None:
-        matching = (own[kind].copy() for own in self.stored if kind in own and np.array_equal(own["noisy"], clip))
+        matching = (
+            sample[kind].copy() for sample in self.stored if kind in sample and np.array_equal(sample["noisy"], clip)
+        )
         return next(matching, None)
 
 
@@ -154,9 +156,11 @@ def _stored_kinds(info: RunInfo, dataset: Dataset) -> list[str]:
     """Those that the dataset holds from the very encoders that the run trained with."""
     if info.config.model.mel.sample_rate != dataset.sample_rate:
         return []
-    theirs = {kind: (own.fingerprint, own.storage) for kind, own in dataset.description.encoders.items()}
+    theirs = {kind: (encoder.fingerprint, encoder.storage) for kind, encoder in dataset.description.encoders.items()}
     return [
-        kind for kind, own in info.encoders.items() if (own["fingerprint"], storage_of(kind, own)) == theirs.get(kind)
+        kind
+        for kind, identity in info.encoders.items()
+        if (identity["fingerprint"], storage_of(kind, identity)) == theirs.get(kind)
     ]
 
 

@@ -59,8 +59,10 @@ def parse_systems(
     if clashes := [name for name in set(names.values()) if taken.count(name) > 1]:
         raise UserError(f"Two systems are called {clashes[0]}. Give each its own name, as NAME=PATH.")
     for name, folder in folders:
-        own = _folder_name(folder)
-        systems.append(System(name or (own if taken.count(own) == 1 else str(folder)), estimates=folder))
+        folder_name = _folder_name(folder)
+        systems.append(
+            System(name or (folder_name if taken.count(folder_name) == 1 else str(folder)), estimates=folder)
+        )
     return systems
 
 
@@ -69,19 +71,21 @@ def name_runs(runs: Sequence[Path]) -> dict[Path, str]:
     infos = {run: read_header(weights_file(run), RunInfo) for run in runs}
     groups: list[list[Path]] = []
     for run in infos:
-        group = next((own for own in groups if all(_are_seeds(run, other, infos) for other in own)), None)
+        group = next((seeds for seeds in groups if all(_are_seeds(run, other, infos) for other in seeds)), None)
         if group is None:
             groups.append([run])
         else:
             group.append(run)
     # From the ends of their paths, as much as tells them apart.
     for depth in range(1, max((len(run.absolute().parts) for run in runs), default=0) + 1):
-        names = [shared_name(["/".join(Path(os.path.abspath(run)).parts[-depth:]) for run in own]) for own in groups]
+        names = [
+            shared_name(["/".join(Path(os.path.abspath(run)).parts[-depth:]) for run in seeds]) for seeds in groups
+        ]
         if len(set(names) - {"", UNPROCESSED, CLEAN}) == len(groups):
             break
     else:
-        names = [" + ".join(map(str, own)) for own in groups]
-    return {run: name for name, own in zip(names, groups, strict=True) for run in own} if runs else {}
+        names = [" + ".join(map(str, seeds)) for seeds in groups]
+    return {run: name for name, seeds in zip(names, groups, strict=True) for run in seeds} if runs else {}
 
 
 def shared_name(names: Sequence[str]) -> str:
@@ -102,11 +106,11 @@ def steps_series(samplings: Mapping[str, Sequence[tuple[str, Mapping[str, Any]]]
         rest = sorted(str([weights, {**sampling, "steps": None}]) for weights, sampling in seeds)
         if len(steps := {sampling["steps"] for _, sampling in seeds}) == 1:
             series[tuple(rest)][steps.pop()] = name
-    curves = [dict(sorted(own.items())) for own in series.values() if len(own) > 1]
-    labels = [shared_name(list(own.values())) for own in curves]
+    curves = [dict(sorted(by_steps.items())) for by_steps in series.values() if len(by_steps) > 1]
+    labels = [shared_name(list(curve.values())) for curve in curves]
     return {
-        label if label and labels.count(label) == 1 else " to ".join([own[min(own)], own[max(own)]]): own
-        for label, own in zip(labels, curves, strict=True)
+        label if label and labels.count(label) == 1 else " to ".join([curve[min(curve)], curve[max(curve)]]): curve
+        for label, curve in zip(labels, curves, strict=True)
     }
 
 

@@ -47,7 +47,7 @@ def list_outputs(
         by_name[system.name].append(SystemOutput(system.name, printable(str(given)), files, run))
     if not by_name:
         raise UserError("There is nothing to score. Give --estimate or --noisy.")
-    return [output for own in by_name.values() for output in own]
+    return [output for seeds in by_name.values() for output in seeds]
 
 
 def with_delay(output: SystemOutput, clips: Sequence[ScoredClip], measurements: Measurements) -> SystemOutput:

@@ -107,7 +107,7 @@ def score_half(here, tmp_path):
 
 
 def means(results):
-    return {own.system: own.mean for own in results.summary if own.subset == results.subsets[0]}
+    return {mean.system: mean.mean for mean in results.summary if mean.subset == results.subsets[0]}
 
 
 def test_each_command_is_a_function_of_its_package():
@@ -152,8 +152,8 @@ def test_a_runs_vocoder_is_imported_only_if_it_is_named_again(their_run, light_d
 def test_audio_is_kept_only_for_the_vocoder_that_gave_it(their_run, light_dataset, here, outside, tmp_path):
     def gain():
         source, systems = Splits(light_dataset.folder, max_files=1), [System("a", their_run, trust=("theirs:Half",))]
-        found = means(evaluate(here, source, systems, tmp_path / "s", Scoring(("theirs:Gain",))))
-        return found["a"] / found["unprocessed"]
+        gains = means(evaluate(here, source, systems, tmp_path / "s", Scoring(("theirs:Gain",))))
+        return gains["a"] / gains["unprocessed"]
 
     assert gain() == pytest.approx(0.5, abs=0.01)
     outside(SOURCE.replace("noisy * 0.5", "noisy * 0.25"))
@@ -166,7 +166,7 @@ def test_audio_that_is_not_finite_is_the_runs_failure(their_run, light_dataset, 
         source = Splits(light_dataset.folder, max_files=2)
         results = evaluate(here, source, systems, tmp_path / "s", Scoring(("si_sdr",)))
         assert means(results)["bad"] == -100 < means(results)["unprocessed"]
-        assert [(own.system, "not finite" in own.reason) for own in results.failures] == [("bad", True)] * 2
+        assert [(failure.system, "not finite" in failure.reason) for failure in results.failures] == [("bad", True)] * 2
     done = training.enhance(their_run, write(tmp_path / "a.wav", voice(1)), tmp_path / "o", vocoder="theirs:NotFinite")
     assert "not finite" in done.failures[0] and not (tmp_path / "o/a.wav").exists()
 

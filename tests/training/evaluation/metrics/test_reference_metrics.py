@@ -38,14 +38,14 @@ def test_sdr_is_mir_evals(name):
 @pytest.mark.parametrize("name", ESTIMATES)
 def test_lsd_is_that_of_torchs_spectra(name, monkeypatch):
     monkeypatch.setattr(spectral, "FRAMES_AT_ONCE", 20)
-    clean, estimate = (torch.tensor(own).double() for own in (CLEAN, ESTIMATES[name]))
+    clean, estimate = (torch.tensor(audio).double() for audio in (CLEAN, ESTIMATES[name]))
     gain = torch.linalg.lstsq(estimate[:, None], clean[:, None]).solution[0]
     window = torch.hann_window(512).double()
-    wanted, found = (
-        torch.stft(own, 512, 256, window=window, pad_mode="constant", return_complex=True).abs()
-        for own in (clean, gain * estimate)
+    wanted, estimated = (
+        torch.stft(audio, 512, 256, window=window, pad_mode="constant", return_complex=True).abs()
+        for audio in (clean, gain * estimate)
     )
-    expected = (wanted**2 / (found + 1e-8) ** 2 + 1e-8).log().norm(dim=0).mean() / 257**0.5
+    expected = (wanted**2 / (estimated + 1e-8) ** 2 + 1e-8).log().norm(dim=0).mean() / 257**0.5
     assert spectral.Lsd().score(CLEAN, ESTIMATES[name]) == pytest.approx(float(expected), abs=1e-4)
 
 
@@ -68,8 +68,8 @@ def test_the_figures_are_those_of_urgents_script():
 
     SDR is from `fast_bss_eval.sdr`, since the `bss_eval_sources` that the script calls fails on NumPy 2.
     """
-    found = [METRICS.find(name)().score(CLEAN, NOISY) for name in ("sdr", "lsd", "mcd")]
-    assert found == pytest.approx([17.47775, 0.93042, 0.88018], abs=1e-4)
+    scores = [METRICS.find(name)().score(CLEAN, NOISY) for name in ("sdr", "lsd", "mcd")]
+    assert scores == pytest.approx([17.47775, 0.93042, 0.88018], abs=1e-4)
 
 
 def test_perfect_and_silent_files_have_finite_means_and_are_named(score_folders, tmp_path):
@@ -83,7 +83,7 @@ def test_perfect_and_silent_files_have_finite_means_and_are_named(score_folders,
         ["mute", "-50.00", "40.000", "50.00"],
         ["files", "2", "2", "2"],
     ]
-    assert {own.reason for own in results.failures if own.file == "unspoken"} == {"the reference is silent"}
+    assert {failure.reason for failure in results.failures if failure.file == "unspoken"} == {"the reference is silent"}
     assert "1 input(s) equal their references (same)" in " ".join(results.notes)
 
 
@@ -99,13 +99,13 @@ def test_speechbertscore_is_the_precision_at_layer_8_of_plain_samples(score_fold
     keys = {"num_hidden_layers": 9, "conv_bias": True, "feat_extract_norm": "layer", "initializer_range": 0.1}
     model = save_tiny(tmp_path / "model", "hubert", **keys)
     network = transformers.HubertModel.from_pretrained(model).eval().requires_grad_(False)
-    wanted, found = (
-        network(torch.from_numpy(read(own / "a.wav"))[None], output_hidden_states=True).hidden_states[8][0]
-        for own in pair
+    wanted, estimated = (
+        network(torch.from_numpy(read(folder / "a.wav"))[None], output_hidden_states=True).hidden_states[8][0]
+        for folder in pair
     )
-    expected = np.mean([torch.cosine_similarity(frame[None], wanted).max() for frame in found])
+    expected = np.mean([torch.cosine_similarity(frame[None], wanted).max() for frame in estimated])
     results = score_folders(*pair, ("speechbertscore",), {"speechbert_model": model}, cut=tmp_path / "cut")
-    assert [own.mean for own in results.summary] == pytest.approx([expected, -1], abs=1e-5) and expected < 0.99
+    assert [mean.mean for mean in results.summary] == pytest.approx([expected, -1], abs=1e-5) and expected < 0.99
 
 
 def test_lps_counts_the_edits_between_a_ctc_models_phonemes(score_folders, pair, tmp_path):
@@ -117,11 +117,15 @@ def test_lps_counts_the_edits_between_a_ctc_models_phonemes(score_folders, pair,
     (vocabulary := tmp_path / "model/vocab.json").write_text(json.dumps(dict(zip(symbols, range(8), strict=True))))
     (tokenizer := transformers.Wav2Vec2PhonemeCTCTokenizer(vocabulary, do_phonemize=False)).save_pretrained(model)
     processor = transformers.Wav2Vec2Processor(transformers.Wav2Vec2FeatureExtractor(), tokenizer)
-    inputs = [processor(read(own / "a.wav"), sampling_rate=RATE, return_tensors="pt").input_values for own in pair]
-    wanted, found = (processor.batch_decode(network(own).logits.argmax(-1))[0].replace(" ", "") for own in inputs)
-    expected = 1 - Levenshtein.distance(wanted, found) / len(wanted)
+    inputs = [
+        processor(read(folder / "a.wav"), sampling_rate=RATE, return_tensors="pt").input_values for folder in pair
+    ]
+    wanted, estimated = (
+        processor.batch_decode(network(samples).logits.argmax(-1))[0].replace(" ", "") for samples in inputs
+    )
+    expected = 1 - Levenshtein.distance(wanted, estimated) / len(wanted)
     results = score_folders(*pair, ("lps",), {"phoneme_model": model}, mute=tmp_path / "mute")
-    assert [own.mean for own in results.summary] == pytest.approx([expected, 0]) and expected not in (0, 1)
+    assert [mean.mean for mean in results.summary] == pytest.approx([expected, 0]) and expected not in (0, 1)
 
 
 @pytest.mark.parametrize(

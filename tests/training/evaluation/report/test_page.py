@@ -33,10 +33,10 @@ def results(score_folders, tmp_path):
 
 def test_the_page_shows_the_results_and_plays_each_system(results):
     html = (results.folder / "report.html").read_text(encoding="utf-8")
-    means = {own.system: own.mean for own in results.summary if own.subset == "all"}
+    means = {mean.system: mean.mean for mean in results.summary if mean.subset == "all"}
     assert rows_of(html, "scores")[1:] == [*([name, f"{mean:.2f}"] for name, mean in means.items()), ["files", "4"]]
     assert f"<b>{means['unprocessed']:.2f}</b>" in html
-    gain = next(own for own in results.differences if (own.system, own.subset) == (SYSTEM, "all"))
+    gain = next(row for row in results.differences if (row.system, row.subset) == (SYSTEM, "all"))
     assert [SYSTEM, f"{gain.difference:+.2f} {gain.low:+.2f} to {gain.high:+.2f}"] in rows_of(html, "differences")
     [(file, reason, *stopped)] = rows_of(html, "unscored")[1:]
     assert file.startswith(f"3_{NAME}") and "silent" in reason and stopped == [SYSTEM, "SI-SDR (dB)", "worst score"]
@@ -72,7 +72,7 @@ def test_the_size_does_not_follow_the_evaluation(results):
         subsets=subsets,
         summary=[replace(results.summary[0], system=name, subset=subset) for name in systems for subset in subsets],
         failures=[Failure(systems[0], "", str(n), "si_sdr", "y" * 1000) for n in range(10_000)],
-        examples=[replace(own, audio=audio) for own in results.examples],
+        examples=[replace(example, audio=audio) for example in results.examples],
     )
     html = write_page(large).read_text(encoding="utf-8")
     assert html.count("<audio") == 36 and len(re.sub(r'"data:[^"]*', "", html)) < 700_000

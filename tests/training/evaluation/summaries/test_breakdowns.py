@@ -44,8 +44,8 @@ def test_values_lists_and_many_numbers_make_subsets():
 def test_a_means_interval_resamples_the_speakers_of_its_subset():
     rows = [("a", "x", 1), ("a", "x", 1), ("b", "x", 4), ("c", "y", 9)]
     clips = [ScoredClip("name", speaker, 1, None, None, columns={"c": value}) for speaker, value, _ in rows]
-    means, _ = summarise("wer", {"s": [[Score(own) for *_, own in rows]]}, clips, find_subsets(clips), 0)
-    assert [(own.subset, own.mean, own.low, own.high) for own in means[1:]] == [
+    means, _ = summarise("wer", {"s": [[Score(wer) for *_, wer in rows]]}, clips, find_subsets(clips), 0)
+    assert [(mean.subset, mean.mean, mean.low, mean.high) for mean in means[1:]] == [
         ("c=x", 2, 1, 4),
         ("c=y", 9, None, None),
     ]

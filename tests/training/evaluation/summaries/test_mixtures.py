@@ -33,8 +33,8 @@ def test_each_kind_of_sample_is_scored_apart(executor, here, corpus, tmp_path, c
     results = evaluate(here, source, systems, tmp_path / "out", Scoring(("si_sdr", "attenuation")))
 
     def column(subset, metric):
-        means = [own for own in results.summary if (own.subset, own.metric) == (subset, metric)]
-        return [own.mean for own in means], means[0].n
+        means = [mean for mean in results.summary if (mean.subset, mean.metric) == (subset, metric)]
+        return [mean.mean for mean in means], means[0].n
 
     assert column("all", "attenuation") == (pytest.approx([0, 20, 60], abs=1e-3), counts["noise_only"])
     assert column("mixture=clean", "si_sdr") == ([100, 100, 100], counts["clean"])

@@ -61,9 +61,11 @@ def test_errors_are_pooled_and_seeds_give_the_deviation():
 def test_the_interval_is_paired_and_resamples_speakers():
     rng = np.random.default_rng(0)
     speakers, base, gains = np.repeat(np.arange(40), 25), rng.normal(0, 50, 1000), rng.normal(1, 1, 40)
-    _, [own] = summary_of(speakers.astype(str), before=[base], after=[base + gains[speakers]])
+    _, [difference] = summary_of(speakers.astype(str), before=[base], after=[base + gains[speakers]])
     margin = 1.96 * gains.std() / 40**0.5  # By file it would be a fifth of this, and unpaired far more.
-    assert (own.low, own.high) == pytest.approx((gains.mean() - margin, gains.mean() + margin), abs=0.1 * margin)
+    assert (difference.low, difference.high) == pytest.approx(
+        (gains.mean() - margin, gains.mean() + margin), abs=0.1 * margin
+    )
     _, [alone] = summary_of("aa", before=[[0, 1]], after=[[1, 3]])
     assert (alone.difference, alone.low, alone.high, alone.speakers) == (1.5, None, None, 1)
 
@@ -96,7 +98,7 @@ def test_the_speakers_of_files(tmp_path, names, pattern, speakers):
     for name in names:
         write(tmp_path / f"{name}.wav", np.zeros(9))
     clips = Folders(tmp_path, None, tmp_path, speaker_pattern=pattern).clips(tmp_path, Progress(disable=True))
-    assert [own.speaker for own in clips] == speakers
+    assert [clip.speaker for clip in clips] == speakers
 
 
 def test_tables_escape_names_and_mark_the_best():

@@ -129,7 +129,7 @@ def test_work_is_reused_until_what_it_depends_on_changes(score, variant, work, m
         seen.append(values(score(System("a", run, {**QUICK, "temperature": 1}), max_files=2, seed=seed), "a"))
     shutil.copy(variant("retrained", "seed=1") / "model.safetensors", run)
     seen.append(values(score(System("a", run, QUICK), max_files=2), "a"))
-    assert len(enhanced) == 11 and len({tuple(own.values()) for own in seen}) == 5
+    assert len(enhanced) == 11 and len({tuple(by_system.values()) for by_system in seen}) == 5
 
     monkeypatch.setattr(enhancing, "noisemill_hash", lambda: "another release")
     score(System("a", run, QUICK), max_files=2)
@@ -153,7 +153,9 @@ def test_other_vocoder_weights_in_the_same_folder_give_other_audio(score, varian
     enhanced = []
     for seed in (0, 1):
         torch.manual_seed(seed)
-        state = {name: torch.randn_like(own) / 9 for name, own in bigvgan.new_generator(config).state_dict().items()}
+        state = {
+            name: torch.randn_like(weight) / 9 for name, weight in bigvgan.new_generator(config).state_dict().items()
+        }
         torch.save({"generator": state}, folder / bigvgan.WEIGHTS)
         results = score(System("ours", run, {**QUICK, "vocoder_model": str(folder)}), max_files=1)
         enhanced.append(soundfile.read(results.examples[0].audio["ours"])[0])
@@ -167,10 +169,10 @@ def test_seeds_steps_and_baselines_share_a_table(score, variant, light_dataset, 
     results = score(*parse_systems(list(map(str, runs)), [f"Oracle={tmp_path / 'oracle'}"], "2, 1", {}))
 
     assert results.systems == ["unprocessed", "b2, 1 step", "b2, 2 steps", "Oracle"]
-    means = {own.system: own for own in results.summary if own.subset == "all"}
-    assert [own.std is not None for own in means.values()] == [False, True, True, False]
-    assert means["Oracle"].mean > 60 and {own.n for own in means.values()} == {4}
-    assert len([own for own in results.differences if own.subset == "all"]) == 6
+    means = {mean.system: mean for mean in results.summary if mean.subset == "all"}
+    assert [mean.std is not None for mean in means.values()] == [False, True, True, False]
+    assert means["Oracle"].mean > 60 and {mean.n for mean in means.values()} == {4}
+    assert len([difference for difference in results.differences if difference.subset == "all"]) == 6
     assert [path.read_bytes()[:4] for path in results.figures.values()] == [b"\x89PNG"] * 2
     assert list(results.examples[0].audio) == ["clean", *results.systems]
     assert json.loads((results.folder / "evaluation.json").read_text())["systems"][1]["sampling"]["steps"] == 1
@@ -200,7 +202,10 @@ def test_only_runs_that_differ_in_seed_alone_are_grouped(variant):
     ]
     names = [system.name for system in parse_systems(list(map(str, runs)), [], None, {})]
     assert names == ["a", "a", "rate/run", "data/run", "early/run", "again/run"]
-    assert [own.name for own in parse_systems([], ["x/out", "y/out", "z/clean"], None, {})][:2] == ["x/out", "y/out"]
+    assert [system.name for system in parse_systems([], ["x/out", "y/out", "z/clean"], None, {})][:2] == [
+        "x/out",
+        "y/out",
+    ]
     with pytest.raises(UserError, match="expected whole numbers"):
         parse_systems([str(runs[0])], [], "4,0", {})
 
@@ -240,7 +245,7 @@ class TestLeakage:
 
     @pytest.mark.parametrize("kind", ["speaker", "noise", "room"])
     def test_sharing_is_refused_unless_declared(self, check, tested, kind):
-        trained_on, others = (kind, tested[kind]), [own for own in tested if own != kind]
+        trained_on, others = (kind, tested[kind]), [other for other in tested if other != kind]
         with pytest.raises(UserError, match=f"the {kind} {tested[kind]}"):
             check(trained_on, disjoint=[kind])
         assert check(trained_on, disjoint=others) == [
@@ -269,7 +274,7 @@ class TestLeakage:
                     moved, split = f"{names[source]}:{name}", "test"
                 pins.setdefault(split, []).append(f"{names[source]}:{name}")
         rooms = {"name": "other", "role": "rir", "corpus": "shoebox", "rooms": 3, "rt60_s": [0.31, 0.35]}
-        sources = [*(support.source(name, own, path=own) for own, name in names.items()), rooms]
+        sources = [*(support.source(name, role, path=role) for role, name in names.items()), rooms]
         data = build(tmp_path / "new", sources=sources, splits={"pin": pins}).folder
         info = load_checkpoint(tiny_run)[1]
         assert not set(Dataset(data).source_files()) & set(light_dataset.source_files())
@@ -282,9 +287,9 @@ class TestLeakage:
         shutil.move(data / "_cache", tmp_path / "cache")
         assert_refused()
         if role == "speech":  # Splits may share speakers, and not their utterances.
-            reseal_records(data, lambda own: own["recipe"]["splits"].update(disjoint=["noise"]))
+            reseal_records(data, lambda description: description["recipe"]["splits"].update(disjoint=["noise"]))
             assert_refused()
-        reseal_records(data, lambda own: own.update(format_version=2))
+        reseal_records(data, lambda description: description.update(format_version=2))
         [note] = check_leakage(tiny_run, info, Splits(data))
         assert "by names and files' hashes alone" in note
         shutil.move(tmp_path / "cache", data / "_cache")
@@ -292,7 +297,7 @@ class TestLeakage:
 
     def test_a_run_without_fingerprints_knows_files_by_their_bytes(self, tiny_run, light_dataset, build, tmp_path):
         run = shutil.copytree(tiny_run, tmp_path / "run")
-        trained_on = next(own[1] for own in light_dataset.groups() if own[::2] == ("speaker", "train")).partition(":")[
+        trained_on = next(row[1] for row in light_dataset.groups() if row[::2] == ("speaker", "train")).partition(":")[
             2
         ]
         sources = [support.source("talk", "speech", path="speech"), support.source("din", "noise", path="noise")]
@@ -344,7 +349,7 @@ def test_a_run_and_a_dataset_of_format_1(released, released_dataset, score, fit,
 
 def test_a_dataset_of_format_2_has_its_fingerprints_in_its_cache(light_dataset, tmp_path):
     old = shutil.copytree(light_dataset.folder, tmp_path / "old")
-    reseal_records(old, lambda own: own.update(format_version=2))
+    reseal_records(old, lambda description: description.update(format_version=2))
     (old / "manifests/fingerprints.parquet").unlink()
     prints = split_prints(light_dataset, ["train"])
     assert sorted(split_prints(Dataset(old), ["train"])) == prints and len(prints) > 10
