@@ -38,10 +38,8 @@ def diff(
         return
     for label, folder, totals in (("Old", old, changes["old"]), ("New", new, changes["new"])):
         say_line(label, f"{folder}, {totals['samples']:,} samples and {totals['hours']:,.3f} hours")
-    _section(
-        "Recipe",
-        [(change["key"], f"{_value(change['old'])} -> {_value(change['new'])}") for change in changes["recipe"]],
-    )
+    keys = [(change["key"], f"{_value(change['old'])} -> {_value(change['new'])}") for change in changes["recipe"]]
+    _section("Recipe", keys)
     _section("Files", [(source, _files(states)) for source, states in changes["files"].items()])
     _show_groups(changes["groups"])
     _show_samples(changes["samples"])
@@ -72,17 +70,14 @@ def _files(states: Mapping[str, Mapping[str, Any]]) -> str:
 
 
 def _show_groups(groups: Mapping[str, Any]) -> None:
-    def move(moved_group: Mapping[str, Any]) -> tuple[str, str]:
-        was = "" if moved_group["was_called"] == moved_group["group"] else f" (was {moved_group['was_called']})"
-        why = f", because {moved_group['reason']}" if moved_group["reason"] else ""
-        return (
-            f"{moved_group['kind']} {moved_group['group']}{was}",
-            f"{'+'.join(moved_group['before'])} -> {'+'.join(moved_group['after'])}{why}",
-        )
+    def line(move: Mapping[str, Any]) -> tuple[str, str]:
+        was = "" if move["was_called"] == move["group"] else f" (was {move['was_called']})"
+        why = f", because {move['reason']}" if move["reason"] else ""
+        return f"{move['kind']} {move['group']}{was}", f"{'+'.join(move['before'])} -> {'+'.join(move['after'])}{why}"
 
     counts = [f"{n:,} {kind}(s) {state}" for state in ("added", "removed") for kind, n in groups[state].items()]
     moved = f"{len(groups['moved']):,} moved to another split" if groups["moved"] else "none moved to another split"
-    _section("Groups", list(map(move, groups["moved"])), ", ".join([*counts, moved]))
+    _section("Groups", list(map(line, groups["moved"])), ", ".join([*counts, moved]))
 
 
 def _show_samples(samples: Mapping[str, Any]) -> None:
@@ -90,9 +85,8 @@ def _show_samples(samples: Mapping[str, Any]) -> None:
         (CHANGES.get(change, change), f"{changed['samples']:,}, such as {changed['keys'][0]}")
         for change, changed in samples["by_change"].items()
     ]
-    _section(
-        "Samples", lines, ", ".join(f"{samples[state]:,} {state}" for state in ("kept", "changed", "added", "removed"))
-    )
+    counts = [f"{samples[state]:,} {state}" for state in ("kept", "changed", "added", "removed")]
+    _section("Samples", lines, ", ".join(counts))
     if not samples["are_bytes_compared"]:
         say("  Format 1 has no checksums of samples, so those that count as kept may still differ.")
     elif not samples["is_audio_compared"] and samples["changed"]:

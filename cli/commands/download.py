@@ -44,9 +44,8 @@ def download(
         _describe(corpus)
     to_fetch = [corpus for corpus in downloads if corpus.archives]
     if to_fetch:
-        say(
-            f"In all: about {decimal(sum(corpus.size for corpus in to_fetch))}, and room to unpack one archive at a time."
-        )
+        size = sum(corpus.size for corpus in to_fetch)
+        say(f"In all: about {decimal(size)}, and room to unpack one archive at a time.")
     if dry_run:
         return
 
@@ -80,9 +79,8 @@ def _show_corpora() -> None:
 
     for name, corpus in PUBLIC_CORPORA.items():
         subsets = corpus.catalogue.subsets
-        size = sum(
-            one.size for one in {one for subset in subsets.values() if subset.is_default for one in subset.archives}
-        )
+        archives = {archive for subset in subsets.values() if subset.is_default for archive in subset.archives}
+        size = sum(archive.size for archive in archives)
         say(f"{name}: {corpus.catalogue.title}, {f'about {decimal(size)}' if size else 'fetched by hand'}")
         say(f"  Licence: {corpus.model_fields['licence'].default}")
         say(f"  Subsets: {', '.join(key if subset.is_default else f'({key})' for key, subset in subsets.items())}")

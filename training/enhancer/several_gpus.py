@@ -47,6 +47,5 @@ class FileEnhancer:
             download(choices)
         per_task = min(max(len(outputs) // max(executor.gpus, 1), 1), FILES_PER_TASK)
         groups = list(chunks(list(outputs.items()), per_task))
-        return [
-            failure for failed in run_model(executor, self, groups, "Enhancing groups of files") for failure in failed
-        ]
+        by_group = run_model(executor, self, groups, "Enhancing groups of files")
+        return [failure for failures in by_group for failure in failures]

@@ -42,8 +42,7 @@ class Blend:
         self._runs = np.concatenate([first + part_runs for first, part_runs in zip(self._firsts, runs, strict=True)])
         # A part whose count is no multiple of its size goes round its samples, run by run, from epoch to epoch.
         self._cycles = [
-            first
-            + np.argsort(generator(part.serving.seed, "cycle").permutation(part_runs[-1] + 1)[part_runs], kind="stable")
+            first + _cycle(part_runs, part.serving.seed)
             for part, first, part_runs in zip(parts, self._firsts, runs, strict=True)
         ]
         mean_bytes = np.average([part.store.sizes.mean() for part in parts], weights=self.counts)
@@ -94,9 +93,8 @@ class Blend:
         owners = np.searchsorted(self._firsts, samples, side="right") - 1
         for owner, part in enumerate(self.parts):
             if len(positions := np.flatnonzero(owners == owner)):
-                yield _Share(
-                    part, positions.tolist(), self._rows[samples[positions]].tolist(), repeats[positions].tolist()
-                )
+                rows = self._rows[samples[positions]]
+                yield _Share(part, positions.tolist(), rows.tolist(), repeats[positions].tolist())
 
 
 def _apportion(total: int, weights: Sequence[float]) -> list[int]:
@@ -110,6 +108,11 @@ def _runs(shards: np.ndarray) -> np.ndarray:
     counts = -(-sizes // RUN_SAMPLES)
     by_shard = zip(np.cumsum(counts) - counts, counts, sizes, strict=True)
     return np.concatenate([first + np.arange(size) * count // size for first, count, size in by_shard])
+
+
+def _cycle(runs: np.ndarray, seed: int) -> np.ndarray:
+    """The samples, with their runs shuffled."""
+    return np.argsort(generator(seed, "cycle").permutation(runs[-1] + 1)[runs], kind="stable")
 
 
 def _longest_window(cycle: np.ndarray, size: int) -> np.ndarray:

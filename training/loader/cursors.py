@@ -68,9 +68,8 @@ class NextPass:
         name = [worker.seed - worker.id, self._passes_here]
         with self._record() as record:
             this_pass = next((begun for begun in reversed(record["passes"]) if begun["name"] == name), None)
-            if (
-                this_pass is None or worker.id in this_pass["workers"]
-            ):  # A program may seed torch alike before every pass.
+            # A program may seed torch alike before every pass.
+            if this_pass is None or worker.id in this_pass["workers"]:
                 this_pass = {"name": name, "workers": [], "start": record["next"]}
                 passes = [*record["passes"], this_pass][-PASSES_KEPT:]
                 record.update(passes=passes, next=Cursor(*this_pass["start"]).next_epoch(), by_workers=True)

@@ -42,9 +42,8 @@ def stream(
 
     items: Iterable[Fetched] = ((numbers, {}) for group in groups for numbers in group)
     if in_runs and any(part.is_remote for part in blend.parts):
-        items = (
-            batches.pop() for batches in map_ahead(fetch, groups, min(num_workers, 1), 1) for _ in range(len(batches))
-        )
+        pools = map_ahead(fetch, groups, min(num_workers, 1), 1)
+        items = (pool.pop() for pool in pools for _ in range(len(pool)))
     return map_ahead(read, items, num_workers, BATCHES_AHEAD * num_workers)
 
 

@@ -73,12 +73,8 @@ class Schedule:
             )
         order, epoch, consumed = state.get("order", UNEVEN), state.get("epoch", -1), state.get("consumed", -1)
         within, readers = state.get("within", 0), state.get("lanes", 1)
-        counts = epoch, consumed, within, readers
-        if (
-            order in (SAMPLES, RUNS, UNEVEN)
-            and all(isinstance(count, int) and count >= 0 for count in counts)
-            and readers
-        ):
+        are_counts = all(isinstance(count, int) and count >= 0 for count in (epoch, consumed, within, readers))
+        if order in (SAMPLES, RUNS, UNEVEN) and are_counts and readers:
             bounds = self.plan(cursor := Cursor(order, epoch, 0, readers)).bounds
             if consumed < len(bounds) - 1 and within < bounds[consumed + 1] - bounds[consumed]:
                 return cursor._replace(position=int(bounds[consumed]) + within)

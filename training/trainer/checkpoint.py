@@ -91,9 +91,8 @@ def load_checkpoint(run: Path) -> tuple[FlowModel, RunInfo]:
         # Without data, so that memory follows the file's size and not what its header claims.
         with torch.device("meta"):
             model = info.new_model()
-        model.load_state_dict(
-            {name: tensor.to(torch.float32, copy=True) for name, tensor in tensors.items()}, assign=True
-        )
+        weights = {name: tensor.to(torch.float32, copy=True) for name, tensor in tensors.items()}
+        model.load_state_dict(weights, assign=True)
     return model.eval(), info
 
 

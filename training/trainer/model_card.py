@@ -55,9 +55,5 @@ def _blocks(summary: Mapping[str, Any]) -> Iterator[Markdown]:
 def _dataset(data: Mapping[str, Any]) -> list[Markdown]:
     counts = [f"{data['samples']:,}", f"{data['hours']:,.3f}"] if data["id"] else ["", ""]
     trained = "its starting weights" if data["is_inherited"] else "this run"
-    return [
-        text(data["id"] or "unknown"),
-        trained,
-        *counts,
-        text(", ".join(source["name"] for source in data["sources"])),
-    ]
+    sources = ", ".join(source["name"] for source in data["sources"])
+    return [text(data["id"] or "unknown"), trained, *counts, text(sources)]

@@ -44,6 +44,7 @@ def summarise_weights(path: Path) -> dict[str, Any]:
         if "info" in values:
             raise UserError(f"{path} is for continuing the run. Give its folder.")
         data = values.get("data", [])
+        sources = [source for dataset in data for source in dataset["sources"]]
         return {
             "step": values["step"],
             "total_steps": values["total_steps"],
@@ -52,9 +53,7 @@ def summarise_weights(path: Path) -> dict[str, Any]:
             "model": values["config"]["model"],
             "encoders": {kind: identity["encoder"] for kind, identity in values["encoders"].items()},
             "data": data,
-            "licences": rank_licences(
-                [source for dataset in data for source in dataset["sources"]] or [UNRECORDED_SOURCE]
-            ),
+            "licences": rank_licences(sources or [UNRECORDED_SOURCE]),
         }
 
 

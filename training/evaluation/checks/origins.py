@@ -37,16 +37,12 @@ def check_origin(
     cases = [(clip, noisy, file) for clip, noisy, file in zip(clips, inputs, files, strict=True) if noisy]
 
     def hashes(paths: Sequence[Path]) -> list[str]:
-        return [
-            measured["hash"]
-            for measured in measurements.apply(identify, [(path,) for path in paths], "Comparing inputs")
-        ]
+        identities = measurements.apply(identify, [(path,) for path in paths], "Comparing inputs")
+        return [identity["hash"] for identity in identities]
 
     tagged = [(clip, noisy, tag) for clip, noisy, file in cases if (tag := read_tag(file)) and tag != read_tag(noisy)]
     given = hashes([noisy for _, noisy, _ in tagged])
-    if stale := [
-        clip.name for (clip, _, tag), input_hash in zip(tagged, given, strict=True) if tag.source != input_hash
-    ]:
+    if stale := [clip.name for (clip, _, tag), sha256 in zip(tagged, given, strict=True) if tag.source != sha256]:
         raise refuse(stale, "are what `noisemill enhance` made of other audio")
 
     exported = [(clip, noisy, origin) for clip, noisy, file in cases if (origin := exports.input_of(file))]

@@ -103,16 +103,10 @@ def _failures(results: Results) -> Table:
         effect = "left out" if failure.counted_as is None else "worst score"
         systems, metrics = stopped[failure.file, failure.reason, effect]
         systems[failure.system] = metrics[METRICS.find(failure.metric).title] = None
-    rows = [
-        [
-            file,
-            reason,
-            "all" if len(names) == len(results.systems) > 1 else ", ".join(names),
-            ", ".join(metrics),
-            effect,
-        ]
-        for (file, reason, effect), (names, metrics) in stopped.items()
-    ]
+    rows = []
+    for (file, reason, effect), (systems, metrics) in stopped.items():
+        named = "all" if len(systems) == len(results.systems) > 1 else ", ".join(systems)
+        rows.append([file, reason, named, ", ".join(metrics), effect])
     return Table(["File", "Reason", "Systems", "Metrics", "Counted as"], rows, 5)
 
 

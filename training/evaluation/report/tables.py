@@ -25,10 +25,8 @@ def table(
         column_means = [means[system, metric] for system in results.systems]
         values = [mean.mean for mean in column_means if mean.mean is not None]
         best = (max if METRICS.find(metric).higher_is_better else min)(values) if len(values) > 1 else math.nan
-        columns.append(
-            [(bold if mean.mean == best else str)(escape(_cell(mean))) for mean in column_means]
-            + [f"{column_means[0].n:,}"]
-        )
+        cells = [(bold if mean.mean == best else str)(escape(_cell(mean))) for mean in column_means]
+        columns.append([*cells, f"{column_means[0].n:,}"])
     headings = ["System", *(METRICS.find(metric).title for metric in results.metrics)]
     return headings, [list(row) for row in zip(*columns, strict=True)]
 

@@ -23,9 +23,8 @@ def break_down(column: str, values: Sequence[Any]) -> dict[str, list[bool]]:
         bands = np.searchsorted(edges, distinct)
         for band in set(bands):
             in_band = [value for value, number in zip(distinct, bands, strict=True) if number == band]
-            labels |= dict.fromkeys(
-                in_band, f"{_label(in_band[0])} to {_label(in_band[-1])}" if in_band[1:] else _label(in_band[0])
-            )
+            label = f"{_label(in_band[0])} to {_label(in_band[-1])}" if in_band[1:] else _label(in_band[0])
+            labels |= dict.fromkeys(in_band, label)
     if len(names := dict.fromkeys(labels.values())) > MOST_VALUES:
         raise UserError(
             f"--by {column}: it has {len(names):,} values, and the most is {MOST_VALUES}. Choose a coarser column."

@@ -59,10 +59,8 @@ def parse_systems(
     if clashes := [name for name in set(names.values()) if taken.count(name) > 1]:
         raise UserError(f"Two systems are called {clashes[0]}. Give each its own name, as NAME=PATH.")
     for name, folder in folders:
-        folder_name = _folder_name(folder)
-        systems.append(
-            System(name or (folder_name if taken.count(folder_name) == 1 else str(folder)), estimates=folder)
-        )
+        default = _folder_name(folder)
+        systems.append(System(name or (default if taken.count(default) == 1 else str(folder)), estimates=folder))
     return systems
 
 
