@@ -6,7 +6,7 @@ machinery when it runs, since torch and Ray are slow to import.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -104,7 +104,7 @@ def enhance(
     from .trainer.checkpoint import RunInfo, read_header, weights_file
 
     run, out, given = Path(run), Path(out), list(map(Path, listed(inputs)))
-    place, options = str(DeviceRequest.parse(device, gpus).device_here()), {**sampling, "trust": listed(trust)}
+    chosen_device, options = str(DeviceRequest.parse(device, gpus).device_here()), {**sampling, "trust": listed(trust)}
     outputs, info = pair_outputs(given, out), read_header(weights_file(run), RunInfo)
     if info.step < info.total_steps:
         say(f"{run} is unfinished: these are its weights at step {info.step:,} of {info.total_steps:,}.")
@@ -115,7 +115,7 @@ def enhance(
         with open_executor(None, None, progress_bars(shown=progress), device, gpus) as executor:
             failures = FileEnhancer(run, out, seed, models or {}, options).enhance(outputs, executor)
     else:
-        enhancer = Enhancer(run, place, models, **options)
+        enhancer = Enhancer(run, chosen_device, models, **options)
         with progress_bars(shown=progress) as bars:
             failures = enhance_files(enhancer, outputs, out, seed, bars)
     return EnhancedFiles(outputs, failures, [note for path in given if path.is_dir() and (note := note_others(path))])
@@ -168,26 +168,31 @@ def evaluate(
 
     from ..pipeline.executor.ray_executor import open_executor
     from .evaluation import evaluate as evaluation
-    from .evaluation.clips import Folders, Splits
+    from .evaluation.inputs.clips import Folders, Splits
     from .evaluation.metrics import DEFAULT_METRICS, Scoring
-    from .evaluation.systems import parse_systems
+    from .evaluation.systems.naming import parse_systems
 
     chosen = DEFAULT_METRICS if metrics is None else tuple(listed(metrics))
-    listeners = {"asr_model": asr_model, "secs_encoder": secs_encoder, "secs_model": secs_model}
-    listeners |= {"speechbert_model": speechbert_model, "phoneme_model": phoneme_model}
-    scoring = Scoring(chosen, true_text=true_text, **{key: own for key, own in listeners.items() if own is not None})
+    metric_models = {"asr_model": asr_model, "secs_encoder": secs_encoder, "secs_model": secs_model}
+    metric_models |= {"speechbert_model": speechbert_model, "phoneme_model": phoneme_model}
+    scoring = Scoring(
+        chosen, true_text=true_text, **{key: model for key, model in metric_models.items() if model is not None}
+    )
     counts = None if steps is None else ",".join(map(str, [steps] if isinstance(steps, int | str) else steps))
-    systems = parse_systems(given_runs, folders, counts, sampling)
+    systems = [
+        replace(system, models=models or {}, trust=tuple(listed(trust)))
+        for system in parse_systems(given_runs, folders, counts, sampling)
+    ]
     source: Splits | Folders
     if data:
-        names = [name.strip() for own in listed(splits) for name in own.split(",")]
+        names = [name.strip() for given in listed(splits) for name in given.split(",")]
         source = Splits(data, names, max_files, seed, listed(by))
     else:
         files = _path(clean or noisy or systems[0].estimates)
         assert files is not None
         source = Folders(_path(clean), _path(noisy), files, language, speaker_pattern, max_files, seed, true_text)
     with open_executor(workers, address, progress_bars(shown=progress), device, gpus) as executor:
-        return evaluation.evaluate(executor, source, systems, Path(out), scoring, seed, models, listed(trust))
+        return evaluation.evaluate(executor, source, systems, Path(out), scoring, seed)
 
 
 def sweep(
@@ -210,25 +215,25 @@ def sweep(
     """Trains and scores a grid of configs and seeds. `say` is given the list of runs, after which a dry run ends."""
     from ..pipeline.executor.ray_executor import open_executor
     from .evaluation import evaluate as evaluation
-    from .evaluation.clips import Splits
-    from .evaluation.leakage import check_training_data
-    from .evaluation.systems import System
+    from .evaluation.checks.leakage import check_training_data
+    from .evaluation.inputs.clips import Splits
+    from .evaluation.systems.naming import System
     from .sweeps.grid import load_experiment
     from .sweeps.runs import check_classes, plan_jobs, train_all
     from .trainer.job import Job
 
-    folders, out = list(map(str, listed(data))), Path(out)
+    folders, out, trusted = list(map(str, listed(data))), Path(out), tuple(listed(trust))
     tests = Splits(test_data or folders[0], listed(splits))
     refuse_url(out)
     experiment = load_experiment(file, overrides)
     trials = list(zip(experiment.trials, plan_jobs(experiment.trials, folders, out / "runs"), strict=True))
-    systems = [System(trial.system, job.run, asdict(trial.config.sampling)) for trial, job in trials]
+    systems = [System(trial.system, job.run, asdict(trial.config.sampling), trust=trusted) for trial, job in trials]
     jobs: dict[str, Job] = {}
     for trial, job in trials:
         if all(job.run != other.run for other in jobs.values()):
             jobs[trial.label] = job
     experiment.scoring.check()
-    check_classes([job for _, job in trials], listed(trust))
+    check_classes([job for _, job in trials], trusted)
     for folder in {job.data for job in jobs.values()}:
         check_training_data(Dataset(folder), tests)
     for trial, job in trials:
@@ -239,7 +244,7 @@ def sweep(
     with open_executor(workers, address, progress_bars(shown=progress), device, gpus) as executor:
         evaluation.prepare(executor, tests, scores := out / "scores" / experiment.name, experiment.scoring)
         train_all(jobs, executor)
-        return evaluation.evaluate(executor, tests, systems, scores, experiment.scoring, trust=listed(trust))
+        return evaluation.evaluate(executor, tests, systems, scores, experiment.scoring)
 
 
 def _path(given: str | Path | None) -> Path | None:

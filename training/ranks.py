@@ -71,10 +71,17 @@ def on_every_rank(action: Callable[[], T]) -> list[T]:
         outcome = UserError(str(error))
     outcomes: list[Any] = [None] * distributed.get_world_size()
     distributed.all_gather_object(outcomes, outcome)
-    for each in outcomes:
-        if isinstance(each, UserError):
-            raise each
+    for gathered in outcomes:
+        if isinstance(gathered, UserError):
+            raise gathered
     return outcomes
+
+
+def failing_together(action: Callable[[], T]) -> T:
+    """As `on_every_rank`, but each rank keeps its result to itself."""
+    results: list[T] = []
+    on_every_rank(lambda: results.append(action()))
+    return results[0]
 
 
 def on_main(action: Callable[[], T]) -> T:

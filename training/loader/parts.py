@@ -41,7 +41,7 @@ class Served(NamedTuple):
     fields: dict[str, Any]
 
 
-class Part:
+class BlendPart:
     def __init__(self, dataset: Dataset, serving: Serving, cache_dir: Path | None, cache_bytes: int) -> None:
         self.name, self.serving, self.sample_rate = str(dataset.folder), serving, dataset.sample_rate
         self.store = SampleStore(dataset, serving.split, cache_dir, cache_bytes)
@@ -100,7 +100,7 @@ class Part:
         keys = [self.store.keys[row].as_py() for row in rows]
         if self.remixer:
             mixed = self.remixer.read(rows, self.fields, epoch, repeats)
-            return [Served(key, own.pop("length"), own) for key, own in zip(keys, mixed, strict=True)]
+            return [Served(key, sample.pop("length"), sample) for key, sample in zip(keys, mixed, strict=True)]
         fields = {*self.fields, self._guide} if self.serving.crop_samples else self.fields
         samples = self.store.read(rows, fields, fetched=fetched)
         served = list(map(Served, keys, self.store.lengths[rows].tolist(), samples))

@@ -32,9 +32,9 @@ class RunInfo:
 
     config: Config
     encoders: dict[str, dict[str, Any]]  # As in dataset.json, for the kinds that the model uses.
-    # The levels of the training inputs. The encoders heard audio as stored, so only these are familiar.
+    # The levels of the training inputs. The encoders were given audio as stored, so only these are familiar.
     encoder_level_dbfs: tuple[float, float]
-    longest_seconds: float  # Of the training samples, as the encoders heard them.
+    longest_seconds: float  # Of the training samples, as the encoders were given them.
     dataset_fingerprints: dict[str, str]
     step: int
     total_steps: int
@@ -91,7 +91,8 @@ def load_checkpoint(run: Path) -> tuple[FlowModel, RunInfo]:
         # Without data, so that memory follows the file's size and not what its header claims.
         with torch.device("meta"):
             model = info.new_model()
-        model.load_state_dict({name: own.to(torch.float32, copy=True) for name, own in tensors.items()}, assign=True)
+        weights = {name: tensor.to(torch.float32, copy=True) for name, tensor in tensors.items()}
+        model.load_state_dict(weights, assign=True)
     return model.eval(), info
 
 

@@ -18,9 +18,10 @@ from ...pipeline.limits import usable_cpus
 from ...recipes.errors import UserError, message_of
 from ..interfaces import talk_from
 from ..ranks import backend_for, detect_ranks, is_main
+from .data_checks import checked_datasets
 from .job import Job
 from .loop import TrainingResult, run_job
-from .mailbox import POLL_SECONDS, RemoteSupervisor, start_mailbox
+from .message_queue import POLL_SECONDS, RemoteSupervisor, start_queue
 from .run_folder import mark_folder
 from .stops import is_lost_peer, log_failure
 from .supervision import Stopped, Terminal
@@ -39,7 +40,7 @@ def train_on_ray(
     gpus = 0 if address else request.gpus_here()
     if 0 < gpus < workers:
         raise UserError(f"--workers {workers} needs a GPU each, and torch sees {gpus}.")
-    job.open_datasets()
+    checked_datasets(job)
     mark_folder(job.run)
     job = job.with_absolute_paths()
     cpus_each = 1 if address else max(usable_cpus() // workers, 1)
@@ -60,9 +61,9 @@ def train_on_ray(
 
         # The trainer's thread outlasts a run that is given up, and its next call would start a Ray of its own.
         auto_init_hook.enable_auto_connect = False
-        use_gpu, mailbox = executor.device == "cuda", start_mailbox()
+        use_gpu, queue = executor.device == "cuda", start_queue()
         trainer = TorchTrainer(
-            partial(_work, job, use_gpu, mailbox, None if address else storage),
+            partial(_work, job, use_gpu, queue, None if address else storage),
             torch_config=_without_rendezvous(),
             scaling_config=ScalingConfig(
                 num_workers=workers, use_gpu=use_gpu, resources_per_worker={"CPU": cpus_each, "GPU": int(use_gpu)}
@@ -72,7 +73,7 @@ def train_on_ray(
         terminal.say(f"Starting {workers} worker(s) on {'GPUs' if use_gpu else 'CPUs'}.")
         waiting = Waiting(progress, "GPU" if use_gpu else "CPU", workers)
         try:
-            outcome = _supervise(trainer, mailbox, terminal, waiting.go_on)
+            outcome = _supervise(trainer, queue, terminal, waiting.go_on)
         except TrainingFailedError as error:
             log_failure(job.run, failure := _explain_failure(error))
             raise failure from error
@@ -82,7 +83,7 @@ def train_on_ray(
 
 
 def _supervise(
-    trainer: Any, mailbox: Any, terminal: Terminal, wait_on: Callable[[], None]
+    trainer: Any, queue: Any, terminal: Terminal, wait_on: Callable[[], None]
 ) -> TrainingResult | UserError | None:
     """Passes messages until the run ends. None means that it was stopped."""
     import ray
@@ -93,7 +94,7 @@ def _supervise(
     pool.shutdown(wait=False)
     while True:
         is_done = bool(wait([fitting], POLL_SECONDS).done)
-        for _, kind, values in ray.get(mailbox.collect.remote(terminal.stop_signal())):
+        for _, kind, values in ray.get(queue.collect.remote(terminal.stop_signal())):
             has_started = True
             if kind == "refuse":  # The other ranks would wait for this one.
                 raise values[0]
@@ -129,17 +130,17 @@ def _without_rendezvous() -> Any:
     class SharedDevices(Backend):
         share_cuda_visible_devices = True  # NCCL needs to see the other workers' GPUs.
 
-    class Config(TorchConfig):
+    class WithoutRendezvous(TorchConfig):
         backend_cls = SharedDevices
 
-    return Config()
+    return WithoutRendezvous()
 
 
-def _work(job: Job, use_gpu: bool, mailbox: Any, rendezvous: str | None) -> None:
+def _work(job: Job, use_gpu: bool, queue: Any, rendezvous: str | None) -> None:
     import ray.train
     from ray.train.torch import get_device
 
-    supervisor = RemoteSupervisor(mailbox)
+    supervisor = RemoteSupervisor(queue)
     try:
         if use_gpu:
             check_gpu_from_ray()
@@ -174,6 +175,6 @@ def _store_on_rank_0(rank: int, world_size: int) -> distributed.Store:
     from ray.train.collective import broadcast_from_rank_zero
 
     talk_from(address := ray.util.get_node_ip_address())
-    own = distributed.TCPStore(address, 0, world_size, is_master=True, wait_for_workers=False) if rank == 0 else None
-    host, port = broadcast_from_rank_zero((address, own.port) if own else None)
-    return own or distributed.TCPStore(host, port, world_size)
+    served = distributed.TCPStore(address, 0, world_size, is_master=True, wait_for_workers=False) if rank == 0 else None
+    host, port = broadcast_from_rank_zero((address, served.port) if served else None)
+    return served or distributed.TCPStore(host, port, world_size)

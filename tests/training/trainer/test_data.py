@@ -20,7 +20,7 @@ from noisemill.training.trainer.encoders import BatchEmbedder, Voices, load_enco
 from noisemill.training.trainer.feeding import sharing_cores
 from noisemill.training.trainer.heard import run_prints, split_prints
 from noisemill.training.trainer.learner import Learner
-from noisemill.training.trainer.run_folder import heard_groups, trained_groups
+from noisemill.training.trainer.run_folder import train_split_groups, trained_groups
 from noisemill.training.trainer.supervision import Stopped
 
 CPU = torch.device("cpu")
@@ -32,10 +32,11 @@ FRESH = ["data={remix: true, crop_seconds: 0.5, mix: {snr_db: 3, level_dbfs: [-3
 @pytest.fixture
 def with_encoders(remixable, tmp_path, monkeypatch):
     """It names the light encoders, and stores none of their embeddings."""
-    monkeypatch.setattr("noisemill.training.trainer.job.CALIBRATION_SAMPLES", 4)
+    monkeypatch.setattr("noisemill.training.trainer.initial_model.CALIBRATION_SAMPLES", 4)
     encoders = Embedder(Embeddings(**support.LIGHT_ENCODERS).chosen, CPU).identities()
     reseal_records(
-        data := shutil.copytree(remixable.folder, tmp_path / "data"), lambda own: own.update(encoders=encoders)
+        data := shutil.copytree(remixable.folder, tmp_path / "data"),
+        lambda description: description.update(encoders=encoders),
     )
     return data
 
@@ -46,7 +47,7 @@ def stepped(monkeypatch):
     monkeypatch.setattr(
         Learner,
         "step",
-        lambda own, drawn, *rest: batches.extend(each.batch for each in drawn) or step(own, drawn, *rest),
+        lambda learner, drawn, *rest: batches.extend(part.batch for part in drawn) or step(learner, drawn, *rest),
     )
     return batches
 
@@ -56,12 +57,12 @@ def test_fresh_crops_get_their_own_embeddings_and_continue_exactly(fit, with_enc
     result = fit(with_encoders, tmp_path / "whole", *keys)
     assert result.last_log["infonce"] > 0 and result.last_log["valid_infonce"] >= 0
     assert (result.info.longest_seconds, result.info.encoder_level_dbfs) == (0.5, (-30, -28))
-    heard = {}
+    inputs = {}
     for batch in stepped:
-        for key, noisy, own in zip(batch.keys, batch.noisy, batch.metadata, strict=True):
-            assert len(noisy) == 8000 and own["snr_db"] == pytest.approx(3, abs=0.1)
-            heard.setdefault(key, []).append(noisy)
-    assert not any(torch.equal(*epochs) for epochs in heard.values())
+        for key, noisy, sample in zip(batch.keys, batch.noisy, batch.metadata, strict=True):
+            assert len(noisy) == 8000 and sample["snr_db"] == pytest.approx(3, abs=0.1)
+            inputs.setdefault(key, []).append(noisy)
+    assert not any(torch.equal(*epochs) for epochs in inputs.values())
     encoders, batch = load_encoders(result.info, {}, (), CPU, ""), stepped[0]
     for kind, audio, served in [
         ("semantic", batch.noisy, batch.semantic),
@@ -84,12 +85,12 @@ def test_negatives_are_the_targets_of_batch_mates_who_are_someone_else():
     links = [[SimpleNamespace(groups=groups)] for groups in (("a", "a2"), ("a2", "b"))]
     described = SimpleNamespace(joins=links[0], voices=SimpleNamespace(ties=links[1]))
     means = SimpleNamespace(
-        encoders={"speaker"}, embed=lambda _, clips, rate: [own.mean(keepdims=True) for own in clips]
+        encoders={"speaker"}, embed=lambda _, clips, rate: [clip.mean(keepdims=True) for clip in clips]
     )
     embed = BatchEmbedder(means, 16000, Voices([SimpleNamespace(description=described)]))
     speakers, clean = ["a", "a2", "b", None, "c"], torch.tensor([1.0, 2, 3, 0, 5])[:, None].repeat(1, 4)
     batch = Batch(
-        list("vwxyz"), torch.full((5,), 4), clean + 10, clean, metadata=[{"speaker": own} for own in speakers]
+        list("vwxyz"), torch.full((5,), 4), clean + 10, clean, metadata=[{"speaker": speaker} for speaker in speakers]
     )
     whole, alike = embed([batch, batch.first(3)])
     assert whole.speaker.flatten().tolist() == [11, 12, 13, 10, 15]
@@ -110,18 +111,18 @@ def test_what_cannot_be_trained_on_is_refused_before_anything_is_written(fit, wi
     ]:
         with pytest.raises(UserError, match=message):
             fit(with_encoders, tmp_path / "run", *keys)
-    reseal_records(with_encoders, lambda own: own["encoders"]["speaker"].update(fingerprint="other"))
+    reseal_records(with_encoders, lambda description: description["encoders"]["speaker"].update(fingerprint="other"))
     with pytest.raises(UserError, match=r"not the speaker encoder that \S+ was built with"):
         fit(with_encoders, tmp_path / "run", *FRESH)
     with pytest.raises(UserError, match="different speaker encoders"):
         api.train("ss-fmse-small", [same, with_encoders], tmp_path / "run", overrides=FRESH, progress=False)
-    reseal_records(with_encoders, lambda own: own["encoders"]["speaker"].update(encoder="someone:Else"))
+    reseal_records(with_encoders, lambda description: description["encoders"]["speaker"].update(encoder="someone:Else"))
     with pytest.raises(UserError, match="--trust someone:Else"):
         fit(with_encoders, tmp_path / "run", *FRESH)
     assert not (tmp_path / "run").exists()
 
 
-def test_a_blend_trains_by_its_weights_and_has_heard_every_dataset(remixable, build, stepped, tmp_path):
+def test_a_blend_trains_by_its_weights_and_records_every_dataset(remixable, build, stepped, tmp_path):
     for n in range(3):
         support.write(tmp_path / f"audio/calls/c{n}/a.flac", support.voice(1.2, 500 + n))
     support.write(tmp_path / "audio/hum/h/a.wav", support.hiss(2, 500))
@@ -136,11 +137,11 @@ def test_a_blend_trains_by_its_weights_and_has_heard_every_dataset(remixable, bu
     with pytest.raises(UserError, match=r"shards\.remixable"):
         train(calls.folder, "data.remix=true")
     result = train({calls.folder: 3, remixable.folder: 1})
-    is_call = [own["speaker"].startswith("calls:") for batch in stepped for own in batch.metadata]
+    is_call = [sample["speaker"].startswith("calls:") for batch in stepped for sample in batch.metadata]
     assert abs(sum(is_call) - 0.75 * len(is_call)) < 1 and "valid_loss" in result.last_log
     assert len(result.info.data) == 2
     for dataset in (calls, remixable):
-        assert set(heard_groups(dataset)) <= set(trained_groups(tmp_path / "run"))
+        assert set(train_split_groups(dataset)) <= set(trained_groups(tmp_path / "run"))
         assert set(split_prints(dataset, ["train"])) <= set(run_prints(tmp_path / "run"))
     with pytest.raises(UserError, match=r"whose data\.weights is"):
         train([calls.folder, remixable.folder])

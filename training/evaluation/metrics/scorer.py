@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from functools import partial
-from importlib.metadata import version
+from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,11 +10,11 @@ import numpy as np
 
 from ....recipes.extensions import is_outside
 from ...enhancer.workers import run_model
-from ..clips import NOISE_ONLY, ScoredClip
-from ..code_hash import class_hash
-from ..measurements import Measurements, Request
+from ..inputs.clips import NOISE_ONLY, ScoredClip
+from ..measuring.code_hash import class_hash
+from ..measuring.measurements import Measurements, Request
+from ..measuring.sounds import Measured, of_reference
 from ..results import Score
-from ..sounds import Measured, of_reference
 from . import METRICS, SECS_MODELS, SPEECHBERT_LAYER, Scoring, measure_of, signals
 
 
@@ -47,20 +47,22 @@ class Scorer:
         others |= {"dnsmos": self._dnsmos, "attenuation": self._attenuation}
         for measure in self.scoring.measures:
             score = others.get(measure, partial(self._compare, measure))
-            chosen = [own for own in versions if applies(self._named[measure], own.clip, self.scoring)]
-            found = dict(zip(chosen, score(chosen), strict=True))
-            for own, measured in found.items():
-                if own.clip in blank and not measured.get("is_of_clip"):
-                    found[own] = {"failure": measured.get("failure", "the input is unusable"), "is_of_clip": True}
+            chosen = [version for version in versions if applies(self._named[measure], version.clip, self.scoring)]
+            results = dict(zip(chosen, score(chosen), strict=True))
+            for version, measured in results.items():
+                if version.clip in blank and not measured.get("is_of_clip"):
+                    results[version] = {"failure": measured.get("failure", "the input is unusable"), "is_of_clip": True}
             for name in self.scoring.metrics:
                 if measure_of(name) == measure:
-                    scores[name] = [_to_score(found[own], name) if own in found else None for own in versions]
+                    scores[name] = [
+                        _to_score(results[version], name) if version in results else None for version in versions
+                    ]
         return scores
 
     def _prepare(self, measure: str) -> str:
         """Returns what gives the figure, for readers."""
         if measure == "transcript":
-            from .listeners import WhisperTranscriber, is_whisper
+            from .pretrained import WhisperTranscriber, is_whisper
             from .text import ErrorCounter
             from .wav2vec import CtcTranscriber
 
@@ -81,7 +83,7 @@ class Scorer:
             self._frame_matcher = FrameMatcher.find(self.scoring.speechbert_model, "--speechbert-model")
             return f"precision at layer {SPEECHBERT_LAYER} of {self._frame_matcher}"
         if measure == "voice":
-            from .listeners import VoiceEncoder
+            from .pretrained import VoiceEncoder
 
             encoder = self.scoring.secs_encoder
             model = self.scoring.secs_model or SECS_MODELS[encoder]
@@ -91,13 +93,13 @@ class Scorer:
         if is_outside(measure):
             return f"{measure} ({class_hash(metric)[:8]})"
         package = (*metric.packages, "noisemill")[0]
-        return f"{package} {version(package)}, {metric.variant}".removesuffix(", ")
+        return f"{package} {metadata.version(package)}, {metric.variant}".removesuffix(", ")
 
     def _dnsmos(self, versions: Sequence[Version]) -> list[Measured]:
-        return self.measurements.apply(signals.dnsmos, [(own.path,) for own in versions], "Scoring dnsmos")
+        return self.measurements.apply(signals.dnsmos, [(version.path,) for version in versions], "Scoring dnsmos")
 
     def _attenuation(self, versions: Sequence[Version]) -> list[Measured]:
-        jobs = [(own.clip.noisy, own.path) for own in versions]
+        jobs = [(version.clip.noisy, version.path) for version in versions]
         return self.measurements.apply(signals.attenuation, jobs, "Scoring attenuation")
 
     def _compare(self, measure: str, versions: Sequence[Version]) -> list[Measured]:
@@ -105,14 +107,14 @@ class Scorer:
         jobs = [(measure, code, clip.clean if metric.needs_reference else None, *rest) for clip, *rest in versions]
         return self.measurements.apply(signals.compare, jobs, f"Scoring {measure}")
 
-    def _listen(self, model: Any, name: str, jobs: Sequence[Request], label: str) -> list[Measured]:
+    def _run_model(self, model: Any, name: str, jobs: Sequence[Request], label: str) -> list[Measured]:
         executor = self.measurements.executor
         identity = [name, model.weights.fingerprint, executor.device]  # A GPU computes in half precision.
         return self.measurements.take(identity, jobs, partial(run_model, executor, model, label=label))
 
     def _voices(self, versions: Sequence[Version]) -> list[Measured]:
-        jobs = [(path,) for own in versions for path in (own.clip.clean, own.path)]
-        voices = self._listen(self._voice_encoder, self._voice_encoder.encoder, jobs, "Embedding voices")
+        jobs = [(path,) for version in versions for path in (version.clip.clean, version.path)]
+        voices = self._run_model(self._voice_encoder, self._voice_encoder.encoder, jobs, "Embedding voices")
         return [
             _reference_failure(clean) or _cosine(clean, estimate)
             for clean, estimate in zip(voices[::2], voices[1::2], strict=True)
@@ -120,31 +122,31 @@ class Scorer:
 
     def _frames(self, versions: Sequence[Version]) -> list[Measured]:
         jobs = [(clip.clean, path, delay) for clip, path, delay in versions]
-        return self._listen(self._frame_matcher, "frames", jobs, "Scoring speechbertscore")
+        return self._run_model(self._frame_matcher, "frames", jobs, "Scoring speechbertscore")
 
     def _phonemes(self, versions: Sequence[Version]) -> list[Measured]:
-        jobs = [(path, None) for own in versions for path in (own.clip.clean, own.path)]
-        heard = self._listen(self._phoneme_reader, "transcript", jobs, "Transcribing phonemes")
+        jobs = [(path, None) for version in versions for path in (version.clip.clean, version.path)]
+        transcripts = self._run_model(self._phoneme_reader, "transcript", jobs, "Transcribing phonemes")
         return [
             _reference_failure(clean) or _phoneme_similarity(clean, estimate)
-            for clean, estimate in zip(heard[::2], heard[1::2], strict=True)
+            for clean, estimate in zip(transcripts[::2], transcripts[1::2], strict=True)
         ]
 
     def _words(self, versions: Sequence[Version]) -> list[Measured]:
-        """Every system's version of a clip is decoded in one language: its label's, or that heard in its reference."""
-        from .listeners import whisper_language
+        """Every system's version of a clip is decoded in one language: its label's, or else its reference's."""
+        from .pretrained import whisper_language
 
-        transcribe = partial(self._listen, self._transcriber, "transcript")
-        pairs = [(own.clip, own.path) for own in versions]
+        transcribe = partial(self._run_model, self._transcriber, "transcript")
+        pairs = [(version.clip, version.path) for version in versions]
         languages = {clip: whisper_language(clip.language) for clip, _ in pairs}
-        # Reversed, so that a clip without a reference is heard in its first system, which is the input.
+        # Reversed, so that a clip without a reference takes the language of its first system, which is the input.
         sources = {clip: clip.clean or path for clip, path in reversed(pairs)}
         asked = [clip for clip, language in languages.items() if not (self.scoring.true_text and language)]
-        heard = transcribe([(sources[clip], languages[clip]) for clip in asked], "Transcribing references")
+        transcripts = transcribe([(sources[clip], languages[clip]) for clip in asked], "Transcribing references")
         references = {clip: {"language": language} for clip, language in languages.items()}
-        for clip, own in zip(asked, heard, strict=True):
-            if not (self.scoring.true_text and "failure" in own):  # A true text needs no audio.
-                references[clip] = own
+        for clip, transcript in zip(asked, transcripts, strict=True):
+            if not (self.scoring.true_text and "failure" in transcript):  # A true text needs no audio.
+                references[clip] = transcript
         estimates = transcribe([(path, references[clip].get("language")) for clip, path in pairs], "Transcribing")
         return [
             _reference_failure(references[clip]) or self._errors(clip, references[clip], estimate)

@@ -11,9 +11,9 @@ from ....manifests.audio.dnsmos import dnsmos_scores
 from ....pipeline.samples.mixing import power
 from ....recipes.errors import UserError
 from ....recipes.schema import SHORTEST_SECONDS
-from ..code_hash import require_same_code
-from ..delays import align
-from ..sounds import RATE, Measured, Unscorable, read, read_as_it_is, read_with_reference
+from ..measuring.code_hash import require_same_code
+from ..measuring.delays import align
+from ..measuring.sounds import RATE, Measured, Unscorable, read, read_as_it_is, read_with_reference
 from . import METRICS, Metric
 from .pesq_pieces import LOWEST_PESQ, wide_band_pesq
 
@@ -37,8 +37,8 @@ def sdr_db(clean: np.ndarray, estimate: np.ndarray) -> float:
     clean, estimate = clean.astype(np.float64), estimate.astype(np.float64)
     size = fft.next_fast_len(len(clean) + SDR_FILTER_TAPS, real=True)
     spectra = fft.rfft([clean, estimate], size)
-    own, cross = fft.irfft(spectra[0].conj() * spectra, size)[:, :SDR_FILTER_TAPS]
-    explained = cross @ np.linalg.solve(linalg.toeplitz(own), cross)
+    auto, cross = fft.irfft(spectra[0].conj() * spectra, size)[:, :SDR_FILTER_TAPS]
+    explained = cross @ np.linalg.solve(linalg.toeplitz(auto), cross)
     with np.errstate(divide="ignore", invalid="ignore"):
         ratio_db = 10 * np.log10(explained / np.maximum(estimate @ estimate - explained, 0))
     return float(np.clip(ratio_db, -SDR_LIMIT_DB, SDR_LIMIT_DB))

@@ -1,4 +1,4 @@
-"""Listeners of wav2vec 2.0's kind: a CTC recogniser of letters or phonemes, and an encoder for SpeechBERTScore."""
+"""Models of wav2vec 2.0's kind: a CTC recogniser of letters or phonemes, and an encoder for SpeechBERTScore."""
 
 import math
 from collections.abc import Callable
@@ -16,9 +16,9 @@ from ....pipeline.encoders.base import MIN_SAMPLES
 from ....pipeline.encoders.checkpoints import fetch, has_safetensors, load_pretrained
 from ....pipeline.encoders.waveform_transformer import WINDOW_S, WaveformTransformer
 from ...enhancer.workers import Weights
-from ..sounds import RATE, Measured, Unscorable, attempt, read
+from ..measuring.sounds import RATE, Measured, Unscorable, attempt, read
 from . import SPEECHBERT_LAYER
-from .listeners import Listener, loading
+from .pretrained import MetricModel, loading
 from .signals import read_aligned
 from .text import UNSPACED
 
@@ -27,7 +27,7 @@ FRAMES_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
-class CtcTranscriber(Listener):
+class CtcTranscriber(MetricModel):
     @classmethod
     def find(cls, model: str, option: str) -> Self:
         with loading("CTC", model, option) as location:
@@ -57,13 +57,13 @@ def _transcribe(network: Any, extractor: Any, tokenizer: Any, path: Path, langua
         raise Unscorable("this recogniser writes only Latin letters", is_of_clip=True)
     audio, tokens = read(path), []
     for window in np.array_split(audio, math.ceil(len(audio) / (WINDOW_S * RATE))):
-        heard = extractor(window, sampling_rate=RATE, return_tensors="pt").input_values
-        tokens += network(heard.to(network.device)).logits[0].argmax(dim=1).tolist()
+        samples = extractor(window, sampling_rate=RATE, return_tensors="pt").input_values
+        tokens += network(samples.to(network.device)).logits[0].argmax(dim=1).tolist()
     return {"text": tokenizer.decode(tokens), "language": language or "en"}
 
 
 @dataclass(frozen=True)
-class FrameMatcher(Listener):
+class FrameMatcher(MetricModel):
     @classmethod
     def find(cls, model: str, option: str) -> Self:
         with loading(WaveformTransformer.name, model, option) as location:
@@ -82,8 +82,8 @@ def _match_frames(encoder: WaveformTransformer, reference: Path, path: Path, del
     pair = read_aligned(reference, path, delay)
     if len(pair[0]) < MIN_SAMPLES:
         raise Unscorable("too little of the audio lines up with its reference")
-    wanted, found = (F.normalize(frames, dim=1) for frames in encoder.launch(pair))
-    precision = float(torch.cat([(own @ wanted.T).amax(dim=1) for own in found.split(FRAMES_AT_ONCE)]).mean())
+    wanted, estimated = (F.normalize(frames, dim=1) for frames in encoder.launch(pair))
+    precision = float(torch.cat([(block @ wanted.T).amax(dim=1) for block in estimated.split(FRAMES_AT_ONCE)]).mean())
     return {"speechbertscore": precision} if math.isfinite(precision) else {"failure": "the score is not finite"}
 
 

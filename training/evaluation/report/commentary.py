@@ -1,0 +1,66 @@
+"""What an evaluation says beside its scores: notes, examples, and how it was made."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from ....recipes.seeding import digest
+from ..inputs.clips import NOISE_ONLY, Folders, ScoredClip, Splits
+from ..measuring.sounds import RATE, read_as_it_is
+from ..results import CLEAN, FEW_SPEAKERS, UNPROCESSED, Example, Results
+from ..systems.outputs import SystemOutput
+
+
+def reading_notes(
+    outputs: Sequence[SystemOutput], clips: Sequence[ScoredClip], source: Splits | Folders
+) -> Iterator[str]:
+    names = [output.name for output in outputs]
+    speakers = len({clip.speaker for clip in clips if clip.mixture != NOISE_ONLY})
+    for output in outputs:
+        if output.delay:
+            seed = f" ({output.source})" * (names.count(output.name) > 1)
+            offset = f"{round(1000 * abs(output.delay) / RATE, 2):g} ms {'late' if output.delay > 0 else 'early'}"
+            yield f"{output.name}{seed} is {offset}. That constant delay was removed before scoring."
+    if UNPROCESSED not in names:
+        yield "There is no row for the unprocessed input. Give --noisy for one."
+    if seeds := [f"{name} {names.count(name)}" for name in dict.fromkeys(names) if names.count(name) > 1]:
+        yield f"± is the standard deviation over seeds ({', '.join(seeds)})."
+    if len(set(names)) == 1:
+        return
+    if isinstance(source, Folders) and source.speaker_pattern is None:
+        yield (
+            f"The file names suggest {speakers:,} speaker(s), such as {clips[0].speaker}, and intervals resample "
+            "those. If that is wrong, give --speaker-pattern."
+        )
+    if 0 < speakers < FEW_SPEAKERS:
+        yield f"With {speakers} speaker(s), the intervals say little about other speakers."
+
+
+def choose_examples(outputs: Sequence[SystemOutput], clips: Sequence[ScoredClip], seed: int) -> Iterator[Example]:
+    """By chance and never by score, with references first. Every version of each can be read."""
+    for number, clip in sorted(enumerate(clips), key=lambda pair: (not pair[1].clean, digest(seed, pair[1].name))):
+        audio = {CLEAN: clip.clean} if clip.clean else {}
+        for output in outputs:
+            audio.setdefault(output.name, output.files[number])
+        if any(read_as_it_is(path) is None for path in audio.values()):
+            continue
+        snr = None if clip.snr_db is None else f"SNR {clip.snr_db:z.0f} dB"
+        facts = (clip.split, clip.speaker, snr, clip.is_reverberant and "reverberant", f"{clip.seconds:.1f} s")
+        yield Example(clip.name, ", ".join(fact for fact in facts if fact and fact != clip.name), audio)
+
+
+def describe(results: Results, outputs: Sequence[SystemOutput], source: Splits | Folders, seed: int) -> dict[str, Any]:
+    systems = [
+        {"name": output.name, "source": output.source, "audio": output.files[0].parent}
+        | {"delay_ms": 1000 * output.delay / RATE}
+        | ({"weights_sha256": output.run.sha256, "sampling": asdict(output.run.sampling)} if output.run else {})
+        for output in outputs
+    ]
+    return {
+        "scored_on": asdict(source) | ({"names": source.chosen} if isinstance(source, Splits) else {}),
+        "files": results.num_files,
+        "seed": seed,
+        "models": results.models,
+        "systems": systems,
+        "notes": results.notes,
+    }
