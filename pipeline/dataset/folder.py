@@ -89,21 +89,26 @@ class Dataset:
 
     @cached_property
     def _samples(self) -> tuple["SampleStore", pa.ChunkedArray]:
-        from .sample_store import SampleStore
+        return self._store(), self.index(columns=["split"])["split"]
 
-        return SampleStore(self), self.index(columns=["split"])["split"]
+    def _store(self, split: str | None = None) -> "SampleStore":
+        from .sample_store import SampleStore  # It imports the audio decoders.
+
+        return SampleStore(self, split)
 
     def cuts(self, split: str) -> "CutSet":
         """A lazy CutSet of the inputs, each with its target as the custom recording `clean`."""
-        from .lhotse_cuts import lazy_cuts  # Lhotse imports torch.
+        from lhotse import CutSet  # It imports torch.
 
-        return lazy_cuts(self, split)
+        from .lhotse_cuts import IndexedCuts
+
+        return CutSet(IndexedCuts(self._store(split), self.index(split), self.fields(split), self.sample_rate))
 
     def webdataset(self, split: str, fields: Collection[str] | None = None) -> "FluidWrapper":
         """A pipeline of what `sample` gives, with `__key__`. Ranks and DataLoader workers share out the samples."""
         from .web_pipeline import decoded_pipeline  # So does webdataset.
 
-        return decoded_pipeline(self, split, self.fields(split, fields))
+        return decoded_pipeline(self._store(split), self.fields(split, fields))
 
     def read_record(self, path: str) -> bytes:
         """A file beside the shards, by its path in the dataset. It is refused unless it is what was written."""

@@ -5,11 +5,11 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
 import soundfile
-from lhotse import AudioSource, CutSet, MonoCut, Recording, SupervisionSegment
+from lhotse import AudioSource, MonoCut, Recording, SupervisionSegment
 
 from ...recipes.errors import UserError
-from .folder import Dataset
 from .sample_store import SampleStore
 from .shards import INDEX_COLUMNS
 from .spans import SampleSpan
@@ -35,20 +35,12 @@ def make_cut(
     return MonoCut(key, 0.0, noisy.duration, 0, [supervision], recording=noisy, custom=clean)
 
 
-def lazy_cuts(dataset: Dataset, split: str) -> CutSet:
-    return CutSet(_IndexedCuts(dataset, split))
-
-
-class _IndexedCuts:
+class IndexedCuts:
     """Made from the index alone, so that a sampler reads no shard."""
 
-    def __init__(self, dataset: Dataset, split: str) -> None:
-        self.store, self.index = SampleStore(dataset, split), dataset.index(split)
-        self.fields, self.sample_rate = dataset.fields(split), dataset.sample_rate
-        self.described = [
-            *DESCRIBED_COLUMNS,
-            *(name for name in self.index.column_names if name not in INDEX_COLUMNS),
-        ]
+    def __init__(self, store: SampleStore, index: pa.Table, fields: Collection[str], sample_rate: int) -> None:
+        self.store, self.index, self.fields, self.sample_rate = store, index, fields, sample_rate
+        self.described = [*DESCRIBED_COLUMNS, *(name for name in index.column_names if name not in INDEX_COLUMNS)]
 
     def __len__(self) -> int:
         return len(self.store)

@@ -6,30 +6,43 @@ from contextlib import suppress
 from copy import copy, deepcopy
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...recipes.errors import UserError
-from .folder import INDEX, Dataset
+from ..files import Location
+from .description import Description
 from .spans import SPAN_COLUMNS, SampleSpan, check_shard, fetch_spans
 
 CACHE_FILE = "shards.cache"
 UNKNOWN = -1
 
 
+class IndexedShards(Protocol):
+    """What a store needs of a `Dataset`, whose own readers are built on a store."""
+
+    folder: Location
+    description: Description
+
+    def index(self, split: str | None, columns: Sequence[str]) -> pa.Table: ...
+
+    def check_sizes(self, split: str) -> None: ...
+
+
 class SampleStore:
     """Samples are numbered by their row in the split's index, or in the whole index."""
 
     def __init__(
-        self, dataset: Dataset, split: str | None = None, cache_dir: Path | None = None, cache_bytes: int = 0
+        self, dataset: IndexedShards, split: str | None = None, cache_dir: Path | None = None, cache_bytes: int = 0
     ) -> None:
         index = dataset.index(split, [*SPAN_COLUMNS, *["crc32"] * dataset.has_sample_checksums])
         self._shards, folder = dataset.description.shards, dataset.folder.absolute()
         numbers = pc.index_in(index["shard"], pc.cast([shard.path for shard in self._shards], index["shard"].type))
         if numbers.null_count:
-            raise UserError(f"{dataset.folder / INDEX} names shards that the dataset does not have. Restore it.")
+            raise UserError(f"The index of {dataset.folder} names shards that the dataset does not have. Restore it.")
         self.keys, self.shard_numbers = index["key"].combine_chunks(), numbers.to_numpy()
         self._offsets, self.sizes, self.lengths = (index[name].to_numpy() for name in SPAN_COLUMNS[2:])
         self._checksums = np.full(len(index), UNKNOWN)
