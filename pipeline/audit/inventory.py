@@ -63,7 +63,8 @@ class SplitInventory:
 
 class Inventory:
     def __init__(self, dataset: Dataset, stream: Streamer) -> None:
-        self.dataset, self.name = dataset, str(dataset.folder)
+        # Opened anew, so that the index is the one on disk and not one that was read earlier.
+        self.dataset, self.name = Dataset(dataset.folder, dataset.description), str(dataset.folder)
         self.problems: list[Problem] = []
         self.splits = {name: SplitInventory() for name in dataset.splits}
         self.cosines = CosineTally()

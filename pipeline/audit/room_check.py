@@ -67,10 +67,8 @@ def check_rooms(dataset: Dataset, stream: Streamer) -> RoomFindings:
     if not (rows := _select(dataset)):
         return found
     unproved = "The SNR of samples in a room was not checked"
-    if not dataset.description.has_checksums:
-        found.unproved.append(
-            f"{unproved}: format {dataset.description.format_version} read its sources in another way."
-        )
+    if difference := dataset.description.decoding_difference:
+        found.unproved.append(f"{unproved}: {difference}.")
         return found
     spans = [(dataset.folder.resolve() / row["shard"], row["byte_offset"], row["byte_length"]) for row in rows]
     samples = list(stream(_read_sample, spans, "Reading samples in rooms"))

@@ -49,7 +49,7 @@ class Expectation:
     entry: ShardEntry
     fields: list[str]
     sample_rate: int
-    target: str  # For samples of format 1, which do not say theirs.
+    target: str  # For a sample that does not say its own.
     encoders: Mapping[str, EncoderIdentity]
     groups: Mapping[str, int]
     index: pa.Table | None  # Its rows, or None if the index cannot be read.

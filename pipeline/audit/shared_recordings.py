@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...manifests.duplicates.fingerprint_table import Print, find_shared
+from ...manifests.duplicates.fingerprint_table import FINGERPRINTS, Print, find_shared
 from ...recipes.errors import UserError
+from ..dataset.folder import MANIFESTS
 from ..dataset.recordings import recordings_of
 from .inventory import Inventory
 
@@ -36,7 +37,7 @@ def find_shared_recordings(
 
 def _prints(inventory: Inventory, splits: Sequence[str]) -> dict[str, dict[Print, list[str]]]:
     """By kind, each with those of these splits that use it."""
-    if not inventory.dataset.description.has_checksums:
+    if f"{MANIFESTS}/{FINGERPRINTS}" not in inventory.dataset.description.checksums:  # A cache proves nothing.
         return {}
     try:
         recordings = recordings_of(inventory.dataset)

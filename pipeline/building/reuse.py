@@ -15,7 +15,6 @@ from ...recipes.corpora.base import Mapper
 from ...recipes.corpora.simulated import SimulatedSource
 from ...recipes.errors import UserError
 from ...recipes.schema import Recipe
-from ...recipes.seeding import digest
 from ..dataset.folder import CACHE, ROOMS, SCAN_CACHE, Dataset
 from ..dataset.spans import SPAN_COLUMNS, SampleSpan, check_shard
 from ..encoders.embeddings import EmbeddingKey, Embeddings, audio_hash
@@ -48,7 +47,7 @@ class EarlierSample:
         stored |= {kind: as_quantised(stored[kind]) for kind in self.to_quantise}
         found = {EmbeddingKey(kind, input_name): stored[kind] for kind in self.kinds}
         for positive, vector in zip(stored["json"]["positives"], stored.get("positives", ()), strict=False):
-            if "audio_hash" in positive:  # Format 1 does not say what a positive's audio was.
+            if "audio_hash" in positive:  # Without it, nothing says what audio the vector is of.
                 found[EmbeddingKey("speaker", positive["audio_hash"])] = vector
         return stored["json"], found
 
@@ -57,7 +56,7 @@ class EarlierDataset:
     def __init__(self, dataset: Dataset, identities: Mapping[str, Mapping[str, Any]]) -> None:
         """`identities` are those of the new build's encoders."""
         self.dataset, self.folder = dataset, dataset.folder.resolve()
-        self.fingerprint = digest([shard.sha256 for shard in dataset.description.shards])
+        self.fingerprint = dataset.description.shards_hash
         storage = {
             kind: (theirs.storage, own["storage"])
             for kind, own in identities.items()
@@ -71,11 +70,9 @@ class EarlierDataset:
         self._has_every_kind = len(self.kinds) == len(identities)
         # Whether a whole sample with the same negatives has the same bytes.
         self.is_stored_alike = set(self.kinds) == dataset.description.encoders.keys() and not self._to_quantise
-        index = dataset.index()
-        self.num_samples = len(index)
-        self._index = index.select([name for name in (*SPAN_COLUMNS, "crc32") if name in index.column_names])
-        self._index = self._index.combine_chunks()
-        self._rows = {key: row for row, key in enumerate(index["key"].to_pylist())}
+        self._index = dataset.index(columns=SPAN_COLUMNS).combine_chunks()
+        self.num_samples = len(self._index)
+        self._rows = {key: row for row, key in enumerate(self._index["key"].to_pylist())}
         self._seals = self._read_seals()
 
     def _read_seals(self) -> pa.Table | None:
@@ -91,7 +88,7 @@ class EarlierDataset:
         """Where samples carry no checksum, whole shards are hashed before anything is copied from them."""
         if self.kinds:
             self.dataset.check_sizes()
-            if not self.dataset.has_sample_checksums:
+            if self._index["crc32"].null_count:
                 shards = [(self.folder / shard.path, shard.sha256) for shard in self.dataset.description.shards]
                 map_items(_check_shard, shards, "Checking the reused shards")
 

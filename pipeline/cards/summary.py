@@ -5,7 +5,6 @@ from collections import Counter
 from typing import Any
 
 from ...recipes.errors import UserError
-from ...recipes.seeding import digest
 from ..dataset.folder import AUDIT, Dataset
 from .licences import rank_licences
 
@@ -31,14 +30,13 @@ def summarise_dataset(dataset: Dataset) -> dict[str, Any]:
     sources = [
         {
             **source.model_dump(include={"name", "role", "corpus", "licence"}),
-            # Format 1 does not count them.
             "files": totals.files if (totals := description.sources.get(source.name)) else None,
             "hours": totals.seconds / 3600 if totals else None,
         }
         for source in recipe.sources
     ]
     return {
-        "id": digest([shard.sha256 for shard in description.shards])[:ID_DIGITS],
+        "id": description.shards_hash[:ID_DIGITS],
         "format_version": description.format_version,
         "sample_rate": dataset.sample_rate,
         **{total: sum(own[total] for own in splits.values()) for total in ("samples", "hours", "bytes")},
@@ -61,7 +59,7 @@ def summarise_dataset(dataset: Dataset) -> dict[str, Any]:
 
 
 def _audit(dataset: Dataset) -> dict[str, Any] | None:
-    """The one that ended the build. Format 1 has none."""
+    """The one that ended the build, if it left one."""
     if not (dataset.folder / AUDIT).is_file():
         return None
     try:

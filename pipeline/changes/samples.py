@@ -32,19 +32,19 @@ def compare_samples(old: Dataset, new: Dataset) -> dict[str, Any]:
     before, after = old.index(), new.index()
     places = pc.index_in(after["key"], before["key"].combine_chunks())
     is_common = pc.is_valid(places)
-    places = places.drop_null()
+    places, columns = places.drop_null(), set(before.column_names) & set(after.column_names)
 
-    def differ(columns: Sequence[str]) -> np.ndarray:
+    def differ(names: Sequence[str]) -> np.ndarray:
         found = np.zeros(len(places), bool)
-        for name in set(columns) & set(before.column_names) & set(after.column_names):
+        for name in columns.intersection(names):
             found |= _differ(before[name].take(places), after[name].filter(is_common))
         return found
 
-    changes = {reason: differ(columns) for reason, columns in COLUMNS.items()}
+    changes = {reason: differ(names) for reason, names in COLUMNS.items()}
     is_explained = np.any(list(changes.values()), axis=0)
     changes[OTHER] = differ(BYTES) & ~is_explained
     keys, changed = after["key"].filter(is_common), int((is_explained | changes[OTHER]).sum())
-    # Format 1 has no checksum for a sample, so there only the same shards show that nothing else has changed.
+    # Where samples have no checksums, only the same shards show that nothing else has changed.
     shards = [{shard.sha256 for shard in own.description.shards} for own in (old, new)]
     return {
         "kept": len(places) - changed,
@@ -56,8 +56,8 @@ def compare_samples(old: Dataset, new: Dataset) -> dict[str, Any]:
             for reason, rows in changes.items()
             if rows.any()
         },
-        "is_audio_compared": all("noisy_crc32" in own.column_names for own in (before, after)),
-        "are_bytes_compared": (old.has_sample_checksums and new.has_sample_checksums) or shards[0] == shards[1],
+        "is_audio_compared": "noisy_crc32" in columns,
+        "are_bytes_compared": "crc32" in columns or shards[0] == shards[1],
     }
 
 

@@ -20,6 +20,7 @@ from pydantic import (
 from ...recipes.errors import UserError
 from ...recipes.fields import Choices
 from ...recipes.folds import Folds
+from ...recipes.seeding import digest
 from ..encoders.storage import DEFAULT_STORAGE
 from .curation import Curation
 
@@ -216,6 +217,16 @@ class Description(Contents):
     @property
     def has_checksums(self) -> bool:
         return self.format_version >= 3
+
+    @property
+    def decoding_difference(self) -> str | None:
+        """Why its sources, decoded today, may not give the audio that it was mixed from."""
+        return f"format {self.format_version} read its sources in another way" if self.format_version < 3 else None
+
+    @property
+    def shards_hash(self) -> str:
+        """The dataset's identity."""
+        return digest([shard.sha256 for shard in self.shards])
 
 
 def encode_json(content: Mapping[str, Any]) -> bytes:

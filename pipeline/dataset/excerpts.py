@@ -33,5 +33,5 @@ def write_excerpts(clips: Mapping[str, Clip], file: IO[bytes]) -> None:
 def read_excerpts(dataset: Dataset) -> dict[str, np.ndarray]:
     if EXCERPTS not in dataset.description.checksums:
         return {}
-    table = pq.ParquetFile(pa.BufferReader(dataset.read_record(EXCERPTS))).read(use_threads=False)
-    return {row["label"]: soundfile.read(io.BytesIO(row["flac"]), dtype="float32")[0] for row in table.to_pylist()}
+    rows = dataset.read_table(EXCERPTS).to_pylist()
+    return {row["label"]: soundfile.read(io.BytesIO(row["flac"]), dtype="float32")[0] for row in rows}

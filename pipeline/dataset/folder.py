@@ -5,19 +5,19 @@ import gzip
 import hashlib
 import io
 import zlib
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.json as pj
 import pyarrow.parquet as pq
 
 from ...recipes.errors import UserError
 from ..files import Location, locate
+from . import older_records
 from .description import Description, ShardEntry, SplitTotals, StoredFile, decode_description
+from .source_tables import look_up_fingerprints, parse_files
 
 if TYPE_CHECKING:
     from lhotse import CutSet
@@ -46,7 +46,11 @@ class Dataset:
         """`folder` is a path or an fsspec URL. A build gives the `description` that it is about to write."""
         self.folder = locate(folder)
         self.description = description or _read_description(self.folder)  # Older formats are translated.
-        self.has_sample_checksums = self.description.format_version > 1  # The index's crc32 column.
+        self._is_older = not self.description.has_checksums
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process reads the index if it needs it."""
+        return {name: value for name, value in vars(self).items() if name != "_index_bytes"}
 
     @property
     def sample_rate(self) -> int:
@@ -118,9 +122,13 @@ class Dataset:
             raise UserError(f"{self.folder / path} is missing. Restore it or build again.") from None
         except OSError as error:
             raise UserError(f"Cannot read {self.folder / path} ({error}). Restore it or build again.") from None
-        if self.description.has_checksums and hashlib.sha256(data).hexdigest() != self.description.checksums.get(path):
+        if not self._is_older and hashlib.sha256(data).hexdigest() != self.description.checksums.get(path):
             raise self._damaged(path, "it no longer has the SHA-256 that was written")
         return data
+
+    def read_table(self, path: str) -> pa.Table:
+        """A record that is a Parquet file."""
+        return _open_parquet(self.read_record(path)).read(use_threads=False)
 
     def _damaged(self, path: str, cause: object) -> UserError:
         return UserError(f"{self.folder / path} is damaged ({cause}). Restore it or build again.")
@@ -132,12 +140,8 @@ class Dataset:
             groups = [(kind, group, split) for kind, group, split in rows][1:]
         except (ValueError, csv.Error) as error:
             raise self._damaged(SPLITS, error) from None
-        if not self.description.has_checksums:
-            counts = Counter((kind, split) for kind, _, split in set(groups))
-            for split, totals in self.description.splits.items():
-                for kind, count in totals.groups.items():
-                    if (listed := counts[kind, split]) != count:
-                        raise self._damaged(SPLITS, f"it gives {split} {listed} of its {count} {kind}s")
+        if self._is_older and (fault := older_records.find_groups_fault(groups, self.description)):
+            raise self._damaged(SPLITS, fault)
         return groups
 
     def manifest(self, source: str, kind: str) -> Iterator[bytes]:
@@ -151,19 +155,22 @@ class Dataset:
 
     def files_of(self, source: str) -> pa.Table:
         """The name, group and sha256 of each file or part in a source's manifest. An older format may lack it."""
-        path, table = manifest_path(source, "supervisions"), SUPERVISION.empty_table()
-        if self.description.has_checksums or (self.folder / path).is_file():
-            try:
-                if lines := gzip.decompress(self.read_record(path)):
-                    parsing = pj.ParseOptions(SUPERVISION, unexpected_field_behavior="ignore")
-                    table = pj.read_json(pa.BufferReader(lines), pj.ReadOptions(False, block_size=1 << 26), parsing)
-            except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
-                raise self._damaged(path, error) from None
-        names = pc.list_element(pc.split_pattern(table["id"], "#", max_splits=1, reverse=True), 0)
-        files = pa.table([names, *table["custom"].flatten()], ["name", "group", "sha256"])
-        if files["group"].null_count or files["sha256"].null_count:
-            raise self._damaged(path, "a line has no group or no sha256")
-        return files.group_by(files.column_names, use_threads=False).aggregate([])
+        path = manifest_path(source, "supervisions")
+        data = b"" if self._is_older and not (self.folder / path).is_file() else self.read_record(path)
+        try:
+            return parse_files(data)
+        except (OSError, EOFError, ValueError, zlib.error, pa.ArrowException) as error:
+            raise self._damaged(path, error) from None
+
+    def file_fingerprints(self, names: pa.ChunkedArray) -> dict[str, bytes]:
+        """Of those of these files that have one that today's can be compared with."""
+        from ...manifests.duplicates.fingerprint_table import FINGERPRINTS  # It imports SciPy.
+        from ...manifests.duplicates.fingerprints import VERSION
+
+        if self._is_older:
+            return older_records.cached_fingerprints(self.folder / SCAN_CACHE, names, VERSION)
+        file = _open_parquet(self.read_record(f"{MANIFESTS}/{FINGERPRINTS}"))
+        return look_up_fingerprints(file, names) if int(file.schema_arrow.metadata[b"version"]) == VERSION else {}
 
     def source_files(self) -> list[tuple[str, str]]:
         """The group and the hash of each file that the manifests list."""
@@ -190,29 +197,23 @@ class Dataset:
     def index(self, split: str | None = None, columns: Sequence[str] | None = None) -> pa.Table:
         if split is not None:
             self._split(split)
-        data = self.read_record(INDEX)
         try:
-            # Not read_table: its threads can still hold `data` as Python exits, which aborts the process.
-            file = pq.ParquetFile(pa.BufferReader(data), pre_buffer=False)
-            if not self.description.has_checksums:
-                self._check_older_index(file.read(["split", "shard", "num_samples", "duration_s"], use_threads=False))
+            file = _open_parquet(self._index_bytes)
             table = file.read(columns and list(dict.fromkeys([*columns, "split"])), use_threads=False)
             table = table if split is None else table.filter(pc.equal(table["split"], split))
-            return table if columns is None else table.select(list(columns))
+            if columns is None:
+                return table
+            return older_records.with_null_columns(table, self.description).select(list(columns))
         except (OSError, KeyError, UnicodeError, pa.ArrowException) as error:
             raise UserError(f"Cannot read {self.folder / INDEX} ({error}). Restore it or build again.") from None
 
-    def _check_older_index(self, index: pa.Table) -> None:
-        """Without a checksum: against the counts and seconds in dataset.json."""
-        shards = Counter(zip(index["split"].to_pylist(), index["shard"].to_pylist(), strict=True))
-        if shards != (expected := Counter({(own.split, own.path): own.samples for own in self.description.shards})):
-            raise self._damaged(INDEX, f"it lists {(shards & expected).total()} of {expected.total()} samples")
-        sums = index.group_by("split", use_threads=False).aggregate([("num_samples", "sum"), ("duration_s", "sum")])
-        for own in sums.to_pylist():
-            lengths = (own["num_samples_sum"] or 0) / self.sample_rate, own["duration_s_sum"] or 0
-            seconds = self.description.splits[own["split"]].seconds
-            if not all(abs(length - seconds) < 0.5 / self.sample_rate for length in lengths):
-                raise self._damaged(INDEX, f"the lengths of {own['split']} do not add up to its {seconds:g} s")
+    @cached_property
+    def _index_bytes(self) -> bytes:
+        """Read and checked once, and kept compressed."""
+        data = self.read_record(INDEX)
+        if self._is_older and (fault := older_records.find_index_fault(_open_parquet(data), self.description)):
+            raise self._damaged(INDEX, fault)
+        return data
 
     def check_records(self) -> None:
         """Every file beside the shards that has a checksum, or what stands for one in an older format."""
@@ -235,7 +236,9 @@ class Dataset:
                 )
 
 
-SUPERVISION = pa.schema({"id": pa.string(), "custom": pa.struct({"group": pa.string(), "sha256": pa.string()})})
+def _open_parquet(data: bytes) -> pq.ParquetFile:
+    # Not read_table: its threads can still hold `data` as Python exits, which aborts the process.
+    return pq.ParquetFile(pa.BufferReader(data), pre_buffer=False)
 
 
 def manifest_path(source: str, kind: str) -> str:

@@ -49,7 +49,7 @@ class IndexedCuts:
         store = self.store.for_this_process()
         for first in range(0, len(store), ROWS_AT_ONCE):
             for row, facts in enumerate(self.index.slice(first, ROWS_AT_ONCE).to_pylist(), first):
-                if "text" not in facts:  # Formats 1 and 2 have it only in the shards.
+                if "text" not in facts:  # Only the shards are sure to have it.
                     facts["text"] = store.read([row], ["json"])[0]["json"]["text"]
                 yield self._cut(facts, store.span(row))
 

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import reduce
 from typing import IO
 
@@ -12,11 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ...manifests.duplicates.fingerprint_table import FINGERPRINTS
 from ...manifests.duplicates.fingerprints import VERSION
 from ...manifests.duplicates.matching import Recording
 from ...recipes.schema import GroupKind
-from .folder import MANIFESTS, SCAN_CACHE, Dataset
+from .folder import MANIFESTS, Dataset
 
 # By role.
 GROUP_KINDS: Mapping[str, GroupKind] = {"speech": "speaker", "pairs": "speaker", "noise": "noise", "rir": "room"}
@@ -33,11 +31,10 @@ ABSENT_SCHEMA = pa.schema(
     },
     metadata={"version": str(VERSION)},
 )
-FORMAT_2_FINGERPRINTS = 2  # Their version, which its cache does not state.
 
 
 def recordings_of(dataset: Dataset) -> list[Recording]:
-    """Every group has at least one. An older format may lack their fingerprints, or even their names."""
+    """Every group has at least one. A dataset may lack their fingerprints, or even their names."""
     return _recordings(dataset, _files(dataset))
 
 
@@ -68,11 +65,9 @@ def _files(dataset: Dataset) -> pa.Table:
     if len(set(speakers)) == len(speakers):
         return files.append_column("split", pa.nulls(len(files), pa.string()))
     # Where splits share a speaker, each recording is still in only one.
-    has_parts = dataset.description.format_version > 1
-    index = dataset.index(columns=["split", "source", "path", *["part"] * has_parts])
+    index = dataset.index(columns=["split", "source", "path", "part"])
     names = pc.binary_join_element_wise(index["source"], index["path"], "/")
-    if has_parts:
-        names = pc.coalesce(pc.binary_join_element_wise(names, index["part"].cast(pa.string()), "#"), names)
+    names = pc.coalesce(pc.binary_join_element_wise(names, index["part"].cast(pa.string()), "#"), names)
     return files.append_column("split", index["split"].take(pc.index_in(files["name"], names.combine_chunks())))
 
 
@@ -82,7 +77,8 @@ def _recordings(dataset: Dataset, files: pa.Table) -> list[Recording]:
         listed[kind, group].append(split)
     official = set(dataset.test_sets)
     groups = {key: Recording(*key, tuple(own), official.issuperset(own)) for key, own in listed.items()}
-    prints = _fingerprints(dataset, files["name"])
+    by_name = dataset.file_fingerprints(files["name"])
+    prints = [by_name.get(name, b"") for name in files["name"].to_pylist()]
     recordings = [
         Recording(own.kind, own.group, (split,) if split else own.splits, own.is_official, name, sha256, fingerprint)
         for kind, name, group, sha256, split, fingerprint in zip(*files.to_pydict().values(), prints, strict=True)
@@ -92,34 +88,11 @@ def _recordings(dataset: Dataset, files: pa.Table) -> list[Recording]:
     return [*recordings, *(own for key, own in groups.items() if key not in with_files)]
 
 
-def _fingerprints(dataset: Dataset, names: pa.ChunkedArray) -> list[bytes]:
-    """In the order of `names`. Format 2 has them only in its scan's cache, and format 1 has none."""
-    prints = [b""] * len(names)
-    if dataset.description.has_checksums:
-        file = pq.ParquetFile(pa.BufferReader(dataset.read_record(f"{MANIFESTS}/{FINGERPRINTS}")), pre_buffer=False)
-        return _look_up(file, names) if int(file.schema_arrow.metadata[b"version"]) == VERSION else prints
-    if VERSION == FORMAT_2_FINGERPRINTS:
-        with suppress(OSError, ValueError, KeyError), (dataset.folder / SCAN_CACHE).open("rb") as cache:
-            return _look_up(pq.ParquetFile(cache, pre_buffer=False, page_checksum_verification=True), names)
-    return prints
-
-
-def _look_up(file: pq.ParquetFile, names: pa.ChunkedArray) -> list[bytes]:
-    """A batch at a time, since a large dataset's fingerprints take gigabytes and few may be wanted."""
-    wanted, found = names.combine_chunks(), dict[str, bytes]()
-    is_wanted = pc.is_in(file.read(["name"], use_threads=False)["name"], wanted).combine_chunks()
-    start = 0
-    for batch in file.iter_batches(columns=["name", "fingerprint"], use_threads=False):
-        found.update(zip(*batch.filter(is_wanted[start : start + len(batch)]).to_pydict().values(), strict=True))
-        start += len(batch)
-    return [found.get(name, b"") for name in wanted.to_pylist()]
-
-
 def absent_from(dataset: Dataset) -> list[Recording]:
     """What the datasets that it reused had and it has not, with the splits to which they would return."""
     if ABSENT not in dataset.description.checksums:
         return []
-    table = pq.ParquetFile(pa.BufferReader(dataset.read_record(ABSENT)), pre_buffer=False).read(use_threads=False)
+    table = dataset.read_table(ABSENT)
     is_comparable = table.schema.metadata[b"version"] == ABSENT_SCHEMA.metadata[b"version"]
     return [
         Recording(kind, group, tuple(splits), is_official, name, sha256, fingerprint if is_comparable else b"")

@@ -38,16 +38,14 @@ class SampleStore:
     def __init__(
         self, dataset: IndexedShards, split: str | None = None, cache_dir: Path | None = None, cache_bytes: int = 0
     ) -> None:
-        index = dataset.index(split, [*SPAN_COLUMNS, *["crc32"] * dataset.has_sample_checksums])
+        index = dataset.index(split, SPAN_COLUMNS)
         self._shards, folder = dataset.description.shards, dataset.folder.absolute()
         numbers = pc.index_in(index["shard"], pc.cast([shard.path for shard in self._shards], index["shard"].type))
         if numbers.null_count:
             raise UserError(f"The index of {dataset.folder} names shards that the dataset does not have. Restore it.")
         self.keys, self.shard_numbers = index["key"].combine_chunks(), numbers.to_numpy()
-        self._offsets, self.sizes, self.lengths = (index[name].to_numpy() for name in SPAN_COLUMNS[2:])
-        self._checksums = np.full(len(index), UNKNOWN)
-        if dataset.has_sample_checksums:
-            self._checksums[:] = index["crc32"].to_numpy()
+        self._offsets, self.sizes, self.lengths = (index[name].to_numpy() for name in SPAN_COLUMNS[2:5])
+        self._checksums = np.array(index["crc32"].cast(pa.int64()).fill_null(UNKNOWN))
 
         self._paths, self._cache = [folder / shard.path for shard in self._shards], None
         self._is_local = isinstance(folder, Path)
@@ -77,7 +75,7 @@ class SampleStore:
 
     def span(self, row: int) -> SampleSpan:
         number = self.shard_numbers[row]
-        if self._checksums[row] == UNKNOWN:  # Format 1 has only a shard's SHA-256.
+        if self._checksums[row] == UNKNOWN:  # The shard's SHA-256 vouches for it.
             rows = np.flatnonzero(self.shard_numbers == number)
             sizes = self.sizes[rows].tolist()
             self._checksums[rows] = check_shard(self._paths[number], self._shards[number].sha256, sizes)

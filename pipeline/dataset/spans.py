@@ -23,7 +23,7 @@ from .members import member_files, stored_members
 RETRY_WAITS_S = (0.25, 0.5, 1, 2, 4, 8, 16, 32)
 # Reading past a gap of this size costs less than another request. The other two bound the memory in flight.
 GAP_BYTES, REQUEST_BYTES, WAVE_BYTES = 1 << 20, 64 << 20, 256 << 20
-SPAN_COLUMNS = ("key", "shard", "byte_offset", "byte_length", "num_samples")
+SPAN_COLUMNS = ("key", "shard", "byte_offset", "byte_length", "num_samples", "crc32")
 
 
 class Damaged(UserError):
@@ -38,13 +38,13 @@ class SampleSpan(NamedTuple):
     offset: int
     size: int
     num_samples: int
-    crc32: int | None  # Format 1 has none, and `check_shard` stands in for it.
+    crc32: int | None  # Where the index gives none, `check_shard` stands in for it.
 
     @classmethod
     def of(cls, dataset: Location, row: Mapping[str, Any]) -> Self:
         """From its row of the index."""
-        key, shard, offset, size, num_samples = (row[name] for name in SPAN_COLUMNS)
-        return cls(key, dataset / shard, offset, size, num_samples, row.get("crc32"))
+        key, shard, offset, size, num_samples, crc32 = (row[name] for name in SPAN_COLUMNS)
+        return cls(key, dataset / shard, offset, size, num_samples, crc32)
 
     def fetch(self, retries: bool = True) -> bytes:
         return fetch_spans([self], retries)[0]

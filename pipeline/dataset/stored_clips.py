@@ -9,7 +9,6 @@ from typing import Any, overload
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ...manifests.audio.measures import Measures
 from ...manifests.clips import Clip
@@ -88,8 +87,7 @@ class ClipTable:
     """One split's clips, by row. Each is made when it is asked for, so a large corpus costs only its table."""
 
     def __init__(self, dataset: Dataset, split: str) -> None:
-        file = pq.ParquetFile(pa.BufferReader(dataset.read_record(table_path(split))), pre_buffer=False)
-        self.table = file.read(use_threads=False).combine_chunks()
+        self.table = dataset.read_table(table_path(split)).combine_chunks()
         self.name, self.sample_rate = split, dataset.sample_rate
         files = self.table["file"].combine_chunks().dictionary_encode()
         self._files = [dataset.folder.absolute() / path for path in files.dictionary.to_pylist()]

@@ -89,7 +89,7 @@ def licences(recipe: RecordedRecipe) -> Table:
 def sources(description: Description) -> Table:
     rows = []
     for source in sorted(description.recipe.sources, key=lambda source: source.name):
-        totals = description.sources.get(source.name)  # Format 1 has none.
+        totals = description.sources.get(source.name)
         usable = [totals.files, f"{totals.seconds / 3600:,.3f}"] if totals else [None, None]
         rows.append([source.name, source.role, source.corpus, *usable])
     return Table(["Source", "Role", "Corpus", "Usable files", "Hours"], rows, 3)

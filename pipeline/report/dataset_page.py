@@ -12,7 +12,6 @@ import yaml
 from rich.filesize import decimal
 
 from ...recipes.errors import UserError
-from ...recipes.seeding import digest
 from ..dataset.description import RecordedRecipe
 from ..dataset.excerpts import read_excerpts
 from ..dataset.folder import AUDIT, DESCRIPTION, REPORT, Dataset
@@ -40,11 +39,9 @@ def render_report(dataset: Dataset, new_audit: Mapping[str, Any] | None = None) 
     description, recipe = dataset.description, dataset.description.recipe
     audit = new_audit or _stored_audit(dataset)
     colours = {name: colour_of(position) for position, name in enumerate(dataset.splits)}
-    is_distorted = any(recipe.mix_of(name).distortions for name in dataset.splits)  # Format 1 lacks the column.
+    is_distorted = any(recipe.mix_of(name).distortions for name in dataset.splits)
     varied = VARIETY_COLUMNS * any(realised.is_varied(recipe.mix_of(name)) for name in dataset.splits)
-    index = dataset.index(
-        columns=[*COLUMNS, *varied, *["distortions"] * is_distorted, *["crc32"] * dataset.has_sample_checksums]
-    )
+    index = dataset.index(columns=[*COLUMNS, *varied, *["distortions"] * is_distorted])
     positions = pc.index_in(index["split"], pa.array(dataset.splits))
     index = index.append_column("colour", pc.take(pa.array(colours.values()), positions))
     splits = {name: rows for name in dataset.splits if len(rows := index.filter(pc.field("split") == name))}
@@ -57,7 +54,7 @@ def render_report(dataset: Dataset, new_audit: Mapping[str, Any] | None = None) 
         TEMPLATES / "dataset.html.j2",
         description=description,
         recipe=recipe,
-        fingerprint=digest([shard.sha256 for shard in description.shards])[:12],
+        fingerprint=description.shards_hash[:12],
         size=decimal(sum(shard.bytes for shard in description.shards)),
         audit=audit,
         is_new_audit=new_audit is not None,

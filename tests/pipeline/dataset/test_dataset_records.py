@@ -2,6 +2,7 @@
 
 import io
 import json
+import pickle
 import shutil
 import sys
 
@@ -96,6 +97,15 @@ def test_a_flipped_bit_is_refused_by_the_reader(folder, name, read):
             read(dataset)
 
 
+def test_the_index_is_read_once_but_anew_by_an_audit_or_another_process(folder):
+    index = (dataset := Dataset(folder)).index()
+    (folder / "index.parquet").write_bytes(b"damaged")
+    assert dataset.index() == index
+    assert "index.parquet is damaged" in audit_datasets([dataset], map_here).problems[0].message
+    with pytest.raises(UserError, match=r"index\.parquet is damaged"):
+        pickle.loads(pickle.dumps(dataset)).index()
+
+
 def test_a_cut_list_of_splits_is_refused(folder):
     assert_cuts_are_refused(folder)
 
@@ -170,4 +180,4 @@ def test_released_formats_open_and_refuse_what_their_counts_contradict(version, 
     for changed in ([], [{**first, "num_samples": first["num_samples"] + 1}], [{**first, "split": "test"}]):
         pq.write_table(pa.Table.from_pylist(changed + rows), old / "index.parquet")
         with pytest.raises(UserError, match=r"index\.parquet is damaged"):
-            dataset.index("valid", ["key"])
+            Dataset(old).index("valid", ["key"])
