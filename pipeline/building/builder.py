@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import ValidationError
 
@@ -142,9 +141,9 @@ def _build(
     writer = SplitWriter(executor, output, encoders, earlier, [FORMAT_VERSION, fingerprints["encoders"]])
     writer.write(*(SplitPlanner(split, recipe) for split in splits))
     with output.write_record(INDEX) as file:
-        pq.write_table(pa.concat_tables(writer.index).combine_chunks(), file)
+        pq.write_table(writer.index.combine_chunks(), file)
     with output.write(SEALS) as file:
-        write_seals(writer.seals, pa.concat_tables(writer.index), file)
+        write_seals(writer.seals, writer.index, file)
     with stage(executor.progress, "Writing the manifests"):
         _write_splits(found, output)
         _write_manifests(found, output)

@@ -3,7 +3,7 @@
 import zlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -93,8 +93,8 @@ class _Trials:
     def _find_voices(self, targets: dict[int, Sealed]) -> None:
         doubtful = {}
         for segment, target in targets.items():
-            if self.known and (found := self.known.of_seal(target.binding_seal)):
-                self.voices[segment] = found[1]
+            if self.known and (earlier := self.known.find(target.binding_seal)):
+                self.voices[segment] = earlier.vector
                 self.as_planned.add(segment)
             else:
                 doubtful[segment] = target
@@ -122,7 +122,6 @@ def _try_samples(
         rendered, copied, jobs = prepare_sample(plan, kinds, old)
         seconds |= _seconds(jobs, plan)
         if old and not jobs and voices is not None:
-            rendered = replace(rendered, negatives=list(range(len(voices))))
             data = encode_sample(rendered.assemble(copied, np.stack(voices) if voices else None))
             kept += (len(data), zlib.crc32(data)) == (old.span.size, old.span.crc32)
     return kept, seconds

@@ -26,16 +26,15 @@ class RenderedSample:
     metadata: dict[str, Any]
     audio: dict[str, bytes]
     wants: dict[str, list[EmbeddingKey]]  # By kind: the input, and for the speaker its positives.
-    negatives: list[int]  # Rows of the split's voices.
     origin: str
 
-    def assemble(self, embeddings: Embeddings, voices: np.ndarray | None) -> Sample:
-        """`voices` holds the speaker embedding of each segment of the split, if its samples have negatives."""
+    def assemble(self, embeddings: Embeddings, negatives: np.ndarray | None) -> Sample:
+        """`negatives` has a row for each that its metadata lists, and may be None if that lists none."""
         working_on("writing", self.origin)
         members = {kind: embeddings[jobs[0]] for kind, jobs in self.wants.items()}
         if "speaker" in members:
             members["positives"] = positives = np.stack([embeddings[job] for job in self.wants["speaker"]])[1:]
-            members["negatives"] = positives[:0] if voices is None else voices[self.negatives]
+            members["negatives"] = positives[:0] if negatives is None else negatives
         return Sample(self.metadata, self.audio, members)
 
 
@@ -56,7 +55,7 @@ def render_sample(plan: PlannedSample, kinds: Collection[str] = ()) -> tuple[Ren
             metadata["positives"].append({**describe_mixture(distortion, positive), "audio_hash": name})
     signals = {"noisy": mixture.noisy, "clean": mixture.clean}
     audio = {name: encode_flac(pcm, rate) for name, pcm in signals.items() if pcm is not None}
-    return _rendered(plan, metadata, audio, wants), jobs
+    return RenderedSample(metadata, audio, wants, origin_of(plan)), jobs
 
 
 def prepare_sample(
@@ -81,13 +80,7 @@ def _restore_sample(plan: PlannedSample, earlier: EarlierSample) -> tuple[Render
     for positive in metadata["positives"]:
         wants["speaker"].append(EmbeddingKey("speaker", positive["audio_hash"]))
     metadata["negatives"] = describe_negatives(plan)
-    return _rendered(plan, metadata, audio, wants), copied
-
-
-def _rendered(
-    plan: PlannedSample, metadata: dict[str, Any], audio: dict[str, bytes], wants: dict[str, list[EmbeddingKey]]
-) -> RenderedSample:
-    return RenderedSample(metadata, audio, wants, [negative.segment for negative in plan.negatives], origin_of(plan))
+    return RenderedSample(metadata, audio, wants, origin_of(plan)), copied
 
 
 def prepare_targets(
@@ -100,14 +93,15 @@ def prepare_targets(
     for target in targets:
         plan = target.plan
         working_on("rendering", origin_of(plan))
-        if known and (found := known.of_seal(target.binding_seal)):
-            wants[plan.key] = job = EmbeddingKey("speaker", found[0])
-            copied[job] = found[1]
-            continue
-        pcm = render_target(plan)
-        wants[plan.key] = job = EmbeddingKey("speaker", audio_hash(pcm, plan.speech.sample_rate))
-        if known and (vector := known.of_audio(job.audio_hash)) is not None:
-            copied[job] = vector
-        else:
+        earlier = known.find(target.binding_seal) if known else None
+        if earlier is None:
+            pcm = render_target(plan)
+            job = EmbeddingKey("speaker", audio_hash(pcm, plan.speech.sample_rate))
+            earlier = known.find(job.audio_hash) if known else None
+        if earlier is None:
             jobs[job] = pcm
+        else:
+            job = EmbeddingKey("speaker", earlier.audio_hash)
+            copied[job] = earlier.vector
+        wants[plan.key] = job
     return wants, copied, jobs

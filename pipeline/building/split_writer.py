@@ -57,7 +57,7 @@ class SplitWriter:
         self.chunk_seconds = CHUNK_SECONDS[encoders.device if encoders else "cpu"]
         self.tally = Tally()
         self.entries: list[dict[str, Any]] = []
-        self.index: list[pa.Table] = []
+        self.index = INDEX_SCHEMA.empty_table()
         self.seals: list[pa.Table] = []  # In the order of the index.
 
     def write(self, *planners: SplitPlanner) -> None:
@@ -66,27 +66,20 @@ class SplitWriter:
             splits = [_Split(self, planner, backlog) for planner in planners]
             for split in splits:
                 split.submit()
-        for split in splits:
-            for _, (entry, rows) in sorted(split.finished.items()):
-                self.entries.append(entry)
-                self.index.append(rows)
-        self.index = [join_index(self.index)]
+        shards = [split.finished[number] for split in splits for number in sorted(split.finished)]
+        self.entries, self.index = [entry for entry, _ in shards], join_index([rows for _, rows in shards])
 
 
 @dataclass(frozen=True)
 class _File:
-    """One that needs embeddings. `parts` gains each chunk's references, as `tasks` takes them."""
+    """One that needs embeddings."""
 
-    path: str
-    plan: str
+    planned: tasks.PlannedFile
     samples: Sequence[Sealed]
     render: Callable[[Sequence[Sealed]], Any]
     weight: float = 1
-    parts: list[Any] = field(default_factory=list)
-
-    @property
-    def arguments(self) -> tuple[str, str, list[str]]:
-        return self.path, self.plan, [sample.plan.key for sample in self.samples]
+    chunks: list[Any] = field(default_factory=list)  # References, as they are submitted.
+    embeddings: list[Any] = field(default_factory=list)
 
 
 class _Split:
@@ -118,13 +111,16 @@ class _Split:
             self._embed(voices)
         elif not self.writer.kinds:
             self.backlog.make_room_for_file()
-            mixing = tasks.mix_shard.remote(self.folder, path, plan, self._with_earlier(samples))
+            mixing = tasks.mix_shard.remote(self._planned_file(path, plan, samples), self._with_earlier(samples))
             self.backlog.add_file(path, mixing, 1, record)
         else:
-            self._embed(voices, shard := _File(path, plan, samples, self._render_samples))
+            self._embed(voices, shard := _File(self._planned_file(path, plan, samples), samples, self._render_samples))
             picked = self._pick_voices(negatives) if negatives else None
-            finishing = tasks.finish_shard.remote(self.folder, *shard.arguments, picked, *shard.parts)
-            self.backlog.add_file(path, finishing, len(shard.parts) // 2, record)
+            finishing = tasks.finish_shard.remote(shard.planned, picked, *shard.chunks, *shard.embeddings)
+            self.backlog.add_file(path, finishing, len(shard.chunks), record)
+
+    def _planned_file(self, path: str, plan: str, samples: Sequence[Sealed]) -> tasks.PlannedFile:
+        return tasks.PlannedFile(self.folder, path, plan, [sample.plan.key for sample in samples])
 
     def _plan_voices(self, targets: Sequence[Sealed]) -> _File | None:
         """The file of the voices that no earlier shard needed, if there are any and it is not finished."""
@@ -134,7 +130,7 @@ class _Split:
         self.voices.append(None)
         if self.output.claim(path, plan := digest(self.writer.versions, [each.seal for each in targets])):
             return None
-        return _File(path, plan, targets, self._render_targets, VOICES_WEIGHT)
+        return _File(self._planned_file(path, plan, targets), targets, self._render_targets, VOICES_WEIGHT)
 
     def _embed(self, voices: _File | None, shard: _File | None = None) -> None:
         """Their chunks take turns, since voices alone come too slowly to busy a GPU. Then the voices are written."""
@@ -146,13 +142,15 @@ class _Split:
             chunks = list(_by_length(file.samples, self.writer.chunk_seconds))
             turns += [(number / len(chunks), file, chunk) for number, chunk in enumerate(chunks)]
         for _, file, chunk in sorted(turns, key=lambda turn: turn[0]):
-            file.parts.extend(
-                self.backlog.embed(partial(file.render, chunk), chunk[0].plan.speech.sample_rate, file.weight)
-            )
+            sample_rate = chunk[0].plan.speech.sample_rate
+            rendered, embeddings = self.backlog.embed(partial(file.render, chunk), sample_rate, file.weight)
+            file.chunks.append(rendered)
+            file.embeddings.append(embeddings)
         if voices:
             seals = [target.seal for target in voices.samples]
-            receipt, self.voices[-1] = tasks.finish_voices.remote(self.folder, *voices.arguments, seals, *voices.parts)
-            self.backlog.add_file(voices.path, receipt, 0, self._count)
+            results = *voices.chunks, *voices.embeddings
+            receipt, self.voices[-1] = tasks.finish_voices.remote(voices.planned, seals, *results)
+            self.backlog.add_file(voices.planned.path, receipt, 0, self._count)
 
     def _pick_voices(self, segments: Sequence[int]) -> Any:
         places = [self.plans.voice_files.places[segment] for segment in segments]

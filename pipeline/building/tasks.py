@@ -2,15 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from itertools import count
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import ray
 
 from ..dataset.shards import Sample, write_shard
-from ..encoders.embeddings import AudioToEmbed, Embeddings
+from ..encoders.embeddings import AudioToEmbed, EmbeddingKey, Embeddings
 from ..executor.ray_executor import RETRIES
 from ..executor.trail import leaving_trail, working_on
 from ..files import Location
@@ -22,52 +20,61 @@ from .reuse import EarlierSample
 from .shard_plans import Sealed
 from .voices import KnownVoices, read_voices, write_voices
 
-# A chunk's results by sample key, and the embeddings that an earlier dataset had for them.
-Chunk = tuple[dict[str, Any], Embeddings]
-
 task = ray.remote(max_retries=RETRIES)
 pair_task = ray.remote(max_retries=RETRIES, num_returns=2)
 # Its first result goes to the task that writes, and the others to an encoder.
 render_task = ray.remote(max_retries=RETRIES, num_returns=3)
 
 
+@dataclass(frozen=True)
+class PlannedFile:
+    dataset: Location
+    path: str
+    plan: str  # A hash of everything that shapes it.
+    keys: Sequence[str]  # Of its samples or targets, in order.
+
+
+@dataclass
+class Chunk:
+    """What is rendered of some of a file's samples or targets, by their keys."""
+
+    samples: dict[str, RenderedSample] = field(default_factory=dict)
+    targets: dict[str, EmbeddingKey] = field(default_factory=dict)
+    copied: Embeddings = field(default_factory=dict)  # From an earlier dataset.
+
+
 @task
-def mix_shard(
-    dataset: Location, path: str, plan: str, samples: Sequence[tuple[PlannedSample, EarlierSample | None]]
-) -> Receipt:
+def mix_shard(file: PlannedFile, samples: Sequence[tuple[PlannedSample, EarlierSample | None]]) -> Receipt:
     """Without encoders, a shard is one task that holds one sample at a time."""
     rendered = (prepare_sample(sample, (), earlier)[0].assemble({}, None) for sample, earlier in samples)
-    return _write_shard(dataset, path, rendered, Receipt(plan, {}))
+    return _write_shard(file, rendered, Receipt(file.plan, {}))
 
 
 @render_task
 def render_samples(
     samples: Sequence[tuple[PlannedSample, EarlierSample | None]], kinds: Sequence[str]
 ) -> tuple[Chunk, AudioToEmbed, Origins]:
-    rendered: dict[str, RenderedSample] = {}
-    copied: Embeddings = {}
-    jobs: AudioToEmbed = {}
-    origins: Origins = {}
+    chunk, jobs, origins = Chunk(), AudioToEmbed(), Origins()
     with leaving_trail():
         for sample, earlier in samples:
-            rendered[sample.key], own_copied, own_jobs = prepare_sample(sample, kinds, earlier)
-            copied |= own_copied
-            jobs |= own_jobs
-            for wanted in rendered[sample.key].wants.values():
+            chunk.samples[sample.key], copied, sample_jobs = prepare_sample(sample, kinds, earlier)
+            chunk.copied |= copied
+            jobs |= sample_jobs
+            for wanted in chunk.samples[sample.key].wants.values():
                 mixtures = zip(wanted, (sample.distortion, *sample.positives), strict=False)
                 origins |= {job.audio_hash: origin_of(sample, mixture) for job, mixture in mixtures}
-    return (rendered, copied), jobs, origins
+    return chunk, jobs, origins
 
 
 @task
-def finish_shard(
-    dataset: Location, path: str, plan: str, keys: Sequence[str], voices: np.ndarray | None, *parts: Any
-) -> Receipt:
-    """`voices` holds every sample's negatives, in the order of `keys`."""
-    rendered, embeddings, receipt = _gather(plan, parts)
-    numbers = count()
-    samples = (replace(rendered[key], negatives=[next(numbers) for _ in rendered[key].negatives]) for key in keys)
-    return _write_shard(dataset, path, (sample.assemble(embeddings, voices) for sample in samples), receipt)
+def finish_shard(file: PlannedFile, negatives: np.ndarray | None, *results: Chunk | Embeddings) -> Receipt:
+    """`negatives` holds every sample's, one sample after another."""
+    whole, embeddings, receipt = _gather(file, results)
+    samples = [whole.samples[key] for key in file.keys]
+    ends = np.cumsum([len(sample.metadata["negatives"]) for sample in samples])
+    by_sample = [None] * len(samples) if negatives is None else np.split(negatives, ends[:-1])
+    assembled = (sample.assemble(embeddings, vectors) for sample, vectors in zip(samples, by_sample, strict=True))
+    return _write_shard(file, assembled, receipt)
 
 
 @render_task
@@ -75,20 +82,18 @@ def render_targets(targets: Sequence[Sealed], known: KnownVoices | None) -> tupl
     with leaving_trail():
         wants, copied, jobs = prepare_targets(targets, known)
     origins = {wants[plan.key].audio_hash: f"the target of {origin_of(plan)}" for plan, _ in targets}
-    return (wants, copied), jobs, origins
+    return Chunk(targets=wants, copied=copied), jobs, origins
 
 
 @pair_task
-def finish_voices(
-    dataset: Location, path: str, plan: str, keys: Sequence[str], seals: Sequence[str], *parts: Any
-) -> tuple[Receipt, np.ndarray]:
+def finish_voices(file: PlannedFile, seals: Sequence[str], *results: Chunk | Embeddings) -> tuple[Receipt, np.ndarray]:
     with leaving_trail():
-        working_on("writing", path)
-        wants, embeddings, receipt = _gather(plan, parts)
-        jobs = [wants[key] for key in keys]
+        working_on("writing", file.path)
+        whole, embeddings, receipt = _gather(file, results)
+        jobs = [whole.targets[key] for key in file.keys]
         vectors = np.stack([embeddings[job] for job in jobs])
-        size = write_voices(dataset / path, seals, [job.audio_hash for job in jobs], vectors)
-        return write_receipt(dataset, replace(receipt, entry={"path": path, "bytes": size})), vectors
+        size = write_voices(file.dataset / file.path, seals, [job.audio_hash for job in jobs], vectors)
+        return write_receipt(file.dataset, replace(receipt, entry={"path": file.path, "bytes": size})), vectors
 
 
 @task
@@ -107,25 +112,26 @@ def load_known_voices(paths: Sequence[Location]) -> KnownVoices:
     return KnownVoices.read(paths)
 
 
-def _write_shard(dataset: Location, path: str, samples: Iterable[Sample], receipt: Receipt) -> Receipt:
+def _write_shard(file: PlannedFile, samples: Iterable[Sample], receipt: Receipt) -> Receipt:
     def then_the_file() -> Iterator[Sample]:
         yield from samples
-        working_on("writing", path)  # No sample is to blame for a failed upload.
+        working_on("writing", file.path)  # No sample is to blame for a failed upload.
 
     with leaving_trail():
-        working_on("writing", path)
-        entry, rows = write_shard(dataset, path, then_the_file())
-        return write_receipt(dataset, replace(receipt, entry=entry, rows=rows))
+        working_on("writing", file.path)
+        entry, rows = write_shard(file.dataset, file.path, then_the_file())
+        return write_receipt(file.dataset, replace(receipt, entry=entry, rows=rows))
 
 
-def _gather(plan: str, parts: Sequence[Any]) -> tuple[dict[str, Any], Embeddings, Receipt]:
-    """`parts` alternate between a chunk and what the encoders made of its jobs."""
-    results: dict[str, Any] = {}
-    copied: Embeddings = {}
-    computed: Embeddings = {}
-    for (own_results, own_copied), own_computed in zip(parts[::2], parts[1::2], strict=True):
-        results |= own_results
-        copied |= own_copied
-        computed |= own_computed
-    counts = (dict(Counter(job.kind for job in jobs)) for jobs in (computed, copied))
-    return results, computed | copied, Receipt(plan, {}, [], *counts)
+def _gather(file: PlannedFile, results: Iterable[Chunk | Embeddings]) -> tuple[Chunk, Embeddings, Receipt]:
+    """The chunks as one, with all their embeddings. Tasks take `*results`, since Ray awaits no reference in a list."""
+    whole, computed = Chunk(), Embeddings()
+    for result in results:
+        if isinstance(result, Chunk):
+            whole.samples |= result.samples
+            whole.targets |= result.targets
+            whole.copied |= result.copied
+        else:
+            computed |= result
+    counts = (dict(Counter(job.kind for job in jobs)) for jobs in (computed, whole.copied))
+    return whole, computed | whole.copied, Receipt(file.plan, {}, [], *counts)

@@ -1,10 +1,9 @@
 """The speaker embedding of each segment's clean speech: computed once, and shared by all who draw it as a negative."""
 
-from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -48,7 +47,7 @@ def write_voices(path: Location, seals: Sequence[str], audio_hashes: Sequence[st
 
 
 def read_voices(paths: Sequence[Location]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The seals, which format 2 lacks, the audio hashes, and the vectors as (segments, width)."""
+    """The seals, empty where a file has none, the audio hashes, and the vectors as (segments, width)."""
     seals: list[str] = []
     audio_hashes, vectors = [], []
     for path in paths:
@@ -63,31 +62,31 @@ def read_voices(paths: Sequence[Location]) -> tuple[np.ndarray, np.ndarray, np.n
     return np.array(seals, "S"), np.array(audio_hashes, "S"), np.concatenate(vectors)
 
 
+class KnownVoice(NamedTuple):
+    audio_hash: str
+    vector: np.ndarray
+
+
 @dataclass(frozen=True)
 class KnownVoices:
     """An earlier dataset's, as plain arrays that a node's workers share in memory."""
 
-    seals: np.ndarray
+    keys: np.ndarray  # Every seal and every audio hash, sorted.
+    rows: np.ndarray  # Of each key.
     audio_hashes: np.ndarray
     vectors: np.ndarray
-    by_seal: np.ndarray  # The rows, in the order that sorts the seals.
-    by_audio: np.ndarray
 
     @classmethod
     def read(cls, paths: Sequence[Location]) -> Self:
         seals, audio_hashes, vectors = read_voices(paths)
-        return cls(seals, audio_hashes, vectors, np.argsort(seals), np.argsort(audio_hashes))
+        order = np.argsort(keys := np.concatenate([seals, audio_hashes]))
+        return cls(keys[order], order % len(vectors), audio_hashes, vectors)
 
-    def of_seal(self, seal: str | None) -> tuple[str, np.ndarray] | None:
-        """The hash of a target's audio and its vector, without rendering it."""
-        row = _find(seal, self.seals, self.by_seal) if seal else None
-        return None if row is None else (self.audio_hashes[row].decode(), self.vectors[row])
-
-    def of_audio(self, audio_hash: str) -> np.ndarray | None:
-        row = _find(audio_hash, self.audio_hashes, self.by_audio)
-        return None if row is None else self.vectors[row]
-
-
-def _find(name: str, names: np.ndarray, order: np.ndarray) -> int | None:
-    row = order[min(bisect_left(order, name.encode(), key=names.__getitem__), len(order) - 1)]
-    return row if names[row] == name.encode() else None
+    def find(self, key: str | None) -> KnownVoice | None:
+        """By a target's seal, which needs no rendering, or by the hash of its audio, which outlives our code."""
+        if not key:
+            return None
+        place = min(int(self.keys.searchsorted(key.encode())), len(self.keys) - 1)
+        if self.keys[place] != key.encode():
+            return None
+        return KnownVoice(self.audio_hashes[self.rows[place]].decode(), self.vectors[self.rows[place]])
