@@ -13,7 +13,7 @@ from ..dataset.folder import SPLITS
 from ..dataset.pcm_blocks import BLOCK, count_blocks, hash_blocks
 from ..dataset.stored_clips import ClipTable, StoredClip, table_path
 from ..files import Location
-from ..samples.render import CONTENT_DIGITS
+from ..samples.metadata import CONTENT_DIGITS
 from .inventory import Inventory, Problem, Streamer
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -11,8 +10,9 @@ from ..dataset.shards import Sample, encode_flac
 from ..dataset.spans import Damaged
 from ..encoders.embeddings import AudioToEmbed, EmbeddingKey, Embeddings, audio_hash
 from ..executor.trail import working_on
+from ..samples.metadata import SampleMetadata, describe_mixture, describe_negatives, describe_sample
 from ..samples.plan import PlannedSample
-from ..samples.render import describe_mixture, describe_negatives, describe_sample, render_mixtures, render_target
+from ..samples.render import render_mixtures, render_target
 from .origins import origin_of
 from .reuse import EarlierSample
 from .shard_plans import Sealed
@@ -23,7 +23,7 @@ from .voices import KnownVoices
 class RenderedSample:
     """A sample that lacks only its embeddings."""
 
-    metadata: dict[str, Any]
+    metadata: SampleMetadata
     audio: dict[str, bytes]
     wants: dict[str, list[EmbeddingKey]]  # By kind: the input, and for the speaker its positives.
     origin: str

@@ -21,6 +21,7 @@ from ..encoders.embeddings import EmbeddingKey, Embeddings, audio_hash
 from ..encoders.source_code import is_ours
 from ..encoders.storage import as_quantised
 from ..files import Location, list_files
+from ..samples.metadata import SampleMetadata
 from ..samples.mixing import FULL_SCALE
 from .shard_plans import Sealed, mixing_version
 
@@ -38,7 +39,7 @@ class EarlierSample:
         """Each under the hash of the audio that it was computed from."""
         return self.read(self.span.fetch())[1] if self.kinds else {}
 
-    def read(self, data: bytes, input_name: str | None = None) -> tuple[dict[str, Any], Embeddings]:
+    def read(self, data: bytes, input_name: str | None = None) -> tuple[SampleMetadata, Embeddings]:
         """Its JSON and its embeddings. Those of the input go under `input_name`, by default the hash of its audio."""
         stored = self.span.stored(data, ["json", *self.kinds, *(["positives"] if "speaker" in self.kinds else [])])
         if input_name is None:

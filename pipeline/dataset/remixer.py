@@ -20,8 +20,9 @@ from ...recipes.schema import Recipe
 from ...recipes.seeding import digest
 from ..samples.cropping import draw_start
 from ..samples.dice import QuickDice
+from ..samples.metadata import describe_sample
 from ..samples.plan import PlannedSample, SplitPlanner
-from ..samples.render import describe_sample, render_mixtures
+from ..samples.render import render_mixtures
 from .blas_threads import one_blas_thread
 from .folder import Dataset
 from .helper_processes import HelperProcesses
@@ -138,7 +139,7 @@ class Remixer:
         sample["length"] = len(mixture.noisy)
         if "json" in fields:
             crop = {"crop": {"start": start, "num_samples": sample["length"]}} if self._crop_samples else {}
-            sample["json"] = describe_sample(plan, mixture) | crop
+            sample["json"] = {**describe_sample(plan, mixture), **crop}
         return sample
 
     def _planner_for(self, epoch: int, repeat: int) -> SplitPlanner:

@@ -55,7 +55,7 @@ NOISE_PREFIX, ROOM_PREFIX = "noise_", "room_"
 
 @dataclass(frozen=True)
 class Sample:
-    metadata: dict[str, Any]
+    metadata: Mapping[str, Any]  # A build's is a `SampleMetadata`.
     audio: Mapping[str, bytes]  # noisy and clean, as FLAC.
     embeddings: Mapping[str, Stored]
 

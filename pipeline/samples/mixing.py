@@ -29,7 +29,7 @@ class Mixture:
     snr_db: float | None
     level_dbfs: float
     distortions: Sequence[dict[str, Any]] = ()
-    babble: Sequence[dict[str, Any]] = ()
+    babble_offsets: Sequence[int] = ()  # Where each talker starts, which rendering may have moved.
 
 
 Distort = Callable[[np.ndarray], tuple[np.ndarray, Sequence[dict[str, Any]]]]

@@ -1,9 +1,8 @@
-"""From a planned sample to its waveforms and the metadata that describes them."""
+"""From a planned sample to its waveforms."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any
 
 import numpy as np
 
@@ -27,7 +26,6 @@ from .mixing import (
 from .plan import Noise, PlannedMixture, PlannedSample
 from .rooms import Room
 
-CONTENT_DIGITS = 16
 # A noise up to this long (1 MB) costs about as much to decode whole as a crop of it does, so it is kept.
 KEPT_NOISE_SAMPLES = 1 << 18
 KEPT_NOISES = KEPT_ROOMS = 64
@@ -65,7 +63,7 @@ def _mix(plan: PlannedSample, speech: np.ndarray, planned: PlannedMixture) -> Mi
             return _with_noise(plan, speech, blend(covers, [own.gain_db for own in planned.noises]), planned)
         talkers, voices = zip(*(_talking(own, len(speech)) for own in planned.babble), strict=True)
         mixture = _with_noise(plan, speech, blend(voices, [own.gain_db for own in talkers]), planned)
-        return replace(mixture, babble=list(map(_describe_talker, talkers)))
+        return replace(mixture, babble_offsets=[talker.offset for talker in talkers])
     except ValueError as error:
         noises = " and ".join(own.clip.location for own in planned.noises or planned.babble)
         if planned.kind == "noisy":
@@ -136,92 +134,3 @@ def _kept_noise(clip: Clip) -> np.ndarray:
     audio = clip.read()
     audio.flags.writeable = False
     return audio
-
-
-def describe_sample(plan: PlannedSample, mixture: Mixture) -> dict[str, Any]:
-    """The sample's `KEY.json`, but for its positives."""
-    speech = plan.speech
-    if plan.distortion is None:
-        groups = speech.pair.noise_groups if speech.pair else ()
-        noises = [{"group": group} for group in groups]
-        heard = {
-            "snr_db": mixture.snr_db,
-            "snr_over": None,
-            "level_dbfs": mixture.level_dbfs,
-            "noises": noises,
-            "rir": None,
-            "distortions": [],
-        }
-    else:
-        heard = describe_mixture(plan.distortion, mixture)
-    described: dict[str, Any] = {
-        "key": plan.key,
-        "split": plan.split,
-        "speaker": speech.group,
-        "language": speech.language,
-        "text": speech.text,
-        "sample_rate": speech.sample_rate,
-        "num_samples": plan.num_samples,
-        "copy": plan.copy,
-        "target": "provided" if plan.distortion is None else plan.target,
-        "speech": {**_origin(speech, speech.reference), "offset_s": speech.start / speech.sample_rate},
-        "measures": speech.measures,
-        "columns": dict(speech.columns),
-        **heard,
-        "positives": [],
-        "negatives": describe_negatives(plan),
-    }
-    if plan.speed != 1:
-        described["speed"], described["speech"]["duration_s"] = plan.speed, speech.duration_s
-    if plan.distortion is not None and plan.distortion.kind == "noise_only":
-        # `speech` still says whose place it takes, so that every segment is accounted for.
-        described |= {"speaker": None, "language": None, "text": None, "measures": {}, "columns": {}}
-    return described
-
-
-def describe_negatives(plan: PlannedSample) -> list[dict[str, str]]:
-    return [{"speaker": negative.speaker, "key": negative.key} for negative in plan.negatives]
-
-
-def describe_mixture(planned: PlannedMixture, mixture: Mixture) -> dict[str, Any]:
-    rir = planned.rir
-    return {
-        "snr_db": mixture.snr_db,
-        "snr_over": None if mixture.snr_db is None else planned.snr_over,
-        "level_dbfs": mixture.level_dbfs,
-        "noises": [entry for noise in planned.noises for entry in _describe_noise(noise)],
-        "rir": None if rir is None else {"group": rir.group, **_origin(rir), "rt60_s": rir.rt60_s, **_columns(rir)},
-        "distortions": list(mixture.distortions),
-        **({} if planned.kind == "noisy" else {"mixture": planned.kind}),
-        **({"babble": list(mixture.babble)} if mixture.babble else {}),
-    }
-
-
-def _describe_talker(talker: Noise) -> dict[str, Any]:
-    clip, rate = talker.clip, talker.clip.sample_rate
-    return {
-        "speaker": clip.group,
-        **_origin(clip),
-        "offset_s": (clip.start + talker.offset) / rate,
-        "segment_s": [clip.start / rate, (clip.start + clip.num_samples) / rate],
-    }
-
-
-def _describe_noise(noise: Noise) -> list[dict[str, Any]]:
-    """One entry, or for the noise of a pair, one for each group that its corpus names."""
-    clip = noise.clip
-    groups = (clip.pair.noise_groups or (f"{clip.source}:unlabelled",)) if clip.pair else (clip.group,)
-    offset_s = (clip.start + noise.offset) / clip.sample_rate
-    facts = {**_origin(clip), "offset_s": offset_s, "gain_db": noise.gain_db, **_columns(clip)}
-    return [{"group": group, **facts} for group in groups]
-
-
-def _columns(clip: Clip) -> dict[str, Any]:
-    """Of a noise or an RIR. A pair's are of its speech, which is not heard here."""
-    return {"columns": dict(clip.columns)} if clip.columns and not clip.pair else {}
-
-
-def _origin(clip: Clip, contents: Clip | None = None) -> dict[str, Any]:
-    part = {} if clip.part is None else {"part": clip.part}
-    content = (contents or clip).sha256[:CONTENT_DIGITS]
-    return {"source": clip.source, "path": clip.path, **part, "channel": clip.channel, "content": content}

@@ -18,6 +18,7 @@ from noisemill.pipeline.building.builder import build_dataset
 from noisemill.pipeline.building.rendered import render_sample
 from noisemill.pipeline.dataset.export import export_dataset
 from noisemill.pipeline.dataset.folder import Dataset
+from noisemill.pipeline.samples.metadata import describe_sample
 from noisemill.pipeline.samples.mixing import change_speed
 from noisemill.pipeline.samples.plan import Noise, SplitPlanner
 from noisemill.pipeline.samples.render import render_mixtures, render_target
@@ -160,7 +161,8 @@ def test_a_talker_is_never_heard_in_digital_silence(rendered_plan):
     talk = np.concatenate([np.zeros(3 * RATE), voice(2, 1)])
     sample = rendered_plan(talk, babble_probability=1, snr_db=5, speed=0.9)
     [mixture] = render_mixtures(sample, ())
-    start, noise = round(mixture.babble[0]["offset_s"] * RATE), mixture.noisy - mixture.clean.astype(float)
+    [talker] = describe_sample(sample, mixture)["babble"]
+    start, noise = round(talker["offset_s"] * RATE), mixture.noisy - mixture.clean.astype(float)
     assert np.corrcoef(noise, talk[start : start + len(noise)])[0, 1] > 0.999
     assert decibels(mixture.clean.astype(float), noise) == pytest.approx(5, abs=0.02)
     assert np.array_equal(render_target(sample), mixture.clean) and len(noise) == round(RATE / 0.9)

@@ -1,0 +1,184 @@
+"""A sample's `KEY.json`: its keys, and how a plan and its rendered audio fill them. Their order is part of a shard."""
+
+from typing import Any, NotRequired, TypedDict
+
+from ...manifests.clips import Clip
+from .mixing import Mixture
+from .plan import Noise, PlannedMixture, PlannedSample
+
+CONTENT_DIGITS = 16
+
+
+class FileMetadata(TypedDict):
+    source: str
+    path: str
+    part: NotRequired[str]
+    channel: int
+    content: str  # The start of the file's SHA-256.
+
+
+class SpeechMetadata(FileMetadata):
+    offset_s: float
+    duration_s: NotRequired[float]  # Before a change of speed.
+
+
+class NoiseMetadata(FileMetadata):
+    group: str
+    offset_s: float
+    gain_db: float
+    columns: NotRequired[dict[str, Any]]
+
+
+class ProvidedNoiseMetadata(TypedDict):
+    """All that a corpus says of the noise in its pair."""
+
+    group: str
+
+
+class RoomMetadata(FileMetadata):
+    group: str
+    rt60_s: float | None
+    columns: NotRequired[dict[str, Any]]
+
+
+class TalkerMetadata(FileMetadata):
+    speaker: str
+    offset_s: float
+    segment_s: list[float]
+
+
+class MixtureMetadata(TypedDict):
+    snr_db: float | None
+    snr_over: str | None
+    level_dbfs: float
+    noises: list[NoiseMetadata | ProvidedNoiseMetadata]
+    rir: RoomMetadata | None
+    distortions: list[dict[str, Any]]
+    mixture: NotRequired[str]  # Unless it is noisy.
+    babble: NotRequired[list[TalkerMetadata]]
+
+
+class PositiveMetadata(MixtureMetadata):
+    audio_hash: str
+
+
+class NegativeMetadata(TypedDict):
+    speaker: str
+    key: str
+
+
+class SampleMetadata(MixtureMetadata):
+    key: str
+    split: str
+    speaker: str | None
+    language: str | None
+    text: str | None
+    sample_rate: int
+    num_samples: int
+    copy: int
+    target: str
+    speech: SpeechMetadata
+    measures: dict[str, float]
+    columns: dict[str, Any]
+    positives: list[PositiveMetadata]
+    negatives: list[NegativeMetadata]
+    speed: NotRequired[float]  # Unless it is 1.
+
+
+def describe_sample(plan: PlannedSample, mixture: Mixture) -> SampleMetadata:
+    """But for its positives."""
+    speech = plan.speech
+    mixed = _describe_pair(speech, mixture) if plan.distortion is None else describe_mixture(plan.distortion, mixture)
+    metadata: SampleMetadata = {
+        "key": plan.key,
+        "split": plan.split,
+        "speaker": speech.group,
+        "language": speech.language,
+        "text": speech.text,
+        "sample_rate": speech.sample_rate,
+        "num_samples": plan.num_samples,
+        "copy": plan.copy,
+        "target": "provided" if plan.distortion is None else plan.target,
+        "speech": {**_describe_file(speech, speech.reference), "offset_s": speech.start / speech.sample_rate},
+        "measures": speech.measures,
+        "columns": dict(speech.columns),
+        **mixed,
+        "positives": [],
+        "negatives": describe_negatives(plan),
+    }
+    if plan.speed != 1:
+        metadata["speed"], metadata["speech"]["duration_s"] = plan.speed, speech.duration_s
+    if plan.distortion is not None and plan.distortion.kind == "noise_only":
+        # `speech` still says whose place it takes, so that every segment is accounted for.
+        metadata.update({"speaker": None, "language": None, "text": None, "measures": {}, "columns": {}})
+    return metadata
+
+
+def describe_negatives(plan: PlannedSample) -> list[NegativeMetadata]:
+    return [{"speaker": negative.speaker, "key": negative.key} for negative in plan.negatives]
+
+
+def describe_mixture(planned: PlannedMixture, mixture: Mixture) -> MixtureMetadata:
+    metadata: MixtureMetadata = {
+        "snr_db": mixture.snr_db,
+        "snr_over": None if mixture.snr_db is None else planned.snr_over,
+        "level_dbfs": mixture.level_dbfs,
+        "noises": [entry for noise in planned.noises for entry in _describe_noise(noise)],
+        "rir": None if planned.rir is None else _describe_room(planned.rir),
+        "distortions": list(mixture.distortions),
+    }
+    if planned.kind != "noisy":
+        metadata["mixture"] = planned.kind
+    if mixture.babble_offsets:
+        talkers = zip(planned.babble, mixture.babble_offsets, strict=True)
+        metadata["babble"] = [_describe_talker(talker.clip, offset) for talker, offset in talkers]
+    return metadata
+
+
+def _describe_pair(speech: Clip, mixture: Mixture) -> MixtureMetadata:
+    groups = speech.pair.noise_groups if speech.pair else ()
+    return {
+        "snr_db": mixture.snr_db,
+        "snr_over": None,
+        "level_dbfs": mixture.level_dbfs,
+        "noises": [ProvidedNoiseMetadata(group=group) for group in groups],
+        "rir": None,
+        "distortions": [],
+    }
+
+
+def _describe_talker(clip: Clip, offset: int) -> TalkerMetadata:
+    rate = clip.sample_rate
+    return {
+        "speaker": clip.group,
+        **_describe_file(clip),
+        "offset_s": (clip.start + offset) / rate,
+        "segment_s": [clip.start / rate, (clip.start + clip.num_samples) / rate],
+    }
+
+
+def _describe_noise(noise: Noise) -> list[NoiseMetadata]:
+    """One entry, or for the noise of a pair, one for each group that its corpus names."""
+    clip = noise.clip
+    groups = (clip.pair.noise_groups or (f"{clip.source}:unlabelled",)) if clip.pair else (clip.group,)
+    offset_s = (clip.start + noise.offset) / clip.sample_rate
+    entries: list[NoiseMetadata] = [
+        {"group": group, **_describe_file(clip), "offset_s": offset_s, "gain_db": noise.gain_db} for group in groups
+    ]
+    if clip.columns and not clip.pair:  # A pair's are of its speech, which is not in this mixture.
+        entries[0]["columns"] = dict(clip.columns)
+    return entries
+
+
+def _describe_room(rir: Clip) -> RoomMetadata:
+    metadata: RoomMetadata = {"group": rir.group, **_describe_file(rir), "rt60_s": rir.rt60_s}
+    if rir.columns:
+        metadata["columns"] = dict(rir.columns)
+    return metadata
+
+
+def _describe_file(clip: Clip, contents: Clip | None = None) -> FileMetadata:
+    source, path, channel, content = clip.source, clip.path, clip.channel, (contents or clip).sha256[:CONTENT_DIGITS]
+    if clip.part is None:
+        return {"source": source, "path": path, "channel": channel, "content": content}
+    return {"source": source, "path": path, "part": clip.part, "channel": channel, "content": content}
