@@ -66,12 +66,12 @@ def download(
     downloads = plan_downloads(listed(names), Path(to))
     if dry_run:
         return downloads
-    if to_fetch := [each for each in downloads if each.archives]:
+    if to_fetch := [corpus for corpus in downloads if corpus.archives]:
         check_space(to_fetch)
         confirm()
         with progress_bars(in_bytes=True, shown=progress) as bars:
-            for each in to_fetch:
-                for note in run_download(each, bars, mirror, keep_archives):
+            for corpus in to_fetch:
+                for note in run_download(corpus, bars, mirror, keep_archives):
                     say(note)
     check_found(downloads)
     return downloads
@@ -243,7 +243,9 @@ def _is_an_audit(path: Path) -> bool:
         if not (data := path.read_bytes() if path.is_file() else b"?"):
             return True
         audit = json.loads(data)
-        return {"sound", "problems", "unproved"} <= audit.keys() and all("folder" in own for own in audit["datasets"])
+        return {"sound", "problems", "unproved"} <= audit.keys() and all(
+            "folder" in summary for summary in audit["datasets"]
+        )
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         return False
 

@@ -41,10 +41,10 @@ def list_files(folder: Location) -> dict[str, int]:
         files = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
         return {file.relative_to(folder).as_posix(): file.stat().st_size for file in files if file.is_file()}
     with _remote_errors(folder):
-        found = folder.fs.find(folder.path, detail=True)
+        entries = folder.fs.find(folder.path, detail=True)
     folder.fs.invalidate_cache()  # Workers write here too, so a remembered listing would go stale.
     prefix = folder.path.rstrip("/") + "/"
-    return {name.removeprefix(prefix): info["size"] for name, info in found.items() if not name.endswith("/")}
+    return {name.removeprefix(prefix): info["size"] for name, info in entries.items() if not name.endswith("/")}
 
 
 @contextmanager

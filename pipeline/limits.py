@@ -67,9 +67,9 @@ def _cgroups(controller: str) -> Iterator[Path]:
     for root, mount_point, kind, options in mounts:
         if kind == "cgroup" and controller not in options.split(","):
             continue
-        own = paths.get(controller if kind == "cgroup" else "")
-        if own and own.is_relative_to(root):  # A container sees only its own part of the tree.
-            below = own.relative_to(root)
+        group_path = paths.get(controller if kind == "cgroup" else "")
+        if group_path and group_path.is_relative_to(root):  # A container sees only its own part of the tree.
+            below = group_path.relative_to(root)
             yield from (Path(mount_point, group) for group in (below, *below.parents))
 
 

@@ -54,14 +54,16 @@ def check_clips(inventory: Inventory, stream: Streamer) -> None:
                     faults.append(f"{clip.name} is of the {kind} {group}, which {SPLITS} does not give to {table.name}")
             # Clips with the same audio count as one file, whatever their labels say.
             content = clip.sha256[:CONTENT_DIGITS]
-            for own in (content, first_contents.setdefault(clip.audio_hash, content)):
-                held.contents.setdefault((kind, own), (clip.name, path))
+            for content_hash in (content, first_contents.setdefault(clip.audio_hash, content)):
+                held.contents.setdefault((kind, content_hash), (clip.name, path))
             faults += _foreign_samples(clip, table.keys[row].as_py(), table.name, inventory)
         inventory.problems += (Problem("clips", fault, inventory.name, path) for fault in faults)
     files = [(dataset.folder.resolve() / entry.path, entry, sorted(listed.pop(entry.path, ()))) for entry in entries]
     for entry, faults in zip(entries, stream(_inspect_file, files, "Auditing the clips"), strict=True):
         inventory.problems += (Problem("clips", fault, inventory.name, entry.path) for fault in faults)
-    inventory.problems += (Problem("clips", "is not one of the dataset's files", inventory.name, own) for own in listed)
+    inventory.problems += (
+        Problem("clips", "is not one of the dataset's files", inventory.name, unlisted_path) for unlisted_path in listed
+    )
 
 
 def _missing_speech(table: ClipTable, inventory: Inventory) -> Iterator[str]:

@@ -44,15 +44,15 @@ class SplitInventory:
         self.negatives = [NEGATIVES_SCHEMA.empty_table()]
         self._voices: dict[tuple[bool, str], np.ndarray] = {}
 
-    def add(self, found: Findings) -> None:
-        self.counts += found.counts
-        self.speakers |= found.speakers
-        self.babble |= found.babble
-        self.groups |= found.groups
-        self.contents |= found.contents
-        if found.negatives:
-            self.negatives.append(pa.table(list(zip(*found.negatives, strict=True)), NEGATIVES_SCHEMA))
-        for name, total in found.voices.items():
+    def add(self, findings: Findings) -> None:
+        self.counts += findings.counts
+        self.speakers |= findings.speakers
+        self.babble |= findings.babble
+        self.groups |= findings.groups
+        self.contents |= findings.contents
+        if findings.negatives:
+            self.negatives.append(pa.table(list(zip(*findings.negatives, strict=True)), NEGATIVES_SCHEMA))
+        for name, total in findings.voices.items():
             self._voices[name] = self._voices.get(name, 0) + total
 
     @property
@@ -69,13 +69,13 @@ class Inventory:
         self.splits = {name: SplitInventory() for name in dataset.splits}
         self.cosines = CosineTally()
         shards, keys = dataset.description.shards, set[str]()
-        for shard, found in zip(shards, stream(inspect_shard, list(self._expectations()), "Auditing"), strict=True):
-            self.problems += (Problem(*problem, self.name, shard.path) for problem in found.problems)
-            for key in sorted(keys & found.speakers.keys()):
+        for shard, findings in zip(shards, stream(inspect_shard, list(self._expectations()), "Auditing"), strict=True):
+            self.problems += (Problem(*problem, self.name, shard.path) for problem in findings.problems)
+            for key in sorted(keys & findings.speakers.keys()):
                 self._fail("members", f"sample {key} is also in another shard", shard.path)
-            keys.update(found.speakers)
-            self.splits[shard.split].add(found)
-            self.cosines.update(found.cosines)
+            keys.update(findings.speakers)
+            self.splits[shard.split].add(findings)
+            self.cosines.update(findings.cosines)
         # A lost sample would also make a fault of every negative that names it.
         is_whole = not any(problem.check in ("shards", "members") for problem in self.problems)
         for name, split in self.splits.items():
@@ -116,30 +116,32 @@ class Inventory:
             if not tie.parted and all(("speaker", group) in split.groups for group in tie.groups)
         }
 
-        def why_alike(own: str, speaker: str) -> str:
-            if unit(own) == unit(speaker):
+        def why_alike(sample_speaker: str, speaker: str) -> str:
+            if unit(sample_speaker) == unit(speaker):
                 return "its own speaker"
-            return "whose voice is tied to its own" if frozenset((unit(own), unit(speaker))) in tied else ""
+            return "whose voice is tied to its own" if frozenset((unit(sample_speaker), unit(speaker))) in tied else ""
 
         return why_alike
 
     def _check_babble(self, split: SplitInventory) -> None:
         why_alike = self._alike_in(split)
-        for (own, talker), sample in split.babble.items():
-            if fault := why_alike(own, talker):
-                self._fail("labels", f"sample {sample} of {own} has babble of {talker}, {fault}")
+        for (sample_speaker, talker), sample in split.babble.items():
+            if fault := why_alike(sample_speaker, talker):
+                self._fail("labels", f"sample {sample} of {sample_speaker} has babble of {talker}, {fault}")
 
     def _check_negatives(self, name: str, split: SplitInventory, is_whole: bool) -> None:
         why_alike, negatives = self._alike_in(split), pa.concat_tables(split.negatives)
         for batch in negatives.to_batches():
-            for sample, own, key, speaker, _ in zip(*batch.to_pydict().values(), strict=True):
-                fault = why_alike(own, speaker)
+            for sample, sample_speaker, key, speaker, _ in zip(*batch.to_pydict().values(), strict=True):
+                fault = why_alike(sample_speaker, speaker)
                 if not fault and key not in split.speakers:
                     fault = f"which is not in {name}" if is_whole else ""
                 elif not fault and split.speakers[key] != speaker:
                     fault = f"but that sample is of {split.speakers[key] or 'noise alone'}"
                 if fault:
-                    self._fail("groupings", f"sample {sample} of {own} has the negative {key} of {speaker}, {fault}")
+                    self._fail(
+                        "groupings", f"sample {sample} of {sample_speaker} has the negative {key} of {speaker}, {fault}"
+                    )
         # One segment has one embedding wherever it is drawn, and two speakers never share one.
         for same, differing, fault in (
             ("key", "vector", "different embeddings of one"),

@@ -63,13 +63,13 @@ class RoomFindings:
 
 def check_rooms(dataset: Dataset, stream: Streamer) -> RoomFindings:
     """For a dataset whose shards and records are whole."""
-    found = RoomFindings()
+    findings = RoomFindings()
     if not (rows := _select(dataset)):
-        return found
+        return findings
     unproved = "The SNR of samples in a room was not checked"
     if difference := dataset.description.decoding_difference:
-        found.unproved.append(f"{unproved}: {difference}.")
-        return found
+        findings.unproved.append(f"{unproved}: {difference}.")
+        return findings
     spans = [(dataset.folder.resolve() / row["shard"], row["byte_offset"], row["byte_length"]) for row in rows]
     samples = list(stream(_read_sample, spans, "Reading samples in rooms"))
     recordings = _find_recordings(dataset, [use for metadata, _ in samples for use in _uses(metadata)])
@@ -82,16 +82,16 @@ def check_rooms(dataset: Dataset, stream: Streamer) -> RoomFindings:
         if verdict.absent:
             absent.append(verdict.absent)
             continue
-        found.checked[row["split"]] += 1
+        findings.checked[row["split"]] += 1
         if verdict.fault:
             message = f"sample {row['key']}: {verdict.fault}"
-            found.problems.append(Problem("levels", message, str(dataset.folder), row["shard"]))
+            findings.problems.append(Problem("levels", message, str(dataset.folder), row["shard"]))
     if absent:
-        found.unproved.append(
+        findings.unproved.append(
             f"{unproved} for {len(absent):,} of the {len(rows):,} chosen, since source files such as {min(absent)} "
             "have changed, or are not where the manifests say."
         )
-    return found
+    return findings
 
 
 def _select(dataset: Dataset) -> list[dict[str, Any]]:
@@ -101,10 +101,12 @@ def _select(dataset: Dataset) -> list[dict[str, Any]]:
         index = index.filter(pc.equal(pc.list_value_length(index["distortions"]), 0))
     index, rows = index.select(["key", "split", "shard", "byte_offset", "byte_length"]), []
     for split in dataset.splits:
-        own = index.filter(pc.equal(index["split"], split)).sort_by("key")
-        if len(own) and recipe.mix_of(split).target != "reverberant":  # Else the shards alone show it.
-            count = min(len(own), max(FEWEST, len(own) // ONE_IN), MOST)
-            rows += own.take(generator(recipe.seed, "audit", split).choice(len(own), count, replace=False)).to_pylist()
+        in_split = index.filter(pc.equal(index["split"], split)).sort_by("key")
+        if len(in_split) and recipe.mix_of(split).target != "reverberant":  # Else the shards alone show it.
+            count = min(len(in_split), max(FEWEST, len(in_split) // ONE_IN), MOST)
+            rows += in_split.take(
+                generator(recipe.seed, "audit", split).choice(len(in_split), count, replace=False)
+            ).to_pylist()
     return rows
 
 
@@ -114,7 +116,10 @@ def _read_sample(span: tuple[Location, int, int]) -> tuple[dict[str, Any], np.nd
         file.seek(offset)
         data = file.read(length)
     with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:
-        members = {own.name.partition(".")[2]: data[own.offset_data : own.offset_data + own.size] for own in archive}
+        members = {
+            member.name.partition(".")[2]: data[member.offset_data : member.offset_data + member.size]
+            for member in archive
+        }
     return json.loads(members["json"]), soundfile.read(io.BytesIO(members["noisy.flac"]), dtype="int16")[0]
 
 
@@ -175,7 +180,7 @@ def _find_fault(case: Case) -> str | None:
 
     def extent(use: Mapping[str, Any]) -> tuple[int, int]:
         if "segment_s" in use:  # Of babble.
-            start, end = (round(own * rate) for own in use["segment_s"])
+            start, end = (round(seconds * rate) for seconds in use["segment_s"])
             return start, end - start
         recording = case.recordings[_name(use)]
         return round(recording.start_s * rate), round(recording.duration_s * rate)
@@ -193,14 +198,16 @@ def _find_fault(case: Case) -> str | None:
     speech = change_speed(speech - speech.mean(), metadata.get("speed", 1), length)
     noises = [noise(use) for use in (*metadata["noises"], *metadata.get("babble", ()))]
     rir = read(metadata["rir"], *extent(metadata["rir"]))
-    heard, unexplained = fit_room(noisy, speech, rir, noises)
-    if not unexplained <= ROUNDING_POWER + UNEXPLAINED_SHARE * power(heard):
+    reverberant, unexplained = fit_room(noisy, speech, rir, noises)
+    if not unexplained <= ROUNDING_POWER + UNEXPLAINED_SHARE * power(reverberant):
         return f"its input is not its speech through {_name(metadata['rir'])}, with the noises that it names"
-    heard, snr_over = np.rint(heard), metadata["snr_over"]
-    speech_powers = _powers(heard, rate, snr_over != "sample")
-    noise_powers = _powers(noisy - heard, rate, snr_over == "active_both")
+    reverberant, snr_over = np.rint(reverberant), metadata["snr_over"]
+    speech_powers = _powers(reverberant, rate, snr_over != "sample")
+    noise_powers = _powers(noisy - reverberant, rate, snr_over == "active_both")
     lowest, highest = 10 * np.log10(np.divide(speech_powers, noise_powers[::-1]))
-    tolerance = SNR_TOLERANCE_DB + 10 * np.log10(1 + ROUNDING_POWER / min(power(heard), power(noisy - heard)))
+    tolerance = SNR_TOLERANCE_DB + 10 * np.log10(
+        1 + ROUNDING_POWER / min(power(reverberant), power(noisy - reverberant))
+    )
     if not lowest - tolerance <= metadata["snr_db"] <= highest + tolerance:
         return f"its SNR in its room is {(lowest + highest) / 2:.2f} dB, and its JSON says {metadata['snr_db']}"
     return None
@@ -225,11 +232,13 @@ def fit_room(
         return irfft(spectrum * rfft(audio, size).conj(), size)[: len(rir)]
 
     rest, sums = without_noises(noisy), np.concatenate([[0], np.cumsum(convolved**2)])
-    energies = sums[length : length + len(rir)] - sums[: len(rir)] - sum(at_each_delay(own) ** 2 for own in basis)
+    energies = (
+        sums[length : length + len(rir)] - sums[: len(rir)] - sum(at_each_delay(direction) ** 2 for direction in basis)
+    )
     products, energies = at_each_delay(rest), np.maximum(energies, 1e-9 * sums[-1])
     delay = int(np.argmax(products**2 / energies))
-    heard = products[delay] / energies[delay] * convolved[delay : delay + length]
-    return heard, power(rest - without_noises(heard))
+    reverberant = products[delay] / energies[delay] * convolved[delay : delay + length]
+    return reverberant, power(rest - without_noises(reverberant))
 
 
 def _powers(audio: np.ndarray, sample_rate: int, over_active_frames: bool) -> tuple[float, float]:

@@ -82,23 +82,23 @@ class _Fault(Exception):
 
 
 def inspect_shard(expected: Expectation) -> Findings:
-    found, entry = Findings(), expected.entry
+    findings, entry = Findings(), expected.entry
     try:
         with expected.location.open("rb") as file:
-            size, sha256 = _inspect_samples(file, expected, found)
+            size, sha256 = _inspect_samples(file, expected, findings)
     except OSError as error:
         cause = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error})"
         return Findings([("shards", cause)])
-    if (count := found.counts["samples"]) != entry.samples:
-        found.problems.insert(0, ("shards", f"holds {count} samples, and {entry.samples} were written"))
+    if (count := findings.counts["samples"]) != entry.samples:
+        findings.problems.insert(0, ("shards", f"holds {count} samples, and {entry.samples} were written"))
     if size != entry.bytes:
-        found.problems.insert(0, ("shards", f"has {size:,} bytes, and {entry.bytes:,} were written"))
+        findings.problems.insert(0, ("shards", f"has {size:,} bytes, and {entry.bytes:,} were written"))
     elif sha256 != entry.sha256:
-        found.problems.insert(0, ("shards", "no longer has the SHA-256 that was written"))
-    return found
+        findings.problems.insert(0, ("shards", "no longer has the SHA-256 that was written"))
+    return findings
 
 
-def _inspect_samples(file: IO[bytes], expected: Expectation, found: Findings) -> tuple[int, str]:
+def _inspect_samples(file: IO[bytes], expected: Expectation, findings: Findings) -> tuple[int, str]:
     """Holds one sample at a time, and returns the file's size and SHA-256."""
     listed = None if expected.index is None else {row["key"]: row for row in expected.index.to_pylist()}
     sha256, start = hashlib.sha256(), 0
@@ -111,18 +111,21 @@ def _inspect_samples(file: IO[bytes], expected: Expectation, found: Findings) ->
                 file.seek(start)
                 sha256.update(data := file.read(end + -end % tarfile.BLOCKSIZE - start))
                 file.seek(position)
-                named = [(own.name.partition(".")[2], data[own.offset_data - start :][: own.size]) for own in members]
-                found.counts["samples"] += 1
-                with _noting_faults(key, found):
-                    metadata = _inspect_sample(key, named, expected, found)
+                named = [
+                    (member.name.partition(".")[2], data[member.offset_data - start :][: member.size])
+                    for member in members
+                ]
+                findings.counts["samples"] += 1
+                with _noting_faults(key, findings):
+                    metadata = _inspect_sample(key, named, expected, findings)
                     if listed is not None:
-                        audio = {name.removesuffix(".flac"): own for name, own in named if name.endswith(".flac")}
+                        audio = {name.removesuffix(".flac"): flac for name, flac in named if name.endswith(".flac")}
                         _compare_row(index_row(metadata, expected.entry.path, start, data, audio), listed.get(key))
                 start += len(data)
     except tarfile.TarError as error:
-        found.problems.append(("shards", f"is not a whole tar ({error})"))
+        findings.problems.append(("shards", f"is not a whole tar ({error})"))
     if listed is not None and len(listed) != expected.entry.samples:
-        found.problems.append(("index", f"the index lists {len(listed)} of its {expected.entry.samples} samples"))
+        findings.problems.append(("index", f"the index lists {len(listed)} of its {expected.entry.samples} samples"))
     file.seek(start)
     while rest := file.read(1 << 20):
         sha256.update(rest)
@@ -130,29 +133,31 @@ def _inspect_samples(file: IO[bytes], expected: Expectation, found: Findings) ->
 
 
 @contextmanager
-def _noting_faults(key: str, found: Findings) -> Iterator[None]:
+def _noting_faults(key: str, findings: Findings) -> Iterator[None]:
     try:
         yield
     except _Fault as fault:
-        found.problems.append((fault.args[0], f"sample {key}: {fault.args[1]}"))
+        findings.problems.append((fault.args[0], f"sample {key}: {fault.args[1]}"))
     except Exception as error:  # Damaged JSON, FLAC and arrays each fail in their own ways.
-        found.problems.append(("members", f"sample {key} does not decode ({type(error).__name__}: {error})"))
+        findings.problems.append(("members", f"sample {key} does not decode ({type(error).__name__}: {error})"))
 
 
-def _inspect_sample(key: str, named: list[tuple[str, bytes]], expected: Expectation, found: Findings) -> dict[str, Any]:
+def _inspect_sample(
+    key: str, named: list[tuple[str, bytes]], expected: Expectation, findings: Findings
+) -> dict[str, Any]:
     members = dict(named)
-    ranges = [kind + RANGE_SUFFIX for kind, own in expected.encoders.items() if own.storage == "uint8"]
+    ranges = [kind + RANGE_SUFFIX for kind, encoder in expected.encoders.items() if encoder.storage == "uint8"]
     wanted = sorted(SUFFIXES.get(name, f"{name}.npy") for name in (*expected.fields, *ranges))
     if (names := sorted(name for name, _ in named)) != wanted:
         raise _Fault("members", f"its members are {', '.join(names)}, not {', '.join(wanted)}")
     metadata = json.loads(members["json"])
-    if key in found.speakers:
+    if key in findings.speakers:
         raise _Fault("members", "it is in this shard twice")
-    _record_uses(key, metadata, found)
+    _record_uses(key, metadata, findings)
     for name, value in (("key", key), ("split", expected.entry.split), ("sample_rate", expected.sample_rate)):
         if metadata[name] != value:
             raise _Fault("members", f"its JSON gives the {name} {metadata[name]}, not {value}")
-    _check_audio(members, metadata, expected, found)
+    _check_audio(members, metadata, expected, findings)
     arrays = {
         name: np.load(io.BytesIO(members[f"{name}.npy"]), allow_pickle=False)
         for name in (*expected.fields, *ranges)
@@ -160,17 +165,17 @@ def _inspect_sample(key: str, named: list[tuple[str, bytes]], expected: Expectat
     }
     _check_embeddings(arrays, metadata, expected)
     if "speaker" in arrays and metadata["speaker"] is not None:
-        found.add_voice(False, metadata["speaker"], arrays["speaker"])
-        found.cosines.add(metadata, arrays)
+        findings.add_voice(False, metadata["speaker"], arrays["speaker"])
+        findings.cosines.add(metadata, arrays)
         for negative, vector in zip(metadata["negatives"], arrays["negatives"], strict=True):
-            found.add_voice(True, negative["speaker"], vector)
+            findings.add_voice(True, negative["speaker"], vector)
             vector_hash = hashlib.sha256(vector.tobytes()).digest()[:8]
-            found.negatives.append((key, metadata["speaker"], negative["key"], negative["speaker"], vector_hash))
+            findings.negatives.append((key, metadata["speaker"], negative["key"], negative["speaker"], vector_hash))
     return metadata
 
 
-def _record_uses(key: str, metadata: Mapping[str, Any], found: Findings) -> None:
-    found.speakers[key] = metadata["speaker"]
+def _record_uses(key: str, metadata: Mapping[str, Any], findings: Findings) -> None:
+    findings.speakers[key] = metadata["speaker"]
     uses = [] if metadata["speaker"] is None else [("speaker", {**metadata["speech"], "group": metadata["speaker"]})]
     uses += (("speaker", {"group": negative["speaker"]}) for negative in metadata["negatives"])
     for mixture in (metadata, *metadata["positives"]):
@@ -178,16 +183,16 @@ def _record_uses(key: str, metadata: Mapping[str, Any], found: Findings) -> None
         uses += [("room", mixture["rir"])] if mixture["rir"] else []
         for talker in mixture.get("babble", ()):
             uses.append(("speaker", {**talker, "group": talker["speaker"]}))
-            found.babble.setdefault((metadata["speaker"], talker["speaker"]), key)
+            findings.babble.setdefault((metadata["speaker"], talker["speaker"]), key)
     for kind, use in uses:
-        found.groups.setdefault((kind, use["group"]), key)
+        findings.groups.setdefault((kind, use["group"]), key)
         if "content" in use:
-            found.contents.setdefault((kind, use["content"]), (f"{use['source']}/{use['path']}", key))
-    found.counts["unlabelled_noise"] += not metadata["noises"] and metadata.get("target") == "provided"
+            findings.contents.setdefault((kind, use["content"]), (f"{use['source']}/{use['path']}", key))
+    findings.counts["unlabelled_noise"] += not metadata["noises"] and metadata.get("target") == "provided"
 
 
 def _check_audio(
-    members: Mapping[str, bytes], metadata: Mapping[str, Any], expected: Expectation, found: Findings
+    members: Mapping[str, bytes], metadata: Mapping[str, Any], expected: Expectation, findings: Findings
 ) -> None:
     audio, kind = {}, metadata.get("mixture", "noisy")
     for name in ("noisy", "clean"):
@@ -218,7 +223,7 @@ def _check_audio(
         raise _Fault("labels", f"its JSON says that it is {kind}, but {fault}")
     # The input less the target is the noise only where the target is all of the speech.
     if kind == "noisy" and (metadata["rir"] is None or target == "reverberant"):
-        _check_snr(audio["noisy"], audio["clean"], metadata, found)
+        _check_snr(audio["noisy"], audio["clean"], metadata, findings)
 
 
 def _false_label(kind: str, metadata: Mapping[str, Any], noisy: np.ndarray, clean: np.ndarray) -> str | None:
@@ -235,24 +240,26 @@ def _false_label(kind: str, metadata: Mapping[str, Any], noisy: np.ndarray, clea
     return "it names no noise" if kind == "noisy" and not (metadata["noises"] or metadata.get("babble")) else None
 
 
-def _check_snr(noisy: np.ndarray, clean: np.ndarray, metadata: Mapping[str, Any], found: Findings) -> None:
+def _check_snr(noisy: np.ndarray, clean: np.ndarray, metadata: Mapping[str, Any], findings: Findings) -> None:
     """The SNR is that before any distortion, and of those only wind that clips nothing can be undone."""
     rate, snr_over, most_error = metadata["sample_rate"], metadata.get("snr_over", "sample"), 0.0
     if distortions := metadata.get("distortions"):
         # Undoing it leaves an error, which could move a frame across the threshold of activity.
         if (
-            [own["kind"] for own in distortions] != ["wind"]
+            [distortion["kind"] for distortion in distortions] != ["wind"]
             or distortions[0]["clipped_samples"]
             or snr_over != "sample"
         ):
             return
         noisy, most_error = Wind.undo(distortions[0], noisy, rate)
         most_error += ROUNDING_STEPS  # That of the target.
-    found.counts["snr_checked"] += 1
+    findings.counts["snr_checked"] += 1
     meters = meters_for(snr_over, rate)
     speech_power, noise_power = meters.speech(clean), meters.noise(np.subtract(noisy, clean, dtype=np.float64))
     snr_db = 10 * np.log10(speech_power / noise_power) if noise_power else np.inf
-    unsure = min(most_error * sum(own**-0.5 for own in (speech_power, noise_power) if own), 0.999)
+    unsure = min(
+        most_error * sum(signal_power**-0.5 for signal_power in (speech_power, noise_power) if signal_power), 0.999
+    )
     if abs(snr_db - metadata["snr_db"]) > SNR_TOLERANCE_DB - 20 * np.log10(1 - unsure):
         raise _Fault("levels", f"its SNR is {snr_db:.2f} dB, and its JSON says {metadata['snr_db']}")
 
@@ -280,8 +287,8 @@ def _check_embeddings(arrays: Mapping[str, np.ndarray], metadata: Mapping[str, A
         if isinstance(stored, Quantised) and (stored.ranges[:, 0] > stored.ranges[:, 1]).any():
             raise _Fault("members", f"a range of {name} ends below its start")
     if "speaker" in arrays:
-        own = {vector.tobytes() for vector in (arrays["speaker"], *arrays["positives"])}
-        if any(vector.tobytes() in own for vector in arrays["negatives"]):
+        same_speech = {vector.tobytes() for vector in (arrays["speaker"], *arrays["positives"])}
+        if any(vector.tobytes() in same_speech for vector in arrays["negatives"]):
             raise _Fault("groupings", "one of its negatives is its own embedding")
 
 

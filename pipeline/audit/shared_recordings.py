@@ -43,9 +43,13 @@ def _prints(inventory: Inventory, splits: Sequence[str]) -> dict[str, dict[Print
         recordings = recordings_of(inventory.dataset)
     except UserError:  # The inventory has named the damage.
         return {}
-    found: dict[str, dict[Print, list[str]]] = defaultdict(dict)
-    for own in recordings:
-        using = [split for split in splits if split in own.splits and own[:2] in inventory.splits[split].groups]
-        if using and own.fingerprint:
-            found["speech" if own.kind == "speaker" else own.kind][Print(own.name, own.group, own.fingerprint)] = using
-    return found
+    by_kind: dict[str, dict[Print, list[str]]] = defaultdict(dict)
+    for recording in recordings:
+        using = [
+            split for split in splits if split in recording.splits and recording[:2] in inventory.splits[split].groups
+        ]
+        if using and recording.fingerprint:
+            by_kind["speech" if recording.kind == "speaker" else recording.kind][
+                Print(recording.name, recording.group, recording.fingerprint)
+            ] = using
+    return by_kind

@@ -39,7 +39,7 @@ class Side(NamedTuple):
         return self.split if other.inventory is self.inventory else f"{self.inventory.name}/{self.split}"
 
     def namespaces(self, kind: str) -> set[str]:
-        return {group.partition(":")[0] for own_kind, group in self.held.groups if own_kind == kind}
+        return {group.partition(":")[0] for group_kind, group in self.held.groups if group_kind == kind}
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,8 @@ class Audit:
     def as_json(self, with_folders: bool = True) -> dict[str, Any]:
         """Without folders, it is the same wherever the dataset lies."""
         report = {"sound": self.is_sound, **asdict(self)}
-        for own in () if with_folders else report["datasets"]:
-            del own["folder"]
+        for summary in () if with_folders else report["datasets"]:
+            del summary["folder"]
         return report
 
 
@@ -72,7 +72,7 @@ def audit_datasets(datasets: Sequence[Dataset], stream: Streamer) -> Audit:
     problems = [problem for inventory in inventories for problem in inventory.problems]
     voices = list(map(check_ties, inventories))
     findings: list[RoomFindings | TieFindings] = [*rooms, *voices]
-    problems += (problem for found in findings for problem in found.problems)
+    problems += (problem for checked in findings for problem in checked.problems)
     unit = Units(join.groups for dataset in datasets for join in dataset.description.joins)
     pairs = list(_pairs_to_compare(inventories))
     copies = {
@@ -83,20 +83,20 @@ def audit_datasets(datasets: Sequence[Dataset], stream: Streamer) -> Audit:
     for first, second in pairs:
         names = [first.name_beside(second), second.name_beside(first)]
         allowed: dict[tuple[str, str], list[str]] = {}
-        own_copies = copies.get((first.inventory, second.inventory)) or ()
-        for kind, group, message in _overlaps(first, second, unit, own_copies, *names):
+        pair_copies = copies.get((first.inventory, second.inventory)) or ()
+        for kind, group, message in _overlaps(first, second, unit, pair_copies, *names):
             if reason := _why_allowed(kind, first, second):
                 allowed.setdefault((kind, reason), []).append(group)
             else:
                 problems.append(Problem("overlap", message, first.inventory.name))
         shared += (
-            {"splits": names, "kind": kind, "reason": why, "count": len(own), "examples": own[:5]}
-            for (kind, why), own in allowed.items()
+            {"splits": names, "kind": kind, "reason": why, "count": len(groups), "examples": groups[:5]}
+            for (kind, why), groups in allowed.items()
         )
-    unproved = [*_unproved(pairs), *dict.fromkeys(statement for found in findings for statement in found.unproved)]
+    unproved = [*_unproved(pairs), *dict.fromkeys(statement for checked in findings for statement in checked.unproved)]
     if None in copies.values():
         unproved.append("A dataset has no fingerprints, so only its ids and identical files were compared with others.")
-    summaries, ties = list(map(_summary, inventories, rooms)), [tie for found in voices for tie in found.ties]
+    summaries, ties = list(map(_summary, inventories, rooms)), [tie for checked in voices for tie in checked.ties]
     return Audit(summaries, problems, shared, _closest_voices(pairs, unit), ties, unproved)
 
 
@@ -163,7 +163,9 @@ def _summary(inventory: Inventory, rooms: RoomFindings) -> dict[str, Any]:
             "samples": split.counts["samples"],
             "snr_checked": split.counts["snr_checked"],
             "snr_convolved": rooms.checked[name],
-            "groups": {kind: sum(own == kind for own, _ in split.groups) for kind in ("speaker", "noise", "room")},
+            "groups": {
+                kind: sum(group_kind == kind for group_kind, _ in split.groups) for kind in ("speaker", "noise", "room")
+            },
         }
         for name, split in inventory.splits.items()
     }
@@ -176,12 +178,12 @@ def _closest_voices(pairs: Sequence[tuple[Side, Side]], unit: Units) -> list[dic
     closest: list[dict[str, Any]] = []
     for first, second in pairs:
         identities = (side.inventory.dataset.description.encoders.get("speaker") for side in (first, second))
-        encoders = {own and own.fingerprint for own in identities}
+        encoders = {identity and identity.fingerprint for identity in identities}
         voices = first.held.voices, second.held.voices
         if len(encoders) > 1 or not all(voices) or (first.is_test_set and second.is_test_set):
             continue
-        names = [list(own) for own in voices]
-        vectors = normalise(np.stack([vector for own in voices for vector in own.values()]))
+        names = [list(by_speaker) for by_speaker in voices]
+        vectors = normalise(np.stack([vector for by_speaker in voices for vector in by_speaker.values()]))
         ours, theirs = np.split(normalise(vectors - vectors.mean(axis=0)), [len(names[0])])
         units = np.array(list(map(unit, names[0])))
         for start in range(0, len(theirs), VOICES_PER_BLOCK):

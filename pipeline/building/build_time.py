@@ -47,22 +47,22 @@ def estimate_time(
     recipe: Recipe, splits: Sequence[Split], scan_s: float, cpus: int, reuse: Forecast | None = None
 ) -> BuildTime:
     chosen = recipe.embeddings.chosen
-    shares = {name: own.share_that_runs for name, own in OWN_ENCODERS.items()}
+    shares = {name: encoder.share_that_runs for name, encoder in OWN_ENCODERS.items()}
     weight_bytes = {
         kind: encoder_size(choice).weight_bytes * shares.get(choice.encoder, 1) for kind, choice in chosen.items()
     }
-    rendering_s, heard_s = 0.0, dict.fromkeys(chosen, 0.0)
+    rendering_s, embedded_s = 0.0, dict.fromkeys(chosen, 0.0)
     for split in splits:
         planner = SplitPlanner(split, recipe)
         mixed_s = sum(clip.duration_s * clip.copies for clip in planner.segments)
         targets_s = sum(clip.duration_s for clip in planner.segments) if planner.num_negatives else 0
         rendering_s += mixed_s * _rendering_cost(planner, list(chosen))
         for kind in chosen:
-            heard_s[kind] += mixed_s * (1 + planner.num_positives) + targets_s if kind == "speaker" else mixed_s
+            embedded_s[kind] += mixed_s * (1 + planner.num_positives) + targets_s if kind == "speaker" else mixed_s
     mixed_share = 1.0
     if reuse:
-        heard_s, mixed_share = reuse.embedded_seconds, reuse.mixed / (reuse.kept + reuse.changed + reuse.added)
-    flops = sum(seconds * weight_bytes[kind] * FLOPS_PER_WEIGHT_BYTE for kind, seconds in heard_s.items())
+        embedded_s, mixed_share = reuse.embedded_seconds, reuse.mixed / (reuse.kept + reuse.changed + reuse.added)
+    flops = sum(seconds * weight_bytes[kind] * FLOPS_PER_WEIGHT_BYTE for kind, seconds in embedded_s.items())
     on_cpus_s = flops / (cpus * CPU_EFFICIENCY * _flops_of_one_cpu()) if flops else 0.0
     return BuildTime(cpus, scan_s, rendering_s * (mixed_share + BEYOND_RENDERING) / cpus, on_cpus_s, flops / GPU_FLOPS)
 

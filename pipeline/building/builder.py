@@ -118,7 +118,7 @@ def _build(
     check_nodes_share(out, executor)
     is_filled = bool(earlier and earlier.copy_simulated(recipe, out / ROOMS, executor.map))
     scan = _scan(recipe, out, executor, read_cache(out) or (read_cache(earlier.folder) if earlier else {}), is_filled)
-    clips = [clip for kind, own in scan.clips.items() if kind != "speaker" for clip in own]
+    clips = [clip for kind, of_kind in scan.clips.items() if kind != "speaker" for clip in of_kind]
     inside = [clip for clip in clips if clip.location.startswith(f"{out / ROOMS}/")]
     simulated = {f"{ROOMS}/{clip.source}/{clip.path}": clip.sha256 for clip in inside}
     output.keep(f"{ROOMS}/{clip.source}/{clip.path}" for clip in clips)
@@ -127,9 +127,9 @@ def _build(
         write_scan_cache(scan.cache, file)
     output.begin("splitting")
     with stage(executor.progress, "Splitting"):
-        found = survey(scan, recipe, executor, earlier.dataset if earlier else None)
-    contents = found.contents()
-    splits = found.splitting.splits
+        surveyed = survey(scan, recipe, executor, earlier.dataset if earlier else None)
+    contents = surveyed.contents()
+    splits = surveyed.splitting.splits
     needed_bytes = sum([*estimate_bytes(recipe, contents.splits).values(), *stored_bytes(recipe, splits).values()])
     check_space("The dataset", needed_bytes - output.found_bytes, out)
     output.total_shards = sum(-(-split.samples // recipe.shards.samples) for split in contents.splits.values())
@@ -145,8 +145,8 @@ def _build(
     with output.write(SEALS) as file:
         write_seals(writer.seals, writer.index, file)
     with stage(executor.progress, "Writing the manifests"):
-        _write_splits(found, output)
-        _write_manifests(found, output)
+        _write_splits(surveyed, output)
+        _write_manifests(surveyed, output)
     output.remove_leftovers()
 
     description = {
@@ -196,29 +196,29 @@ def _write_report(dataset: Dataset, output: Output) -> None:
         file.write(render_report(dataset))
 
 
-def _write_splits(found: Survey, output: Output) -> None:
-    splits = found.splitting.splits
-    rows = [(kind, group, split.name) for split in splits for kind, own in split.groups.items() for group in own]
+def _write_splits(surveyed: Survey, output: Output) -> None:
+    splits = surveyed.splitting.splits
+    rows = [(kind, group, split.name) for split in splits for kind, groups in split.groups.items() for group in groups]
     with output.write_record(SPLITS) as file:
         file.write(encode_groups(sorted(rows)))
 
 
-def _write_manifests(found: Survey, output: Output) -> None:
+def _write_manifests(surveyed: Survey, output: Output) -> None:
     from ...manifests.lhotse_manifests import KINDS, write_manifest  # Lhotse imports torch.
 
-    used, inside = found.used_clips(), f"{output.folder}/"
-    for source in found.recipe.sources:
+    used, inside = surveyed.used_clips(), f"{output.folder}/"
+    for source in surveyed.recipe.sources:
         for kind in KINDS:
             with output.write_record(manifest_path(source.name, kind)) as file:
                 write_manifest(kind, used[source.name], source.role, lambda path: path.removeprefix(inside), file)
     with output.write_record(f"{MANIFESTS}/{FINGERPRINTS}") as file:
-        write_prints(prints_of((clip for own in used.values() for clip in own), found.scan.cache), file)
-    if found.absent:
+        write_prints(prints_of((clip for clips in used.values() for clip in clips), surveyed.scan.cache), file)
+    if surveyed.absent:
         with output.write_record(ABSENT) as file:
-            write_absent(found.absent, file)
-    if heard := found.clips_to_hear():
+            write_absent(surveyed.absent, file)
+    if excerpts := surveyed.clips_to_hear():
         with output.write_record(EXCERPTS) as file:
-            write_excerpts(heard, file)
+            write_excerpts(excerpts, file)
 
 
 def _recipe_fingerprint(recipe: Recipe) -> str:
@@ -231,7 +231,10 @@ def _recipe_fingerprint(recipe: Recipe) -> str:
 def _stored_recipe_fingerprint(existing: Dataset, asked: Recipe) -> str | None:
     """Taken anew, since later releases add keys. None where it cannot be the recipe that is asked for."""
     stored = existing.description.recipe
-    theirs, ours = (set(class_names(own.model_dump(mode="json", exclude=NOT_SHAPING))) for own in (stored, asked))
+    theirs, ours = (
+        set(class_names(settings_model.model_dump(mode="json", exclude=NOT_SHAPING)))
+        for settings_model in (stored, asked)
+    )
     if theirs != ours:  # Loading a recipe imports the classes that it names, so the caller must have named them too.
         return None
     try:

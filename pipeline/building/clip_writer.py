@@ -72,20 +72,20 @@ def store_clips(splits: Sequence[Split], output: Output, stream: Streamer, versi
     """Writes the audio and each split's table. Returns the audio files' entries in dataset.json."""
     items = list(_items(splits))
     files = [
-        _File(output.folder, path, digest(versions, repr([item.clip.identity for item in own])), own)
-        for path, own in _deal(_once_each(items))
+        _File(output.folder, path, digest(versions, repr([item.clip.identity for item in file_items])), file_items)
+        for path, file_items in _deal(_once_each(items))
     ]
     receipts = {file.path: output.claim(file.path, file.plan) for file in files}
     unfinished = [file for file in files if not receipts[file.path]]
-    receipts |= {own.entry["path"]: own for own in stream(_write_file, unfinished, "Storing the clips")}
+    receipts |= {written.entry["path"]: written for written in stream(_write_file, unfinished, "Storing the clips")}
     entries, places = [], dict[object, dict[str, Any]]()
     for file in files:
         receipt = receipts[file.path]
         assert receipt
         entries.append(receipt.entry)
         places |= {item.name: {"file": file.path, **row} for item, row in zip(file.items, receipt.rows, strict=True)}
-    for split, own in groupby(items, lambda item: item.split):
-        rows = [_row(item, places[item.name]) for item in own]
+    for split, split_items in groupby(items, lambda item: item.split):
+        rows = [_row(item, places[item.name]) for item in split_items]
         with output.write_record(table_path(split)) as table:
             pq.write_table(pa.Table.from_pylist(rows, CLIPS_SCHEMA), table)
     return entries
@@ -107,10 +107,10 @@ def _once_each(items: Iterable[_Item]) -> list[_Item]:
 
 def _deal(items: Sequence[_Item]) -> Iterator[tuple[str, list[_Item]]]:
     """Each file's path and clips."""
-    for (split, kind), own in groupby(items, lambda item: (item.split, item.kind)):
+    for (split, kind), run in groupby(items, lambda item: (item.split, item.kind)):
         files: list[list[_Item]] = []
         room = 0
-        for item in own:
+        for item in run:
             if (blocks := count_blocks(item.clip.num_samples)) > room:
                 files.append([])
                 room = FILE_BLOCKS

@@ -38,9 +38,9 @@ def estimate_bytes(recipe: Recipe, totals: Mapping[str, SplitTotals]) -> dict[st
         else:
             per_sample += vector_bytes + MEMBER_BYTES
     sizes = {}
-    for name, own in totals.items():
-        mixtures = (1 + groups.positives) * _mixture_json_bytes(recipe.mix_of(name), own.samples, own.seconds)
-        sizes[name] = round(own.seconds * per_second + own.samples * per_sample + mixtures)
+    for name, split in totals.items():
+        mixtures = (1 + groups.positives) * _mixture_json_bytes(recipe.mix_of(name), split.samples, split.seconds)
+        sizes[name] = round(split.seconds * per_second + split.samples * per_sample + mixtures)
     return sizes
 
 
@@ -57,6 +57,6 @@ def _mean(distribution: Distribution) -> float:
 
 
 def encoder_size(choice: EncoderChoice) -> Footprint:
-    if (own := OWN_ENCODERS.get(choice.encoder)) and choice.model == own.default_model:
-        return own.default_footprint
+    if (shipped := OWN_ENCODERS.get(choice.encoder)) and choice.model == shipped.default_model:
+        return shipped.default_footprint
     return ENCODERS.find(choice.encoder).footprint(choice.model, choice.arguments)

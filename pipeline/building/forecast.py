@@ -99,8 +99,8 @@ class _Trials:
             else:
                 doubtful[segment] = target
         trying = partial(_try_targets.remote, known=self.shared_voices)
-        results = [get(own) for own in [*map(trying, chunks(list(doubtful.values()), TARGETS_PER_TASK))]]
-        vectors = zip(doubtful, chain.from_iterable(own for own, _ in results), strict=True)
+        results = [get(reference) for reference in [*map(trying, chunks(list(doubtful.values()), TARGETS_PER_TASK))]]
+        vectors = zip(doubtful, chain.from_iterable(vectors_of_chunk for vectors_of_chunk, _ in results), strict=True)
         self.voices |= {segment: vector for segment, vector in vectors if vector is not None}
         self.forecast.count({job: seconds for _, jobs in results for job, seconds in jobs.items()})
 

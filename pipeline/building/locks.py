@@ -56,9 +56,9 @@ def _lease(folder: Location) -> Iterator[Check]:
     taken = _taken(leases)
     if taken and _is_beating(leases / taken[-1]):
         raise UserError(BUILD_FOLDER.busy_message(folder))
-    own = leases / f"{int(taken[-1]) + 1 if taken else 0:06d}"
+    lease = leases / f"{int(taken[-1]) + 1 if taken else 0:06d}"
     try:
-        with own.open("xb") as file:
+        with lease.open("xb") as file:
             file.write(uuid.uuid4().bytes)
     except FileExistsError:
         raise UserError(BUILD_FOLDER.busy_message(folder)) from None
@@ -66,11 +66,11 @@ def _lease(folder: Location) -> Iterator[Check]:
 
     def beat(seconds: float) -> None:
         while not stop.wait(seconds):
-            with suppress(Exception), write_atomically(own) as file:  # If beats fail for long, `check` tells.
+            with suppress(Exception), write_atomically(lease) as file:  # If beats fail for long, `check` tells.
                 file.write(uuid.uuid4().bytes)
 
     def check() -> None:
-        if any(name > own.name for name in _taken(leases)):
+        if any(name > lease.name for name in _taken(leases)):
             raise UserError(f"Another build has taken over {folder}, since this one gave no sign of life.")
 
     (heart := threading.Thread(target=beat, args=[HEARTBEAT_SECONDS], daemon=True)).start()
@@ -79,7 +79,7 @@ def _lease(folder: Location) -> Iterator[Check]:
     finally:
         stop.set()
         heart.join()
-        for name in (*taken, own.name):
+        for name in (*taken, lease.name):
             with suppress(Exception):  # One that stays only makes the next build wait.
                 (leases / name).unlink()
 

@@ -34,7 +34,9 @@ def settle_columns(listings: Listings) -> None:
     renamings: dict[str, dict[str, str]] = {}
     taken = set(OUR_NAMES)
     # Noises and rooms first, since their names in the index are not free for speech.
-    for (source, _), names in sorted(zip(listings, given, strict=True), key=lambda own: own[0][0].role not in PREFIXES):
+    for (source, _), names in sorted(
+        zip(listings, given, strict=True), key=lambda entry: entry[0][0].role not in PREFIXES
+    ):
         if prefix := PREFIXES.get(source.role):
             ours = OUR_NAMES | {name.removeprefix(prefix) for name in OUR_NAMES}
             renamings[source.name] = _free_names(source, names, ours)
@@ -45,7 +47,7 @@ def settle_columns(listings: Listings) -> None:
     for source, listing in listings:
         for old, new in renamings[source.name].items():
             values[new] += (file.columns.get(old) for file in listing.files)
-    convert = {name: converter(own) for name, own in values.items()}
+    convert = {name: converter(cells) for name, cells in values.items()}
     for source, listing in listings:
         if renamed := renamings[source.name].items():
             listing.files = [
@@ -90,7 +92,7 @@ def keep_only(scanned: ScannedSource) -> ScannedSource:
     for number, clip in enumerate(scanned.clips):
         if left := drop(clip, unwanted[number]):
             clips.append(left)
-        names += [name_of(own, clip) for own in unwanted[number]] if left else [clip.name]
+        names += [name_of(segment, clip) for segment in unwanted[number]] if left else [clip.name]
     if not clips:
         first = table[:1].to_pylist()[0]
         named = ", ".join(f"{name} = {value!r}" for name, value in first.items() if name in source.keep.lower())

@@ -48,14 +48,14 @@ def preview_build(recipe: Recipe, out: Location, executor: Executor, reuse: Data
             recipe, Workspace(recipe.seed, recipe.sample_rate, Path(rooms), executor.map, is_filled)
         )
         scan = scan_sources(listings, recipe, executor.map, read_cache(earlier.folder) if earlier else None)
-        found = survey(scan, recipe, executor, reuse)
-        splits, scan_s = found.splitting.splits, time.monotonic() - started
+        surveyed = survey(scan, recipe, executor, reuse)
+        splits, scan_s = surveyed.splitting.splits, time.monotonic() - started
         if earlier:
             earlier.check(executor.map)
             forecast = replace(forecast_reuse(recipe, splits, earlier, executor), unchecked_encoders=unchecked)
         with stage(executor.progress, "Timing a few mixtures"):
             build_time = estimate_time(recipe, splits, scan_s, executor.cpus, forecast)
-    contents, stored = found.contents(), stored_bytes(recipe, splits)
+    contents, stored = surveyed.contents(), stored_bytes(recipe, splits)
     sizes = {name: size + stored[name] for name, size in estimate_bytes(recipe, contents.splits).items()}
     return Preview(contents, sizes, free_bytes(out), build_time, forecast, encoder_costs)
 
@@ -64,12 +64,12 @@ def _identities(recipe: Recipe, old: Dataset, executor: Executor) -> tuple[dict[
     """Of the recipe's encoders, as far as they bear on reuse, and why they had to be assumed, if so."""
     chosen, theirs = recipe.embeddings.chosen, old.description.encoders
     identities: dict[str, dict[str, Any]] = {
-        kind: {"fingerprint": None, "storage": own.storage} for kind, own in chosen.items()
+        kind: {"fingerprint": None, "storage": choice.storage} for kind, choice in chosen.items()
     }
     alike = {
-        kind: own.model_copy(update={"speedups": ()})  # They need a GPU, and leave the fingerprint as it is.
-        for kind, own in chosen.items()
-        if kind in theirs and theirs[kind].encoder == own.encoder
+        kind: choice.model_copy(update={"speedups": ()})  # They need a GPU, and leave the fingerprint as it is.
+        for kind, choice in chosen.items()
+        if kind in theirs and theirs[kind].encoder == choice.encoder
     }
     if not alike:
         return identities, None
@@ -81,8 +81,12 @@ def _identities(recipe: Recipe, old: Dataset, executor: Executor) -> tuple[dict[
         with stage(executor.progress, "Checking the encoders"):
             return identities | Embedder(alike, torch.device("cpu")).identities(), None
     except UserError as error:  # A plan is often made on a smaller machine than the build.
-        for kind, own in alike.items():
-            recorded = EncoderChoice.recorded(theirs[kind].model_dump(), trusted=[own.encoder])
-            if (recorded.model, recorded.arguments, recorded.precision) == (own.model, own.arguments, own.precision):
+        for kind, choice in alike.items():
+            recorded = EncoderChoice.recorded(theirs[kind].model_dump(), trusted=[choice.encoder])
+            if (recorded.model, recorded.arguments, recorded.precision) == (
+                choice.model,
+                choice.arguments,
+                choice.precision,
+            ):
                 identities[kind]["fingerprint"] = theirs[kind].fingerprint
         return identities, str(error)

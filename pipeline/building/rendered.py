@@ -46,12 +46,12 @@ def render_sample(plan: PlannedSample, kinds: Collection[str] = ()) -> tuple[Ren
     jobs: AudioToEmbed = {}
     wants: dict[str, list[EmbeddingKey]] = {}
     if kinds:
-        heard = [(audio_hash(each.noisy, rate), each.noisy) for each in (mixture, *positives)]
+        inputs = [(audio_hash(mixed.noisy, rate), mixed.noisy) for mixed in (mixture, *positives)]
         for kind in kinds:
-            own = [(EmbeddingKey(kind, name), pcm) for name, pcm in (heard if kind == "speaker" else heard[:1])]
-            wants[kind] = [job for job, _ in own]
-            jobs.update(own)
-        for distortion, positive, (name, _) in zip(plan.positives, positives, heard[1:], strict=True):
+            kind_jobs = [(EmbeddingKey(kind, name), pcm) for name, pcm in (inputs if kind == "speaker" else inputs[:1])]
+            wants[kind] = [job for job, _ in kind_jobs]
+            jobs.update(kind_jobs)
+        for distortion, positive, (name, _) in zip(plan.positives, positives, inputs[1:], strict=True):
             metadata["positives"].append({**describe_mixture(distortion, positive), "audio_hash": name})
     signals = {"noisy": mixture.noisy, "clean": mixture.clean}
     audio = {name: encode_flac(pcm, rate) for name, pcm in signals.items() if pcm is not None}
@@ -67,7 +67,7 @@ def prepare_sample(
         with nullcontext() if kinds else suppress(Damaged):  # Audio alone is quickly made again.
             return *_restore_sample(plan, earlier), {}
     rendered, jobs = render_sample(plan, kinds)
-    copied = {job: own for job, own in earlier.embeddings().items() if job in jobs} if earlier else {}
+    copied = {job: embedding for job, embedding in earlier.embeddings().items() if job in jobs} if earlier else {}
     return rendered, copied, {job: pcm for job, pcm in jobs.items() if job not in copied}
 
 

@@ -46,11 +46,11 @@ class EarlierSample:
             noisy = self.span.stored(data, ["noisy"])["noisy"]
             input_name = audio_hash((noisy * FULL_SCALE).astype(np.int16), stored["json"]["sample_rate"])
         stored |= {kind: as_quantised(stored[kind]) for kind in self.to_quantise}
-        found = {EmbeddingKey(kind, input_name): stored[kind] for kind in self.kinds}
+        embeddings = {EmbeddingKey(kind, input_name): stored[kind] for kind in self.kinds}
         for positive, vector in zip(stored["json"]["positives"], stored.get("positives", ()), strict=False):
             if "audio_hash" in positive:  # Without it, nothing says what audio the vector is of.
-                found[EmbeddingKey("speaker", positive["audio_hash"])] = vector
-        return stored["json"], found
+                embeddings[EmbeddingKey("speaker", positive["audio_hash"])] = vector
+        return stored["json"], embeddings
 
 
 class EarlierDataset:
@@ -59,9 +59,9 @@ class EarlierDataset:
         self.dataset, self.folder = dataset, dataset.folder.resolve()
         self.fingerprint = dataset.description.shards_hash
         storage = {
-            kind: (theirs.storage, own["storage"])
-            for kind, own in identities.items()
-            if (theirs := dataset.description.encoders.get(kind)) and theirs.fingerprint == own["fingerprint"]
+            kind: (theirs.storage, identity["storage"])
+            for kind, identity in identities.items()
+            if (theirs := dataset.description.encoders.get(kind)) and theirs.fingerprint == identity["fingerprint"]
         }
         # float16 can become bytes, but what bytes have lost must be computed again.
         self.kinds = tuple(
@@ -97,13 +97,15 @@ class EarlierDataset:
         """Fills `folder` with the files of the recipe's simulated sources, if all would come out as they did."""
         description = self.dataset.description
         sources = [source for source in recipe.sources if isinstance(source, SimulatedSource)]
-        recorded = [own.model_dump(mode="json", exclude_unset=True) for own in description.recipe.sources]
+        recorded = [source.model_dump(mode="json", exclude_unset=True) for source in description.recipe.sources]
         if not (
             sources
             and self._seals is not None
             and self._seals.schema.metadata == {b"version": mixing_version().encode()}
             and (description.recipe.seed, self.dataset.sample_rate) == (recipe.seed, recipe.sample_rate)
-            and all(is_ours(type(own).__module__) and own.model_dump(mode="json") in recorded for own in sources)
+            and all(
+                is_ours(type(source).__module__) and source.model_dump(mode="json") in recorded for source in sources
+            )
         ):
             return False
         prefixes = tuple(f"{ROOMS}/{source.name}/" for source in sources)
@@ -135,7 +137,9 @@ class EarlierDataset:
 
 
 def seals_of(samples: Sequence[Sealed]) -> pa.Table:
-    return pa.table({"seal": [own.seal for own in samples], "negatives_hash": [own.negatives_hash for own in samples]})
+    return pa.table(
+        {"seal": [sample.seal for sample in samples], "negatives_hash": [sample.negatives_hash for sample in samples]}
+    )
 
 
 def write_seals(seals: Sequence[pa.Table], index: pa.Table, file: IO[bytes]) -> None:

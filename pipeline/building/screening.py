@@ -107,7 +107,7 @@ def screen(speech: Iterable[Clip], noises: Iterable[Clip], quality: Quality | No
     totals = {reason: _totals(RULES[reason], limit, judged) for reason, limit in _limits(quality).items()}
     curation = Curation(
         segments=len(judged),
-        rules={reason: own for reason, (own, _) in totals.items()},
+        rules={reason: rule_totals for reason, (rule_totals, _) in totals.items()},
         noises_with_speech=tuple(sorted(clip.name for clip in noises if _holds_speech(clip.measures))),
     )
     borderline = {label: clip for _, nearest in totals.values() for label, clip in nearest.items()}
@@ -148,8 +148,8 @@ def _totals(rule: Rule, limit: float, judged: Sequence[Clip]) -> tuple[RuleTotal
     values = np.array([_value(rule, segment.measures, _judged_rate(segment)) for segment in judged])
     is_taken = np.array([rule.breaks(value, limit) for value in values], bool)
     kept, taken = (
-        int(own[np.abs(values[own] - limit).argmin()]) if len(own) else None
-        for own in (np.flatnonzero(~is_taken), np.flatnonzero(is_taken))
+        int(numbers[np.abs(values[numbers] - limit).argmin()]) if len(numbers) else None
+        for numbers in (np.flatnonzero(~is_taken), np.flatnonzero(is_taken))
     )
 
     nearest = {}
@@ -158,9 +158,9 @@ def _totals(rule: Rule, limit: float, judged: Sequence[Clip]) -> tuple[RuleTotal
         if number is None:
             return None
         segment = judged[number]
-        own = Judged(name=segment.name, start_s=segment.start / segment.sample_rate, value=values[number])
-        nearest[own.label] = target_of(segment)
-        return own
+        example = Judged(name=segment.name, start_s=segment.start / segment.sample_rate, value=values[number])
+        nearest[example.label] = target_of(segment)
+        return example
 
     edges = np.linspace(min(rule.usual[0], limit), max(rule.usual[1], limit), NUM_BINS + 1).round(6)
     totals = RuleTotals(

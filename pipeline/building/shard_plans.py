@@ -28,8 +28,10 @@ class Sealed(NamedTuple):
     @property
     def binding_seal(self) -> str | None:
         """None with a user's distortion, which may read files or use libraries that no seal covers."""
-        mixtures = (own for own in (self.plan.distortion, *self.plan.positives) if own)
-        is_outside = any(isinstance(each, OutsideDistortion) for own in mixtures for each in own.distortions)
+        mixtures = (mixture for mixture in (self.plan.distortion, *self.plan.positives) if mixture)
+        is_outside = any(
+            isinstance(distortion, OutsideDistortion) for mixture in mixtures for distortion in mixture.distortions
+        )
         return None if is_outside else self.seal
 
     @property

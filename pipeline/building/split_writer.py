@@ -100,10 +100,10 @@ class _Split:
     def _submit_shard(self, number: int, planned: ShardPlan) -> None:
         tally, path = self.writer.tally, shard_path(self.name, number)
         samples, negatives = planned.samples, planned.negatives
-        tally.replaced_crops += sum(each.distortion.replaced_crop for each, _ in samples if each.distortion)
+        tally.replaced_crops += sum(sample.distortion.replaced_crop for sample, _ in samples if sample.distortion)
         self.writer.seals.append(seals_of(samples))
         voices = self._plan_voices(list(planned.targets.values()))
-        seals = [each.seal for each in samples], [self.plans.target_seals[own] for own in negatives]
+        seals = [sample.seal for sample in samples], [self.plans.target_seals[segment] for segment in negatives]
         plan, record = digest(self.writer.versions, *seals), partial(self._record, number)
         if receipt := self.output.claim(path, plan):
             tally.kept_shards += 1
@@ -128,7 +128,7 @@ class _Split:
             return None
         path = voices_path(self.name, len(self.voices))
         self.voices.append(None)
-        if self.output.claim(path, plan := digest(self.writer.versions, [each.seal for each in targets])):
+        if self.output.claim(path, plan := digest(self.writer.versions, [target.seal for target in targets])):
             return None
         return _File(self._planned_file(path, plan, targets), targets, self._render_targets, VOICES_WEIGHT)
 
@@ -163,7 +163,10 @@ class _Split:
 
     def _with_earlier(self, samples: Sequence[Sealed]) -> list[tuple[PlannedSample, EarlierSample | None]]:
         earlier = self.writer.earlier
-        return [(own.plan, earlier.sample(own.plan.key, own.binding_seal) if earlier else None) for own in samples]
+        return [
+            (sample.plan, earlier.sample(sample.plan.key, sample.binding_seal) if earlier else None)
+            for sample in samples
+        ]
 
     def _render_samples(self, chunk: Sequence[Sealed]) -> Any:
         return tasks.render_samples.remote(self._with_earlier(chunk), self.writer.kinds)

@@ -53,9 +53,11 @@ class Scan:
 
     def fingerprints(self) -> dict[str, str]:
         """Of the usable files' names, contents and transcripts, and of what the sources say of them."""
-        clips = [clip for own in self.clips.values() for clip in own]
+        clips = [clip for of_kind in self.clips.values() for clip in of_kind]
         contents = [
-            (each.source, each.path, each.sha256, each.text) for clip in clips for each in clip.segments(0) or [clip]
+            (segment.source, segment.path, segment.sha256, segment.text)
+            for clip in clips
+            for segment in clip.segments(0) or [clip]
         ]
         labels = [
             (clip.group, clip.language, clip.part, clip.train_only, clip.reference and clip.reference.sha256)
@@ -95,8 +97,10 @@ class Survey:
     def clips_to_hear(self) -> dict[str, Clip]:
         """For the report, by label: the targets nearest to each limit, and a clip of each voice in the closest ties."""
         tied = {group for tie in self.ties.found[:MOST_TIES_HEARD] for group in tie.groups} if self.ties else set()
-        own = [segment for clip in self.screening.clips if clip.group in tied for segment in clip.all_segments()]
-        longest = {clip.group: target_of(clip) for clip in sorted(own, key=lambda clip: (clip.num_samples, clip.order))}
+        segments = [segment for clip in self.screening.clips if clip.group in tied for segment in clip.all_segments()]
+        longest = {
+            clip.group: target_of(clip) for clip in sorted(segments, key=lambda clip: (clip.num_samples, clip.order))
+        }
         return self.screening.borderline | dict(sorted(longest.items()))
 
     def used_clips(self) -> dict[str, list[Clip]]:
@@ -106,7 +110,7 @@ class Survey:
             for clips in (*split.speakers, *split.noises, *split.rooms):
                 for clip in clips:
                     used[clip.source][clip.order] = clip
-        return {name: [own[order] for order in sorted(own)] for name, own in used.items()}
+        return {name: [by_order[order] for order in sorted(by_order)] for name, by_order in used.items()}
 
     def _split_totals(self) -> dict[str, dict[str, Any]]:
         totals = {}
@@ -159,9 +163,9 @@ def list_sources(recipe: Recipe, workspace: Workspace) -> Listings:
     check_names(listings)
     unit = Units(link for groups in recipe.splits.same for link in pairwise(groups))
     for kind in ("speaker", "noise"):
-        own = [listing for source, listing in listings if GROUP_KINDS[source.role] == kind]
+        of_kind = [listing for source, listing in listings if GROUP_KINDS[source.role] == kind]
         # Two sources that give one name to the same recording mean the same speaker, whatever their namespaces.
-        remove_overlaps(own, lambda group: unit(group).partition(":")[2])
+        remove_overlaps(of_kind, lambda group: unit(group).partition(":")[2])
     settle_columns(listings)
     for source, listing in listings:
         check_keep(source, listing)
@@ -195,4 +199,4 @@ def survey(scan: Scan, recipe: Recipe, executor: Executor, reused: Dataset | Non
 
 
 def _groups(clips: Mapping[GroupKind, Sequence[Clip]]) -> set[str]:
-    return {group for own in clips.values() for clip in own for group in groups_of(clip)}
+    return {group for of_kind in clips.values() for clip in of_kind for group in groups_of(clip)}

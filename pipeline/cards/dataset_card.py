@@ -45,7 +45,7 @@ def write_dataset_card(dataset: Dataset) -> Location | None:
 def _languages(dataset: Dataset) -> list[str]:
     """The Hub refuses a card whose language is no ISO 639 code."""
     labels = pc.unique(dataset.index(columns=["language"])["language"]).drop_null().to_pylist()
-    return sorted({found[1] for label in labels if (found := re.fullmatch(r"([a-z]{2,3})([-_]\w+)*", label))})
+    return sorted({match[1] for label in labels if (match := re.fullmatch(r"([a-z]{2,3})([-_]\w+)*", label))})
 
 
 def _blocks(dataset: Dataset, summary: Mapping[str, Any]) -> Iterator[Markdown]:
@@ -68,7 +68,7 @@ def _blocks(dataset: Dataset, summary: Mapping[str, Any]) -> Iterator[Markdown]:
     if embeddings := summary["embeddings"]:
         yield "## Embeddings"
         keys = "encoder", "model", "width", "storage"
-        rows = ([text(name), *(text(own[key]) for key in keys)] for name, own in embeddings.items())
+        rows = ([text(name), *(text(encoder[key]) for key in keys)] for name, encoder in embeddings.items())
         yield table(["Name", *map(str.capitalize, keys)], rows)
     yield "## Audit"
     yield from _audit(summary)
@@ -84,12 +84,12 @@ def _splits(splits: Mapping[str, Mapping[str, Any]]) -> Markdown:
     rows = (
         [
             text(name if names[name] == name else f"{name} (loads as {names[name]})"),
-            f"{own['samples']:,}",
-            f"{own['hours']:,.3f}",
-            *(f"{own['groups'].get(kind, 0):,}" for kind in kinds),
-            decimal(own["bytes"]),
+            f"{totals['samples']:,}",
+            f"{totals['hours']:,.3f}",
+            *(f"{totals['groups'].get(kind, 0):,}" for kind in kinds),
+            decimal(totals["bytes"]),
         ]
-        for name, own in splits.items()
+        for name, totals in splits.items()
     )
     return table(["Split", "Samples", "Hours", "Speakers", "Noises", "Rooms", "Size"], rows)
 
@@ -109,8 +109,8 @@ def _audit(summary: Mapping[str, Any]) -> Iterator[Markdown]:
         "`noisemill audit FOLDER` repeats it."
     )
     remarks = [
-        f"Shared by {' and '.join(own['splits'])}: {own['count']:,} {own['kind']}(s) ({own['reason']})."
-        for own in audit["shared"]
+        f"Shared by {' and '.join(overlap['splits'])}: {overlap['count']:,} {overlap['kind']}(s) ({overlap['reason']})."
+        for overlap in audit["shared"]
     ]
     if remarks := remarks + [f"Not proved: {statement}" for statement in audit["unproved"]]:
         yield "\n".join(f"- {text(remark)}" for remark in remarks)

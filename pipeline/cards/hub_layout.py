@@ -10,7 +10,7 @@ CONFIG = "default"
 
 
 def hub_layout(dataset: Dataset, summary: Mapping[str, Any]) -> dict[str, Any]:
-    names = hub_split_names(name for name, own in summary["splits"].items() if own["samples"])
+    names = hub_split_names(name for name, totals in summary["splits"].items() if totals["samples"])
     files = [{"split": theirs, "path": f"{ours}/{ours}-*.tar"} for ours, theirs in names.items()]
     # With the counts, a load that finds a shard missing or short fails.
     counts = [{"name": theirs, "num_examples": summary["splits"][ours]["samples"]} for ours, theirs in names.items()]
@@ -35,17 +35,17 @@ def hub_split_names(splits: Iterable[str]) -> dict[str, str]:
 def _features(dataset: Dataset) -> list[dict[str, Any]]:
     # Not its Audio type, with which even loading fails unless torchcodec and FFmpeg are installed.
     types: dict[str, dict[str, Any]] = {"noisy.flac": {"dtype": "binary"}}
-    if any(own.has_references for own in dataset.description.splits.values()):
+    if any(totals.has_references for totals in dataset.description.splits.values()):
         types["clean.flac"] = {"dtype": "binary"}
     types["json"] = {"dtype": "json"}  # Each distortion, and each source's columns, give it another shape.
-    for name, own in dataset.description.encoders.items():
-        types[f"{name}.npy"] = _array(own.storage, 1 if own.frames_per_second is None else 2)
-        if own.storage == "uint8":
+    for name, encoder in dataset.description.encoders.items():
+        types[f"{name}.npy"] = _array(encoder.storage, 1 if encoder.frames_per_second is None else 2)
+        if encoder.storage == "uint8":
             types[f"{name}{RANGE_SUFFIX}.npy"] = _array("float16", 3)
         if name == "speaker":
-            types |= {f"{grouped}.npy": _array(own.storage, 2) for grouped in GROUPED_FIELDS}
+            types |= {f"{grouped}.npy": _array(encoder.storage, 2) for grouped in GROUPED_FIELDS}
     types |= {name: {"dtype": "string"} for name in ("__key__", "__url__")}
-    return [{"name": name, **own} for name, own in types.items()]
+    return [{"name": name, **feature} for name, feature in types.items()]
 
 
 def _array(dtype: str, dimensions: int) -> dict[str, Any]:

@@ -38,8 +38,8 @@ def rank_licences(sources: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
         rank = next(rank for rank, ids in enumerate(TERMS.values()) if re.fullmatch(ids, hub_id))
         names.setdefault((rank, licence, hub_id), set()).add(source["name"])
     return [
-        {"licence": licence, "id": hub_id, "terms": list(TERMS)[rank], "sources": sorted(own)}
-        for (rank, licence, hub_id), own in sorted(names.items())
+        {"licence": licence, "id": hub_id, "terms": list(TERMS)[rank], "sources": sorted(source_names)}
+        for (rank, licence, hub_id), source_names in sorted(names.items())
     ]
 
 
@@ -53,9 +53,9 @@ def _identify(stated: str | None, corpus: str) -> tuple[str, str]:
 
 
 def hub_licences(ranked: Iterable[Mapping[str, Any]]) -> list[str]:
-    return list(dict.fromkeys(own["id"] for own in ranked if own["id"] != NONE_NEEDED)) or [UNKNOWN]
+    return list(dict.fromkeys(licence["id"] for licence in ranked if licence["id"] != NONE_NEEDED)) or [UNKNOWN]
 
 
 def licence_table(ranked: Iterable[Mapping[str, Any]]) -> Markdown:
-    rows = ([text(own["licence"]), own["terms"], text(", ".join(own["sources"]))] for own in ranked)
+    rows = ([text(licence["licence"]), licence["terms"], text(", ".join(licence["sources"]))] for licence in ranked)
     return table(["Licence", "In short", "Sources"], rows)

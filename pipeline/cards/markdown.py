@@ -18,7 +18,9 @@ ACTIVE = re.compile(r"[\\`*_\[\]|~$@{}]|:(?=\S)|(?<=www)\.", re.IGNORECASE)
 
 def one_line(typed: object) -> str:
     """Whatever would not show, or would steer a terminal, is written as its escape."""
-    return "".join(own if own.isprintable() else ascii(own)[1:-1] for own in " ".join(str(typed).split()))
+    return "".join(
+        character if character.isprintable() else ascii(character)[1:-1] for character in " ".join(str(typed).split())
+    )
 
 
 def text(typed: object) -> Markdown:

@@ -19,13 +19,13 @@ def summarise_dataset(dataset: Dataset) -> dict[str, Any]:
         sizes[shard.split] += shard.bytes
     splits = {
         name: {
-            "samples": own.samples,
-            "hours": own.seconds / 3600,
+            "samples": split.samples,
+            "hours": split.seconds / 3600,
             "bytes": sizes[name],
-            "groups": own.groups,
-            "is_test_set": own.is_test_set,
+            "groups": split.groups,
+            "is_test_set": split.is_test_set,
         }
-        for name, own in description.splits.items()
+        for name, split in description.splits.items()
     }
     sources = [
         {
@@ -39,21 +39,26 @@ def summarise_dataset(dataset: Dataset) -> dict[str, Any]:
         "id": description.shards_hash[:ID_DIGITS],
         "format_version": description.format_version,
         "sample_rate": dataset.sample_rate,
-        **{total: sum(own[total] for own in splits.values()) for total in ("samples", "hours", "bytes")},
+        **{total: sum(split[total] for split in splits.values()) for total in ("samples", "hours", "bytes")},
         "shards": len(description.shards),
-        "remix_bytes": sum(own.bytes for own in description.remix_files),
+        "remix_bytes": sum(file.bytes for file in description.remix_files),
         "splits": splits,
         "disjoint": list(recipe.splits.disjoint),
         "sources": sources,
         "licences": rank_licences(sources),
         "distortions": sorted(
-            {kind for name in splits if (own := recipe.mix_of(name).distortions) for kind in own.probabilities}
+            {
+                kind
+                for name in splits
+                if (distortions := recipe.mix_of(name).distortions)
+                for kind in distortions.probabilities
+            }
         ),
         "embeddings": {
-            name: own.model_dump(include={"encoder", "model", "width", "frames_per_second", "storage"})
-            for name, own in description.encoders.items()
+            name: encoder.model_dump(include={"encoder", "model", "width", "frames_per_second", "storage"})
+            for name, encoder in description.encoders.items()
         },
-        "skipped": {reason: own.count for reason, own in description.skipped.items()},
+        "skipped": {reason: skipped.count for reason, skipped in description.skipped.items()},
         "audit": _audit(dataset),
     }
 

@@ -52,7 +52,7 @@ def _changed_keys(old: Any, new: Any, key: str = "") -> Iterator[dict[str, Any]]
 
 def _files(links: Sequence[Link], gone: Sequence[Recording], come: Sequence[Recording]) -> dict[str, Any]:
     """By source, and then by what became of them. A file that is in both datasets goes by its new name."""
-    states = {own.name: "added" for own in come if own.name}
+    states = {recording.name: "added" for recording in come if recording.name}
     unchanged = {new.name for old, new, by in links if by == "bytes" and old.name == new.name}
     for _, new, by in links:
         if by != "bytes":
@@ -60,41 +60,41 @@ def _files(links: Sequence[Link], gone: Sequence[Recording], come: Sequence[Reco
         elif new.name not in unchanged:
             states[new.name] = "renamed"
     changed = {id(link.old) for link in links if link.by not in PROOFS}
-    removed = [(own.name, "removed") for own in gone if own.name and id(own) not in changed]
+    removed = [(recording.name, "removed") for recording in gone if recording.name and id(recording) not in changed]
     names: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for name, state in sorted([*states.items(), *removed]):
         source, _, path = name.partition("/")
         names[source][state].append(path)
     return {
-        source: {state: {"files": len(paths), "paths": paths[:EXAMPLES]} for state, paths in sorted(own.items())}
-        for source, own in names.items()
+        source: {state: {"files": len(paths), "paths": paths[:EXAMPLES]} for state, paths in sorted(by_state.items())}
+        for source, by_state in names.items()
     }
 
 
 def _groups(old: Side, new: Side, matches: Sequence[GroupMatch]) -> dict[str, Any]:
-    reasons = {(own.kind, own.group): own.reason for own in new.dataset.description.moved}
+    reasons = {(move.kind, move.group): move.reason for move in new.dataset.description.moved}
     official = set(old.dataset.test_sets), set(new.dataset.test_sets)
     moved = [
         {
-            "kind": own.kind,
-            "group": own.new,
-            "was_called": own.old,
-            "before": list(own.old_splits),
-            "after": list(own.new_splits),
-            "known_by": own.by,
-            "reason": reasons.get((own.kind, own.new)),
+            "kind": match.kind,
+            "group": match.new,
+            "was_called": match.old,
+            "before": list(match.old_splits),
+            "after": list(match.new_splits),
+            "known_by": match.by,
+            "reason": reasons.get((match.kind, match.new)),
         }
-        for own in matches
+        for match in matches
         # An official test set may only have been renamed.
-        if own.old_splits != own.new_splits
-        and not (official[0].issuperset(own.old_splits) and official[1].issuperset(own.new_splits))
+        if match.old_splits != match.new_splits
+        and not (official[0].issuperset(match.old_splits) and official[1].issuperset(match.new_splits))
     ]
 
     def count(side: Side, known: set[tuple[str, str]]) -> dict[str, int]:
         return dict(Counter(kind for kind, _ in sorted({row[:2] for row in side.groups} - known)))
 
     return {
-        "added": count(new, {(own.kind, own.new) for own in matches}),
-        "removed": count(old, {(own.old_kind, own.old) for own in matches}),
+        "added": count(new, {(match.kind, match.new) for match in matches}),
+        "removed": count(old, {(match.old_kind, match.old) for match in matches}),
         "moved": moved,
     }

@@ -35,17 +35,17 @@ def compare_samples(old: Dataset, new: Dataset) -> dict[str, Any]:
     places, columns = places.drop_null(), set(before.column_names) & set(after.column_names)
 
     def differ(names: Sequence[str]) -> np.ndarray:
-        found = np.zeros(len(places), bool)
+        is_different = np.zeros(len(places), bool)
         for name in columns.intersection(names):
-            found |= _differ(before[name].take(places), after[name].filter(is_common))
-        return found
+            is_different |= _differ(before[name].take(places), after[name].filter(is_common))
+        return is_different
 
     changes = {reason: differ(names) for reason, names in COLUMNS.items()}
     is_explained = np.any(list(changes.values()), axis=0)
     changes[OTHER] = differ(BYTES) & ~is_explained
     keys, changed = after["key"].filter(is_common), int((is_explained | changes[OTHER]).sum())
     # Where samples have no checksums, only the same shards show that nothing else has changed.
-    shards = [{shard.sha256 for shard in own.description.shards} for own in (old, new)]
+    shards = [{shard.sha256 for shard in dataset.description.shards} for dataset in (old, new)]
     return {
         "kept": len(places) - changed,
         "changed": changed,
@@ -64,6 +64,6 @@ def compare_samples(old: Dataset, new: Dataset) -> dict[str, Any]:
 def _differ(first: pa.ChunkedArray, second: pa.ChunkedArray) -> np.ndarray:
     """Row by row. Two nulls are the same."""
     if pa.types.is_list(first.type):  # Arrow does not compare lists.
-        first, second = (pc.binary_join(own, "\0") for own in (first, second))
+        first, second = (pc.binary_join(column, "\0") for column in (first, second))
     one_is_null = pc.not_equal(pc.is_null(first), pc.is_null(second))
     return pc.coalesce(pc.not_equal(first, second), one_is_null).to_numpy()

@@ -58,8 +58,14 @@ class RecordedDistortions(Record):
     @property
     def probabilities(self) -> dict[str, float]:
         """Of the kinds that are on. For a list of transforms, that of at least one."""
-        listed = {kind: own if isinstance(own, list) else [own] for kind, own in self if isinstance(own, dict | list)}
-        chances = {kind: 1 - math.prod(1 - keys.get("probability", 0) for keys in own) for kind, own in listed.items()}
+        listed = {
+            kind: entries if isinstance(entries, list) else [entries]
+            for kind, entries in self
+            if isinstance(entries, dict | list)
+        }
+        chances = {
+            kind: 1 - math.prod(1 - keys.get("probability", 0) for keys in entries) for kind, entries in listed.items()
+        }
         return {kind: round(chance, 12) for kind, chance in chances.items() if chance}
 
 
@@ -275,7 +281,9 @@ def parse_description(values: Mapping[str, Any]) -> Description:
 
 
 def _from_format_2(values: Mapping[str, Any]) -> dict[str, Any]:
-    encoders = {name: {"storage": DEFAULT_STORAGE.get(name), **own} for name, own in values["encoders"].items()}
+    encoders = {
+        name: {"storage": DEFAULT_STORAGE.get(name), **identity} for name, identity in values["encoders"].items()
+    }
     recipe = {**values["recipe"], "quality": None, "splits": {**values["recipe"]["splits"], "voices": None}}
     return {**values, "recipe": recipe, "encoders": encoders, "checksums": {}}
 
@@ -288,5 +296,7 @@ def _from_format_1(values: Mapping[str, Any]) -> dict[str, Any]:
         "mix": {"snr_over": "sample", "noises": (1, 1), "distortions": None, **recipe["mix"]},
         "splits": {"mix": {}, **recipe["splits"]},
     }
-    splits = {name: {"is_test_set": False, "has_references": True, **own} for name, own in values["splits"].items()}
+    splits = {
+        name: {"is_test_set": False, "has_references": True, **totals} for name, totals in values["splits"].items()
+    }
     return {"sources": {}, "hours": {}, "joins": (), **values, "recipe": recipe, "splits": splits}

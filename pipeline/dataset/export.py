@@ -68,16 +68,16 @@ def export_dataset(
             for name, rows in chosen.items()
         },
         "where": where,
-        "licences": {name: own.licence for name, own in dataset.description.sources.items()},
+        "licences": {name: source.licence for name, source in dataset.description.sources.items()},
     }
     with _staged(out) as staged:
-        written_seconds = sum(seconds[name] * len(own) for name, own in sides.items())
+        written_seconds = sum(seconds[name] * len(split_sides) for name, split_sides in sides.items())
         needed_bytes = round(written_seconds * dataset.sample_rate * BYTES_PER_SAMPLE[audio_format])
         check_space(
             "The export", needed_bytes, out, "choose another --out, or export less with --split or --format flac"
         )
-        for name, own in sides.items():
-            split = _SplitExport(stores[name], chosen[name], name, own, audio_format, staged / name, out / name)
+        for name, split_sides in sides.items():
+            split = _SplitExport(stores[name], chosen[name], name, split_sides, audio_format, staged / name, out / name)
             split.write(progress, workers)
         (staged / SUMMARY).write_text(json.dumps(summary, indent=1) + "\n")
         os.sync()  # Or a power cut could leave the names without the audio.

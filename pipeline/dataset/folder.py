@@ -175,7 +175,7 @@ class Dataset:
     def source_files(self) -> list[tuple[str, str]]:
         """The group and the hash of each file that the manifests list."""
         listed = (row for source in self.description.recipe.sources for row in self.files_of(source.name).to_pylist())
-        return sorted({(own["group"], f"sha256:{own['sha256'][:16]}") for own in listed})
+        return sorted({(file["group"], f"sha256:{file['sha256'][:16]}") for file in listed})
 
     def fields(self, split: str, chosen: Collection[str] | None = None) -> list[str]:
         """The members that every sample of the split has, or the `chosen` ones, which must be among them."""

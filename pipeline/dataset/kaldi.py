@@ -26,7 +26,11 @@ class Utterance(NamedTuple):
 def utterance(key: str, speaker: str, duration_s: float, text: str | None) -> Utterance:
     """Utterances must sort as their speakers do, so the `-` after the speaker sorts before all that one can hold."""
     speaker_id = re.sub(rb"[^A-Za-z0-9_.:]", lambda byte: b"=%02X" % ord(byte[0]), speaker.encode()).decode()
-    printable = "".join(own for own in text or "" if own.isspace() or unicodedata.category(own) not in UNPRINTABLE)
+    printable = "".join(
+        character
+        for character in text or ""
+        if character.isspace() or unicodedata.category(character) not in UNPRINTABLE
+    )
     words = RESERVED_WORDS.sub(" ", printable).split()
     return Utterance(f"{speaker_id}-{key}", speaker_id, key, duration_s, " ".join(words) or NO_TRANSCRIPT)
 
@@ -38,18 +42,18 @@ def tables(
     ordered = sorted(utterances)
 
     def audio(side: str) -> Iterator[tuple[str, str]]:
-        for own in ordered:
-            path = f"{folder}/{side}/{own.key}.{extension}"
-            yield own.id, path if extension == "wav" else f"flac -c -d -s {shlex.quote(path)} |"
+        for entry in ordered:
+            path = f"{folder}/{side}/{entry.key}.{extension}"
+            yield entry.id, path if extension == "wav" else f"flac -c -d -s {shlex.quote(path)} |"
 
-    by_speaker = groupby(ordered, lambda own: own.speaker)
+    by_speaker = groupby(ordered, lambda entry: entry.speaker)
     return {
         "wav.scp": audio("noisy"),
         **({"spk1.scp": audio("clean")} if has_clean else {}),
-        "utt2spk": ((own.id, own.speaker) for own in ordered),
-        "spk2utt": ((speaker, " ".join(own.id for own in spoken)) for speaker, spoken in by_speaker),
-        "utt2dur": ((own.id, str(own.duration_s)) for own in ordered),
-        "text": ((own.id, own.text) for own in ordered),
+        "utt2spk": ((entry.id, entry.speaker) for entry in ordered),
+        "spk2utt": ((speaker, " ".join(entry.id for entry in spoken)) for speaker, spoken in by_speaker),
+        "utt2dur": ((entry.id, str(entry.duration_s)) for entry in ordered),
+        "text": ((entry.id, entry.text) for entry in ordered),
     }
 
 

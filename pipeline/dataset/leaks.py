@@ -41,18 +41,18 @@ class Overlap:
 
     def old_model_on_new(self) -> dict[str, Any]:
         """Under `splits`, each held-out split's `answer`, `leaks`, `doubts` and `notes`. `answer` is the worst."""
-        kin = [Kin(own.old, own.new, own.by != "path") for own in self.matches]
-        return _judge(self.old, self.new, kin, ((own.old, own.new) for own in self._proofs))
+        kin = [Kin(pair.old, pair.new, pair.by != "path") for pair in self.matches]
+        return _judge(self.old, self.new, kin, ((link.old, link.new) for link in self._proofs))
 
     def new_model_on_old(self) -> dict[str, Any]:
-        kin = [Kin(own.new, own.old, own.by != "path") for own in self.matches]
-        return _judge(self.new, self.old, kin, ((own.new, own.old) for own in self._proofs))
+        kin = [Kin(pair.new, pair.old, pair.by != "path") for pair in self.matches]
+        return _judge(self.new, self.old, kin, ((link.new, link.old) for link in self._proofs))
 
 
 def _side(dataset: Dataset, recordings: Sequence[Recording], matched: Iterable[Recording]) -> Side:
     known = set(map(id, matched))
-    unmatched = [own for own in recordings if id(own) not in known]
-    return Side(dataset, dataset.groups(), unmatched, any(own.fingerprint for own in recordings))
+    unmatched = [recording for recording in recordings if id(recording) not in known]
+    return Side(dataset, dataset.groups(), unmatched, any(recording.fingerprint for recording in recordings))
 
 
 def _judge(
@@ -60,12 +60,12 @@ def _judge(
 ) -> dict[str, Any]:
     """`copies` are the recordings that both hold, each as the trained dataset has it and as the scored one has."""
     kin, training = [*kin, *_namesakes(trained, scored)], trained.dataset.training_split
-    heard = [copy for original, copy in copies if training in original.splits and copy.kind == "speaker"]
-    certain = _heard_kinds(trained, scored, [own for own in kin if own.is_certain])
-    possible = _heard_kinds(trained, scored, [own for own in kin if not own.is_certain])
+    trained_on = [copy for original, copy in copies if training in original.splits and copy.kind == "speaker"]
+    certain = _heard_kinds(trained, scored, [pair for pair in kin if pair.is_certain])
+    possible = _heard_kinds(trained, scored, [pair for pair in kin if not pair.is_certain])
     held_out = [split for split in scored.dataset.splits if training and scored.dataset.is_held_out(split)]
-    splits = {split: _judge_split(trained, scored, split, certain, possible, heard) for split in held_out}
-    worst = max((own["answer"] for own in splits.values()), key=ANSWERS.index, default=None)
+    splits = {split: _judge_split(trained, scored, split, certain, possible, trained_on) for split in held_out}
+    worst = max((verdict["answer"] for verdict in splits.values()), key=ANSWERS.index, default=None)
     return {"answer": worst, "splits": splits}
 
 
@@ -74,16 +74,16 @@ def _namesakes(trained: Side, scored: Side) -> Iterator[Kin]:
     spaces = [{group.partition(":")[0] for _, group, _ in side.groups} for side in (trained, scored)]
     by_id = defaultdict(list)
     for kind, group, _ in trained.groups:
-        space, _, own_id = group.partition(":")
+        space, _, group_id = group.partition(":")
         if space not in spaces[1]:
-            by_id[kind, own_id].append(group)
+            by_id[kind, group_id].append(group)
     # Groups that are known by their audio have no need of a guess.
-    unmatched = {own.group for own in scored.unmatched}
+    unmatched = {recording.group for recording in scored.unmatched}
     for kind, group, _ in scored.groups:
         yield Kin(group, group, True)
-        space, _, own_id = group.partition(":")
+        space, _, group_id = group.partition(":")
         if space not in spaces[0] and group in unmatched:
-            yield from (Kin(other, group, False) for other in by_id.get((kind, own_id), ()))
+            yield from (Kin(other, group, False) for other in by_id.get((kind, group_id), ()))
     # A join may name a group that is in no split.
     yield from (Kin(group, group, True) for join in scored.dataset.description.joins for group in join.groups)
 
@@ -95,8 +95,8 @@ def _heard_kinds(trained: Side, scored: Side, kin: Sequence[Kin]) -> dict[str, s
         if split == training:
             in_training[trained.dataset.units(group)].add(kind)
     kinds: dict[str, set[str]] = defaultdict(set)
-    for own in kin:
-        kinds[scored.dataset.units(own.scored)] |= in_training.get(trained.dataset.units(own.trained), set())
+    for pair in kin:
+        kinds[scored.dataset.units(pair.scored)] |= in_training.get(trained.dataset.units(pair.trained), set())
     return kinds
 
 
@@ -106,20 +106,20 @@ def _judge_split(
     split: str,
     certain: dict[str, set[str]],
     possible: dict[str, set[str]],
-    heard: Sequence[Recording],
+    trained_on: Sequence[Recording],
 ) -> dict[str, Any]:
     dataset = scored.dataset
-    held = [(kind, group) for kind, group, own in scored.groups if own == split]
+    held = [(kind, group) for kind, group, group_split in scored.groups if group_split == split]
     disjoint = set(dataset.description.recipe.splits.disjoint)
 
-    def forbidden(heard_kinds: dict[str, set[str]]) -> set[Group]:
+    def forbidden(trained_kinds: dict[str, set[str]]) -> set[Group]:
         """A recipe may let splits share a kind of group, but not an official test set."""
-        shared = ((kind, group, heard_kinds.get(dataset.units(group))) for kind, group in held)
+        shared = ((kind, group, trained_kinds.get(dataset.units(group))) for kind, group in held)
         is_official = split in dataset.test_sets
-        return {(kind, group) for kind, group, own in shared if own and (is_official or disjoint & {kind, *own})}
+        return {(kind, group) for kind, group, kinds in shared if kinds and (is_official or disjoint & {kind, *kinds})}
 
     # Splits may share a speaker, and never an utterance.
-    leaks = forbidden(certain) | {own[:2] for own in heard if split in own.splits}
+    leaks = forbidden(certain) | {recording[:2] for recording in trained_on if split in recording.splits}
     doubts = []
     if suspects := forbidden(possible) - leaks:
         doubts.append(f"{len(suspects):,} group(s), such as {min(suspects)[1]}, are named like those of training.")
@@ -141,17 +141,18 @@ def _families(side: Side, split: str | None) -> set[bool]:
     """Of the split's unmatched files: whether they are RIRs. Speech may come back as noise, and neither as an RIR."""
     has_pairs = any(source.role == "pairs" for source in side.dataset.description.recipe.sources)
     return {
-        own.kind == "room"
-        for own in side.unmatched
-        if split in own.splits and (own.name or not (has_pairs and own.kind == "noise"))  # A pair's noise is no file.
+        recording.kind == "room"
+        for recording in side.unmatched
+        if split in recording.splits
+        and (recording.name or not (has_pairs and recording.kind == "noise"))  # A pair's noise is no file.
     }
 
 
 def _parted_voices(dataset: Dataset, held: set[str], certain: dict[str, set[str]]) -> list[str]:
     voices = dataset.description.voices
     return [
-        f"The voice of {own} is like that of {other}, which is in training."
+        f"The voice of {speaker} is like that of {other}, which is in training."
         for tie in (voices.ties if voices else ())
-        for own, other in (tie.groups, tie.groups[::-1])
-        if own in held and not certain.get(dataset.units(own)) and certain.get(dataset.units(other))
+        for speaker, other in (tie.groups, tie.groups[::-1])
+        if speaker in held and not certain.get(dataset.units(speaker)) and certain.get(dataset.units(other))
     ]

@@ -24,7 +24,7 @@ NPY_HEADER_SIZE, NPY_HEADER_START = slice(8, 10), 10
 
 
 def member_files(data: bytes, key: str, fields: Collection[str]) -> dict[str, bytes]:
-    return _complete({field: bytes(own) for field, _, own in _members(data, key) if field in fields}, fields)
+    return _complete({field: bytes(content) for field, _, content in _members(data, key) if field in fields}, fields)
 
 
 def stored_members(data: bytes | bytearray, key: str, fields: Collection[str]) -> dict[str, Any]:
@@ -41,10 +41,10 @@ def stored_members(data: bytes | bytearray, key: str, fields: Collection[str]) -
     return _complete(decoded | {field: from_members(field, arrays) for field in arrays if field in fields}, fields)
 
 
-def _complete(found: dict[str, Any], fields: Collection[str]) -> dict[str, Any]:
-    if missing := set(fields) - found.keys():
+def _complete(members: dict[str, Any], fields: Collection[str]) -> dict[str, Any]:
+    if missing := set(fields) - members.keys():
         raise ValueError(f"its {min(missing)} member is missing")
-    return found
+    return members
 
 
 def _members(data: bytes | bytearray, key: str) -> Iterator[tuple[str, str, memoryview]]:
@@ -52,8 +52,8 @@ def _members(data: bytes | bytearray, key: str) -> Iterator[tuple[str, str, memo
     start = 0
     while header := data[start : start + BLOCKSIZE]:
         start, size = start + BLOCKSIZE, int(header[TAR_SIZE], 8)
-        own_key, _, rest = header[TAR_NAME].rstrip(b"\0").decode().partition(".")
-        if own_key == key:
+        member_key, _, rest = header[TAR_NAME].rstrip(b"\0").decode().partition(".")
+        if member_key == key:
             field, _, encoding = rest.partition(".")
             yield field, encoding, memoryview(data)[start : start + size]
         start += BLOCKSIZE * math.ceil(abs(size) / BLOCKSIZE)

@@ -59,8 +59,8 @@ def recordings_to_match(old: Dataset, new: Dataset) -> tuple[list[Recording], li
 
 def _files(dataset: Dataset) -> pa.Table:
     """Kind, name, group, sha256 and split. The split is null where the group's says it all."""
-    parts = [(GROUP_KINDS[own.role], dataset.files_of(own.name)) for own in dataset.description.recipe.sources]
-    files = pa.concat_tables(own.add_column(0, "kind", pa.repeat(kind, len(own))) for kind, own in parts)
+    parts = [(GROUP_KINDS[source.role], dataset.files_of(source.name)) for source in dataset.description.recipe.sources]
+    files = pa.concat_tables(table.add_column(0, "kind", pa.repeat(kind, len(table))) for kind, table in parts)
     speakers = [group for kind, group, _ in dataset.groups() if kind == "speaker"]
     if len(set(speakers)) == len(speakers):
         return files.append_column("split", pa.nulls(len(files), pa.string()))
@@ -76,16 +76,24 @@ def _recordings(dataset: Dataset, files: pa.Table) -> list[Recording]:
     for kind, group, split in sorted(dataset.groups()):
         listed[kind, group].append(split)
     official = set(dataset.test_sets)
-    groups = {key: Recording(*key, tuple(own), official.issuperset(own)) for key, own in listed.items()}
+    groups = {key: Recording(*key, tuple(splits), official.issuperset(splits)) for key, splits in listed.items()}
     by_name = dataset.file_fingerprints(files["name"])
     prints = [by_name.get(name, b"") for name in files["name"].to_pylist()]
     recordings = [
-        Recording(own.kind, own.group, (split,) if split else own.splits, own.is_official, name, sha256, fingerprint)
+        Recording(
+            of_group.kind,
+            of_group.group,
+            (split,) if split else of_group.splits,
+            of_group.is_official,
+            name,
+            sha256,
+            fingerprint,
+        )
         for kind, name, group, sha256, split, fingerprint in zip(*files.to_pydict().values(), prints, strict=True)
-        if (own := groups.get((kind, group)))
+        if (of_group := groups.get((kind, group)))
     ]
-    with_files = {own[:2] for own in recordings}
-    return [*recordings, *(own for key, own in groups.items() if key not in with_files)]
+    with_files = {recording[:2] for recording in recordings}
+    return [*recordings, *(of_group for key, of_group in groups.items() if key not in with_files)]
 
 
 def absent_from(dataset: Dataset) -> list[Recording]:
@@ -101,5 +109,7 @@ def absent_from(dataset: Dataset) -> list[Recording]:
 
 
 def write_absent(recordings: Sequence[Recording], file: IO[bytes]) -> None:
-    table = pa.table([[own[column] for own in recordings] for column in range(len(ABSENT_SCHEMA))], ABSENT_SCHEMA)
+    table = pa.table(
+        [[recording[column] for recording in recordings] for column in range(len(ABSENT_SCHEMA))], ABSENT_SCHEMA
+    )
     pq.write_table(table, file, use_dictionary=["kind", "group"], write_statistics=False)

@@ -71,7 +71,9 @@ class SampleStore:
         return store
 
     def rows_by_shard(self) -> list[list[int]]:
-        return [own.tolist() for own in np.split(np.arange(len(self)), np.flatnonzero(np.diff(self.shard_numbers)) + 1)]
+        return [
+            rows.tolist() for rows in np.split(np.arange(len(self)), np.flatnonzero(np.diff(self.shard_numbers)) + 1)
+        ]
 
     def span(self, row: int) -> SampleSpan:
         number = self.shard_numbers[row]
@@ -94,10 +96,10 @@ class SampleStore:
         `fetched` is what `fetch` gave for these rows.
         """
         # From a disk, a sample that is decoded as soon as it is read is still in the processor's cache.
-        each = (self.fetch([row])[0] for row in rows)
+        one_by_one = (self.fetch([row])[0] for row in rows)
         return [
             self.span(row).decode(bytearray(data) if writable else data, fields)
-            for row, data in zip(rows, fetched or (each if self._is_local else self.fetch(rows)), strict=True)
+            for row, data in zip(rows, fetched or (one_by_one if self._is_local else self.fetch(rows)), strict=True)
         ]
 
     def files(self, row: int, fields: Collection[str]) -> dict[str, bytes]:
@@ -105,16 +107,16 @@ class SampleStore:
         return self.span(row).files(self.fetch([row])[0], fields)
 
     def fetch(self, rows: Sequence[int]) -> list[bytes]:
-        spans, found = {row: self.span(row) for row in rows}, {}
+        spans, by_row = {row: self.span(row) for row in rows}, {}
         if self._cache:
             cached = {row: self._cache.read(self._place(row), span.size) for row, span in spans.items()}
-            found = {row: data for row, data in cached.items() if spans[row].is_sound(data)}
-        missing = [row for row in spans if row not in found]
+            by_row = {row: data for row, data in cached.items() if spans[row].is_sound(data)}
+        missing = [row for row in spans if row not in by_row]
         for row, data in zip(missing, fetch_spans([spans[row] for row in missing]), strict=True):
-            found[row] = data
+            by_row[row] = data
             if self._cache:
                 self._cache.write(self._place(row), data)
-        return [found[row] for row in rows]
+        return [by_row[row] for row in rows]
 
     def damage(self, row: int, cause: object) -> UserError:
         return self.span(row).damage(cause)

@@ -136,7 +136,7 @@ def further_columns(metadata: Mapping[str, Any]) -> dict[str, Any]:
     return {
         **metadata.get("measures", {}),
         **metadata.get("columns", {}),
-        **{NOISE_PREFIX + name: [own.get(name) for own in noises] for columns in noises for name in columns},
+        **{NOISE_PREFIX + name: [noise.get(name) for noise in noises] for columns in noises for name in columns},
         **{ROOM_PREFIX + name: value for name, value in (metadata["rir"] or {}).get("columns", {}).items()},
     }
 

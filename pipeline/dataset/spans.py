@@ -67,7 +67,7 @@ class SampleSpan(NamedTuple):
 
     def decode(self, data: bytes | bytearray, fields: Collection[str]) -> dict[str, Any]:
         """The same, with every embedding as floats."""
-        return {field: as_floats(own) for field, own in self.stored(data, fields).items()}
+        return {field: as_floats(member) for field, member in self.stored(data, fields).items()}
 
     def damage(self, cause: object) -> Damaged:
         return Damaged(f"{self.shard} is damaged at sample {self.key} ({cause}). Restore it.")
@@ -84,19 +84,19 @@ def fetch_spans(spans: Sequence[SampleSpan], retries: bool = True) -> list[bytes
     """The checked bytes of samples of one dataset. At a URL, those that fail are asked for again."""
     if not spans:
         return []
-    is_local, found = isinstance(spans[0].shard, Path), dict[int, bytes]()
+    is_local, fetched = isinstance(spans[0].shard, Path), dict[int, bytes]()
     waits_s = list(RETRY_WAITS_S) if retries and not is_local else []
     while True:
-        missing, problem = {place: span for place, span in enumerate(spans) if place not in found}, None
+        missing, problem = {place: span for place, span in enumerate(spans) if place not in fetched}, None
         for place, data in (_read_files if is_local else _download)(missing):
             if isinstance(data, Exception):
                 problem = _unreadable(spans[place].shard, data)
             elif spans[place].is_sound(data):
-                found[place] = data
+                fetched[place] = data
             else:
                 problem = spans[place].damage("its checksum differs")
         if problem is None:
-            return [found[place] for place in range(len(spans))]
+            return [fetched[place] for place in range(len(spans))]
         if not waits_s:
             raise problem
         time.sleep(waits_s.pop(0))
@@ -130,11 +130,15 @@ def _download(spans: Mapping[int, SampleSpan]) -> Iterator[tuple[int, bytes | Ex
         else:
             requests.append(_Request(shard, start, end, [place]))
     waves: dict[int, list[_Request]] = defaultdict(list)
-    for request, total in zip(requests, accumulate(own.end - own.start for own in requests), strict=True):
+    for request, total in zip(requests, accumulate(request.end - request.start for request in requests), strict=True):
         waves[total // WAVE_BYTES].append(request)
     file_system = cast(UPath, next(iter(spans.values())).shard).fs
     for wave in waves.values():
-        ranges = [[own.shard for own in wave], [own.start for own in wave], [own.end for own in wave]]
+        ranges = [
+            [request.shard for request in wave],
+            [request.start for request in wave],
+            [request.end for request in wave],
+        ]
         for request, data in zip(wave, file_system.cat_ranges(*ranges, on_error="return"), strict=True):
             for place in request.places:
                 start = spans[place].offset - request.start

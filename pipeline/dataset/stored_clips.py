@@ -133,7 +133,7 @@ class ClipTable:
         for kind in KINDS:
             [rows] = np.nonzero(kinds == kind)
             starts = rows[np.flatnonzero(np.diff(units[rows], prepend=-1))].tolist()
-            lists.append([_Rows(self, range(*own)) for own in pairwise([*starts, *(rows[-1:] + 1).tolist()])])
+            lists.append([_Rows(self, range(*bounds)) for bounds in pairwise([*starts, *(rows[-1:] + 1).tolist()])])
         return _StoredSplit(self.name, lists[0], lists[1], lists[2], ties=self._ties)
 
 

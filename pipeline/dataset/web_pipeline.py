@@ -20,6 +20,6 @@ def decoded_pipeline(store: SampleStore, fields: Collection[str]) -> webdataset.
 
 def _decode(store: SampleStore, fields: Collection[str], rows: Iterator[int]) -> Iterator[dict[str, Any]]:
     store = store.for_this_process()
-    while own := list(islice(rows, SAMPLES_AT_ONCE)):
-        for row, sample in zip(own, store.read(own, fields, writable=True), strict=True):
+    while batch := list(islice(rows, SAMPLES_AT_ONCE)):
+        for row, sample in zip(batch, store.read(batch, fields, writable=True), strict=True):
             yield {"__key__": store.keys[row].as_py(), **sample}

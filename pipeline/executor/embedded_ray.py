@@ -131,10 +131,10 @@ def _end_private_ray() -> None:
 
     def kill_with_descendants(**_: Any) -> None:
         family = []
-        for own in [info.process for infos in node.all_processes.values() for info in infos]:
+        for process in [info.process for infos in node.all_processes.values() for info in infos]:
             with suppress(psutil.NoSuchProcess):
-                if own.poll() is None:
-                    (parent := psutil.Process(own.pid)).suspend()  # So that it starts no more.
+                if process.poll() is None:
+                    (parent := psutil.Process(process.pid)).suspend()  # So that it starts no more.
                     family += parent.children(recursive=True)
         for member in family:
             with suppress(psutil.NoSuchProcess):

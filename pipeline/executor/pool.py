@@ -55,7 +55,10 @@ def start_pool(
     remote_class = ray.remote(
         num_cpus=0, max_restarts=RETRIES, max_task_retries=RETRIES, max_concurrency=max_concurrency
     )(actor_class)
-    actors = [remote_class.options(**options).remote(*arguments, device, own) for options, own in places[:most]]
+    actors = [
+        remote_class.options(**options).remote(*arguments, device, actor_threads)
+        for options, actor_threads in places[:most]
+    ]
     return Pool(_placed_on_gpus(actors, executor) if device == "cuda" else actors, device)
 
 

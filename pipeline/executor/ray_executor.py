@@ -94,10 +94,10 @@ class Executor:
         """How many the job wants: as asked, or else the free ones, or else one that it can wait for."""
         if self.request.kind == "cpu":
             return 0
-        found = supply("GPU")
+        gpus = supply("GPU")
         if not self.is_cluster:
-            return self.request.gpus or found.total
-        return self.request.gpus or found.free or int(bool(found.total or autoscaler_limit("GPU")))
+            return self.request.gpus or gpus.total
+        return self.request.gpus or gpus.free or int(bool(gpus.total or autoscaler_limit("GPU")))
 
     @cached_property
     def device(self) -> str:

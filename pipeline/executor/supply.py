@@ -50,10 +50,10 @@ class Waiting:
         """Raises once the wait is too long for what the cluster does not have. Other jobs are waited out."""
         if self.seconds < self._remind_at_s:
             return
-        self._remind_at_s, found = self.seconds + REMINDER_SECONDS, supply(self._resource)
+        self._remind_at_s, resources = self.seconds + REMINDER_SECONDS, supply(self._resource)
         what = f"{self._wanted - given} of {self._wanted} {self._resource}(s)"
-        state = f"Ray has {found.total}, of which {found.free} are free"
-        if found.total < self._wanted and self.seconds > PATIENCE_SECONDS:
+        state = f"Ray has {resources.total}, of which {resources.free} are free"
+        if resources.total < self._wanted and self.seconds > PATIENCE_SECONDS:
             raise UserError(
                 f"Gave up waiting for {what} after {self.seconds / 60:.0f} minutes: {state}. Add nodes, look at the "
                 "autoscaler with `ray status`, or ask for fewer."

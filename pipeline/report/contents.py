@@ -29,7 +29,9 @@ class Totals:
     @classmethod
     def of(cls, rows: pa.Table) -> "Totals":
         groups = rows["speaker"], pc.list_flatten(rows["noise_groups"]), rows["room"]
-        return cls(len(rows), pc.sum(rows["duration_s"]).as_py(), *(pc.count_distinct(own).as_py() for own in groups))
+        return cls(
+            len(rows), pc.sum(rows["duration_s"]).as_py(), *(pc.count_distinct(column).as_py() for column in groups)
+        )
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ def overlaps(groups: Groups, splits: Sequence[str]) -> dict[str, list[list[int]]
 def licences(recipe: RecordedRecipe) -> Table:
     """The strictest first, so that a long list of sources cannot push it off the page."""
     ranked = rank_licences(source.model_dump() for source in recipe.sources)
-    rows = [[own["licence"], own["terms"], _some(own["sources"], 20)] for own in ranked]
+    rows = [[licence["licence"], licence["terms"], _some(licence["sources"], 20)] for licence in ranked]
     return Table(["Licence", "In short", "Sources"], rows, 3)
 
 
@@ -97,13 +99,13 @@ def sources(description: Description) -> Table:
 
 def skipped(description: Description) -> Table:
     reasons = sorted(description.skipped.items(), key=lambda item: -item[1].count)
-    rows = [[reason, list(own.files[:MOST_NAMES]), own.count] for reason, own in reasons]
+    rows = [[reason, list(skipped.files[:MOST_NAMES]), skipped.count] for reason, skipped in reasons]
     return Table(["Reason", "Such as", "Files"], rows, 2)
 
 
 def joins(description: Description) -> Table:
     every = description.joins
-    rows = [[own.reason, _some(own.groups), list(own.files[:MOST_NAMES]) or None] for own in every[:MOST_ROWS]]
+    rows = [[join.reason, _some(join.groups), list(join.files[:MOST_NAMES]) or None] for join in every[:MOST_ROWS]]
     return Table(["Reason", "Groups", "Files"], rows, 3, len(every) - len(rows))
 
 

@@ -28,19 +28,19 @@ def rule_panels(description: Description, excerpts: Excerpts) -> list[RulePanel]
     if not (description.curation and description.curation.segments):
         return []
     panels = []
-    for reason, own in description.curation.rules.items():
-        sides = {"Within the limit": own.nearest_kept, "Past the limit": own.nearest_taken}
+    for reason, rule in description.curation.rules.items():
+        sides = {"Within the limit": rule.nearest_kept, "Past the limit": rule.nearest_taken}
         captions = {f"{side}, at {one.value:g}: {one.name}": one.label for side, one in sides.items() if one}
-        chart = counted_histogram(own.counts, own.edges, own.limit, own.key.startswith("min_"), own.measure)
-        panels.append(RulePanel(reason, own, chart, _players(captions, excerpts, description)))
+        chart = counted_histogram(rule.counts, rule.edges, rule.limit, rule.key.startswith("min_"), rule.measure)
+        panels.append(RulePanel(reason, rule, chart, _players(captions, excerpts, description)))
     return panels
 
 
 def tied_voices(description: Description, excerpts: Excerpts) -> list[tuple[Any, list[Player]]]:
     """The ties of which the dataset keeps both voices."""
     ties = description.voices.ties if description.voices else ()
-    heard = [tie for tie in ties if all(group in excerpts for group in tie.groups)][:MOST_TIES_HEARD]
-    return [(tie, _players({group: group for group in tie.groups}, excerpts, description)) for tie in heard]
+    audible = [tie for tie in ties if all(group in excerpts for group in tie.groups)][:MOST_TIES_HEARD]
+    return [(tie, _players({group: group for group in tie.groups}, excerpts, description)) for tie in audible]
 
 
 def _players(labels: Mapping[str, str], excerpts: Excerpts, description: Description) -> list[Player]:

@@ -103,8 +103,8 @@ def _stored_audit(dataset: Dataset) -> dict[str, Any] | None:
         return None
     try:
         audit = json.loads(dataset.read_record(AUDIT))
-        [own] = audit["datasets"]
-        audited = {name: split["samples"] for name, split in own["splits"].items()}
+        [summary] = audit["datasets"]
+        audited = {name: split["samples"] for name, split in summary["splits"].items()}
         if audited == {name: split.samples for name, split in dataset.description.splits.items()}:
             return audit
     except (UserError, ValueError, KeyError, TypeError):

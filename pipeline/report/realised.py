@@ -58,10 +58,12 @@ def parts_of(splits: Mapping[str, pa.Table], recipe: RecordedRecipe) -> list[Sam
 def drawn(parts: Sequence[SampleSet], column: str, x_label: str) -> Panel | None:
     """Of a column that the key of the same name in `mix` draws."""
     asked = [(getattr(part.mix, column), len(part.values(column))) for part in parts if part.mix]
-    edges = _edges(parts, column, [value for own, _ in asked for value in values_of(own)])
+    edges = _edges(parts, column, [value for distribution, _ in asked for value in values_of(distribution)])
     if edges is None:
         return None
-    expected = np.sum([count * _shares(own, edges) for own, count in asked], axis=0) if asked else None
+    expected = (
+        np.sum([count * _shares(distribution, edges) for distribution, count in asked], axis=0) if asked else None
+    )
     chart = stacked_histogram(_series(parts, column), edges, x_label, expected)
     return Panel(chart, _ranges(parts, column, lambda mix: describe(getattr(mix, column)), 1))
 
@@ -115,7 +117,7 @@ def variety(parts: Sequence[SampleSet]) -> Table | None:
             (has_babble, mix.babble_probability * _noisy_share(mix)),
         )
         speed = f"{describe((speeds.min(), speeds.max()))} ({describe(mix.speed)})"
-        rows.append([part.name, *(f"{own.mean():.0%} ({asked:.0%})" for own, asked in shares), speed])
+        rows.append([part.name, *(f"{is_of_kind.mean():.0%} ({asked:.0%})" for is_of_kind, asked in shares), speed])
     return Table(["Split", "Clean", "Noise only", "Babble", "Speed"], rows)
 
 
@@ -131,8 +133,8 @@ def distortions(parts: Sequence[SampleSet]) -> Table | None:
     rows = []
     for part, chosen in asked:
         applied, total = part.rows["distortions"], len(part.rows)
-        counts = Counter(kind for own in applied.to_pylist() for kind in set(own))
-        shares = [f"{counts[own] / total:.0%} ({chosen.get(own, 0):.0%})" for own in kinds]
+        counts = Counter(kind for kinds_of_sample in applied.to_pylist() for kind in set(kinds_of_sample))
+        shares = [f"{counts[kind] / total:.0%} ({chosen.get(kind, 0):.0%})" for kind in kinds]
         rows.append([part.name, *shares, f"{np.mean(pc.list_value_length(applied).to_numpy() == 0):.0%}"])
     labels = (kind if ":" in kind else kind.replace("_", " ").capitalize() for kind in kinds)
     return Table(["Split", *labels, "None"], rows)
@@ -153,16 +155,16 @@ def noises_per_sample(parts: Sequence[SampleSet]) -> Table | None:
 def noise_use(splits: Mapping[str, pa.Table], groups: Groups, unit: Units) -> Panel | None:
     """Counts noises that were dealt and never drawn too. Joined groups are drawn as one, and so count as one."""
     series, rows = [], []
-    for name, own in splits.items():
+    for name, in_split in splits.items():
         uses = Counter({unit(group): 0 for group in groups["noise", name]})
-        for group, count in _count_items(own["noise_groups"]).items():
+        for group, count in _count_items(in_split["noise_groups"]).items():
             uses[unit(group)] += count
         if not uses.total():
             continue
         counts = np.sort(list(uses.values()))
-        series.append((own["colour"][0].as_py(), counts))
+        series.append((in_split["colour"][0].as_py(), counts))
         # A sample repeats a noise only once it has them all, so each is a coin toss for any one noise.
-        chances = pc.list_value_length(own["noise_groups"]).to_numpy() % len(counts) / len(counts)
+        chances = pc.list_value_length(in_split["noise_groups"]).to_numpy() % len(counts) / len(counts)
         by_chance = np.sqrt(np.sum(chances * (1 - chances))) / counts.mean()
         spreads = f"{counts.std() / counts.mean():.0%}", f"{by_chance:.0%}"
         most_used = min(uses, key=lambda group: (-uses[group], group))
@@ -177,8 +179,10 @@ def describe(distribution: Distribution) -> str:
 
 
 def _count_items(lists: pa.ChunkedArray) -> Counter[str]:
-    found = pc.value_counts(pc.list_flatten(lists))
-    return Counter(dict(zip(found.field("values").to_pylist(), found.field("counts").to_pylist(), strict=True)))
+    value_counts = pc.value_counts(pc.list_flatten(lists))
+    return Counter(
+        dict(zip(value_counts.field("values").to_pylist(), value_counts.field("counts").to_pylist(), strict=True))
+    )
 
 
 def _shares(distribution: Distribution, edges: np.ndarray) -> np.ndarray:
@@ -206,7 +210,9 @@ def _series(parts: Sequence[SampleSet], column: str) -> list[tuple[str, np.ndarr
     return [
         (
             colour,
-            np.concatenate([part.values(column) for part, own in zip(parts, colours, strict=True) if own == colour]),
+            np.concatenate(
+                [part.values(column) for part, part_colour in zip(parts, colours, strict=True) if part_colour == colour]
+            ),
         )
         for colour in dict.fromkeys(colours)
     ]

@@ -52,7 +52,7 @@ class SampleReader:
         span = SampleSpan.of(self.dataset.folder, row)
         with suppress(Damaged):
             sample = span.decode(span.fetch(retries=False), wanted)
-            if all(np.isfinite(own).all() for field, own in sample.items() if field != "json"):
+            if all(np.isfinite(array).all() for field, array in sample.items() if field != "json"):
                 return sample
         self._unreadable.add(row["shard"])
         return None

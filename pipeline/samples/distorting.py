@@ -76,25 +76,25 @@ def draw_distortions(settings: Distortions, size: Size, *seed: object) -> tuple[
 
 
 def _draw(kind: str, keys: DistortionKeys, size: Size, rng: QuickDice) -> Drawn:
-    found = DISTORTIONS.find(kind)
+    distortion_class = DISTORTIONS.find(kind)
     if kind in DISTORTIONS.ours:
-        return found.draw(keys, size, rng)
+        return distortion_class.draw(keys, size, rng)
     with blamed_on(kind):
-        _plain(asdict(drawn := found.draw(keys, size, rng)))
+        _plain(asdict(drawn := distortion_class.draw(keys, size, rng)))
     return OutsideDistortion(kind, drawn)
 
 
 def apply_distortions(chain: Sequence[Drawn], audio: np.ndarray, sample_rate: int) -> tuple[np.ndarray, list[Record]]:
     records = []
-    for own in chain:
-        if isinstance(own, OutsideDistortion):
-            with blamed_on(own.kind):
-                distorted, measured = own.drawn.apply(audio.copy(), sample_rate)
-                audio, record = checked_audio(distorted, audio), _plain({**asdict(own.drawn), **measured})
+    for distortion in chain:
+        if isinstance(distortion, OutsideDistortion):
+            with blamed_on(distortion.kind):
+                distorted, measured = distortion.drawn.apply(audio.copy(), sample_rate)
+                audio, record = checked_audio(distorted, audio), _plain({**asdict(distortion.drawn), **measured})
         else:
-            audio, measured = own.apply(audio, sample_rate)
-            record = {**asdict(own), **measured}
-        records.append({"kind": own.kind, **record})
+            audio, measured = distortion.apply(audio, sample_rate)
+            record = {**asdict(distortion), **measured}
+        records.append({"kind": distortion.kind, **record})
     return audio, records
 
 

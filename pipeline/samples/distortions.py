@@ -231,8 +231,8 @@ class PacketLoss(Distortion):
 
     @staticmethod
     def contradiction(record: Mapping[str, Any], pcm: np.ndarray, sample_rate: int) -> str | None:
-        heard = (f"it has sound in samples {start} to {end}" for start, end in record["lost"] if pcm[start:end].any())
-        return next(heard, None)
+        faults = (f"it has sound in samples {start} to {end}" for start, end in record["lost"] if pcm[start:end].any())
+        return next(faults, None)
 
 
 def _spectrum(audio: np.ndarray, sample_rate: int) -> tuple[np.ndarray, np.ndarray, int]:

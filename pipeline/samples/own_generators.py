@@ -35,7 +35,7 @@ def _redirect() -> None:
     for name, module in list(sys.modules.items()):
         if name.startswith(f"{audiomentations.__name__}."):
             names = vars(module)
-            names.update({key: own for key, own in (("random", python), ("np", numpy)) if key in names})
+            names.update({key: stand_in for key, stand_in in (("random", python), ("np", numpy)) if key in names})
 
 
 @contextmanager

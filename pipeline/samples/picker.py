@@ -73,13 +73,13 @@ class Picker:
         """The same order from its other end: the slot that has each rank, until enough of them held a name."""
         numbers, inverse = self._numbers, pow(int(order.factor), -1, SLOTS)
         words = (self._steps - order.shift) * inverse
-        found: list[int] = []
+        positions: list[int] = []
         while True:
             for word in words[self._sieve.take(words >> _SIEVE_SHIFT)].tolist():
                 if word in numbers:
-                    found.append(numbers[word])
-                    if len(found) >= count:
-                        return found
+                    positions.append(numbers[word])
+                    if len(positions) >= count:
+                        return positions
             words += len(words) * inverse % SLOTS << _WORD_SHIFT
 
 
@@ -110,8 +110,8 @@ class ClipPicker:
         for group in _all_in_order(partial(self._groups.first, order)):
             if group not in barred:
                 in_order = _all_in_order(partial(self._first_clips, group, order))
-                if own := list(islice(filter(partial(is_allowed, group), in_order), count)):
-                    clips[group] = own
+                if allowed := list(islice(filter(partial(is_allowed, group), in_order), count)):
+                    clips[group] = allowed
             if len(clips) == count:
                 break
         return _in_turns(clips, count)
@@ -133,7 +133,7 @@ class ClipPicker:
 
 
 def _in_turns(clips: Mapping[int, Sequence[int]], count: int) -> list[tuple[int, int]]:
-    return [(group, own[turn % len(own)]) for turn in range(count) for group, own in clips.items()][:count]
+    return [(group, numbers[turn % len(numbers)]) for turn in range(count) for group, numbers in clips.items()][:count]
 
 
 def _all_in_order(first: Callable[[int], list[int]]) -> Iterator[int]:

@@ -63,9 +63,9 @@ class PlannedMixture(NamedTuple):
     def identity(self) -> tuple[object, ...]:
         if self.kind == "clean":
             return self.kind, self.level_dbfs
-        heard = [(clip.identity, offset, gain_db) for clip, offset, gain_db in self.babble or self.noises]
+        added = [(clip.identity, offset, gain_db) for clip, offset, gain_db in self.babble or self.noises]
         levels = self.snr_db, self.snr_over, self.level_dbfs
-        return self.kind, levels, bool(self.babble), heard, self.rir and self.rir.identity, self.distortions
+        return self.kind, levels, bool(self.babble), added, self.rir and self.rir.identity, self.distortions
 
 
 class Negative(NamedTuple):
@@ -93,7 +93,7 @@ class PlannedSample:
 
     def checksum(self) -> str:
         """Of all that shapes the sample, its files' contents included, but for its negatives, which have their own."""
-        mixtures = [own.identity for own in (self.distortion, *self.positives) if own]
+        mixtures = [mixture.identity for mixture in (self.distortion, *self.positives) if mixture]
         facts = self.key, self.split, self.target, self.speech.identity, self.speed, mixtures
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
@@ -115,7 +115,7 @@ class SplitPlanner:
         self._first_keys = [sample_key(clip, 0) for clip in self.segments] if self.num_negatives else []
         self._first_segments = [0, *accumulate(map(len, split.speakers))]
         tied = tied_speakers(others, split.ties)
-        self._alike = {own: {own, *alike} for own, alike in tied.items()}
+        self._alike = {speaker: {speaker, *alike} for speaker, alike in tied.items()}
         self._speakers, self._rooms = ClipPicker(others), ClipPicker(split.rooms)
         noises = split.noises or (noises_of_pairs(split) if self.num_positives else [])
         self._noises = ClipPicker(noises, lambda clip: repr(clip.pair.noise_groups) if clip.pair else clip.group)
@@ -212,8 +212,8 @@ class SplitPlanner:
         if babble or kind == "clean":
             replaced = False
         elif self._has_extra_noises:
-            own_rng = QuickDice(digest(seed, "noises", *name))
-            extras, any_replaced = self._draw_extra_noises(size, noise_ticket, own_rng)
+            noises_rng = QuickDice(digest(seed, "noises", *name))
+            extras, any_replaced = self._draw_extra_noises(size, noise_ticket, noises_rng)
             replaced |= any_replaced
         distortions: tuple[Drawn, ...] = ()
         if mix.distortions and kind != "clean":
@@ -236,7 +236,7 @@ class SplitPlanner:
             return ()
         speakers, count = self.split.speakers, draw_count(self.mix.babble_talkers, rng)
         drawn = self._speakers.draw_allowed(
-            rng.getrandbits(TICKET_BITS), count, self._barred(segment), lambda own, n: not speakers[own][n].pair
+            rng.getrandbits(TICKET_BITS), count, self._barred(segment), lambda speaker, n: not speakers[speaker][n].pair
         )
         if not drawn:
             raise self._no_others(segment, "to make babble of", "set mix.babble_probability to 0")
@@ -259,8 +259,8 @@ class SplitPlanner:
 
     def _barred(self, segment: int) -> Collection[int]:
         """Its speaker, and those who are tied to that one."""
-        own = bisect_right(self._first_segments, segment) - 1
-        return self._alike.get(own, (own,))
+        speaker = bisect_right(self._first_segments, segment) - 1
+        return self._alike.get(speaker, (speaker,))
 
     def _no_others(self, segment: int, purpose: str, fix: str) -> UserError:
         return UserError(

@@ -47,11 +47,11 @@ def render_mixtures(plan: PlannedSample, positives: Sequence[PlannedMixture]) ->
     # DC would count as speech in every power, and end up in the target.
     speech = change_speed(given - given.mean(), plan.speed, plan.num_samples)
     if plan.distortion is not None:
-        own = _mix(plan, speech, plan.distortion)
+        mixture = _mix(plan, speech, plan.distortion)
     else:  # A provided pair is stored as it came, so that its scores compare with published ones.
         snr_db = clip.pair.snr_db if clip.pair else None
-        own = pass_through(clip.read(), given, snr_db) if clip.reference else pass_through(given, None, snr_db)
-    return [own, *(_mix(plan, speech, each) for each in positives)]
+        mixture = pass_through(clip.read(), given, snr_db) if clip.reference else pass_through(given, None, snr_db)
+    return [mixture, *(_mix(plan, speech, positive) for positive in positives)]
 
 
 def _mix(plan: PlannedSample, speech: np.ndarray, planned: PlannedMixture) -> Mixture:
@@ -59,13 +59,13 @@ def _mix(plan: PlannedSample, speech: np.ndarray, planned: PlannedMixture) -> Mi
         if planned.kind == "clean":
             return speech_alone(speech, planned.level_dbfs)
         if not planned.babble:
-            covers = [_cover(own, len(speech), _read_noise) for own in planned.noises]
-            return _with_noise(plan, speech, blend(covers, [own.gain_db for own in planned.noises]), planned)
-        talkers, voices = zip(*(_talking(own, len(speech)) for own in planned.babble), strict=True)
-        mixture = _with_noise(plan, speech, blend(voices, [own.gain_db for own in talkers]), planned)
+            covers = [_cover(noise, len(speech), _read_noise) for noise in planned.noises]
+            return _with_noise(plan, speech, blend(covers, [noise.gain_db for noise in planned.noises]), planned)
+        talkers, voices = zip(*(_talking(talker, len(speech)) for talker in planned.babble), strict=True)
+        mixture = _with_noise(plan, speech, blend(voices, [talker.gain_db for talker in talkers]), planned)
         return replace(mixture, babble_offsets=[talker.offset for talker in talkers])
     except ValueError as error:
-        noises = " and ".join(own.clip.location for own in planned.noises or planned.babble)
+        noises = " and ".join(noise.clip.location for noise in planned.noises or planned.babble)
         if planned.kind == "noisy":
             what, key = f"mix {plan.speech.location} with {noises} at {planned.snr_db:g} dB", "snr_db"
         else:
@@ -78,11 +78,11 @@ def _with_noise(plan: PlannedSample, speech: np.ndarray, noise: np.ndarray, plan
     distort = partial(apply_distortions, planned.distortions, sample_rate=rate)
     if planned.kind == "noise_only":
         return noise_alone(noise, planned.level_dbfs, distort)
-    heard = clean = speech
+    reverberant = clean = speech
     if planned.rir is not None:
         planned.rir.check_unchanged()
-        heard, clean = _room(planned.rir).reverberate(speech, plan.target)
-    arguments = heard, clean, noise, planned.snr_db, planned.level_dbfs, meters_for(planned.snr_over, rate)
+        reverberant, clean = _room(planned.rir).reverberate(speech, plan.target)
+    arguments = reverberant, clean, noise, planned.snr_db, planned.level_dbfs, meters_for(planned.snr_over, rate)
     return mix_distorted(*arguments, distort) if planned.distortions else mix(*arguments)
 
 

@@ -35,10 +35,10 @@ class Room:
 
         def through(room: np.ndarray) -> np.ndarray:
             room = room * scale
-            heard = spectra * room[0]
+            convolved = spectra * room[0]
             for lag in range(1, min(len(room), len(spectra))):
-                heard[lag:] += spectra[:-lag] * room[lag]
-            blocks = fft.irfft(heard, overwrite_x=True)
+                convolved[lag:] += spectra[:-lag] * room[lag]
+            blocks = fft.irfft(convolved, overwrite_x=True)
             blocks[1:, :BLOCK] += blocks[:-1, BLOCK:]
             return blocks[:, :BLOCK].ravel()[self._delay : self._delay + len(speech)]
 

@@ -74,7 +74,9 @@ class Wind(Distortion):
 
     @classmethod
     def draw(cls, keys: WindKeys, size: Size, rng: QuickDice) -> Self:
-        drawn = {own.name: draw_value(getattr(keys, own.name), rng) for own in fields(cls) if own.name != "seed"}
+        drawn = {
+            field.name: draw_value(getattr(keys, field.name), rng) for field in fields(cls) if field.name != "seed"
+        }
         if rng.random() >= keys.clip_probability:
             drawn["clip_at"] = 1.0
         return cls(**drawn, seed=rng.getrandbits(31))
@@ -99,7 +101,9 @@ class Wind(Distortion):
         strength = _between_frames(gusts * (1 + _wander(bits, times_s * FLUTTER_HZ)) / 2, hop)
         size = fft.next_fast_len(len(strength), real=True)
         hertz = fft.rfftfreq(size, 1 / sample_rate).astype(np.float32)
-        rumble, rush = (_band(bits, hertz, own * self.corner_hz, size)[: len(strength)] for own in (1, RUSH_CORNER))
+        rumble, rush = (
+            _band(bits, hertz, multiple * self.corner_hz, size)[: len(strength)] for multiple in (1, RUSH_CORNER)
+        )
         wind = strength * (rumble + RUSH_GAIN * strength * rush)
         wind /= math.sqrt(power(wind[:num_samples].astype(np.float64)))
         gain = self._compress(np.square(wind).reshape(-1, hop).mean(axis=1), hop / sample_rate)
@@ -109,8 +113,8 @@ class Wind(Distortion):
         """The gain at each frame's edge, of a compressor whose side chain is the wind."""
         attack, release = (1 - math.exp(-1000 * frame_s / ms) for ms in (self.attack_ms, self.release_ms))
         levels = [level := float(frame_powers[0])]
-        for heard in frame_powers.tolist():
-            level += (attack if heard > level else release) * (heard - level)
+        for frame_power in frame_powers.tolist():
+            level += (attack if frame_power > level else release) * (frame_power - level)
             levels.append(level)
         excess = np.maximum(np.array(levels) * 10 ** (-(self.snr_db + self.threshold_db) / 10), 1)
         return excess ** ((1 / self.ratio - 1) / 2)
@@ -118,7 +122,7 @@ class Wind(Distortion):
     @classmethod
     def undo(cls, record: Mapping[str, Any], pcm: np.ndarray, sample_rate: int) -> Unblown:
         """What was clipped is lost, and comes back as 0."""
-        wind, gain = cls(**{own.name: record[own.name] for own in fields(cls)}).blow(len(pcm), sample_rate)
+        wind, gain = cls(**{field.name: record[field.name] for field in fields(cls)}).blow(len(pcm), sample_rate)
         share = 10 ** (record["wind_db"] / 20)
         audio = (pcm - share * math.sqrt(power(pcm)) * wind.astype(np.float64)) / gain
         if record["clipped_samples"]:

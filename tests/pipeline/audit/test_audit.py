@@ -53,18 +53,18 @@ def test_a_build_is_sound_and_says_so(folder):
     assert report.is_sound and not report.shared
     assert report.as_json(with_folders=False) == json.loads((folder / "audit.json").read_text())
     counts = report.datasets[0]["splits"].values()
-    assert sum(own["samples"] for own in counts) == 80 > sum(own["snr_checked"] for own in counts) > 30
+    assert sum(split["samples"] for split in counts) == 80 > sum(split["snr_checked"] for split in counts) > 30
 
 
 @pytest.mark.parametrize("kind", ["speaker", "noise", "room", "positive's noise", "second noise"])
 def test_a_leak_is_named(folder, trained, kind):
     group = {"speaker": trained["speaker"], "room": trained["rir"]["group"]}.get(kind, trained["noises"][0]["group"])
     plant = {
-        "speaker": lambda own: own.update(speaker=group),
-        "noise": lambda own: own["noises"][0].update(group=group),
-        "room": lambda own: own.update(rir={**trained["rir"], "content": "other"}),
-        "positive's noise": lambda own: own["positives"][1]["noises"][0].update(group=group),
-        "second noise": lambda own: own["noises"].append({"group": group}),
+        "speaker": lambda metadata: metadata.update(speaker=group),
+        "noise": lambda metadata: metadata["noises"][0].update(group=group),
+        "room": lambda metadata: metadata.update(rir={**trained["rir"], "content": "other"}),
+        "positive's noise": lambda metadata: metadata["positives"][1]["noises"][0].update(group=group),
+        "second noise": lambda metadata: metadata["noises"].append({"group": group}),
     }
     key = reseal(folder, lambda sample: plant[kind](sample["json"]))
     with (folder / "splits.csv").open("a") as file:
@@ -79,12 +79,12 @@ def test_a_leak_under_another_name(folder, trained):
     assert f"in test (sample {key}) are the same file" in problems(folder)
     tested = read_samples(folder, "test")[0]["json"]["speaker"]
     join = {"groups": [trained["speaker"], tested], "reason": "declared", "files": []}
-    reseal_records(folder, lambda own: own["joins"].append(join))
+    reseal_records(folder, lambda description: description["joins"].append(join))
     assert f"as the speaker {tested} in test" in problems(folder)
 
 
 def claim(**distortion):
-    return lambda own: own["json"]["distortions"].append(distortion)
+    return lambda sample: sample["json"]["distortions"].append(distortion)
 
 
 def set_item(array, value):
@@ -94,20 +94,23 @@ def set_item(array, value):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda own: own["json"]["negatives"][0].update(speaker=own["json"]["speaker"]), "its own speaker"),
-        (lambda own: own["json"]["negatives"][0].update(key=own["json"]["key"]), "but that sample is of"),
-        (lambda own: own["json"]["negatives"][0].update(key="0" * 16), "which is not in test"),
-        (lambda own: set_item(own["negatives"], own["positives"][0]), "is its own embedding"),
-        (lambda own: set_item(own["negatives"], 0.5), "different embeddings of one negative"),
-        (lambda own: own["json"]["positives"].pop(), "lists 1 positives, not 2"),
-        (lambda own: set_item(own["semantic"], np.inf), "semantic holds values that are not finite"),
-        (lambda own: own.update(semantic=own["semantic"][:-9]), "semantic is float16"),
-        (lambda own: own.update(speaker=own["speaker"].astype(np.float64)), "speaker is float64"),
-        (lambda own: own.pop("positives"), "its members are"),
-        (lambda own: own.update(clean=own["clean"][:-1]), "length of clean"),
-        (lambda own: own["json"].update(snr_db=own["json"]["snr_db"] + 0.2), "its SNR is"),
-        (lambda own: own["json"].update(level_dbfs=-3), "its level is"),
-        (lambda own: own["json"].update(snr_over="active_speech", snr_db=own["json"]["snr_db"] - 1), "its SNR is"),
+        (lambda sample: sample["json"]["negatives"][0].update(speaker=sample["json"]["speaker"]), "its own speaker"),
+        (lambda sample: sample["json"]["negatives"][0].update(key=sample["json"]["key"]), "but that sample is of"),
+        (lambda sample: sample["json"]["negatives"][0].update(key="0" * 16), "which is not in test"),
+        (lambda sample: set_item(sample["negatives"], sample["positives"][0]), "is its own embedding"),
+        (lambda sample: set_item(sample["negatives"], 0.5), "different embeddings of one negative"),
+        (lambda sample: sample["json"]["positives"].pop(), "lists 1 positives, not 2"),
+        (lambda sample: set_item(sample["semantic"], np.inf), "semantic holds values that are not finite"),
+        (lambda sample: sample.update(semantic=sample["semantic"][:-9]), "semantic is float16"),
+        (lambda sample: sample.update(speaker=sample["speaker"].astype(np.float64)), "speaker is float64"),
+        (lambda sample: sample.pop("positives"), "its members are"),
+        (lambda sample: sample.update(clean=sample["clean"][:-1]), "length of clean"),
+        (lambda sample: sample["json"].update(snr_db=sample["json"]["snr_db"] + 0.2), "its SNR is"),
+        (lambda sample: sample["json"].update(level_dbfs=-3), "its level is"),
+        (
+            lambda sample: sample["json"].update(snr_over="active_speech", snr_db=sample["json"]["snr_db"] - 1),
+            "its SNR is",
+        ),
         (claim(kind="packet_loss", lost=[[320, 640]]), "ends with packet_loss, but it has sound in samples 320 to 640"),
         (claim(kind="clipping", clipped_samples=50), "samples are at its limits, not 50"),
         (claim(kind="band_limit", bandwidth_hz=4000), "ends with band_limit, but it has sound above 4000 Hz"),
@@ -136,7 +139,12 @@ def test_a_shard_cut_at_a_member_boundary(folder):
 def test_missing_and_stray_shards(folder):
     (folder / SHARD).rename(folder / "train/extra.tar")
     assert f"{SHARD}: is missing" in problems(folder) and "train/extra.tar: is not one of" in problems(folder)
-    reseal_records(folder, lambda own: own.update(shards=[each for each in own["shards"] if each["path"] != SHARD]))
+    reseal_records(
+        folder,
+        lambda description: description.update(
+            shards=[each for each in description["shards"] if each["path"] != SHARD]
+        ),
+    )
     assert "the shards of test are listed with 2 of its 20 samples" in problems(folder)
 
 
@@ -174,14 +182,14 @@ def test_a_recording_in_another_encoding_is_found_in_another_dataset(build, tmp_
     [problem] = audit(first, second).problems
     where = f"speech/s0/0.flac in {first}/train and talk/heard/a.wav in {second}/test"
     assert problem.message == f"{where} hold the same recording"
-    reseal_records(second, lambda own: own.update(format_version=2))
+    reseal_records(second, lambda description: description.update(format_version=2))
     assert any("has no fingerprints" in statement for statement in audit(first, second).unproved)
 
 
 def test_declared_sharing_is_reported_and_does_not_fail(build):
     report = audit(build(splits={"disjoint": ["speaker"]}, mix={"copies": 3}).folder)
     assert report.is_sound
-    assert {"noise", "room"} <= {own["kind"] for own in report.shared if own["splits"] == ["train", "test"]}
+    assert {"noise", "room"} <= {overlap["kind"] for overlap in report.shared if overlap["splits"] == ["train", "test"]}
 
 
 @pytest.mark.slow
@@ -193,7 +201,7 @@ def test_one_person_under_two_names_heads_the_closest_voices(build, real_audio, 
     for name, files in {
         "one": twice[:2],
         "alias": twice[2:4],
-        **{f"s{n}": own[:2] for n, own in enumerate(others)},
+        **{f"s{n}": other[:2] for n, other in enumerate(others)},
     }.items():
         for file in files:
             write(root / f"speech/{name}/{file.stem}.flac", read_whole(str(file), RATE)[0][: 4 * RATE])

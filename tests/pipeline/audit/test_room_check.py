@@ -70,18 +70,18 @@ def test_a_build_checks_a_seeded_few_and_every_sample_would_pass(folder, monkeyp
 
 
 def another_room(sample):
-    own = sample["json"]["rir"]
-    own.update(source="rir", path="delayed/a.wav" if own["path"] != "delayed/a.wav" else "echoing/a.wav")
+    room = sample["json"]["rir"]
+    room.update(source="rir", path="delayed/a.wav" if room["path"] != "delayed/a.wav" else "echoing/a.wav")
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda own: own["json"].update(snr_db=own["json"]["snr_db"] + 0.2), "its SNR in its room is"),
-        (lambda own: own["json"].update(snr_db=own["json"]["snr_db"] - 0.2), "its SNR in its room is"),
+        (lambda sample: sample["json"].update(snr_db=sample["json"]["snr_db"] + 0.2), "its SNR in its room is"),
+        (lambda sample: sample["json"].update(snr_db=sample["json"]["snr_db"] - 0.2), "its SNR in its room is"),
         (another_room, "its input is not its speech through rir/"),
-        (lambda own: own["json"]["noises"][0].update(offset_s=0.0123), "with the noises that it names"),
-        (lambda own: own["json"]["rir"].update(path="none.wav"), "none.wav, which the manifests do not list"),
+        (lambda sample: sample["json"]["noises"][0].update(offset_s=0.0123), "with the noises that it names"),
+        (lambda sample: sample["json"]["rir"].update(path="none.wav"), "none.wav, which the manifests do not list"),
     ],
 )
 def test_a_wrong_label_is_caught(folder, change, message):
@@ -107,7 +107,7 @@ def test_sources_that_are_gone_or_changed_are_said_to_be_and_fail_nothing(built,
 
 
 def test_an_older_format_says_that_it_was_not_checked(folder):
-    report = audit(reseal_records(folder, lambda own: own.update(format_version=2)))
+    report = audit(reseal_records(folder, lambda description: description.update(format_version=2)))
     assert report.is_sound and "room was not checked: format 2" in report.unproved[0]
 
 
@@ -124,9 +124,9 @@ def test_the_fit_finds_any_delay_and_gain_under_loud_noise(seed):
     rng = np.random.default_rng(seed)
     speech, noises = voice(1, seed), [np.cumsum(hiss(1, seed)), voice(1, 100 + seed)]
     rir = impulses({300: 1}) + hiss(0.15, seed) * np.exp(-np.arange(2400) / 400)
-    heard = rng.uniform(-2, 2) * np.convolve(speech, rir)[rng.integers(len(rir)) :][:RATE]
-    found, unexplained = room_check.fit_room(heard + 30 * sum(noises) + 0.3, speech, rir, noises)
-    np.testing.assert_allclose(found, heard, atol=1e-8)
+    reverberant = rng.uniform(-2, 2) * np.convolve(speech, rir)[rng.integers(len(rir)) :][:RATE]
+    found, unexplained = room_check.fit_room(reverberant + 30 * sum(noises) + 0.3, speech, rir, noises)
+    np.testing.assert_allclose(found, reverberant, atol=1e-8)
     assert unexplained < 1e-16
 
 
@@ -136,7 +136,7 @@ def test_a_wrong_label_is_caught_on_a_part_of_a_file_and_at_a_url(build, tmp_pat
     (tmp_path / "turns.csv").write_text(f"path,speaker,offset_s,duration_s\n{rows}")
     sources = [source("speech", corpus="table", path=str(tmp_path / "turns.csv")), source("noise"), SIMULATED]
     folder, url = build(sources=sources, mix={"reverb_probability": 1}).folder, f"memory://{uuid.uuid4().hex}"
-    reseal_shard(folder, SHARD, lambda own: own["json"].update(snr_db=own["json"]["snr_db"] + 1))
+    reseal_shard(folder, SHARD, lambda sample: sample["json"].update(snr_db=sample["json"]["snr_db"] + 1))
     fsspec.filesystem("memory").put(str(folder), url, recursive=True)
     for report in (audit(folder), audit(url)):
         [problem] = report.problems

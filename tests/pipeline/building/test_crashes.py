@@ -77,7 +77,7 @@ def test_a_killed_driver_of_one_worker_is_continued_by_two(light_dataset, execut
     times = {
         path: path.stat().st_mtime_ns
         for path in tmp_path.glob("*/*.tar")
-        if f"{path.name}.json" in {own.name for own in finished(tmp_path)}
+        if f"{path.name}.json" in {marker.name for marker in finished(tmp_path)}
     }
     _, built = build_dataset(load_recipe(recipe), tmp_path, executor)
     assert built.tally.kept_shards == len(times) > 0 and built.tally.computed["semantic"] < 80

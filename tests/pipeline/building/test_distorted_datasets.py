@@ -37,7 +37,7 @@ from support import (
     write_recipe,
 )
 
-EFFECTS = {own.kind: own for own in (Equalisation, Clipping, BandLimit, Codec, PacketLoss)}
+EFFECTS = {effect.kind: effect for effect in (Equalisation, Clipping, BandLimit, Codec, PacketLoss)}
 EVERY_KIND = {kind: {"probability": 0.5} for kind in EFFECTS}
 
 
@@ -59,7 +59,7 @@ def test_the_json_tells_how_to_make_the_input_from_the_undistorted_one(build, tm
     splits = {"mix": {"test": {"distortions": None}}}
     dataset = build(mix={**mix, "distortions": EVERY_KIND}, splits=splits)
     kinds = dict(zip(*dataset.index(columns=["key", "distortions"]).to_pydict().values(), strict=True))
-    assert {kind for own in kinds.values() for kind in own} == EFFECTS.keys()
+    assert {kind for applied in kinds.values() for kind in applied} == EFFECTS.keys()
     for key, sample in by_key(dataset).items():
         before, records = plain[key], sample["json"]["distortions"]
         assert kinds[key] == [record["kind"] for record in records]
@@ -93,15 +93,15 @@ def test_several_noises_are_all_heard_at_their_gains_and_all_of_the_split(build,
     dataset = build(root, mix={"noises": [2, 3], "reverb_probability": 0, "snr_db": [-5, 5]})
     declared = set(dataset.groups())
     for sample in read_samples(dataset.folder):
-        meta, heard = sample["json"], sample["noisy"] - sample["clean"]
+        meta, added = sample["json"], sample["noisy"] - sample["clean"]
         assert len(meta["noises"]) in (2, 3)
         assert all(("noise", noise["group"], meta["split"]) in declared for noise in meta["noises"])
-        assert decibels(sample["clean"], heard) == pytest.approx(meta["snr_db"], abs=0.02)
+        assert decibels(sample["clean"], added) == pytest.approx(meta["snr_db"], abs=0.02)
         expected = 0
         for noise in meta["noises"]:
-            crop = soundfile.read(root / "noise" / noise["path"], len(heard), round(noise["offset_s"] * RATE))[0]
+            crop = soundfile.read(root / "noise" / noise["path"], len(added), round(noise["offset_s"] * RATE))[0]
             expected += crop / crop.std() * 10 ** (noise["gain_db"] / 20)
-        assert np.corrcoef(heard, expected)[0, 1] > 0.9999
+        assert np.corrcoef(added, expected)[0, 1] > 0.9999
 
 
 @pytest.mark.parametrize("snr_over", ["active_speech", "active_both"])
@@ -114,7 +114,7 @@ def test_pauses_do_not_count_towards_an_active_snr(build, tmp_path, snr_over):
         measured = decibels(sample["clean"][:16384], sample["noisy"] - sample["clean"])
         assert sample["json"]["snr_over"] == snr_over and measured == pytest.approx(sample["json"]["snr_db"], abs=0.3)
     counts = audit_datasets([dataset], map_here).datasets[0]["splits"].values()
-    assert sum(own["snr_checked"] for own in counts) == 16
+    assert sum(split["snr_checked"] for split in counts) == 16
 
 
 @pytest.mark.slow
@@ -125,7 +125,7 @@ def test_reuse_computes_embeddings_only_for_audio_that_a_distortion_changed(ligh
     old, seen = by_key(light_dataset), []
     for key, sample in by_key(dataset).items():
         mixtures = [sample["json"], *sample["json"]["positives"]]
-        ours, theirs = ([own["speaker"], *own["positives"]] for own in (sample, old[key]))
+        ours, theirs = ([stored["speaker"], *stored["positives"]] for stored in (sample, old[key]))
         seen.append([bool(mixture["distortions"]) for mixture in mixtures])
         assert [not np.array_equal(*both) for both in zip(ours, theirs, strict=True)] == seen[-1]
     assert np.any(seen, axis=0).all()
@@ -165,13 +165,13 @@ def test_the_draws_of_a_release_give_its_audio(released, tmp_path):
     )
     recipe = load_recipe(write_recipe(tmp_path / "new.yaml", root))
     scan = scan_sources(list_sources(recipe, Workspace(0, RATE, root, map_here)), recipe, map_here)
-    clips = {(clip.source, clip.path): clip for own in scan.clips.values() for clip in own}
+    clips = {(clip.source, clip.path): clip for of_kind in scan.clips.values() for clip in of_kind}
     old = by_key(Dataset(tmp_path / "old"))
     assert len(old) == 48 and any(sample["json"]["rir"] for sample in old.values())
     for key, sample in old.items():
         meta = sample["json"]
         speech, noise, rir = (
-            own and clips[own["source"], own["path"]] for own in (meta["speech"], *meta["noises"], meta["rir"])
+            use and clips[use["source"], use["path"]] for use in (meta["speech"], *meta["noises"], meta["rir"])
         )
         offset = round(meta["noises"][0]["offset_s"] * RATE)
         drawn = PlannedMixture(meta["snr_db"], meta["level_dbfs"], noise, offset, False, rir, "sample", (), ())

@@ -59,12 +59,12 @@ def test_a_changed_corpus_costs_what_was_planned_and_matches_a_fresh_build(light
     forecast, new = plan_and_build(recipe, tmp_path / "v2", executor, light_dataset)
     assert all(getattr(forecast, fate) for fate in FATES)
 
-    pins = {split: [group for _, group, own in new.groups() if own == split] for split in new.splits}
+    pins = {split: [group for _, group, group_split in new.groups() if group_split == split] for split in new.splits}
     pinned = recipe_of(light_dataset, f"root={root}", f"splits.pin={json.dumps(pins)}")
     fresh, _ = build_dataset(pinned, tmp_path / "fresh", executor)
     assert fresh.groups() == new.groups()
     before, after, expected = map(by_key, (light_dataset, new, fresh))
-    heard_s = 0
+    embedded_s = 0
     for key, sample in after.items():
         assert sample["json"] == expected[key]["json"]
         for name in ("noisy", "clean"):
@@ -74,8 +74,8 @@ def test_a_changed_corpus_costs_what_was_planned_and_matches_a_fresh_build(light
         if key in before and np.array_equal(sample["noisy"], before[key]["noisy"]):
             assert all(sample[name].tobytes() == before[key][name].tobytes() for name in ("semantic", "speaker"))
         else:
-            heard_s += len(sample["noisy"]) / new.sample_rate
-    assert forecast.embedded_seconds["semantic"] == pytest.approx(heard_s)
+            embedded_s += len(sample["noisy"]) / new.sample_rate
+    assert forecast.embedded_seconds["semantic"] == pytest.approx(embedded_s)
 
 
 def test_without_seals_the_audio_shows_what_is_kept(light_dataset, executor, tmp_path):
@@ -98,7 +98,7 @@ def test_only_inputs_that_gain_a_noise_change_and_damaged_audio_is_made_again(bu
     shard.write_bytes(bytes(shard.stat().st_size))
     forecast, new = plan_and_build(recipe_for(tmp_path, root, mix=mix), tmp_path / "v2", executor, old)
     after = by_key(new)
-    gained = {key for key in after if any(own["path"].endswith("b.wav") for own in after[key]["json"]["noises"])}
+    gained = {key for key in after if any(noise["path"].endswith("b.wav") for noise in after[key]["json"]["noises"])}
     assert gained == {key for key in after if not np.array_equal(after[key]["noisy"], before[key]["noisy"])}
     assert 0 < len(gained) == forecast.changed == forecast.mixed < forecast.kept
 

@@ -62,7 +62,7 @@ def columns_of(folder, *arguments, **keys):
 )
 def test_a_column_has_one_type_in_any_order(values, expected):
     convert = converter(random.Random(0).sample(values, len(values)))
-    assert [(type(own), own) for own in map(convert, values)] == [(type(own), own) for own in expected]
+    assert [(type(cell), cell) for cell in map(convert, values)] == [(type(cell), cell) for cell in expected]
 
 
 def test_a_tables_columns_are_typed_and_never_take_our_names(folder):
@@ -75,7 +75,7 @@ def test_a_tables_columns_are_typed_and_never_take_our_names(folder):
 
 def test_sources_agree_on_a_columns_type(folder):
     (folder / "din.csv").write_text("path,mos\nn.wav,unrated\n")
-    assert [own["mos"] for own in columns_of(folder)] == ["4", "3.5", "unrated"]
+    assert [columns["mos"] for columns in columns_of(folder)] == ["4", "3.5", "unrated"]
 
 
 def test_json_lines_keep_their_types(folder):
@@ -132,7 +132,7 @@ def test_a_changed_column_changes_the_fingerprints_and_the_identity(folder):
 
 
 def test_one_filter_spans_clips_of_every_kind(folder):
-    clips = [clip for own in scanned(folder).clips.values() for clip in own]
+    clips = [clip for of_kind in scanned(folder).clips.values() for clip in of_kind]
     assert matching_clips(clips, "kind = 'siren' or group = 'calls:bob'", "pin") == [False, True, True]
 
 

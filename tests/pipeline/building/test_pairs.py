@@ -47,9 +47,9 @@ def test_pairs_pass_through_and_training_ones_get_groupings(build, tmp_path, mon
             f"given:{speaker}",
             snr_db or None,
         )
-        assert [own["group"] for own in meta["noises"]] == [f"given:{noise}"] * bool(noise)
+        assert [entry["group"] for entry in meta["noises"]] == [f"given:{noise}"] * bool(noise)
         assert (len(sample["positives"]), len(sample["negatives"])) == ((0, 0) if test_set else (2, 8))
-        assert all(own["noises"][0]["path"].startswith("noisy/train") for own in meta["positives"])
+        assert all(positive["noises"][0]["path"].startswith("noisy/train") for positive in meta["positives"])
     [batch] = ShardLoader(dataset.folder, "real")
     assert batch.clean is None and batch.noisy.shape == (1, 1.2 * RATE)
     cut = lhotse.load_manifest(dataset.folder / "manifests/given_cuts.jsonl.gz")[1]

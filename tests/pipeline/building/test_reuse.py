@@ -107,6 +107,8 @@ def test_a_format_1_dataset_opens_and_is_reused(released_dataset, executor, corp
     assert encoded("semantic") == sum(not np.array_equal(after[key]["noisy"], before[key]["noisy"]) for key in keys)
     earlier = EarlierDataset(old, description_of(dataset)["encoders"])
     for key, sample in before.items():
-        heard = audio_hash((32768 * sample["noisy"]).astype(np.int16), RATE)
+        input_hash = audio_hash((32768 * sample["noisy"]).astype(np.int16), RATE)
         for kind in LIGHT_ENCODERS:
-            np.testing.assert_array_equal(earlier.sample(key).embeddings()[EmbeddingKey(kind, heard)], sample[kind])
+            np.testing.assert_array_equal(
+                earlier.sample(key).embeddings()[EmbeddingKey(kind, input_hash)], sample[kind]
+            )

@@ -50,7 +50,7 @@ def surveyed(root, cache=None, **keys):
 
 
 def skipped(found):
-    return {name: reason for reason, own in found.contents().skipped.items() for name in own.files}
+    return {name: reason for reason, skipped in found.contents().skipped.items() for name in skipped.files}
 
 
 def segments(found):
@@ -81,7 +81,7 @@ def test_limits_change_or_go_without_another_scan(root):
     for quality, num_kept in [({"min_bandwidth_share": 0.4}, 17), ({"max_clipped_share": None}, 17), (None, 22)]:
         found = surveyed(root, read_scan_cache(file), quality=quality)
         assert len(segments(found)) == num_kept
-        assert all(own.num_cached == len(own.entries) for own in found.scan.sources)
+        assert all(scanned.num_cached == len(scanned.entries) for scanned in found.scan.sources)
 
 
 def test_bandwidth_is_judged_against_the_lower_rate(root):
@@ -95,8 +95,11 @@ def test_bandwidth_is_judged_against_the_lower_rate(root):
 
 def test_a_long_file_loses_only_its_bad_segments_and_the_rest_keep_their_keys(root):
     write(root / "speech/s6/long.flac", np.concatenate([clean_voice(3, 105), hiss(6), clean_voice(3, 106)]))
-    screened, whole = (surveyed(root, quality=own, mix={"max_seconds": 3}) for own in ({}, None))
-    kept, every = ({sample_key(c, 0): c.start for c in segments(own) if "long" in c.path} for own in (screened, whole))
+    screened, whole = (surveyed(root, quality=quality, mix={"max_seconds": 3}) for quality in ({}, None))
+    kept, every = (
+        {sample_key(c, 0): c.start for c in segments(surveyed_sources) if "long" in c.path}
+        for surveyed_sources in (screened, whole)
+    )
     assert kept.items() < every.items() and 0 in kept.values() and max(kept.values()) > 8 * RATE
     assert not [start for start in kept.values() if 3 * RATE < start < 6 * RATE]
     assert sum(name.startswith("speech/s6/long.flac (") for name in skipped(screened)) == len(every) - len(kept)

@@ -30,8 +30,8 @@ def test_negatives_from_many_files_are_right_also_after_a_stop(light_dataset, ex
     assert built.tally.kept_shards == len(before) - 2 and before == {path: path.read_bytes() for path in before}
 
     def negatives(folder):
-        pairs = (zip(own["json"]["negatives"], own["negatives"], strict=True) for own in read_samples(folder))
-        return [(negative["key"], vector) for own in pairs for negative, vector in own]
+        pairs = (zip(sample["json"]["negatives"], sample["negatives"], strict=True) for sample in read_samples(folder))
+        return [(negative["key"], vector) for of_sample in pairs for negative, vector in of_sample]
 
     expected, ours = dict(negatives(light_dataset.folder)), negatives(tmp_path)
     assert len(ours) == 3 * len(before)

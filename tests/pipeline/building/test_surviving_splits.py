@@ -41,9 +41,9 @@ def write_groups(root, numbers):
 def convert(folder, rename=False, suffix=None):
     """To another rate, and all but RIRs to a lossy format."""
     for path in sorted(folder.rglob("*.*")):
-        audio, own = resample(soundfile.read(path, dtype="float32")[0], RATE, 22050), suffix
-        own = own or (".wav" if path.parts[-3] == "rir" else ".ogg")
-        write(path.with_name(f"take-{path.stem}" if rename else path.stem).with_suffix(own), audio, 22050)
+        audio, new_suffix = resample(soundfile.read(path, dtype="float32")[0], RATE, 22050), suffix
+        new_suffix = new_suffix or (".wav" if path.parts[-3] == "rir" else ".ogg")
+        write(path.with_name(f"take-{path.stem}" if rename else path.stem).with_suffix(new_suffix), audio, 22050)
         path.unlink()
 
 
@@ -62,7 +62,7 @@ def places(dataset):
 
 
 def held(dataset, split, kind="speaker"):
-    return [group for own_kind, group, own in dataset.groups() if (own_kind, own) == (kind, split)]
+    return [group for group_kind, group, group_split in dataset.groups() if (group_kind, group_split) == (kind, split)]
 
 
 def records_of(recipe, out, old):
@@ -129,7 +129,9 @@ def test_no_group_moves_through_any_change(version, root, tmp_path):
     rename_groups(root, "new_")
     assert len(step(sources=renamed_sources())) == 36
     matches = Overlap(first, latest).matches
-    assert len(matches) == 27 and all(own.by == "fingerprint" and own.old_splits == own.new_splits for own in matches)
+    assert len(matches) == 27 and all(
+        pair.by == "fingerprint" and pair.old_splits == pair.new_splits for pair in matches
+    )
 
 
 def test_groups_that_were_left_out_return_under_other_names(version, root, tmp_path):
@@ -192,7 +194,7 @@ def test_what_must_move_is_refused_unless_it_is_pinned(version, root):
     data = lost.read_bytes()
     lost.unlink()
     second = version(first, splits={"same": [*same, [trained, other]], "pin": {"test": [trained]}})
-    moves = [(own.group, own.before, own.after, own.reason) for own in second.description.moved]
+    moves = [(move.group, move.before, move.after, move.reason) for move in second.description.moved]
     assert moves == [(group, ("train",), "test", "of splits.pin") for group in (trained, other)]
     lost.write_bytes(data)
     third = version(second)
@@ -264,4 +266,6 @@ def test_a_build_says_what_moved_and_records_what_is_absent(command, light_datas
     dataset = Dataset(tmp_path / "v2")
     assert [move.group for move in dataset.description.moved] == [speaker]
     simulated = {(group, (split,)) for _, group, split in light_dataset.groups() if group.startswith("sim:")}
-    assert {(own.group, own.splits) for own in absent_from(dataset) if own.fingerprint} == simulated
+    assert {
+        (recording.group, recording.splits) for recording in absent_from(dataset) if recording.fingerprint
+    } == simulated

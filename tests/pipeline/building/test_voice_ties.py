@@ -68,7 +68,7 @@ def test_an_encoder_can_compare_them_instead(root, tmp_path, executor, tiny_camp
     voices, network = compare.call_args.args[0], CampPlus(str(tiny_campplus))
     for name, person, takes in (("first:p7", 7, (0, 1)), ("second:q2", 2, (2, 3))):
         expected = np.mean(network([speak(person, take) for take in takes]), axis=0)
-        distances = {other: np.linalg.norm(own.mean - expected) for other, own in voices.items()}
+        distances = {other: np.linalg.norm(other_voice.mean - expected) for other, other_voice in voices.items()}
         assert distances.pop(name) < min(distances.values()) / 5
 
 

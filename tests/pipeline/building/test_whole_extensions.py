@@ -63,12 +63,14 @@ def test_the_example_package_builds_on_two_workers_and_its_dataset_imports_none_
     run(COMMAND, "build", "recipe.yaml", "--out", "data", "--workers", "2")
 
     samples = read_samples(tmp_path / "data")
-    assert len(samples) == 12 and {own["json"]["speaker"] for own in samples} == {f"studio:s{n}" for n in range(6)}
-    assert {bool(own["json"]["distortions"]) for own in samples} == {True, False}
-    for own in samples:
-        assert own["bands"].shape == (120, 4) and own["bands"].std() > 0
-        spectrum = np.abs(np.fft.rfft(own["noisy"] - own["clean"]))
-        for record in own["json"]["distortions"]:
+    assert len(samples) == 12 and {sample["json"]["speaker"] for sample in samples} == {
+        f"studio:s{n}" for n in range(6)
+    }
+    assert {bool(sample["json"]["distortions"]) for sample in samples} == {True, False}
+    for sample in samples:
+        assert sample["bands"].shape == (120, 4) and sample["bands"].std() > 0
+        spectrum = np.abs(np.fft.rfft(sample["noisy"] - sample["clean"]))
+        for record in sample["json"]["distortions"]:
             assert (record["kind"], record["hertz"]) == ("studio_distortion:Hum", 60)
             assert record["gain_db"] < -20 or spectrum.argmax() / 1.2 == pytest.approx(60)
     modules = [line.split()[0] for line in imports.read_text().splitlines()]
@@ -97,14 +99,14 @@ def test_librispeech_through_lhotse_with_a_transform_is_the_same_on_one_worker_a
 
     dataset, count = Dataset(tmp_path / "one"), 0
     for split in dataset.splits:
-        stored = {own["json"]["key"]: own for own in read_samples(dataset.folder, split)}
+        stored = {sample["json"]["key"]: sample for sample in read_samples(dataset.folder, split)}
         cuts, streamed = list(dataset.cuts(split)), list(dataset.webdataset(split))
-        assert sorted(cut.id for cut in cuts) == sorted(own["__key__"] for own in streamed) == sorted(stored)
+        assert sorted(cut.id for cut in cuts) == sorted(sample["__key__"] for sample in streamed) == sorted(stored)
         for cut in cuts:
             np.testing.assert_array_equal(cut.load_audio()[0], stored[cut.id]["noisy"])
-        for own in stored.values():
-            assert own["json"]["text"] == f"TAKE {Path(own['json']['speech']['path']).stem}"
-            drawn = {record["transform"]: record["parameters"] for record in own["json"]["distortions"]}
+        for sample in stored.values():
+            assert sample["json"]["text"] == f"TAKE {Path(sample['json']['speech']['path']).stem}"
+            drawn = {record["transform"]: record["parameters"] for record in sample["json"]["distortions"]}
             assert 0.01 <= drawn["TanhDistortion"]["distortion_amount"] <= 0.7
         count += len(stored)
     assert count == 12

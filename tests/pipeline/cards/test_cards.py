@@ -33,13 +33,15 @@ PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
 
 def ranked(*licences):
-    return rank_licences({"name": f"s{n}", "corpus": "folder", "licence": own} for n, own in enumerate(licences))
+    return rank_licences(
+        {"name": f"s{n}", "corpus": "folder", "licence": licence} for n, licence in enumerate(licences)
+    )
 
 
 def test_the_strictest_licence_is_first_and_none_is_guessed():
     order = [None, "CC BY 4.0, for research only", "CC-BY-NC-ND-4.0", "cc by-nc 4.0", "CC BY-SA 3.0", "MIT", "CC0"]
     found = ranked(*reversed(order))
-    assert [own["licence"] for own in found] == ["unknown", *order[1:]]
+    assert [licence["licence"] for licence in found] == ["unknown", *order[1:]]
     assert " ".join(hub_licences(found)) == "unknown other cc-by-nc-nd-4.0 cc-by-nc-4.0 cc-by-sa-3.0 mit cc0-1.0"
     assert hub_licences(ranked(" ")) == ["unknown"] and hub_licences(ranked("none")) == ["other"]
 
@@ -52,7 +54,7 @@ def test_the_public_corporas_licences_are_known_unless_they_go_by_origin():
 
 def test_a_users_text_stays_text():
     cells = [token for token in PARSER.parse(table(["one", "two"], [[text(MARKUP), "x"]])) if token.type == "inline"]
-    assert [[own.type for own in cell.children] for cell in cells] == [["text"]] * 4
+    assert [[token.type for token in cell.children] for cell in cells] == [["text"]] * 4
     assert cells[2].children[0].content == " ".join(MARKUP.split())
     assert text("\x1b[2J\udc80").isprintable()
 
@@ -60,9 +62,9 @@ def test_a_users_text_stays_text():
 def test_a_users_readme_is_never_lost(tmp_path):
     readme, beside = tmp_path / "README.md", tmp_path / "README.noisemill.md"
     assert write_card(tmp_path, {"a": 1}, ["first"]) == write_card(tmp_path, {"a": 1}, ["second"]) == readme
-    for own in (readme.read_text().replace("second", "mine"), readme.read_text() + "More.\n", "Mine.\n", ""):
-        readme.write_text(own)
-        assert write_card(tmp_path, {"a": 1}, ["third"]) == beside and readme.read_text() == own
+    for edited in (readme.read_text().replace("second", "mine"), readme.read_text() + "More.\n", "Mine.\n", ""):
+        readme.write_text(edited)
+        assert write_card(tmp_path, {"a": 1}, ["third"]) == beside and readme.read_text() == edited
     beside.write_text("Mine too.")
     assert write_card(tmp_path, {"a": 1}, ["fourth"]) is None and beside.read_text() == "Mine too."
 
@@ -127,10 +129,10 @@ def test_the_card_states_the_dataset_wherever_it_lies_and_how_to_build_it(varied
     keys = yaml.safe_load(front_matter)
     assert (keys["license"], keys["language"]) == (["unknown", "other", "cc-by-nc-4.0"], ["no"])
     tokens = PARSER.parse(body)
-    cells = [own.children[0].content for own in tokens if own.type == "inline" and own.children]
+    cells = [token.children[0].content for token in tokens if token.type == "inline" and token.children]
     assert cells.index("unknown") < cells.index(" ".join(MARKUP.split())) < cells.index("CC BY-NC 4.0")
     assert f"{len(varied.index('train'))}" == cells[cells.index("train") + 1] and "found the shards sound" in body
-    [recipe] = [own.content for own in tokens if own.info == "yaml"]
+    [recipe] = [token.content for token in tokens if token.info == "yaml"]
     (tmp_path / "recipe.yaml").write_text(recipe)
     assert load_recipe(tmp_path / "recipe.yaml") == load_recipe(varied.folder.parent / "recipe.yaml")
     moved = shutil.copytree(varied.folder, tmp_path / "moved", ignore=shutil.ignore_patterns("*.tar", "README.md"))
@@ -145,7 +147,7 @@ def test_info_fits_a_screen_and_imports_nothing_heavy(varied, tiny_run):
     dataset, run, modules = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split("=====")
     assert not {"torch", "ray", "lhotse", "scipy", "av", "noisemill.recipes.schema"} & set(modules.split())
     assert "34 samples" in dataset and "Audit: sound" in dataset and "a finished run of 6 steps" in run
-    assert all(len(own.splitlines()) <= 24 for own in (dataset, run))
+    assert all(len(printed.splitlines()) <= 24 for printed in (dataset, run))
 
 
 LOAD = """
@@ -165,11 +167,11 @@ except datasets.exceptions.NonMatchingSplitsSizesError:
 @pytest.mark.slow
 def test_hugging_face_datasets_loads_every_split_as_it_was_written(varied, tmp_path):
     # Another version, in a folder of the same name and with the same counts, must not come from the first's cache.
-    other, short = (shutil.copytree(varied.folder, tmp_path / own / "dataset") for own in ("other", "short"))
+    other, short = (shutil.copytree(varied.folder, tmp_path / name / "dataset") for name in ("other", "short"))
     first, second = sorted(other.glob("train/*.tar"))[:2]
     for old, new in ((first, tmp_path / "held"), (second, first), (tmp_path / "held", second)):
         old.rename(new)
-    write_dataset_card(Dataset(reseal_records(other, lambda own: own["shards"].reverse())))
+    write_dataset_card(Dataset(reseal_records(other, lambda description: description["shards"].reverse())))
     (short := short.rename(short.with_name("short"))).joinpath("train/train-000001.tar").unlink()
     offline = {"HF_DATASETS_OFFLINE": "1", "HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "cache"), "USE_TORCH": "0"}
     offline["HF_DATASETS_CACHE"] = str(tmp_path / "cache/datasets")
@@ -179,9 +181,11 @@ def test_hugging_face_datasets_loads_every_split_as_it_was_written(varied, tmp_p
     subprocess.run([sys.executable, "-c", code, *arguments], env=os.environ | offline, check=True)
     streamed, cached, swapped = pickle.loads((tmp_path / "found").read_bytes())
 
-    assert [row["__key__"] for row in swapped["train"]] == [own["json"]["key"] for own in read_samples(other, "train")]
+    assert [row["__key__"] for row in swapped["train"]] == [
+        sample["json"]["key"] for sample in read_samples(other, "train")
+    ]
     index = varied.index()
-    assert {kind for own in index["distortions"].to_pylist() for kind in own} == set(DISTORTIONS.ours)
+    assert {kind for kinds in index["distortions"].to_pylist() for kind in kinds} == set(DISTORTIONS.ours)
     assert set(index["mixture"].to_pylist()) == {"noisy", "clean", "noise_only"}
     assert any(index["babble_speakers"].to_pylist())
     assert list(streamed) == list(cached) == [name.replace("-", "_") for name in varied.splits]
@@ -193,19 +197,19 @@ def test_hugging_face_datasets_loads_every_split_as_it_was_written(varied, tmp_p
 
 
 def assert_same_sample(row, sample):
-    members = {name.partition(".")[0]: own for name, own in row.items() if name[0] != "_" and own is not None}
+    members = {name.partition(".")[0]: member for name, member in row.items() if name[0] != "_" and member is not None}
     assert members.keys() == sample.keys()
-    for name, own in members.items():
+    for name, member in members.items():
         if name == "json":  # `datasets` keeps ten decimal places.
-            (shape, numbers), (expected_shape, expected) = map(numbers_apart, (own, sample[name]))
+            (shape, numbers), (expected_shape, expected) = map(numbers_apart, (member, sample[name]))
             assert shape == expected_shape and numbers == pytest.approx(expected, abs=1e-9)
-        elif isinstance(own, bytes):
-            audio, rate = soundfile.read(io.BytesIO(own))
+        elif isinstance(member, bytes):
+            audio, rate = soundfile.read(io.BytesIO(member))
             assert rate == RATE and np.array_equal(audio, sample[name])
         else:
-            assert np.array_equal(np.ravel(own), sample[name].ravel()) and len(own) == len(sample[name])
+            assert np.array_equal(np.ravel(member), sample[name].ravel()) and len(member) == len(sample[name])
 
 
 def numbers_apart(values):
     numbers = []
-    return json.loads(json.dumps(values), parse_float=lambda own: numbers.append(float(own))), numbers
+    return json.loads(json.dumps(values), parse_float=lambda number: numbers.append(float(number))), numbers

@@ -37,7 +37,7 @@ def print_of(sound):
 def records(folder, files, *, prints=True, joins=(), official=(), rows=None, **keys):
     """A dataset without shards. `rows` changes the index's row of the sample with that sound."""
     (folder / "manifests").mkdir(parents=True)
-    roles = {(name := own.group.partition(":")[0]): "noise" if name.startswith("din") else "speech" for own in files}
+    roles = {(name := file.group.partition(":")[0]): "noise" if name.startswith("din") else "speech" for file in files}
     roles |= {"unused-speech": "speech", "unused-noise": "noise"}
     lines, groups, fingerprints, index = dict.fromkeys(roles, ""), set(), [], []
     for group, split, sound, suffix in files:
@@ -59,10 +59,10 @@ def records(folder, files, *, prints=True, joins=(), official=(), rows=None, **k
     written = [path for path in folder.rglob("*") if path.is_file()]
     description = {
         "format_version": FORMAT_VERSION,
-        "recipe": made_up_recipe(sources=[source(*own) for own in roles.items()], **keys).model_dump(mode="json"),
-        "splits": {own.split: totals | {"is_test_set": own.split in official} for own in files},
-        "checksums": {str(own.relative_to(folder)): hashlib.sha256(own.read_bytes()).hexdigest() for own in written},
-        "joins": [{"groups": own, "reason": "declared", "files": []} for own in joins],
+        "recipe": made_up_recipe(sources=[source(*role) for role in roles.items()], **keys).model_dump(mode="json"),
+        "splits": {file.split: totals | {"is_test_set": file.split in official} for file in files},
+        "checksums": {str(path.relative_to(folder)): hashlib.sha256(path.read_bytes()).hexdigest() for path in written},
+        "joins": [{"groups": groups, "reason": "declared", "files": []} for groups in joins],
         **{key: {} for key in ("fingerprints", "encoders", "libraries", "sources", "hours", "skipped")},
         **{"shards": [], "trimmed_seconds": 0, "replaced_noise_crops": 0},
     }
@@ -133,15 +133,15 @@ def test_the_answer_is_no_exactly_when_a_trained_recording_or_name_is_held_out(t
     first = {person: rng.choice(["train", "train", "test"]) for person in range(5)}
     for name in ("old", "new"):
         prefix, suffix = rng.choice(["talk:a", "talk:b", "read:c"]), rng.choice(["flac", "ogg"])
-        splits = {n: rng.choice(["train", "test"]) if rng.random() < 0.2 else own for n, own in first.items()}
+        splits = {n: rng.choice(["train", "test"]) if rng.random() < 0.2 else split for n, split in first.items()}
         splits |= {5: "train", 6: "test"}
         files = [File(f"{prefix}{n // 2}", splits[n // 2], n, suffix) for n in range(14) if n > 9 or rng.random() < 0.8]
         versions.append(files)
         records(tmp_path / name, files)
 
     def truth(trained, scored):
-        heard = {fact for own in trained if own.split == "train" for fact in (own.group, own.sound)}
-        return "no" if any({own.group, own.sound} & heard for own in scored if own.split == "test") else "yes"
+        trained_on = {fact for file in trained if file.split == "train" for fact in (file.group, file.sound)}
+        return "no" if any({file.group, file.sound} & trained_on for file in scored if file.split == "test") else "yes"
 
     assert answers(tmp_path / "old", tmp_path / "new") == (truth(*versions), truth(*versions[::-1]))
 
@@ -153,10 +153,10 @@ def test_files_groups_recipe_and_samples_are_told_apart(tmp_path):
     rows = {6: {"noise_groups": ["din2:rain"], "noisy_crc32": 1}, 8: {"crc32": 1}}
     new = records(tmp_path / "new", [*files, File("talk:dora", "train", 5)], rows=rows, mix={"snr_db": [0, 5]})
     found = diff(old, new)
-    assert {own["key"] for own in found["recipe"]} == {"sources.din", "sources.din2", "mix.snr_db"}
+    assert {change["key"] for change in found["recipe"]} == {"sources.din", "sources.din2", "mix.snr_db"}
     assert {"key": "mix.snr_db", "old": [-5, 20], "new": [0, 5]} in found["recipe"]
     assert {
-        name: {state: own["paths"] for state, own in states.items()} for name, states in found["files"].items()
+        name: {state: files["paths"] for state, files in states.items()} for name, states in found["files"].items()
     } == {
         "talk": {"added": ["5.flac"], "re_encoded": ["2.ogg"]},
         "din": {"removed": ["9.flac"]},
@@ -166,8 +166,8 @@ def test_files_groups_recipe_and_samples_are_told_apart(tmp_path):
     assert (moved["group"], moved["before"], moved["after"]) == ("talk:carl", ["train"], ["test"])
     assert found["groups"] == {"added": {"speaker": 1}, "removed": {"noise": 1}}
     samples = found["samples"]
-    assert [samples[own] for own in ("kept", "changed", "added", "removed")] == [2, 4, 1, 0]
-    assert {change: own["keys"] for change, own in samples["by_change"].items()} == {
+    assert [samples[fate] for fate in ("kept", "changed", "added", "removed")] == [2, 4, 1, 0]
+    assert {change: totals["keys"] for change, totals in samples["by_change"].items()} == {
         "input": ["talk6"],
         "noise": ["talk6"],
         "room": ["talk7"],
@@ -178,7 +178,7 @@ def test_files_groups_recipe_and_samples_are_told_apart(tmp_path):
 
 def test_datasets_with_no_sample_in_common(tmp_path):
     samples = diff(records(tmp_path / "old", [ANNA]), records(tmp_path / "new", [BEN, CARL]))["samples"]
-    assert [samples[own] for own in ("kept", "changed", "added", "removed", "by_change")] == [0, 0, 2, 1, {}]
+    assert [samples[fate] for fate in ("kept", "changed", "added", "removed", "by_change")] == [0, 0, 2, 1, {}]
 
 
 def test_urls_are_read_and_damage_is_refused(tmp_path):
@@ -197,8 +197,8 @@ def test_the_counts_are_those_of_the_shards_which_it_does_not_read(build, comman
     write(root / "noise/n9/a.wav", hiss(3, 9))
     built = command("build", tmp_path / "recipe.yaml", "--out", new := tmp_path / "new", "--reuse", old)
     assert built.returncode == 0, built.stderr
-    before, after = ({own["json"]["key"]: own for own in read_samples(folder)} for folder in (old, new))
-    changed = [key for key, own in after.items() if (own["noisy"] != before[key]["noisy"]).any()]
+    before, after = ({sample["json"]["key"]: sample for sample in read_samples(folder)} for folder in (old, new))
+    changed = [key for key, sample in after.items() if (sample["noisy"] != before[key]["noisy"]).any()]
     for shard in tmp_path.glob("*/*/*.tar"):
         shard.unlink()
     found = json.loads(command("diff", old, new, "--json").stdout)

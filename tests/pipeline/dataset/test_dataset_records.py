@@ -142,7 +142,7 @@ def test_white_space_and_names_that_are_not_utf_8_keep_the_checksum(built):
     ],
 )
 def test_a_wrong_key_is_named(folder, version, old, new, cause):
-    path = reseal_records(folder, lambda own: own.update(format_version=version)) / "dataset.json"
+    path = reseal_records(folder, lambda description: description.update(format_version=version)) / "dataset.json"
     path.write_text(path.read_text().replace(old, new))
     with pytest.raises(UserError, match=rf"dataset\.json is damaged.*{cause}"):
         Dataset(folder)

@@ -58,15 +58,17 @@ def run(dataset, out, **options):
 def read_kaldi(folder):
     """Checks the rules of Kaldi's validate_data_dir.sh."""
     tables = {}
-    for path in (own for own in folder.iterdir() if own.is_file() and own.suffix != ".gz"):
+    for path in (entry for entry in folder.iterdir() if entry.is_file() and entry.suffix != ".gz"):
         lines = path.read_bytes().splitlines()
         assert lines == sorted(lines) and path.read_text().count("\n") == len(path.read_text().splitlines())
         tables[path.name] = dict(line.decode().partition(" ")[::2] for line in lines)
         assert list(tables[path.name]) == sorted(tables[path.name]) and len(tables[path.name]) == len(lines)
     speakers = tables["utt2spk"]
-    assert all(list(own) == list(speakers) for name, own in tables.items() if name != "spk2utt")
-    assert all(re.fullmatch(r"[!-~]+", name) and name.startswith(f"{own}-") for name, own in speakers.items())
-    assert list(speakers.items()) == [(name, own) for own, names in tables["spk2utt"].items() for name in names.split()]
+    assert all(list(table) == list(speakers) for name, table in tables.items() if name != "spk2utt")
+    assert all(re.fullmatch(r"[!-~]+", name) and name.startswith(f"{speaker}-") for name, speaker in speakers.items())
+    assert list(speakers.items()) == [
+        (name, speaker) for speaker, names in tables["spk2utt"].items() for name in names.split()
+    ]
     for text in tables["text"].values():
         assert text.isprintable() and not {"<s>", "</s>", "#0"} & set(text.split())
     return tables
@@ -201,7 +203,7 @@ def test_the_command(command, dataset, tmp_path):
     result = command("export", dataset.folder, "--out", tmp_path, "--split", "test", "--split", "dns2020-real")
     assert result.returncode == 0, result.stderr
     summary = json.loads((tmp_path / "export.json").read_text())
-    assert {name: own["has_references"] for name, own in summary["splits"].items()} == {
+    assert {name: totals["has_references"] for name, totals in summary["splits"].items()} == {
         "test": True,
         "dns2020-real": False,
     }

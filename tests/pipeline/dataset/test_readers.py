@@ -59,7 +59,7 @@ def folder(tmp_path):
     description = {
         "format_version": FORMAT_VERSION,
         "recipe": RECIPE.model_dump(mode="json"),
-        "encoders": {name: identity | own for name, own in ENCODERS.items()},
+        "encoders": {name: identity | keys for name, keys in ENCODERS.items()},
         "splits": {"train": {"samples": 21, "seconds": 1, "groups": {}, "is_test_set": False, "has_references": True}},
         "shards": [entry for entry, _ in shards],
         "checksums": {"index.parquet": hashlib.sha256((tmp_path / "index.parquet").read_bytes()).hexdigest()},
@@ -131,7 +131,7 @@ def test_lhotses_samplers_give_every_cut_once(folder, sampler, workers):
 
 def test_a_part_of_a_cut_keeps_its_target_aligned(folder):
     whole = pickle.loads(pickle.dumps(Dataset(folder).cuts("train")))[3]
-    parts = [own.truncate(offset=0.1, duration=0.1) for own in (whole, whole.move_to_memory())]
+    parts = [cut.truncate(offset=0.1, duration=0.1) for cut in (whole, whole.move_to_memory())]
     for part in parts:
         for audio, side in ((part.load_audio(), "noisy"), (part.load_clean(), "clean")):
             np.testing.assert_array_equal(audio[0], audio_of(KEYS[3], side)[1600:3200])

@@ -38,7 +38,7 @@ def folder(remixable, tmp_path):
 
 def read(remixer, *arguments, **keys):
     samples = remixer.read(*arguments, **keys)
-    return [own | {name: own[name] / 32768 for name in own.keys() & {"noisy", "clean"}} for own in samples]
+    return [sample | {name: sample[name] / 32768 for name in sample.keys() & {"noisy", "clean"}} for sample in samples]
 
 
 def epoch_of(dataset, epoch=0, split="train", seed=0, mix=None, crop=None):
@@ -71,7 +71,7 @@ def test_a_quiet_stretch_is_stored_as_finely_as_a_loud_one():
 def test_epochs_have_the_same_keys_and_other_audio(remixable):
     first, second = epoch_of(remixable, 0), epoch_of(remixable, 1)
     keys = remixable.index("train")["key"].to_pylist()
-    assert [own["json"]["key"] for own in first] == [own["json"]["key"] for own in second] == keys
+    assert [sample["json"]["key"] for sample in first] == [sample["json"]["key"] for sample in second] == keys
     assert not any(same_audio(first, second)) and not any(same_audio(first, epoch_of(remixable, seed=1)))
     assert not any(same_audio(first, [remixable.sample(key) for key in keys]))
     remixer = pickle.loads(pickle.dumps(remixer_for(remixable, "train", 0)))
@@ -100,7 +100,7 @@ def test_labels_are_true_and_of_the_split(remixable, mix, crop):
         assert abs(decibels(noisy, 1) - labels["level_dbfs"]) < 0.02
         assert sample["length"] == labels["num_samples"] == len(noisy) == (crop or len(clean))
         assert bool(labels["rir"]) == (mix is not DRY)
-        assert {own["group"] for own in (*labels["noises"], labels["rir"]) if own} <= groups
+        assert {use["group"] for use in (*labels["noises"], labels["rir"]) if use} <= groups
 
 
 @pytest.mark.parametrize("crop", [None, RATE])
@@ -116,9 +116,12 @@ def test_every_kind_of_variety_can_be_added(remixable, crop):
         Remixer(remixable, "train", 0, mix, crop).longest,
         remixable.index("train")["speaker"].to_pylist(),
     )
-    samples = [own for epoch in range(2) for own in epoch_of(remixable, epoch, mix=mix, crop=crop)]
-    assert {own["json"].get("mixture") for own in samples} == {None, "clean", "noise_only"}
-    assert any("babble" in own["json"] for own in samples) and len({own["json"].get("speed") for own in samples}) > 9
+    samples = [sample for epoch in range(2) for sample in epoch_of(remixable, epoch, mix=mix, crop=crop)]
+    assert {sample["json"].get("mixture") for sample in samples} == {None, "clean", "noise_only"}
+    assert (
+        any("babble" in sample["json"] for sample in samples)
+        and len({sample["json"].get("speed") for sample in samples}) > 9
+    )
     for sample, most in zip(samples, [*longest, *longest], strict=True):
         labels, noisy, clean = sample["json"], sample["noisy"], sample["clean"]
         assert len(noisy) == len(clean) == labels["num_samples"] <= most <= (crop or most)
@@ -133,20 +136,22 @@ def test_a_crop_is_of_speech_and_reads_only_itself(remixable, monkeypatch):
         stored_clips, "decode_blocks", lambda data: sizes.append(len(data)) or pcm_blocks.decode_blocks(data)
     )
     samples = [read(remixer, [row], FIELDS, epoch)[0] for epoch in range(30)]
-    assert max(sizes) < 1.3 * 2 * RATE and any(own["json"]["noises"][0]["group"] == "noise:long" for own in samples)
+    assert max(sizes) < 1.3 * 2 * RATE and any(
+        sample["json"]["noises"][0]["group"] == "noise:long" for sample in samples
+    )
     whole = np.pad(support.voice(1.5, 99), 4 * RATE)
     for sample in samples:
         start = sample["json"]["crop"]["start"]
         assert 3.4 * RATE < start < 5.1 * RATE and sample["json"]["speech"]["offset_s"] == start / RATE
         assert np.corrcoef(sample["clean"], whole[start : start + RATE])[0, 1] > 0.999
-    assert len({own["json"]["crop"]["start"] for own in samples}) > 25
+    assert len({sample["json"]["crop"]["start"] for sample in samples}) > 25
 
 
 def test_mixing_holds_blas_to_one_thread_and_then_lets_go(remixable, monkeypatch):
     def threads():
-        return {own["num_threads"] for own in threadpool_info() if own["filepath"] in libraries}
+        return {library["num_threads"] for library in threadpool_info() if library["filepath"] in libraries}
 
-    libraries = {own["filepath"] for own in blas_threads._controller().select(user_api="blas").info()}
+    libraries = {library["filepath"] for library in blas_threads._controller().select(user_api="blas").info()}
     monkeypatch.setattr(Remixer, "_sample", lambda *_: threads())
     with threadpool_limits(2, "blas"):
         assert remixer_for(remixable, "train", 0).read([0], FIELDS, 0) == [{1}] and threads() == {2}
@@ -240,9 +245,9 @@ def test_damaged_audio_is_never_mixed_and_fails_the_audit(folder, damage):
 def test_the_audit_finds_a_stored_clip_of_another_split(folder, kind, relabelled, message):
     assert problems_of(folder) == ""
     train, test = (pq.read_table(folder / f"_remix/{name}.parquet").to_pylist() for name in ("train", "test"))
-    own, foreign = (next(row for row in rows if row["kind"] == kind) for rows in (train, test))
+    native, foreign = (next(row for row in rows if row["kind"] == kind) for rows in (train, test))
     if relabelled:
-        foreign["labels"] = json.dumps(json.loads(own["labels"]) | {"sha256": "0" * 64, "measures": {}})
+        foreign["labels"] = json.dumps(json.loads(native["labels"]) | {"sha256": "0" * 64, "measures": {}})
     pq.write_table(pa.Table.from_pylist([*train, foreign], stored_clips.CLIPS_SCHEMA), folder / "_remix/train.parquet")
     assert re.search(message, problems_of(reseal_records(folder)))
 
@@ -259,9 +264,9 @@ def test_pairs_are_remixed_with_their_own_noises(build, tmp_path):
     shutil.rmtree(tmp_path / "in")
     for sample in epoch_of(dataset):
         labels, noise = sample["json"], sample["noisy"] - sample["clean"]
-        [heard] = labels["noises"]
+        [added] = labels["noises"]
         assert np.corrcoef(sample["clean"], support.voice(1.2, int(labels["speaker"][-1])))[0, 1] > 0.999
-        number = int(heard["group"][-1])
+        number = int(added["group"][-1])
         assert np.corrcoef(noise, support.hiss(1.2, number))[0, 1] > 0.99 and number < 4
         assert abs(decibels(sample["clean"], noise) - labels["snr_db"]) < 0.1
     assert remixer_for(dataset, "official", 0) is None

@@ -142,7 +142,10 @@ def test_the_default_encoders_at_24_khz(build, fit, tiny_qwen, tiny_campplus, tm
     dataset = build(sample_rate=24000, embeddings=encoders)
     assert_embeddings_are_of_the_stored_audio(dataset, read_samples(dataset.folder))
     result = fit(dataset.folder, tmp_path / "run", "model.mel.sample_rate=24000", name="ss-fmse")
-    assert {kind: own["width"] for kind, own in result.info.encoders.items()} == {"semantic": 48, "speaker": 24}
+    assert {kind: identity["width"] for kind, identity in result.info.encoders.items()} == {
+        "semantic": 48,
+        "speaker": 24,
+    }
 
 
 @pytest.mark.slow

@@ -53,27 +53,27 @@ def test_the_figures_are_those_of_the_shards(light_dataset):
     html, every = page_of(light_dataset.folder), read_samples(light_dataset.folder)
     assert "Passed its audit when it was built" in html
     for split in light_dataset.splits:
-        own = [sample["json"] for sample in every if sample["json"]["split"] == split]
-        noises = Counter(noise["group"] for meta in own for noise in meta["noises"])
-        rooms = [meta["rir"]["group"] for meta in own if meta["rir"]]
-        counts = len(own), len({meta["speaker"] for meta in own}), len(noises), len(set(rooms))
-        hours = sum(meta["num_samples"] for meta in own) / RATE / 3600
+        in_split = [sample["json"] for sample in every if sample["json"]["split"] == split]
+        noises = Counter(noise["group"] for meta in in_split for noise in meta["noises"])
+        rooms = [meta["rir"]["group"] for meta in in_split if meta["rir"]]
+        counts = len(in_split), len({meta["speaker"] for meta in in_split}), len(noises), len(set(rooms))
+        hours = sum(meta["num_samples"] for meta in in_split) / RATE / 3600
         assert [split, f"{hours:.3f}", *map(str, counts), ""] in rows_of(html, "contents")
         for column, asked in (("snr_db", "-5 to 20"), ("level_dbfs", "-35 to -15")):
-            spread = [f"{function([meta[column] for meta in own]):z.1f}" for function in (min, np.median, max)]
+            spread = [f"{function([meta[column] for meta in in_split]):z.1f}" for function in (min, np.median, max)]
             assert [split, asked, *spread] in rows_of(html, "mixing")
-        assert [split, "40%", f"{len(rooms) / len(own):.0%}"] in [row[:3] for row in rows_of(html, "mixing")]
+        assert [split, "40%", f"{len(rooms) / len(in_split):.0%}"] in [row[:3] for row in rows_of(html, "mixing")]
         [row] = [row for row in rows_of(html, "noises") if row[0] == split]
         assert noises[row[1]] == int(row[6]) == max(noises.values())
 
     def cosines(kind):
-        rows = [own[kind] @ own["speaker"] / np.linalg.norm(own["speaker"]) for own in every]
-        return np.array(rows) / np.linalg.norm([own[kind] for own in every], axis=2)
+        rows = [sample[kind] @ sample["speaker"] / np.linalg.norm(sample["speaker"]) for sample in every]
+        return np.array(rows) / np.linalg.norm([sample[kind] for sample in every], axis=2)
 
     [overall] = [row for row in rows_of(html, "similarity") if row[0] == "all"]
     medians = [np.quantile(cosines(kind), 0.5, method="inverted_cdf") for kind in ("positives", "negatives")]
     assert list(map(float, (overall[1], overall[2], overall[4]))) == pytest.approx([len(every), *medians], abs=1e-3)
-    by_key, keys = {own["json"]["key"]: own for own in every}, re.findall(r"Key ([0-9a-f]{16})", text_of(html))
+    by_key, keys = {sample["json"]["key"]: sample for sample in every}, re.findall(r"Key ([0-9a-f]{16})", text_of(html))
     assert {by_key[key]["json"]["split"] for key in keys} == set(light_dataset.splits)
     stored = [by_key[key][side] for key in keys for side in ("noisy", "clean")]
     assert all(np.array_equal(*pair) for pair in zip(audio_of(html), stored, strict=True))
@@ -207,11 +207,11 @@ def test_distortions_and_several_noises(build):
     distortions = {"clipping": {"probability": 0.5}, "packet_loss": {"probability": 1}}
     mix = {"distortions": distortions, "noises": [1, 3], "snr_over": "active_speech", "copies": 2}
     dataset = build(mix=mix, splits={"mix": {"test": {"distortions": None}}})
-    html, own = page_of(dataset.folder), [sample["json"] for sample in read_samples(dataset.folder, "train")]
-    clipped = np.mean([len(meta["distortions"]) == 2 for meta in own])
+    html, in_train = page_of(dataset.folder), [sample["json"] for sample in read_samples(dataset.folder, "train")]
+    clipped = np.mean([len(meta["distortions"]) == 2 for meta in in_train])
     assert ["train", f"{clipped:.0%} (50%)", "100% (100%)", "0%"] in rows_of(html, "mixing")
     assert ["test", "0% (0%)", "0% (0%)", "100%"] in rows_of(html, "mixing")
-    assert ["train", "1 to 3", "1", f"{np.mean([len(meta['noises']) for meta in own]):.2f}", "3"] in rows_of(
+    assert ["train", "1 to 3", "1", f"{np.mean([len(meta['noises']) for meta in in_train]):.2f}", "3"] in rows_of(
         html, "noises"
     )
     assert "before any distortion, over active speech." in text_of(html) and "Packet loss rate=0." in text_of(html)

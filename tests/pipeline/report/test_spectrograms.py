@@ -21,7 +21,7 @@ def test_a_sine_shows_at_its_frequency_and_level(rate):
 def test_the_scale_does_not_follow_the_waveform():
     waveforms = [0.5 * sine(1000, 16000), 0.01 * sine(1000, 16000), np.zeros(3)]
     top_db = loudest_db(waveforms, 16000)
-    (limits,) = {draw_spectrogram(Figure().subplots(), own, 16000, top_db).get_clim() for own in waveforms}
+    (limits,) = {draw_spectrogram(Figure().subplots(), waveform, 16000, top_db).get_clim() for waveform in waveforms}
     assert limits == pytest.approx((-86, -6), abs=0.1)
 
 

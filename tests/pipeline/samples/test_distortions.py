@@ -40,7 +40,7 @@ def lag(audio, reference):
 def response_db(effect, hertz):
     noise = hiss(4)
     (frequencies, before), (_, after) = (
-        welch(own, RATE, nperseg=1024) for own in (noise, effect.apply(noise, RATE)[0])
+        welch(audio, RATE, nperseg=1024) for audio in (noise, effect.apply(noise, RATE)[0])
     )
     return np.interp(hertz, frequencies, 10 * np.log10(after / before))
 
@@ -164,9 +164,9 @@ def test_any_chain_has_its_level_never_clips_and_passes_the_audit(seed):
         rng.uniform(-5, 20),
         level_dbfs,
         WHOLE_SAMPLE,
-        lambda own: apply_distortions(effects, own, RATE),
+        lambda audio: apply_distortions(effects, audio, RATE),
     )
-    peak = max(np.abs(own / 32768).max() for own in (mixture.noisy, mixture.clean))
+    peak = max(np.abs(audio / 32768).max() for audio in (mixture.noisy, mixture.clean))
     assert peak < 0.991 and (peak > 0.989 or mixture.level_dbfs == pytest.approx(level_dbfs, abs=0.1))
     for last in mixture.distortions[-1:]:
         assert find_contradiction(last, mixture.noisy, RATE) is None
@@ -183,13 +183,16 @@ def test_snr_over_active_stretches(snr_over, expected_db):
 
 def test_kinds_come_at_their_probabilities_in_any_order_and_positives_draw_their_own():
     shares = {"clipping": 0.2, "codec": 0.5, "packet_loss": 1, "equalisation": 0}
-    samples = plan(mix={"copies": 10, "distortions": {kind: {"probability": own} for kind, own in shares.items()}})
-    for drawn in ([own.distortion for own in samples], [own.positives[1] for own in samples]):
-        chains = [tuple(effect.kind for effect in own.distortions) for own in drawn]
+    samples = plan(mix={"copies": 10, "distortions": {kind: {"probability": share} for kind, share in shares.items()}})
+    for drawn in ([sample.distortion for sample in samples], [sample.positives[1] for sample in samples]):
+        chains = [tuple(effect.kind for effect in mixture.distortions) for mixture in drawn]
         counts = Counter(kind for chain in chains for kind in chain)
         assert {kind: counts[kind] / len(chains) for kind in shares} == pytest.approx(shares, abs=0.05)
         assert len({chain for chain in chains if len(chain) == 3}) == 6
-    assert np.mean([len({mix.distortions for mix in (own.distortion, *own.positives)}) == 3 for own in samples]) > 0.99
+    assert (
+        np.mean([len({mix.distortions for mix in (sample.distortion, *sample.positives)}) == 3 for sample in samples])
+        > 0.99
+    )
 
 
 def test_a_chain_keeps_its_order_and_at_most_favours_no_kind():
@@ -209,20 +212,22 @@ def test_each_new_key_changes_the_plan_and_leaves_the_other_draws_alone():
     ]
     plans = [plan(mix=change) for change in (*changes, {"distortions": {**clipping, "codec": {"probability": 1}}})]
     for before, *changed in zip(plain, *plans, strict=True):
-        assert len({own.checksum() for own in (before, *changed)}) == 6
-        for own in changed:
+        assert len({sample.checksum() for sample in (before, *changed)}) == 6
+        for sample in changed:
             for ours, theirs in zip(
-                (own.distortion, *own.positives), (before.distortion, *before.positives), strict=True
+                (sample.distortion, *sample.positives), (before.distortion, *before.positives), strict=True
             ):
                 assert ours[:6] == theirs[:6]
         assert changed[3].distortion.distortions[0] in changed[4].distortion.distortions
 
 
 def test_further_noises_are_of_other_groups_while_there_are_any():
-    noises = [own.distortion.noises for own in plan(mix={"copies": 5, "noises": [1, 7]})]
-    assert {len(own) for own in noises} == set(range(1, 8))
-    assert all(len({noise.clip.group for noise in own}) == min(len(own), 5) for own in noises)
-    assert all(own[0].gain_db == 0 and all(-10 <= noise.gain_db <= 0 for noise in own) for own in noises)
+    noises = [sample.distortion.noises for sample in plan(mix={"copies": 5, "noises": [1, 7]})]
+    assert {len(of_sample) for of_sample in noises} == set(range(1, 8))
+    assert all(len({noise.clip.group for noise in of_sample}) == min(len(of_sample), 5) for of_sample in noises)
+    assert all(
+        of_sample[0].gain_db == 0 and all(-10 <= noise.gain_db <= 0 for noise in of_sample) for of_sample in noises
+    )
 
 
 @pytest.mark.parametrize(

@@ -45,8 +45,8 @@ def test_the_direct_path_in_the_input_is_the_target(room):
         return sum(g / gain * np.pad(speech, (d - delay, 0))[:RATE] for d, g in reflections if d - delay < until)
 
     for target, until in (("direct", 0), ("early", 800), ("reverberant", RATE)):
-        heard, clean = Room(impulses(ARRIVALS[room]), RATE).reverberate(speech, target)
-        np.testing.assert_allclose(heard, speech + echoes(RATE), atol=1e-9)
+        reverberant, clean = Room(impulses(ARRIVALS[room]), RATE).reverberate(speech, target)
+        np.testing.assert_allclose(reverberant, speech + echoes(RATE), atol=1e-9)
         np.testing.assert_allclose(clean, speech + echoes(until), atol=1e-9)
 
 
@@ -61,8 +61,8 @@ def test_a_direct_path_between_two_samples_keeps_its_level(delay):
 def test_a_dull_direct_path_keeps_its_level():
     speech = soxr.resample(voice(1, rate=2000), 2000, RATE)
     rir = np.pad(np.hanning(7), 100)
-    heard, clean = Room(rir, RATE).reverberate(speech, "direct")
-    assert abs(decibels(clean, heard)) < 0.1
+    reverberant, clean = Room(rir, RATE).reverberate(speech, "direct")
+    assert abs(decibels(clean, reverberant)) < 0.1
 
 
 @pytest.mark.parametrize(
@@ -92,5 +92,5 @@ def test_convolving_in_blocks_equals_convolving_whole(seed):
     speech, delay = voice(rng.uniform(0.1, 3), seed), rng.integers(20, 12_000)
     tail = rng.normal(size=rng.integers(1, 40_000))
     rir = np.concatenate([np.zeros(delay), [-0.5], np.zeros(40), 0.01 * tail])
-    heard, _ = Room(rir, RATE).reverberate(speech, "direct")
-    np.testing.assert_allclose(heard, fftconvolve(speech, rir / -0.5)[delay : delay + len(speech)], atol=1e-9)
+    reverberant, _ = Room(rir, RATE).reverberate(speech, "direct")
+    np.testing.assert_allclose(reverberant, fftconvolve(speech, rir / -0.5)[delay : delay + len(speech)], atol=1e-9)

@@ -59,8 +59,8 @@ def distort(result):
 
 
 def test_it_is_recorded_under_its_name_and_comes_first_in_a_chain():
-    own, clipping = distort("sound")[1]
-    assert own == {"kind": NAME, "result": "sound", "pair": [1, 2]} and clipping["kind"] == "clipping"
+    outside, clipping = distort("sound")[1]
+    assert outside == {"kind": NAME, "result": "sound", "pair": [1, 2]} and clipping["kind"] == "clipping"
     assert load({NAME: {}}).model_dump()["mix"]["distortions"][NAME] == {"probability": 0.3, "result": "sound"}
 
 

@@ -31,10 +31,10 @@ def draws(planner):
     """Each input, and the negatives, of every sample: what was drawn, and the files in it."""
     found = {}
     for sample in planner.plan([slot for shard in planner.shards() for slot in shard]):
-        for number, own in enumerate((sample.distortion, *sample.positives)):
-            heard = own.babble or own.noises
-            drawn = own.snr_db, own.level_dbfs, heard, own.rir
-            found[sample.key, number] = drawn, {own.rir, *(noise.clip for noise in heard)}
+        for number, mixture in enumerate((sample.distortion, *sample.positives)):
+            added = mixture.babble or mixture.noises
+            drawn = mixture.snr_db, mixture.level_dbfs, added, mixture.rir
+            found[sample.key, number] = drawn, {mixture.rir, *(noise.clip for noise in added)}
         negatives = [planner.segments[negative.segment] for negative in sample.negatives]
         found[sample.key, "negatives"] = negatives, set(negatives)
     return found
@@ -42,8 +42,8 @@ def draws(planner):
 
 @pytest.mark.parametrize("count", [2, 3, 7, 300])
 def test_every_name_is_as_likely_as_any_other_in_each_place(count):
-    own = Picker(f"noise:{number}" for number in range(count))
-    drawn = [own.first(Order(ticket), 2) for ticket in tickets(12_000)]
+    picker = Picker(f"noise:{number}" for number in range(count))
+    drawn = [picker.first(Order(ticket), 2) for ticket in tickets(12_000)]
     for counts in (*map(Counter, zip(*drawn, strict=True)), *([Counter(map(tuple, drawn))] if count < 10 else [])):
         assert len(counts) in (count, count * (count - 1))
         assert chisquare(list(counts.values())).pvalue > 1e-3
@@ -51,8 +51,8 @@ def test_every_name_is_as_likely_as_any_other_in_each_place(count):
 
 def test_a_group_is_drawn_first_and_then_one_of_its_files():
     groups = grouped(made_up_clips(0, 6, 0)["noise"])
-    own = ClipPicker(groups)
-    counts = Counter(own.clip(ticket) for ticket in tickets(12_000))
+    picker = ClipPicker(groups)
+    counts = Counter(picker.clip(ticket) for ticket in tickets(12_000))
     expected = {clip: 12_000 / len(groups) / len(clips) for clips in groups for clip in clips}
     assert chisquare([counts[clip] for clip in expected], list(expected.values())).pvalue > 1e-3
 
@@ -71,8 +71,8 @@ def test_a_large_set_draws_as_a_small_one_does_and_changes_little_more_than_it_m
 
 
 def test_names_with_one_hash_are_each_drawn_as_often():
-    own = Picker(["a", "a", "b"])
-    counts = Counter(own.first(Order(ticket), 1)[0] for ticket in tickets(3_000))
+    picker = Picker(["a", "a", "b"])
+    counts = Counter(picker.first(Order(ticket), 1)[0] for ticket in tickets(3_000))
     assert chisquare([counts[number] for number in range(3)]).pvalue > 1e-3
 
 
@@ -83,7 +83,7 @@ def test_only_the_draws_that_gain_or_lose_a_file_change(kind, whole_groups):
     # Short noises loop and silent crops are drawn again, and neither may shift the draws that follow.
     clips["noise"] = [replace(clip, silences=((0, RATE * (n % 9)),)) for n, clip in enumerate(clips["noise"])]
     groups = grouped(clips[kind])
-    extra = {clip for own in groups[::6] for clip in own} if whole_groups else {own[0] for own in groups[::2]}
+    extra = {clip for clips in groups[::6] for clip in clips} if whole_groups else {clips[0] for clips in groups[::2]}
     more = draws(planner_of(clips))
     fewer = draws(planner_of({**clips, kind: [clip for clip in clips[kind] if clip not in extra]}))
     changed = {name for name in fewer if fewer[name] != more[name]}
@@ -93,7 +93,7 @@ def test_only_the_draws_that_gain_or_lose_a_file_change(kind, whole_groups):
         if part != "negatives":
             before, after = fewer[key, part][0], more[key, part][0]
             changing = 3 if kind == "room" else 2
-            assert [own for own in range(4) if before[own] != after[own]] == [changing]
+            assert [position for position in range(4) if before[position] != after[position]] == [changing]
 
 
 def test_another_seed_draws_afresh_and_leaves_the_planner_as_it_was():

@@ -64,8 +64,8 @@ def test_a_transform_keeps_timing_polarity_and_gain_and_its_record_replays(name)
 def test_transforms_keep_real_speech_in_time(real_audio):
     for seed, path in enumerate(sorted(real_audio.glob("speech/*/*.flac"))[::20]):
         speech = read_whole(str(path), RATE)[0][: 2 * RATE].astype(float)
-        for own in draw(seed, *sorted(ACCEPTED)):
-            assert lag(own.apply(speech, RATE)[0], speech) == 0, own
+        for transform in draw(seed, *sorted(ACCEPTED)):
+            assert lag(transform.apply(speech, RATE)[0], speech) == 0, transform
 
 
 def test_threads_and_other_users_of_the_global_generators_change_nothing():

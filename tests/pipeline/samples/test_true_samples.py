@@ -111,7 +111,9 @@ def test_both_sides_of_a_pair_give_one_channel(tmp_path):
 def test_a_room_without_a_direct_path_is_skipped_where_a_target_needs_one(root, keys, is_skipped):
     write(root / "rir/steady/a.wav", hiss(0.1))
     write(root / "rir/swelling/a.wav", hiss(1) * np.sin(np.pi * np.arange(RATE) / RATE))
-    rooms = next(own for own in scanned(root, **keys)[0].sources if own.source.role == "rir")
+    rooms = next(
+        scanned_source for scanned_source in scanned(root, **keys)[0].sources if scanned_source.source.role == "rir"
+    )
     assert rooms.skipped == ({"no_direct_path": ["steady/a.wav", "swelling/a.wav"]} if is_skipped else {})
 
 

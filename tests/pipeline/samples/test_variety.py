@@ -52,8 +52,8 @@ def plan(clips, ties=(), **mix):
 
 
 def is_hit(sample):
-    own = sample.distortion
-    return own.kind != "noisy" or bool(own.babble) or sample.speed != 1
+    mixture = sample.distortion
+    return mixture.kind != "noisy" or bool(mixture.babble) or sample.speed != 1
 
 
 @pytest.mark.parametrize(
@@ -76,23 +76,26 @@ def test_a_key_hits_its_share_and_changes_no_other_sample(keys):
             assert sample.checksum() != before[key].checksum()
             continue
         assert sample.distortion == before[key].distortion
-        assert all(own.babble or own == old for own, old in zip(sample.positives, before[key].positives, strict=True))
-        if all(after[own.key].distortion.kind != "noise_only" for own in before[key].negatives):
+        assert all(
+            positive.babble or positive == old
+            for positive, old in zip(sample.positives, before[key].positives, strict=True)
+        )
+        if all(after[negative.key].distortion.kind != "noise_only" for negative in before[key].negatives):
             assert sample.negatives == before[key].negatives
 
 
 @pytest.mark.parametrize(("speakers", "share"), [(3, 0.3), (12, 0.3), (40, 0.8)])
 def test_a_silent_target_is_nobodys_negative_and_has_no_groupings(speakers, share):
     samples = plan(made_up_clips(speakers, 2, 2), copies=2, noise_only_probability=share, babble_probability=0.5)
-    heard = {own.speech.group for own in samples.values() if not own.copy and own.distortion.kind == "noisy"}
+    speaking = {other.speech.group for other in samples.values() if not other.copy and other.distortion.kind == "noisy"}
     for sample in samples.values():
         if sample.distortion.kind == "noise_only":
             assert not (sample.positives or sample.negatives or sample.distortion.babble or sample.distortion.rir)
             continue
-        assert [own.kind for own in sample.positives] == ["noisy"] * 2
-        assert [samples[own.key].distortion.kind for own in sample.negatives] == ["noisy"] * 8
-        others = heard - {sample.speech.group}
-        assert len({own.speaker for own in sample.negatives} & others) == min(8, len(others))
+        assert [positive.kind for positive in sample.positives] == ["noisy"] * 2
+        assert [samples[negative.key].distortion.kind for negative in sample.negatives] == ["noisy"] * 8
+        others = speaking - {sample.speech.group}
+        assert len({negative.speaker for negative in sample.negatives} & others) == min(8, len(others))
 
 
 @pytest.mark.parametrize("speakers", [3, 20])
@@ -101,11 +104,11 @@ def test_babble_is_of_other_speakers_who_are_not_tied(speakers):
     counts = set()
     for sample in plan(made_up_clips(speakers, 2, 2), (Tie(tuple(sorted(tied)), 1.0),), babble_probability=1).values():
         barred = tied if sample.speech.group in tied else {sample.speech.group}
-        for own in (sample.distortion, *sample.positives):
-            talkers = {talker.clip.group for talker in own.babble}
-            assert not own.noises and not talkers & barred
-            assert len(talkers) == min(len(own.babble), speakers - len(barred))
-            counts.add(len(own.babble))
+        for mixture in (sample.distortion, *sample.positives):
+            talkers = {talker.clip.group for talker in mixture.babble}
+            assert not mixture.noises and not talkers & barred
+            assert len(talkers) == min(len(mixture.babble), speakers - len(barred))
+            counts.add(len(mixture.babble))
     assert counts == {4, 5, 6, 7}
 
 
@@ -123,9 +126,9 @@ def test_a_length_is_known_before_the_plan_and_every_draw_fits_it():
     for sample in samples.values():
         assert sample.num_samples == sample_length(sample.speech, sample.copy, planner.mix, 0)
         assert abs(sample.num_samples - sample.speech.num_samples / sample.speed) <= 0.5
-        for own in (sample.distortion, *sample.positives):
-            assert own.distortions[0].lost[-1][1] <= sample.num_samples
-            assert not 0 <= own.noise.num_samples - sample.num_samples < own.noise_offset
+        for mixture in (sample.distortion, *sample.positives):
+            assert mixture.distortions[0].lost[-1][1] <= sample.num_samples
+            assert not 0 <= mixture.noise.num_samples - sample.num_samples < mixture.noise_offset
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -205,7 +208,7 @@ def test_a_varied_dataset_says_what_it_holds(built, corpus, monkeypatch):
         assert (row["mixture"] == "clean") == np.array_equal(noisy, clean)
         assert (row["mixture"] == "noise_only") == (not clean.any()) == (row["speaker"] is None)
         assert (row["mixture"] == "noisy") == (row["snr_db"] is not None)
-        assert all(("speaker", own, row["split"]) in groups for own in row["babble_speakers"])
+        assert all(("speaker", speaker, row["split"]) in groups for speaker in row["babble_speakers"])
         if clean.any():
             played = np.interp(np.arange(len(clean)) * row["speed"], np.arange(len(speech)), speech)
             assert np.corrcoef(clean, played)[0, 1] > 0.9
@@ -216,9 +219,9 @@ def test_a_varied_dataset_says_what_it_holds(built, corpus, monkeypatch):
         assert totals.seconds == pytest.approx(sum(row["duration_s"] for row in rows.values() if row["split"] == name))
     monkeypatch.setattr(room_check, "ONE_IN", 1)
     report = audit(built.folder)
-    assert report.problems == [] and not any("do not say" in own for own in report.unproved)
+    assert report.problems == [] and not any("do not say" in statement for statement in report.unproved)
     in_rooms = [row for row in rows.values() if row["room"] and not row["distortions"]]
-    assert sum(own["snr_convolved"] for own in report.datasets[0]["splits"].values()) == len(in_rooms)
+    assert sum(split["snr_convolved"] for split in report.datasets[0]["splits"].values()) == len(in_rooms)
     assert any(row["babble_speakers"] for row in in_rooms)
     assert "Kinds of sample" in (built.folder / "report.html").read_text()
 
@@ -250,56 +253,60 @@ def test_embeddings_and_batches_bear_samples_without_speech(build):
     for split, expected in (("train", {True, False}), ("test", {False})):
         seen = set()
         for batch in ShardLoader(dataset.folder, split):
-            has_speech = [own["speaker"] is not None for own in batch.metadata]
+            has_speech = [metadata["speaker"] is not None for metadata in batch.metadata]
             assert batch.clean.any(dim=1).tolist() == has_speech and batch.speaker.isfinite().all()
             assert batch.positives_lengths.tolist() == has_speech
-            assert batch.negatives_lengths.tolist() == [2 * own for own in has_speech]
+            assert batch.negatives_lengths.tolist() == [2 * speaks for speaks in has_speech]
             seen.update(has_speech)
         assert seen == expected
 
 
 def of_kind(kind):
-    return lambda own: own["json"].get("mixture") == kind and not own["json"]["distortions"]
+    return lambda sample: sample["json"].get("mixture") == kind and not sample["json"]["distortions"]
 
 
-def babbles(own):
-    return "babble" in own["json"]
+def babbles(sample):
+    return "babble" in sample["json"]
 
 
-def has_unclipped_wind(own):
-    said = own["json"]
+def has_unclipped_wind(sample):
+    said = sample["json"]
     return said["snr_db"] is not None and not said["rir"] and [w["clipped_samples"] for w in said["distortions"]] == [0]
 
 
 def say(**values):
-    return lambda own: own["json"].update(values)
+    return lambda sample: sample["json"].update(values)
 
 
 def shift(key, by):
-    return lambda own: own["json"].update({key: own["json"][key] + by})
+    return lambda sample: sample["json"].update({key: sample["json"][key] + by})
 
 
 @pytest.mark.parametrize(
     ("choose", "change", "message"),
     [
-        (of_kind("clean"), lambda own: own["clean"].put(9, own["clean"][9] + 1), "input is not its target"),
+        (of_kind("clean"), lambda sample: sample["clean"].put(9, sample["clean"][9] + 1), "input is not its target"),
         (of_kind("clean"), say(mixture="noisy", snr_db=20), "input is its target"),
         (of_kind("clean"), say(snr_db=20), "it has snr_db"),
-        (of_kind("noise_only"), lambda own: own["clean"].put(9, 1), "target is not silent"),
-        (of_kind("noise_only"), lambda own: own["json"].pop("mixture"), "clean audio is silent"),
+        (of_kind("noise_only"), lambda sample: sample["clean"].put(9, 1), "target is not silent"),
+        (of_kind("noise_only"), lambda sample: sample["json"].pop("mixture"), "clean audio is silent"),
         (of_kind("noise_only"), say(speaker="speech:s0"), "it has speaker"),
         (of_kind(None), say(mixture="clean", snr_db=None, noises=[], babble=[], rir=None), "input is not its target"),
         (of_kind(None), say(mixture="noise_only"), "it has snr_db"),
         (of_kind(None), shift("speed", 0.01), "is not as long as"),
-        (babbles, lambda own: own["json"]["babble"][0].update(speaker=own["json"]["speaker"]), "its own speaker"),
-        (babbles, lambda own: own["json"].pop("babble"), "names no noise"),
+        (
+            babbles,
+            lambda sample: sample["json"]["babble"][0].update(speaker=sample["json"]["speaker"]),
+            "its own speaker",
+        ),
+        (babbles, lambda sample: sample["json"].pop("babble"), "names no noise"),
         (has_unclipped_wind, shift("snr_db", 1), "its SNR is"),
     ],
 )
 def test_the_audit_catches_a_false_label(built, tmp_path, choose, change, message):
     folder = shutil.copytree(built.folder, tmp_path / "copy")
     key = reseal_shard(folder, SHARD, change, choose)
-    assert any(key in own.message and message in own.message for own in audit(folder).problems)
+    assert any(key in problem.message and message in problem.message for problem in audit(folder).problems)
 
 
 def test_the_audit_catches_babble_from_another_split_or_of_a_tied_voice(built, tmp_path):
@@ -309,7 +316,7 @@ def test_the_audit_catches_babble_from_another_split_or_of_a_tied_voice(built, t
     )
     row = next(row for row in built.index("train").to_pylist() if row["babble_speakers"])
     tie = {"groups": [row["speaker"], row["babble_speakers"][0]], "score": 9.0, "parted": None}
-    reseal_records(folder, lambda own: own["voices"].update(ties=[tie]))
-    reseal_shard(folder, SHARD, lambda own: own["json"]["babble"][-1].update(speaker=outsider.as_py()), babbles)
-    messages = " ".join(own.message for own in audit(folder).problems)
+    reseal_records(folder, lambda description: description["voices"].update(ties=[tie]))
+    reseal_shard(folder, SHARD, lambda sample: sample["json"]["babble"][-1].update(speaker=outsider.as_py()), babbles)
+    messages = " ".join(problem.message for problem in audit(folder).problems)
     assert f"the speaker {outsider} is in train" in messages and "whose voice is tied to its own" in messages
