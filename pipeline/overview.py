@@ -19,11 +19,11 @@ def info(dataset: str | Path) -> dict[str, Any]:
 
 
 def _progress(folder: Location) -> dict[str, Any] | None:
-    from .building.locks import MARKER, is_held
-    from .building.receipts import PROGRESS, count_finished_shards
+    from .building.completion import PROGRESS, count_finished_shards
+    from .building.locks import UNFINISHED, is_held
     from .error_log import last_error
 
-    if not (folder / MARKER).exists():
+    if not (folder / UNFINISHED).exists():
         return None
     progress = {"stage": None, "total_shards": None}
     with suppress(FileNotFoundError):

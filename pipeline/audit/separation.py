@@ -30,7 +30,7 @@ class Cosines(TypedDict):
     p95: float
 
 
-class Band(TypedDict):
+class SnrBand(TypedDict):
     band: str
     anchors: int
     positives: Cosines | None
@@ -48,8 +48,8 @@ class Histogram(TypedDict):
 class Separation(TypedDict):
     separates: bool | None
     statement: str
-    overall: Band
-    by_snr: list[Band]
+    overall: SnrBand
+    by_snr: list[SnrBand]
     histogram: Histogram
 
 
@@ -104,7 +104,7 @@ class CosineTally:
         pairs = sum((self._pairs[band, kind] for band in bands), Counter[float]())
         return _Distribution(*np.array(sorted(pairs.items())).T) if pairs else None
 
-    def _describe(self, name: str, bands: Sequence[str]) -> Band:
+    def _describe(self, name: str, bands: Sequence[str]) -> SnrBand:
         positives, negatives, controls = (self._pool(bands, kind) for kind in (*KINDS, CONTROLS))
         return {
             "band": name,
@@ -173,16 +173,16 @@ def _histogram(distributions: Mapping[str, _Distribution]) -> Histogram:
     return {"edges": edges.tolist(), "pairs": pairs}
 
 
-def _error_rates(band: Band) -> tuple[float | None, float | None]:
+def _error_rates(band: SnrBand) -> tuple[float | None, float | None]:
     return band["equal_error_rate"], band["control_equal_error_rate"]
 
 
-def _separates(band: Band) -> bool | None:
+def _separates(band: SnrBand) -> bool | None:
     rates = [rate for rate in _error_rates(band) if rate is not None]
     return max(rates) <= MOST_EQUAL_ERROR_RATE if rates else None
 
 
-def _statement(overall: Band, by_snr: Sequence[Band]) -> str:
+def _statement(overall: SnrBand, by_snr: Sequence[SnrBand]) -> str:
     rates = zip(_error_rates(overall), ("the negatives", "other speakers in noise"), strict=True)
     if not (measured := " and ".join(f"{rate:.1%} against {whom}" for rate, whom in rates if rate is not None)):
         return f"With no {'negatives' if overall['positives'] else 'positives'}, there is no equal error rate."

@@ -37,7 +37,13 @@ LACKS = {
 }
 NEEDS = {"noisy": ("snr_db", "speaker"), "clean": ("speaker",), "noise_only": ("noises",)}
 NEGATIVES_SCHEMA = pa.schema(
-    {"sample": pa.string(), "own": pa.string(), "key": pa.string(), "speaker": pa.string(), "vector": pa.binary()}
+    {
+        "sample": pa.string(),
+        "sample_speaker": pa.string(),
+        "key": pa.string(),
+        "speaker": pa.string(),
+        "vector": pa.binary(),
+    }
 )
 
 

@@ -21,7 +21,7 @@ VOICES_PER_BLOCK = 1024
 LIBRIVOX_READERS = frozenset({"librivox", "dns-reader", "m-ailabs"})
 
 
-class Side(NamedTuple):
+class AuditedSplit(NamedTuple):
     """One split of one dataset."""
 
     inventory: Inventory
@@ -35,7 +35,7 @@ class Side(NamedTuple):
     def is_test_set(self) -> bool:
         return self.split in self.inventory.dataset.test_sets
 
-    def name_beside(self, other: "Side") -> str:
+    def name_beside(self, other: "AuditedSplit") -> str:
         return self.split if other.inventory is self.inventory else f"{self.inventory.name}/{self.split}"
 
     def namespaces(self, kind: str) -> set[str]:
@@ -105,11 +105,11 @@ def _check_rooms(inventory: Inventory, stream: Streamer) -> RoomFindings:
     return RoomFindings() if inventory.problems else check_rooms(inventory.dataset, stream)
 
 
-def _pairs_to_compare(inventories: Sequence[Inventory]) -> Iterator[tuple[Side, Side]]:
+def _pairs_to_compare(inventories: Sequence[Inventory]) -> Iterator[tuple[AuditedSplit, AuditedSplit]]:
     for inventory in inventories:
-        yield from combinations((Side(inventory, name) for name in inventory.splits), 2)
+        yield from combinations((AuditedSplit(inventory, name) for name in inventory.splits), 2)
     for trained, training, other, held_out in _datasets_to_compare(inventories):
-        yield from ((Side(trained, training), Side(other, name)) for name in held_out)
+        yield from ((AuditedSplit(trained, training), AuditedSplit(other, name)) for name in held_out)
 
 
 def _datasets_to_compare(inventories: Sequence[Inventory]) -> Iterator[tuple[Inventory, str, Inventory, list[str]]]:
@@ -121,7 +121,12 @@ def _datasets_to_compare(inventories: Sequence[Inventory]) -> Iterator[tuple[Inv
 
 
 def _overlaps(
-    first: Side, second: Side, unit: Units, copies: Sequence[SharedRecording], first_name: str, second_name: str
+    first: AuditedSplit,
+    second: AuditedSplit,
+    unit: Units,
+    copies: Sequence[SharedRecording],
+    first_name: str,
+    second_name: str,
 ) -> Iterator[tuple[str, str, str]]:
     """The kind, the name and a description of each group or file that both splits use."""
     theirs = {unit(group): (kind, group, key) for (kind, group), key in second.held.groups.items()}
@@ -149,7 +154,7 @@ def _user(key: str) -> str:
     return key if key.startswith(REMIX) else f"sample {key}"
 
 
-def _why_allowed(kind: str, first: Side, second: Side) -> str | None:
+def _why_allowed(kind: str, first: AuditedSplit, second: AuditedSplit) -> str | None:
     if first.is_test_set or second.is_test_set:
         return "official test sets are not independent" if first.is_test_set and second.is_test_set else None
     disjoint = second.inventory.dataset.description.recipe.splits.disjoint
@@ -173,7 +178,7 @@ def _summary(inventory: Inventory, rooms: RoomFindings) -> dict[str, Any]:
     return {"folder": inventory.name, "shards": shards, "splits": splits, "groupings": inventory.cosines.summarise()}
 
 
-def _closest_voices(pairs: Sequence[tuple[Side, Side]], unit: Units) -> list[dict[str, Any]]:
+def _closest_voices(pairs: Sequence[tuple[AuditedSplit, AuditedSplit]], unit: Units) -> list[dict[str, Any]]:
     """By the cosine of mean embeddings, about the mean of both splits' speakers."""
     closest: list[dict[str, Any]] = []
     for first, second in pairs:
@@ -203,7 +208,7 @@ def _closest_voices(pairs: Sequence[tuple[Side, Side]], unit: Units) -> list[dic
     return sorted(closest, key=lambda pair: -pair["cosine"])[:CLOSEST_VOICES]
 
 
-def _unproved(pairs: Sequence[tuple[Side, Side]]) -> list[str]:
+def _unproved(pairs: Sequence[tuple[AuditedSplit, AuditedSplit]]) -> list[str]:
     """What these splits could share without any id showing it."""
     statements = set()
     for first, second in pairs:

@@ -1,1 +1,1 @@
-"""A build: its survey, tasks, receipts, locks, reuse and estimates."""
+"""A build: its survey, tasks, completion markers, locks, reuse and estimates."""

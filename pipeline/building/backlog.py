@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import ray
 
 from ..executor.ray_executor import SETTLE_SECONDS, Executor, get
-from .receipts import Receipt
+from .completion import CompletionMarker
 
 # Chunks for each encoder, beside one for each CPU to render: one that runs, and two that wait out a slow write.
 CHUNKS_PER_ACTOR = 3
@@ -15,7 +15,7 @@ CHUNKS_PER_ACTOR = 3
 class _Pending(NamedTuple):
     path: str
     chunks: int
-    on_written: Callable[[Receipt], None]
+    on_written: Callable[[CompletionMarker], None]
 
 
 class Backlog:
@@ -24,7 +24,7 @@ class Backlog:
     def __init__(self, executor: Executor, actors: Sequence[Any]) -> None:
         self._executor, self._actors = executor, actors
         self._chunks: dict[Any, tuple[int, float]] = {}  # The actor and the weight, by the embeddings to come.
-        self._files: dict[Any, _Pending] = {}  # By the receipt to come, oldest first.
+        self._files: dict[Any, _Pending] = {}  # By the marker to come, oldest first.
         self._loads = [0.0] * len(actors)
         self._most_chunks = 0
 
@@ -45,8 +45,8 @@ class Backlog:
         while sum([file.chunks for file in self._files.values() if file.chunks][1:]) >= 2 * self._most_chunks:
             self._await_one()
 
-    def add_file(self, path: str, receipt: Any, chunks: int, on_written: Callable[[Receipt], None]) -> None:
-        self._files[receipt] = _Pending(path, chunks, on_written)
+    def add_file(self, path: str, marker: Any, chunks: int, on_written: Callable[[CompletionMarker], None]) -> None:
+        self._files[marker] = _Pending(path, chunks, on_written)
 
     def embed(self, render: Callable[[], Sequence[Any]], sample_rate: int, weight: float) -> tuple[Any, Any]:
         """References to a chunk and to its embeddings, once there is room for it. The least busy actor takes it."""

@@ -41,7 +41,7 @@ from .clip_writer import store_clips, stored_bytes
 from .estimate import estimate_bytes
 from .nodes import check_nodes_see, check_nodes_share, library_versions
 from .output_folder import Output, check_output, claim_output, remove_scaffolding
-from .reuse import SEALS, EarlierDataset, read_cache, write_seals
+from .reuse import CONTENT_KEYS, EarlierDataset, read_cache, write_content_keys
 from .split_writer import SplitWriter, Tally
 from .stops import explain_stops
 from .survey import Scan, Survey, list_sources, scan_sources, survey
@@ -131,7 +131,7 @@ def _build(
     contents = surveyed.contents()
     splits = surveyed.splitting.splits
     needed_bytes = sum([*estimate_bytes(recipe, contents.splits).values(), *stored_bytes(recipe, splits).values()])
-    check_space("The dataset", needed_bytes - output.found_bytes, out)
+    check_space("The dataset", needed_bytes - output.initial_bytes, out)
     output.total_shards = sum(-(-split.samples // recipe.shards.samples) for split in contents.splits.values())
     output.begin("writing")
     if earlier:
@@ -142,8 +142,8 @@ def _build(
     writer.write(*(SplitPlanner(split, recipe) for split in splits))
     with output.write_record(INDEX) as file:
         pq.write_table(writer.index.combine_chunks(), file)
-    with output.write(SEALS) as file:
-        write_seals(writer.seals, writer.index, file)
+    with output.write(CONTENT_KEYS) as file:
+        write_content_keys(writer.content_keys, writer.index, file)
     with stage(executor.progress, "Writing the manifests"):
         _write_splits(surveyed, output)
         _write_manifests(surveyed, output)
@@ -216,7 +216,7 @@ def _write_manifests(surveyed: Survey, output: Output) -> None:
     if surveyed.absent:
         with output.write_record(ABSENT) as file:
             write_absent(surveyed.absent, file)
-    if excerpts := surveyed.clips_to_hear():
+    if excerpts := surveyed.clips_to_excerpt():
         with output.write_record(EXCERPTS) as file:
             write_excerpts(excerpts, file)
 

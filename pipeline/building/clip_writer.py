@@ -22,8 +22,8 @@ from ..executor.trail import working_on
 from ..files import Location, write_atomically
 from ..samples.cropping import speech_frames
 from ..samples.plan import noises_of_pairs
+from .completion import CompletionMarker, write_marker
 from .output_folder import Output
-from .receipts import Receipt, write_receipt
 
 # 64 MB, unless one clip is longer. A file is the unit of work and of resuming.
 FILE_BLOCKS = 1 << 14
@@ -53,7 +53,7 @@ class _Item(NamedTuple):
         return encode_labels(clip)
 
 
-class _File(NamedTuple):
+class _ClipFile(NamedTuple):
     dataset: Location
     path: str
     plan: str
@@ -72,18 +72,18 @@ def store_clips(splits: Sequence[Split], output: Output, stream: Streamer, versi
     """Writes the audio and each split's table. Returns the audio files' entries in dataset.json."""
     items = list(_items(splits))
     files = [
-        _File(output.folder, path, digest(versions, repr([item.clip.identity for item in file_items])), file_items)
-        for path, file_items in _deal(_once_each(items))
+        _ClipFile(output.folder, path, digest(versions, repr([item.clip.identity for item in file_items])), file_items)
+        for path, file_items in _assign_files(_once_each(items))
     ]
-    receipts = {file.path: output.claim(file.path, file.plan) for file in files}
-    unfinished = [file for file in files if not receipts[file.path]]
-    receipts |= {written.entry["path"]: written for written in stream(_write_file, unfinished, "Storing the clips")}
+    markers = {file.path: output.claim(file.path, file.plan) for file in files}
+    unfinished = [file for file in files if not markers[file.path]]
+    markers |= {written.entry["path"]: written for written in stream(_write_file, unfinished, "Storing the clips")}
     entries, places = [], dict[object, dict[str, Any]]()
     for file in files:
-        receipt = receipts[file.path]
-        assert receipt
-        entries.append(receipt.entry)
-        places |= {item.name: {"file": file.path, **row} for item, row in zip(file.items, receipt.rows, strict=True)}
+        marker = markers[file.path]
+        assert marker
+        entries.append(marker.entry)
+        places |= {item.name: {"file": file.path, **row} for item, row in zip(file.items, marker.rows, strict=True)}
     for split, split_items in groupby(items, lambda item: item.split):
         rows = [_row(item, places[item.name]) for item in split_items]
         with output.write_record(table_path(split)) as table:
@@ -105,7 +105,7 @@ def _once_each(items: Iterable[_Item]) -> list[_Item]:
     return list(firsts.values())
 
 
-def _deal(items: Sequence[_Item]) -> Iterator[tuple[str, list[_Item]]]:
+def _assign_files(items: Sequence[_Item]) -> Iterator[tuple[str, list[_Item]]]:
     """Each file's path and clips."""
     for (split, kind), run in groupby(items, lambda item: (item.split, item.kind)):
         files: list[list[_Item]] = []
@@ -119,7 +119,7 @@ def _deal(items: Sequence[_Item]) -> Iterator[tuple[str, list[_Item]]]:
         yield from ((f"{REMIX}/{split}.{kind}-{number:06d}.pcm", file) for number, file in enumerate(files))
 
 
-def _write_file(file: _File) -> Receipt:
+def _write_file(file: _ClipFile) -> CompletionMarker:
     rows, sha256 = [], hashlib.sha256()
     with write_atomically(file.dataset / file.path) as written:
         for item in file.items:
@@ -132,7 +132,7 @@ def _write_file(file: _File) -> Receipt:
             sha256.update(data)
         working_on("writing", file.path)
         entry = {"path": file.path, "bytes": written.tell(), "sha256": sha256.hexdigest()}
-    return write_receipt(file.dataset, Receipt(file.plan, entry, rows))
+    return write_marker(file.dataset, CompletionMarker(file.plan, entry, rows))
 
 
 def _row(item: _Item, place: dict[str, Any]) -> dict[str, Any]:

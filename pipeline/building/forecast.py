@@ -18,9 +18,9 @@ from ..executor.ray_executor import Executor, chunks, get, run_ahead
 from ..samples.plan import PlannedSample, SplitPlanner
 from .rendered import prepare_sample, prepare_targets
 from .reuse import EarlierDataset, EarlierSample
-from .shard_plans import Sealed, ShardPlan, ShardPlans
-from .tasks import load_known_voices, task
-from .voices import KnownVoices
+from .shard_plans import KeyedPlan, ShardPlan, ShardPlans
+from .tasks import load_known_negatives, task
+from .voices import KnownNegatives
 
 TARGETS_PER_TASK = 64
 Seconds = dict[EmbeddingKey, float]  # Of the audio of embeddings that are to be computed.
@@ -62,51 +62,51 @@ def forecast_reuse(recipe: Recipe, splits: Sequence[Split], earlier: EarlierData
 
 
 class _Trials:
-    """Of one split's shards, in order. Only the samples whose seals do not settle the matter go to the workers."""
+    """Of one split's shards, in order. Only samples whose content keys do not settle the matter go to the workers."""
 
     def __init__(self, plans: ShardPlans, kinds: Sequence[str], earlier: EarlierDataset, forecast: Forecast) -> None:
         self.plans, self.kinds, self.earlier, self.forecast = plans, kinds, earlier, forecast
-        files = earlier.voices(plans.planner.split.name) if plans.planner.num_negatives else []
-        self.shared_voices = load_known_voices.remote(files) if files else None
-        self.known: KnownVoices | None = get(self.shared_voices) if files else None
-        self.voices: dict[int, np.ndarray] = {}  # Those that would be copied, by segment.
-        self.as_planned: set[int] = set()  # Those of them whose seal is unchanged.
+        files = earlier.negative_files(plans.planner.split.name) if plans.planner.num_negatives else []
+        self.shared_known = load_known_negatives.remote(files) if files else None
+        self.known: KnownNegatives | None = get(self.shared_known) if files else None
+        self.vectors: dict[int, np.ndarray] = {}  # Those that would be copied, by segment.
+        self.as_planned: set[int] = set()  # Those of them whose content key is unchanged.
 
     def submit(self, shard: ShardPlan) -> Any:
-        self._find_voices(shard.targets)
+        self._find_negatives(shard.targets)
         doubtful = []
         for sample in shard.samples:
-            old = self.earlier.sample(sample.plan.key, sample.binding_seal)
+            old = self.earlier.sample(sample.plan.key, sample.reuse_key)
             segments = [negative.segment for negative in sample.plan.negatives]
-            is_whole, has_voices = bool(old and old.is_whole), all(segment in self.voices for segment in segments)
+            is_whole, has_vectors = bool(old and old.is_whole), all(segment in self.vectors for segment in segments)
             self.forecast.added += old is None
             self.forecast.mixed += not is_whole
-            if is_whole and not (has_voices and self.earlier.had_negatives(sample)):
+            if is_whole and not (has_vectors and self.earlier.had_negatives(sample)):
                 continue
             if is_whole and self.earlier.is_stored_alike and self.as_planned.issuperset(segments):
                 self.forecast.kept += 1
             elif old or self.kinds:
-                voices = [self.voices[segment] for segment in segments] if has_voices else None
-                doubtful.append((sample.plan, old, voices))
+                negatives = [self.vectors[segment] for segment in segments] if has_vectors else None
+                doubtful.append((sample.plan, old, negatives))
         return _try_samples.remote(doubtful, self.kinds)
 
-    def _find_voices(self, targets: dict[int, Sealed]) -> None:
+    def _find_negatives(self, targets: dict[int, KeyedPlan]) -> None:
         doubtful = {}
         for segment, target in targets.items():
-            if self.known and (earlier := self.known.find(target.binding_seal)):
-                self.voices[segment] = earlier.vector
+            if self.known and (earlier := self.known.find(target.reuse_key)):
+                self.vectors[segment] = earlier.vector
                 self.as_planned.add(segment)
             else:
                 doubtful[segment] = target
-        trying = partial(_try_targets.remote, known=self.shared_voices)
+        trying = partial(_try_targets.remote, known=self.shared_known)
         results = [get(reference) for reference in [*map(trying, chunks(list(doubtful.values()), TARGETS_PER_TASK))]]
         vectors = zip(doubtful, chain.from_iterable(vectors_of_chunk for vectors_of_chunk, _ in results), strict=True)
-        self.voices |= {segment: vector for segment, vector in vectors if vector is not None}
+        self.vectors |= {segment: vector for segment, vector in vectors if vector is not None}
         self.forecast.count({job: seconds for _, jobs in results for job, seconds in jobs.items()})
 
 
 @task
-def _try_targets(targets: Sequence[Sealed], known: KnownVoices | None) -> tuple[list[Any], Seconds]:
+def _try_targets(targets: Sequence[KeyedPlan], known: KnownNegatives | None) -> tuple[list[Any], Seconds]:
     """The vector of each, or None if it is to be computed."""
     wants, copied, jobs = prepare_targets(targets, known)
     return list(map(copied.get, wants.values())), _seconds(jobs, targets[0].plan)
@@ -118,11 +118,11 @@ def _try_samples(
 ) -> tuple[int, Seconds]:
     """How many would have their old bytes. Each comes with its negatives, unless one is still to be computed."""
     kept, seconds = 0, Seconds()
-    for plan, old, voices in samples:
+    for plan, old, negatives in samples:
         rendered, copied, jobs = prepare_sample(plan, kinds, old)
         seconds |= _seconds(jobs, plan)
-        if old and not jobs and voices is not None:
-            data = encode_sample(rendered.assemble(copied, np.stack(voices) if voices else None))
+        if old and not jobs and negatives is not None:
+            data = encode_sample(rendered.assemble(copied, np.stack(negatives) if negatives else None))
             kept += (len(data), zlib.crc32(data)) == (old.span.size, old.span.crc32)
     return kept, seconds
 

@@ -17,9 +17,9 @@ from ..dataset.folder import DESCRIPTION
 from ..files import PARTIAL_SUFFIX, Location, list_files, write_atomically
 
 LOCK = ".noisemill-lock"
-MARKER = ".noisemill-unfinished"  # It holds the fingerprints of what is being built.
+UNFINISHED = ".noisemill-unfinished"  # It holds the fingerprints of what is being built.
 PARTIAL = re.compile(rf"(.*/)?\.[0-9a-f]{{32}}{re.escape(PARTIAL_SUFFIX)}")
-BUILD_FOLDER = FolderKind("build", LOCK, MARKER, also_known_by=(DESCRIPTION,), leftovers=PARTIAL.pattern)
+BUILD_FOLDER = FolderKind("build", LOCK, UNFINISHED, also_known_by=(DESCRIPTION,), leftovers=PARTIAL.pattern)
 HEARTBEAT_SECONDS = 5.0
 MISSED_BEATS = 4  # After this many, a lease's holder counts as dead.
 

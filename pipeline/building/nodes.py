@@ -10,7 +10,7 @@ from ...recipes.corpora.base import StoredSource
 from ...recipes.errors import UserError
 from ..executor.ray_executor import Executor, Node
 from ..files import Location
-from .output_folder import MARKER
+from .output_folder import UNFINISHED
 from .survey import Listings
 
 LIBRARIES = (
@@ -32,7 +32,7 @@ def library_versions() -> dict[str, str]:
 def check_nodes_share(out: Location, executor: Executor) -> None:
     """`out` has been claimed."""
     executor.on_each_node(partial(_check_versions, library_versions()))
-    executor.require_shared(out / MARKER)
+    executor.require_shared(out / UNFINISHED)
 
 
 def check_nodes_see(listings: Listings, executor: Executor) -> None:

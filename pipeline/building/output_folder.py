@@ -15,8 +15,8 @@ from ..dataset.folder import AUDIT, CACHE, DESCRIPTION, MANIFESTS, REMIX, REPORT
 from ..dataset.recordings import ABSENT
 from ..error_log import ERROR_LOG
 from ..files import Location, list_files, write_atomically
-from .locks import BUILD_FOLDER, MARKER, PARTIAL, Check, lock_folder
-from .receipts import PROGRESS, RECEIPTS, Receipt, read_receipt, receipt_path
+from .completion import COMPLETION_MARKERS, PROGRESS, CompletionMarker, marker_path, read_marker
+from .locks import BUILD_FOLDER, PARTIAL, UNFINISHED, Check, lock_folder
 
 # The files that differ from one build to another, and so may be left over.
 WRITTEN = re.compile(
@@ -34,38 +34,38 @@ def check_output(out: Location, recipe: Recipe) -> None:
 class Output:
     def __init__(self, folder: Location, check_lock: Check) -> None:
         self.folder, self.check_lock = folder, check_lock
-        self.found = list_files(folder)  # When the build began.
+        self.initial_sizes = list_files(folder)  # When the build began.
         self.checksums: dict[str, str] = {}  # Of the records written so far, by path.
         self.total_shards: int | None = None
-        self._own: set[str] = set()
+        self._kept: set[str] = set()
 
     @property
-    def found_bytes(self) -> int:
+    def initial_bytes(self) -> int:
         """Of files that this build will keep, replace or remove."""
-        return sum(size for path, size in self.found.items() if WRITTEN.fullmatch(path))
+        return sum(size for path, size in self.initial_sizes.items() if WRITTEN.fullmatch(path))
 
     def begin(self, stage: str) -> None:
         """For `info`."""
         with self.write(PROGRESS) as file:
             file.write(json.dumps({"stage": stage, "total_shards": self.total_shards}).encode())
 
-    def claim(self, path: str, plan: str) -> Receipt | None:
-        """Says that this file is part of the dataset, and returns its receipt if it is finished as planned."""
+    def claim(self, path: str, plan: str) -> CompletionMarker | None:
+        """Says that this file is part of the dataset. Returns its completion marker if it is finished as planned."""
         self.keep([path])
-        if receipt_path(path) in self.found:
-            receipt = read_receipt(self.folder, path)
-            if (receipt.plan, receipt.entry["bytes"]) == (plan, self.found.get(path)):
-                return receipt
+        if marker_path(path) in self.initial_sizes:
+            marker = read_marker(self.folder, path)
+            if (marker.plan, marker.entry["bytes"]) == (plan, self.initial_sizes.get(path)):
+                return marker
             self.disown(path)
         self.check_lock()
         return None
 
     def disown(self, path: str) -> None:
         """The next run will write this file again."""
-        (self.folder / receipt_path(path)).unlink(missing_ok=True)
+        (self.folder / marker_path(path)).unlink(missing_ok=True)
 
     def keep(self, paths: Iterable[str]) -> None:
-        self._own.update(paths)
+        self._kept.update(paths)
 
     def write(self, path: str) -> AbstractContextManager[IO[bytes]]:
         self.check_lock()
@@ -83,7 +83,8 @@ class Output:
     def remove_leftovers(self) -> None:
         self.check_lock()
         _remove(
-            self.folder, [path for path in list_files(self.folder) if WRITTEN.fullmatch(path) and path not in self._own]
+            self.folder,
+            [path for path in list_files(self.folder) if WRITTEN.fullmatch(path) and path not in self._kept],
         )
 
 
@@ -94,14 +95,16 @@ def claim_output(out: Location, fingerprints: Mapping[str, str]) -> Iterator[Out
         if (out / DESCRIPTION).exists():
             raise UserError(f"Another build has just finished in {out}. Run this one again to compare them.")
         output, marker = Output(out, check_lock), json.dumps(fingerprints, sort_keys=True).encode()
-        has_finished_files = any(path.startswith(RECEIPTS) and path.endswith(".json") for path in output.found)
-        if has_finished_files and (out / MARKER).read_bytes() != marker:
+        has_finished_files = any(
+            path.startswith(COMPLETION_MARKERS) and path.endswith(".json") for path in output.initial_sizes
+        )
+        if has_finished_files and (out / UNFINISHED).read_bytes() != marker:
             raise UserError(
                 f"{out} holds the finished part of a build with another recipe, other encoders or another --reuse. "
                 "Run that command again to continue it, choose another --out, or remove that folder."
             )
-        _remove(out, [path for path in output.found if PARTIAL.fullmatch(path)])
-        with output.write(MARKER) as file:
+        _remove(out, [path for path in output.initial_sizes if PARTIAL.fullmatch(path)])
+        with output.write(UNFINISHED) as file:
             file.write(marker)
         yield output
         remove_scaffolding(out)
@@ -109,8 +112,11 @@ def claim_output(out: Location, fingerprints: Mapping[str, str]) -> Iterator[Out
 
 def remove_scaffolding(out: Location) -> None:
     """Of a finished dataset."""
-    if (out / MARKER).exists():
-        _remove(out, [*(f"{RECEIPTS}/{name}" for name in list_files(out / RECEIPTS)), ERROR_LOG, MARKER])
+    if (out / UNFINISHED).exists():
+        _remove(
+            out,
+            [*(f"{COMPLETION_MARKERS}/{name}" for name in list_files(out / COMPLETION_MARKERS)), ERROR_LOG, UNFINISHED],
+        )
 
 
 def _remove(out: Location, paths: list[str]) -> None:

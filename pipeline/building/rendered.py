@@ -15,8 +15,8 @@ from ..samples.plan import PlannedSample
 from ..samples.render import render_mixtures, render_target
 from .origins import origin_of
 from .reuse import EarlierSample
-from .shard_plans import Sealed
-from .voices import KnownVoices
+from .shard_plans import KeyedPlan
+from .voices import KnownNegatives
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def _restore_sample(plan: PlannedSample, earlier: EarlierSample) -> tuple[Render
 
 
 def prepare_targets(
-    targets: Sequence[Sealed], known: KnownVoices | None
+    targets: Sequence[KeyedPlan], known: KnownNegatives | None
 ) -> tuple[dict[str, EmbeddingKey], Embeddings, AudioToEmbed]:
     """What each key needs as a negative, the vectors that an earlier dataset has, and the audio of the others."""
     wants: dict[str, EmbeddingKey] = {}
@@ -93,7 +93,7 @@ def prepare_targets(
     for target in targets:
         plan = target.plan
         working_on("rendering", origin_of(plan))
-        earlier = known.find(target.binding_seal) if known else None
+        earlier = known.find(target.reuse_key) if known else None
         if earlier is None:
             pcm = render_target(plan)
             job = EmbeddingKey("speaker", audio_hash(pcm, plan.speech.sample_rate))

@@ -23,9 +23,9 @@ from ..encoders.storage import as_quantised
 from ..files import Location, list_files
 from ..samples.metadata import SampleMetadata
 from ..samples.mixing import FULL_SCALE
-from .shard_plans import Sealed, mixing_version
+from .shard_plans import KeyedPlan, mixing_version
 
-SEALS = f"{CACHE}/seals.parquet"  # A row for each of the index's.
+CONTENT_KEYS = f"{CACHE}/seals.parquet"  # A row for each of the index's.
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class EarlierSample:
     span: SampleSpan
     kinds: tuple[str, ...]  # Those whose encoder is unchanged.
     to_quantise: tuple[str, ...]  # Those of them that it holds as floats, and the new dataset as bytes.
-    is_whole: bool  # It has the new sample's seal and every kind of embedding, so nothing need be rendered.
+    is_whole: bool  # It has the new sample's content key and every kind of embedding, so nothing need be rendered.
 
     def embeddings(self) -> Embeddings:
         """Each under the hash of the audio that it was computed from."""
@@ -74,15 +74,15 @@ class EarlierDataset:
         self._index = dataset.index(columns=SPAN_COLUMNS).combine_chunks()
         self.num_samples = len(self._index)
         self._rows = {key: row for row, key in enumerate(self._index["key"].to_pylist())}
-        self._seals = self._read_seals()
+        self._content_keys = self._read_content_keys()
 
-    def _read_seals(self) -> pa.Table | None:
+    def _read_content_keys(self) -> pa.Table | None:
         """Without them, or without the shards, every sample is rendered and its audio compared."""
-        with suppress(OSError, KeyError, UserError, pa.ArrowException), (self.folder / SEALS).open("rb") as file:
-            seals = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True).read(use_threads=False)
-            if seals["crc32"].equals(self._index["crc32"]):
+        with suppress(OSError, KeyError, UserError, pa.ArrowException), (self.folder / CONTENT_KEYS).open("rb") as file:
+            table = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True).read(use_threads=False)
+            if table["crc32"].equals(self._index["crc32"]):
                 self.dataset.check_sizes()
-                return seals.combine_chunks()
+                return table.combine_chunks()
         return None
 
     def check(self, map_items: Mapper) -> None:
@@ -100,8 +100,8 @@ class EarlierDataset:
         recorded = [source.model_dump(mode="json", exclude_unset=True) for source in description.recipe.sources]
         if not (
             sources
-            and self._seals is not None
-            and self._seals.schema.metadata == {b"version": mixing_version().encode()}
+            and self._content_keys is not None
+            and self._content_keys.schema.metadata == {b"version": mixing_version().encode()}
             and (description.recipe.seed, self.dataset.sample_rate) == (recipe.seed, recipe.sample_rate)
             and all(
                 is_ours(type(source).__module__) and source.model_dump(mode="json") in recorded for source in sources
@@ -117,34 +117,37 @@ class EarlierDataset:
         is_complete = len(copies) == sum(source.num_files for source in sources)
         return is_complete and all(map_items(_copy_if_sound, copies, "Copying simulated files"))
 
-    def sample(self, key: str, seal: str | None = None) -> EarlierSample | None:
-        """`seal` is that of the new sample."""
+    def sample(self, key: str, content_key: str | None = None) -> EarlierSample | None:
+        """`content_key` is that of the new sample."""
         if (row := self._rows.get(key)) is None:
             return None
         span = SampleSpan.of(self.folder, self._index.slice(row, 1).to_pylist()[0])
-        is_whole = self._has_every_kind and seal is not None and self._sealed("seal", row) == seal
+        is_whole = self._has_every_kind and content_key is not None and self._stored_key("seal", row) == content_key
         return EarlierSample(span, self.kinds, self._to_quantise, is_whole)
 
-    def had_negatives(self, new: Sealed) -> bool:
-        return self._sealed("negatives_hash", self._rows[new.plan.key]) == new.negatives_hash
+    def had_negatives(self, new: KeyedPlan) -> bool:
+        return self._stored_key("negatives_hash", self._rows[new.plan.key]) == new.negatives_hash
 
-    def _sealed(self, column: str, row: int) -> str | None:
-        return None if self._seals is None else self._seals[column][row].as_py()
+    def _stored_key(self, column: str, row: int) -> str | None:
+        return None if self._content_keys is None else self._content_keys[column][row].as_py()
 
-    def voices(self, split: str) -> list[Location]:
+    def negative_files(self, split: str) -> list[Location]:
         names = list_files(self.folder / CACHE) if "speaker" in self.kinds else {}
         return [self.folder / CACHE / name for name in sorted(names) if name.startswith(f"{split}.voices-")]
 
 
-def seals_of(samples: Sequence[Sealed]) -> pa.Table:
+def content_keys_of(samples: Sequence[KeyedPlan]) -> pa.Table:
     return pa.table(
-        {"seal": [sample.seal for sample in samples], "negatives_hash": [sample.negatives_hash for sample in samples]}
+        {
+            "seal": [sample.content_key for sample in samples],
+            "negatives_hash": [sample.negatives_hash for sample in samples],
+        }
     )
 
 
-def write_seals(seals: Sequence[pa.Table], index: pa.Table, file: IO[bytes]) -> None:
+def write_content_keys(content_keys: Sequence[pa.Table], index: pa.Table, file: IO[bytes]) -> None:
     """The samples' checksums tie the file to its dataset."""
-    table = pa.concat_tables(seals).append_column("crc32", index["crc32"]).combine_chunks()
+    table = pa.concat_tables(content_keys).append_column("crc32", index["crc32"]).combine_chunks()
     table = table.replace_schema_metadata({"version": mixing_version()})
     pq.write_table(table, file, use_dictionary=False, write_page_checksum=True)
 

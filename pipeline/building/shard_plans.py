@@ -19,20 +19,20 @@ MIXING_PACKAGES = ("recipes", "manifests", "pipeline")
 DIGITS = 16
 
 
-class Sealed(NamedTuple):
-    """Two samples with one seal have the same audio and the same JSON, but for their negatives."""
+class KeyedPlan(NamedTuple):
+    """Two samples with one content key have the same audio and the same JSON, but for their negatives."""
 
     plan: PlannedSample
-    seal: str
+    content_key: str
 
     @property
-    def binding_seal(self) -> str | None:
-        """None with a user's distortion, which may read files or use libraries that no seal covers."""
+    def reuse_key(self) -> str | None:
+        """None with a user's distortion, which may read files or use libraries that no content key covers."""
         mixtures = (mixture for mixture in (self.plan.distortion, *self.plan.positives) if mixture)
         is_outside = any(
             isinstance(distortion, OutsideDistortion) for mixture in mixtures for distortion in mixture.distortions
         )
-        return None if is_outside else self.seal
+        return None if is_outside else self.content_key
 
     @property
     def negatives_hash(self) -> str:
@@ -41,16 +41,16 @@ class Sealed(NamedTuple):
 
 @dataclass(frozen=True)
 class ShardPlan:
-    samples: list[Sealed]
+    samples: list[KeyedPlan]
     negatives: list[int]  # The segments, sample after sample.
-    targets: dict[int, Sealed]  # The next file of voices, by segment. It is empty if earlier files hold the negatives.
+    targets: dict[int, KeyedPlan]  # The next file of negatives, by segment. Empty if earlier files hold them all.
 
 
 class ShardPlans:
     def __init__(self, planner: SplitPlanner) -> None:
         self.planner, self.slots = planner, planner.shards()
-        self.voice_files = VoiceFiles(len(planner.segments))
-        self.target_seals: dict[int, str] = {}  # By segment, of the shards so far.
+        self.negative_files = VoiceFiles(len(planner.segments))
+        self.target_keys: dict[int, str] = {}  # By segment, of the shards so far.
         # A user's distortion has no version, and can be edited between two builds.
         kinds = planner.mix.distortions.chosen if planner.mix.distortions else ()
         outside = [code_hash(DISTORTIONS.find(kind)) for kind in kinds if kind not in DISTORTIONS.ours]
@@ -64,13 +64,13 @@ class ShardPlans:
         for slots in self.slots:
             samples = self.planner.plan(slots)
             negatives = [negative.segment for sample in samples for negative in sample.negatives]
-            segments = self.voice_files.deal(negatives)
-            targets = dict(zip(segments, map(self._seal, self.planner.plan_targets(segments)), strict=True))
-            self.target_seals |= {segment: target.seal for segment, target in targets.items()}
-            yield ShardPlan(list(map(self._seal, samples)), negatives, targets)
+            segments = self.negative_files.deal(negatives)
+            targets = dict(zip(segments, map(self._with_key, self.planner.plan_targets(segments)), strict=True))
+            self.target_keys |= {segment: target.content_key for segment, target in targets.items()}
+            yield ShardPlan(list(map(self._with_key, samples)), negatives, targets)
 
-    def _seal(self, plan: PlannedSample) -> Sealed:
-        return Sealed(plan, self._version + plan.checksum())
+    def _with_key(self, plan: PlannedSample) -> KeyedPlan:
+        return KeyedPlan(plan, self._version + plan.checksum())
 
 
 @cache

@@ -15,11 +15,11 @@ from ..executor.ray_executor import Executor
 from ..samples.plan import PlannedSample, SplitPlanner
 from . import tasks
 from .backlog import Backlog
+from .completion import CompletionMarker
 from .output_folder import Output
-from .receipts import Receipt
-from .reuse import EarlierDataset, EarlierSample, seals_of
-from .shard_plans import Sealed, ShardPlan, ShardPlans
-from .voices import voices_path
+from .reuse import EarlierDataset, EarlierSample, content_keys_of
+from .shard_plans import KeyedPlan, ShardPlan, ShardPlans
+from .voices import negatives_path
 
 if TYPE_CHECKING:
     from .encoder_actors import EncoderActors
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 # because batch mates change an embedding's last bits.
 CHUNK_SECONDS = {"cpu": 200, "cuda": 480}
 # A chunk of negatives counts for this much of a chunk of samples, since it skips the semantic encoder.
-VOICES_WEIGHT = 1 / 8
+NEGATIVES_WEIGHT = 1 / 8
 
 
 @dataclass
@@ -50,7 +50,7 @@ class SplitWriter:
         earlier: EarlierDataset | None,
         versions: object,
     ) -> None:
-        """`versions` is whatever shapes the bytes besides the seals: the format and the encoders."""
+        """`versions` is whatever shapes the bytes besides the content keys: the format and the encoders."""
         self.executor, self.output, self.earlier, self.versions = executor, output, earlier, versions
         self.kinds = list(encoders.identities) if encoders else []
         self.actors = encoders.actors if encoders else []
@@ -58,7 +58,7 @@ class SplitWriter:
         self.tally = Tally()
         self.entries: list[dict[str, Any]] = []
         self.index = INDEX_SCHEMA.empty_table()
-        self.seals: list[pa.Table] = []  # In the order of the index.
+        self.content_keys: list[pa.Table] = []  # In the order of the index.
 
     def write(self, *planners: SplitPlanner) -> None:
         """Give all the splits at once: the next one's chunks then follow the last one's without a gap."""
@@ -71,12 +71,12 @@ class SplitWriter:
 
 
 @dataclass(frozen=True)
-class _File:
+class _FileToEmbed:
     """One that needs embeddings."""
 
     planned: tasks.PlannedFile
-    samples: Sequence[Sealed]
-    render: Callable[[Sequence[Sealed]], Any]
+    samples: Sequence[KeyedPlan]
+    render: Callable[[Sequence[KeyedPlan]], Any]
     weight: float = 1
     chunks: list[Any] = field(default_factory=list)  # References, as they are submitted.
     embeddings: list[Any] = field(default_factory=list)
@@ -87,13 +87,13 @@ class _Split:
         self.writer, self.planner, self.backlog = writer, planner, backlog
         self.name, self.output, self.folder = planner.split.name, writer.output, writer.output.folder
         self.finished: dict[int, tuple[dict[str, Any], pa.Table]] = {}  # Each shard's entry and rows, by number.
-        self.voices: list[Any] = []  # A reference to each file's vectors, or None while they are only on disk.
+        self.negative_vectors: list[Any] = []  # A reference to each file's, or None while they are only on disk.
 
     def submit(self) -> None:
         writer, self.plans = self.writer, ShardPlans(self.planner)
         self.bar = writer.executor.progress.add_task(f"Writing {self.name}", total=self.plans.num_samples)
-        earlier = writer.earlier.voices(self.name) if writer.earlier and self.planner.num_negatives else []
-        self.known_voices = tasks.load_known_voices.remote(earlier) if earlier else None
+        earlier = writer.earlier.negative_files(self.name) if writer.earlier and self.planner.num_negatives else []
+        self.known_negatives = tasks.load_known_negatives.remote(earlier) if earlier else None
         for number, shard in enumerate(self.plans):
             self._submit_shard(number, shard)
 
@@ -101,40 +101,44 @@ class _Split:
         tally, path = self.writer.tally, shard_path(self.name, number)
         samples, negatives = planned.samples, planned.negatives
         tally.replaced_crops += sum(sample.distortion.replaced_crop for sample, _ in samples if sample.distortion)
-        self.writer.seals.append(seals_of(samples))
-        voices = self._plan_voices(list(planned.targets.values()))
-        seals = [sample.seal for sample in samples], [self.plans.target_seals[segment] for segment in negatives]
-        plan, record = digest(self.writer.versions, *seals), partial(self._record, number)
-        if receipt := self.output.claim(path, plan):
+        self.writer.content_keys.append(content_keys_of(samples))
+        negatives_file = self._plan_negatives(list(planned.targets.values()))
+        content_keys = (
+            [sample.content_key for sample in samples],
+            [self.plans.target_keys[segment] for segment in negatives],
+        )
+        plan, record = digest(self.writer.versions, *content_keys), partial(self._record, number)
+        if marker := self.output.claim(path, plan):
             tally.kept_shards += 1
-            record(receipt)
-            self._embed(voices)
+            record(marker)
+            self._embed(negatives_file)
         elif not self.writer.kinds:
             self.backlog.make_room_for_file()
             mixing = tasks.mix_shard.remote(self._planned_file(path, plan, samples), self._with_earlier(samples))
             self.backlog.add_file(path, mixing, 1, record)
         else:
-            self._embed(voices, shard := _File(self._planned_file(path, plan, samples), samples, self._render_samples))
-            picked = self._pick_voices(negatives) if negatives else None
+            shard = _FileToEmbed(self._planned_file(path, plan, samples), samples, self._render_samples)
+            self._embed(negatives_file, shard)
+            picked = self._pick_negatives(negatives) if negatives else None
             finishing = tasks.finish_shard.remote(shard.planned, picked, *shard.chunks, *shard.embeddings)
             self.backlog.add_file(path, finishing, len(shard.chunks), record)
 
-    def _planned_file(self, path: str, plan: str, samples: Sequence[Sealed]) -> tasks.PlannedFile:
+    def _planned_file(self, path: str, plan: str, samples: Sequence[KeyedPlan]) -> tasks.PlannedFile:
         return tasks.PlannedFile(self.folder, path, plan, [sample.plan.key for sample in samples])
 
-    def _plan_voices(self, targets: Sequence[Sealed]) -> _File | None:
-        """The file of the voices that no earlier shard needed, if there are any and it is not finished."""
+    def _plan_negatives(self, targets: Sequence[KeyedPlan]) -> _FileToEmbed | None:
+        """The file of the negatives that no earlier shard needed, if there are any and it is not finished."""
         if not targets:
             return None
-        path = voices_path(self.name, len(self.voices))
-        self.voices.append(None)
-        if self.output.claim(path, plan := digest(self.writer.versions, [target.seal for target in targets])):
+        path = negatives_path(self.name, len(self.negative_vectors))
+        self.negative_vectors.append(None)
+        if self.output.claim(path, plan := digest(self.writer.versions, [target.content_key for target in targets])):
             return None
-        return _File(self._planned_file(path, plan, targets), targets, self._render_targets, VOICES_WEIGHT)
+        return _FileToEmbed(self._planned_file(path, plan, targets), targets, self._render_targets, NEGATIVES_WEIGHT)
 
-    def _embed(self, voices: _File | None, shard: _File | None = None) -> None:
-        """Their chunks take turns, since voices alone come too slowly to busy a GPU. Then the voices are written."""
-        if not (files := [file for file in (shard, voices) if file]):
+    def _embed(self, negatives_file: _FileToEmbed | None, shard: _FileToEmbed | None = None) -> None:
+        """Their chunks take turns, since negatives alone come too slowly to busy a GPU. Then those are written."""
+        if not (files := [file for file in (shard, negatives_file) if file]):
             return
         self.backlog.make_room_for_file()
         turns = []
@@ -146,46 +150,47 @@ class _Split:
             rendered, embeddings = self.backlog.embed(partial(file.render, chunk), sample_rate, file.weight)
             file.chunks.append(rendered)
             file.embeddings.append(embeddings)
-        if voices:
-            seals = [target.seal for target in voices.samples]
-            results = *voices.chunks, *voices.embeddings
-            receipt, self.voices[-1] = tasks.finish_voices.remote(voices.planned, seals, *results)
-            self.backlog.add_file(voices.planned.path, receipt, 0, self._count)
+        if negatives_file:
+            content_keys = [target.content_key for target in negatives_file.samples]
+            results = *negatives_file.chunks, *negatives_file.embeddings
+            marker, self.negative_vectors[-1] = tasks.finish_negatives.remote(
+                negatives_file.planned, content_keys, *results
+            )
+            self.backlog.add_file(negatives_file.planned.path, marker, 0, self._count)
 
-    def _pick_voices(self, segments: Sequence[int]) -> Any:
-        places = [self.plans.voice_files.places[segment] for segment in segments]
+    def _pick_negatives(self, segments: Sequence[int]) -> Any:
+        places = [self.plans.negative_files.places[segment] for segment in segments]
         order = {file: number for number, file in enumerate({file for file, _ in places})}
         for file in order:
-            if self.voices[file] is None:
-                self.voices[file] = tasks.load_voices.remote(self.folder / voices_path(self.name, file))
+            if self.negative_vectors[file] is None:
+                self.negative_vectors[file] = tasks.load_negatives.remote(self.folder / negatives_path(self.name, file))
         places = [(order[file], row) for file, row in places]
-        return tasks.pick_voices.remote(places, *(self.voices[file] for file in order))
+        return tasks.pick_negatives.remote(places, *(self.negative_vectors[file] for file in order))
 
-    def _with_earlier(self, samples: Sequence[Sealed]) -> list[tuple[PlannedSample, EarlierSample | None]]:
+    def _with_earlier(self, samples: Sequence[KeyedPlan]) -> list[tuple[PlannedSample, EarlierSample | None]]:
         earlier = self.writer.earlier
         return [
-            (sample.plan, earlier.sample(sample.plan.key, sample.binding_seal) if earlier else None)
-            for sample in samples
+            (sample.plan, earlier.sample(sample.plan.key, sample.reuse_key) if earlier else None) for sample in samples
         ]
 
-    def _render_samples(self, chunk: Sequence[Sealed]) -> Any:
+    def _render_samples(self, chunk: Sequence[KeyedPlan]) -> Any:
         return tasks.render_samples.remote(self._with_earlier(chunk), self.writer.kinds)
 
-    def _render_targets(self, chunk: Sequence[Sealed]) -> Any:
-        return tasks.render_targets.remote(chunk, self.known_voices)
+    def _render_targets(self, chunk: Sequence[KeyedPlan]) -> Any:
+        return tasks.render_targets.remote(chunk, self.known_negatives)
 
-    def _record(self, number: int, receipt: Receipt) -> None:
-        self._count(receipt)
-        self.finished[number] = receipt.entry, table_of(receipt.rows, INDEX_SCHEMA)
-        self.writer.executor.progress.advance(self.bar, len(receipt.rows))
+    def _record(self, number: int, marker: CompletionMarker) -> None:
+        self._count(marker)
+        self.finished[number] = marker.entry, table_of(marker.rows, INDEX_SCHEMA)
+        self.writer.executor.progress.advance(self.bar, len(marker.rows))
 
-    def _count(self, receipt: Receipt) -> None:
-        self.writer.tally.computed.update(receipt.computed)
-        self.writer.tally.copied.update(receipt.copied)
+    def _count(self, marker: CompletionMarker) -> None:
+        self.writer.tally.computed.update(marker.computed)
+        self.writer.tally.copied.update(marker.copied)
 
 
-def _by_length(samples: Sequence[Sealed], most_seconds: float) -> Iterator[list[Sealed]]:
-    chunk: list[Sealed] = []
+def _by_length(samples: Sequence[KeyedPlan], most_seconds: float) -> Iterator[list[KeyedPlan]]:
+    chunk: list[KeyedPlan] = []
     seconds = 0.0
     for sample in sorted(samples, key=lambda sample: sample.plan.num_samples):
         if chunk and seconds + sample.plan.duration_s > most_seconds:

@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from ...recipes.errors import Interrupted, Resumable, UserError, WorkerError, message_of
 from ..error_log import log_error, log_restart
 from ..files import Location
+from .completion import count_finished_shards
 from .output_folder import Output
-from .receipts import count_finished_shards
 
 
 @contextmanager

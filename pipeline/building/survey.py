@@ -22,12 +22,12 @@ from ...recipes.corpora.overlaps import remove_overlaps
 from ...recipes.schema import GroupKind, Recipe
 from ...recipes.seeding import digest
 from ..dataset.description import Contents
-from ..dataset.excerpts import MOST_TIES_HEARD
+from ..dataset.excerpts import MOST_TIES_PLAYED
 from ..dataset.folder import Dataset
 from ..dataset.recordings import GROUP_KINDS, absent_from, recordings_of
 from ..executor.ray_executor import Executor
-from .own_columns import Listings, check_keep, keep_only, settle_columns
 from .screening import Screening, screen, target_of
+from .source_columns import Listings, check_keep, keep_only, settle_columns
 from .voice_ties import tie_voices
 
 # LibriTTS alone has 750,000, and whatever opens a dataset reads its description.
@@ -94,9 +94,9 @@ class Survey:
         }
         return Contents.model_validate(values)
 
-    def clips_to_hear(self) -> dict[str, Clip]:
+    def clips_to_excerpt(self) -> dict[str, Clip]:
         """For the report, by label: the targets nearest to each limit, and a clip of each voice in the closest ties."""
-        tied = {group for tie in self.ties.found[:MOST_TIES_HEARD] for group in tie.groups} if self.ties else set()
+        tied = {group for tie in self.ties.found[:MOST_TIES_PLAYED] for group in tie.groups} if self.ties else set()
         segments = [segment for clip in self.screening.clips if clip.group in tied for segment in clip.all_segments()]
         longest = {
             clip.group: target_of(clip) for clip in sorted(segments, key=lambda clip: (clip.num_samples, clip.order))

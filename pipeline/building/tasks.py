@@ -13,12 +13,12 @@ from ..executor.ray_executor import RETRIES
 from ..executor.trail import leaving_trail, working_on
 from ..files import Location
 from ..samples.plan import PlannedSample
+from .completion import CompletionMarker, write_marker
 from .origins import Origins, origin_of
-from .receipts import Receipt, write_receipt
 from .rendered import RenderedSample, prepare_sample, prepare_targets
 from .reuse import EarlierSample
-from .shard_plans import Sealed
-from .voices import KnownVoices, read_voices, write_voices
+from .shard_plans import KeyedPlan
+from .voices import KnownNegatives, read_negatives, write_negatives
 
 task = ray.remote(max_retries=RETRIES)
 pair_task = ray.remote(max_retries=RETRIES, num_returns=2)
@@ -44,10 +44,10 @@ class Chunk:
 
 
 @task
-def mix_shard(file: PlannedFile, samples: Sequence[tuple[PlannedSample, EarlierSample | None]]) -> Receipt:
+def mix_shard(file: PlannedFile, samples: Sequence[tuple[PlannedSample, EarlierSample | None]]) -> CompletionMarker:
     """Without encoders, a shard is one task that holds one sample at a time."""
     rendered = (prepare_sample(sample, (), earlier)[0].assemble({}, None) for sample, earlier in samples)
-    return _write_shard(file, rendered, Receipt(file.plan, {}))
+    return _write_shard(file, rendered, CompletionMarker(file.plan, {}))
 
 
 @render_task
@@ -67,18 +67,18 @@ def render_samples(
 
 
 @task
-def finish_shard(file: PlannedFile, negatives: np.ndarray | None, *results: Chunk | Embeddings) -> Receipt:
+def finish_shard(file: PlannedFile, negatives: np.ndarray | None, *results: Chunk | Embeddings) -> CompletionMarker:
     """`negatives` holds every sample's, one sample after another."""
-    whole, embeddings, receipt = _gather(file, results)
+    whole, embeddings, marker = _gather(file, results)
     samples = [whole.samples[key] for key in file.keys]
     ends = np.cumsum([len(sample.metadata["negatives"]) for sample in samples])
     by_sample = [None] * len(samples) if negatives is None else np.split(negatives, ends[:-1])
     assembled = (sample.assemble(embeddings, vectors) for sample, vectors in zip(samples, by_sample, strict=True))
-    return _write_shard(file, assembled, receipt)
+    return _write_shard(file, assembled, marker)
 
 
 @render_task
-def render_targets(targets: Sequence[Sealed], known: KnownVoices | None) -> tuple[Chunk, AudioToEmbed, Origins]:
+def render_targets(targets: Sequence[KeyedPlan], known: KnownNegatives | None) -> tuple[Chunk, AudioToEmbed, Origins]:
     with leaving_trail():
         wants, copied, jobs = prepare_targets(targets, known)
     origins = {wants[plan.key].audio_hash: f"the target of {origin_of(plan)}" for plan, _ in targets}
@@ -86,33 +86,35 @@ def render_targets(targets: Sequence[Sealed], known: KnownVoices | None) -> tupl
 
 
 @pair_task
-def finish_voices(file: PlannedFile, seals: Sequence[str], *results: Chunk | Embeddings) -> tuple[Receipt, np.ndarray]:
+def finish_negatives(
+    file: PlannedFile, content_keys: Sequence[str], *results: Chunk | Embeddings
+) -> tuple[CompletionMarker, np.ndarray]:
     with leaving_trail():
         working_on("writing", file.path)
-        whole, embeddings, receipt = _gather(file, results)
+        whole, embeddings, marker = _gather(file, results)
         jobs = [whole.targets[key] for key in file.keys]
         vectors = np.stack([embeddings[job] for job in jobs])
-        size = write_voices(file.dataset / file.path, seals, [job.audio_hash for job in jobs], vectors)
-        return write_receipt(file.dataset, replace(receipt, entry={"path": file.path, "bytes": size})), vectors
+        size = write_negatives(file.dataset / file.path, content_keys, [job.audio_hash for job in jobs], vectors)
+        return write_marker(file.dataset, replace(marker, entry={"path": file.path, "bytes": size})), vectors
 
 
 @task
-def load_voices(path: Location) -> np.ndarray:
-    return read_voices([path])[-1]
+def load_negatives(path: Location) -> np.ndarray:
+    return read_negatives([path])[-1]
 
 
 @task
-def pick_voices(places: Sequence[tuple[int, int]], *files: np.ndarray) -> np.ndarray:
+def pick_negatives(places: Sequence[tuple[int, int]], *files: np.ndarray) -> np.ndarray:
     """The vector at each file and row."""
     return np.stack([files[file][row] for file, row in places])
 
 
 @task
-def load_known_voices(paths: Sequence[Location]) -> KnownVoices:
-    return KnownVoices.read(paths)
+def load_known_negatives(paths: Sequence[Location]) -> KnownNegatives:
+    return KnownNegatives.read(paths)
 
 
-def _write_shard(file: PlannedFile, samples: Iterable[Sample], receipt: Receipt) -> Receipt:
+def _write_shard(file: PlannedFile, samples: Iterable[Sample], marker: CompletionMarker) -> CompletionMarker:
     def then_the_file() -> Iterator[Sample]:
         yield from samples
         working_on("writing", file.path)  # No sample is to blame for a failed upload.
@@ -120,10 +122,10 @@ def _write_shard(file: PlannedFile, samples: Iterable[Sample], receipt: Receipt)
     with leaving_trail():
         working_on("writing", file.path)
         entry, rows = write_shard(file.dataset, file.path, then_the_file())
-        return write_receipt(file.dataset, replace(receipt, entry=entry, rows=rows))
+        return write_marker(file.dataset, replace(marker, entry=entry, rows=rows))
 
 
-def _gather(file: PlannedFile, results: Iterable[Chunk | Embeddings]) -> tuple[Chunk, Embeddings, Receipt]:
+def _gather(file: PlannedFile, results: Iterable[Chunk | Embeddings]) -> tuple[Chunk, Embeddings, CompletionMarker]:
     """The chunks as one, with all their embeddings. Tasks take `*results`, since Ray awaits no reference in a list."""
     whole, computed = Chunk(), Embeddings()
     for result in results:
@@ -134,4 +136,4 @@ def _gather(file: PlannedFile, results: Iterable[Chunk | Embeddings]) -> tuple[C
         else:
             computed |= result
     counts = (dict(Counter(job.kind for job in jobs)) for jobs in (computed, whole.copied))
-    return whole, computed | whole.copied, Receipt(file.plan, {}, [], *counts)
+    return whole, computed | whole.copied, CompletionMarker(file.plan, {}, [], *counts)

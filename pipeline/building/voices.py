@@ -33,22 +33,24 @@ class VoiceFiles:
         return sorted(new)
 
 
-def voices_path(split: str, number: int) -> str:
+def negatives_path(split: str, number: int) -> str:
     return f"{CACHE}/{split}.voices-{number:06d}.parquet"
 
 
-def write_voices(path: Location, seals: Sequence[str], audio_hashes: Sequence[str], vectors: np.ndarray) -> int:
+def write_negatives(
+    path: Location, content_keys: Sequence[str], audio_hashes: Sequence[str], vectors: np.ndarray
+) -> int:
     """Returns the file's size."""
     column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
-    table = pa.table({"seal": seals, "audio_hash": audio_hashes, "vector": column})
+    table = pa.table({"seal": content_keys, "audio_hash": audio_hashes, "vector": column})
     with write_atomically(path) as file:
         pq.write_table(table, file, use_dictionary=False, write_page_checksum=True)
         return file.tell()
 
 
-def read_voices(paths: Sequence[Location]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The seals, empty where a file has none, the audio hashes, and the vectors as (segments, width)."""
-    seals: list[str] = []
+def read_negatives(paths: Sequence[Location]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The content keys, empty where a file has none, the audio hashes, and the vectors as (segments, width)."""
+    content_keys: list[str] = []
     audio_hashes, vectors = [], []
     for path in paths:
         try:
@@ -56,37 +58,37 @@ def read_voices(paths: Sequence[Location]) -> tuple[np.ndarray, np.ndarray, np.n
                 table = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True).read(use_threads=False)
         except (OSError, pa.ArrowException) as error:
             raise UserError(f"{path} is damaged ({error}). Remove it, and it is computed again.") from None
-        seals += table["seal"].to_pylist() if "seal" in table.column_names else [""] * len(table)
+        content_keys += table["seal"].to_pylist() if "seal" in table.column_names else [""] * len(table)
         audio_hashes += table["audio_hash"].to_pylist()
         vectors.append(table["vector"].combine_chunks().flatten().to_numpy().reshape(len(table), -1))
-    return np.array(seals, "S"), np.array(audio_hashes, "S"), np.concatenate(vectors)
+    return np.array(content_keys, "S"), np.array(audio_hashes, "S"), np.concatenate(vectors)
 
 
-class KnownVoice(NamedTuple):
+class KnownNegative(NamedTuple):
     audio_hash: str
     vector: np.ndarray
 
 
 @dataclass(frozen=True)
-class KnownVoices:
+class KnownNegatives:
     """An earlier dataset's, as plain arrays that a node's workers share in memory."""
 
-    keys: np.ndarray  # Every seal and every audio hash, sorted.
+    keys: np.ndarray  # Every content key and every audio hash, sorted.
     rows: np.ndarray  # Of each key.
     audio_hashes: np.ndarray
     vectors: np.ndarray
 
     @classmethod
     def read(cls, paths: Sequence[Location]) -> Self:
-        seals, audio_hashes, vectors = read_voices(paths)
-        order = np.argsort(keys := np.concatenate([seals, audio_hashes]))
+        content_keys, audio_hashes, vectors = read_negatives(paths)
+        order = np.argsort(keys := np.concatenate([content_keys, audio_hashes]))
         return cls(keys[order], order % len(vectors), audio_hashes, vectors)
 
-    def find(self, key: str | None) -> KnownVoice | None:
-        """By a target's seal, which needs no rendering, or by the hash of its audio, which outlives our code."""
+    def find(self, key: str | None) -> KnownNegative | None:
+        """By a target's content key, which needs no rendering, or by the hash of its audio, which outlives our code."""
         if not key:
             return None
         place = min(int(self.keys.searchsorted(key.encode())), len(self.keys) - 1)
         if self.keys[place] != key.encode():
             return None
-        return KnownVoice(self.audio_hashes[self.rows[place]].decode(), self.vectors[self.rows[place]])
+        return KnownNegative(self.audio_hashes[self.rows[place]].decode(), self.vectors[self.rows[place]])

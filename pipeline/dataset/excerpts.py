@@ -14,7 +14,7 @@ from .folder import MANIFESTS, Dataset
 from .shards import encode_flac
 
 EXCERPTS = f"{MANIFESTS}/excerpts.parquet"
-MOST_TIES_HEARD = 4
+MOST_TIES_PLAYED = 4
 SECONDS, PEAK = 4, 23000  # 3 dB under 16-bit audio's full scale.
 
 

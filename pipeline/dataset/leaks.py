@@ -13,7 +13,7 @@ YES, UNPROVED, NO = ANSWERS = "yes", "unproved", "no"
 Group = tuple[str, str]  # Its kind and its name.
 
 
-class Kin(NamedTuple):
+class GroupPair(NamedTuple):
     """A group of the dataset that is trained on, and one of the other that is or may be the same."""
 
     trained: str
@@ -41,12 +41,12 @@ class Overlap:
 
     def old_model_on_new(self) -> dict[str, Any]:
         """Under `splits`, each held-out split's `answer`, `leaks`, `doubts` and `notes`. `answer` is the worst."""
-        kin = [Kin(pair.old, pair.new, pair.by != "path") for pair in self.matches]
-        return _judge(self.old, self.new, kin, ((link.old, link.new) for link in self._proofs))
+        pairs = [GroupPair(pair.old, pair.new, pair.by != "path") for pair in self.matches]
+        return _judge(self.old, self.new, pairs, ((link.old, link.new) for link in self._proofs))
 
     def new_model_on_old(self) -> dict[str, Any]:
-        kin = [Kin(pair.new, pair.old, pair.by != "path") for pair in self.matches]
-        return _judge(self.new, self.old, kin, ((link.new, link.old) for link in self._proofs))
+        pairs = [GroupPair(pair.new, pair.old, pair.by != "path") for pair in self.matches]
+        return _judge(self.new, self.old, pairs, ((link.new, link.old) for link in self._proofs))
 
 
 def _side(dataset: Dataset, recordings: Sequence[Recording], matched: Iterable[Recording]) -> Side:
@@ -56,20 +56,20 @@ def _side(dataset: Dataset, recordings: Sequence[Recording], matched: Iterable[R
 
 
 def _judge(
-    trained: Side, scored: Side, kin: Sequence[Kin], copies: Iterable[tuple[Recording, Recording]]
+    trained: Side, scored: Side, pairs: Sequence[GroupPair], copies: Iterable[tuple[Recording, Recording]]
 ) -> dict[str, Any]:
     """`copies` are the recordings that both hold, each as the trained dataset has it and as the scored one has."""
-    kin, training = [*kin, *_namesakes(trained, scored)], trained.dataset.training_split
+    pairs, training = [*pairs, *_namesakes(trained, scored)], trained.dataset.training_split
     trained_on = [copy for original, copy in copies if training in original.splits and copy.kind == "speaker"]
-    certain = _heard_kinds(trained, scored, [pair for pair in kin if pair.is_certain])
-    possible = _heard_kinds(trained, scored, [pair for pair in kin if not pair.is_certain])
+    certain = _trained_kinds(trained, scored, [pair for pair in pairs if pair.is_certain])
+    possible = _trained_kinds(trained, scored, [pair for pair in pairs if not pair.is_certain])
     held_out = [split for split in scored.dataset.splits if training and scored.dataset.is_held_out(split)]
     splits = {split: _judge_split(trained, scored, split, certain, possible, trained_on) for split in held_out}
     worst = max((verdict["answer"] for verdict in splits.values()), key=ANSWERS.index, default=None)
     return {"answer": worst, "splits": splits}
 
 
-def _namesakes(trained: Side, scored: Side) -> Iterator[Kin]:
+def _namesakes(trained: Side, scored: Side) -> Iterator[GroupPair]:
     """The same name counts, as it does for `evaluate`. So may the same id in a source that seems renamed."""
     spaces = [{group.partition(":")[0] for _, group, _ in side.groups} for side in (trained, scored)]
     by_id = defaultdict(list)
@@ -80,22 +80,22 @@ def _namesakes(trained: Side, scored: Side) -> Iterator[Kin]:
     # Groups that are known by their audio have no need of a guess.
     unmatched = {recording.group for recording in scored.unmatched}
     for kind, group, _ in scored.groups:
-        yield Kin(group, group, True)
+        yield GroupPair(group, group, True)
         space, _, group_id = group.partition(":")
         if space not in spaces[0] and group in unmatched:
-            yield from (Kin(other, group, False) for other in by_id.get((kind, group_id), ()))
+            yield from (GroupPair(other, group, False) for other in by_id.get((kind, group_id), ()))
     # A join may name a group that is in no split.
-    yield from (Kin(group, group, True) for join in scored.dataset.description.joins for group in join.groups)
+    yield from (GroupPair(group, group, True) for join in scored.dataset.description.joins for group in join.groups)
 
 
-def _heard_kinds(trained: Side, scored: Side, kin: Sequence[Kin]) -> dict[str, set[str]]:
-    """For each unit of the scored dataset, the kinds of group as which training hears it."""
+def _trained_kinds(trained: Side, scored: Side, pairs: Sequence[GroupPair]) -> dict[str, set[str]]:
+    """For each unit of the scored dataset, the kinds of group as which it is trained on."""
     in_training, training = defaultdict(set), trained.dataset.training_split
     for kind, group, split in trained.groups:
         if split == training:
             in_training[trained.dataset.units(group)].add(kind)
     kinds: dict[str, set[str]] = defaultdict(set)
-    for pair in kin:
+    for pair in pairs:
         kinds[scored.dataset.units(pair.scored)] |= in_training.get(trained.dataset.units(pair.trained), set())
     return kinds
 

@@ -19,7 +19,7 @@ from ...recipes.fields import values_of
 from ...recipes.schema import Recipe
 from ...recipes.seeding import digest
 from ..samples.cropping import draw_start
-from ..samples.dice import QuickDice
+from ..samples.draws import QuickRng
 from ..samples.metadata import describe_sample
 from ..samples.plan import PlannedSample, SplitPlanner
 from ..samples.render import render_mixtures
@@ -124,7 +124,7 @@ class Remixer:
         if self._crop_samples and self._crop_samples < num_samples:
             num_samples = self._crop_samples
             dry_samples = min(math.ceil(num_samples * speed), speech.num_samples)
-            frames, rng = self._clips.speech_frames(segment), QuickDice(digest(planner.seed, "crop", key))
+            frames, rng = self._clips.speech_frames(segment), QuickRng(digest(planner.seed, "crop", key))
             start = draw_start(frames, speech.num_samples, dry_samples, speech.sample_rate, rng)
             speech = replace(speech, start=speech.start + start, num_samples=dry_samples, text=None, measured=())
         return planner.plan_sample(segment, copy, 0, 0, speech=speech, num_samples=num_samples), start

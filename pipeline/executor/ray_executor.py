@@ -20,7 +20,7 @@ from ..progress import say
 from .embedded_ray import connected_ray, embedded_ray
 from .ray_errors import explain
 from .ray_reports import recent_reports
-from .supply import Waiting, autoscaler_limit, supply
+from .supply import Waiting, autoscaler_limit, count_resources
 from .trail import describe_step, leaving_trail, working_on
 
 RETRIES = 5  # Of a task or an actor whose worker or node is lost.
@@ -75,7 +75,7 @@ def cluster_executor(
             raise UserError(
                 f"{request}: the cluster has no GPU. To wait for some, or ask an autoscaler, give --gpus N."
             )
-        if not supply("CPU").total:  # A waiting task makes an autoscaler add a worker.
+        if not count_resources("CPU").total:  # A waiting task makes an autoscaler add a worker.
             executor.wait_for("CPU", [_map.remote(int, [])])
         yield executor
 
@@ -87,14 +87,14 @@ class Executor:
     @property
     def cpus(self) -> int:
         """As of now: a cluster may grow."""
-        return max(supply("CPU").total, 1)
+        return max(count_resources("CPU").total, 1)
 
     @cached_property
     def gpus(self) -> int:
         """How many the job wants: as asked, or else the free ones, or else one that it can wait for."""
         if self.request.kind == "cpu":
             return 0
-        gpus = supply("GPU")
+        gpus = count_resources("GPU")
         if not self.is_cluster:
             return self.request.gpus or gpus.total
         return self.request.gpus or gpus.free or int(bool(gpus.total or autoscaler_limit("GPU")))

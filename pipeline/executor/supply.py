@@ -15,13 +15,13 @@ PATIENCE_SECONDS = 3600
 
 
 @dataclass(frozen=True)
-class Supply:
+class ResourceCount:
     total: int
     free: int
 
 
-def supply(resource: str) -> Supply:
-    return Supply(int(ray.cluster_resources().get(resource, 0)), int(ray.available_resources().get(resource, 0)))
+def count_resources(resource: str) -> ResourceCount:
+    return ResourceCount(int(ray.cluster_resources().get(resource, 0)), int(ray.available_resources().get(resource, 0)))
 
 
 def autoscaler_limit(resource: str) -> int:
@@ -37,7 +37,7 @@ class Waiting:
     def __init__(self, progress: Progress, resource: str, wanted: int) -> None:
         self._progress, self._resource, self._wanted = progress, resource, wanted
         self._started = time.monotonic()
-        self._remind_at_s = 0.0 if supply(resource).free < wanted else REMINDER_SECONDS
+        self._remind_at_s = 0.0 if count_resources(resource).free < wanted else REMINDER_SECONDS
 
     def restart(self) -> None:
         self._started, self._remind_at_s = time.monotonic(), REMINDER_SECONDS
@@ -50,7 +50,7 @@ class Waiting:
         """Raises once the wait is too long for what the cluster does not have. Other jobs are waited out."""
         if self.seconds < self._remind_at_s:
             return
-        self._remind_at_s, resources = self.seconds + REMINDER_SECONDS, supply(self._resource)
+        self._remind_at_s, resources = self.seconds + REMINDER_SECONDS, count_resources(self._resource)
         what = f"{self._wanted - given} of {self._wanted} {self._resource}(s)"
         state = f"Ray has {resources.total}, of which {resources.free} are free"
         if resources.total < self._wanted and self.seconds > PATIENCE_SECONDS:

@@ -15,7 +15,7 @@ from ...recipes.distortions import DISTORTIONS, DistortionKeys, Distortions
 from ...recipes.errors import UserError
 from ...recipes.extensions import is_outside
 from ...recipes.seeding import digest
-from .dice import QuickDice
+from .draws import QuickRng
 from .mixing import power
 
 Record = dict[str, Any]  # An entry of a sample's `distortions`.
@@ -36,7 +36,7 @@ class Distortion(ABC):
 
     @classmethod
     @abstractmethod
-    def draw(cls, keys: Any, size: Size, rng: QuickDice) -> Self:
+    def draw(cls, keys: Any, size: Size, rng: QuickRng) -> Self:
         """Makes every random choice, from `rng` alone."""
 
     @abstractmethod
@@ -67,7 +67,7 @@ def draw_distortions(settings: Distortions, size: Size, *seed: object) -> tuple[
         repeats: Counter[str] = Counter()
         for keys in entries:
             variant = keys.variant
-            rng = QuickDice(digest(*seed, kind, *((variant, repeats[variant]) if variant or repeats else ())))
+            rng = QuickRng(digest(*seed, kind, *((variant, repeats[variant]) if variant or repeats else ())))
             repeats[variant] += 1
             if rng.random() < keys.probability:
                 drawn.append((rng.random(), _draw(kind, keys, size, rng)))
@@ -75,7 +75,7 @@ def draw_distortions(settings: Distortions, size: Size, *seed: object) -> tuple[
     return tuple(drawn[n][1] for n in (kept if settings.order == "random" else sorted(kept)))
 
 
-def _draw(kind: str, keys: DistortionKeys, size: Size, rng: QuickDice) -> Drawn:
+def _draw(kind: str, keys: DistortionKeys, size: Size, rng: QuickRng) -> Drawn:
     distortion_class = DISTORTIONS.find(kind)
     if kind in DISTORTIONS.ours:
         return distortion_class.draw(keys, size, rng)

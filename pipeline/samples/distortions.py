@@ -17,8 +17,8 @@ from scipy import fft
 
 from ...recipes.distortions import RECORD_BYTES, DistortionKeys
 from ...recipes.fields import Choices, Distribution, values_of, whole_numbers, within
-from .dice import QuickDice, draw_count, draw_value
 from .distorting import Distortion, Record, Size, restore_power
+from .draws import QuickRng, draw_count, draw_value
 from .lossy_codecs import FORMATS, CodecFormat, transcode
 from .mixing import peak_of, power
 
@@ -60,7 +60,7 @@ class Equalisation(Distortion):
     bands: tuple[Band, ...]
 
     @classmethod
-    def draw(cls, keys: EqualisationKeys, size: Size, rng: QuickDice) -> Self:
+    def draw(cls, keys: EqualisationKeys, size: Size, rng: QuickRng) -> Self:
         def band() -> Band:
             centre_hz = LOWEST_CENTRE_HZ * (size.sample_rate / 2 / LOWEST_CENTRE_HZ) ** rng.random()
             return Band(round(centre_hz), draw_value(keys.gain_db, rng), draw_value(keys.width_octaves, rng))
@@ -93,7 +93,7 @@ class Clipping(Distortion):
     upper_quantile: float
 
     @classmethod
-    def draw(cls, keys: ClippingKeys, size: Size, rng: QuickDice) -> Self:
+    def draw(cls, keys: ClippingKeys, size: Size, rng: QuickRng) -> Self:
         return cls(draw_value(keys.lower_quantile, rng, 4), draw_value(keys.upper_quantile, rng, 4))
 
     def apply(self, audio: np.ndarray, sample_rate: int) -> tuple[np.ndarray, Record]:
@@ -126,7 +126,7 @@ class BandLimit(Distortion):
     resampler: Resampler
 
     @classmethod
-    def draw(cls, keys: BandLimitKeys, size: Size, rng: QuickDice) -> Self:
+    def draw(cls, keys: BandLimitKeys, size: Size, rng: QuickRng) -> Self:
         given, nyquist_hz = keys.bandwidth_hz, size.sample_rate / 2
         if isinstance(given, Choices):
             bandwidth_hz = rng.choice([hertz for hertz in given.choices if hertz < nyquist_hz])
@@ -175,7 +175,7 @@ class Codec(Distortion):
     quality: float | None  # None for a codec of one bit rate.
 
     @classmethod
-    def draw(cls, keys: CodecKeys, size: Size, rng: QuickDice) -> Self:
+    def draw(cls, keys: CodecKeys, size: Size, rng: QuickRng) -> Self:
         name = rng.choice(keys.formats)
         return cls(name, draw_value(keys.quality, rng) if FORMATS[name].compression_level else None)
 
@@ -205,7 +205,7 @@ class PacketLoss(Distortion):
     lost: tuple[tuple[int, int], ...]  # Each burst as [start, end), in samples.
 
     @classmethod
-    def draw(cls, keys: PacketLossKeys, size: Size, rng: QuickDice) -> Self:
+    def draw(cls, keys: PacketLossKeys, size: Size, rng: QuickRng) -> Self:
         rate, packet_ms = draw_value(keys.rate, rng, 4), draw_value(keys.packet_ms, rng)
         packet = round(packet_ms * size.sample_rate / 1000)
         num_packets = size.num_samples // packet

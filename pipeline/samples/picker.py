@@ -13,7 +13,7 @@ from ...recipes.errors import UserError
 
 SLOT_BITS = 24
 SLOTS = 1 << SLOT_BITS
-TICKET_BITS = 2 * SLOT_BITS  # A ticket is this many random bits.
+SEED_BITS = 2 * SLOT_BITS  # The seed of one draw has this many.
 # Above this many names, it is quicker to visit the first slots of an order than to rank every name.
 MOST_TO_RANK = 1 << 14
 _WORD_SHIFT = 32 - SLOT_BITS  # Slots sit at the top of 32-bit words, where overflow takes the remainder for free.
@@ -21,13 +21,13 @@ _SIEVE_SHIFT = np.array(_WORD_SHIFT + 4, np.uint32)  # A flag for every 16 slots
 
 
 class Order:
-    """A ticket's shuffle of all the slots: each has the rank `(factor * slot + shift) % SLOTS`."""
+    """A seed's shuffle of all the slots: each has the rank `(factor * slot + shift) % SLOTS`."""
 
     __slots__ = ("factor", "shift")
 
-    def __init__(self, ticket: int) -> None:
-        self.factor = np.array(ticket >> SLOT_BITS | 1, np.uint32)
-        self.shift = np.array(ticket % SLOTS << _WORD_SHIFT, np.uint32)
+    def __init__(self, seed: int) -> None:
+        self.factor = np.array(seed >> SLOT_BITS | 1, np.uint32)
+        self.shift = np.array(seed % SLOTS << _WORD_SHIFT, np.uint32)
 
 
 class Picker:
@@ -84,7 +84,7 @@ class Picker:
 
 
 class ClipPicker:
-    """A group first, so that a recording cut into many files is not heard more often than one that is not."""
+    """A group first, so that a recording cut into many files is not drawn more often than one that is not."""
 
     def __init__(self, groups: Sequence[Sequence[Clip]], label: Callable[[Clip], str] = attrgetter("group")) -> None:
         """Groups that were joined count as one, under the first of their labels."""
@@ -92,21 +92,21 @@ class ClipPicker:
         self._groups = Picker(min(map(label, clips)) for clips in groups)
         self._clips: dict[int, Picker] = {}  # Made when first drawn.
 
-    def draw(self, ticket: int, count: int = 1, barred: Collection[int] = ()) -> list[tuple[int, int]]:
+    def draw(self, seed: int, count: int = 1, barred: Collection[int] = ()) -> list[tuple[int, int]]:
         """Positions of a group and of a clip in it. A group comes again, with its next clip, once all have come."""
-        order = Order(ticket)
+        order = Order(seed)
         groups = [group for group in self._groups.first(order, count + len(barred)) if group not in barred][:count]
         if len(groups) == count:
             return [(group, self._first_clips(group, order, 1)[0]) for group in groups]
         return _in_turns({group: self._first_clips(group, order, count) for group in groups}, count)
 
     def draw_allowed(
-        self, ticket: int, count: int, barred: Collection[int], is_allowed: Callable[[int, int], bool]
+        self, seed: int, count: int, barred: Collection[int], is_allowed: Callable[[int, int], bool]
     ) -> list[tuple[int, int]]:
         """As `draw`, were there only the clips that are allowed. It asks about few of them, and may find none."""
-        if all(starmap(is_allowed, drawn := self.draw(ticket, count, barred))):
+        if all(starmap(is_allowed, drawn := self.draw(seed, count, barred))):
             return drawn
-        order, clips = Order(ticket), {}
+        order, clips = Order(seed), {}
         for group in _all_in_order(partial(self._groups.first, order)):
             if group not in barred:
                 in_order = _all_in_order(partial(self._first_clips, group, order))
@@ -116,12 +116,12 @@ class ClipPicker:
                 break
         return _in_turns(clips, count)
 
-    def clips(self, ticket: int, count: int = 1, barred: Collection[int] = ()) -> list[Clip]:
-        return [self.groups[group][clip] for group, clip in self.draw(ticket, count, barred)]
+    def clips(self, seed: int, count: int = 1, barred: Collection[int] = ()) -> list[Clip]:
+        return [self.groups[group][clip] for group, clip in self.draw(seed, count, barred)]
 
-    def clip(self, ticket: int) -> Clip:
+    def clip(self, seed: int) -> Clip:
         """The first of `clips`, sooner."""
-        [group] = self._groups.first(order := Order(ticket), 1)
+        [group] = self._groups.first(order := Order(seed), 1)
         return self.groups[group][self._first_clips(group, order, 1)[0]]
 
     def _first_clips(self, group: int, order: Order, count: int) -> list[int]:

@@ -19,10 +19,10 @@ from ...recipes.errors import UserError
 from ...recipes.fields import values_of
 from ...recipes.schema import MixtureKind, Recipe, SnrOver, Target
 from ...recipes.seeding import digest, lot
-from .dice import QuickDice, draw_count, draw_value
 from .distorting import Drawn, Size, draw_distortions
+from .draws import QuickRng, draw_count, draw_value
 from .mixing import loop_period
-from .picker import TICKET_BITS, ClipPicker
+from .picker import SEED_BITS, ClipPicker
 
 CROP_TRIES = 16
 # A crop with less sound than this counts as silent: nearly all of the "noisy" sample would be clean.
@@ -54,7 +54,7 @@ class PlannedMixture(NamedTuple):
 
     @property
     def noises(self) -> tuple[Noise, ...]:
-        """Those that are heard."""
+        """Those that are in the mixture."""
         if self.babble or self.kind == "clean":
             return ()
         return Noise(self.noise, self.noise_offset, 0.0), *self.extra_noises
@@ -167,9 +167,9 @@ class SplitPlanner:
         size = Size(num_samples or length_at(speech.num_samples, speed), speech.sample_rate)
         if kind == "noise_only":
             num_positives = num_negatives = 0
-        # The positives come last and the negatives take one ticket, so a change to `groups` leaves the audio as it was.
-        rng = QuickDice(digest(self.seed, "mix", key))
-        negatives_ticket, under = rng.getrandbits(TICKET_BITS), None if speech.pair else segment
+        # The positives come last and the negatives take one seed, so a change to `groups` leaves the audio as it was.
+        rng = QuickRng(digest(self.seed, "mix", key))
+        negatives_seed, under = rng.getrandbits(SEED_BITS), None if speech.pair else segment
         return PlannedSample(
             key=key,
             split=self.split.name,
@@ -180,7 +180,7 @@ class SplitPlanner:
             num_samples=size.num_samples,
             distortion=None if speech.pair else self._draw_mixture(kind, size, under, rng, key),
             positives=tuple([self._draw_mixture("noisy", size, under, rng, key, n) for n in range(num_positives)]),
-            negatives=self._draw_negatives(segment, negatives_ticket) if num_negatives else (),
+            negatives=self._draw_negatives(segment, negatives_seed) if num_negatives else (),
         )
 
     def _kind_of(self, key: str) -> MixtureKind:
@@ -192,28 +192,28 @@ class SplitPlanner:
         return "clean" if drawn < clean else "noise_only" if drawn >= 1 - noise_only else "noisy"
 
     def _draw_mixture(
-        self, kind: MixtureKind, size: Size, segment: int | None, rng: QuickDice, *name: object
+        self, kind: MixtureKind, size: Size, segment: int | None, rng: QuickRng, *name: object
     ) -> PlannedMixture:
-        """It takes as much from `rng` whatever comes up. All that is off by default has its own dice, by `name`.
+        """It takes as much from `rng` whatever comes up. All that is off by default has its own generator, by `name`.
 
         `segment` is the one that babble would lie under, or None if there is to be none.
         """
         mix, seed = self.mix, self.seed
         snr_db, level_dbfs = draw_value(mix.snr_db, rng), draw_value(mix.level_dbfs, rng)
         is_reverberant, place = rng.random() < mix.reverb_probability, rng.random()
-        noise_ticket, room_ticket = rng.getrandbits(TICKET_BITS), rng.getrandbits(TICKET_BITS)
-        rir = self._rooms.clip(room_ticket) if is_reverberant and kind == "noisy" else None
-        noise = self._noises.clip(noise_ticket)
+        noise_seed, room_seed = rng.getrandbits(SEED_BITS), rng.getrandbits(SEED_BITS)
+        rir = self._rooms.clip(room_seed) if is_reverberant and kind == "noisy" else None
+        noise = self._noises.clip(noise_seed)
         offset, replaced = _draw_crop(noise, size.num_samples, place)
         extras: tuple[Noise, ...] = ()
         babble: tuple[Noise, ...] = ()
         if mix.babble_probability and kind == "noisy" and segment is not None:
-            babble = self._draw_babble(segment, size, QuickDice(digest(seed, "babble", *name)))
+            babble = self._draw_babble(segment, size, QuickRng(digest(seed, "babble", *name)))
         if babble or kind == "clean":
             replaced = False
         elif self._has_extra_noises:
-            noises_rng = QuickDice(digest(seed, "noises", *name))
-            extras, any_replaced = self._draw_extra_noises(size, noise_ticket, noises_rng)
+            noises_rng = QuickRng(digest(seed, "noises", *name))
+            extras, any_replaced = self._draw_extra_noises(size, noise_seed, noises_rng)
             replaced |= any_replaced
         distortions: tuple[Drawn, ...] = ()
         if mix.distortions and kind != "clean":
@@ -222,33 +222,33 @@ class SplitPlanner:
             snr_db, level_dbfs, noise, offset, replaced, rir, mix.snr_over, extras, distortions, babble, kind
         )
 
-    def _draw_extra_noises(self, size: Size, ticket: int, rng: QuickDice) -> tuple[tuple[Noise, ...], bool]:
-        """Those that follow the first in the ticket's order, and whether any crop was replaced."""
+    def _draw_extra_noises(self, size: Size, seed: int, rng: QuickRng) -> tuple[tuple[Noise, ...], bool]:
+        """Those that follow the first in the seed's order, and whether any crop was replaced."""
         extras, any_replaced = [], False
-        for clip in self._noises.clips(ticket, draw_count(self.mix.noises, rng))[1:]:
+        for clip in self._noises.clips(seed, draw_count(self.mix.noises, rng))[1:]:
             offset, replaced = _draw_crop(clip, size.num_samples, rng.random())
             extras.append(Noise(clip, offset, draw_value(self.mix.extra_noise_db, rng)))
             any_replaced |= replaced
         return tuple(extras), any_replaced
 
-    def _draw_babble(self, segment: int, size: Size, rng: QuickDice) -> tuple[Noise, ...]:
+    def _draw_babble(self, segment: int, size: Size, rng: QuickRng) -> tuple[Noise, ...]:
         if rng.random() >= self.mix.babble_probability:
             return ()
         speakers, count = self.split.speakers, draw_count(self.mix.babble_talkers, rng)
         drawn = self._speakers.draw_allowed(
-            rng.getrandbits(TICKET_BITS), count, self._barred(segment), lambda speaker, n: not speakers[speaker][n].pair
+            rng.getrandbits(SEED_BITS), count, self._barred(segment), lambda speaker, n: not speakers[speaker][n].pair
         )
         if not drawn:
             raise self._no_others(segment, "to make babble of", "set mix.babble_probability to 0")
         talkers = [speakers[speaker][number] for speaker, number in drawn]
         return tuple([Noise(clip, _draw_crop(clip, size.num_samples, rng.random())[0], 0.0) for clip in talkers])
 
-    def _draw_negatives(self, segment: int, ticket: int) -> tuple[Negative, ...]:
+    def _draw_negatives(self, segment: int, seed: int) -> tuple[Negative, ...]:
         """As many different speakers, not tied to its own, as the split has: the first copy of a segment of each."""
         firsts, barred = self._first_segments, self._barred(segment)
         if not self.mix.noise_only_probability:
-            drawn = self._speakers.draw(ticket, self.num_negatives, barred)
-        elif not (drawn := self._speakers.draw_allowed(ticket, self.num_negatives, barred, self._has_speech)):
+            drawn = self._speakers.draw(seed, self.num_negatives, barred)
+        elif not (drawn := self._speakers.draw_allowed(seed, self.num_negatives, barred, self._has_speech)):
             raise self._no_others(segment, "with a target to be its negative", "lower mix.noise_only_probability")
         segments = [firsts[speaker] + number for speaker, number in drawn]
         return tuple([Negative(n, self.segments[n].group, self._first_keys[n]) for n in segments])
@@ -295,7 +295,7 @@ def _draw_crop(noise: Clip, num_samples: int, place: float) -> tuple[int, bool]:
     starts, ends = np.array(noise.silences).T
     # The last resort starts where the sound does, so that even a lone bark in a long file is found.
     last = min(ends[0] if starts[0] == 0 else 0, spare)
-    offsets = np.array([first, *QuickDice(place).integers(spare + 1, size=CROP_TRIES - 1), last])
+    offsets = np.array([first, *QuickRng(place).integers(spare + 1, size=CROP_TRIES - 1), last])
     overlaps = np.minimum(ends, offsets[:, None] + num_samples) - np.maximum(starts, offsets[:, None])
     audible = 1 - overlaps.clip(min=0).sum(axis=1) / num_samples
     best = int(np.minimum(audible, AUDIBLE_SHARE).argmax())

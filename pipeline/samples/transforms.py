@@ -11,10 +11,10 @@ from pydantic import Field, field_validator, model_validator
 
 from ...recipes.distortions import DistortionKeys
 from ...recipes.errors import UserError
-from .dice import QuickDice
 from .distorting import Distortion, Record, Size, blamed_on, checked_audio, restore_power
+from .draws import QuickRng
 from .mixing import peak_of, power
-from .own_generators import own_generators
+from .thread_generators import thread_generators
 from .transform_rules import ACCEPTED, ADDING_NOISE, BUTTERWORTH, REFUSED, SHAPING
 
 TRANSFORM_BYTES = 220
@@ -52,7 +52,7 @@ class TransformKeys(DistortionKeys):
             raise ValueError(f"without zero_phase, {name} would delay the input against its target. Leave it out.")
         try:  # Some mistakes show only when it runs.
             trial = np.random.default_rng(0).normal(size=TRIAL_RATE)
-            Transform.draw(self, Size(len(trial), TRIAL_RATE), QuickDice(0)).apply(trial, TRIAL_RATE)
+            Transform.draw(self, Size(len(trial), TRIAL_RATE), QuickRng(0)).apply(trial, TRIAL_RATE)
         except UserError as error:
             raise ValueError(f"{str(error).rstrip('.: ')}. Check its options.") from None
         low, high = self.options.get("a_min", -1), self.options.get("a_max", 1)
@@ -78,13 +78,13 @@ class Transform(Distortion):
     seed: int  # Some of a transform's draws depend on the audio, so it makes them as it runs.
 
     @classmethod
-    def draw(cls, keys: TransformKeys, size: Size, rng: QuickDice) -> Self:
+    def draw(cls, keys: TransformKeys, size: Size, rng: QuickRng) -> Self:
         return cls(keys.transform, tuple(sorted(keys.options.items())), rng.getrandbits(32))
 
     def apply(self, audio: np.ndarray, sample_rate: int) -> tuple[np.ndarray, Record]:
         name, peak = self.transform, peak_of(audio)
         options = dict(self.options) | ({"zero_phase": True} if name in BUTTERWORTH else {})
-        with blamed_on(name), own_generators(self.seed):
+        with blamed_on(name), thread_generators(self.seed):
             transform = _class_of(name)(**options, p=1.0)
             # At full scale, so that steps and amplitudes do not depend on how loud the speech file happened to be.
             given = (audio / peak).astype(np.float32)

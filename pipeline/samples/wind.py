@@ -14,9 +14,9 @@ from scipy import fft
 
 from ...recipes.distortions import DistortionKeys
 from ...recipes.fields import Distribution, within
-from .dice import QuickDice, draw_value
 from .distorting import Distortion, Record, Size
 from .distortions import Clipping
+from .draws import QuickRng, draw_value
 from .mixing import power
 
 FRAME_SECONDS = 0.005  # Of the compressor.
@@ -73,7 +73,7 @@ class Wind(Distortion):
     seed: int
 
     @classmethod
-    def draw(cls, keys: WindKeys, size: Size, rng: QuickDice) -> Self:
+    def draw(cls, keys: WindKeys, size: Size, rng: QuickRng) -> Self:
         drawn = {
             field.name: draw_value(getattr(keys, field.name), rng) for field in fields(cls) if field.name != "seed"
         }

@@ -11,7 +11,7 @@ import pytest
 from noisemill.pipeline.building import reuse
 from noisemill.pipeline.building.builder import build_dataset
 from noisemill.pipeline.building.preview import preview_build
-from noisemill.pipeline.building.shard_plans import Sealed
+from noisemill.pipeline.building.shard_plans import KeyedPlan
 from noisemill.pipeline.changes.samples import compare_samples
 from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.pipeline.encoders import embedder
@@ -78,9 +78,9 @@ def test_a_changed_corpus_costs_what_was_planned_and_matches_a_fresh_build(light
     assert forecast.embedded_seconds["semantic"] == pytest.approx(embedded_s)
 
 
-def test_without_seals_the_audio_shows_what_is_kept(light_dataset, executor, tmp_path):
+def test_without_content_keys_the_audio_shows_what_is_kept(light_dataset, executor, tmp_path):
     old = Dataset(shutil.copytree(light_dataset.folder, tmp_path / "v1"))
-    (old.folder / reuse.SEALS).write_bytes(b"damaged")
+    (old.folder / reuse.CONTENT_KEYS).write_bytes(b"damaged")
     for path in old.folder.glob("_cache/*.voices-*"):  # As format 2 wrote them.
         pq.write_table(pq.read_table(path).drop_columns("seal"), path)
     forecast, _ = plan_and_build(recipe_of(light_dataset), tmp_path / "v2", executor, old)
@@ -116,7 +116,7 @@ def test_encoders_that_do_not_load_here_are_judged_by_their_keys(light_dataset, 
 
 
 def test_a_users_distortion_is_always_applied_again():
-    def sealed(*distortions):
-        return Sealed(SimpleNamespace(distortion=None, positives=[SimpleNamespace(distortions=distortions)]), "a")
+    def keyed(*distortions):
+        return KeyedPlan(SimpleNamespace(distortion=None, positives=[SimpleNamespace(distortions=distortions)]), "a")
 
-    assert sealed().binding_seal == "a" and sealed(OutsideDistortion("own:Limit", None)).binding_seal is None
+    assert keyed().reuse_key == "a" and keyed(OutsideDistortion("own:Limit", None)).reuse_key is None

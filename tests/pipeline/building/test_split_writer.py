@@ -3,7 +3,7 @@ import pytest
 
 from noisemill.pipeline.building import split_writer, voices
 from noisemill.pipeline.building.builder import build_dataset
-from noisemill.pipeline.building.receipts import receipt_path
+from noisemill.pipeline.building.completion import marker_path
 from noisemill.recipes.errors import UserError
 from noisemill.recipes.loading import load_recipe
 from support import read_samples
@@ -24,8 +24,8 @@ def test_negatives_from_many_files_are_right_also_after_a_stop(light_dataset, ex
         build_dataset(recipe, tmp_path, executor)
     before = {path: path.read_bytes() for path in tmp_path.glob("*/*.tar")}
     assert len(list(tmp_path.glob("_cache/train.voices-*"))) > 2
-    for lost in (voices.voices_path("train", 1), "train/train-000005.tar", "train/train-000007.tar"):
-        (tmp_path / receipt_path(lost)).unlink()
+    for lost in (voices.negatives_path("train", 1), "train/train-000005.tar", "train/train-000007.tar"):
+        (tmp_path / marker_path(lost)).unlink()
     _, built = build_dataset(recipe, tmp_path, executor)
     assert built.tally.kept_shards == len(before) - 2 and before == {path: path.read_bytes() for path in before}
 

@@ -16,8 +16,8 @@ from resealing import reseal_records
 
 from noisemill import pipeline
 from noisemill.pipeline import Dataset
-from noisemill.pipeline.building.locks import MARKER
-from noisemill.pipeline.building.receipts import Receipt, write_receipt
+from noisemill.pipeline.building.completion import CompletionMarker, write_marker
+from noisemill.pipeline.building.locks import UNFINISHED
 from noisemill.pipeline.cards.dataset_card import LOADING, write_dataset_card
 from noisemill.pipeline.cards.hub_layout import hub_split_names
 from noisemill.pipeline.cards.licences import hub_licences, rank_licences
@@ -76,8 +76,8 @@ def test_split_names_are_those_that_datasets_allows():
 def test_info_on_an_unfinished_dataset_and_on_none(tmp_path):
     with pytest.raises(UserError, match="not a finished dataset"):
         pipeline.info(tmp_path)
-    (tmp_path / MARKER).touch()
-    write_receipt(tmp_path, Receipt("plan", {"path": "train/train-000000.tar"}))
+    (tmp_path / UNFINISHED).touch()
+    write_marker(tmp_path, CompletionMarker("plan", {"path": "train/train-000000.tar"}))
     assert pipeline.info(tmp_path) == {
         "kind": "dataset",
         "is_finished": False,

@@ -17,7 +17,7 @@ from noisemill.pipeline.executor import ray_executor as executors
 from noisemill.pipeline.executor import supply
 from noisemill.pipeline.executor.pool import start_pool
 from noisemill.pipeline.executor.ray_executor import Executor, get
-from noisemill.pipeline.executor.supply import Supply, Waiting
+from noisemill.pipeline.executor.supply import ResourceCount, Waiting
 from noisemill.recipes.errors import UserError
 
 GIGABYTE = {"The net": SimpleNamespace(weight_bytes=2**30)}
@@ -58,7 +58,7 @@ def test_cpu_actors_follow_the_memory_and_share_the_cpus(executor, monkeypatch):
     ],
 )
 def test_how_many_of_a_clusters_gpus_a_job_wants(monkeypatch, asked, total, free, limit, wanted):
-    monkeypatch.setattr(executors, "supply", lambda _: Supply(total, free))
+    monkeypatch.setattr(executors, "count_resources", lambda _: ResourceCount(total, free))
     monkeypatch.setattr(executors, "autoscaler_limit", lambda _: limit)
     cluster = Executor(progress := log(), True, DeviceRequest.parse(*asked))
     assert (cluster.gpus, cluster.device) == (wanted, "cuda" if wanted else "cpu")
@@ -68,7 +68,7 @@ def test_how_many_of_a_clusters_gpus_a_job_wants(monkeypatch, asked, total, free
 def test_a_wait_is_explained_and_ends_unless_other_jobs_hold_what_it_needs(monkeypatch):
     clock = SimpleNamespace(monotonic=lambda: 0)
     monkeypatch.setattr(supply, "time", clock)
-    monkeypatch.setattr(supply, "supply", lambda _: Supply(2, 0))
+    monkeypatch.setattr(supply, "count_resources", lambda _: ResourceCount(2, 0))
     held, lacking = Waiting(progress := log(), "GPU", 2), Waiting(log(), "GPU", 3)
     held.go_on(1)
     held.go_on(1)

@@ -7,16 +7,16 @@ from scipy.stats import chisquare
 
 from noisemill.manifests.splits.splitting import Split
 from noisemill.pipeline.samples import picker
-from noisemill.pipeline.samples.picker import TICKET_BITS, ClipPicker, Order, Picker
+from noisemill.pipeline.samples.picker import SEED_BITS, ClipPicker, Order, Picker
 from noisemill.pipeline.samples.plan import SplitPlanner
 from support import RATE, made_up_clips, made_up_recipe
 
 RECIPE = made_up_recipe(mix={"copies": 2, "noises": [1, 3], "babble_probability": 0.1}, groups={"negatives": 4})
 
 
-def tickets(count):
+def seeds(count):
     rng = Random(0)
-    return [rng.getrandbits(TICKET_BITS) for _ in range(count)]
+    return [rng.getrandbits(SEED_BITS) for _ in range(count)]
 
 
 def grouped(clips):
@@ -43,7 +43,7 @@ def draws(planner):
 @pytest.mark.parametrize("count", [2, 3, 7, 300])
 def test_every_name_is_as_likely_as_any_other_in_each_place(count):
     picker = Picker(f"noise:{number}" for number in range(count))
-    drawn = [picker.first(Order(ticket), 2) for ticket in tickets(12_000)]
+    drawn = [picker.first(Order(seed), 2) for seed in seeds(12_000)]
     for counts in (*map(Counter, zip(*drawn, strict=True)), *([Counter(map(tuple, drawn))] if count < 10 else [])):
         assert len(counts) in (count, count * (count - 1))
         assert chisquare(list(counts.values())).pvalue > 1e-3
@@ -52,13 +52,13 @@ def test_every_name_is_as_likely_as_any_other_in_each_place(count):
 def test_a_group_is_drawn_first_and_then_one_of_its_files():
     groups = grouped(made_up_clips(0, 6, 0)["noise"])
     picker = ClipPicker(groups)
-    counts = Counter(picker.clip(ticket) for ticket in tickets(12_000))
+    counts = Counter(picker.clip(seed) for seed in seeds(12_000))
     expected = {clip: 12_000 / len(groups) / len(clips) for clips in groups for clip in clips}
     assert chisquare([counts[clip] for clip in expected], list(expected.values())).pvalue > 1e-3
 
 
 def test_a_large_set_draws_as_a_small_one_does_and_changes_little_more_than_it_must(monkeypatch):
-    names, orders = [f"noise:{number}" for number in range(78_000)], list(map(Order, tickets(3_000)))
+    names, orders = [f"noise:{number}" for number in range(78_000)], list(map(Order, seeds(3_000)))
     old = [name for number, name in enumerate(names) if number % 6]
     fewer, more = Picker(old), Picker(names)
     pairs = [(old[fewer.first(order, 1)[0]], names[more.first(order, 1)[0]]) for order in orders]
@@ -72,7 +72,7 @@ def test_a_large_set_draws_as_a_small_one_does_and_changes_little_more_than_it_m
 
 def test_names_with_one_hash_are_each_drawn_as_often():
     picker = Picker(["a", "a", "b"])
-    counts = Counter(picker.first(Order(ticket), 1)[0] for ticket in tickets(3_000))
+    counts = Counter(picker.first(Order(seed), 1)[0] for seed in seeds(3_000))
     assert chisquare([counts[number] for number in range(3)]).pvalue > 1e-3
 
 

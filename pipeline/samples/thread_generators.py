@@ -39,7 +39,7 @@ def _redirect() -> None:
 
 
 @contextmanager
-def own_generators(seed: int) -> Iterator[None]:
+def thread_generators(seed: int) -> Iterator[None]:
     """audiomentations draws as it would after `random.seed(seed)` and `np.random.seed(seed)`."""
     _redirect()
     python, numpy = _PYTHON.set(random.Random(seed)), _NUMPY.set(np.random.RandomState(seed))

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from noisemill.manifests.clip_table import matching_clips, table_of
-from noisemill.pipeline.building.own_columns import keep_only
+from noisemill.pipeline.building.source_columns import keep_only
 from noisemill.pipeline.building.survey import list_sources, scan_sources
 from noisemill.pipeline.dataset.shards import INDEX_SCHEMA, join_index
 from noisemill.recipes.corpora.base import Workspace
