@@ -38,8 +38,9 @@ from ..files import Location
 from ..progress import stage
 from ..samples.plan import SplitPlanner
 from .clip_writer import store_clips, stored_bytes
+from .code_version import library_versions
 from .estimate import estimate_bytes
-from .nodes import check_nodes_see, check_nodes_share, library_versions
+from .nodes import check_nodes_see, check_nodes_share
 from .output_folder import Output, check_output, claim_output, remove_scaffolding
 from .reuse import CONTENT_KEYS, EarlierDataset, read_cache, write_content_keys
 from .split_writer import SplitWriter, Tally

@@ -17,7 +17,7 @@ from ..encoders.embeddings import AudioToEmbed, EmbeddingKey
 from ..executor.ray_executor import Executor, chunks, get, run_ahead
 from ..samples.plan import PlannedSample, SplitPlanner
 from .rendered import prepare_sample, prepare_targets
-from .reuse import EarlierDataset, EarlierSample
+from .reuse import EarlierDataset
 from .shard_plans import KeyedPlan, ShardPlan, ShardPlans
 from .tasks import load_known_negatives, task
 from .voices import KnownNegatives
@@ -48,7 +48,7 @@ class Forecast:
 def forecast_reuse(recipe: Recipe, splits: Sequence[Split], earlier: EarlierDataset, executor: Executor) -> Forecast:
     forecast, kinds = Forecast(), list(recipe.embeddings.chosen)
     for split in splits:
-        trials = _Trials(ShardPlans(SplitPlanner(split, recipe)), kinds, earlier, forecast)
+        trials = _Trials(ShardPlans(SplitPlanner(split, recipe), earlier), kinds, earlier, forecast)
         bar = executor.progress.add_task(f"Comparing {split.name}", total=trials.plans.num_samples)
         results = run_ahead(map(trials.submit, trials.plans), 4 * executor.cpus)
         for slots, (kept, jobs) in zip(trials.plans.slots, results, strict=True):
@@ -66,7 +66,7 @@ class _Trials:
 
     def __init__(self, plans: ShardPlans, kinds: Sequence[str], earlier: EarlierDataset, forecast: Forecast) -> None:
         self.plans, self.kinds, self.earlier, self.forecast = plans, kinds, earlier, forecast
-        files = earlier.negative_files(plans.planner.split.name) if plans.planner.num_negatives else []
+        files = plans.earlier_negatives
         self.shared_known = load_known_negatives.remote(files) if files else None
         self.known: KnownNegatives | None = get(self.shared_known) if files else None
         self.vectors: dict[int, np.ndarray] = {}  # Those that would be copied, by segment.
@@ -76,18 +76,17 @@ class _Trials:
         self._find_negatives(shard.targets)
         doubtful = []
         for sample in shard.samples:
-            old = self.earlier.sample(sample.plan.key, sample.reuse_key)
-            segments = [negative.segment for negative in sample.plan.negatives]
+            old, segments = sample.earlier, [negative.segment for negative in sample.plan.negatives]
             is_whole, has_vectors = bool(old and old.is_whole), all(segment in self.vectors for segment in segments)
             self.forecast.added += old is None
             self.forecast.mixed += not is_whole
-            if is_whole and not (has_vectors and self.earlier.had_negatives(sample)):
+            if old and is_whole and not (has_vectors and old.negatives_hash == sample.negatives_hash):
                 continue
             if is_whole and self.earlier.is_stored_alike and self.as_planned.issuperset(segments):
                 self.forecast.kept += 1
             elif old or self.kinds:
                 negatives = [self.vectors[segment] for segment in segments] if has_vectors else None
-                doubtful.append((sample.plan, old, negatives))
+                doubtful.append((sample, negatives))
         return _try_samples.remote(doubtful, self.kinds)
 
     def _find_negatives(self, targets: dict[int, KeyedPlan]) -> None:
@@ -114,14 +113,14 @@ def _try_targets(targets: Sequence[KeyedPlan], known: KnownNegatives | None) -> 
 
 @task
 def _try_samples(
-    samples: Sequence[tuple[PlannedSample, EarlierSample | None, list[np.ndarray] | None]], kinds: Sequence[str]
+    samples: Sequence[tuple[KeyedPlan, list[np.ndarray] | None]], kinds: Sequence[str]
 ) -> tuple[int, Seconds]:
     """How many would have their old bytes. Each comes with its negatives, unless one is still to be computed."""
     kept, seconds = 0, Seconds()
-    for plan, old, negatives in samples:
-        rendered, copied, jobs = prepare_sample(plan, kinds, old)
-        seconds |= _seconds(jobs, plan)
-        if old and not jobs and negatives is not None:
+    for sample, negatives in samples:
+        rendered, copied, jobs = prepare_sample(sample, kinds)
+        seconds |= _seconds(jobs, sample.plan)
+        if (old := sample.earlier) and not jobs and negatives is not None:
             data = encode_sample(rendered.assemble(copied, np.stack(negatives) if negatives else None))
             kept += (len(data), zlib.crc32(data)) == (old.span.size, old.span.crc32)
     return kept, seconds

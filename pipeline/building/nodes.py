@@ -3,30 +3,16 @@
 import os
 from collections.abc import Mapping
 from functools import partial
-from importlib.metadata import distributions
-from itertools import islice
 
 from ...recipes.corpora.base import StoredSource
 from ...recipes.errors import UserError
 from ..executor.ray_executor import Executor, Node
 from ..files import Location
-from .output_folder import UNFINISHED
+from .code_version import library_versions
+from .locks import UNFINISHED
 from .survey import Listings
 
-LIBRARIES = (
-    "noisemill", "audiomentations", "av", "funasr", "kaldi-native-fbank", "lhotse", "numpy", "pyarrow",
-    "pyroomacoustics", "ray", "scipy", "soundfile", "soxr", "torch", "transformers", "webdataset",
-)  # fmt: skip
 FILES_TO_TRY = 16
-
-
-def library_versions() -> dict[str, str]:
-    import av
-    import soundfile
-
-    bundled = {"ffmpeg": av.ffmpeg_version_info, "libsndfile": soundfile.__libsndfile_version__}
-    # One that is missing stops only the recipe that needs it.
-    return {name: package.version for name in LIBRARIES for package in islice(distributions(name=name), 1)} | bundled
 
 
 def check_nodes_share(out: Location, executor: Executor) -> None:

@@ -58,10 +58,9 @@ def render_sample(plan: PlannedSample, kinds: Collection[str] = ()) -> tuple[Ren
     return RenderedSample(metadata, audio, wants, origin_of(plan)), jobs
 
 
-def prepare_sample(
-    plan: PlannedSample, kinds: Collection[str], earlier: EarlierSample | None
-) -> tuple[RenderedSample, Embeddings, AudioToEmbed]:
+def prepare_sample(sample: KeyedPlan, kinds: Collection[str]) -> tuple[RenderedSample, Embeddings, AudioToEmbed]:
     """The sample, the embeddings that an earlier dataset has for it, and the audio of the others."""
+    plan, earlier = sample.plan, sample.earlier
     working_on("rendering", origin_of(plan))
     if earlier and earlier.is_whole:
         with nullcontext() if kinds else suppress(Damaged):  # Audio alone is quickly made again.

@@ -23,7 +23,7 @@ from ..encoders.storage import as_quantised
 from ..files import Location, list_files
 from ..samples.metadata import SampleMetadata
 from ..samples.mixing import FULL_SCALE
-from .shard_plans import KeyedPlan, mixing_version
+from .code_version import mixing_version
 
 CONTENT_KEYS = f"{CACHE}/seals.parquet"  # A row for each of the index's.
 
@@ -34,6 +34,7 @@ class EarlierSample:
     kinds: tuple[str, ...]  # Those whose encoder is unchanged.
     to_quantise: tuple[str, ...]  # Those of them that it holds as floats, and the new dataset as bytes.
     is_whole: bool  # It has the new sample's content key and every kind of embedding, so nothing need be rendered.
+    negatives_hash: str | None
 
     def embeddings(self) -> Embeddings:
         """Each under the hash of the audio that it was computed from."""
@@ -123,10 +124,7 @@ class EarlierDataset:
             return None
         span = SampleSpan.of(self.folder, self._index.slice(row, 1).to_pylist()[0])
         is_whole = self._has_every_kind and content_key is not None and self._stored_key("seal", row) == content_key
-        return EarlierSample(span, self.kinds, self._to_quantise, is_whole)
-
-    def had_negatives(self, new: KeyedPlan) -> bool:
-        return self._stored_key("negatives_hash", self._rows[new.plan.key]) == new.negatives_hash
+        return EarlierSample(span, self.kinds, self._to_quantise, is_whole, self._stored_key("negatives_hash", row))
 
     def _stored_key(self, column: str, row: int) -> str | None:
         return None if self._content_keys is None else self._content_keys[column][row].as_py()
@@ -136,13 +134,8 @@ class EarlierDataset:
         return [self.folder / CACHE / name for name in sorted(names) if name.startswith(f"{split}.voices-")]
 
 
-def content_keys_of(samples: Sequence[KeyedPlan]) -> pa.Table:
-    return pa.table(
-        {
-            "seal": [sample.content_key for sample in samples],
-            "negatives_hash": [sample.negatives_hash for sample in samples],
-        }
-    )
+def content_keys_table(content_keys: Sequence[str], negatives_hashes: Sequence[str]) -> pa.Table:
+    return pa.table({"seal": content_keys, "negatives_hash": negatives_hashes})
 
 
 def write_content_keys(content_keys: Sequence[pa.Table], index: pa.Table, file: IO[bytes]) -> None:

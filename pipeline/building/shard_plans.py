@@ -1,10 +1,7 @@
 """What each shard of a split is to hold. A build carries these plans out, and `plan --reuse` counts their cost."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
 from ...recipes.distortions import DISTORTIONS
@@ -12,10 +9,10 @@ from ...recipes.seeding import digest
 from ..encoders.source_code import code_hash
 from ..samples.distorting import OutsideDistortion
 from ..samples.plan import PlannedSample, SplitPlanner
-from .nodes import library_versions
+from .code_version import mixing_version
+from .reuse import EarlierDataset, EarlierSample
 from .voices import VoiceFiles
 
-MIXING_PACKAGES = ("recipes", "manifests", "pipeline")
 DIGITS = 16
 
 
@@ -24,6 +21,7 @@ class KeyedPlan(NamedTuple):
 
     plan: PlannedSample
     content_key: str
+    earlier: EarlierSample | None = None  # What the reused dataset has under the sample's key.
 
     @property
     def reuse_key(self) -> str | None:
@@ -47,8 +45,9 @@ class ShardPlan:
 
 
 class ShardPlans:
-    def __init__(self, planner: SplitPlanner) -> None:
-        self.planner, self.slots = planner, planner.shards()
+    def __init__(self, planner: SplitPlanner, earlier: EarlierDataset | None) -> None:
+        self.planner, self.slots, self._earlier = planner, planner.shards(), earlier
+        self.earlier_negatives = earlier.negative_files(planner.split.name) if earlier and planner.num_negatives else []
         self.negative_files = VoiceFiles(len(planner.segments))
         self.target_keys: dict[int, str] = {}  # By segment, of the shards so far.
         # A user's distortion has no version, and can be edited between two builds.
@@ -67,15 +66,12 @@ class ShardPlans:
             segments = self.negative_files.deal(negatives)
             targets = dict(zip(segments, map(self._with_key, self.planner.plan_targets(segments)), strict=True))
             self.target_keys |= {segment: target.content_key for segment, target in targets.items()}
-            yield ShardPlan(list(map(self._with_key, samples)), negatives, targets)
+            yield ShardPlan([self._with_earlier(self._with_key(sample)) for sample in samples], negatives, targets)
 
     def _with_key(self, plan: PlannedSample) -> KeyedPlan:
         return KeyedPlan(plan, self._version + plan.checksum())
 
-
-@cache
-def mixing_version() -> str:
-    """Of our code and the libraries. After any change to them, audio is made again and not taken to be the same."""
-    root = Path(__file__).parents[2]
-    files = sorted(path for package in MIXING_PACKAGES for path in (root / package).rglob("*.py"))
-    return digest(library_versions(), [hashlib.sha256(path.read_bytes()).hexdigest() for path in files])
+    def _with_earlier(self, sample: KeyedPlan) -> KeyedPlan:
+        if self._earlier is None:
+            return sample
+        return sample._replace(earlier=self._earlier.sample(sample.plan.key, sample.reuse_key))

@@ -12,12 +12,12 @@ from ...manifests.clip_table import table_of
 from ...recipes.seeding import digest
 from ..dataset.shards import INDEX_SCHEMA, join_index, shard_path
 from ..executor.ray_executor import Executor
-from ..samples.plan import PlannedSample, SplitPlanner
+from ..samples.plan import SplitPlanner
 from . import tasks
 from .backlog import Backlog
 from .completion import CompletionMarker
 from .output_folder import Output
-from .reuse import EarlierDataset, EarlierSample, content_keys_of
+from .reuse import EarlierDataset, content_keys_table
 from .shard_plans import KeyedPlan, ShardPlan, ShardPlans
 from .voices import negatives_path
 
@@ -90,31 +90,29 @@ class _Split:
         self.negative_vectors: list[Any] = []  # A reference to each file's, or None while they are only on disk.
 
     def submit(self) -> None:
-        writer, self.plans = self.writer, ShardPlans(self.planner)
-        self.bar = writer.executor.progress.add_task(f"Writing {self.name}", total=self.plans.num_samples)
-        earlier = writer.earlier.negative_files(self.name) if writer.earlier and self.planner.num_negatives else []
-        self.known_negatives = tasks.load_known_negatives.remote(earlier) if earlier else None
+        self.plans = ShardPlans(self.planner, self.writer.earlier)
+        self.bar = self.writer.executor.progress.add_task(f"Writing {self.name}", total=self.plans.num_samples)
+        files = self.plans.earlier_negatives
+        self.known_negatives = tasks.load_known_negatives.remote(files) if files else None
         for number, shard in enumerate(self.plans):
             self._submit_shard(number, shard)
 
     def _submit_shard(self, number: int, planned: ShardPlan) -> None:
         tally, path = self.writer.tally, shard_path(self.name, number)
         samples, negatives = planned.samples, planned.negatives
-        tally.replaced_crops += sum(sample.distortion.replaced_crop for sample, _ in samples if sample.distortion)
-        self.writer.content_keys.append(content_keys_of(samples))
+        tally.replaced_crops += sum(mixture.replaced_crop for sample in samples if (mixture := sample.plan.distortion))
+        content_keys = [sample.content_key for sample in samples]
+        self.writer.content_keys.append(content_keys_table(content_keys, [sample.negatives_hash for sample in samples]))
         negatives_file = self._plan_negatives(list(planned.targets.values()))
-        content_keys = (
-            [sample.content_key for sample in samples],
-            [self.plans.target_keys[segment] for segment in negatives],
-        )
-        plan, record = digest(self.writer.versions, *content_keys), partial(self._record, number)
+        plan = digest(self.writer.versions, content_keys, [self.plans.target_keys[segment] for segment in negatives])
+        record = partial(self._record, number)
         if marker := self.output.claim(path, plan):
             tally.kept_shards += 1
             record(marker)
             self._embed(negatives_file)
         elif not self.writer.kinds:
             self.backlog.make_room_for_file()
-            mixing = tasks.mix_shard.remote(self._planned_file(path, plan, samples), self._with_earlier(samples))
+            mixing = tasks.mix_shard.remote(self._planned_file(path, plan, samples), samples)
             self.backlog.add_file(path, mixing, 1, record)
         else:
             shard = _FileToEmbed(self._planned_file(path, plan, samples), samples, self._render_samples)
@@ -167,14 +165,8 @@ class _Split:
         places = [(order[file], row) for file, row in places]
         return tasks.pick_negatives.remote(places, *(self.negative_vectors[file] for file in order))
 
-    def _with_earlier(self, samples: Sequence[KeyedPlan]) -> list[tuple[PlannedSample, EarlierSample | None]]:
-        earlier = self.writer.earlier
-        return [
-            (sample.plan, earlier.sample(sample.plan.key, sample.reuse_key) if earlier else None) for sample in samples
-        ]
-
     def _render_samples(self, chunk: Sequence[KeyedPlan]) -> Any:
-        return tasks.render_samples.remote(self._with_earlier(chunk), self.writer.kinds)
+        return tasks.render_samples.remote(chunk, self.writer.kinds)
 
     def _render_targets(self, chunk: Sequence[KeyedPlan]) -> Any:
         return tasks.render_targets.remote(chunk, self.known_negatives)

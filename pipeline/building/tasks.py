@@ -12,11 +12,9 @@ from ..encoders.embeddings import AudioToEmbed, EmbeddingKey, Embeddings
 from ..executor.ray_executor import RETRIES
 from ..executor.trail import leaving_trail, working_on
 from ..files import Location
-from ..samples.plan import PlannedSample
 from .completion import CompletionMarker, write_marker
 from .origins import Origins, origin_of
 from .rendered import RenderedSample, prepare_sample, prepare_targets
-from .reuse import EarlierSample
 from .shard_plans import KeyedPlan
 from .voices import KnownNegatives, read_negatives, write_negatives
 
@@ -44,25 +42,24 @@ class Chunk:
 
 
 @task
-def mix_shard(file: PlannedFile, samples: Sequence[tuple[PlannedSample, EarlierSample | None]]) -> CompletionMarker:
+def mix_shard(file: PlannedFile, samples: Sequence[KeyedPlan]) -> CompletionMarker:
     """Without encoders, a shard is one task that holds one sample at a time."""
-    rendered = (prepare_sample(sample, (), earlier)[0].assemble({}, None) for sample, earlier in samples)
+    rendered = (prepare_sample(sample, ())[0].assemble({}, None) for sample in samples)
     return _write_shard(file, rendered, CompletionMarker(file.plan, {}))
 
 
 @render_task
-def render_samples(
-    samples: Sequence[tuple[PlannedSample, EarlierSample | None]], kinds: Sequence[str]
-) -> tuple[Chunk, AudioToEmbed, Origins]:
+def render_samples(samples: Sequence[KeyedPlan], kinds: Sequence[str]) -> tuple[Chunk, AudioToEmbed, Origins]:
     chunk, jobs, origins = Chunk(), AudioToEmbed(), Origins()
     with leaving_trail():
-        for sample, earlier in samples:
-            chunk.samples[sample.key], copied, sample_jobs = prepare_sample(sample, kinds, earlier)
+        for sample in samples:
+            plan = sample.plan
+            chunk.samples[plan.key], copied, sample_jobs = prepare_sample(sample, kinds)
             chunk.copied |= copied
             jobs |= sample_jobs
-            for wanted in chunk.samples[sample.key].wants.values():
-                mixtures = zip(wanted, (sample.distortion, *sample.positives), strict=False)
-                origins |= {job.audio_hash: origin_of(sample, mixture) for job, mixture in mixtures}
+            for wanted in chunk.samples[plan.key].wants.values():
+                mixtures = zip(wanted, (plan.distortion, *plan.positives), strict=False)
+                origins |= {job.audio_hash: origin_of(plan, mixture) for job, mixture in mixtures}
     return chunk, jobs, origins
 
 
@@ -81,7 +78,7 @@ def finish_shard(file: PlannedFile, negatives: np.ndarray | None, *results: Chun
 def render_targets(targets: Sequence[KeyedPlan], known: KnownNegatives | None) -> tuple[Chunk, AudioToEmbed, Origins]:
     with leaving_trail():
         wants, copied, jobs = prepare_targets(targets, known)
-    origins = {wants[plan.key].audio_hash: f"the target of {origin_of(plan)}" for plan, _ in targets}
+    origins = {wants[target.plan.key].audio_hash: f"the target of {origin_of(target.plan)}" for target in targets}
     return Chunk(targets=wants, copied=copied), jobs, origins
 
 

@@ -1,23 +1,29 @@
 """`plan --reuse` against what the build then does, and a build with `--reuse` against a fresh one."""
 
+import inspect
 import json
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from noisemill.manifests.audio.reading import read_span
 from noisemill.pipeline.building import reuse
 from noisemill.pipeline.building.builder import build_dataset
+from noisemill.pipeline.building.code_version import mixing_version
 from noisemill.pipeline.building.preview import preview_build
 from noisemill.pipeline.building.shard_plans import KeyedPlan
 from noisemill.pipeline.changes.samples import compare_samples
 from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.pipeline.encoders import embedder
+from noisemill.pipeline.samples import mixing
 from noisemill.pipeline.samples.distorting import OutsideDistortion
 from noisemill.recipes.errors import UserError
 from noisemill.recipes.loading import load_recipe
+from noisemill.recipes.seeding import digest
 from support import hiss, read_samples, recipe_for, voice, write
 
 FATES = ("kept", "changed", "added", "removed")
@@ -120,3 +126,10 @@ def test_a_users_distortion_is_always_applied_again():
         return KeyedPlan(SimpleNamespace(distortion=None, positives=[SimpleNamespace(distortions=distortions)]), "a")
 
     assert keyed().reuse_key == "a" and keyed(OutsideDistortion("own:Limit", None)).reuse_key is None
+
+
+@pytest.mark.parametrize("function", [mixing.mix, read_span, digest])
+def test_a_change_to_the_code_that_mixes_changes_every_content_key(function, monkeypatch):
+    before, read, edited = mixing_version(), Path.read_bytes, Path(inspect.getfile(function))
+    monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"#" * path.samefile(edited))
+    assert mixing_version.__wrapped__() != before
