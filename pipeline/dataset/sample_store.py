@@ -45,7 +45,7 @@ class SampleStore:
             raise UserError(f"The index of {dataset.folder} names shards that the dataset does not have. Restore it.")
         self.keys, self.shard_numbers = index["key"].combine_chunks(), numbers.to_numpy()
         self._offsets, self.sizes, self.lengths = (index[name].to_numpy() for name in SPAN_COLUMNS[2:5])
-        self._checksums = np.array(index["crc32"].cast(pa.int64()).fill_null(UNKNOWN))
+        self._checksums = index["crc32"].cast(pa.int64()).fill_null(UNKNOWN).to_numpy().copy()  # `span` fills it in.
 
         self._paths, self._cache = [folder / shard.path for shard in self._shards], None
         self._is_local = isinstance(folder, Path)

@@ -175,7 +175,7 @@ def test_noise_alone_is_embedded_with_no_positives_or_negatives(rendered_plan):
     rendered, jobs = render_sample(rendered_plan(voice(2, 1), noise_only_probability=1), ["speaker"])
     [(job, pcm)] = jobs.items()
     assert pcm.any()
-    stored = rendered.assemble({job: np.ones(4, np.float32)}, np.ones((5, 4), np.float32)).embeddings
+    stored = rendered.assemble({job: np.ones(4, np.float32)}, None).embeddings
     assert stored["positives"].shape == stored["negatives"].shape == (0, 4)
 
 
