@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...manifests.duplicates.fingerprint_table import Print, find_shared
+from ...manifests.duplicates.fingerprint_table import FINGERPRINTS, Print, find_shared
 from ...recipes.errors import UserError
+from ..dataset.folder import MANIFESTS
 from ..dataset.recordings import recordings_of
 from .inventory import Inventory
 
@@ -36,15 +37,19 @@ def find_shared_recordings(
 
 def _prints(inventory: Inventory, splits: Sequence[str]) -> dict[str, dict[Print, list[str]]]:
     """By kind, each with those of these splits that use it."""
-    if not inventory.dataset.description.has_checksums:
+    if f"{MANIFESTS}/{FINGERPRINTS}" not in inventory.dataset.description.checksums:  # A cache proves nothing.
         return {}
     try:
         recordings = recordings_of(inventory.dataset)
     except UserError:  # The inventory has named the damage.
         return {}
-    found: dict[str, dict[Print, list[str]]] = defaultdict(dict)
-    for own in recordings:
-        using = [split for split in splits if split in own.splits and own[:2] in inventory.splits[split].groups]
-        if using and own.fingerprint:
-            found["speech" if own.kind == "speaker" else own.kind][Print(own.name, own.group, own.fingerprint)] = using
-    return found
+    by_kind: dict[str, dict[Print, list[str]]] = defaultdict(dict)
+    for recording in recordings:
+        using = [
+            split for split in splits if split in recording.splits and recording[:2] in inventory.splits[split].groups
+        ]
+        if using and recording.fingerprint:
+            by_kind["speech" if recording.kind == "speaker" else recording.kind][
+                Print(recording.name, recording.group, recording.fingerprint)
+            ] = using
+    return by_kind

@@ -21,7 +21,7 @@ VOICES_PER_BLOCK = 1024
 LIBRIVOX_READERS = frozenset({"librivox", "dns-reader", "m-ailabs"})
 
 
-class Side(NamedTuple):
+class AuditedSplit(NamedTuple):
     """One split of one dataset."""
 
     inventory: Inventory
@@ -35,11 +35,11 @@ class Side(NamedTuple):
     def is_test_set(self) -> bool:
         return self.split in self.inventory.dataset.test_sets
 
-    def name_beside(self, other: "Side") -> str:
+    def name_beside(self, other: "AuditedSplit") -> str:
         return self.split if other.inventory is self.inventory else f"{self.inventory.name}/{self.split}"
 
     def namespaces(self, kind: str) -> set[str]:
-        return {group.partition(":")[0] for own_kind, group in self.held.groups if own_kind == kind}
+        return {group.partition(":")[0] for group_kind, group in self.held.groups if group_kind == kind}
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,8 @@ class Audit:
     def as_json(self, with_folders: bool = True) -> dict[str, Any]:
         """Without folders, it is the same wherever the dataset lies."""
         report = {"sound": self.is_sound, **asdict(self)}
-        for own in () if with_folders else report["datasets"]:
-            del own["folder"]
+        for summary in () if with_folders else report["datasets"]:
+            del summary["folder"]
         return report
 
 
@@ -72,7 +72,7 @@ def audit_datasets(datasets: Sequence[Dataset], stream: Streamer) -> Audit:
     problems = [problem for inventory in inventories for problem in inventory.problems]
     voices = list(map(check_ties, inventories))
     findings: list[RoomFindings | TieFindings] = [*rooms, *voices]
-    problems += (problem for found in findings for problem in found.problems)
+    problems += (problem for checked in findings for problem in checked.problems)
     unit = Units(join.groups for dataset in datasets for join in dataset.description.joins)
     pairs = list(_pairs_to_compare(inventories))
     copies = {
@@ -83,20 +83,20 @@ def audit_datasets(datasets: Sequence[Dataset], stream: Streamer) -> Audit:
     for first, second in pairs:
         names = [first.name_beside(second), second.name_beside(first)]
         allowed: dict[tuple[str, str], list[str]] = {}
-        own_copies = copies.get((first.inventory, second.inventory)) or ()
-        for kind, group, message in _overlaps(first, second, unit, own_copies, *names):
+        pair_copies = copies.get((first.inventory, second.inventory)) or ()
+        for kind, group, message in _overlaps(first, second, unit, pair_copies, *names):
             if reason := _why_allowed(kind, first, second):
                 allowed.setdefault((kind, reason), []).append(group)
             else:
                 problems.append(Problem("overlap", message, first.inventory.name))
         shared += (
-            {"splits": names, "kind": kind, "reason": why, "count": len(own), "examples": own[:5]}
-            for (kind, why), own in allowed.items()
+            {"splits": names, "kind": kind, "reason": why, "count": len(groups), "examples": groups[:5]}
+            for (kind, why), groups in allowed.items()
         )
-    unproved = [*_unproved(pairs), *dict.fromkeys(statement for found in findings for statement in found.unproved)]
+    unproved = [*_unproved(pairs), *dict.fromkeys(statement for checked in findings for statement in checked.unproved)]
     if None in copies.values():
         unproved.append("A dataset has no fingerprints, so only its ids and identical files were compared with others.")
-    summaries, ties = list(map(_summary, inventories, rooms)), [tie for found in voices for tie in found.ties]
+    summaries, ties = list(map(_summary, inventories, rooms)), [tie for checked in voices for tie in checked.ties]
     return Audit(summaries, problems, shared, _closest_voices(pairs, unit), ties, unproved)
 
 
@@ -105,11 +105,11 @@ def _check_rooms(inventory: Inventory, stream: Streamer) -> RoomFindings:
     return RoomFindings() if inventory.problems else check_rooms(inventory.dataset, stream)
 
 
-def _pairs_to_compare(inventories: Sequence[Inventory]) -> Iterator[tuple[Side, Side]]:
+def _pairs_to_compare(inventories: Sequence[Inventory]) -> Iterator[tuple[AuditedSplit, AuditedSplit]]:
     for inventory in inventories:
-        yield from combinations((Side(inventory, name) for name in inventory.splits), 2)
+        yield from combinations((AuditedSplit(inventory, name) for name in inventory.splits), 2)
     for trained, training, other, held_out in _datasets_to_compare(inventories):
-        yield from ((Side(trained, training), Side(other, name)) for name in held_out)
+        yield from ((AuditedSplit(trained, training), AuditedSplit(other, name)) for name in held_out)
 
 
 def _datasets_to_compare(inventories: Sequence[Inventory]) -> Iterator[tuple[Inventory, str, Inventory, list[str]]]:
@@ -121,7 +121,12 @@ def _datasets_to_compare(inventories: Sequence[Inventory]) -> Iterator[tuple[Inv
 
 
 def _overlaps(
-    first: Side, second: Side, unit: Units, copies: Sequence[SharedRecording], first_name: str, second_name: str
+    first: AuditedSplit,
+    second: AuditedSplit,
+    unit: Units,
+    copies: Sequence[SharedRecording],
+    first_name: str,
+    second_name: str,
 ) -> Iterator[tuple[str, str, str]]:
     """The kind, the name and a description of each group or file that both splits use."""
     theirs = {unit(group): (kind, group, key) for (kind, group), key in second.held.groups.items()}
@@ -149,7 +154,7 @@ def _user(key: str) -> str:
     return key if key.startswith(REMIX) else f"sample {key}"
 
 
-def _why_allowed(kind: str, first: Side, second: Side) -> str | None:
+def _why_allowed(kind: str, first: AuditedSplit, second: AuditedSplit) -> str | None:
     if first.is_test_set or second.is_test_set:
         return "official test sets are not independent" if first.is_test_set and second.is_test_set else None
     disjoint = second.inventory.dataset.description.recipe.splits.disjoint
@@ -163,7 +168,9 @@ def _summary(inventory: Inventory, rooms: RoomFindings) -> dict[str, Any]:
             "samples": split.counts["samples"],
             "snr_checked": split.counts["snr_checked"],
             "snr_convolved": rooms.checked[name],
-            "groups": {kind: sum(own == kind for own, _ in split.groups) for kind in ("speaker", "noise", "room")},
+            "groups": {
+                kind: sum(group_kind == kind for group_kind, _ in split.groups) for kind in ("speaker", "noise", "room")
+            },
         }
         for name, split in inventory.splits.items()
     }
@@ -171,17 +178,17 @@ def _summary(inventory: Inventory, rooms: RoomFindings) -> dict[str, Any]:
     return {"folder": inventory.name, "shards": shards, "splits": splits, "groupings": inventory.cosines.summarise()}
 
 
-def _closest_voices(pairs: Sequence[tuple[Side, Side]], unit: Units) -> list[dict[str, Any]]:
+def _closest_voices(pairs: Sequence[tuple[AuditedSplit, AuditedSplit]], unit: Units) -> list[dict[str, Any]]:
     """By the cosine of mean embeddings, about the mean of both splits' speakers."""
     closest: list[dict[str, Any]] = []
     for first, second in pairs:
         identities = (side.inventory.dataset.description.encoders.get("speaker") for side in (first, second))
-        encoders = {own and own.fingerprint for own in identities}
+        encoders = {identity and identity.fingerprint for identity in identities}
         voices = first.held.voices, second.held.voices
         if len(encoders) > 1 or not all(voices) or (first.is_test_set and second.is_test_set):
             continue
-        names = [list(own) for own in voices]
-        vectors = normalise(np.stack([vector for own in voices for vector in own.values()]))
+        names = [list(by_speaker) for by_speaker in voices]
+        vectors = normalise(np.stack([vector for by_speaker in voices for vector in by_speaker.values()]))
         ours, theirs = np.split(normalise(vectors - vectors.mean(axis=0)), [len(names[0])])
         units = np.array(list(map(unit, names[0])))
         for start in range(0, len(theirs), VOICES_PER_BLOCK):
@@ -201,7 +208,7 @@ def _closest_voices(pairs: Sequence[tuple[Side, Side]], unit: Units) -> list[dic
     return sorted(closest, key=lambda pair: -pair["cosine"])[:CLOSEST_VOICES]
 
 
-def _unproved(pairs: Sequence[tuple[Side, Side]]) -> list[str]:
+def _unproved(pairs: Sequence[tuple[AuditedSplit, AuditedSplit]]) -> list[str]:
     """What these splits could share without any id showing it."""
     statements = set()
     for first, second in pairs:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import ValidationError
 
@@ -39,10 +38,11 @@ from ..files import Location
 from ..progress import stage
 from ..samples.plan import SplitPlanner
 from .clip_writer import store_clips, stored_bytes
+from .code_version import library_versions
 from .estimate import estimate_bytes
-from .nodes import check_nodes_see, check_nodes_share, library_versions
+from .nodes import check_nodes_see, check_nodes_share
 from .output_folder import Output, check_output, claim_output, remove_scaffolding
-from .reuse import SEALS, EarlierDataset, read_cache, write_seals
+from .reuse import CONTENT_KEYS, EarlierDataset, read_cache, write_content_keys
 from .split_writer import SplitWriter, Tally
 from .stops import explain_stops
 from .survey import Scan, Survey, list_sources, scan_sources, survey
@@ -119,7 +119,7 @@ def _build(
     check_nodes_share(out, executor)
     is_filled = bool(earlier and earlier.copy_simulated(recipe, out / ROOMS, executor.map))
     scan = _scan(recipe, out, executor, read_cache(out) or (read_cache(earlier.folder) if earlier else {}), is_filled)
-    clips = [clip for kind, own in scan.clips.items() if kind != "speaker" for clip in own]
+    clips = [clip for kind, of_kind in scan.clips.items() if kind != "speaker" for clip in of_kind]
     inside = [clip for clip in clips if clip.location.startswith(f"{out / ROOMS}/")]
     simulated = {f"{ROOMS}/{clip.source}/{clip.path}": clip.sha256 for clip in inside}
     output.keep(f"{ROOMS}/{clip.source}/{clip.path}" for clip in clips)
@@ -128,11 +128,11 @@ def _build(
         write_scan_cache(scan.cache, file)
     output.begin("splitting")
     with stage(executor.progress, "Splitting"):
-        found = survey(scan, recipe, executor, earlier.dataset if earlier else None)
-    contents = found.contents()
-    splits = found.splitting.splits
+        surveyed = survey(scan, recipe, executor, earlier.dataset if earlier else None)
+    contents = surveyed.contents()
+    splits = surveyed.splitting.splits
     needed_bytes = sum([*estimate_bytes(recipe, contents.splits).values(), *stored_bytes(recipe, splits).values()])
-    check_space("The dataset", needed_bytes - output.found_bytes, out)
+    check_space("The dataset", needed_bytes - output.initial_bytes, out)
     output.total_shards = sum(-(-split.samples // recipe.shards.samples) for split in contents.splits.values())
     output.begin("writing")
     if earlier:
@@ -142,12 +142,12 @@ def _build(
     writer = SplitWriter(executor, output, encoders, earlier, [FORMAT_VERSION, fingerprints["encoders"]])
     writer.write(*(SplitPlanner(split, recipe) for split in splits))
     with output.write_record(INDEX) as file:
-        pq.write_table(pa.concat_tables(writer.index).combine_chunks(), file)
-    with output.write(SEALS) as file:
-        write_seals(writer.seals, pa.concat_tables(writer.index), file)
+        pq.write_table(writer.index.combine_chunks(), file)
+    with output.write(CONTENT_KEYS) as file:
+        write_content_keys(writer.content_keys, writer.index, file)
     with stage(executor.progress, "Writing the manifests"):
-        _write_splits(found, output)
-        _write_manifests(found, output)
+        _write_splits(surveyed, output)
+        _write_manifests(surveyed, output)
     output.remove_leftovers()
 
     description = {
@@ -197,29 +197,29 @@ def _write_report(dataset: Dataset, output: Output) -> None:
         file.write(render_report(dataset))
 
 
-def _write_splits(found: Survey, output: Output) -> None:
-    splits = found.splitting.splits
-    rows = [(kind, group, split.name) for split in splits for kind, own in split.groups.items() for group in own]
+def _write_splits(surveyed: Survey, output: Output) -> None:
+    splits = surveyed.splitting.splits
+    rows = [(kind, group, split.name) for split in splits for kind, groups in split.groups.items() for group in groups]
     with output.write_record(SPLITS) as file:
         file.write(encode_groups(sorted(rows)))
 
 
-def _write_manifests(found: Survey, output: Output) -> None:
+def _write_manifests(surveyed: Survey, output: Output) -> None:
     from ...manifests.lhotse_manifests import KINDS, write_manifest  # Lhotse imports torch.
 
-    used, inside = found.used_clips(), f"{output.folder}/"
-    for source in found.recipe.sources:
+    used, inside = surveyed.used_clips(), f"{output.folder}/"
+    for source in surveyed.recipe.sources:
         for kind in KINDS:
             with output.write_record(manifest_path(source.name, kind)) as file:
                 write_manifest(kind, used[source.name], source.role, lambda path: path.removeprefix(inside), file)
     with output.write_record(f"{MANIFESTS}/{FINGERPRINTS}") as file:
-        write_prints(prints_of((clip for own in used.values() for clip in own), found.scan.cache), file)
-    if found.absent:
+        write_prints(prints_of((clip for clips in used.values() for clip in clips), surveyed.scan.cache), file)
+    if surveyed.absent:
         with output.write_record(ABSENT) as file:
-            write_absent(found.absent, file)
-    if heard := found.clips_to_hear():
+            write_absent(surveyed.absent, file)
+    if excerpts := surveyed.clips_to_excerpt():
         with output.write_record(EXCERPTS) as file:
-            write_excerpts(heard, file)
+            write_excerpts(excerpts, file)
 
 
 def _recipe_fingerprint(recipe: Recipe) -> str:
@@ -232,7 +232,10 @@ def _recipe_fingerprint(recipe: Recipe) -> str:
 def _stored_recipe_fingerprint(existing: Dataset, asked: Recipe) -> str | None:
     """Taken anew, since later releases add keys. None where it cannot be the recipe that is asked for."""
     stored = existing.description.recipe
-    theirs, ours = (set(class_names(own.model_dump(mode="json", exclude=NOT_SHAPING))) for own in (stored, asked))
+    theirs, ours = (
+        set(class_names(settings_model.model_dump(mode="json", exclude=NOT_SHAPING)))
+        for settings_model in (stored, asked)
+    )
     if theirs != ours:  # Loading a recipe imports the classes that it names, so the caller must have named them too.
         return None
     try:

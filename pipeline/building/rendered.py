@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -11,31 +10,31 @@ from ..dataset.shards import Sample, encode_flac
 from ..dataset.spans import Damaged
 from ..encoders.embeddings import AudioToEmbed, EmbeddingKey, Embeddings, audio_hash
 from ..executor.trail import working_on
+from ..samples.metadata import SampleMetadata, describe_mixture, describe_negatives, describe_sample
 from ..samples.plan import PlannedSample
-from ..samples.render import describe_mixture, describe_negatives, describe_sample, render_mixtures, render_target
+from ..samples.render import render_mixtures, render_target
 from .origins import origin_of
 from .reuse import EarlierSample
-from .shard_plans import Sealed
-from .voices import KnownVoices
+from .shard_plans import KeyedPlan
+from .voices import KnownNegatives
 
 
 @dataclass(frozen=True)
 class RenderedSample:
     """A sample that lacks only its embeddings."""
 
-    metadata: dict[str, Any]
+    metadata: SampleMetadata
     audio: dict[str, bytes]
     wants: dict[str, list[EmbeddingKey]]  # By kind: the input, and for the speaker its positives.
-    negatives: list[int]  # Rows of the split's voices.
     origin: str
 
-    def assemble(self, embeddings: Embeddings, voices: np.ndarray | None) -> Sample:
-        """`voices` holds the speaker embedding of each segment of the split, if its samples have negatives."""
+    def assemble(self, embeddings: Embeddings, negatives: np.ndarray | None) -> Sample:
+        """`negatives` has a row for each that its metadata lists, and may be None if that lists none."""
         working_on("writing", self.origin)
         members = {kind: embeddings[jobs[0]] for kind, jobs in self.wants.items()}
         if "speaker" in members:
             members["positives"] = positives = np.stack([embeddings[job] for job in self.wants["speaker"]])[1:]
-            members["negatives"] = positives[:0] if voices is None else voices[self.negatives]
+            members["negatives"] = positives[:0] if negatives is None else negatives
         return Sample(self.metadata, self.audio, members)
 
 
@@ -47,28 +46,27 @@ def render_sample(plan: PlannedSample, kinds: Collection[str] = ()) -> tuple[Ren
     jobs: AudioToEmbed = {}
     wants: dict[str, list[EmbeddingKey]] = {}
     if kinds:
-        heard = [(audio_hash(each.noisy, rate), each.noisy) for each in (mixture, *positives)]
+        inputs = [(audio_hash(mixed.noisy, rate), mixed.noisy) for mixed in (mixture, *positives)]
         for kind in kinds:
-            own = [(EmbeddingKey(kind, name), pcm) for name, pcm in (heard if kind == "speaker" else heard[:1])]
-            wants[kind] = [job for job, _ in own]
-            jobs.update(own)
-        for distortion, positive, (name, _) in zip(plan.positives, positives, heard[1:], strict=True):
+            kind_jobs = [(EmbeddingKey(kind, name), pcm) for name, pcm in (inputs if kind == "speaker" else inputs[:1])]
+            wants[kind] = [job for job, _ in kind_jobs]
+            jobs.update(kind_jobs)
+        for distortion, positive, (name, _) in zip(plan.positives, positives, inputs[1:], strict=True):
             metadata["positives"].append({**describe_mixture(distortion, positive), "audio_hash": name})
     signals = {"noisy": mixture.noisy, "clean": mixture.clean}
     audio = {name: encode_flac(pcm, rate) for name, pcm in signals.items() if pcm is not None}
-    return _rendered(plan, metadata, audio, wants), jobs
+    return RenderedSample(metadata, audio, wants, origin_of(plan)), jobs
 
 
-def prepare_sample(
-    plan: PlannedSample, kinds: Collection[str], earlier: EarlierSample | None
-) -> tuple[RenderedSample, Embeddings, AudioToEmbed]:
+def prepare_sample(sample: KeyedPlan, kinds: Collection[str]) -> tuple[RenderedSample, Embeddings, AudioToEmbed]:
     """The sample, the embeddings that an earlier dataset has for it, and the audio of the others."""
+    plan, earlier = sample.plan, sample.earlier
     working_on("rendering", origin_of(plan))
     if earlier and earlier.is_whole:
         with nullcontext() if kinds else suppress(Damaged):  # Audio alone is quickly made again.
             return *_restore_sample(plan, earlier), {}
     rendered, jobs = render_sample(plan, kinds)
-    copied = {job: own for job, own in earlier.embeddings().items() if job in jobs} if earlier else {}
+    copied = {job: embedding for job, embedding in earlier.embeddings().items() if job in jobs} if earlier else {}
     return rendered, copied, {job: pcm for job, pcm in jobs.items() if job not in copied}
 
 
@@ -81,17 +79,11 @@ def _restore_sample(plan: PlannedSample, earlier: EarlierSample) -> tuple[Render
     for positive in metadata["positives"]:
         wants["speaker"].append(EmbeddingKey("speaker", positive["audio_hash"]))
     metadata["negatives"] = describe_negatives(plan)
-    return _rendered(plan, metadata, audio, wants), copied
-
-
-def _rendered(
-    plan: PlannedSample, metadata: dict[str, Any], audio: dict[str, bytes], wants: dict[str, list[EmbeddingKey]]
-) -> RenderedSample:
-    return RenderedSample(metadata, audio, wants, [negative.segment for negative in plan.negatives], origin_of(plan))
+    return RenderedSample(metadata, audio, wants, origin_of(plan)), copied
 
 
 def prepare_targets(
-    targets: Sequence[Sealed], known: KnownVoices | None
+    targets: Sequence[KeyedPlan], known: KnownNegatives | None
 ) -> tuple[dict[str, EmbeddingKey], Embeddings, AudioToEmbed]:
     """What each key needs as a negative, the vectors that an earlier dataset has, and the audio of the others."""
     wants: dict[str, EmbeddingKey] = {}
@@ -100,14 +92,15 @@ def prepare_targets(
     for target in targets:
         plan = target.plan
         working_on("rendering", origin_of(plan))
-        if known and (found := known.of_seal(target.binding_seal)):
-            wants[plan.key] = job = EmbeddingKey("speaker", found[0])
-            copied[job] = found[1]
-            continue
-        pcm = render_target(plan)
-        wants[plan.key] = job = EmbeddingKey("speaker", audio_hash(pcm, plan.speech.sample_rate))
-        if known and (vector := known.of_audio(job.audio_hash)) is not None:
-            copied[job] = vector
-        else:
+        earlier = known.find(target.reuse_key) if known else None
+        if earlier is None:
+            pcm = render_target(plan)
+            job = EmbeddingKey("speaker", audio_hash(pcm, plan.speech.sample_rate))
+            earlier = known.find(job.audio_hash) if known else None
+        if earlier is None:
             jobs[job] = pcm
+        else:
+            job = EmbeddingKey("speaker", earlier.audio_hash)
+            copied[job] = earlier.vector
+        wants[plan.key] = job
     return wants, copied, jobs

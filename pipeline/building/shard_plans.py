@@ -1,10 +1,7 @@
 """What each shard of a split is to hold. A build carries these plans out, and `plan --reuse` counts their cost."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
 from ...recipes.distortions import DISTORTIONS
@@ -12,25 +9,28 @@ from ...recipes.seeding import digest
 from ..encoders.source_code import code_hash
 from ..samples.distorting import OutsideDistortion
 from ..samples.plan import PlannedSample, SplitPlanner
-from .nodes import library_versions
+from .code_version import mixing_version
+from .reuse import EarlierDataset, EarlierSample
 from .voices import VoiceFiles
 
-MIXING_PACKAGES = ("recipes", "manifests", "pipeline")
 DIGITS = 16
 
 
-class Sealed(NamedTuple):
-    """Two samples with one seal have the same audio and the same JSON, but for their negatives."""
+class KeyedPlan(NamedTuple):
+    """Two samples with one content key have the same audio and the same JSON, but for their negatives."""
 
     plan: PlannedSample
-    seal: str
+    content_key: str
+    earlier: EarlierSample | None = None  # What the reused dataset has under the sample's key.
 
     @property
-    def binding_seal(self) -> str | None:
-        """None with a user's distortion, which may read files or use libraries that no seal covers."""
-        mixtures = (own for own in (self.plan.distortion, *self.plan.positives) if own)
-        is_outside = any(isinstance(each, OutsideDistortion) for own in mixtures for each in own.distortions)
-        return None if is_outside else self.seal
+    def reuse_key(self) -> str | None:
+        """None with a user's distortion, which may read files or use libraries that no content key covers."""
+        mixtures = (mixture for mixture in (self.plan.distortion, *self.plan.positives) if mixture)
+        is_outside = any(
+            isinstance(distortion, OutsideDistortion) for mixture in mixtures for distortion in mixture.distortions
+        )
+        return None if is_outside else self.content_key
 
     @property
     def negatives_hash(self) -> str:
@@ -39,16 +39,17 @@ class Sealed(NamedTuple):
 
 @dataclass(frozen=True)
 class ShardPlan:
-    samples: list[Sealed]
+    samples: list[KeyedPlan]
     negatives: list[int]  # The segments, sample after sample.
-    targets: dict[int, Sealed]  # The next file of voices, by segment. It is empty if earlier files hold the negatives.
+    targets: dict[int, KeyedPlan]  # The next file of negatives, by segment. Empty if earlier files hold them all.
 
 
 class ShardPlans:
-    def __init__(self, planner: SplitPlanner) -> None:
-        self.planner, self.slots = planner, planner.shards()
-        self.voice_files = VoiceFiles(len(planner.segments))
-        self.target_seals: dict[int, str] = {}  # By segment, of the shards so far.
+    def __init__(self, planner: SplitPlanner, earlier: EarlierDataset | None) -> None:
+        self.planner, self.slots, self._earlier = planner, planner.shards(), earlier
+        self.earlier_negatives = earlier.negative_files(planner.split.name) if earlier and planner.num_negatives else []
+        self.negative_files = VoiceFiles(len(planner.segments))
+        self.target_keys: dict[int, str] = {}  # By segment, of the shards so far.
         # A user's distortion has no version, and can be edited between two builds.
         kinds = planner.mix.distortions.chosen if planner.mix.distortions else ()
         outside = [code_hash(DISTORTIONS.find(kind)) for kind in kinds if kind not in DISTORTIONS.ours]
@@ -62,18 +63,15 @@ class ShardPlans:
         for slots in self.slots:
             samples = self.planner.plan(slots)
             negatives = [negative.segment for sample in samples for negative in sample.negatives]
-            segments = self.voice_files.deal(negatives)
-            targets = dict(zip(segments, map(self._seal, self.planner.plan_targets(segments)), strict=True))
-            self.target_seals |= {segment: target.seal for segment, target in targets.items()}
-            yield ShardPlan(list(map(self._seal, samples)), negatives, targets)
+            segments = self.negative_files.deal(negatives)
+            targets = dict(zip(segments, map(self._with_key, self.planner.plan_targets(segments)), strict=True))
+            self.target_keys |= {segment: target.content_key for segment, target in targets.items()}
+            yield ShardPlan([self._with_earlier(self._with_key(sample)) for sample in samples], negatives, targets)
 
-    def _seal(self, plan: PlannedSample) -> Sealed:
-        return Sealed(plan, self._version + plan.checksum())
+    def _with_key(self, plan: PlannedSample) -> KeyedPlan:
+        return KeyedPlan(plan, self._version + plan.checksum())
 
-
-@cache
-def mixing_version() -> str:
-    """Of our code and the libraries. After any change to them, audio is made again and not taken to be the same."""
-    root = Path(__file__).parents[2]
-    files = sorted(path for package in MIXING_PACKAGES for path in (root / package).rglob("*.py"))
-    return digest(library_versions(), [hashlib.sha256(path.read_bytes()).hexdigest() for path in files])
+    def _with_earlier(self, sample: KeyedPlan) -> KeyedPlan:
+        if self._earlier is None:
+            return sample
+        return sample._replace(earlier=self._earlier.sample(sample.plan.key, sample.reuse_key))

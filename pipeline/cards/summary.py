@@ -5,7 +5,6 @@ from collections import Counter
 from typing import Any
 
 from ...recipes.errors import UserError
-from ...recipes.seeding import digest
 from ..dataset.folder import AUDIT, Dataset
 from .licences import rank_licences
 
@@ -20,48 +19,52 @@ def summarise_dataset(dataset: Dataset) -> dict[str, Any]:
         sizes[shard.split] += shard.bytes
     splits = {
         name: {
-            "samples": own.samples,
-            "hours": own.seconds / 3600,
+            "samples": split.samples,
+            "hours": split.seconds / 3600,
             "bytes": sizes[name],
-            "groups": own.groups,
-            "is_test_set": own.is_test_set,
+            "groups": split.groups,
+            "is_test_set": split.is_test_set,
         }
-        for name, own in description.splits.items()
+        for name, split in description.splits.items()
     }
     sources = [
         {
             **source.model_dump(include={"name", "role", "corpus", "licence"}),
-            # Format 1 does not count them.
             "files": totals.files if (totals := description.sources.get(source.name)) else None,
             "hours": totals.seconds / 3600 if totals else None,
         }
         for source in recipe.sources
     ]
     return {
-        "id": digest([shard.sha256 for shard in description.shards])[:ID_DIGITS],
+        "id": description.shards_hash[:ID_DIGITS],
         "format_version": description.format_version,
         "sample_rate": dataset.sample_rate,
-        **{total: sum(own[total] for own in splits.values()) for total in ("samples", "hours", "bytes")},
+        **{total: sum(split[total] for split in splits.values()) for total in ("samples", "hours", "bytes")},
         "shards": len(description.shards),
-        "remix_bytes": sum(own.bytes for own in description.remix_files),
+        "remix_bytes": sum(file.bytes for file in description.remix_files),
         "splits": splits,
         "disjoint": list(recipe.splits.disjoint),
         "sources": sources,
         "licences": rank_licences(sources),
         "distortions": sorted(
-            {kind for name in splits if (own := recipe.mix_of(name).distortions) for kind in own.probabilities}
+            {
+                kind
+                for name in splits
+                if (distortions := recipe.mix_of(name).distortions)
+                for kind in distortions.probabilities
+            }
         ),
         "embeddings": {
-            name: own.model_dump(include={"encoder", "model", "width", "frames_per_second", "storage"})
-            for name, own in description.encoders.items()
+            name: encoder.model_dump(include={"encoder", "model", "width", "frames_per_second", "storage"})
+            for name, encoder in description.encoders.items()
         },
-        "skipped": {reason: own.count for reason, own in description.skipped.items()},
+        "skipped": {reason: skipped.count for reason, skipped in description.skipped.items()},
         "audit": _audit(dataset),
     }
 
 
 def _audit(dataset: Dataset) -> dict[str, Any] | None:
-    """The one that ended the build. Format 1 has none."""
+    """The one that ended the build, if it left one."""
     if not (dataset.folder / AUDIT).is_file():
         return None
     try:

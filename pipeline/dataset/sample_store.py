@@ -6,35 +6,46 @@ from contextlib import suppress
 from copy import copy, deepcopy
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...recipes.errors import UserError
-from .folder import INDEX, Dataset
+from ..files import Location
+from .description import Description
 from .spans import SPAN_COLUMNS, SampleSpan, check_shard, fetch_spans
 
 CACHE_FILE = "shards.cache"
 UNKNOWN = -1
 
 
+class IndexedShards(Protocol):
+    """What a store needs of a `Dataset`, whose own readers are built on a store."""
+
+    folder: Location
+    description: Description
+
+    def index(self, split: str | None, columns: Sequence[str]) -> pa.Table: ...
+
+    def check_sizes(self, split: str) -> None: ...
+
+
 class SampleStore:
     """Samples are numbered by their row in the split's index, or in the whole index."""
 
     def __init__(
-        self, dataset: Dataset, split: str | None = None, cache_dir: Path | None = None, cache_bytes: int = 0
+        self, dataset: IndexedShards, split: str | None = None, cache_dir: Path | None = None, cache_bytes: int = 0
     ) -> None:
-        index = dataset.index(split, [*SPAN_COLUMNS, *["crc32"] * dataset.has_sample_checksums])
+        index = dataset.index(split, SPAN_COLUMNS)
         self._shards, folder = dataset.description.shards, dataset.folder.absolute()
         numbers = pc.index_in(index["shard"], pc.cast([shard.path for shard in self._shards], index["shard"].type))
         if numbers.null_count:
-            raise UserError(f"{dataset.folder / INDEX} names shards that the dataset does not have. Restore it.")
+            raise UserError(f"The index of {dataset.folder} names shards that the dataset does not have. Restore it.")
         self.keys, self.shard_numbers = index["key"].combine_chunks(), numbers.to_numpy()
-        self._offsets, self.sizes, self.lengths = (index[name].to_numpy() for name in SPAN_COLUMNS[2:])
-        self._checksums = np.full(len(index), UNKNOWN)
-        if dataset.has_sample_checksums:
-            self._checksums[:] = index["crc32"].to_numpy()
+        self._offsets, self.sizes, self.lengths = (index[name].to_numpy() for name in SPAN_COLUMNS[2:5])
+        self._checksums = index["crc32"].cast(pa.int64()).fill_null(UNKNOWN).to_numpy().copy()  # `span` fills it in.
 
         self._paths, self._cache = [folder / shard.path for shard in self._shards], None
         self._is_local = isinstance(folder, Path)
@@ -60,11 +71,13 @@ class SampleStore:
         return store
 
     def rows_by_shard(self) -> list[list[int]]:
-        return [own.tolist() for own in np.split(np.arange(len(self)), np.flatnonzero(np.diff(self.shard_numbers)) + 1)]
+        return [
+            rows.tolist() for rows in np.split(np.arange(len(self)), np.flatnonzero(np.diff(self.shard_numbers)) + 1)
+        ]
 
     def span(self, row: int) -> SampleSpan:
         number = self.shard_numbers[row]
-        if self._checksums[row] == UNKNOWN:  # Format 1 has only a shard's SHA-256.
+        if self._checksums[row] == UNKNOWN:  # The shard's SHA-256 vouches for it.
             rows = np.flatnonzero(self.shard_numbers == number)
             sizes = self.sizes[rows].tolist()
             self._checksums[rows] = check_shard(self._paths[number], self._shards[number].sha256, sizes)
@@ -83,10 +96,10 @@ class SampleStore:
         `fetched` is what `fetch` gave for these rows.
         """
         # From a disk, a sample that is decoded as soon as it is read is still in the processor's cache.
-        each = (self.fetch([row])[0] for row in rows)
+        one_by_one = (self.fetch([row])[0] for row in rows)
         return [
             self.span(row).decode(bytearray(data) if writable else data, fields)
-            for row, data in zip(rows, fetched or (each if self._is_local else self.fetch(rows)), strict=True)
+            for row, data in zip(rows, fetched or (one_by_one if self._is_local else self.fetch(rows)), strict=True)
         ]
 
     def files(self, row: int, fields: Collection[str]) -> dict[str, bytes]:
@@ -94,16 +107,16 @@ class SampleStore:
         return self.span(row).files(self.fetch([row])[0], fields)
 
     def fetch(self, rows: Sequence[int]) -> list[bytes]:
-        spans, found = {row: self.span(row) for row in rows}, {}
+        spans, by_row = {row: self.span(row) for row in rows}, {}
         if self._cache:
             cached = {row: self._cache.read(self._place(row), span.size) for row, span in spans.items()}
-            found = {row: data for row, data in cached.items() if spans[row].is_sound(data)}
-        missing = [row for row in spans if row not in found]
+            by_row = {row: data for row, data in cached.items() if spans[row].is_sound(data)}
+        missing = [row for row in spans if row not in by_row]
         for row, data in zip(missing, fetch_spans([spans[row] for row in missing]), strict=True):
-            found[row] = data
+            by_row[row] = data
             if self._cache:
                 self._cache.write(self._place(row), data)
-        return [found[row] for row in rows]
+        return [by_row[row] for row in rows]
 
     def damage(self, row: int, cause: object) -> UserError:
         return self.span(row).damage(cause)

@@ -15,7 +15,7 @@ from ...recipes.distortions import DISTORTIONS, DistortionKeys, Distortions
 from ...recipes.errors import UserError
 from ...recipes.extensions import is_outside
 from ...recipes.seeding import digest
-from .dice import QuickDice
+from .draws import QuickRng
 from .mixing import power
 
 Record = dict[str, Any]  # An entry of a sample's `distortions`.
@@ -36,7 +36,7 @@ class Distortion(ABC):
 
     @classmethod
     @abstractmethod
-    def draw(cls, keys: Any, size: Size, rng: QuickDice) -> Self:
+    def draw(cls, keys: Any, size: Size, rng: QuickRng) -> Self:
         """Makes every random choice, from `rng` alone."""
 
     @abstractmethod
@@ -67,7 +67,7 @@ def draw_distortions(settings: Distortions, size: Size, *seed: object) -> tuple[
         repeats: Counter[str] = Counter()
         for keys in entries:
             variant = keys.variant
-            rng = QuickDice(digest(*seed, kind, *((variant, repeats[variant]) if variant or repeats else ())))
+            rng = QuickRng(digest(*seed, kind, *((variant, repeats[variant]) if variant or repeats else ())))
             repeats[variant] += 1
             if rng.random() < keys.probability:
                 drawn.append((rng.random(), _draw(kind, keys, size, rng)))
@@ -75,26 +75,26 @@ def draw_distortions(settings: Distortions, size: Size, *seed: object) -> tuple[
     return tuple(drawn[n][1] for n in (kept if settings.order == "random" else sorted(kept)))
 
 
-def _draw(kind: str, keys: DistortionKeys, size: Size, rng: QuickDice) -> Drawn:
-    found = DISTORTIONS.find(kind)
+def _draw(kind: str, keys: DistortionKeys, size: Size, rng: QuickRng) -> Drawn:
+    distortion_class = DISTORTIONS.find(kind)
     if kind in DISTORTIONS.ours:
-        return found.draw(keys, size, rng)
+        return distortion_class.draw(keys, size, rng)
     with blamed_on(kind):
-        _plain(asdict(drawn := found.draw(keys, size, rng)))
+        _plain(asdict(drawn := distortion_class.draw(keys, size, rng)))
     return OutsideDistortion(kind, drawn)
 
 
 def apply_distortions(chain: Sequence[Drawn], audio: np.ndarray, sample_rate: int) -> tuple[np.ndarray, list[Record]]:
     records = []
-    for own in chain:
-        if isinstance(own, OutsideDistortion):
-            with blamed_on(own.kind):
-                distorted, measured = own.drawn.apply(audio.copy(), sample_rate)
-                audio, record = checked_audio(distorted, audio), _plain({**asdict(own.drawn), **measured})
+    for distortion in chain:
+        if isinstance(distortion, OutsideDistortion):
+            with blamed_on(distortion.kind):
+                distorted, measured = distortion.drawn.apply(audio.copy(), sample_rate)
+                audio, record = checked_audio(distorted, audio), _plain({**asdict(distortion.drawn), **measured})
         else:
-            audio, measured = own.apply(audio, sample_rate)
-            record = {**asdict(own), **measured}
-        records.append({"kind": own.kind, **record})
+            audio, measured = distortion.apply(audio, sample_rate)
+            record = {**asdict(distortion), **measured}
+        records.append({"kind": distortion.kind, **record})
     return audio, records
 
 

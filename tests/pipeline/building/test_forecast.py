@@ -1,23 +1,29 @@
 """`plan --reuse` against what the build then does, and a build with `--reuse` against a fresh one."""
 
+import inspect
 import json
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from noisemill.manifests.audio.reading import read_span
 from noisemill.pipeline.building import reuse
 from noisemill.pipeline.building.builder import build_dataset
+from noisemill.pipeline.building.code_version import mixing_version
 from noisemill.pipeline.building.preview import preview_build
-from noisemill.pipeline.building.shard_plans import Sealed
+from noisemill.pipeline.building.shard_plans import KeyedPlan
 from noisemill.pipeline.changes.samples import compare_samples
 from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.pipeline.encoders import embedder
+from noisemill.pipeline.samples import mixing
 from noisemill.pipeline.samples.distorting import OutsideDistortion
 from noisemill.recipes.errors import UserError
 from noisemill.recipes.loading import load_recipe
+from noisemill.recipes.seeding import digest
 from support import hiss, read_samples, recipe_for, voice, write
 
 FATES = ("kept", "changed", "added", "removed")
@@ -59,12 +65,12 @@ def test_a_changed_corpus_costs_what_was_planned_and_matches_a_fresh_build(light
     forecast, new = plan_and_build(recipe, tmp_path / "v2", executor, light_dataset)
     assert all(getattr(forecast, fate) for fate in FATES)
 
-    pins = {split: [group for _, group, own in new.groups() if own == split] for split in new.splits}
+    pins = {split: [group for _, group, group_split in new.groups() if group_split == split] for split in new.splits}
     pinned = recipe_of(light_dataset, f"root={root}", f"splits.pin={json.dumps(pins)}")
     fresh, _ = build_dataset(pinned, tmp_path / "fresh", executor)
     assert fresh.groups() == new.groups()
     before, after, expected = map(by_key, (light_dataset, new, fresh))
-    heard_s = 0
+    embedded_s = 0
     for key, sample in after.items():
         assert sample["json"] == expected[key]["json"]
         for name in ("noisy", "clean"):
@@ -74,13 +80,13 @@ def test_a_changed_corpus_costs_what_was_planned_and_matches_a_fresh_build(light
         if key in before and np.array_equal(sample["noisy"], before[key]["noisy"]):
             assert all(sample[name].tobytes() == before[key][name].tobytes() for name in ("semantic", "speaker"))
         else:
-            heard_s += len(sample["noisy"]) / new.sample_rate
-    assert forecast.embedded_seconds["semantic"] == pytest.approx(heard_s)
+            embedded_s += len(sample["noisy"]) / new.sample_rate
+    assert forecast.embedded_seconds["semantic"] == pytest.approx(embedded_s)
 
 
-def test_without_seals_the_audio_shows_what_is_kept(light_dataset, executor, tmp_path):
+def test_without_content_keys_the_audio_shows_what_is_kept(light_dataset, executor, tmp_path):
     old = Dataset(shutil.copytree(light_dataset.folder, tmp_path / "v1"))
-    (old.folder / reuse.SEALS).write_bytes(b"damaged")
+    (old.folder / reuse.CONTENT_KEYS).write_bytes(b"damaged")
     for path in old.folder.glob("_cache/*.voices-*"):  # As format 2 wrote them.
         pq.write_table(pq.read_table(path).drop_columns("seal"), path)
     forecast, _ = plan_and_build(recipe_of(light_dataset), tmp_path / "v2", executor, old)
@@ -98,7 +104,7 @@ def test_only_inputs_that_gain_a_noise_change_and_damaged_audio_is_made_again(bu
     shard.write_bytes(bytes(shard.stat().st_size))
     forecast, new = plan_and_build(recipe_for(tmp_path, root, mix=mix), tmp_path / "v2", executor, old)
     after = by_key(new)
-    gained = {key for key in after if any(own["path"].endswith("b.wav") for own in after[key]["json"]["noises"])}
+    gained = {key for key in after if any(noise["path"].endswith("b.wav") for noise in after[key]["json"]["noises"])}
     assert gained == {key for key in after if not np.array_equal(after[key]["noisy"], before[key]["noisy"])}
     assert 0 < len(gained) == forecast.changed == forecast.mixed < forecast.kept
 
@@ -116,7 +122,14 @@ def test_encoders_that_do_not_load_here_are_judged_by_their_keys(light_dataset, 
 
 
 def test_a_users_distortion_is_always_applied_again():
-    def sealed(*distortions):
-        return Sealed(SimpleNamespace(distortion=None, positives=[SimpleNamespace(distortions=distortions)]), "a")
+    def keyed(*distortions):
+        return KeyedPlan(SimpleNamespace(distortion=None, positives=[SimpleNamespace(distortions=distortions)]), "a")
 
-    assert sealed().binding_seal == "a" and sealed(OutsideDistortion("own:Limit", None)).binding_seal is None
+    assert keyed().reuse_key == "a" and keyed(OutsideDistortion("own:Limit", None)).reuse_key is None
+
+
+@pytest.mark.parametrize("function", [mixing.mix, read_span, digest])
+def test_a_change_to_the_code_that_mixes_changes_every_content_key(function, monkeypatch):
+    before, read, edited = mixing_version(), Path.read_bytes, Path(inspect.getfile(function))
+    monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"#" * path.samefile(edited))
+    assert mixing_version.__wrapped__() != before

@@ -35,11 +35,11 @@ def _redirect() -> None:
     for name, module in list(sys.modules.items()):
         if name.startswith(f"{audiomentations.__name__}."):
             names = vars(module)
-            names.update({key: own for key, own in (("random", python), ("np", numpy)) if key in names})
+            names.update({key: stand_in for key, stand_in in (("random", python), ("np", numpy)) if key in names})
 
 
 @contextmanager
-def own_generators(seed: int) -> Iterator[None]:
+def thread_generators(seed: int) -> Iterator[None]:
     """audiomentations draws as it would after `random.seed(seed)` and `np.random.seed(seed)`."""
     _redirect()
     python, numpy = _PYTHON.set(random.Random(seed)), _NUMPY.set(np.random.RandomState(seed))
