@@ -19,6 +19,8 @@ ENVIRONMENT = {
     # Without this Ray swaps 127.0.0.1 for the machine's routable address.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
+    # Workers read what the driver has already downloaded, and so all have the same revision.
+    "HF_HUB_OFFLINE": "1",
     "ORT_DISABLE_TELEMETRY": "1",
 }
 CONNECT_SECONDS = 10

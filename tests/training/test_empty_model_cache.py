@@ -1,4 +1,4 @@
-"""Ray's workers fetch the models that they need, here from a hub on loopback."""
+"""What Ray's workers need is fetched before they start, here from a hub on loopback."""
 
 import hashlib
 import json

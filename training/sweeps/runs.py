@@ -19,6 +19,7 @@ from ...recipes.seeding import digest
 from ..models.vocoders import VOCODERS
 from ..trainer.config import Config
 from ..trainer.data_checks import checked_datasets
+from ..trainer.downloads import download_models
 from ..trainer.encoders import choose_encoders
 from ..trainer.job import Job
 from ..trainer.loop import run_job
@@ -74,6 +75,8 @@ def _what_is_learnt(config: Config) -> dict[str, Any]:
 def train_all(jobs: Mapping[str, Job], executor: Executor) -> None:
     """By label. One that fails does not stop the others. A signal makes all save, and raises `Stopped`."""
     for job in jobs.values():
+        if not executor.is_cluster:
+            download_models(job)
         mark_folder(job.run)
     executor.require_shared(next(iter(jobs.values())).run / MARKER)
     executor.on_each_node(partial(_open_datasets, {job.data for job in jobs.values()}))

@@ -19,6 +19,7 @@ from ...recipes.errors import UserError, message_of
 from ..interfaces import talk_from
 from ..ranks import backend_for, detect_ranks, is_main
 from .data_checks import checked_datasets
+from .downloads import download_models
 from .job import Job
 from .loop import TrainingResult, run_job
 from .message_queue import POLL_SECONDS, RemoteSupervisor, start_queue
@@ -41,6 +42,8 @@ def train_on_ray(
     if 0 < gpus < workers:
         raise UserError(f"--workers {workers} needs a GPU each, and torch sees {gpus}.")
     checked_datasets(job)
+    if not address:  # A cluster's nodes each fetch their own.
+        download_models(job)
     mark_folder(job.run)
     job = job.with_absolute_paths()
     cpus_each = 1 if address else max(usable_cpus() // workers, 1)
