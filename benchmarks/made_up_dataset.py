@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from noisemill.pipeline.dataset.description import FORMAT_VERSION, encode_json, seal
+from noisemill.pipeline.dataset.description import FORMAT_VERSION, encode_json, with_checksum
 from noisemill.pipeline.dataset.folder import DESCRIPTION, INDEX
 from noisemill.pipeline.dataset.shards import Sample, encode_flac, shard_path, write_shard
 from noisemill.recipes.schema import Recipe
@@ -63,5 +63,5 @@ def write_dataset(folder: Path, samples: int, semantic_width: int) -> Path:
         **{key: {} for key in ("fingerprints", "libraries", "sources", "hours", "skipped")},
         **{"joins": [], "trimmed_seconds": 0, "replaced_noise_crops": 0},
     }
-    (folder / DESCRIPTION).write_bytes(encode_json(seal(description)))
+    (folder / DESCRIPTION).write_bytes(encode_json(with_checksum(description)))
     return folder

@@ -11,9 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from noisemill.manifests.duplicates.fingerprint_table import FINGERPRINTS, Print, read_prints, write_prints
+from noisemill.manifests.duplicates.fingerprint_table import (
+    FINGERPRINTS,
+    FingerprintRow,
+    read_fingerprints,
+    write_fingerprints,
+)
 from noisemill.manifests.duplicates.fingerprints import BIN_BITS, HIGHEST_BIN, LOWEST_BIN, PEAK, TICK_S
-from noisemill.pipeline.dataset.description import encode_json, seal
+from noisemill.pipeline.dataset.description import encode_json, with_checksum
 from noisemill.pipeline.dataset.folder import (
     AUDIT,
     DESCRIPTION,
@@ -36,7 +41,7 @@ def grow(small: Path, out: Path, utterances: range, noises: range, changed_share
     """Each numbered utterance is a file and a sample. A number is the same file in every dataset."""
     dataset = Dataset(shutil.copytree(small, out))
     description, groups = json.loads((out / DESCRIPTION).read_bytes()), dataset.groups()
-    records, prints = {}, read_prints(io.BytesIO(dataset.read_record(f"{MANIFESTS}/{FINGERPRINTS}")))
+    records, prints = {}, read_fingerprints(io.BytesIO(dataset.read_record(f"{MANIFESTS}/{FINGERPRINTS}")))
     sources = ("talk", "speech", "speaker", utterances, FILES_PER_SPEAKER), ("din", "noise", "noise", noises, 1)
     for source, role, kind, numbers, size in sources:
         files = [(f"{number // size}/{number}.flac", f"{source}:{number // size}") for number in numbers]
@@ -44,13 +49,14 @@ def grow(small: Path, out: Path, utterances: range, noises: range, changed_share
         records[manifest_path(source, "supervisions")] = gzip.compress("".join(lines).encode(), 1)
         peaks = _fingerprints(numbers, seed=size)
         prints += (
-            Print(f"{source}/{path}", group, file_peaks) for (path, group), file_peaks in zip(files, peaks, strict=True)
+            FingerprintRow(f"{source}/{path}", group, file_peaks)
+            for (path, group), file_peaks in zip(files, peaks, strict=True)
         )
         groups += ((kind, f"{source}:{n}", SPLIT_BY_DIGIT[n % 10]) for n in sorted({n // size for n in numbers}))
         facts = {"role": role, "licence": None}
         description["recipe"]["sources"].append({"name": source, "corpus": "folder", "path": f"/{source}", **facts})
         description["sources"][source] = {"files": len(files), "seconds": SECONDS * len(files), **facts}
-    write_prints(prints, table := io.BytesIO())
+    write_fingerprints(prints, table := io.BytesIO())
     records |= {f"{MANIFESTS}/{FINGERPRINTS}": table.getvalue(), SPLITS: encode_groups(sorted(groups))}
 
     parts, audit = [dataset.index()], json.loads(dataset.read_record(AUDIT))
@@ -72,7 +78,7 @@ def grow(small: Path, out: Path, utterances: range, noises: range, changed_share
     for path, data in {**records, INDEX: index.getvalue(), AUDIT: encode_json(audit)}.items():
         (out / path).write_bytes(data)
         description["checksums"][path] = hashlib.sha256(data).hexdigest()
-    (out / DESCRIPTION).write_bytes(encode_json(seal(description)))
+    (out / DESCRIPTION).write_bytes(encode_json(with_checksum(description)))
 
 
 def _hash(name: str) -> str:

@@ -43,7 +43,7 @@ def with_lhotse(plans: Sequence[PlannedSample], recordings: dict[str, Recording]
         return MonoCut(clip.name, start_s, num_samples / RATE, 0, recording=recordings[clip.location])
 
     for plan in plans:
-        drawn = plan.distortion
+        drawn = plan.mixture
         assert drawn
         heard = clean = cut(plan.speech, 0, plan.speech.num_samples)
         if drawn.rir:
@@ -57,7 +57,7 @@ def with_audiomentations(
     plans: Sequence[PlannedSample], noise: AddBackgroundNoise, room: ApplyImpulseResponse
 ) -> Mixtures:
     for plan in plans:
-        drawn = plan.distortion
+        drawn = plan.mixture
         assert drawn
         speech = plan.speech
         heard = clean = soundfile.read(speech.location, speech.num_samples, speech.start, dtype="float32")[0]
@@ -72,7 +72,7 @@ def with_audiomentations(
 def write_with_webdataset(path: Path, plans: Sequence[PlannedSample], mixtures: Mixtures) -> None:
     with webdataset.TarWriter(str(path), encoder=False) as writer:
         for plan, (noisy, clean) in zip(plans, mixtures, strict=True):
-            drawn = plan.distortion
+            drawn = plan.mixture
             assert drawn
             gain = min(10 ** (drawn.level_dbfs / 20) / np.sqrt(np.mean(noisy**2)), 0.99 / np.abs(noisy).max())
             sample = {"__key__": plan.key, "json": json.dumps({"snr_db": drawn.snr_db}).encode()}
@@ -88,7 +88,7 @@ def least_correlation(ours: Path, theirs: Path, plans: Sequence[PlannedSample]) 
     return min(
         np.corrcoef(*(soundfile.read(io.BytesIO(sample["noisy.flac"]))[0] for sample in samples))[0, 1]
         for plan, *samples in zip(plans, *shards, strict=True)
-        if (drawn := plan.distortion) and not drawn.rir and drawn.noise.num_samples >= plan.speech.num_samples
+        if (drawn := plan.mixture) and not drawn.rir and drawn.noise.num_samples >= plan.speech.num_samples
     )
 
 

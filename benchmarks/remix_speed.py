@@ -54,7 +54,7 @@ def with_lhotse(plans: Sequence[PlannedSample], recordings: dict[str, Recording]
 
     inputs, targets = [], []
     for plan in plans:
-        drawn, length = plan.distortion, plan.speech.num_samples
+        drawn, length = plan.mixture, plan.speech.num_samples
         assert drawn and drawn.noise
         speech, noise = cut(plan.speech, 0, length), cut(drawn.noise, drawn.noise_offset, length)
         heard = speech.reverb_rir(recordings[drawn.rir.name]) if drawn.rir else speech

@@ -21,7 +21,7 @@ from pystoi import stoi
 from noisemill.manifests.audio.reading import read_whole
 from noisemill.training.evaluation.metrics.signals import si_sdr_db
 from noisemill.training.trainer.config import load_config
-from noisemill.training.trainer.heard import UNKNOWN, run_prints
+from noisemill.training.trainer.heard import UNKNOWN, run_fingerprints
 
 RATE = 16000
 MIN_PESQ, MIN_STOI = 1.75, 0.84
@@ -69,7 +69,7 @@ def run(audio: Path, work: Path, config: str, overrides: list[str], model: Path 
     if not test_speakers:
         sys.exit(f"{clean} holds no WAV files.")
     model = model or train(audio, work, config, overrides)
-    if not (heard := [fingerprint.name for fingerprint in run_prints(model) if fingerprint != UNKNOWN]):
+    if not (heard := [fingerprint.name for fingerprint in run_fingerprints(model) if fingerprint != UNKNOWN]):
         sys.exit(f"{model} has no record of the files that it trained on, so a leak cannot be ruled out.")
     if leaked := [speaker for speaker in test_speakers if any(speaker in name for name in heard)]:
         sys.exit(f"{model} trained on the test speaker {leaked[0]}. Remove it from {audio / 'speech'}.")

@@ -2,14 +2,14 @@
 
 from ..recipes.fields import value_at
 from ..recipes.schema import MixKeys
-from ..recipes.seeding import lot
+from ..recipes.seeding import uniform_draw
 from .clips import Clip, sample_key
 
 UNCHANGED = (1, 1)
 
 
 def draw_speed(key: str, mix: MixKeys, seed: object) -> float:
-    return 1.0 if mix.speed == UNCHANGED else value_at(mix.speed, lot(seed, "speed", key), digits=3)
+    return 1.0 if mix.speed == UNCHANGED else value_at(mix.speed, uniform_draw(seed, "speed", key), digits=3)
 
 
 def sample_length(speech: Clip, copy: int, mix: MixKeys, seed: object) -> int:

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from .encoders import ENCODERS, OWN_ENCODERS, encoder_names
+from .encoders import BUILTIN_ENCODERS, ENCODERS, encoder_names
 from .extensions import OUTSIDE_NAME, is_outside
 from .fields import Section
 
@@ -34,7 +34,7 @@ def _encoder_among(names: Collection[str]) -> Any:
     return Annotated[str, AfterValidator(registry.check), WithJsonSchema({"anyOf": either})]
 
 
-AnyEncoder: Any = _encoder_among(OWN_ENCODERS)
+AnyEncoder: Any = _encoder_among(BUILTIN_ENCODERS)
 FrameEncoder: Any = _encoder_among(encoder_names(gives_frames=True))
 VectorEncoder: Any = _encoder_among(encoder_names(gives_frames=False))
 
@@ -87,13 +87,13 @@ class EncoderChoice(Section):
 
     @model_validator(mode="after")
     def _check_options(self) -> Self:
-        builtin = OWN_ENCODERS.get(self.encoder)
+        builtin = BUILTIN_ENCODERS.get(self.encoder)
         asked = {speedup: f"speedups: {speedup}" for speedup in map(str, self.speedups or ())}
         asked |= {"fp8": "precision: fp8"} if self.precision == "fp8" else {}
         asked |= {"layer": "layer"} if self.layer is not None else {}
         for option, key in asked.items():
             if builtin is None or option not in builtin.offers:
-                others = " and ".join(name for name, other in OWN_ENCODERS.items() if option in other.offers)
+                others = " and ".join(name for name, other in BUILTIN_ENCODERS.items() if option in other.offers)
                 raise ValueError(f"{key} is for {others}, not {self.encoder}. Leave it out.")
         if builtin:
             if self.settings:

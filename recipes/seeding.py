@@ -13,7 +13,7 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(_ENCODER.encode(parts).encode()).hexdigest()
 
 
-def lot(*parts: object) -> float:
+def uniform_draw(*parts: object) -> float:
     """One uniform draw from 0 up to 1, without the cost of a generator."""
     return int(digest(*parts)[:12], 16) / 16**12
 

@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from .encoders import OWN_ENCODERS, encoder_names
+from .encoders import BUILTIN_ENCODERS, encoder_names
 from .fields import Section
 
 VoiceEncoder: Any = Literal[tuple(encoder_names(gives_frames=False))]
@@ -17,7 +17,7 @@ class VoiceKeys(Section):
     @model_validator(mode="after")
     def _resolve(self) -> Self:
         if self.encoder:
-            object.__setattr__(self, "model", self.model or OWN_ENCODERS[self.encoder].default_model)
+            object.__setattr__(self, "model", self.model or BUILTIN_ENCODERS[self.encoder].default_model)
         elif self.model:
             raise ValueError("model needs an encoder to load it. Add one, as in {encoder: campplus, model: ...}.")
         return self

@@ -21,28 +21,28 @@ COMPARED_PEAKS, FEWEST_PEAKS, LEAST_SHARE = 100, 12, 0.3
 LEAD_OVER_RIVALS = 2
 
 
-class Print(NamedTuple):
+class FingerprintRow(NamedTuple):
     name: str  # Of the file or part.
     group: str
     fingerprint: bytes
 
 
-def prints_of(clips: Iterable[Clip], scans: ScanCache) -> list[Print]:
+def fingerprints_of(clips: Iterable[Clip], scans: ScanCache) -> list[FingerprintRow]:
     groups = {clip.name: clip.group for clip in clips}
-    return [Print(name, group, scans[name].fingerprint) for name, group in sorted(groups.items())]
+    return [FingerprintRow(name, group, scans[name].fingerprint) for name, group in sorted(groups.items())]
 
 
-def write_prints(prints: Sequence[Print], file: IO[bytes]) -> None:
+def write_fingerprints(prints: Sequence[FingerprintRow], file: IO[bytes]) -> None:
     schema = SCHEMA.with_metadata({"version": str(VERSION), "sha256": _checksum(prints)})
     table = pa.table([[row[column] for row in prints] for column in range(len(SCHEMA))], schema)
     pq.write_table(table, file, use_dictionary=["group"], write_statistics=False)
 
 
-def read_prints(file: IO[bytes]) -> list[Print]:
+def read_fingerprints(file: IO[bytes]) -> list[FingerprintRow]:
     """Empty if another method took them. Raises a ValueError if the file is damaged."""
     try:
         table = pq.ParquetFile(file, pre_buffer=False).read(use_threads=False)
-        prints = list(map(Print, *(table[name].to_pylist() for name in SCHEMA.names)))
+        prints = list(map(FingerprintRow, *(table[name].to_pylist() for name in SCHEMA.names)))
         is_sound = table.schema.metadata[b"sha256"].decode() == _checksum(prints)
         version = int(table.schema.metadata[b"version"])
     except (OSError, pa.ArrowException, KeyError, TypeError, AttributeError) as error:
@@ -52,7 +52,9 @@ def read_prints(file: IO[bytes]) -> list[Print]:
     return prints if version == VERSION else []
 
 
-def find_shared(known: Sequence[Print], others: Sequence[Print], is_rir: bool) -> Iterator[tuple[Print, Print]]:
+def find_shared(
+    known: Sequence[FingerprintRow], others: Sequence[FingerprintRow], is_rir: bool
+) -> Iterator[tuple[FingerprintRow, FingerprintRow]]:
     """Pairs of a known recording and another that is a copy of it, in whole or in part."""
     known, others = ([row for row in side if row.fingerprint] for side in (known, others))
     if not (known and others):
@@ -88,7 +90,7 @@ def _coincide(first: np.ndarray, second: np.ndarray) -> bool:
     return bool(shared >= max(FEWEST_PEAKS, LEAST_SHARE * possible, LEAD_OVER_RIVALS * rival))
 
 
-def _checksum(prints: Iterable[Print]) -> str:
+def _checksum(prints: Iterable[FingerprintRow]) -> str:
     sha256 = hashlib.sha256()
     for name, group, fingerprint in prints:
         sha256.update(f"{name}\0{group}\0{len(fingerprint)}\0".encode() + fingerprint)

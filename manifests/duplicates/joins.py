@@ -28,7 +28,7 @@ class Join:
         return f"{' and '.join(self.files)} hold the same recording"
 
 
-class Units:
+class MergedGroups:
     """Joined names, each known by the first of them in sorted order."""
 
     def __init__(self, links: Iterable[Sequence[str]]) -> None:
@@ -64,7 +64,7 @@ class Units:
 def explain(joins: Sequence[Join], first: str, second: str) -> str:
     """Why two groups are one."""
     by_groups = {frozenset(join.groups): join for join in reversed(joins)}
-    route = Units(join.groups for join in joins).route(first, second)
+    route = MergedGroups(join.groups for join in joins).route(first, second)
     return "; ".join(str(by_groups[frozenset(link)]) for link in pairwise(route))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, get_args
 
 from ...recipes.corpora.identity import plain_spelling
-from .fingerprint_table import Print, find_shared
+from .fingerprint_table import FingerprintRow, find_shared
 
 # The best first. `path` is a guess: the same id and file name, in the same source or in one that seems renamed.
 Evidence = Literal["bytes", "fingerprint", "name", "path"]
@@ -14,7 +14,7 @@ PROOFS = ("bytes", "fingerprint")
 Group = tuple[str, str]  # Its kind and its name.
 
 
-class Recording(NamedTuple):
+class RecordingEntry(NamedTuple):
     """A file or a part of one. Without a name, it stands for a group that has none, such as the noise of pairs."""
 
     kind: str  # speaker, noise or room
@@ -36,9 +36,9 @@ class Recording(NamedTuple):
         return f"{posixpath.splitext(path)[0]}#{part}"
 
 
-class Link(NamedTuple):
-    old: Recording
-    new: Recording
+class RecordingMatch(NamedTuple):
+    old: RecordingEntry
+    new: RecordingEntry
     by: Evidence
 
 
@@ -54,12 +54,12 @@ class GroupMatch(NamedTuple):
 
 
 class Matching(NamedTuple):
-    recordings: list[Link]
+    recordings: list[RecordingMatch]
     groups: list[GroupMatch]
 
 
-def match(old: Sequence[Recording], new: Sequence[Recording]) -> Matching:
-    links: list[Link] = []
+def match(old: Sequence[RecordingEntry], new: Sequence[RecordingEntry]) -> Matching:
+    links: list[RecordingMatch] = []
     old_left, new_left = ([recording for recording in side if recording.name] for side in (old, new))
     # Each step sees only what is still unknown. Copies within one side were joined when it was split.
     for step in (_by_bytes, _by_fingerprint, _by_path):
@@ -71,10 +71,10 @@ def match(old: Sequence[Recording], new: Sequence[Recording]) -> Matching:
     return Matching(links, _match_groups(old, new, links))
 
 
-def _by_bytes(old: Sequence[Recording], new: Sequence[Recording]) -> Iterator[Link]:
+def _by_bytes(old: Sequence[RecordingEntry], new: Sequence[RecordingEntry]) -> Iterator[RecordingMatch]:
     """A link to each of a thousand identical files would be a million, so one stands for all those of its splits."""
-    firsts: dict[str, Recording] = {}
-    repeated: dict[str, dict[tuple[str, ...], dict[str, Recording]]] = {}  # By hash, splits and stem.
+    firsts: dict[str, RecordingEntry] = {}
+    repeated: dict[str, dict[tuple[str, ...], dict[str, RecordingEntry]]] = {}  # By hash, splits and stem.
     for recording in old:
         if (first := firsts.setdefault(recording.sha256, recording)) is not recording:
             by_splits = repeated.setdefault(recording.sha256, {first.splits: {first.stem: first}})
@@ -82,17 +82,17 @@ def _by_bytes(old: Sequence[Recording], new: Sequence[Recording]) -> Iterator[Li
     for recording in new:
         if recording.sha256 in repeated:
             for by_stem in repeated[recording.sha256].values():
-                yield Link(by_stem.get(recording.stem) or next(iter(by_stem.values())), recording, "bytes")
+                yield RecordingMatch(by_stem.get(recording.stem) or next(iter(by_stem.values())), recording, "bytes")
         elif known := firsts.get(recording.sha256):
-            yield Link(known, recording, "bytes")
+            yield RecordingMatch(known, recording, "bytes")
 
 
-def _by_fingerprint(old: Sequence[Recording], new: Sequence[Recording]) -> Iterator[Link]:
-    alike: dict[int, list[Recording]] = defaultdict(list)
+def _by_fingerprint(old: Sequence[RecordingEntry], new: Sequence[RecordingEntry]) -> Iterator[RecordingMatch]:
+    alike: dict[int, list[RecordingEntry]] = defaultdict(list)
     for is_rir in (False, True):
         known, others = (
             [
-                Print(str(n), recording.group, recording.fingerprint)
+                FingerprintRow(str(n), recording.group, recording.fingerprint)
                 for n, recording in enumerate(side)
                 if (recording.kind == "room") == is_rir
             ]
@@ -104,17 +104,17 @@ def _by_fingerprint(old: Sequence[Recording], new: Sequence[Recording]) -> Itera
         # Peaks also match files that share only a background, which their own build found to be different.
         recording = new[number]
         for original in [original for original in originals if original.stem == recording.stem] or originals:
-            yield Link(original, recording, "fingerprint")
+            yield RecordingMatch(original, recording, "fingerprint")
 
 
-def _by_path(old: Sequence[Recording], new: Sequence[Recording]) -> Iterator[Link]:
+def _by_path(old: Sequence[RecordingEntry], new: Sequence[RecordingEntry]) -> Iterator[RecordingMatch]:
     """For what has no fingerprint, and for simulated audio, which changes with the name of its source."""
 
-    def place(recording: Recording) -> tuple[str, str, str]:
+    def place(recording: RecordingEntry) -> tuple[str, str, str]:
         return recording.kind, recording.group.partition(":")[2], recording.stem
 
     by_name = {recording.name: recording for recording in old}
-    by_place: dict[tuple[str, str, str], dict[str, Recording]] = defaultdict(dict)
+    by_place: dict[tuple[str, str, str], dict[str, RecordingEntry]] = defaultdict(dict)
     for recording in old:
         by_place[place(recording)][recording.source] = recording
     votes = Counter((source, recording.source) for recording in new for source in by_place.get(place(recording), ()))
@@ -125,12 +125,14 @@ def _by_path(old: Sequence[Recording], new: Sequence[Recording]) -> Iterator[Lin
     for recording in new:
         old_source = was_called.get(recording.source, "")
         if known := by_name.get(recording.name) or by_place.get(place(recording), {}).get(old_source):
-            yield Link(known, recording, "path")
+            yield RecordingMatch(known, recording, "path")
 
 
-def _match_groups(old: Sequence[Recording], new: Sequence[Recording], links: Sequence[Link]) -> list[GroupMatch]:
-    proved: dict[Group, dict[Group, list[Link]]] = defaultdict(lambda: defaultdict(list))
-    guessed: dict[Group, dict[Group, list[Link]]] = defaultdict(lambda: defaultdict(list))
+def _match_groups(
+    old: Sequence[RecordingEntry], new: Sequence[RecordingEntry], links: Sequence[RecordingMatch]
+) -> list[GroupMatch]:
+    proved: dict[Group, dict[Group, list[RecordingMatch]]] = defaultdict(lambda: defaultdict(list))
+    guessed: dict[Group, dict[Group, list[RecordingMatch]]] = defaultdict(lambda: defaultdict(list))
     for link in links:
         (proved if link.by in PROOFS else guessed)[link.new[:2]][link.old[:2]].append(link)
     old_splits, new_splits = splits_of(old), splits_of(new)
@@ -145,7 +147,7 @@ def _match_groups(old: Sequence[Recording], new: Sequence[Recording], links: Seq
         # A group that is mostly known by its audio may only have taken over a name, as when speakers are renumbered.
         is_known = 2 * len({id(link.new) for proof in proofs.values() for link in proof}) > sizes[group]
         named = [known for known in namesakes.get(plain_spelling(group[1]), ()) if not is_known or known in guesses]
-        by_name: dict[Group, list[Link]] = {known: [] for known in named}
+        by_name: dict[Group, list[RecordingMatch]] = {known: [] for known in named}
         for known, evidence in (by_name | proofs or guesses).items():
             by: Evidence = evidence[0].by if evidence else "name"
             files = (evidence[0].old.name, evidence[0].new.name) if evidence else ()
@@ -153,7 +155,7 @@ def _match_groups(old: Sequence[Recording], new: Sequence[Recording], links: Seq
     return sorted(matches, key=lambda pair: (pair.kind, pair.new, get_args(Evidence).index(pair.by), pair.old))
 
 
-def splits_of(recordings: Sequence[Recording]) -> dict[Group, tuple[str, ...]]:
+def splits_of(recordings: Sequence[RecordingEntry]) -> dict[Group, tuple[str, ...]]:
     splits: dict[Group, set[str]] = defaultdict(set)
     for kind, group, names in {recording[:3] for recording in recordings}:
         splits[kind, group].update(names)

@@ -8,7 +8,7 @@ from ...recipes.corpora.identity import plain_spelling
 from ...recipes.folds import Folds
 from ...recipes.schema import Recipe
 from ..duplicates.joins import Clips
-from ..duplicates.matching import PROOFS, Group, GroupMatch, Recording, match
+from ..duplicates.matching import PROOFS, Group, GroupMatch, RecordingEntry, match
 from ..scan_cache import ScanCache
 from .placements import EarlierSplits, PreviousAssignment
 from .splitting import Split
@@ -29,7 +29,7 @@ class Move(NamedTuple):
 
 class Lineage:
     def __init__(
-        self, known: Sequence[Recording], folds: Folds | None, clips: Clips, scans: ScanCache, recipe: Recipe
+        self, known: Sequence[RecordingEntry], folds: Folds | None, clips: Clips, scans: ScanCache, recipe: Recipe
     ) -> None:
         """`known` and `folds` are the reused dataset's. `clips` are all of today's, also those that are left out."""
         self._known, self._folds, self._pins = known, folds, recipe.splits.pin
@@ -71,7 +71,7 @@ class Lineage:
             for (kind, group, was_called, after), before in sorted(left.items())
         ]
 
-    def absent(self, splits: Sequence[Split]) -> list[Recording]:
+    def absent(self, splits: Sequence[Split]) -> list[RecordingEntry]:
         """What earlier versions had and these splits have not, so that the next version knows it again."""
         places, official = _places(splits), {split.name for split in splits if split.is_test_set}
         held = {
@@ -103,16 +103,16 @@ class Lineage:
             if old.name and old.sha256 not in held:
                 absent.append(old._replace(group=group))
             if not is_taken[old.group]:
-                absent.append(Recording(old.kind, old.group, old.splits, old.is_official))
+                absent.append(RecordingEntry(old.kind, old.group, old.splits, old.is_official))
         return sorted(set(absent))
 
 
-def _recordings(clips: Clips, scans: ScanCache) -> Iterator[Recording]:
+def _recordings(clips: Clips, scans: ScanCache) -> Iterator[RecordingEntry]:
     for kind, kind_clips in clips.items():
         for clip in kind_clips:
-            yield Recording(kind, clip.group, (), False, name := clip.name, clip.sha256, scans[name].fingerprint)
+            yield RecordingEntry(kind, clip.group, (), False, name := clip.name, clip.sha256, scans[name].fingerprint)
     noises = {group for clip in clips["speaker"] if clip.pair for group in clip.pair.noise_groups}
-    yield from (Recording("noise", group) for group in sorted(noises - {clip.group for clip in clips["noise"]}))
+    yield from (RecordingEntry("noise", group) for group in sorted(noises - {clip.group for clip in clips["noise"]}))
 
 
 def _places(splits: Sequence[Split]) -> dict[tuple[str, str], tuple[str, ...]]:
@@ -120,6 +120,6 @@ def _places(splits: Sequence[Split]) -> dict[tuple[str, str], tuple[str, ...]]:
     places: dict[tuple[str, str], tuple[str, ...]] = {}
     for split in sorted(splits, key=lambda split: split.name):
         for kind, groups in split.groups.items():
-            for name in {*groups, *(clip.name for clips in split.units[kind] for clip in clips)}:
+            for name in {*groups, *(clip.name for clips in split.merged_groups[kind] for clip in clips)}:
                 places[kind, name] = (*places.get((kind, name), ()), split.name)
     return places

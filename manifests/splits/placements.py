@@ -8,7 +8,7 @@ from ...recipes.errors import UserError
 from ...recipes.folds import Folds
 from ...recipes.schema import Recipe
 from ..clips import Clip
-from ..duplicates.joins import Clips, Join, Units, explain
+from ..duplicates.joins import Clips, Join, MergedGroups, explain
 
 MOST_NAMED = 5
 
@@ -41,7 +41,7 @@ class EarlierSplits:
 
 class Placements:
     def __init__(self, joins: Sequence[Join]) -> None:
-        self.joins, self.merged_group = joins, Units(join.groups for join in joins)
+        self.joins, self.merged_group = joins, MergedGroups(join.groups for join in joins)
         self.keeps_earlier = False  # Some groups are where a reused dataset has them.
         self._placed: dict[str, tuple[str, str, str]] = {}
 

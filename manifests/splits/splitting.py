@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from ...recipes.errors import UserError
 from ...recipes.schema import FOLDED_SPLIT, OWN_FOLDERS, GroupKind, Recipe
 from ..clips import Clip
-from ..duplicates.joins import Clips, Join, Units
+from ..duplicates.joins import Clips, Join, MergedGroups
 from ..duplicates.ties import Tie
 from .folds import assign_folds, kept_of_earlier
 from .hours import Held, cap_hours
@@ -36,12 +36,14 @@ class Split:
 
     @property
     def groups(self) -> dict[GroupKind, list[str]]:
-        speakers, noises, rooms = ({clip.group for clips in lists for clip in clips} for lists in self.units.values())
+        speakers, noises, rooms = (
+            {clip.group for clips in lists for clip in clips} for lists in self.merged_groups.values()
+        )
         noises.update(group for clip in self.segments if clip.pair for group in clip.pair.noise_groups)
         return {"speaker": sorted(speakers), "noise": sorted(noises), "room": sorted(rooms)}
 
     @property
-    def units(self) -> dict[GroupKind, list[list[Clip]]]:
+    def merged_groups(self) -> dict[GroupKind, list[list[Clip]]]:
         return {"speaker": self.speakers, "noise": self.noises, "room": self.rooms}
 
 
@@ -67,7 +69,7 @@ def make_splits(
 
     `ties` come strongest first. `emptied` are groups that a recipe may name, though all their files were left out.
     """
-    earlier, merged_group = earlier or EarlierSplits(), Units(join.groups for join in joins)
+    earlier, merged_group = earlier or EarlierSplits(), MergedGroups(join.groups for join in joins)
     known = {*reserved, *emptied, *_groups(clips)}
     check_same(recipe, known)
     test_sets = _test_sets(clips["speaker"], recipe, merged_group)
@@ -139,7 +141,7 @@ def _mixed_splits(
         speakers, rooms, noises = (_by_merged_group(held[kind][name], placements.merged_group) for kind in KINDS)
         splits.append(Split(name, speakers, noises, rooms))
     for split in splits:
-        for kind, groups in split.units.items():
+        for kind, groups in split.merged_groups.items():
             if len(groups) < (need := need_of(kind, split.name, usable, recipe)):
                 raise UserError(
                     f"Split {split.name} needs {need} {kind} group(s) and gets {len(groups)}. Add some, pin fewer "
@@ -190,7 +192,7 @@ def _with_ties(splitting: Splitting, ties: Sequence[Tie], held_out: Collection[s
     return replace(splitting, splits=splits, parted={tie: parted[tie] for tie in ties if tie in parted})
 
 
-def _test_sets(speech: Sequence[Clip], recipe: Recipe, merged_group: Units) -> list[Split]:
+def _test_sets(speech: Sequence[Clip], recipe: Recipe, merged_group: MergedGroups) -> list[Split]:
     by_name = defaultdict(list)
     for clip in speech:
         if clip.pair and clip.pair.test_set:
@@ -211,7 +213,7 @@ def _test_sets(speech: Sequence[Clip], recipe: Recipe, merged_group: Units) -> l
 
 
 def _usable(
-    clips: Clips, tested: Collection[str], reserved: Collection[str], merged_group: Units
+    clips: Clips, tested: Collection[str], reserved: Collection[str], merged_group: MergedGroups
 ) -> tuple[Clips, dict[str, list[str]]]:
     """The clips that mixed splits may use, in a fixed order, and the names of the others by reason."""
     barred_to_pairs = set(map(merged_group, tested))

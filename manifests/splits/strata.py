@@ -9,7 +9,7 @@ from ...recipes.errors import UserError
 from ...recipes.schema import FOLDED_SPLIT, GroupKind, Recipe
 from ...recipes.seeding import digest
 from ..clips import Clip
-from ..duplicates.joins import Clips, Units
+from ..duplicates.joins import Clips, MergedGroups
 from ..duplicates.ties import Tie
 from .assignment import Candidate, assign
 from .placements import Placements
@@ -43,7 +43,7 @@ class Assigner:
         if kind in self.recipe.splits.disjoint:
             return [(self.placements.merged_group(clip.group), clip) for clip in self.usable[kind]]
         # Where speakers may be shared, their recordings still may not.
-        recording = Units(join.files for join in self.placements.joins if join.files)
+        recording = MergedGroups(join.files for join in self.placements.joins if join.files)
         return [(recording(clip.name), clip) for clip in self.usable[kind] if kind == "speaker"]
 
     def assign(self, kind: GroupKind, members: Members, settled: Mapping[str, str]) -> dict[str, str]:

@@ -109,7 +109,7 @@ class Inventory:
 
     def _alike_in(self, split: SplitInventory) -> Callable[[str, str], str]:
         """What says why a speaker is not someone else than a sample's own, and otherwise nothing."""
-        unit, voices = self.dataset.units, self.dataset.description.voices
+        unit, voices = self.dataset.merged_groups, self.dataset.description.voices
         tied = {
             frozenset(map(unit, tie.groups))
             for tie in (voices.ties if voices else ())

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...manifests.duplicates.fingerprint_table import FINGERPRINTS, Print, find_shared
+from ...manifests.duplicates.fingerprint_table import FINGERPRINTS, FingerprintRow, find_shared
 from ...recipes.errors import UserError
 from ..dataset.folder import MANIFESTS
 from ..dataset.recordings import recordings_of
@@ -35,7 +35,7 @@ def find_shared_recordings(
     )
 
 
-def _prints(inventory: Inventory, splits: Sequence[str]) -> dict[str, dict[Print, list[str]]]:
+def _prints(inventory: Inventory, splits: Sequence[str]) -> dict[str, dict[FingerprintRow, list[str]]]:
     """By kind, each with those of these splits that use it."""
     if f"{MANIFESTS}/{FINGERPRINTS}" not in inventory.dataset.description.checksums:  # A cache proves nothing.
         return {}
@@ -43,13 +43,13 @@ def _prints(inventory: Inventory, splits: Sequence[str]) -> dict[str, dict[Print
         recordings = recordings_of(inventory.dataset)
     except UserError:  # The inventory has named the damage.
         return {}
-    by_kind: dict[str, dict[Print, list[str]]] = defaultdict(dict)
+    by_kind: dict[str, dict[FingerprintRow, list[str]]] = defaultdict(dict)
     for recording in recordings:
         using = [
             split for split in splits if split in recording.splits and recording[:2] in inventory.splits[split].groups
         ]
         if using and recording.fingerprint:
             by_kind["speech" if recording.kind == "speaker" else recording.kind][
-                Print(recording.name, recording.group, recording.fingerprint)
+                FingerprintRow(recording.name, recording.group, recording.fingerprint)
             ] = using
     return by_kind

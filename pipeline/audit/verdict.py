@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...manifests.duplicates.joins import Units
+from ...manifests.duplicates.joins import MergedGroups
 from ..dataset.folder import REMIX, Dataset
 from .clip_check import check_clips
 from .inventory import Inventory, Problem, SplitInventory, Streamer
@@ -73,7 +73,7 @@ def audit_datasets(datasets: Sequence[Dataset], stream: Streamer) -> Audit:
     voices = list(map(check_ties, inventories))
     findings: list[RoomFindings | TieFindings] = [*rooms, *voices]
     problems += (problem for checked in findings for problem in checked.problems)
-    unit = Units(join.groups for dataset in datasets for join in dataset.description.joins)
+    unit = MergedGroups(join.groups for dataset in datasets for join in dataset.description.joins)
     pairs = list(_pairs_to_compare(inventories))
     copies = {
         (trained, other): find_shared_recordings(trained, training, other, held_out)
@@ -123,7 +123,7 @@ def _datasets_to_compare(inventories: Sequence[Inventory]) -> Iterator[tuple[Inv
 def _overlaps(
     first: AuditedSplit,
     second: AuditedSplit,
-    unit: Units,
+    unit: MergedGroups,
     copies: Sequence[SharedRecording],
     first_name: str,
     second_name: str,
@@ -178,7 +178,7 @@ def _summary(inventory: Inventory, rooms: RoomFindings) -> dict[str, Any]:
     return {"folder": inventory.name, "shards": shards, "splits": splits, "groupings": inventory.cosines.summarise()}
 
 
-def _closest_voices(pairs: Sequence[tuple[AuditedSplit, AuditedSplit]], unit: Units) -> list[dict[str, Any]]:
+def _closest_voices(pairs: Sequence[tuple[AuditedSplit, AuditedSplit]], unit: MergedGroups) -> list[dict[str, Any]]:
     """By the cosine of mean embeddings, about the mean of both splits' speakers."""
     closest: list[dict[str, Any]] = []
     for first, second in pairs:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...manifests.splits.splitting import Split
-from ...recipes.encoders import OWN_ENCODERS
+from ...recipes.encoders import BUILTIN_ENCODERS
 from ...recipes.errors import UserError
 from ...recipes.schema import Recipe
 from ..samples.plan import SplitPlanner
@@ -47,7 +47,7 @@ def estimate_time(
     recipe: Recipe, splits: Sequence[Split], scan_s: float, cpus: int, reuse: Forecast | None = None
 ) -> BuildTime:
     chosen = recipe.embeddings.chosen
-    shares = {name: encoder.share_that_runs for name, encoder in OWN_ENCODERS.items()}
+    shares = {name: encoder.share_that_runs for name, encoder in BUILTIN_ENCODERS.items()}
     weight_bytes = {
         kind: encoder_size(choice).weight_bytes * shares.get(choice.encoder, 1) for kind, choice in chosen.items()
     }

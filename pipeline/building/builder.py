@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow.parquet as pq
 from pydantic import ValidationError
 
-from ...manifests.duplicates.fingerprint_table import FINGERPRINTS, prints_of, write_prints
+from ...manifests.duplicates.fingerprint_table import FINGERPRINTS, fingerprints_of, write_fingerprints
 from ...manifests.scan_cache import ScanCache, write_scan_cache
 from ...recipes.corpora.base import Workspace
 from ...recipes.errors import UserError
@@ -17,7 +17,7 @@ from ...recipes.schema import Recipe
 from ...recipes.seeding import digest
 from ..audit.verdict import Audit, audit_datasets
 from ..cards.dataset_card import write_dataset_card
-from ..dataset.description import FORMAT_VERSION, encode_json, parse_description, seal
+from ..dataset.description import FORMAT_VERSION, encode_json, parse_description, with_checksum
 from ..dataset.excerpts import EXCERPTS, write_excerpts
 from ..dataset.folder import (
     AUDIT,
@@ -178,7 +178,7 @@ def _build(
         _write_report(dataset, output)
         write_dataset_card(dataset)
     with output.write(DESCRIPTION) as file:  # Last, so that no finished dataset lacks the others.
-        file.write(encode_json(seal(description | checksums)))
+        file.write(encode_json(with_checksum(description | checksums)))
     return Built(writer.tally, audit, sum(scanned.num_cached for scanned in scan.sources))
 
 
@@ -213,7 +213,9 @@ def _write_manifests(surveyed: Survey, output: Output) -> None:
             with output.write_record(manifest_path(source.name, kind)) as file:
                 write_manifest(kind, used[source.name], source.role, lambda path: path.removeprefix(inside), file)
     with output.write_record(f"{MANIFESTS}/{FINGERPRINTS}") as file:
-        write_prints(prints_of((clip for clips in used.values() for clip in clips), surveyed.scan.cache), file)
+        write_fingerprints(
+            fingerprints_of((clip for clips in used.values() for clip in clips), surveyed.scan.cache), file
+        )
     if surveyed.absent:
         with output.write_record(ABSENT) as file:
             write_absent(surveyed.absent, file)

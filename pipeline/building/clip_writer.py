@@ -94,7 +94,7 @@ def store_clips(splits: Sequence[Split], output: Output, stream: Streamer, versi
 def _items(splits: Sequence[Split]) -> Iterator[_Item]:
     for split in splits:
         if not split.is_test_set:
-            for kind, units in (split.units | {"noise": split.noises or noises_of_pairs(split)}).items():
+            for kind, units in (split.merged_groups | {"noise": split.noises or noises_of_pairs(split)}).items():
                 yield from (_Item(split.name, kind, unit, clip) for unit, clips in enumerate(units) for clip in clips)
 
 

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 
 from ...recipes.embeddings import EncoderChoice, SpeakerChoice
-from ...recipes.encoders import ENCODERS, OWN_ENCODERS
+from ...recipes.encoders import BUILTIN_ENCODERS, ENCODERS
 from ...recipes.schema import Recipe
 from ..limits import WORKING_BYTES
 from .estimate import encoder_size
@@ -47,7 +47,7 @@ def estimate_encoders(recipe: Recipe) -> EncoderCosts:
 def _download_bytes(choice: EncoderChoice) -> int | None:
     if not choice.model or os.path.isabs(choice.model):
         return 0
-    if (shipped := OWN_ENCODERS.get(choice.encoder)) and choice.model == shipped.default_model:
+    if (shipped := BUILTIN_ENCODERS.get(choice.encoder)) and choice.model == shipped.default_model:
         return shipped.default_download_bytes
     encoder = ENCODERS.find(choice.encoder)
     try:

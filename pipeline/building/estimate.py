@@ -6,7 +6,7 @@ from statistics import fmean
 import numpy as np
 
 from ...recipes.embeddings import EncoderChoice
-from ...recipes.encoders import ENCODERS, OWN_ENCODERS, Footprint
+from ...recipes.encoders import BUILTIN_ENCODERS, ENCODERS, Footprint
 from ...recipes.fields import Distribution, values_of
 from ...recipes.schema import MixKeys, Recipe
 from ..dataset.description import SplitTotals
@@ -57,6 +57,6 @@ def _mean(distribution: Distribution) -> float:
 
 
 def encoder_size(choice: EncoderChoice) -> Footprint:
-    if (shipped := OWN_ENCODERS.get(choice.encoder)) and choice.model == shipped.default_model:
+    if (shipped := BUILTIN_ENCODERS.get(choice.encoder)) and choice.model == shipped.default_model:
         return shipped.default_footprint
     return ENCODERS.find(choice.encoder).footprint(choice.model, choice.arguments)

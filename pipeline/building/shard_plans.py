@@ -11,7 +11,7 @@ from ..samples.distorting import OutsideDistortion
 from ..samples.plan import PlannedSample, SplitPlanner
 from .code_version import mixing_version
 from .reuse import EarlierDataset, EarlierSample
-from .voices import VoiceFiles
+from .voices import NegativeFiles
 
 DIGITS = 16
 
@@ -26,7 +26,7 @@ class KeyedPlan(NamedTuple):
     @property
     def reuse_key(self) -> str | None:
         """None with a user's distortion, which may read files or use libraries that no content key covers."""
-        mixtures = (mixture for mixture in (self.plan.distortion, *self.plan.positives) if mixture)
+        mixtures = (mixture for mixture in (self.plan.mixture, *self.plan.positives) if mixture)
         is_outside = any(
             isinstance(distortion, OutsideDistortion) for mixture in mixtures for distortion in mixture.distortions
         )
@@ -48,7 +48,7 @@ class ShardPlans:
     def __init__(self, planner: SplitPlanner, earlier: EarlierDataset | None) -> None:
         self.planner, self.slots, self._earlier = planner, planner.shards(), earlier
         self.earlier_negatives = earlier.negative_files(planner.split.name) if earlier and planner.num_negatives else []
-        self.negative_files = VoiceFiles(len(planner.segments))
+        self.negative_files = NegativeFiles(len(planner.segments))
         self.target_keys: dict[int, str] = {}  # By segment, of the shards so far.
         # A user's distortion has no version, and can be edited between two builds.
         kinds = planner.mix.distortions.chosen if planner.mix.distortions else ()
@@ -63,7 +63,7 @@ class ShardPlans:
         for slots in self.slots:
             samples = self.planner.plan(slots)
             negatives = [negative.segment for sample in samples for negative in sample.negatives]
-            segments = self.negative_files.deal(negatives)
+            segments = self.negative_files.assign(negatives)
             targets = dict(zip(segments, map(self._with_key, self.planner.plan_targets(segments)), strict=True))
             self.target_keys |= {segment: target.content_key for segment, target in targets.items()}
             yield ShardPlan([self._with_earlier(self._with_key(sample)) for sample in samples], negatives, targets)

@@ -100,7 +100,7 @@ class _Split:
     def _submit_shard(self, number: int, planned: ShardPlan) -> None:
         tally, path = self.writer.tally, shard_path(self.name, number)
         samples, negatives = planned.samples, planned.negatives
-        tally.replaced_crops += sum(mixture.replaced_crop for sample in samples if (mixture := sample.plan.distortion))
+        tally.replaced_crops += sum(mixture.replaced_crop for sample in samples if (mixture := sample.plan.mixture))
         content_keys = [sample.content_key for sample in samples]
         self.writer.content_keys.append(content_keys_table(content_keys, [sample.negatives_hash for sample in samples]))
         negatives_file = self._plan_negatives(list(planned.targets.values()))

@@ -7,8 +7,8 @@ from itertools import pairwise
 from typing import Any
 
 from ...manifests.clips import Clip
-from ...manifests.duplicates.joins import Join, Units, find_joins
-from ...manifests.duplicates.matching import Recording
+from ...manifests.duplicates.joins import Join, MergedGroups, find_joins
+from ...manifests.duplicates.matching import RecordingEntry
 from ...manifests.duplicates.ties import Ties
 from ...manifests.scan import ScannedSource, scan_source
 from ...manifests.scan_cache import ScanCache
@@ -77,7 +77,7 @@ class Survey:
     screening: Screening
     ties: Ties | None
     moves: list[Move]
-    absent: list[Recording]  # Of earlier versions.
+    absent: list[RecordingEntry]  # Of earlier versions.
 
     def contents(self) -> Contents:
         """The part of dataset.json that is known before anything is mixed."""
@@ -161,7 +161,7 @@ def list_sources(recipe: Recipe, workspace: Workspace) -> Listings:
     ordered = sorted(recipe.sources, key=lambda source: (source.corpus in ("shoebox", "coloured"), source.name))
     listings = [(source, source.listing(workspace)) for source in ordered]
     check_names(listings)
-    unit = Units(link for groups in recipe.splits.same for link in pairwise(groups))
+    unit = MergedGroups(link for groups in recipe.splits.same for link in pairwise(groups))
     for kind in ("speaker", "noise"):
         of_kind = [listing for source, listing in listings if GROUP_KINDS[source.role] == kind]
         # Two sources that give one name to the same recording mean the same speaker, whatever their namespaces.

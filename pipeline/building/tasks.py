@@ -58,7 +58,7 @@ def render_samples(samples: Sequence[KeyedPlan], kinds: Sequence[str]) -> tuple[
             chunk.copied |= copied
             jobs |= sample_jobs
             for wanted in chunk.samples[plan.key].wants.values():
-                mixtures = zip(wanted, (plan.distortion, *plan.positives), strict=False)
+                mixtures = zip(wanted, (plan.mixture, *plan.positives), strict=False)
                 origins |= {job.audio_hash: origin_of(plan, mixture) for job, mixture in mixtures}
     return chunk, jobs, origins
 

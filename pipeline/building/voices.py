@@ -16,14 +16,14 @@ from ..files import Location, write_atomically
 FEWEST_SEGMENTS = 512  # In a file but the last, so that batches are full and files are few.
 
 
-class VoiceFiles:
+class NegativeFiles:
     """Deals a split's segments into files as its shards first need them, so that no shard waits for them all."""
 
     def __init__(self, num_segments: int) -> None:
         self.places: dict[int, tuple[int, int]] = {}  # The file and the row, by segment.
         self._count, self._others = 0, iter(range(num_segments))
 
-    def deal(self, needed: Iterable[int]) -> list[int]:
+    def assign(self, needed: Iterable[int]) -> list[int]:
         """The next file's segments, or none if the files so far hold all that are needed."""
         if new := {segment for segment in needed if segment not in self.places}:
             others = (segment for segment in self._others if segment not in self.places and segment not in new)

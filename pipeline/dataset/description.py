@@ -239,7 +239,7 @@ def encode_json(content: Mapping[str, Any]) -> bytes:
     return (json.dumps(content, indent=1, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
 
 
-def seal(values: Mapping[str, Any]) -> dict[str, Any]:
+def with_checksum(values: Mapping[str, Any]) -> dict[str, Any]:
     """With the checksum of all its other keys. It is of the values in their order, so white space may change."""
     others = {key: value for key, value in values.items() if key != OWN_CHECKSUM}
     return {**others, OWN_CHECKSUM: hashlib.sha256(json.dumps(others).encode()).hexdigest()}
@@ -256,7 +256,7 @@ def decode_description(data: bytes, name: object) -> Description:
         # A format that damage has lowered must not turn the check off.
         if not (described.has_checksums or OWN_CHECKSUM in values):
             return described
-        if values[OWN_CHECKSUM] == seal(values)[OWN_CHECKSUM]:
+        if values[OWN_CHECKSUM] == with_checksum(values)[OWN_CHECKSUM]:
             return described
         cause = "it no longer has the SHA-256 that was written"
     except ValidationError as error:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from lhotse import CutSet
     from webdataset import FluidWrapper
 
-    from ...manifests.duplicates.joins import Units
+    from ...manifests.duplicates.joins import MergedGroups
     from .sample_store import SampleStore
 
 DESCRIPTION = "dataset.json"
@@ -78,11 +78,11 @@ class Dataset:
         return split in ("valid", "test", *self.test_sets)
 
     @cached_property
-    def units(self) -> "Units":
+    def merged_groups(self) -> "MergedGroups":
         """Gives each group the name of its unit: groups that were joined count as one."""
-        from ...manifests.duplicates.joins import Units  # It imports SciPy.
+        from ...manifests.duplicates.joins import MergedGroups  # It imports SciPy.
 
-        return Units(join.groups for join in self.description.joins)
+        return MergedGroups(join.groups for join in self.description.joins)
 
     def sample(self, key: str, fields: Collection[str] | None = None) -> dict[str, Any]:
         """One sample by its fields, checked and decoded: audio as float32, the JSON, and embeddings as floats."""

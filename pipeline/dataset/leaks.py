@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ...manifests.duplicates.matching import PROOFS, Recording, match
+from ...manifests.duplicates.matching import PROOFS, RecordingEntry, match
 from .folder import Dataset
 from .recordings import recordings_to_match
 
@@ -25,7 +25,7 @@ class GroupPair(NamedTuple):
 class Side:
     dataset: Dataset
     groups: Sequence[tuple[str, str, str]]  # Kind, group and split.
-    unmatched: Sequence[Recording]  # Neither their bytes nor their fingerprints are found in the other dataset.
+    unmatched: Sequence[RecordingEntry]  # Neither their bytes nor their fingerprints are found in the other dataset.
     has_fingerprints: bool
 
 
@@ -49,14 +49,14 @@ class Overlap:
         return _judge(self.new, self.old, pairs, ((link.new, link.old) for link in self._proofs))
 
 
-def _side(dataset: Dataset, recordings: Sequence[Recording], matched: Iterable[Recording]) -> Side:
+def _side(dataset: Dataset, recordings: Sequence[RecordingEntry], matched: Iterable[RecordingEntry]) -> Side:
     known = set(map(id, matched))
     unmatched = [recording for recording in recordings if id(recording) not in known]
     return Side(dataset, dataset.groups(), unmatched, any(recording.fingerprint for recording in recordings))
 
 
 def _judge(
-    trained: Side, scored: Side, pairs: Sequence[GroupPair], copies: Iterable[tuple[Recording, Recording]]
+    trained: Side, scored: Side, pairs: Sequence[GroupPair], copies: Iterable[tuple[RecordingEntry, RecordingEntry]]
 ) -> dict[str, Any]:
     """`copies` are the recordings that both hold, each as the trained dataset has it and as the scored one has."""
     pairs, training = [*pairs, *_namesakes(trained, scored)], trained.dataset.training_split
@@ -93,10 +93,12 @@ def _trained_kinds(trained: Side, scored: Side, pairs: Sequence[GroupPair]) -> d
     in_training, training = defaultdict(set), trained.dataset.training_split
     for kind, group, split in trained.groups:
         if split == training:
-            in_training[trained.dataset.units(group)].add(kind)
+            in_training[trained.dataset.merged_groups(group)].add(kind)
     kinds: dict[str, set[str]] = defaultdict(set)
     for pair in pairs:
-        kinds[scored.dataset.units(pair.scored)] |= in_training.get(trained.dataset.units(pair.trained), set())
+        kinds[scored.dataset.merged_groups(pair.scored)] |= in_training.get(
+            trained.dataset.merged_groups(pair.trained), set()
+        )
     return kinds
 
 
@@ -106,7 +108,7 @@ def _judge_split(
     split: str,
     certain: dict[str, set[str]],
     possible: dict[str, set[str]],
-    trained_on: Sequence[Recording],
+    trained_on: Sequence[RecordingEntry],
 ) -> dict[str, Any]:
     dataset = scored.dataset
     held = [(kind, group) for kind, group, group_split in scored.groups if group_split == split]
@@ -114,7 +116,7 @@ def _judge_split(
 
     def forbidden(trained_kinds: dict[str, set[str]]) -> set[Group]:
         """A recipe may let splits share a kind of group, but not an official test set."""
-        shared = ((kind, group, trained_kinds.get(dataset.units(group))) for kind, group in held)
+        shared = ((kind, group, trained_kinds.get(dataset.merged_groups(group))) for kind, group in held)
         is_official = split in dataset.test_sets
         return {(kind, group) for kind, group, kinds in shared if kinds and (is_official or disjoint & {kind, *kinds})}
 
@@ -127,7 +129,7 @@ def _judge_split(
         _families(trained, trained.dataset.training_split) & _families(scored, split)
     ):
         doubts.append("Each has files that the other lacks, and without fingerprints they may be the same recordings.")
-    declared = {kind for kind, group in set(held) - leaks if certain.get(dataset.units(group))}
+    declared = {kind for kind, group in set(held) - leaks if certain.get(dataset.merged_groups(group))}
     notes = [f"It shares {kind}s with training, as its recipe declares." for kind in sorted(declared)]
     return {
         "answer": NO if leaks else UNPROVED if doubts else YES,
@@ -154,5 +156,7 @@ def _parted_voices(dataset: Dataset, held: set[str], certain: dict[str, set[str]
         f"The voice of {speaker} is like that of {other}, which is in training."
         for tie in (voices.ties if voices else ())
         for speaker, other in (tie.groups, tie.groups[::-1])
-        if speaker in held and not certain.get(dataset.units(speaker)) and certain.get(dataset.units(other))
+        if speaker in held
+        and not certain.get(dataset.merged_groups(speaker))
+        and certain.get(dataset.merged_groups(other))
     ]

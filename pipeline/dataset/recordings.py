@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ...manifests.duplicates.fingerprints import VERSION
-from ...manifests.duplicates.matching import Recording
+from ...manifests.duplicates.matching import RecordingEntry
 from ...recipes.schema import GroupKind
 from .folder import MANIFESTS, Dataset
 
@@ -33,12 +33,12 @@ ABSENT_SCHEMA = pa.schema(
 )
 
 
-def recordings_of(dataset: Dataset) -> list[Recording]:
+def recordings_of(dataset: Dataset) -> list[RecordingEntry]:
     """Every group has at least one. A dataset may lack their fingerprints, or even their names."""
     return _recordings(dataset, _files(dataset))
 
 
-def recordings_to_match(old: Dataset, new: Dataset) -> tuple[list[Recording], list[Recording]]:
+def recordings_to_match(old: Dataset, new: Dataset) -> tuple[list[RecordingEntry], list[RecordingEntry]]:
     """As `recordings_of` each. Of the files that both hold unchanged, one stands for all of its group and splits."""
     with ThreadPoolExecutor() as pool:
         before, after = pool.map(_files, (old, new))
@@ -71,16 +71,16 @@ def _files(dataset: Dataset) -> pa.Table:
     return files.append_column("split", index["split"].take(pc.index_in(files["name"], names.combine_chunks())))
 
 
-def _recordings(dataset: Dataset, files: pa.Table) -> list[Recording]:
+def _recordings(dataset: Dataset, files: pa.Table) -> list[RecordingEntry]:
     listed: dict[tuple[str, str], list[str]] = defaultdict(list)
     for kind, group, split in sorted(dataset.groups()):
         listed[kind, group].append(split)
     official = set(dataset.test_sets)
-    groups = {key: Recording(*key, tuple(splits), official.issuperset(splits)) for key, splits in listed.items()}
+    groups = {key: RecordingEntry(*key, tuple(splits), official.issuperset(splits)) for key, splits in listed.items()}
     by_name = dataset.file_fingerprints(files["name"])
     prints = [by_name.get(name, b"") for name in files["name"].to_pylist()]
     recordings = [
-        Recording(
+        RecordingEntry(
             of_group.kind,
             of_group.group,
             (split,) if split else of_group.splits,
@@ -96,19 +96,19 @@ def _recordings(dataset: Dataset, files: pa.Table) -> list[Recording]:
     return [*recordings, *(of_group for key, of_group in groups.items() if key not in with_files)]
 
 
-def absent_from(dataset: Dataset) -> list[Recording]:
+def absent_from(dataset: Dataset) -> list[RecordingEntry]:
     """What the datasets that it reused had and it has not, with the splits to which they would return."""
     if ABSENT not in dataset.description.checksums:
         return []
     table = dataset.read_table(ABSENT)
     is_comparable = table.schema.metadata[b"version"] == ABSENT_SCHEMA.metadata[b"version"]
     return [
-        Recording(kind, group, tuple(splits), is_official, name, sha256, fingerprint if is_comparable else b"")
+        RecordingEntry(kind, group, tuple(splits), is_official, name, sha256, fingerprint if is_comparable else b"")
         for kind, group, splits, is_official, name, sha256, fingerprint in zip(*table.to_pydict().values(), strict=True)
     ]
 
 
-def write_absent(recordings: Sequence[Recording], file: IO[bytes]) -> None:
+def write_absent(recordings: Sequence[RecordingEntry], file: IO[bytes]) -> None:
     table = pa.table(
         [[recording[column] for recording in recordings] for column in range(len(ABSENT_SCHEMA))], ABSENT_SCHEMA
     )

@@ -20,8 +20,8 @@ def file_sha256(path: Path) -> str:
     if (state := _state(path)) is None:
         return _read_sha256(path)
     with suppress(OSError, ValueError):
-        sha256, seal = _entry(state).read_text().split()
-        if seal == digest(state, sha256):
+        sha256, checksum = _entry(state).read_text().split()
+        if checksum == digest(state, sha256):
             return sha256
     sha256 = _read_sha256(path)
     if _state(path) == state:

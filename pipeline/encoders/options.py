@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from ...recipes.encoders import OWN_ENCODERS
+from ...recipes.encoders import BUILTIN_ENCODERS
 from ...recipes.errors import UserError
 from ..devices import can_compile, has_bfloat16
 
@@ -32,7 +32,7 @@ class Options:
                 "packed_attention": has_bfloat16(device),
                 "own_stream": is_build and device.type == "cuda",
             }
-            offers = OWN_ENCODERS[choice.encoder].offers if choice.encoder in OWN_ENCODERS else ()
+            offers = BUILTIN_ENCODERS[choice.encoder].offers if choice.encoder in BUILTIN_ENCODERS else ()
             return cls(choice.precision == "fp8", **{name: pays[name] for name in offers if name in pays})
         return cls(choice.precision == "fp8", **dict.fromkeys(speedups, True))
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from markupsafe import Markup
 
-from ...manifests.duplicates.joins import Units
+from ...manifests.duplicates.joins import MergedGroups
 from ...recipes.fields import Choices, Distribution, values_of
 from ..dataset.description import RecordedMix, RecordedRecipe
 from .charts import COLOURS, ranked_uses, stacked_histogram
@@ -152,7 +152,7 @@ def noises_per_sample(parts: Sequence[SampleSet]) -> Table | None:
     return Table(["Noises in a sample", "Recipe", "Min", "Mean", "Max"], rows, 2)
 
 
-def noise_use(splits: Mapping[str, pa.Table], groups: Groups, unit: Units) -> Panel | None:
+def noise_use(splits: Mapping[str, pa.Table], groups: Groups, unit: MergedGroups) -> Panel | None:
     """Counts noises that were dealt and never drawn too. Joined groups are drawn as one, and so count as one."""
     series, rows = [], []
     for name, in_split in splits.items():

@@ -88,7 +88,7 @@ class SampleMetadata(MixtureMetadata):
 def describe_sample(plan: PlannedSample, mixture: Mixture) -> SampleMetadata:
     """But for its positives."""
     speech = plan.speech
-    mixed = _describe_pair(speech, mixture) if plan.distortion is None else describe_mixture(plan.distortion, mixture)
+    mixed = _describe_pair(speech, mixture) if plan.mixture is None else describe_mixture(plan.mixture, mixture)
     metadata: SampleMetadata = {
         "key": plan.key,
         "split": plan.split,
@@ -98,7 +98,7 @@ def describe_sample(plan: PlannedSample, mixture: Mixture) -> SampleMetadata:
         "sample_rate": speech.sample_rate,
         "num_samples": plan.num_samples,
         "copy": plan.copy,
-        "target": "provided" if plan.distortion is None else plan.target,
+        "target": "provided" if plan.mixture is None else plan.target,
         "speech": {**_describe_file(speech, speech.reference), "offset_s": speech.start / speech.sample_rate},
         "measures": speech.measures,
         "columns": dict(speech.columns),
@@ -108,7 +108,7 @@ def describe_sample(plan: PlannedSample, mixture: Mixture) -> SampleMetadata:
     }
     if plan.speed != 1:
         metadata["speed"], metadata["speech"]["duration_s"] = plan.speed, speech.duration_s
-    if plan.distortion is not None and plan.distortion.kind == "noise_only":
+    if plan.mixture is not None and plan.mixture.kind == "noise_only":
         # `speech` still says whose place it takes, so that every segment is accounted for.
         metadata.update({"speaker": None, "language": None, "text": None, "measures": {}, "columns": {}})
     return metadata

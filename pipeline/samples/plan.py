@@ -18,7 +18,7 @@ from ...manifests.splits.tying import tied_speakers
 from ...recipes.errors import UserError
 from ...recipes.fields import values_of
 from ...recipes.schema import MixtureKind, Recipe, SnrOver, Target
-from ...recipes.seeding import digest, lot
+from ...recipes.seeding import digest, uniform_draw
 from .distorting import Drawn, Size, draw_distortions
 from .draws import QuickRng, draw_count, draw_value
 from .mixing import loop_period
@@ -83,7 +83,7 @@ class PlannedSample:
     target: Target
     speed: float
     num_samples: int  # At that speed.
-    distortion: PlannedMixture | None  # None for a provided pair.
+    mixture: PlannedMixture | None  # None for a provided pair.
     positives: tuple[PlannedMixture, ...] = ()
     negatives: tuple[Negative, ...] = ()
 
@@ -93,7 +93,7 @@ class PlannedSample:
 
     def checksum(self) -> str:
         """Of all that shapes the sample, its files' contents included, but for its negatives, which have their own."""
-        mixtures = [mixture.identity for mixture in (self.distortion, *self.positives) if mixture]
+        mixtures = [mixture.identity for mixture in (self.mixture, *self.positives) if mixture]
         facts = self.key, self.split, self.target, self.speech.identity, self.speed, mixtures
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
@@ -178,7 +178,7 @@ class SplitPlanner:
             target=self.mix.target,
             speed=speed,
             num_samples=size.num_samples,
-            distortion=None if speech.pair else self._draw_mixture(kind, size, under, rng, key),
+            mixture=None if speech.pair else self._draw_mixture(kind, size, under, rng, key),
             positives=tuple([self._draw_mixture("noisy", size, under, rng, key, n) for n in range(num_positives)]),
             negatives=self._draw_negatives(segment, negatives_seed) if num_negatives else (),
         )
@@ -188,7 +188,7 @@ class SplitPlanner:
         clean, noise_only = self.mix.clean_probability, self.mix.noise_only_probability
         if not (clean or noise_only):
             return "noisy"
-        drawn = lot(self.seed, "mixture", key)
+        drawn = uniform_draw(self.seed, "mixture", key)
         return "clean" if drawn < clean else "noise_only" if drawn >= 1 - noise_only else "noisy"
 
     def _draw_mixture(

@@ -41,13 +41,13 @@ def render_target(plan: PlannedSample) -> np.ndarray:
 def render_mixtures(plan: PlannedSample, positives: Sequence[PlannedMixture]) -> list[Mixture]:
     """The sample's own, and those positives."""
     clip = plan.speech
-    if plan.distortion is not None and plan.distortion.kind == "noise_only":  # It has no positives.
-        return [_mix(plan, np.zeros(plan.num_samples, np.float32), plan.distortion)]
+    if plan.mixture is not None and plan.mixture.kind == "noise_only":  # It has no positives.
+        return [_mix(plan, np.zeros(plan.num_samples, np.float32), plan.mixture)]
     given = (clip.reference or clip).read()
     # DC would count as speech in every power, and end up in the target.
     speech = change_speed(given - given.mean(), plan.speed, plan.num_samples)
-    if plan.distortion is not None:
-        mixture = _mix(plan, speech, plan.distortion)
+    if plan.mixture is not None:
+        mixture = _mix(plan, speech, plan.mixture)
     else:  # A provided pair is stored as it came, so that its scores compare with published ones.
         snr_db = clip.pair.snr_db if clip.pair else None
         mixture = pass_through(clip.read(), given, snr_db) if clip.reference else pass_through(given, None, snr_db)

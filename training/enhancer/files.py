@@ -19,7 +19,7 @@ from ...pipeline.samples.mixing import FULL_SCALE
 from ...recipes.corpora.folder import audio_files
 from ...recipes.errors import UserError
 from .provenance import SampleHash, Tag, hash_blocks, is_own_result
-from .recordings import Recording, Scratch
+from .recordings import Scratch, SpooledRecording
 from .waveforms import Enhancer
 
 # Files are read, solved and written in groups of at most this much audio and this many channels, or alone.
@@ -102,7 +102,7 @@ def enhance_files(
     def report(before: float, work: float, share: float) -> None:
         progress.update(bar, completed=before + share * work)
 
-    def write(file: Path, read: tuple[Recording, str]) -> None:
+    def write(file: Path, read: tuple[SpooledRecording, str]) -> None:
         with noting_failure(file):
             _write(*read, outputs[file], headers[file].is_16_bit, must_be_finite)
 
@@ -161,7 +161,7 @@ def _read_header(file: Path) -> AudioHeader:
         return AudioHeader(reader.seconds, reader.num_channels, reader.is_16_bit)
 
 
-def _read(file: Path, enhancer: Enhancer, scratch: Scratch) -> tuple[Recording, str]:
+def _read(file: Path, enhancer: Enhancer, scratch: Scratch) -> tuple[SpooledRecording, str]:
     """With the hash of its samples."""
     with AudioReader(file) as reader:
         hashed = SampleHash(reader.sample_rate)
@@ -171,7 +171,7 @@ def _read(file: Path, enhancer: Enhancer, scratch: Scratch) -> tuple[Recording, 
     return recording, str(hashed)
 
 
-def _write(recording: Recording, source: str, output: Path, was_16_bit: bool, must_be_finite: bool) -> None:
+def _write(recording: SpooledRecording, source: str, output: Path, was_16_bit: bool, must_be_finite: bool) -> None:
     """Float, where 16 bits would clip the result or lose depth that the input had."""
     peak = float(np.max([np.abs(block).max() for block in recording.enhanced_blocks(must_be_finite)]))
     is_16_bit = was_16_bit and peak < 1 and round(peak * FULL_SCALE) < FULL_SCALE

@@ -109,7 +109,7 @@ class Track:
         self._num_enhanced += len(samples)
 
 
-class Recording:
+class SpooledRecording:
     def __init__(
         self, blocks: Iterable[np.ndarray], sample_rate: int, mel: MelConfig, scratch: Scratch, input_share: float
     ) -> None:

@@ -28,7 +28,7 @@ from ..models.sampling import SamplingConfig, for_inference, generate_each
 from ..models.vocoders import VOCODERS, load_vocoder
 from ..trainer.checkpoint import RunInfo, load_checkpoint
 from ..trainer.encoders import how_to_trust, load_encoders
-from .recordings import BLOCK_SAMPLES, Recording, Scratch, Track
+from .recordings import BLOCK_SAMPLES, Scratch, SpooledRecording, Track
 
 # Levels are recorded to 0.01 dB, so a stored sample can measure this far outside the recorded range.
 LEVEL_SLACK_DB = 0.01
@@ -84,13 +84,13 @@ class Enhancer:
             except UserError as error:
                 raise UserError(f"Cannot enhance the audio: {str(error).rstrip('.')}.") from None
 
-    def read(self, blocks: Iterable[np.ndarray], sample_rate: int, scratch: Scratch) -> Recording:
+    def read(self, blocks: Iterable[np.ndarray], sample_rate: int, scratch: Scratch) -> SpooledRecording:
         """A recording for `process`, from float32 blocks of (samples, channels)."""
-        return Recording(blocks, sample_rate, self.mel_config, scratch, self._input_share)
+        return SpooledRecording(blocks, sample_rate, self.mel_config, scratch, self._input_share)
 
     @torch.inference_mode()
     def process(
-        self, recordings: Sequence[Recording], seed: int, report: Callable[[float], None] = lambda share: None
+        self, recordings: Sequence[SpooledRecording], seed: int, report: Callable[[float], None] = lambda share: None
     ) -> None:
         """Fills in the recordings' enhanced audio. `report` is told the share that is solved."""
         tracks = [track for recording in recordings for track in recording.tracks if track.peak]

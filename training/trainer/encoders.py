@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from ...manifests.duplicates.joins import Units
+from ...manifests.duplicates.joins import MergedGroups
 from ...pipeline.dataset.folder import Dataset
 from ...pipeline.encoders.embedder import Embedder
 from ...recipes.embeddings import EncoderChoice
@@ -63,7 +63,7 @@ class Voices:
 
     def __init__(self, datasets: Sequence[Dataset]) -> None:
         described = [dataset.description for dataset in datasets]
-        self._person = Units(join.groups for description in described for join in description.joins)
+        self._person = MergedGroups(join.groups for description in described for join in description.joins)
         ties = (tie.groups for description in described if description.voices for tie in description.voices.ties)
         self._tied = {frozenset(map(self._person, groups)) for groups in ties}
 

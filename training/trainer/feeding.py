@@ -38,11 +38,11 @@ def feed(loader: ShardLoader, learner: Learner, steps: range, embed: Embed = ite
 
 
 @contextmanager
-def sharing_cores(config: Config, lanes: int = 1) -> Iterator[None]:
+def sharing_cores(config: Config, micro_batches: int = 1) -> Iterator[None]:
     """Leaves cores for the work beside a step: one of torch's threads that has no core stalls the others."""
     threads = every = torch.get_num_threads()
-    if lanes > 1:
-        threads //= lanes
+    if micro_batches > 1:
+        threads //= micro_batches
     elif workers := config.trainer.loader_workers:
         if config.data.remix:
             threads -= min(workers, every // 2)

@@ -22,7 +22,7 @@ from ..models.cuda_graphs import CudaGraphs, can_replay, map_tensors, send
 from ..models.flow_model import FlowModel
 from ..ranks import detect_ranks, on_every_rank, sum_over_ranks
 from .config import Config, TrainerConfig
-from .lanes import Lanes
+from .lanes import MicroBatches
 from .objective import Draws, draw, loss_sums, loss_weights
 from .optimizers import make_optimizers
 
@@ -69,7 +69,7 @@ class LossSums:
 
 
 class Learner:
-    def __init__(self, model: FlowModel, config: Config, device: torch.device, lanes: int = 1) -> None:
+    def __init__(self, model: FlowModel, config: Config, device: torch.device, micro_batches: int = 1) -> None:
         self.config, self.device, settings = config, device, config.trainer
         self.model = model.to(device).train()
         self.average = deepcopy(model).eval().requires_grad_(False)
@@ -88,7 +88,7 @@ class Learner:
         self._without_sync: Any = nullcontext
         self._replayed = None
         self._uploads = torch.cuda.Stream(device) if device.type == "cuda" else None
-        self._lanes = Lanes(lanes, self._objective, self._weights) if lanes > 1 else None
+        self._micro_batches = MicroBatches(micro_batches, self._objective, self._weights) if micro_batches > 1 else None
         if self._world_size > 1:
             if compiles:  # Each block's gradients arrive on their own, without the compiler's cutting it up.
                 torch._dynamo.config.optimize_ddp = False
@@ -160,8 +160,8 @@ class Learner:
             with self._without_sync() if number < len(batches) else nullcontext():
                 if self._replayed and drawn.bucket_length:
                     sums.append(self._replayed(_padded(batch, drawn.bucket_length), draws, scales))
-                elif self._lanes and draws:
-                    sums.append(self._lanes.add_gradients(batch, draws, scales))
+                elif self._micro_batches and draws:
+                    sums.append(self._micro_batches.add_gradients(batch, draws, scales))
                 else:
                     sums.append(self._add_gradients(batch, draws, scales))
         return torch.stack(sums).sum(dim=0), tally.counts

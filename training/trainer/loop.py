@@ -18,7 +18,7 @@ from .checkpoint import RunInfo, RunState
 from .config import Config
 from .feeding import Step, Steps, feed, sharing_cores
 from .job import Job
-from .lanes import count_lanes
+from .lanes import count_micro_batches
 from .learner import Learner, learning_rate
 from .opening import open_run
 from .recorder import LogInterval, RunRecorder, keys_of, name_keys
@@ -49,13 +49,13 @@ def train(
 
 def run_job(job: Job, device: torch.device, supervisor: Supervisor) -> TrainingResult:
     with ExitStack() as resources:
-        resources.enter_context(sharing_cores(job.config, lanes := count_lanes(job.config, device)))
+        resources.enter_context(sharing_cores(job.config, micro_batches := count_micro_batches(job.config, device)))
         keep_freed_memory()
         data = failing_together(lambda: open_data(job, device))
         on_main(lambda: resources.enter_context(claim_folder(job.run)))
         saved = failing_together(lambda: saved_state(job, data.info))
         resources.enter_context(logging_stops(job.run))  # Only now, since a job that is refused is not this run.
-        state, learner = open_run(job, data, saved, device, lanes)
+        state, learner = open_run(job, data, saved, device, micro_batches)
         recorder = RunRecorder(job, data, state, learner, supervisor.say, resources)
         _take_steps(data, state, learner, recorder, supervisor)
     parameters = sum(weight.numel() for weight in learner.model.learned_weights().values())

@@ -23,14 +23,14 @@ from .training_data import TrainingData
 
 
 def open_run(
-    job: Job, data: TrainingData, saved: RunState | None, device: torch.device, lanes: int
+    job: Job, data: TrainingData, saved: RunState | None, device: torch.device, micro_batches: int
 ) -> tuple[RunState, Learner]:
     """On every rank. It also moves the training loader to where the run stands."""
     state, model = failing_together(lambda: _resume(saved, data.train) if saved else _begin(job, data))
     step = state.info.step
     if len(set(on_every_rank(lambda: step))) > 1:
         raise UserError(f"{job.run} is not the same folder on every machine. Put --out on a shared file system.")
-    learner = Learner(model, job.config, device, lanes)
+    learner = Learner(model, job.config, device, micro_batches)
     if step:
         on_every_rank(lambda: _load_tensors(job.run / STATE, learner))
     state.info = replace(state.info, config=job.config, total_steps=_count_steps(job.config.trainer, data.train, step))

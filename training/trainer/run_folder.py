@@ -92,7 +92,7 @@ def train_split_groups(dataset: Dataset) -> list[tuple[str, str]]:
     """The kind and name of each training group, of those joined to one, and of their files."""
     groups = [(kind, group) for kind, group, split in dataset.groups() if split == "train"]
     links = [join.groups for join in dataset.description.joins]
-    unit = dataset.units
+    unit = dataset.merged_groups
     kinds = {unit(group): kind for kind, group in groups}
     groups += [(kinds[unit(group)], group) for link in links for group in link if unit(group) in kinds]
     return groups + [(FILE, content) for group, content in dataset.source_files() if unit(group) in kinds]

@@ -6,13 +6,18 @@ import numpy as np
 import pytest
 import soxr
 
-from noisemill.manifests.duplicates.fingerprint_table import Print, find_shared, read_prints, write_prints
+from noisemill.manifests.duplicates.fingerprint_table import (
+    FingerprintRow,
+    find_shared,
+    read_fingerprints,
+    write_fingerprints,
+)
 from noisemill.manifests.duplicates.fingerprints import fingerprint
 from support import RATE, hiss, voice
 
 
 def print_of(name, audio, rate=RATE):
-    return Print(str(name), "group", fingerprint(audio, rate, is_rir=False))
+    return FingerprintRow(str(name), "group", fingerprint(audio, rate, is_rir=False))
 
 
 def test_copies_are_found_and_nothing_else():
@@ -33,10 +38,10 @@ def test_copies_are_found_and_nothing_else():
 
 def test_a_table_reads_as_it_was_written_or_not_at_all():
     prints = [print_of(seed, voice(1, seed)) for seed in range(3)]
-    write_prints(prints, file := io.BytesIO())
-    assert read_prints(file) == prints
+    write_fingerprints(prints, file := io.BytesIO())
+    assert read_fingerprints(file) == prints
     content = file.getvalue()
     with pytest.raises(ValueError, match="checksum"):
-        read_prints(io.BytesIO(content.replace(prints[1].fingerprint[8:12], bytes(4))))
+        read_fingerprints(io.BytesIO(content.replace(prints[1].fingerprint[8:12], bytes(4))))
     with pytest.raises(ValueError):
-        read_prints(io.BytesIO(content[:-9]))
+        read_fingerprints(io.BytesIO(content[:-9]))

@@ -192,7 +192,7 @@ def test_a_split_of_long_clips_gets_the_speakers_who_have_some():
         segment.duration_s for segment in test.segments
     } == {33}
     planners = [SplitPlanner(split, recipe) for split in (train, test)]
-    snrs = [{sample.distortion.snr_db for sample in planner.plan(planner.shards()[0])} for planner in planners]
+    snrs = [{sample.mixture.snr_db for sample in planner.plan(planner.shards()[0])} for planner in planners]
     assert len(snrs[0]) > 10 and snrs[1] == {3}
 
 

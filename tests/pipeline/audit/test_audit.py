@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from resealing import reseal_records, reseal_shard
+from rewriting import rewrite_records, rewrite_shard
 
 from noisemill.cli.commands import audit as audit_command
 from noisemill.manifests.audio.reading import read_whole
@@ -39,7 +39,7 @@ def problems(*folders):
 
 
 def reseal(folder, change, choose=lambda sample: True):
-    return reseal_shard(folder, SHARD, change, choose)
+    return rewrite_shard(folder, SHARD, change, choose)
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +69,7 @@ def test_a_leak_is_named(folder, trained, kind):
     key = reseal(folder, lambda sample: plant[kind](sample["json"]))
     with (folder / "splits.csv").open("a") as file:
         file.write(f"{kind.split()[-1]},{group},test\n")
-    reseal_records(folder)
+    rewrite_records(folder)
     [line] = [line for line in problems(folder).splitlines() if line.startswith("overlap")]
     assert f"the {kind.split()[-1]} {group} is in train" in line and f"in test (sample {key})" in line
 
@@ -79,7 +79,7 @@ def test_a_leak_under_another_name(folder, trained):
     assert f"in test (sample {key}) are the same file" in problems(folder)
     tested = read_samples(folder, "test")[0]["json"]["speaker"]
     join = {"groups": [trained["speaker"], tested], "reason": "declared", "files": []}
-    reseal_records(folder, lambda description: description["joins"].append(join))
+    rewrite_records(folder, lambda description: description["joins"].append(join))
     assert f"as the speaker {tested} in test" in problems(folder)
 
 
@@ -139,7 +139,7 @@ def test_a_shard_cut_at_a_member_boundary(folder):
 def test_missing_and_stray_shards(folder):
     (folder / SHARD).rename(folder / "train/extra.tar")
     assert f"{SHARD}: is missing" in problems(folder) and "train/extra.tar: is not one of" in problems(folder)
-    reseal_records(
+    rewrite_records(
         folder,
         lambda description: description.update(
             shards=[each for each in description["shards"] if each["path"] != SHARD]
@@ -152,7 +152,7 @@ def test_an_index_that_lies(folder):
     rows = pq.read_table(folder / "index.parquet").to_pylist()
     rows[3]["byte_offset"] += 512
     pq.write_table(pa.Table.from_pylist(rows, INDEX_SCHEMA), folder / "index.parquet")
-    assert f"sample {rows[3]['key']}: its byte_offset is" in problems(reseal_records(folder))
+    assert f"sample {rows[3]['key']}: its byte_offset is" in problems(rewrite_records(folder))
 
 
 @pytest.mark.slow
@@ -182,7 +182,7 @@ def test_a_recording_in_another_encoding_is_found_in_another_dataset(build, tmp_
     [problem] = audit(first, second).problems
     where = f"speech/s0/0.flac in {first}/train and talk/heard/a.wav in {second}/test"
     assert problem.message == f"{where} hold the same recording"
-    reseal_records(second, lambda description: description.update(format_version=2))
+    rewrite_records(second, lambda description: description.update(format_version=2))
     assert any("has no fingerprints" in statement for statement in audit(first, second).unproved)
 
 

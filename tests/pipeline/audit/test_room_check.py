@@ -8,7 +8,7 @@ import fsspec
 import numpy as np
 import pytest
 from encoded import encode
-from resealing import reseal_records, reseal_shard
+from rewriting import rewrite_records, rewrite_shard
 
 from noisemill.pipeline.audit import room_check
 from noisemill.pipeline.audit.verdict import audit_datasets
@@ -85,7 +85,7 @@ def another_room(sample):
     ],
 )
 def test_a_wrong_label_is_caught(folder, change, message):
-    key = reseal_shard(folder, SHARD, change)
+    key = rewrite_shard(folder, SHARD, change)
     [problem] = audit(folder).problems
     assert (problem.check, problem.shard) == ("levels", SHARD) and key in problem.message and message in problem.message
 
@@ -107,7 +107,7 @@ def test_sources_that_are_gone_or_changed_are_said_to_be_and_fail_nothing(built,
 
 
 def test_an_older_format_says_that_it_was_not_checked(folder):
-    report = audit(reseal_records(folder, lambda description: description.update(format_version=2)))
+    report = audit(rewrite_records(folder, lambda description: description.update(format_version=2)))
     assert report.is_sound and "room was not checked: format 2" in report.unproved[0]
 
 
@@ -136,7 +136,7 @@ def test_a_wrong_label_is_caught_on_a_part_of_a_file_and_at_a_url(build, tmp_pat
     (tmp_path / "turns.csv").write_text(f"path,speaker,offset_s,duration_s\n{rows}")
     sources = [source("speech", corpus="table", path=str(tmp_path / "turns.csv")), source("noise"), SIMULATED]
     folder, url = build(sources=sources, mix={"reverb_probability": 1}).folder, f"memory://{uuid.uuid4().hex}"
-    reseal_shard(folder, SHARD, lambda sample: sample["json"].update(snr_db=sample["json"]["snr_db"] + 1))
+    rewrite_shard(folder, SHARD, lambda sample: sample["json"].update(snr_db=sample["json"]["snr_db"] + 1))
     fsspec.filesystem("memory").put(str(folder), url, recursive=True)
     for report in (audit(folder), audit(url)):
         [problem] = report.problems

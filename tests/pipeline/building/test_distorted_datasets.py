@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import soundfile
-from resealing import reseal_records
+from rewriting import rewrite_records
 
 from noisemill.pipeline.audit.verdict import audit_datasets
 from noisemill.pipeline.building.builder import build_dataset
@@ -135,7 +135,7 @@ def test_reuse_computes_embeddings_only_for_audio_that_a_distortion_changed(ligh
 def test_an_index_without_the_distortions_column_is_sound(light_dataset, tmp_path):
     folder = shutil.copytree(light_dataset.folder, tmp_path / "copy")
     pq.write_table(light_dataset.index().drop_columns("distortions"), folder / "index.parquet")
-    reseal_records(folder)
+    rewrite_records(folder)
     assert audit_datasets([Dataset(folder)], map_here).is_sound
 
 

@@ -8,13 +8,13 @@ from noisemill.pipeline.building.encoder_costs import estimate_encoders
 from noisemill.pipeline.encoders import waveform_transformer
 from noisemill.pipeline.encoders.embedder import footprints
 from noisemill.pipeline.limits import WORKING_BYTES
-from noisemill.recipes.encoders import ENCODERS, OWN_ENCODERS
+from noisemill.recipes.encoders import BUILTIN_ENCODERS, ENCODERS
 from support import LIGHT_ENCODERS, NO_ENCODERS, made_up_recipe
 
 
 @pytest.mark.parametrize("name", ["whisper", "whisper-stats", "transformers"])
 def test_a_download_is_what_the_encoder_fetches(name):
-    listed, encoder = OWN_ENCODERS[name], ENCODERS.find(name)
+    listed, encoder = BUILTIN_ENCODERS[name], ENCODERS.find(name)
     folder = encoder.fetch(listed.default_model)
     fetched = sum(path.stat().st_size for pattern in encoder.files for path in folder.glob(pattern))
     assert encoder.download_bytes(listed.default_model) == fetched

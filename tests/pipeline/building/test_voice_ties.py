@@ -5,7 +5,7 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from resealing import reseal_records
+from rewriting import rewrite_records
 from scipy.signal import lfilter
 
 from noisemill.pipeline.audit.verdict import audit_datasets
@@ -98,7 +98,7 @@ def test_the_audit_fails_a_tie_that_the_shards_do_not_keep(light_dataset, tmp_pa
     def audit_with(*groups, parted=None):
         ties = [{"groups": groups, "score": 5, "parted": parted}]
         voices = {"method": "spectrum", "speakers": 8, "is_cautious": True, "ties": ties}
-        reseal_records(folder, lambda description: description.update(voices=voices))
+        rewrite_records(folder, lambda description: description.update(voices=voices))
         return audit_datasets([Dataset(folder)], map_here)
 
     apart = tested["speaker"], trained["speaker"]

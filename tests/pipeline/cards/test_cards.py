@@ -12,7 +12,7 @@ import pytest
 import soundfile
 import yaml
 from markdown_it import MarkdownIt
-from resealing import reseal_records
+from rewriting import rewrite_records
 
 from noisemill import pipeline
 from noisemill.pipeline import Dataset
@@ -171,7 +171,7 @@ def test_hugging_face_datasets_loads_every_split_as_it_was_written(varied, tmp_p
     first, second = sorted(other.glob("train/*.tar"))[:2]
     for old, new in ((first, tmp_path / "held"), (second, first), (tmp_path / "held", second)):
         old.rename(new)
-    write_dataset_card(Dataset(reseal_records(other, lambda description: description["shards"].reverse())))
+    write_dataset_card(Dataset(rewrite_records(other, lambda description: description["shards"].reverse())))
     (short := short.rename(short.with_name("short"))).joinpath("train/train-000001.tar").unlink()
     offline = {"HF_DATASETS_OFFLINE": "1", "HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "cache"), "USE_TORCH": "0"}
     offline["HF_DATASETS_CACHE"] = str(tmp_path / "cache/datasets")

@@ -11,10 +11,10 @@ import fsspec
 import pyarrow.parquet as pq
 import pytest
 
-from noisemill.manifests.duplicates.fingerprint_table import Print, write_prints
+from noisemill.manifests.duplicates.fingerprint_table import FingerprintRow, write_fingerprints
 from noisemill.manifests.duplicates.fingerprints import fingerprint
 from noisemill.pipeline import diff
-from noisemill.pipeline.dataset.description import FORMAT_VERSION, encode_json, seal
+from noisemill.pipeline.dataset.description import FORMAT_VERSION, encode_json, with_checksum
 from noisemill.pipeline.dataset.folder import encode_groups, manifest_path
 from noisemill.pipeline.dataset.shards import INDEX_SCHEMA
 from noisemill.recipes.errors import UserError
@@ -45,14 +45,14 @@ def records(folder, files, *, prints=True, joins=(), official=(), rows=None, **k
         custom = {"group": group, "sha256": digest(sound, suffix)}
         lines[name] += json.dumps({"id": f"{name}/{path}#0", "custom": custom}) + "\n"
         groups.add(("noise" if roles[name] == "noise" else "speaker", group, split))
-        fingerprints.append(Print(f"{name}/{path}", group, print_of(sound) if prints else b""))
+        fingerprints.append(FingerprintRow(f"{name}/{path}", group, print_of(sound) if prints else b""))
         if roles[name] == "speech":
             row = {"key": f"{name}{sound}", "split": split, "speaker": group, "source": name, "path": path, "crc32": 0}
             index.append(row | (rows or {}).get(sound, {}))
     for name, text in lines.items():
         (folder / manifest_path(name, "supervisions")).write_bytes(gzip.compress(text.encode()))
     with (folder / "manifests/fingerprints.parquet").open("wb") as file:
-        write_prints(fingerprints, file)
+        write_fingerprints(fingerprints, file)
     (folder / "splits.csv").write_bytes(encode_groups(sorted(groups)))
     pq.write_table(INDEX_SCHEMA.empty_table().from_pylist(index, INDEX_SCHEMA), folder / "index.parquet")
     totals = {"samples": 1, "seconds": 1, "groups": {}, "has_references": True}
@@ -66,7 +66,7 @@ def records(folder, files, *, prints=True, joins=(), official=(), rows=None, **k
         **{key: {} for key in ("fingerprints", "encoders", "libraries", "sources", "hours", "skipped")},
         **{"shards": [], "trimmed_seconds": 0, "replaced_noise_crops": 0},
     }
-    (folder / "dataset.json").write_bytes(encode_json(seal(description)))
+    (folder / "dataset.json").write_bytes(encode_json(with_checksum(description)))
     return folder
 
 

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from resealing import reseal_records
+from rewriting import rewrite_records
 
 from noisemill.pipeline.audit.verdict import audit_datasets
 from noisemill.pipeline.building.builder import build_dataset
-from noisemill.pipeline.dataset.description import decode_description, encode_json, parse_description, seal
+from noisemill.pipeline.dataset.description import decode_description, encode_json, parse_description, with_checksum
 from noisemill.pipeline.dataset.folder import Dataset, encode_groups
 from noisemill.pipeline.dataset.recordings import recordings_of
 from noisemill.pipeline.report.dataset_page import render_report
@@ -124,8 +124,10 @@ def test_white_space_and_names_that_are_not_utf_8_keep_the_checksum(built):
     values = json.loads((built / "dataset.json").read_bytes())
     values["recipe"]["root"] = values["encoders_note"] = "/caf\udce9/说"
     values["skipped"] = {"silent": {"count": 1, "files": ["caf\udce9"]}}
-    data = encode_json(seal(values))
-    assert decode_description(b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n"), "it") == parse_description(seal(values))
+    data = encode_json(with_checksum(values))
+    assert decode_description(b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n"), "it") == parse_description(
+        with_checksum(values)
+    )
 
 
 @pytest.mark.parametrize("version", [2, 3])
@@ -142,7 +144,7 @@ def test_white_space_and_names_that_are_not_utf_8_keep_the_checksum(built):
     ],
 )
 def test_a_wrong_key_is_named(folder, version, old, new, cause):
-    path = reseal_records(folder, lambda description: description.update(format_version=version)) / "dataset.json"
+    path = rewrite_records(folder, lambda description: description.update(format_version=version)) / "dataset.json"
     path.write_text(path.read_text().replace(old, new))
     with pytest.raises(UserError, match=rf"dataset\.json is damaged.*{cause}"):
         Dataset(folder)
@@ -153,7 +155,7 @@ def test_a_recipe_that_would_not_load_today_still_opens(folder, recipe, executor
         description["recipe"]["sources"][0]["corpus"] = "this:Source"
         description["recipe"]["mix"] |= {"copies": 10**9, "retired": True}
 
-    dataset = Dataset(reseal_records(folder, change))
+    dataset = Dataset(rewrite_records(folder, change))
     assert b"retired: true" in render_report(dataset) and audit_datasets([dataset], map_here).is_sound
     with pytest.raises(UserError, match="built from another recipe"):
         build_dataset(recipe, folder, executor)
@@ -163,7 +165,7 @@ def test_a_recipe_that_would_not_load_today_still_opens(folder, recipe, executor
 def test_any_name_comes_back_from_the_list_of_splits(folder):
     rows = [("speaker", f"talk:anna{end}", "train") for end in ("\r", "\n", "\r\n", ',"', " ", "\x85")]
     (folder / "splits.csv").write_bytes(encode_groups(rows))
-    assert Dataset(reseal_records(folder)).groups() == rows
+    assert Dataset(rewrite_records(folder)).groups() == rows
 
 
 @pytest.mark.slow

@@ -20,7 +20,7 @@ from torch.utils.data import DataLoader
 
 from noisemill.pipeline.audit.shard_inspection import Expectation, _check_embeddings, _Fault
 from noisemill.pipeline.building.builder import _stored_recipe_fingerprint
-from noisemill.pipeline.dataset.description import FORMAT_VERSION, encode_json, seal
+from noisemill.pipeline.dataset.description import FORMAT_VERSION, encode_json, with_checksum
 from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.pipeline.dataset.shards import Sample, encode_flac, shard_path, write_shard
 from noisemill.pipeline.encoders.storage import as_floats, as_quantised
@@ -66,7 +66,7 @@ def folder(tmp_path):
         **{key: {} for key in ("fingerprints", "libraries", "sources", "hours", "skipped")},
         **{"joins": [], "trimmed_seconds": 0, "replaced_noise_crops": 0},
     }
-    (tmp_path / "dataset.json").write_bytes(encode_json(seal(description)))
+    (tmp_path / "dataset.json").write_bytes(encode_json(with_checksum(description)))
     return tmp_path
 
 
@@ -197,5 +197,5 @@ def test_a_stored_recipe_imports_nothing(folder, monkeypatch, change):
     monkeypatch.syspath_prepend(folder)
     values = json.loads((folder / "dataset.json").read_bytes())
     change(values["recipe"])
-    (folder / "dataset.json").write_bytes(encode_json(seal(values)))
+    (folder / "dataset.json").write_bytes(encode_json(with_checksum(values)))
     assert _stored_recipe_fingerprint(Dataset(folder), RECIPE) is None and "planted" not in sys.modules

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
-from resealing import reseal_records
+from rewriting import rewrite_records
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import support
@@ -249,7 +249,7 @@ def test_the_audit_finds_a_stored_clip_of_another_split(folder, kind, relabelled
     if relabelled:
         foreign["labels"] = json.dumps(json.loads(native["labels"]) | {"sha256": "0" * 64, "measures": {}})
     pq.write_table(pa.Table.from_pylist([*train, foreign], stored_clips.CLIPS_SCHEMA), folder / "_remix/train.parquet")
-    assert re.search(message, problems_of(reseal_records(folder)))
+    assert re.search(message, problems_of(rewrite_records(folder)))
 
 
 def test_pairs_are_remixed_with_their_own_noises(build, tmp_path):

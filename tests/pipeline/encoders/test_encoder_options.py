@@ -13,7 +13,7 @@ from tiny_transformers import save_half_qwen
 from torch.nn.attention import varlen
 from torch.nn.functional import scaled_dot_product_attention
 
-from noisemill.pipeline.building.voices import FEWEST_SEGMENTS, VoiceFiles
+from noisemill.pipeline.building.voices import FEWEST_SEGMENTS, NegativeFiles
 from noisemill.pipeline.encoders import hashes, options
 from noisemill.pipeline.encoders.embedder import Embedder
 from noisemill.pipeline.encoders.embeddings import EmbeddingKey
@@ -52,10 +52,10 @@ def test_a_chunk_is_launched_while_the_last_one_still_runs(tiny_qwen):
 
 
 def test_voices_are_dealt_once_each_and_no_sooner_than_a_full_file_needs():
-    rng, files, dealt = np.random.default_rng(0), VoiceFiles(9000), []
+    rng, files, dealt = np.random.default_rng(0), NegativeFiles(9000), []
     for _ in range(60):
         needed = rng.integers(9000, size=800).tolist()
-        if segments := files.deal(needed):
+        if segments := files.assign(needed):
             dealt.append(segments)
             assert len(segments) <= len(needed)
         assert all(dealt[file][row] == segment for segment in needed for file, row in [files.places[segment]])

@@ -21,7 +21,7 @@ from noisemill.pipeline.encoders.fbank import Fbank
 from noisemill.pipeline.encoders.qwen2_audio import Qwen2Audio
 from noisemill.pipeline.encoders.whisper import Whisper, WhisperStats, at_fixed_level
 from noisemill.recipes.embeddings import SemanticChoice
-from noisemill.recipes.encoders import ENCODERS, OWN_ENCODERS
+from noisemill.recipes.encoders import BUILTIN_ENCODERS, ENCODERS
 from noisemill.recipes.errors import UserError
 from support import RATE, voice
 
@@ -200,7 +200,11 @@ def test_whisper_matches_transformers_where_that_has_no_padding():
 @pytest.mark.parametrize("encoder_class", [Whisper, WhisperStats])
 def test_light_encoders_ignore_batch_mates_and_level(encoder_class):
     encoder, clips = encoder_class(WHISPER), [clip(20000), clip(961, 1), clip(33333, 2)]
-    assert encoder.width == OWN_ENCODERS[encoder.name].default_footprint.width == encoder_class.footprint(WHISPER).width
+    assert (
+        encoder.width
+        == BUILTIN_ENCODERS[encoder.name].default_footprint.width
+        == encoder_class.footprint(WHISPER).width
+    )
     for audio, batched in zip(clips, encoder(clips), strict=True):
         np.testing.assert_allclose(encoder([0.01 * audio])[0], batched, atol=5e-3)
 
@@ -260,11 +264,13 @@ def test_fingerprints_are_those_that_released_datasets_record():
     ]
 
 
-@pytest.mark.parametrize("name", OWN_ENCODERS)
+@pytest.mark.parametrize("name", BUILTIN_ENCODERS)
 def test_the_table_of_encoders_agrees_with_their_classes(name):
     found = ENCODERS.find(name)
     assert found.name == name
-    assert name == "transformers" or found.frames_per_second == OWN_ENCODERS[name].default_footprint.frames_per_second
+    assert (
+        name == "transformers" or found.frames_per_second == BUILTIN_ENCODERS[name].default_footprint.frames_per_second
+    )
 
 
 def test_another_kind_of_model_is_refused(tiny_qwen):

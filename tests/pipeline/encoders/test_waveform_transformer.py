@@ -9,7 +9,7 @@ from tiny_transformers import save_tiny
 
 from noisemill.pipeline.encoders import waveform_transformer
 from noisemill.pipeline.encoders.waveform_transformer import WaveformTransformer
-from noisemill.recipes.encoders import OWN_ENCODERS
+from noisemill.recipes.encoders import BUILTIN_ENCODERS
 from noisemill.recipes.errors import UserError
 from support import RATE, voice
 
@@ -40,7 +40,7 @@ def check_layers(model, layers):
 
 def test_real_wav2vec2_gives_its_own_forward_pass():
     check_layers(REAL, [8, None])
-    listed, found = OWN_ENCODERS["transformers"].default_footprint, WaveformTransformer.footprint(REAL)
+    listed, found = BUILTIN_ENCODERS["transformers"].default_footprint, WaveformTransformer.footprint(REAL)
     assert (found.width, found.frames_per_second) == (listed.width, listed.frames_per_second)
     assert found.weight_bytes == pytest.approx(listed.weight_bytes, rel=0.01)
 

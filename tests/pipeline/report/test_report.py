@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from pages import DECODE_PLAYERS, audio_of, opened, rows_of, text_of
-from resealing import reseal_records
+from rewriting import rewrite_records
 
-from noisemill.manifests.duplicates.joins import Units
+from noisemill.manifests.duplicates.joins import MergedGroups
 from noisemill.pipeline import write_report
 from noisemill.pipeline.audit.separation import table_rows
 from noisemill.pipeline.building import builder
@@ -159,7 +159,7 @@ def test_the_groupings_are_the_audits_or_else_a_samples(report, copied, monkeypa
     assert rows_of(page_of(copied), "similarity")[1:] == table_rows(separation)
     assert separation["statement"] in (text := text_of(page_of(copied))) and "all 80 anchors" in text
     (copied / "audit.json").write_text(json.dumps(audit))  # As format 3 first wrote it.
-    report(reseal_records(copied))
+    report(rewrite_records(copied))
     # The sample is the whole of so small a dataset. Only the controls follow its order.
     assert [row[:-1] for row in rows_of(page_of(copied), "similarity")[1:]] == [
         row[:-1] for row in table_rows(separation)
@@ -222,7 +222,7 @@ def test_fair_draws_of_noise_have_the_spread_of_chance(per_sample):
     rng, names = np.random.default_rng(0), [f"n{number}" for number in range(400)]
     drawn = [list(rng.choice(names, per_sample, replace=False)) for _ in range(300)]
     rows = pa.table({"noise_groups": drawn, "colour": ["red"] * len(drawn)})
-    [row] = realised.noise_use({"train": rows}, {("noise", "train"): set(names)}, Units([])).table.rows
+    [row] = realised.noise_use({"train": rows}, {("noise", "train"): set(names)}, MergedGroups([])).table.rows
     assert row[2:4] == [400, 400 - len(np.unique(drawn))]
     assert float(row[-2][:-1]) == pytest.approx(float(row[-1][:-1]), rel=0.1, abs=1)
 
@@ -238,7 +238,7 @@ def test_the_size_does_not_follow_the_dataset(light_dataset, copied):
     pq.write_table(index, copied / "index.parquet")
     (copied / "splits.csv").write_bytes(encode_groups(("noise", *row) for row in zip(names, splits, strict=True)))
     (copied / "audit.json").unlink()
-    description["checksums"] = Dataset(reseal_records(copied)).description.checksums
+    description["checksums"] = Dataset(rewrite_records(copied)).description.checksums
     description["shards"] = [{**shard, "split": "s0"} for shard in description["shards"]]
     description["splits"] = dict.fromkeys(splits, description["splits"]["train"])
     description["skipped"] = {"silent": {"count": count, "files": names}}

@@ -184,13 +184,13 @@ def test_snr_over_active_stretches(snr_over, expected_db):
 def test_kinds_come_at_their_probabilities_in_any_order_and_positives_draw_their_own():
     shares = {"clipping": 0.2, "codec": 0.5, "packet_loss": 1, "equalisation": 0}
     samples = plan(mix={"copies": 10, "distortions": {kind: {"probability": share} for kind, share in shares.items()}})
-    for drawn in ([sample.distortion for sample in samples], [sample.positives[1] for sample in samples]):
+    for drawn in ([sample.mixture for sample in samples], [sample.positives[1] for sample in samples]):
         chains = [tuple(effect.kind for effect in mixture.distortions) for mixture in drawn]
         counts = Counter(kind for chain in chains for kind in chain)
         assert {kind: counts[kind] / len(chains) for kind in shares} == pytest.approx(shares, abs=0.05)
         assert len({chain for chain in chains if len(chain) == 3}) == 6
     assert (
-        np.mean([len({mix.distortions for mix in (sample.distortion, *sample.positives)}) == 3 for sample in samples])
+        np.mean([len({mix.distortions for mix in (sample.mixture, *sample.positives)}) == 3 for sample in samples])
         > 0.99
     )
 
@@ -215,14 +215,14 @@ def test_each_new_key_changes_the_plan_and_leaves_the_other_draws_alone():
         assert len({sample.checksum() for sample in (before, *changed)}) == 6
         for sample in changed:
             for ours, theirs in zip(
-                (sample.distortion, *sample.positives), (before.distortion, *before.positives), strict=True
+                (sample.mixture, *sample.positives), (before.mixture, *before.positives), strict=True
             ):
                 assert ours[:6] == theirs[:6]
-        assert changed[3].distortion.distortions[0] in changed[4].distortion.distortions
+        assert changed[3].mixture.distortions[0] in changed[4].mixture.distortions
 
 
 def test_further_noises_are_of_other_groups_while_there_are_any():
-    noises = [sample.distortion.noises for sample in plan(mix={"copies": 5, "noises": [1, 7]})]
+    noises = [sample.mixture.noises for sample in plan(mix={"copies": 5, "noises": [1, 7]})]
     assert {len(of_sample) for of_sample in noises} == set(range(1, 8))
     assert all(len({noise.clip.group for noise in of_sample}) == min(len(of_sample), 5) for of_sample in noises)
     assert all(

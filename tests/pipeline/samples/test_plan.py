@@ -17,22 +17,22 @@ def plan(clips, **keys):
 def test_draws_follow_the_recipe():
     samples = plan(made_up_clips(20, 5, 5), mix={"copies": 40})
     assert len({sample.key for sample in samples}) == len(samples) > 3200
-    draws = [sample.distortion for sample in samples]
+    draws = [sample.mixture for sample in samples]
     assert kstest([draw.snr_db for draw in draws], "uniform", (-5, 25)).pvalue > 0.01
     assert kstest([draw.level_dbfs for draw in draws], "uniform", (-35, 20)).pvalue > 0.01
     assert np.mean([draw.rir is not None for draw in draws]) == pytest.approx(0.4, abs=0.03)
     assert len({sample.speech.group for sample in samples[:30]}) > 10
-    assert all(len({sample.distortion, *sample.positives}) == 3 for sample in samples)
+    assert all(len({sample.mixture, *sample.positives}) == 3 for sample in samples)
     choices = plan(made_up_clips(9, 2, 2), mix={"snr_db": {"choices": [-5, 0, 5]}})
-    assert {sample.distortion.snr_db for sample in choices} == {-5, 0, 5}
+    assert {sample.mixture.snr_db for sample in choices} == {-5, 0, 5}
 
 
 def test_more_speech_and_other_groupings_leave_a_samples_draws_alone():
     clips = made_up_clips(12, 4, 4)
     before = plan({**clips, "speaker": clips["speaker"][:20]})
     after = plan(clips, groups={"positives": 5, "negatives": 1}, shards={"samples": 7}, mix={"copies": 2})
-    draws = {sample.key: sample.distortion for sample in after}
-    assert all(draws[sample.key] == sample.distortion for sample in before)
+    draws = {sample.key: sample.mixture for sample in after}
+    assert all(draws[sample.key] == sample.mixture for sample in before)
 
 
 @pytest.mark.parametrize("speakers", [2, 3, 9, 30])
@@ -53,7 +53,7 @@ def test_a_lone_sound_in_a_long_silence_is_always_found(bark_s):
     clips["noise"] = [replace(clips["noise"][0], num_samples=600 * RATE, silences=silences)]
     samples = plan(clips)
     for sample in samples:
-        for draw in (sample.distortion, *sample.positives):
+        for draw in (sample.mixture, *sample.positives):
             overlap = min(end, draw.noise_offset + sample.speech.num_samples) - max(start, draw.noise_offset)
             assert overlap >= RATE / 4
-    assert any(sample.distortion.replaced_crop for sample in samples)
+    assert any(sample.mixture.replaced_crop for sample in samples)

@@ -31,7 +31,7 @@ def draws(planner):
     """Each input, and the negatives, of every sample: what was drawn, and the files in it."""
     found = {}
     for sample in planner.plan([slot for shard in planner.shards() for slot in shard]):
-        for number, mixture in enumerate((sample.distortion, *sample.positives)):
+        for number, mixture in enumerate((sample.mixture, *sample.positives)):
             added = mixture.babble or mixture.noises
             drawn = mixture.snr_db, mixture.level_dbfs, added, mixture.rir
             found[sample.key, number] = drawn, {mixture.rir, *(noise.clip for noise in added)}

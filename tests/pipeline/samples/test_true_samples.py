@@ -127,7 +127,7 @@ def test_samples_do_not_depend_on_what_is_kept_in_memory(root):
     for seconds in (3, 20):
         (root / f"noise/fan/{seconds}.m4a").write_bytes(encode(hiss(seconds), "ipod", "aac", RATE))
     plans = planned(root, copies=12)
-    assert len({plan.distortion.noise.path for plan in plans}) == 3
+    assert len({plan.mixture.noise.path for plan in plans}) == 3
     in_turn = [render_sample(plan)[0].audio for plan in plans]
     for plan, audio in zip(plans, in_turn, strict=True):
         render._kept_noise.cache_clear()

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import soundfile
-from resealing import reseal_records, reseal_shard
+from rewriting import rewrite_records, rewrite_shard
 from rich.progress import Progress
 
 from noisemill.manifests.duplicates.ties import Tie
@@ -52,7 +52,7 @@ def plan(clips, ties=(), **mix):
 
 
 def is_hit(sample):
-    mixture = sample.distortion
+    mixture = sample.mixture
     return mixture.kind != "noisy" or bool(mixture.babble) or sample.speed != 1
 
 
@@ -75,25 +75,25 @@ def test_a_key_hits_its_share_and_changes_no_other_sample(keys):
         if is_hit(sample):
             assert sample.checksum() != before[key].checksum()
             continue
-        assert sample.distortion == before[key].distortion
+        assert sample.mixture == before[key].mixture
         assert all(
             positive.babble or positive == old
             for positive, old in zip(sample.positives, before[key].positives, strict=True)
         )
-        if all(after[negative.key].distortion.kind != "noise_only" for negative in before[key].negatives):
+        if all(after[negative.key].mixture.kind != "noise_only" for negative in before[key].negatives):
             assert sample.negatives == before[key].negatives
 
 
 @pytest.mark.parametrize(("speakers", "share"), [(3, 0.3), (12, 0.3), (40, 0.8)])
 def test_a_silent_target_is_nobodys_negative_and_has_no_groupings(speakers, share):
     samples = plan(made_up_clips(speakers, 2, 2), copies=2, noise_only_probability=share, babble_probability=0.5)
-    speaking = {other.speech.group for other in samples.values() if not other.copy and other.distortion.kind == "noisy"}
+    speaking = {other.speech.group for other in samples.values() if not other.copy and other.mixture.kind == "noisy"}
     for sample in samples.values():
-        if sample.distortion.kind == "noise_only":
-            assert not (sample.positives or sample.negatives or sample.distortion.babble or sample.distortion.rir)
+        if sample.mixture.kind == "noise_only":
+            assert not (sample.positives or sample.negatives or sample.mixture.babble or sample.mixture.rir)
             continue
         assert [positive.kind for positive in sample.positives] == ["noisy"] * 2
-        assert [samples[negative.key].distortion.kind for negative in sample.negatives] == ["noisy"] * 8
+        assert [samples[negative.key].mixture.kind for negative in sample.negatives] == ["noisy"] * 8
         others = speaking - {sample.speech.group}
         assert len({negative.speaker for negative in sample.negatives} & others) == min(8, len(others))
 
@@ -104,7 +104,7 @@ def test_babble_is_of_other_speakers_who_are_not_tied(speakers):
     counts = set()
     for sample in plan(made_up_clips(speakers, 2, 2), (Tie(tuple(sorted(tied)), 1.0),), babble_probability=1).values():
         barred = tied if sample.speech.group in tied else {sample.speech.group}
-        for mixture in (sample.distortion, *sample.positives):
+        for mixture in (sample.mixture, *sample.positives):
             talkers = {talker.clip.group for talker in mixture.babble}
             assert not mixture.noises and not talkers & barred
             assert len(talkers) == min(len(mixture.babble), speakers - len(barred))
@@ -126,7 +126,7 @@ def test_a_length_is_known_before_the_plan_and_every_draw_fits_it():
     for sample in samples.values():
         assert sample.num_samples == sample_length(sample.speech, sample.copy, planner.mix, 0)
         assert abs(sample.num_samples - sample.speech.num_samples / sample.speed) <= 0.5
-        for mixture in (sample.distortion, *sample.positives):
+        for mixture in (sample.mixture, *sample.positives):
             assert mixture.distortions[0].lost[-1][1] <= sample.num_samples
             assert not 0 <= mixture.noise.num_samples - sample.num_samples < mixture.noise_offset
 
@@ -151,7 +151,7 @@ def rendered_plan(tmp_path):
         def clip(name, audio):
             return replace(sample.speech, location=str(write(tmp_path / name, audio)), num_samples=len(audio))
 
-        mixture = sample.distortion._replace(noise=clip("other.wav", talker_audio), noise_offset=0)
+        mixture = sample.mixture._replace(noise=clip("other.wav", talker_audio), noise_offset=0)
         if mixture.babble:
             mixture = mixture._replace(babble=(Noise(mixture.noise, 0, 0.0),))
         speech, length = clip("own.wav", voice(1)), round(RATE / sample.speed)
@@ -305,7 +305,7 @@ def shift(key, by):
 )
 def test_the_audit_catches_a_false_label(built, tmp_path, choose, change, message):
     folder = shutil.copytree(built.folder, tmp_path / "copy")
-    key = reseal_shard(folder, SHARD, change, choose)
+    key = rewrite_shard(folder, SHARD, change, choose)
     assert any(key in problem.message and message in problem.message for problem in audit(folder).problems)
 
 
@@ -316,7 +316,7 @@ def test_the_audit_catches_babble_from_another_split_or_of_a_tied_voice(built, t
     )
     row = next(row for row in built.index("train").to_pylist() if row["babble_speakers"])
     tie = {"groups": [row["speaker"], row["babble_speakers"][0]], "score": 9.0, "parted": None}
-    reseal_records(folder, lambda description: description["voices"].update(ties=[tie]))
-    reseal_shard(folder, SHARD, lambda sample: sample["json"]["babble"][-1].update(speaker=outsider.as_py()), babbles)
+    rewrite_records(folder, lambda description: description["voices"].update(ties=[tie]))
+    rewrite_shard(folder, SHARD, lambda sample: sample["json"]["babble"][-1].update(speaker=outsider.as_py()), babbles)
     messages = " ".join(problem.message for problem in audit(folder).problems)
     assert f"the speaker {outsider} is in train" in messages and "whose voice is tied to its own" in messages

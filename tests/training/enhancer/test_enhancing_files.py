@@ -11,7 +11,7 @@ from noisemill.recipes.errors import UserError
 from noisemill.training.enhancer import files as files_module
 from noisemill.training.enhancer.files import enhance_files, pair_outputs
 from noisemill.training.enhancer.provenance import hash_samples, is_own_result, read_tag
-from noisemill.training.enhancer.recordings import Recording
+from noisemill.training.enhancer.recordings import SpooledRecording
 from noisemill.training.models.mel import MelConfig
 from support import RATE, file_bytes, voice, write
 
@@ -20,7 +20,7 @@ class Halver:
     """Stands in for a model."""
 
     def read(self, blocks, sample_rate, scratch):
-        return Recording(blocks, sample_rate, MelConfig(sample_rate=RATE), scratch, 0)
+        return SpooledRecording(blocks, sample_rate, MelConfig(sample_rate=RATE), scratch, 0)
 
     def process(self, recordings, seed, report):
         for track in (track for recording in recordings for track in recording.tracks):

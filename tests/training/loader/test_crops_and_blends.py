@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 import pytest
-from resealing import reseal_records
+from rewriting import rewrite_records
 
 from noisemill.pipeline.samples.cropping import draw_start, speech_frames
 from noisemill.recipes.errors import UserError
@@ -150,7 +150,7 @@ def test_a_blend_that_trains_on_a_held_out_speaker_of_another_name_is_refused(li
     ],
 )
 def test_datasets_that_cannot_share_a_batch_are_refused(light_dataset, twin, change, message):
-    reseal_records(twin, change)
+    rewrite_records(twin, change)
     with pytest.raises(UserError, match=message):
         ShardLoader(data := {light_dataset.folder: 1, twin: 1}, "train")
     assert "Hz" in message or len(ShardLoader(data, "train", fields=["noisy", "speaker"]))

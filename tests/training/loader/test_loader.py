@@ -13,7 +13,7 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 import torch
-from resealing import reseal_records
+from rewriting import rewrite_records
 
 from noisemill.pipeline.dataset import members
 from noisemill.pipeline.dataset.sample_store import SampleStore
@@ -220,7 +220,7 @@ def flip_a_bit(data):
 
 def as_format_1(folder):
     pq.write_table(pq.read_table(folder / "index.parquet").drop_columns("crc32"), folder / "index.parquet")
-    reseal_records(folder, lambda description: description.update(format_version=1))
+    rewrite_records(folder, lambda description: description.update(format_version=1))
 
 
 @pytest.mark.parametrize("format_version", [1, 2])
@@ -266,7 +266,7 @@ def test_a_pickle_with_a_right_checksum_is_never_run(light_dataset, tmp_path):
     (copy / row["shard"]).write_bytes(data)
     row["crc32"] = zlib.crc32(data[row["byte_offset"] :][: row["byte_length"]])
     pq.write_table(index.from_pylist(rows, index.schema), copy / "index.parquet")
-    reseal_records(copy)
+    rewrite_records(copy)
     with pytest.raises(UserError, match="not a plain array of floats"):
         keys(ShardLoader(copy, "train", fields=["speaker"]))
     assert not (tmp_path / "ran").exists()
@@ -274,7 +274,7 @@ def test_a_pickle_with_a_right_checksum_is_never_run(light_dataset, tmp_path):
 
 def test_a_split_without_references_has_no_clean(light_dataset, tmp_path):
     copy = shutil.copytree(light_dataset.folder, tmp_path / "copy")
-    reseal_records(copy, lambda description: description["splits"]["test"].update(has_references=False))
+    rewrite_records(copy, lambda description: description["splits"]["test"].update(has_references=False))
     assert all(batch.clean is None and batch.noisy is not None for batch in ShardLoader(copy, "test"))
 
 

@@ -14,7 +14,7 @@ from noisemill.training.models.vocoders import MelGain
 from noisemill.training.models.waveform_loss import waveform_losses
 from noisemill.training.trainer.augmentation import recolour
 from noisemill.training.trainer.config import load_config
-from noisemill.training.trainer.lanes import count_lanes
+from noisemill.training.trainer.lanes import count_micro_batches
 from noisemill.training.trainer.learner import Learner
 from noisemill.training.trainer.objective import draw, loss_sums
 from noisemill.training.trainer.optimizers import Muon
@@ -130,8 +130,8 @@ def test_gains_of_1_give_back_the_input_with_its_lowest_and_highest_frequencies(
     torch.testing.assert_close(MelGain(mel, "").synthesise(mel(noisy), noisy), noisy, atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("lanes", [2, 4])
-def test_lanes_give_the_whole_batchs_losses_and_gradients_and_the_same_bits_each_time(lanes):
+@pytest.mark.parametrize("micro_batches", [2, 4])
+def test_micro_batches_give_the_whole_batchs_losses_and_gradients_and_the_same_bits_each_time(micro_batches):
     model, config = scrambled("quick", *NARROW, "model.semantic={width: 4}")
 
     def gradient(count):
@@ -139,13 +139,13 @@ def test_lanes_give_the_whole_batchs_losses_and_gradients_and_the_same_bits_each
         sums, _ = learner.backward(learner.prepare([batch_of(5119, 9000, 7168), batch_of(6000)], 1))
         return sums, torch.cat([weight.grad.flatten() for weight in learner.model.learned_weights().values()])
 
-    (expected_sums, expected), (sums, found), (_, again) = map(gradient, (1, lanes, lanes))
+    (expected_sums, expected), (sums, found), (_, again) = map(gradient, (1, micro_batches, micro_batches))
     torch.testing.assert_close(sums, expected_sums, rtol=1e-5, atol=0)
     assert (found - expected).norm() < 1e-4 * expected.norm() and torch.equal(found, again)
 
 
 @pytest.mark.parametrize(
-    ("keys", "device", "threads", "lanes"),
+    ("keys", "device", "threads", "micro_batches"),
     [
         (["quick"], "cpu", 2, 2),
         (["quick"], "cpu", 64, 4),
@@ -154,9 +154,9 @@ def test_lanes_give_the_whole_batchs_losses_and_gradients_and_the_same_bits_each
         (["ss-fmse"], "cpu", 2, 1),
     ],
 )
-def test_only_the_band_split_network_on_a_cpu_has_lanes(keys, device, threads, lanes, monkeypatch):
+def test_only_the_band_split_network_on_a_cpu_has_micro_batches(keys, device, threads, micro_batches, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
-    assert count_lanes(load_config(keys[0], keys[1:]), torch.device(device)) == lanes
+    assert count_micro_batches(load_config(keys[0], keys[1:]), torch.device(device)) == micro_batches
 
 
 def test_muon_takes_the_step_that_torch_does():

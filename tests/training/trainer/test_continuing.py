@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from resealing import reseal_records
+from rewriting import rewrite_records
 from safetensors.torch import load_file
 
 from noisemill.pipeline.dataset.spans import SampleSpan
@@ -110,7 +110,7 @@ def test_only_the_same_job_continues(fit, tiny_run, light_dataset, tmp_path):
             fit(data, run, change)
     with claim_folder(run), pytest.raises(UserError, match="Another `noisemill train` is writing"):
         fit(data, run)
-    reseal_records(data, lambda description: description.update(fingerprints={"recipe": "other"}))
+    rewrite_records(data, lambda description: description.update(fingerprints={"recipe": "other"}))
     with pytest.raises(UserError, match="another dataset"):
         fit(data, run)
     (state := run / "state.safetensors").write_bytes(state.read_bytes()[:-9])

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from resealing import reseal_records
+from rewriting import rewrite_records
 from safetensors.torch import load_file
 
 import support
@@ -18,7 +18,7 @@ from noisemill.training.trainer.checkpoint import load_checkpoint
 from noisemill.training.trainer.config import load_config
 from noisemill.training.trainer.encoders import BatchEmbedder, Voices, load_encoders
 from noisemill.training.trainer.feeding import sharing_cores
-from noisemill.training.trainer.heard import run_prints, split_prints
+from noisemill.training.trainer.heard import run_fingerprints, split_fingerprints
 from noisemill.training.trainer.learner import Learner
 from noisemill.training.trainer.run_folder import train_split_groups, trained_groups
 from noisemill.training.trainer.supervision import Stopped
@@ -34,7 +34,7 @@ def with_encoders(remixable, tmp_path, monkeypatch):
     """It names the light encoders, and stores none of their embeddings."""
     monkeypatch.setattr("noisemill.training.trainer.initial_model.CALIBRATION_SAMPLES", 4)
     encoders = Embedder(Embeddings(**support.LIGHT_ENCODERS).chosen, CPU).identities()
-    reseal_records(
+    rewrite_records(
         data := shutil.copytree(remixable.folder, tmp_path / "data"),
         lambda description: description.update(encoders=encoders),
     )
@@ -111,12 +111,14 @@ def test_what_cannot_be_trained_on_is_refused_before_anything_is_written(fit, wi
     ]:
         with pytest.raises(UserError, match=message):
             fit(with_encoders, tmp_path / "run", *keys)
-    reseal_records(with_encoders, lambda description: description["encoders"]["speaker"].update(fingerprint="other"))
+    rewrite_records(with_encoders, lambda description: description["encoders"]["speaker"].update(fingerprint="other"))
     with pytest.raises(UserError, match=r"not the speaker encoder that \S+ was built with"):
         fit(with_encoders, tmp_path / "run", *FRESH)
     with pytest.raises(UserError, match="different speaker encoders"):
         api.train("ss-fmse-small", [same, with_encoders], tmp_path / "run", overrides=FRESH, progress=False)
-    reseal_records(with_encoders, lambda description: description["encoders"]["speaker"].update(encoder="someone:Else"))
+    rewrite_records(
+        with_encoders, lambda description: description["encoders"]["speaker"].update(encoder="someone:Else")
+    )
     with pytest.raises(UserError, match="--trust someone:Else"):
         fit(with_encoders, tmp_path / "run", *FRESH)
     assert not (tmp_path / "run").exists()
@@ -142,7 +144,7 @@ def test_a_blend_trains_by_its_weights_and_records_every_dataset(remixable, buil
     assert len(result.info.data) == 2
     for dataset in (calls, remixable):
         assert set(train_split_groups(dataset)) <= set(trained_groups(tmp_path / "run"))
-        assert set(split_prints(dataset, ["train"])) <= set(run_prints(tmp_path / "run"))
+        assert set(split_fingerprints(dataset, ["train"])) <= set(run_fingerprints(tmp_path / "run"))
     with pytest.raises(UserError, match=r"whose data\.weights is"):
         train([calls.folder, remixable.folder])
     with pytest.raises(UserError, match="another dataset"):

@@ -12,7 +12,7 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 import torch
-from resealing import reseal_records
+from rewriting import rewrite_records
 from rich.progress import Progress
 from safetensors.torch import load_file
 
@@ -95,7 +95,7 @@ def test_a_rank_with_an_empty_batch_does_not_hang_the_other(launch, tiny_run, li
     assert description["shards"][0]["split"] == "train"
     description["shards"][0]["samples"] -= dropped
     pq.write_table(index.slice(dropped), data / "index.parquet")
-    reseal_records(data, lambda stored: stored.update(description))
+    rewrite_records(data, lambda stored: stored.update(description))
     options = ["trainer.epochs=1", "trainer.batch_samples=1", "trainer.validation_batches=1"]
     train_here(tiny_run, data, one, *options, "trainer.accumulation=2")
     launch(tiny_run / "config.yaml", data, two, *arguments(tiny_run, *options), launcher=torchrun()).ends_with(0)

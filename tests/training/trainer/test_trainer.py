@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from resealing import reseal_records
+from rewriting import rewrite_records
 from rich.progress import Progress
 from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -237,7 +237,7 @@ def test_a_run_can_start_from_anothers_weights(tiny_run, light_dataset, tmp_path
     with pytest.raises(UserError, match=r"its model\.mel\.scale is 2\S*, and this config's is 3"):
         start("other", origin, "model.mel.scale=3")
     data = shutil.copytree(light_dataset.folder, tmp_path / "data")
-    reseal_records(data, lambda description: description["encoders"]["speaker"].update(fingerprint="other"))
+    rewrite_records(data, lambda description: description["encoders"]["speaker"].update(fingerprint="other"))
     with pytest.raises(UserError, match="another speaker encoder"):
         start("other", origin, data=data)
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ....manifests.duplicates.fingerprint_table import Print, find_shared
-from ....manifests.duplicates.joins import Units
+from ....manifests.duplicates.fingerprint_table import FingerprintRow, find_shared
+from ....manifests.duplicates.joins import MergedGroups
 from ....pipeline.dataset.folder import SPLITS, Dataset
 from ....recipes.errors import UserError
 from ...trainer.checkpoint import RunInfo, weights_file
-from ...trainer.heard import UNKNOWN, run_prints, split_prints
+from ...trainer.heard import UNKNOWN, run_fingerprints, split_fingerprints
 from ...trainer.run_folder import FILE, UNRECORDED, train_split_groups, trained_groups
 from ..inputs.clips import Splits
 from ..inputs.pairing import name_some
@@ -26,7 +26,7 @@ def check_leakage(run: Path, info: RunInfo, splits: Splits) -> list[str]:
             f"{run} started from {origins[0]}, which had no record of the groups that it trained on, so a leak cannot "
             "be ruled out. If you know that there is none, score what `noisemill enhance` makes of it with --estimate."
         )
-    return _check(str(run), trained_on, run_prints(weights_file(run).parent), info.dataset_fingerprints, splits)
+    return _check(str(run), trained_on, run_fingerprints(weights_file(run).parent), info.dataset_fingerprints, splits)
 
 
 def check_training_data(data: Dataset, splits: Splits) -> None:
@@ -34,7 +34,7 @@ def check_training_data(data: Dataset, splits: Splits) -> None:
     _check(
         f"A run on {data.folder}",
         train_split_groups(data),
-        split_prints(data, ["train"]),
+        split_fingerprints(data, ["train"]),
         data.description.fingerprints,
         splits,
     )
@@ -43,7 +43,7 @@ def check_training_data(data: Dataset, splits: Splits) -> None:
 def _check(
     run: str,
     trained_on: Sequence[tuple[str, str]],
-    prints: Sequence[Print],
+    prints: Sequence[FingerprintRow],
     built_from: Mapping[str, str],
     splits: Splits,
 ) -> list[str]:
@@ -54,19 +54,19 @@ def _check(
     # Another dataset may hold the same audio under other names, so a file's hash is one more name of its group.
     files = {content for kind, content in trained_on if kind == FILE}
     copies = [link for link in splits.source_files if link[1] in files]
-    unit = Units([*(join.groups for join in dataset.description.joins), *copies])
+    unit = MergedGroups([*(join.groups for join in dataset.description.joins), *copies])
     trained_kinds: dict[str, set[str]] = {}
     for kind, group in trained_on:
         trained_kinds.setdefault(unit(group), set()).add(kind)
     if is_same_dataset:  # Its build has compared these, by their waveforms too.
-        compared = set(split_prints(dataset, ["train"]))
+        compared = set(split_fingerprints(dataset, ["train"]))
         prints = [recording for recording in prints if recording not in compared]
     notes = []
     disjoint, groups = set(dataset.description.recipe.splits.disjoint), dataset.groups()
     kinds_of = {group: kind for kind, group in trained_on}
     for split in splits.chosen:
         held, tested = [(kind, group) for kind, group, its_split in groups if its_split == split], []
-        if prints and UNKNOWN in (*prints, *(tested := split_prints(dataset, [split]))):
+        if prints and UNKNOWN in (*prints, *(tested := split_fingerprints(dataset, [split]))):
             means = "names and files' hashes" if files and splits.source_files else "names"
             notes.append(f"{run} was checked for leaks by {means} alone, since it or the dataset has no fingerprints.")
         utterances = set()
@@ -93,7 +93,10 @@ def _check(
 
 
 def _copies(
-    trained_on: Sequence[Print], trained_kinds: Mapping[str, str], tested: Sequence[Print], kinds: Mapping[str, str]
+    trained_on: Sequence[FingerprintRow],
+    trained_kinds: Mapping[str, str],
+    tested: Sequence[FingerprintRow],
+    kinds: Mapping[str, str],
 ) -> Iterator[tuple[str, str, str]]:
     """For each tested recording that was trained on: its kind, its group in training, and its own."""
     for is_rir in (False, True):

@@ -110,7 +110,7 @@ class Splits:
                 clips.append(
                     ScoredClip(
                         name=key,
-                        speaker=self.dataset.units(group),
+                        speaker=self.dataset.merged_groups(group),
                         seconds=sample["num_samples"] / sample["sample_rate"],
                         noisy=paths["noisy"],
                         clean=None if mixture == NOISE_ONLY else paths.get("clean"),

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ....recipes.encoders import OWN_ENCODERS, encoder_names
+from ....recipes.encoders import BUILTIN_ENCODERS, encoder_names
 from ....recipes.errors import UserError
 from ....recipes.extensions import Registry, is_outside
 from ....recipes.extras import missing, require
@@ -114,7 +114,7 @@ ASR_MODEL = "openai/whisper-large-v2"
 # The URGENT challenge's, so that the scores can stand beside its own.
 SPEECHBERT_MODEL, SPEECHBERT_LAYER = "utter-project/mHuBERT-147", 8
 PHONEME_MODEL = "facebook/wav2vec2-lv-60-espeak-cv-ft"
-SECS_MODELS = {name: OWN_ENCODERS[name].default_model for name in encoder_names(gives_frames=False)}
+SECS_MODELS = {name: BUILTIN_ENCODERS[name].default_model for name in encoder_names(gives_frames=False)}
 
 
 def measure_of(name: str) -> str:

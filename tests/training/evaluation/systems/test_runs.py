@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 import soundfile
 import torch
-from resealing import reseal_records
+from rewriting import rewrite_records
 
 import support
 from noisemill.cli.commands.evaluate import show_results
@@ -31,7 +31,7 @@ from noisemill.training.evaluation.systems.naming import System, parse_systems
 from noisemill.training.models import bigvgan
 from noisemill.training.trainer.checkpoint import load_checkpoint, save_checkpoint
 from noisemill.training.trainer.config import load_config
-from noisemill.training.trainer.heard import split_prints
+from noisemill.training.trainer.heard import split_fingerprints
 from noisemill.training.trainer.job import Job
 from noisemill.training.trainer.run_folder import record_groups, trained_groups
 from support import description_of
@@ -227,7 +227,7 @@ class TestLeakage:
             model, info = load_checkpoint(copy)
             save_checkpoint(copy, model, replace(info, groups_sha256=file_sha256(copy / "splits.csv")))
             data = shutil.copytree(light_dataset.folder, tmp_path / "data", dirs_exist_ok=True)
-            return check_leakage(copy, info, Splits(reseal_records(data, change), [split]))
+            return check_leakage(copy, info, Splits(rewrite_records(data, change), [split]))
 
         return run
 
@@ -287,9 +287,9 @@ class TestLeakage:
         shutil.move(data / "_cache", tmp_path / "cache")
         assert_refused()
         if role == "speech":  # Splits may share speakers, and not their utterances.
-            reseal_records(data, lambda description: description["recipe"]["splits"].update(disjoint=["noise"]))
+            rewrite_records(data, lambda description: description["recipe"]["splits"].update(disjoint=["noise"]))
             assert_refused()
-        reseal_records(data, lambda description: description.update(format_version=2))
+        rewrite_records(data, lambda description: description.update(format_version=2))
         [note] = check_leakage(tiny_run, info, Splits(data))
         assert "by names and files' hashes alone" in note
         shutil.move(tmp_path / "cache", data / "_cache")
@@ -349,7 +349,7 @@ def test_a_run_and_a_dataset_of_format_1(released, released_dataset, score, fit,
 
 def test_a_dataset_of_format_2_has_its_fingerprints_in_its_cache(light_dataset, tmp_path):
     old = shutil.copytree(light_dataset.folder, tmp_path / "old")
-    reseal_records(old, lambda description: description.update(format_version=2))
+    rewrite_records(old, lambda description: description.update(format_version=2))
     (old / "manifests/fingerprints.parquet").unlink()
-    prints = split_prints(light_dataset, ["train"])
-    assert sorted(split_prints(Dataset(old), ["train"])) == prints and len(prints) > 10
+    prints = split_fingerprints(light_dataset, ["train"])
+    assert sorted(split_fingerprints(Dataset(old), ["train"])) == prints and len(prints) > 10

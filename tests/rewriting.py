@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import soundfile
 
-from noisemill.pipeline.dataset.description import encode_json, seal
+from noisemill.pipeline.dataset.description import encode_json, with_checksum
 from noisemill.pipeline.dataset.shards import INDEX_SCHEMA, Sample, encode_flac, write_shard
 from support import RATE
 
 
-def reseal_records(folder, change=lambda description: None):
+def rewrite_records(folder, change=lambda description: None):
     """Call it after changing any record. `change` edits the values of dataset.json, and may lower the format."""
     description = json.loads((folder / "dataset.json").read_bytes())
     change(description)
@@ -24,12 +24,12 @@ def reseal_records(folder, change=lambda description: None):
     else:
         present = [path for path in description["checksums"] if (folder / path).exists()]
         checksums = {path: hashlib.sha256((folder / path).read_bytes()).hexdigest() for path in present}
-        description = seal({**description, "checksums": checksums})
+        description = with_checksum({**description, "checksums": checksums})
     (folder / "dataset.json").write_bytes(encode_json(description))
     return folder
 
 
-def reseal_shard(folder, shard, change, choose=lambda sample: True):
+def rewrite_shard(folder, shard, change, choose=lambda sample: True):
     """Changes one sample of a shard, with sums and index to match. Returns its key."""
     by_key = {}
     with tarfile.open(folder / shard) as archive:
@@ -51,7 +51,7 @@ def reseal_shard(folder, shard, change, choose=lambda sample: True):
     entry, rows = write_shard(folder, shard, samples)
     others = [row for row in pq.read_table(folder / "index.parquet").to_pylist() if row["shard"] != shard]
     pq.write_table(pa.Table.from_pylist(others + rows, INDEX_SCHEMA), folder / "index.parquet")
-    reseal_records(
+    rewrite_records(
         folder, lambda description: next(each for each in description["shards"] if each["path"] == shard).update(entry)
     )
     return key
