@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-FOLDERS := recipes manifests pipeline training cli
+FOLDERS := common recipes manifests pipeline training cli
 PIP_INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
 # One thread for each worker, since more only wait for each other. Tests start many Pythons, which bytecode speeds up.
 TEST_WORKERS ?= 2

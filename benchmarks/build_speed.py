@@ -30,8 +30,8 @@ from reuse_speed import timed_build
 from scipy.signal import fftconvolve
 from stock_encoders import CAMPPLUS_TOLERANCE, largest_error, stock_campplus
 
+from noisemill.common.limits import usable_cpus
 from noisemill.pipeline.dataset.folder import Dataset, manifest_path
-from noisemill.pipeline.limits import usable_cpus
 
 TARGET = 1.5
 RATE, MIXTURES, SAMPLES_TO_COMPARE = 16000, 3, 16

@@ -17,7 +17,7 @@ def _install() -> None:
     atexit.register(shutil.rmtree, site)
     (package := site / "noisemill").mkdir()
     (package / "__init__.py").touch()
-    for folder in ("recipes", "manifests", "pipeline", "training", "cli"):
+    for folder in ("common", "recipes", "manifests", "pipeline", "training", "cli"):
         (package / folder).symlink_to(ROOT / folder)
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     (record := site / f"noisemill-{version}.dist-info").mkdir()

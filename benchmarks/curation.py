@@ -16,15 +16,15 @@ from pathlib import Path
 
 import numpy as np
 
+from noisemill.common.seeding import generator
 from noisemill.manifests.audio.activity import cut_at_pauses
 from noisemill.manifests.audio.measures import measure
 from noisemill.manifests.audio.reading import read_whole
 from noisemill.manifests.audio.resampling import resample
-from noisemill.pipeline.building.screening import broken_rules
+from noisemill.manifests.screening.rules import broken_rules
 from noisemill.recipes.corpora.file_kinds import has_audio_suffix
 from noisemill.recipes.quality import Quality
 from noisemill.recipes.schema import Mix
-from noisemill.recipes.seeding import generator
 
 RATE = 16000
 LEAST_CAUGHT, MOST_DROPPED, MOST_ADDED_TIME = 0.92, 0.02, 0.25

@@ -14,15 +14,15 @@ from made_up_corpus import make_chunks, seconds_of
 from random_checkpoints import RATE, write_campplus, write_encoders, write_qwen2_audio
 from stock_encoders import CAMPPLUS_TOLERANCE, QWEN_TOLERANCE, largest_error, stock_campplus, stock_qwen2_audio
 
-from noisemill.pipeline.building.encoder_actors import CALLS_AT_ONCE
-from noisemill.pipeline.building.split_writer import CHUNK_SECONDS
+from noisemill.common.errors import UserError
+from noisemill.pipeline.building.embedding.encoder_actors import CALLS_AT_ONCE
+from noisemill.pipeline.building.writing.split_writer import CHUNK_SECONDS
 from noisemill.pipeline.encoders.embedder import Embedder
 from noisemill.pipeline.encoders.embeddings import AudioToEmbed
 from noisemill.pipeline.encoders.options import Options
 from noisemill.pipeline.encoders.storage import as_floats
 from noisemill.pipeline.samples.mixing import to_float
 from noisemill.recipes.embeddings import Embeddings
-from noisemill.recipes.errors import UserError
 
 REAL_TIME_TARGET, STOCK_TARGET = 1500, 2
 STOCK_BATCHES = (8, 16, 32, 64)

@@ -26,8 +26,8 @@ import checkout  # noqa: F401
 import psutil
 import torch
 
-from noisemill.pipeline.devices import choose_device
-from noisemill.recipes.errors import UserError
+from noisemill.common.devices import choose_device
+from noisemill.common.errors import UserError
 
 # A module, its function and any first arguments. A row imports only its own, so a missing library stops no other.
 ROWS: dict[str, tuple[Any, ...]] = {

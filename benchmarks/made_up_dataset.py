@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from noisemill.pipeline.dataset.description import FORMAT_VERSION, encode_json, with_checksum
 from noisemill.pipeline.dataset.folder import DESCRIPTION, INDEX
-from noisemill.pipeline.dataset.shards import Sample, encode_flac, shard_path, write_shard
+from noisemill.pipeline.dataset.records.description import FORMAT_VERSION, encode_json, with_checksum
+from noisemill.pipeline.dataset.storage.shards import Sample, encode_flac, shard_path, write_shard
 from noisemill.recipes.schema import Recipe
 
 RATE, SHARD_SAMPLES = 16000, 250

@@ -18,7 +18,6 @@ from noisemill.manifests.duplicates.fingerprint_table import (
     write_fingerprints,
 )
 from noisemill.manifests.duplicates.fingerprints import BIN_BITS, HIGHEST_BIN, LOWEST_BIN, PEAK, TICK_S
-from noisemill.pipeline.dataset.description import encode_json, with_checksum
 from noisemill.pipeline.dataset.folder import (
     AUDIT,
     DESCRIPTION,
@@ -29,7 +28,8 @@ from noisemill.pipeline.dataset.folder import (
     encode_groups,
     manifest_path,
 )
-from noisemill.pipeline.dataset.shards import shard_path
+from noisemill.pipeline.dataset.records.description import encode_json, with_checksum
+from noisemill.pipeline.dataset.storage.shards import shard_path
 
 SAMPLES_PER_SHARD, SAMPLE_BYTES, FILES_PER_SPEAKER = 256, 512, 200
 SECONDS, PEAKS = 6, 160  # Of each file. Read speech has about this many.

@@ -26,9 +26,9 @@ from threadpoolctl import threadpool_limits
 
 from noisemill.manifests.clips import Clip
 from noisemill.manifests.splits.splitting import make_splits
-from noisemill.pipeline.building.rendered import render_sample
-from noisemill.pipeline.building.survey import list_sources, scan_sources
-from noisemill.pipeline.dataset.shards import write_shard
+from noisemill.pipeline.building.sources.survey import list_sources, scan_sources
+from noisemill.pipeline.building.writing.rendered import render_sample
+from noisemill.pipeline.dataset.storage.shards import write_shard
 from noisemill.pipeline.samples.plan import PlannedSample, SplitPlanner
 from noisemill.recipes.corpora.base import Workspace
 

@@ -26,8 +26,8 @@ from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import BaseWSGIServer, make_server
 from werkzeug.utils import send_file
 
-from noisemill.pipeline.dataset import spans
 from noisemill.pipeline.dataset.folder import Dataset
+from noisemill.pipeline.dataset.storage import spans
 from noisemill.training import ShardLoader
 
 LATENCY_S, SAMPLES, SEMANTIC_WIDTH, MOST_REQUESTS = 0.03, 2500, 8, 0.1

@@ -15,12 +15,12 @@ from pathlib import Path
 import numpy as np
 from plain_corpus import RATE, mixing_recipe
 
+from noisemill.common.seeding import digest
 from noisemill.manifests.audio.reading import AudioInfo
 from noisemill.manifests.audio.stamps import Stamp
 from noisemill.manifests.clips import Clip
 from noisemill.manifests.splits.splitting import make_splits
 from noisemill.pipeline.samples.plan import SplitPlanner
-from noisemill.recipes.seeding import digest
 
 MAX_SECONDS, MAX_BYTES = 300, 4e9
 

@@ -19,7 +19,7 @@ from rich.progress import Progress
 from noisemill.manifests.clips import Clip
 from noisemill.pipeline.building.builder import build_dataset
 from noisemill.pipeline.dataset.folder import Dataset
-from noisemill.pipeline.dataset.remixer import Remixer
+from noisemill.pipeline.dataset.remixing.remixer import Remixer
 from noisemill.pipeline.executor.ray_executor import local_executor
 from noisemill.pipeline.samples.plan import PlannedSample
 from noisemill.training import ShardLoader

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from noisemill.pipeline.building import encoder_actors
 from noisemill.pipeline.building.builder import build_dataset
-from noisemill.pipeline.building.split_writer import SplitWriter
+from noisemill.pipeline.building.embedding import encoder_actors
+from noisemill.pipeline.building.writing.split_writer import SplitWriter
 from noisemill.pipeline.executor.ray_executor import Executor
 from noisemill.recipes.schema import Recipe
 

@@ -21,7 +21,7 @@ from pystoi import stoi
 from noisemill.manifests.audio.reading import read_whole
 from noisemill.training.evaluation.metrics.signals import si_sdr_db
 from noisemill.training.trainer.config import load_config
-from noisemill.training.trainer.heard import UNKNOWN, run_fingerprints
+from noisemill.training.trainer.fingerprints import UNKNOWN, run_fingerprints
 
 RATE = 16000
 MIN_PESQ, MIN_STOI = 1.75, 0.84

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ..recipes.errors import Interrupted, UserError, message_of
+from ..common.errors import Interrupted, UserError, message_of
 from .commands import (
     audit,
     build,
@@ -52,7 +52,7 @@ def _before_any_command(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    from ..pipeline.limits import check_platform
+    from ..common.limits import check_platform
 
     check_platform()
 

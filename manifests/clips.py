@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..common.errors import Resumable, UserError
+from ..common.seeding import digest
 from ..recipes.corpora.base import Pair
-from ..recipes.errors import Resumable, UserError
-from ..recipes.seeding import digest
 from .audio.activity import Span
 from .audio.decoding import DecodeError
 from .audio.measures import Measures

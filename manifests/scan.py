@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import partial
 
+from ..common.errors import UserError
+from ..common.seeding import digest
 from ..recipes.corpora.base import BaseSource, Listing, Mapper, Skip, SourceFile
 from ..recipes.corpora.file_kinds import has_audio_suffix
-from ..recipes.errors import UserError
 from ..recipes.schema import Recipe
-from ..recipes.seeding import digest
 from .audio import probe
 from .audio.probe import Probe, ProbeSettings, probe_file
 from .audio.stamps import Stamp, take_stamp

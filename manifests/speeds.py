@@ -1,8 +1,8 @@
 """How fast each sample plays its speech, and so how long it is. Neither needs any audio."""
 
+from ..common.seeding import uniform_draw
 from ..recipes.fields import value_at
 from ..recipes.schema import MixKeys
-from ..recipes.seeding import uniform_draw
 from .clips import Clip, sample_key
 
 UNCHANGED = (1, 1)

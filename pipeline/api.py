@@ -13,19 +13,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..recipes.errors import UserError
+from ..common.errors import UserError
+from ..common.files import Location, locate, write_atomically
+from ..common.progress import progress_bars
 from ..recipes.loading import load_recipe
 from ..recipes.schema import Recipe
 from .dataset.folder import REPORT, Dataset
-from .files import Location, locate, write_atomically
-from .progress import progress_bars
 
 if TYPE_CHECKING:
     from ..recipes.downloads.download import Download
     from .audit.verdict import Audit
     from .building.builder import Built
     from .building.preview import Preview
-    from .dataset.export import AudioFormat
+    from .dataset.exporting.export import AudioFormat
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ def run_build(
 ) -> BuildOutcome:
     """`build`, with an account of the work."""
     from .building.builder import build_dataset
-    from .building.output_folder import check_output
+    from .building.output.output_folder import check_output
     from .executor.ray_executor import open_executor
 
     started, folder, earlier = time.monotonic(), locate(out), Dataset(reuse) if reuse else None
@@ -199,7 +199,7 @@ def export(
     progress: bool = True,
 ) -> dict[str, Any]:
     """Writes clean and noisy audio files, with Lhotse cuts and Kaldi tables. Returns the export's summary."""
-    from .dataset.export import export_dataset
+    from .dataset.exporting.export import export_dataset
 
     if audio_format not in ("wav", "flac"):
         raise UserError(f"audio_format should be wav or flac, not {audio_format!r}.")

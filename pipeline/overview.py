@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..common.files import Location, locate
 from .cards.summary import summarise_dataset
 from .dataset.folder import DESCRIPTION, Dataset
-from .files import Location, locate
 
 
 def info(dataset: str | Path) -> dict[str, Any]:
@@ -19,9 +19,9 @@ def info(dataset: str | Path) -> dict[str, Any]:
 
 
 def _progress(folder: Location) -> dict[str, Any] | None:
-    from .building.completion import PROGRESS, count_finished_shards
-    from .building.locks import UNFINISHED, is_held
-    from .error_log import last_error
+    from ..common.error_log import last_error
+    from .building.output.completion import PROGRESS, count_finished_shards
+    from .building.output.locks import UNFINISHED, is_held
 
     if not (folder / UNFINISHED).exists():
         return None

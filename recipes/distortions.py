@@ -15,8 +15,8 @@ from pydantic import (
     model_validator,
 )
 
-from .errors import UserError
-from .extensions import OUTSIDE_NAME, Registry, is_outside
+from ..common.errors import UserError
+from ..common.extensions import OUTSIDE_NAME, Registry, is_outside
 from .fields import Section
 
 DISTORTIONS = Registry(

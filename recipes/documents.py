@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails, to_jsonable_python
 
-from .errors import UserError
+from ..common.errors import UserError
 from .yaml_text import MOST_BYTES, MOST_DEPTH, parse_yaml
 
 T = TypeVar("T")

@@ -15,8 +15,8 @@ from pydantic import (
     model_validator,
 )
 
+from ..common.extensions import OUTSIDE_NAME, is_outside
 from .encoders import BUILTIN_ENCODERS, ENCODERS, encoder_names
-from .extensions import OUTSIDE_NAME, is_outside
 from .fields import Section
 
 Speedup = Literal["compile", "packed_attention", "own_stream"]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .extensions import Registry
+from ..common.extensions import Registry
 
 _PACKAGE = "noisemill.pipeline.encoders"
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
-from .errors import UserError
+from ..common.errors import UserError
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent, ScalarEvent
 
-from .errors import UserError
+from ..common.errors import UserError
 
 # An alias counts as all that it stands for.
 MOST_BYTES, MOST_VALUES, MOST_DEPTH = 4_000_000, 50_000, 32

@@ -18,7 +18,7 @@ from filelock import FileLock
 from rich.progress import Progress
 
 import support
-from noisemill.recipes.seeding import digest
+from noisemill.common.seeding import digest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  At Ray's own 15, its workers starve beside other tests.
@@ -134,7 +134,7 @@ def executor(plain_executor):
 def command(executor):
     """As `support.noisemill`, but in this process, and on the tests' Ray."""
     from noisemill.cli.main import main
-    from noisemill.pipeline.devices import DeviceRequest
+    from noisemill.common.devices import DeviceRequest
 
     def on_the_tests_ray(workers, progress, device=None, gpus=None):
         return nullcontext(type(executor)(progress, is_cluster=False, request=DeviceRequest.parse(device, gpus)))

@@ -13,7 +13,7 @@ from unittest.mock import patch
 import lightning
 import torch
 
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
 from noisemill.training import ShardLoader
 
 MANUAL = Path(__file__).parents[1] / "docs/loader.md"

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import soundfile
 
-from noisemill.pipeline.dataset.description import encode_json, with_checksum
-from noisemill.pipeline.dataset.shards import INDEX_SCHEMA, Sample, encode_flac, write_shard
+from noisemill.pipeline.dataset.records.description import encode_json, with_checksum
+from noisemill.pipeline.dataset.storage.shards import INDEX_SCHEMA, Sample, encode_flac, write_shard
 from support import RATE
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from noisemill.recipes.errors import UserError
-from noisemill.recipes.extras import require
+from noisemill.common.errors import UserError
+from noisemill.common.extras import require
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())

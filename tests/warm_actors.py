@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 import ray
 
-from noisemill.pipeline.building import encoder_actors
+from noisemill.pipeline.building.embedding import encoder_actors
 from noisemill.pipeline.executor.pool import Pool, start_pool
 from noisemill.pipeline.executor.ray_executor import Executor
 

@@ -10,12 +10,12 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..common.devices import DeviceRequest
+from ..common.errors import UserError
+from ..common.out_folders import refuse_url
+from ..common.progress import progress_bars
 from ..pipeline.api import listed
 from ..pipeline.dataset.folder import Dataset
-from ..pipeline.devices import DeviceRequest
-from ..pipeline.progress import progress_bars
-from ..recipes.errors import UserError
-from ..recipes.out_folders import refuse_url
 
 if TYPE_CHECKING:
     from .evaluation.results import Results

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch import distributed
 
-from ..recipes.errors import UserError
+from ..common.errors import UserError
 from .interfaces import talk_towards
 
 T = TypeVar("T")

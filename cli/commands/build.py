@@ -14,11 +14,11 @@ from .audit import show_audit
 from .options import Address, Device, Gpus, Json, Overrides, RecipeName, Reuse, Workers
 
 if TYPE_CHECKING:
+    from ...manifests.screening.records import Curation
     from ...pipeline.api import BuildOutcome
     from ...pipeline.building.builder import Built
-    from ...pipeline.dataset.curation import Curation
-    from ...pipeline.dataset.description import Contents
     from ...pipeline.dataset.folder import Dataset
+    from ...pipeline.dataset.records.description import Contents
 
 app = typer.Typer()
 

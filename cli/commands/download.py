@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.filesize import decimal
 
-from ...recipes.errors import UserError
+from ...common.errors import UserError
 from ..output import say
 
 if TYPE_CHECKING:

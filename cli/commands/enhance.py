@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ...recipes.errors import UserError
+from ...common.errors import UserError
 from ..output import say
 from .options import Device, Gpus, MaxAttenuation, SemanticModel, SpeakerModel, Trust, attenuation_limit, given
 

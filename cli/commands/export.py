@@ -34,7 +34,7 @@ def export(
 ) -> None:
     """Write clean/ and noisy/ audio files, with Lhotse cuts and Kaldi tables."""
     from ...pipeline import api
-    from ...pipeline.dataset.export import SUMMARY
+    from ...pipeline.dataset.exporting.export import SUMMARY
 
     summary = api.export(
         dataset, out, splits=splits or (), where=where, audio_format=audio_format.value, workers=workers

@@ -42,8 +42,8 @@ def info(
 
 def _show_state(folder: str, summary: Mapping[str, Any]) -> None:
     """Of an unfinished build or run."""
+    from ...common.error_log import ERROR_LOG
     from ...pipeline.cards.markdown import one_line
-    from ...pipeline.error_log import ERROR_LOG
 
     is_alive, error = summary["is_alive"], summary["last_error"]
     if is_alive is None:

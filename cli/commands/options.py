@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ...recipes.errors import UserError
+from ...common.errors import UserError
 
 RecipeName = Annotated[str, typer.Argument(metavar="RECIPE", help="A YAML file, or a shipped name.")]
 Reuse = Annotated[

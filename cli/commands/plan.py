@@ -13,9 +13,9 @@ from .build import show_contents
 from .options import Json, Overrides, RecipeName, Reuse, Workers
 
 if TYPE_CHECKING:
-    from ...pipeline.building.build_time import BuildTime
-    from ...pipeline.building.encoder_costs import EncoderCosts
-    from ...pipeline.building.forecast import Forecast
+    from ...pipeline.building.estimates.build_time import BuildTime
+    from ...pipeline.building.estimates.encoder_costs import EncoderCosts
+    from ...pipeline.building.estimates.forecast import Forecast
 
 app = typer.Typer()
 
@@ -30,8 +30,8 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """Show the hours, groups, bytes, encoders and time of a build, and write nothing."""
+    from ...common.files import locate
     from ...pipeline import api
-    from ...pipeline.files import locate
 
     with redirect_stdout(sys.stderr):  # Libraries print.
         preview = api.plan(recipe, out, overrides=overrides or (), workers=workers, reuse=reuse)
@@ -87,7 +87,7 @@ def _show_reuse(forecast: "Forecast", old: str) -> None:
 
 
 def _show_time(timing: "BuildTime") -> None:
-    from ...pipeline.progress import duration
+    from ...common.progress import duration
 
     say(f"A build would take roughly {duration(timing.on_cpus_s)} (h:mm:ss) on {timing.cpus} CPU(s) like these:")
     say(f"  {duration(timing.scan_s)} to scan and split, as this plan did")

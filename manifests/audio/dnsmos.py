@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...recipes.extras import require
+from ...common.extras import require
 from .resampling import resample
 
 RATE = 16000

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...recipes.errors import UserError
+from ...common.errors import UserError
 from ...recipes.schema import FOLDED_SPLIT, Folds, Recipe
 from ..duplicates.joins import Clips
 from ..duplicates.ties import Tie

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from ...common.seeding import digest
 from ...recipes.schema import GroupKind, Recipe
-from ...recipes.seeding import digest
 from ..clips import Clip, sample_key
 from ..speeds import sample_length
 

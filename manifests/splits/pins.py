@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from ...recipes.errors import UserError
+from ...common.errors import UserError
 from ...recipes.schema import Pin, Recipe, Where
 from ..clip_table import matching_clips
 from ..duplicates.joins import Clips, Join, explain

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ...recipes.errors import UserError
+from ...common.errors import UserError
 from ...recipes.folds import Folds
 from ...recipes.schema import Recipe
 from ..clips import Clip

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ...recipes.errors import UserError
+from ...common.errors import UserError
+from ...common.seeding import digest
 from ...recipes.schema import FOLDED_SPLIT, GroupKind, Recipe
-from ...recipes.seeding import digest
 from ..clips import Clip
 from ..duplicates.joins import Clips, MergedGroups
 from ..duplicates.ties import Tie

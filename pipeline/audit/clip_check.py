@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...recipes.errors import UserError
-from ..dataset.description import StoredFile
+from ...common.errors import UserError
+from ...common.files import Location
 from ..dataset.folder import SPLITS
-from ..dataset.pcm_blocks import BLOCK, count_blocks, hash_blocks
-from ..dataset.stored_clips import ClipTable, StoredClip, table_path
-from ..files import Location
+from ..dataset.records.description import StoredFile
+from ..dataset.remixing.pcm_blocks import BLOCK, count_blocks, hash_blocks
+from ..dataset.remixing.stored_clips import ClipTable, StoredClip, table_path
 from ..samples.metadata import CONTENT_DIGITS
 from .inventory import Inventory, Problem, Streamer
 

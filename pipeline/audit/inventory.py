@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...common.errors import UserError
+from ...common.files import list_files
 from ...recipes.corpora.base import Item, Result
-from ...recipes.errors import UserError
 from ..dataset.folder import INDEX, SPLITS, Dataset
-from ..files import list_files
 from .separation import CosineTally
 from .shard_inspection import NEGATIVES_SCHEMA, Expectation, Findings, inspect_shard
 

@@ -17,11 +17,11 @@ import pyarrow.compute as pc
 import soundfile
 from scipy.fft import irfft, next_fast_len, rfft
 
+from ...common.files import Location
+from ...common.seeding import generator
 from ...manifests.audio.reading import read_span
 from ...manifests.audio.stamps import take_stamp
-from ...recipes.seeding import generator
 from ..dataset.folder import Dataset
-from ..files import Location
 from ..samples.mixing import ACTIVE_POWER, ACTIVITY_FRAME_SECONDS, change_speed, loop, power
 from .inventory import Problem, Streamer
 from .shard_inspection import SNR_TOLERANCE_DB

@@ -15,11 +15,11 @@ import numpy as np
 import pyarrow as pa
 import soundfile
 
+from ...common.files import Location
 from ...manifests.speeds import length_at
-from ..dataset.description import EncoderIdentity, ShardEntry
-from ..dataset.shards import index_row
+from ..dataset.records.description import EncoderIdentity, ShardEntry
+from ..dataset.storage.shards import index_row
 from ..encoders.storage import RANGE_SUFFIX, Quantised, from_members
-from ..files import Location
 from ..samples.distorting import find_contradiction
 from ..samples.mixing import level_of, meters_for
 from ..samples.wind import ROUNDING_STEPS, Wind

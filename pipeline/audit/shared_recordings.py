@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...common.errors import UserError
 from ...manifests.duplicates.fingerprint_table import FINGERPRINTS, FingerprintRow, find_shared
-from ...recipes.errors import UserError
 from ..dataset.folder import MANIFESTS
-from ..dataset.recordings import recordings_of
+from ..dataset.provenance.recordings import recordings_of
 from .inventory import Inventory
 
 

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any
 import pyarrow.parquet as pq
 from pydantic import ValidationError
 
+from ...common.errors import UserError
+from ...common.extensions import class_names
+from ...common.files import Location
+from ...common.out_folders import check_space
+from ...common.progress import stage
+from ...common.seeding import digest
 from ...manifests.duplicates.fingerprint_table import FINGERPRINTS, fingerprints_of, write_fingerprints
 from ...manifests.scan_cache import ScanCache, write_scan_cache
 from ...recipes.corpora.base import Workspace
-from ...recipes.errors import UserError
-from ...recipes.extensions import class_names
-from ...recipes.out_folders import check_space
 from ...recipes.schema import Recipe
-from ...recipes.seeding import digest
 from ..audit.verdict import Audit, audit_datasets
 from ..cards.dataset_card import write_dataset_card
-from ..dataset.description import FORMAT_VERSION, encode_json, parse_description, with_checksum
-from ..dataset.excerpts import EXCERPTS, write_excerpts
 from ..dataset.folder import (
     AUDIT,
     DESCRIPTION,
@@ -32,23 +32,23 @@ from ..dataset.folder import (
     encode_groups,
     manifest_path,
 )
-from ..dataset.recordings import ABSENT, write_absent
+from ..dataset.provenance.excerpts import EXCERPTS, write_excerpts
+from ..dataset.provenance.recordings import ABSENT, write_absent
+from ..dataset.records.description import FORMAT_VERSION, encode_json, parse_description, with_checksum
 from ..executor.ray_executor import Executor
-from ..files import Location
-from ..progress import stage
 from ..samples.plan import SplitPlanner
-from .clip_writer import store_clips, stored_bytes
-from .code_version import library_versions
-from .estimate import estimate_bytes
+from .estimates.size import estimate_bytes
 from .nodes import check_nodes_see, check_nodes_share
-from .output_folder import Output, check_output, claim_output, remove_scaffolding
-from .reuse import CONTENT_KEYS, EarlierDataset, read_cache, write_content_keys
-from .split_writer import SplitWriter, Tally
-from .stops import explain_stops
-from .survey import Scan, Survey, list_sources, scan_sources, survey
+from .output.output_folder import Output, check_output, claim_output, remove_scaffolding
+from .output.stops import explain_stops
+from .planning.code_version import library_versions
+from .planning.reuse import CONTENT_KEYS, EarlierDataset, read_cache, write_content_keys
+from .sources.survey import Scan, Survey, list_sources, scan_sources, survey
+from .writing.clip_writer import store_clips, stored_bytes
+from .writing.split_writer import SplitWriter, Tally
 
 if TYPE_CHECKING:
-    from .encoder_actors import EncoderActors
+    from .embedding.encoder_actors import EncoderActors
 
 CHANGES = {
     "recipe": "another recipe",
@@ -85,7 +85,7 @@ def build_dataset(
     encoders = None
     if choices := recipe.embeddings.chosen:
         executor.import_ahead(__name__)
-        from .encoder_actors import start_encoders  # It imports torch.
+        from .embedding.encoder_actors import start_encoders  # It imports torch.
 
         encoders = start_encoders(choices, executor)
     identities = encoders.identities if encoders else {}

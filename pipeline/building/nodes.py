@@ -4,13 +4,13 @@ import os
 from collections.abc import Mapping
 from functools import partial
 
+from ...common.errors import UserError
+from ...common.files import Location
 from ...recipes.corpora.base import StoredSource
-from ...recipes.errors import UserError
 from ..executor.ray_executor import Executor, Node
-from ..files import Location
-from .code_version import library_versions
-from .locks import UNFINISHED
-from .survey import Listings
+from .output.locks import UNFINISHED
+from .planning.code_version import library_versions
+from .sources.survey import Listings
 
 FILES_TO_TRY = 16
 

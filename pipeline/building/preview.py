@@ -6,23 +6,23 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ...common.errors import UserError
+from ...common.files import Location
+from ...common.out_folders import free_bytes
+from ...common.progress import stage
 from ...recipes.corpora.base import Workspace
 from ...recipes.embeddings import EncoderChoice
-from ...recipes.errors import UserError
-from ...recipes.out_folders import free_bytes
 from ...recipes.schema import Recipe
-from ..dataset.description import Contents
 from ..dataset.folder import Dataset
+from ..dataset.records.description import Contents
 from ..executor.ray_executor import Executor
-from ..files import Location
-from ..progress import stage
-from .build_time import BuildTime, estimate_time
-from .clip_writer import stored_bytes
-from .encoder_costs import EncoderCosts, estimate_encoders
-from .estimate import estimate_bytes
-from .forecast import Forecast, forecast_reuse
-from .reuse import EarlierDataset, read_cache
-from .survey import list_sources, scan_sources, survey
+from .estimates.build_time import BuildTime, estimate_time
+from .estimates.encoder_costs import EncoderCosts, estimate_encoders
+from .estimates.forecast import Forecast, forecast_reuse
+from .estimates.size import estimate_bytes
+from .planning.reuse import EarlierDataset, read_cache
+from .sources.survey import list_sources, scan_sources, survey
+from .writing.clip_writer import stored_bytes
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from rich.filesize import decimal
 from ruamel.yaml import YAML
 
+from ...common.files import Location
 from ..dataset.folder import Dataset
-from ..files import Location
 from .hub_layout import hub_layout, hub_split_names
 from .licences import hub_licences, licence_table
 from .markdown import Markdown, code, table, text, write_card

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ..files import Location, write_atomically
+from ...common.files import Location, write_atomically
 
 Markdown = str
 

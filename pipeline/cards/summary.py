@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from typing import Any
 
-from ...recipes.errors import UserError
+from ...common.errors import UserError
 from ..dataset.folder import AUDIT, Dataset
 from .licences import rank_licences
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from ...manifests.duplicates.matching import PROOFS, GroupMatch, Link, RecordingEntry
+from ...manifests.duplicates.matching import PROOFS, GroupMatch, RecordingEntry, RecordingMatch
 from ..cards.summary import summarise_dataset
 from ..dataset.folder import Dataset
-from ..dataset.leaks import Overlap, Side
+from ..dataset.provenance.leaks import Overlap, Side
 from .samples import EXAMPLES, compare_samples
 
 
@@ -50,7 +50,9 @@ def _changed_keys(old: Any, new: Any, key: str = "") -> Iterator[dict[str, Any]]
         yield {"key": key, "old": old, "new": new}
 
 
-def _files(links: Sequence[Link], gone: Sequence[RecordingEntry], come: Sequence[RecordingEntry]) -> dict[str, Any]:
+def _files(
+    links: Sequence[RecordingMatch], gone: Sequence[RecordingEntry], come: Sequence[RecordingEntry]
+) -> dict[str, Any]:
     """By source, and then by what became of them. A file that is in both datasets goes by its new name."""
     states = {recording.name: "added" for recording in come if recording.name}
     unchanged = {new.name for old, new, by in links if by == "bytes" and old.name == new.name}

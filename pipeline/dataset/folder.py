@@ -13,18 +13,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ...recipes.errors import UserError
-from ..files import Location, locate
-from . import older_records
-from .description import Description, ShardEntry, SplitTotals, StoredFile, decode_description
-from .source_tables import look_up_fingerprints, parse_files
+from ...common.errors import UserError
+from ...common.files import Location, locate
+from .records import older_records
+from .records.description import Description, ShardEntry, SplitTotals, StoredFile, decode_description
+from .records.source_tables import look_up_fingerprints, parse_files
 
 if TYPE_CHECKING:
     from lhotse import CutSet
     from webdataset import FluidWrapper
 
     from ...manifests.duplicates.joins import MergedGroups
-    from .sample_store import SampleStore
+    from .storage.sample_store import SampleStore
 
 DESCRIPTION = "dataset.json"
 INDEX = "index.parquet"
@@ -96,7 +96,7 @@ class Dataset:
         return self._store(), self.index(columns=["split"])["split"]
 
     def _store(self, split: str | None = None) -> "SampleStore":
-        from .sample_store import SampleStore  # It imports the audio decoders.
+        from .storage.sample_store import SampleStore  # It imports the audio decoders.
 
         return SampleStore(self, split)
 
@@ -104,13 +104,13 @@ class Dataset:
         """A lazy CutSet of the inputs, each with its target as the custom recording `clean`."""
         from lhotse import CutSet  # It imports torch.
 
-        from .lhotse_cuts import IndexedCuts
+        from .adapters.lhotse_cuts import IndexedCuts
 
         return CutSet(IndexedCuts(self._store(split), self.index(split), self.fields(split), self.sample_rate))
 
     def webdataset(self, split: str, fields: Collection[str] | None = None) -> "FluidWrapper":
         """A pipeline of what `sample` gives, with `__key__`. Ranks and DataLoader workers share out the samples."""
-        from .web_pipeline import decoded_pipeline  # So does webdataset.
+        from .adapters.web_pipeline import decoded_pipeline  # So does webdataset.
 
         return decoded_pipeline(self._store(split), self.fields(split, fields))
 

@@ -11,12 +11,12 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
+from ...common.errors import UserError
+from ...common.file_hashes import file_sha256
+from ...common.seeding import digest
 from ...recipes.encoders import Footprint
-from ...recipes.errors import UserError
-from ...recipes.seeding import digest
 from .batching import download
 from .checkpoints import explain_load_errors, fetch
-from .hashes import file_sha256
 from .hub_sizes import hub_sizes
 from .options import PLAIN, Options
 from .source_code import code_hash, is_ours, outside_classes

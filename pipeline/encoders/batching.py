@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
-from ...recipes.errors import UserError
+from ...common.errors import UserError
 
 
 def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:

@@ -15,7 +15,7 @@ import torch
 from huggingface_hub import snapshot_download
 from huggingface_hub.utils.tqdm import tqdm
 
-from ...recipes.errors import UserError
+from ...common.errors import UserError
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from ...recipes.errors import UserError
+from ...common.errors import UserError
 from .base import SAMPLE_RATE, Encoder, Footprint
 from .batching import upload
 from .checkpoints import fetch

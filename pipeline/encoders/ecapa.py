@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from ...recipes.extras import require
+from ...common.extras import require
 from .base import Encoder, Footprint
 from .checkpoints import fetch
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from ...common.errors import UserError
+from ...common.memory import copies_that_fit
 from ...manifests.audio.resampling import resample
 from ...recipes.embeddings import EncoderChoice
 from ...recipes.encoders import ENCODERS
-from ...recipes.errors import UserError
-from ..memory import copies_that_fit
 from ..samples.mixing import to_float
 from .base import SAMPLE_RATE, Footprint
 from .batching import download as to_host

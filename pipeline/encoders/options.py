@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from ...common.devices import can_compile, has_bfloat16
+from ...common.errors import UserError
 from ...recipes.encoders import BUILTIN_ENCODERS
-from ...recipes.errors import UserError
-from ..devices import can_compile, has_bfloat16
 
 if TYPE_CHECKING:
     from ...recipes.embeddings import EncoderChoice

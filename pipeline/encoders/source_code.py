@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from importlib.util import resolve_name
 from pathlib import Path
 
-from ...recipes.seeding import digest
+from ...common.seeding import digest
 
 OUR_PACKAGE = __name__.partition(".")[0]
 LIBRARY_FOLDERS = ("site-packages", "dist-packages")

@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from ..devices import has_bfloat16
+from ...common.devices import has_bfloat16
 
 # Weights are widened this many at a time, so that the model takes no more memory and the allocator reuses one block.
 WIDENED_AT_ONCE = 1 << 22

@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 from typing import Any
 from unittest.mock import patch
 
-from ...recipes.errors import UserError
-from ..limits import check_platform, default_workers, free_memory_bytes
+from ...common.errors import UserError
+from ...common.limits import check_platform, default_workers, free_memory_bytes
 from .ray_reports import short_reports
 
 ENVIRONMENT = {

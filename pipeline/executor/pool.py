@@ -8,9 +8,9 @@ from typing import Any
 import ray
 import torch
 
-from ...recipes.errors import UserError
-from ..devices import check_gpu_from_ray
-from ..memory import Weighty, copies_that_fit
+from ...common.devices import check_gpu_from_ray
+from ...common.errors import UserError
+from ...common.memory import Weighty, copies_that_fit
 from .ray_executor import RETRIES, Executor, Node, get
 
 

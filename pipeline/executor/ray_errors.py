@@ -4,7 +4,7 @@ import textwrap
 
 from ray import exceptions
 
-from ...recipes.errors import Resumable, UserError
+from ...common.errors import Resumable, UserError
 from .ray_reports import OUT_OF_MEMORY
 
 KILL_ADVICE = "That comes from a lack of memory, or from a crash in a library."

@@ -12,15 +12,15 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from rich.progress import Progress
 
+from ...common.devices import DeviceRequest
+from ...common.errors import UserError, WorkerError
+from ...common.files import Location
+from ...common.progress import say
 from ...recipes.corpora.base import Item, Result
-from ...recipes.errors import UserError, WorkerError
-from ..devices import DeviceRequest
-from ..files import Location
-from ..progress import say
 from .embedded_ray import connected_ray, embedded_ray
 from .ray_errors import explain
 from .ray_reports import recent_reports
-from .supply import Waiting, autoscaler_limit, count_resources
+from .resources import Waiting, autoscaler_limit, count_resources
 from .trail import describe_step, leaving_trail, working_on
 
 RETRIES = 5  # Of a task or an actor whose worker or node is lost.

@@ -15,7 +15,7 @@ import ray
 from ray._private.worker import global_worker
 from ray.experimental import internal_kv
 
-from ...recipes.errors import UserError, WorkerError
+from ...common.errors import UserError, WorkerError
 from .ray_errors import KILL_ADVICE
 
 NAMESPACE = "noisemill-trails"

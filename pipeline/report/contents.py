@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..cards.licences import rank_licences
-from ..dataset.description import Description, RecordedRecipe
+from ..dataset.records.description import Description, RecordedRecipe
 from .pages import MOST_ROWS, Table
 
 MOST_SPLITS_COMPARED = 16

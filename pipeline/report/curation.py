@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
-from ..dataset.curation import RuleTotals
-from ..dataset.description import Description
-from ..dataset.excerpts import MOST_TIES_PLAYED
+from ...manifests.screening.records import RuleTotals
+from ..dataset.provenance.excerpts import MOST_TIES_PLAYED
+from ..dataset.records.description import Description
 from .charts import counted_histogram
 from .pages import Player, make_players
 

@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 import yaml
 from rich.filesize import decimal
 
-from ...recipes.errors import UserError
-from ..dataset.description import RecordedRecipe
-from ..dataset.excerpts import read_excerpts
+from ...common.errors import UserError
+from ...common.files import Location
 from ..dataset.folder import AUDIT, DESCRIPTION, REPORT, Dataset
-from ..dataset.spans import SPAN_COLUMNS
-from ..files import Location
+from ..dataset.provenance.excerpts import read_excerpts
+from ..dataset.records.description import RecordedRecipe
+from ..dataset.storage.spans import SPAN_COLUMNS
 from . import contents, curation, realised
 from .charts import COLOURS, OTHER_COLOUR, colour_of
 from .pages import TEMPLATES, Player, make_players, render_page

@@ -12,7 +12,7 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib.image import imsave
 
-from ..dataset.shards import encode_flac
+from ..dataset.storage.shards import encode_flac
 from ..samples.mixing import FULL_SCALE
 from .spectrograms import COLOUR_MAP, RANGE_DB, spectrogram_db
 

@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from ...manifests.duplicates.joins import MergedGroups
 from ...recipes.fields import Choices, Distribution, values_of
-from ..dataset.description import RecordedMix, RecordedRecipe
+from ..dataset.records.description import RecordedMix, RecordedRecipe
 from .charts import COLOURS, ranked_uses, stacked_histogram
 from .contents import Groups
 from .pages import Table

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ...recipes.seeding import generator
-from ..dataset.description import ShardEntry
+from ...common.seeding import generator
 from ..dataset.folder import Dataset
-from ..dataset.spans import Damaged, SampleSpan
+from ..dataset.records.description import ShardEntry
+from ..dataset.storage.spans import Damaged, SampleSpan
 
 REMOTE_READERS = 16
 

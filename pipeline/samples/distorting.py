@@ -11,10 +11,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from ...common.errors import UserError
+from ...common.extensions import is_outside
+from ...common.seeding import digest
 from ...recipes.distortions import DISTORTIONS, DistortionKeys, Distortions
-from ...recipes.errors import UserError
-from ...recipes.extensions import is_outside
-from ...recipes.seeding import digest
 from .draws import QuickRng
 from .mixing import power
 

@@ -8,8 +8,8 @@ from operator import attrgetter
 
 import numpy as np
 
+from ...common.errors import UserError
 from ...manifests.clips import Clip
-from ...recipes.errors import UserError
 
 SLOT_BITS = 24
 SLOTS = 1 << SLOT_BITS

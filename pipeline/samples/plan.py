@@ -11,14 +11,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from ...common.errors import UserError
+from ...common.seeding import digest, uniform_draw
 from ...manifests.clips import Clip, sample_key
 from ...manifests.speeds import draw_speed, length_at
 from ...manifests.splits.splitting import Split
 from ...manifests.splits.tying import tied_speakers
-from ...recipes.errors import UserError
 from ...recipes.fields import values_of
 from ...recipes.schema import MixtureKind, Recipe, SnrOver, Target
-from ...recipes.seeding import digest, uniform_draw
 from .distorting import Drawn, Size, draw_distortions
 from .draws import QuickRng, draw_count, draw_value
 from .mixing import loop_period

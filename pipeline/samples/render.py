@@ -6,9 +6,9 @@ from functools import lru_cache, partial
 
 import numpy as np
 
+from ...common.errors import UserError
 from ...manifests.audio.landmarks import unpack
 from ...manifests.clips import Clip
-from ...recipes.errors import UserError
 from .distorting import apply_distortions
 from .mixing import (
     FULL_SCALE,

@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
+from ...common.errors import UserError
 from ...recipes.distortions import DistortionKeys
-from ...recipes.errors import UserError
 from .distorting import Distortion, Record, Size, blamed_on, checked_audio, restore_power
 from .draws import QuickRng
 from .mixing import peak_of, power

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ConfigDict, Field, SerializeAsAny, field_validator
 
-from ..errors import UserError
-from ..extensions import OUTSIDE_NAME, Registry, is_outside
+from ...common.errors import UserError
+from ...common.extensions import OUTSIDE_NAME, Registry, is_outside
 from ..fields import Section
 from .base import BaseSource, Listing, Pair, Part, Skip, SourceFile, StoredSource, Workspace
-from .public import PublicSource
+from .public.source import PublicSource
 
 __all__ = [
     "CORPORA",
@@ -28,24 +28,24 @@ __all__ = [
 
 _OURS = {
     "folder": "folder:FolderSource",
-    "table": "table:TableSource",
-    "kaldi": "kaldi:KaldiSource",
-    "lhotse": "lhotse_manifests:LhotseSource",
-    "lhotse-recipe": "lhotse_recipe:LhotseRecipeSource",
-    "shoebox": "shoebox:ShoeboxSource",
-    "coloured": "coloured:ColouredSource",
-    "common-voice": "common_voice:CommonVoiceSource",
-    "demand": "demand:DemandSource",
-    "dns2020": "dns2020:Dns2020Source",
-    "dns2021": "dns2021:Dns2021Source",
-    "dns5": "dns5:Dns5Source",
-    "librispeech": "librivox:LibrispeechSource",
-    "libritts": "librivox:LibrittsSource",
-    "slr26": "openslr:Slr26Source",
-    "slr28": "openslr:Slr28Source",
-    "vctk": "vctk:VctkSource",
-    "voicebank": "voicebank:VoicebankSource",
-    "wham": "wham:WhamSource",
+    "table": "listed.table:TableSource",
+    "kaldi": "listed.kaldi:KaldiSource",
+    "lhotse": "listed.lhotse_manifests:LhotseSource",
+    "lhotse-recipe": "listed.lhotse_recipe:LhotseRecipeSource",
+    "shoebox": "simulated.shoebox:ShoeboxSource",
+    "coloured": "simulated.coloured:ColouredSource",
+    "common-voice": "public.common_voice:CommonVoiceSource",
+    "demand": "public.demand:DemandSource",
+    "dns2020": "public.dns2020:Dns2020Source",
+    "dns2021": "public.dns2021:Dns2021Source",
+    "dns5": "public.dns5:Dns5Source",
+    "librispeech": "public.librivox:LibrispeechSource",
+    "libritts": "public.librivox:LibrittsSource",
+    "slr26": "public.openslr:Slr26Source",
+    "slr28": "public.openslr:Slr28Source",
+    "vctk": "public.vctk:VctkSource",
+    "voicebank": "public.voicebank:VoicebankSource",
+    "wham": "public.wham:WhamSource",
 }
 CORPORA = Registry("corpus", f"{__name__}:BaseSource", {name: f"{__name__}.{place}" for name, place in _OURS.items()})
 # By key, which is also the default `path`.

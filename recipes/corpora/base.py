@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Protocol, Self, TypeVar
 
 from pydantic import Field
 
-from ..errors import UserError
+from ...common.errors import UserError
 from ..fields import Name, Section
 from ..filters import Filter
 from .cells import Value

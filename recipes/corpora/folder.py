@@ -4,7 +4,7 @@ import unicodedata
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
-from ..errors import UserError
+from ...common.errors import UserError
 from .base import Listing, Skip, SourceFile, Workspace
 from .file_kinds import has_audio_suffix
 from .identity import NamedSource

@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from ..errors import UserError
+from ...common.errors import UserError
 from .base import BaseSource, Listing, StoredSource
 
 # Not after a decimal point: rt60_0.05 is not rt60_0.5.

@@ -11,7 +11,7 @@ import re
 from collections.abc import Collection, Container, Iterable, Iterator
 from typing import Any
 
-from ..errors import UserError
+from ...common.errors import UserError
 from .cells import Cell, CommaCell
 
 Row = dict[str, str]

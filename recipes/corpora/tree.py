@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import UserError
+from ...common.errors import UserError
 from .base import Skip
 from .file_kinds import has_audio_suffix, is_companion
 

@@ -12,13 +12,13 @@ from pathlib import Path
 from rich.filesize import decimal
 from rich.progress import Progress
 
+from ...common.errors import UserError
+from ...common.out_folders import nearest_existing, take_lock
 from ..corpora import PUBLIC_CORPORA
-from ..corpora.catalogue import DOWNLOADS, Archive, Catalogue
-from ..corpora.public import PublicSource
+from ..corpora.public.catalogue import DOWNLOADS, Archive, Catalogue
+from ..corpora.public.source import PublicSource
 from ..corpora.tree import find_landmarks
-from ..errors import UserError
 from ..loading import SHIPPED, load_recipe
-from ..out_folders import nearest_existing, take_lock
 from .fetching import Unavailable, fetch
 from .unpacking import DamagedArchive, Unpacked, merge, unpack
 

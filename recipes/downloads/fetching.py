@@ -8,7 +8,7 @@ from pathlib import Path
 
 import requests
 
-from ..errors import UserError
+from ...common.errors import UserError
 
 Report = Callable[[int, int | None], None]  # Bytes so far, and in all if that is known.
 TIMEOUT_S = 60

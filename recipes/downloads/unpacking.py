@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from ..errors import UserError
+from ...common.errors import UserError
 
 Member = tuple[str, Iterator[bytes] | None]  # A link or a device has no content.
 BUFFER_BYTES = 1 << 20

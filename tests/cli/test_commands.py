@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
 from noisemill.training import enhance
 from noisemill.training.demo.corpus import demo_recipe
 from noisemill.training.demo.run import run_demo

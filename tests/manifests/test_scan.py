@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from noisemill.common.errors import UserError
 from noisemill.manifests.scan import scan_source
 from noisemill.recipes.corpora.base import Workspace
-from noisemill.recipes.errors import UserError
 from support import RATE, map_here, recipe_for, source, voice, write
 
 

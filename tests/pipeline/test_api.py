@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
+from noisemill.common.errors import UserError
 from noisemill.pipeline import build
-from noisemill.recipes.errors import UserError
 from noisemill.recipes.loading import load_recipe
 from support import NO_ENCODERS, source, write_recipe
 
@@ -15,7 +15,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from noisemill.pipeline import build
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
 
 keys = {"root": Path(sys.argv[1]), "sources": %r, "embeddings": %r, "quality": None}
 with patch("noisemill.pipeline.audit.verdict._overlaps", lambda *_: [("speaker", "anna", "anna is in two splits")]):

@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
 from noisemill.recipes.loading import load_recipe
 from support import source
 

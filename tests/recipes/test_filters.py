@@ -1,7 +1,7 @@
 import pyarrow as pa
 import pytest
 
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
 from noisemill.recipes.filters import matching
 
 TABLE = pa.table(

@@ -8,10 +8,10 @@ from contextlib import suppress
 
 import pytest
 
+from noisemill.common.errors import UserError
 from noisemill.recipes.corpora.base import Workspace
 from noisemill.recipes.corpora.identity import check_names
 from noisemill.recipes.corpora.overlaps import remove_overlaps
-from noisemill.recipes.errors import UserError
 from noisemill.recipes.loading import load_recipe
 from support import RATE, map_here, source
 
@@ -21,7 +21,7 @@ from pathlib import Path
 from noisemill.recipes.corpora.folder import audio_files
 from noisemill.recipes.corpora.tree import find_landmarks
 from noisemill.recipes.documents import load_document
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
 from noisemill.recipes.loading import load_recipe
 
 memory = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize() + 2**29

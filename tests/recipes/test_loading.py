@@ -1,6 +1,6 @@
 import pytest
 
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
 from noisemill.recipes.loading import load_recipe
 
 MINIMAL = """\

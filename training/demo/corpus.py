@@ -8,7 +8,7 @@ import soundfile
 import yaml
 from rich.progress import Progress
 
-from ...recipes.seeding import generator
+from ...common.seeding import generator
 from .noises import NOISES
 from .voices import VOICES, speak
 

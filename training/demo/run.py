@@ -5,13 +5,13 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
+from ...common.devices import DeviceRequest
+from ...common.extras import missing
+from ...common.limits import default_workers
+from ...common.out_folders import FolderKind
+from ...common.progress import progress_bars
 from ...pipeline.api import BuildOutcome, run_build
-from ...pipeline.devices import DeviceRequest
-from ...pipeline.limits import default_workers
-from ...pipeline.progress import progress_bars
-from ...recipes.extras import missing
 from ...recipes.loading import load_recipe
-from ...recipes.out_folders import FolderKind
 from ..api import evaluate, train
 from ..evaluation.results import Results
 from ..trainer.loop import TrainingResult

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from huggingface_hub import hf_hub_download
 
+from ...common.errors import UserError
 from ...manifests.audio.resampling import resample
-from ...recipes.errors import UserError
 
 REPOSITORY = "rhasspy/piper-voices"
 SENTENCES = Path(__file__).with_name("sentences.txt").read_text(encoding="utf-8").splitlines()

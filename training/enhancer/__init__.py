@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ...recipes.exports import on_first_use
+from ...common.exports import on_first_use
 
 if TYPE_CHECKING:
     from .waveforms import Enhancer

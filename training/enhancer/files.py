@@ -13,11 +13,11 @@ import numpy as np
 import soundfile
 from rich.progress import Progress
 
+from ...common.errors import UserError
+from ...common.files import write_atomically
 from ...manifests.audio.decoding import AudioReader, DecodeError
-from ...pipeline.files import write_atomically
 from ...pipeline.samples.mixing import FULL_SCALE
 from ...recipes.corpora.folder import audio_files
-from ...recipes.errors import UserError
 from .provenance import SampleHash, Tag, hash_blocks, is_own_result
 from .recordings import Scratch, SpooledRecording
 from .waveforms import Enhancer

@@ -11,7 +11,7 @@ from typing import IO
 import numpy as np
 import soxr
 
-from ...recipes.errors import UserError
+from ...common.errors import UserError
 from ...recipes.schema import SHORTEST_SECONDS
 from ..models.mel import MelConfig
 

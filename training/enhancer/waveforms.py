@@ -16,10 +16,10 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from ...pipeline.devices import choose_device
+from ...common.devices import choose_device
+from ...common.errors import UserError
 from ...pipeline.encoders.embedder import Embedder
 from ...pipeline.samples.mixing import power
-from ...recipes.errors import UserError
 from ...recipes.loading import locate_model
 from ..models.attenuation import input_share, vocode_within_limit
 from ..models.cuda_graphs import send

@@ -7,8 +7,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from ...common.errors import UserError
 from ...pipeline.executor.ray_executor import Executor
-from ...recipes.errors import UserError
 from ..enhancer.input_folders import note_others
 from .checks.inspection import inspect_files
 from .checks.leakage import check_leakage

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...recipes.errors import UserError
-from ...recipes.seeding import generator
+from ...common.errors import UserError
+from ...common.seeding import generator
 from .epochs import Runs
 from .parts import BlendPart, Served
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
-from ...recipes.errors import UserError
+from ...common.errors import UserError
 
 
 def epoch_that_lightning_resumes(loader: object) -> int | None:

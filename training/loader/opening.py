@@ -9,9 +9,9 @@ from typing import Any
 
 from upath import UPath
 
+from ...common.errors import UserError
+from ...common.seeding import digest
 from ...pipeline.dataset.folder import GROUPED_FIELDS, Dataset
-from ...recipes.errors import UserError
-from ...recipes.seeding import digest
 from .batches import AUDIO_FIELDS
 
 Data = str | Path | UPath | Mapping[Any, float]
@@ -61,7 +61,7 @@ def require_same_fields(datasets: Sequence[Dataset], fields: Sequence[Sequence[s
 
 
 def _require_apart(one: Dataset, other: Dataset) -> None:
-    from ...pipeline.dataset.leaks import Overlap  # It imports SciPy.
+    from ...pipeline.dataset.provenance.leaks import Overlap  # It imports SciPy.
 
     pair = digest(*(dataset.description.model_dump(mode="json") for dataset in (one, other)))
     if pair in _found_apart:

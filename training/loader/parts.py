@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...common.errors import UserError
+from ...common.seeding import generator
 from ...pipeline.dataset.folder import Dataset
-from ...pipeline.dataset.sample_store import SampleStore
-from ...pipeline.dataset.shards import NOISE_PREFIX, ROOM_PREFIX
+from ...pipeline.dataset.storage.sample_store import SampleStore
+from ...pipeline.dataset.storage.shards import NOISE_PREFIX, ROOM_PREFIX
 from ...pipeline.samples.cropping import draw_start, speech_frames
-from ...recipes.errors import UserError
 from ...recipes.filters import matching
-from ...recipes.seeding import generator
 from .batches import AUDIO_FIELDS
 
 CROPPED_FIELDS = (*AUDIO_FIELDS, "json")
@@ -47,7 +47,7 @@ class BlendPart:
         self.store = SampleStore(dataset, serving.split, cache_dir, cache_bytes)
         self.remixer = None
         if serving.remix:
-            from ...pipeline.dataset.remixer import remixer_for  # Mixing's libraries are slow to import.
+            from ...pipeline.dataset.remixing.remixer import remixer_for  # Mixing's libraries are slow to import.
 
             self.remixer = remixer_for(
                 dataset, serving.split, serving.seed, serving.mix, serving.crop_samples, threaded=serving.is_threaded

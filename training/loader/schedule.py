@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ...recipes.errors import UserError
-from ...recipes.seeding import generator
+from ...common.errors import UserError
+from ...common.seeding import generator
 from .blends import Blend
 from .cursors import RUNS, SAMPLES, UNEVEN, Cursor
 from .epochs import EpochPlan, plan_epoch

@@ -9,8 +9,8 @@ from typing import Any
 from torch import distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
-from ...recipes.errors import UserError
-from ...recipes.seeding import digest
+from ...common.errors import UserError
+from ...common.seeding import digest
 from ..ranks import detect_ranks
 from .batches import Batch
 from .blends import Blend

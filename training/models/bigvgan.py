@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ...common.errors import UserError
 from ...pipeline.encoders.checkpoints import fetch
-from ...recipes.errors import UserError
 from .mel import Mel, MelConfig
 
 DEFAULT_MODEL = "nvidia/bigvgan_v2_24khz_100band_256x"

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ...common.errors import UserError
 from ...pipeline.encoders.attention import attend_padded
-from ...recipes.errors import UserError
 from .mel import Mel, MelConfig
 from .settings import MOST_WIDTH, Settings
 

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from ...pipeline.devices import has_bfloat16
+from ...common.devices import has_bfloat16
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:

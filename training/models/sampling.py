@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
-from ...recipes.extensions import is_outside
+from ...common.extensions import is_outside
 from .attenuation import input_share, vocode_within_limit
 from .bigvgan import DEFAULT_MODEL
 from .cuda_graphs import CudaGraphs, can_replay, send

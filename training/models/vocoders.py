@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ...common.errors import UserError
+from ...common.extensions import Registry
 from ...pipeline.encoders.checkpoints import fetch
-from ...recipes.errors import UserError
-from ...recipes.extensions import Registry
 from . import bigvgan
 from .mel import Mel
 

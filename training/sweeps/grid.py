@@ -10,8 +10,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
 
+from ...common.errors import UserError
 from ...recipes.documents import find_document, load_document
-from ...recipes.errors import UserError
 from ...recipes.fields import Section
 from ..evaluation.metrics import Scoring
 from ..trainer.config import SHIPPED as SHIPPED_CONFIGS

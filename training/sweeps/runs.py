@@ -10,12 +10,12 @@ import ray
 import torch
 from pydantic import TypeAdapter
 
+from ...common.devices import check_gpu_from_ray
+from ...common.errors import UserError, message_of
+from ...common.seeding import digest
 from ...pipeline.dataset.folder import Dataset
-from ...pipeline.devices import check_gpu_from_ray
 from ...pipeline.executor.ray_executor import RETRIES, Executor, Node, get
-from ...pipeline.executor.supply import Waiting
-from ...recipes.errors import UserError, message_of
-from ...recipes.seeding import digest
+from ...pipeline.executor.resources import Waiting
 from ..models.vocoders import VOCODERS
 from ..trainer.config import Config
 from ..trainer.data_checks import checked_datasets

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ...recipes.corpora.coloured import varied_noise
+from ...recipes.corpora.simulated.coloured import varied_noise
 from ..models.mel import Mel, MelConfig
 from ..models.settings import Settings
 

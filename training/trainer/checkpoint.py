@@ -13,8 +13,8 @@ from pydantic import TypeAdapter, ValidationError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from ...pipeline.files import write_atomically
-from ...recipes.errors import UserError
+from ...common.errors import UserError
+from ...common.files import write_atomically
 from ..models.flow_model import FlowModel
 from ..models.settings import MOST_WIDTH
 from .config import Config

@@ -9,8 +9,8 @@ from typing import Any, Literal
 import yaml
 from pydantic import JsonValue, model_validator
 
+from ...common.errors import UserError
 from ...recipes.documents import find_document, load_document
-from ...recipes.errors import UserError
 from ..loader.shard_loader import MOST_WORKERS
 from ..models.flow_model import ModelConfig
 from ..models.sampling import SamplingConfig

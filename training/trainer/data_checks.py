@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from ...common.errors import UserError
 from ...pipeline.dataset.folder import GROUPED_FIELDS, Dataset
-from ...recipes.errors import UserError
 from .encoders import Voices
 from .job import ALONE, Job
 

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from ...common.errors import UserError
 from ...manifests.duplicates.joins import MergedGroups
 from ...pipeline.dataset.folder import Dataset
 from ...pipeline.encoders.embedder import Embedder
 from ...recipes.embeddings import EncoderChoice
-from ...recipes.errors import UserError
 from ...recipes.loading import locate_model
 from ..loader.batches import Batch
 from .checkpoint import RunInfo

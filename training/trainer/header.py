@@ -16,7 +16,7 @@ from typing import IO, Any, NamedTuple
 
 from safetensors import SafetensorError
 
-from ...recipes.errors import UserError
+from ...common.errors import UserError
 
 FORMAT_VERSION = 3  # Formats 1 and 2 have no checksums, and fewer config keys, whose defaults hold.
 HEADER_KEY = "noisemill"

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ...recipes.errors import UserError
+from ...common.errors import UserError
 from ..loader.batches import Batch
 from ..models.flow_model import FlowModel
 from .checkpoint import RunInfo, load_checkpoint

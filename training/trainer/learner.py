@@ -15,14 +15,14 @@ from torch.nn import functional as F
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
-from ...pipeline.devices import can_compile
-from ...recipes.seeding import digest
+from ...common.devices import can_compile
+from ...common.seeding import digest
 from ..loader.batches import Batch
 from ..models.cuda_graphs import CudaGraphs, can_replay, map_tensors, send
 from ..models.flow_model import FlowModel
 from ..ranks import detect_ranks, on_every_rank, sum_over_ranks
 from .config import Config, TrainerConfig
-from .lanes import MicroBatches
+from .micro_batches import MicroBatches
 from .objective import Draws, draw, loss_sums, loss_weights
 from .optimizers import make_optimizers
 

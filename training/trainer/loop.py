@@ -9,17 +9,17 @@ from typing import Any
 import torch
 from rich.progress import Progress
 
-from ...pipeline.devices import device_of_rank
-from ...pipeline.limits import keep_freed_memory
-from ...recipes.errors import UserError
+from ...common.devices import device_of_rank
+from ...common.errors import UserError
+from ...common.limits import keep_freed_memory
 from ..loader.batches import Batch
 from ..ranks import failing_together, is_main, launched_group, on_every_rank, on_main
 from .checkpoint import RunInfo, RunState
 from .config import Config
 from .feeding import Step, Steps, feed, sharing_cores
 from .job import Job
-from .lanes import count_micro_batches
 from .learner import Learner, learning_rate
+from .micro_batches import count_micro_batches
 from .opening import open_run
 from .recorder import LogInterval, RunRecorder, keys_of, name_keys
 from .run_folder import claim_folder, saved_state

@@ -10,7 +10,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ...recipes.seeding import digest
+from ...common.seeding import digest
 from ..loader.shard_loader import Batch
 from ..models.conditioners import Contrasts
 from ..models.flow_model import FlowModel, Inputs

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from ...recipes.errors import UserError
+from ...common.errors import UserError
 from ..loader.shard_loader import ShardLoader
 from ..models.flow_model import FlowModel
 from ..ranks import detect_ranks, failing_together, on_every_rank

@@ -13,9 +13,9 @@ from typing import Any
 from rich.progress import Progress
 from torch import distributed
 
-from ...pipeline.devices import DeviceRequest, check_gpu_from_ray
-from ...pipeline.limits import usable_cpus
-from ...recipes.errors import UserError, message_of
+from ...common.devices import DeviceRequest, check_gpu_from_ray
+from ...common.errors import UserError, message_of
+from ...common.limits import usable_cpus
 from ..interfaces import talk_from
 from ..ranks import backend_for, detect_ranks, is_main
 from .data_checks import checked_datasets
@@ -49,7 +49,7 @@ def train_on_ray(
     cpus_each = 1 if address else max(usable_cpus() // workers, 1)
     terminal = Terminal(progress)
     from ...pipeline.executor.ray_executor import cluster_executor, local_executor  # They import Ray.
-    from ...pipeline.executor.supply import Waiting
+    from ...pipeline.executor.resources import Waiting
 
     with (
         tempfile.TemporaryDirectory(prefix=".ray-", dir=job.run) as storage,

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from statistics import fmean
 
-from ...recipes.errors import UserError
+from ...common.errors import UserError
 from ..loader.batches import Batch
 from ..ranks import on_every_rank, on_main
 from .checkpoint import RunState, save_checkpoint, write_tensors

@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from ...common.errors import UserError
+from ...common.files import PARTIAL_SUFFIX, write_atomically
+from ...common.out_folders import FolderKind
 from ...pipeline.dataset.folder import SPLITS, Dataset, encode_groups
-from ...pipeline.files import PARTIAL_SUFFIX, write_atomically
 from ...recipes.corpora.tree import printable
-from ...recipes.errors import UserError
-from ...recipes.out_folders import FolderKind
 from ..ranks import detect_ranks
 from .checkpoint import BEST, STATE, WEIGHTS, RunInfo, RunState, read_header, weights_file
 from .config import CONFIG, MARKER, differences, encode_config
 from .file_names import LOCK
-from .heard import record_fingerprints
+from .fingerprints import record_fingerprints
 from .job import Job
 
 RUN = FolderKind("`noisemill train`", lock=LOCK, marker=MARKER, also_known_by=(STATE,))

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from torch import distributed
 
-from ...pipeline.error_log import ERROR_LOG, log_error, log_restart
-from ...recipes.errors import Interrupted, UserError, message_of
+from ...common.error_log import ERROR_LOG, log_error, log_restart
+from ...common.errors import Interrupted, UserError, message_of
 from ..ranks import is_main
 from .supervision import Stopped
 

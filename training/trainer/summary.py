@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ...common.error_log import last_error
+from ...common.errors import UserError
+from ...common.out_folders import is_locked
 from ...pipeline.cards.licences import rank_licences
-from ...pipeline.error_log import last_error
-from ...recipes.errors import UserError
-from ...recipes.out_folders import is_locked
 from .file_names import LOCK, LOG, MARKER, STATE, WEIGHTS
 from .header import explain_damage, read_values
 

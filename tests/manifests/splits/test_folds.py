@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
+from noisemill.common.errors import UserError
 from noisemill.manifests.duplicates.joins import Join
 from noisemill.manifests.duplicates.ties import Tie
 from noisemill.manifests.splits.placements import EarlierSplits, PreviousAssignment
 from noisemill.manifests.splits.splitting import make_splits
 from noisemill.pipeline.building.builder import build_dataset
-from noisemill.recipes.errors import UserError
 from noisemill.recipes.loading import load_recipe
 from support import made_up_clips, made_up_recipe, recipe_for, source
 

@@ -3,8 +3,8 @@ from dataclasses import replace
 
 import pytest
 
+from noisemill.common.errors import UserError
 from noisemill.manifests.splits.splitting import make_splits
-from noisemill.recipes.errors import UserError
 from noisemill.recipes.schema import Recipe
 from support import made_up_clips, made_up_recipe
 

@@ -7,13 +7,13 @@ from itertools import chain
 import numpy as np
 import pytest
 
+from noisemill.common.errors import UserError
 from noisemill.manifests.clips import sample_key
 from noisemill.manifests.duplicates.joins import Join
 from noisemill.manifests.splits.placements import EarlierSplits, PreviousAssignment
 from noisemill.manifests.splits.splitting import make_splits
 from noisemill.pipeline.samples.plan import SplitPlanner
 from noisemill.recipes.corpora.base import Pair
-from noisemill.recipes.errors import UserError
 from support import RATE, made_up_clips, made_up_recipe, source, split_up
 
 

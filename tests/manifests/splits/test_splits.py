@@ -4,7 +4,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
 from support import made_up_clips, made_up_recipe, split_up
 
 

@@ -13,13 +13,13 @@ import pytest
 from rewriting import rewrite_records, rewrite_shard
 
 from noisemill.cli.commands import audit as audit_command
+from noisemill.common.errors import UserError
 from noisemill.manifests.audio.reading import read_whole
 from noisemill.pipeline.audit.verdict import audit_datasets
 from noisemill.pipeline.dataset.folder import Dataset
-from noisemill.pipeline.dataset.shards import INDEX_SCHEMA
+from noisemill.pipeline.dataset.storage.shards import INDEX_SCHEMA
 from noisemill.pipeline.executor import ray_executor
 from noisemill.recipes.corpora.folder import audio_files
-from noisemill.recipes.errors import UserError
 from support import RATE, hiss, map_here, read_samples, source, voice, write, write_corpus
 
 SHARD = "test/test-000000.tar"

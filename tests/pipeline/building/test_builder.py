@@ -12,10 +12,10 @@ import pytest
 import webdataset
 from filelock import FileLock
 
+from noisemill.common.errors import UserError
 from noisemill.pipeline.building import builder
-from noisemill.pipeline.building.estimate import estimate_bytes
+from noisemill.pipeline.building.estimates.size import estimate_bytes
 from noisemill.pipeline.dataset.folder import Dataset
-from noisemill.recipes.errors import UserError
 from noisemill.recipes.schema import Recipe
 from support import description_of, file_bytes, read_samples, voice, write, write_corpus
 

@@ -15,11 +15,11 @@ from pathlib import Path
 import psutil
 import pytest
 
+from noisemill.common.errors import UserError
 from noisemill.pipeline.building import builder, nodes
 from noisemill.pipeline.building.builder import build_dataset
 from noisemill.pipeline.executor.embedded_ray import ENVIRONMENT, connected_ray
 from noisemill.pipeline.executor.ray_executor import Executor
-from noisemill.recipes.errors import UserError
 from noisemill.recipes.loading import load_recipe
 from support import COMMAND, assert_same_files, recipe_for, voice, write, write_corpus
 
@@ -152,7 +152,7 @@ def test_a_full_disk(build, uninterrupted, executor, corpus, tmp_path, monkeypat
             pytest.raises(UserError, match=r"(?s)is full.* finished shard\(s\) are kept"),
         ):
             # As if something else filled it meanwhile.
-            patch.setattr("noisemill.recipes.out_folders.free_bytes", lambda _: None)
+            patch.setattr("noisemill.common.out_folders.free_bytes", lambda _: None)
             build(out=disk, **MANY_SHARDS)
         kept = len(finished(disk))
         subprocess.run(["mount", "-o", "remount,size=100m", disk], check=True)

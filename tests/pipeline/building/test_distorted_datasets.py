@@ -12,8 +12,8 @@ from rewriting import rewrite_records
 
 from noisemill.pipeline.audit.verdict import audit_datasets
 from noisemill.pipeline.building.builder import build_dataset
-from noisemill.pipeline.building.estimate import estimate_bytes
-from noisemill.pipeline.building.survey import list_sources, scan_sources
+from noisemill.pipeline.building.estimates.size import estimate_bytes
+from noisemill.pipeline.building.sources.survey import list_sources, scan_sources
 from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.pipeline.samples.distortions import Band, BandLimit, Clipping, Codec, Equalisation, PacketLoss
 from noisemill.pipeline.samples.plan import PlannedMixture, PlannedSample, SplitPlanner

@@ -2,8 +2,8 @@
 
 import pytest
 
+from noisemill.common.errors import UserError
 from noisemill.pipeline.building import builder
-from noisemill.recipes.errors import UserError
 from support import recipe_for
 
 MODULE = """

@@ -4,10 +4,10 @@ import sys
 import pytest
 from huggingface_hub import constants
 
-from noisemill.pipeline.building.encoder_costs import estimate_encoders
+from noisemill.common.limits import WORKING_BYTES
+from noisemill.pipeline.building.estimates.encoder_costs import estimate_encoders
 from noisemill.pipeline.encoders import waveform_transformer
 from noisemill.pipeline.encoders.embedder import footprints
-from noisemill.pipeline.limits import WORKING_BYTES
 from noisemill.recipes.encoders import BUILTIN_ENCODERS, ENCODERS
 from support import LIGHT_ENCODERS, NO_ENCODERS, made_up_recipe
 
@@ -57,7 +57,7 @@ def test_another_model_is_asked_of_the_hub_and_is_unknown_without_it(monkeypatch
 
 def test_the_default_models_need_neither_torch_nor_the_hub():
     code = (
-        "import sys; from noisemill.pipeline.building.encoder_costs import estimate_encoders;"
+        "import sys; from noisemill.pipeline.building.estimates.encoder_costs import estimate_encoders;"
         "from noisemill.recipes.loading import load_recipe; assert estimate_encoders(load_recipe('ss-fmse')).encoders;"
         "assert not {'torch', 'huggingface_hub'} & sys.modules.keys()"
     )

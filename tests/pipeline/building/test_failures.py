@@ -12,15 +12,16 @@ import ray
 import torch
 
 from noisemill import pipeline
+from noisemill.common.errors import UserError, WorkerError, message_of
 from noisemill.manifests import scan
-from noisemill.pipeline.building import builder, tasks
+from noisemill.pipeline.building import builder
 from noisemill.pipeline.building.builder import build_dataset
-from noisemill.pipeline.building.encoder_actors import EncoderActor
-from noisemill.pipeline.building.locks import lock_folder
+from noisemill.pipeline.building.embedding.encoder_actors import EncoderActor
+from noisemill.pipeline.building.output.locks import lock_folder
+from noisemill.pipeline.building.writing import tasks
 from noisemill.pipeline.encoders.embeddings import EmbeddingKey
 from noisemill.pipeline.executor.ray_executor import get
 from noisemill.recipes.embeddings import SpeakerChoice
-from noisemill.recipes.errors import UserError, WorkerError, message_of
 from support import (
     NO_ENCODERS,
     RATE,
@@ -154,7 +155,7 @@ def test_a_shard_that_fails_on_one_sample(build, marked, monkeypatch, stage, mod
     def mix_or_fail(*arguments):
         from unittest.mock import patch
 
-        from noisemill.pipeline.building.tasks import mix_shard
+        from noisemill.pipeline.building.writing.tasks import mix_shard
 
         def work_or_fail(work, given, *others):
             length = len(given) if stage == "rendering" else given.metadata["num_samples"]

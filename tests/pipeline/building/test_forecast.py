@@ -10,20 +10,20 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from noisemill.common.errors import UserError
+from noisemill.common.seeding import digest
 from noisemill.manifests.audio.reading import read_span
-from noisemill.pipeline.building import reuse
 from noisemill.pipeline.building.builder import build_dataset
-from noisemill.pipeline.building.code_version import mixing_version
+from noisemill.pipeline.building.planning import reuse
+from noisemill.pipeline.building.planning.code_version import mixing_version
+from noisemill.pipeline.building.planning.shard_plans import KeyedPlan
 from noisemill.pipeline.building.preview import preview_build
-from noisemill.pipeline.building.shard_plans import KeyedPlan
 from noisemill.pipeline.changes.samples import compare_samples
 from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.pipeline.encoders import embedder
 from noisemill.pipeline.samples import mixing
 from noisemill.pipeline.samples.distorting import OutsideDistortion
-from noisemill.recipes.errors import UserError
 from noisemill.recipes.loading import load_recipe
-from noisemill.recipes.seeding import digest
 from support import hiss, read_samples, recipe_for, voice, write
 
 FATES = ("kept", "changed", "added", "removed")
@@ -123,7 +123,7 @@ def test_encoders_that_do_not_load_here_are_judged_by_their_keys(light_dataset, 
 
 def test_a_users_distortion_is_always_applied_again():
     def keyed(*distortions):
-        return KeyedPlan(SimpleNamespace(distortion=None, positives=[SimpleNamespace(distortions=distortions)]), "a")
+        return KeyedPlan(SimpleNamespace(mixture=None, positives=[SimpleNamespace(distortions=distortions)]), "a")
 
     assert keyed().reuse_key == "a" and keyed(OutsideDistortion("own:Limit", None)).reuse_key is None
 

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 import soundfile
 
+from noisemill.common.errors import UserError
 from noisemill.pipeline.building.builder import build_dataset
 from noisemill.pipeline.samples.mixing import pass_through
-from noisemill.recipes.errors import UserError
 from noisemill.recipes.loading import load_recipe
 from noisemill.training import ShardLoader
 from support import RATE, description_of, hiss, read_samples, voice, write, write_corpus

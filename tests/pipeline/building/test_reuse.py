@@ -3,13 +3,13 @@ import shutil
 import numpy as np
 import pytest
 
+from noisemill.common.errors import UserError
 from noisemill.pipeline.audit.verdict import audit_datasets
-from noisemill.pipeline.building import encoder_actors
 from noisemill.pipeline.building.builder import build_dataset
-from noisemill.pipeline.building.reuse import EarlierDataset
+from noisemill.pipeline.building.embedding import encoder_actors
+from noisemill.pipeline.building.planning.reuse import EarlierDataset
 from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.pipeline.encoders.embeddings import EmbeddingKey, audio_hash
-from noisemill.recipes.errors import UserError
 from noisemill.recipes.loading import load_recipe
 from noisemill.training import ShardLoader
 from support import LIGHT_ENCODERS, RATE, description_of, file_bytes, map_here, read_samples, recipe_for, voice, write

@@ -11,12 +11,12 @@ import fsspec
 import pytest
 from moto.server import ThreadedMotoServer
 
+from noisemill.common.errors import UserError
+from noisemill.common.files import list_files, locate
 from noisemill.pipeline import info
 from noisemill.pipeline.audit.verdict import audit_datasets
-from noisemill.pipeline.building import locks
+from noisemill.pipeline.building.output import locks
 from noisemill.pipeline.dataset.folder import Dataset
-from noisemill.pipeline.files import list_files, locate
-from noisemill.recipes.errors import UserError
 from support import file_bytes, map_here, noisemill, write_recipe
 
 
@@ -74,7 +74,7 @@ def test_a_live_build_keeps_others_out_and_a_dead_one_does_not(url, monkeypatch)
 
 def test_a_missing_s3fs_names_its_install_command(server):
     hide = "import sys; sys.modules['s3fs'] = None"
-    code = f"{hide}; from noisemill.pipeline.files import locate; locate('s3://bucket/v1')"
+    code = f"{hide}; from noisemill.common.files import locate; locate('s3://bucket/v1')"
     errors = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     assert "UserError: Cannot reach s3://bucket/v1: s3fs is not installed" in errors and '".[s3]"' in errors
 

@@ -11,15 +11,15 @@ import pytest
 from pages import audio_of
 from scipy import signal
 
+from noisemill.common.errors import UserError
 from noisemill.manifests.audio.measures import MEASURES, measure
 from noisemill.manifests.audio.resampling import resample
 from noisemill.manifests.clips import sample_key
 from noisemill.manifests.scan_cache import read_scan_cache, write_scan_cache
-from noisemill.pipeline.building.screening import screen
-from noisemill.pipeline.building.survey import list_sources, scan_sources, survey
-from noisemill.pipeline.dataset.excerpts import write_excerpts
+from noisemill.manifests.screening.rules import screen
+from noisemill.pipeline.building.sources.survey import list_sources, scan_sources, survey
+from noisemill.pipeline.dataset.provenance.excerpts import write_excerpts
 from noisemill.recipes.corpora.base import Pair, Workspace
-from noisemill.recipes.errors import UserError
 from noisemill.recipes.quality import Quality
 from support import HERE, RATE, clean_voice, hiss, map_here, recipe_for, write, write_corpus, write_recipe
 

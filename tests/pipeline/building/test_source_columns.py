@@ -4,13 +4,13 @@ import random
 import pyarrow as pa
 import pytest
 
+from noisemill.common.errors import UserError
 from noisemill.manifests.clip_table import matching_clips, table_of
-from noisemill.pipeline.building.source_columns import keep_only
-from noisemill.pipeline.building.survey import list_sources, scan_sources
-from noisemill.pipeline.dataset.shards import INDEX_SCHEMA, join_index
+from noisemill.pipeline.building.sources.source_columns import keep_only
+from noisemill.pipeline.building.sources.survey import list_sources, scan_sources
+from noisemill.pipeline.dataset.storage.shards import INDEX_SCHEMA, join_index
 from noisemill.recipes.corpora.base import Workspace
 from noisemill.recipes.corpora.cells import Cell, CommaCell, converter
-from noisemill.recipes.errors import UserError
 from support import RATE, hiss, made_up_recipe, map_here, voice, write
 
 CALLS = "path,speaker,QC,Agent ID,mos,split,noise_kind\na.wav,ann,ok,007,4,x,1\nb.wav,bob,bad,12,3.5,y,\n"

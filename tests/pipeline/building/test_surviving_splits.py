@@ -9,17 +9,17 @@ import pyarrow.parquet as pq
 import pytest
 import soundfile
 
+from noisemill.common.errors import UserError
 from noisemill.manifests.audio.resampling import resample
 from noisemill.manifests.clips import sample_key
 from noisemill.pipeline.building import builder
-from noisemill.pipeline.building.output_folder import Output
-from noisemill.pipeline.building.survey import list_sources, scan_sources, survey
-from noisemill.pipeline.dataset.description import FORMAT_VERSION, parse_description
+from noisemill.pipeline.building.output.output_folder import Output
+from noisemill.pipeline.building.sources.survey import list_sources, scan_sources, survey
 from noisemill.pipeline.dataset.folder import Dataset
-from noisemill.pipeline.dataset.leaks import Overlap
-from noisemill.pipeline.dataset.recordings import absent_from
+from noisemill.pipeline.dataset.provenance.leaks import Overlap
+from noisemill.pipeline.dataset.provenance.recordings import absent_from
+from noisemill.pipeline.dataset.records.description import FORMAT_VERSION, parse_description
 from noisemill.recipes.corpora.base import Workspace
-from noisemill.recipes.errors import UserError
 from support import HERE, LIGHT_ENCODERS, RATE, clean_voice, hiss, map_here, recipe_for, source, write, write_recipe
 
 FOLDERS = {"speech": "s", "noise": "n", "rir": "r"}

@@ -8,13 +8,13 @@ import pytest
 from rewriting import rewrite_records
 from scipy.signal import lfilter
 
+from noisemill.common.errors import UserError
 from noisemill.pipeline.audit.verdict import audit_datasets
-from noisemill.pipeline.building import voice_ties
-from noisemill.pipeline.building.survey import list_sources, scan_sources
-from noisemill.pipeline.building.voice_ties import tie_voices
+from noisemill.pipeline.building.sources import voice_ties
+from noisemill.pipeline.building.sources.survey import list_sources, scan_sources
+from noisemill.pipeline.building.sources.voice_ties import tie_voices
 from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.recipes.corpora.base import Workspace
-from noisemill.recipes.errors import UserError
 from support import RATE, hiss, map_here, read_samples, recipe_for, source, voice, write
 
 SOURCES = [source("first", "speech"), source("second", "speech"), source("noise")]

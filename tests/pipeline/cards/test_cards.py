@@ -15,16 +15,16 @@ from markdown_it import MarkdownIt
 from rewriting import rewrite_records
 
 from noisemill import pipeline
+from noisemill.common.errors import UserError
 from noisemill.pipeline import Dataset
-from noisemill.pipeline.building.completion import CompletionMarker, write_marker
-from noisemill.pipeline.building.locks import UNFINISHED
+from noisemill.pipeline.building.output.completion import CompletionMarker, write_marker
+from noisemill.pipeline.building.output.locks import UNFINISHED
 from noisemill.pipeline.cards.dataset_card import LOADING, write_dataset_card
 from noisemill.pipeline.cards.hub_layout import hub_split_names
 from noisemill.pipeline.cards.licences import hub_licences, rank_licences
 from noisemill.pipeline.cards.markdown import table, text, write_card
 from noisemill.recipes.corpora import PUBLIC_CORPORA
 from noisemill.recipes.distortions import DISTORTIONS
-from noisemill.recipes.errors import UserError
 from noisemill.recipes.loading import load_recipe
 from support import LIGHT_ENCODERS, RATE, hiss, read_samples, recipe_for, source, voice, write
 

@@ -11,14 +11,14 @@ import fsspec
 import pyarrow.parquet as pq
 import pytest
 
+from noisemill.common.errors import UserError
+from noisemill.common.seeding import digest
 from noisemill.manifests.duplicates.fingerprint_table import FingerprintRow, write_fingerprints
 from noisemill.manifests.duplicates.fingerprints import fingerprint
 from noisemill.pipeline import diff
-from noisemill.pipeline.dataset.description import FORMAT_VERSION, encode_json, with_checksum
 from noisemill.pipeline.dataset.folder import encode_groups, manifest_path
-from noisemill.pipeline.dataset.shards import INDEX_SCHEMA
-from noisemill.recipes.errors import UserError
-from noisemill.recipes.seeding import digest
+from noisemill.pipeline.dataset.records.description import FORMAT_VERSION, encode_json, with_checksum
+from noisemill.pipeline.dataset.storage.shards import INDEX_SCHEMA
 from support import RATE, hiss, made_up_recipe, read_samples, source, voice, write
 
 

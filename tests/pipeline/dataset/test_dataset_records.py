@@ -12,13 +12,18 @@ import pyarrow.parquet as pq
 import pytest
 from rewriting import rewrite_records
 
+from noisemill.common.errors import UserError
 from noisemill.pipeline.audit.verdict import audit_datasets
 from noisemill.pipeline.building.builder import build_dataset
-from noisemill.pipeline.dataset.description import decode_description, encode_json, parse_description, with_checksum
 from noisemill.pipeline.dataset.folder import Dataset, encode_groups
-from noisemill.pipeline.dataset.recordings import recordings_of
+from noisemill.pipeline.dataset.provenance.recordings import recordings_of
+from noisemill.pipeline.dataset.records.description import (
+    decode_description,
+    encode_json,
+    parse_description,
+    with_checksum,
+)
 from noisemill.pipeline.report.dataset_page import render_report
-from noisemill.recipes.errors import UserError
 from support import file_bytes, map_here, recipe_for, source
 
 SOURCES = [source("speech"), source("noise"), {"name": "sim", "role": "rir", "corpus": "shoebox", "rooms": 3}]

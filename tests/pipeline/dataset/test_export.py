@@ -14,12 +14,12 @@ from filelock import FileLock
 from lhotse.kaldi import load_kaldi_data_dir
 from rich.progress import Progress
 
+from noisemill.common import out_folders
+from noisemill.common.errors import Interrupted, UserError
 from noisemill.pipeline.building.builder import build_dataset
-from noisemill.pipeline.dataset import export, kaldi
-from noisemill.pipeline.dataset.export import STAGING, export_dataset
+from noisemill.pipeline.dataset.exporting import export, kaldi
+from noisemill.pipeline.dataset.exporting.export import STAGING, export_dataset
 from noisemill.pipeline.dataset.folder import Dataset
-from noisemill.recipes import out_folders
-from noisemill.recipes.errors import Interrupted, UserError
 from support import (
     RATE,
     assert_same_files,

@@ -18,13 +18,13 @@ import webdataset
 from lhotse.dataset import DynamicBucketingSampler, SimpleCutSampler
 from torch.utils.data import DataLoader
 
+from noisemill.common.errors import UserError
 from noisemill.pipeline.audit.shard_inspection import Expectation, _check_embeddings, _Fault
 from noisemill.pipeline.building.builder import _stored_recipe_fingerprint
-from noisemill.pipeline.dataset.description import FORMAT_VERSION, encode_json, with_checksum
 from noisemill.pipeline.dataset.folder import Dataset
-from noisemill.pipeline.dataset.shards import Sample, encode_flac, shard_path, write_shard
+from noisemill.pipeline.dataset.records.description import FORMAT_VERSION, encode_json, with_checksum
+from noisemill.pipeline.dataset.storage.shards import Sample, encode_flac, shard_path, write_shard
 from noisemill.pipeline.encoders.storage import as_floats, as_quantised
-from noisemill.recipes.errors import UserError
 from noisemill.recipes.schema import Recipe
 from noisemill.training import ShardLoader
 

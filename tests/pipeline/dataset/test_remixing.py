@@ -17,15 +17,16 @@ from rewriting import rewrite_records
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import support
+from noisemill.common.errors import UserError
+from noisemill.common.files import locate
 from noisemill.pipeline.audit.verdict import audit_datasets
-from noisemill.pipeline.building import builder, clip_writer
-from noisemill.pipeline.building.clip_writer import stored_bytes
-from noisemill.pipeline.dataset import blas_threads, pcm_blocks, stored_clips
+from noisemill.pipeline.building import builder
+from noisemill.pipeline.building.writing import clip_writer
+from noisemill.pipeline.building.writing.clip_writer import stored_bytes
 from noisemill.pipeline.dataset.folder import Dataset
-from noisemill.pipeline.dataset.remixer import FIELDS, Remixer, remixer_for
-from noisemill.pipeline.dataset.stored_clips import ClipTable
-from noisemill.pipeline.files import locate
-from noisemill.recipes.errors import UserError
+from noisemill.pipeline.dataset.remixing import blas_threads, pcm_blocks, stored_clips
+from noisemill.pipeline.dataset.remixing.remixer import FIELDS, Remixer, remixer_for
+from noisemill.pipeline.dataset.remixing.stored_clips import ClipTable
 from support import RATE, decibels, map_here
 
 DRY = {"reverb_probability": 0}

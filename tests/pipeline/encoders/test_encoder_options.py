@@ -13,14 +13,15 @@ from tiny_transformers import save_half_qwen
 from torch.nn.attention import varlen
 from torch.nn.functional import scaled_dot_product_attention
 
-from noisemill.pipeline.building.voices import FEWEST_SEGMENTS, NegativeFiles
-from noisemill.pipeline.encoders import hashes, options
+from noisemill.common import file_hashes as hashes
+from noisemill.common.errors import UserError
+from noisemill.pipeline.building.planning.negatives import FEWEST_SEGMENTS, NegativeFiles
+from noisemill.pipeline.encoders import options
 from noisemill.pipeline.encoders.embedder import Embedder
 from noisemill.pipeline.encoders.embeddings import EmbeddingKey
 from noisemill.pipeline.encoders.options import Options
 from noisemill.pipeline.encoders.qwen2_audio import Qwen2Audio
 from noisemill.recipes.embeddings import EncoderChoice, SemanticChoice, SpeakerChoice
-from noisemill.recipes.errors import UserError
 from support import RATE, recipe_for, voice
 
 CPU = torch.device("cpu")

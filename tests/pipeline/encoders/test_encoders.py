@@ -12,7 +12,8 @@ import transformers
 from safetensors.torch import load_file, save_file
 from tiny_transformers import save_tiny
 
-from noisemill.pipeline import memory as devices
+from noisemill.common import memory as devices
+from noisemill.common.errors import UserError
 from noisemill.pipeline.encoders import audio_tower, campplus, wide_products
 from noisemill.pipeline.encoders.batching import run_in_batches
 from noisemill.pipeline.encoders.campplus import CampPlus
@@ -22,7 +23,6 @@ from noisemill.pipeline.encoders.qwen2_audio import Qwen2Audio
 from noisemill.pipeline.encoders.whisper import Whisper, WhisperStats, at_fixed_level
 from noisemill.recipes.embeddings import SemanticChoice
 from noisemill.recipes.encoders import BUILTIN_ENCODERS, ENCODERS
-from noisemill.recipes.errors import UserError
 from support import RATE, voice
 
 WHISPER = "openai/whisper-tiny"

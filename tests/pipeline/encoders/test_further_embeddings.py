@@ -7,7 +7,7 @@ from tiny_transformers import save_tiny
 
 from noisemill.pipeline.audit.verdict import audit_datasets
 from noisemill.pipeline.building.builder import build_dataset
-from noisemill.pipeline.building.estimate import estimate_bytes
+from noisemill.pipeline.building.estimates.size import estimate_bytes
 from noisemill.pipeline.encoders.embedder import Embedder
 from noisemill.training.loader.shard_loader import ShardLoader
 from support import NO_ENCODERS, RATE, read_samples, recipe_for

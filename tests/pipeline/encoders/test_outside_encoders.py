@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import torch
 
+from noisemill.common.errors import UserError
 from noisemill.pipeline.encoders.embedder import Embedder
 from noisemill.recipes.embeddings import Embeddings, EncoderChoice
-from noisemill.recipes.errors import UserError
 from support import NO_ENCODERS, RATE, voice
 
 NETS = """

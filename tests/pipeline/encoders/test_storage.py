@@ -8,17 +8,17 @@ import pytest
 import torch
 import webdataset
 
+from noisemill.common.errors import UserError
 from noisemill.manifests.audio.reading import read_whole
 from noisemill.pipeline.audit.shard_inspection import Expectation, _check_embeddings, _Fault
 from noisemill.pipeline.building.builder import build_dataset
-from noisemill.pipeline.building.reuse import EarlierDataset
-from noisemill.pipeline.dataset.description import EncoderIdentity
-from noisemill.pipeline.dataset.export import export_dataset
+from noisemill.pipeline.building.planning.reuse import EarlierDataset
+from noisemill.pipeline.dataset.exporting.export import export_dataset
+from noisemill.pipeline.dataset.records.description import EncoderIdentity
 from noisemill.pipeline.encoders.embedder import Embedder
 from noisemill.pipeline.encoders.embeddings import EmbeddingKey
 from noisemill.pipeline.encoders.storage import BLOCK_FRAMES, LEVELS, as_floats, as_quantised, from_members, to_members
 from noisemill.recipes.embeddings import EncoderChoice, SemanticChoice
-from noisemill.recipes.errors import UserError
 from noisemill.recipes.loading import load_recipe
 from noisemill.training import ShardLoader
 from support import RATE, description_of, read_samples, recipe_for, voice

@@ -7,10 +7,10 @@ import transformers
 from safetensors.torch import load_file, save_file
 from tiny_transformers import save_tiny
 
+from noisemill.common.errors import UserError
 from noisemill.pipeline.encoders import waveform_transformer
 from noisemill.pipeline.encoders.waveform_transformer import WaveformTransformer
 from noisemill.recipes.encoders import BUILTIN_ENCODERS
-from noisemill.recipes.errors import UserError
 from support import RATE, voice
 
 REAL = "facebook/wav2vec2-base-960h"

@@ -11,14 +11,14 @@ import pytest
 from rich.console import Console
 from rich.progress import Progress
 
-from noisemill.pipeline import memory as devices
-from noisemill.pipeline.devices import DeviceRequest
+from noisemill.common import memory as devices
+from noisemill.common.devices import DeviceRequest
+from noisemill.common.errors import UserError
 from noisemill.pipeline.executor import ray_executor as executors
-from noisemill.pipeline.executor import supply
+from noisemill.pipeline.executor import resources
 from noisemill.pipeline.executor.pool import start_pool
 from noisemill.pipeline.executor.ray_executor import Executor, get
-from noisemill.pipeline.executor.supply import ResourceCount, Waiting
-from noisemill.recipes.errors import UserError
+from noisemill.pipeline.executor.resources import ResourceCount, Waiting
 
 GIGABYTE = {"The net": SimpleNamespace(weight_bytes=2**30)}
 
@@ -67,13 +67,13 @@ def test_how_many_of_a_clusters_gpus_a_job_wants(monkeypatch, asked, total, free
 
 def test_a_wait_is_explained_and_ends_unless_other_jobs_hold_what_it_needs(monkeypatch):
     clock = SimpleNamespace(monotonic=lambda: 0)
-    monkeypatch.setattr(supply, "time", clock)
-    monkeypatch.setattr(supply, "count_resources", lambda _: ResourceCount(2, 0))
+    monkeypatch.setattr(resources, "time", clock)
+    monkeypatch.setattr(resources, "count_resources", lambda _: ResourceCount(2, 0))
     held, lacking = Waiting(progress := log(), "GPU", 2), Waiting(log(), "GPU", 3)
     held.go_on(1)
     held.go_on(1)
     assert progress.console.file.getvalue() == "Waiting for 1 of 2 GPU(s): Ray has 2, of which 0 are free.\n"
-    clock.monotonic = lambda: supply.PATIENCE_SECONDS + 1
+    clock.monotonic = lambda: resources.PATIENCE_SECONDS + 1
     held.go_on(1)
     with pytest.raises(UserError, match="Gave up waiting for 1 of 3 GPU"):
         lacking.go_on(2)
@@ -86,7 +86,7 @@ def test_gpu_actors_take_what_is_free():
         from rich.progress import Progress
         from noisemill.pipeline.executor import pool, ray_executor
         from noisemill.pipeline.executor.embedded_ray import embedded_ray
-        from noisemill.recipes.errors import UserError
+        from noisemill.common.errors import UserError
 
         class Actor:
             def __init__(self, device, threads): ...

@@ -14,17 +14,17 @@ import pytest
 from pages import DECODE_PLAYERS, audio_of, opened, rows_of, text_of
 from rewriting import rewrite_records
 
+from noisemill.common.errors import UserError
 from noisemill.manifests.duplicates.joins import MergedGroups
 from noisemill.pipeline import write_report
 from noisemill.pipeline.audit.separation import table_rows
 from noisemill.pipeline.building import builder
-from noisemill.pipeline.dataset.description import parse_description
 from noisemill.pipeline.dataset.folder import Dataset, encode_groups
-from noisemill.pipeline.dataset.shards import Sample, encode_flac, write_shard
+from noisemill.pipeline.dataset.records.description import parse_description
+from noisemill.pipeline.dataset.storage.shards import Sample, encode_flac, write_shard
 from noisemill.pipeline.executor import ray_executor
 from noisemill.pipeline.report import dataset_page, realised, samples, similarity
 from noisemill.pipeline.report.dataset_page import render_report
-from noisemill.recipes.errors import UserError
 from noisemill.recipes.fields import Choices
 from support import RATE, assert_same_files, hiss, noisemill, read_samples, voice, write, write_corpus
 

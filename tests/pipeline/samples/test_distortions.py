@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from scipy.signal import correlate, welch
 
+from noisemill.common.errors import UserError
 from noisemill.manifests.audio.reading import read_whole
 from noisemill.pipeline.samples.distorting import Size, apply_distortions, draw_distortions, find_contradiction
 from noisemill.pipeline.samples.distortions import Band, BandLimit, Clipping, Codec, Equalisation
 from noisemill.pipeline.samples.mixing import WHOLE_SAMPLE, meters_for, mix, mix_distorted
 from noisemill.pipeline.samples.plan import SplitPlanner
 from noisemill.recipes.distortions import Distortions
-from noisemill.recipes.errors import UserError
 from noisemill.recipes.loading import load_recipe
 from noisemill.recipes.schema import Recipe
 from support import RATE, decibels, hiss, made_up_clips, made_up_recipe, split_up, voice

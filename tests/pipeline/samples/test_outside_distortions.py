@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 import pytest
 
+from noisemill.common.errors import UserError
 from noisemill.pipeline.samples.distorting import (
     Distortion,
     Size,
@@ -15,7 +16,6 @@ from noisemill.pipeline.samples.distorting import (
     find_contradiction,
 )
 from noisemill.recipes.distortions import DistortionKeys
-from noisemill.recipes.errors import UserError
 from noisemill.recipes.loading import load_recipe
 from support import RATE, source, voice
 

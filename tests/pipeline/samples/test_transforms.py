@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 from scipy.signal import correlate
 
+from noisemill.common.errors import UserError
 from noisemill.manifests.audio.reading import read_whole
 from noisemill.pipeline.samples.distorting import Size, apply_distortions, draw_distortions
 from noisemill.pipeline.samples.transform_rules import ACCEPTED, REFUSED
 from noisemill.recipes.distortions import Distortions
-from noisemill.recipes.errors import UserError
 from noisemill.recipes.loading import load_recipe
 from noisemill.recipes.schema import Recipe
 from support import RATE, decibels, hiss, voice

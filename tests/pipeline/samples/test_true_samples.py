@@ -11,16 +11,16 @@ import soundfile
 from encoded import encode
 from lhotse import Recording
 
+from noisemill.common.errors import UserError
 from noisemill.manifests.audio.probe import ProbeSettings, probe_file
 from noisemill.manifests.audio.reading import read_part, read_span, read_whole
 from noisemill.manifests.lhotse_manifests import write_manifest
 from noisemill.manifests.scan_cache import read_scan_cache, write_scan_cache
-from noisemill.pipeline.building.rendered import render_sample
-from noisemill.pipeline.building.survey import list_sources, scan_sources, survey
+from noisemill.pipeline.building.sources.survey import list_sources, scan_sources, survey
+from noisemill.pipeline.building.writing.rendered import render_sample
 from noisemill.pipeline.samples import render
 from noisemill.pipeline.samples.plan import SplitPlanner
 from noisemill.recipes.corpora.base import Pair, SourceFile, Workspace
-from noisemill.recipes.errors import UserError
 from noisemill.recipes.reverberation import has_direct_path
 from support import HERE, RATE, decibels, hiss, impulses, map_here, recipe_for, voice, write
 

@@ -10,19 +10,19 @@ import soundfile
 from rewriting import rewrite_records, rewrite_shard
 from rich.progress import Progress
 
+from noisemill.common.errors import UserError
 from noisemill.manifests.duplicates.ties import Tie
 from noisemill.manifests.speeds import sample_length
 from noisemill.pipeline.audit import room_check
 from noisemill.pipeline.audit.verdict import audit_datasets
 from noisemill.pipeline.building.builder import build_dataset
-from noisemill.pipeline.building.rendered import render_sample
-from noisemill.pipeline.dataset.export import export_dataset
+from noisemill.pipeline.building.writing.rendered import render_sample
+from noisemill.pipeline.dataset.exporting.export import export_dataset
 from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.pipeline.samples.metadata import describe_sample
 from noisemill.pipeline.samples.mixing import change_speed
 from noisemill.pipeline.samples.plan import Noise, SplitPlanner
 from noisemill.pipeline.samples.render import render_mixtures, render_target
-from noisemill.recipes.errors import UserError
 from support import (
     RATE,
     decibels,
@@ -155,7 +155,7 @@ def rendered_plan(tmp_path):
         if mixture.babble:
             mixture = mixture._replace(babble=(Noise(mixture.noise, 0, 0.0),))
         speech, length = clip("own.wav", voice(1)), round(RATE / sample.speed)
-        return replace(sample, speech=speech, num_samples=length, distortion=mixture, positives=())
+        return replace(sample, speech=speech, num_samples=length, mixture=mixture, positives=())
 
     return run
 

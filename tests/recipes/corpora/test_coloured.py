@@ -3,8 +3,9 @@ import pytest
 import soundfile
 from scipy.signal import welch
 
-from noisemill.recipes.corpora import Workspace, coloured
-from noisemill.recipes.corpora.coloured import ColouredSource
+from noisemill.recipes.corpora import Workspace
+from noisemill.recipes.corpora.simulated import coloured
+from noisemill.recipes.corpora.simulated.coloured import ColouredSource
 from support import RATE, file_bytes, map_here
 
 

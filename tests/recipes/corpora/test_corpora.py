@@ -3,10 +3,10 @@ import pytest
 import soundfile
 from scipy.stats import linregress
 
+from noisemill.common.errors import UserError
 from noisemill.recipes.corpora.base import Workspace
 from noisemill.recipes.corpora.folder import FolderSource
-from noisemill.recipes.corpora.shoebox import ShoeboxSource
-from noisemill.recipes.errors import UserError
+from noisemill.recipes.corpora.simulated.shoebox import ShoeboxSource
 from noisemill.recipes.reverberation import measure_rt60
 from support import ARRIVALS, RATE, impulses, map_here
 

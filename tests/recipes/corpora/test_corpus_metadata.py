@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
 
 INSERTS = [
     b"\0",

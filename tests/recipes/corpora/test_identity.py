@@ -6,13 +6,13 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from noisemill.manifests.duplicates.matching import Recording
+from noisemill.common.errors import UserError
+from noisemill.manifests.duplicates.matching import RecordingEntry
 from noisemill.manifests.scan_cache import ScanEntry
 from noisemill.manifests.splits.lineage import Lineage
-from noisemill.pipeline.building.survey import list_sources, scan_sources, survey
+from noisemill.pipeline.building.sources.survey import list_sources, scan_sources, survey
 from noisemill.recipes.corpora.base import Listing, Part, SourceFile, Workspace
 from noisemill.recipes.corpora.overlaps import remove_overlaps
-from noisemill.recipes.errors import UserError
 from noisemill.recipes.loading import load_recipe
 from support import (
     HERE,
@@ -136,7 +136,7 @@ def test_spellings_are_compared_across_sources_and_with_test_sets(speech, listin
 
 def test_speakers_that_have_lost_their_zeros_stay_where_the_reused_dataset_has_them():
     names = ["test", "valid", "train"] * 4
-    known = [Recording("speaker", f"speaker:{number:03d}", (name,)) for number, name in enumerate(names)]
+    known = [RecordingEntry("speaker", f"speaker:{number:03d}", (name,)) for number, name in enumerate(names)]
     clips, recipe = made_up_clips(12, 6, 6), made_up_recipe()
     lineage = Lineage(known, None, clips, defaultdict(lambda: ScanEntry("", "", b"")), recipe)
     splits = split_up(clips, recipe, (), (), lineage.earlier_splits(()))

@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from noisemill.pipeline.dataset import kaldi as exported
+from noisemill.common.errors import UserError
+from noisemill.pipeline.dataset.exporting import kaldi as exported
 from noisemill.recipes.corpora.base import Part, Skip
 from noisemill.recipes.corpora.overlaps import remove_overlaps
-from noisemill.recipes.errors import UserError
 
 FILES = {
     "wav.scp": "call my call.wav\nidle b.wav\n",

@@ -4,7 +4,7 @@ import soundfile
 from lhotse import AudioSource, CutSet, Recording, RecordingSet, SupervisionSegment, SupervisionSet
 from lhotse.utils import fastcopy
 
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
 from support import RATE, voice, write
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from noisemill.recipes.corpora import lhotse_preparing
+from noisemill.common.errors import UserError
 from noisemill.recipes.corpora.base import Part, Skip
-from noisemill.recipes.corpora.lhotse_preparing import RefusalError, arguments_for, find_recipe, recordings_in
-from noisemill.recipes.errors import UserError
+from noisemill.recipes.corpora.listed import lhotse_preparing
+from noisemill.recipes.corpora.listed.lhotse_preparing import RefusalError, arguments_for, find_recipe, recordings_in
 from support import file_bytes, hiss, write
 
 # Each mocked recipe hides its error, as a careless one might.

@@ -3,7 +3,7 @@ import json
 import pytest
 from pydantic import ValidationError
 
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
 
 
 def recording(name):

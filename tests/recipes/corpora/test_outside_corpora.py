@@ -4,9 +4,9 @@ import sys
 import pytest
 from jsonschema import Draft202012Validator
 
+from noisemill.common.errors import UserError
 from noisemill.recipes.corpora import CORPORA, Listing, SourceFile
 from noisemill.recipes.corpora.identity import check_names
-from noisemill.recipes.errors import UserError
 from noisemill.recipes.json_schema import recipe_json_schema
 from noisemill.recipes.loading import load_recipe
 from noisemill.recipes.schema import Recipe

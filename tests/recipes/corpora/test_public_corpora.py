@@ -7,9 +7,9 @@ from collections import Counter
 import pytest
 from pydantic import ValidationError
 
+from noisemill.common.errors import UserError
 from noisemill.recipes.corpora import PUBLIC_CORPORA
 from noisemill.recipes.corpora.base import Skip
-from noisemill.recipes.errors import UserError
 from support import voice, write
 
 READ_SPEECH = "read_speech/book_00000_chp_0009_reader_06709_0.wav"

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from noisemill.common.errors import UserError
 from noisemill.recipes.corpora.base import Pair
-from noisemill.recipes.errors import UserError
 
 CLEAN = 'path,speaker,text\nwav/a.wav,007,"Well, ""é""; 你好"\nwav/b.wav,NA,\n'
 EXPECTED = [("wav/a.wav", "x:007", 'Well, "é"; 你好'), ("wav/b.wav", "x:NA", None)]

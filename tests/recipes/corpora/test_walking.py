@@ -2,9 +2,9 @@ import os
 
 import pytest
 
+from noisemill.common.errors import UserError
 from noisemill.recipes.corpora.folder import audio_files
 from noisemill.recipes.corpora.tree import find_landmarks
-from noisemill.recipes.errors import UserError
 
 
 def reasons(listing):

@@ -18,11 +18,11 @@ from filelock import FileLock
 from typer.testing import CliRunner
 
 from noisemill.cli.main import app
+from noisemill.common.errors import UserError
 from noisemill.recipes.corpora import PUBLIC_CORPORA
 from noisemill.recipes.downloads import fetching
 from noisemill.recipes.downloads.download import plan_downloads
 from noisemill.recipes.downloads.unpacking import unpack
-from noisemill.recipes.errors import UserError
 from support import file_bytes
 
 AUDIO = random.Random(0).randbytes(400_000)

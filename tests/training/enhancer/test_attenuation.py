@@ -4,7 +4,7 @@ import soundfile
 from scipy.signal import welch
 
 from noisemill.cli.main import app
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
 from noisemill.training.enhancer import waveforms
 from noisemill.training.enhancer.waveforms import Enhancer
 from noisemill.training.models.vocoders import MelGain, Vocoder

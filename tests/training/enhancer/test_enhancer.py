@@ -8,7 +8,7 @@ import torch
 from rich.progress import Progress
 from safetensors.torch import load_file, save_file
 
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
 from noisemill.training.enhancer import files as files_module
 from noisemill.training.enhancer import recordings
 from noisemill.training.enhancer import waveforms as enhancer_module

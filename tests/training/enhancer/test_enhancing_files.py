@@ -7,7 +7,7 @@ import pytest
 import soundfile
 from rich.progress import Progress
 
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
 from noisemill.training.enhancer import files as files_module
 from noisemill.training.enhancer.files import enhance_files, pair_outputs
 from noisemill.training.enhancer.provenance import hash_samples, is_own_result, read_tag

@@ -10,8 +10,8 @@ import soundfile
 import soxr
 import torch
 
+from noisemill.common.errors import UserError
 from noisemill.pipeline.encoders.checkpoints import load_pretrained
-from noisemill.recipes.errors import UserError
 from noisemill.training.enhancer import workers
 from noisemill.training.evaluation import metrics
 from noisemill.training.evaluation.measuring import code_hash, measurements, sounds

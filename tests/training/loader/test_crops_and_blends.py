@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from rewriting import rewrite_records
 
+from noisemill.common.errors import UserError
 from noisemill.pipeline.samples.cropping import draw_start, speech_frames
-from noisemill.recipes.errors import UserError
 from noisemill.training import ShardLoader
 from support import RATE, source, voice
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from noisemill.recipes.seeding import digest
+from noisemill.common.seeding import digest
 from noisemill.training.loader.blends import RUN_SAMPLES, Blend
 from noisemill.training.loader.cursors import RUNS, SAMPLES, Cursor
 from noisemill.training.loader.schedule import Schedule, groups_of

@@ -12,7 +12,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
 from noisemill.training import ShardLoader
 
 

@@ -15,9 +15,9 @@ import pytest
 import torch
 from rewriting import rewrite_records
 
-from noisemill.pipeline.dataset import members
-from noisemill.pipeline.dataset.sample_store import SampleStore
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
+from noisemill.pipeline.dataset.storage import members
+from noisemill.pipeline.dataset.storage.sample_store import SampleStore
 from noisemill.training import ShardLoader
 from noisemill.training.loader.epochs import plan_epoch
 from support import RATE, read_samples

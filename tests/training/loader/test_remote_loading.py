@@ -8,8 +8,8 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from noisemill.pipeline.dataset import spans
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
+from noisemill.pipeline.dataset.storage import spans
 from noisemill.training import ShardLoader
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
 from noisemill.training.loader.shard_loader import Batch
 from noisemill.training.models.conditioners import Contrasts, above_floor
 from noisemill.training.models.flow_model import FlowModel, Inputs

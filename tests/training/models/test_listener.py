@@ -7,7 +7,7 @@ import transformers
 from torch.nn.utils.rnn import pad_sequence
 
 import support
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
 from noisemill.training import train
 from noisemill.training.enhancer import Enhancer
 from noisemill.training.models.listener import Listener, ListenerConfig

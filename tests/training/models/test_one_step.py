@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
 from noisemill.training.loader.batches import Batch
 from noisemill.training.models.flow_model import FlowModel, Inputs
 from noisemill.training.models.mel import Mel, MelConfig
@@ -14,8 +14,8 @@ from noisemill.training.models.vocoders import MelGain
 from noisemill.training.models.waveform_loss import waveform_losses
 from noisemill.training.trainer.augmentation import recolour
 from noisemill.training.trainer.config import load_config
-from noisemill.training.trainer.lanes import count_micro_batches
 from noisemill.training.trainer.learner import Learner
+from noisemill.training.trainer.micro_batches import count_micro_batches
 from noisemill.training.trainer.objective import draw, loss_sums
 from noisemill.training.trainer.optimizers import Muon
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
 from noisemill.training.enhancer import waveforms as enhancer_module
 from noisemill.training.enhancer.waveforms import Enhancer
 from noisemill.training.models.mel import Mel, MelConfig

@@ -11,7 +11,7 @@ import yaml
 from safetensors.torch import load_file
 
 from noisemill import training
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
 from noisemill.training.sweeps.grid import SHIPPED, load_experiment
 from noisemill.training.sweeps.runs import plan_jobs, train_all
 from noisemill.training.trainer.config import load_config

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
 from noisemill.training.trainer.config import load_config
 
 

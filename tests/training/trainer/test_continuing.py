@@ -9,8 +9,8 @@ import torch
 from rewriting import rewrite_records
 from safetensors.torch import load_file
 
-from noisemill.pipeline.dataset.spans import SampleSpan
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
+from noisemill.pipeline.dataset.storage.spans import SampleSpan
 from noisemill.training.trainer import recorder
 from noisemill.training.trainer.checkpoint import load_checkpoint
 from noisemill.training.trainer.learner import Learner

@@ -9,16 +9,16 @@ from rewriting import rewrite_records
 from safetensors.torch import load_file
 
 import support
+from noisemill.common.errors import UserError
 from noisemill.pipeline.encoders.embedder import Embedder
 from noisemill.recipes.embeddings import Embeddings
-from noisemill.recipes.errors import UserError
 from noisemill.training import api
 from noisemill.training.loader.batches import Batch
 from noisemill.training.trainer.checkpoint import load_checkpoint
 from noisemill.training.trainer.config import load_config
 from noisemill.training.trainer.encoders import BatchEmbedder, Voices, load_encoders
 from noisemill.training.trainer.feeding import sharing_cores
-from noisemill.training.trainer.heard import run_fingerprints, split_fingerprints
+from noisemill.training.trainer.fingerprints import run_fingerprints, split_fingerprints
 from noisemill.training.trainer.learner import Learner
 from noisemill.training.trainer.run_folder import train_split_groups, trained_groups
 from noisemill.training.trainer.supervision import Stopped

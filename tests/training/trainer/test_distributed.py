@@ -17,8 +17,8 @@ from rich.progress import Progress
 from safetensors.torch import load_file
 
 from noisemill import training
-from noisemill.pipeline.devices import device_of_rank
-from noisemill.recipes.errors import UserError
+from noisemill.common.devices import device_of_rank
+from noisemill.common.errors import UserError
 from noisemill.training import ShardLoader
 from noisemill.training.trainer.checkpoint import load_checkpoint
 from noisemill.training.trainer.config import load_config

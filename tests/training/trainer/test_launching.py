@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
 from noisemill.training.enhancer import waveforms as enhancer_module
 from noisemill.training.enhancer.waveforms import Enhancer
 from noisemill.training.models import cuda_graphs, dit, sampling

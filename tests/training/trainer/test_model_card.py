@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from noisemill import pipeline, training
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
 from noisemill.training.trainer.checkpoint import load_checkpoint, save_checkpoint
 from noisemill.training.trainer.file_names import LOG, MARKER, WEIGHTS
 from noisemill.training.trainer.model_card import write_model_card

@@ -8,8 +8,8 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
+from noisemill.common.errors import UserError
 from noisemill.pipeline.dataset.folder import Dataset
-from noisemill.recipes.errors import UserError
 from noisemill.training.trainer.checkpoint import RunInfo, load_checkpoint, read_header, read_tensors, write_tensors
 from noisemill.training.trainer.config import load_config
 from noisemill.training.trainer.job import Job

@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from noisemill import training
-from noisemill.pipeline.dataset.spans import SampleSpan
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
+from noisemill.pipeline.dataset.storage.spans import SampleSpan
 from noisemill.training.trainer.learner import Learner
 from noisemill.training.trainer.supervision import Stopped
 from support import noisemill

@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
 from noisemill.training import ShardLoader
 from noisemill.training.trainer import learner as learner_module
 from noisemill.training.trainer.checkpoint import load_checkpoint, save_checkpoint

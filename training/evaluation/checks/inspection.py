@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ....recipes.errors import UserError
+from ....common.errors import UserError
 from ..inputs.clips import NOISE_ONLY, NOISY, ScoredClip
 from ..inputs.pairing import name_some
 from ..measuring.measurements import Measurements

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from ....common.errors import UserError
 from ....manifests.duplicates.fingerprint_table import FingerprintRow, find_shared
 from ....manifests.duplicates.joins import MergedGroups
 from ....pipeline.dataset.folder import SPLITS, Dataset
-from ....recipes.errors import UserError
 from ...trainer.checkpoint import RunInfo, weights_file
-from ...trainer.heard import UNKNOWN, run_fingerprints, split_fingerprints
+from ...trainer.fingerprints import UNKNOWN, run_fingerprints, split_fingerprints
 from ...trainer.run_folder import FILE, UNRECORDED, train_split_groups, trained_groups
 from ..inputs.clips import Splits
 from ..inputs.pairing import name_some

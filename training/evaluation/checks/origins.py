@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from ....pipeline.dataset.export import SUMMARY
-from ....recipes.errors import UserError
+from ....common.errors import UserError
+from ....pipeline.dataset.exporting.export import SUMMARY
 from ...enhancer.provenance import read_tag
 from ..inputs.clips import ScoredClip
 from ..inputs.pairing import name_some

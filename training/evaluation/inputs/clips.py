@@ -11,15 +11,15 @@ from typing import Any
 import pyarrow.compute as pc
 from rich.progress import Progress
 
+from ....common.errors import UserError
+from ....common.files import write_atomically
+from ....common.seeding import digest
 from ....manifests.audio.decoding import AudioReader, DecodeError
 from ....pipeline.dataset.folder import Dataset
-from ....pipeline.dataset.sample_store import SampleStore
-from ....pipeline.files import write_atomically
+from ....pipeline.dataset.storage.sample_store import SampleStore
 from ....recipes.corpora.rows import column_name
 from ....recipes.corpora.tree import one_line, read_text
-from ....recipes.errors import UserError
 from ....recipes.filters import name_columns
-from ....recipes.seeding import digest
 from .pairing import list_audio, pair_by_key, pair_by_name
 
 # A sample's `mixture`.

@@ -6,8 +6,8 @@ import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
+from ....common.errors import UserError
 from ....recipes.corpora.tree import AudioFile, walk
-from ....recipes.errors import UserError
 
 MOST_NAMED = 5
 

@@ -6,10 +6,10 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, packages_distributions, requires, version
 from pathlib import Path
 
-from ....pipeline.encoders.hashes import file_sha256
+from ....common.errors import UserError
+from ....common.file_hashes import file_sha256
+from ....common.seeding import digest
 from ....pipeline.encoders.source_code import code_hash, outside_classes
-from ....recipes.errors import UserError
-from ....recipes.seeding import digest
 
 PACKAGE = Path(__file__).parents[3]
 FOLDERS = ("common", "recipes", "manifests", "pipeline", "training")

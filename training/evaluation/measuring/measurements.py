@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ....pipeline.encoders.hashes import file_sha256
+from ....common.file_hashes import file_sha256
+from ....common.seeding import digest
 from ....pipeline.executor.ray_executor import Executor
-from ....recipes.seeding import digest
 from .code_hash import noisemill_hash
 from .sounds import Measured, attempt
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from ....common.errors import UserError
+from ....common.extensions import Registry, is_outside
+from ....common.extras import missing, require
 from ....recipes.encoders import BUILTIN_ENCODERS, encoder_names
-from ....recipes.errors import UserError
-from ....recipes.extensions import Registry, is_outside
-from ....recipes.extras import missing, require
 
 
 class Column:

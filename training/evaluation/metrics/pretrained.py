@@ -12,9 +12,9 @@ import torch
 import transformers
 from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
 
+from ....common.errors import UserError
 from ....pipeline.encoders.checkpoints import explain_load_errors, fetch, load_pretrained
 from ....recipes.encoders import ENCODERS
-from ....recipes.errors import UserError
 from ....recipes.loading import locate_model
 from ...enhancer.workers import Weights
 from ..measuring.sounds import RATE, Unscorable, attempt, read

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....recipes.extensions import is_outside
+from ....common.extensions import is_outside
 from ...enhancer.workers import run_model
 from ..inputs.clips import NOISE_ONLY, ScoredClip
 from ..measuring.code_hash import class_hash

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from scipy import fft, linalg
 
+from ....common.errors import UserError
 from ....manifests.audio.dnsmos import dnsmos_scores
 from ....pipeline.samples.mixing import power
-from ....recipes.errors import UserError
 from ....recipes.schema import SHORTEST_SECONDS
 from ..measuring.code_hash import require_same_code
 from ..measuring.delays import align

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ....recipes.seeding import digest
+from ....common.seeding import digest
 from ..inputs.clips import NOISE_ONLY, Folders, ScoredClip, Splits
 from ..measuring.sounds import RATE, read_as_it_is
 from ..results import CLEAN, FEW_SPEAKERS, UNPROCESSED, Example, Results

@@ -14,12 +14,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ....common.errors import UserError
+from ....common.file_hashes import file_sha256
+from ....common.files import write_atomically
+from ....common.out_folders import FolderKind
 from ....pipeline.dataset.folder import REPORT
-from ....pipeline.encoders.hashes import file_sha256
 from ....pipeline.executor.ray_executor import Executor
-from ....pipeline.files import write_atomically
-from ....recipes.errors import UserError
-from ....recipes.out_folders import FolderKind
 from ..results import Difference, Failure, Mean, Results
 from .tables import latex, markdown
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ....recipes.errors import UserError
+from ....common.errors import UserError
 
 MOST_NUMBERS, NUM_BANDS = 10, 4  # A column with more numbers is cut into bands with equal counts of clips.
 MOST_VALUES = 200

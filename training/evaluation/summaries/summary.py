@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from ....recipes.seeding import generator
+from ....common.seeding import generator
 from ..inputs.clips import CLEAN_INPUT, NOISY, ScoredClip
 from ..results import Difference, Mean, Score
 from .breakdowns import break_down

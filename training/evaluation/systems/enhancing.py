@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from rich.progress import Progress
 
+from ....common.errors import UserError
+from ....common.file_hashes import file_sha256
+from ....common.seeding import digest
 from ....pipeline.dataset.folder import Dataset
 from ....pipeline.encoders.embedder import Embedder, download, footprints
-from ....pipeline.encoders.hashes import file_sha256
 from ....pipeline.encoders.storage import storage_of
 from ....pipeline.executor.ray_executor import Executor, chunks
-from ....recipes.errors import UserError
 from ....recipes.loading import locate_model
-from ....recipes.seeding import digest
 from ...enhancer.files import enhance_files
 from ...enhancer.provenance import is_own_result
 from ...enhancer.waveforms import Enhancer, choose_sampling

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ....recipes.errors import UserError
+from ....common.errors import UserError
 from ...trainer.checkpoint import BEST, STATE, RunInfo, RunState, read_header, weights_file
 from ...trainer.config import differences
 from ...trainer.run_folder import FREE_KEYS

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ....common.errors import UserError
 from ....recipes.corpora.tree import printable
-from ....recipes.errors import UserError
 from ..inputs.clips import Folders, ScoredClip, Splits
 from ..measuring.delays import constant_delay, find_lag
 from ..measuring.measurements import Measurements

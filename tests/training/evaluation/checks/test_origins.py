@@ -9,9 +9,9 @@ from rich.progress import Progress
 from scipy import signal
 
 import support
+from noisemill.common.errors import UserError
 from noisemill.pipeline.building.builder import build_dataset
-from noisemill.pipeline.dataset.export import export_dataset
-from noisemill.recipes.errors import UserError
+from noisemill.pipeline.dataset.exporting.export import export_dataset
 from noisemill.training.enhancer.provenance import Tag, hash_samples
 from noisemill.training.evaluation.evaluate import evaluate
 from noisemill.training.evaluation.inputs.clips import Splits

@@ -5,8 +5,8 @@ import pytest
 import soundfile
 import torch
 
+from noisemill.common.errors import UserError
 from noisemill.pipeline.encoders.ecapa import Ecapa
-from noisemill.recipes.errors import UserError
 from support import hiss, voice, write
 
 pytest.importorskip("speechbrain")

@@ -10,7 +10,7 @@ import pytest
 import soundfile
 
 from noisemill import pipeline, training
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
 from noisemill.training.enhancer import Enhancer
 from noisemill.training.evaluation.evaluate import evaluate
 from noisemill.training.evaluation.inputs.clips import Folders, Splits

@@ -9,7 +9,7 @@ import transformers
 from scipy import optimize, signal
 from tiny_transformers import save_tiny
 
-from noisemill.recipes.errors import UserError
+from noisemill.common.errors import UserError
 from noisemill.training.evaluation.measuring.sounds import read
 from noisemill.training.evaluation.metrics import METRICS, spectral, wav2vec
 from noisemill.training.evaluation.metrics.signals import sdr_db

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from rich.progress import Progress
 
+from noisemill.common.errors import UserError
 from noisemill.pipeline.building.builder import build_dataset
-from noisemill.pipeline.dataset.export import export_dataset
+from noisemill.pipeline.dataset.exporting.export import export_dataset
 from noisemill.pipeline.dataset.folder import Dataset
-from noisemill.recipes.errors import UserError
 from noisemill.training import ShardLoader
 from noisemill.training.evaluation.evaluate import evaluate
 from noisemill.training.evaluation.inputs.clips import ScoredClip, Splits

@@ -5,8 +5,8 @@ import pytest
 from rich.progress import Progress
 
 from noisemill.cli.commands.evaluate import show_results
+from noisemill.common.errors import UserError
 from noisemill.pipeline.building.builder import build_dataset
-from noisemill.recipes.errors import UserError
 from noisemill.training.evaluation.evaluate import evaluate
 from noisemill.training.evaluation.inputs.clips import ScoredClip, Splits
 from noisemill.training.evaluation.measuring.sounds import read

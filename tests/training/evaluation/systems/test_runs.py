@@ -14,11 +14,11 @@ from rewriting import rewrite_records
 
 import support
 from noisemill.cli.commands.evaluate import show_results
-from noisemill.pipeline.dataset.description import parse_description
+from noisemill.common.errors import UserError
+from noisemill.common.file_hashes import file_sha256
 from noisemill.pipeline.dataset.folder import Dataset
-from noisemill.pipeline.dataset.recordings import GROUP_KINDS
-from noisemill.pipeline.encoders.hashes import file_sha256
-from noisemill.recipes.errors import UserError
+from noisemill.pipeline.dataset.provenance.recordings import GROUP_KINDS
+from noisemill.pipeline.dataset.records.description import parse_description
 from noisemill.training.enhancer.waveforms import Enhancer
 from noisemill.training.evaluation.checks.leakage import check_leakage
 from noisemill.training.evaluation.evaluate import evaluate
@@ -31,7 +31,7 @@ from noisemill.training.evaluation.systems.naming import System, parse_systems
 from noisemill.training.models import bigvgan
 from noisemill.training.trainer.checkpoint import load_checkpoint, save_checkpoint
 from noisemill.training.trainer.config import load_config
-from noisemill.training.trainer.heard import split_fingerprints
+from noisemill.training.trainer.fingerprints import split_fingerprints
 from noisemill.training.trainer.job import Job
 from noisemill.training.trainer.run_folder import record_groups, trained_groups
 from support import description_of

@@ -1,0 +1,50 @@
+"""The SHA-256 of weight files, remembered for as long as the file system vouches that they are unchanged."""
+
+import hashlib
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from huggingface_hub import cached_assets_path
+
+from .seeding import digest
+
+SMALLEST_REMEMBERED_BYTES = 1 << 26
+# A file that changed just now could change again within the same tick of its file system's clock.
+SETTLED_NS = 60 * 10**9
+# File systems without a true time of change, such as images, FAT and mounted buckets, give whole milliseconds.
+COARSE_NS = 10**6
+
+
+def file_sha256(path: Path) -> str:
+    if (state := _state(path)) is None:
+        return _read_sha256(path)
+    with suppress(OSError, ValueError):
+        sha256, checksum = _entry(state).read_text().split()
+        if checksum == digest(state, sha256):
+            return sha256
+    sha256 = _read_sha256(path)
+    if _state(path) == state:
+        with suppress(OSError):  # A cache that cannot be written costs only time.
+            _entry(state).write_text(f"{sha256} {digest(state, sha256)}")
+    return sha256
+
+
+def _state(path: Path) -> str | None:
+    """Every write, rename or replacement sets the time of change, and no program can set it back."""
+    status = path.stat()
+    changed_ns = status.st_ctime_ns
+    if status.st_size < SMALLEST_REMEMBERED_BYTES or not changed_ns % COARSE_NS:
+        return None
+    if time.time_ns() - changed_ns < SETTLED_NS:
+        return None
+    return digest(str(path.resolve()), status.st_ino, status.st_size, status.st_mtime_ns, changed_ns)
+
+
+def _entry(state: str) -> Path:
+    return cached_assets_path("noisemill", subfolder="sha256") / state
+
+
+def _read_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,1 @@
+"""Leaves out the targets that are not clean speech, and records why."""

@@ -1,0 +1,177 @@
+"""Leaves out the targets that are not clean speech, by the scan's measures, and accounts for each."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ...common.errors import UserError
+from ...recipes.quality import Quality
+from ..clips import Clip
+from .records import Curation, Judged, RuleTotals
+
+NUM_BINS = 40
+DROWNED_SPEECH_SHARE = 0.1
+# A noise is flagged only where its speech is clear: as clear as a target's.
+CLEAR_SPEECH_SHARE, CLEAR_SNR_DB = 0.5, 20
+
+
+class Rule(NamedTuple):
+    key: str  # Of `quality`.
+    measure: str
+    usual: tuple[float, float]  # The range to plot.
+
+    def breaks(self, value: float, limit: float) -> bool:
+        return value < limit if self.key.startswith("min_") else value > limit
+
+
+# By reason. A segment that breaks several is named under the first.
+RULES = {
+    "not_speech": Rule("min_speech_share", "speech_share", (0, 1)),
+    "clipped": Rule("max_clipped_share", "clipped_share", (0, 0.005)),
+    "noisy": Rule("min_snr_db", "estimated_snr_db", (-10, 70)),
+    "narrow_band": Rule("min_bandwidth_share", "bandwidth_share", (0, 1)),
+    "low_dnsmos": Rule("min_dnsmos", "dnsmos_ovrl", (1, 5)),
+}
+
+
+@dataclass(frozen=True)
+class Screening:
+    clips: list[Clip]  # Those of which something is left.
+    left_out: dict[str, list[str]] = field(default_factory=dict)  # Names by reason.
+    curation: Curation | None = None
+    borderline: dict[str, Clip] = field(default_factory=dict)  # The targets nearest to each limit, by their labels.
+
+
+def _limits(quality: Quality) -> dict[str, float]:
+    return {reason: limit for reason, rule in RULES.items() if (limit := getattr(quality, rule.key)) is not None}
+
+
+def _value(rule: Rule, measures: Mapping[str, float], sample_rate: int) -> float:
+    if rule.measure == "bandwidth_share":
+        return round(min(2 * measures["bandwidth_hz"] / sample_rate, 1), 4)
+    return measures[rule.measure]
+
+
+def broken_rules(measures: Mapping[str, float], sample_rate: int, quality: Quality) -> list[str]:
+    """`sample_rate` is the lower of the file's and the dataset's."""
+    limits = _limits(quality).items()
+    return [why for why, limit in limits if RULES[why].breaks(_value(RULES[why], measures, sample_rate), limit)]
+
+
+def target_of(segment: Clip) -> Clip:
+    return segment.reference or segment
+
+
+def _judged_rate(segment: Clip) -> int:
+    info = target_of(segment).info
+    return min(segment.sample_rate, info.encoded_rate or info.sample_rate) if info else segment.sample_rate
+
+
+def drop(clip: Clip, segments: Collection[Clip]) -> Clip | None:
+    """Without these of its segments, or None if it then has none."""
+    if not segments:
+        return clip
+    left = replace(clip, dropped=(*clip.dropped, *map(clip.span_of, segments)))
+    return left if any(map(left.spans, range(len(left.cuts) or 1))) else None
+
+
+def name_of(segment: Clip, clip: Clip) -> str:
+    """With its place in the file, unless it is the whole clip."""
+    if segment.num_samples == clip.num_samples:
+        return clip.name
+    start_s = segment.start / segment.sample_rate
+    return f"{clip.name} ({start_s:.2f} to {start_s + segment.duration_s:.2f} s)"
+
+
+def screen(speech: Iterable[Clip], noises: Iterable[Clip], quality: Quality | None) -> Screening:
+    if quality is None:
+        return Screening(list(speech))
+    kept, judged, left_out = [], [], defaultdict(list)
+    taken_samples: dict[str, Counter[str]] = defaultdict(Counter)
+    for clip in speech:
+        is_exempt = not clip.measured or (clip.pair and clip.pair.test_set)
+        taken = []
+        for segment in [] if is_exempt else clip.all_segments():
+            judged.append(segment)
+            if reasons := broken_rules(segment.measures, _judged_rate(segment), quality):
+                taken.append(segment)
+                reason = _likeliest(reasons, segment.measures)
+                left_out[reason].append(name_of(segment, clip))
+                taken_samples[clip.source][reason] += segment.num_samples
+        if left := drop(clip, taken):
+            kept.append(left)
+    _check_share(judged, taken_samples, left_out, quality)
+    totals = {reason: _totals(RULES[reason], limit, judged) for reason, limit in _limits(quality).items()}
+    curation = Curation(
+        segments=len(judged),
+        rules={reason: rule_totals for reason, (rule_totals, _) in totals.items()},
+        noises_with_speech=tuple(sorted(clip.name for clip in noises if _holds_speech(clip.measures))),
+    )
+    borderline = {label: clip for _, nearest in totals.values() for label, clip in nearest.items()}
+    return Screening(kept, dict(left_out), curation, borderline)
+
+
+def _likeliest(reasons: Sequence[str], measures: Mapping[str, float]) -> str:
+    """Noise hides much of a voice, so a noisy segment with some voice left is speech."""
+    is_drowned = reasons[0] == "not_speech" and "noisy" in reasons and measures["speech_share"] >= DROWNED_SPEECH_SHARE
+    return reasons[1] if is_drowned else reasons[0]
+
+
+def _holds_speech(measures: Mapping[str, float]) -> bool:
+    return measures.get("speech_share", 0) >= CLEAR_SPEECH_SHARE and measures["estimated_snr_db"] >= CLEAR_SNR_DB
+
+
+def _check_share(
+    judged: Sequence[Clip], taken: Mapping[str, Counter[str]], names: Mapping[str, Sequence[str]], quality: Quality
+) -> None:
+    """`taken` has the number of samples, by source and reason."""
+    for source, by_reason in taken.items():
+        share = by_reason.total() / sum(segment.num_samples for segment in judged if segment.source == source)
+        if share > quality.max_screened_share or share == 1:
+            causes = "".join(
+                f"\n  {share * count / by_reason.total():.0%} {reason}, such as "
+                f"{next(name for name in names[reason] if name.startswith(f'{source}/'))}: "
+                f"quality.{RULES[reason].key} is {getattr(quality, RULES[reason].key):g}"
+                for reason, count in by_reason.most_common()
+            )
+            raise UserError(
+                f"The screen would leave out {share:.0%} of source {source}. Change the limit below or set it to null, "
+                f"raise quality.max_screened_share ({quality.max_screened_share:g}) to build from the rest, or turn "
+                f"the screen off with `quality: null`.{causes}"
+            )
+
+
+def _totals(rule: Rule, limit: float, judged: Sequence[Clip]) -> tuple[RuleTotals, dict[str, Clip]]:
+    values = np.array([_value(rule, segment.measures, _judged_rate(segment)) for segment in judged])
+    is_taken = np.array([rule.breaks(value, limit) for value in values], bool)
+    kept, taken = (
+        int(numbers[np.abs(values[numbers] - limit).argmin()]) if len(numbers) else None
+        for numbers in (np.flatnonzero(~is_taken), np.flatnonzero(is_taken))
+    )
+
+    nearest = {}
+
+    def record(number: int | None) -> Judged | None:
+        if number is None:
+            return None
+        segment = judged[number]
+        example = Judged(name=segment.name, start_s=segment.start / segment.sample_rate, value=values[number])
+        nearest[example.label] = target_of(segment)
+        return example
+
+    edges = np.linspace(min(rule.usual[0], limit), max(rule.usual[1], limit), NUM_BINS + 1).round(6)
+    totals = RuleTotals(
+        key=rule.key,
+        measure=rule.measure,
+        limit=limit,
+        segments=int(is_taken.sum()),
+        seconds=round(sum(judged[number].duration_s for number in np.flatnonzero(is_taken).tolist()), 3),
+        edges=edges.tolist(),
+        counts=np.histogram(values.clip(edges[0], edges[-1]), edges)[0].tolist(),
+        nearest_kept=record(kept),
+        nearest_taken=record(taken),
+    )
+    return totals, nearest

@@ -1,0 +1,1 @@
+"""What a build will cost in bytes, memory and time."""

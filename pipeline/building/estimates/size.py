@@ -1,0 +1,62 @@
+"""How large a dataset will be."""
+
+from collections.abc import Mapping
+from statistics import fmean
+
+import numpy as np
+
+from ....recipes.embeddings import EncoderChoice
+from ....recipes.encoders import BUILTIN_ENCODERS, ENCODERS, Footprint
+from ....recipes.fields import Distribution, values_of
+from ....recipes.schema import MixKeys, Recipe
+from ...dataset.records.description import SplitTotals
+from ...dataset.storage.shards import FLAC_BYTES
+from ...encoders.storage import BLOCK_FRAMES
+
+# Tar headers and padding for each member, and the JSON for each mixture or negative that it describes.
+MEMBER_BYTES, MIXTURE_JSON_BYTES, NEGATIVE_JSON_BYTES = 850, 540, 55
+NOISE_JSON_BYTES = 190
+
+
+def estimate_bytes(recipe: Recipe, totals: Mapping[str, SplitTotals]) -> dict[str, int]:
+    """Each split's shard bytes, from its samples and seconds."""
+    per_second = 2 * FLAC_BYTES * recipe.sample_rate
+    groups = recipe.groups
+    per_sample = 3 * MEMBER_BYTES + groups.negatives * NEGATIVE_JSON_BYTES
+    for kind, choice in recipe.embeddings.chosen.items():
+        size = encoder_size(choice)
+        width, frames_per_second = size.width, size.frames_per_second
+        vector_bytes = width * np.dtype(choice.storage).itemsize
+        if frames_per_second:
+            per_second += frames_per_second * vector_bytes
+            per_sample += MEMBER_BYTES
+            if choice.storage == "uint8":  # Two float16 values for each channel of each block, and half a block over.
+                per_second += frames_per_second / BLOCK_FRAMES * 4 * width
+                per_sample += 2 * width + MEMBER_BYTES
+        elif kind == "speaker":
+            per_sample += (1 + groups.positives + groups.negatives) * vector_bytes + 3 * MEMBER_BYTES
+        else:
+            per_sample += vector_bytes + MEMBER_BYTES
+    sizes = {}
+    for name, split in totals.items():
+        mixtures = (1 + groups.positives) * _mixture_json_bytes(recipe.mix_of(name), split.samples, split.seconds)
+        sizes[name] = round(split.seconds * per_second + split.samples * per_sample + mixtures)
+    return sizes
+
+
+def _mixture_json_bytes(mix: MixKeys, samples: int, seconds: float) -> float:
+    """Of the descriptions of one mixture for each sample."""
+    size = samples * (MIXTURE_JSON_BYTES + (_mean(mix.noises) - 1) * NOISE_JSON_BYTES)
+    if mix.distortions and samples:
+        size += samples * mix.distortions.record_bytes(seconds / samples)
+    return size
+
+
+def _mean(distribution: Distribution) -> float:
+    return fmean(values_of(distribution))
+
+
+def encoder_size(choice: EncoderChoice) -> Footprint:
+    if (shipped := BUILTIN_ENCODERS.get(choice.encoder)) and choice.model == shipped.default_model:
+        return shipped.default_footprint
+    return ENCODERS.find(choice.encoder).footprint(choice.model, choice.arguments)

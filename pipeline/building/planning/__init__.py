@@ -1,0 +1,1 @@
+"""What each shard is to hold, and what an earlier dataset already has of that."""

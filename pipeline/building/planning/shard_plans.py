@@ -1,0 +1,77 @@
+"""What each shard of a split is to hold. A build carries these plans out, and `plan --reuse` counts their cost."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ....common.seeding import digest
+from ....recipes.distortions import DISTORTIONS
+from ...encoders.source_code import code_hash
+from ...samples.distorting import OutsideDistortion
+from ...samples.plan import PlannedSample, SplitPlanner
+from .code_version import mixing_version
+from .negatives import NegativeFiles
+from .reuse import EarlierDataset, EarlierSample
+
+DIGITS = 16
+
+
+class KeyedPlan(NamedTuple):
+    """Two samples with one content key have the same audio and the same JSON, but for their negatives."""
+
+    plan: PlannedSample
+    content_key: str
+    earlier: EarlierSample | None = None  # What the reused dataset has under the sample's key.
+
+    @property
+    def reuse_key(self) -> str | None:
+        """None with a user's distortion, which may read files or use libraries that no content key covers."""
+        mixtures = (mixture for mixture in (self.plan.mixture, *self.plan.positives) if mixture)
+        is_outside = any(
+            isinstance(distortion, OutsideDistortion) for mixture in mixtures for distortion in mixture.distortions
+        )
+        return None if is_outside else self.content_key
+
+    @property
+    def negatives_hash(self) -> str:
+        return digest([(negative.speaker, negative.key) for negative in self.plan.negatives])[:DIGITS]
+
+
+@dataclass(frozen=True)
+class ShardPlan:
+    samples: list[KeyedPlan]
+    negatives: list[int]  # The segments, sample after sample.
+    targets: dict[int, KeyedPlan]  # The next file of negatives, by segment. Empty if earlier files hold them all.
+
+
+class ShardPlans:
+    def __init__(self, planner: SplitPlanner, earlier: EarlierDataset | None) -> None:
+        self.planner, self.slots, self._earlier = planner, planner.shards(), earlier
+        self.earlier_negatives = earlier.negative_files(planner.split.name) if earlier and planner.num_negatives else []
+        self.negative_files = NegativeFiles(len(planner.segments))
+        self.target_keys: dict[int, str] = {}  # By segment, of the shards so far.
+        # A user's distortion has no version, and can be edited between two builds.
+        kinds = planner.mix.distortions.chosen if planner.mix.distortions else ()
+        outside = [code_hash(DISTORTIONS.find(kind)) for kind in kinds if kind not in DISTORTIONS.ours]
+        self._version = digest(mixing_version(), outside)[:DIGITS]
+
+    @property
+    def num_samples(self) -> int:
+        return sum(map(len, self.slots))
+
+    def __iter__(self) -> Iterator[ShardPlan]:
+        for slots in self.slots:
+            samples = self.planner.plan(slots)
+            negatives = [negative.segment for sample in samples for negative in sample.negatives]
+            segments = self.negative_files.assign(negatives)
+            targets = dict(zip(segments, map(self._with_key, self.planner.plan_targets(segments)), strict=True))
+            self.target_keys |= {segment: target.content_key for segment, target in targets.items()}
+            yield ShardPlan([self._with_earlier(self._with_key(sample)) for sample in samples], negatives, targets)
+
+    def _with_key(self, plan: PlannedSample) -> KeyedPlan:
+        return KeyedPlan(plan, self._version + plan.checksum())
+
+    def _with_earlier(self, sample: KeyedPlan) -> KeyedPlan:
+        if self._earlier is None:
+            return sample
+        return sample._replace(earlier=self._earlier.sample(sample.plan.key, sample.reuse_key))

@@ -1,0 +1,202 @@
+"""Scans and splits a recipe's sources: all that `plan` does, and the first half of `build`."""
+
+from collections import ChainMap, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+from ....common.seeding import digest
+from ....manifests.clips import Clip
+from ....manifests.duplicates.joins import Join, MergedGroups, find_joins
+from ....manifests.duplicates.matching import RecordingEntry
+from ....manifests.duplicates.ties import Ties
+from ....manifests.scan import ScannedSource, scan_source
+from ....manifests.scan_cache import ScanCache
+from ....manifests.screening.rules import Screening, screen, target_of
+from ....manifests.speeds import sample_length
+from ....manifests.splits.lineage import Lineage, Move
+from ....manifests.splits.placements import groups_of
+from ....manifests.splits.splitting import Splitting, make_splits
+from ....recipes.corpora.base import Mapper, Workspace
+from ....recipes.corpora.identity import check_names
+from ....recipes.corpora.overlaps import remove_overlaps
+from ....recipes.schema import GroupKind, Recipe
+from ...dataset.folder import Dataset
+from ...dataset.provenance.excerpts import MOST_TIES_PLAYED
+from ...dataset.provenance.recordings import GROUP_KINDS, absent_from, recordings_of
+from ...dataset.records.description import Contents
+from ...executor.ray_executor import Executor
+from .source_columns import Listings, check_keep, keep_only, settle_columns
+from .voice_ties import tie_voices
+
+# LibriTTS alone has 750,000, and whatever opens a dataset reads its description.
+MOST_COMPANIONS_NAMED = 1000
+
+
+@dataclass(frozen=True)
+class Scan:
+    sources: list[ScannedSource]
+    reserved: set[str]
+    pieces: Sequence[tuple[str, str]] = ()
+
+    @property
+    def cache(self) -> ScanCache:
+        return ChainMap(*(scanned.entries for scanned in self.sources))
+
+    @property
+    def clips(self) -> dict[GroupKind, list[Clip]]:
+        clips: dict[GroupKind, list[Clip]] = {kind: [] for kind in GROUP_KINDS.values()}
+        for scanned in self.sources:
+            clips[GROUP_KINDS[scanned.source.role]] += scanned.clips
+        return clips
+
+    def fingerprints(self) -> dict[str, str]:
+        """Of the usable files' names, contents and transcripts, and of what the sources say of them."""
+        clips = [clip for of_kind in self.clips.values() for clip in of_kind]
+        contents = [
+            (segment.source, segment.path, segment.sha256, segment.text)
+            for clip in clips
+            for segment in clip.segments(0) or [clip]
+        ]
+        labels = [
+            (clip.group, clip.language, clip.part, clip.train_only, clip.reference and clip.reference.sha256)
+            + ((clip.pair.test_set, clip.pair.noise_groups, clip.pair.snr_db) if clip.pair else ())
+            + tuple(sorted(clip.columns.items()))
+            for clip in clips
+        ]
+        return {"sources": digest(contents), "labels": digest(labels)}
+
+
+@dataclass(frozen=True)
+class Survey:
+    recipe: Recipe
+    scan: Scan
+    joins: list[Join]
+    splitting: Splitting
+    screening: Screening
+    ties: Ties | None
+    moves: list[Move]
+    absent: list[RecordingEntry]  # Of earlier versions.
+
+    def contents(self) -> Contents:
+        """The part of dataset.json that is known before anything is mixed."""
+        values = {
+            "splits": self._split_totals(),
+            "sources": self._source_totals(),
+            "hours": self.splitting.hours,
+            "joins": list(map(asdict, self.joins)),
+            "skipped": self._skipped(),
+            "trimmed_seconds": round(self.splitting.trimmed_s, 3),
+            "voices": self.ties and self.ties.describe(self.splitting.parted),
+            "curation": self.screening.curation,
+            "moved": [move._asdict() for move in self.moves],
+        }
+        return Contents.model_validate(values)
+
+    def clips_to_excerpt(self) -> dict[str, Clip]:
+        """For the report, by label: the targets nearest to each limit, and a clip of each voice in the closest ties."""
+        tied = {group for tie in self.ties.found[:MOST_TIES_PLAYED] for group in tie.groups} if self.ties else set()
+        segments = [segment for clip in self.screening.clips if clip.group in tied for segment in clip.all_segments()]
+        longest = {
+            clip.group: target_of(clip) for clip in sorted(segments, key=lambda clip: (clip.num_samples, clip.order))
+        }
+        return self.screening.borderline | dict(sorted(longest.items()))
+
+    def used_clips(self) -> dict[str, list[Clip]]:
+        """By source: the segments, noises and RIRs that some split has."""
+        used: dict[str, dict[Any, Clip]] = {scanned.source.name: {} for scanned in self.scan.sources}
+        for split in self.splitting.splits:
+            for clips in (*split.speakers, *split.noises, *split.rooms):
+                for clip in clips:
+                    used[clip.source][clip.order] = clip
+        return {name: [by_order[order] for order in sorted(by_order)] for name, by_order in used.items()}
+
+    def _split_totals(self) -> dict[str, dict[str, Any]]:
+        totals = {}
+        for split in self.splitting.splits:
+            segments = split.segments
+            by_source: dict[str, int] = defaultdict(int)
+            mix, seed = self.recipe.mix_of(split.name), self.recipe.seed
+            for clip in segments:
+                by_source[clip.source] += sum(sample_length(clip, copy, mix, seed) for copy in range(clip.copies))
+            totals[split.name] = {
+                "samples": sum(clip.copies for clip in segments),
+                "seconds": sum(by_source.values()) / self.recipe.sample_rate,
+                "seconds_by_source": {name: by_source[name] / self.recipe.sample_rate for name in sorted(by_source)},
+                "groups": {kind: len(groups) for kind, groups in split.groups.items()},
+                "is_test_set": split.is_test_set,
+                "has_references": all(clip.reference or not clip.pair for clip in segments),
+            }
+        return totals
+
+    def _source_totals(self) -> dict[str, dict[str, Any]]:
+        return {
+            scanned.source.name: {
+                "role": scanned.source.role,
+                "licence": scanned.source.licence,
+                "files": len(scanned.clips),
+                "seconds": sum(clip.num_samples for clip in scanned.clips) / self.recipe.sample_rate,
+            }
+            for scanned in self.scan.sources
+        }
+
+    def _skipped(self) -> dict[str, dict[str, Any]]:
+        """By reason: the count, and the files as `source/path`."""
+        files = defaultdict(list, {reason: list(names) for reason, names in self.splitting.left_out.items() if names})
+        for reason, names in self.screening.left_out.items():
+            files[reason].extend(names)
+        for scanned in self.scan.sources:
+            for reason, paths in scanned.skipped.items():
+                files[reason].extend(f"{scanned.source.name}/{path}" for path in paths)
+        most = {"not_audio": MOST_COMPANIONS_NAMED}
+        return {
+            reason: {"count": len(names), "files": sorted(names)[: most.get(reason)]}
+            for reason, names in sorted(files.items())
+        }
+
+
+def list_sources(recipe: Recipe, workspace: Workspace) -> Listings:
+    """All are listed before any is scanned, so that a wrong path shows at once."""
+    ordered = sorted(recipe.sources, key=lambda source: (source.corpus in ("shoebox", "coloured"), source.name))
+    listings = [(source, source.listing(workspace)) for source in ordered]
+    check_names(listings)
+    unit = MergedGroups(link for groups in recipe.splits.same for link in pairwise(groups))
+    for kind in ("speaker", "noise"):
+        of_kind = [listing for source, listing in listings if GROUP_KINDS[source.role] == kind]
+        # Two sources that give one name to the same recording mean the same speaker, whatever their namespaces.
+        remove_overlaps(of_kind, lambda group: unit(group).partition(":")[2])
+    settle_columns(listings)
+    for source, listing in listings:
+        check_keep(source, listing)
+    return listings
+
+
+def scan_sources(listings: Listings, recipe: Recipe, map_items: Mapper, cache: ScanCache | None = None) -> Scan:
+    sources = [scan_source(source, listing, recipe, map_items, cache) for source, listing in listings]
+    reserved = {group for _, listing in listings for group in listing.reserved}
+    return Scan(sources, reserved, [link for _, listing in listings for link in listing.pieces])
+
+
+def survey(scan: Scan, recipe: Recipe, executor: Executor, reused: Dataset | None = None) -> Survey:
+    every, cache = scan.clips, scan.cache
+    scan = replace(scan, sources=list(map(keep_only, scan.sources)))
+    clips = scan.clips
+    screening = screen(clips["speaker"], clips["noise"], recipe.quality)
+    clips["speaker"] = screening.clips
+    # Among every file, since a copy that is left out still shows that two groups are one.
+    joins = [*find_joins(every, cache, recipe, executor.map), *(Join(link, "pieces") for link in scan.pieces)]
+    ties = tie_voices(clips["speaker"], cache, recipe, executor)
+    emptied = _groups(every) - _groups(clips)
+    lineage = earlier = None
+    if reused:
+        known = [*recordings_of(reused), *absent_from(reused)]
+        lineage = Lineage(known, reused.description.recipe.splits.folds, every, cache, recipe)
+        earlier = lineage.earlier_splits(set(reused.index(columns=["key"])["key"].to_pylist()))
+    splitting = make_splits(clips, recipe, joins, scan.reserved, earlier, ties.found if ties else (), emptied)
+    moves, absent = (lineage.moves(splitting.splits), lineage.absent(splitting.splits)) if lineage else ([], [])
+    return Survey(recipe, scan, joins, splitting, screening, ties, moves, absent)
+
+
+def _groups(clips: Mapping[GroupKind, Sequence[Clip]]) -> set[str]:
+    return {group for of_kind in clips.values() for clip in of_kind for group in groups_of(clip)}

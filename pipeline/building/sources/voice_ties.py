@@ -1,0 +1,28 @@
+"""Compares the speakers' voices as `splits.voices` asks: by the scan's voiceprints, or by an encoder."""
+
+from collections.abc import Sequence
+
+from ....manifests.clips import Clip
+from ....manifests.duplicates.alike_voices import Voice, clips_to_compare, find_ties
+from ....manifests.duplicates.ties import Ties
+from ....manifests.scan_cache import ScanCache
+from ....recipes.schema import Recipe
+from ...executor.ray_executor import Executor
+
+MOST_VOICEPRINTS, MOST_CLIPS_EMBEDDED = 32, 4  # Of each speaker.
+
+
+def tie_voices(speech: Sequence[Clip], scans: ScanCache, recipe: Recipe, executor: Executor) -> Ties | None:
+    """None where the recipe compares no voices."""
+    keys = recipe.splits.voices
+    if keys is None or "speaker" not in recipe.splits.disjoint:
+        return None
+    if keys.encoder is None:
+        voices = {
+            speaker: Voice.of_voiceprints(scans[clip.name].voiceprint for clip in clips)
+            for speaker, clips in clips_to_compare(speech, MOST_VOICEPRINTS).items()
+        }
+        return find_ties(voices, "spectrum")
+    from .embedded_voices import embed_voices  # It imports torch.
+
+    return find_ties(embed_voices(clips_to_compare(speech, MOST_CLIPS_EMBEDDED), keys, executor), keys.encoder)

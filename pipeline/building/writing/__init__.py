@@ -1,0 +1,1 @@
+"""Renders the planned samples, and writes the shards and the clip store."""

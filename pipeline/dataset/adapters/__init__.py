@@ -1,0 +1,1 @@
+"""A split as the objects of other libraries."""

@@ -1,0 +1,1 @@
+"""Writes a dataset's samples as loose files and manifests."""

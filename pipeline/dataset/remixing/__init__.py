@@ -1,0 +1,1 @@
+"""The dry clips of a remixable dataset, and fresh mixtures of them."""

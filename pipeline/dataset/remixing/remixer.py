@@ -1,0 +1,171 @@
+"""Fresh mixtures of a remixable dataset's samples, planned and rendered as its build's were."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow.compute as pc
+
+from ....common.errors import UserError
+from ....common.extensions import class_names
+from ....common.seeding import digest
+from ....manifests.speeds import length_at
+from ....manifests.splits.splitting import Split
+from ....recipes.documents import load_document
+from ....recipes.fields import values_of
+from ....recipes.schema import Recipe
+from ...samples.cropping import draw_start
+from ...samples.draws import QuickRng
+from ...samples.metadata import describe_sample
+from ...samples.plan import PlannedSample, SplitPlanner
+from ...samples.render import render_mixtures
+from ..folder import Dataset
+from .blas_threads import one_blas_thread
+from .helper_processes import HelperProcesses
+from .stored_clips import ClipTable, table_path
+
+FIELDS = ("noisy", "clean", "json")
+REQUESTS_AT_ONCE = 16
+# These keys of `mix` decide which samples there are.
+SETTLED_KEYS = frozenset({"copies", "min_seconds", "max_seconds"})
+
+
+def remixer_for(
+    dataset: Dataset,
+    split: str,
+    seed: int,
+    mix: Mapping[str, Any] | None = None,
+    crop_samples: int | None = None,
+    threaded: bool = False,
+) -> "Remixer | None":
+    """None for a held-out split with no `mix`, whose stored samples are to be served."""
+    dataset.fields(split)
+    if not dataset.description.remix_files:
+        raise UserError(
+            f"{dataset.folder} does not store what fresh mixtures are made of. Build it into a new folder with "
+            f"`--set shards.remixable=true --reuse {dataset.folder}`, or leave remix off."
+        )
+    if dataset.is_held_out(split) and not mix:
+        return None
+    if split in dataset.test_sets:
+        raise UserError(f"{split} is an official test set, and is served as it was provided. Leave mix out.")
+    return Remixer(dataset, split, seed, mix or {}, crop_samples, threaded)
+
+
+class Remixer:
+    """Samples are numbered by their row in the split's index. Each depends on the seed, the epoch and its key alone."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        split: str,
+        seed: int,
+        mix: Mapping[str, Any],
+        crop_samples: int | None = None,
+        threaded: bool = False,
+    ) -> None:
+        """With `threaded`, each thread that reads mixes in a process of its own: much of mixing holds the GIL."""
+        self._is_threaded = threaded
+        self._is_local, self._helpers = isinstance(dataset.folder, Path), HelperProcesses()
+        if self._is_local:
+            dataset.check_files(dataset.description.remix_files)
+        self._clips, self._crop_samples = ClipTable(dataset, split), crop_samples
+        stored = self._clips.split()
+        self._planner = SplitPlanner(stored, _recipe_for(dataset, stored, mix))
+        self._seed = None if dataset.is_held_out(split) else seed
+        index = dataset.index(split, ["key", "copy"])
+        self.keys, self._copies = index["key"].combine_chunks(), index["copy"].to_numpy()
+        places = pc.index_in(self.keys, self._clips.keys.flatten())
+        self._segments = pc.list_parent_indices(self._clips.keys).take(places).to_numpy()
+        # The most samples that each row can have in any epoch.
+        slowest = min(values_of(self._planner.mix.speed))
+        self.longest = np.ceil(self._clips.lengths[self._segments] / slowest).astype(int).clip(max=crop_samples)
+        table_checksum = dataset.description.checksums[table_path(split)]
+        self.identity = digest(table_checksum, self._planner.mix.model_dump(mode="json"), crop_samples)
+
+    def for_this_process(self) -> Self:
+        """After a fork."""
+        self._clips.reopen()
+        self._helpers = HelperProcesses()
+        return self
+
+    def fields(self, chosen: Collection[str] | None = None) -> list[str]:
+        chosen = list(FIELDS if chosen is None else [chosen] if isinstance(chosen, str) else chosen)
+        if others := set(chosen) - set(FIELDS):
+            raise UserError(
+                f"A fresh mixture has no field {min(others)}. It has {', '.join(FIELDS)}: stored embeddings are of "
+                "the stored mixtures. Run the encoder on the batch's audio, or leave remix off."
+            )
+        return chosen
+
+    def read(
+        self, rows: Sequence[int], fields: Collection[str], epoch: int, repeats: Sequence[int] | None = None
+    ) -> list[dict[str, Any]]:
+        """Each one's `length` and fields, with 16-bit audio. `repeats` tells apart a row's turns in one epoch."""
+        turns = list(zip(rows, [0] * len(rows) if repeats is None else repeats, strict=True))
+        if not self._is_local:  # Nearly all of the time is spent waiting for the store.
+            with one_blas_thread(), ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+                return list(pool.map(lambda turn: self._sample(turn[0], turn[1], fields, epoch), turns))
+        if self._is_threaded:
+            return self._helpers.run(self._samples, turns, fields, epoch)
+        with one_blas_thread():
+            return self._samples(turns, fields, epoch)
+
+    def plan(self, row: int, epoch: int, repeat: int = 0) -> tuple[PlannedSample, int]:
+        """With the place of its speech in the segment. A crop is cut before it is mixed, so it costs its own length."""
+        planner, segment, key = self._planner_for(epoch, repeat), int(self._segments[row]), self.keys[row].as_py()
+        speech, copy, start = self._clips.clip(segment), int(self._copies[row]), 0
+        speed = planner.speed_of(key)
+        num_samples = length_at(speech.num_samples, speed)
+        if self._crop_samples and self._crop_samples < num_samples:
+            num_samples = self._crop_samples
+            dry_samples = min(math.ceil(num_samples * speed), speech.num_samples)
+            frames, rng = self._clips.speech_frames(segment), QuickRng(digest(planner.seed, "crop", key))
+            start = draw_start(frames, speech.num_samples, dry_samples, speech.sample_rate, rng)
+            speech = replace(speech, start=speech.start + start, num_samples=dry_samples, text=None, measured=())
+        return planner.plan_sample(segment, copy, 0, 0, speech=speech, num_samples=num_samples), start
+
+    def _samples(self, turns: Sequence[tuple[int, int]], fields: Collection[str], epoch: int) -> list[dict[str, Any]]:
+        return [self._sample(row, repeat, fields, epoch) for row, repeat in turns]
+
+    def _sample(self, row: int, repeat: int, fields: Collection[str], epoch: int) -> dict[str, Any]:
+        plan, start = self.plan(row, epoch, repeat)
+        [mixture] = render_mixtures(plan, ())
+        sample: dict[str, Any] = {name: getattr(mixture, name) for name in fields if name != "json"}
+        sample["length"] = len(mixture.noisy)
+        if "json" in fields:
+            crop = {"crop": {"start": start, "num_samples": sample["length"]}} if self._crop_samples else {}
+            sample["json"] = {**describe_sample(plan, mixture), **crop}
+        return sample
+
+    def _planner_for(self, epoch: int, repeat: int) -> SplitPlanner:
+        """A held-out split keeps its build's draws."""
+        if self._seed is None:
+            return self._planner
+        return self._planner.with_seed([self._planner.seed, "remix", self._seed, int(epoch), int(repeat)])
+
+
+def _recipe_for(dataset: Dataset, split: Split, changes: Mapping[str, Any]) -> Recipe:
+    """One that mixes as the split was mixed, but for `changes`. They replace whole keys, as those of splits.mix do."""
+    if not isinstance(changes, Mapping):
+        raise UserError(f"mix should hold keys of a recipe's mix, such as {{'snr_db': [0, 10]}}, not {changes!r}.")
+    if settled := SETTLED_KEYS & changes.keys():
+        raise UserError(f"mix.{min(settled)} decides which samples a dataset has. To change it, build again.")
+    recorded = dataset.description.recipe
+    kept = recorded.mix_of(split.name).model_dump(mode="json", exclude=set(changes))
+    if outside := set(class_names(kept)):
+        raise UserError(
+            f"{dataset.folder} was mixed with {min(outside)}, and no code is imported on a dataset's word. Give its "
+            "distortions yourself, as mix={'distortions': ...}."
+        )
+    if not split.rooms and changes.get("reverb_probability"):
+        raise UserError(
+            f"mix.reverb_probability: the {split.name} split has no rooms. Leave it out, or build with some."
+        )
+    sources = [{"name": role, "role": role, "corpus": "folder", "path": role} for role in ("speech", "noise", "rir")]
+    keys = {"seed": recorded.seed, "sample_rate": recorded.sample_rate, "sources": sources}
+    return load_document({**keys, "mix": {**kept, **changes}, "groups": {"positives": 0, "negatives": 0}}, Recipe)

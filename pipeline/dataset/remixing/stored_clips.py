@@ -1,0 +1,160 @@
+"""The dry speech, noises and RIRs that a remixable dataset keeps: each split's table of them, and their audio."""
+
+import json
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any, overload
+
+import numpy as np
+import pyarrow as pa
+
+from ....common.files import Location
+from ....manifests.audio.measures import Measures
+from ....manifests.clips import Clip
+from ....manifests.duplicates.ties import Tie
+from ....manifests.splits.splitting import Split
+from ....recipes.corpora.base import Pair
+from ..folder import REMIX, Dataset
+from .pcm_blocks import BLOCK, BLOCK_SAMPLES, BlockSpan, count_blocks, decode_blocks, mark_before
+
+KINDS = ("speaker", "noise", "room")  # In the order of a table's rows.
+CLIPS_SCHEMA = pa.schema(
+    {
+        "kind": pa.string(),
+        "unit": pa.int32(),  # Its group, or groups that were joined, numbered within the kind.
+        "keys": pa.list_(pa.string()),  # Of speech: the samples that are made of it, by copy.
+        "file": pa.string(),
+        "first_block": pa.int64(),
+        "num_samples": pa.int64(),
+        "audio_hash": pa.string(),
+        "speech_frames": pa.large_binary(),  # Of speech: a bit for each frame, so that no crop is of a pause.
+        "labels": pa.large_string(),
+    }
+)
+PLAIN_LABELS = (
+    "source",
+    "path",
+    "part",
+    "segment",
+    "group",
+    "sha256",
+    "channel",
+    "start",
+    "language",
+    "text",
+    "rt60_s",
+)
+
+
+def table_path(split: str) -> str:
+    return f"{REMIX}/{split}.parquet"
+
+
+def encode_labels(clip: Clip) -> str:
+    """All that a plan, or a sample's metadata, takes from the clip."""
+    labels = {name: getattr(clip, name) for name in (*PLAIN_LABELS, "silences")}
+    noise_groups = clip.pair.noise_groups if clip.pair else None
+    return json.dumps({**labels, "columns": dict(clip.columns), "measures": clip.measures, "pair": noise_groups})
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StoredClip(Clip):
+    """Its `start` is in the source's file, as ever, so a crop of it is a copy with another start and length."""
+
+    file: Location = field(compare=False)
+    first_block: int
+    stored_start: int
+    audio_hash: str
+
+    def span(self, first: int, stop: int) -> BlockSpan:
+        """Of its blocks."""
+        place, size = (self.first_block + first) * BLOCK.itemsize, (stop - first) * BLOCK.itemsize
+        mark = mark_before(self.audio_hash, first)
+        return BlockSpan(self.name, self.file, place, size, (stop - first) * BLOCK_SAMPLES, mark)
+
+    def read(self, offset: int = 0, num_samples: int | None = None) -> np.ndarray:
+        start, wanted = (
+            self.start - self.stored_start + offset,
+            self.num_samples if num_samples is None else num_samples,
+        )
+        first, skip = divmod(start, BLOCK_SAMPLES)
+        return decode_blocks(self.span(first, count_blocks(start + wanted)).fetch())[skip : skip + wanted]
+
+
+class ClipTable:
+    """One split's clips, by row. Each is made when it is asked for, so a large corpus costs only its table."""
+
+    def __init__(self, dataset: Dataset, split: str) -> None:
+        self.table = dataset.read_table(table_path(split)).combine_chunks()
+        self.name, self.sample_rate = split, dataset.sample_rate
+        files = self.table["file"].combine_chunks().dictionary_encode()
+        self._files = [dataset.folder.absolute() / path for path in files.dictionary.to_pylist()]
+        self._file_numbers = files.indices.to_numpy()
+        self._first_blocks, self.lengths = (self.table[name].to_numpy() for name in ("first_block", "num_samples"))
+        self._labels, self._hashes, self._frames, self.keys = (
+            self.table[name].chunk(0) for name in ("labels", "audio_hash", "speech_frames", "keys")
+        )
+        voices = dataset.description.voices
+        self._ties = tuple(Tie(tie.groups, tie.score) for tie in (voices.ties if voices else ()) if not tie.parted)
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def reopen(self) -> None:
+        """A remote file system does not survive a fork, and a copy of a path opens its own."""
+        self._files = deepcopy(self._files)
+
+    def clip(self, row: int) -> StoredClip:
+        labels, num_samples = json.loads(self._labels[row].as_py()), int(self.lengths[row])
+        measures, noise_groups, silences = labels.pop("measures"), labels.pop("pair"), labels.pop("silences")
+        return StoredClip(
+            **labels,
+            location=f"the stored {labels['source']}/{labels['path']}",
+            sample_rate=self.sample_rate,
+            num_samples=num_samples,
+            silences=tuple(map(tuple, silences)),
+            pair=None if noise_groups is None else Pair(None, noise_groups=tuple(noise_groups)),
+            measured=(((0, num_samples), Measures(**measures)),) if measures else (),
+            file=self._files[self._file_numbers[row]],
+            first_block=int(self._first_blocks[row]),
+            stored_start=labels["start"],
+            audio_hash=self._hashes[row].as_py(),
+        )
+
+    def speech_frames(self, row: int) -> np.ndarray:
+        return np.unpackbits(np.frombuffer(self._frames[row].as_py(), np.uint8)).view(bool)
+
+    def split(self) -> Split:
+        """As the planner takes it. A segment's number is its row."""
+        kinds, units = np.array(self.table["kind"]), self.table["unit"].to_numpy()
+        lists: list[Any] = []
+        for kind in KINDS:
+            [rows] = np.nonzero(kinds == kind)
+            starts = rows[np.flatnonzero(np.diff(units[rows], prepend=-1))].tolist()
+            lists.append([_Rows(self, range(*bounds)) for bounds in pairwise([*starts, *(rows[-1:] + 1).tolist()])])
+        return _StoredSplit(self.name, lists[0], lists[1], lists[2], ties=self._ties)
+
+
+@dataclass(frozen=True, slots=True)
+class _Rows(Sequence[Clip]):
+    table: ClipTable
+    rows: range
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @overload
+    def __getitem__(self, place: int) -> Clip: ...
+    @overload
+    def __getitem__(self, place: slice) -> "_Rows": ...
+    def __getitem__(self, place: int | slice) -> "Clip | _Rows":
+        return _Rows(self.table, self.rows[place]) if isinstance(place, slice) else self.table.clip(self.rows[place])
+
+
+class _StoredSplit(Split):
+    @property
+    def segments(self) -> Any:
+        last: Any = self.speakers[-1]
+        return _Rows(last.table, range(last.rows.stop))

@@ -1,0 +1,1 @@
+"""The shards: how a sample is written to one, found in it and decoded."""

@@ -1,0 +1,57 @@
+"""A user's Lhotse manifests, of cuts or of recordings and supervisions."""
+
+import os
+from collections.abc import Iterator
+
+from ....common.errors import UserError
+from .cuts import Cut, CutSource, Recording, Supervision, parse, read_entries, whole_cut
+
+
+class LhotseSource(CutSource):
+    """`path` holds cuts or recordings. Recordings of speech need `supervisions`, a path from the same folder."""
+
+    supervisions: str | None = None
+
+    def check(self) -> None:
+        super().check()
+        if self.supervisions and not os.path.isfile(path := self._beside(self.supervisions)):
+            raise UserError(
+                f"Source {self.name}: {path} is not a file. Correct `supervisions`, a path from the manifest's folder."
+            )
+
+    def _cuts(self) -> Iterator[Cut]:
+        """The manifest as cuts, whichever kind it holds."""
+        recordings: dict[str, Recording] = {}
+        for place, entry in read_entries(self.path):
+            kind = entry.get("type")
+            if "sources" in entry:
+                recording = parse(Recording, entry, place)
+                if recordings.setdefault(recording.id, recording) != recording:
+                    raise UserError(f"{place}: a second recording has the id {recording.id}. Rename one.")
+            elif kind is None or self.supervisions:
+                raise UserError(
+                    f"{place}: not a recording. Set `path` to a manifest of cuts alone, or to one of recordings "
+                    "with `supervisions` naming its supervisions."
+                )
+            elif kind not in ("MonoCut", "MultiCut", "Cut") or not entry.get("recording"):
+                raise UserError(
+                    f"{place}: {entry.get('id')} is a {kind} with no recording of its own. Give the cuts from before "
+                    "they were mixed or padded, or store their audio with save_audios."
+                )
+            else:
+                yield parse(Cut, entry, place)
+        if self.supervisions:
+            for place, entry in read_entries(self._beside(self.supervisions)):
+                supervision = parse(Supervision, entry, place)
+                if supervision.recording_id not in recordings:
+                    raise UserError(
+                        f"{place}: {self.path} has no recording {supervision.recording_id}. "
+                        "Give manifests that belong together, or run `lhotse fix` on them."
+                    )
+                yield whole_cut(recordings[supervision.recording_id], supervision)
+        elif recordings and self.role == "speech" and not self.speaker:
+            raise UserError(
+                f"Source {self.name}: recordings do not say who speaks. Set its `supervisions` too, or its `speaker`."
+            )
+        else:
+            yield from map(whole_cut, recordings.values())

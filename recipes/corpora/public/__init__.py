@@ -1,0 +1,1 @@
+"""The public corpora: what each publishes, and how its files are grouped."""

@@ -1,0 +1,67 @@
+"""Simulated noise of many colours: a slope, with bumps and dips, whose level and colour may drift."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from ...fields import Distribution, value_at, within
+from .source import SimulatedSource
+
+# The slope starts here. Brown noise would otherwise spend its power, and the SNR, where nobody hears it.
+KNEE_HZ, LOWEST_HZ = 100, 30
+MOST_BUMPS, BUMP_DB, BUMP_OCTAVES = 5, 15, (0.15, 1.5)
+SLOPES_DB = (-9.0, 3.0)
+STEADY_SHARE = 0.35
+DRIFT_HZ, DRIFT_DB = (0.1, 4.0), (1.0, 6.0)  # How often the level changes, and its standard deviation.
+
+
+class ColouredSource(SimulatedSource):
+    stem = "noise"
+    subtype = "PCM_16"
+    role: Literal["noise"]
+    count: int = Field(default=100, ge=1, le=100_000)
+    seconds: float = Field(default=15.0, ge=1, le=600, description="Of each recording.")
+    slope_db: Annotated[Distribution, within(-12, 12)] = Field(
+        default=SLOPES_DB, description="For each octave: 0 is white, -3 pink and -6 brown."
+    )
+
+    @property
+    def num_files(self) -> int:
+        return self.count
+
+    def simulate(self, sample_rate: int, rng: np.random.Generator) -> np.ndarray:
+        return varied_noise(round(self.seconds * sample_rate), sample_rate, rng, self.slope_db)
+
+
+def varied_noise(
+    num_samples: int, sample_rate: int, rng: np.random.Generator, slopes_db: Distribution = SLOPES_DB
+) -> np.ndarray:
+    slope_db = value_at(slopes_db, rng.random())
+    if rng.random() < STEADY_SHARE:
+        return coloured_noise(num_samples, sample_rate, slope_db, rng)
+    # Two layers that drift apart change the colour as well as the level.
+    first, second = (
+        coloured_noise(num_samples, sample_rate, slope_db, rng) * _drift(num_samples, sample_rate, rng)
+        for _ in range(2)
+    )
+    return first + rng.random() * second
+
+
+def coloured_noise(num_samples: int, sample_rate: int, slope_db: float, rng: np.random.Generator) -> np.ndarray:
+    """Steady, and of a power of 1."""
+    hertz = np.fft.rfftfreq(num_samples, 1 / sample_rate)
+    octaves = np.log2(np.hypot(hertz, KNEE_HZ) / KNEE_HZ)
+    gain_db = slope_db * octaves
+    for _ in range(rng.integers(MOST_BUMPS + 1)):
+        centre, width = rng.uniform(0, octaves[-1]), rng.uniform(*BUMP_OCTAVES)
+        gain_db += rng.uniform(-BUMP_DB, BUMP_DB) * np.exp2(-((2 * (octaves - centre) / width) ** 2))
+    gain = 10 ** (gain_db / 20) * hertz**2 / (hertz**2 + LOWEST_HZ**2)
+    noise = np.fft.irfft(gain * rng.standard_normal(2 * len(hertz)).view(complex), num_samples)
+    return noise / noise.std()
+
+
+def _drift(num_samples: int, sample_rate: int, rng: np.random.Generator) -> np.ndarray:
+    positions = np.arange(num_samples) / sample_rate * np.exp(rng.uniform(*np.log(DRIFT_HZ))) + rng.random()
+    knots_db = rng.uniform(*DRIFT_DB) * rng.standard_normal(int(positions[-1]) + 2).clip(-2.5, 2.5)
+    return 10 ** (np.interp(positions, np.arange(len(knots_db)), knots_db) / 20)

@@ -1,0 +1,75 @@
+"""Rectangular rooms simulated by pyroomacoustics, each tuned until its measured RT60 is the one drawn."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import Field, field_validator
+
+from ....common.errors import UserError
+from ...fields import Range
+from ...reverberation import measure_rt60
+from .source import SimulatedSource
+
+RT60_LIMITS_S = (0.1, 3.0)
+RT60_TOLERANCE = 0.05
+GEOMETRY_TRIES = 8
+ABSORPTION_TRIES = 5
+WALL_CLEARANCE_M = 0.5
+DISTANCE_M = (0.5, 3.0)
+
+
+class ShoeboxSource(SimulatedSource):
+    stem = "room"
+    subtype = "PCM_24"
+    role: Literal["rir"]
+    rooms: int = Field(default=50, ge=1, le=100_000)
+    rt60_s: Range = (0.2, 1.0)
+
+    @field_validator("rt60_s")
+    @classmethod
+    def _check_rt60(cls, rt60_s: tuple[float, float]) -> tuple[float, float]:
+        if rt60_s[0] < RT60_LIMITS_S[0] or rt60_s[1] > RT60_LIMITS_S[1]:
+            raise ValueError(f"must lie between {RT60_LIMITS_S[0]:g} and {RT60_LIMITS_S[1]:g} seconds.")
+        return rt60_s
+
+    @property
+    def num_files(self) -> int:
+        return self.rooms
+
+    def simulate(self, sample_rate: int, rng: np.random.Generator) -> np.ndarray:
+        return simulate_room(self.rt60_s, sample_rate, rng)
+
+
+def simulate_room(rt60_range_s: tuple[float, float], sample_rate: int, rng: np.random.Generator) -> np.ndarray:
+    import pyroomacoustics as pra
+
+    pra.constants.set("num_threads", 1)  # Threads change the order of summation, and so the bytes.
+    low, high = rt60_range_s
+    rt60_s = rng.uniform(low, high)
+    lowest, highest = rt60_s * (1 - RT60_TOLERANCE), rt60_s * (1 + RT60_TOLERANCE)
+    if high - low > highest - lowest:
+        lowest, highest = max(lowest, low), min(highest, high)
+    for _ in range(GEOMETRY_TRIES):
+        size, source, microphone = _draw_geometry(rt60_s, rng)
+        # Sabine's absorption is only a first guess: rooms built from it miss by up to a third.
+        attenuation, max_order = pra.inverse_sabine(rt60_s, size)
+        for _ in range(ABSORPTION_TRIES):
+            material = pra.Material(float(1 - np.exp(-attenuation)))
+            room = pra.ShoeBox(size, fs=sample_rate, materials=material, max_order=max_order)
+            room.add_source(source).add_microphone(microphone).compute_rir()
+            # Later arrivals are incomplete at this order, and over 60 dB down.
+            rir = room.rir[0][0][: round((1.2 * rt60_s + 0.05) * sample_rate)]
+            measured_s = measure_rt60(rir, sample_rate)
+            if lowest <= measured_s <= highest:
+                return rir
+            attenuation *= measured_s / rt60_s
+    raise UserError(f"No simulated room reached an RT60 of {rt60_s:.2f} s. Change the source's rt60_s, or the seed.")
+
+
+def _draw_geometry(rt60_s: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Rooms grow with RT60, as real ones do, which also bounds the number of image sources."""
+    size = rng.uniform([2.6, 2.2, 2.2], [4.0, 3.5, 2.6]) + rt60_s * rng.uniform([3.0, 2.5, 0.8], [7.0, 5.0, 2.0])
+    while True:
+        source, microphone = rng.uniform(WALL_CLEARANCE_M, size - WALL_CLEARANCE_M, (2, 3))
+        if DISTANCE_M[0] <= np.linalg.norm(source - microphone) <= DISTANCE_M[1]:
+            return size, source, microphone
