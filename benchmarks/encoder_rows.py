@@ -29,14 +29,13 @@ STOCK_BATCHES = (8, 16, 32, 64)
 CLIPS_PER_SAMPLE = 4  # That CAM++ hears: the anchor, two positives and the clean speech.
 CLIPS_TO_COMPARE = 8
 FP8_TOLERANCE = 0.35  # Each product errs by about 4%, and a random network damps none of it.
-# By name, the keys of the semantic and of the speaker encoder.
-VARIANTS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
-    "default": ({}, {}),
-    "no speedups": ({"speedups": []}, {"speedups": []}),
-    "no compile": ({"speedups": ["packed_attention"]}, {}),
-    "no own_stream": ({}, {"speedups": []}),
-    "uint8": ({"storage": "uint8"}, {}),
-    "fp8": ({"precision": "fp8"}, {}),
+# By name, the keys of the semantic encoder.
+VARIANTS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "no speedups": {"speedups": []},
+    "no compile": {"speedups": ["packed_attention"]},
+    "uint8": {"storage": "uint8"},
+    "fp8": {"precision": "fp8"},
 }
 
 
@@ -135,9 +134,9 @@ def encoder_options(device: torch.device, tiny: bool, scratch: Path) -> dict[str
     if tiny:  # Compiling for a CPU takes minutes.
         torch.compiler.set_stance("force_eager")
     figures, plain = {}, write_encoders(scratch, tiny, device)
-    for name, (semantic, speaker) in VARIANTS.items():
+    for name, keys in VARIANTS.items():
         try:
-            figures[name] = measure({"semantic": plain["semantic"] | semantic, "speaker": plain["speaker"] | speaker})
+            figures[name] = measure(plain | {"semantic": plain["semantic"] | keys})
         except Exception as error:
             figures[name] = {"error": f"{type(error).__name__}: {error}", "agrees": False}
         print(f"  {name}: {figures[name]}", flush=True)

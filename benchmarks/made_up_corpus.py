@@ -30,7 +30,10 @@ def write_corpus(root: Path, seconds: float, embeddings: dict[str, Any]) -> Reci
         soundfile.write(root / path, audio, RATE, subtype="PCM_16")
 
     def write_speech(number: int) -> None:
-        write(f"speech/{number % speakers}/{number}.flac", *make_clips([durations[number]], number))
+        # Hiss that swells. Buzzes resemble each other far more than speech does, which slows the search for copies.
+        rng, time_s = np.random.default_rng([1, number]), np.arange(round(durations[number] * RATE)) / RATE
+        swell = np.sin(rng.uniform(3, 9) * time_s) ** 2
+        write(f"speech/{number % speakers}/{number}.flac", swell * rng.normal(0, 0.05, len(time_s)))
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(write_speech, range(len(durations))))

@@ -19,7 +19,7 @@ from ..common.extensions import OUTSIDE_NAME, is_outside
 from .encoders import BUILTIN_ENCODERS, ENCODERS, encoder_names
 from .fields import Section
 
-Speedup = Literal["compile", "packed_attention", "own_stream"]
+Speedup = Literal["compile", "packed_attention"]
 # An embedding's name goes into those of tar members, which WebDataset lowers and cuts at dots.
 EMBEDDING_NAME = r"[a-z][a-z0-9_]{0,23}"
 TAKEN_NAMES = (

@@ -46,15 +46,12 @@ BUILTIN_ENCODERS = {
         378_000_000,
         ("layer",),
     ),
-    "campplus": BuiltinEncoder(
-        "campplus:CampPlus", "funasr/campplus", Footprint(192, 28_000_000), 28_000_000, ("own_stream",)
-    ),
+    "campplus": BuiltinEncoder("campplus:CampPlus", "funasr/campplus", Footprint(192, 28_000_000), 28_000_000),
     "whisper-stats": BuiltinEncoder(
         "whisper:WhisperStats",
         "openai/whisper-tiny",
         Footprint(768, 33_000_000),
         151_000_000,
-        ("own_stream",),
         share_that_runs=0.1,
     ),
     "ecapa": BuiltinEncoder("ecapa:Ecapa", "speechbrain/spkrec-ecapa-voxceleb", Footprint(192, 83_000_000), 83_000_000),

@@ -60,7 +60,7 @@ CHANGES = {
 NOT_SHAPING: dict[str, Any] = {
     "root": True,
     "sources": {"__all__": {"path", "max_skipped_share", "licence"}},
-    "embeddings": {"__all__": {"model", "speedups"}},
+    "embeddings": {"__all__": {"model"}},
 }
 
 
@@ -228,6 +228,8 @@ def _recipe_fingerprint(recipe: Recipe) -> str:
     """Of the settings that shape the data. Sources and models count by their contents, so they may move."""
     settings = recipe.model_dump(mode="json", exclude=NOT_SHAPING)
     settings["sources"].sort(key=lambda source: source["name"])
+    for choice in filter(None, settings["embeddings"].values()):
+        choice["speedups"] = []  # They change only the rounding, as the device does.
     return digest(settings)
 
 

@@ -21,7 +21,7 @@ from .fbank import Fbank
 
 OUTPUT_WEIGHT = "xvector.dense.linear.weight"
 # A CPU is fastest while a batch stays in its cache. A GPU needs enough work to hide a thousand kernel launches.
-BATCH_SAMPLES = {"cpu": 16 * SAMPLE_RATE, "cuda": 2160 * SAMPLE_RATE}
+BATCH_SAMPLES = {"cpu": 16 * SAMPLE_RATE, "cuda": 720 * SAMPLE_RATE}
 USUAL_ACTIVATION = "batchnorm-relu"
 
 

@@ -52,11 +52,8 @@ class Embedder:
             )
             for kind, choice in choices.items()
         }
-        shared = _launcher(None)
-        self._launchers = {
-            kind: _launcher(_new_stream(device)) if encoder.options.own_stream else shared
-            for kind, encoder in self.encoders.items()
-        }
+        # One thread, since torch keeps its plans and its number of threads for each.
+        self._launcher = ThreadPoolExecutor(1, "Embedder", torch.set_num_threads, (torch.get_num_threads(),))
 
     def identities(self) -> dict[str, dict[str, Any]]:
         return {
@@ -78,8 +75,8 @@ class Embedder:
         pcms = {job.audio_hash: pcm for job, pcm in jobs.items()}
         clips = {name: resample(to_float(pcm), sample_rate, SAMPLE_RATE) for name, pcm in pcms.items()}
         launches = [
-            (wanted, launcher.submit(self._launch, kind, [clips[job.audio_hash] for job in wanted]))
-            for kind, launcher in self._launchers.items()
+            (wanted, self._launcher.submit(self._launch, kind, [clips[job.audio_hash] for job in wanted]))
+            for kind in self.encoders
             if (wanted := [job for job in jobs if job.kind == kind])
         ]
         return {
@@ -113,20 +110,3 @@ class Embedder:
             return [*map(Quantised, *arrays)] if is_quantised else [*arrays[0]]
 
         return collect
-
-
-def _launcher(stream: torch.cuda.Stream | None) -> ThreadPoolExecutor:
-    """One thread, since torch keeps its plans, its stream and its number of threads for each."""
-    threads = torch.get_num_threads()
-
-    def prepare() -> None:
-        torch.set_num_threads(threads)
-        if stream is not None:
-            torch.cuda.set_stream(stream)
-
-    return ThreadPoolExecutor(1, "Embedder", prepare)
-
-
-def _new_stream(device: torch.device) -> torch.cuda.Stream:
-    torch.cuda.synchronize(device)  # The weights were made on another.
-    return torch.cuda.Stream(device)

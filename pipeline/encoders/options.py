@@ -20,32 +20,27 @@ class Options:
     fp8: bool = False
     compile: bool = False
     packed_attention: bool = False
-    own_stream: bool = False
 
     @classmethod
     def of(cls, choice: "EncoderChoice", device: torch.device, is_build: bool = False) -> "Options":
         """What the recipe lists, or else what pays on the device. Only a build runs long enough to repay compiling."""
-        speedups = choice.speedups
-        if speedups is None:
+        if (speedups := choice.speedups) is None:
             pays = {
                 "compile": is_build and choice.encoder == "qwen2-audio" and can_compile(device),
                 "packed_attention": has_bfloat16(device),
-                "own_stream": is_build and device.type == "cuda",
             }
             offers = BUILTIN_ENCODERS[choice.encoder].offers if choice.encoder in BUILTIN_ENCODERS else ()
-            return cls(choice.precision == "fp8", **{name: pays[name] for name in offers if name in pays})
+            return cls(choice.precision == "fp8", **{name: pays[name] and name in offers for name in pays})
         return cls(choice.precision == "fp8", **dict.fromkeys(speedups, True))
 
     def check(self, device: torch.device) -> None:
         needs = {"precision: fp8": FP8_CAPABILITY} if self.fp8 else {}
         needs |= {"speedups: [packed_attention]": FLASH_CAPABILITY} if self.packed_attention else {}
-        needs |= {"speedups: [own_stream]": (0, 0)} if self.own_stream else {}
         for option, capability in needs.items():
             if device.type != "cuda" or torch.cuda.get_device_capability(device) < capability:
-                kind = f" of compute capability {capability[0]}.{capability[1]} or more" if any(capability) else ""
                 raise UserError(
-                    f"`{option}` needs an NVIDIA GPU{kind}, and the encoder would run on {device}. "
-                    "Use such a GPU, or build without it."
+                    f"`{option}` needs an NVIDIA GPU of compute capability {capability[0]}.{capability[1]} or more, "
+                    f"and the encoder would run on {device}. Use such a GPU, or build without it."
                 )
 
 

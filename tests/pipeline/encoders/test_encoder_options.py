@@ -15,6 +15,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from noisemill.common import file_hashes as hashes
 from noisemill.common.errors import UserError
+from noisemill.pipeline.building.builder import _recipe_fingerprint
 from noisemill.pipeline.building.planning.negatives import FEWEST_SEGMENTS, NegativeFiles
 from noisemill.pipeline.encoders import options
 from noisemill.pipeline.encoders.embedder import Embedder
@@ -89,7 +90,7 @@ def test_an_option_of_another_encoder_is_refused(tmp_path, keys):
         (SemanticChoice(), (7, 5), True, Options()),
         (SemanticChoice(speedups=[]), (9, 0), True, Options()),
         (SemanticChoice(encoder="whisper"), (9, 0), True, Options()),
-        (SpeakerChoice(), (9, 0), True, Options(own_stream=True)),
+        (SpeakerChoice(), (9, 0), True, Options()),
     ],
 )
 def test_the_default_speedups_are_those_that_pay_on_the_card(monkeypatch, choice, capability, is_build, expected):
@@ -97,6 +98,13 @@ def test_the_default_speedups_are_those_that_pay_on_the_card(monkeypatch, choice
     monkeypatch.setattr(options, "can_compile", options.has_bfloat16)
     assert Options.of(choice, torch.device("cuda"), is_build) == expected
     assert Options.of(choice, CPU, is_build) == Options()
+
+
+def test_speedups_do_not_make_another_recipe_and_precision_does(tmp_path):
+    choices = [{}, {"speedups": []}, {"speedups": ["compile"]}, {"precision": "fp8"}]
+    recipes = (recipe_for(tmp_path, tmp_path, embeddings={"semantic": keys}) for keys in choices)
+    *alike, fp8 = map(_recipe_fingerprint, recipes)
+    assert len(set(alike)) == 1 and fp8 not in alike
 
 
 def test_fp8_is_close_is_fingerprinted_and_is_recorded(half_qwen, tiny_qwen, on_any_device):
