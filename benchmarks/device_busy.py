@@ -27,10 +27,10 @@ from random_checkpoints import RATE
 from rich.progress import Progress
 from timed_build import timed_build
 
-from noisemill.pipeline.building.embedding.encoder_actors import CALLS_AT_ONCE, EncoderActor, EncoderActors
+from noisemill.pipeline.building.embedding.encoder_actors import EncoderActor, EncoderActors
 from noisemill.pipeline.building.writing.backlog import CHUNKS_PER_ACTOR
-from noisemill.pipeline.building.writing.split_writer import CHUNK_SECONDS
 from noisemill.pipeline.encoders.base import Encoder, Footprint
+from noisemill.pipeline.encoders.embeddings import CALLS_AT_ONCE, CHUNK_SECONDS
 from noisemill.pipeline.encoders.options import Options
 from noisemill.pipeline.executor.pool import start_pool
 from noisemill.pipeline.executor.ray_executor import Executor, local_executor, run_ahead

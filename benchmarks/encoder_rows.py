@@ -15,10 +15,8 @@ from random_checkpoints import RATE, write_campplus, write_encoders, write_qwen2
 from stock_encoders import CAMPPLUS_TOLERANCE, QWEN_TOLERANCE, largest_error, stock_campplus, stock_qwen2_audio
 
 from noisemill.common.errors import UserError
-from noisemill.pipeline.building.embedding.encoder_actors import CALLS_AT_ONCE
-from noisemill.pipeline.building.writing.split_writer import CHUNK_SECONDS
 from noisemill.pipeline.encoders.embedder import Embedder
-from noisemill.pipeline.encoders.embeddings import AudioToEmbed
+from noisemill.pipeline.encoders.embeddings import CALLS_AT_ONCE, CHUNK_SECONDS, AudioToEmbed
 from noisemill.pipeline.encoders.options import Options
 from noisemill.pipeline.encoders.storage import as_floats
 from noisemill.pipeline.samples.mixing import to_float

@@ -7,6 +7,11 @@ import numpy as np
 
 from .storage import Stored
 
+# Audio per task, in samples of similar length: for a GPU, a full batch. It does not follow the number of workers,
+# because batch mates change an embedding's last bits.
+CHUNK_SECONDS = {"cpu": 200, "cuda": 480}
+CALLS_AT_ONCE = 3  # One chunk is prepared and one is sent back while the device runs another.
+
 
 class EmbeddingKey(NamedTuple):
     kind: str  # semantic, speaker, or a further name

@@ -12,7 +12,7 @@ import torch
 from ....common.errors import UserError
 from ....common.limits import usable_cpus
 from ...encoders.embedder import Choices, Embedder, download, footprints
-from ...encoders.embeddings import AudioToEmbed, EmbeddingKey, Embeddings
+from ...encoders.embeddings import CALLS_AT_ONCE, AudioToEmbed, EmbeddingKey, Embeddings
 from ...encoders.options import Options
 from ...executor.pool import start_pool
 from ...executor.ray_executor import Executor, get
@@ -22,7 +22,6 @@ from .origins import Origins
 # Encoders above this size run as one actor on all cores; lighter ones as several, on one thread each.
 # Threads change an embedding's last bits, so their number must not follow the number of workers.
 HEAVY_BYTES = 2**30
-CALLS_AT_ONCE = 3  # One chunk is prepared and one is sent back while the device runs another.
 # After a restart. New chunks can overtake the retried ones, and may hold the clip that killed the actor too.
 WARY_CALLS = 32
 

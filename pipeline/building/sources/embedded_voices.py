@@ -11,9 +11,9 @@ from ....manifests.duplicates.alike_voices import Voice
 from ....manifests.duplicates.voiceprints import pieces_of
 from ....recipes.embeddings import SpeakerChoice
 from ....recipes.voices import VoiceKeys
-from ...encoders.embeddings import AudioToEmbed, EmbeddingKey
+from ...encoders.embeddings import CALLS_AT_ONCE, AudioToEmbed, EmbeddingKey
 from ...executor.ray_executor import Executor, run_ahead
-from ..embedding.encoder_actors import CALLS_AT_ONCE, start_encoders
+from ..embedding.encoder_actors import start_encoders
 
 KIND = "voices"
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 from ....common.seeding import digest
 from ....manifests.clip_table import table_of
 from ...dataset.storage.shards import INDEX_SCHEMA, join_index, shard_path
+from ...encoders.embeddings import CHUNK_SECONDS
 from ...executor.ray_executor import Executor
 from ...samples.plan import SplitPlanner
 from ..output.completion import CompletionMarker
@@ -24,9 +25,6 @@ from .backlog import Backlog
 if TYPE_CHECKING:
     from ..embedding.encoder_actors import EncoderActors
 
-# Audio per task, in samples of similar length: for a GPU, a full batch. It does not follow the number of workers,
-# because batch mates change an embedding's last bits.
-CHUNK_SECONDS = {"cpu": 200, "cuda": 480}
 # A chunk of negatives counts for this much of a chunk of samples, since it skips the semantic encoder.
 NEGATIVES_WEIGHT = 1 / 8
 

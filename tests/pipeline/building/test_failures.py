@@ -145,10 +145,10 @@ def test_a_scan_that_fails_on_one_file(build, marked, tmp_path, monkeypatch, how
 @pytest.mark.parametrize(
     ("stage", "module", "name", "how"),
     [
-        ("rendering", "building.rendered", "encode_flac", "raise"),
-        ("writing", "dataset.shards", "encode_sample", "raise"),
-        pytest.param("rendering", "building.rendered", "encode_flac", "kill", marks=pytest.mark.slow),
-        pytest.param("writing", "dataset.shards", "encode_sample", "segfault", marks=pytest.mark.slow),
+        ("rendering", "building.writing.rendered", "encode_flac", "raise"),
+        ("writing", "dataset.storage.shards", "encode_sample", "raise"),
+        pytest.param("rendering", "building.writing.rendered", "encode_flac", "kill", marks=pytest.mark.slow),
+        pytest.param("writing", "dataset.storage.shards", "encode_sample", "segfault", marks=pytest.mark.slow),
     ],
 )
 def test_a_shard_that_fails_on_one_sample(build, marked, monkeypatch, stage, module, name, how):
