@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 DEVICE_FILES = Path("/dev")
 HIDING_ALL = ("", "-1", "NoDevFiles")  # Values of CUDA_VISIBLE_DEVICES. The last is Slurm's.
+AMPERE = (8, 0)  # Its compute capability.
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ def has_bfloat16(device: "torch.device") -> bool:
     """Whether it is a GPU that multiplies in bfloat16, as those from Ampere on do. They also run FlashAttention."""
     import torch
 
-    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= AMPERE
 
 
 def can_compile(device: "torch.device") -> bool:

@@ -5,14 +5,13 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from ...common.devices import can_compile, has_bfloat16
+from ...common.devices import AMPERE, can_compile, has_bfloat16
 from ...common.errors import UserError
-from ...recipes.encoders import BUILTIN_ENCODERS
 
 if TYPE_CHECKING:
     from ...recipes.embeddings import EncoderChoice
 
-FP8_CAPABILITY, FLASH_CAPABILITY = (8, 9), (8, 0)
+FP8_CAPABILITY = (8, 9)
 
 
 @dataclass(frozen=True)
@@ -23,19 +22,15 @@ class Options:
 
     @classmethod
     def of(cls, choice: "EncoderChoice", device: torch.device, is_build: bool = False) -> "Options":
-        """What the recipe lists, or else what pays on the device. Only a build runs long enough to repay compiling."""
-        if (speedups := choice.speedups) is None:
-            pays = {
-                "compile": is_build and choice.encoder == "qwen2-audio" and can_compile(device),
-                "packed_attention": has_bfloat16(device),
-            }
-            offers = BUILTIN_ENCODERS[choice.encoder].offers if choice.encoder in BUILTIN_ENCODERS else ()
-            return cls(choice.precision == "fp8", **{name: pays[name] and name in offers for name in pays})
-        return cls(choice.precision == "fp8", **dict.fromkeys(speedups, True))
+        """What the recipe lists, or else what pays for Qwen2-Audio. Only a build is long enough to repay compiling."""
+        fp8 = choice.precision == "fp8"
+        if choice.speedups is None and choice.encoder == "qwen2-audio":
+            return cls(fp8, compile=is_build and can_compile(device), packed_attention=has_bfloat16(device))
+        return cls(fp8, **dict.fromkeys(choice.speedups or (), True))
 
     def check(self, device: torch.device) -> None:
         needs = {"precision: fp8": FP8_CAPABILITY} if self.fp8 else {}
-        needs |= {"speedups: [packed_attention]": FLASH_CAPABILITY} if self.packed_attention else {}
+        needs |= {"speedups: [packed_attention]": AMPERE} if self.packed_attention else {}
         for option, capability in needs.items():
             if device.type != "cuda" or torch.cuda.get_device_capability(device) < capability:
                 raise UserError(
