@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import soundfile
 
+from noisemill.common.mapping import Item, Result
 from noisemill.manifests.audio.reading import read_whole
 from noisemill.manifests.audio.resampling import resample
-from noisemill.recipes.corpora.base import Item, Result
 from noisemill.recipes.corpora.folder import audio_files
 from noisemill.recipes.schema import Recipe
 

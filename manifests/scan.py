@@ -6,8 +6,9 @@ from dataclasses import astuple, dataclass, replace
 from functools import partial
 
 from ..common.errors import UserError
+from ..common.mapping import Mapper
 from ..common.seeding import digest
-from ..recipes.corpora.base import BaseSource, Listing, Mapper, Skip, SourceFile
+from ..recipes.corpora.base import BaseSource, Listing, Skip, SourceFile
 from ..recipes.corpora.file_kinds import has_audio_suffix
 from ..recipes.schema import Recipe
 from .audio import probe

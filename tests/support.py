@@ -11,6 +11,7 @@ import numpy as np
 import soundfile
 import yaml
 
+from noisemill.common.mapping import map_here
 from noisemill.manifests.clips import Clip
 from noisemill.manifests.splits.splitting import make_splits
 from noisemill.recipes.loading import load_recipe
@@ -119,10 +120,6 @@ def made_up_clips(speakers, noises, rooms, seed=0):
 
 def split_up(clips, recipe, *others):
     return make_splits(clips, recipe, *others).splits
-
-
-def map_here(function, items, label):
-    return [function(item) for item in items]
 
 
 HERE = SimpleNamespace(map=map_here)  # An executor, for work that needs no more of one.

@@ -7,7 +7,7 @@ from scipy import fft
 from scipy.cluster.hierarchy import DisjointSet
 from scipy.signal.windows import tukey
 
-from ...recipes.corpora.base import Mapper
+from ...common.mapping import Mapper
 from ..clips import Clip
 from .fingerprint_index import Match, match_peaks, match_ripples
 

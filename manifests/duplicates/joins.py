@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Literal
 
-from ...recipes.corpora.base import Mapper
+from ...common.mapping import Mapper
 from ...recipes.schema import GroupKind, Recipe
 from ..clips import Clip
 from ..scan_cache import ScanCache

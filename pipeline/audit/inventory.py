@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from ...common.errors import UserError
 from ...common.files import list_files
-from ...recipes.corpora.base import Item, Result
+from ...common.mapping import Item, Result
 from ..dataset.folder import INDEX, SPLITS, Dataset
 from .separation import CosineTally
 from .shard_inspection import NEGATIVES_SCHEMA, Expectation, Findings, inspect_shard

@@ -15,13 +15,13 @@ from rich.progress import Progress
 from ...common.devices import DeviceRequest
 from ...common.errors import UserError, WorkerError
 from ...common.files import Location
+from ...common.mapping import Item, Result, working_on
 from ...common.progress import say
-from ...recipes.corpora.base import Item, Result
 from .embedded_ray import connected_ray, embedded_ray
 from .ray_errors import explain
 from .ray_reports import recent_reports
 from .resources import Waiting, autoscaler_limit, count_resources
-from .trail import describe_step, leaving_trail, working_on
+from .trail import describe_step, leaving_trail
 
 RETRIES = 5  # Of a task or an actor whose worker or node is lost.
 SETTLE_SECONDS = 10
@@ -131,8 +131,19 @@ class Executor:
         """`file` is one that the driver has written to the output folder."""
         self.on_each_node(partial(_require_file, file))
 
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item], label: str) -> list[Result]:
-        return list(self.stream(function, items, label, min(max(len(items) // (8 * self.cpus), 1), 256)))
+    def map(
+        self, function: Callable[[Item], Result], items: Iterable[Item], label: str, total: int | None = None
+    ) -> list[Result]:
+        """A `Mapper`."""
+        if total is None:
+            items = list(items)
+            return list(self.stream(function, items, label, min(max(len(items) // (8 * self.cpus), 1), 256)))
+        bar, results = self.progress.add_task(label, total=total), []
+        for [result] in run_ahead((_map.remote(function, [batch]) for batch in items), 4 * self.cpus, label):
+            self.progress.advance(bar, len(result))
+            results.append(result)
+        self.progress.update(bar, completed=total)
+        return results
 
     def stream(
         self, function: Callable[[Item], Result], items: Sequence[Item], label: str, per_task: int = 1

@@ -8,7 +8,6 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from typing import Any
 
 import ray
@@ -16,6 +15,7 @@ from ray._private.worker import global_worker
 from ray.experimental import internal_kv
 
 from ...common.errors import UserError, WorkerError
+from ...common.mapping import on_step
 from .ray_errors import KILL_ADVICE
 
 NAMESPACE = "noisemill-trails"
@@ -23,8 +23,6 @@ NAMESPACE = "noisemill-trails"
 MOST_KILLS_SEEN = 2
 MOST_FILES_NAMED = 4
 OUTPUT_TAIL_BYTES = 1 << 14
-
-_current: ContextVar["Trail"] = ContextVar("trail")
 
 
 class Killed(UserError):
@@ -74,7 +72,7 @@ def leaving_trail(is_wary: bool = False) -> Iterator[Trail]:
         killed = Killed(f"A worker was killed {len(trail.kills) + 1} times in a row. {KILL_ADVICE}")
         killed.add_note(last["text"])
         raise killed from WorkerError(f"Its last output:\n{_tail(last['output'])}")
-    token = _current.set(trail)
+    token = on_step.set(trail.move)
     try:
         yield trail
     except Exception as error:
@@ -85,14 +83,8 @@ def leaving_trail(is_wary: bool = False) -> Iterator[Trail]:
             raise
         raise named from error
     finally:
-        _current.reset(token)
+        on_step.reset(token)
         trail.erase()
-
-
-def working_on(stage: str, subject: object) -> None:
-    """`subject` is a text, or anything that holds files. Outside `leaving_trail`, this does nothing."""
-    if trail := _current.get(None):
-        trail.move(stage, subject)
 
 
 def is_retry() -> bool:

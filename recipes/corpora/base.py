@@ -2,14 +2,15 @@
 
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field
 
 from ...common.errors import UserError
+from ...common.mapping import Mapper
 from ..fields import Name, Section
 from ..filters import Filter
 from .cells import Value
@@ -21,14 +22,6 @@ Role = Literal["speech", "noise", "rir", "pairs"]
 Hours = Annotated[float, Field(gt=0, le=1_000_000)]
 TIME_TOLERANCE_S = 1e-3  # Tables and manifests round their times.
 MOST_TIME_S, MOST_CHANNEL = 10_000_000, 65_535
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-
-class Mapper(Protocol):
-    """Applies a function to items, wherever it likes, and returns the results in order."""
-
-    def __call__(self, function: Callable[[Item], Result], items: Sequence[Item], label: str) -> list[Result]: ...
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,12 @@ import torch
 
 from ...common.errors import UserError
 from ...common.file_hashes import file_sha256
+from ...common.mapping import working_on
 from ...common.seeding import digest
 from ...pipeline.encoders.checkpoints import fetch
 from ...pipeline.executor.pool import start_pool
 from ...pipeline.executor.ray_executor import Executor, run_ahead
-from ...pipeline.executor.trail import leaving_trail, working_on
+from ...pipeline.executor.trail import leaving_trail
 from ..models.mel import Mel, MelConfig
 from ..models.sampling import SamplingConfig
 from ..models.vocoders import VOCODERS, load_vocoder

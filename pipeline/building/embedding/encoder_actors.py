@@ -11,12 +11,13 @@ import torch
 
 from ....common.errors import UserError
 from ....common.limits import usable_cpus
+from ....common.mapping import working_on
 from ...encoders.embedder import Choices, Embedder, download, footprints
 from ...encoders.embeddings import CALLS_AT_ONCE, AudioToEmbed, EmbeddingKey, Embeddings
 from ...encoders.options import Options
 from ...executor.pool import start_pool
 from ...executor.ray_executor import Executor, get
-from ...executor.trail import Killed, is_restarted_actor, is_retry, leaving_trail, working_on
+from ...executor.trail import Killed, is_restarted_actor, is_retry, leaving_trail
 from .origins import Origins
 
 # Encoders above this size run as one actor on all cores; lighter ones as several, on one thread each.

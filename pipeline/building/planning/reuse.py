@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 
 from ....common.errors import UserError
 from ....common.files import Location, list_files
+from ....common.mapping import Mapper
 from ....manifests.scan_cache import ScanCache, read_scan_cache
-from ....recipes.corpora.base import Mapper
 from ....recipes.corpora.simulated.source import SimulatedSource
 from ....recipes.schema import Recipe
 from ...dataset.folder import CACHE, ROOMS, SCAN_CACHE, Dataset

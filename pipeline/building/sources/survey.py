@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from itertools import pairwise
 from typing import Any
 
+from ....common.mapping import Mapper
 from ....common.seeding import digest
 from ....manifests.clips import Clip
 from ....manifests.duplicates.joins import Join, MergedGroups, find_joins
@@ -18,7 +19,7 @@ from ....manifests.speeds import sample_length
 from ....manifests.splits.lineage import Lineage, Move
 from ....manifests.splits.placements import groups_of
 from ....manifests.splits.splitting import Splitting, make_splits
-from ....recipes.corpora.base import Mapper, Workspace
+from ....recipes.corpora.base import Workspace
 from ....recipes.corpora.identity import check_names
 from ....recipes.corpora.overlaps import remove_overlaps
 from ....recipes.schema import GroupKind, Recipe

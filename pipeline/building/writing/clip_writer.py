@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ....common.files import Location, write_atomically
+from ....common.mapping import working_on
 from ....common.seeding import digest
 from ....manifests.clips import Clip, sample_key
 from ....manifests.splits.splitting import Split
@@ -19,7 +20,6 @@ from ...audit.inventory import Streamer
 from ...dataset.folder import REMIX
 from ...dataset.remixing.pcm_blocks import BLOCK, count_blocks, encode_blocks
 from ...dataset.remixing.stored_clips import CLIPS_SCHEMA, encode_labels, table_path
-from ...executor.trail import working_on
 from ...samples.cropping import speech_frames
 from ...samples.plan import noises_of_pairs
 from ..output.completion import CompletionMarker, write_marker

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ....common.mapping import working_on
 from ...dataset.storage.shards import Sample, encode_flac
 from ...dataset.storage.spans import Damaged
 from ...encoders.embeddings import AudioToEmbed, EmbeddingKey, Embeddings, audio_hash
-from ...executor.trail import working_on
 from ...samples.metadata import SampleMetadata, describe_mixture, describe_negatives, describe_sample
 from ...samples.plan import PlannedSample
 from ...samples.render import render_mixtures, render_target

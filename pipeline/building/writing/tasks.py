@@ -8,10 +8,11 @@ import numpy as np
 import ray
 
 from ....common.files import Location
+from ....common.mapping import working_on
 from ...dataset.storage.shards import Sample, write_shard
 from ...encoders.embeddings import AudioToEmbed, EmbeddingKey, Embeddings
 from ...executor.ray_executor import RETRIES
-from ...executor.trail import leaving_trail, working_on
+from ...executor.trail import leaving_trail
 from ..embedding.origins import Origins, origin_of
 from ..output.completion import CompletionMarker, write_marker
 from ..planning.negatives import KnownNegatives, read_negatives, write_negatives
