@@ -110,8 +110,6 @@ class Clip:
 
     def _segment(self, number: int, span: Span, measures: Measures | None) -> Self:
         info, start, num_samples = self.info, self.start + span[0], span[1] - span[0]
-        if info and info.landmarks:  # An hour's would travel to the workers with each of its segments.
-            info = replace(info, landmarks=info.landmarks_for(start, num_samples, self.sample_rate))
         measured = (((0, num_samples), measures),) if measures else ()
         return replace(
             self,
@@ -131,9 +129,8 @@ class Clip:
     def read(self, offset: int = 0, num_samples: int | None = None) -> np.ndarray:
         """Float32, with any DC that the file has."""
         start, wanted = self.start + offset, self.num_samples if num_samples is None else num_samples
-        landmarks = self.info.landmarks_for(start, wanted, self.sample_rate) if self.info else None
         try:
-            audio = read_span(self.location, self.channel, start, wanted, self.sample_rate, landmarks)
+            audio = read_span(self.location, self.channel, start, wanted, self.sample_rate)
         except (DecodeError, IndexError):
             audio = None
         self.check_unchanged()

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import astuple, dataclass, replace
 from functools import partial
 
@@ -10,12 +11,12 @@ from ..common.seeding import digest
 from ..recipes.corpora.base import BaseSource, Listing, Mapper, Skip, SourceFile
 from ..recipes.corpora.file_kinds import has_audio_suffix
 from ..recipes.schema import Recipe
-from .audio import probe
-from .audio.probe import Probe, ProbeSettings, probe_file
+from .audio.decoding import _open_bytes
+from .audio.probe import Probe, ProbeSettings
 from .audio.stamps import Stamp, take_stamp
 from .audio.streams import HIGHEST_RATE, LOWEST_RATE, MOST_CHANNELS
 from .clips import Clip
-from .duplicates import fingerprints, voiceprints
+from .probing import VERSIONS, probe_recording
 from .scan_cache import ScanCache, ScanEntry
 
 # Left out by design, not lost, so they do not count against `max_skipped_share`.
@@ -100,17 +101,16 @@ def _scan_file(settings: ProbeSettings, job: tuple[SourceFile, str | None]) -> t
     except OSError:
         return [], ScanEntry("", "unreadable", b"")
     contents = [stamp.sha256 for stamp in stamps]
-    versions = probe.VERSION, fingerprints.VERSION, voiceprints.VERSION
-    key = digest(versions, astuple(settings), contents, file.part and astuple(file.part))
+    key = digest(VERSIONS, astuple(settings), contents, file.part and astuple(file.part))
     if key == cached_key:
         return stamps, None
-    outcome, audio = probe_file(file, settings)
-    if audio is None:
-        return stamps, ScanEntry(key, outcome, b"")
-    role, rate = settings.role, settings.sample_rate
-    fingerprint = fingerprints.fingerprint(audio, rate, role == "rir") if settings.takes_fingerprint else b""
-    voiceprint = voiceprints.voiceprint(audio, rate) if role in ("speech", "pairs") else b""
-    return stamps, ScanEntry(key, outcome, fingerprint, voiceprint)
+    with ExitStack() as stack:
+        noisy, clean = (
+            stack.enter_context(_open_bytes(location)) if location else None
+            for location in (file.location, file.pair and file.pair.clean)
+        )
+        assert noisy is not None
+        return stamps, ScanEntry(key, *probe_recording(noisy, clean, [file], settings)[0])
 
 
 def _reason_for(file: SourceFile, reason: str) -> str:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...recipes.schema import SHORTEST_SECONDS
+from .track import Samples, pieces
 
 Span = tuple[int, int]  # [start, end), in samples
 
@@ -22,11 +23,19 @@ def frame_power(audio: np.ndarray, sample_rate: int, frame_s: float = FRAME_SECO
     return frames.var(axis=-1).astype(np.float64), hop
 
 
-def cut_at_pauses(audio: np.ndarray, sample_rate: int, shortest: int, longest: int) -> list[Span]:
+def power_curve(audio: Samples, sample_rate: int) -> tuple[np.ndarray, int]:
+    """`frame_power` of one channel of any length."""
+    hop = min(round(FRAME_SECONDS * sample_rate), len(audio))
+    return np.concatenate(
+        [frame_power(piece, sample_rate)[0] for piece in pieces(audio, hop) if len(piece) >= hop]
+    ), hop
+
+
+def cut_at_pauses(audio: Samples, sample_rate: int, shortest: int, longest: int) -> list[Span]:
     """Spans of `shortest` to `longest` samples, in order, that cover the speech. Those without any are left out."""
     if len(audio) <= longest:
         return [(0, len(audio))]
-    power, hop = frame_power(audio, sample_rate)
+    power, hop = power_curve(audio, sample_rate)
     smooth = np.convolve(power, np.full(PAUSE_FRAMES, 1 / PAUSE_FRAMES))[PAUSE_FRAMES // 2 :][: len(power)]
     spans, start = [], 0
     while len(audio) - start > longest:
@@ -57,9 +66,9 @@ def _best_pause(power: np.ndarray) -> int:
     return late if power[late] <= max(PAUSE_POWER * power.max(), 2 * power.min()) else int(power.argmin())
 
 
-def find_silences(audio: np.ndarray, sample_rate: int) -> list[Span]:
+def find_silences(audio: Samples, sample_rate: int) -> list[Span]:
     """The silent spans of a noise that are long enough to matter to the shortest sample."""
-    power, hop = frame_power(audio, sample_rate)
+    power, hop = power_curve(audio, sample_rate)
     silent = power <= NO_NOISE_POWER * power.max()
     edges = np.flatnonzero(np.diff(silent, prepend=False, append=False)).reshape(-1, 2) * hop
     return [(int(start), int(end)) for start, end in edges if end - start >= SHORTEST_SECONDS / 2 * sample_rate]

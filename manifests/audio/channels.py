@@ -1,6 +1,6 @@
 """Chooses one channel of a recording that has several."""
 
-from collections.abc import Iterable
+from bisect import bisect_left, bisect_right
 
 import numpy as np
 
@@ -16,11 +16,36 @@ CLEAR_RANGE_DB, RANGE_SLACK_DB = 25, 6
 LOUD_SHARE, QUIET_SHARE, CLICK_FRAMES = 0.05, 0.1, 3
 
 
-def choose_channel(blocks: Iterable[np.ndarray], sample_rate: int, is_speech: bool) -> int:
+class ChannelPowers:
+    """The power of every channel in each frame of a recording, from which a channel is chosen for any stretch."""
+
+    def __init__(self, sample_rate: int) -> None:
+        self._sample_rate, self._num_frames = sample_rate, 0
+        self._starts_s: list[float] = []  # Of each block.
+        self._blocks: list[
+            tuple[np.ndarray, np.ndarray]
+        ] = []  # The middles of its frames in seconds, and their powers.
+
+    def add(self, block: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore", over="ignore"):
+            powers, hop = frame_power(block.T, self._sample_rate, FRAME_SECONDS)
+        self._starts_s.append(self._num_frames / self._sample_rate)
+        self._blocks.append(((self._num_frames + hop * (np.arange(powers.shape[1]) + 0.5)) / self._sample_rate, powers))
+        self._num_frames += len(block)
+        return block
+
+    def choose(self, start_s: float, stop_s: float, is_speech: bool) -> int:
+        blocks = self._blocks[max(bisect_right(self._starts_s, start_s) - 1, 0) : bisect_left(self._starts_s, stop_s)]
+        if not blocks:
+            return 0
+        middles_s, powers = (np.concatenate(arrays, axis=-1) for arrays in zip(*blocks, strict=True))
+        first, last = np.searchsorted(middles_s, (start_s, stop_s))
+        first = min(first, len(middles_s) - 1)
+        return _choose_channel(powers[:, first : max(last, first + 1)], is_speech)
+
+
+def _choose_channel(powers: np.ndarray, is_speech: bool) -> int:
     """The first live channel, and for speech the first live one of those that have the voice."""
-    with np.errstate(invalid="ignore", over="ignore"):
-        by_block = [frame_power(block.T, sample_rate, FRAME_SECONDS)[0] for block in blocks]
-    powers = np.concatenate(by_block, axis=1) if by_block else np.zeros((1, 1))
     if not np.isfinite(powers).all():
         return 0
     power = powers.mean(axis=1)

@@ -1,4 +1,4 @@
-"""A short cut for the commonest reads: a FLAC file that has been scanned, up to its end, or a shard's member.
+"""A short cut for the commonest reads: a shard's member.
 
 FFmpeg's decoder finds the frames by itself, and without its demuxer the read takes a third less time.
 """
@@ -9,8 +9,7 @@ from typing import IO, NamedTuple, cast
 import av
 import numpy as np
 
-from .landmarks import unpack
-from .streams import SAMPLE_TYPES, as_float, packet_of
+from .streams import SAMPLE_TYPES, as_float
 
 STREAM_INFO = slice(8, 42)
 
@@ -21,15 +20,6 @@ class FlacHeader(NamedTuple):
     num_channels: int
     num_frames: int  # 0 if it is not known.
     first_position: int
-
-
-def read_header(location: str) -> FlacHeader | None:
-    """None for any other file."""
-    try:
-        with open(location, "rb") as file:
-            return _header_of(file)
-    except OSError:
-        return None
 
 
 def _header_of(file: IO[bytes]) -> FlacHeader | None:
@@ -44,19 +34,6 @@ def _header_of(file: IO[bytes]) -> FlacHeader | None:
     return FlacHeader(head[STREAM_INFO], fields >> 44, (fields >> 41 & 7) + 1, fields % (1 << 36), position)
 
 
-def read_to_end(location: str, header: FlacHeader, landmarks: bytes, start: int) -> np.ndarray | None:
-    """(frames, channels) from `start` on. None if anything is out of the ordinary, which AudioReader then judges."""
-    marks = [mark for mark in unpack(landmarks) if mark.frame <= start and not mark.is_first]
-    frame, position = (marks[-1].frame, marks[-1].position) if marks else (0, header.first_position)
-    try:
-        with open(location, "rb") as file:
-            file.seek(position)
-            block = _decode(header, file.read())
-    except (OSError, ValueError):
-        return None
-    return block[start - frame :] if frame + len(block) == header.num_frames else None
-
-
 def decode_mono(data: bytes) -> np.ndarray:
     """A whole file of one channel. Raises ValueError if it is anything else."""
     if (header := _header_of(io.BytesIO(data))) is None or header.num_channels != 1:
@@ -68,7 +45,9 @@ def _decode(header: FlacHeader, data: bytes) -> np.ndarray:
     decoder = av.CodecContext.create("flac", "r")
     decoder.extradata, decoder.thread_count = header.stream_info, 1
     try:
-        frames = decoder.decode(packet_of(data))
+        packet = av.Packet(len(data))  # A copy, with the padding that a decoder may read past the end.
+        packet.update(data)
+        frames = decoder.decode(packet)
         kind, width = SAMPLE_TYPES[frames[0].format.name], header.num_channels
     except (LookupError, av.FFmpegError) as error:
         raise ValueError(f"its FLAC does not decode: {error}") from None

@@ -1,21 +1,25 @@
-"""Decodes one file, and says either why it is unusable or all that splitting and planning need to know of it."""
+"""Says of a file or a part either why it is unusable, or all that splitting and planning need to know of it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from ...recipes.corpora.base import Part, Role, SourceFile
 from ...recipes.reverberation import has_direct_path, measure_rt60
 from ...recipes.schema import SHORTEST_SECONDS, Limits
-from .activity import Span, cut_at_pauses, find_silences, frame_power
+from .activity import FRAME_SECONDS, Span, cut_at_pauses, find_silences, frame_power
 from .decoding import DecodeError
 from .dnsmos import dnsmos_scores
 from .measures import Measures, measure
-from .reading import AudioInfo, read_part, read_whole
+from .reading import AudioInfo, DecodedAudio
+from .track import Track, pieces
 
 # Raise it when a change here would give an unchanged file another probe, so that cached ones are not used.
-VERSION = 8
+VERSION = 9
 # A few steps of 16-bit audio, so that dither counts as silence.
 SILENT_PEAK_TO_PEAK = 2e-4
 SILENT_POWER = 1e-9
@@ -51,28 +55,34 @@ class Probe:
     measured: Measured = ()  # Each segment of speech, a pair's clean side, or the most speech-like stretch of a noise.
 
 
+class Sides(NamedTuple):
+    audio: DecodedAudio
+    clean: DecodedAudio | None  # Of a pair.
+    native: Callable[[], DecodedAudio]  # `audio` at the file's own rate.
+
+
 class _Unusable(Exception):
     """Its argument is the reason to skip the file."""
 
 
-def probe_file(file: SourceFile, settings: ProbeSettings) -> tuple[Probe | str, np.ndarray | None]:
+def probe_part(sides: Sides, file: SourceFile, settings: ProbeSettings) -> tuple[Probe | str, Track | None]:
     """A probe and the audio, which for a pair is its clean side. Or the reason to skip the file."""
     try:
-        probe, audio = _probe(file, settings)
+        probe, audio = _probe(sides, file, settings)
     except _Unusable as unusable:
         return str(unusable), None
     return replace(probe, measured=_measure(audio, probe.cuts, file, settings)), audio
 
 
-def _measure(
-    audio: np.ndarray, cuts: tuple[tuple[Span, ...], ...], file: SourceFile, settings: ProbeSettings
-) -> Measured:
+def _measure(audio: Track, cuts: tuple[tuple[Span, ...], ...], file: SourceFile, settings: ProbeSettings) -> Measured:
     rate, whole = settings.sample_rate, (0, len(audio))
     if settings.role == "rir" or (file.pair and not file.pair.clean):
         return ()
     if settings.role == "noise":
-        stretches = np.array_split(audio, max(round(len(audio) / rate / NOISE_STRETCH_SECONDS), 1))
-        by_stretch = (measure(stretch, rate) for stretch in stretches)
+        count = max(round(len(audio) / rate / NOISE_STRETCH_SECONDS), 1)
+        length, num_longer = divmod(len(audio), count)
+        edges = (number * length + min(number, num_longer) for number in range(count + 1))
+        by_stretch = (measure(audio[start:end], rate) for start, end in pairwise(edges))
         return ((whole, max(by_stretch, key=lambda measures: measures.speech_share)),)
     spans = sorted({span for cut in cuts for span in cut}) or [whole]
     return tuple(((start, end), _measure_speech(audio[start:end], settings)) for start, end in spans)
@@ -83,19 +93,20 @@ def _measure_speech(audio: np.ndarray, settings: ProbeSettings) -> Measures:
     return measure(audio, settings.sample_rate)._replace(**{name: round(score, 2) for name, score in scores.items()})
 
 
-def _probe(file: SourceFile, settings: ProbeSettings) -> tuple[Probe, np.ndarray]:
+def _probe(sides: Sides, file: SourceFile, settings: ProbeSettings) -> tuple[Probe, Track]:
     role, rate = settings.role, settings.sample_rate
     if file.pair and file.pair.clean:
-        return _probe_pair(file, file.pair.clean, rate)
-    audio, info = _read(file.location, file.part, rate, is_speech=role in ("speech", "pairs"))
+        if sides.clean is None:
+            raise ValueError(f"The clean side of {file.path} was not given.")
+        return _probe_pair(sides.audio, sides.clean, file.part)
+    audio, info = _read(sides.audio, file.part, is_speech=role in ("speech", "pairs"))
     probe = Probe(info, _start_of(file.part, rate), len(audio))
     if role == "rir":
-        if settings.needs_direct_path and not has_direct_path(audio, rate):
+        if settings.needs_direct_path and not has_direct_path(audio[:], rate):
             raise _Unusable("no_direct_path")
         # At the file's own rate, since resampling hides the 16-bit steps that set its noise floor.
-        native_rate = info.sample_rate
-        native = audio if native_rate == rate else _read(file.location, file.part, native_rate, info.channel)[0]
-        return replace(probe, rt60_s=measure_rt60(native, native_rate)), audio
+        native = audio if info.sample_rate == rate else _read(sides.native(), file.part, info.channel)[0]
+        return replace(probe, rt60_s=measure_rt60(native[:], info.sample_rate)), audio
     _check_sound(audio, rate, min(settings.limits)[0] if role == "speech" else None)
     if role == "noise":
         return replace(probe, silences=tuple(find_silences(audio, rate))), audio
@@ -110,42 +121,47 @@ def _probe(file: SourceFile, settings: ProbeSettings) -> tuple[Probe, np.ndarray
     return probe, audio
 
 
-def _probe_pair(file: SourceFile, clean_location: str, rate: int) -> tuple[Probe, np.ndarray]:
-    clean, reference_info = _read(clean_location, file.part, rate, is_speech=True)
-    audio, info = _read(file.location, file.part, rate, is_speech=True)
+def _probe_pair(noisy_side: DecodedAudio, clean_side: DecodedAudio, part: Part | None) -> tuple[Probe, Track]:
+    rate = noisy_side.sample_rate
+    clean, reference_info = _read(clean_side, part, is_speech=True)
+    audio, info = _read(noisy_side, part, is_speech=True)
     # The noise is the difference of the sides, so both must be of one microphone. The clean one tells best which.
     if info.num_channels == reference_info.num_channels and info.channel != reference_info.channel:
-        audio, info = _read(file.location, file.part, rate, reference_info.channel)
+        audio, info = _read(noisy_side, part, reference_info.channel)
     _check_sound(audio, rate)
     if abs(len(clean) - len(audio)) > PAIR_SLACK_SECONDS * rate:
         raise _Unusable("unequal_lengths")
     length = min(len(clean), len(audio))
-    noise = audio[:length] - clean[:length]
-    is_audible = frame_power(noise, rate)[0].max() >= SILENT_POWER
-    silences = tuple(find_silences(noise, rate)) if is_audible else ((0, length),)
-    return Probe(info, _start_of(file.part, rate), length, (), silences, None, reference_info), clean[:length]
+    noise = Track(lambda start, stop: audio[start:stop] - clean[start:stop], length)
+    silences = tuple(find_silences(noise, rate)) if _is_audible(noise, rate) else ((0, length),)
+    return Probe(info, _start_of(part, rate), length, (), silences, None, reference_info), clean.stretch(0, length)
 
 
 def _start_of(part: Part | None, sample_rate: int) -> int:
     return round(part.offset_s * sample_rate) if part else 0
 
 
-def _check_sound(audio: np.ndarray, sample_rate: int, shortest: int | None = None) -> None:
-    if frame_power(audio, sample_rate)[0].max() < SILENT_POWER:  # All its sound lay above the dataset's band.
+def _is_audible(audio: Track, sample_rate: int) -> bool:
+    hop = min(round(FRAME_SECONDS * sample_rate), len(audio))
+    whole_frames = audio.stretch(0, len(audio) // hop * hop)
+    return any(frame_power(piece, sample_rate)[0].max() >= SILENT_POWER for piece in pieces(whole_frames, hop))
+
+
+def _check_sound(audio: Track, sample_rate: int, shortest: int | None = None) -> None:
+    if not _is_audible(audio, sample_rate):  # All its sound lay above the dataset's band.
         raise _Unusable("silent")
     if len(audio) < (shortest or math.ceil(SHORTEST_SECONDS * sample_rate - 1e-6)):
         raise _Unusable("too_short")
 
 
 def _read(
-    location: str, part: Part | None, sample_rate: int, channel: int | None = None, is_speech: bool = False
-) -> tuple[np.ndarray, AudioInfo]:
+    recording: DecodedAudio, part: Part | None, channel: int | None = None, is_speech: bool = False
+) -> tuple[Track, AudioInfo]:
     try:
         if part is None:
-            audio, info = read_whole(location, sample_rate, channel, is_speech)
+            audio, info = recording.whole(channel, is_speech)
         else:
-            channel_part = part if channel is None else replace(part, channel=channel)
-            audio, info = _read_part(location, channel_part, sample_rate, is_speech)
+            audio, info = _read_part(recording, part if channel is None else replace(part, channel=channel), is_speech)
     except DecodeError as error:
         raise _Unusable(error.reason) from None
     if not len(audio):
@@ -157,12 +173,13 @@ def _read(
     return audio, info
 
 
-def _read_part(location: str, part: Part, sample_rate: int, is_speech: bool) -> tuple[np.ndarray, AudioInfo]:
+def _read_part(recording: DecodedAudio, part: Part, is_speech: bool) -> tuple[Track, AudioInfo]:
+    sample_rate = recording.sample_rate
     wanted = None if part.duration_s is None else round(part.duration_s * sample_rate)
     if wanted == 0:
         raise _Unusable("too_short")
     try:
-        audio, info = read_part(location, part.channel, _start_of(part, sample_rate), wanted, sample_rate, is_speech)
+        audio, info = recording.part(part.channel, _start_of(part, sample_rate), wanted, is_speech)
     except IndexError:
         raise _Unusable("outside_file") from None
     if wanted is not None and wanted - len(audio) > PART_SLACK_SECONDS * sample_rate:

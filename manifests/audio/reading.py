@@ -1,21 +1,18 @@
 """Reads one channel of an audio file at a chosen rate. A file that cannot be read whole raises DecodeError."""
 
-import math
-import os
-from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from typing import Self
 
 import numpy as np
-import soxr
 
-from . import flac
-from .channels import choose_channel
-from .decoding import AudioReader, DecodeError
-from .landmarks import SPACING_SECONDS, between
-from .resampling import resample
+from .channels import ChannelPowers
+from .decoding import AudioFile, AudioReader, DecodeError
+from .resampling import resample_blocks
+from .track import Track, pieces, spooled
 
-RESAMPLER_MARGIN_SECONDS = 0.05
+__all__ = ["AudioInfo", "DecodedAudio", "Track", "read_part", "read_scanned", "read_span", "read_whole"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,135 +22,113 @@ class AudioInfo:
     num_channels: int
     channel: int
     peak_to_peak: float  # NaN or infinite if the audio is.
-    landmarks: bytes = b""
+    is_16_bit: bool = False  # Every sample is exactly a 16-bit value, at the file's own rate.
     encoded_rate: int | None = None  # Of Ogg Opus.
 
-    def landmarks_for(self, start: int, num_samples: int, sample_rate: int) -> bytes:
-        """Those that any span of this stretch can need."""
-        first, stop, _ = _native_span(start, num_samples, self.sample_rate, sample_rate)
-        return between(self.landmarks, first, stop)
+
+class DecodedAudio:
+    """A recording at one rate, which is by default its own. Its tracks can be read until it is closed.
+
+    Each channel is decoded when it is first asked for, once, from the file's start to its end.
+    """
+
+    def __init__(self, file: AudioFile, sample_rate: int | None = None) -> None:
+        self._open = ExitStack()
+        self._reader = self._open.enter_context(AudioReader(file))
+        self.sample_rate = sample_rate or self._reader.sample_rate
+        self._channels: dict[int, tuple[Track, AudioInfo]] = {}
+        self._powers: ChannelPowers | None = None
+        self._error: DecodeError | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._open.close()
+
+    def track(self, channel: int) -> Track:
+        return self.whole(channel)[0]
+
+    def whole(self, channel: int | None = None, is_speech: bool = False) -> tuple[Track, AudioInfo]:
+        """By default the channel that `ChannelPowers` chooses. Raises IndexError if the file has no such channel."""
+        if channel is None:
+            channel = self._choose_channel(0, None, is_speech)
+        if channel not in self._channels:
+            self._decode(channel, self._reader.blocks())
+        return self._channels[channel]
+
+    def part(
+        self, channel: int | None, start: int, num_samples: int | None, is_speech: bool = False
+    ) -> tuple[Track, AudioInfo]:
+        """As `whole`, but the choice of channel and `peak_to_peak` are the stretch's. It ends where the file does."""
+        stop = None if num_samples is None else start + num_samples
+        track, info = self.whole(self._choose_channel(start, stop, is_speech) if channel is None else channel)
+        if start < 0 or not len(track := track.stretch(start, stop)):
+            raise IndexError("the part lies outside the file")
+        extremes = [extreme for piece in pieces(track) for extreme in (piece.min(), piece.max())]
+        return track, replace(info, peak_to_peak=_peak_to_peak(extremes))
+
+    def _choose_channel(self, start: int, stop: int | None, is_speech: bool) -> int:
+        if self._reader.num_channels == 1:
+            return 0
+        if self._powers is None:  # The pass that measures them all also keeps the likeliest.
+            powers = ChannelPowers(self._reader.sample_rate)
+            self._decode(0, map(powers.add, self._reader.blocks()))
+            self._powers = powers
+        return self._powers.choose(
+            start / self.sample_rate, np.inf if stop is None else stop / self.sample_rate, is_speech
+        )
+
+    def _decode(self, channel: int, blocks: Iterable[np.ndarray]) -> None:
+        if self._error:  # A table can name a thousand parts of one damaged file.
+            raise self._error.with_traceback(None)
+        reader, num_frames, extremes = self._reader, 0, list[float]()
+        if not 0 <= channel < reader.num_channels:
+            raise IndexError("the file has no such channel")
+
+        def samples() -> Iterator[np.ndarray]:
+            nonlocal num_frames
+            for block in blocks:
+                yield (mono := np.ascontiguousarray(block[:, channel]))
+                num_frames += len(mono)
+                extremes.extend((mono.min(), mono.max()))
+
+        try:
+            track = self._open.enter_context(spooled(resample_blocks(samples(), reader.sample_rate, self.sample_rate)))
+        except DecodeError as error:
+            self._error = error
+            raise
+        shape = reader.sample_rate, num_frames, reader.num_channels
+        info = AudioInfo(*shape, channel, _peak_to_peak(extremes), reader.is_16_bit, reader.encoded_rate)
+        self._channels[channel] = track.stretch(0, num_frames * self.sample_rate // reader.sample_rate), info
+
+
+def _peak_to_peak(extremes: list[float]) -> float:
+    with np.errstate(invalid="ignore"):
+        return float(np.ptp(np.array(extremes or [0], np.float64)))
 
 
 def read_whole(
-    location: str, sample_rate: int, channel: int | None = None, is_speech: bool = False
+    file: AudioFile, sample_rate: int, channel: int | None = None, is_speech: bool = False
 ) -> tuple[np.ndarray, AudioInfo]:
-    """By default of the channel that `choose_channel` gives. Only that one, resampled, is ever whole in memory."""
-    with AudioReader(location) as reader:
-        if (channel or 0) >= reader.num_channels:
-            raise IndexError("the file has no such channel")
-        track = _Track(channel or 0, reader.sample_rate, sample_rate)
-        blocks = map(track.add, reader.blocks())
-        if channel is None and reader.num_channels > 1:
-            if channel := choose_channel(blocks, reader.sample_rate, is_speech):
-                return read_whole(location, sample_rate, channel)
-        else:
-            deque(blocks, maxlen=0)
-    shape = reader.sample_rate, track.num_frames, reader.num_channels
-    return track.finish(), AudioInfo(*shape, track.channel, track.peak_to_peak, reader.landmarks, reader.encoded_rate)
+    with DecodedAudio(file, sample_rate) as audio:
+        track, info = audio.whole(channel, is_speech)
+        return track[:], info
+
+
+def read_scanned(file: AudioFile, info: AudioInfo) -> np.ndarray:
+    """The channel that the scan gave `info` for, whole and at the file's own rate."""
+    return read_whole(file, info.sample_rate, info.channel)[0]
 
 
 def read_part(
-    location: str, channel: int | None, start: int, num_samples: int | None, sample_rate: int, is_speech: bool = False
+    file: AudioFile, channel: int | None, start: int, num_samples: int | None, sample_rate: int, is_speech: bool = False
 ) -> tuple[np.ndarray, AudioInfo]:
-    """A stretch of one channel: by default the one that `choose_channel` gives for it, and up to the file's end."""
-    whole = _outline(location)
-    available = whole.num_frames * sample_rate // whole.sample_rate - start
-    wanted = available if num_samples is None else min(num_samples, available)
-    if wanted <= 0 or (channel or 0) >= whole.num_channels:
-        raise IndexError("the part lies outside the file")
-    landmarks = whole.landmarks_for(start, wanted, sample_rate)
-    if channel is None and whole.num_channels > 1:
-        with AudioReader(location, landmarks) as reader:
-            blocks = reader.blocks(*_native_span(start, wanted, whole.sample_rate, sample_rate)[:2])
-            channel = choose_channel(blocks, whole.sample_rate, is_speech)
-    audio = read_span(location, channel or 0, start, wanted, sample_rate, landmarks)
-    with np.errstate(invalid="ignore", over="ignore"):
-        peak_to_peak = float(np.ptp(audio)) if len(audio) else 0.0
-    return audio, replace(whole, channel=channel or 0, peak_to_peak=peak_to_peak, landmarks=landmarks)
+    with DecodedAudio(file, sample_rate) as audio:
+        track, info = audio.part(channel, start, num_samples, is_speech)
+        return track[:], info
 
 
-def read_span(
-    location: str, channel: int, start: int, num_samples: int, sample_rate: int, landmarks: bytes | None = None
-) -> np.ndarray:
-    """`read_whole(...)[start : start + num_samples]` without decoding the whole. Shorter if the file is.
-
-    Without the `landmarks` of its AudioInfo, a compressed file is decoded whole once in each process, to find them.
-    """
-    if landmarks is not None and (header := flac.read_header(location)) and header.sample_rate:
-        first, stop, skip = _native_span(start, num_samples, header.sample_rate, sample_rate)
-        if (
-            0 < header.num_frames <= stop
-            and (block := flac.read_to_end(location, header, landmarks, first)) is not None
-        ):
-            return _resampled_span([block[:, channel]], header.sample_rate, sample_rate, skip, num_samples)
-    with AudioReader(location, landmarks or b"") as reader:
-        rate = reader.sample_rate
-        first, stop, skip = _native_span(start, num_samples, rate, sample_rate)
-        if landmarks is None and not reader.is_plain and first >= SPACING_SECONDS * rate:
-            landmarks = between(_outline(location).landmarks, first, stop)
-            return read_span(location, channel, start, num_samples, sample_rate, landmarks)
-        pieces = [block[:, channel] for block in reader.blocks(first, stop)] or [np.zeros(0, np.float32)]
-    return _resampled_span(pieces, rate, sample_rate, skip, num_samples)
-
-
-def _resampled_span(pieces: list[np.ndarray], rate: int, sample_rate: int, skip: int, num_samples: int) -> np.ndarray:
-    native = np.ascontiguousarray(pieces[0]) if len(pieces) == 1 else np.concatenate(pieces)
-    return resample(native, rate, sample_rate)[skip : min(skip + num_samples, len(native) * sample_rate // rate)]
-
-
-def _native_span(start: int, num_samples: int, native_rate: int, sample_rate: int) -> tuple[int, int, int]:
-    """The first and the stop frame to resample for a span, and how many samples then come before the span."""
-    # The two rates' samples coincide once a period, so resampling starts and ends on one.
-    common = math.gcd(native_rate, sample_rate)
-    native_period, period = native_rate // common, sample_rate // common
-    margin = 0 if native_rate == sample_rate else round(RESAMPLER_MARGIN_SECONDS * sample_rate)
-    first, last = max(start - margin, 0) // period, -(-(start + num_samples + margin) // period)
-    return first * native_period, last * native_period, start - first * period
-
-
-def _outline(location: str) -> AudioInfo:
-    """A file's length and landmarks. A table can name a thousand parts of one file, so the answer is kept."""
-    try:
-        status = os.stat(location)
-        outline = _kept_outline(location, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    except OSError:  # An address, or a file that the reader will report.
-        outline = _kept_outline.__wrapped__(location)
-    if isinstance(outline, DecodeError):
-        raise DecodeError(outline.reason, outline.message)
-    return outline
-
-
-@lru_cache(maxsize=4096)
-def _kept_outline(location: str, *_version: int) -> AudioInfo | DecodeError:
-    try:
-        with AudioReader(location) as reader:
-            num_frames = sum(map(len, reader.blocks()))
-    except DecodeError as error:
-        return DecodeError(error.reason, error.message)  # Its traceback would keep the decoder alive.
-    return AudioInfo(reader.sample_rate, num_frames, reader.num_channels, 0, 0.0, reader.landmarks, reader.encoded_rate)
-
-
-class _Track:
-    """Gathers one channel of a file's blocks, at another rate."""
-
-    def __init__(self, channel: int, from_rate: int, to_rate: int) -> None:
-        self.channel, self.num_frames, self._rates = channel, 0, (from_rate, to_rate)
-        self._resampler = soxr.ResampleStream(from_rate, to_rate, 1) if from_rate != to_rate else None
-        self._pieces, self._extremes = [np.zeros(0, np.float32)], list[float]()
-
-    @property
-    def peak_to_peak(self) -> float:
-        with np.errstate(invalid="ignore"):
-            return float(np.ptp(self._extremes or [0.0]))
-
-    def add(self, block: np.ndarray) -> np.ndarray:
-        samples = np.ascontiguousarray(block[:, self.channel])
-        self.num_frames += len(samples)
-        self._extremes += [float(samples.min()), float(samples.max())]
-        self._pieces.append(self._resampler.resample_chunk(samples) if self._resampler else samples)
-        return block
-
-    def finish(self) -> np.ndarray:
-        if self._resampler:
-            self._pieces.append(self._resampler.resample_chunk(self._pieces[0], last=True))
-        return np.concatenate(self._pieces)[: self.num_frames * self._rates[1] // self._rates[0]]
+def read_span(location: str, channel: int, start: int, num_samples: int, sample_rate: int) -> np.ndarray:
+    with DecodedAudio(location, sample_rate) as audio:
+        return audio.track(channel)[start : start + num_samples]

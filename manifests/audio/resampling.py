@@ -1,8 +1,20 @@
 """Changes the rate of audio. It stands apart from the readers, so that the encoders import without FFmpeg."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 import soxr
 
 
 def resample(audio: np.ndarray, from_rate: int, to_rate: int) -> np.ndarray:
     return audio if from_rate == to_rate else soxr.resample(audio, from_rate, to_rate)
+
+
+def resample_blocks(blocks: Iterable[np.ndarray], from_rate: int, to_rate: int) -> Iterator[np.ndarray]:
+    """What `resample` gives for the blocks joined. They are float32, of one channel."""
+    if from_rate == to_rate:
+        yield from blocks
+        return
+    resampler = soxr.ResampleStream(from_rate, to_rate, 1)
+    yield from map(resampler.resample_chunk, blocks)
+    yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)

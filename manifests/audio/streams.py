@@ -1,7 +1,6 @@
-"""One link of a file as FFmpeg has it open: its packets, its samples, and the ways to a place in it."""
+"""One link of a file as FFmpeg has it open: its packets and its samples, from start to end."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import chain, islice
 from typing import IO, cast
 
@@ -9,7 +8,6 @@ import av
 import numpy as np
 
 from .containers import DecodeError, Link, Window, cut_short, damaged, stale_header
-from .landmarks import LOSSLESS_CODECS, Landmark
 
 LOWEST_RATE, HIGHEST_RATE, MOST_CHANNELS = 1000, 768_000, 128
 BLOCK_FRAMES = 1 << 16
@@ -27,10 +25,9 @@ KNOWN_FORMATS: dict[bytes, tuple[str | None, dict[str, str]]] = {
 }
 # Their headers count their samples exactly.
 COUNTED_FORMATS = frozenset({"ape", "au", "flac", "nistsphere", "tak", "tta", "wv"})
-# A sample's place in these follows from its number, if they hold PCM.
+LOSSLESS_CODECS = ("alac", "ape", "flac", "pcm_", "tak", "tta", "wavpack")
+# If these hold PCM, it is one run of samples.
 PLAIN_FORMATS = frozenset({"aiff", "au", "caf", "ircam", "nistsphere", "sox", "w64", "wav"})
-# These are bare runs of frames, which FFmpeg would read from the start to find a time.
-BARE_FORMATS = frozenset({"aac", "ac3", "amr", "eac3", "flac", "mp3"})
 AC3_SLACK_BYTES, AC3_MOST_FRAME_BYTES = 4, 3840
 OGG_PAGE_MOST_PACKETS = 255
 OPUS_RATES = (8000, 12_000, 16_000, 24_000, 48_000)
@@ -41,7 +38,7 @@ class Stream:
     """One link, as FFmpeg has it open."""
 
     def __init__(self, file: IO[bytes], link: Link, format_name: str | None = None) -> None:
-        self._window = window = Window(file, link)
+        window = Window(file, link)
         head = window.at(0, 12)
         name, options = KNOWN_FORMATS.get(head[:4]) or KNOWN_FORMATS.get(head[:4] + head[8:], (format_name, OPTIONS))
         try:
@@ -63,8 +60,7 @@ class Stream:
             raise DecodeError("unsupported_rate", f"its sample rate is {rate:,} Hz, which is {limits}")
         if num_channels > MOST_CHANNELS:
             raise DecodeError("too_many_channels", f"it has {num_channels} channels, and the most is {MOST_CHANNELS}")
-        self.is_plain = self.format in PLAIN_FORMATS and self.codec.startswith("pcm_")
-        self._has_moved = False
+        self._is_plain = self.format in PLAIN_FORMATS and self.codec.startswith("pcm_")
         self.is_16_bit = bool(self._decoder.format) and self._decoder.format.name in ("s16", "s16p")
 
     @property
@@ -80,47 +76,19 @@ class Stream:
             return float(self._audio.duration * self._audio.time_base)
         if self.container.duration:
             return self.container.duration / av.time_base
-        return float(sum((packet.duration or 0) * packet.time_base for packet in self.packets()))
+        return float(sum((packet.duration or 0) * packet.time_base for packet in self._packets()))
 
-    def packets(self) -> Iterator[av.Packet]:
+    def _packets(self) -> Iterator[av.Packet]:
         self.is_used = True
         return self.container.demux(self._audio)
 
-    def plain_packets(self, start: int, stop: int | None) -> Iterator[av.Packet]:
-        """Of those frames of PCM. Where they are sure to be samples, their bytes are taken in large pieces."""
-        if stop is not None and stop <= (self._audio.duration or 0):
-            first = next(self.packets())
-            if first.pos is not None and first.duration and not first.size % first.duration:
-                width = first.size // first.duration
-                for frame in range(start, stop, BLOCK_FRAMES):
-                    yield packet_of(self._window.at(first.pos + frame * width, min(BLOCK_FRAMES, stop - frame) * width))
-                return
-        with suppress(av.FFmpegError):  # It lies beyond the end.
-            self.container.seek(start, stream=self._audio)
-            yield from self.packets()
-
-    def seek_landmark(self, mark: Landmark) -> Iterator[av.Packet] | None:
-        """The packets from the landmark on, with the decoder run in on those before it. None if FFmpeg misses it."""
-        packets, self._has_moved = self.packets(), True
-        try:
-            self.container.seek(mark.landing, stream=self._audio, unsupported_byte_offset=self.format in BARE_FORMATS)
-            for packet in packets:
-                if packet.pos == mark.position:
-                    return chain([packet], packets)
-                if (packet.pos or 0) > mark.position:
-                    break
-                with suppress(av.InvalidDataError):  # It may lean on a packet from before the landing.
-                    self._decoder.decode(packet)
-        except av.FFmpegError:
-            pass
-        return None
-
-    def decode(self, packets: Iterator[av.Packet], is_checked: bool = False) -> Iterator[np.ndarray]:
+    def decode(self) -> Iterator[np.ndarray]:
         """(frames, channels) in the codec's own sample type."""
-        if is_checked and self.codec == "flac":
+        if self.codec == "flac":
             self._decoder.options = {"err_detect": "crccheck+explode"}
-        rate, num_channels = self.shape
-        for frame, count in self._counted_frames(packets):
+        (rate, num_channels), num_frames = self.shape, 0
+        for frame, count in self._counted_frames(self._packets()):
+            num_frames += count
             if frame.sample_rate != rate or frame.layout.nb_channels != num_channels:
                 raise changing_format()
             name, planes = frame.format.name, cast("tuple[memoryview, ...]", frame.planes)
@@ -129,13 +97,14 @@ class Stream:
                 yield np.array([np.frombuffer(plane, kind, count) for plane in planes]).T
             else:
                 yield np.frombuffer(planes[0], kind, count * num_channels).reshape(count, num_channels)
+        self._check_length(num_frames)
 
     def _frames(self, packets: Iterator[av.Packet]) -> Iterator[av.AudioFrame]:
         for packet in packets:
             try:
                 yield from self._decoder.decode(packet)
             except av.FFmpegError:
-                if not self.is_plain:  # There it is a stray byte after the last whole sample.
+                if not self._is_plain:  # There it is a stray byte after the last whole sample.
                     raise (damaged() if any(later.size for later in islice(packets, 1)) else cut_short()) from None
 
     def _counted_frames(self, packets: Iterator[av.Packet]) -> Iterator[tuple[av.AudioFrame, int]]:
@@ -147,7 +116,7 @@ class Stream:
                 is_last = 0 < left <= frame.duration
                 yield frame, min(frame.samples, round(left * time_base * self.shape[0])) if is_last else frame.samples
             return
-        if self.format == "ogg" and self.codec == "vorbis" and duration and not (start or self._has_moved):
+        if self.format == "ogg" and self.codec == "vorbis" and duration and not start:
             first = list(islice(packets, OGG_PAGE_MOST_PACKETS + 2))
             packets = chain(first, packets)
             # FFmpeg ends a stream that fits one page in the wrong place.
@@ -157,12 +126,12 @@ class Stream:
                     duration -= frame.samples
         yield from ((frame, frame.samples) for frame in self._frames(packets))
 
-    def check_length(self, num_frames: int) -> None:
+    def _check_length(self, num_frames: int) -> None:
         if self.format == "ac3":  # Its decoder conceals a frame that lacks its end. Its bit rate is constant.
             stated_bytes = num_frames * (self._decoder.bit_rate or 0) / 8 / self.shape[0]
             if 0 < stated_bytes - AC3_SLACK_BYTES - (self.link.end - self.link.start) < AC3_MOST_FRAME_BYTES:
                 raise cut_short()
-        is_counted = self.format in COUNTED_FORMATS and (self.is_plain or self.codec in LOSSLESS_CODECS)
+        is_counted = self.format in COUNTED_FORMATS and (self._is_plain or self.codec in LOSSLESS_CODECS)
         if is_counted and self._audio.duration and self._audio.time_base:
             stated = round(self._audio.duration * self._audio.time_base * self.shape[0])
             if num_frames < stated:
@@ -180,14 +149,6 @@ def as_float(arrays: list[np.ndarray]) -> np.ndarray:
     if kind.kind != "f":
         block *= 2.0 ** (1 - 8 * kind.itemsize)
     return block
-
-
-def packet_of(data: bytes) -> av.Packet:
-    """A copy, with the padding that a decoder may read past the end."""
-    packet = av.Packet(len(data))
-    if data:
-        packet.update(data)
-    return packet
 
 
 def _without_trim(packet: av.Packet) -> av.Packet:

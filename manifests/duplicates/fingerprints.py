@@ -1,10 +1,13 @@
 """What a recording keeps when it is copied: its spectrogram's peaks, or an RIR's spectral ripple."""
 
+from itertools import chain
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, ndimage
 
-from ..audio.resampling import resample
+from ..audio.resampling import resample_blocks
+from ..audio.track import Samples, Track, pieces, spooled
 
 # Raise this with any change to the bytes, since they are cached.
 VERSION = 2
@@ -33,23 +36,27 @@ RIPPLE_HZ = 200 + 7 * np.arange(RIPPLE_SIZE + 2)
 FLATTEST_RIPPLE = 1e-3
 
 
-def fingerprint(audio: np.ndarray, sample_rate: int, is_rir: bool) -> bytes:
+def fingerprint(audio: Samples, sample_rate: int, is_rir: bool) -> bytes:
     """Empty if there is nothing to know the audio by."""
-    if not audio.any():
+    if not any(piece.any() for piece in pieces(audio)):
         return b""
-    return (_ripple(audio, sample_rate) if is_rir else _peaks(audio, sample_rate)).tobytes()
+    if is_rir:
+        return _ripple(audio[:], sample_rate).tobytes()
+    blocks = resample_blocks((piece.astype(np.float32, copy=False) for piece in pieces(audio)), sample_rate, RATE)
+    padding = [np.zeros(WINDOW // 2, np.float32)]
+    with spooled(chain(padding, blocks, padding)) as track:
+        return _peaks(track).tobytes()
 
 
-def _peaks(audio: np.ndarray, sample_rate: int) -> np.ndarray:
+def _peaks(audio: Track) -> np.ndarray:
     """In order of time."""
-    audio = np.pad(resample(audio.astype(np.float32, copy=False), sample_rate, RATE), WINDOW // 2)
-    frames = sliding_window_view(audio, WINDOW)[::HOP]
-    largest = max(audio.max(), -audio.min(), np.float32(1e-30))
+    largest = max(np.float32(1e-30), *(np.abs(piece).max() for piece in pieces(audio)))
     window = np.hanning(WINDOW).astype(np.float32) / largest
     ticks, bins = [], []
-    for start in range(0, len(frames), BLOCK_FRAMES):
+    for start in range(0, (len(audio) - WINDOW) // HOP + 1, BLOCK_FRAMES):
         first = max(start - MARGIN_FRAMES, 0)
-        magnitude = np.abs(fft.rfft(frames[first : start + BLOCK_FRAMES + MARGIN_FRAMES] * window))
+        block = audio[first * HOP : (start + BLOCK_FRAMES + MARGIN_FRAMES - 1) * HOP + WINDOW]
+        magnitude = np.abs(fft.rfft(sliding_window_view(block, WINDOW)[::HOP] * window))
         magnitude = magnitude[:, LOWEST_BIN:HIGHEST_BIN]
         magnitude /= ndimage.uniform_filter(magnitude, (ENVELOPE_FRAMES, ENVELOPE_BINS)) + FLOOR
         around = ndimage.maximum_filter(magnitude, (2 * REACH_FRAMES + 1, 2 * REACH_BINS + 1))

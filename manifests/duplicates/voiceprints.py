@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 
 from ..audio.spectrum import BIN_HZ, power_spectrum
+from ..audio.track import Samples
 
 # Raise it when a change here would give unchanged audio another voiceprint, so that cached ones are not used.
 VERSION = 2
@@ -25,7 +26,7 @@ def pieces_of(num_samples: int, sample_rate: int) -> list[slice]:
     return [slice(start, start + length) for start in range((share - length) // 2, count * share, share)]
 
 
-def voiceprint(audio: np.ndarray, sample_rate: int) -> bytes:
+def voiceprint(audio: Samples, sample_rate: int) -> bytes:
     """A `PIECE` for each piece that has any sound."""
     pieces = []
     for piece in pieces_of(len(audio), sample_rate):

@@ -7,7 +7,6 @@ from functools import lru_cache, partial
 import numpy as np
 
 from ...common.errors import UserError
-from ...manifests.audio.landmarks import unpack
 from ...manifests.clips import Clip
 from .distorting import apply_distortions
 from .mixing import (
@@ -119,9 +118,8 @@ def _read_noise(clip: Clip, offset: int, num_samples: int) -> np.ndarray:
     """The way depends on the clip alone, never on what is kept, since a crop's last bits can depend on the way."""
 
     def read(side: Clip) -> np.ndarray:
-        # A dataset's own clips have no `info`, and need no decoding. From another landmark, AAC's random fill would
-        # differ from that of the crop read by itself.
-        if side.info is None or side.num_samples > KEPT_NOISE_SAMPLES or len(unpack(side.info.landmarks)) > 1:
+        # A dataset's own clips have no `info`, and need no decoding.
+        if side.info is None or side.num_samples > KEPT_NOISE_SAMPLES:
             return side.read(offset, num_samples)
         side.check_unchanged()
         return _kept_noise(side)[offset : offset + num_samples]

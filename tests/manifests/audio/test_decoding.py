@@ -1,7 +1,6 @@
 import io
 import struct
 import threading
-from contextlib import suppress
 from functools import cache
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -11,15 +10,11 @@ import pytest
 import soundfile
 from encoded import ENCODINGS, encode
 
-from noisemill.manifests.audio import flac
 from noisemill.manifests.audio.decoding import AudioReader, DecodeError
-from noisemill.manifests.audio.reading import read_part, read_span, read_whole
-from noisemill.manifests.audio.streams import Stream
+from noisemill.manifests.audio.reading import DecodedAudio, read_part, read_span, read_whole
 from support import RATE, voice
 
-SECONDS = 7  # Enough for a landmark.
-# These decoders fill some bands with random noise, which starts anew after a seek.
-RANDOM_FILL = {"aac", "ac3", "wmav2"}
+SECONDS = 7
 
 
 @cache
@@ -53,22 +48,16 @@ def reason_of(path):
     return raised.value.reason
 
 
-def assert_spans_match(path, rate, has_random_fill=False):
-    whole, info = read_whole(path, rate)
-    for start in [0, len(whole) - 3000, *np.random.default_rng(0).integers(len(whole) - 3000, size=4).tolist()]:
-        span, expected = read_span(path, 0, start, 4000, rate), whole[start : start + 4000]
-        np.testing.assert_array_equal(
-            span, read_span(path, 0, start, 4000, rate, info.landmarks_for(start, 4000, rate))
-        )
-        if has_random_fill:  # One sample early or late would leave more than half.
-            assert np.std(span - expected) < 0.3 * np.std(np.diff(expected))
-        else:
-            np.testing.assert_allclose(span, expected, atol=1e-4)
+def assert_spans_match(path, rate):
+    whole = read_whole(path, rate)[0]
+    with DecodedAudio(path, rate) as audio:
+        for start in [len(whole) - 3000, 0, *np.random.default_rng(0).integers(len(whole) - 3000, size=4).tolist()]:
+            np.testing.assert_array_equal(audio.track(0)[start : start + 4000], whole[start : start + 4000])
 
 
 @pytest.mark.parametrize("name", ENCODINGS)
 def test_each_format_is_read_whole_and_in_spans_by_its_content(saved, name):
-    _, codec, rate = ENCODINGS[name]
+    rate = ENCODINGS[name][2]
     path = saved(encoded(name), "misnamed.mp3" if name == "wav" else "misnamed.wav")
     with av.open(io.BytesIO(encoded(name))) as container:
         to_float = av.AudioResampler("flt")
@@ -80,7 +69,7 @@ def test_each_format_is_read_whole_and_in_spans_by_its_content(saved, name):
     with AudioReader(path) as reader:
         assert (reader.sample_rate, reader.num_channels) == (rate, 1)
         assert reader.seconds == pytest.approx(SECONDS, abs=0.3)
-    assert_spans_match(path, RATE, codec in RANDOM_FILL)
+    assert_spans_match(path, RATE)
 
 
 @pytest.mark.parametrize("share", [0.31, 0.97])
@@ -175,45 +164,10 @@ def test_tags_of_any_size_are_passed_over(saved, name):
     np.testing.assert_array_equal(decode(saved(cover + encoded(name) + b"TAG" + b"\xff" * 125)), expected)
 
 
-@pytest.mark.parametrize("name", ["mp3", "webm", "m4a", "flac"])
-def test_a_span_decodes_little_of_a_long_file(saved, monkeypatch, name):
-    path = saved(encoded(name, 30))
-    info, decoded = read_whole(path, RATE)[1], []
-    frames = Stream._frames
-    monkeypatch.setattr(
-        Stream, "_frames", lambda *given: (decoded.append(frame.samples) or frame for frame in frames(*given))
-    )
-    assert len(read_span(path, 0, 28 * RATE, RATE, RATE, info.landmarks)) == RATE
-    assert 0 < sum(decoded) < 7 * info.sample_rate
-
-
 @pytest.mark.parametrize("length", [100, 3000, 9000, 20_000, 100_000])
 def test_short_vorbis_files_have_their_exact_length(saved, length):
     path = saved(by_libsndfile(0.3 * np.sin(0.1 * np.arange(length)), "OGG", rate=48000))
     np.testing.assert_allclose(decode(path)[:, 0], soundfile.read(path)[0], atol=1e-6)
-
-
-@pytest.mark.parametrize(("subtype", "rate"), [("PCM_S8", 8000), ("PCM_16", RATE), ("PCM_24", 22050)])
-def test_the_short_cut_to_the_end_of_a_flac_gives_the_same_samples(saved, subtype, rate):
-    data = by_libsndfile(np.stack([voice(SECONDS, seed, rate) for seed in (0, 1)], axis=1), "FLAC", subtype, rate)
-    path = saved(data)
-    whole, info, header = decode(path), read_whole(path, rate)[1], flac.read_header(path)
-    for start in (0, 777, 6 * rate):
-        np.testing.assert_array_equal(flac.read_to_end(path, header, info.landmarks, start), whole[start:])
-        np.testing.assert_array_equal(read_span(path, 1, start, len(whole), rate, info.landmarks), whole[start:, 1])
-    assert flac.read_to_end(saved(data[:-9]), header, info.landmarks, 0) is None
-    tagged = saved(data + b"TAG" + b" " * 125)
-    np.testing.assert_array_equal(read_span(tagged, 1, 0, len(whole), rate, info.landmarks), whole[:, 1])
-    rng = np.random.default_rng(0)
-    for place in range(4, 60):
-        with suppress(DecodeError):
-            spoiled = saved(data[:place] + rng.bytes(2) + data[place + 2 : 3000])
-            assert len(read_span(spoiled, 0, 0, len(whole), rate, b"")) < len(whole)
-
-
-def test_a_file_that_changes_is_outlined_again(saved):
-    for seconds in (2, SECONDS):
-        assert len(read_part(saved(encoded("flac", seconds)), None, 0, None, RATE)[0]) == seconds * RATE
 
 
 @pytest.mark.parametrize(

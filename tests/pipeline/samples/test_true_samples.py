@@ -12,9 +12,10 @@ from encoded import encode
 from lhotse import Recording
 
 from noisemill.common.errors import UserError
-from noisemill.manifests.audio.probe import ProbeSettings, probe_file
+from noisemill.manifests.audio.probe import ProbeSettings
 from noisemill.manifests.audio.reading import read_part, read_span, read_whole
 from noisemill.manifests.lhotse_manifests import write_manifest
+from noisemill.manifests.probing import probe_recording
 from noisemill.manifests.scan_cache import read_scan_cache, write_scan_cache
 from noisemill.pipeline.building.sources.survey import list_sources, scan_sources, survey
 from noisemill.pipeline.building.writing.rendered import render_sample
@@ -95,7 +96,8 @@ def test_both_sides_of_a_pair_give_one_channel(tmp_path):
     clean = np.stack([0.1 * hiss(2), voice(2)], axis=1)
     noisy = write(tmp_path / "noisy.wav", 0.3 * (clean + 3 * hiss(2, 1)[:, None]))
     file = SourceFile(str(noisy), "a", "anna", pair=Pair(clean=str(write(tmp_path / "clean.wav", clean))))
-    probe, _ = probe_file(file, ProbeSettings("pairs", RATE, (), False))
+    sides = (io.BytesIO((tmp_path / name).read_bytes()) for name in ("noisy.wav", "clean.wav"))
+    probe = probe_recording(*sides, [file], ProbeSettings("pairs", RATE, (), False))[0].probe
     assert (probe.info.channel, probe.reference_info.channel) == (1, 1)
 
 
@@ -158,12 +160,11 @@ def test_a_crop_of_a_short_noise_is_that_span_read_by_itself(root):
     np.testing.assert_allclose(render._read_noise(clip, 8 * RATE, RATE), expected, atol=1e-4)
 
 
-def test_landmarks_outlast_the_scan_cache_and_serve_every_segment(root):
+def test_a_probe_outlasts_the_scan_cache_and_its_segments_are_the_whole_file(root):
     write(root / "speech/anna/a.flac", voice(30, rate=22050), 22050)
     scan, _ = scanned(root)
     write_scan_cache(scan.cache, file := io.BytesIO())
     assert read_scan_cache(file) == dict(scan.cache)
     (clip,) = scan.clips["speaker"]
-    assert all(0 < len(segment.info.landmarks) < len(clip.info.landmarks) for segment in clip.segments(0))
     pieces = np.concatenate([segment.read() for segment in clip.segments(0)])
     np.testing.assert_allclose(pieces, read_whole(clip.location, RATE)[0], atol=1e-5)

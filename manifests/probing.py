@@ -1,0 +1,50 @@
+"""All that the scan takes from one recording's bytes, however many parts of it a source lists."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import cache
+from typing import IO, NamedTuple
+
+from ..recipes.corpora.base import SourceFile
+from .audio import probe
+from .audio.decoding import DecodeError
+from .audio.probe import Probe, ProbeSettings, Sides, probe_part
+from .audio.reading import DecodedAudio
+from .duplicates.fingerprints import VERSION as FINGERPRINT_VERSION
+from .duplicates.fingerprints import fingerprint
+from .duplicates.voiceprints import VERSION as VOICEPRINT_VERSION
+from .duplicates.voiceprints import voiceprint
+
+VERSIONS = probe.VERSION, FINGERPRINT_VERSION, VOICEPRINT_VERSION
+
+
+class Probed(NamedTuple):
+    probe: Probe | str  # Or the reason to skip it.
+    fingerprint: bytes = b""
+    voiceprint: bytes = b""
+
+
+def probe_recording(
+    file: IO[bytes], reference: IO[bytes] | None, listed: Sequence[SourceFile], settings: ProbeSettings
+) -> list[Probed]:
+    """One for each of `listed`, which are the file or its parts. `reference` is the clean side of a pair."""
+    with ExitStack() as stack:
+        try:
+            clean = None if reference is None else stack.enter_context(DecodedAudio(reference, settings.sample_rate))
+            audio = stack.enter_context(DecodedAudio(file, settings.sample_rate))
+        except DecodeError as error:
+            return [Probed(error.reason)] * len(listed)
+        sides = Sides(audio, clean, cache(lambda: stack.enter_context(DecodedAudio(file))))
+        return [_probed(sides, part, settings) for part in listed]
+
+
+def _probed(sides: Sides, file: SourceFile, settings: ProbeSettings) -> Probed:
+    outcome, audio = probe_part(sides, file, settings)
+    if audio is None:
+        return Probed(outcome)
+    role, rate = settings.role, settings.sample_rate
+    return Probed(
+        outcome,
+        fingerprint(audio, rate, role == "rir") if settings.takes_fingerprint else b"",
+        voiceprint(audio, rate) if role in ("speech", "pairs") else b"",
+    )
