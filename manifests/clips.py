@@ -1,20 +1,17 @@
 """A stretch of a source's audio as plain values, so that workers can render without importing Lhotse."""
 
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from copy import copy as shallow_copy
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
-from ..common.errors import Resumable, UserError
 from ..common.seeding import digest
 from ..recipes.corpora.base import Pair
 from .audio.activity import Span
-from .audio.decoding import DecodeError
 from .audio.measures import Measures
-from .audio.reading import AudioInfo, read_span
-from .audio.stamps import Stamp, is_unchanged
+from .audio.source_audio import Audio, SourceAudio
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +39,7 @@ class Clip:
     # Of speech that is not yet cut: its segments under each of the recipe's limits.
     cuts: tuple[tuple[Span, ...], ...] = ()
     copies: int = 1  # The number of samples to make of a segment.
-    info: AudioInfo | None = None
-    stamp: Stamp | None = None
+    audio: Audio | None = field(default=None, compare=False)
     columns: Mapping[str, Any] = field(default_factory=dict, hash=False)  # The user's own, or the corpus's.
     measured: tuple[tuple[Span, Measures], ...] = ()
     dropped: tuple[Span, ...] = ()  # Segments that `keep` or the screen left out. The others keep their numbers.
@@ -53,6 +49,12 @@ class Clip:
         """Of a segment, a pair's clean side or a noise. Speech that is yet to be cut has none, nor has a room."""
         measures = dict(self.measured).get((0, self.num_samples))
         return {name: value for name, value in measures._asdict().items() if value is not None} if measures else {}
+
+    @property
+    def scanned(self) -> SourceAudio:
+        """Of a clip that comes from a scan, and not from a dataset."""
+        assert isinstance(self.audio, SourceAudio)
+        return self.audio
 
     @property
     def name(self) -> str:
@@ -109,7 +111,7 @@ class Clip:
         return segment.start - self.start, segment.start - self.start + segment.num_samples
 
     def _segment(self, number: int, span: Span, measures: Measures | None) -> Self:
-        info, start, num_samples = self.info, self.start + span[0], span[1] - span[0]
+        start, num_samples = self.start + span[0], span[1] - span[0]
         measured = (((0, num_samples), measures),) if measures else ()
         return replace(
             self,
@@ -118,7 +120,7 @@ class Clip:
             num_samples=num_samples,
             text=None,
             cuts=(),
-            info=info,
+            audio=shallow_copy(self.audio),  # A store may hold one segment and not the next.
             measured=measured,
             dropped=(),
         )
@@ -127,27 +129,13 @@ class Clip:
         return self if copies == self.copies else replace(self, copies=copies)
 
     def read(self, offset: int = 0, num_samples: int | None = None) -> np.ndarray:
-        """Float32, with any DC that the file has."""
-        start, wanted = self.start + offset, self.num_samples if num_samples is None else num_samples
-        try:
-            audio = read_span(self.location, self.channel, start, wanted, self.sample_rate)
-        except (DecodeError, IndexError):
-            audio = None
-        self.check_unchanged()
-        if audio is None or len(audio) != wanted:
-            raise UserError(self._changed())
-        return audio
+        assert self.audio
+        return self.audio.read(self.start + offset, self.num_samples if num_samples is None else num_samples)
 
-    def check_unchanged(self) -> None:
-        """For whoever keeps what `read` gave."""
-        with suppress(OSError):
-            if self.stamp is None or is_unchanged(self.location, self.stamp):
-                return
-            raise Resumable(self._changed())  # The next build scans it again.
-        raise UserError(self._changed())
 
-    def _changed(self) -> str:
-        return f"{self.location} no longer reads as it did when it was scanned."
+def sides_of(clips: Iterable[Clip]) -> Iterator[Clip]:
+    """Each, and after a pair its clean side."""
+    return (side for clip in clips for side in (clip, clip.reference) if side)
 
 
 def sample_key(speech: Clip, copy: int) -> str:

@@ -28,8 +28,7 @@ def write_manifest(kind: str, clips: Sequence[Clip], role: Role, relocate: Reloc
 
 
 def _recording(clip: Clip, relocate: Relocate, suffix: str = "") -> Recording:
-    info = clip.info
-    assert info is not None
+    info = clip.scanned.info
     rate = info.encoded_rate or info.sample_rate  # Lhotse reads with libsndfile.
     num_samples = info.num_frames * rate // info.sample_rate
     return Recording(
@@ -43,8 +42,8 @@ def _recording(clip: Clip, relocate: Relocate, suffix: str = "") -> Recording:
 
 def _supervision(clip: Clip, role: Role, start_s: float) -> SupervisionSegment:
     custom: dict[str, Any] = {"source": clip.source, "path": clip.path, "group": clip.group, "sha256": clip.sha256}
-    if clip.part and clip.stamp:  # A part's own sha256 covers its place too.
-        custom["file_sha256"] = clip.stamp.sha256
+    if clip.part:  # A part's own sha256 covers its place too.
+        custom["file_sha256"] = clip.scanned.sha256
     if clip.silences and role == "noise":
         custom["silences_s"] = [[start / clip.sample_rate, end / clip.sample_rate] for start, end in clip.silences]
     if clip.rt60_s is not None:

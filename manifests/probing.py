@@ -1,6 +1,6 @@
 """All that the scan takes from one recording's bytes, however many parts of it a source lists."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import cache
 from typing import IO, NamedTuple
@@ -26,16 +26,20 @@ class Probed(NamedTuple):
 
 def probe_recording(
     file: IO[bytes], reference: IO[bytes] | None, listed: Sequence[SourceFile], settings: ProbeSettings
-) -> list[Probed]:
-    """One for each of `listed`, which are the file or its parts. `reference` is the clean side of a pair."""
+) -> Iterator[tuple[Probed, Sides | None]]:
+    """One for each of `listed`, which are the file or its parts, with the audio, which is open until the last.
+
+    `reference` is the clean side of a pair.
+    """
     with ExitStack() as stack:
         try:
             clean = None if reference is None else stack.enter_context(DecodedAudio(reference, settings.sample_rate))
             audio = stack.enter_context(DecodedAudio(file, settings.sample_rate))
         except DecodeError as error:
-            return [Probed(error.reason)] * len(listed)
+            yield from [(Probed(error.reason), None)] * len(listed)
+            return
         sides = Sides(audio, clean, cache(lambda: stack.enter_context(DecodedAudio(file))))
-        return [_probed(sides, part, settings) for part in listed]
+        yield from ((_probed(sides, part, settings), sides) for part in listed)
 
 
 def _probed(sides: Sides, file: SourceFile, settings: ProbeSettings) -> Probed:

@@ -1,10 +1,9 @@
-"""Scans a source into clips, and accounts for every file that it leaves out."""
+"""Scans sources into clips, and accounts for every file that it leaves out."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import astuple, dataclass, replace
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 from ..common.errors import UserError
 from ..common.mapping import Mapper
@@ -12,13 +11,12 @@ from ..common.seeding import digest
 from ..recipes.corpora.base import BaseSource, Listing, Skip, SourceFile
 from ..recipes.corpora.file_kinds import has_audio_suffix
 from ..recipes.schema import Recipe
-from .audio.decoding import _open_bytes
-from .audio.probe import Probe, ProbeSettings
-from .audio.stamps import Stamp, take_stamp
+from .audio.probe import Probe
+from .audio.source_audio import SourceAudio
 from .audio.streams import HIGHEST_RATE, LOWEST_RATE, MOST_CHANNELS
 from .clips import Clip
-from .probing import VERSIONS, probe_recording
 from .scan_cache import ScanCache, ScanEntry
+from .scan_jobs import Keeper, audio_of, blobs_of, name_of, scan_files
 
 # Left out by design, not lost, so they do not count against `max_skipped_share`.
 NOT_LOSSES = frozenset(
@@ -64,77 +62,69 @@ class ScannedSource:
     skipped: dict[str, list[str]]  # Paths by reason.
 
 
-def scan_source(
-    source: BaseSource, listing: Listing, recipe: Recipe, map_files: Mapper, cache: ScanCache | None = None
-) -> ScannedSource:
-    cache = cache or {}
-    limits = tuple(recipe.all_limits) if source.role == "speech" else ()
-    mixes = (recipe.mix, *recipe.splits.mix.values())
-    is_aligned = source.role == "rir" and any(mix.reverb_probability and mix.target != "reverberant" for mix in mixes)
-    takes_dnsmos = source.role in ("speech", "pairs") and bool(recipe.quality and recipe.quality.needs_dnsmos)
-    settings = ProbeSettings(
-        source.role, recipe.sample_rate, limits, recipe.splits.find_copies, is_aligned, takes_dnsmos
-    )
-    paths = [file.path + (f"#{file.part.id}" if file.part else "") for file in listing.files]
-    names = [f"{source.name}/{path}" for path in paths]
-    jobs = [(file, cache[name].key if name in cache else None) for file, name in zip(listing.files, names, strict=True)]
-    results = map_files(partial(_scan_file, settings), jobs, f"Scanning {source.name}")
+def scan_listings(
+    listings: Sequence[tuple[BaseSource, Listing]],
+    recipe: Recipe,
+    map_items: Mapper,
+    cache: ScanCache,
+    keeper: Keeper | None = None,
+) -> list[ScannedSource]:
+    """In turn, so that a source's losses show early. But those that share an archive share one pass over it."""
+    archives = [{blob.container for blob in listing.blobs.values() if blob and blob.member} for _, listing in listings]
+    entries: dict[str, ScanEntry] = {}
+    done: set[int] = set()
+    scanned = []
+    for number, (source, listing) in enumerate(listings):
+        if number not in done:
+            together = [n for n in range(len(listings)) if n == number or archives[n] & archives[number]]
+            entries |= scan_files([listings[n] for n in together if n not in done], recipe, map_items, cache, keeper)
+            done.update(together)
+        scanned.append(_scanned(source, listing, entries, cache, recipe.sample_rate))
+    return scanned
 
-    clips, entries, skips = [], {}, list(listing.skipped)
-    for file, path, name, (stamps, fresh) in zip(listing.files, paths, names, results, strict=True):
+
+def _scanned(
+    source: BaseSource, listing: Listing, found: Mapping[str, ScanEntry], cache: ScanCache, sample_rate: int
+) -> ScannedSource:
+    clips, entries, skips, num_cached = [], {}, list(listing.skipped), 0
+    for file in listing.files:
+        path = (name := name_of(source, file)).partition("/")[2]
         if name in entries:
             raise UserError(f"Source {source.name} lists {path} twice. Keep one.")
-        entries[name] = entry = fresh or cache[name]
+        entries[name] = entry = found[name]
+        num_cached += bool(entry.key) and name in cache and cache[name].key == entry.key
         if isinstance(entry.probe, str):
             skips.append(Skip(path, _reason_for(file, entry.probe)))
         else:
-            clips.append(_clip_of(source.name, file, entry.probe, stamps, recipe.sample_rate))
+            sides = audio_of(entry, blobs_of(file, listing), source.role, sample_rate)
+            clips.append(_clip_of(source.name, file, entry.probe, sides))
     skipped = _by_reason(skips)
     _check_losses(source, len(clips), skipped)
-    return ScannedSource(source, clips, entries, sum(fresh is None for _, fresh in results), skipped)
-
-
-def _scan_file(settings: ProbeSettings, job: tuple[SourceFile, str | None]) -> tuple[list[Stamp], ScanEntry | None]:
-    """The stamps of the file and of its reference, and its entry unless the cached one still holds."""
-    file, cached_key = job
-    try:
-        stamps = [take_stamp(location) for location in (file.location, file.pair and file.pair.clean) if location]
-    except OSError:
-        return [], ScanEntry("", "unreadable", b"")
-    contents = [stamp.sha256 for stamp in stamps]
-    key = digest(VERSIONS, astuple(settings), contents, file.part and astuple(file.part))
-    if key == cached_key:
-        return stamps, None
-    with ExitStack() as stack:
-        noisy, clean = (
-            stack.enter_context(_open_bytes(location)) if location else None
-            for location in (file.location, file.pair and file.pair.clean)
-        )
-        assert noisy is not None
-        return stamps, ScanEntry(key, *probe_recording(noisy, clean, [file], settings)[0])
+    return ScannedSource(source, clips, entries, num_cached, skipped)
 
 
 def _reason_for(file: SourceFile, reason: str) -> str:
     """Any file may hold audio. One that neither does nor was meant to, by its name or by a listing, is no loss."""
-    is_meant = file.part or file.pair or has_audio_suffix(file.location)
+    is_meant = file.part or file.pair or has_audio_suffix(file.path)
     if reason == "unknown_format":
         return "unreadable" if is_meant else "not_audio"
     return "not_audio" if reason in ("empty", "lfs_pointer") and not is_meant else reason
 
 
-def _clip_of(source: str, file: SourceFile, probed: Probe, stamps: Sequence[Stamp], sample_rate: int) -> Clip:
-    def contents(stamp: Stamp, channel: int) -> str:
-        return digest(stamp.sha256, channel, probed.start, probed.num_samples) if file.part else stamp.sha256
+def _clip_of(source: str, file: SourceFile, probed: Probe, sides: Sequence[SourceAudio]) -> Clip:
+    def identified(audio: SourceAudio, listed_location: str) -> dict[str, Any]:
+        channel = audio.info.channel
+        sha256 = digest(audio.sha256, channel, probed.start, probed.num_samples) if file.part else audio.sha256
+        location = audio.blob.location if audio.blob else listed_location
+        return {"location": location, "sha256": sha256, "channel": channel, "audio": audio}
 
     clip = Clip(
+        **identified(sides[0], file.location),
         source=source,
         path=file.path,
         segment=0,
         group=file.group,
-        location=file.location,
-        sha256=contents(stamps[0], probed.info.channel),
-        channel=probed.info.channel,
-        sample_rate=sample_rate,
+        sample_rate=sides[0].sample_rate,
         start=probed.start,
         num_samples=probed.num_samples,
         language=file.language,
@@ -145,16 +135,12 @@ def _clip_of(source: str, file: SourceFile, probed: Probe, stamps: Sequence[Stam
         pair=file.pair,
         train_only=file.train_only,
         cuts=probed.cuts,
-        info=probed.info,
-        stamp=stamps[0],
         measured=probed.measured,
         columns=file.columns,
     )
-    if not (file.pair and file.pair.clean and (info := probed.reference_info)):
-        return clip
-    sha256 = contents(stamps[1], info.channel)
-    reference = replace(clip, location=file.pair.clean, sha256=sha256, channel=info.channel, info=info, stamp=stamps[1])
-    return replace(clip, reference=reference)
+    if file.pair and file.pair.clean:
+        return replace(clip, reference=replace(clip, **identified(sides[1], file.pair.clean)))
+    return clip
 
 
 def _by_reason(skips: Sequence[Skip]) -> dict[str, list[str]]:

@@ -1,4 +1,4 @@
-"""What a scan found, kept by each file's contents, so that an unchanged file is not decoded again."""
+"""What a scan found, kept by each file's contents, so that an unchanged file is not decoded, nor fetched, again."""
 
 from collections.abc import Mapping
 from itertools import islice
@@ -6,7 +6,7 @@ from typing import IO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import ConfigDict, TypeAdapter
+from pydantic import TypeAdapter
 
 from .audio.probe import Probe
 
@@ -17,19 +17,21 @@ SCHEMA = pa.schema(
         "probe": pa.binary(),
         "fingerprint": pa.large_binary(),
         "voiceprint": pa.binary(),
+        "hashes": pa.string(),
+        "version": pa.string(),
     }
 )
 ROWS_PER_GROUP = 16384
-_PROBE: TypeAdapter[Probe | str] = TypeAdapter(
-    Probe | str, config=ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
-)
+_PROBE: TypeAdapter[Probe | str] = TypeAdapter(Probe | str)
 
 
 class ScanEntry(NamedTuple):
     key: str  # A hash of the file's bytes and of all else that shapes its probe.
     probe: Probe | str
-    fingerprint: bytes
+    fingerprint: bytes = b""
     voiceprint: bytes = b""
+    hashes: str = ""  # The SHA-256 of the file and of a pair's clean side, with a space between.
+    version: str = ""  # Of those files in their remote store, where that tells one.
 
 
 ScanCache = Mapping[str, ScanEntry]  # By the file's name.
@@ -39,14 +41,14 @@ def write_scan_cache(cache: ScanCache, file: IO[bytes]) -> None:
     entries = iter(cache.items())
     with pq.ParquetWriter(file, SCHEMA, write_page_checksum=True) as writer:
         while batch := list(islice(entries, ROWS_PER_GROUP)):
-            rows = [(name, key, _PROBE.dump_json(probe), *prints) for name, (key, probe, *prints) in batch]
+            rows = [(name, key, _PROBE.dump_json(probe), *rest) for name, (key, probe, *rest) in batch]
             writer.write_table(pa.table(list(zip(*rows, strict=True)), SCHEMA))
 
 
 def read_scan_cache(file: IO[bytes]) -> dict[str, ScanEntry]:
     batches = pq.ParquetFile(file, page_checksum_verification=True).iter_batches(ROWS_PER_GROUP, use_threads=False)
     return {
-        name: ScanEntry(key, _PROBE.validate_json(probe), *prints)
+        name: ScanEntry(key, _PROBE.validate_json(probe), *rest)
         for batch in batches
-        for name, key, probe, *prints in zip(*batch.to_pydict().values(), strict=True)
+        for name, key, probe, *rest in zip(*batch.to_pydict().values(), strict=True)
     }

@@ -83,6 +83,7 @@ def _work_done(built: "Built | None", num_shards: int) -> dict[str, Any]:
         "kept_shards": kept,
         "computed_embeddings": built.tally.computed if built else {},
         "copied_embeddings": built.tally.copied if built else {},
+        "gone_sources": built.gone_sources if built else [],
         "audit": built.audit.as_json(with_folders=False) if built else None,
     }
 
@@ -155,5 +156,7 @@ def _show_savings(built: "Built", earlier: "Dataset | None") -> None:
         say(f"Kept {tally.kept_shards:,} shard(s) that an earlier run had finished.")
     if earlier:
         say(f"Reused {earlier.folder}: its splits, and its scan of {built.cached_files:,} unchanged file(s).")
+        if gone := built.gone_sources:
+            say(f"Nothing is at the path of {', '.join(gone)}, so the files are taken to be those that it listed.")
         for kind in sorted(tally.copied + tally.computed):
             say(f"Copied {tally.copied[kind]:,} {kind} embedding(s), and computed {tally.computed[kind]:,}.")

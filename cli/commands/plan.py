@@ -41,11 +41,13 @@ def plan(
         reused = vars(preview.reuse) if preview.reuse else None
         contents = preview.description.model_dump(mode="json")
         costs = {"estimated_bytes": sizes, "estimated_time": estimate, "encoder_costs": asdict(preview.encoder_costs)}
-        show_json(contents | costs | {"free_bytes": free, "reuse": reused})
+        show_json(contents | costs | {"store_bytes": preview.store_bytes, "free_bytes": free, "reuse": reused})
         return
     show_contents(preview.description, sizes, "estimated size")
+    say(f"Until it ends, a build also keeps up to {decimal(preview.store_bytes)} of decoded audio in its folder.")
     if free is not None:
-        verdict = "" if free >= sum(sizes.values()) else " That is too little, so a build there would be refused."
+        needed = sum(sizes.values()) + preview.store_bytes
+        verdict = "" if free >= needed else " That is too little, so a build there would be refused."
         say(f"The disk of {locate(out).resolve()} has {decimal(free)} free.{verdict}")
     if preview.encoder_costs.encoders:
         _show_encoders(preview.encoder_costs)

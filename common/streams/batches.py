@@ -5,9 +5,8 @@ import io
 import re
 import shutil
 import tempfile
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import chain
@@ -15,7 +14,7 @@ from pathlib import Path
 from typing import IO, Any, Generic, NamedTuple, TypeVar
 
 from ..errors import UserError
-from ..mapping import Mapper, Result, working_on
+from ..mapping import Mapper, Result, map_ahead, working_on
 from .archives import read_members
 from .objects import REQUEST_BYTES, Blob, fetch, is_url, look_up, open_container
 
@@ -120,15 +119,11 @@ def _fetching_ahead(items: list[_Item]) -> Iterator[_Item]:
         except FileNotFoundError:
             return None
 
-    with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
-        asked: deque[Callable[[], _Item]] = deque()
-        for item in items:
-            work = partial(lambda item: item._replace(contents=tuple(map(content_of, item.contents))), item)
-            asked.append(pool.submit(work).result if any(is_url(blob.container) for blob in item.blobs) else work)
-            if len(asked) > FILES_AT_ONCE:
-                yield asked.popleft()()
-        while asked:
-            yield asked.popleft()()
+    def fetched(item: _Item) -> _Item:
+        return item._replace(contents=tuple(map(content_of, item.contents)))
+
+    is_remote = any(is_url(blob.container) and not blob.member for item in items for blob in item.blobs)
+    return map_ahead(fetched, items, FILES_AT_ONCE * is_remote, FILES_AT_ONCE)
 
 
 @contextmanager

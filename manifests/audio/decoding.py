@@ -1,8 +1,6 @@
 """The one decoder of users' audio: FFmpeg, given a file's bytes and nothing else."""
 
-import io
 import os
-import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import groupby
@@ -12,8 +10,9 @@ from typing import IO, Self
 import av
 import numpy as np
 
+from ...common.streams.batches import open_blob
+from ...common.streams.objects import Blob
 from .containers import DecodeError, Link, Window, damaged, find_links, mpeg_links
-from .stamps import is_url, read_url
 from .streams import BLOCK_FRAMES, Stream, as_float, changing_format, unknown_format
 
 __all__ = ["AudioFile", "AudioReader", "DecodeError"]
@@ -30,7 +29,7 @@ class AudioReader:
         """An open file must be seekable. It is read from its first byte, wherever it stands, and is left open."""
         with ExitStack() as self._open, _as_decode_errors():
             if isinstance(file, str | os.PathLike):
-                file = self._open.enter_context(_open_bytes(os.fspath(file)))
+                file = self._open.enter_context(open_blob(Blob(os.fspath(file))))
             self._file = file
             self._links = self._find_links()
             self._stream = Stream(self._file, self._links[0])
@@ -89,14 +88,6 @@ class AudioReader:
     def _decode(self) -> Iterator[np.ndarray]:
         for link in self._links:
             yield from self._stream_of(link).decode()
-
-
-def _open_bytes(location: str) -> IO[bytes]:
-    if is_url(location):
-        return io.BytesIO(read_url(location))
-    if not stat.S_ISREG(os.stat(location).st_mode):  # A pipe would block.
-        raise DecodeError("unreadable", "it is not a file")
-    return open(location, "rb")
 
 
 @contextmanager

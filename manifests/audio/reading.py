@@ -12,7 +12,7 @@ from .decoding import AudioFile, AudioReader, DecodeError
 from .resampling import resample_blocks
 from .track import Track, pieces, spooled
 
-__all__ = ["AudioInfo", "DecodedAudio", "Track", "read_part", "read_scanned", "read_span", "read_whole"]
+__all__ = ["AudioInfo", "DecodedAudio", "Track", "read_part", "read_scanned", "read_whole"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,8 +127,3 @@ def read_part(
     with DecodedAudio(file, sample_rate) as audio:
         track, info = audio.part(channel, start, num_samples, is_speech)
         return track[:], info
-
-
-def read_span(location: str, channel: int, start: int, num_samples: int, sample_rate: int) -> np.ndarray:
-    with DecodedAudio(location, sample_rate) as audio:
-        return audio.track(channel)[start : start + num_samples]

@@ -1,16 +1,17 @@
 """Finds the clips that hold one recording under different groups. docs/copies.md has the method."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from scipy import fft
 from scipy.cluster.hierarchy import DisjointSet
 from scipy.signal.windows import tukey
 
-from ...common.mapping import Mapper
 from ..clips import Clip
 from .fingerprint_index import Match, match_peaks, match_ripples
 
+# Raise it when `sound_the_same` would answer otherwise, so that cached answers are not used.
+VERSION = 1
 COMPARED_S = 3.0
 # Less overlap than this counts only if it is nearly all of both clips.
 SHORTEST_OVERLAP_S = 1.0
@@ -25,12 +26,15 @@ LEAST_CORRELATION = 0.6
 LEAST_WHITENED_CORRELATION = 0.2
 LEAD_OVER_RIVALS = 2.0
 
+Moment = tuple[Clip, float, Clip, float]  # Two clips, and the time in each at which their fingerprints match.
+Compare = Callable[[Sequence[Moment]], list[bool]]  # Gives `sound_the_same` of each.
+
 
 def find_copies(
     clips: Sequence[Clip],
     fingerprints: Sequence[bytes],
     is_rir: bool,
-    map_items: Mapper,
+    compare: Compare,
     originals: Mapping[int, int] = {},
 ) -> list[tuple[int, int]]:
     """Sorted pairs of indices: just enough to connect the groups that share a recording.
@@ -67,15 +71,13 @@ def find_copies(
     for waiting in rounds:
         due = [match for match in waiting if not joined.connected(clips[match.first].group, clips[match.second].group)]
         moments = [(clips[match.first], match.first_s, clips[match.second], match.second_s) for match in due]
-        for match, same in zip(
-            due, map_items(_sound_the_same, moments, "Comparing copies") if due else [], strict=True
-        ):
+        for match, same in zip(due, compare(moments), strict=True):
             if same:
                 join(match.first, match.second)
     return sorted(pairs)
 
 
-def _sound_the_same(moment: tuple[Clip, float, Clip, float]) -> bool:
+def sound_the_same(moment: Moment) -> bool:
     """Whether two clips have one waveform around a time in each."""
     first, first_s, second, second_s = moment
     rate = first.sample_rate

@@ -4,12 +4,14 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from ...common.mapping import Mapper
 from ...recipes.schema import GroupKind, Recipe
 from ..clips import Clip
 from ..scan_cache import ScanCache
+
+if TYPE_CHECKING:
+    from .copies import Compare
 
 Clips = Mapping[GroupKind, Sequence[Clip]]
 
@@ -68,7 +70,7 @@ def explain(joins: Sequence[Join], first: str, second: str) -> str:
     return "; ".join(str(by_groups[frozenset(link)]) for link in pairwise(route))
 
 
-def find_joins(clips: Clips, scans: ScanCache, recipe: Recipe, map_items: Mapper) -> list[Join]:
+def find_joins(clips: Clips, scans: ScanCache, recipe: Recipe, compare: "Compare") -> list[Join]:
     from .copies import find_copies
 
     joins = [Join(link, "declared") for groups in recipe.splits.same for link in pairwise(groups)]
@@ -82,7 +84,7 @@ def find_joins(clips: Clips, scans: ScanCache, recipe: Recipe, map_items: Mapper
         links = {(first, copy) for copy, first in originals.items() if compared[first].group != compared[copy].group}
         if recipe.splits.find_copies:
             fingerprints = [scans[clip.name].fingerprint for clip in recordings]
-            links.update(find_copies(compared, fingerprints, is_rir, map_items, originals))
+            links.update(find_copies(compared, fingerprints, is_rir, compare, originals))
         by_groups: dict[frozenset[str], Join] = {}
         for first, second in sorted(links):
             a, b = recordings[first], recordings[second]

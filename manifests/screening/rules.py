@@ -66,8 +66,8 @@ def target_of(segment: Clip) -> Clip:
 
 
 def _judged_rate(segment: Clip) -> int:
-    info = target_of(segment).info
-    return min(segment.sample_rate, info.encoded_rate or info.sample_rate) if info else segment.sample_rate
+    info = target_of(segment).scanned.info
+    return min(segment.sample_rate, info.encoded_rate or info.sample_rate)
 
 
 def drop(clip: Clip, segments: Collection[Clip]) -> Clip | None:

@@ -9,10 +9,11 @@ import numpy as np
 
 from ...common.errors import UserError
 from ...common.files import Location
+from ...manifests.clips import Clip
 from ..dataset.folder import SPLITS
 from ..dataset.records.description import StoredFile
-from ..dataset.remixing.pcm_blocks import BLOCK, count_blocks, hash_blocks
-from ..dataset.remixing.stored_clips import ClipTable, StoredClip, table_path
+from ..dataset.remixing.pcm_blocks import BLOCK, StoredAudio, count_blocks, hash_blocks
+from ..dataset.remixing.stored_clips import ClipTable, table_path
 from ..samples.metadata import CONTENT_DIGITS
 from .inventory import Inventory, Problem, Streamer
 
@@ -47,14 +48,16 @@ def check_clips(inventory: Inventory, stream: Streamer) -> None:
             zip(*table.table.select(["kind", "file"]).to_pydict().values(), strict=True)
         ):
             clip = table.clip(row)
-            listed[file].add(_Listed(clip.first_block, count_blocks(clip.num_samples), clip.audio_hash, clip.name))
+            audio = clip.audio
+            assert isinstance(audio, StoredAudio)
+            listed[file].add(_Listed(audio.first_block, count_blocks(clip.num_samples), audio.audio_hash, clip.name))
             for group in clip.pair.noise_groups if clip.pair else (clip.group,):
                 held.groups.setdefault((kind, group), path)
                 if (kind, group, table.name) not in declared:
                     faults.append(f"{clip.name} is of the {kind} {group}, which {SPLITS} does not give to {table.name}")
             # Clips with the same audio count as one file, whatever their labels say.
             content = clip.sha256[:CONTENT_DIGITS]
-            for content_hash in (content, first_contents.setdefault(clip.audio_hash, content)):
+            for content_hash in (content, first_contents.setdefault(audio.audio_hash, content)):
                 held.contents.setdefault((kind, content_hash), (clip.name, path))
             faults += _foreign_samples(clip, table.keys[row].as_py(), table.name, inventory)
         inventory.problems += (Problem("clips", fault, inventory.name, path) for fault in faults)
@@ -73,7 +76,7 @@ def _missing_speech(table: ClipTable, inventory: Inventory) -> Iterator[str]:
     )
 
 
-def _foreign_samples(clip: StoredClip, keys: list[str], split: str, inventory: Inventory) -> Iterator[str]:
+def _foreign_samples(clip: Clip, keys: list[str], split: str, inventory: Inventory) -> Iterator[str]:
     """Speech is checked against the shards too, since splits may share speakers but never a recording."""
     held = inventory.splits[split]
     is_whole = len(held.speakers) == inventory.dataset.description.splits[split].samples
@@ -96,7 +99,8 @@ def _inspect_file(given: tuple[Location, StoredFile, list[_Listed]]) -> list[str
                 sha256.update(data := file.read(size := clip.num_blocks * BLOCK.itemsize))
                 if len(data) < size:
                     break
-                if hash_blocks(np.frombuffer(data, BLOCK)) != clip.audio_hash:
+                blocks = np.frombuffer(data, BLOCK)
+                if hash_blocks(blocks["scale"], [blocks]) != clip.audio_hash:
                     faults.append(f"the audio of {clip.name} is not what its table lists")
             listed_bytes = file.tell()
             while rest := file.read(1 << 20):

@@ -5,10 +5,9 @@ Nothing here knows how rooms.py aligns or scales a room: the delay and the gains
 
 import io
 import json
-import os
 import tarfile
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -19,12 +18,12 @@ from scipy.fft import irfft, next_fast_len, rfft
 
 from ...common.files import Location
 from ...common.seeding import generator
-from ...manifests.audio.reading import read_span
-from ...manifests.audio.stamps import take_stamp
+from ...manifests.clips import Clip
 from ..dataset.folder import Dataset
 from ..samples.mixing import ACTIVE_POWER, ACTIVITY_FRAME_SECONDS, change_speed, loop, power
 from .inventory import Problem, Streamer
 from .shard_inspection import SNR_TOLERANCE_DB
+from .source_stretches import SourceStretch, name_of, read_stretches
 
 # Of each split's samples that need it, one in so many is checked, within these bounds.
 ONE_IN, FEWEST, MOST = 100, 4, 64
@@ -34,19 +33,10 @@ UNEXPLAINED_SHARE = 1e-3  # Of the speech's power.
 THRESHOLD_MARGINS = (0.9, 1.1)
 
 
-class Origin(NamedTuple):
-    """Where the manifests put a file, or a part of one."""
-
-    location: str | None  # None for an address outside the dataset, which is never opened.
-    sha256: str  # Of the whole file.
-    start_s: float
-    duration_s: float
-
-
 class Case(NamedTuple):
     metadata: Mapping[str, Any]
     noisy: np.ndarray
-    recordings: Mapping[str, Origin]  # By name.
+    sources: list[SourceStretch]  # Of each of its uses.
 
 
 class Verdict(NamedTuple):
@@ -61,7 +51,7 @@ class RoomFindings:
     unproved: list[str] = field(default_factory=list)
 
 
-def check_rooms(dataset: Dataset, stream: Streamer) -> RoomFindings:
+def check_rooms(dataset: Dataset, stream: Streamer, clips: Iterable[Clip] = ()) -> RoomFindings:
     """For a dataset whose shards and records are whole."""
     findings = RoomFindings()
     if not (rows := _select(dataset)):
@@ -72,11 +62,8 @@ def check_rooms(dataset: Dataset, stream: Streamer) -> RoomFindings:
         return findings
     spans = [(dataset.folder.resolve() / row["shard"], row["byte_offset"], row["byte_length"]) for row in rows]
     samples = list(stream(_read_sample, spans, "Reading samples in rooms"))
-    recordings = _find_recordings(dataset, [use for metadata, _ in samples for use in _uses(metadata)])
-    cases = [
-        Case(metadata, noisy, {name: recordings[name] for name in map(_name, _uses(metadata)) if name in recordings})
-        for metadata, noisy in samples
-    ]
+    sources = read_stretches(dataset, [(_uses(metadata), len(noisy)) for metadata, noisy in samples], clips, stream)
+    cases = [Case(*sample, stretches) for sample, stretches in zip(samples, sources, strict=True)]
     absent = []
     for row, verdict in zip(rows, stream(judge, cases, "Convolving their sources"), strict=True):
         if verdict.absent:
@@ -127,80 +114,33 @@ def _uses(metadata: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     return [metadata["speech"], metadata["rir"], *metadata["noises"], *metadata.get("babble", ())]
 
 
-def _name(use: Mapping[str, Any]) -> str:
-    return f"{use.get('source')}/{use.get('path')}" + (f"#{use['part']}" if use.get("part") else "")
-
-
-def _find_recordings(dataset: Dataset, uses: Sequence[Mapping[str, Any]]) -> dict[str, Origin]:
-    wanted, recordings = defaultdict(set), {}
-    for use in uses:
-        wanted[use.get("source")].add(_name(use))
-    for source in dataset.description.recipe.sources:
-        for cut in map(json.loads, dataset.manifest(source.name, "cuts") if source.name in wanted else ()):
-            if (name := cut["id"].rpartition("#")[0]) in wanted[source.name]:
-                path, custom = cut["recording"]["sources"][0]["source"], cut["supervisions"][0]["custom"]
-                inside = str(dataset.folder.resolve() / path) if path in dataset.description.checksums else None
-                location, sha256 = path if os.path.isabs(path) else inside, custom.get("file_sha256", custom["sha256"])
-                recordings[name] = Origin(location, sha256, cut["start"], cut["duration"])
-    return recordings
-
-
 def judge(case: Case) -> Verdict:
-    names = [_name(use) for use in _uses(case.metadata)]
-    if unlisted := [name for name in names if name not in case.recordings]:
+    if unlisted := [source.name for source in case.sources if source.state == "unlisted"]:
         return Verdict(f"it names {unlisted[0]}, which the manifests do not list")
-    for name in names:
-        location = case.recordings[name].location
-        if location is None or (os.path.isabs(location) and not os.path.isfile(location)):
-            return Verdict(absent=name)
+    if absent := [source.name for source in case.sources if source.state == "absent"]:
+        return Verdict(absent=absent[0])
     try:
         fault = _find_fault(case)
-    except Exception as error:  # A file that has been replaced can fail to decode, or to fit, in any way.
+    except Exception as error:  # A file that has been replaced can fail to fit in any way.
         fault = f"it cannot be made again from its sources ({type(error).__name__}: {error})"
-    # Sources that explain the input are the right ones, so whole files are hashed only to tell who is at fault.
-    if fault and (changed := [name for name in names if _has_changed(case.recordings[name])]):
+    # Sources that explain the input are the right ones, whatever their bytes.
+    if fault and (changed := [source.name for source in case.sources if source.state == "changed"]):
         return Verdict(absent=changed[0])
     return Verdict(fault)
-
-
-def _has_changed(recording: Origin) -> bool:
-    try:
-        return take_stamp(str(recording.location)).sha256 != recording.sha256
-    except OSError:
-        return True
 
 
 def _find_fault(case: Case) -> str | None:
     metadata, noisy = case.metadata, case.noisy.astype(np.float64)
     rate, length = metadata["sample_rate"], len(noisy)
-
-    def read(use: Mapping[str, Any], start: int, num_samples: int) -> np.ndarray:
-        location = str(case.recordings[_name(use)].location)
-        return read_span(location, use["channel"], start, num_samples, rate).astype(np.float64)
-
-    def extent(use: Mapping[str, Any]) -> tuple[int, int]:
-        if "segment_s" in use:  # Of babble.
-            start, end = (round(seconds * rate) for seconds in use["segment_s"])
-            return start, end - start
-        recording = case.recordings[_name(use)]
-        return round(recording.start_s * rate), round(recording.duration_s * rate)
-
-    def noise(use: Mapping[str, Any]) -> np.ndarray:
-        """Decoded from where the build began, since some codecs add random numbers that depend on it."""
-        (start, available), position = extent(use), round(use["offset_s"] * rate)
-        if available >= length:
-            return read(use, position, length)
-        whole = read(use, start, available)
-        return loop(whole - whole.mean(), position - start, length, rate)
-
-    spoken = metadata["speech"]
-    speech = read(spoken, round(spoken["offset_s"] * rate), round(spoken.get("duration_s", length / rate) * rate))
+    speech, rir, *noises = (source.audio.astype(np.float64) for source in case.sources)
     speech = change_speed(speech - speech.mean(), metadata.get("speed", 1), length)
-    noises = [noise(use) for use in (*metadata["noises"], *metadata.get("babble", ()))]
-    rir = read(metadata["rir"], *extent(metadata["rir"]))
+    noises = [
+        noise if source.loop_offset is None else loop(noise - noise.mean(), source.loop_offset, length, rate)
+        for noise, source in zip(noises, case.sources[2:], strict=True)
+    ]
     reverberant, unexplained = fit_room(noisy, speech, rir, noises)
     if not unexplained <= ROUNDING_POWER + UNEXPLAINED_SHARE * power(reverberant):
-        return f"its input is not its speech through {_name(metadata['rir'])}, with the noises that it names"
+        return f"its input is not its speech through {name_of(metadata['rir'])}, with the noises that it names"
     reverberant, snr_over = np.rint(reverberant), metadata["snr_over"]
     speech_powers = _powers(reverberant, rate, snr_over != "sample")
     noise_powers = _powers(noisy - reverberant, rate, snr_over == "active_both")

@@ -1,12 +1,13 @@
 """Proves that datasets are whole, true to their metadata, and free of leaks. Only room_check.py needs the sources."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from itertools import combinations, permutations
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...manifests.clips import Clip
 from ...manifests.duplicates.joins import MergedGroups
 from ..dataset.folder import REMIX, Dataset
 from .clip_check import check_clips
@@ -63,12 +64,15 @@ class Audit:
         return report
 
 
-def audit_datasets(datasets: Sequence[Dataset], stream: Streamer) -> Audit:
-    """Checks each dataset, and each one's training split against the others' held-out splits."""
+def audit_datasets(datasets: Sequence[Dataset], stream: Streamer, clips: Iterable[Clip] = ()) -> Audit:
+    """Checks each dataset, and each one's training split against the others' held-out splits.
+
+    A build gives its `clips`, so that sources which its store holds are not read again.
+    """
     inventories = [Inventory(dataset, stream) for dataset in datasets]
     for inventory in inventories:
         check_clips(inventory, stream)
-    rooms = [_check_rooms(inventory, stream) for inventory in inventories]
+    rooms = [_check_rooms(inventory, stream, clips) for inventory in inventories]
     problems = [problem for inventory in inventories for problem in inventory.problems]
     voices = list(map(check_ties, inventories))
     findings: list[RoomFindings | TieFindings] = [*rooms, *voices]
@@ -100,9 +104,9 @@ def audit_datasets(datasets: Sequence[Dataset], stream: Streamer) -> Audit:
     return Audit(summaries, problems, shared, _closest_voices(pairs, unit), ties, unproved)
 
 
-def _check_rooms(inventory: Inventory, stream: Streamer) -> RoomFindings:
+def _check_rooms(inventory: Inventory, stream: Streamer, clips: Iterable[Clip]) -> RoomFindings:
     """It trusts the index and the manifests, so not where the dataset has already failed."""
-    return RoomFindings() if inventory.problems else check_rooms(inventory.dataset, stream)
+    return RoomFindings() if inventory.problems else check_rooms(inventory.dataset, stream, clips)
 
 
 def _pairs_to_compare(inventories: Sequence[Inventory]) -> Iterator[tuple[AuditedSplit, AuditedSplit]]:

@@ -1,7 +1,8 @@
 """A build from start to finish: scan, split, write the shards, audit them, then describe the dataset."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import pyarrow.parquet as pq
@@ -13,8 +14,10 @@ from ...common.files import Location
 from ...common.out_folders import check_space
 from ...common.progress import stage
 from ...common.seeding import digest
+from ...common.streams.tree import Tree
+from ...manifests.clips import Clip
 from ...manifests.duplicates.fingerprint_table import FINGERPRINTS, fingerprints_of, write_fingerprints
-from ...manifests.scan_cache import ScanCache, write_scan_cache
+from ...manifests.scan_cache import write_scan_cache
 from ...recipes.corpora.base import Workspace
 from ...recipes.schema import Recipe
 from ..audit.verdict import Audit, audit_datasets
@@ -32,19 +35,22 @@ from ..dataset.folder import (
     encode_groups,
     manifest_path,
 )
-from ..dataset.provenance.excerpts import EXCERPTS, write_excerpts
+from ..dataset.provenance.excerpts import EXCERPTS, encoded_excerpts, excerpt_key, write_excerpts
 from ..dataset.provenance.recordings import ABSENT, write_absent
 from ..dataset.records.description import FORMAT_VERSION, encode_json, parse_description, with_checksum
 from ..executor.ray_executor import Executor
 from ..samples.plan import SplitPlanner
+from .code_version import library_versions
 from .estimates.size import estimate_bytes
 from .nodes import check_nodes_see, check_nodes_share
-from .output.output_folder import Output, check_output, claim_output, remove_scaffolding
+from .output.output_folder import CLIP_STORE, Output, check_output, claim_output, remove_scaffolding
 from .output.stops import explain_stops
-from .planning.code_version import library_versions
-from .planning.reuse import CONTENT_KEYS, EarlierDataset, read_cache, write_content_keys
-from .sources.survey import Scan, Survey, list_sources, scan_sources, survey
-from .writing.clip_writer import store_clips, stored_bytes
+from .planning.rendered_clips import clips_to_render
+from .planning.reuse import CONTENT_KEYS, EarlierDataset, write_content_keys
+from .sources.clip_store import ClipStore, store_bytes
+from .sources.source_cache import SourceCache, comparisons_record
+from .sources.survey import Listings, Survey, check_sources, list_sources, scan_sources, survey
+from .writing.clip_writer import clips_to_keep, keep_clips, stored_bytes
 from .writing.split_writer import SplitWriter, Tally
 
 if TYPE_CHECKING:
@@ -69,6 +75,7 @@ class Built:
     tally: Tally
     audit: Audit
     cached_files: int  # Not decoded or fingerprinted again.
+    gone_sources: list[str]  # For which the reused dataset stood in.
 
 
 def build_dataset(
@@ -76,9 +83,10 @@ def build_dataset(
 ) -> tuple[Dataset, Built | None]:
     """A finished dataset with the same inputs is left as it is, and gives None. An unfinished one is continued."""
     check_output(out, recipe)
-    for source in recipe.sources:
-        source.check()
     existing = Dataset(out) if (out / DESCRIPTION).exists() else None
+    cache = SourceCache([out, *([reuse.folder] if reuse else [])], stands_in=bool(reuse))
+    workspace = Workspace(recipe.seed, recipe.sample_rate, out.resolve() / ROOMS, executor.map, tree=Tree(executor.map))
+    check_sources(recipe, workspace, cache)
     fingerprints = {"recipe": _recipe_fingerprint(recipe)}
     if existing:
         _check_unchanged(existing, recipe, fingerprints)
@@ -94,7 +102,8 @@ def build_dataset(
     if earlier:
         fingerprints["reuse"] = earlier.fingerprint
     if existing:
-        scan = _scan(recipe, out.resolve(), executor, read_cache(out), is_filled=True)
+        listings = _list(recipe, replace(workspace, is_filled=True), executor, cache)
+        scan = scan_sources(listings, recipe, executor.map, cache.scans)
         _check_unchanged(existing, recipe, fingerprints | scan.fingerprints())
         existing.check_sizes()
         existing.check_files(existing.description.remix_files)
@@ -102,7 +111,7 @@ def build_dataset(
         remove_scaffolding(out)
         return existing, None
     with claim_output(out.resolve(), fingerprints) as output, explain_stops(output, out):
-        built = _build(recipe, output, executor, encoders, earlier, fingerprints)
+        built = _build(recipe, output, executor, encoders, earlier, fingerprints, workspace, cache)
     return Dataset(out), built
 
 
@@ -113,12 +122,18 @@ def _build(
     encoders: "EncoderActors | None",
     earlier: EarlierDataset | None,
     fingerprints: dict[str, str],
+    workspace: Workspace,
+    cache: SourceCache,
 ) -> Built:
     out, libraries = output.folder, library_versions()
     output.begin("scanning")
     check_nodes_share(out, executor)
     is_filled = bool(earlier and earlier.copy_simulated(recipe, out / ROOMS, executor.map))
-    scan = _scan(recipe, out, executor, read_cache(out) or (read_cache(earlier.folder) if earlier else {}), is_filled)
+    listings = _list(recipe, replace(workspace, is_filled=is_filled), executor, cache)
+    _write_records(cache.records, output)
+    store = ClipStore(out / CLIP_STORE, executor.map, *((earlier.dataset, earlier.is_same_code) if earlier else ()))
+    scan = scan_sources(listings, recipe, executor.map, cache.scans, store.keeper)
+    store.refresh()
     clips = [clip for kind, of_kind in scan.clips.items() if kind != "speaker" for clip in of_kind]
     inside = [clip for clip in clips if clip.location.startswith(f"{out / ROOMS}/")]
     simulated = {f"{ROOMS}/{clip.source}/{clip.path}": clip.sha256 for clip in inside}
@@ -128,19 +143,26 @@ def _build(
         write_scan_cache(scan.cache, file)
     output.begin("splitting")
     with stage(executor.progress, "Splitting"):
-        surveyed = survey(scan, recipe, executor, earlier.dataset if earlier else None)
+        surveyed = survey(scan, recipe, executor, store, earlier.dataset if earlier else None, cache.comparisons)
+    _write_records(comparisons_record(surveyed.comparisons), output)
     contents = surveyed.contents()
     splits = surveyed.splitting.splits
     needed_bytes = sum([*estimate_bytes(recipe, contents.splits).values(), *stored_bytes(recipe, splits).values()])
-    check_space("The dataset", needed_bytes - output.initial_bytes, out)
+    planners = [SplitPlanner(split, recipe) for split in splits]
+    known_excerpts = encoded_excerpts(earlier.dataset) if earlier else {}
+    excerpts, new_excerpts = _choose_excerpts(surveyed, known_excerpts, store)
+    to_store = store.lacking([*clips_to_keep(recipe, splits), *new_excerpts])
+    to_store += clips_to_render(planners, store.lacking, earlier)
+    check_space("The dataset", needed_bytes + store_bytes(to_store) - output.initial_bytes, out)
     output.total_shards = sum(-(-split.samples // recipe.shards.samples) for split in contents.splits.values())
     output.begin("writing")
     if earlier:
         earlier.check(executor.map)
 
-    remix_files = store_clips(splits, output, executor.stream, libraries) if recipe.shards.remixable else []
+    store.fill(to_store)
+    remix_files = keep_clips(splits, output, executor.stream, libraries) if recipe.shards.remixable else []
     writer = SplitWriter(executor, output, encoders, earlier, [FORMAT_VERSION, fingerprints["encoders"]])
-    writer.write(*(SplitPlanner(split, recipe) for split in splits))
+    writer.write(*planners)
     with output.write_record(INDEX) as file:
         pq.write_table(writer.index.combine_chunks(), file)
     with output.write(CONTENT_KEYS) as file:
@@ -148,6 +170,9 @@ def _build(
     with stage(executor.progress, "Writing the manifests"):
         _write_splits(surveyed, output)
         _write_manifests(surveyed, output)
+        if excerpts:
+            with output.write_record(EXCERPTS) as file:
+                write_excerpts(excerpts, known_excerpts, file)
     output.remove_leftovers()
 
     description = {
@@ -164,7 +189,7 @@ def _build(
     }
     described = parse_description(description)
     output.begin("auditing")
-    audit = audit_datasets([Dataset(out, described)], executor.stream)
+    audit = audit_datasets([Dataset(out, described)], executor.stream, chain(*surveyed.used_clips().values()))
     if not audit.is_sound:
         for path in {problem.shard for problem in audit.problems if problem.shard}:
             output.disown(path)
@@ -179,15 +204,32 @@ def _build(
         write_dataset_card(dataset)
     with output.write(DESCRIPTION) as file:  # Last, so that no finished dataset lacks the others.
         file.write(encode_json(with_checksum(description | checksums)))
-    return Built(writer.tally, audit, sum(scanned.num_cached for scanned in scan.sources))
+    return Built(writer.tally, audit, sum(scanned.num_cached for scanned in scan.sources), cache.gone)
 
 
-def _scan(recipe: Recipe, out: Location, executor: Executor, cache: ScanCache, is_filled: bool) -> Scan:
-    workspace = Workspace(recipe.seed, recipe.sample_rate, out / ROOMS, executor.map, is_filled)
+def _list(recipe: Recipe, workspace: Workspace, executor: Executor, cache: SourceCache) -> Listings:
     with stage(executor.progress, "Listing the sources"):
-        listings = list_sources(recipe, workspace)
+        listings = list_sources(recipe, workspace, cache)
     check_nodes_see(listings, executor)
-    return scan_sources(listings, recipe, executor.map, cache)
+    return listings
+
+
+def _write_records(records: Mapping[str, bytes], output: Output) -> None:
+    for path, data in records.items():
+        with output.write(path) as file:
+            file.write(data)
+
+
+def _choose_excerpts(
+    surveyed: Survey, known: Mapping[str, bytes], store: ClipStore
+) -> tuple[dict[str, Clip], list[Clip]]:
+    """By label, and those of them that must be read. The report goes without any whose source is gone."""
+    wanted = surveyed.clips_to_excerpt()
+    new = [clip for clip in wanted.values() if excerpt_key(clip) not in known]
+    gone = [clip for clip in store.lacking(new) if clip.scanned.blob is None]
+    return {label: clip for label, clip in wanted.items() if clip not in gone}, [
+        clip for clip in new if clip not in gone
+    ]
 
 
 def _write_report(dataset: Dataset, output: Output) -> None:
@@ -219,9 +261,6 @@ def _write_manifests(surveyed: Survey, output: Output) -> None:
     if surveyed.absent:
         with output.write_record(ABSENT) as file:
             write_absent(surveyed.absent, file)
-    if excerpts := surveyed.clips_to_excerpt():
-        with output.write_record(EXCERPTS) as file:
-            write_excerpts(excerpts, file)
 
 
 def _recipe_fingerprint(recipe: Recipe) -> str:

@@ -6,10 +6,11 @@ from functools import partial
 
 from ...common.errors import UserError
 from ...common.files import Location
+from ...manifests.scan_jobs import blobs_of
 from ...recipes.corpora.base import StoredSource
 from ..executor.ray_executor import Executor, Node
+from .code_version import library_versions
 from .output.locks import UNFINISHED
-from .planning.code_version import library_versions
 from .sources.survey import Listings
 
 FILES_TO_TRY = 16
@@ -22,12 +23,13 @@ def check_nodes_share(out: Location, executor: Executor) -> None:
 
 
 def check_nodes_see(listings: Listings, executor: Executor) -> None:
-    """By files, since a mount point that is not mounted is still a folder."""
+    """Of local sources. By files, since a mount point that is not mounted is still a folder."""
     files: dict[str, str] = {}
     for source, listing in listings:
         if isinstance(source, StoredSource):
             spread = listing.files[:: len(listing.files) // FILES_TO_TRY + 1]
-            files |= {file.location: source.name for file in spread if os.access(file.location, os.R_OK)}
+            containers = {blob.container for file in spread for blob in blobs_of(file, listing) if blob}
+            files |= {path: source.name for path in sorted(containers) if os.access(path, os.R_OK)}
     executor.on_each_node(partial(_check_files, files))
 
 
@@ -43,5 +45,6 @@ def _check_files(files: Mapping[str, str], _: Node) -> None:
     for location, source in files.items():
         if not os.access(location, os.R_OK):
             raise UserError(
-                f"{location} of the source {source} cannot be read. Mount the sources at one path on every node."
+                f"{location} of the source {source} cannot be read. "
+                "Mount the sources at one path on every node, or put them in a bucket."
             )

@@ -2,7 +2,9 @@
 
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +12,26 @@ from ...common.errors import UserError
 from ...common.files import Location
 from ...common.out_folders import free_bytes
 from ...common.progress import stage
+from ...common.streams.tree import Tree
+from ...manifests.clips import Clip
+from ...manifests.scan_jobs import is_kept_by_scan
 from ...recipes.corpora.base import Workspace
 from ...recipes.embeddings import EncoderChoice
 from ...recipes.schema import Recipe
-from ..dataset.folder import Dataset
+from ..dataset.folder import ROOMS, Dataset
 from ..dataset.records.description import Contents
 from ..executor.ray_executor import Executor
+from ..samples.plan import SplitPlanner
 from .estimates.build_time import BuildTime, estimate_time
 from .estimates.encoder_costs import EncoderCosts, estimate_encoders
 from .estimates.forecast import Forecast, forecast_reuse
 from .estimates.size import estimate_bytes
-from .planning.reuse import EarlierDataset, read_cache
-from .sources.survey import list_sources, scan_sources, survey
+from .output.output_folder import CLIP_STORE
+from .planning.rendered_clips import clips_to_render
+from .planning.reuse import EarlierDataset
+from .sources.clip_store import ClipStore, store_bytes
+from .sources.source_cache import SourceCache
+from .sources.survey import Scan, check_sources, list_sources, scan_sources, survey
 from .writing.clip_writer import stored_bytes
 
 
@@ -29,6 +39,7 @@ from .writing.clip_writer import stored_bytes
 class Preview:
     description: Contents
     estimated_bytes: dict[str, int]  # By split.
+    store_bytes: int  # The most that the clip store takes beside the dataset, until the build ends.
     free_bytes: int | None  # None at a URL.
     time: BuildTime
     reuse: Forecast | None  # With a dataset to reuse.
@@ -36,28 +47,41 @@ class Preview:
 
 
 def preview_build(recipe: Recipe, out: Location, executor: Executor, reuse: Dataset | None = None) -> Preview:
-    for source in recipe.sources:
-        source.check()
+    with tempfile.TemporaryDirectory() as folder:
+        return _preview(recipe, out, executor, reuse, Path(folder))
+
+
+def _preview(recipe: Recipe, out: Location, executor: Executor, reuse: Dataset | None, scratch: Path) -> Preview:
+    cache = SourceCache([reuse.folder] if reuse else [], stands_in=True)
+    workspace = Workspace(recipe.seed, recipe.sample_rate, scratch / ROOMS, executor.map, tree=Tree(executor.map))
+    check_sources(recipe, workspace, cache)
     encoder_costs = estimate_encoders(recipe)
     identities, unchecked = _identities(recipe, reuse, executor) if reuse else ({}, None)
     earlier, forecast = EarlierDataset(reuse, identities) if reuse else None, None
     started = time.monotonic()
-    with tempfile.TemporaryDirectory() as rooms:
-        is_filled = bool(earlier and earlier.copy_simulated(recipe, Path(rooms), executor.map))
-        listings = list_sources(
-            recipe, Workspace(recipe.seed, recipe.sample_rate, Path(rooms), executor.map, is_filled)
-        )
-        scan = scan_sources(listings, recipe, executor.map, read_cache(earlier.folder) if earlier else None)
-        surveyed = survey(scan, recipe, executor, reuse)
-        splits, scan_s = surveyed.splitting.splits, time.monotonic() - started
-        if earlier:
-            earlier.check(executor.map)
-            forecast = replace(forecast_reuse(recipe, splits, earlier, executor), unchecked_encoders=unchecked)
-        with stage(executor.progress, "Timing a few mixtures"):
-            build_time = estimate_time(recipe, splits, scan_s, executor.cpus, forecast)
+    is_filled = bool(earlier and earlier.copy_simulated(recipe, workspace.folder, executor.map))
+    listings = list_sources(recipe, replace(workspace, is_filled=is_filled), cache)
+    scan = scan_sources(listings, recipe, executor.map, cache.scans)
+    store = ClipStore(scratch / CLIP_STORE, executor.map, reuse, bool(earlier and earlier.is_same_code))
+    surveyed = survey(scan, recipe, executor, store, reuse, cache.comparisons)
+    splits, scan_s = surveyed.splitting.splits, time.monotonic() - started
+    store_size = store_bytes([*_kept_by_scan(scan, recipe), *chain(*surveyed.used_clips().values())])
+    if earlier:
+        earlier.check(executor.map)
+        store.fill(clips_to_render([SplitPlanner(split, recipe) for split in splits], store.lacking, earlier))
+        forecast = replace(forecast_reuse(recipe, splits, earlier, executor), unchecked_encoders=unchecked)
+    with stage(executor.progress, "Timing a few mixtures"):
+        build_time = estimate_time(recipe, splits, store, scan_s, executor.cpus, forecast)
     contents, stored = surveyed.contents(), stored_bytes(recipe, splits)
     sizes = {name: size + stored[name] for name, size in estimate_bytes(recipe, contents.splits).items()}
-    return Preview(contents, sizes, free_bytes(out), build_time, forecast, encoder_costs)
+    return Preview(contents, sizes, store_size, free_bytes(out), build_time, forecast, encoder_costs)
+
+
+def _kept_by_scan(scan: Scan, recipe: Recipe) -> Iterator[Clip]:
+    for scanned in scan.sources:
+        for clip in scanned.clips:
+            if (blob := clip.scanned.blob) and is_kept_by_scan(scanned.source, recipe, blob):
+                yield clip
 
 
 def _identities(recipe: Recipe, old: Dataset, executor: Executor) -> tuple[dict[str, dict[str, Any]], str | None]:

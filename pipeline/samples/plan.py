@@ -3,7 +3,7 @@
 import hashlib
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from copy import copy as shallow_copy
 from dataclasses import dataclass
 from itertools import accumulate
@@ -90,6 +90,13 @@ class PlannedSample:
     @property
     def duration_s(self) -> float:
         return self.num_samples / self.speech.sample_rate
+
+    def clips(self, *mixtures: PlannedMixture | None) -> Iterator[Clip]:
+        """Its speech, and what `mixtures` add to that, or else what its input and all its positives add."""
+        yield self.speech
+        for mixture in filter(None, mixtures or (self.mixture, *self.positives)):
+            yield from (noise.clip for noise in mixture.babble or mixture.noises)
+            yield from filter(None, [mixture.rir])
 
     def checksum(self) -> str:
         """Of all that shapes the sample, its files' contents included, but for its negatives, which have their own."""

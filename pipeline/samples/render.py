@@ -1,6 +1,6 @@
 """From a planned sample to its waveforms."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 
@@ -25,9 +25,7 @@ from .mixing import (
 from .plan import Noise, PlannedMixture, PlannedSample
 from .rooms import Room
 
-# A noise up to this long (1 MB) costs about as much to decode whole as a crop of it does, so it is kept.
-KEPT_NOISE_SAMPLES = 1 << 18
-KEPT_NOISES = KEPT_ROOMS = 64
+KEPT_ROOMS = 64
 
 
 def render_target(plan: PlannedSample) -> np.ndarray:
@@ -58,7 +56,7 @@ def _mix(plan: PlannedSample, speech: np.ndarray, planned: PlannedMixture) -> Mi
         if planned.kind == "clean":
             return speech_alone(speech, planned.level_dbfs)
         if not planned.babble:
-            covers = [_cover(noise, len(speech), _read_noise) for noise in planned.noises]
+            covers = [_cover(noise, len(speech)) for noise in planned.noises]
             return _with_noise(plan, speech, blend(covers, [noise.gain_db for noise in planned.noises]), planned)
         talkers, voices = zip(*(_talking(talker, len(speech)) for talker in planned.babble), strict=True)
         mixture = _with_noise(plan, speech, blend(voices, [talker.gain_db for talker in talkers]), planned)
@@ -79,34 +77,28 @@ def _with_noise(plan: PlannedSample, speech: np.ndarray, noise: np.ndarray, plan
         return noise_alone(noise, planned.level_dbfs, distort)
     reverberant = clean = speech
     if planned.rir is not None:
-        planned.rir.check_unchanged()
         reverberant, clean = _room(planned.rir).reverberate(speech, plan.target)
     arguments = reverberant, clean, noise, planned.snr_db, planned.level_dbfs, meters_for(planned.snr_over, rate)
     return mix_distorted(*arguments, distort) if planned.distortions else mix(*arguments)
 
 
-def _cover(noise: Noise, num_samples: int, read: Callable[[Clip, int, int], np.ndarray]) -> np.ndarray:
+def _cover(noise: Noise, num_samples: int) -> np.ndarray:
     clip = noise.clip
     if clip.num_samples >= num_samples:
-        return read(clip, noise.offset, num_samples)
-    whole = read(clip, 0, clip.num_samples)
+        return _read_noise(clip, noise.offset, num_samples)
+    whole = _read_noise(clip, 0, clip.num_samples)
     return loop(whole - whole.mean(), noise.offset, num_samples, clip.sample_rate)
 
 
 def _talking(talker: Noise, num_samples: int) -> tuple[Noise, np.ndarray]:
     """No plan knows where speech has digital silence, so a crop that falls in one moves to the loudest moment."""
-    clip, audio = talker.clip, _cover(talker, num_samples, _read_speech)
+    clip, audio = talker.clip, _cover(talker, num_samples)
     if np.ptp(audio) * FULL_SCALE < 1:
         whole = clip.read()
         start = int(np.abs(whole - whole.mean()).argmax()) - num_samples // 2
         talker = talker._replace(offset=max(min(start, clip.num_samples - num_samples), 0))
-        audio = _cover(talker, num_samples, _read_speech)
+        audio = _cover(talker, num_samples)
     return talker, audio
-
-
-def _read_speech(clip: Clip, offset: int, num_samples: int) -> np.ndarray:
-    """Never kept: a segment seldom comes again, and would push out a noise that does."""
-    return clip.read(offset, num_samples)
 
 
 @lru_cache(maxsize=KEPT_ROOMS)
@@ -115,20 +107,6 @@ def _room(rir: Clip) -> Room:
 
 
 def _read_noise(clip: Clip, offset: int, num_samples: int) -> np.ndarray:
-    """The way depends on the clip alone, never on what is kept, since a crop's last bits can depend on the way."""
-
-    def read(side: Clip) -> np.ndarray:
-        # A dataset's own clips have no `info`, and need no decoding.
-        if side.info is None or side.num_samples > KEPT_NOISE_SAMPLES:
-            return side.read(offset, num_samples)
-        side.check_unchanged()
-        return _kept_noise(side)[offset : offset + num_samples]
-
-    return read(clip) if clip.reference is None else read(clip) - read(clip.reference)
-
-
-@lru_cache(maxsize=KEPT_NOISES)
-def _kept_noise(clip: Clip) -> np.ndarray:
-    audio = clip.read()
-    audio.flags.writeable = False
-    return audio
+    """A pair lends what it adds to its clean side."""
+    audio = clip.read(offset, num_samples)
+    return audio if clip.reference is None else audio - clip.reference.read(offset, num_samples)

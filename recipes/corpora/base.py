@@ -11,6 +11,7 @@ from pydantic import Field
 
 from ...common.errors import UserError
 from ...common.mapping import Mapper
+from ...common.streams.objects import Blob
 from ..fields import Name, Section
 from ..filters import Filter
 from .cells import Value
@@ -87,6 +88,8 @@ class Listing:
     reserved: set[str] = field(default_factory=set)
     # Groups whose names say that they are pieces of one recording.
     pieces: list[tuple[str, str]] = field(default_factory=list)
+    # The build fills it in: where the bytes of a location are, if that is no local file. None if the source is gone.
+    blobs: dict[str, Blob | None] = field(default_factory=dict)
 
 
 class BaseSource(Section):

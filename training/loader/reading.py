@@ -10,9 +10,9 @@ from itertools import chain
 
 import torch
 
+from ...common.mapping import map_ahead
 from .batches import Batch, collate
 from .blends import Blend
-from .prefetching import map_ahead
 
 BATCHES_AHEAD = 2  # For each worker.
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..loader.prefetching import map_ahead
+from ...common.mapping import map_ahead
 from ..loader.shard_loader import ShardLoader
 from .config import Config
 from .encoders import Embed

@@ -11,7 +11,8 @@ from ....common.errors import UserError
 from ....manifests.splits.splitting import Split
 from ....recipes.encoders import BUILTIN_ENCODERS
 from ....recipes.schema import Recipe
-from ...samples.plan import SplitPlanner
+from ...samples.plan import PlannedSample, SplitPlanner
+from ..sources.clip_store import ClipStore
 from ..writing.rendered import render_sample
 from .forecast import Forecast
 from .size import encoder_size
@@ -44,7 +45,7 @@ class BuildTime:
 
 
 def estimate_time(
-    recipe: Recipe, splits: Sequence[Split], scan_s: float, cpus: int, reuse: Forecast | None = None
+    recipe: Recipe, splits: Sequence[Split], store: ClipStore, scan_s: float, cpus: int, reuse: Forecast | None = None
 ) -> BuildTime:
     chosen = recipe.embeddings.chosen
     shares = {name: encoder.share_that_runs for name, encoder in BUILTIN_ENCODERS.items()}
@@ -52,11 +53,13 @@ def estimate_time(
         kind: encoder_size(choice).weight_bytes * shares.get(choice.encoder, 1) for kind, choice in chosen.items()
     }
     rendering_s, embedded_s = 0.0, dict.fromkeys(chosen, 0.0)
-    for split in splits:
-        planner = SplitPlanner(split, recipe)
+    planners = [SplitPlanner(split, recipe) for split in splits]
+    timed = [list(filter(_has_its_sources, _samples_to_time(planner))) for planner in planners]
+    store.fill(clip for samples in timed for sample in samples for clip in sample.clips())
+    for planner, samples in zip(planners, timed, strict=True):
         mixed_s = sum(clip.duration_s * clip.copies for clip in planner.segments)
         targets_s = sum(clip.duration_s for clip in planner.segments) if planner.num_negatives else 0
-        rendering_s += mixed_s * _rendering_cost(planner, list(chosen))
+        rendering_s += mixed_s * _rendering_cost(samples, list(chosen))
         for kind in chosen:
             embedded_s[kind] += mixed_s * (1 + planner.num_positives) + targets_s if kind == "speaker" else mixed_s
     mixed_share = 1.0
@@ -67,10 +70,17 @@ def estimate_time(
     return BuildTime(cpus, scan_s, rendering_s * (mixed_share + BEYOND_RENDERING) / cpus, on_cpus_s, flops / GPU_FLOPS)
 
 
-def _rendering_cost(planner: SplitPlanner, kinds: Sequence[str]) -> float:
-    """CPU seconds for each second of audio."""
+def _samples_to_time(planner: SplitPlanner) -> list[PlannedSample]:
     count = len(planner.segments)
-    samples = planner.plan([(segment, 0) for segment in range(0, count, count // TIMED_SAMPLES + 1)])
+    return planner.plan([(segment, 0) for segment in range(0, count, count // TIMED_SAMPLES + 1)])
+
+
+def _has_its_sources(sample: PlannedSample) -> bool:
+    return all(clip.scanned.blob or clip.scanned.stored for clip in sample.clips())
+
+
+def _rendering_cost(samples: Sequence[PlannedSample], kinds: Sequence[str]) -> float:
+    """CPU seconds for each second of audio."""
     costs = []
     for sample in [*samples[:1], *samples]:  # The first imports libraries, and is not counted.
         started = time.thread_time()

@@ -19,7 +19,7 @@ from ...samples.plan import PlannedSample, SplitPlanner
 from ..planning.negatives import KnownNegatives
 from ..planning.reuse import EarlierDataset
 from ..planning.shard_plans import KeyedPlan, ShardPlan, ShardPlans
-from ..writing.rendered import prepare_sample, prepare_targets
+from ..writing.rendered import prepare_samples, prepare_targets
 from ..writing.tasks import load_known_negatives, task
 
 TARGETS_PER_TASK = 64
@@ -79,7 +79,7 @@ class _Trials:
             old, segments = sample.earlier, [negative.segment for negative in sample.plan.negatives]
             is_whole, has_vectors = bool(old and old.is_whole), all(segment in self.vectors for segment in segments)
             self.forecast.added += old is None
-            self.forecast.mixed += not is_whole
+            self.forecast.mixed += not sample.is_restorable
             if old and is_whole and not (has_vectors and old.negatives_hash == sample.negatives_hash):
                 continue
             if is_whole and self.earlier.is_stored_alike and self.as_planned.issuperset(segments):
@@ -117,8 +117,8 @@ def _try_samples(
 ) -> tuple[int, Seconds]:
     """How many would have their old bytes. Each comes with its negatives, unless one is still to be computed."""
     kept, seconds = 0, Seconds()
-    for sample, negatives in samples:
-        rendered, copied, jobs = prepare_sample(sample, kinds)
+    prepared = prepare_samples([sample for sample, _ in samples], kinds)
+    for (sample, negatives), (rendered, copied, jobs) in zip(samples, prepared, strict=True):
         seconds |= _seconds(jobs, sample.plan)
         if (old := sample.earlier) and not jobs and negatives is not None:
             data = encode_sample(rendered.assemble(copied, np.stack(negatives) if negatives else None))

@@ -11,16 +11,19 @@ from typing import IO
 from ....common.error_log import ERROR_LOG
 from ....common.errors import UserError
 from ....common.files import Location, list_files, write_atomically
+from ....common.streams.objects import is_url
 from ....recipes.corpora.base import StoredSource
 from ....recipes.schema import Recipe
-from ...dataset.folder import AUDIT, CACHE, DESCRIPTION, MANIFESTS, REMIX, REPORT, ROOMS
+from ...dataset.folder import AUDIT, CACHE, DESCRIPTION, MANIFESTS, REMIX, REPORT, ROOMS, SCAN_CACHE
 from ...dataset.provenance.recordings import ABSENT
 from .completion import COMPLETION_MARKERS, PROGRESS, CompletionMarker, marker_path, read_marker
 from .locks import BUILD_FOLDER, PARTIAL, UNFINISHED, Check, lock_folder
 
+CLIP_STORE = ".noisemill-clips"
 # The files that differ from one build to another, and so may be left over.
 WRITTEN = re.compile(
-    rf"([^/]+)/\1-\d{{6,}}\.tar|{CACHE}/[^/]+\.parquet|{MANIFESTS}/[^/]+_(recordings|supervisions|cuts)\.jsonl\.gz"
+    rf"([^/]+)/\1-\d{{6,}}\.tar|{CACHE}/[^/]+\.(parquet|json\.gz)"
+    rf"|{MANIFESTS}/[^/]+_(recordings|supervisions|cuts)\.jsonl\.gz"
     rf"|{REMIX}/[^/]+(-\d{{6,}}\.pcm|\.parquet)"
     rf"|{ROOMS}/[^/]+/(room|noise)-\d+\.flac|{re.escape(AUDIT)}|{re.escape(REPORT)}|{re.escape(ABSENT)}|{PARTIAL.pattern}"
 )
@@ -28,7 +31,9 @@ WRITTEN = re.compile(
 
 def check_output(out: Location, recipe: Recipe) -> None:
     stored = (source for source in recipe.sources if isinstance(source, StoredSource))
-    BUILD_FOLDER.check(out, [(f"the source {source.name}", Path(source.path)) for source in stored])
+    BUILD_FOLDER.check(
+        out, [(f"the source {source.name}", Path(source.path)) for source in stored if not is_url(source.path)]
+    )
 
 
 class Output:
@@ -104,6 +109,8 @@ def claim_output(out: Location, fingerprints: Mapping[str, str]) -> Iterator[Out
                 "Run that command again to continue it, choose another --out, or remove that folder."
             )
         _remove(out, [path for path in output.initial_sizes if PARTIAL.fullmatch(path)])
+        if SCAN_CACHE not in output.initial_sizes:  # The scan starts again, and would store it all a second time.
+            _remove(out, sorted(_files_in(out, CLIP_STORE), key=lambda path: not path.endswith(".json")))
         with output.write(UNFINISHED) as file:
             file.write(marker)
         yield output
@@ -113,10 +120,11 @@ def claim_output(out: Location, fingerprints: Mapping[str, str]) -> Iterator[Out
 def remove_scaffolding(out: Location) -> None:
     """Of a finished dataset."""
     if (out / UNFINISHED).exists():
-        _remove(
-            out,
-            [*(f"{COMPLETION_MARKERS}/{name}" for name in list_files(out / COMPLETION_MARKERS)), ERROR_LOG, UNFINISHED],
-        )
+        _remove(out, [*_files_in(out, CLIP_STORE), *_files_in(out, COMPLETION_MARKERS), ERROR_LOG, UNFINISHED])
+
+
+def _files_in(out: Location, folder: str) -> list[str]:
+    return [f"{folder}/{name}" for name in list_files(out / folder)]
 
 
 def _remove(out: Location, paths: list[str]) -> None:

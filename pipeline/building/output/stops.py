@@ -11,6 +11,13 @@ from .completion import count_finished_shards
 from .output_folder import Output
 
 
+class _StoppedBuild(Interrupted):
+    """It counts the shards when it is shown, since a worker may finish one more before Ray has ended it."""
+
+    def __str__(self) -> str:
+        return f"Stopped.\n{_kept(self.args[0])}The same command continues the build."
+
+
 @contextmanager
 def explain_stops(output: Output, out: Location) -> Iterator[None]:
     """`out` is the folder as the user gave it."""
@@ -20,7 +27,7 @@ def explain_stops(output: Output, out: Location) -> Iterator[None]:
     except KeyboardInterrupt as interrupt:
         (stop := Interrupted("Stopped.")).__cause__ = interrupt
         _log(output, out, stop)
-        raise Interrupted(f"Stopped.\n{_kept(out)}The same command continues the build.") from None
+        raise _StoppedBuild(out) from None
     except (UserError, WorkerError, OSError) as error:
         cause, outlook = message_of(error), ""
         if isinstance(error, Resumable):

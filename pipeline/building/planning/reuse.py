@@ -13,17 +13,16 @@ import pyarrow.parquet as pq
 from ....common.errors import UserError
 from ....common.files import Location, list_files
 from ....common.mapping import Mapper
-from ....manifests.scan_cache import ScanCache, read_scan_cache
 from ....recipes.corpora.simulated.source import SimulatedSource
 from ....recipes.schema import Recipe
-from ...dataset.folder import CACHE, ROOMS, SCAN_CACHE, Dataset
+from ...dataset.folder import CACHE, ROOMS, Dataset
 from ...dataset.storage.spans import SPAN_COLUMNS, SampleSpan, check_shard
 from ...encoders.embeddings import EmbeddingKey, Embeddings, audio_hash
 from ...encoders.source_code import is_ours
 from ...encoders.storage import as_quantised
 from ...samples.metadata import SampleMetadata
 from ...samples.mixing import FULL_SCALE
-from .code_version import mixing_version
+from ..code_version import mixing_version
 
 CONTENT_KEYS = f"{CACHE}/seals.parquet"  # A row for each of the index's.
 
@@ -33,19 +32,22 @@ class EarlierSample:
     span: SampleSpan
     kinds: tuple[str, ...]  # Those whose encoder is unchanged.
     to_quantise: tuple[str, ...]  # Those of them that it holds as floats, and the new dataset as bytes.
-    is_whole: bool  # It has the new sample's content key and every kind of embedding, so nothing need be rendered.
+    has_same_audio: bool  # It has the new sample's content key.
+    is_whole: bool  # It has every kind of embedding too.
     negatives_hash: str | None
 
     def embeddings(self) -> Embeddings:
         """Each under the hash of the audio that it was computed from."""
         return self.read(self.span.fetch())[1] if self.kinds else {}
 
+    def pcm(self, data: bytes, side: str) -> np.ndarray:
+        return (self.span.stored(data, [side])[side] * FULL_SCALE).astype(np.int16)
+
     def read(self, data: bytes, input_name: str | None = None) -> tuple[SampleMetadata, Embeddings]:
         """Its JSON and its embeddings. Those of the input go under `input_name`, by default the hash of its audio."""
         stored = self.span.stored(data, ["json", *self.kinds, *(["positives"] if "speaker" in self.kinds else [])])
         if input_name is None:
-            noisy = self.span.stored(data, ["noisy"])["noisy"]
-            input_name = audio_hash((noisy * FULL_SCALE).astype(np.int16), stored["json"]["sample_rate"])
+            input_name = audio_hash(self.pcm(data, "noisy"), stored["json"]["sample_rate"])
         stored |= {kind: as_quantised(stored[kind]) for kind in self.to_quantise}
         embeddings = {EmbeddingKey(kind, input_name): stored[kind] for kind in self.kinds}
         for positive, vector in zip(stored["json"]["positives"], stored.get("positives", ()), strict=False):
@@ -75,7 +77,8 @@ class EarlierDataset:
         self._index = dataset.index(columns=SPAN_COLUMNS).combine_chunks()
         self.num_samples = len(self._index)
         self._rows = {key: row for row, key in enumerate(self._index["key"].to_pylist())}
-        self._content_keys = self._read_content_keys()
+        self._content_keys = keys = self._read_content_keys()
+        self.is_same_code = keys is not None and keys.schema.metadata == {b"version": mixing_version().encode()}
 
     def _read_content_keys(self) -> pa.Table | None:
         """Without them, or without the shards, every sample is rendered and its audio compared."""
@@ -101,8 +104,7 @@ class EarlierDataset:
         recorded = [source.model_dump(mode="json", exclude_unset=True) for source in description.recipe.sources]
         if not (
             sources
-            and self._content_keys is not None
-            and self._content_keys.schema.metadata == {b"version": mixing_version().encode()}
+            and self.is_same_code
             and (description.recipe.seed, self.dataset.sample_rate) == (recipe.seed, recipe.sample_rate)
             and all(
                 is_ours(type(source).__module__) and source.model_dump(mode="json") in recorded for source in sources
@@ -123,8 +125,9 @@ class EarlierDataset:
         if (row := self._rows.get(key)) is None:
             return None
         span = SampleSpan.of(self.folder, self._index.slice(row, 1).to_pylist()[0])
-        is_whole = self._has_every_kind and content_key is not None and self._stored_key("seal", row) == content_key
-        return EarlierSample(span, self.kinds, self._to_quantise, is_whole, self._stored_key("negatives_hash", row))
+        is_same = content_key is not None and self._stored_key("seal", row) == content_key
+        is_whole, negatives_hash = is_same and self._has_every_kind, self._stored_key("negatives_hash", row)
+        return EarlierSample(span, self.kinds, self._to_quantise, is_same, is_whole, negatives_hash)
 
     def _stored_key(self, column: str, row: int) -> str | None:
         return None if self._content_keys is None else self._content_keys[column][row].as_py()
@@ -143,13 +146,6 @@ def write_content_keys(content_keys: Sequence[pa.Table], index: pa.Table, file: 
     table = pa.concat_tables(content_keys).append_column("crc32", index["crc32"]).combine_chunks()
     table = table.replace_schema_metadata({"version": mixing_version()})
     pq.write_table(table, file, use_dictionary=False, write_page_checksum=True)
-
-
-def read_cache(dataset: Location) -> ScanCache:
-    """A cache that is missing or damaged costs only time."""
-    with suppress(OSError, ValueError), (dataset / SCAN_CACHE).open("rb") as file:
-        return read_scan_cache(file)
-    return {}
 
 
 def _check_shard(shard: tuple[Location, str]) -> None:

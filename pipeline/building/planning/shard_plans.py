@@ -9,7 +9,7 @@ from ....recipes.distortions import DISTORTIONS
 from ...encoders.source_code import code_hash
 from ...samples.distorting import OutsideDistortion
 from ...samples.plan import PlannedSample, SplitPlanner
-from .code_version import mixing_version
+from ..code_version import mixing_version
 from .negatives import NegativeFiles
 from .reuse import EarlierDataset, EarlierSample
 
@@ -31,6 +31,12 @@ class KeyedPlan(NamedTuple):
             isinstance(distortion, OutsideDistortion) for mixture in mixtures for distortion in mixture.distortions
         )
         return None if is_outside else self.content_key
+
+    @property
+    def is_restorable(self) -> bool:
+        """Whether the earlier dataset's shards spare mixing it. They hold its positives only as embeddings."""
+        old = self.earlier
+        return bool(old and old.has_same_audio and ("speaker" in old.kinds or not self.plan.positives))
 
     @property
     def negatives_hash(self) -> str:
@@ -66,12 +72,10 @@ class ShardPlans:
             segments = self.negative_files.assign(negatives)
             targets = dict(zip(segments, map(self._with_key, self.planner.plan_targets(segments)), strict=True))
             self.target_keys |= {segment: target.content_key for segment, target in targets.items()}
-            yield ShardPlan([self._with_earlier(self._with_key(sample)) for sample in samples], negatives, targets)
+            yield ShardPlan(list(map(self._with_key, samples)), negatives, targets)
 
     def _with_key(self, plan: PlannedSample) -> KeyedPlan:
-        return KeyedPlan(plan, self._version + plan.checksum())
-
-    def _with_earlier(self, sample: KeyedPlan) -> KeyedPlan:
+        sample = KeyedPlan(plan, self._version + plan.checksum())
         if self._earlier is None:
             return sample
         return sample._replace(earlier=self._earlier.sample(sample.plan.key, sample.reuse_key))

@@ -9,11 +9,14 @@ from typing import Any
 from ....common.mapping import Mapper
 from ....common.seeding import digest
 from ....manifests.clips import Clip
+from ....manifests.duplicates.copies import VERSION as COPIES_VERSION
+from ....manifests.duplicates.copies import Moment, sound_the_same
 from ....manifests.duplicates.joins import Join, MergedGroups, find_joins
 from ....manifests.duplicates.matching import RecordingEntry
 from ....manifests.duplicates.ties import Ties
-from ....manifests.scan import ScannedSource, scan_source
+from ....manifests.scan import ScannedSource, scan_listings
 from ....manifests.scan_cache import ScanCache
+from ....manifests.scan_jobs import Keeper
 from ....manifests.screening.rules import Screening, screen, target_of
 from ....manifests.speeds import sample_length
 from ....manifests.splits.lineage import Lineage, Move
@@ -28,6 +31,8 @@ from ...dataset.provenance.excerpts import MOST_TIES_PLAYED
 from ...dataset.provenance.recordings import GROUP_KINDS, absent_from, recordings_of
 from ...dataset.records.description import Contents
 from ...executor.ray_executor import Executor
+from .clip_store import ClipStore
+from .source_cache import SourceCache
 from .source_columns import Listings, check_keep, keep_only, settle_columns
 from .voice_ties import tie_voices
 
@@ -79,6 +84,7 @@ class Survey:
     ties: Ties | None
     moves: list[Move]
     absent: list[RecordingEntry]  # Of earlier versions.
+    comparisons: dict[str, bool]
 
     def contents(self) -> Contents:
         """The part of dataset.json that is known before anything is mixed."""
@@ -157,10 +163,16 @@ class Survey:
         }
 
 
-def list_sources(recipe: Recipe, workspace: Workspace) -> Listings:
+def check_sources(recipe: Recipe, workspace: Workspace, cache: SourceCache) -> None:
+    for source in recipe.sources:
+        if not cache.stands_in_for(source, workspace):
+            source.check()
+
+
+def list_sources(recipe: Recipe, workspace: Workspace, cache: SourceCache | None = None) -> Listings:
     """All are listed before any is scanned, so that a wrong path shows at once."""
     ordered = sorted(recipe.sources, key=lambda source: (source.corpus in ("shoebox", "coloured"), source.name))
-    listings = [(source, source.listing(workspace)) for source in ordered]
+    listings = [(source, (cache or SourceCache()).listing(source, workspace)) for source in ordered]
     check_names(listings)
     unit = MergedGroups(link for groups in recipe.splits.same for link in pairwise(groups))
     for kind in ("speaker", "noise"):
@@ -173,21 +185,41 @@ def list_sources(recipe: Recipe, workspace: Workspace) -> Listings:
     return listings
 
 
-def scan_sources(listings: Listings, recipe: Recipe, map_items: Mapper, cache: ScanCache | None = None) -> Scan:
-    sources = [scan_source(source, listing, recipe, map_items, cache) for source, listing in listings]
+def scan_sources(
+    listings: Listings, recipe: Recipe, map_items: Mapper, cache: ScanCache | None = None, keeper: Keeper | None = None
+) -> Scan:
+    sources = scan_listings(listings, recipe, map_items, cache or {}, keeper)
     reserved = {group for _, listing in listings for group in listing.reserved}
     return Scan(sources, reserved, [link for _, listing in listings for link in listing.pieces])
 
 
-def survey(scan: Scan, recipe: Recipe, executor: Executor, reused: Dataset | None = None) -> Survey:
+def survey(
+    scan: Scan,
+    recipe: Recipe,
+    executor: Executor,
+    store: ClipStore,
+    reused: Dataset | None = None,
+    comparisons: Mapping[str, bool] = {},
+) -> Survey:
+    """`comparisons` are an earlier survey's."""
     every, cache = scan.clips, scan.cache
     scan = replace(scan, sources=list(map(keep_only, scan.sources)))
     clips = scan.clips
     screening = screen(clips["speaker"], clips["noise"], recipe.quality)
     clips["speaker"] = screening.clips
+    compared: dict[str, bool] = {}
+
+    def compare(moments: Sequence[Moment]) -> list[bool]:
+        keys = [digest(COPIES_VERSION, a.scanned.key, a_s, b.scanned.key, b_s) for a, a_s, b, b_s in moments]
+        if new := {key: moment for key, moment in zip(keys, moments, strict=True) if key not in comparisons}:
+            store.fill(clip for first, _, second, _ in new.values() for clip in (first, second))
+            compared.update(zip(new, executor.map(sound_the_same, new.values(), "Comparing copies"), strict=True))
+        compared.update((key, comparisons[key]) for key in keys if key not in new)
+        return [compared[key] for key in keys]
+
     # Among every file, since a copy that is left out still shows that two groups are one.
-    joins = [*find_joins(every, cache, recipe, executor.map), *(Join(link, "pieces") for link in scan.pieces)]
-    ties = tie_voices(clips["speaker"], cache, recipe, executor)
+    joins = [*find_joins(every, cache, recipe, compare), *(Join(link, "pieces") for link in scan.pieces)]
+    ties = tie_voices(clips["speaker"], cache, recipe, executor, store)
     emptied = _groups(every) - _groups(clips)
     lineage = earlier = None
     if reused:
@@ -196,7 +228,7 @@ def survey(scan: Scan, recipe: Recipe, executor: Executor, reused: Dataset | Non
         earlier = lineage.earlier_splits(set(reused.index(columns=["key"])["key"].to_pylist()))
     splitting = make_splits(clips, recipe, joins, scan.reserved, earlier, ties.found if ties else (), emptied)
     moves, absent = (lineage.moves(splitting.splits), lineage.absent(splitting.splits)) if lineage else ([], [])
-    return Survey(recipe, scan, joins, splitting, screening, ties, moves, absent)
+    return Survey(recipe, scan, joins, splitting, screening, ties, moves, absent, dict(sorted(compared.items())))
 
 
 def _groups(clips: Mapping[GroupKind, Sequence[Clip]]) -> set[str]:

@@ -8,11 +8,14 @@ from ....manifests.duplicates.ties import Ties
 from ....manifests.scan_cache import ScanCache
 from ....recipes.schema import Recipe
 from ...executor.ray_executor import Executor
+from .clip_store import ClipStore
 
 MOST_VOICEPRINTS, MOST_CLIPS_EMBEDDED = 32, 4  # Of each speaker.
 
 
-def tie_voices(speech: Sequence[Clip], scans: ScanCache, recipe: Recipe, executor: Executor) -> Ties | None:
+def tie_voices(
+    speech: Sequence[Clip], scans: ScanCache, recipe: Recipe, executor: Executor, store: ClipStore
+) -> Ties | None:
     """None where the recipe compares no voices."""
     keys = recipe.splits.voices
     if keys is None or "speaker" not in recipe.splits.disjoint:
@@ -25,4 +28,6 @@ def tie_voices(speech: Sequence[Clip], scans: ScanCache, recipe: Recipe, executo
         return find_ties(voices, "spectrum")
     from .embedded_voices import embed_voices  # It imports torch.
 
-    return find_ties(embed_voices(clips_to_compare(speech, MOST_CLIPS_EMBEDDED), keys, executor), keys.encoder)
+    speakers = clips_to_compare(speech, MOST_CLIPS_EMBEDDED)
+    store.fill(clip for clips in speakers.values() for clip in clips)
+    return find_ties(embed_voices(speakers, keys, executor), keys.encoder)

@@ -13,12 +13,13 @@ import pyarrow.parquet as pq
 from ....common.files import Location, write_atomically
 from ....common.mapping import working_on
 from ....common.seeding import digest
+from ....manifests.audio.track import Samples, Track
 from ....manifests.clips import Clip, sample_key
 from ....manifests.splits.splitting import Split
 from ....recipes.schema import Recipe
 from ...audit.inventory import Streamer
 from ...dataset.folder import REMIX
-from ...dataset.remixing.pcm_blocks import BLOCK, count_blocks, encode_blocks
+from ...dataset.remixing.pcm_blocks import BLOCK, count_blocks, write_blocks
 from ...dataset.remixing.stored_clips import CLIPS_SCHEMA, encode_labels, table_path
 from ...samples.cropping import speech_frames
 from ...samples.plan import noises_of_pairs
@@ -40,11 +41,16 @@ class _Item(NamedTuple):
         """The same in every split that has it."""
         return self.kind, self.clip.order, self.clip.start, self.clip.num_samples
 
-    def read(self) -> np.ndarray:
-        """A pair gives its clean side as speech, and what it adds to that as noise."""
+    @property
+    def sides(self) -> list[Clip]:
+        """A pair gives its clean side as speech, and what its noisy side adds to that as noise."""
         if (reference := self.clip.reference) is None:
-            return self.clip.read()
-        return reference.read() if self.kind == "speaker" else self.clip.read() - reference.read()
+            return [self.clip]
+        return [reference] if self.kind == "speaker" else [self.clip, reference]
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        first, *others = (side.read(start, stop - start) for side in self.sides)
+        return first - others[0] if others else first
 
     def labels(self) -> str:
         clip = self.clip
@@ -68,7 +74,11 @@ def stored_bytes(recipe: Recipe, splits: Sequence[Split]) -> dict[str, int]:
     return sizes
 
 
-def store_clips(splits: Sequence[Split], output: Output, stream: Streamer, versions: object) -> list[dict[str, Any]]:
+def clips_to_keep(recipe: Recipe, splits: Sequence[Split]) -> list[Clip]:
+    return [side for item in _items(splits) for side in item.sides] if recipe.shards.remixable else []
+
+
+def keep_clips(splits: Sequence[Split], output: Output, stream: Streamer, versions: object) -> list[dict[str, Any]]:
     """Writes the audio and each split's table. Returns the audio files' entries in dataset.json."""
     items = list(_items(splits))
     files = [
@@ -77,7 +87,7 @@ def store_clips(splits: Sequence[Split], output: Output, stream: Streamer, versi
     ]
     markers = {file.path: output.claim(file.path, file.plan) for file in files}
     unfinished = [file for file in files if not markers[file.path]]
-    markers |= {written.entry["path"]: written for written in stream(_write_file, unfinished, "Storing the clips")}
+    markers |= {written.entry["path"]: written for written in stream(_write_file, unfinished, "Keeping the clips")}
     entries, places = [], dict[object, dict[str, Any]]()
     for file in files:
         marker = markers[file.path]
@@ -123,13 +133,13 @@ def _write_file(file: _ClipFile) -> CompletionMarker:
     rows, sha256 = [], hashlib.sha256()
     with write_atomically(file.dataset / file.path) as written:
         for item in file.items:
-            working_on("storing the clips", item.clip)
-            data, audio_hash = encode_blocks(audio := item.read())
-            frames = speech_frames(audio, item.clip.sample_rate) if item.kind == "speaker" else np.zeros(0, bool)
-            first_block, bits = written.tell() // BLOCK.itemsize, np.packbits(frames).tobytes().hex()
+            working_on("keeping the clips", item.clip)
+            audio: Samples = Track(item.read, item.clip.num_samples)
+            bits, first_block = "", written.tell() // BLOCK.itemsize
+            if item.kind == "speaker":
+                bits = np.packbits(speech_frames(audio := audio[:], item.clip.sample_rate)).tobytes().hex()
+            audio_hash = write_blocks(audio, lambda data: written.write(data) and sha256.update(data))
             rows.append({"first_block": first_block, "audio_hash": audio_hash, "speech_frames": bits})
-            written.write(data)
-            sha256.update(data)
         working_on("writing", file.path)
         entry = {"path": file.path, "bytes": written.tell(), "sha256": sha256.hexdigest()}
     return write_marker(file.dataset, CompletionMarker(file.plan, entry, rows))

@@ -1,12 +1,19 @@
 """A rendered sample on its way to a shard: its encoded audio, and the embeddings that it still lacks."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import nullcontext, suppress
+from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from ....common.mapping import working_on
+from ....common.mapping import Result, map_ahead, map_here, working_on
+from ...dataset.remixing.pcm_blocks import StoredAudio
+from ...dataset.remixing.remixer import REQUESTS_AT_ONCE
 from ...dataset.storage.shards import Sample, encode_flac
 from ...dataset.storage.spans import Damaged
 from ...encoders.embeddings import AudioToEmbed, EmbeddingKey, Embeddings, audio_hash
@@ -14,9 +21,10 @@ from ...samples.metadata import SampleMetadata, describe_mixture, describe_negat
 from ...samples.plan import PlannedSample
 from ...samples.render import render_mixtures, render_target
 from ..embedding.origins import origin_of
-from ..planning.negatives import KnownNegatives
+from ..planning.negatives import KnownNegative, KnownNegatives
 from ..planning.reuse import EarlierSample
 from ..planning.shard_plans import KeyedPlan
+from ..sources.clip_store import ClipStore
 
 
 @dataclass(frozen=True)
@@ -58,49 +66,73 @@ def render_sample(plan: PlannedSample, kinds: Collection[str] = ()) -> tuple[Ren
     return RenderedSample(metadata, audio, wants, origin_of(plan)), jobs
 
 
-def prepare_sample(sample: KeyedPlan, kinds: Collection[str]) -> tuple[RenderedSample, Embeddings, AudioToEmbed]:
-    """The sample, the embeddings that an earlier dataset has for it, and the audio of the others."""
+def prepare_samples(
+    samples: Sequence[KeyedPlan], kinds: Collection[str]
+) -> Iterator[tuple[RenderedSample, Embeddings, AudioToEmbed]]:
+    """Each sample, the embeddings that an earlier dataset has for it, and the audio of the others."""
+    return _each(partial(_prepare_sample, kinds=kinds), samples)
+
+
+def _each(prepare: Callable[[KeyedPlan], Result], samples: Sequence[KeyedPlan]) -> Iterator[Result]:
+    """Several at a time where their audio is at a URL, since nearly all of the time is then spent waiting for it."""
+    stored = (clip.scanned.stored for sample in samples for clip in sample.plan.clips())
+    places = chain(
+        (audio.file for audio in stored if isinstance(audio, StoredAudio)),
+        (sample.earlier.span.shard for sample in samples if sample.earlier),
+    )
+    is_local = all(isinstance(place, Path) for place in places)
+    results = map_ahead(prepare, samples, 0 if is_local else REQUESTS_AT_ONCE, REQUESTS_AT_ONCE)
+    for sample in samples:
+        working_on("rendering", origin_of(sample.plan))
+        yield next(results)
+
+
+def _prepare_sample(sample: KeyedPlan, kinds: Collection[str]) -> tuple[RenderedSample, Embeddings, AudioToEmbed]:
     plan, earlier = sample.plan, sample.earlier
-    working_on("rendering", origin_of(plan))
-    if earlier and earlier.is_whole:
+    if earlier and sample.is_restorable:
         with nullcontext() if kinds else suppress(Damaged):  # Audio alone is quickly made again.
-            return *_restore_sample(plan, earlier), {}
+            return _restore_sample(plan, earlier, kinds)
+        with TemporaryDirectory() as folder:
+            ClipStore(Path(folder), map_here).fill((plan := deepcopy(plan)).clips())
+            return render_sample(plan)[0], {}, {}
     rendered, jobs = render_sample(plan, kinds)
     copied = {job: embedding for job, embedding in earlier.embeddings().items() if job in jobs} if earlier else {}
     return rendered, copied, {job: pcm for job, pcm in jobs.items() if job not in copied}
 
 
-def _restore_sample(plan: PlannedSample, earlier: EarlierSample) -> tuple[RenderedSample, Embeddings]:
-    """From its earlier bytes, with the plan's negatives. No audio is decoded, so the key stands in for its hash."""
+def _restore_sample(
+    plan: PlannedSample, earlier: EarlierSample, kinds: Collection[str]
+) -> tuple[RenderedSample, Embeddings, AudioToEmbed]:
+    """From its earlier bytes, with the plan's negatives. Where none is to be embedded, the key stands for a hash."""
     data, has_target = earlier.span.fetch(), plan.speech.reference or not plan.speech.pair
     audio = earlier.span.files(data, ("noisy", "clean") if has_target else ("noisy",))
-    metadata, copied = earlier.read(data, plan.key)
-    wants = {kind: [EmbeddingKey(kind, plan.key)] for kind in earlier.kinds}
+    name, jobs = plan.key, AudioToEmbed()
+    if new_kinds := [kind for kind in kinds if kind not in earlier.kinds]:
+        name = audio_hash(noisy := earlier.pcm(data, "noisy"), plan.speech.sample_rate)
+        jobs = {EmbeddingKey(kind, name): noisy for kind in new_kinds}
+    metadata, copied = earlier.read(data, name)
+    wants = {kind: [EmbeddingKey(kind, name)] for kind in kinds}
     for positive in metadata["positives"]:
         wants["speaker"].append(EmbeddingKey("speaker", positive["audio_hash"]))
     metadata["negatives"] = describe_negatives(plan)
-    return RenderedSample(metadata, audio, wants, origin_of(plan)), copied
+    return RenderedSample(metadata, audio, wants, origin_of(plan)), copied, jobs
 
 
 def prepare_targets(
     targets: Sequence[KeyedPlan], known: KnownNegatives | None
 ) -> tuple[dict[str, EmbeddingKey], Embeddings, AudioToEmbed]:
     """What each key needs as a negative, the vectors that an earlier dataset has, and the audio of the others."""
-    wants: dict[str, EmbeddingKey] = {}
-    copied: Embeddings = {}
-    jobs: AudioToEmbed = {}
-    for target in targets:
-        plan = target.plan
-        working_on("rendering", origin_of(plan))
-        earlier = known.find(target.reuse_key) if known else None
-        if earlier is None:
-            pcm = render_target(plan)
-            job = EmbeddingKey("speaker", audio_hash(pcm, plan.speech.sample_rate))
-            earlier = known.find(job.audio_hash) if known else None
-        if earlier is None:
-            jobs[job] = pcm
-        else:
-            job = EmbeddingKey("speaker", earlier.audio_hash)
-            copied[job] = earlier.vector
-        wants[plan.key] = job
+
+    def prepare(target: KeyedPlan) -> KnownNegative | tuple[str, np.ndarray]:
+        if known and (negative := known.find(target.reuse_key)):
+            return negative
+        old = target.earlier if target.is_restorable else None
+        pcm = old.pcm(old.span.fetch(), "clean") if old else render_target(target.plan)
+        name = audio_hash(pcm, target.plan.speech.sample_rate)
+        return (known and known.find(name)) or (name, pcm)
+
+    wants, copied, jobs = {}, Embeddings(), AudioToEmbed()
+    for target, prepared in zip(targets, _each(prepare, targets), strict=True):
+        wants[target.plan.key] = job = EmbeddingKey("speaker", prepared[0])
+        (copied if isinstance(prepared, KnownNegative) else jobs)[job] = prepared[1]
     return wants, copied, jobs

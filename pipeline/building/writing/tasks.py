@@ -17,7 +17,7 @@ from ..embedding.origins import Origins, origin_of
 from ..output.completion import CompletionMarker, write_marker
 from ..planning.negatives import KnownNegatives, read_negatives, write_negatives
 from ..planning.shard_plans import KeyedPlan
-from .rendered import RenderedSample, prepare_sample, prepare_targets
+from .rendered import RenderedSample, prepare_samples, prepare_targets
 
 task = ray.remote(max_retries=RETRIES)
 pair_task = ray.remote(max_retries=RETRIES, num_returns=2)
@@ -45,7 +45,7 @@ class Chunk:
 @task
 def mix_shard(file: PlannedFile, samples: Sequence[KeyedPlan]) -> CompletionMarker:
     """Without encoders, a shard is one task that holds one sample at a time."""
-    rendered = (prepare_sample(sample, ())[0].assemble({}, None) for sample in samples)
+    rendered = (sample.assemble({}, None) for sample, _, _ in prepare_samples(samples, ()))
     return _write_shard(file, rendered, CompletionMarker(file.plan, {}))
 
 
@@ -53,9 +53,8 @@ def mix_shard(file: PlannedFile, samples: Sequence[KeyedPlan]) -> CompletionMark
 def render_samples(samples: Sequence[KeyedPlan], kinds: Sequence[str]) -> tuple[Chunk, AudioToEmbed, Origins]:
     chunk, jobs, origins = Chunk(), AudioToEmbed(), Origins()
     with leaving_trail():
-        for sample in samples:
-            plan = sample.plan
-            chunk.samples[plan.key], copied, sample_jobs = prepare_sample(sample, kinds)
+        for (plan, *_), prepared in zip(samples, prepare_samples(samples, kinds), strict=True):
+            chunk.samples[plan.key], copied, sample_jobs = prepared
             chunk.copied |= copied
             jobs |= sample_jobs
             for wanted in chunk.samples[plan.key].wants.values():

@@ -3,21 +3,20 @@
 import json
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, overload
 
 import numpy as np
 import pyarrow as pa
 
-from ....common.files import Location
 from ....manifests.audio.measures import Measures
 from ....manifests.clips import Clip
 from ....manifests.duplicates.ties import Tie
 from ....manifests.splits.splitting import Split
 from ....recipes.corpora.base import Pair
 from ..folder import REMIX, Dataset
-from .pcm_blocks import BLOCK, BLOCK_SAMPLES, BlockSpan, count_blocks, decode_blocks, mark_before
+from .pcm_blocks import StoredAudio
 
 KINDS = ("speaker", "noise", "room")  # In the order of a table's rows.
 CLIPS_SCHEMA = pa.schema(
@@ -59,30 +58,6 @@ def encode_labels(clip: Clip) -> str:
     return json.dumps({**labels, "columns": dict(clip.columns), "measures": clip.measures, "pair": noise_groups})
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class StoredClip(Clip):
-    """Its `start` is in the source's file, as ever, so a crop of it is a copy with another start and length."""
-
-    file: Location = field(compare=False)
-    first_block: int
-    stored_start: int
-    audio_hash: str
-
-    def span(self, first: int, stop: int) -> BlockSpan:
-        """Of its blocks."""
-        place, size = (self.first_block + first) * BLOCK.itemsize, (stop - first) * BLOCK.itemsize
-        mark = mark_before(self.audio_hash, first)
-        return BlockSpan(self.name, self.file, place, size, (stop - first) * BLOCK_SAMPLES, mark)
-
-    def read(self, offset: int = 0, num_samples: int | None = None) -> np.ndarray:
-        start, wanted = (
-            self.start - self.stored_start + offset,
-            self.num_samples if num_samples is None else num_samples,
-        )
-        first, skip = divmod(start, BLOCK_SAMPLES)
-        return decode_blocks(self.span(first, count_blocks(start + wanted)).fetch())[skip : skip + wanted]
-
-
 class ClipTable:
     """One split's clips, by row. Each is made when it is asked for, so a large corpus costs only its table."""
 
@@ -106,21 +81,19 @@ class ClipTable:
         """A remote file system does not survive a fork, and a copy of a path opens its own."""
         self._files = deepcopy(self._files)
 
-    def clip(self, row: int) -> StoredClip:
+    def clip(self, row: int) -> Clip:
         labels, num_samples = json.loads(self._labels[row].as_py()), int(self.lengths[row])
         measures, noise_groups, silences = labels.pop("measures"), labels.pop("pair"), labels.pop("silences")
-        return StoredClip(
+        name, file = f"{labels['source']}/{labels['path']}", self._files[self._file_numbers[row]]
+        return Clip(
             **labels,
-            location=f"the stored {labels['source']}/{labels['path']}",
+            location=f"the stored {name}",
             sample_rate=self.sample_rate,
             num_samples=num_samples,
             silences=tuple(map(tuple, silences)),
             pair=None if noise_groups is None else Pair(None, noise_groups=tuple(noise_groups)),
             measured=(((0, num_samples), Measures(**measures)),) if measures else (),
-            file=self._files[self._file_numbers[row]],
-            first_block=int(self._first_blocks[row]),
-            stored_start=labels["start"],
-            audio_hash=self._hashes[row].as_py(),
+            audio=StoredAudio(name, file, int(self._first_blocks[row]), labels["start"], self._hashes[row].as_py()),
         )
 
     def speech_frames(self, row: int) -> np.ndarray:

@@ -7,7 +7,7 @@ from importlib.metadata import distributions
 from itertools import islice
 from pathlib import Path
 
-from ....common.seeding import digest
+from ...common.seeding import digest
 
 MIXING_PACKAGES = ("noisemill.common", "noisemill.recipes", "noisemill.manifests", "noisemill.pipeline")
 LIBRARIES = (
