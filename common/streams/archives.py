@@ -11,9 +11,9 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import accumulate, pairwise
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, Self
 
 from ..errors import UserError
 from .objects import REQUEST_BYTES, Blob, expect, open_container
@@ -80,8 +80,19 @@ def _plain_name(name: str) -> str:
     return posixpath.normpath("/" + name.replace("\\", "/")).lstrip("/")
 
 
+class _CheckedHeader(tarfile.TarInfo):
+    """tarfile takes a damaged header for the end."""
+
+    @classmethod
+    def fromtarfile(cls, tar: tarfile.TarFile) -> Self:
+        try:
+            return super().fromtarfile(tar)
+        except tarfile.InvalidHeaderError as error:
+            raise tarfile.ReadError(str(error)) from None
+
+
 def _tar_members(file: IO[bytes], wanted: Collection[str] | None) -> Iterator[Member]:
-    with tarfile.open(fileobj=_decompressed(file), mode="r|", bufsize=1 << 16) as tar:
+    with tarfile.open(fileobj=_decompressed(file), mode="r|", bufsize=1 << 16, tarinfo=_CheckedHeader) as tar:
         while entry := tar.next():
             tar.members.clear()  # type: ignore[attr-defined]  # Or it would remember millions.
             name = _plain_name(entry.name)
@@ -89,7 +100,7 @@ def _tar_members(file: IO[bytes], wanted: Collection[str] | None) -> Iterator[Me
                 name = posixpath.splitext(name)[0] + ANY_AUDIO
             if not entry.isdir() and (wanted is None or name in wanted):
                 yield Member(name, entry.size, _chunks(tar.extractfile, entry) if entry.isfile() else None)
-        # tarfile takes a missing or a damaged header for the end, and a compressor's checksum comes last.
+        # tarfile takes a missing header for the end, and a compressor's checksum comes last.
         rest = iter(lambda: tar.fileobj.read(CHUNK_BYTES), b"")
         if {bool(chunk.strip(b"\0")) for chunk in rest} != {False}:
             raise EOFError("it does not end as a tar does")
@@ -110,18 +121,27 @@ def _decompressed(file: IO[bytes]) -> Any:
 def _zip_members(file: IO[bytes], wanted: Collection[str] | None) -> Iterator[Member]:
     with zipfile.ZipFile(file) as archive:
         entries = sorted(archive.infolist(), key=lambda entry: entry.header_offset)
+        if any(entry.volume or entry.header_offset < 0 for entry in entries):
+            raise NotImplementedError("it is the last of several pieces")
         bounds = pairwise([*(entry.header_offset for entry in entries), archive.start_dir])
         chosen = [
             (entry, name, stretch)
             for entry, stretch in zip(entries, bounds, strict=True)
             if not entry.filename.endswith(("/", "\\"))
-            and (name := _plain_name(entry.filename))
+            and (name := _plain_name(_zip_name(entry)))
             and (wanted is None or name in wanted)
         ]
         expect(file, [stretch for *_, stretch in chosen] if wanted else [])
         for entry, name, _ in chosen:
             is_link = stat.S_ISLNK(entry.external_attr >> 16)
             yield Member(name, entry.file_size, None if is_link else _chunks(archive.open, entry))
+
+
+def _zip_name(entry: zipfile.ZipInfo) -> str:
+    """macOS and `zip` write UTF-8 without saying so, and zipfile then reads it as code page 437."""
+    with suppress(UnicodeError):
+        return entry.filename if entry.flag_bits & 0x800 else entry.filename.encode("cp437").decode()
+    return entry.filename
 
 
 def _parquet_members(file: IO[bytes], wanted: Collection[str] | None) -> Iterator[Member]:

@@ -1,27 +1,32 @@
 """A local file or a remote object as a stream. Remote ones come in large requests, several at a time, with retries."""
 
+import errno
 import io
 import os
 import re
 import stat
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from datetime import datetime
 from typing import IO, Any, NamedTuple, Self
 
 from ..errors import Resumable, UserError
 from ..extras import missing
-from ..mapping import Result
+from ..mapping import Item, Result
 from ..seeding import digest
 
 REQUEST_BYTES, REQUESTS_AT_ONCE = 8 << 20, 8
+SMALL_REQUESTS_AT_ONCE = 32
 GAP_BYTES = 4096  # Stretches that are closer share a request.
 RETRY_WAITS_S = (0.25, 0.5, 1, 2, 4, 8, 16, 32)
 # What the stores' listings call the thing that changes with an object, the surest first.
 VERSION_KEYS = ("ETag", "etag", "generation", "sha256", "blob_id", "LastModified", "last_modified", "mtime", "created")
-CREDENTIALS = re.compile(r"^\w+://[^/]*:[^/]*@|^https?://[^/]*@|\?.*=", re.IGNORECASE)
+# A password, which may hold slashes; a token as the user's name; a query, which is not a glob's `?`; fsspec's chain.
+CREDENTIALS = re.compile(r"://[^/:]*:(?!\d+/).*@|https?://([^/]*@|.*\?)|\?.*=|::(?![\w:]*\])", re.IGNORECASE)
+WEB = re.compile(r"https?://", re.IGNORECASE)
 
 
 class Blob(NamedTuple):
@@ -35,7 +40,8 @@ class Blob(NamedTuple):
     @classmethod
     def listed(cls, url: str, details: Mapping[str, Any]) -> Self:
         """From fsspec's details of an object."""
-        mark = next((str(details[key]) for key in VERSION_KEYS if details.get(key)), None)
+        mark = next((details[key] for key in VERSION_KEYS if details.get(key)), "")
+        mark = str(mark.timestamp() if isinstance(mark, datetime) else mark)  # One store gives it both ways.
         return cls(url, "", details["size"], digest(url, details["size"], mark)[:16] if mark else "")
 
     @property
@@ -53,9 +59,10 @@ def is_url(location: str) -> bool:
 
 def refuse_credentials(url: str) -> None:
     """A source's URL goes into the dataset's recipe, manifests and logs, so it must hold no secret."""
-    if is_url(url) and (CREDENTIALS.search(url) or "::" in url):
+    if is_url(url) and CREDENTIALS.search(url):
+        scheme = re.split(r"\W", url.partition("://")[0])[-1]
         raise UserError(
-            f"A {url.partition(':')[0]} URL holds a password, a query or a chain, which the dataset would then show. "
+            f"A {scheme} URL holds a password, a query or a chain, which the dataset would then show. "
             "Give the plain URL, and the credentials in the store's variables or in fsspec's configuration."
         )
 
@@ -79,9 +86,13 @@ def request(url: str, call: Callable[[], Result]) -> Result:
     while True:
         try:
             return call()
-        except (FileNotFoundError, UserError):
+        except UserError:
             raise
-        except Exception as error:  # Each file system has its own kinds, for credentials and for the network.
+        except Exception as raised:  # Each file system has its own kinds, for credentials and for the network.
+            # fsspec reports any failure of a web server as a missing file.
+            error = raised.__cause__ or raised if WEB.match(url) else raised
+            if isinstance(error, FileNotFoundError) or getattr(error, "status", None) in (404, 410):
+                raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url) from None
             is_refused = isinstance(error, PermissionError) or getattr(error, "status", None) in (401, 403)
             if is_refused or "Credentials" in type(error).__name__:
                 raise UserError(f"The store refuses to give {url} ({error}). Check the credentials.") from None
@@ -100,6 +111,46 @@ def look_up(url: str) -> Blob:
     if details["size"] is None:
         raise UserError(f"The server of {url} does not say how long it is, so a cut would not show. Download it first.")
     return Blob.listed(url, details)
+
+
+def exists(url: str) -> bool:
+    """As an object or as a folder."""
+    store, path = file_system(url)
+    store.invalidate_cache(path)
+    try:
+        return bool(request(url, lambda: store.info(path)))
+    except FileNotFoundError:
+        return False
+
+
+def find(folder: str) -> list[Blob]:
+    """The objects at any depth under it."""
+    from fsspec import AbstractFileSystem
+
+    if WEB.match(folder):  # fsspec would guess from a page's links, and could miss files.
+        raise UserError(f"A web server cannot list {folder}. Name an archive, a table or a brace range there.")
+    store, path = file_system(folder)
+    store.invalidate_cache()
+    # The general `find` passes over a folder that it cannot read.
+    options = {"on_error": "raise"} if type(store).find is AbstractFileSystem.find else {}
+    try:
+        listed = request(folder, lambda: store.find(path, detail=True, **options))
+    except FileNotFoundError:
+        return []
+    prefix = path.rstrip("/") + "/"
+    return [
+        Blob.listed(f"{folder}/{name.removeprefix(prefix)}", details)
+        for name, details in listed.items()
+        if name.startswith(prefix) and not name.endswith("/") and details["type"] != "directory"
+    ]
+
+
+def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """For small requests, which mostly wait. After an error, those that have not begun are dropped."""
+    if len(items) <= 1:
+        return list(map(function, items))
+    with ThreadPoolExecutor(SMALL_REQUESTS_AT_ONCE) as pool:
+        return [result for at in range(0, len(items), 4096) for result in pool.map(function, items[at : at + 4096])]
 
 
 def fetch(blob: Blob, start: int = 0, stop: int | None = None) -> bytes:

@@ -1,6 +1,5 @@
 """What every corpus module provides."""
 
-import os
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,6 +10,8 @@ from pydantic import Field
 
 from ...common.errors import UserError
 from ...common.mapping import Mapper
+from ...common.streams.locations import is_loose, is_pattern, refuse_piece
+from ...common.streams.tree import Tree
 from ..fields import Name, Section
 from ..filters import Filter
 from .cells import Value
@@ -26,13 +27,14 @@ MOST_TIME_S, MOST_CHANNEL = 10_000_000, 65_535
 
 @dataclass(frozen=True)
 class Workspace:
-    """What a source needs if it has to make its files."""
+    """What a source needs to find its files, or to make them."""
 
     seed: int
     sample_rate: int
     folder: "Path | UPath"
     map: Mapper
     is_filled: bool = False  # The folder has the files already: it is a finished dataset's, or a copy of one's.
+    tree: Tree = field(default_factory=Tree)
 
 
 @dataclass(frozen=True)
@@ -109,10 +111,18 @@ class BaseSource(Section):
 
 
 class StoredSource(BaseSource):
-    """A source whose files exist already. Loading the recipe makes `path` absolute."""
+    """A source whose files exist already. Loading the recipe makes `path` absolute, unless it is a URL."""
 
     path: str
 
     def check(self) -> None:
-        if not os.path.isdir(self.path):
+        """It lists no remote folder and reads no archive."""
+        if is_loose(self.path):
+            self._check_path(Tree())
+        elif not is_pattern(self.path) and not Tree().may_be_there(self.path):
+            raise UserError(f"Source {self.name}: {self.path} is not there. Correct its `path`, or `root`.")
+
+    def _check_path(self, tree: Tree) -> None:
+        if not tree.is_folder(self.path):
+            refuse_piece(self.path)
             raise UserError(f"Source {self.name}: {self.path} is not a folder. Correct its `path`, or `root`.")
