@@ -1,5 +1,7 @@
 """Where a recording is loud and where it is not: pauses in speech, silences in noise."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from ...recipes.schema import SHORTEST_SECONDS
@@ -8,6 +10,7 @@ from .track import Samples, pieces
 Span = tuple[int, int]  # [start, end), in samples
 
 FRAME_SECONDS = 0.01
+PIECE_FRAMES = 200
 PAUSE_FRAMES = 15
 # Power ratios to the loudest moment nearby (pause), or in the recording (the other two).
 PAUSE_POWER = 10 ** (-30 / 10)
@@ -23,19 +26,21 @@ def frame_power(audio: np.ndarray, sample_rate: int, frame_s: float = FRAME_SECO
     return frames.var(axis=-1).astype(np.float64), hop
 
 
-def power_curve(audio: Samples, sample_rate: int) -> tuple[np.ndarray, int]:
+def powers_by_piece(audio: Samples, sample_rate: int) -> Iterator[np.ndarray]:
     """`frame_power` of one channel of any length."""
     hop = min(round(FRAME_SECONDS * sample_rate), len(audio))
-    return np.concatenate(
-        [frame_power(piece, sample_rate)[0] for piece in pieces(audio, hop) if len(piece) >= hop]
-    ), hop
+    return (frame_power(piece, sample_rate)[0] for piece in pieces(audio, PIECE_FRAMES * hop) if len(piece) >= hop)
+
+
+def _power_curve(audio: Samples, sample_rate: int) -> tuple[np.ndarray, int]:
+    return np.concatenate([*powers_by_piece(audio, sample_rate)]), min(round(FRAME_SECONDS * sample_rate), len(audio))
 
 
 def cut_at_pauses(audio: Samples, sample_rate: int, shortest: int, longest: int) -> list[Span]:
     """Spans of `shortest` to `longest` samples, in order, that cover the speech. Those without any are left out."""
     if len(audio) <= longest:
         return [(0, len(audio))]
-    power, hop = power_curve(audio, sample_rate)
+    power, hop = _power_curve(audio, sample_rate)
     smooth = np.convolve(power, np.full(PAUSE_FRAMES, 1 / PAUSE_FRAMES))[PAUSE_FRAMES // 2 :][: len(power)]
     spans, start = [], 0
     while len(audio) - start > longest:
@@ -68,7 +73,7 @@ def _best_pause(power: np.ndarray) -> int:
 
 def find_silences(audio: Samples, sample_rate: int) -> list[Span]:
     """The silent spans of a noise that are long enough to matter to the shortest sample."""
-    power, hop = power_curve(audio, sample_rate)
+    power, hop = _power_curve(audio, sample_rate)
     silent = power <= NO_NOISE_POWER * power.max()
     edges = np.flatnonzero(np.diff(silent, prepend=False, append=False)).reshape(-1, 2) * hop
     return [(int(start), int(end)) for start, end in edges if end - start >= SHORTEST_SECONDS / 2 * sample_rate]

@@ -51,8 +51,8 @@ MEASURES = Measures._fields[: -len(DNSMOS_MEASURES)]
 def measure(audio: np.ndarray, sample_rate: int) -> Measures:
     """Rounded, so that two machines' last bits seldom give two datasets."""
     audio = audio - audio.mean()
-    peak = max(float(np.abs(audio).max()), TINY)
-    audio = audio / peak
+    peak = max(float(audio.max()), -float(audio.min()), TINY)
+    audio /= peak
     power = power_spectrum(audio, sample_rate)
     is_voiced, is_active = _voicing(power)
     return Measures(
@@ -74,7 +74,7 @@ def _bandwidth_hz(power: np.ndarray) -> float:
 def _clipped_share(audio: np.ndarray) -> float:
     """The samples that pile up near either extreme. A resampler or a codec since may have rippled the flat tops."""
     piled = 0
-    for side in (audio[audio > 0.2], -audio[audio < -0.2]):
+    for side in (audio.compress(audio > 0.2), -audio.compress(audio < -0.2)):
         if len(side):
             counts = np.bincount((side * (LEVEL_STEPS / side.max())).astype(np.intp), minlength=LEVEL_STEPS + 1)
             sums = np.convolve(counts, np.ones(PLATEAU_STEPS, np.intp))[LOWEST_PLATEAU_STEP - 2 * PLATEAU_STEPS :]

@@ -11,12 +11,12 @@ import numpy as np
 from ...recipes.corpora.base import Part, Role, SourceFile
 from ...recipes.reverberation import has_direct_path, measure_rt60
 from ...recipes.schema import SHORTEST_SECONDS, Limits
-from .activity import FRAME_SECONDS, Span, cut_at_pauses, find_silences, frame_power
+from .activity import Span, cut_at_pauses, find_silences, powers_by_piece
 from .decoding import DecodeError
 from .dnsmos import dnsmos_scores
 from .measures import Measures, measure
 from .reading import AudioInfo, DecodedAudio
-from .track import Track, pieces
+from .track import Track
 
 # Raise it when a change here would give an unchanged file another probe, so that cached ones are not used.
 VERSION = 9
@@ -142,9 +142,7 @@ def _start_of(part: Part | None, sample_rate: int) -> int:
 
 
 def _is_audible(audio: Track, sample_rate: int) -> bool:
-    hop = min(round(FRAME_SECONDS * sample_rate), len(audio))
-    whole_frames = audio.stretch(0, len(audio) // hop * hop)
-    return any(frame_power(piece, sample_rate)[0].max() >= SILENT_POWER for piece in pieces(whole_frames, hop))
+    return any(power.max() >= SILENT_POWER for power in powers_by_piece(audio, sample_rate))
 
 
 def _check_sound(audio: Track, sample_rate: int, shortest: int | None = None) -> None:

@@ -1,15 +1,17 @@
 """Reads one channel of an audio file at a chosen rate. A file that cannot be read whole raises DecodeError."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import IO, Self
 
 import numpy as np
+import soundfile
 
 from .channels import ChannelPowers
 from .decoding import AudioFile, AudioReader, DecodeError
 from .resampling import resample_blocks
+from .streams import as_float
 from .track import Track, pieces, spooled
 
 __all__ = ["AudioInfo", "DecodedAudio", "Track", "read_part", "read_scanned", "read_span", "read_whole"]
@@ -116,8 +118,20 @@ def read_whole(
         return track[:], info
 
 
-def read_scanned(file: AudioFile, info: AudioInfo) -> np.ndarray:
-    """The channel that the scan gave `info` for, whole and at the file's own rate."""
+def read_scanned(file: IO[bytes], info: AudioInfo) -> np.ndarray:
+    """The channel that the scan gave `info` for, whole and at the file's own rate.
+
+    The scan has checked these bytes, so libsndfile may read 16-bit FLAC and WAV, which takes it less time.
+    """
+    file.seek(0)
+    if info.is_16_bit and file.read(4) in (b"fLaC", b"RIFF"):
+        file.seek(0)
+        with suppress(soundfile.LibsndfileError), soundfile.SoundFile(file) as sound:
+            # It stops at a join, and believes a placeholder for the length.
+            if (sound.subtype, sound.frames, sound.channels) == ("PCM_16", info.num_frames, info.num_channels):
+                samples = sound.read(dtype="int16", always_2d=True)[:, info.channel]
+                if len(samples) == info.num_frames:
+                    return as_float([samples])
     return read_whole(file, info.sample_rate, info.channel)[0]
 
 

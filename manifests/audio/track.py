@@ -35,9 +35,7 @@ class Track:
 Samples = np.ndarray | Track
 
 
-def pieces(audio: Samples, multiple: int = 1) -> Iterator[np.ndarray]:
-    """All of it in turn. Each but the last has a multiple of that many samples."""
-    size = max(PIECE_SAMPLES // multiple, 1) * multiple
+def pieces(audio: Samples, size: int = PIECE_SAMPLES) -> Iterator[np.ndarray]:
     return (audio[start : start + size] for start in range(0, len(audio), size))
 
 
