@@ -9,7 +9,6 @@ the target is missed, or the two do not compute the same embeddings.
 """
 
 import argparse
-import io
 import multiprocessing
 import os
 import sys
@@ -22,19 +21,18 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-import soundfile
 import torch
 import webdataset
 from lhotse import CutSet
+from plain_script import Mixer, flac_members, resampled
 from reuse_speed import timed_build
-from scipy.signal import fftconvolve
 from stock_encoders import CAMPPLUS_TOLERANCE, largest_error, stock_campplus
 
 from noisemill.common.limits import usable_cpus
 from noisemill.pipeline.dataset.folder import Dataset, manifest_path
 
 TARGET = 1.5
-RATE, MIXTURES, SAMPLES_TO_COMPARE = 16000, 3, 16
+MIXTURES, SAMPLES_TO_COMPARE = 3, 16
 CPU = torch.device("cpu")
 
 
@@ -45,36 +43,16 @@ def mix_and_embed(
     torch.set_num_threads(1)
     os.chdir(dataset)  # The manifests of simulated rooms have relative paths.
     speech, noises, rooms = (
-        [
-            cut if cut.sampling_rate == RATE else cut.resample(RATE)
-            for path in manifests[role]
-            for cut in CutSet.from_file(path)
-        ]
+        resampled(cut for path in manifests[role] for cut in CutSet.from_file(path))
         for role in ("speech", "noise", "rir")
     )
-    rirs, rng, embed = (
-        [room.load_audio()[0] for room in rooms],
-        np.random.default_rng(process),
-        stock_campplus(model, CPU),
-    )
-
-    def mix(clean: np.ndarray) -> np.ndarray:
-        if rng.random() < reverb_probability:
-            clean = fftconvolve(clean, rirs[rng.integers(len(rirs))])[: len(clean)]
-        cut = noises[rng.integers(len(noises))]
-        noise = np.resize(cut.truncate(duration=min(cut.duration, len(clean) / RATE)).load_audio()[0], len(clean))
-        noisy = clean + noise * clean.std() / (noise.std() + 1e-9) * 10 ** (-rng.uniform(-5, 20) / 20)
-        return (0.9 * noisy / np.abs(noisy).max()).astype(np.float32)
-
+    mix, embed = Mixer(noises, rooms, reverb_probability, process), stock_campplus(model, CPU)
     with webdataset.TarWriter(str(dataset.with_name(f"script-{process}.tar"))) as writer:
         for number, cut in enumerate(cuts := speech[process::processes]):
             clean = cut.load_audio()[0]
             mixtures = [mix(clean) for _ in range(MIXTURES)]
             sample = {"__key__": str(number), "speaker.npy": np.stack(embed([clean, *mixtures]))}
-            for name, audio in (("noisy", mixtures[0]), ("clean", clean)):
-                soundfile.write(buffer := io.BytesIO(), audio, RATE, format="FLAC", subtype="PCM_16")
-                sample[f"{name}.flac"] = buffer.getvalue()
-            writer.write(sample)
+            writer.write(sample | flac_members(mixtures[0], clean))
     return len(cuts)
 
 

@@ -18,12 +18,12 @@ from typing import Any
 from noisemill.pipeline.dataset.folder import Dataset
 
 MAX_RATIO = 0.2
+BUILD = (sys.executable, "-c", "from noisemill.cli.main import main; main()", "build", "--json")
 
 
 def timed_build(*arguments: object) -> tuple[float, dict[str, Any]]:
-    command = [sys.executable, "-c", "from noisemill.cli.main import main; main()", "build", "--json"]
     started = time.perf_counter()
-    result = subprocess.run([*command, *map(str, arguments)], stdout=subprocess.PIPE, check=True)
+    result = subprocess.run([*BUILD, *map(str, arguments)], stdout=subprocess.PIPE, check=True)
     return time.perf_counter() - started, json.loads(result.stdout)
 
 
