@@ -24,8 +24,9 @@ import numpy as np
 import torch
 import webdataset
 from lhotse import CutSet
-from plain_script import Mixer, flac_members, resampled
+from plain_script import RATE, flac_members, resampled
 from reuse_speed import timed_build
+from scipy.signal import fftconvolve
 from stock_encoders import CAMPPLUS_TOLERANCE, largest_error, stock_campplus
 
 from noisemill.common.limits import usable_cpus
@@ -46,7 +47,20 @@ def mix_and_embed(
         resampled(cut for path in manifests[role] for cut in CutSet.from_file(path))
         for role in ("speech", "noise", "rir")
     )
-    mix, embed = Mixer(noises, rooms, reverb_probability, process), stock_campplus(model, CPU)
+    rirs, rng, embed = (
+        [room.load_audio()[0] for room in rooms],
+        np.random.default_rng(process),
+        stock_campplus(model, CPU),
+    )
+
+    def mix(clean: np.ndarray) -> np.ndarray:
+        if rng.random() < reverb_probability:
+            clean = fftconvolve(clean, rirs[rng.integers(len(rirs))])[: len(clean)]
+        cut = noises[rng.integers(len(noises))]
+        noise = np.resize(cut.truncate(duration=min(cut.duration, len(clean) / RATE)).load_audio()[0], len(clean))
+        noisy = clean + noise * clean.std() / (noise.std() + 1e-9) * 10 ** (-rng.uniform(-5, 20) / 20)
+        return (0.9 * noisy / np.abs(noisy).max()).astype(np.float32)
+
     with webdataset.TarWriter(str(dataset.with_name(f"script-{process}.tar"))) as writer:
         for number, cut in enumerate(cuts := speech[process::processes]):
             clean = cut.load_audio()[0]

@@ -1,4 +1,4 @@
-"""What one would write without noisemill: Lhotse reads, NumPy mixes and webdataset writes. It checks nothing.
+"""What one would write without noisemill: Lhotse reads and mixes, and webdataset writes. It checks nothing.
 
 python benchmarks/plain_script.py CORPUS OUT PROCESSES
 
@@ -7,8 +7,9 @@ CORPUS holds speech/, noise/ and rir/, as FLAC. It prints the seconds of speech 
 
 import io
 import multiprocessing
+import random
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
@@ -17,26 +18,8 @@ import soundfile
 import torch
 import webdataset
 from lhotse import MonoCut, Recording
-from scipy.signal import fftconvolve
 
 RATE, REVERB_PROBABILITY = 16000, 0.4
-
-
-class Mixer:
-    def __init__(
-        self, noises: Sequence[MonoCut], rooms: Sequence[MonoCut], reverb_probability: float, seed: int
-    ) -> None:
-        self.noises, self.rirs = noises, [room.load_audio()[0] for room in rooms]
-        self.reverb_probability, self.rng = reverb_probability, np.random.default_rng(seed)
-
-    def __call__(self, clean: np.ndarray) -> np.ndarray:
-        rng = self.rng
-        if rng.random() < self.reverb_probability:
-            clean = fftconvolve(clean, self.rirs[rng.integers(len(self.rirs))])[: len(clean)]
-        cut = self.noises[rng.integers(len(self.noises))]
-        noise = np.resize(cut.truncate(duration=min(cut.duration, len(clean) / RATE)).load_audio()[0], len(clean))
-        noisy = clean + noise * clean.std() / (noise.std() + 1e-9) * 10 ** (-rng.uniform(-5, 20) / 20)
-        return (0.9 * noisy / np.abs(noisy).max()).astype(np.float32)
 
 
 def resampled(cuts: Iterable[MonoCut]) -> list[MonoCut]:
@@ -57,11 +40,14 @@ def write_share(corpus: Path, out: Path, processes: int, process: int) -> float:
         resampled(Recording.from_file(path).to_cut() for path in sorted((corpus / role).rglob("*.flac"))[share])
         for role, share in (("speech", slice(process, None, processes)), ("noise", slice(None)), ("rir", slice(None)))
     )
-    mix = Mixer(noises, rooms, REVERB_PROBABILITY, process)
+    rng = random.Random(process)
     with webdataset.TarWriter(str(out / f"{process}.tar")) as writer:
-        for number, cut in enumerate(speech):
-            clean = cut.load_audio()[0]
-            writer.write({"__key__": f"{process}-{number}", **flac_members(mix(clean), clean)})
+        for number, clean in enumerate(speech):
+            noisy = clean.reverb_rir(rng.choice(rooms).recording) if rng.random() < REVERB_PROBABILITY else clean
+            noise = rng.choice(noises)
+            noisy = noisy.mix(noise.truncate(duration=min(noise.duration, clean.duration)), snr=rng.uniform(-5, 20))
+            members = flac_members(noisy.load_audio()[0], clean.load_audio()[0])
+            writer.write({"__key__": f"{process}-{number}", **members})
     return sum(cut.duration for cut in speech)
 
 
