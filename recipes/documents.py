@@ -45,7 +45,9 @@ def load_document(
     merged: Document = {}
     for document, origin in reversed(list(_lineage(given, shipped, verify))):
         merged = _merged(merged, anchor(document, folder_of(origin, shipped)))
-    return _check(merged, _title(given, schema), schema, overrides)
+    for override in overrides:
+        _apply(merged, override)
+    return check_document(merged, str(given) if isinstance(given, Path) else f"The {schema.__name__.lower()}", schema)
 
 
 def folder_of(origin: Path | Mapping[str, Any], shipped: Path | None) -> Path:
@@ -53,13 +55,8 @@ def folder_of(origin: Path | Mapping[str, Any], shipped: Path | None) -> Path:
     return origin.parent if isinstance(origin, Path) and origin.parent != shipped else Path.cwd()
 
 
-def _title(given: Path | Mapping[str, Any], schema: type) -> str:
-    return str(given) if isinstance(given, Path) else f"The {schema.__name__.lower()}"
-
-
-def _check(document: Document, origin: str, schema: type[T], overrides: Sequence[str]) -> T:
-    for override in overrides:
-        _apply(document, override)
+def check_document(document: Document, origin: str, schema: type[T]) -> T:
+    """A refusal starts with `origin`, and names each mistake by its key."""
     adapter = TypeAdapter(schema)
     try:
         return adapter.validate_python(document)

@@ -6,7 +6,7 @@ two waveforms are never mixed: their phases would not agree.
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from ...common.devices import choose_device
 from ...common.errors import UserError
 from ...pipeline.encoders.embedder import Embedder
 from ...pipeline.samples.mixing import power
+from ...recipes.documents import check_document
 from ...recipes.loading import locate_model
 from ..models.attenuation import input_share, vocode_within_limit
 from ..models.cuda_graphs import send
@@ -203,16 +204,14 @@ def choose_sampling(
     run: str | Path, info: RunInfo, changes: Mapping[str, Any], trust: Collection[str]
 ) -> SamplingConfig:
     if "vocoder_model" in changes:
-        changes = {"vocoder": "bigvgan", **changes}
-    if (limit_db := changes.get("max_attenuation_db")) is not None:  # 12 and 12.0 are one key of a cache.
-        changes = {**changes, "max_attenuation_db": float(limit_db)}
+        changes = {"vocoder": "bigvgan", **changes, "vocoder_model": str(changes["vocoder_model"])}
+    sampling = check_document({**asdict(info.config.sampling), **changes}, str(run), SamplingConfig)
     try:
-        sampling = replace(info.config.sampling, **changes)
         sampling.require_fit(info.config.model)
     except ValueError as error:
         raise UserError(f"{run}: {error}") from None
     VOCODERS.find_trusted(sampling.vocoder, [*trust, changes.get("vocoder", "")], how_to_trust(sampling.vocoder))
-    return replace(sampling, vocoder_model=locate_model(str(sampling.vocoder_model), Path.cwd()))
+    return replace(sampling, vocoder_model=locate_model(sampling.vocoder_model, Path.cwd()))
 
 
 def _blocks(audio: np.ndarray) -> Iterator[np.ndarray]:

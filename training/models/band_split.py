@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from .conditioners import above_floor
 from .mel import MelConfig
-from .settings import MOST_REACH_FRAMES, MOST_WIDTH, Settings
+from .settings import MOST_REACH_FRAMES, MOST_WIDTH, Settings, bounded
 
 # How far above its floor, on the mel's scale, an untrained network lets half of a band through.
 HALF_GAIN_ABOVE_FLOOR = 0.7
@@ -20,16 +20,13 @@ HALF_GAIN_ABOVE_FLOOR = 0.7
 
 @dataclass(frozen=True)
 class BandSplitConfig(Settings):
-    layers: int = 3
-    width: int = 80
-    group_bands: int = 8
-    group_frames: int = 4
-    floor_reach: int = 50  # In frames, each way.
+    layers: int = bounded(3, gt=0, le=64)
+    width: int = bounded(80, gt=0, le=MOST_WIDTH // 8)
+    group_bands: int = bounded(8, gt=0, le=64)
+    group_frames: int = bounded(4, gt=0, le=64)
+    floor_reach: int = bounded(50, gt=0, le=MOST_REACH_FRAMES)  # In frames, each way.
 
     def __post_init__(self) -> None:
-        self.require_size(64, "layers", "group_bands", "group_frames")
-        self.require_size(MOST_WIDTH // 8, "width")
-        self.require_size(MOST_REACH_FRAMES, "floor_reach")
         if self.width % 8 or self.group_bands % 2:
             raise ValueError(
                 f"width ({self.width}) must be a multiple of 8, and group_bands ({self.group_bands}) of 2."

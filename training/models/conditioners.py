@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .settings import MOST_WIDTH, Settings
+from .settings import MOST_WIDTH, Settings, bounded
 
 FLOOR_SMOOTHING_FRAMES = 7
 PADDING_LOGIT = -1e9  # Finite, so that a row of nothing else has a gradient of 0 and not NaN.
@@ -15,22 +15,14 @@ PADDING_LOGIT = -1e9  # Finite, so that a row of nothing else has a gradient of 
 
 @dataclass(frozen=True)
 class SemanticConfig(Settings):
-    width: int = 512
-
-    def __post_init__(self) -> None:
-        self.require_size(MOST_WIDTH, "width")
+    width: int = bounded(512, gt=0, le=MOST_WIDTH)
 
 
 @dataclass(frozen=True)
 class SpeakerConfig(Settings):
-    width: int = 256
-    infonce_weight: float = 0.1
-    temperature: float = 0.1
-
-    def __post_init__(self) -> None:
-        self.require_size(MOST_WIDTH, "width")
-        self.require_positive("temperature")
-        self.require_between(0, 0.99, "infonce_weight")
+    width: int = bounded(256, gt=0, le=MOST_WIDTH)
+    infonce_weight: float = bounded(0.1, ge=0, le=0.99)
+    temperature: float = bounded(0.1, gt=0)
 
 
 class Adapter(nn.Module):

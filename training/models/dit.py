@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .attention import Attention, MaskedAttention, PackedAttention, rotate
-from .settings import MOST_REACH_FRAMES, MOST_WIDTH, Settings
+from .settings import MOST_REACH_FRAMES, MOST_WIDTH, Settings, bounded
 
 TIME_FEATURES = 256
 POSITION_GROUPS = 16
@@ -21,20 +21,15 @@ MOST_PARAMETERS = 10**10
 
 @dataclass(frozen=True)
 class DiTConfig(Settings):
-    layers: int = 16
-    width: int = 1024
-    heads: int = 16
-    feed_forward: int = 2048
-    dropout: float = 0.1
-    position_kernel: int = 31
-    attention_reach: int | None = None  # In frames, each way.
+    layers: int = bounded(16, gt=0, le=256)
+    width: int = bounded(1024, gt=0, le=MOST_WIDTH)
+    heads: int = bounded(16, gt=0, le=256)
+    feed_forward: int = bounded(2048, gt=0, le=4 * MOST_WIDTH)
+    dropout: float = bounded(0.1, ge=0, le=0.9)
+    position_kernel: int = bounded(31, gt=0, le=256)
+    attention_reach: int | None = bounded(None, gt=0, le=MOST_REACH_FRAMES)  # In frames, each way.
 
     def __post_init__(self) -> None:
-        self.require_size(256, "layers", "heads", "position_kernel")
-        self.require_size(MOST_WIDTH, "width")
-        self.require_size(4 * MOST_WIDTH, "feed_forward")
-        self.require_size(MOST_REACH_FRAMES, "attention_reach")
-        self.require_between(0, 0.9, "dropout")
         if self.width % (2 * self.heads) or self.width % POSITION_GROUPS:
             raise ValueError(f"width ({self.width}) must be a multiple of {POSITION_GROUPS} and of twice heads.")
         if self.position_kernel % 2 == 0:

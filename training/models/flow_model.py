@@ -25,7 +25,7 @@ from .harmonic import HarmonicConfig, HarmonicEncoder
 from .listener import FRONT_END, Listener, ListenerConfig
 from .masking import GuidanceConfig, InfillingConfig, Masks
 from .mel import Mel, MelConfig
-from .settings import MOST_REACH_FRAMES, Settings
+from .settings import MOST_REACH_FRAMES, Settings, bounded
 
 # The spread of the clean mel about the residual head's first guess, and the bounds of its log-variance.
 LOG_VARIANCE_START, LOG_VARIANCE_LIMITS = -1.5, (-10.0, 4.0)
@@ -44,13 +44,13 @@ class ModelConfig(Settings):
     # The harmonic features, if there are any, stand in for the noisy mel there, since guidance leaves them.
     head: Literal["plain", "residual"] = "plain"
     noisy_mel: bool = True  # Whether the backbone sees it directly.
-    floor_reach: int | None = None  # In frames. With it, the backbone sees the noisy mel relative to its noise floor.
+    # In frames. With it, the backbone sees the noisy mel relative to its noise floor.
+    floor_reach: int | None = bounded(None, gt=0, le=MOST_REACH_FRAMES)
     harmonic: HarmonicConfig | None = None
     infilling: InfillingConfig | None = None
     guidance: GuidanceConfig | None = None
 
     def __post_init__(self) -> None:
-        self.require_size(MOST_REACH_FRAMES, "floor_reach")
         if (self.backbone is None) == (self.band_split is None):
             raise ValueError("give either backbone or band_split, and set the other to null.")
         if self.band_split:

@@ -9,20 +9,19 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .mel import Mel
-from .settings import Settings
+from .settings import Settings, bounded
 
 ALIGNMENT = 8  # Tensor cores need rows of a multiple of this.
 
 
 @dataclass(frozen=True)
 class HarmonicConfig(Settings):
-    width: int = 64
+    width: int = bounded(64, gt=0, le=1024)
     pitch_hz: tuple[int, int] = (60, 420)  # The candidates, 1 Hz apart.
     gate: bool = True
-    squeeze: int = 16  # The gate's bottleneck is this many times narrower.
+    squeeze: int = bounded(16, gt=0, le=1024)  # The gate's bottleneck is this many times narrower.
 
     def __post_init__(self) -> None:
-        self.require_size(1024, "width", "squeeze")
         if not 20 <= self.pitch_hz[0] < self.pitch_hz[1] <= 2000:
             raise ValueError(f"pitch_hz must be [low, high], between 20 and 2000, not {list(self.pitch_hz)}.")
         if self.gate and self.width < 2 * self.squeeze:

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from ...common.errors import UserError
 from ...pipeline.encoders.attention import attend_padded
 from .mel import Mel, MelConfig
-from .settings import MOST_WIDTH, Settings
+from .settings import MOST_WIDTH, Settings, bounded
 
 # Whisper's own sizes, which all its models up to large-v2 share.
 FRONT_END = MelConfig(sample_rate=16000, n_fft=400, hop=160, bands=80)
@@ -26,13 +26,11 @@ POWER_FLOOR = 1e-7
 @dataclass(frozen=True)
 class ListenerConfig(Settings):
     model: str = "openai/whisper-tiny"  # A hub id or a folder.
-    model_width: int = 384
-    layers: int = 2
-    width: int = 128  # Of the condition that is made of its output.
+    model_width: int = bounded(384, gt=0, le=MOST_WIDTH // 8)
+    layers: int = bounded(2, gt=0, le=32)
+    width: int = bounded(128, gt=0, le=MOST_WIDTH // 8)  # Of the condition that is made of its output.
 
     def __post_init__(self) -> None:
-        self.require_size(32, "layers")
-        self.require_size(MOST_WIDTH // 8, "model_width", "width")
         if self.model_width % HEAD_WIDTH:
             raise ValueError(f"model_width ({self.model_width}) must be a multiple of {HEAD_WIDTH}, as Whisper's are.")
 

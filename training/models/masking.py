@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .settings import Settings
+from .settings import Settings, bounded
 
 
 @dataclass(frozen=True)
@@ -14,10 +14,9 @@ class InfillingConfig(Settings):
     """A span of the clean mel is hidden and scored. The rest is a condition, unless that is dropped."""
 
     span: tuple[float, float] = (0.7, 1.0)  # The shortest and longest, as shares of the sample.
-    drop_probability: float = 0.5
+    drop_probability: float = bounded(0.5, ge=0, le=1)
 
     def __post_init__(self) -> None:
-        self.require_between(0, 1, "drop_probability")
         if not 0 < self.span[0] <= self.span[1] <= 1:
             raise ValueError(f"span must be [low, high], above 0 and at most 1, not {list(self.span)}.")
 
@@ -26,11 +25,8 @@ class InfillingConfig(Settings):
 class GuidanceConfig(Settings):
     """Some samples lose their conditions, so that the model also learns the unconditional velocity."""
 
-    drop_probability: float = 0.2
+    drop_probability: float = bounded(0.2, ge=0.01, le=0.99)
     drop_harmonic: bool = False
-
-    def __post_init__(self) -> None:
-        self.require_between(0.01, 0.99, "drop_probability")
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .settings import Settings
+from .settings import Settings, bounded
 
 MAGNITUDE_FLOOR = 1e-5
 BIGVGAN_POWER_OFFSET = 1e-9
@@ -19,15 +19,15 @@ Count = TypeVar("Count", int, Tensor)
 
 @dataclass(frozen=True)
 class MelConfig(Settings):
-    sample_rate: int = 16000
-    n_fft: int = 1024
+    sample_rate: int = bounded(16000, gt=0, le=768_000)
+    n_fft: int = bounded(1024, gt=0, le=16_384)
     hop: int = 256
-    bands: int = 100
+    bands: int = bounded(100, gt=0, le=1024)
     # The input is brought to this RMS, and the target gets the same gain.
-    level_dbfs: float = -25.0
+    level_dbfs: float = bounded(-25.0, ge=-100, le=20)
     # The network sees (log-mel - mean) / scale.
     mean: float = -5.0
-    scale: float = 2.0
+    scale: float = bounded(2.0, gt=0)
     # centred: frame k is centred on sample k * hop, and the clip is padded with zeros.
     # bigvgan: frames lie half a hop later, the clip is reflected at its ends, and every bin gets a little power.
     style: Literal["centred", "bigvgan"] = "centred"
@@ -35,13 +35,9 @@ class MelConfig(Settings):
     keep_ends: bool = False
 
     def __post_init__(self) -> None:
-        self.require_size(768_000, "sample_rate")
-        self.require_size(16_384, "n_fft")
-        self.require_size(1024, "bands")
-        self.require_positive("scale")
-        self.require_between(1, self.n_fft // 2, "bands")
-        self.require_between(max(self.n_fft // 64, 1), self.n_fft // 2, "hop")
-        self.require_between(-100, 20, "level_dbfs")
+        for name, least in (("bands", 1), ("hop", max(self.n_fft // 64, 1))):
+            if not least <= (value := getattr(self, name)) <= self.n_fft // 2:
+                raise ValueError(f"{name} must be between {least:,} and {self.n_fft // 2:,}, not {value}.")
 
     @property
     def reach_frames(self) -> int:

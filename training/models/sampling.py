@@ -18,7 +18,7 @@ from .cuda_graphs import CudaGraphs, can_replay, send
 from .flow import SOLVERS
 from .flow_model import FlowModel, Inputs, ModelConfig
 from .precision import cast_for_inference, mixed_precision
-from .settings import Settings
+from .settings import Settings, bounded
 from .vocoders import VOCODERS, MelGain, load_plain_vocoder
 
 if TYPE_CHECKING:
@@ -33,20 +33,17 @@ Key = TypeVar("Key")
 
 @dataclass(frozen=True)
 class SamplingConfig(Settings):
-    steps: int = 32
-    temperature: float | None = None  # The standard deviation of x_0. None is what suits vocoder and solver.
+    steps: int = bounded(32, gt=0, le=10_000)
+    # The standard deviation of x_0. None is what suits vocoder and solver.
+    temperature: float | None = bounded(None, ge=0, le=2)
     vocoder: str = "mel-gain"
     vocoder_model: str = DEFAULT_MODEL  # For a vocoder with weights: a hub id or a folder.
     solver: str = "euler"
-    guidance: float = 0.0  # s in v + s (v - v_unconditional).
+    guidance: float = bounded(0.0, ge=0, le=10)  # s in v + s (v - v_unconditional).
     compile: bool = False  # Faster for much audio, after a slow start.
-    max_attenuation_db: float | None = None  # No sound is turned down by more. None: no limit.
+    max_attenuation_db: float | None = bounded(None, ge=0, le=100)  # No sound is turned down by more. None: no limit.
 
     def __post_init__(self) -> None:
-        self.require_size(10_000, "steps")
-        self.require_between(0, 2, "temperature")
-        self.require_between(0, 10, "guidance")
-        self.require_between(0, 100, "max_attenuation_db")
         if self.vocoder not in VOCODERS.ours and not is_outside(self.vocoder):
             choices = f"{', '.join(VOCODERS.ours)} or your own as module:Class"
             raise ValueError(f"vocoder must be one of {choices}, not {self.vocoder!r}.")

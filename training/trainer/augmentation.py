@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from ...recipes.corpora.simulated.coloured import varied_noise
 from ..models.mel import Mel, MelConfig
-from ..models.settings import Settings
+from ..models.settings import Settings, bounded
 
 CURVE_POINTS = 6
 LEAST_COLOURED_SHARE = 0.5
@@ -22,17 +22,16 @@ class AugmentationConfig(Settings):
     """Embeddings are of the audio before these changes."""
 
     # Standard deviations of smooth curves over the mel bands.
-    equalise_db: float = 0.0  # Input and target alike.
-    equalise_noise_db: float = 0.0  # All of the input that is not the target, at unchanged power. Not if distorted.
+    equalise_db: float = bounded(0.0, ge=0, le=20)  # Input and target alike.
+    # All of the input that is not the target, at unchanged power. Not if distorted.
+    equalise_noise_db: float = bounded(0.0, ge=0, le=20)
     # So often, simulated noise takes the place of half or more of the noise's power. Not if distorted.
-    coloured_probability: float = 0.0
+    coloured_probability: float = bounded(0.0, ge=0, le=1)
     # So often, input and target lose what a recording at one of these rates would lack.
-    lowpass_probability: float = 0.0
+    lowpass_probability: float = bounded(0.0, ge=0, le=1)
     lowpass_rates: tuple[int, ...] = (8000, 16000)
 
     def __post_init__(self) -> None:
-        self.require_between(0, 20, "equalise_db", "equalise_noise_db")
-        self.require_between(0, 1, "coloured_probability", "lowpass_probability")
         if min(self.lowpass_rates, default=0) < 1000:
             raise ValueError(f"lowpass_rates must list sample rates in Hz, not {list(self.lowpass_rates)}.")
 

@@ -14,7 +14,7 @@ from ...recipes.documents import find_document, load_document
 from ..loader.shard_loader import MOST_WORKERS
 from ..models.flow_model import ModelConfig
 from ..models.sampling import SamplingConfig
-from ..models.settings import Settings
+from ..models.settings import Settings, bounded
 from .augmentation import AugmentationConfig
 from .file_names import CONFIG, MARKER
 
@@ -24,34 +24,29 @@ CHECKSUM_START = "# sha256 of the lines below: "
 
 @dataclass(frozen=True)
 class TrainerConfig(Settings):
-    epochs: int = 20
-    steps: int | None = None  # If given, it replaces `epochs`.
-    batch_seconds: float = 32.768
-    batch_samples: int | None = None  # The most samples in a batch, however short they are.
-    accumulation: int = 1  # Batches, on each rank, that make one step.
+    epochs: int = bounded(20, gt=0, le=10_000)
+    steps: int | None = bounded(None, gt=0, le=10**9)  # If given, it replaces `epochs`.
+    batch_seconds: float = bounded(32.768, gt=0, le=10_000)
+    batch_samples: int | None = bounded(None, gt=0, le=10**9)  # The most samples in a batch, however short they are.
+    accumulation: int = bounded(1, gt=0, le=10_000)  # Batches, on each rank, that make one step.
     optimizer: Literal["adamw", "muon"] = "adamw"
-    learning_rate: float = 7.5e-5
-    warmup_steps: int = 40_000
-    weight_decay: float = 0.01
+    learning_rate: float = bounded(7.5e-5, gt=0)
+    warmup_steps: int = bounded(40_000, ge=0, le=10**9)
+    weight_decay: float = bounded(0.01, ge=0, le=10**9)
     betas: tuple[float, float] = (0.9, 0.999)
-    clip_norm: float = 1.0
-    time_exponent: float = 1.0  # t is uniform to this power. Above 1, more of training is spent near the noise.
+    clip_norm: float = bounded(1.0, gt=0)
+    # t is uniform to this power. Above 1, more of training is spent near the noise.
+    time_exponent: float = bounded(1.0, gt=0)
     average_decay: float = 0.999  # Of the weights' moving average. 0 keeps the latest weights.
     compile: bool | None = None  # None: a transformer, on a GPU that can.
     activation_checkpointing: bool = False
-    loader_workers: int = 2
-    log_every: int = 50
-    save_every: int = 5000
-    validation_batches: int = 100
-    previews: int = 2  # Samples that TensorBoard gets, enhanced, at each save.
+    loader_workers: int = bounded(2, ge=0, le=MOST_WORKERS)
+    log_every: int = bounded(50, gt=0, le=10**9)
+    save_every: int = bounded(5000, gt=0, le=10**9)
+    validation_batches: int = bounded(100, ge=0, le=10**9)
+    previews: int = bounded(2, ge=0, le=64)  # Samples that TensorBoard gets, enhanced, at each save.
 
     def __post_init__(self) -> None:
-        self.require_positive("learning_rate", "clip_norm", "time_exponent")
-        self.require_size(10_000, "epochs", "batch_seconds", "accumulation")
-        self.require_size(10**9, "steps", "batch_samples", "log_every", "save_every")
-        self.require_between(0, 10**9, "warmup_steps", "weight_decay", "validation_batches")
-        self.require_between(0, MOST_WORKERS, "loader_workers")
-        self.require_between(0, 64, "previews")
         for name, decays in (("betas", self.betas), ("average_decay", [self.average_decay])):
             if not all(0 <= decay < 1 for decay in decays):
                 raise ValueError(f"{name} must be at least 0 and below 1.")
@@ -61,11 +56,10 @@ class TrainerConfig(Settings):
 class LossConfig(Settings):
     """Their weights. InfoNCE's is under `model.speaker`."""
 
-    flow: float = 1.0
-    waveform: float = 0.0
+    flow: float = bounded(1.0, ge=0, le=1000)
+    waveform: float = bounded(0.0, ge=0, le=1000)
 
     def __post_init__(self) -> None:
-        self.require_between(0, 1000, "flow", "waveform")
         if not (self.flow or self.waveform):
             raise ValueError("flow and waveform are both 0, so the model would learn nothing. Raise one.")
 
@@ -76,12 +70,11 @@ class DataConfig(Settings):
 
     remix: bool = False
     mix: dict[str, JsonValue] | None = None  # Changes to the recipe's keys, for fresh mixtures.
-    crop_seconds: float | None = None
+    crop_seconds: float | None = bounded(None, ge=0.5, le=3600)
     where: str | None = None
     weights: tuple[float, ...] | None = None  # Of the datasets, in their order. Equal by default.
 
     def __post_init__(self) -> None:
-        self.require_between(0.5, 3600, "crop_seconds")
         if self.mix and not self.remix:
             raise ValueError("mix changes fresh mixtures only. Set remix: true, or leave it out.")
         if self.weights is not None and min(self.weights, default=0) <= 0:
@@ -95,7 +88,7 @@ class DataConfig(Settings):
 
 @dataclass(frozen=True)
 class Config(Settings):
-    seed: int = 0
+    seed: int = bounded(0, ge=0, le=2**63 - 1)
     data: DataConfig = field(default_factory=DataConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     losses: LossConfig = field(default_factory=LossConfig)
@@ -104,7 +97,6 @@ class Config(Settings):
     sampling: SamplingConfig = field(default_factory=SamplingConfig)
 
     def __post_init__(self) -> None:
-        self.require_between(0, 2**63 - 1, "seed")
         self.sampling.require_fit(self.model)
 
     @model_validator(mode="before")

@@ -68,5 +68,5 @@ def test_the_command_sets_and_lifts_the_limit(format_1_run, tmp_path, monkeypatc
 
 @pytest.mark.parametrize("limit_db", [-12, np.nan, np.inf])
 def test_a_limit_out_of_range_is_refused(format_1_run, limit_db):
-    with pytest.raises(UserError, match="max_attenuation_db must be between 0 and 100"):
+    with pytest.raises(UserError, match=r"max_attenuation_db: should be (greater than or equal to 0|a finite number)"):
         Enhancer(format_1_run, "cpu", max_attenuation_db=limit_db)

@@ -154,7 +154,7 @@ def test_a_checkpoint_knows_only_the_levels_of_training(light_dataset, tmp_path)
     ],
 )
 def test_every_size_has_a_limit(key):
-    with pytest.raises(UserError, match=rf"{key.rpartition('.')[2]} must be (at most|between)"):
+    with pytest.raises(UserError, match=rf"{key.rpartition('.')[2]}(: should be less than| must be between)"):
         load_config("combined", [f"{key}=1000000"])
 
 
@@ -166,7 +166,7 @@ def test_sizes_that_are_too_large_together():
 def test_a_header_cannot_ask_for_more_memory_than_its_file_fills(run, tiny_run):
     path = run / "model.safetensors"
     as_format_2(path, lambda header: header["config"]["model"]["backbone"].update(layers=1000000))
-    with pytest.raises(UserError, match=r"config\.model\.backbone: layers must be at most 256"):
+    with pytest.raises(UserError, match=r"config\.model\.backbone\.layers: .* less than or equal to 256"):
         read_header(path, RunInfo)
     shutil.copy(tiny_run / path.name, path)
     as_format_2(path, lambda header: header["encoders"]["speaker"].update(width=10**12))

@@ -292,7 +292,7 @@ def test_the_documented_loop_runs(light_dataset, tmp_path, monkeypatch):
     ("override", "message"),
     [
         ("trainer.step=3", "trainer.step: unknown key. Did you mean steps?"),
-        ("trainer.steps=0", "trainer: steps must be above 0"),
+        ("trainer.steps=0", "trainer.steps: should be greater than 0"),
         ("trainer.learning_rate=.nan", "trainer.learning_rate: should be a finite number"),
         ("model.backbone.width=100", "model.backbone: width (100) must be a multiple"),
         ("sampling.vocoder=hifigan", "sampling: vocoder must be one of"),
