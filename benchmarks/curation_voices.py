@@ -61,7 +61,7 @@ def count_ties(
             voices |= {
                 f"{person}/{side}": voice_of(files) for side, files in enumerate(divisions[turn % len(divisions)])
             }
-        tied = [[name.partition("/")[0] for name in tie.groups] for tie in find_ties(voices, "", space).found]
+        tied = [[name.partition("/")[0] for name in tie.groups] for tie in find_ties(voices, "", space).ties]
         counted = [person for person, divisions in dealt.items() if turn < len(divisions)]
         counts["same"] += len(counted)
         counts["same tied"] += sum([person, person] in tied for person in counted)

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ..clips import Clip
-from .ties import Tie, Ties
+from ..records import ComparedVoices, Tie
 from .voiceprints import PIECE
 
 FEWEST_TO_JUDGE = 20
@@ -78,7 +78,7 @@ def clips_to_compare(speech: Iterable[Clip], most: int) -> dict[str, list[Clip]]
     return {group: [by_hash[sha256] for sha256 in sorted(by_hash)[:most]] for group, by_hash in sorted(clips.items())}
 
 
-def find_ties(voices: Mapping[str, Voice], method: str, space: VoiceSpace | None = None) -> Ties:
+def find_ties(voices: Mapping[str, Voice], method: str, space: VoiceSpace | None = None) -> ComparedVoices:
     """`space` is by default fitted on these voices."""
     names = sorted(name for name, voice in voices.items() if len(voice.seconds))
     compared, is_cautious = [voices[name] for name in names], len(names) < FEWEST_TO_JUDGE
@@ -91,7 +91,9 @@ def find_ties(voices: Mapping[str, Voice], method: str, space: VoiceSpace | None
         else:
             scores = _standing_out(_normalise(places @ space.between))
     ties = (Tie((names[first], names[second]), round(float(score), 2)) for (first, second), score in scores.items())
-    return Ties(tuple(sorted(ties, key=lambda tie: (-tie.score, tie.groups))), method, len(names), is_cautious)
+    return ComparedVoices(
+        method, len(names), is_cautious, tuple(sorted(ties, key=lambda tie: (-tie.score, tie.groups)))
+    )
 
 
 def _standing_out(directions: np.ndarray) -> dict[tuple[int, int], float]:

@@ -2,30 +2,16 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
-from typing import Literal
 
 from ...recipes.corpora.base import Mapper
 from ...recipes.schema import GroupKind, Recipe
 from ..clips import Clip
+from ..records import Join
 from ..scan_cache import ScanCache
 
 Clips = Mapping[GroupKind, Sequence[Clip]]
-
-
-@dataclass(frozen=True)
-class Join:
-    groups: tuple[str, str]
-    reason: Literal["identical", "copy", "declared", "pieces"]
-    files: tuple[str, ...] = ()
-
-    def __str__(self) -> str:
-        if self.reason == "declared":
-            return f"splits.same joins {' and '.join(self.groups)}"
-        if self.reason == "pieces":
-            return f"{' and '.join(self.groups)} are named like pieces of one recording"
-        return f"{' and '.join(self.files)} hold the same recording"
 
 
 class MergedGroups:

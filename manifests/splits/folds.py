@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ...common.errors import UserError
 from ...recipes.schema import FOLDED_SPLIT, Folds, Recipe
 from ..duplicates.joins import Clips
-from ..duplicates.ties import Tie
+from ..records import Tie
 from .placements import EarlierSplits, Placements
 from .strata import KINDS, Assigner
 

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
 
 from ...recipes.corpora.identity import plain_spelling
 from ...recipes.folds import Folds
 from ...recipes.schema import Recipe
 from ..duplicates.joins import Clips
 from ..duplicates.matching import PROOFS, Group, GroupMatch, RecordingEntry, match
+from ..records import Move
 from ..scan_cache import ScanCache
 from .placements import EarlierSplits, PreviousAssignment
 from .splitting import Split
@@ -16,15 +16,6 @@ from .splitting import Split
 # A copy with fewer of a recording's peaks than this is only a part of it, and the rest must be remembered.
 WHOLE_COPY_SHARE = 0.8
 PINNED, OFFICIAL, SHARED = "of splits.pin", "an official test set holds it", "splits.disjoint lets it be in any split"
-
-
-class Move(NamedTuple):
-    kind: str
-    group: str
-    was_called: str
-    before: tuple[str, ...]
-    after: str
-    reason: str  # Completes "... because".
 
 
 class Lineage:
@@ -85,7 +76,7 @@ class Lineage:
         for pair in self._matches:
             if (pair.kind, pair.new) in places and (pair.old == pair.new or (pair.old_kind, pair.old) not in heirs):
                 heirs[pair.old_kind, pair.old] = pair
-        moved = {move[:2] for move in self.moves(splits)}
+        moved = {(move.kind, move.group) for move in self.moves(splits)}
         taken = {plain_spelling(group) for split in splits for groups in split.groups.values() for group in groups}
         is_taken = {group: plain_spelling(group) in taken for group in {recording.group for recording in self._known}}
 

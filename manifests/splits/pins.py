@@ -7,7 +7,8 @@ from fnmatch import fnmatchcase
 from ...common.errors import UserError
 from ...recipes.schema import Pin, Recipe, Where
 from ..clip_table import matching_clips
-from ..duplicates.joins import Clips, Join, explain
+from ..duplicates.joins import Clips, explain
+from ..records import Join
 
 
 def check_same(recipe: Recipe, known: Collection[str]) -> None:

@@ -8,7 +8,8 @@ from ...common.errors import UserError
 from ...recipes.folds import Folds
 from ...recipes.schema import Recipe
 from ..clips import Clip
-from ..duplicates.joins import Clips, Join, MergedGroups, explain
+from ..duplicates.joins import Clips, MergedGroups, explain
+from ..records import Join
 
 MOST_NAMED = 5
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from ...common.errors import UserError
 from ...recipes.schema import FOLDED_SPLIT, OWN_FOLDERS, GroupKind, Recipe
 from ..clips import Clip
-from ..duplicates.joins import Clips, Join, MergedGroups
-from ..duplicates.ties import Tie
+from ..duplicates.joins import Clips, MergedGroups
+from ..records import Join, Tie
 from .folds import assign_folds, kept_of_earlier
 from .hours import Held, cap_hours
 from .pins import check_same, pinned_groups

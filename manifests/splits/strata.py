@@ -10,7 +10,7 @@ from ...common.seeding import digest
 from ...recipes.schema import FOLDED_SPLIT, GroupKind, Recipe
 from ..clips import Clip
 from ..duplicates.joins import Clips, MergedGroups
-from ..duplicates.ties import Tie
+from ..records import Tie
 from .assignment import Candidate, assign
 from .placements import Placements
 from .tying import Chains, TieSolver

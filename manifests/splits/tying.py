@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..clips import Clip
-from ..duplicates.ties import Tie
+from ..records import Tie
 from .assignment import Candidate
 
 # A chain holds at most a quarter of the speakers, within these bounds.

@@ -2,20 +2,20 @@
 
 from collections import ChainMap, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
 from ....common.seeding import digest
 from ....manifests.clips import Clip
-from ....manifests.duplicates.joins import Join, MergedGroups, find_joins
+from ....manifests.duplicates.joins import MergedGroups, find_joins
 from ....manifests.duplicates.matching import RecordingEntry
-from ....manifests.duplicates.ties import Ties
+from ....manifests.records import ComparedVoices, Join, Move
 from ....manifests.scan import ScannedSource, scan_source
 from ....manifests.scan_cache import ScanCache
 from ....manifests.screening.rules import Screening, screen, target_of
 from ....manifests.speeds import sample_length
-from ....manifests.splits.lineage import Lineage, Move
+from ....manifests.splits.lineage import Lineage
 from ....manifests.splits.placements import groups_of
 from ....manifests.splits.splitting import Splitting, make_splits
 from ....recipes.corpora.base import Mapper, Workspace
@@ -75,7 +75,7 @@ class Survey:
     joins: list[Join]
     splitting: Splitting
     screening: Screening
-    ties: Ties | None
+    voices: ComparedVoices | None
     moves: list[Move]
     absent: list[RecordingEntry]  # Of earlier versions.
 
@@ -85,18 +85,19 @@ class Survey:
             "splits": self._split_totals(),
             "sources": self._source_totals(),
             "hours": self.splitting.hours,
-            "joins": list(map(asdict, self.joins)),
+            "joins": self.joins,
             "skipped": self._skipped(),
             "trimmed_seconds": round(self.splitting.trimmed_s, 3),
-            "voices": self.ties and self.ties.describe(self.splitting.parted),
+            "voices": self.voices,
             "curation": self.screening.curation,
-            "moved": [move._asdict() for move in self.moves],
+            "moved": self.moves,
         }
         return Contents.model_validate(values)
 
     def clips_to_excerpt(self) -> dict[str, Clip]:
         """For the report, by label: the targets nearest to each limit, and a clip of each voice in the closest ties."""
-        tied = {group for tie in self.ties.found[:MOST_TIES_PLAYED] for group in tie.groups} if self.ties else set()
+        closest = self.voices.ties[:MOST_TIES_PLAYED] if self.voices else ()
+        tied = {group for tie in closest for group in tie.groups}
         segments = [segment for clip in self.screening.clips if clip.group in tied for segment in clip.all_segments()]
         longest = {
             clip.group: target_of(clip) for clip in sorted(segments, key=lambda clip: (clip.num_samples, clip.order))
@@ -186,16 +187,18 @@ def survey(scan: Scan, recipe: Recipe, executor: Executor, reused: Dataset | Non
     clips["speaker"] = screening.clips
     # Among every file, since a copy that is left out still shows that two groups are one.
     joins = [*find_joins(every, cache, recipe, executor.map), *(Join(link, "pieces") for link in scan.pieces)]
-    ties = tie_voices(clips["speaker"], cache, recipe, executor)
+    voices = tie_voices(clips["speaker"], cache, recipe, executor)
     emptied = _groups(every) - _groups(clips)
     lineage = earlier = None
     if reused:
         known = [*recordings_of(reused), *absent_from(reused)]
         lineage = Lineage(known, reused.description.recipe.splits.folds, every, cache, recipe)
         earlier = lineage.earlier_splits(set(reused.index(columns=["key"])["key"].to_pylist()))
-    splitting = make_splits(clips, recipe, joins, scan.reserved, earlier, ties.found if ties else (), emptied)
+    splitting = make_splits(clips, recipe, joins, scan.reserved, earlier, voices.ties if voices else (), emptied)
+    if voices:
+        voices = replace(voices, ties=tuple(replace(tie, parted=splitting.parted.get(tie)) for tie in voices.ties))
     moves, absent = (lineage.moves(splitting.splits), lineage.absent(splitting.splits)) if lineage else ([], [])
-    return Survey(recipe, scan, joins, splitting, screening, ties, moves, absent)
+    return Survey(recipe, scan, joins, splitting, screening, voices, moves, absent)
 
 
 def _groups(clips: Mapping[GroupKind, Sequence[Clip]]) -> set[str]:

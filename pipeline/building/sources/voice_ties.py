@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ....manifests.clips import Clip
 from ....manifests.duplicates.alike_voices import Voice, clips_to_compare, find_ties
-from ....manifests.duplicates.ties import Ties
+from ....manifests.records import ComparedVoices
 from ....manifests.scan_cache import ScanCache
 from ....recipes.schema import Recipe
 from ...executor.ray_executor import Executor
@@ -12,7 +12,7 @@ from ...executor.ray_executor import Executor
 MOST_VOICEPRINTS, MOST_CLIPS_EMBEDDED = 32, 4  # Of each speaker.
 
 
-def tie_voices(speech: Sequence[Clip], scans: ScanCache, recipe: Recipe, executor: Executor) -> Ties | None:
+def tie_voices(speech: Sequence[Clip], scans: ScanCache, recipe: Recipe, executor: Executor) -> ComparedVoices | None:
     """None where the recipe compares no voices."""
     keys = recipe.splits.voices
     if keys is None or "speaker" not in recipe.splits.disjoint:

@@ -19,6 +19,7 @@ from pydantic import (
 
 from ....common.errors import UserError
 from ....common.seeding import digest
+from ....manifests.records import ComparedVoices, Join, Move
 from ....manifests.screening.records import Curation
 from ....recipes.fields import Choices
 from ....recipes.folds import Folds
@@ -140,36 +141,6 @@ class HoursLimit(Record):
     given: float
 
 
-class JoinedGroups(Record):
-    groups: tuple[str, str]
-    reason: str
-    files: tuple[str, ...]
-
-
-class TiedGroups(Record):
-    groups: tuple[str, str]
-    score: float
-    parted: str | None  # Why the splits do not keep it.
-
-
-class ComparedVoices(Record):
-    method: str  # `spectrum`, or an encoder.
-    speakers: NonNegativeInt
-    is_cautious: bool  # There was too little to judge by, so only what is beyond doubt was tied.
-    ties: tuple[TiedGroups, ...]  # The strongest first.
-
-
-class MovedGroup(Record):
-    """One that is in another split than the reused dataset had it."""
-
-    kind: str
-    group: str
-    was_called: str
-    before: tuple[str, ...]
-    after: str
-    reason: str  # Completes "... because".
-
-
 class SkippedFiles(Record):
     count: NonNegativeInt
     files: tuple[str, ...]
@@ -195,12 +166,12 @@ class Contents(Record):
     splits: dict[RelativePath, SplitTotals] = Field(min_length=1)
     sources: dict[str, SourceTotals]
     hours: dict[str, HoursLimit]
-    joins: tuple[JoinedGroups, ...]
+    joins: tuple[Join, ...]
     skipped: dict[str, SkippedFiles]
     trimmed_seconds: float
     voices: ComparedVoices | None = None
     curation: Curation | None = None
-    moved: tuple[MovedGroup, ...] = ()
+    moved: tuple[Move, ...] = ()
 
 
 class Description(Contents):

@@ -13,7 +13,6 @@ import pyarrow as pa
 from ....common.files import Location
 from ....manifests.audio.measures import Measures
 from ....manifests.clips import Clip
-from ....manifests.duplicates.ties import Tie
 from ....manifests.splits.splitting import Split
 from ....recipes.corpora.base import Pair
 from ..folder import REMIX, Dataset
@@ -97,7 +96,7 @@ class ClipTable:
             self.table[name].chunk(0) for name in ("labels", "audio_hash", "speech_frames", "keys")
         )
         voices = dataset.description.voices
-        self._ties = tuple(Tie(tie.groups, tie.score) for tie in (voices.ties if voices else ()) if not tie.parted)
+        self._ties = tuple(tie for tie in (voices.ties if voices else ()) if not tie.parted)
 
     def __len__(self) -> int:
         return len(self.table)

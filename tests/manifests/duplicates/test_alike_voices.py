@@ -25,7 +25,7 @@ def people(count, twice=0, pieces=6, seed=0):
 
 
 def pairs(voices):
-    return {tie.groups for tie in find_ties(voices, "made up").found}
+    return {tie.groups for tie in find_ties(voices, "made up").ties}
 
 
 def twins(count):
@@ -36,8 +36,8 @@ def twins(count):
 def test_two_names_of_one_person_are_tied_and_few_others(count, twice):
     voices = people(count, twice)
     ties = find_ties(voices, "made up")
-    found, scores = {tie.groups for tie in ties.found}, [tie.score for tie in ties.found]
-    assert twins(twice) <= found and not ties.is_cautious and ties.num_speakers == count + twice
+    found, scores = {tie.groups for tie in ties.ties}, [tie.score for tie in ties.ties]
+    assert twins(twice) <= found and not ties.is_cautious and ties.speakers == count + twice
     assert len(found) - twice < min(0.01 * len(voices) * (len(voices) - 1) / 2, len(voices) / 2)
     assert scores == sorted(scores, reverse=True)
 

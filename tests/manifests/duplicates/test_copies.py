@@ -13,7 +13,8 @@ from noisemill.manifests.audio.resampling import resample
 from noisemill.manifests.clips import Clip
 from noisemill.manifests.duplicates.copies import find_copies
 from noisemill.manifests.duplicates.fingerprints import PEAK, fingerprint
-from noisemill.manifests.duplicates.joins import Join, find_joins
+from noisemill.manifests.duplicates.joins import find_joins
+from noisemill.manifests.records import Join
 from noisemill.manifests.scan_cache import ScanEntry
 from support import RATE, hiss, impulses, voice, write
 

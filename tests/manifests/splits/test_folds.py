@@ -5,8 +5,7 @@ from dataclasses import replace
 import pytest
 
 from noisemill.common.errors import UserError
-from noisemill.manifests.duplicates.joins import Join
-from noisemill.manifests.duplicates.ties import Tie
+from noisemill.manifests.records import Join, Tie
 from noisemill.manifests.splits.placements import EarlierSplits, PreviousAssignment
 from noisemill.manifests.splits.splitting import make_splits
 from noisemill.pipeline.building.builder import build_dataset

@@ -9,7 +9,7 @@ import pytest
 
 from noisemill.common.errors import UserError
 from noisemill.manifests.clips import sample_key
-from noisemill.manifests.duplicates.joins import Join
+from noisemill.manifests.records import Join
 from noisemill.manifests.splits.placements import EarlierSplits, PreviousAssignment
 from noisemill.manifests.splits.splitting import make_splits
 from noisemill.pipeline.samples.plan import SplitPlanner

@@ -4,8 +4,7 @@ from itertools import combinations, pairwise
 
 import pytest
 
-from noisemill.manifests.duplicates.joins import Join
-from noisemill.manifests.duplicates.ties import Tie
+from noisemill.manifests.records import Join, Tie
 from noisemill.manifests.splits.placements import EarlierSplits, PreviousAssignment
 from noisemill.manifests.splits.splitting import make_splits
 from noisemill.pipeline.samples.plan import SplitPlanner

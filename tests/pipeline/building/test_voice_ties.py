@@ -51,7 +51,7 @@ def ties_of(root, folder, executor=None, **splits):
 
 def test_people_are_tied_across_sources_unless_the_recipe_says_not(root, tmp_path):
     ties = ties_of(root, tmp_path)
-    assert {tie.groups for tie in ties.found[:4]} == TWINS and (ties.method, ties.num_speakers) == ("spectrum", 24)
+    assert {tie.groups for tie in ties.ties[:4]} == TWINS and (ties.method, ties.speakers) == ("spectrum", 24)
     assert ties_of(root, tmp_path, voices=None) is None
     assert ties_of(root, tmp_path, disjoint=["noise"]) is None
 
@@ -64,7 +64,7 @@ def test_an_encoder_can_compare_them_instead(root, tmp_path, executor, tiny_camp
     monkeypatch.setattr(voice_ties, "find_ties", compare := Mock(wraps=voice_ties.find_ties))
     shutil.copytree(tiny_campplus, tmp_path / "network")
     ties = ties_of(root, tmp_path, executor, voices={"encoder": "campplus", "model": "network"})
-    assert (ties.method, ties.num_speakers) == ("campplus", 24)
+    assert (ties.method, ties.speakers) == ("campplus", 24)
     voices, network = compare.call_args.args[0], CampPlus(str(tiny_campplus))
     for name, person, takes in (("first:p7", 7, (0, 1)), ("second:q2", 2, (2, 3))):
         expected = np.mean(network([speak(person, take) for take in takes]), axis=0)

@@ -11,7 +11,7 @@ from rewriting import rewrite_records, rewrite_shard
 from rich.progress import Progress
 
 from noisemill.common.errors import UserError
-from noisemill.manifests.duplicates.ties import Tie
+from noisemill.manifests.records import Tie
 from noisemill.manifests.speeds import sample_length
 from noisemill.pipeline.audit import room_check
 from noisemill.pipeline.audit.verdict import audit_datasets
