@@ -68,6 +68,14 @@ class MixKeys(Section):
         shortest = math.ceil(self.min_seconds * sample_rate - 1e-6)
         return shortest, max(shortest, int(self.max_seconds * sample_rate + 1e-6))
 
+    def check_bandwidth(self, sample_rate: int, key: str = "mix") -> None:
+        limit = getattr(self.distortions, "band_limit", None)
+        if limit and limit.probability and min(values_of(limit.bandwidth_hz)) >= sample_rate / 2:
+            raise ValueError(
+                f"{key}.distortions.band_limit.bandwidth_hz: audio at {sample_rate} Hz ends at "
+                f"{sample_rate / 2:g} Hz, so this would remove nothing. Give a lower bandwidth."
+            )
+
 
 class Mix(MixKeys):
     @model_validator(mode="after")
@@ -234,7 +242,9 @@ class Recipe(Section):
             changes["fractions"] = {"train": 1.0}
         object.__setattr__(self, "splits", self.splits.model_copy(update=changes))
         object.__setattr__(self, "mix", self._without_missing_rooms(self.mix, "mix"))
-        self._check_bandwidths()
+        self.mix.check_bandwidth(self.sample_rate)
+        for name, mix in self.splits.mix.items():
+            mix.check_bandwidth(self.sample_rate, f"splits.mix.{name}")
         if self.embeddings.speaker is None:
             object.__setattr__(self, "groups", Groups(positives=0, negatives=0))
         for source in self.sources:
@@ -242,18 +252,6 @@ class Recipe(Section):
                 known = ", ".join(self.splits.names)
                 raise ValueError(f"Source {source.name}: hours.{min(unknown)} is not one of the splits ({known}).")
         return self
-
-    def _check_bandwidths(self) -> None:
-        for key, mix in {
-            "mix": self.mix,
-            **{f"splits.mix.{name}": split_mix for name, split_mix in self.splits.mix.items()},
-        }.items():
-            limit = getattr(mix.distortions, "band_limit", None)
-            if limit and limit.probability and min(values_of(limit.bandwidth_hz)) >= self.sample_rate / 2:
-                raise ValueError(
-                    f"{key}.distortions.band_limit.bandwidth_hz: audio at {self.sample_rate} Hz ends at "
-                    f"{self.sample_rate / 2:g} Hz, so this would remove nothing. Give a lower bandwidth."
-                )
 
     def _changed_mix(self, split: str) -> Mix:
         given = {**self.mix.model_dump(exclude_unset=True), **self.splits.mix[split].model_dump(exclude_unset=True)}

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from copy import copy as shallow_copy
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from ...manifests.speeds import draw_speed, length_at
 from ...manifests.splits.splitting import Split
 from ...manifests.splits.tying import tied_speakers
 from ...recipes.fields import values_of
-from ...recipes.schema import MixtureKind, Recipe, SnrOver, Target
+from ...recipes.schema import Groups, MixKeys, MixtureKind, Shards, SnrOver, Target
 from .distorting import Drawn, Size, draw_distortions
 from .draws import QuickRng, draw_count, draw_value
 from .mixing import loop_period
@@ -98,13 +98,25 @@ class PlannedSample:
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
+class PlanningKeys(Protocol):
+    """What a planner takes of a `Recipe`."""
+
+    @property
+    def seed(self) -> int: ...
+    @property
+    def groups(self) -> Groups: ...
+    @property
+    def shards(self) -> Shards: ...
+    def mix_of(self, split: str) -> MixKeys: ...
+
+
 class SplitPlanner:
     """Plans any sample of one split, on its own: the draws depend on the seed and the sample's key.
 
     No draw's outcome shifts another draw, so a noise, room or speaker changes only the samples that gain or lose it.
     """
 
-    def __init__(self, split: Split, recipe: Recipe) -> None:
+    def __init__(self, split: Split, recipe: PlanningKeys) -> None:
         self.split, self.recipe, self.mix = split, recipe, recipe.mix_of(split.name)
         self.seed: object = recipe.seed
         self.num_positives = 0 if split.is_test_set else recipe.groups.positives

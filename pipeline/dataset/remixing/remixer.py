@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow.compute as pc
+from pydantic import model_validator
 
 from ....common.errors import UserError
 from ....common.extensions import class_names
@@ -16,8 +17,8 @@ from ....common.seeding import digest
 from ....manifests.speeds import length_at
 from ....manifests.splits.splitting import Split
 from ....recipes.documents import load_document
-from ....recipes.fields import values_of
-from ....recipes.schema import Recipe
+from ....recipes.fields import Section, values_of
+from ....recipes.schema import Groups, Mix, Shards
 from ...samples.cropping import draw_start
 from ...samples.draws import QuickRng
 from ...samples.metadata import describe_sample
@@ -75,7 +76,7 @@ class Remixer:
             dataset.check_files(dataset.description.remix_files)
         self._clips, self._crop_samples = ClipTable(dataset, split), crop_samples
         stored = self._clips.split()
-        self._planner = SplitPlanner(stored, _recipe_for(dataset, stored, mix))
+        self._planner = SplitPlanner(stored, _remix_of(dataset, stored, mix))
         self._seed = None if dataset.is_held_out(split) else seed
         index = dataset.index(split, ["key", "copy"])
         self.keys, self._copies = index["key"].combine_chunks(), index["copy"].to_numpy()
@@ -149,8 +150,26 @@ class Remixer:
         return self._planner.with_seed([self._planner.seed, "remix", self._seed, int(epoch), int(repeat)])
 
 
-def _recipe_for(dataset: Dataset, split: Split, changes: Mapping[str, Any]) -> Recipe:
-    """One that mixes as the split was mixed, but for `changes`. They replace whole keys, as those of splits.mix do."""
+class Remix(Section):
+    """What fresh mixtures are planned from."""
+
+    seed: int
+    sample_rate: int
+    mix: Mix
+    groups: Groups = Groups(positives=0, negatives=0)
+    shards: Shards = Shards()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self.mix.check_bandwidth(self.sample_rate)
+        return self
+
+    def mix_of(self, split: str) -> Mix:
+        return self.mix
+
+
+def _remix_of(dataset: Dataset, split: Split, changes: Mapping[str, Any]) -> Remix:
+    """It mixes as the split was mixed, but for `changes`. They replace whole keys, as those of splits.mix do."""
     if not isinstance(changes, Mapping):
         raise UserError(f"mix should hold keys of a recipe's mix, such as {{'snr_db': [0, 10]}}, not {changes!r}.")
     if settled := SETTLED_KEYS & changes.keys():
@@ -166,6 +185,6 @@ def _recipe_for(dataset: Dataset, split: Split, changes: Mapping[str, Any]) -> R
         raise UserError(
             f"mix.reverb_probability: the {split.name} split has no rooms. Leave it out, or build with some."
         )
-    sources = [{"name": role, "role": role, "corpus": "folder", "path": role} for role in ("speech", "noise", "rir")]
-    keys = {"seed": recorded.seed, "sample_rate": recorded.sample_rate, "sources": sources}
-    return load_document({**keys, "mix": {**kept, **changes}, "groups": {"positives": 0, "negatives": 0}}, Recipe)
+    return load_document(
+        {"seed": recorded.seed, "sample_rate": recorded.sample_rate, "mix": {**kept, **changes}}, Remix
+    )
