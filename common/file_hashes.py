@@ -1,11 +1,9 @@
-"""The SHA-256 of weight files, remembered for as long as the file system vouches that they are unchanged."""
+"""The SHA-256 of files. That of a large one can be remembered while the file system vouches that it is unchanged."""
 
 import hashlib
 import time
 from contextlib import suppress
 from pathlib import Path
-
-from huggingface_hub import cached_assets_path
 
 from .seeding import digest
 
@@ -18,12 +16,12 @@ COARSE_NS = 10**6
 
 def file_sha256(path: Path) -> str:
     if (state := _state(path)) is None:
-        return _read_sha256(path)
+        return read_sha256(path)
     with suppress(OSError, ValueError):
         sha256, checksum = _entry(state).read_text().split()
         if checksum == digest(state, sha256):
             return sha256
-    sha256 = _read_sha256(path)
+    sha256 = read_sha256(path)
     if _state(path) == state:
         with suppress(OSError):  # A cache that cannot be written costs only time.
             _entry(state).write_text(f"{sha256} {digest(state, sha256)}")
@@ -42,9 +40,11 @@ def _state(path: Path) -> str | None:
 
 
 def _entry(state: str) -> Path:
+    from huggingface_hub import cached_assets_path  # It is slow to import, and only large files need it.
+
     return cached_assets_path("noisemill", subfolder="sha256") / state
 
 
-def _read_sha256(path: Path) -> str:
+def read_sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

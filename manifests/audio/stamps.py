@@ -4,7 +4,10 @@ import hashlib
 import os
 import stat
 from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
+
+from ...common.file_hashes import read_sha256
 
 
 class Stamp(NamedTuple):
@@ -45,5 +48,4 @@ def is_unchanged(location: str, stamp: Stamp) -> bool:
 
 @lru_cache(maxsize=4096)  # A manifest can name a thousand parts of one long file.
 def _hash(location: str, *_times: int) -> str:
-    with open(location, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return read_sha256(Path(location))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow.parquet as pq
 from pydantic import ValidationError
 
+from ...common.code_hashes import library_versions
 from ...common.errors import UserError
 from ...common.extensions import class_names
 from ...common.files import Location
@@ -41,7 +42,6 @@ from .estimates.size import estimate_bytes
 from .nodes import check_nodes_see, check_nodes_share
 from .output.output_folder import Output, check_output, claim_output, remove_scaffolding
 from .output.stops import explain_stops
-from .planning.code_version import library_versions
 from .planning.reuse import CONTENT_KEYS, EarlierDataset, read_cache, write_content_keys
 from .sources.survey import Scan, Survey, list_sources, scan_sources, survey
 from .writing.clip_writer import store_clips, stored_bytes

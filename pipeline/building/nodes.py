@@ -4,12 +4,12 @@ import os
 from collections.abc import Mapping
 from functools import partial
 
+from ...common.code_hashes import library_versions
 from ...common.errors import UserError
 from ...common.files import Location
 from ...recipes.corpora.base import StoredSource
 from ..executor.ray_executor import Executor, Node
 from .output.locks import UNFINISHED
-from .planning.code_version import library_versions
 from .sources.survey import Listings
 
 FILES_TO_TRY = 16

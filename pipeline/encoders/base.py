@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
+from ...common.code_hashes import code_hash, is_ours, outside_classes
 from ...common.errors import UserError
 from ...common.file_hashes import file_sha256
 from ...common.seeding import digest
@@ -19,7 +20,6 @@ from .batching import download
 from .checkpoints import explain_load_errors, fetch
 from .hub_sizes import hub_sizes
 from .options import PLAIN, Options
-from .source_code import code_hash, is_ours, outside_classes
 
 SAMPLE_RATE = 16000
 # Below this Qwen2-Audio has fewer than two frames; CAM++ needs 720.

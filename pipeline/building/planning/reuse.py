@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ....common.code_hashes import is_ours, mixing_version
 from ....common.errors import UserError
 from ....common.files import Location, list_files
 from ....manifests.scan_cache import ScanCache, read_scan_cache
@@ -19,11 +20,9 @@ from ....recipes.schema import Recipe
 from ...dataset.folder import CACHE, ROOMS, SCAN_CACHE, Dataset
 from ...dataset.storage.spans import SPAN_COLUMNS, SampleSpan, check_shard
 from ...encoders.embeddings import EmbeddingKey, Embeddings, audio_hash
-from ...encoders.source_code import is_ours
 from ...encoders.storage import as_quantised
 from ...samples.metadata import SampleMetadata
 from ...samples.mixing import FULL_SCALE
-from .code_version import mixing_version
 
 CONTENT_KEYS = f"{CACHE}/seals.parquet"  # A row for each of the index's.
 

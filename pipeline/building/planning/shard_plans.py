@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ....common.code_hashes import code_hash, mixing_version
 from ....common.seeding import digest
 from ....recipes.distortions import DISTORTIONS
-from ...encoders.source_code import code_hash
 from ...samples.distorting import OutsideDistortion
 from ...samples.plan import PlannedSample, SplitPlanner
-from .code_version import mixing_version
 from .negatives import NegativeFiles
 from .reuse import EarlierDataset, EarlierSample
 

@@ -10,12 +10,13 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from noisemill.common import code_hashes
+from noisemill.common.code_hashes import mixing_version
 from noisemill.common.errors import UserError
 from noisemill.common.seeding import digest
 from noisemill.manifests.audio.reading import read_span
 from noisemill.pipeline.building.builder import build_dataset
 from noisemill.pipeline.building.planning import reuse
-from noisemill.pipeline.building.planning.code_version import mixing_version
 from noisemill.pipeline.building.planning.shard_plans import KeyedPlan
 from noisemill.pipeline.building.preview import preview_build
 from noisemill.pipeline.changes.samples import compare_samples
@@ -130,6 +131,6 @@ def test_a_users_distortion_is_always_applied_again():
 
 @pytest.mark.parametrize("function", [mixing.mix, read_span, digest])
 def test_a_change_to_the_code_that_mixes_changes_every_content_key(function, monkeypatch):
-    before, read, edited = mixing_version(), Path.read_bytes, Path(inspect.getfile(function))
-    monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"#" * path.samefile(edited))
+    before, read, edited = mixing_version(), code_hashes.read_sha256, Path(inspect.getfile(function))
+    monkeypatch.setattr(code_hashes, "read_sha256", lambda path: "edited" if path.samefile(edited) else read(path))
     assert mixing_version.__wrapped__() != before

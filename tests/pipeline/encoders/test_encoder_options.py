@@ -159,9 +159,9 @@ def test_four_graphs_serve_every_layer_and_length(tiny_qwen, monkeypatch):
 @pytest.fixture
 def weights(tmp_path, monkeypatch):
     """A file that counts as large and old, and the list of the times that it was read."""
-    reads, read = [], hashes._read_sha256
+    reads, read = [], hashes.read_sha256
     monkeypatch.setattr(hashes, "_entry", lambda state: tmp_path / f"{state}.entry")
-    monkeypatch.setattr(hashes, "_read_sha256", lambda path: reads.append(path) or read(path))
+    monkeypatch.setattr(hashes, "read_sha256", lambda path: reads.append(path) or read(path))
     for name, value in {"SMALLEST_REMEMBERED_BYTES": 0, "SETTLED_NS": 0, "COARSE_NS": 10**18}.items():
         monkeypatch.setattr(hashes, name, value)
     (path := tmp_path / "weights").write_bytes(b"first")

@@ -10,11 +10,12 @@ import soundfile
 import soxr
 import torch
 
+from noisemill.common import code_hashes
 from noisemill.common.errors import UserError
 from noisemill.pipeline.encoders.checkpoints import load_pretrained
 from noisemill.training.enhancer import workers
 from noisemill.training.evaluation import metrics
-from noisemill.training.evaluation.measuring import code_hash, measurements, sounds
+from noisemill.training.evaluation.measuring import measurements, sounds
 from noisemill.training.evaluation.metrics import DEFAULT_METRICS, METRICS, Scoring, pesq_pieces, pretrained, signals
 from support import RATE, hiss, voice, write
 
@@ -174,12 +175,12 @@ def test_an_estimate_is_scored_on_its_references_channel(score_folders, tmp_path
 @pytest.mark.usefixtures("blank_spectrograms")
 def test_a_change_to_any_code_or_library_computes_the_scores_again(folders, score_folders, work, monkeypatch, tmp_path):
     (source := tmp_path / "package/training/evaluation/pretrained.py").parent.mkdir(parents=True)
-    monkeypatch.setattr(code_hash, "PACKAGE", tmp_path / "package")
-    monkeypatch.setattr(measurements, "noisemill_hash", code_hash.noisemill_hash.__wrapped__)
+    monkeypatch.setattr(code_hashes, "PACKAGE", tmp_path / "package")
+    monkeypatch.setattr(measurements, "noisemill_hash", code_hashes.noisemill_hash.__wrapped__)
     counts = []
     for text, release in (("BEAMS = 1", "1"), ("BEAMS = 1", "1"), ("BEAMS = 5", "1"), ("BEAMS = 5", "2")):
         source.write_text(text)
-        monkeypatch.setattr(code_hash, "version", lambda name, release=release: release if name == "pystoi" else "0")
+        monkeypatch.setattr(code_hashes, "version", lambda name, release=release: release if name == "pystoi" else "0")
         score_folders(*folders[:2])
         counts.append(work["Scoring"])
     assert counts == [3, 3, 6, 9]

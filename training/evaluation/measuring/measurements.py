@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ....common.code_hashes import noisemill_hash
 from ....common.file_hashes import file_sha256
 from ....common.seeding import digest
 from ....pipeline.executor.ray_executor import Executor
-from .code_hash import noisemill_hash
 from .sounds import Measured, attempt
 
 FILES_PER_TASK = 4

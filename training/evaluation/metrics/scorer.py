@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ....common.code_hashes import class_hash
 from ....common.extensions import is_outside
 from ...enhancer.workers import run_model
 from ..inputs.clips import NOISE_ONLY, ScoredClip
-from ..measuring.code_hash import class_hash
 from ..measuring.measurements import Measurements, Request
 from ..measuring.sounds import Measured, of_reference
 from ..results import Score

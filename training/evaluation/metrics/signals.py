@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 from scipy import fft, linalg
 
+from ....common.code_hashes import require_same_code
 from ....common.errors import UserError
 from ....manifests.audio.dnsmos import dnsmos_scores
 from ....pipeline.samples.mixing import power
 from ....recipes.schema import SHORTEST_SECONDS
-from ..measuring.code_hash import require_same_code
 from ..measuring.delays import align
 from ..measuring.sounds import RATE, Measured, Unscorable, read, read_as_it_is, read_with_reference
 from . import METRICS, Metric

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from rich.progress import Progress
 
+from ....common.code_hashes import class_hash, noisemill_hash, require_same_code
 from ....common.errors import UserError
 from ....common.file_hashes import file_sha256
 from ....common.seeding import digest
@@ -26,7 +27,6 @@ from ...models.vocoders import VOCODERS
 from ...trainer.checkpoint import RunInfo, read_header, weights_file
 from ...trainer.encoders import choose_encoders, explain_moves
 from ..inputs.clips import ScoredClip, Splits
-from ..measuring.code_hash import class_hash, noisemill_hash, require_same_code
 from .naming import System
 
 CLIPS_PER_TASK = 8
