@@ -9,10 +9,10 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
-from unittest.mock import patch
 
 from ...common.errors import UserError
 from ...common.limits import check_platform, default_workers, free_memory_bytes
+from ...common.patching import environment, replaced
 from .ray_reports import short_reports
 
 ENVIRONMENT = {
@@ -31,15 +31,15 @@ EXIT_SECONDS = 5
 def embedded_ray(workers: int | None, gpus: int | None = None, gpu_index: int | None = None) -> Iterator[None]:
     """`workers` is the number of CPUs to use, and `gpus` that of GPUs. None takes all that the job has."""
     check_platform()
-    with patch.dict(os.environ, ENVIRONMENT):
+    with environment(ENVIRONMENT):
         from ray._private import ray_constants, utils
 
         if gpu_index is not None:
             visible = os.environ.get("CUDA_VISIBLE_DEVICES")
             os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[gpu_index] if visible else str(gpu_index)
         with (
-            patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # In case Ray was imported before.
-            patch.object(utils, "estimate_available_memory", free_memory_bytes),  # It sizes the object store.
+            replaced(ray_constants, "ENABLE_RAY_CLUSTER", False),  # In case Ray was imported before.
+            replaced(utils, "estimate_available_memory", free_memory_bytes),  # It sizes the object store.
             _children_deaf_to_sigterm(),
         ):
             _init(
@@ -88,15 +88,15 @@ def connected_ray(address: str) -> Iterator[None]:
 
 @contextmanager
 def no_metadata_probes() -> Iterator[None]:
-    """patch.object raises if a name is gone, so another Ray version fails here rather than start unguarded."""
+    """`replaced` raises if a name is gone, so another Ray version fails here rather than start unguarded."""
     from ray._private import node
     from ray._private.accelerators import TPUAcceleratorManager
 
     with (
         # The API server asks the cloud metadata addresses who it runs on, even with usage statistics off.
-        patch.object(node.Node, "start_api_server", lambda *_, **__: None),
+        replaced(node.Node, "start_api_server", lambda *_, **__: None),
         # So does the detection of a TPU's kind, on a machine that has one.
-        patch.object(TPUAcceleratorManager, "get_current_node_num_accelerators", lambda: 0),
+        replaced(TPUAcceleratorManager, "get_current_node_num_accelerators", lambda: 0),
     ):
         yield
 
@@ -110,9 +110,7 @@ def _keeping_our_sigterm_handler() -> Iterator[None]:
     """Ray's would end the program at once, and with another status."""
     from ray._private import utils
 
-    with patch.object(
-        utils, "set_sigterm_handler", (lambda _: None) if _handles_sigterm() else utils.set_sigterm_handler
-    ):
+    with replaced(utils, "set_sigterm_handler", (lambda _: None) if _handles_sigterm() else utils.set_sigterm_handler):
         yield
 
 
@@ -150,7 +148,7 @@ def _end_private_ray() -> None:
 
     if node := ray._private.worker._global_node:
         kill_own = node.kill_all_processes
-        with patch.object(node, "kill_all_processes", kill_with_descendants):
+        with replaced(node, "kill_all_processes", kill_with_descendants):
             ray.shutdown()
 
 

@@ -5,7 +5,8 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
+
+from ...common.patching import replaced
 
 OUT_OF_MEMORY = ("running low on memory", "killed due to memory pressure")
 # By a phrase of Ray's. The first that is found decides.
@@ -32,5 +33,5 @@ def short_reports() -> Iterator[None]:
             print(summary, file=sys.stderr)
 
     recent_reports.clear()
-    with patch.object(worker, "print_to_stdstream", show):
+    with replaced(worker, "print_to_stdstream", show):
         yield
