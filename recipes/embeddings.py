@@ -68,9 +68,8 @@ class EncoderChoice(Section):
         settings = identity.get("settings", {})
         arguments, precision = settings.get("arguments", {}), settings.get("precision", "native")
         keys = {"settings": arguments} if is_outside(name) else {"precision": precision, **arguments}
-        storage = identity.get("storage") or ("float32" if name in encoder_names(gives_frames=False) else "float16")
         return EncoderChoice.model_validate(
-            {"encoder": name, "model": model or identity["model"], "storage": storage} | keys
+            {"encoder": name, "model": model or identity["model"], "storage": identity["storage"]} | keys
         )
 
     @property

@@ -23,7 +23,8 @@ from noisemill.common.seeding import digest
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  At Ray's own 15, its workers starve beside other tests.
 
-FORMAT_1_COMMIT, FORMAT_2_COMMIT = "aa07337", "a7ce188"  # The releases that wrote datasets and checkpoints of each.
+# The releases that wrote datasets and checkpoints of each.
+FORMAT_1_COMMIT, FORMAT_2_COMMIT, FORMAT_3_COMMIT = "aa07337", "a7ce188", "cc66d54"
 TINY_TRAINING = [
     "model.backbone={layers: 1, width: 32, heads: 2, feed_forward: 32, dropout: 0, position_kernel: 3}",
     "trainer.steps=6",
@@ -98,14 +99,21 @@ def released_2(made_once):
     return _release(FORMAT_2_COMMIT, made_once)
 
 
+@pytest.fixture(scope="session")
+def released_3(made_once):
+    """Runs the command of the release that first wrote format 3."""
+    return _release(FORMAT_3_COMMIT, made_once)
+
+
 @pytest.fixture
-def released_dataset(released, released_2, made_once, corpus, tmp_path):
+def released_dataset(released, released_2, released_3, made_once, corpus, tmp_path):
     """The test's own copy of what the release of a format built from the corpus, with these keys in its recipe."""
 
     def run(format_version, **keys):
         def fill(folder):
             recipe = support.write_recipe(folder / "recipe.yaml", corpus, quality=..., **keys)
-            {1: released, 2: released_2}[format_version]("build", recipe, "--out", folder / "dataset", "--workers", 1)
+            release = {1: released, 2: released_2, 3: released_3}[format_version]
+            release("build", recipe, "--out", folder / "dataset", "--workers", 1)
 
         name = f"format-{format_version}-{digest(keys)[:8]}"
         return shutil.copytree(made_once(name, fill) / "dataset", tmp_path / name)

@@ -88,9 +88,9 @@ def _show_samples(samples: Mapping[str, Any]) -> None:
     counts = [f"{samples[state]:,} {state}" for state in ("kept", "changed", "added", "removed")]
     _section("Samples", lines, ", ".join(counts))
     if not samples["are_bytes_compared"]:
-        say("  Format 1 has no checksums of samples, so those that count as kept may still differ.")
+        say("  One index has no checksums of its samples, so those that count as kept may still differ.")
     elif not samples["is_audio_compared"] and samples["changed"]:
-        say("  An older index has no checksums of the audio alone, so any changed sample may sound different.")
+        say("  One index has no checksums of the audio alone, so any changed sample may sound different.")
 
 
 def _show_scoring(trained: str, scored: str, verdict: Mapping[str, Any]) -> None:

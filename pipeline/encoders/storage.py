@@ -4,14 +4,13 @@ torch does the arithmetic, on any device and to the same bits. Only those who co
 """
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-DEFAULT_STORAGE = {"semantic": "float16", "speaker": "float32"}
 # Each block has its own ranges, so that the error does not grow with a clip's length.
 BLOCK_FRAMES = 256
 LEVELS = 255
@@ -24,11 +23,6 @@ class Quantised(NamedTuple):
 
 
 Stored = np.ndarray | Quantised
-
-
-def storage_of(kind: str, identity: Mapping[str, Any]) -> str:
-    """Formats 1 and 2 do not record it."""
-    return identity.get("storage") or DEFAULT_STORAGE[kind]
 
 
 def range_shape(num_frames: int, width: int) -> tuple[int, int, int]:

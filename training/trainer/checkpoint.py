@@ -15,6 +15,7 @@ from torch import Tensor
 
 from ...common.errors import UserError
 from ...common.files import write_atomically
+from ...pipeline.dataset.records.description import with_storage
 from ..models.flow_model import FlowModel
 from ..models.settings import MOST_WIDTH
 from .config import Config
@@ -134,7 +135,9 @@ def _read_header(path: Path, file: IO[bytes], schema: type[T]) -> tuple[T, str |
 
 def _migrated(header: dict[str, Any]) -> dict[str, Any]:
     """Format 2 cropped the loader's batches of whole samples, and only if the model had no semantic embedding."""
-    match header.get("info", header):
+    info = header.get("info", header)
+    info["encoders"] = with_storage(info["encoders"])
+    match info:
         case {"config": {"augmentation": {"crop_seconds": float() | int()} as augmentation, "model": model}}:
             if model["semantic"]:
                 del augmentation["crop_seconds"]

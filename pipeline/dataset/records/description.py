@@ -23,7 +23,6 @@ from ....manifests.records import ComparedVoices, Join, Move
 from ....manifests.screening.records import Curation
 from ....recipes.fields import Choices
 from ....recipes.folds import Folds
-from ...encoders.storage import DEFAULT_STORAGE
 
 FORMAT_VERSION = 3
 OWN_CHECKSUM = "sha256"
@@ -251,12 +250,17 @@ def parse_description(values: Mapping[str, Any]) -> Description:
     return Description.model_validate(values)
 
 
-def _from_format_2(values: Mapping[str, Any]) -> dict[str, Any]:
-    encoders = {
-        name: {"storage": DEFAULT_STORAGE.get(name), **identity} for name, identity in values["encoders"].items()
+def with_storage(encoders: Mapping[str, Any]) -> dict[str, Any]:
+    """The datasets and runs of formats 1 and 2 do not record how embeddings are stored, since there was one way."""
+    implied = {"semantic": "float16", "speaker": "float32"}
+    return {
+        name: {**identity, "storage": identity.get("storage", implied.get(name))} for name, identity in encoders.items()
     }
+
+
+def _from_format_2(values: Mapping[str, Any]) -> dict[str, Any]:
     recipe = {**values["recipe"], "quality": None, "splits": {**values["recipe"]["splits"], "voices": None}}
-    return {**values, "recipe": recipe, "encoders": encoders, "checksums": {}}
+    return {**values, "recipe": recipe, "encoders": with_storage(values["encoders"]), "checksums": {}}
 
 
 def _from_format_1(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -216,4 +216,4 @@ def test_older_formats(released_dataset, command):
         assert found["samples"]["kept"] == 16 and found["samples"]["are_bytes_compared"] and not found["recipe"]
         assert answers(folder, folder) == ("yes", "yes")
         assert "16 samples" in command("info", folder).stdout
-    assert "Format 1 has no checksums" in command("diff", first, second).stdout
+    assert "One index has no checksums of its samples" in command("diff", first, second).stdout

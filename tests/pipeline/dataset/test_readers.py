@@ -173,7 +173,7 @@ def test_no_reader_gives_a_damaged_sample_or_a_short_shard(folder, fault):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_released_formats(released_dataset, version):
     dataset = Dataset(released_dataset(version))
     pairs = list(zip(dataset.cuts("train"), dataset.webdataset("train"), strict=True))

@@ -17,6 +17,7 @@ from noisemill.common import file_hashes as hashes
 from noisemill.common.errors import UserError
 from noisemill.pipeline.building.builder import _recipe_fingerprint
 from noisemill.pipeline.building.planning.negatives import FEWEST_SEGMENTS, NegativeFiles
+from noisemill.pipeline.dataset.records.description import with_storage
 from noisemill.pipeline.encoders import options
 from noisemill.pipeline.encoders.embedder import Embedder
 from noisemill.pipeline.encoders.embeddings import EmbeddingKey
@@ -118,9 +119,10 @@ def test_fp8_is_close_is_fingerprinted_and_is_recorded(half_qwen, tiny_qwen, on_
 
 
 def test_an_identity_of_an_older_format_is_recorded_with_the_defaults():
-    semantic = EncoderChoice.recorded({"encoder": "whisper", "model": "a"})
-    assert dict(semantic) == dict(SemanticChoice(encoder="whisper", model="a"))
-    assert dict(EncoderChoice.recorded({"encoder": "campplus", "model": "a"}, "b")) == dict(SpeakerChoice(model="b"))
+    older = {"semantic": {"encoder": "whisper", "model": "a"}, "speaker": {"encoder": "campplus", "model": "a"}}
+    semantic, speaker = with_storage(older).values()
+    assert dict(EncoderChoice.recorded(semantic)) == dict(SemanticChoice(encoder="whisper", model="a"))
+    assert dict(EncoderChoice.recorded(speaker, "b")) == dict(SpeakerChoice(model="b"))
 
 
 def test_packed_attention_asks_its_kernel_for_what_padded_attention_computes(half_qwen, on_any_device, monkeypatch):

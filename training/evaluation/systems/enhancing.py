@@ -15,7 +15,6 @@ from ....common.file_hashes import file_sha256
 from ....common.seeding import digest
 from ....pipeline.dataset.folder import Dataset
 from ....pipeline.encoders.embedder import Embedder, download, footprints
-from ....pipeline.encoders.storage import storage_of
 from ....pipeline.executor.ray_executor import Executor, chunks
 from ....recipes.loading import locate_model
 from ...enhancer.files import enhance_files
@@ -160,7 +159,7 @@ def _stored_kinds(info: RunInfo, dataset: Dataset) -> list[str]:
     return [
         kind
         for kind, identity in info.encoders.items()
-        if (identity["fingerprint"], storage_of(kind, identity)) == theirs.get(kind)
+        if (identity["fingerprint"], identity["storage"]) == theirs.get(kind)
     ]
 
 
