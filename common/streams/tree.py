@@ -93,6 +93,10 @@ class Tree:
         """As `reaches`, for what may also be a remote folder."""
         return self.reaches(location) or (is_url(location) and exists(location))
 
+    def is_gone(self, path: str) -> bool:
+        """Whether nothing at all is at a source's path."""
+        return not (any(self._matching(path).values()) if is_pattern(path) else self.may_be_there(path))
+
     def matches(self, pattern: str) -> list[str]:
         """The files that a path, a glob or a brace range names, in order. Each name in the braces must match one."""
         self._asked.add(pattern)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow.parquet as pq
 from pydantic import ValidationError
 
+from ...common.code_hashes import library_versions
 from ...common.errors import UserError
 from ...common.extensions import class_names
 from ...common.files import Location
@@ -40,7 +41,6 @@ from ..dataset.provenance.recordings import ABSENT, write_absent
 from ..dataset.records.description import FORMAT_VERSION, encode_json, parse_description, with_checksum
 from ..executor.ray_executor import Executor
 from ..samples.plan import SplitPlanner
-from .code_version import library_versions
 from .estimates.size import estimate_bytes
 from .nodes import check_nodes_see, check_nodes_share
 from .output.output_folder import CLIP_STORE, Output, check_output, claim_output, remove_scaffolding

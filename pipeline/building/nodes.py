@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from functools import partial
 
+from ...common.code_hashes import library_versions
 from ...common.errors import UserError
 from ...common.files import Location
 from ...manifests.scan_jobs import blobs_of

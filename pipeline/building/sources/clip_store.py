@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property, partial
 
+from ....common.code_hashes import mixing_version
 from ....common.errors import UserError
 from ....common.files import Location, list_files, write_atomically
 from ....common.mapping import Mapper, map_ahead
@@ -20,7 +21,6 @@ from ....manifests.scan_jobs import Keep, Keeper
 from ...dataset.folder import Dataset
 from ...dataset.remixing.pcm_blocks import BLOCK, StoredAudio, count_blocks, write_blocks
 from ...dataset.remixing.stored_clips import ClipTable
-from ..code_version import mixing_version
 
 
 class SourceIsGone(UserError):

@@ -13,6 +13,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from ....common.code_hashes import mixing_version
 from ....common.files import Location
 from ....common.seeding import digest
 from ....common.streams.objects import Blob
@@ -21,7 +22,6 @@ from ....recipes.corpora import CORPORA
 from ....recipes.corpora.base import BaseSource, Listing, Pair, Part, Skip, SourceFile, StoredSource, Workspace
 from ....recipes.corpora.cells import Cell, CommaCell, Value
 from ...dataset.folder import CACHE, SCAN_CACHE
-from ..code_version import mixing_version
 
 COMPARISONS = f"{CACHE}/copies.json.gz"
 NOT_LISTING = {"licence", "hours", "max_skipped_share"}
@@ -50,7 +50,7 @@ class SourceCache:
     def stands_in_for(self, source: BaseSource, workspace: Workspace) -> bool:
         if not (self._stands_in and isinstance(source, StoredSource)):
             return False
-        return not workspace.tree.holds_anything(source.path) and self._saved(source) is not None
+        return workspace.tree.is_gone(source.path) and self._saved(source) is not None
 
     def listing(self, source: BaseSource, workspace: Workspace) -> Listing:
         """With its blobs."""

@@ -2,7 +2,8 @@
 
 from collections import ChainMap, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -11,15 +12,15 @@ from ....common.seeding import digest
 from ....manifests.clips import Clip
 from ....manifests.duplicates.copies import VERSION as COPIES_VERSION
 from ....manifests.duplicates.copies import Moment, sound_the_same
-from ....manifests.duplicates.joins import Join, MergedGroups, find_joins
+from ....manifests.duplicates.joins import MergedGroups, find_joins
 from ....manifests.duplicates.matching import RecordingEntry
-from ....manifests.duplicates.ties import Ties
+from ....manifests.records import ComparedVoices, Join, Move
 from ....manifests.scan import ScannedSource, scan_listings
 from ....manifests.scan_cache import ScanCache
 from ....manifests.scan_jobs import Keeper
 from ....manifests.screening.rules import Screening, screen, target_of
 from ....manifests.speeds import sample_length
-from ....manifests.splits.lineage import Lineage, Move
+from ....manifests.splits.lineage import Lineage
 from ....manifests.splits.placements import groups_of
 from ....manifests.splits.splitting import Splitting, make_splits
 from ....recipes.corpora.base import Workspace
@@ -81,7 +82,7 @@ class Survey:
     joins: list[Join]
     splitting: Splitting
     screening: Screening
-    ties: Ties | None
+    voices: ComparedVoices | None
     moves: list[Move]
     absent: list[RecordingEntry]  # Of earlier versions.
     comparisons: dict[str, bool]
@@ -92,18 +93,19 @@ class Survey:
             "splits": self._split_totals(),
             "sources": self._source_totals(),
             "hours": self.splitting.hours,
-            "joins": list(map(asdict, self.joins)),
+            "joins": self.joins,
             "skipped": self._skipped(),
             "trimmed_seconds": round(self.splitting.trimmed_s, 3),
-            "voices": self.ties and self.ties.describe(self.splitting.parted),
+            "voices": self.voices,
             "curation": self.screening.curation,
-            "moved": [move._asdict() for move in self.moves],
+            "moved": self.moves,
         }
         return Contents.model_validate(values)
 
     def clips_to_excerpt(self) -> dict[str, Clip]:
         """For the report, by label: the targets nearest to each limit, and a clip of each voice in the closest ties."""
-        tied = {group for tie in self.ties.found[:MOST_TIES_PLAYED] for group in tie.groups} if self.ties else set()
+        closest = self.voices.ties[:MOST_TIES_PLAYED] if self.voices else ()
+        tied = {group for tie in closest for group in tie.groups}
         segments = [segment for clip in self.screening.clips if clip.group in tied for segment in clip.all_segments()]
         longest = {
             clip.group: target_of(clip) for clip in sorted(segments, key=lambda clip: (clip.num_samples, clip.order))
@@ -208,27 +210,33 @@ def survey(
     screening = screen(clips["speaker"], clips["noise"], recipe.quality)
     clips["speaker"] = screening.clips
     compared: dict[str, bool] = {}
-
-    def compare(moments: Sequence[Moment]) -> list[bool]:
-        keys = [digest(COPIES_VERSION, a.scanned.key, a_s, b.scanned.key, b_s) for a, a_s, b, b_s in moments]
-        if new := {key: moment for key, moment in zip(keys, moments, strict=True) if key not in comparisons}:
-            store.fill(clip for first, _, second, _ in new.values() for clip in (first, second))
-            compared.update(zip(new, executor.map(sound_the_same, new.values(), "Comparing copies"), strict=True))
-        compared.update((key, comparisons[key]) for key in keys if key not in new)
-        return [compared[key] for key in keys]
-
+    compare = partial(_compare, comparisons, compared, store, executor.map)
     # Among every file, since a copy that is left out still shows that two groups are one.
     joins = [*find_joins(every, cache, recipe, compare), *(Join(link, "pieces") for link in scan.pieces)]
-    ties = tie_voices(clips["speaker"], cache, recipe, executor, store)
+    voices = tie_voices(clips["speaker"], cache, recipe, executor, store)
     emptied = _groups(every) - _groups(clips)
     lineage = earlier = None
     if reused:
         known = [*recordings_of(reused), *absent_from(reused)]
         lineage = Lineage(known, reused.description.recipe.splits.folds, every, cache, recipe)
         earlier = lineage.earlier_splits(set(reused.index(columns=["key"])["key"].to_pylist()))
-    splitting = make_splits(clips, recipe, joins, scan.reserved, earlier, ties.found if ties else (), emptied)
+    splitting = make_splits(clips, recipe, joins, scan.reserved, earlier, voices.ties if voices else (), emptied)
+    if voices:
+        voices = replace(voices, ties=tuple(replace(tie, parted=splitting.parted.get(tie)) for tie in voices.ties))
     moves, absent = (lineage.moves(splitting.splits), lineage.absent(splitting.splits)) if lineage else ([], [])
-    return Survey(recipe, scan, joins, splitting, screening, ties, moves, absent, dict(sorted(compared.items())))
+    return Survey(recipe, scan, joins, splitting, screening, voices, moves, absent, dict(sorted(compared.items())))
+
+
+def _compare(
+    known: Mapping[str, bool], compared: dict[str, bool], store: ClipStore, map_items: Mapper, moments: Sequence[Moment]
+) -> list[bool]:
+    """Adds its answers to `compared`. Those that are `known` need no audio."""
+    keys = [digest(COPIES_VERSION, a.scanned.key, a_s, b.scanned.key, b_s) for a, a_s, b, b_s in moments]
+    if new := {key: moment for key, moment in zip(keys, moments, strict=True) if key not in known}:
+        store.fill(clip for first, _, second, _ in new.values() for clip in (first, second))
+        compared.update(zip(new, map_items(sound_the_same, new.values(), "Comparing copies"), strict=True))
+    compared.update((key, known[key]) for key in keys if key not in new)
+    return [compared[key] for key in keys]
 
 
 def _groups(clips: Mapping[GroupKind, Sequence[Clip]]) -> set[str]:

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from rich.progress import Progress
 
+from ....common.code_hashes import class_hash, noisemill_hash, require_same_code
 from ....common.errors import UserError
 from ....common.file_hashes import file_sha256
 from ....common.seeding import digest
 from ....pipeline.dataset.folder import Dataset
 from ....pipeline.encoders.embedder import Embedder, download, footprints
-from ....pipeline.encoders.storage import storage_of
 from ....pipeline.executor.ray_executor import Executor, chunks
 from ....recipes.loading import locate_model
 from ...enhancer.files import enhance_files
@@ -26,7 +26,6 @@ from ...models.vocoders import VOCODERS
 from ...trainer.checkpoint import RunInfo, read_header, weights_file
 from ...trainer.encoders import choose_encoders, explain_moves
 from ..inputs.clips import ScoredClip, Splits
-from ..measuring.code_hash import class_hash, noisemill_hash, require_same_code
 from .naming import System
 
 CLIPS_PER_TASK = 8
@@ -160,7 +159,7 @@ def _stored_kinds(info: RunInfo, dataset: Dataset) -> list[str]:
     return [
         kind
         for kind, identity in info.encoders.items()
-        if (identity["fingerprint"], storage_of(kind, identity)) == theirs.get(kind)
+        if (identity["fingerprint"], identity["storage"]) == theirs.get(kind)
     ]
 
 
