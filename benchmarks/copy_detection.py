@@ -12,9 +12,8 @@ import resource
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import soundfile
@@ -23,7 +22,7 @@ from scipy.signal import lfilter
 from noisemill.manifests.audio.resampling import resample
 from noisemill.manifests.clips import Clip
 from noisemill.manifests.duplicates import fingerprints
-from noisemill.manifests.duplicates.copies import find_copies
+from noisemill.manifests.duplicates.copies import find_copies, sound_the_same
 from noisemill.manifests.duplicates.fingerprint_index import match_peaks
 
 RATE = 16000
@@ -44,8 +43,11 @@ def make_audio(rng: np.random.Generator) -> np.ndarray:
     return (0.5 * audio / np.abs(audio).max()).astype(np.float32)
 
 
-def map_here(function: Callable[[Any], Any], items: Sequence[Any], label: str) -> list[Any]:
-    return list(map(function, items))
+class WavFile(NamedTuple):
+    path: Path
+
+    def read(self, start: int, num_samples: int) -> np.ndarray:
+        return soundfile.read(self.path, num_samples, start, dtype="float32")[0]
 
 
 def measure(num_files: int, folder: Path) -> tuple[float, float]:
@@ -62,12 +64,26 @@ def measure(num_files: int, folder: Path) -> tuple[float, float]:
         for audio in versions:
             name = f"{len(clips)}.wav"
             soundfile.write(folder / name, audio, RATE)
-            clips.append(Clip("made", name, 0, name, str(folder / name), name, 0, RATE, 0, len(audio)))
+            clips.append(
+                Clip(
+                    "made",
+                    name,
+                    0,
+                    name,
+                    str(folder / name),
+                    name,
+                    0,
+                    RATE,
+                    0,
+                    len(audio),
+                    audio=WavFile(folder / name),
+                )
+            )
             started = time.process_time()
             prints.append(fingerprints.fingerprint(audio, RATE, is_rir=False))
             fingerprint_s += time.process_time() - started
     started = time.process_time()
-    copies = find_copies(clips, prints, False, map_here)
+    copies = find_copies(clips, prints, False, lambda moments: list(map(sound_the_same, moments)))
     if copies != planted:
         sys.exit(
             f"Missed {sorted(set(planted) - set(copies))}, and wrongly joined {sorted(set(copies) - set(planted))}."

@@ -21,11 +21,13 @@ import torch
 import webdataset
 from audiomentations import AddBackgroundNoise, ApplyImpulseResponse
 from lhotse import MonoCut, Recording
-from plain_corpus import RATE, map_here, mixing_recipe, write_plain_corpus
+from plain_corpus import RATE, mixing_recipe, write_plain_corpus
 from threadpoolctl import threadpool_limits
 
+from noisemill.common.mapping import map_here
 from noisemill.manifests.clips import Clip
 from noisemill.manifests.splits.splitting import make_splits
+from noisemill.pipeline.building.sources.clip_store import ClipStore
 from noisemill.pipeline.building.sources.survey import list_sources, scan_sources
 from noisemill.pipeline.building.writing.rendered import render_sample
 from noisemill.pipeline.dataset.storage.shards import write_shard
@@ -108,6 +110,9 @@ def compare(audio: Path, work: Path) -> bool:
         planned = planner.plan(planner.shards()[0])
         for plan in planned:
             plan.checksum()
+        for clip in (clips := [clip for plan in planned for clip in plan.clips()]):
+            clip.scanned.stored = None  # Each round pays for its store, as a build does.
+        ClipStore(Path(tempfile.mkdtemp(dir=work)), map_here).fill(clips)
         write_shard(work, path.name, (render_sample(plan)[0].assemble({}, None) for plan in planned))
 
     contenders: dict[str, Callable[[Path], None]] = {

@@ -1,13 +1,12 @@
 """Real audio as the large corpora have it: mono, 16 kHz and 16-bit, so that no contender pays for resampling."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import soundfile
 
-from noisemill.common.mapping import Item, Result
 from noisemill.manifests.audio.reading import read_whole
 from noisemill.manifests.audio.resampling import resample
 from noisemill.recipes.corpora.folder import audio_files
@@ -38,7 +37,3 @@ def mixing_recipe(root: Path, **keys: Any) -> Recipe:
     sources = [{"name": role, "role": role, "corpus": "folder", "path": str(root / role)} for role in ROLES]
     embeddings = {"semantic": None, "speaker": None}
     return Recipe.model_validate({"sources": sources, "embeddings": embeddings, "quality": None, **keys})
-
-
-def map_here(function: Callable[[Item], Result], items: Sequence[Item], label: str) -> list[Result]:
-    return [function(item) for item in items]

@@ -16,8 +16,9 @@ import numpy as np
 from plain_corpus import RATE, mixing_recipe
 
 from noisemill.common.seeding import digest
+from noisemill.common.streams.objects import Blob
 from noisemill.manifests.audio.reading import AudioInfo
-from noisemill.manifests.audio.stamps import Stamp
+from noisemill.manifests.audio.source_audio import SourceAudio
 from noisemill.manifests.clips import Clip
 from noisemill.manifests.splits.splitting import make_splits
 from noisemill.pipeline.samples.plan import SplitPlanner
@@ -46,8 +47,7 @@ def made_up_clips(source: str, count: int, groups: int, seconds: tuple[float, fl
                 text=f"{number} " + "a transcript of ordinary length " * 3 if source == "speech" else None,
                 silences=((0, RATE),) if source == "noise" and number % 4 == 0 else (),
                 cuts=(((0, length),),) if source == "speech" else (),
-                info=AudioInfo(RATE, length, 1, 0, 1.0),
-                stamp=Stamp(2 * length, time.time_ns(), sha256),
+                audio=SourceAudio(Blob(path), sha256, AudioInfo(RATE, length, 1, 0, 1.0), RATE, 0, length, False),
             )
         )
     return clips

@@ -18,10 +18,11 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
-from plain_corpus import RATE, map_here, mixing_recipe
+from plain_corpus import RATE, mixing_recipe
 
+from noisemill.common.mapping import map_here
 from noisemill.manifests.audio.streams import BLOCK_FRAMES
-from noisemill.manifests.scan import scan_source
+from noisemill.manifests.scan import scan_listings
 from noisemill.recipes.corpora.base import Workspace
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -57,7 +58,7 @@ def write_files(root: Path, data: bytes, count: int) -> Path:
 def scanned_seconds(root: Path) -> float:
     recipe = mixing_recipe(root)
     source = recipe.sources[0]
-    scanned = scan_source(source, source.listing(Workspace(0, RATE, root, map_here)), recipe, map_here)
+    [scanned] = scan_listings([(source, source.listing(Workspace(0, RATE, root, map_here)))], recipe, map_here, {})
     return sum(clip.duration_s for clip in scanned.clips)
 
 

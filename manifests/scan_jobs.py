@@ -40,8 +40,7 @@ def name_of(source: BaseSource, file: SourceFile) -> str:
 
 def blobs_of(file: SourceFile, listing: Listing) -> tuple[Blob | None, ...]:
     """Of the file, and of a pair's clean side."""
-    locations = filter(None, (file.location, file.pair and file.pair.clean))
-    return tuple(listing.blobs.get(location, Blob(location)) for location in locations)
+    return tuple(listing.blobs.get(location, Blob(location)) for location in file.locations)
 
 
 def audio_of(entry: ScanEntry, blobs: Sequence[Blob | None], role: Role, sample_rate: int) -> list[SourceAudio]:

@@ -1,9 +1,12 @@
 """Small made-up corpora, and ways to run noisemill on them."""
 
+import atexit
 import io
 import json
+import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -123,6 +126,25 @@ def split_up(clips, recipe, *others):
 
 
 HERE = SimpleNamespace(map=map_here)  # An executor, for work that needs no more of one.
+
+
+def scratch_store():
+    """A clip store that lasts as long as the tests' process."""
+    from noisemill.pipeline.building.sources.clip_store import ClipStore
+
+    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(), ignore_errors=True)
+    return ClipStore(Path(folder), map_here)
+
+
+def readable(scan):
+    """With every clip in a store."""
+    scratch_store().fill(clip for clips in scan.clips.values() for clip in clips)
+    return scan
+
+
+def in_memory(audio):
+    """What a made-up clip reads from."""
+    return SimpleNamespace(read=lambda start, num_samples: audio[start : start + num_samples])
 
 
 def read_samples(dataset, split="*"):

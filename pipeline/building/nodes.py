@@ -10,7 +10,6 @@ from ...common.files import Location
 from ...manifests.scan_jobs import blobs_of
 from ...recipes.corpora.base import StoredSource
 from ..executor.ray_executor import Executor, Node
-from .code_version import library_versions
 from .output.locks import UNFINISHED
 from .sources.survey import Listings
 

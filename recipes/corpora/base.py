@@ -75,6 +75,11 @@ class SourceFile:
     train_only: bool = False
     columns: Mapping[str, Value] = field(default_factory=dict, hash=False)  # Whatever else the source says of it.
 
+    @property
+    def locations(self) -> tuple[str, ...]:
+        """Its own, and that of a pair's clean side."""
+        return (self.location, self.pair.clean) if self.pair and self.pair.clean else (self.location,)
+
 
 @dataclass(frozen=True)
 class Skip:

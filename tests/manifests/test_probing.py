@@ -28,7 +28,9 @@ def saved(audio, container="WAV", subtype="FLOAT"):
 def probed(file, role="speech", parts=(None,), reference=None):
     pair = Pair(clean="/absent/clean") if role == "pairs" else None
     listed = [SourceFile("/absent/a", "a", "anna", part=part and Part.at(*part), pair=pair) for part in parts]
-    return probe_recording(file, reference, listed, ProbeSettings(role, RATE, (LIMITS,), True))
+    return [
+        probed for probed, _ in probe_recording(file, reference, listed, ProbeSettings(role, RATE, (LIMITS,), True))
+    ]
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from noisemill.common.errors import UserError
-from noisemill.manifests.scan import scan_source
+from noisemill.manifests.scan import scan_listings
 from noisemill.recipes.corpora.base import Workspace
 from support import RATE, map_here, recipe_for, source, voice, write
 
@@ -10,7 +10,7 @@ from support import RATE, map_here, recipe_for, source, voice, write
 def scan(root, **keys):
     recipe = recipe_for(root, root, sources=[source("speech", **keys), source("noise")])
     speech = recipe.sources[0]
-    return scan_source(speech, speech.listing(Workspace(0, RATE, root, map_here)), recipe, map_here)
+    return scan_listings([(speech, speech.listing(Workspace(0, RATE, root, map_here)))], recipe, map_here, {})[0]
 
 
 @pytest.fixture

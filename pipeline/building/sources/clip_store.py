@@ -124,15 +124,16 @@ def _keeping(folder: Location, version: str) -> Iterator[Keep]:
             listed.write(json.dumps([version, places]).encode())
 
 
-def _store_batch(keeper: Keeper, files: Iterator[tuple[list[SourceAudio], list[Opened] | None]]) -> list[None]:
+def _store_batch(keeper: Keeper, files: Iterator[tuple[list[SourceAudio], list[Opened] | None]]) -> list[int]:
     with keeper() as keep:
         return [_store_file(audios, opened, keep) for audios, opened in files]
 
 
-def _store_file(audios: list[SourceAudio], opened: list[Opened] | None, keep: Keep) -> None:
+def _store_file(audios: list[SourceAudio], opened: list[Opened] | None, keep: Keep) -> int:
     for audio in audios:
         audio.check(opened[0].sha256 if opened else None)
     assert opened
     with DecodedAudio(opened[0].file, audios[0].sample_rate) as decoded:
         for audio in audios:
             keep(audio, audio.track(decoded))
+    return len(audios)

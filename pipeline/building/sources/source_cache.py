@@ -96,7 +96,7 @@ def _listed(source: BaseSource, workspace: Workspace) -> Listing:
 
 
 def _locations(listing: Listing) -> list[str]:
-    return [side for file in listing.files for side in (file.location, file.pair and file.pair.clean) if side]
+    return [location for file in listing.files for location in file.locations]
 
 
 def _is_under(blob: Blob | None, path: str) -> bool:

@@ -132,13 +132,18 @@ def _assign_files(items: Sequence[_Item]) -> Iterator[tuple[str, list[_Item]]]:
 def _write_file(file: _ClipFile) -> CompletionMarker:
     rows, sha256 = [], hashlib.sha256()
     with write_atomically(file.dataset / file.path) as written:
+
+        def write(data: bytes) -> None:
+            written.write(data)
+            sha256.update(data)
+
         for item in file.items:
             working_on("keeping the clips", item.clip)
             audio: Samples = Track(item.read, item.clip.num_samples)
             bits, first_block = "", written.tell() // BLOCK.itemsize
             if item.kind == "speaker":
                 bits = np.packbits(speech_frames(audio := audio[:], item.clip.sample_rate)).tobytes().hex()
-            audio_hash = write_blocks(audio, lambda data: written.write(data) and sha256.update(data))
+            audio_hash = write_blocks(audio, write)
             rows.append({"first_block": first_block, "audio_hash": audio_hash, "speech_frames": bits})
         working_on("writing", file.path)
         entry = {"path": file.path, "bytes": written.tell(), "sha256": sha256.hexdigest()}

@@ -4,7 +4,7 @@ import soundfile
 import soxr
 
 from noisemill.manifests.audio.activity import cut_at_pauses
-from noisemill.manifests.audio.reading import read_span, read_whole
+from noisemill.manifests.audio.reading import read_part, read_whole
 from support import RATE, voice, write
 
 
@@ -17,7 +17,7 @@ def assert_spans_match_one_plain_read(path, rng):
     assert 0 <= len(expected) - len(whole) <= 1
     np.testing.assert_allclose(whole, expected[: len(whole)], atol=1e-5)
     for start in [0, len(whole) - 2000, *rng.integers(len(whole) - 2000, size=4)]:
-        span = read_span(str(path), info.channel, int(start), 2000, RATE)
+        span = read_part(str(path), info.channel, int(start), 2000, RATE)[0]
         np.testing.assert_allclose(span, whole[start : start + 2000], atol=1e-4)
 
 

@@ -11,7 +11,7 @@ import soundfile
 from encoded import ENCODINGS, encode
 
 from noisemill.manifests.audio.decoding import AudioReader, DecodeError
-from noisemill.manifests.audio.reading import DecodedAudio, read_part, read_span, read_whole
+from noisemill.manifests.audio.reading import DecodedAudio, read_part, read_whole
 from support import RATE, voice
 
 SECONDS = 7
@@ -140,7 +140,7 @@ def test_joined_files_are_their_parts_in_turn(saved, name):
     assert len(decode(path)) == len(expected)
     if name != "aac":  # Nothing marks its joins, so the decoder runs through them.
         np.testing.assert_array_equal(decode(path), expected)
-        np.testing.assert_allclose(read_span(path, 0, 8 * rate, 2 * rate, rate), expected[8 * rate :, 0], atol=1e-4)
+        np.testing.assert_allclose(read_part(path, 0, 8 * rate, 2 * rate, rate)[0], expected[8 * rate :, 0], atol=1e-4)
         assert_spans_match(path, rate)
 
 

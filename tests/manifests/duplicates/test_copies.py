@@ -1,6 +1,7 @@
 import hashlib
 import io
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import support
 from noisemill.manifests.audio.reading import read_whole
 from noisemill.manifests.audio.resampling import resample
 from noisemill.manifests.clips import Clip
-from noisemill.manifests.duplicates.copies import find_copies
+from noisemill.manifests.duplicates.copies import find_copies, sound_the_same
 from noisemill.manifests.duplicates.fingerprints import PEAK, fingerprint
 from noisemill.manifests.duplicates.joins import find_joins
 from noisemill.manifests.records import Join
@@ -24,12 +25,15 @@ CODECS = {"mp3": "MPEG_LAYER_III", "ogg": "VORBIS", "opus": "OPUS"}
 def scan(path, group, is_rir=False, rate=RATE):
     audio, info = read_whole(str(path), rate)
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
-    clip = Clip("s", path.name, 0, group, str(path), digest, info.channel, rate, 0, len(audio))
+    clip = Clip(
+        "s", path.name, 0, group, str(path), digest, info.channel, rate, 0, len(audio), audio=support.in_memory(audio)
+    )
     return clip, fingerprint(audio, rate, is_rir)
 
 
 def copies_in(scanned, is_rir=False, mapper=support.map_here):
-    return find_copies([clip for clip, _ in scanned], [print_ for _, print_ in scanned], is_rir, mapper)
+    compare = partial(mapper, sound_the_same, label="Comparing copies")
+    return find_copies([clip for clip, _ in scanned], [print_ for _, print_ in scanned], is_rir, compare)
 
 
 def encode(audio, rate, codec, compression):
@@ -151,7 +155,7 @@ def test_identical_bytes_are_joined_once_at_any_length_but_other_parts_of_the_fi
     clips = [clip, replace(clip, path="a2"), part, replace(clip, path="c", group="c")]
     scans = {clip.name: ScanEntry("", "", b"" if clip is part else print_) for clip in clips}
     by_kind = {"speaker": [], "noise": [], "room": [], "room" if is_rir else "noise": clips}
-    joins = find_joins(by_kind, scans, support.made_up_recipe(), support.map_here)
+    joins = find_joins(by_kind, scans, support.made_up_recipe(), lambda moments: list(map(sound_the_same, moments)))
     assert joins == [Join(("a", "c"), "identical", ("s/a.wav", "s/c"))]
     assert copies_in([], is_rir) == []
 

@@ -1,5 +1,6 @@
 """The audit's own convolution, on samples whose shards alone cannot show their SNR."""
 
+import gzip
 import json
 import shutil
 import uuid
@@ -111,12 +112,13 @@ def test_an_older_format_says_that_it_was_not_checked(folder):
     assert report.is_sound and "room was not checked: format 2" in report.unproved[0]
 
 
-def test_a_recording_that_is_no_local_file_is_not_opened(monkeypatch):
-    monkeypatch.setattr(room_check, "read_span", lambda *_: pytest.fail("it was read"))
-    use = {"source": "a", "path": "b"}
-    recordings = {"a/b": room_check.Origin(None, "", 0, 1)}
-    case = room_check.Case({"speech": use, "rir": use, "noises": []}, None, recordings)
-    assert room_check.judge(case).absent == "a/b"
+def test_a_recording_that_is_no_local_file_is_not_opened(built, folder):
+    audio, url = str(built.parent / "audio"), f"memory://{uuid.uuid4().hex}"
+    fsspec.filesystem("memory").put(audio, url, recursive=True)
+    for path in folder.glob("manifests/*_cuts.jsonl.gz"):
+        path.write_bytes(gzip.compress(gzip.decompress(path.read_bytes()).replace(audio.encode(), url.encode())))
+    report = audit(rewrite_records(folder))
+    assert report.is_sound and "not checked for 10 of the 10 chosen" in report.unproved[0]
 
 
 @pytest.mark.parametrize("seed", range(8))

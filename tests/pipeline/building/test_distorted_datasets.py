@@ -21,7 +21,7 @@ from noisemill.pipeline.samples.render import render_mixtures
 from noisemill.recipes.corpora.base import Workspace
 from noisemill.recipes.loading import load_recipe
 from noisemill.recipes.schema import Recipe
-from support import (
+from support import readable, (
     RATE,
     assert_same_files,
     decibels,
@@ -164,7 +164,7 @@ def test_the_draws_of_a_release_give_its_audio(released, tmp_path):
         1,
     )
     recipe = load_recipe(write_recipe(tmp_path / "new.yaml", root))
-    scan = scan_sources(list_sources(recipe, Workspace(0, RATE, root, map_here)), recipe, map_here)
+    scan = readable(scan_sources(list_sources(recipe, Workspace(0, RATE, root, map_here)), recipe, map_here))
     clips = {(clip.source, clip.path): clip for of_kind in scan.clips.values() for clip in of_kind}
     old = by_key(Dataset(tmp_path / "old"))
     assert len(old) == 48 and any(sample["json"]["rir"] for sample in old.values())

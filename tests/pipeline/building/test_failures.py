@@ -13,7 +13,8 @@ import torch
 
 from noisemill import pipeline
 from noisemill.common.errors import UserError, WorkerError, message_of
-from noisemill.manifests import scan
+from noisemill.common.streams import batches
+from noisemill.manifests import scan_jobs
 from noisemill.pipeline.building import builder
 from noisemill.pipeline.building.builder import build_dataset
 from noisemill.pipeline.building.embedding.encoder_actors import EncoderActor
@@ -131,11 +132,12 @@ def test_no_clip_is_blamed_for_a_fault_of_all_clips_or_of_their_batch(faults, mo
 
 @pytest.mark.parametrize("how", ["raise", pytest.param("kill", marks=pytest.mark.slow)])
 def test_a_scan_that_fails_on_one_file(build, marked, tmp_path, monkeypatch, how):
-    def scan_or_fail(settings, job):
-        return faulty.fail(how) if "marked" in job[0].path else scan._scan_file(settings, job)
+    def scan_or_fail(keeper, jobs):
+        checked = (faulty.fail(how) if "marked" in job.parts[0].path else (job, files) for job, files in jobs)
+        return scan_jobs._scan_batch(keeper, checked)
 
-    monkeypatch.setattr(scan, "_scan_file", scan_or_fail)  # It travels to the workers, where `scan` is as it was.
-    monkeypatch.setattr(builder.Executor, "map", lambda self, *given: list(self.stream(*given, per_task=100)))
+    monkeypatch.setattr(scan_jobs, "_scan_batch", scan_or_fail)  # It travels to the workers, where that is as it was.
+    monkeypatch.setattr(batches, "FEWEST_BATCHES", 1)
     with pytest.raises(UserError, match="a planted fault" if how == "raise" else "killed 3 times") as stop:
         build(marked.parents[2])
     assert_names(str(stop.value), "scanning speech", marked)

@@ -14,7 +14,7 @@ from noisemill.common import code_hashes
 from noisemill.common.code_hashes import mixing_version
 from noisemill.common.errors import UserError
 from noisemill.common.seeding import digest
-from noisemill.manifests.audio.reading import read_span
+from noisemill.manifests.audio.reading import read_whole
 from noisemill.pipeline.building.builder import build_dataset
 from noisemill.pipeline.building.planning import reuse
 from noisemill.pipeline.building.planning.shard_plans import KeyedPlan
@@ -129,7 +129,7 @@ def test_a_users_distortion_is_always_applied_again():
     assert keyed().reuse_key == "a" and keyed(OutsideDistortion("own:Limit", None)).reuse_key is None
 
 
-@pytest.mark.parametrize("function", [mixing.mix, read_span, digest])
+@pytest.mark.parametrize("function", [mixing.mix, read_whole, digest])
 def test_a_change_to_the_code_that_mixes_changes_every_content_key(function, monkeypatch):
     before, read, edited = mixing_version(), code_hashes.read_sha256, Path(inspect.getfile(function))
     monkeypatch.setattr(code_hashes, "read_sha256", lambda path: "edited" if path.samefile(edited) else read(path))

@@ -21,7 +21,18 @@ from noisemill.pipeline.building.sources.survey import list_sources, scan_source
 from noisemill.pipeline.dataset.provenance.excerpts import write_excerpts
 from noisemill.recipes.corpora.base import Pair, Workspace
 from noisemill.recipes.quality import Quality
-from support import HERE, RATE, clean_voice, hiss, map_here, recipe_for, write, write_corpus, write_recipe
+from support import (
+    HERE,
+    RATE,
+    clean_voice,
+    hiss,
+    map_here,
+    recipe_for,
+    scratch_store,
+    write,
+    write_corpus,
+    write_recipe,
+)
 
 
 def barks(seconds):
@@ -46,7 +57,7 @@ SPOILED = {
 def surveyed(root, cache=None, **keys):
     recipe = recipe_for(root, root, **{"quality": ..., **keys})
     listings = list_sources(recipe, Workspace(0, recipe.sample_rate, root, map_here))
-    return survey(scan_sources(listings, recipe, map_here, cache), recipe, HERE)
+    return survey(scan_sources(listings, recipe, map_here, cache), recipe, HERE, scratch_store())
 
 
 def skipped(found):

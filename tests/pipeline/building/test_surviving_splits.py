@@ -20,7 +20,19 @@ from noisemill.pipeline.dataset.provenance.leaks import Overlap
 from noisemill.pipeline.dataset.provenance.recordings import absent_from
 from noisemill.pipeline.dataset.records.description import FORMAT_VERSION, parse_description
 from noisemill.recipes.corpora.base import Workspace
-from support import HERE, LIGHT_ENCODERS, RATE, clean_voice, hiss, map_here, recipe_for, source, write, write_recipe
+from support import (
+    HERE,
+    LIGHT_ENCODERS,
+    RATE,
+    clean_voice,
+    hiss,
+    map_here,
+    recipe_for,
+    scratch_store,
+    source,
+    write,
+    write_recipe,
+)
 
 FOLDERS = {"speech": "s", "noise": "n", "rir": "r"}
 FRACTIONS = {"train": 0.4, "valid": 0.3, "test": 0.3}
@@ -67,7 +79,7 @@ def held(dataset, split, kind="speaker"):
 
 def records_of(recipe, out, old):
     listings = list_sources(recipe, Workspace(recipe.seed, recipe.sample_rate, out / "rooms", map_here))
-    found = survey(scan_sources(listings, recipe, map_here, SCANS), recipe, HERE, old)
+    found = survey(scan_sources(listings, recipe, map_here, SCANS), recipe, HERE, scratch_store(), old)
     SCANS.update(found.scan.cache)
     out.mkdir(exist_ok=True)
     output = Output(out, lambda: None)

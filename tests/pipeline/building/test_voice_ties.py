@@ -15,7 +15,7 @@ from noisemill.pipeline.building.sources.survey import list_sources, scan_source
 from noisemill.pipeline.building.sources.voice_ties import tie_voices
 from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.recipes.corpora.base import Workspace
-from support import RATE, hiss, map_here, read_samples, recipe_for, source, voice, write
+from support import RATE, hiss, map_here, read_samples, recipe_for, scratch_store, source, voice, write
 
 SOURCES = [source("first", "speech"), source("second", "speech"), source("noise")]
 TWINS = {(f"first:p{person}", f"second:q{person}") for person in range(4)}
@@ -46,7 +46,7 @@ def ties_of(root, folder, executor=None, **splits):
     recipe = recipe_for(folder, root, sources=SOURCES, splits={"find_copies": False, **splits})
     listings = list_sources(recipe, Workspace(0, RATE, folder / "rooms", map_here, False))
     scan = scan_sources(listings, recipe, map_here)
-    return tie_voices(scan.clips["speaker"], scan.cache, recipe, executor)
+    return tie_voices(scan.clips["speaker"], scan.cache, recipe, executor, scratch_store())
 
 
 def test_people_are_tied_across_sources_unless_the_recipe_says_not(root, tmp_path):

@@ -1,6 +1,7 @@
 """Fresh mixtures of a dataset whose sources are gone."""
 
 import gc
+import io
 import json
 import pickle
 import re
@@ -55,17 +56,36 @@ def problems_of(folder):
     return "\n".join(map(str, audit_datasets([Dataset(folder)], map_here).problems))
 
 
+def stored_again(audio, **options):
+    pcm_blocks.write_blocks(audio, (file := io.BytesIO()).write, **options)
+    return pcm_blocks.decode_blocks(file.getvalue())[: len(audio)]
+
+
 @pytest.mark.parametrize("length", [1, 2044, 2045, 9000])
 def test_16_bit_audio_is_stored_exactly(length):
     pcm = np.random.default_rng(length).integers(-32768, 32768, length)
     pcm[0], pcm[-1], pcm[3000:8000] = -32768, 32767, 0
-    data, _ = pcm_blocks.encode_blocks(audio := (pcm / 32768).astype(np.float32))
-    assert np.array_equal(pcm_blocks.decode_blocks(data)[:length], audio)
+    assert np.array_equal(stored_again(audio := (pcm / 32768).astype(np.float32)), audio)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_stored_audio_and_any_stretch_of_stored_speech_are_stored_again_without_a_change(seed):
+    audio = (support.hiss(2, seed) * np.geomspace(3, 1e-4, 2 * RATE)).astype(np.float32)
+    assert np.array_equal(stored_again(noise := stored_again(audio)), noise)
+    stretch = stored_again(audio, has_one_scale=True)[np.random.default_rng(seed).integers(RATE) :]
+    assert np.array_equal(stored_again(stretch), stretch)
+
+
+def test_long_audio_is_stored_piece_by_piece_as_short_audio_is(monkeypatch):
+    audio, whole, pieces = support.hiss(40).astype(np.float32), [], []
+    name = pcm_blocks.write_blocks(audio, whole.append)
+    monkeypatch.setattr(pcm_blocks, "MOST_SAMPLES_HELD", 1)
+    assert pcm_blocks.write_blocks(audio, pieces.append) == name and pieces == whole and len(pieces) > 2
 
 
 def test_a_quiet_stretch_is_stored_as_finely_as_a_loud_one():
     audio = (support.hiss(1) * np.geomspace(30, 1e-7, RATE)).astype(np.float32)
-    error = pcm_blocks.decode_blocks(pcm_blocks.encode_blocks(audio)[0])[:RATE] - audio
+    error = stored_again(audio) - audio
     assert decibels(error[:2000], audio[:2000]) < -70 and decibels(error[-1500:], audio[-1500:]) < -70
 
 

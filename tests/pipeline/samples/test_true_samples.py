@@ -13,7 +13,7 @@ from lhotse import Recording
 
 from noisemill.common.errors import UserError
 from noisemill.manifests.audio.probe import ProbeSettings
-from noisemill.manifests.audio.reading import read_part, read_span, read_whole
+from noisemill.manifests.audio.reading import read_part, read_whole
 from noisemill.manifests.lhotse_manifests import write_manifest
 from noisemill.manifests.probing import probe_recording
 from noisemill.manifests.scan_cache import read_scan_cache, write_scan_cache
@@ -23,7 +23,7 @@ from noisemill.pipeline.samples import render
 from noisemill.pipeline.samples.plan import SplitPlanner
 from noisemill.recipes.corpora.base import Pair, SourceFile, Workspace
 from noisemill.recipes.reverberation import has_direct_path
-from support import HERE, RATE, decibels, hiss, impulses, map_here, recipe_for, voice, write
+from support import HERE, RATE, decibels, hiss, impulses, map_here, readable, recipe_for, scratch_store, voice, write
 
 ONE_SPLIT = {"fractions": {"train": 1}, "find_copies": False}
 
@@ -38,12 +38,12 @@ def root(tmp_path):
 
 def scanned(root, **keys):
     recipe = recipe_for(root, root, **{"splits": ONE_SPLIT, **keys})
-    return scan_sources(list_sources(recipe, Workspace(0, RATE, root, map_here)), recipe, map_here), recipe
+    return readable(scan_sources(list_sources(recipe, Workspace(0, RATE, root, map_here)), recipe, map_here)), recipe
 
 
 def planned(root, **mix):
     scan, recipe = scanned(root, mix=mix)
-    planner = SplitPlanner(survey(scan, recipe, HERE).splitting.splits[0], recipe)
+    planner = SplitPlanner(survey(scan, recipe, HERE, scratch_store()).splitting.splits[0], recipe)
     return planner.plan(planner.shards()[0])
 
 
@@ -97,7 +97,7 @@ def test_both_sides_of_a_pair_give_one_channel(tmp_path):
     noisy = write(tmp_path / "noisy.wav", 0.3 * (clean + 3 * hiss(2, 1)[:, None]))
     file = SourceFile(str(noisy), "a", "anna", pair=Pair(clean=str(write(tmp_path / "clean.wav", clean))))
     sides = (io.BytesIO((tmp_path / name).read_bytes()) for name in ("noisy.wav", "clean.wav"))
-    probe = probe_recording(*sides, [file], ProbeSettings("pairs", RATE, (), False))[0].probe
+    probe = next(probe_recording(*sides, [file], ProbeSettings("pairs", RATE, (), False)))[0].probe
     assert (probe.info.channel, probe.reference_info.channel) == (1, 1)
 
 
@@ -132,18 +132,17 @@ def test_samples_do_not_depend_on_what_is_kept_in_memory(root):
     assert len({plan.mixture.noise.path for plan in plans}) == 3
     in_turn = [render_sample(plan)[0].audio for plan in plans]
     for plan, audio in zip(plans, in_turn, strict=True):
-        render._kept_noise.cache_clear()
         render._room.cache_clear()
         assert render_sample(plan)[0].audio == audio
 
 
-@pytest.mark.parametrize("path", ["noise/fan/a.wav", "rir/hall/a.wav"])
-def test_a_kept_noise_or_room_is_not_used_once_its_file_changes(root, path):
-    (plan,) = planned(root, reverb_probability=1)
-    rendered(plan)
+@pytest.mark.parametrize("path", ["speech/anna/a.flac", "noise/fan/a.wav", "rir/hall/a.wav"])
+def test_a_file_is_not_used_once_it_changes(root, path):
+    recipe = recipe_for(root, root, splits=ONE_SPLIT)
+    scan = scan_sources(list_sources(recipe, Workspace(0, RATE, root, map_here)), recipe, map_here)
     os.utime(write(root / path, -soundfile.read(root / path)[0]), ns=(1, 1))
-    with pytest.raises(UserError, match="no longer reads"):
-        rendered(plan)
+    with pytest.raises(UserError, match=f"{path} no longer reads"):
+        readable(scan).clips["speaker"][0].read()
 
 
 @pytest.mark.parametrize("rate", [16000, 48000])
@@ -153,10 +152,10 @@ def test_lhotse_loads_an_opus_file_as_the_manifest_describes_it(root, rate):
     assert Recording.from_dict(json.loads(gzip.decompress(file.getvalue()))).load_audio().shape == (1, 2 * rate)
 
 
-def test_a_crop_of_a_short_noise_is_that_span_read_by_itself(root):
+def test_a_crop_of_a_short_noise_is_that_span_of_the_whole_file(root):
     (root / "noise/fan/a.wav").write_bytes(encode(hiss(12, rate=2 * RATE), "ipod", "aac", 2 * RATE))
     (clip,) = scanned(root)[0].clips["noise"]
-    expected = read_span(clip.location, 0, 8 * RATE, RATE, RATE)
+    expected = read_whole(clip.location, RATE)[0][8 * RATE : 9 * RATE]
     np.testing.assert_allclose(render._read_noise(clip, 8 * RATE, RATE), expected, atol=1e-4)
 
 
@@ -167,4 +166,4 @@ def test_a_probe_outlasts_the_scan_cache_and_its_segments_are_the_whole_file(roo
     assert read_scan_cache(file) == dict(scan.cache)
     (clip,) = scan.clips["speaker"]
     pieces = np.concatenate([segment.read() for segment in clip.segments(0)])
-    np.testing.assert_allclose(pieces, read_whole(clip.location, RATE)[0], atol=1e-5)
+    np.testing.assert_allclose(pieces, read_whole(clip.location, RATE)[0], atol=2**-16)

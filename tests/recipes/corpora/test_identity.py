@@ -22,6 +22,7 @@ from support import (
     made_up_clips,
     made_up_recipe,
     map_here,
+    scratch_store,
     source,
     split_up,
     voice,
@@ -159,7 +160,7 @@ def test_numbered_pieces_share_a_split(noise, listings, tmp_path, kind):
     sources = source("talk", "speech"), noise(kind, [*pieces, *(f"n{number}" for number in range(6))])
     for seed in range(3):
         recipe, listed = listings(*sources, seed=seed, splits={"find_copies": False})
-        splits = survey(scan_sources(listed, recipe, map_here), recipe, HERE).splitting.splits
+        splits = survey(scan_sources(listed, recipe, map_here), recipe, HERE, scratch_store()).splitting.splits
         assert sorted(len(unit) for split in splits for unit in split.noises) == [1] * 6 + [6]
 
 
@@ -173,7 +174,11 @@ def test_a_broken_link_is_a_loss_and_companions_are_only_counted(noise, listings
     with pytest.raises(UserError, match=r"(?s)loses 1 of 4 files.*broken_link, such as anna"):
         scan_sources(listed, recipe, map_here)
     recipe, listed = listings(source("talk", "speech", max_skipped_share=0.25), din, splits={"find_copies": False})
-    skipped = survey(scan_sources(listed, recipe, map_here), recipe, HERE).contents().model_dump(mode="json")["skipped"]
+    skipped = (
+        survey(scan_sources(listed, recipe, map_here), recipe, HERE, scratch_store())
+        .contents()
+        .model_dump(mode="json")["skipped"]
+    )
     assert skipped["broken_link"] == {"count": 1, "files": ["talk/anna"]}
     assert (skipped["not_audio"]["count"], len(skipped["not_audio"]["files"])) == (1001, 1000)
 
