@@ -78,7 +78,10 @@ def read_stretches(
         files = read_in_batches(partial(_read_files, dataset.sample_rate), reads, map_items, "Reading their sources")
         for (stretches, _), (sha256, audios) in zip(reads, files, strict=True):
             for stretch, audio in zip(stretches, audios, strict=False):
-                stretch.audio, stretch.state = audio, "read" if sha256 == origins[stretch.name].sha256 else "changed"
+                if sha256 == origins[stretch.name].sha256:
+                    stretch.audio, stretch.state = audio, "read"
+                elif len(audio) == stretch.num_samples:
+                    stretch.audio, stretch.state = audio, "changed"
     return by_sample
 
 
