@@ -1,24 +1,38 @@
-"""The peak memory of `noisemill enhance` on an hour-long file, beside that on a six-minute one.
+"""The peak memory of `noisemill enhance`, or of the scan, on a long file and on one a tenth as long.
 
     python benchmarks/long_recording.py [RUN]
+    python benchmarks/long_recording.py --scan [MINUTES]
 
-Without RUN, the model is ss-fmse-small with random weights and its two whisper-tiny encoders. The files are 48 kHz
-noise, and the solver takes one step, since neither changes the memory. The exit status is 1 if the ratio is over 1.5.
+Enhancing takes an hour of 48 kHz noise, in one step of the solver, since neither changes the memory. Without RUN, the
+model is ss-fmse-small with random weights and its two whisper-tiny encoders. The exit status is 1 if the ratio is over
+1.5.
+
+The scan takes three hours of 48 kHz stereo FLAC as speech, as noise and as a table's parts, each in a process of its
+own. The exit status is 1 if one needs over 500 MB, or over twelve times the CPU time of the shorter file.
 """
 
 import argparse
 import os
+import resource
 import sys
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import soundfile
 
+from noisemill.manifests.audio.probe import ProbeSettings
+from noisemill.manifests.probing import probe_recording
+from noisemill.recipes.corpora.base import Part, SourceFile
+from noisemill.recipes.schema import Mix
+
 RATE = 48000
 MINUTES = (6, 60)
 MOST_RATIO = 1.5
+SCAN_RATE, PART_SECONDS, MOST_SCAN_MEGABYTES, MOST_SCAN_GROWTH = 16000, 10, 500, 12
+RSS_PER_MEGABYTE = 1e6 if sys.platform == "darwin" else 1e6 / 1024
 
 
 def write_random_run(run: Path) -> None:
@@ -45,13 +59,52 @@ def peak_megabytes(run: Path, minutes: int, folder: Path) -> float:
     _, status, usage = os.wait4(os.posix_spawn(program, command, os.environ), 0)
     if status or soundfile.info(folder / "out" / path.name).frames != 60 * minutes * RATE:
         sys.exit(f"The {minutes}-minute file was not enhanced whole.")
-    return usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    return usage.ru_maxrss / RSS_PER_MEGABYTE
+
+
+def write_talk(path: Path, minutes: int) -> None:
+    """Bursts that change channel with each part, so that the parts need both."""
+    rng, bursts = np.random.default_rng(0), np.sin(2 * np.pi * 1.7 / RATE * np.arange(PART_SECONDS * RATE)) ** 4
+    with soundfile.SoundFile(path, "w", RATE, 2, "PCM_16") as file:
+        for turn in range(60 * minutes // PART_SECONDS):
+            audio = 1e-3 * rng.standard_normal((len(bursts), 2), np.float32)
+            audio[:, turn % 2] *= 1 + 100 * bursts
+            file.write(audio)
+
+
+def scan(path: Path, minutes: int, kind: str) -> tuple[float, float]:
+    """The CPU seconds, and the whole process's peak in megabytes."""
+    parts = [Part.at(start, PART_SECONDS, None) for start in range(0, 60 * minutes, PART_SECONDS)]
+    listed = [SourceFile(str(path), path.name, "anna", part=part) for part in (parts if kind == "parts" else [None])]
+    settings = ProbeSettings("noise" if kind == "noise" else "speech", SCAN_RATE, (Mix().limits(SCAN_RATE),), True)
+    started = time.process_time()
+    with path.open("rb") as file:
+        probes = [probed.probe for probed in probe_recording(file, None, listed, settings)]
+    if sum(probe.num_samples for probe in probes if not isinstance(probe, str)) != 60 * minutes * SCAN_RATE:
+        sys.exit(f"The {minutes}-minute file was not scanned whole as {kind}.")
+    return time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / RSS_PER_MEGABYTE
+
+
+def scan_holds(minutes: int) -> bool:
+    holds = True
+    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        files = {Path(scratch, f"{length}.flac"): length for length in (minutes // 10, minutes)}
+        list(pool.map(write_talk, files, files.values()))
+        for kind in ("speech", "noise", "parts"):
+            (short_s, short_mb), (long_s, long_mb) = (pool.submit(scan, *file, kind).result() for file in files.items())
+            print(f"{kind:6} a tenth: {short_s:.1f} s, {short_mb:.0f} MB | whole: {long_s:.1f} s, {long_mb:.0f} MB")
+            holds &= long_mb <= MOST_SCAN_MEGABYTES and long_s <= MOST_SCAN_GROWTH * short_s
+    return holds
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("run", type=Path, nargs="?")
-    run = parser.parse_args().run
+    parser.add_argument("--scan", type=int, nargs="?", const=180, choices=range(10, 6000, 10), metavar="MINUTES")
+    arguments = parser.parse_args()
+    if arguments.scan:
+        sys.exit(not scan_holds(arguments.scan))
+    run = arguments.run
     with tempfile.TemporaryDirectory() as scratch:
         if run is None:
             # In another process, since a child's peak starts at its parent's size.
