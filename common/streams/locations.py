@@ -53,10 +53,10 @@ def resolved(folder: str, path: str) -> str:
     """As `joined`, and through links. A link to an archive keeps its name, which tells the archive's kind."""
     if is_url(location := joined(folder, path)):
         return location
-    if archive := next(filter(os.path.isfile, containers(location)), None):
-        if not CONTAINER.search(os.path.basename(os.path.realpath(archive))):
-            parent = os.path.dirname(archive)
-            return os.path.join(os.path.realpath(parent), os.path.relpath(location, parent or "."))
+    archive = next(filter(os.path.isfile, containers(location)), None)
+    if archive and not CONTAINER.search(os.path.basename(os.path.realpath(archive))):
+        parent = os.path.dirname(archive)
+        return os.path.join(os.path.realpath(parent), os.path.relpath(location, parent or "."))
     # `link/..` is the folder above the link's target.
     return os.path.realpath(location if is_url(path) else os.path.join(folder, os.path.expanduser(path)))
 

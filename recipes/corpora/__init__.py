@@ -29,6 +29,7 @@ __all__ = [
 _OURS = {
     "folder": "folder:FolderSource",
     "table": "listed.table:TableSource",
+    "webdataset": "listed.webdataset_shards:WebDatasetSource",
     "kaldi": "listed.kaldi:KaldiSource",
     "lhotse": "listed.lhotse_manifests:LhotseSource",
     "lhotse-recipe": "listed.lhotse_recipe:LhotseRecipeSource",

@@ -17,9 +17,12 @@ class FolderSource(NamedSource):
     language: str | None = None
 
     def listing(self, workspace: Workspace) -> Listing:
-        self.check()
+        self._check_path(tree := workspace.tree)
         listing, stems, transcripts, skipped = Listing(), {}, set(), []
-        for file in walk(self.path):
+        files = list(walk(self.path, tree=tree))
+        if self.role == "speech":
+            tree.fetch_ahead(file.transcript for file in files if file.transcript and not file.skip_reason)
+        for file in files:
             if file.skip_reason:
                 skipped.append((file.location, Skip(file.path, file.skip_reason)))
                 continue
@@ -34,7 +37,7 @@ class FolderSource(NamedSource):
                 continue
             group, text = self._group(group_id) if self.speaker else f"{self.name}:{group_id}", None
             if file.transcript and self.role == "speech":
-                text = one_line(read_text(file.transcript))
+                text = one_line(read_text(file.transcript, tree))
                 transcripts.add(file.transcript)
             if self.group_pattern is None and not self.speaker and "/" not in file.path:
                 stems[group] = group_id

@@ -5,6 +5,7 @@ It uses `csv`, since DuckDB's and Arrow's readers take an unclosed quotation mar
 
 import csv
 import functools
+import io
 import itertools
 import json
 import re
@@ -12,6 +13,8 @@ from collections.abc import Collection, Container, Iterable, Iterator
 from typing import Any
 
 from ...common.errors import UserError
+from ...common.streams.objects import refuse_credentials
+from ...common.streams.tree import Tree
 from .cells import Cell, CommaCell
 
 Row = dict[str, str]
@@ -31,13 +34,14 @@ def column_name(heading: str) -> str:
     return re.sub(r"[\s_-]+", "_", heading.replace("\ufeff", "").strip().strip('"').casefold())
 
 
-def read_rows(path: str, keys: Collection[str], wanted: Container[str]) -> Iterator[tuple[int, Row]]:
+def read_rows(path: str, keys: Collection[str], wanted: Container[str], tree: Tree) -> Iterator[tuple[int, Row]]:
     """Each row that is not empty, with its line number: those of the `wanted` columns that the table has.
 
     The header is the first line with one of `keys`, which also shows the delimiter.
     """
     try:
-        with open(path, encoding="utf-8-sig") as file:
+        with tree.open(path) as data:
+            file = io.TextIOWrapper(data, encoding="utf-8-sig")
             is_json = path.lower().endswith((".jsonl", ".ndjson", ".json"))
             yield from _json_rows(path, file, wanted) if is_json else _delimited_rows(path, file, keys, wanted)
     except UnicodeDecodeError:
@@ -46,33 +50,34 @@ def read_rows(path: str, keys: Collection[str], wanted: Container[str]) -> Itera
 
 def _json_rows(path: str, lines: Iterable[str], wanted: Container[str]) -> Iterator[tuple[int, Row]]:
     for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
-        try:
-            # As pairs, so that a repeated key shows.
-            pairs: Any = json.loads(
-                line, parse_int=Cell, parse_float=Cell, parse_constant=Cell, object_pairs_hook=tuple
-            )
-        except (ValueError, RecursionError) as error:
-            pairs = getattr(error, "msg", "nested too deeply")
-        if not isinstance(pairs, tuple):
-            cause = f" ({pairs})" if isinstance(pairs, str) else ""
-            raise UserError(f"{path}, line {number}: not a JSON object{cause}. Write one whole object to a line.")
-        row = {}
-        for name, position in _positions(path, number, [key for key, _ in pairs], wanted).items():
-            key, value = pairs[position]
-            if not isinstance(value, str | None):
-                value = Compound(json.dumps(json.loads(line)[key], ensure_ascii=False))
-            row[name] = value if isinstance(value, Cell) else (value or "").strip()
-        if pairs:
+        if line.strip() and (row := json_row(f"{path}, line {number}", line, wanted)) is not None:
             yield number, row
+
+
+def json_row(place: str, text: str, wanted: Container[str]) -> Row | None:
+    """None for an empty object."""
+    try:
+        # As pairs, so that a repeated key shows.
+        pairs: Any = json.loads(text, parse_int=Cell, parse_float=Cell, parse_constant=Cell, object_pairs_hook=tuple)
+    except (ValueError, RecursionError) as error:
+        pairs = getattr(error, "msg", "nested too deeply")
+    if not isinstance(pairs, tuple):
+        cause = f" ({pairs})" if isinstance(pairs, str) else ""
+        raise UserError(f"{place}: not a JSON object{cause}. Write one whole object to a line.")
+    row = {}
+    for name, position in column_positions(place, [key for key, _ in pairs], wanted).items():
+        key, value = pairs[position]
+        if not isinstance(value, str | None):
+            value = Compound(json.dumps(json.loads(text)[key], ensure_ascii=False))
+        row[name] = value if isinstance(value, Cell) else (value or "").strip()
+    return row if pairs else None
 
 
 def _delimited_rows(
     path: str, lines: Iterator[str], keys: Collection[str], wanted: Container[str]
 ) -> Iterator[tuple[int, Row]]:
     header_line, delimiter, headings = _find_header(path, lines, keys)
-    positions = _positions(path, header_line, headings, wanted)
+    positions = column_positions(f"{path}, line {header_line}", headings, wanted)
     while not headings[-1].strip():
         headings.pop()
     names = [column_name(heading) for heading in headings]
@@ -112,6 +117,7 @@ def _find_header(path: str, lines: Iterator[str], keys: Collection[str]) -> tupl
             headings = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True))
             if any(column_name(heading) in keys for heading in headings):
                 return number, delimiter, headings
+    refuse_credentials(first)
     start = f"It starts with {first[:80]!r}" if first else "It is empty"
     raise UserError(
         f"{path}: no header names a column {min(keys, key=len)}. {start}. "
@@ -119,11 +125,11 @@ def _find_header(path: str, lines: Iterator[str], keys: Collection[str]) -> tupl
     )
 
 
-def _positions(path: str, number: int, headings: list[str], wanted: Container[str]) -> dict[str, int]:
+def column_positions(place: str, headings: list[str], wanted: Container[str]) -> dict[str, int]:
     positions: dict[str, int] = {}
     for position, name in enumerate(map(column_name, headings)):
         if name in wanted and positions.setdefault(name, position) != position:
-            raise UserError(f"{path}, line {number}: two columns are named {name}. Rename or remove one.")
+            raise UserError(f"{place}: two columns are named {name}. Rename or remove one.")
     return positions
 
 

@@ -1,5 +1,6 @@
 """Walks folders of up to millions of files, in an order that does not depend on the file system."""
 
+import io
 import os
 import re
 from collections import Counter
@@ -8,6 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...common.errors import UserError
+from ...common.streams.locations import is_loose
+from ...common.streams.tree import AnyEntry, Tree
 from .base import Skip
 from .file_kinds import has_audio_suffix, is_companion
 
@@ -28,14 +31,15 @@ class AudioFile(NamedTuple):
     skip_reason: str | None = None
 
 
-def walk(root: str, prefix: str = "") -> Iterator[AudioFile]:
+def walk(root: str, prefix: str = "", tree: Tree | None = None) -> Iterator[AudioFile]:
     """Every file at any depth, through links, and every folder that was not entered.
 
-    Those with no `skip_reason` may be audio, whatever their suffix.
+    Those with no `skip_reason` may be audio, whatever their suffix. `root` may be a URL or an archive.
     """
     if _is_broken_link(root):
         raise UserError(f"{root} is a link to {os.readlink(root)}, which is not there. Mount it, or remove the link.")
     visits: Counter[str] = Counter()
+    tree, root = tree or Tree(), root if is_loose(root) else root.rstrip("/")
 
     def visit(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[AudioFile]:
         visits[real := ancestors[-1]] += 1
@@ -46,7 +50,7 @@ def walk(root: str, prefix: str = "") -> Iterator[AudioFile]:
             )
         if len(ancestors) > MOST_FOLDER_DEPTH:
             raise UserError(f"{root} has folders more than {MOST_FOLDER_DEPTH} deep, which is the limit. Flatten them.")
-        entries = [(entry, *os.path.splitext(entry.name)) for entry in _entries(folder)]
+        entries = [(entry, *os.path.splitext(entry.name)) for entry in tree.entries(folder)]
         texts = {stem: entry.path for entry, stem, suffix in entries if suffix.lower() == ".txt" and _is_file(entry)}
         recordings = {name for entry, stem, _ in entries if has_audio_suffix(entry.name) for name in (stem, entry.name)}
         for entry, stem, _ in entries:
@@ -55,34 +59,36 @@ def walk(root: str, prefix: str = "") -> Iterator[AudioFile]:
                 yield AudioFile(entry.path, path, printable(stem), texts.get(stem), _reason(entry, stem in recordings))
             elif entry.name.startswith("."):
                 yield AudioFile(entry.path, path, stem, skip_reason="hidden_folder")
-            elif (inner := os.path.realpath(entry.path)) in ancestors:
+            elif (inner := _real(entry.path)) in ancestors:
                 yield AudioFile(entry.path, path, stem, skip_reason="circular_link")
             else:
                 yield from visit(entry.path, f"{path}/", (*ancestors, inner))
 
-    return visit(root, prefix, (os.path.realpath(root),))
+    return visit(root, prefix, (_real(root),))
 
 
-def _reason(entry: os.DirEntry[str], is_named_after_audio: bool) -> str | None:
+def _reason(entry: AnyEntry, is_named_after_audio: bool) -> str | None:
     if entry.name.startswith("._"):
         return "sidecar"
     if not _is_file(entry):  # Reading a pipe would never end.
-        return "broken_link" if _is_broken_link(entry.path) else "not_audio"
+        return "broken_link" if not isinstance(entry, os.DirEntry) or _is_broken_link(entry.path) else "not_audio"
     # Tools of every kind leave a.f0 or a.wav.peaks beside a.wav.
     is_derived = is_named_after_audio and not has_audio_suffix(entry.name)
     return "not_audio" if is_derived or is_companion(entry.name) else None
 
 
-def usable_audio(folder: str, skipped: list[Skip], prefix: str = "") -> Iterator[AudioFile]:
+def usable_audio(folder: str, skipped: list[Skip], prefix: str, tree: Tree) -> Iterator[AudioFile]:
     """The files of `walk` that are worth decoding. The others are added to `skipped`."""
-    for file in walk(folder, prefix):
+    for file in walk(folder, prefix, tree):
         if file.skip_reason:
             skipped.append(Skip(file.path, file.skip_reason))
         else:
             yield file
 
 
-def find_landmarks(root: str, patterns: Collection[str], ignored: str | None = None) -> dict[str, list[str]]:
+def find_landmarks(
+    root: str, patterns: Collection[str], ignored: str | None = None, tree: Tree | None = None
+) -> dict[str, list[str]]:
     """For each regular expression, the folders or files at or under `root` whose path ends in it.
 
     Folders that match are not searched further, nor are those whose name matches `ignored`.
@@ -90,13 +96,14 @@ def find_landmarks(root: str, patterns: Collection[str], ignored: str | None = N
     paths: dict[str, list[str]] = {pattern: [] for pattern in patterns}
     endings = {pattern: re.compile(f"/(?:{pattern})$") for pattern in patterns}
     matched: set[str] = set()
+    tree = tree or Tree()
     searched_depths: dict[tuple[str, str], int] = {}
 
     def visit(path: str, depth: int) -> None:
-        if (real := os.path.realpath(path)) in matched:
+        if (real := _real(path)) in matched:
             return
         matching = [pattern for pattern, ending in endings.items() if ending.search(path)]
-        if matching and not _is_wrapper(path):
+        if matching and not _is_wrapper(path, tree):
             matched.add(real)
             for pattern in matching:
                 paths[pattern].append(path)
@@ -105,11 +112,11 @@ def find_landmarks(root: str, patterns: Collection[str], ignored: str | None = N
         key = real, os.path.basename(path)
         if (
             depth < searched_depths.get(key, SEARCH_DEPTH)
-            and os.path.isdir(path)
-            and os.access(path, os.R_OK | os.X_OK)
+            and tree.is_folder(path)
+            and (os.access(path, os.R_OK | os.X_OK) or not is_loose(path))
         ):
             searched_depths[key] = depth
-            for entry in _entries(path):
+            for entry in tree.entries(path):
                 is_junk = _is_junk(entry) or (ignored and re.fullmatch(ignored, entry.name))
                 # A broken link is found too, so that a subset on a disk that is not mounted does not just vanish.
                 if not is_junk and (entry.name.endswith((".txt", ".csv", ".tsv")) or not _is_file(entry)):
@@ -121,14 +128,14 @@ def find_landmarks(root: str, patterns: Collection[str], ignored: str | None = N
     return paths
 
 
-def _is_wrapper(path: str) -> bool:
+def _is_wrapper(path: str, tree: Tree) -> bool:
     """Unzipping by hand often gives x/x/. But DNS5's read_speech/ holds its files and a partial copy of itself."""
     name = os.path.basename(path)
-    if not os.path.isdir(os.path.join(path, name)):
+    if not tree.is_folder(os.path.join(path, name)):
         return False
-    others = (entry for entry in _entries(path) if entry.name != name and not _is_junk(entry))
+    others = (entry for entry in tree.entries(path) if entry.name != name and not _is_junk(entry))
     return all(
-        all(file.skip_reason for file in walk(entry.path)) if _is_folder(entry) else is_companion(entry.name)
+        all(file.skip_reason for file in walk(entry.path, tree=tree)) if _is_folder(entry) else is_companion(entry.name)
         for entry in others
     )
 
@@ -138,9 +145,10 @@ def printable(path: str) -> str:
     return path if path.isascii() else os.fsencode(path).decode("utf-8", "backslashreplace")
 
 
-def read_text(path: str) -> str:
+def read_text(path: str, tree: Tree | None = None) -> str:
     try:
-        text = Path(path).read_text(encoding="utf-8-sig")
+        with (tree or Tree()).open(path) as file:
+            text = io.StringIO(file.read().decode("utf-8-sig"), newline=None).read()
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     if "\0" in text:
@@ -152,17 +160,16 @@ def one_line(text: str) -> str | None:
     return " ".join(text.split()) or None
 
 
-def _entries(folder: str) -> list[os.DirEntry[str]]:
-    with os.scandir(folder) as entries:
-        return sorted(entries, key=lambda entry: entry.name)
+def _real(path: str) -> str:
+    return os.path.realpath(path) if is_loose(path) else path
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
+def _is_folder(entry: AnyEntry) -> bool:
     # DirEntry.is_dir raises on a link to itself.
     return os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
 
 
-def _is_file(entry: os.DirEntry[str]) -> bool:
+def _is_file(entry: AnyEntry) -> bool:
     return os.path.isfile(entry.path) if entry.is_symlink() else entry.is_file()
 
 
@@ -170,5 +177,5 @@ def _is_broken_link(path: str) -> bool:
     return os.path.islink(path) and not os.path.exists(path)
 
 
-def _is_junk(entry: os.DirEntry[str]) -> bool:
+def _is_junk(entry: AnyEntry) -> bool:
     return entry.name.startswith((".", "__MACOSX"))

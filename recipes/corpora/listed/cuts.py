@@ -1,6 +1,7 @@
-"""What Lhotse's cuts say of audio. They are read as plain JSON, so nothing in them is run, fetched or unpickled."""
+"""What Lhotse's cuts say of audio. They are read as plain JSON, so nothing in them is run or unpickled."""
 
 import gzip
+import io
 import json
 import zlib
 from abc import abstractmethod
@@ -11,12 +12,13 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ....common.errors import UserError
+from ....common.streams.tree import Tree
 from ..base import MOST_TIME_S, TIME_TOLERANCE_S, Part, Skip, SourceFile
 from ..cells import Value, gender
 from ..rows import column_name
 from ..tree import one_line
 from .languages import language_code
-from .source import Entry, ListedSource
+from .source import Entry, ListedSource, Packed
 
 # What a dataset's own manifests say of where a file came from, which a new dataset says afresh.
 PROVENANCE = frozenset({"source", "path", "group", "sha256", "file_sha256", "segment", "rt60_s"})
@@ -75,11 +77,11 @@ class CutSource(ListedSource):
     role: Literal["speech", "noise", "rir"]
 
     @abstractmethod
-    def _cuts(self) -> Iterator[Cut]: ...
+    def _cuts(self, tree: Tree) -> Iterator[Cut]: ...
 
-    def _entries(self, root: str) -> Iterator[Entry | Skip]:
-        sightings, unsupervised = defaultdict(list), []
-        for cut in self._cuts():
+    def _entries(self, root: str, tree: Tree) -> Iterator[Entry | Skip]:
+        sightings, unsupervised, packed = defaultdict(list), [], []
+        for cut in self._cuts(tree):
             place = f"entry {cut.id}"
             # Times are in seconds, and every file is resampled anyway.
             transforms = [transform.get("name") for transform in cut.recording.transforms or ()]
@@ -96,9 +98,14 @@ class CutSource(ListedSource):
                 sightings[key].append(_Sighting(cut.start + supervision.start, _is_complete(supervision, cut), entry))
             if not cut.supervisions and (self.role != "speech" or self.speaker):
                 unsupervised.append(self._entry(root, cut, None, place))
+            if isinstance(audio := cut.recording.sources[0].source, Packed):
+                packed.append(audio)
         # Where speech is marked, what is not marked is no speech.
         if self.role != "speech" or not sightings:
             yield from unsupervised
+        else:
+            used = {location for location, *_ in sightings}
+            yield from (Skip(audio.name, "not_selected") for audio in packed if audio not in used)
         for repeats in sightings.values():
             yield from _each_once(repeats)
 
@@ -114,11 +121,15 @@ class CutSource(ListedSource):
         source = next((source for source in cut.recording.sources if channels and channels[0] in source.channels), None)
         if source is None:
             raise self._error(place, "its recording lacks the channel that it names. Correct the manifest")
-        if source.type != "file" or not isinstance(source.source, str):
+        if source.type not in ("file", "url") or not isinstance(source.source, str):
             raise self._error(
                 place,
-                f"its audio is a `{source.type}` source, and only `file` sources are read: "
-                "nothing in a manifest is run or fetched. Store the audio in files with save_audios",
+                f"its audio is a `{source.type}` source, and only `file` and `url` sources are read: "
+                + (
+                    "for Shar, set the source's `path` to the folder"
+                    if source.type == "shar"
+                    else "nothing in a manifest is run. Store the audio in files with save_audios"
+                ),
             )
         channel = source.channels.index(channels[0])
         offset_s = round(start, 8)
@@ -198,12 +209,13 @@ def parse(kind: type[Parsed], entry: dict[str, Any], place: str) -> Parsed:
         raise UserError(f"{place}: not a Lhotse {name} ({key}: {first['msg']}). Correct the manifest.") from None
 
 
-def read_entries(path: str) -> Iterator[tuple[str, dict[str, Any]]]:
+def read_entries(path: str, tree: Tree) -> Iterator[tuple[str, dict[str, Any]]]:
     name, place = path.lower(), path
     if not name.removesuffix(".gz").endswith((".jsonl", ".json")):
         raise UserError(f"{path}: expected .jsonl, .json or either with .gz. Convert it with `lhotse copy`.")
     try:
-        with (gzip.open if name.endswith(".gz") else open)(path, "rt", encoding="utf-8-sig") as file:
+        with tree.open(path) as data:
+            file = io.TextIOWrapper(gzip.GzipFile(fileobj=data) if name.endswith(".gz") else data, "utf-8-sig")
             is_lines = name.removesuffix(".gz").endswith(".jsonl")
             for number, item in enumerate(file if is_lines else json.load(file), 1):
                 place = f"{path}, {'line' if is_lines else 'entry'} {number}"

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from ....common.errors import UserError
+from ....common.streams.tree import Tree
 from ..base import MOST_CHANNEL, MOST_TIME_S, Pair, Part, Skip, SourceFile
 from ..cells import Cell, Value, gender
 from ..rows import column_name
@@ -18,6 +19,7 @@ REFERENCES = "spk1.scp"  # The clean side of pairs, as ESPnet and `noisemill exp
 NO_TRANSCRIPT = "<unk>"
 # Kaldi's own bookkeeping, which says nothing that the audio and the speakers do not.
 DERIVED = frozenset({"utt2spk", "spk2utt", "utt2dur", "utt2num_frames", "utt2num_samples"})
+TABLES = re.compile(r"(wav|spk1)\.scp|segments|text|(utt|spk)2\w+")
 NUMBER = r"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 SEGMENT = re.compile(rf"(\S+)\s+({NUMBER})\s+({NUMBER})(?:\s+(\d{{1,5}}))?")
 
@@ -38,18 +40,19 @@ class KaldiSource(ListedSource):
 
     path_is_folder = True
 
-    def check(self) -> None:
-        super().check()
+    def _check_path(self, tree: Tree) -> None:
+        super()._check_path(tree)
         for name in ("wav.scp", REFERENCES) if self.role == "pairs" else ("wav.scp",):
-            if not self._has(name):
+            if not self._has(tree, name):
                 raise UserError(f"Source {self.name}: {self.path} has no {name}. Set `path` to a Kaldi data folder.")
 
-    def _entries(self, root: str) -> Iterator[Entry | Skip]:
-        recordings = self._locations(root, "wav.scp")
-        references = self._locations(root, REFERENCES) if self.role == "pairs" else {}
-        utterances = self._utterances(recordings)
-        speakers, texts = self._speakers(utterances), self._about("text", utterances)
-        further = self._further_tables()
+    def _entries(self, root: str, tree: Tree) -> Iterator[Entry | Skip]:
+        tree.fetch_ahead(entry.path for entry in tree.entries(self.path) if TABLES.fullmatch(entry.name))
+        recordings = self._locations(tree, root, "wav.scp")
+        references = self._locations(tree, root, REFERENCES) if self.role == "pairs" else {}
+        utterances = self._utterances(tree, recordings)
+        speakers, texts = self._speakers(tree, utterances), self._about(tree, "text", utterances)
+        further = self._further_tables(tree)
         for utterance, (place, recording, part) in utterances.items():
             location, listed = recordings[recording].value, speakers.get(utterance)
             columns = _columns(further, utterance)
@@ -74,14 +77,14 @@ class KaldiSource(ListedSource):
         for recording in sorted(recordings.keys() - {stretch.recording for stretch in utterances.values()}):
             yield Skip(recording, "not_selected")
 
-    def _further_tables(self) -> dict[str, dict[str, str]]:
+    def _further_tables(self, tree: Tree) -> dict[str, dict[str, str]]:
         """By column, then by utterance. What utt2NAME says outranks spk2NAME."""
-        speakers = self._table("utt2spk") if self._has("utt2spk") else {}
+        speakers = self._table(tree, "utt2spk") if self._has(tree, "utt2spk") else {}
         tables: dict[str, dict[str, str]] = {}
-        for name in sorted(set(os.listdir(self.path)) - DERIVED):
+        for name in sorted({entry.name for entry in tree.entries(self.path)} - DERIVED):
             match = re.fullmatch(r"(utt|spk)2(\w+)", name)
-            if match and column_name(match[2]) not in map(column_name, self.ignore_columns) and self._has(name):
-                values = {key: line.value for key, line in self._table(name).items()}
+            if match and column_name(match[2]) not in map(column_name, self.ignore_columns) and self._has(tree, name):
+                values = {key: line.value for key, line in self._table(tree, name).items()}
                 if match[1] == "spk":
                     values = {
                         utterance: values[line.value] for utterance, line in speakers.items() if line.value in values
@@ -89,9 +92,10 @@ class KaldiSource(ListedSource):
                 tables.setdefault(column_name(match[2]), {}).update(values)
         return tables
 
-    def _locations(self, root: str, name: str) -> dict[str, Line]:
+    def _locations(self, tree: Tree, root: str, name: str) -> dict[str, Line]:
         locations = {}
-        for recording, (place, written) in self._table(name).items():
+        for recording, (place, written) in self._table(tree, name).items():
+            self._refuse_credentials(f"{recording} {written}", place)
             if written.endswith("|") or written.startswith("|"):
                 raise self._error(
                     place,
@@ -103,10 +107,10 @@ class KaldiSource(ListedSource):
             locations[recording] = Line(place, self._location(root, written, place))
         return locations
 
-    def _utterances(self, recordings: dict[str, Line]) -> dict[str, Stretch]:
-        if not self._has("segments"):
+    def _utterances(self, tree: Tree, recordings: dict[str, Line]) -> dict[str, Stretch]:
+        if not self._has(tree, "segments"):
             return {recording: Stretch(line.place, recording, None) for recording, line in recordings.items()}
-        return {utterance: self._segment(line, recordings) for utterance, line in self._table("segments").items()}
+        return {utterance: self._segment(line, recordings) for utterance, line in self._table(tree, "segments").items()}
 
     def _segment(self, line: Line, recordings: Container[str]) -> Stretch:
         if not (fields := SEGMENT.fullmatch(line.value)):
@@ -127,10 +131,10 @@ class KaldiSource(ListedSource):
         part = None if is_whole else Part.at(start_s, None if is_open else round(end_s - start_s, 8), channel)
         return Stretch(line.place, recording, part)
 
-    def _speakers(self, utterances: Container[str]) -> dict[str, str]:
+    def _speakers(self, tree: Tree, utterances: Container[str]) -> dict[str, str]:
         """Kaldi gives an unknown speaker the utterance's id. To take that for a speaker would put one in two splits."""
         speakers = {}
-        for utterance, (place, speaker) in self._about("utt2spk", utterances).items():
+        for utterance, (place, speaker) in self._about(tree, "utt2spk", utterances).items():
             if len(speaker.split()) != 1:
                 raise self._error(place, "expected an utterance and one speaker, with no space in either")
             if speaker != utterance:
@@ -138,29 +142,29 @@ class KaldiSource(ListedSource):
                 speakers[utterance] = unquote(re.sub("=(?=[0-9A-F]{2})", "%", speaker)) if ":" in speaker else speaker
         return speakers
 
-    def _about(self, name: str, utterances: Container[str]) -> dict[str, Line]:
-        lines = self._table(name) if self._has(name) else {}
+    def _about(self, tree: Tree, name: str, utterances: Container[str]) -> dict[str, Line]:
+        lines = self._table(tree, name) if self._has(tree, name) else {}
         for utterance, line in lines.items():
             if utterance not in utterances:
-                listed = "segments" if self._has("segments") else "wav.scp"
+                listed = "segments" if self._has(tree, "segments") else "wav.scp"
                 raise self._error(line.place, f"{listed} has no {utterance}. Add it there, or remove this line")
         return lines
 
-    def _table(self, name: str) -> dict[str, Line]:
+    def _table(self, tree: Tree, name: str) -> dict[str, Line]:
         lines: dict[str, Line] = {}
-        for number, text in enumerate(read_text(os.path.join(self.path, name)).split("\n"), 1):
+        for number, text in enumerate(read_text(os.path.join(self.path, name), tree).split("\n"), 1):
             if fields := text.strip().split(maxsplit=1):
                 line = Line(f"{name}, line {number}", "".join(fields[1:]))
                 if (earlier := lines.setdefault(fields[0], line)).value != line.value:
                     raise self._error(line.place, f"{fields[0]} is also in {earlier.place}. Keep one")
         return lines
 
-    def _has(self, name: str) -> bool:
+    def _has(self, tree: Tree, name: str) -> bool:
         """Data folders are often made of links. Without a broken `segments`, whole recordings would be read."""
         path = os.path.join(self.path, name)
-        if os.path.lexists(path) and not os.path.isfile(path):
+        if not tree.is_file(path) and any(entry.name == name for entry in tree.entries(self.path)):
             raise UserError(f"Source {self.name}: {path} is not a file, or is a broken link. Restore it.")
-        return os.path.isfile(path)
+        return tree.is_file(path)
 
 
 def _columns(tables: dict[str, dict[str, str]], utterance: str) -> dict[str, Value]:

@@ -1,28 +1,47 @@
-"""A user's Lhotse manifests, of cuts or of recordings and supervisions."""
+"""A user's Lhotse manifests, of cuts or of recordings and supervisions, or a Shar folder."""
 
-import os
 from collections.abc import Iterator
 
 from ....common.errors import UserError
+from ....common.streams.locations import is_archive
+from ....common.streams.tree import Tree
+from ..base import Skip
 from .cuts import Cut, CutSource, Recording, Supervision, parse, read_entries, whole_cut
+from .shar import find_shards, gaps, read_shar
+from .source import Entry
 
 
 class LhotseSource(CutSource):
-    """`path` holds cuts or recordings. Recordings of speech need `supervisions`, a path from the same folder."""
+    """`path` holds cuts or recordings, or is a Shar folder.
+
+    Recordings of speech need `supervisions`, a path from the same folder.
+    """
 
     supervisions: str | None = None
 
-    def check(self) -> None:
-        super().check()
-        if self.supervisions and not os.path.isfile(path := self._beside(self.supervisions)):
+    def _check_path(self, tree: Tree) -> None:
+        if self._is_shar(tree):
+            find_shards(self.path, tree)
+        elif not tree.is_file(self.path):
+            raise UserError(f"Source {self.name}: {self.path} is not a file. Correct its `path`, or `root`.")
+        if self.supervisions and not tree.is_file(path := self._beside(self.supervisions)):
             raise UserError(
                 f"Source {self.name}: {path} is not a file. Correct `supervisions`, a path from the manifest's folder."
             )
 
-    def _cuts(self) -> Iterator[Cut]:
+    def _is_shar(self, tree: Tree) -> bool:
+        return (is_archive(self.path) or not tree.is_file(self.path)) and tree.is_folder(self.path)
+
+    def _entries(self, root: str, tree: Tree) -> Iterator[Entry | Skip]:
+        yield from super()._entries(root, tree)
+        if self._is_shar(tree):
+            yield from gaps(find_shards(self.path, tree))
+
+    def _cuts(self, tree: Tree) -> Iterator[Cut]:
         """The manifest as cuts, whichever kind it holds."""
         recordings: dict[str, Recording] = {}
-        for place, entry in read_entries(self.path):
+        is_shar = self._is_shar(tree)
+        for place, entry in read_shar(find_shards(self.path, tree), tree) if is_shar else read_entries(self.path, tree):
             kind = entry.get("type")
             if "sources" in entry:
                 recording = parse(Recording, entry, place)
@@ -41,7 +60,7 @@ class LhotseSource(CutSource):
             else:
                 yield parse(Cut, entry, place)
         if self.supervisions:
-            for place, entry in read_entries(self._beside(self.supervisions)):
+            for place, entry in read_entries(self._beside(self.supervisions), tree):
                 supervision = parse(Supervision, entry, place)
                 if supervision.recording_id not in recordings:
                     raise UserError(

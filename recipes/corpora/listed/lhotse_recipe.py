@@ -11,6 +11,8 @@ from pathlib import Path
 from pydantic import Field, JsonValue
 
 from ....common.errors import UserError
+from ....common.streams.locations import is_loose
+from ....common.streams.tree import Tree
 from ..base import Skip
 from ..tree import walk
 from .cuts import Cut, CutSource, Recording, Supervision, parse, read_entries, whole_cut
@@ -41,6 +43,11 @@ class LhotseRecipeSource(CutSource):
     options: dict[str, JsonValue] = Field(default={}, description="Its arguments. Paths in them start from `path`.")
 
     def check(self) -> None:
+        if not is_loose(self.path):
+            raise UserError(
+                f"Source {self.name}: Lhotse's recipes need a local folder, and {self.path} is a URL or an archive. "
+                "Copy or unpack it there."
+            )
         super().check()
         start = f"Source {self.name}: Lhotse's {self.recipe} recipe would"
         if self._recipe in WRITERS:
@@ -59,8 +66,8 @@ class LhotseRecipeSource(CutSource):
     def _namespace(self) -> str:
         return self.namespace or NAMESPACES.get(self._recipe, self._recipe)
 
-    def _entries(self, root: str) -> Iterator[Entry | Skip]:
-        entries = list(super()._entries(root))
+    def _entries(self, root: str, tree: Tree) -> Iterator[Entry | Skip]:
+        entries = list(super()._entries(root, tree))
         yield from entries
         used = {entry.file.location for entry in entries if isinstance(entry, Entry)}
         used |= set(map(os.path.realpath, used))
@@ -68,10 +75,10 @@ class LhotseRecipeSource(CutSource):
             if file.location not in used and (file.skip_reason or os.path.realpath(file.location) not in used):
                 yield Skip(file.path, file.skip_reason or "not_selected")
 
-    def _cuts(self) -> Iterator[Cut]:
+    def _cuts(self, tree: Tree) -> Iterator[Cut]:
         with tempfile.TemporaryDirectory(prefix="noisemill-lhotse-") as scratch:
             self._prepare(Path(scratch))
-            for _, entry in read_entries(os.path.join(scratch, PREPARED)):
+            for _, entry in read_entries(os.path.join(scratch, PREPARED), tree):
                 place = f"Source {self.name}, recording {entry['recording']['id']}"
                 recording = parse(Recording, entry["recording"], place)
                 for supervision in entry["supervisions"] or [None]:

@@ -3,17 +3,34 @@
 import os
 import re
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 from ....common.errors import UserError
+from ....common.streams.archives import ANY_AUDIO
+from ....common.streams.locations import joined, resolved
+from ....common.streams.objects import refuse_credentials
+from ....common.streams.tree import Tree
 from ...fields import Name
 from ..base import Listing, Part, Skip, SourceFile, Workspace
 from ..identity import NamedSource
 from ..rows import column_name
 from ..tree import printable
+
+
+class Packed(str):
+    """The location of audio in a shard or a Parquet file, which also knows the name that it had as a loose file."""
+
+    container: str
+    name: str  # Empty if it is not known.
+
+    @classmethod
+    def at(cls, container: str, member: str, name: str) -> Self:
+        location = cls(f"{container}/{member}")
+        location.container, location.name = container, printable(name)
+        return location
 
 
 class Entry(NamedTuple):
@@ -26,45 +43,53 @@ class ListedSource(NamedSource):
     """`path` is the listing file, or its folder."""
 
     path_is_folder: ClassVar[bool] = False
+    must_name_speakers: ClassVar[bool] = True
     audio_root: str = "."  # What its relative paths start from, itself relative to the file's folder.
     namespace: Name | None = None
     language: str | None = None
     ignore_columns: tuple[str, ...] = ()
 
     def check(self) -> None:
-        if self.group_pattern and self.role in ("speech", "pairs"):
+        if self.group_pattern and self.role in ("speech", "pairs") and self.must_name_speakers:
             raise UserError(f"Source {self.name}: {self.path} must name the speakers. Remove its group_pattern.")
+        super().check()
+
+    def _check_path(self, tree: Tree) -> None:
         if self.path_is_folder:
-            super().check()
-        elif not os.path.isfile(self.path):
+            super()._check_path(tree)
+        elif not tree.matches(self.path):
             raise UserError(f"Source {self.name}: {self.path} is not a file. Correct its `path`, or `root`.")
 
     def listing(self, workspace: Workspace) -> Listing:
         self.check()
+        self._check_path(tree := workspace.tree)
         listing, root = Listing(), self._beside(self.audio_root)
-        listed = list(self._entries(root))
+        listed = list(self._entries(root, tree))
         entries = [entry for entry in listed if isinstance(entry, Entry)]
         listing.skipped = [skip for skip in listed if isinstance(skip, Skip)]
         if not entries:
             raise UserError(f"Source {self.name}: {self.path} lists no {self.role} audio. Check its `path`.")
         locations = [entry.file.location for entry in entries]
-        if not any(map(os.path.exists, locations)):
+        if not tree.reaches(locations[0]) and not any(map(tree.reaches, tree.blobs(locations))):
             raise UserError(
                 f"Source {self.name}: none of the files in {self.path} exists, such as {locations[0]}. "
                 f"Relative paths start from {root}: if they should not, set the source's audio_root."
             )
-        name_from, stems = len(_common_folder(root, locations)), {}
+        paths, stems = _paths(root, locations), {}
         unique: dict[tuple[str, str, str], tuple[str, SourceFile]] = {}
         ignored = set(map(column_name, self.ignore_columns))
         for place, file, recording in entries:
-            path = printable(file.location[name_from:])
+            path, name = paths[file.location], getattr(file.location, "name", "")
             if not (group := file.group) and self.group_pattern:
-                group = self._group(self._captured(self.group_pattern, recording or path))
+                group = self._group(self._captured(self.group_pattern, recording or name or path))
+            elif not group and not recording and "/" in name:  # As in a `folder` source.
+                group = self._group(name.partition("/")[0])
             elif not group:
+                recording = recording or os.path.splitext(name)[0]
                 group = self._group(recording) if recording else f"{self._namespace}:{path}"
                 stems[group] = recording or os.path.splitext(path)[0]
-            columns = {name: value for name, value in file.columns.items() if name not in ignored}
-            named = replace(file, path=path, group=group, columns=columns)
+            columns = {column: value for column, value in file.columns.items() if column not in ignored}
+            named = replace(file, location=str(file.location), path=path, group=group, columns=columns)
             earlier_place, earlier = unique.setdefault((path, *self._stretch(file.part, group)), (place, named))
             if earlier != named:
                 differing = sorted({name for name, _ in earlier.columns.items() ^ columns.items()})
@@ -80,7 +105,7 @@ class ListedSource(NamedSource):
         return listing
 
     @abstractmethod
-    def _entries(self, root: str) -> Iterator[Entry | Skip]: ...
+    def _entries(self, root: str, tree: Tree) -> Iterator[Entry | Skip]: ...
 
     def _stretch(self, part: Part | None, group: str) -> tuple[str, str]:
         """What tells a file's entries apart. Two people may speak over the very same stretch: that is an overlap."""
@@ -88,16 +113,25 @@ class ListedSource(NamedSource):
 
     def _beside(self, path: str) -> str:
         folder = self.path if self.path_is_folder else os.path.dirname(self.path)
-        return os.path.realpath(os.path.join(folder, os.path.expanduser(path)))
+        return resolved(folder, path)
 
     def _location(self, root: str, path: str, place: str) -> str:
-        if re.match(r"\w\w+://|pipe:|[A-Za-z]:[\\/]", path) or re.search(r"[\0\ud800-\udc7f\udd00-\udfff]|\|$", path):
+        if isinstance(path, Packed):
+            return path
+        self._refuse_credentials(path, place)
+        if re.match(r"pipe:|[A-Za-z]:[\\/]", path) or re.search(r"[\0\ud800-\udc7f\udd00-\udfff]|\|$", path):
             raise self._error(
                 place,
-                f"{path!r} is not a file's path on this machine, and nothing is fetched or run. "
+                f"{path!r} is not a file's path on this machine, nor a URL, and nothing is run. "
                 "Store the audio in a file, and give its path",
             )
-        return os.path.normpath(os.path.join(root, os.path.expanduser(path)))
+        return joined(root, path)
+
+    def _refuse_credentials(self, written: str, place: str) -> None:
+        try:
+            refuse_credentials(written)
+        except UserError as error:
+            raise self._error(place, str(error).rstrip(".")) from None
 
     @property
     def _namespace(self) -> str:
@@ -117,8 +151,27 @@ class ListedSource(NamedSource):
         return UserError(f"{self.path}, {place}: {problem}.")
 
 
-def _common_folder(root: str, locations: list[str]) -> str:
-    """With its last slash: `root` if it holds every file, or else the deepest folder that does."""
-    # What the first and the last in order share, all share.
-    shared = os.path.commonpath([os.path.dirname(min(locations)), os.path.dirname(max(locations))])
-    return os.path.join(root if Path(shared).is_relative_to(root) else shared, "")
+def _paths(root: str, locations: list[str]) -> dict[str, str]:
+    """What each file is called in keys and metadata.
+
+    A loose one goes by its path under `root` or, if some lie outside it, under the deepest folder that holds them all.
+    A packed one goes by its own name or, if another has that too, by its place in its shard.
+    """
+    packed = {location for location in locations if isinstance(location, Packed)}
+    loose = [location for location in locations if not isinstance(location, Packed)]
+    shared, root = _common_folder(loose), os.path.join(root, "")
+    start = len(root if shared.startswith(root) else shared)
+    paths = {location: printable(location[start:]) for location in loose}
+    start = len(_common_folder([location.container for location in packed]))
+    uses = Counter([*paths.values(), *(location.name for location in packed)])
+    for location in packed:
+        place, suffix = printable(location[start:].removesuffix(ANY_AUDIO)), os.path.splitext(location.name)[1]
+        is_unique = location.name and uses[location.name] == 1
+        paths[location] = location.name if is_unique else place.removesuffix(suffix) + suffix
+    return paths
+
+
+def _common_folder(locations: list[str]) -> str:
+    """With its last slash."""
+    shared = os.path.commonprefix(locations)  # noqa: RUF071  # commonpath would spoil a URL's two slashes.
+    return shared[: shared.rfind("/") + 1]

@@ -1,20 +1,26 @@
-"""A user's CSV, TSV or JSON Lines table of files, for any role."""
+"""A user's CSV, TSV, JSON Lines or Parquet table of files, for any role."""
 
 import math
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from pydantic import Field, TypeAdapter, ValidationError
 
 from ....common.errors import UserError
+from ....common.streams.archives import PARQUET
+from ....common.streams.locations import resolved
+from ....common.streams.tree import Tree
 from ...fields import Name
-from ..base import MOST_CHANNEL, MOST_TIME_S, Pair, Part, SourceFile
+from ..base import MOST_CHANNEL, MOST_TIME_S, Pair, Part, Skip, SourceFile
 from ..identity import Spellings
 from ..rows import Compound, Row, read_rows
 from ..tree import one_line
 from .columns import Column, Headings
-from .source import Entry, ListedSource
+from .parquet import read_parquet_rows
+from .source import Entry, ListedSource, Packed
 
 # How far three times, each rounded to hundredths, may disagree.
 ROUNDING_S = 0.02
@@ -23,24 +29,50 @@ MANGLED_ID = re.compile(r"\d(?:[.,]\d+)?E\+\d+|#(?:N/A|NAME\?|REF!|VALUE!|NUM!|D
 NAME = TypeAdapter(Name)
 
 
+class TableRow(NamedTuple):
+    place: str
+    cells: Row  # By heading.
+    root: str  # What its relative paths start from.
+
+
 class TableSource(ListedSource):
+    """`path` is a table, or a glob of tables."""
+
     columns: dict[Column, str | None] = Field(default={})  # The table's own headings. Null ignores a column.
     test_set: Name | None = None
 
-    def _entries(self, root: str) -> Iterator[Entry]:
+    def _rows(self, headings: Headings, tree: Tree) -> Iterator[TableRow | Skip]:
+        tables = tree.matches(self.path)
+        parquet_rows = read_parquet_rows([table for table in tables if PARQUET.search(table)], headings, tree)
+        tree.fetch_ahead(table for table in tables if not PARQUET.search(table))
+        for table in tables:
+            root = resolved(os.path.dirname(table), self.audio_root)
+            if PARQUET.search(table):
+                unit, rows = "row", next(parquet_rows)
+            else:
+                unit, rows = "line", read_rows(table, headings.choices["path"] or ("path",), headings, tree)
+            unit = unit if table == self.path else f"{table}, {unit}"
+            yield from (TableRow(f"{unit} {number}", cells, root) for number, cells in rows)
+
+    def _entries(self, root: str, tree: Tree) -> Iterator[Entry | Skip]:
         if self.test_set and self.role != "pairs":
             raise UserError(f"Source {self.name}: test_set is for role: pairs. To hold groups out, use splits.pin.")
         headings, spellings = Headings(self.columns, self.ignore_columns), Spellings()
         known: dict[tuple[str, ...], tuple[dict[Column, str], list[str]]] = {}
-        for number, cells in read_rows(self.path, headings.choices["path"] or ("path",), headings):
-            place = f"line {number}"
+        for listed in self._rows(headings, tree):
+            if isinstance(listed, Skip):
+                yield listed
+                continue
+            place, cells, root = listed
             if (shape := tuple(cells)) not in known:
                 self._check_headings(shape, headings, place, is_first=not known)
-                known[shape] = headings.used(shape), headings.further(shape, self.role)
+                further = [name for name in headings.further(shape, self.role) if not isinstance(cells[name], Packed)]
+                known[shape] = headings.used(shape), further
             used, further = known[shape]
             if wrong := [name for name in used.values() if isinstance(cells[name], Compound) and name not in further]:
                 raise self._error(place, f"{wrong[0]} should be text or a number")
-            row: Row = {column: str(cells[heading]) for column, heading in used.items()}
+            row: Row = {column: cells[heading] for column, heading in used.items()}
+            row |= {column: str(cell) for column, cell in row.items() if not isinstance(cell, Packed)}
             file = self._file(root, row, place, spellings)
             yield Entry(place, replace(file, columns={heading: cells[heading] for heading in further}))
 
@@ -58,7 +90,8 @@ class TableSource(ListedSource):
 
     def _file(self, root: str, row: Row, place: str, spellings: Spellings) -> SourceFile:
         def location(column: str) -> str:
-            return self._location(root, self._required(row, column, place).replace("\\", "/"), place)
+            written = self._required(row, column, place)
+            return written if isinstance(written, Packed) else self._location(root, written.replace("\\", "/"), place)
 
         def group(column: str) -> str:
             return self._checked_group(self._required(row, column, place), column, place, spellings)
@@ -69,7 +102,7 @@ class TableSource(ListedSource):
         test_set = None
         if self.role == "pairs":
             test_set = self._test_set(row, place)
-            clean = location("clean") if row.get("clean") or not test_set else None
+            clean = str(location("clean")) if row.get("clean") or not test_set else None
             noises = (group("noise"),) if row.get("noise") else ()
             pair = Pair(clean, test_set, noises, self._number(row, "snr_db", place))
         if named := self._speaker(row.get("speaker"), place):

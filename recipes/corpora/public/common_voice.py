@@ -52,9 +52,9 @@ class CommonVoiceSource(PublicSource):
 
     def _list(self, subset: Located, listing: Listing) -> None:
         clips = os.path.join(os.path.dirname(subset.location), "clips")
-        if not os.path.isdir(clips):
+        if not subset.tree.is_folder(clips):
             raise self._wrong_folder(f"{clips} is not a folder")
-        for line, row in read_rows(subset.location, {"path"}, WANTED):
+        for line, row in read_rows(subset.location, {"path"}, WANTED, subset.tree):
             if "client_id" not in row:
                 raise UserError(f"{subset.location} has no column client_id. Restore the file from its archive.")
             if not re.fullmatch(r"[^/\0]+", row["path"]):

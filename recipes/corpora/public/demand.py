@@ -1,11 +1,11 @@
 """DEMAND: 18 environments, each recorded once by an array of 16 microphones."""
 
-import os
 import re
 from typing import Annotated, Literal
 
 from pydantic import Field
 
+from ....common.streams.tree import Tree
 from ..base import Listing
 from ..tree import walk
 from .catalogue import MB, Archive, Catalogue, Subset
@@ -54,9 +54,9 @@ class DemandSource(PublicSource):
     licence: str | None = "CC BY-SA 3.0"
     channels: tuple[Annotated[int, Field(ge=1, le=16)], ...] = Field(default=(1,), min_length=1)
 
-    def _only(self, locations: list[str]) -> str:
+    def _only(self, locations: list[str], tree: Tree) -> str:
         """Where an environment is there at both rates, the larger files are the 48 kHz ones."""
-        return max(locations, key=_largest_file_bytes)
+        return max(locations, key=lambda folder: _largest_file_bytes(folder, tree))
 
     def _list(self, subset: Located, listing: Listing) -> None:
         taken = set()
@@ -71,5 +71,5 @@ class DemandSource(PublicSource):
                 )
 
 
-def _largest_file_bytes(folder: str) -> int:
-    return max((os.path.getsize(file.location) for file in walk(folder) if os.path.isfile(file.location)), default=0)
+def _largest_file_bytes(folder: str, tree: Tree) -> int:
+    return max((tree.size(file.location) or 0 for file in walk(folder, tree=tree)), default=0)

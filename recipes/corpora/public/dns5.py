@@ -68,6 +68,6 @@ class Dns5Source(PublicSource):
 
     def _list(self, subset: Located, listing: Listing) -> None:
         if subset.name == "vctk":
-            list_vctk(subset.audio(listing), listing)
+            list_vctk(subset, listing)
         else:
             LISTERS[self.role](subset, listing)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Literal
 
+from ....common.streams.tree import Tree
 from ..base import Listing
 from ..cells import gender
 from ..tree import one_line, read_text
@@ -76,14 +77,16 @@ def _list_chapters(
     subset: Located, listing: Listing, pattern: str, suffix: str, split: Callable[[str], list[str]]
 ) -> None:
     """`pattern` captures a name's chapter and, within that, its speaker. A chapter has one file of transcripts."""
-    current, texts, genders = "", {}, _genders(os.path.dirname(subset.location))
-    for file in subset.audio(listing):
-        if not (name := re.fullmatch(pattern, file.stem)):
+    tree, files = subset.tree, [(file, re.fullmatch(pattern, file.stem)) for file in subset.audio(listing)]
+    current, texts, genders = "", {}, _genders(os.path.dirname(subset.location), tree)
+    tree.fetch_ahead({f"{file.location.rpartition('/')[0]}/{name[1]}{suffix}" for file, name in files if name})
+    for file, name in files:
+        if not name:
             add_file(listing, file, None)
             continue
         if (transcripts := os.path.join(os.path.dirname(file.location), name[1] + suffix)) != current:
             current = transcripts
-            lines = read_text(current).split("\n") if os.path.isfile(current) else []
+            lines = read_text(current, tree).split("\n") if tree.is_file(current) else []
             # LibriTTS gives the original text and then the normalised one.
             texts = {fields[0]: one_line(fields[-1]) for fields in map(split, lines) if len(fields) > 1}
         add_file(
@@ -97,8 +100,8 @@ def _list_chapters(
         )
 
 
-def _genders(folder: str) -> dict[str, str | None]:
+def _genders(folder: str, tree: Tree) -> dict[str, str | None]:
     """By speaker, from lines such as `14 | F | train-clean-360 | 25.03 | A Name`."""
     paths = (os.path.join(folder, name) for name in ("SPEAKERS.TXT", "SPEAKERS.txt"))
-    text = "\n".join(read_text(path) for path in paths if os.path.isfile(path))
+    text = "\n".join(read_text(path, tree) for path in paths if tree.is_file(path))
     return {speaker: gender(letter) for speaker, letter in re.findall(r"(?m)^(\d+) *\| *([FM]) *\|", text)}

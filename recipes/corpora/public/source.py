@@ -1,5 +1,6 @@
 """What the public corpora share: choosing subsets, finding them under `path`, and explaining a wrong folder."""
 
+import heapq
 import os
 import re
 from abc import abstractmethod
@@ -11,10 +12,13 @@ from typing import ClassVar, Self
 from pydantic import Field, model_validator
 
 from ....common.errors import UserError
+from ....common.streams.locations import is_loose, refuse_piece
+from ....common.streams.tree import Tree
 from ..base import Listing, Skip, SourceFile, StoredSource, Workspace
 from ..cells import Value
-from ..tree import AudioFile, find_landmarks, usable_audio
+from ..tree import AudioFile, usable_audio, walk
 from .catalogue import Catalogue, Subset
+from .packed import archives_in, find_subsets
 
 
 @dataclass(frozen=True)
@@ -22,17 +26,25 @@ class Located:
     """A subset, where it was found. A companion that is absent is None."""
 
     name: str
-    location: str
+    folders: list[str]  # Several where archives share the folder out among them. The subset of a table is that file.
     companions: tuple[str | None, ...]
+    tree: Tree
     walked: list[AudioFile] = field(default_factory=list)  # All that `audio` gave, to account for what is not used.
+
+    @property
+    def location(self) -> str:
+        return self.folders[0]
 
     def audio(self, listing: Listing, folder: str | None = None, name: str | None = None) -> Iterator[AudioFile]:
         """Of the subset's own folder, or of a companion. Paths start at its name, whatever `path` points at."""
-        folder = folder or self.location
-        inner = os.path.join(folder, os.path.basename(folder), "")
-        for file in usable_audio(folder, listing.skipped, f"{name or os.path.basename(folder)}/"):
+        folders = [folder] if folder else self.folders
+        inner = f"{os.path.basename(folders[0])}/"
+        prefix = f"{name}/" if name else inner
+        parts = (usable_audio(part, listing.skipped, prefix, self.tree) for part in folders)
+        for file in heapq.merge(*parts, key=lambda file: file.path.split("/")):
             # DNS5's read_speech/ holds a partial copy of itself.
-            if file.location.startswith(inner) and os.path.isfile(f"{folder}/{file.location.removeprefix(inner)}"):
+            original = file.path.removeprefix(prefix + inner)
+            if original != file.path and any(self.tree.is_file(f"{part}/{original}") for part in folders):
                 listing.skipped.append(Skip(file.path, "duplicate"))
             else:
                 self.walked.append(file)
@@ -87,11 +99,14 @@ class PublicSource(StoredSource):
         }
 
     def check(self) -> None:
-        self._locate()
+        if not is_loose(self.path):
+            super().check()
+        elif not os.path.isdir(self.path) or not archives_in(self.path, Tree()):
+            self._locate(Tree())
 
     def listing(self, workspace: Workspace) -> Listing:
         listing = Listing(reserved=self._reserved())
-        for subset in self._locate():
+        for subset in self._locate(workspace.tree):
             num_files, num_skipped = len(listing.files), len(listing.skipped)
             self._list(subset, listing)
             if len(listing.files) == num_files:
@@ -115,33 +130,36 @@ class PublicSource(StoredSource):
     def _landmarks(self) -> Mapping[str, str]:
         return {name: subset.landmark for name, subset in self.catalogue.subsets.items()}
 
-    def _locate(self) -> list[Located]:
+    def _locate(self, tree: Tree) -> list[Located]:
         """Named subsets must all be there. Of the default ones, any will do."""
-        if not os.path.isdir(self.path):
+        if not tree.is_folder(self.path):
+            refuse_piece(self.path)
             raise self._wrong_folder(f"{self.path} is not a folder")
         chosen, landmarks = self.chosen, self._landmarks()
         for archive in (archive for subset in chosen.values() for archive in subset.archives):
-            if (marker := archive.pending_marker(Path(self.path))).exists():
+            if tree.is_file(marker := os.path.join(self.path, archive.pending_marker(Path()))):
                 raise UserError(
                     f"Source {self.name}: the download of {archive.name} is unfinished. Run `noisemill download` "
                     f"again or, to go without that archive, delete {marker}."
                 )
         patterns = {*landmarks.values(), *self.catalogue.patterns}
-        paths = find_landmarks(self.path, patterns, self.catalogue.ignored_folders)
+        wanted = {landmarks[name]: subset for name, subset in chosen.items()}
+        paths = find_subsets(self.path, self.catalogue, wanted, patterns, tree, bool(self.subsets), _published())
         located = []
         for name, subset in chosen.items():
             if locations := paths[landmarks[name]]:
                 companions = tuple(
-                    self._only(paths[pattern]) if paths[pattern] else None for pattern in subset.companions
+                    self._only(paths[pattern], tree) if paths[pattern] else None for pattern in subset.companions
                 )
-                located.append(Located(name, self._only(locations), companions))
+                folders = locations if _are_one_folder(locations, tree) else [self._only(locations, tree)]
+                located.append(Located(name, folders, companions, tree))
             elif self.subsets:
                 raise self._wrong_folder(f"{self.path} does not hold the subset {name}")
         if not located:
             raise self._wrong_folder(f"{self.path} does not hold the corpus's {self.role} files")
         return located
 
-    def _only(self, locations: list[str]) -> str:
+    def _only(self, locations: list[str], tree: Tree) -> str:
         if len(locations) > 1:
             raise UserError(
                 f"Source {self.name}: {self.path} holds both {locations[0]} and {locations[1]}. "
@@ -157,3 +175,18 @@ class PublicSource(StoredSource):
             f"{layout}\n  Correct the source's `path` or the recipe's `root`, "
             f"or run `noisemill download {wanted} --to ROOT`."
         )
+
+
+def _are_one_folder(locations: list[str], tree: Tree) -> bool:
+    """Whether archives would unpack to one folder, with no file twice, as the nine of DNS5's noise do."""
+    members = {blob.member for blob in tree.blobs(locations).values()}
+    if len(locations) == 1 or len(members) > 1 or not all(members) or not all(map(tree.is_folder, locations)):
+        return False
+    paths = [file.path for folder in locations for file in walk(folder, tree=tree) if not file.skip_reason]
+    return len(set(paths)) == len(paths)
+
+
+def _published() -> set[str]:
+    """The names of all the corpora's archives, since one folder may hold the downloads of several."""
+    catalogues = (corpus.catalogue for corpus in PublicSource.__subclasses__())
+    return {archive.name for known in catalogues for subset in known.subsets.values() for archive in subset.archives}

@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Literal
 
+from ....common.streams.tree import Tree
 from ..base import Listing
 from ..cells import Value, gender
 from ..tree import AudioFile, one_line, read_text
@@ -48,26 +49,27 @@ class VctkSource(PublicSource):
         return set() if self.use_voicebank_test_speakers else set(VOICEBANK_TEST_SPEAKERS)
 
     def _list(self, subset: Located, listing: Listing) -> None:
-        speakers = _speakers(os.path.join(os.path.dirname(subset.location), "speaker-info.txt"))
-        list_vctk(subset.audio(listing), listing, self.microphone, subset.companions[0], speakers)
+        speakers = _speakers(os.path.join(os.path.dirname(subset.location), "speaker-info.txt"), subset.tree)
+        list_vctk(subset, listing, self.microphone, subset.companions[0], speakers)
 
 
-def _speakers(path: str) -> dict[str, dict[str, Value]]:
+def _speakers(path: str, tree: Tree) -> dict[str, dict[str, Value]]:
     """From lines such as `p225  23  F  English  Southern England`. The older release leaves out the p."""
-    lines = re.findall(r"(?m)^([ps]?)(\d+)\s+(\d+)\s+([FM])\s+(\w+)", read_text(path) if os.path.isfile(path) else "")
+    text = read_text(path, tree) if tree.is_file(path) else ""
+    lines = re.findall(r"(?m)^([ps]?)(\d+)\s+(\d+)\s+([FM])\s+(\w+)", text)
     return {
         (letter or "p") + number: {"age": int(age), "gender": gender(sex), "accent": accent}
         for letter, number, age, sex, accent in lines
     }
 
 
-def read_transcript(folder: str | None, stem: str) -> str | None:
+def read_transcript(folder: str | None, stem: str, tree: Tree) -> str | None:
     path = f"{folder}/{stem}.txt"
-    return one_line(read_text(path)) if folder and os.path.isfile(path) else None
+    return one_line(read_text(path, tree)) if folder and tree.is_file(path) else None
 
 
 def list_vctk(
-    files: Iterable[AudioFile],
+    subset: Located,
     listing: Listing,
     microphone: int = 1,
     texts: str | None = None,
@@ -75,11 +77,12 @@ def list_vctk(
 ) -> None:
     """One file to an utterance: from `microphone`, or from the other where that one's is missing."""
     takes: dict[tuple[str, str], AudioFile] = {}
-    for file in files:
+    for file in subset.audio(listing):
         if not (name := NAME.fullmatch(file.stem)):
             add_file(listing, file, None)
         elif (key := (name["speaker"], name["utterance"])) not in takes or name["microphone"] == str(microphone):
             takes[key] = file
+    subset.tree.fetch_ahead(f"{texts}/{speaker}/{utterance}.txt" for speaker, utterance in takes if texts)
     for (speaker, utterance), file in takes.items():
-        text = read_transcript(texts, f"{speaker}/{utterance}")
+        text = read_transcript(texts, f"{speaker}/{utterance}", subset.tree)
         add_file(listing, file, f"vctk:{speaker}", "en", text, **(speakers or {}).get(speaker, {}))

@@ -4,6 +4,7 @@ import math
 from typing import Literal
 
 from ....common.errors import UserError
+from ....common.streams.tree import Tree
 from ..base import Listing, Pair, Skip, SourceFile
 from ..tree import read_text
 from .catalogue import Archive, Catalogue, Subset
@@ -95,7 +96,8 @@ class VoicebankSource(PublicSource):
             raise self._wrong_folder(f"{self.path} has no clean folder to go with {subset.location}")
         is_test = subset.name == "test"
         references = {file.stem: file.location for file in subset.audio(listing, clean_folder)}
-        conditions = _read_log(log, TEST_NOISES if is_test else TRAINING_NOISES) if log else {}
+        conditions = _read_log(log, TEST_NOISES if is_test else TRAINING_NOISES, subset.tree) if log else {}
+        subset.tree.fetch_ahead(f"{texts}/{stem}.txt" for stem in references if texts)
         for file in subset.audio(listing):
             if not (name := NAME.fullmatch(file.stem)):
                 add_file(listing, file, None)
@@ -108,15 +110,15 @@ class VoicebankSource(PublicSource):
                 if not is_test and not (noises and noises[0] in TRAINING_GROUPS):
                     # It may hold any of the training noises, so no held-out mixture can use them.
                     listing.reserved |= TRAINING_ENVIRONMENTS
-                text = read_transcript(texts, file.stem)
+                text = read_transcript(texts, file.stem, subset.tree)
                 pair = Pair(references[file.stem], "voicebank-test" if is_test else None, noises, snr_db)
                 listing.files.append(SourceFile(file.location, file.path, speaker, "en", text, pair=pair))
 
 
-def _read_log(path: str, environments: dict[str, str]) -> dict[str, tuple[tuple[str, ...], float | None]]:
+def _read_log(path: str, environments: dict[str, str], tree: Tree) -> dict[str, tuple[tuple[str, ...], float | None]]:
     """Each utterance's noise and SNR."""
     conditions: dict[str, tuple[tuple[str, ...], float | None]] = {}
-    for number, line in enumerate(read_text(path).lower().splitlines(), 1):
+    for number, line in enumerate(read_text(path, tree).lower().splitlines(), 1):
         fields = line.split()
         if not fields or not NAME.fullmatch(utterance := fields[0].removesuffix(".wav")):
             continue

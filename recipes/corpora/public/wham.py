@@ -38,7 +38,7 @@ class WhamSource(PublicSource):
                 "and without it one location would be in several splits"
             )
         key, locations = "filename" if subset.name == "high_res" else "utterance_id", dict[str, str]()
-        for line, row in read_rows(metadata, {key}, {key, "location_id"}):
+        for line, row in read_rows(metadata, {key}, {key, "location_id"}, subset.tree):
             if "location_id" not in row:
                 raise UserError(f"{metadata} has no column `Location ID`. Restore the file from WHAM!'s archive.")
             stem, location = PurePosixPath(row[key]).name.removesuffix(".wav"), row["location_id"].lower()

@@ -102,8 +102,9 @@ def with_source(cut, kind, source):
         (lambda cut: cut.map_supervisions(lambda one: fastcopy(one, speaker=None)), "has no speaker"),
         (lambda cut: fastcopy(cut, channel=7), "lacks the channel"),
         (lambda cut: with_source(cut, "command", "touch ran"), "`command` source"),
-        (lambda cut: with_source(cut, "url", "http://127.0.0.1/a.wav"), "`url` source"),
-        (lambda cut: with_source(cut, "file", "pipe:touch ran"), "nothing is fetched or run"),
+        (lambda cut: with_source(cut, "url", "memory://absent/a.wav"), "none of the files"),
+        (lambda cut: with_source(cut, "url", "pipe:touch ran"), "nothing is run"),
+        (lambda cut: with_source(cut, "file", "pipe:touch ran"), "nothing is run"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused_by_name(listed, cuts, tmp_path, monkeypatch, change, cause):
