@@ -1,47 +1,51 @@
-"""Describes the clips that a dataset uses as Lhotse recordings, supervisions and cuts."""
+"""Describes the clips that a dataset uses as Lhotse recordings, supervisions and cuts.
+
+It writes what their `to_dict` gives, since importing Lhotse, and so torch, takes longer than all the writing.
+"""
 
 import gzip
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import IO, Any
-
-from lhotse import AudioSource, MonoCut, Recording, SupervisionSegment
 
 from ..recipes.corpora.base import Role
 from .clips import Clip
 
 KINDS = ("recordings", "supervisions", "cuts")
 Relocate = Callable[[str], str]  # From where a file lies to what the manifest should say.
+Entry = dict[str, Any]
 
 
 def write_manifest(kind: str, clips: Sequence[Clip], role: Role, relocate: Relocate, file: IO[bytes]) -> None:
-    entries: Iterable[Any]
+    entries: Iterable[Entry]
     if kind == "recordings":
         entries = (_recording(clip, relocate) for clip in {clip.path: clip for clip in clips}.values())
     elif kind == "supervisions":
         entries = (_supervision(clip, role, clip.start / clip.sample_rate) for clip in clips)
     else:
-        entries = _cuts(clips, role, relocate)
+        entries = (_cut(clip, role, relocate) for clip in clips)
     # Lhotse's own writer puts the time in the gzip header.
     with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as packed:
-        packed.writelines(json.dumps(entry.to_dict()).encode() + b"\n" for entry in entries)
+        packed.writelines(json.dumps(entry).encode() + b"\n" for entry in entries)
 
 
-def _recording(clip: Clip, relocate: Relocate, suffix: str = "") -> Recording:
+def _recording(clip: Clip, relocate: Relocate, suffix: str = "") -> Entry:
     info = clip.info
     assert info is not None
     rate = info.encoded_rate or info.sample_rate  # Lhotse reads with libsndfile.
     num_samples = info.num_frames * rate // info.sample_rate
-    return Recording(
-        id=f"{clip.source}/{clip.path}{suffix}",
-        sources=[AudioSource(type="file", channels=list(range(info.num_channels)), source=relocate(clip.location))],
-        sampling_rate=rate,
-        num_samples=num_samples,
-        duration=num_samples / rate,
-    )
+    channels = list(range(info.num_channels))
+    return {
+        "id": f"{clip.source}/{clip.path}{suffix}",
+        "sources": [{"type": "file", "channels": channels, "source": relocate(clip.location)}],
+        "sampling_rate": rate,
+        "num_samples": num_samples,
+        "duration": num_samples / rate,
+        "channel_ids": channels,
+    }
 
 
-def _supervision(clip: Clip, role: Role, start_s: float) -> SupervisionSegment:
+def _supervision(clip: Clip, role: Role, start_s: float) -> Entry:
     custom: dict[str, Any] = {"source": clip.source, "path": clip.path, "group": clip.group, "sha256": clip.sha256}
     if clip.part and clip.stamp:  # A part's own sha256 covers its place too.
         custom["file_sha256"] = clip.stamp.sha256
@@ -51,28 +55,29 @@ def _supervision(clip: Clip, role: Role, start_s: float) -> SupervisionSegment:
         custom["rt60_s"] = clip.rt60_s
     if clip.pair:
         custom |= {"noise_groups": list(clip.pair.noise_groups), "snr_db": clip.pair.snr_db}
-    return SupervisionSegment(
-        id=f"{clip.name}#{clip.segment}",
-        recording_id=f"{clip.source}/{clip.path}",
-        start=start_s,
-        duration=clip.duration_s,
-        channel=clip.channel,
-        text=clip.text,
-        language=clip.language,
-        speaker=clip.group if role in ("speech", "pairs") else None,
-        custom={**custom, "segment": clip.segment, **clip.columns},
-    )
+    supervision = {
+        "id": f"{clip.name}#{clip.segment}",
+        "recording_id": f"{clip.source}/{clip.path}",
+        "start": start_s,
+        "duration": clip.duration_s,
+        "channel": clip.channel,
+        "text": clip.text,
+        "language": clip.language,
+        "speaker": clip.group if role in ("speech", "pairs") else None,
+        "custom": {**custom, "segment": clip.segment, **clip.columns},
+    }
+    return {name: value for name, value in supervision.items() if value is not None}
 
 
-def _cuts(clips: Sequence[Clip], role: Role, relocate: Relocate) -> Iterator[MonoCut]:
-    for clip in clips:
-        supervision = _supervision(clip, role, 0.0)
-        yield MonoCut(
-            supervision.id,
-            clip.start / clip.sample_rate,
-            clip.duration_s,
-            clip.channel,
-            [supervision],
-            recording=_recording(clip, relocate),
-            custom={"clean": _recording(clip.reference, relocate, "#clean")} if clip.reference else None,
-        )
+def _cut(clip: Clip, role: Role, relocate: Relocate) -> Entry:
+    supervision = _supervision(clip, role, 0.0)
+    return {
+        "id": supervision["id"],
+        "start": clip.start / clip.sample_rate,
+        "duration": clip.duration_s,
+        "channel": clip.channel,
+        "supervisions": [supervision],
+        "recording": _recording(clip, relocate),
+        **({"custom": {"clean": _recording(clip.reference, relocate, "#clean")}} if clip.reference else {}),
+        "type": "MonoCut",
+    }

@@ -14,6 +14,7 @@ from ...common.out_folders import check_space
 from ...common.progress import stage
 from ...common.seeding import digest
 from ...manifests.duplicates.fingerprint_table import FINGERPRINTS, fingerprints_of, write_fingerprints
+from ...manifests.lhotse_manifests import KINDS, write_manifest
 from ...manifests.scan_cache import ScanCache, write_scan_cache
 from ...recipes.corpora.base import Workspace
 from ...recipes.schema import Recipe
@@ -205,8 +206,6 @@ def _write_splits(surveyed: Survey, output: Output) -> None:
 
 
 def _write_manifests(surveyed: Survey, output: Output) -> None:
-    from ...manifests.lhotse_manifests import KINDS, write_manifest  # Lhotse imports torch.
-
     used, inside = surveyed.used_clips(), f"{output.folder}/"
     for source in surveyed.recipe.sources:
         for kind in KINDS:
