@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy import fft
 from scipy.cluster.hierarchy import DisjointSet
-from scipy.signal.windows import tukey
 
 from ...recipes.corpora.base import Mapper
 from ..clips import Clip
@@ -16,6 +15,7 @@ COMPARED_S = 3.0
 SHORTEST_OVERLAP_S = 1.0
 NEARLY_ALL = 0.8
 BAND_HZ = (150, 3400)
+TAPERED_SHARE = 0.1  # At each end.
 LAG_RATE = 16000
 LAG_ERROR_S = 0.03
 # Anything periodic matches at other lags too: those between these two distances from the best.
@@ -95,7 +95,7 @@ def _correlate(first: np.ndarray, second: np.ndarray, rate: int) -> tuple[float,
     Whitening gives a hum or a tone no more say than the few frequencies that it occupies.
     """
     span_s = int(COMPARED_S + 1)
-    spectra = fft.rfft(np.stack([first, second]) * tukey(len(first), 0.2), span_s * rate)[:, : span_s * BAND_HZ[1]]
+    spectra = fft.rfft(np.stack([first, second]) * _tukey(len(first)), span_s * rate)[:, : span_s * BAND_HZ[1]]
     spectra[:, : span_s * BAND_HZ[0]] = 0
     magnitudes = np.abs(spectra)
     if not magnitudes.any(axis=1).all():
@@ -116,3 +116,9 @@ def _correlate(first: np.ndarray, second: np.ndarray, rate: int) -> tuple[float,
         float(whitened[best]),
         float(whitened[~near & (distance_s < RIVAL_LAGS_S[1])].max()),
     )
+
+
+def _tukey(length: int) -> np.ndarray:
+    """Importing scipy.signal for it would cost each worker more than its comparisons."""
+    position = np.linspace(0, 1, length)
+    return np.sin(np.pi / 2 * np.minimum(np.minimum(position, 1 - position) / TAPERED_SHARE, 1)) ** 2
