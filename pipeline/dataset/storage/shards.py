@@ -65,7 +65,9 @@ def shard_path(split: str, number: int) -> str:
 
 
 def encode_flac(pcm: np.ndarray, sample_rate: int) -> bytes:
-    soundfile.write(buffer := io.BytesIO(), pcm, sample_rate, format="FLAC", subtype="PCM_16")
+    # libFLAC's level 0 is the quickest to write and to read. It costs 2% more bytes at 16 kHz, but 4% at 48 kHz.
+    level = 0 if sample_rate <= 16000 else 3 / 8
+    soundfile.write(buffer := io.BytesIO(), pcm, sample_rate, format="FLAC", subtype="PCM_16", compression_level=level)
     return buffer.getvalue()
 
 
