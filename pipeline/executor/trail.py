@@ -16,6 +16,7 @@ from ray._private.worker import global_worker
 from ray.experimental import internal_kv
 
 from ...common.errors import UserError, WorkerError
+from ...common.limits import keep_freed_memory
 from .ray_errors import KILL_ADVICE
 
 NAMESPACE = "noisemill-trails"
@@ -68,6 +69,8 @@ def leaving_trail(is_wary: bool = False) -> Iterator[Trail]:
 
     An actor's calls that write them must come one at a time.
     """
+    if global_worker.mode == ray.WORKER_MODE:
+        keep_freed_memory()
     trail = Trail(is_wary or is_retry())
     if len(trail.kills) >= MOST_KILLS_SEEN:
         last = trail.kills[-1]
