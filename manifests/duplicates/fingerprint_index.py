@@ -80,18 +80,17 @@ def _hash_triples(peaks: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     bins = peaks.astype(np.uint8)
     for band in BANDS:
         members = np.flatnonzero((bins >= band[0]) & (bins <= band[-1]))
-        member_bins = bins[members[: -np.max(TRIPLES)]]
+        band_peaks, band_bins = peaks[members], bins[members[: -np.max(TRIPLES)]]
         for bin_ in band:
-            starts = np.flatnonzero(member_bins == bin_)
-            anchors = members[starts]
-            partners = members[starts[:, None, None] + TRIPLES]
-            ticks = (peaks[partners] >> BIN_BITS) - (peaks[anchors, None, None] >> BIN_BITS)
+            starts = np.flatnonzero(band_bins == bin_)
+            partners = band_peaks[starts + np.arange(1, np.max(TRIPLES) + 1)[:, None]]  # (steps, starts)
+            ticks = (partners >> BIN_BITS) - (band_peaks[starts] >> BIN_BITS)
             # A triple that runs on into the next fingerprint means nothing, and matches only by chance.
             steps = (ticks + TICKS_PER_STEP // 2) // TICKS_PER_STEP % (1 << STEP_BITS)
-            halves = steps.astype(np.int64) << BIN_BITS | bins[partners]
+            first, second = (steps << BIN_BITS | partners.astype(np.uint8))[np.transpose(TRIPLES) - 1]
             # Two peaks at one time come in either order.
-            hashes = halves.min(axis=2) << STEP_BITS + BIN_BITS | halves.max(axis=2)
-            yield hashes.ravel(), anchors.repeat(len(TRIPLES))
+            hashes = np.minimum(first, second) << STEP_BITS + BIN_BITS | np.maximum(first, second)
+            yield hashes.T.ravel(), members[starts].repeat(len(TRIPLES))
 
 
 def _collisions(hashes: np.ndarray, groups: np.ndarray) -> Iterator[np.ndarray]:
