@@ -20,7 +20,7 @@ class Stages:
     loading_s: float
     scanning_s: float
     writing_s: float  # From planning the first shard until the last is on disk.
-    finishing_s: float  # The index, the manifests, the audit and the report.
+    finishing_s: float  # The index, the audit and the report.
 
 
 def timed_build(
@@ -33,9 +33,9 @@ def timed_build(
         loaded.append(time.perf_counter())
         return actors
 
-    def timed_write(*arguments: Any) -> None:
+    def timed_write(*arguments: Any, **options: Any) -> None:
         writing.append(time.perf_counter())
-        write(*arguments)
+        write(*arguments, **options)
         writing.append(time.perf_counter())
 
     started = time.perf_counter()

@@ -83,9 +83,9 @@ def build_dataset(
     fingerprints = {"recipe": _recipe_fingerprint(recipe)}
     if existing:
         _check_unchanged(existing, recipe, fingerprints)
+    executor.import_ahead(__name__)
     encoders = None
     if choices := recipe.embeddings.chosen:
-        executor.import_ahead(__name__)
         from .embedding.encoder_actors import start_encoders  # It imports torch.
 
         encoders = start_encoders(choices, executor)
@@ -141,14 +141,17 @@ def _build(
 
     remix_files = store_clips(splits, output, executor.stream, libraries) if recipe.shards.remixable else []
     writer = SplitWriter(executor, output, encoders, earlier, [FORMAT_VERSION, fingerprints["encoders"]])
-    writer.write(*(SplitPlanner(split, recipe) for split in splits))
+
+    def meanwhile() -> None:
+        with stage(executor.progress, "Writing the manifests"):
+            _write_splits(surveyed, output)
+            _write_manifests(surveyed, output)
+
+    writer.write(*(SplitPlanner(split, recipe) for split in splits), meanwhile=meanwhile)
     with output.write_record(INDEX) as file:
         pq.write_table(writer.index.combine_chunks(), file)
     with output.write(CONTENT_KEYS) as file:
         write_content_keys(writer.content_keys, writer.index, file)
-    with stage(executor.progress, "Writing the manifests"):
-        _write_splits(surveyed, output)
-        _write_manifests(surveyed, output)
     output.remove_leftovers()
 
     description = {

@@ -58,12 +58,16 @@ class SplitWriter:
         self.index = INDEX_SCHEMA.empty_table()
         self.content_keys: list[pa.Table] = []  # In the order of the index.
 
-    def write(self, *planners: SplitPlanner) -> None:
-        """Give all the splits at once: the next one's chunks then follow the last one's without a gap."""
+    def write(self, *planners: SplitPlanner, meanwhile: Callable[[], None] = lambda: None) -> None:
+        """Give all the splits at once: the next one's chunks then follow the last one's without a gap.
+
+        `meanwhile` runs once all is handed out, on the cores that the last shards leave idle.
+        """
         with Backlog(self.executor, self.actors) as backlog:
             splits = [_Split(self, planner, backlog) for planner in planners]
             for split in splits:
                 split.submit()
+            meanwhile()
         shards = [split.finished[number] for split in splits for number in sorted(split.finished)]
         self.entries, self.index = [entry for entry, _ in shards], join_index([rows for _, rows in shards])
 

@@ -16,8 +16,8 @@ def test_negatives_from_many_files_are_right_also_after_a_stop(light_dataset, ex
     changes = ["shards.samples=1", "mix.copies=1", "embeddings.semantic=null"]
     recipe, write = load_recipe(light_dataset.folder.parent / "recipe.yaml", changes), split_writer.SplitWriter.write
 
-    def write_and_stop(*arguments):
-        write(*arguments)
+    def write_and_stop(*arguments, **options):
+        write(*arguments, **options)
         raise UserError("stopped")
 
     with monkeypatch.context() as patched, pytest.raises(UserError, match="stopped"):
