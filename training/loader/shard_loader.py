@@ -21,8 +21,6 @@ from .parts import BlendPart, Serving
 from .reading import stream
 from .schedule import Schedule, groups_of
 
-__all__ = ["Batch", "ShardLoader"]
-
 CACHE_GB = 10.0
 MOST_WORKERS = 256
 CROP_SECONDS = 0.01, 3600

@@ -22,7 +22,7 @@ from .settings import Settings, bounded
 from .vocoders import VOCODERS, MelGain, load_plain_vocoder
 
 if TYPE_CHECKING:
-    from ..loader.shard_loader import Batch
+    from ..loader.batches import Batch
 
 BUCKET_FRAMES = 32
 # About what keeps a device busy. More would only make a lone clip slower.

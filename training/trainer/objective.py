@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ...common.seeding import digest
-from ..loader.shard_loader import Batch
+from ..loader.batches import Batch
 from ..models.conditioners import Contrasts
 from ..models.flow_model import FlowModel, Inputs
 from ..models.masking import Masks, draw_masks

@@ -6,7 +6,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from noisemill.common.errors import UserError
-from noisemill.training.loader.shard_loader import Batch
+from noisemill.training.loader.batches import Batch
 from noisemill.training.models.conditioners import Contrasts, above_floor
 from noisemill.training.models.flow_model import FlowModel, Inputs
 from noisemill.training.models.harmonic import HarmonicConfig, HarmonicEncoder, harmonic_combs, pitch_harmonic_matrix
