@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import socket
+import tempfile
 import time
 import warnings
 from collections.abc import Iterator
@@ -25,12 +26,43 @@ ENVIRONMENT = {
 }
 CONNECT_SECONDS = 10
 EXIT_SECONDS = 5
+# A socket's path has at most 103 bytes on macOS and 107 on Linux, and Ray adds up to 68 to its temporary folder.
+MOST_TMPDIR_BYTES = 35
+SHORT_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 
 
 @contextmanager
 def embedded_ray(workers: int | None, gpus: int | None = None, gpu_index: int | None = None) -> Iterator[None]:
     """`workers` is the number of CPUs to use, and `gpus` that of GPUs. None takes all that the job has."""
     check_platform()
+    with _short_temp_dir() as temp_dir:
+        _start_private_ray(workers, gpus, gpu_index, temp_dir)
+        with short_reports():
+            try:
+                yield
+            finally:
+                _end_private_ray()
+
+
+@contextmanager
+def _short_temp_dir() -> Iterator[str | None]:
+    """None if Ray's own will do. Otherwise a short link to it, so that logs and spilled objects stay in TMPDIR."""
+    folder = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR", "")
+    if len(os.fsencode(folder)) <= MOST_TMPDIR_BYTES:
+        yield None
+        return
+    if not (short := next((path for path in SHORT_FOLDERS if os.access(path, os.W_OK)), None)):
+        raise UserError(
+            f"{folder} is too long a path for Ray's sockets, and none of {', '.join(SHORT_FOLDERS)} can be written. "
+            f"Set RAY_TMPDIR to a folder whose path has at most {MOST_TMPDIR_BYTES} bytes."
+        )
+    os.makedirs(target := os.path.abspath(os.path.join(folder, "ray")), exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="noisemill-", dir=short) as private:
+        os.symlink(target, link := os.path.join(private, "ray"))
+        yield link
+
+
+def _start_private_ray(workers: int | None, gpus: int | None, gpu_index: int | None, temp_dir: str | None) -> None:
     with patch.dict(os.environ, ENVIRONMENT):
         from ray._private import ray_constants, utils
 
@@ -48,12 +80,8 @@ def embedded_ray(workers: int | None, gpus: int | None = None, gpu_index: int | 
                 num_gpus=gpus,
                 include_dashboard=False,
                 _node_ip_address="127.0.0.1",
+                _temp_dir=temp_dir,
             )
-    with short_reports():
-        try:
-            yield
-        finally:
-            _end_private_ray()
 
 
 @contextmanager
