@@ -70,7 +70,9 @@ def main() -> None:
     try:
         app()
     except (UserError, OSError) as error:
-        print(f"noisemill: {message_of(error)}", file=sys.stderr)
+        from ..common.files import without_credentials
+
+        print(f"noisemill: {without_credentials(message_of(error))}", file=sys.stderr)
         sys.exit(INTERRUPTED if isinstance(error, Interrupted) else 2)
     finally:
         if is_terminated:  # Whatever a library has turned the interruption into.

@@ -6,11 +6,10 @@ import textwrap
 import traceback
 from contextlib import suppress
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 from .errors import Resumable, message_of
-from .files import Location, write_atomically
+from .files import Location, append_bytes, read_if_present
 
 ERROR_LOG = "errors.log"
 STARTED, STOPPED, FAILED = "started again", "stopped", "failed"
@@ -44,7 +43,7 @@ def log_restart(folder: Location) -> None:
 
 
 def last_error(folder: Location) -> dict[str, Any] | None:
-    entries = ENTRY.findall(_read(folder / ERROR_LOG).decode(errors="replace"))
+    entries = ENTRY.findall(read_if_present(folder / ERROR_LOG).decode(errors="replace"))
     if not (errors := [entry for entry in entries if entry[1] != STARTED]):
         return None
     time, kind, message = errors[-1]
@@ -67,18 +66,4 @@ def hide_credentials(text: str) -> str:
 
 def _append(folder: Location, kind: str, body: str) -> None:
     text = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} {kind}\n{hide_credentials(re.sub(COLOUR, '', body))}\n"
-    log, entry = folder / ERROR_LOG, text.encode(errors="backslashreplace")
-    if isinstance(log, Path):
-        with log.open("ab") as appended:  # Several ranks may fail at once.
-            appended.write(entry)
-    else:  # Object stores cannot append.
-        earlier = _read(log)
-        with write_atomically(log) as file:
-            file.write(earlier + entry)
-
-
-def _read(log: Location) -> bytes:
-    try:
-        return log.read_bytes()
-    except FileNotFoundError:
-        return b""
+    append_bytes(folder / ERROR_LOG, text.encode(errors="backslashreplace"))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from huggingface_hub import cached_assets_path
 
+from .files import Location
 from .seeding import digest
 
 SMALLEST_REMEMBERED_BYTES = 1 << 26
@@ -16,8 +17,8 @@ SETTLED_NS = 60 * 10**9
 COARSE_NS = 10**6
 
 
-def file_sha256(path: Path) -> str:
-    if (state := _state(path)) is None:
+def file_sha256(path: Location) -> str:
+    if not isinstance(path, Path) or (state := _state(path)) is None:
         return _read_sha256(path)
     with suppress(OSError, ValueError):
         sha256, checksum = _entry(state).read_text().split()
@@ -45,6 +46,6 @@ def _entry(state: str) -> Path:
     return cached_assets_path("noisemill", subfolder="sha256") / state
 
 
-def _read_sha256(path: Path) -> str:
+def _read_sha256(path: Location) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,10 +1,12 @@
 """Files in a folder or at a URL, which appear whole or not at all."""
 
 import os
+import re
+import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -17,6 +19,8 @@ Location = Path | UPath
 PARTIAL_SUFFIX = ".partial"
 # Where an upload shows only once it is complete.
 OBJECT_STORES = frozenset({"s3", "s3a", "gs", "gcs", "abfs", "az"})
+# A URL's user and password, and its query, which may sign it.
+URL_CREDENTIALS = re.compile(r"(://)(?:[^/\s]+@)?([^\s?]*)(?:\?[^\s'\"]+)?")
 
 
 def locate(location: str | Location) -> Location:
@@ -27,12 +31,52 @@ def locate(location: str | Location) -> Location:
         return Path(location)
     try:
         with _remote_errors(location):
-            (remote := UPath(location)).exists()
+            if (remote := UPath(location)).protocol in OBJECT_STORES:
+                # Other machines write there too, and a remembered listing would hide a checkpoint.
+                remote = UPath(location, use_listings_cache=False)
+            remote.exists()
     except OSError as error:
         if isinstance(error.__cause__, ImportError) and location.lower().startswith(("s3://", "s3a://")):
-            raise UserError(f"Cannot reach {location}: {missing('s3fs', extra='s3')}") from None
+            raise UserError(f"Cannot reach {without_credentials(location)}: {missing('s3fs', extra='s3')}") from None
         raise UserError(str(error)) from None
     return Path(remote.path) if remote.protocol in ("file", "local") else remote
+
+
+def address_of(location: str | Location) -> str:
+    """The text that opens it. `str` would drop the host and the password of a URL such as sftp's."""
+    if not isinstance(location, UPath) or "host" not in (options := location.storage_options):
+        return str(location)
+    login = ":".join(str(options[key]) for key in ("username", "password") if key in options)
+    host = ":".join(str(options[key]) for key in ("host", "port") if key in options)
+    return f"{location.protocol}://{login}{'@' * bool(login)}{host}/{location.path.lstrip('/')}"
+
+
+def without_credentials(text: str | Location) -> str:
+    """A location, or a text with URLs in it, as it may be shown and recorded."""
+    return URL_CREDENTIALS.sub(r"\1\2", address_of(text))
+
+
+def resolved(location: Location) -> Location:
+    return location.resolve() if isinstance(location, Path) else location
+
+
+def full_name(location: Location) -> str:
+    """The same from any working directory, and with any credentials."""
+    name = without_credentials(resolved(location))
+    return name if isinstance(location, Path) else name.rstrip("/")
+
+
+def lies_inside(location: Location, folder: Location) -> bool:
+    return f"{full_name(location)}/".startswith(f"{full_name(folder).rstrip('/')}/")
+
+
+def make_folder(folder: Location) -> None:
+    """An object store has none, and would take it as a request for a new bucket."""
+    if isinstance(folder, Path):
+        folder.mkdir(parents=True, exist_ok=True)
+    elif folder.protocol not in OBJECT_STORES:
+        with _remote_errors(folder):
+            folder.fs.makedirs(folder.path, exist_ok=True)
 
 
 def list_files(folder: Location) -> dict[str, int]:
@@ -51,8 +95,8 @@ def list_files(folder: Location) -> dict[str, int]:
 def write_atomically(path: Location) -> Iterator[IO[bytes]]:
     """Gives a file that can also seek and be read."""
     partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    make_folder(path.parent)
     if isinstance(path, Path) and isinstance(partial, Path):
-        path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("w+b") as file:
                 yield file
@@ -70,14 +114,49 @@ def write_atomically(path: Location) -> Iterator[IO[bytes]]:
             if path.protocol in OBJECT_STORES:
                 path.fs.put_file(staged.name, path.path)
             else:
-                path.fs.makedirs(path.parent.path, exist_ok=True)
                 path.fs.put_file(staged.name, partial.path)
                 path.fs.mv(partial.path, path.path)
 
 
+def write_bytes(path: Location, content: bytes) -> None:
+    with write_atomically(path) as file:
+        file.write(content)
+
+
+def append_bytes(path: Location, content: bytes) -> None:
+    if isinstance(path, Path):
+        with path.open("ab") as file:  # Several processes may append at once.
+            file.write(content)
+    else:  # Object stores cannot append.
+        write_bytes(path, read_if_present(path) + content)
+
+
+def read_if_present(path: Location) -> bytes:
+    with suppress(FileNotFoundError):
+        return path.read_bytes()
+    return b""
+
+
+def copy_file(source: Location, target: Location) -> None:
+    with source.open("rb") as original, write_atomically(target) as copy:
+        shutil.copyfileobj(original, copy)
+
+
 @contextmanager
-def _remote_errors(location: object) -> Iterator[None]:
+def local_copy(path: Location) -> Iterator[Path]:
+    """For a library that reads only from a disk. A file on one is not copied."""
+    if isinstance(path, Path):
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        with _remote_errors(path):
+            path.fs.get_file(path.path, str(copy := Path(folder, "copy")))
+        yield copy
+
+
+@contextmanager
+def _remote_errors(location: str | Location) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Each file system has its own kinds, for credentials and for the network.
-        raise OSError(f"Cannot reach {location}: {error}") from error
+        raise OSError(f"Cannot reach {without_credentials(location)}: {without_credentials(str(error))}") from error

@@ -205,7 +205,7 @@ def export(
         raise UserError(f"audio_format should be wav or flac, not {audio_format!r}.")
     opened = Dataset(dataset)
     with progress_bars(shown=progress) as bars:
-        return export_dataset(opened, Path(out), bars, listed(splits), audio_format, workers, where)
+        return export_dataset(opened, locate(out), bars, listed(splits), audio_format, workers, where)
 
 
 def diff(old: str | Path, new: str | Path) -> dict[str, Any]:

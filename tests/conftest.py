@@ -2,11 +2,13 @@
 
 import io
 import json
+import logging
 import os
 import shutil
 import signal
 import subprocess
 import sys
+import uuid
 import warnings
 from contextlib import nullcontext, redirect_stderr, redirect_stdout
 from pathlib import Path
@@ -155,6 +157,34 @@ def command(executor):
         return subprocess.CompletedProcess(words, ended.value.code, output.getvalue(), errors.getvalue())
 
     return run
+
+
+@pytest.fixture(scope="module")
+def s3_server():
+    """moto's, on loopback. Processes that start after it find it by their environment."""
+    import fsspec
+    from moto.server import ThreadedMotoServer
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    (running := ThreadedMotoServer("127.0.0.1", 0, verbose=False)).start()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{running.get_host_and_port()[1]}")
+        for name, value in (("ACCESS_KEY_ID", "test"), ("SECRET_ACCESS_KEY", "test"), ("DEFAULT_REGION", "us-east-1")):
+            patch.setenv(f"AWS_{name}", value)
+        fsspec.get_filesystem_class("s3").clear_instance_cache()
+        yield
+        fsspec.get_filesystem_class("s3").clear_instance_cache()
+    running.stop()
+
+
+@pytest.fixture
+def url(s3_server):
+    """Of an empty folder in a new bucket."""
+    import fsspec
+
+    fsspec.filesystem("s3").mkdir(bucket := uuid.uuid4().hex)
+    return f"s3://{bucket}/data/v1"
 
 
 @pytest.fixture(scope="session")

@@ -1,13 +1,12 @@
 """`export`."""
 
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ..output import say, show_table
-from .options import Workers
+from .options import Workers, shown
 
 app = typer.Typer()
 
@@ -20,7 +19,7 @@ class AudioFormat(StrEnum):
 @app.command()
 def export(
     dataset: Annotated[str, typer.Argument(metavar="DIR", help="A finished dataset: a folder or a URL.")],
-    out: Annotated[str, typer.Option(metavar="DIR", help="A new or empty folder.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="A new or empty folder, or a URL.")],
     splits: Annotated[
         list[str] | None, typer.Option("--split", metavar="NAME", help="Default: all. Repeatable.")
     ] = None,
@@ -34,7 +33,7 @@ def export(
 ) -> None:
     """Write clean/ and noisy/ audio files, with Lhotse cuts and Kaldi tables."""
     from ...pipeline import api
-    from ...pipeline.dataset.exporting.export import SUMMARY
+    from ...pipeline.dataset.exporting.destination import SUMMARY
 
     summary = api.export(
         dataset, out, splits=splits or (), where=where, audio_format=audio_format.value, workers=workers
@@ -49,4 +48,4 @@ def export(
         for name, split in summary["splits"].items()
     ]
     show_table(["split", "samples", "hours", "audio"], rows)
-    say(f"Each split's folder has its audio, Lhotse cuts and Kaldi tables. {Path(out) / SUMMARY} describes them.")
+    say(f"Each split's folder has its audio, Lhotse cuts and Kaldi tables. {shown(out, SUMMARY)} describes them.")

@@ -1,10 +1,13 @@
 """Options that several commands take."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ...common.errors import UserError
+
+if TYPE_CHECKING:
+    from ...common.files import Location
 
 RecipeName = Annotated[str, typer.Argument(metavar="RECIPE", help="A YAML file, or a shipped name.")]
 Reuse = Annotated[
@@ -39,6 +42,14 @@ Trust = Annotated[
 def given(**options: Any) -> dict[str, Any]:
     """Those that the user set."""
     return {name: value for name, value in options.items() if value is not None}
+
+
+def shown(folder: "str | Location", name: str = "") -> str:
+    """A folder or a URL that the user gave, or a file in it, without credentials."""
+    from ...common.files import without_credentials
+
+    public = without_credentials(folder)
+    return f"{public.rstrip('/')}/{name}" if name else public
 
 
 def attenuation_limit(text: str | None) -> dict[str, Any]:

@@ -13,7 +13,8 @@ from rich.filesize import decimal
 from rich.progress import Progress
 
 from ...common.errors import UserError
-from ...common.out_folders import nearest_existing, take_lock
+from ...common.locks import take_lock
+from ...common.out_folders import nearest_existing
 from ..corpora import PUBLIC_CORPORA
 from ..corpora.public.catalogue import DOWNLOADS, Archive, Catalogue
 from ..corpora.public.source import PublicSource

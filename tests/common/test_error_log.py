@@ -3,7 +3,6 @@ import pytest
 from noisemill.common.error_log import ERROR_LOG, last_error, log_error, log_restart
 from noisemill.common.errors import Interrupted, UserError
 from noisemill.common.files import locate
-from noisemill.common.out_folders import is_locked, take_lock
 
 
 @pytest.mark.parametrize("scheme", ["", "memory://"])
@@ -50,11 +49,3 @@ def test_the_files_of_a_message_are_logged_whole(tmp_path):
 
 def test_a_log_that_cannot_be_written_is_not_pointed_to(tmp_path):
     assert log_error(tmp_path / "gone", UserError("The first error")) == ""
-
-
-def test_asking_after_a_lock_leaves_no_file(tmp_path):
-    lock = tmp_path / "lock"
-    assert is_locked(lock) is False and not lock.exists()
-    with take_lock(lock, "busy"):
-        assert is_locked(lock)
-    assert is_locked(lock) is False

@@ -1,13 +1,11 @@
 import os
 import sys
-import threading
 from types import SimpleNamespace
 
 import psutil
 import pytest
-from filelock import FileLock
 
-from noisemill.common import limits, out_folders
+from noisemill.common import limits
 from noisemill.common.errors import UserError
 
 GIB = 2**30
@@ -65,19 +63,3 @@ def test_windows_is_refused(monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(UserError, match="use WSL 2"):
         patch.setattr(sys, "platform", "win32")
         limits.check_platform()
-
-
-def test_a_lock_on_nfs_is_waited_for_as_long_as_a_dead_holders_lease(monkeypatch, tmp_path, capsys):
-    mounts = [SimpleNamespace(mountpoint="/", fstype="ext4")]
-    monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts)
-    (holder := FileLock(path := tmp_path / "lock", thread_local=False)).acquire()
-    with pytest.raises(UserError, match="Busy"):
-        out_folders.take_lock(path, "Busy")
-    assert not capsys.readouterr().err
-    mounts.append(SimpleNamespace(mountpoint=str(tmp_path.resolve()), fstype="nfs4"))
-    with monkeypatch.context() as patch, pytest.raises(UserError, match="Busy"):
-        patch.setattr(out_folders, "NFS_LEASE_SECONDS", 0)
-        out_folders.take_lock(path, "Busy")
-    threading.Timer(0.2, holder.release).start()
-    with out_folders.take_lock(path, "Busy"):
-        assert "in case its holder has died" in capsys.readouterr().err

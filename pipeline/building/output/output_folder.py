@@ -11,12 +11,13 @@ from typing import IO
 from ....common.error_log import ERROR_LOG
 from ....common.errors import UserError
 from ....common.files import Location, list_files, write_atomically
+from ....common.locks import Check
 from ....recipes.corpora.base import StoredSource
 from ....recipes.schema import Recipe
 from ...dataset.folder import AUDIT, CACHE, DESCRIPTION, MANIFESTS, REMIX, REPORT, ROOMS
 from ...dataset.provenance.recordings import ABSENT
 from .completion import COMPLETION_MARKERS, PROGRESS, CompletionMarker, marker_path, read_marker
-from .locks import BUILD_FOLDER, PARTIAL, UNFINISHED, Check, lock_folder
+from .locks import BUILD_FOLDER, PARTIAL, UNFINISHED, lock_folder
 
 # The files that differ from one build to another, and so may be left over.
 WRITTEN = re.compile(

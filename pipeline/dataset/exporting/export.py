@@ -3,11 +3,8 @@
 import gzip
 import io
 import json
-import os
-import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -17,22 +14,21 @@ import soundfile
 from lhotse import AudioSource, MonoCut, Recording
 from rich.progress import Progress
 
-from ....common.errors import Interrupted, UserError
+from ....common.errors import UserError
+from ....common.files import Location, full_name, resolved, write_atomically, write_bytes
 from ....common.limits import usable_cpus
-from ....common.out_folders import FolderKind, check_space, refuse_url
+from ....common.out_folders import check_space, refuse_url
 from ....recipes.filters import matching
 from ..adapters.lhotse_cuts import SIDES, make_cut
 from ..folder import Dataset
 from ..storage.sample_store import SampleStore
 from ..storage.shards import FLAC_BYTES, further_columns
 from . import kaldi
+from .destination import CUTS, check_output, exporting
 
 AudioFormat = Literal["wav", "flac"]
 
-SUMMARY = "export.json"
-CUTS = "cuts.jsonl.gz"
-STAGING = ".noisemill-exporting"
-EXPORT_FOLDER = FolderKind("export", lock=f"{STAGING}/lock")
+UPLOADERS = 32  # At a URL, the time goes in waiting for each request.
 BYTES_PER_SAMPLE = {"wav": 2.0, "flac": FLAC_BYTES}
 # The keys of a sample's JSON that its supervision keeps, beside those that Lhotse has fields for.
 DESCRIBED = (
@@ -43,23 +39,23 @@ DESCRIBED = (
 
 def export_dataset(
     dataset: Dataset,
-    out: Path,
+    out: Location,
     progress: Progress,
     splits: Sequence[str] = (),
     audio_format: AudioFormat = "wav",
     workers: int | None = None,
     where: str | None = None,
 ) -> dict[str, Any]:
-    """Returns what export.json holds. `out` gets no split until all are written, and then that file."""
+    """Returns what export.json holds. `out` gets that file last."""
     refuse_url(out)
-    out = out.resolve()
+    out = resolved(out)
     chosen = _choose(dataset, splits or dataset.splits, where)
     sides = {name: [side for side in SIDES if side in dataset.fields(name)] for name in chosen}
     stores = {name: SampleStore(dataset, name) for name in chosen}
     seconds = {name: int(stores[name].lengths[rows].sum()) / dataset.sample_rate for name, rows in chosen.items()}
-    _check_output(out, dataset)
+    check_output(out, dataset)
     summary = {
-        "dataset": str(dataset.folder.resolve()),
+        "dataset": full_name(dataset.folder),
         "fingerprints": dataset.description.fingerprints,
         "format": audio_format,
         "sample_rate": dataset.sample_rate,
@@ -70,20 +66,17 @@ def export_dataset(
         "where": where,
         "licences": {name: source.licence for name, source in dataset.description.sources.items()},
     }
-    with _staged(out) as staged:
+    workers = workers or (usable_cpus() if isinstance(out, Path) else UPLOADERS)
+    with exporting(out, summary) as staged:
         written_seconds = sum(seconds[name] * len(split_sides) for name, split_sides in sides.items())
         needed_bytes = round(written_seconds * dataset.sample_rate * BYTES_PER_SAMPLE[audio_format])
         check_space(
             "The export", needed_bytes, out, "choose another --out, or export less with --split or --format flac"
         )
         for name, split_sides in sides.items():
-            split = _SplitExport(stores[name], chosen[name], name, split_sides, audio_format, staged / name, out / name)
+            final = f"{full_name(out)}/{name}"
+            split = _SplitExport(stores[name], chosen[name], name, split_sides, audio_format, staged / name, final)
             split.write(progress, workers)
-        (staged / SUMMARY).write_text(json.dumps(summary, indent=1) + "\n")
-        os.sync()  # Or a power cut could leave the names without the audio.
-        EXPORT_FOLDER.check(out)
-        for name in (*sides, SUMMARY):
-            (staged / name).rename(out / name)
     return summary
 
 
@@ -105,17 +98,16 @@ class _SplitExport:
     name: str
     sides: list[str]
     audio_format: AudioFormat
-    staged: Path
-    final: Path  # Where the manifests say that the audio is.
+    staged: Location
+    final: str  # Where the manifests say that the audio is.
 
-    def write(self, progress: Progress, workers: int | None) -> None:
+    def write(self, progress: Progress, workers: int) -> None:
         bar = progress.add_task(f"Exporting {self.name}", total=int(self.is_chosen.sum()))
-        for side in self.sides:
-            (self.staged / side).mkdir(parents=True)
         utterances: list[kaldi.Utterance] = []
         with (
-            ThreadPoolExecutor(workers or usable_cpus()) as pool,
-            gzip.GzipFile(self.staged / CUTS, "wb", compresslevel=6, mtime=0) as cuts,
+            ThreadPoolExecutor(workers) as pool,
+            write_atomically(self.staged / CUTS) as file,
+            gzip.GzipFile(CUTS, "wb", compresslevel=6, fileobj=file, mtime=0) as cuts,
         ):
             try:
                 for lines, spoken in pool.map(self._write_shard, self.store.rows_by_shard()):
@@ -137,7 +129,7 @@ class _SplitExport:
                 raise self.store.damage(row, "it has no proper key")
             cut = self._cut(metadata)
             for side in self.sides:
-                (self.staged / self._file(side, cut.id)).write_bytes(self._encode(files[side]))
+                write_bytes(self.staged / self._file(side, cut.id), self._encode(files[side]))
             # Where nobody speaks, the utterance is its own speaker, as Kaldi has it for an unknown one.
             spoken = kaldi.utterance(cut.id, metadata["speaker"] or cut.id, cut.duration, metadata["text"])
             lines.append(json.dumps(cut.to_dict()).encode() + b"\n")
@@ -156,37 +148,10 @@ class _SplitExport:
 
     def _cut(self, metadata: Mapping[str, Any]) -> MonoCut:
         def recording(side: str, name: str) -> Recording:
-            source = AudioSource("file", [0], str(self.final / self._file(side, metadata["key"])))
+            kind = "file" if isinstance(self.staged, Path) else "url"
+            source = AudioSource(kind, [0], f"{self.final}/{self._file(side, metadata['key'])}")
             num_samples, sample_rate = metadata["num_samples"], metadata["sample_rate"]
             return Recording(name, [source], sample_rate, num_samples, num_samples / sample_rate)
 
         further = further_columns(metadata)
         return make_cut({**metadata, **further}, (*DESCRIBED, *further), self.sides, recording)
-
-
-def _check_output(out: Path, dataset: Dataset) -> None:
-    if "|" in str(out) or not str(out).isprintable():
-        raise UserError(
-            f"{str(out)!r} has a | or an unprintable character, which wav.scp cannot hold. Choose another --out."
-        )
-    if (out / SUMMARY).exists():
-        raise UserError(f"{out} holds an export already. Give --out a new or empty folder.")
-    EXPORT_FOLDER.check(out, [("the dataset", dataset.folder)])
-
-
-@contextmanager
-def _staged(out: Path) -> Iterator[Path]:
-    """An empty, hidden folder in `out`, for one export at a time. What a killed one left there is removed."""
-    staging, held = out / STAGING, EXPORT_FOLDER.locked(out)
-    try:
-        with held:
-            try:
-                shutil.rmtree(staging / "files", ignore_errors=True)
-                (staging / "files").mkdir()
-                yield staging / "files"
-            finally:
-                shutil.rmtree(staging / "files", ignore_errors=True)
-    except KeyboardInterrupt:
-        raise Interrupted("Stopped. Nothing was exported.") from None
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)

@@ -5,8 +5,9 @@ import shlex
 import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import groupby
-from pathlib import Path
 from typing import NamedTuple
+
+from ....common.files import Location, write_atomically
 
 # Symbols that Kaldi keeps for itself. It finds them next to punctuation too.
 RESERVED_WORDS = re.compile(r"</?s>|#0(?![A-Za-z0-9])")
@@ -36,7 +37,7 @@ def utterance(key: str, speaker: str, duration_s: float, text: str | None) -> Ut
 
 
 def tables(
-    utterances: Iterable[Utterance], folder: Path, extension: str, has_clean: bool
+    utterances: Iterable[Utterance], folder: str, extension: str, has_clean: bool
 ) -> dict[str, Iterator[tuple[str, str]]]:
     """The rows of each file. `folder` holds `noisy/` and `clean/`."""
     ordered = sorted(utterances)
@@ -57,6 +58,6 @@ def tables(
     }
 
 
-def write_table(path: Path, rows: Iterable[tuple[str, str]]) -> None:
-    with path.open("w", encoding="utf-8", newline="\n") as file:
-        file.writelines(f"{key} {value}\n" for key, value in rows)
+def write_table(path: Location, rows: Iterable[tuple[str, str]]) -> None:
+    with write_atomically(path) as file:
+        file.writelines(f"{key} {value}\n".encode() for key, value in rows)

@@ -1,44 +1,20 @@
 """Against moto's S3 server on loopback."""
 
-import logging
 import shutil
 import subprocess
 import sys
-import uuid
 from contextlib import ExitStack
 
-import fsspec
 import pytest
-from moto.server import ThreadedMotoServer
 
+from noisemill.common import locks
 from noisemill.common.errors import UserError
 from noisemill.common.files import list_files, locate
 from noisemill.pipeline import info
 from noisemill.pipeline.audit.verdict import audit_datasets
-from noisemill.pipeline.building.output import locks
+from noisemill.pipeline.building.output.locks import lock_folder
 from noisemill.pipeline.dataset.folder import Dataset
 from support import file_bytes, map_here, noisemill, write_recipe
-
-
-@pytest.fixture(scope="module")
-def server():
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    (running := ThreadedMotoServer("127.0.0.1", 0, verbose=False)).start()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{running.get_host_and_port()[1]}")
-        for name, value in (("ACCESS_KEY_ID", "test"), ("SECRET_ACCESS_KEY", "test"), ("DEFAULT_REGION", "us-east-1")):
-            patch.setenv(f"AWS_{name}", value)
-        fsspec.get_filesystem_class("s3").clear_instance_cache()
-        yield
-        fsspec.get_filesystem_class("s3").clear_instance_cache()
-    running.stop()
-
-
-@pytest.fixture
-def url(server):
-    fsspec.filesystem("s3").mkdir(bucket := uuid.uuid4().hex)
-    return f"s3://{bucket}/data/v1"
 
 
 @pytest.mark.slow
@@ -59,20 +35,20 @@ def test_a_live_build_keeps_others_out_and_a_dead_one_does_not(url, monkeypatch)
     with ExitStack() as held:
         with monkeypatch.context() as patient:
             patient.setattr(locks, "MISSED_BEATS", 600)
-            with locks.lock_folder(folder), pytest.raises(UserError, match="Another build is writing"):
-                held.enter_context(locks.lock_folder(folder))
+            with lock_folder(folder), pytest.raises(UserError, match="Another build is writing"):
+                held.enter_context(lock_folder(folder))
         assert list_files(folder) == {}
 
         with monkeypatch.context() as frozen:
             frozen.setattr(locks, "HEARTBEAT_SECONDS", 1000)
-            check_first = held.enter_context(locks.lock_folder(folder))
+            check_first = held.enter_context(lock_folder(folder))
         check_first()
-        held.enter_context(locks.lock_folder(folder))()
+        held.enter_context(lock_folder(folder))()
         with pytest.raises(UserError, match="has taken over"):
             check_first()
 
 
-def test_a_missing_s3fs_names_its_install_command(server):
+def test_a_missing_s3fs_names_its_install_command(s3_server):
     hide = "import sys; sys.modules['s3fs'] = None"
     code = f"{hide}; from noisemill.common.files import locate; locate('s3://bucket/v1')"
     errors = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
@@ -90,7 +66,7 @@ def test_a_build_that_fails_at_a_url_leaves_its_log_there_until_it_finishes(corp
     assert not summary["is_alive"] and "noise has no usable audio" in summary["last_error"]["message"]
     monkeypatch.setattr(locks, "HEARTBEAT_SECONDS", 0.05)
     monkeypatch.setattr(locks, "MISSED_BEATS", 600)
-    with locks.lock_folder(locate(url)):
+    with lock_folder(locate(url)):
         assert info(url)["is_alive"]
     shutil.copytree(corpus, root, dirs_exist_ok=True)
     assert noisemill("build", recipe, "--out", url, "--workers", 1).returncode == 0

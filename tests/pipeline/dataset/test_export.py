@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shlex
 import shutil
@@ -14,11 +15,13 @@ from filelock import FileLock
 from lhotse.kaldi import load_kaldi_data_dir
 from rich.progress import Progress
 
-from noisemill.common import out_folders
+from noisemill.common import locks, out_folders
 from noisemill.common.errors import Interrupted, UserError
+from noisemill.common.files import list_files, locate
 from noisemill.pipeline.building.builder import build_dataset
-from noisemill.pipeline.dataset.exporting import export, kaldi
-from noisemill.pipeline.dataset.exporting.export import STAGING, export_dataset
+from noisemill.pipeline.dataset.exporting import destination, kaldi
+from noisemill.pipeline.dataset.exporting.destination import STAGING
+from noisemill.pipeline.dataset.exporting.export import export_dataset
 from noisemill.pipeline.dataset.folder import Dataset
 from support import (
     RATE,
@@ -161,12 +164,12 @@ def test_a_damaged_shard_leaves_no_export(dataset, tmp_path, share):
 
 
 def test_a_stopped_export_shows_nothing_and_a_killed_one_is_cleared(dataset, tmp_path, monkeypatch):
-    def stop():
+    def stop(_):
         assert [path.name for path in tmp_path.iterdir()] == [STAGING]
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(Interrupted):
-        patch.setattr(export.os, "sync", stop)
+        patch.setattr(destination, "_sync_folders", stop)
         run(dataset, tmp_path)
     assert list(tmp_path.iterdir()) == []
     write(tmp_path / STAGING / "files/valid/noisy/stale.wav", voice(0.1))
@@ -215,3 +218,56 @@ def test_a_format_1_dataset(released_dataset, tmp_path):
     run(old := Dataset(released_dataset(1)), tmp_path / "out")
     assert_cuts_equal_the_shards(old, tmp_path / "out")
     read_kaldi(tmp_path / "out/train")
+
+
+def test_an_export_waits_for_its_own_files_and_no_other_disk(dataset, tmp_path, monkeypatch):
+    synced = set()
+    monkeypatch.setattr(os, "sync", lambda: pytest.fail("It waited for every disk."))
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.add(os.fstat(descriptor).st_ino))
+    run(dataset, tmp_path, splits=["valid"])
+    assert {path.stat().st_ino for path in tmp_path.rglob("*")} <= synced
+
+
+def test_an_export_to_a_bucket_equals_the_local_one(command, dataset, tmp_path, url):
+    result = command("export", dataset.folder, "--out", url, "--split", "valid")
+    assert result.returncode == 0 and f"{url}/export.json" in result.stdout, result.stderr
+    run(dataset, tmp_path, splits=["valid"])
+    out, local = locate(url), file_bytes(tmp_path)
+    assert list_files(out).keys() == local.keys()
+    for name in local.keys() - {"valid/cuts.jsonl.gz"}:
+        assert (out / name).read_bytes() == local[name].replace(bytes(tmp_path), url.encode())
+    cut = next(iter(lhotse.load_manifest(tmp_path / "valid/cuts.jsonl.gz")))
+    (tmp_path / "cuts.jsonl.gz").write_bytes((out / "valid/cuts.jsonl.gz").read_bytes())
+    source = lhotse.load_manifest(tmp_path / "cuts.jsonl.gz")[0].recording.sources[0]
+    assert (source.type, source.source) == ("url", f"{url}/valid/noisy/{cut.id}.wav")
+    with pytest.raises(UserError, match="holds an export already"):
+        run(dataset, out)
+
+
+def test_an_unfinished_export_at_a_url_is_cleared_and_nothing_else_is(dataset, url, monkeypatch):
+    def stop(*_):
+        assert any(name.endswith(".wav") for name in list_files(out))
+        raise KeyboardInterrupt
+
+    out = locate(url)
+    with monkeypatch.context() as patch, pytest.raises(Interrupted):
+        patch.setattr(kaldi, "write_table", stop)
+        run(dataset, out, splits=["valid"])
+    assert list_files(out) == {}
+
+    for name in ("test/noisy/stale.wav", "test/wav.scp", "test/flowse/mine.wav"):
+        (out / name).write_bytes(b"1")
+    with pytest.raises(UserError, match="holds other files"):
+        run(dataset, out)
+    monkeypatch.setattr(locks, "HEARTBEAT_SECONDS", 0.05)
+    monkeypatch.setattr(locks, "MISSED_BEATS", 600)
+    with destination.EXPORT_URL.locked(out):
+        (out / destination.UNFINISHED).write_bytes(b"")
+        with pytest.raises(UserError, match="Another export is writing"):
+            run(dataset, out)
+    assert len(list_files(out)) == 4
+    run(dataset, out, splits=["valid"])
+    assert {name for name in list_files(out) if not name.startswith("valid/")} == {
+        "export.json",
+        "test/flowse/mine.wav",
+    }

@@ -6,10 +6,10 @@ A rebuild keeps its samples' keys whatever their mix, so a name proves nothing. 
 import json
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 
 from ....common.errors import UserError
-from ....pipeline.dataset.exporting.export import SUMMARY
+from ....common.files import Location, resolved
+from ....pipeline.dataset.exporting.destination import SUMMARY
 from ...enhancer.provenance import read_tag
 from ..inputs.clips import ScoredClip
 from ..inputs.pairing import name_some
@@ -21,7 +21,7 @@ LEAST_REMIXED_SHARE = 0.1  # Of the files. It is low, since reverberation hides 
 
 
 def check_origin(
-    folder: str, clips: Sequence[ScoredClip], files: Sequence[Path], delay: float, measurements: Measurements
+    folder: str, clips: Sequence[ScoredClip], files: Sequence[Location], delay: float, measurements: Measurements
 ) -> list[str]:
     """Returns a note if nothing but their sound ties estimates to a dataset."""
 
@@ -36,7 +36,7 @@ def check_origin(
     inputs = [clip.noisy or (clip.clean and exports.input_of(clip.clean)) for clip in clips]
     cases = [(clip, noisy, file) for clip, noisy, file in zip(clips, inputs, files, strict=True) if noisy]
 
-    def hashes(paths: Sequence[Path]) -> list[str]:
+    def hashes(paths: Sequence[Location]) -> list[str]:
         identities = measurements.apply(identify, [(path,) for path in paths], "Comparing inputs")
         return [identity["hash"] for identity in identities]
 
@@ -68,15 +68,15 @@ class _Exports:
     def __init__(self) -> None:
         self._inputs_around = cache(self._find_inputs)
 
-    def input_of(self, file: Path) -> Path | None:
+    def input_of(self, file: Location) -> Location | None:
         """The noisy audio of the same key, in the export that the file lies in."""
         key = file.name.partition(".")[0]
         paths = (folder / f"{key}.{suffix}" for folder, suffix in self._inputs_around(file.parent))
         return next((path for path in paths if path.is_file()), None)
 
     @staticmethod
-    def _find_inputs(folder: Path) -> list[tuple[Path, str]]:
-        for export in (folder := folder.resolve(), *folder.parents):
+    def _find_inputs(folder: Location) -> list[tuple[Location, str]]:
+        for export in (folder := resolved(folder), *folder.parents):
             try:
                 summary = json.loads((export / SUMMARY).read_bytes())
                 return [(export / split / "noisy", summary["format"]) for split in summary["splits"]]
