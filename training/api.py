@@ -2,7 +2,8 @@
 
 A mistake raises UserError. A call may start and stop Ray, which must not be running in this process. `trust` names the
 classes of other packages, each as `module:Class`, that a run's own files may have imported. Each call imports its
-machinery when it runs, since torch and Ray are slow to import.
+machinery when it runs, since torch and Ray are slow to import. A run, a folder or a file may be an fsspec URL, as a
+string.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from ..common.devices import DeviceRequest
 from ..common.errors import UserError
-from ..common.out_folders import refuse_url
+from ..common.files import Location, locate, without_credentials
+from ..common.out_folders import check_writable, refuse_url
 from ..common.progress import progress_bars
 from ..pipeline.api import listed
 from ..pipeline.dataset.folder import Dataset
@@ -26,7 +28,7 @@ Paths = str | Path | Sequence[str | Path]
 
 @dataclass(frozen=True)
 class EnhancedFiles:
-    outputs: dict[Path, Path]  # By input, whether or not it failed.
+    outputs: dict[Location, Location]  # By input, whether or not it failed.
     failures: list[str]  # Each names its file and the cause.
     notes: list[str]
 
@@ -72,12 +74,13 @@ def train(
         overrides = [*overrides, f"data.weights=[{', '.join(map(str, data.values()))}]"]
     loaded = load_config(config, overrides)
     VOCODERS.find(loaded.sampling.vocoder)  # A misspelt one shows now, and not after days of training.
-    options: dict[str, Any] = {"init_from": _path(init_from), "cache_dir": _path(cache_dir), "cache_gb": cache_gb}
+    options: dict[str, Any] = {"init_from": _location(init_from), "cache_gb": cache_gb}
+    options |= {"cache_dir": Path(cache_dir) if cache_dir else None}
     options |= {"more_data": tuple(folders[1:]), "models": models or {}, "trust": tuple(listed(trust))}
     with progress_bars(shown=progress and is_main()) as bars:
         if workers:
-            return train_on_ray(Job(loaded, folders[0], Path(out), **options), workers, request, address, bars)
-        return loop.train(loaded, folders[0], Path(out), request.device_here(), bars, **options)
+            return train_on_ray(Job(loaded, folders[0], locate(out), **options), workers, request, address, bars)
+        return loop.train(loaded, folders[0], locate(out), request.device_here(), bars, **options)
 
 
 def enhance(
@@ -103,21 +106,23 @@ def enhance(
     from .enhancer.waveforms import Enhancer
     from .trainer.checkpoint import RunInfo, read_header, weights_file
 
-    run, out, given = Path(run), Path(out), list(map(Path, listed(inputs)))
+    model, folder, given = locate(run), locate(out), list(map(locate, listed(inputs)))
     chosen_device, options = str(DeviceRequest.parse(device, gpus).device_here()), {**sampling, "trust": listed(trust)}
-    outputs, info = pair_outputs(given, out), read_header(weights_file(run), RunInfo)
+    outputs, info = pair_outputs(given, folder), read_header(weights_file(model), RunInfo)
+    check_writable(folder)
     if info.step < info.total_steps:
-        say(f"{run} is unfinished: these are its weights at step {info.step:,} of {info.total_steps:,}.")
+        name = without_credentials(model)
+        say(f"{name} is unfinished: these are its weights at step {info.step:,} of {info.total_steps:,}.")
     if gpus and gpus > 1:
         from ..pipeline.executor.ray_executor import open_executor
         from .enhancer.several_gpus import FileEnhancer
 
         with open_executor(None, None, progress_bars(shown=progress), device, gpus) as executor:
-            failures = FileEnhancer(run, out, seed, models or {}, options).enhance(outputs, executor)
+            failures = FileEnhancer(model, folder, seed, models or {}, options).enhance(outputs, executor)
     else:
-        enhancer = Enhancer(run, chosen_device, models, **options)
+        enhancer = Enhancer(model, chosen_device, models, **options)
         with progress_bars(shown=progress) as bars:
-            failures = enhance_files(enhancer, outputs, out, seed, bars)
+            failures = enhance_files(enhancer, outputs, folder, seed, bars)
     return EnhancedFiles(outputs, failures, [note for path in given if path.is_dir() and (note := note_others(path))])
 
 
@@ -188,11 +193,13 @@ def evaluate(
         names = [name.strip() for given in listed(splits) for name in given.split(",")]
         source = Splits(data, names, max_files, seed, listed(by))
     else:
-        files = _path(clean or noisy or systems[0].estimates)
+        files = _location(clean or noisy or systems[0].estimates)
         assert files is not None
-        source = Folders(_path(clean), _path(noisy), files, language, speaker_pattern, max_files, seed, true_text)
+        source = Folders(
+            _location(clean), _location(noisy), files, language, speaker_pattern, max_files, seed, true_text
+        )
     with open_executor(workers, address, progress_bars(shown=progress), device, gpus) as executor:
-        return evaluation.evaluate(executor, source, systems, Path(out), scoring, seed)
+        return evaluation.evaluate(executor, source, systems, locate(out), scoring, seed)
 
 
 def sweep(
@@ -222,11 +229,11 @@ def sweep(
     from .sweeps.runs import check_classes, plan_jobs, train_all
     from .trainer.job import Job
 
-    folders, out, trusted = list(map(str, listed(data))), Path(out), tuple(listed(trust))
+    folders, root, trusted = list(map(str, listed(data))), locate(out), tuple(listed(trust))
     tests = Splits(test_data or folders[0], listed(splits))
-    refuse_url(out)
+    refuse_url(root)
     experiment = load_experiment(file, overrides)
-    trials = list(zip(experiment.trials, plan_jobs(experiment.trials, folders, out / "runs"), strict=True))
+    trials = list(zip(experiment.trials, plan_jobs(experiment.trials, folders, root / "runs"), strict=True))
     systems = [System(trial.system, job.run, asdict(trial.config.sampling), trust=trusted) for trial, job in trials]
     jobs: dict[str, Job] = {}
     for trial, job in trials:
@@ -237,15 +244,15 @@ def sweep(
     for folder in {job.data for job in jobs.values()}:
         check_training_data(Dataset(folder), tests)
     for trial, job in trials:
-        say(f"{trial.label}: {out / 'runs' / job.run.name}")
-    say(f"{len(jobs):,} run(s), scored on {', '.join(tests.chosen)} of {tests.data}.")
+        say(f"{trial.label}: {without_credentials(root / 'runs' / job.run.name)}")
+    say(f"{len(jobs):,} run(s), scored on {', '.join(tests.chosen)} of {without_credentials(tests.data)}.")
     if dry_run:
         return None
     with open_executor(workers, address, progress_bars(shown=progress), device, gpus) as executor:
-        evaluation.prepare(executor, tests, scores := out / "scores" / experiment.name, experiment.scoring)
+        evaluation.prepare(executor, tests, scores := root / "scores" / experiment.name, experiment.scoring)
         train_all(jobs, executor)
         return evaluation.evaluate(executor, tests, systems, scores, experiment.scoring)
 
 
-def _path(given: str | Path | None) -> Path | None:
-    return Path(given) if given else None
+def _location(given: str | Location | None) -> Location | None:
+    return locate(given) if given else None

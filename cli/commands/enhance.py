@@ -1,22 +1,23 @@
 """`enhance`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ...common.errors import UserError
 from ..output import say
-from .options import Device, Gpus, MaxAttenuation, SemanticModel, SpeakerModel, Trust, attenuation_limit, given
+from .options import Device, Gpus, MaxAttenuation, SemanticModel, SpeakerModel, Trust, attenuation_limit, given, shown
 
 app = typer.Typer()
 
 
 @app.command()
 def enhance(
-    run: Annotated[Path, typer.Argument(help="The folder of a training run.")],
-    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Audio files, or folders of them.")],
-    out: Annotated[Path, typer.Option(help="Each result is OUT/<input's stem>.wav.")],
+    run: Annotated[str, typer.Argument(help="The folder or URL of a training run.")],
+    inputs: Annotated[
+        list[str], typer.Argument(metavar="INPUT...", help="Audio files, or folders of them: paths or URLs.")
+    ],
+    out: Annotated[str, typer.Option(metavar="DIR|URL", help="Each result is OUT/<input's stem>.wav.")],
     steps: Annotated[int | None, typer.Option(min=1, max=10_000, help="Solver steps. Default: the run's.")] = None,
     solver: Annotated[str | None, typer.Option(help="euler, midpoint or mean. Default: the run's.")] = None,
     guidance: Annotated[
@@ -53,7 +54,7 @@ def enhance(
     done = api.enhance(
         run, inputs, out, seed=seed, models=models, trust=trust or (), device=device, gpus=gpus, say=say, **sampling
     )
-    say(f"Enhanced {len(done.outputs) - len(done.failures)} file(s) into {out}")
+    say(f"Enhanced {len(done.outputs) - len(done.failures)} file(s) into {shown(out)}")
     for note in done.notes:
         say(note)
     if done.failures:

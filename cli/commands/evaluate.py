@@ -1,6 +1,5 @@
 """`evaluate`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -20,6 +19,7 @@ from .options import (
     Workers,
     attenuation_limit,
     given,
+    shown,
 )
 
 if TYPE_CHECKING:
@@ -33,17 +33,22 @@ app = typer.Typer()
 
 @app.command()
 def evaluate(
-    out: Annotated[Path, typer.Option(help="A new or empty folder, or an earlier evaluation's, to reuse its work.")],
+    out: Annotated[
+        str,
+        typer.Option(metavar="DIR|URL", help="A new or empty folder, or an earlier evaluation's, to reuse its work."),
+    ],
     runs: Annotated[
-        list[str] | None, typer.Argument(metavar="[RUN...]", help="Run folders, each as PATH or NAME=PATH.")
+        list[str] | None, typer.Argument(metavar="[RUN...]", help="Run folders or URLs, each as PATH or NAME=PATH.")
     ] = None,
     data: Annotated[str | None, typer.Option(metavar="DIR|URL", help="Score on this dataset.")] = None,
     split: Annotated[list[str] | None, typer.Option(help="Repeatable. Default: the test splits.")] = None,
     by: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="Break the scores down by this column. Repeatable.")
     ] = None,
-    clean: Annotated[Path | None, typer.Option(help="Score against these files, and not on a dataset.")] = None,
-    noisy: Annotated[Path | None, typer.Option(help="With --clean: the unprocessed input.")] = None,
+    clean: Annotated[
+        str | None, typer.Option(metavar="DIR|URL", help="Score against these files, and not on a dataset.")
+    ] = None,
+    noisy: Annotated[str | None, typer.Option(metavar="DIR|URL", help="With --clean: the unprocessed input.")] = None,
     estimate: Annotated[
         list[str] | None, typer.Option(metavar="[NAME=]DIR", help="Any system's output. Repeatable.")
     ] = None,
@@ -119,7 +124,7 @@ def show_results(results: "Results") -> None:
     )
     if causes:
         say("\n".join(["Failed:", *causes[:FAILURES_SHOWN], *["  ..."] * (len(causes) > FAILURES_SHOWN)]))
-    say(f"Subsets, intervals, figures and examples: {results.folder / REPORT}")
+    say(f"Subsets, intervals, figures and examples: {shown(results.folder, REPORT)}")
 
 
 def _show_in_blocks(headings: list[str], rows: list[list[str]], num_labels: int) -> None:
@@ -127,7 +132,7 @@ def _show_in_blocks(headings: list[str], rows: list[list[str]], num_labels: int)
     widths = [max(map(cell_len, column)) + COLUMN_GAP for column in zip(headings, *rows, strict=True)]
     blocks = [list(range(num_labels))]
     for column in range(num_labels, len(headings)):
-        if len(blocks[-1]) > num_labels and sum(widths[shown] for shown in (*blocks[-1], column)) >= Console().width:
+        if len(blocks[-1]) > num_labels and sum(widths[member] for member in (*blocks[-1], column)) >= Console().width:
             blocks.append(list(range(num_labels)))
         blocks[-1].append(column)
     for block in blocks:

@@ -1,14 +1,13 @@
 """`info`."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from rich.filesize import decimal
 
 from ..output import say, say_line, show_json, show_table, some
-from .options import Json
+from .options import Json, shown
 
 app = typer.Typer()
 
@@ -18,14 +17,16 @@ MODEL_PARTS = ("listener", "harmonic", "infilling", "guidance")
 
 @app.command()
 def info(
-    folder: Annotated[str, typer.Argument(metavar="DIR", help="A dataset or a run, finished or not.")],
+    folder: Annotated[str, typer.Argument(metavar="DIR|URL", help="A dataset or a run, finished or not.")],
     as_json: Json = False,
 ) -> None:
     """Summarise a dataset or a run."""
     from ... import pipeline, training
+    from ...common.files import locate
     from ...training.trainer.summary import is_run
 
-    summary = training.info(folder) if is_run(Path(folder)) else pipeline.info(folder)
+    summary = training.info(folder) if is_run(locate(folder)) else pipeline.info(folder)
+    folder = shown(folder)
     if as_json:
         show_json(summary)
     elif summary["kind"] == "run":
@@ -120,7 +121,7 @@ def _show_run(folder: str, summary: Mapping[str, Any]) -> None:
         say_line("Last logged", f"step {entry['step']:,} after {entry['seconds']:,.0f} s, {losses}")
     if best := summary["best"]:
         say_line("Best", f"step {best['step']:,}, valid_loss {best['valid_loss']:.4f}")
-    if not summary["is_finished"] and Path(folder).is_dir():
+    if not summary["is_finished"] and "is_alive" in summary:
         _show_state(folder, summary)
 
 

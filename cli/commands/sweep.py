@@ -1,7 +1,6 @@
 """`sweep`."""
 
 import json
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -17,7 +16,9 @@ app = typer.Typer()
 def sweep(
     file: Annotated[str, typer.Argument(help="A YAML file, or a shipped name such as ss-fmse-ablation or small.")],
     data: Annotated[list[str], typer.Option(metavar="DIR|URL", help="A dataset. Give one for each sample rate.")],
-    out: Annotated[Path, typer.Option(help="Gets runs/ and scores/. Sweeps can share it, and then share runs.")],
+    out: Annotated[
+        str, typer.Option(metavar="DIR|URL", help="Gets runs/ and scores/. Sweeps can share it, and then share runs.")
+    ],
     test_data: Annotated[
         str | None, typer.Option(metavar="DIR|URL", help="The dataset to score on. Default: the first --data.")
     ] = None,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..output import say
-from .options import Device, Gpus, Overrides, SemanticModel, SpeakerModel, Trust, given
+from .options import Device, Gpus, Overrides, SemanticModel, SpeakerModel, Trust, given, shown
 
 if TYPE_CHECKING:
     from ...training.trainer.loop import TrainingResult
@@ -20,13 +20,15 @@ def train(
     data: Annotated[
         list[str], typer.Option(metavar="DIR|URL", help="A finished dataset. Repeat it for a blend, by data.weights.")
     ],
-    out: Annotated[Path, typer.Option(help="A new or empty folder, or that of the run to continue.")],
+    out: Annotated[str, typer.Option(metavar="DIR|URL", help="A new or empty folder, or that of the run to continue.")],
     overrides: Overrides = None,
     device: Device = None,
     gpus: Gpus = None,
     workers: Annotated[int | None, typer.Option(min=1, help="Train on this many Ray Train workers.")] = None,
     address: Annotated[str | None, typer.Option(help="The workers' Ray cluster: HOST:PORT or auto.")] = None,
-    init_from: Annotated[Path | None, typer.Option(help="Start from this run's weights, or this file's.")] = None,
+    init_from: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Start from this run's weights, or this file's.")
+    ] = None,
     cache_dir: Annotated[Path | None, typer.Option(help="Keep samples of a remote dataset here.")] = None,
     cache_gb: Annotated[float, typer.Option(min=0, help="The most that --cache-dir holds.")] = 10,
     semantic_model: SemanticModel = None,
@@ -45,12 +47,12 @@ def train(
         show_training(result, out)
 
 
-def show_training(result: "TrainingResult", out: Path) -> None:
+def show_training(result: "TrainingResult", out: str | Path) -> None:
     from ...training.trainer.checkpoint import BEST, WEIGHTS
 
     log = result.last_log
     say(f"Trained {result.parameters:,} parameters for {log['step']:,} steps in {log['seconds']:,.0f} s.")
     validation = f", and {log['valid_loss']:.3f} on the valid split" if "valid_loss" in log else ""
-    say(f"The last loss was {log['loss']:.3f}{validation}. The model is {out / WEIGHTS}")
+    say(f"The last loss was {log['loss']:.3f}{validation}. The model is {shown(out, WEIGHTS)}")
     if result.best_step not in (None, log["step"]):
-        say(f"The valid loss was lowest at step {result.best_step:,}. That model is {out / BEST}")
+        say(f"The valid loss was lowest at step {result.best_step:,}. That model is {shown(out, BEST)}")

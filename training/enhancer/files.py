@@ -1,8 +1,9 @@
 """Enhances files: which input becomes which output, and how each is read and written."""
 
 import os
+import tempfile
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -14,10 +15,20 @@ import soundfile
 from rich.progress import Progress
 
 from ...common.errors import UserError
-from ...common.files import write_atomically
+from ...common.files import (
+    Location,
+    address_of,
+    full_name,
+    lies_inside,
+    make_folder,
+    resolved,
+    without_credentials,
+    write_atomically,
+)
+from ...common.out_folders import refuse_url
 from ...manifests.audio.decoding import AudioReader, DecodeError
 from ...pipeline.samples.mixing import FULL_SCALE
-from ...recipes.corpora.folder import audio_files
+from .input_folders import audio_inputs
 from .provenance import SampleHash, Tag, hash_blocks, is_own_result
 from .recordings import Scratch, SpooledRecording
 from .waveforms import Enhancer
@@ -39,30 +50,31 @@ class AudioHeader:
         return self.seconds * self.channels
 
 
-def pair_outputs(inputs: Sequence[Path], out: Path) -> dict[Path, Path]:
+def pair_outputs(inputs: Sequence[Location], out: Location) -> dict[Location, Location]:
     """Each input file's output. A folder's files keep their places in it."""
+    refuse_url(out)
     if out.exists() and not out.is_dir():
         raise UserError(f"{out} is a file. Give --out a folder.")
-    outputs: dict[Path, Path] = {}
+    outputs: dict[Location, Location] = {}
     for given in inputs:
         if given.is_file():
-            outputs[given] = out / f"{given.stem}.wav"
+            outputs[given] = out / f"{Path(without_credentials(given)).stem}.wav"
         elif not given.is_dir():
             raise UserError(f"{given}: no such file or folder.")
-        elif out.resolve().is_relative_to(given.resolve()):
+        elif lies_inside(out, given):
             raise UserError(f"{out} lies inside the input folder {given}. Choose another --out.")
-        elif files := audio_files(given):
-            outputs |= {file: out / file.relative_to(given).with_suffix(".wav") for file in files}
+        elif files := audio_inputs(given):
+            outputs |= {file: out / _output_name(file, given) for file in files}
         else:
             raise UserError(f"{given} holds no audio file.")
 
-    originals = {_file_identity(file) for file in outputs if file.exists()}
-    claimed: dict[str, Path] = {}
+    originals = {_file_identity(file) for file in outputs}
+    claimed: dict[str, Location] = {}
     for file, output in outputs.items():
-        if output.exists() and _file_identity(output) in originals:
+        if _file_identity(output) in originals:
             raise UserError(f"{output} is an input, and would be overwritten. Choose another --out.")
         # Through linked folders, and as a file system would that ignores case and how accents are encoded.
-        canonical = unicodedata.normalize("NFD", str(output.parent.resolve() / output.name).casefold())
+        canonical = unicodedata.normalize("NFD", str(resolved(output.parent) / output.name).casefold())
         if (other := claimed.setdefault(canonical, file)) != file:
             raise UserError(f"{other} and {file} would both become {output}. Rename one, or enhance them apart.")
     _refuse_namesakes(outputs.values(), originals)
@@ -73,27 +85,28 @@ def pair_outputs(inputs: Sequence[Path], out: Path) -> dict[Path, Path]:
 
 def enhance_files(
     enhancer: Enhancer,
-    outputs: Mapping[Path, Path],
-    out: Path,
+    outputs: Mapping[Location, Location],
+    out: Location,
     seed: int,
     progress: Progress,
     must_be_finite: bool = True,
 ) -> list[str]:
-    """Writes each file's output, and returns why the rest failed. Long files are spooled under `out`.
+    """Writes each file's output, and returns why the rest failed. Long files are spooled under `out`, if on a disk.
 
     Without `must_be_finite`, whatever the model gave is written, for a scorer to judge.
     """
-    out.mkdir(parents=True, exist_ok=True)
-    failures: dict[Path, str] = {}
+    make_folder(out)
+    spool_folder = out if isinstance(out, Path) else Path(tempfile.gettempdir())
+    failures: dict[Location, str] = {}
 
     @contextmanager
-    def noting_failure(file: Path) -> Iterator[None]:
+    def noting_failure(file: Location) -> Iterator[None]:
         try:
             yield
         except (DecodeError, UserError, OSError) as error:
-            failures[file] = f"{file}: {str(error).rstrip('.')}."
+            failures[file] = f"{without_credentials(file)}: {without_credentials(str(error)).rstrip('.')}."
 
-    headers: dict[Path, AudioHeader] = {}
+    headers: dict[Location, AudioHeader] = {}
     for file in outputs:
         with noting_failure(file):
             headers[file] = _read_header(file)
@@ -102,13 +115,13 @@ def enhance_files(
     def report(before: float, work: float, share: float) -> None:
         progress.update(bar, completed=before + share * work)
 
-    def write(file: Path, read: tuple[SpooledRecording, str]) -> None:
+    def write(file: Location, read: tuple[SpooledRecording, str]) -> None:
         with noting_failure(file):
             _write(*read, outputs[file], headers[file].is_16_bit, must_be_finite)
 
     for group in _groups(headers):
         work = sum(headers[file].work for file in group)
-        with Scratch(out) as scratch:
+        with Scratch(spool_folder) as scratch:
             recordings = {}
             for file in group:
                 with noting_failure(file):
@@ -121,9 +134,13 @@ def enhance_files(
     return [failures[file] for file in outputs if file in failures]
 
 
-def _groups(headers: Mapping[Path, AudioHeader]) -> Iterator[list[Path]]:
+def _output_name(file: Location, folder: Location) -> str:
+    return str(Path(str(file)).relative_to(str(folder)).with_suffix(".wav"))
+
+
+def _groups(headers: Mapping[Location, AudioHeader]) -> Iterator[list[Location]]:
     """Files of like length, which can share batches."""
-    group: list[Path] = []
+    group: list[Location] = []
     for file in sorted(headers, key=lambda file: headers[file].seconds):
         members = [headers[member] for member in (*group, file)]
         is_full = (
@@ -137,33 +154,34 @@ def _groups(headers: Mapping[Path, AudioHeader]) -> Iterator[list[Path]]:
     yield group
 
 
-def _refuse_foreign(output: Path) -> None:
-    if os.path.lexists(output) and not is_own_result(output):
+def _refuse_foreign(output: Location) -> None:
+    is_taken = os.path.lexists(output) if isinstance(output, Path) else output.exists()
+    if is_taken and not is_own_result(output):
         raise UserError(
             f"{output} would be overwritten, and is not a result as `noisemill enhance` left it. "
             "Choose another --out, or remove it."
         )
 
 
-def _refuse_namesakes(outputs: Collection[Path], inputs: Collection[tuple[int, int]]) -> None:
+def _refuse_namesakes(outputs: Collection[Location], inputs: Collection[Hashable]) -> None:
     """A result beside a reference of another format would pass for part of that corpus."""
     wanted = set(outputs)
-    for folder in {output.parent for output in outputs if output.parent.is_dir()}:
-        for other in folder.iterdir():
+    for folder in {output.parent for output in outputs}:
+        for other in folder.iterdir() if folder.is_dir() else ():
             output = folder / f"{other.stem}.wav"
             if output in wanted and other != output and other.is_file() and _file_identity(other) not in inputs:
-                with suppress(DecodeError), AudioReader(other):
+                with suppress(DecodeError), AudioReader(address_of(other)):
                     raise UserError(f"{output} would lie beside other audio, {other.name}. Choose another --out.")
 
 
-def _read_header(file: Path) -> AudioHeader:
-    with AudioReader(file) as reader:
+def _read_header(file: Location) -> AudioHeader:
+    with AudioReader(address_of(file)) as reader:
         return AudioHeader(reader.seconds, reader.num_channels, reader.is_16_bit)
 
 
-def _read(file: Path, enhancer: Enhancer, scratch: Scratch) -> tuple[SpooledRecording, str]:
+def _read(file: Location, enhancer: Enhancer, scratch: Scratch) -> tuple[SpooledRecording, str]:
     """With the hash of its samples."""
-    with AudioReader(file) as reader:
+    with AudioReader(address_of(file)) as reader:
         hashed = SampleHash(reader.sample_rate)
         recording = enhancer.read(hashed.passing(reader.blocks()), reader.sample_rate, scratch)
     if not recording.num_samples:
@@ -171,7 +189,7 @@ def _read(file: Path, enhancer: Enhancer, scratch: Scratch) -> tuple[SpooledReco
     return recording, str(hashed)
 
 
-def _write(recording: SpooledRecording, source: str, output: Path, was_16_bit: bool, must_be_finite: bool) -> None:
+def _write(recording: SpooledRecording, source: str, output: Location, was_16_bit: bool, must_be_finite: bool) -> None:
     """Float, where 16 bits would clip the result or lose depth that the input had."""
     peak = float(np.max([np.abs(block).max() for block in recording.enhanced_blocks(must_be_finite)]))
     is_16_bit = was_16_bit and peak < 1 and round(peak * FULL_SCALE) < FULL_SCALE
@@ -198,6 +216,8 @@ def _write(recording: SpooledRecording, source: str, output: Path, was_16_bit: b
             raise UserError(f"cannot write {output} ({error.error_string}). The disk may be full") from None
 
 
-def _file_identity(path: Path) -> tuple[int, int]:
-    status = os.stat(path)
-    return status.st_dev, status.st_ino
+def _file_identity(path: Location) -> Hashable:
+    """The same by any link to it."""
+    if not isinstance(path, Path):
+        return full_name(path)
+    return ((status := path.stat()).st_dev, status.st_ino) if path.exists() else path

@@ -3,11 +3,11 @@
 import hashlib
 import re
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from ...common.files import Location, address_of
 from ...manifests.audio.decoding import AudioReader, DecodeError
 
 HEADER_BYTES = 4096
@@ -43,22 +43,22 @@ def hash_blocks(blocks: Iterable[np.ndarray], sample_rate: int) -> str:
     return str(hashed)
 
 
-def hash_samples(path: Path) -> str | None:
+def hash_samples(path: Location) -> str | None:
     """None if the file cannot be decoded."""
     try:
-        with AudioReader(path) as reader:
+        with AudioReader(address_of(path)) as reader:
             return hash_blocks(reader.blocks(), reader.sample_rate)
     except DecodeError:
         return None
 
 
-def read_tag(path: Path) -> Tag | None:
-    with path.open("rb") as file:
+def read_tag(path: Location) -> Tag | None:
+    with path.open("rb", HEADER_BYTES) as file:
         match = re.search(str(Tag(*["([0-9a-f]{32})"] * 2)).encode(), file.read(HEADER_BYTES))
     return Tag(*(sha256.decode() for sha256 in match.groups())) if match else None
 
 
-def is_own_result(path: Path) -> bool:
+def is_own_result(path: Location) -> bool:
     """An editor may keep the tag, so the samples must be those that were written, too."""
     tag = read_tag(path) if path.is_file() and not path.is_symlink() else None
     return tag is not None and tag.result == hash_samples(path)

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 from rich.progress import Progress
 
+from ...common.files import Location
 from ...pipeline.encoders.embedder import download
 from ...pipeline.executor.ray_executor import Executor, chunks
 from ..trainer.checkpoint import RunInfo, read_header, weights_file
@@ -21,8 +21,8 @@ FILES_PER_TASK = 64
 
 @dataclass(frozen=True, eq=False)
 class FileEnhancer:
-    run: Path
-    out: Path
+    run: Location
+    out: Location
     seed: int
     models: Mapping[str, str]
     options: Mapping[str, Any]  # `Enhancer`'s.
@@ -36,7 +36,7 @@ class FileEnhancer:
         enhancer = Enhancer(self.run, str(device), self.models, **self.options)
         return lambda pairs: enhance_files(enhancer, dict(pairs), self.out, self.seed, Progress(disable=True))
 
-    def enhance(self, outputs: Mapping[Path, Path], executor: Executor) -> list[str]:
+    def enhance(self, outputs: Mapping[Location, Location], executor: Executor) -> list[str]:
         """As `enhance_files`."""
         info = read_header(weights_file(self.run), RunInfo)
         changes = dict(self.options)

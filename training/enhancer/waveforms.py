@@ -18,6 +18,7 @@ from torch import Tensor
 
 from ...common.devices import choose_device
 from ...common.errors import UserError
+from ...common.files import Location, locate
 from ...pipeline.encoders.embedder import Embedder
 from ...pipeline.samples.mixing import power
 from ...recipes.loading import locate_model
@@ -44,7 +45,7 @@ MOST_CHANNELS = 64
 class Enhancer:
     def __init__(
         self,
-        run: str | Path,
+        run: str | Location,
         device: str | torch.device | None = None,
         models: Mapping[str, str] | None = None,
         *,
@@ -57,7 +58,7 @@ class Enhancer:
         """
         self.trust = [trust] if isinstance(trust, str) else list(trust)
         self.device = choose_device(None if device is None else str(device))
-        model, self.info = load_checkpoint(Path(run))
+        model, self.info = load_checkpoint(locate(run))
         self.sampling = choose_sampling(run, self.info, sampling, self.trust)
         self.model, self.mel_config = for_inference(model, self.device, self.sampling.compile), model.config.mel
         self._input_share = input_share(self.sampling.max_attenuation_db)
@@ -105,7 +106,7 @@ class Enhancer:
         for track in windows:
             self._vocode(track)
 
-    def _load_encoders(self, run: str | Path, models: Mapping[str, str]) -> Embedder:
+    def _load_encoders(self, run: str | Location, models: Mapping[str, str]) -> Embedder:
         return load_encoders(self.info, models, self.trust, self.device, f"{run} was trained with")
 
     def _plan_windows(self, track: Track, seconds: float) -> list[range]:
@@ -200,7 +201,7 @@ class Enhancer:
 
 
 def choose_sampling(
-    run: str | Path, info: RunInfo, changes: Mapping[str, Any], trust: Collection[str]
+    run: str | Location, info: RunInfo, changes: Mapping[str, Any], trust: Collection[str]
 ) -> SamplingConfig:
     if "vocoder_model" in changes:
         changes = {"vocoder": "bigvgan", **changes}

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from ...common.errors import UserError
+from ...common.files import Location, without_credentials
 from ...pipeline.executor.ray_executor import Executor
 from ..enhancer.input_folders import note_others
 from .checks.inspection import inspect_files
@@ -34,7 +34,7 @@ def evaluate(
     executor: Executor,
     source: Splits | Folders,
     systems: Sequence[System],
-    out: Path,
+    out: Location,
     scoring: Scoring = Scoring(),  # noqa: B008
     seed: int = 0,
 ) -> Results:
@@ -46,7 +46,7 @@ def evaluate(
     runs, notes = _find_runs(systems, source, seed)
     estimates = [system.estimates for system in systems if system.estimates]
     folders = estimates if isinstance(source, Splits) else [*source.folders, *estimates]
-    with claim_folder(out, [*source.folders, *estimates], executor) as cache:
+    with claim_folder(out, [*source.folders, *estimates], executor) as (cache, check_lock):
         audio_folder = out.absolute() / AUDIO
         clips = source.clips(audio_folder, executor.progress)
         subsets = find_subsets(clips)
@@ -92,19 +92,22 @@ def evaluate(
                 if row["failure"]
             ],
             models=scorer.models,
-            notes=list(dict.fromkeys([*notes, *left_out, *reading_notes(outputs, clips, source)])),
+            notes=list(
+                dict.fromkeys([*map(without_credentials, notes), *left_out, *reading_notes(outputs, clips, source)])
+            ),
             examples=list(islice(choose_examples(outputs, clips, seed), EXAMPLES)),
             by=list(clips[0].columns),
         )
+        check_lock()
         results = replace(results, figures=draw_figures(results, outputs))
         write_results(results, rows, describe(results, outputs, source, seed))
         write_page(results)
     return results
 
 
-def prepare(executor: Executor, source: Splits, out: Path, scoring: Scoring) -> None:
+def prepare(executor: Executor, source: Splits, out: Location, scoring: Scoring) -> None:
     """Claims `out` and fetches the metrics' models, for a caller with long work to do before `evaluate`."""
-    with claim_folder(out, source.folders, executor) as cache:
+    with claim_folder(out, source.folders, executor) as (cache, _):
         Scorer(scoring, Measurements(executor, cache))
 
 

@@ -1,7 +1,8 @@
 """What an evaluation finds."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
+
+from ...common.files import Location
 
 UNPROCESSED, CLEAN = "unprocessed", "clean"
 FEW_SPEAKERS = 10  # With fewer, a bootstrap's intervals are markedly too narrow.
@@ -62,12 +63,12 @@ class Failure:
 class Example:
     file: str
     description: str
-    audio: dict[str, Path]  # The clean reference if there is one, then each system's first seed.
+    audio: dict[str, Location]  # The clean reference if there is one, then each system's first seed.
 
 
 @dataclass(frozen=True)
 class Results:
-    folder: Path
+    folder: Location
     systems: list[str]
     metrics: list[str]
     subsets: list[str]
@@ -78,5 +79,5 @@ class Results:
     models: dict[str, str]  # By metric.
     notes: list[str]
     examples: list[Example]
-    figures: dict[str, Path] = field(default_factory=dict)
+    figures: dict[str, Location] = field(default_factory=dict)
     by: list[str] = field(default_factory=list)  # The columns that were asked for. Their subsets are `column=value`.

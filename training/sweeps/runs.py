@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 
 from ...common.devices import check_gpu_from_ray
 from ...common.errors import UserError, message_of
+from ...common.files import Location, address_of
 from ...common.seeding import digest
 from ...pipeline.dataset.folder import Dataset
 from ...pipeline.executor.ray_executor import RETRIES, Executor, Node, get
@@ -31,7 +32,7 @@ from ..trainer.training_data import describe_run
 from .grid import Trial, dotted
 
 
-def plan_jobs(trials: Sequence[Trial], data: Sequence[str], runs: Path) -> list[Job]:
+def plan_jobs(trials: Sequence[Trial], data: Sequence[str], runs: Location) -> list[Job]:
     """A job for each trial. Trials that would learn the same weights share one run."""
     datasets: dict[int, Dataset] = {}
     for dataset in map(Dataset, data):
@@ -48,7 +49,7 @@ def plan_jobs(trials: Sequence[Trial], data: Sequence[str], runs: Path) -> list[
             raise UserError(f"{trial.system} trains at {rate} Hz. Add a --data that was built at that rate.")
         identity = digest(_what_is_learnt(config), datasets[rate].description.fingerprints)[:8]
         run = runs / f"{trial.config_name}-{identity}-seed-{config.seed}"
-        jobs.append(job := Job(config, str(datasets[rate].folder), run).with_absolute_paths())
+        jobs.append(job := Job(config, address_of(datasets[rate].folder), run).with_absolute_paths())
         if identity not in checked:
             try:
                 checked_datasets(job)

@@ -5,7 +5,6 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import IO, Any, TypeVar
 
 import torch
@@ -14,12 +13,12 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from ...common.errors import UserError
-from ...common.files import write_atomically
+from ...common.files import Location, local_copy, write_atomically
 from ..models.flow_model import FlowModel
 from ..models.settings import MOST_WIDTH
 from .config import Config
 from .file_names import BEST, STATE, WEIGHTS
-from .header import BLANKS, FORMAT_VERSION, HEADER_KEY, LENGTH_BYTES, explain_damage, read_values
+from .header import BLANKS, FORMAT_VERSION, HEADER_BUFFER_BYTES, HEADER_KEY, LENGTH_BYTES, explain_damage, read_values
 
 RECURRENT_WINDOW_SECONDS = 12  # A recurrent network gains from more context than it trained on.
 
@@ -71,11 +70,11 @@ class RunState:
     best_loss: float | None = None
 
 
-def save_checkpoint(run: Path, model: FlowModel, info: RunInfo, name: str = WEIGHTS) -> None:
+def save_checkpoint(run: Location, model: FlowModel, info: RunInfo, name: str = WEIGHTS) -> None:
     write_tensors(run / name, model.state_dict(), info)
 
 
-def weights_file(run: Path) -> Path:
+def weights_file(run: Location) -> Location:
     """`run` is a run folder, or one of its weights files."""
     path = run if run.is_file() else run / WEIGHTS
     if not path.is_file():
@@ -85,7 +84,7 @@ def weights_file(run: Path) -> Path:
     return path
 
 
-def load_checkpoint(run: Path) -> tuple[FlowModel, RunInfo]:
+def load_checkpoint(run: Location) -> tuple[FlowModel, RunInfo]:
     info, tensors = read_tensors(path := weights_file(run), RunInfo)
     with explain_damage(path):
         # Without data, so that memory follows the file's size and not what its header claims.
@@ -96,7 +95,7 @@ def load_checkpoint(run: Path) -> tuple[FlowModel, RunInfo]:
     return model.eval(), info
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: RunInfo | RunState) -> None:
+def write_tensors(path: Location, tensors: Mapping[str, Tensor], header: RunInfo | RunState) -> None:
     values = {"format_version": FORMAT_VERSION, **BLANKS, **TypeAdapter(type(header)).dump_python(header, mode="json")}
     on_cpu = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     content = memoryview(save(on_cpu, {HEADER_KEY: json.dumps(values)}))
@@ -108,20 +107,20 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: RunInfo | R
         file.writelines([head, body])
 
 
-def read_header(path: Path, schema: type[T]) -> T:
-    with explain_damage(path), path.open("rb") as file:
+def read_header(path: Location, schema: type[T]) -> T:
+    with explain_damage(path), path.open("rb", HEADER_BUFFER_BYTES) as file:
         return _read_header(path, file, schema)[0]
 
 
-def read_tensors(path: Path, schema: type[T]) -> tuple[T, dict[str, Tensor]]:
-    with explain_damage(path), path.open("rb") as file:
+def read_tensors(path: Location, schema: type[T]) -> tuple[T, dict[str, Tensor]]:
+    with explain_damage(path), local_copy(path) as copy, copy.open("rb") as file:
         header, sha256 = _read_header(path, file, schema)
         if sha256 is not None and hashlib.file_digest(file, "sha256").hexdigest() != sha256:
             raise ValueError("the checksum of its tensors differs")
-        return header, load_file(path)
+        return header, load_file(copy)
 
 
-def _read_header(path: Path, file: IO[bytes], schema: type[T]) -> tuple[T, str | None]:
+def _read_header(path: Location, file: IO[bytes], schema: type[T]) -> tuple[T, str | None]:
     """The header, and the checksum of the rest of `file` if its format has one."""
     values, tensors_sha256, _ = read_values(path, file)
     try:

@@ -1,8 +1,7 @@
 """Refuses, before anything is written, data that lacks what a job's config needs."""
 
-from pathlib import Path
-
 from ...common.errors import UserError
+from ...common.files import lies_inside
 from ...pipeline.dataset.folder import GROUPED_FIELDS, Dataset
 from .encoders import Voices
 from .job import ALONE, Job
@@ -31,7 +30,7 @@ def checked_datasets(job: Job) -> list[Dataset]:
 
 def _require_fit(job: Job, dataset: Dataset, first: Dataset) -> None:
     model, name, encoders = job.config.model, dataset.folder, dataset.description.encoders
-    if isinstance(name, Path) and job.run.resolve().is_relative_to(name.resolve()):
+    if lies_inside(job.run, name):
         raise UserError(f"{job.run} lies inside the dataset {name}, which never changes. Choose another --out.")
     if model.mel.sample_rate != dataset.sample_rate:
         raise UserError(

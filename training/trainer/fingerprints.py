@@ -1,10 +1,9 @@
 """The fingerprints of the recordings that a run trained on, by which the leak check knows them in any other form."""
 
 from collections.abc import Collection, Sequence
-from pathlib import Path
 
 from ...common.errors import UserError
-from ...common.files import write_atomically
+from ...common.files import Location, write_atomically
 from ...manifests.duplicates.fingerprint_table import (
     FINGERPRINTS,
     FingerprintRow,
@@ -18,7 +17,7 @@ from ...pipeline.dataset.provenance.recordings import recordings_of
 UNKNOWN = FingerprintRow("", "", b"")
 
 
-def record_fingerprints(run: Path, datasets: Sequence[Dataset], origin: Path | None) -> None:
+def record_fingerprints(run: Location, datasets: Sequence[Dataset], origin: Location | None) -> None:
     """`origin` is the folder of the weights that the run starts from."""
     prints = [recording for dataset in datasets for recording in split_fingerprints(dataset, ["train"])]
     prints += run_fingerprints(origin) if origin else ()
@@ -26,7 +25,7 @@ def record_fingerprints(run: Path, datasets: Sequence[Dataset], origin: Path | N
         write_fingerprints(list(dict.fromkeys(prints)), file)
 
 
-def run_fingerprints(run: Path) -> list[FingerprintRow]:
+def run_fingerprints(run: Location) -> list[FingerprintRow]:
     if not (path := run / FINGERPRINTS).exists():
         return [UNKNOWN]
     try:

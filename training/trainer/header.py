@@ -11,16 +11,17 @@ import os
 import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from safetensors import SafetensorError
 
 from ...common.errors import UserError
+from ...common.files import Location
 
 FORMAT_VERSION = 3  # Formats 1 and 2 have no checksums, and fewer config keys, whose defaults hold.
 HEADER_KEY = "noisemill"
 LENGTH_BYTES, MOST_HEADER_BYTES = 8, 1 << 24  # A safetensors file starts with the length of its header.
+HEADER_BUFFER_BYTES = 1 << 16  # At a URL, the default would fetch 50 MB.
 BLANKS = {"header_sha256": "0" * 64, "tensors_sha256": "f" * 64}
 
 
@@ -30,7 +31,7 @@ class Header(NamedTuple):
     num_values: int  # In all its tensors.
 
 
-def read_values(path: Path, file: IO[bytes]) -> Header:
+def read_values(path: Location, file: IO[bytes]) -> Header:
     """Leaves `file` at the first tensor. Call it within `explain_damage`."""
     head = file.read(LENGTH_BYTES)
     if (length := int.from_bytes(head, "little")) > MOST_HEADER_BYTES:
@@ -47,13 +48,14 @@ def read_values(path: Path, file: IO[bytes]) -> Header:
     if version not in range(1, FORMAT_VERSION + 1):
         raise UserError(f"{path} has format {version}, and this noisemill reads 1 to {FORMAT_VERSION}. Upgrade it.")
     size = len(head) + max((entry["data_offsets"][1] for entry in entries.values()), default=0)
-    if os.fstat(file.fileno()).st_size != size:
+    if file.seek(0, os.SEEK_END) != size:
         raise ValueError(f"it is not the {size:,} bytes that were written")
+    file.seek(len(head))
     return Header(values, tensors_sha256, sum(math.prod(entry["shape"]) for entry in entries.values()))
 
 
 @contextmanager
-def explain_damage(path: Path) -> Iterator[None]:
+def explain_damage(path: Location) -> Iterator[None]:
     try:
         yield
     except (SafetensorError, LookupError, ValueError, RuntimeError, TypeError, AttributeError) as error:

@@ -1,12 +1,12 @@
 """The model that a new run starts from: another run's, or a seeded one that is calibrated on the data."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from ...common.errors import UserError
+from ...common.files import Location
 from ..loader.batches import Batch
 from ..models.flow_model import FlowModel
 from .checkpoint import RunInfo, load_checkpoint
@@ -34,7 +34,7 @@ def initial_model(job: Job, info: RunInfo, embed: Embed) -> FlowModel:
     return model
 
 
-def _weights_of(source: Path, info: RunInfo) -> dict[str, Tensor]:
+def _weights_of(source: Location, info: RunInfo) -> dict[str, Tensor]:
     model, theirs = load_checkpoint(source)
     for key, old, new in differences(theirs.config.model, info.config.model, "model"):
         if not key.endswith(TRAINING_ONLY):

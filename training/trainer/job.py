@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ...common.files import Location
 from ...pipeline.dataset.folder import GROUPED_FIELDS, Dataset
 from ...recipes.loading import locate_model
 from ..loader.shard_loader import CACHE_GB, ShardLoader
@@ -18,8 +19,8 @@ ALONE = {"num_workers": 0, "rank": 0, "world_size": 1}  # A loader that gives ev
 class Job:
     config: Config
     data: str | Path
-    run: Path
-    init_from: Path | None = None
+    run: Location
+    init_from: Location | None = None
     cache_dir: Path | None = None
     cache_gb: float = CACHE_GB
     more_data: tuple[str | Path, ...] = ()  # The other datasets of a blend.
@@ -47,7 +48,8 @@ class Job:
     def with_absolute_paths(self) -> "Job":
         """For workers, which have another working directory."""
         data, *more = (folder if "://" in str(folder) else Path(folder).absolute() for folder in self.folders)
-        init_from, cache_dir = (path and path.expanduser().absolute() for path in (self.init_from, self.cache_dir))
+        init_from = self.init_from and self.init_from.expanduser().absolute()
+        cache_dir = self.cache_dir and self.cache_dir.expanduser().absolute()
         job = replace(self, data=data, more_data=tuple(more), run=self.run.absolute())
         return replace(job, init_from=init_from, cache_dir=cache_dir, models=self.located_models())
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
+from ...common.files import Location, copy_file, read_if_present
 from ..loader.batches import Batch
 from ..models.flow_model import FlowModel
 from ..models.sampling import SamplingConfig, enhance_batch
@@ -20,14 +22,20 @@ SHOWN_RANGE = 9.0  # Of natural-log magnitude, below a spectrogram's loudest poi
 
 
 class Logbook:
-    def __init__(self, run: Path, step: int) -> None:
+    """Nothing can be appended at a URL, so there it writes to a temporary folder, and `flush` sends what is new."""
+
+    def __init__(self, run: Location, step: int) -> None:
         """Forgets what was logged after `step`: those steps were lost with their process, and are taken again."""
-        self._path = run / LOG
+        self._run, self._scratch = run, tempfile.TemporaryDirectory()
+        self._folder = run if isinstance(run, Path) else Path(self._scratch.name)
+        self._path = self._folder / LOG
+        if self._folder is not run:
+            self._path.write_bytes(read_if_present(run / LOG))
         self._path.touch()
         lines = self._path.read_bytes().splitlines(keepends=True)
         kept = (line for line in lines if line.endswith(b"}\n") and json.loads(line)["step"] <= step)
         os.truncate(self._path, sum(map(len, kept)))
-        self._events = SummaryWriter(str(run / EVENTS), purge_step=step + 1, flush_secs=30)
+        self._events = SummaryWriter(str(self._folder / EVENTS), purge_step=step + 1, flush_secs=30)
 
     def write(self, entry: Mapping[str, Any]) -> None:
         with self._path.open("a") as file:
@@ -55,9 +63,16 @@ class Logbook:
 
     def flush(self) -> None:
         self._events.flush()
+        if self._folder is not self._run:
+            copy_file(self._path, self._run / LOG)
+            self._events.close()  # The next event starts a new file, so that none is sent twice.
+            for events in sorted((self._folder / EVENTS).iterdir()):
+                copy_file(events, self._run / EVENTS / events.name)
+                events.unlink()
 
     def close(self) -> None:
         self._events.close()
+        self._scratch.cleanup()
 
 
 def _picture(mels: Tensor) -> Tensor:

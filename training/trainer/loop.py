@@ -1,7 +1,7 @@
 """The training loop. It is the same alone, under torchrun and under Ray Train: every rank runs all of it."""
 
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,10 @@ from rich.progress import Progress
 
 from ...common.devices import device_of_rank
 from ...common.errors import UserError
+from ...common.files import Location
 from ...common.limits import keep_freed_memory
 from ..loader.batches import Batch
-from ..ranks import failing_together, is_main, launched_group, on_every_rank, on_main
+from ..ranks import failing_together, is_main, launched_group, on_every_rank
 from .checkpoint import RunInfo, RunState
 from .config import Config
 from .feeding import Step, Steps, feed, sharing_cores
@@ -37,7 +38,7 @@ class TrainingResult:
 
 
 def train(
-    config: Config, data: str | Path, run: Path, device: torch.device, progress: Progress, **options: Any
+    config: Config, data: str | Path, run: Location, device: torch.device, progress: Progress, **options: Any
 ) -> TrainingResult:
     """Trains in this process, alone or as one of torchrun's. `options` are `Job`'s. A signal raises `Stopped`."""
     terminal, device = Terminal(progress), device_of_rank(device)
@@ -52,11 +53,13 @@ def run_job(job: Job, device: torch.device, supervisor: Supervisor) -> TrainingR
         resources.enter_context(sharing_cores(job.config, micro_batches := count_micro_batches(job.config, device)))
         keep_freed_memory()
         data = failing_together(lambda: open_data(job, device))
-        on_main(lambda: resources.enter_context(claim_folder(job.run)))
+        claim = claim_folder(job.run) if is_main() else nullcontext(lambda: None)
+        check_lock = failing_together(lambda: resources.enter_context(claim))
         saved = failing_together(lambda: saved_state(job, data.info))
-        resources.enter_context(logging_stops(job.run))  # Only now, since a job that is refused is not this run.
+        # Only now, since a job that is refused is not this run.
+        resources.enter_context(logging_stops(job.run, check_lock))
         state, learner = open_run(job, data, saved, device, micro_batches)
-        recorder = RunRecorder(job, data, state, learner, supervisor.say, resources)
+        recorder = RunRecorder(job, data, state, learner, supervisor.say, resources, check_lock)
         _take_steps(data, state, learner, recorder, supervisor)
     parameters = sum(weight.numel() for weight in learner.model.learned_weights().values())
     return TrainingResult(state.info, parameters, state.last_log, state.best_step)

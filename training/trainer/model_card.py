@@ -1,16 +1,16 @@
 """A run's README.md. It says only what the header of its weights holds, so the same weights have the same card."""
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
+from ...common.files import Location
 from ...pipeline.cards.licences import hub_licences, licence_table
 from ...pipeline.cards.markdown import Markdown, code, table, text, write_card
 from .file_names import CONFIG, WEIGHTS
 from .summary import summarise_weights
 
 
-def write_model_card(run: Path) -> None:
+def write_model_card(run: Location) -> None:
     summary = summarise_weights(run / WEIGHTS)
     front_matter = {
         "license": hub_licences(summary["licences"]),

@@ -1,23 +1,25 @@
 """Opens a run at its start, or where it was saved. What a run of an older format lacks is made up for here."""
 
+import hashlib
 import math
 from dataclasses import replace
-from pathlib import Path
 
 import torch
 
 from ...common.errors import UserError
+from ...common.files import Location, full_name
+from ...pipeline.dataset.folder import SPLITS
 from ..loader.shard_loader import ShardLoader
 from ..models.flow_model import FlowModel
 from ..ranks import detect_ranks, failing_together, on_every_rank
-from .checkpoint import RunState, read_tensors, weights_file
+from .checkpoint import RunInfo, RunState, read_header, read_tensors, weights_file
 from .config import TrainerConfig
 from .file_names import STATE
 from .header import explain_damage
 from .initial_model import initial_model
 from .job import Job
 from .learner import Learner
-from .run_folder import record_groups, trained_groups
+from .run_folder import read_train_groups, record_groups
 from .summary import describe_data
 from .training_data import TrainingData
 
@@ -29,7 +31,7 @@ def open_run(
     state, model = failing_together(lambda: _resume(saved, data.train) if saved else _begin(job, data))
     step = state.info.step
     if len(set(on_every_rank(lambda: step))) > 1:
-        raise UserError(f"{job.run} is not the same folder on every machine. Put --out on a shared file system.")
+        raise UserError(f"{job.run} is not the same folder on every machine. Give --out a shared folder or a URL.")
     learner = Learner(model, job.config, device, micro_batches)
     if step:
         on_every_rank(lambda: _load_tensors(job.run / STATE, learner))
@@ -45,13 +47,25 @@ def ensure_groups_record(job: Job, data: TrainingData, state: RunState) -> None:
     elif state.info.step < state.info.total_steps:
         if state.info.step:  # It began in format 2. Only its own record is sure to know what its origin trained on.
             job = replace(job, init_from=job.run if state.init_from else None)
-        state.info = replace(state.info, groups_sha256=record_groups(job, *data.datasets))
+        inherited = trained_groups(job.init_from) if job.init_from else []
+        state.info = replace(state.info, groups_sha256=record_groups(job, data.datasets, inherited))
+
+
+def trained_groups(run: Location) -> list[tuple[str, str]]:
+    """The kind and name of each group that a run, or one of its weights files, trained on. Empty without a record."""
+    weights = weights_file(run)
+    if not (record := weights.with_name(SPLITS)).exists():
+        return []
+    if not (sha256 := read_header(weights, RunInfo).groups_sha256):
+        # Formats 1 and 2 have no checksum. That of the record's whole lines still shows a cut within one.
+        sha256 = hashlib.sha256(record.read_bytes().rpartition(b"\n")[0] + b"\n").hexdigest()
+    return read_train_groups(weights, sha256)
 
 
 def _begin(job: Job, data: TrainingData) -> tuple[RunState, FlowModel]:
     origin = job.init_from
     info = replace(data.info, data=describe_data(data.datasets, origin and weights_file(origin)))
-    state = RunState(info, data.train.state_dict(), 0, str(origin.resolve()) if origin else None, {})
+    state = RunState(info, data.train.state_dict(), 0, full_name(origin) if origin else None, {})
     return state, initial_model(job, info, data.embed)
 
 
@@ -63,7 +77,7 @@ def _resume(state: RunState, loader: ShardLoader) -> tuple[RunState, FlowModel]:
     return state, state.info.new_model()
 
 
-def _load_tensors(path: Path, learner: Learner) -> None:
+def _load_tensors(path: Location, learner: Learner) -> None:
     with explain_damage(path):
         learner.load_tensors(read_tensors(path, RunState)[1])
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from rich.progress import Progress
@@ -52,7 +53,8 @@ def train_on_ray(
     from ...pipeline.executor.resources import Waiting
 
     with (
-        tempfile.TemporaryDirectory(prefix=".ray-", dir=job.run) as storage,
+        # It holds no checkpoint, so the nodes of a cluster need not share it.
+        tempfile.TemporaryDirectory(prefix=".ray-", dir=job.run if isinstance(job.run, Path) else None) as storage,
         cluster_executor(address, progress, request.kind, request.gpus)
         if address
         else local_executor(workers * cpus_each, progress, gpus=gpus) as executor,

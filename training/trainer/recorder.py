@@ -9,6 +9,8 @@ from itertools import chain
 from statistics import fmean
 
 from ...common.errors import UserError
+from ...common.files import without_credentials
+from ...common.locks import Check
 from ..loader.batches import Batch
 from ..ranks import on_every_rank, on_main
 from .checkpoint import RunState, save_checkpoint, write_tensors
@@ -53,8 +55,10 @@ class RunRecorder:
         learner: Learner,
         say: Callable[[str], None],
         resources: ExitStack,
+        check_lock: Check,
     ) -> None:
         self._job, self._data, self._state, self._learner = job, data, state, learner
+        self._check_lock = check_lock
         on_main(lambda: self._prepare_folder(say, resources))
         self.interval, self.saved_step = LogInterval(), state.info.step
         self._started = time.monotonic() - state.last_log.get("seconds", 0)
@@ -111,10 +115,11 @@ class RunRecorder:
     def _prepare_folder(self, say: Callable[[str], None], resources: ExitStack) -> None:
         job, settings = self._job, self._job.config.trainer
         step, total_steps = self._state.info.step, self._state.info.total_steps
+        self._check_lock()
         record_config(job)
         if step:
             self._write_weights()  # In case the last process died between the state and the weights.
-            say(f"{job.run} holds {step:,} of this run's {total_steps:,} steps.")
+            say(f"{without_credentials(job.run)} holds {step:,} of this run's {total_steps:,} steps.")
         ensure_groups_record(job, self._data, self._state)
         if not step and settings.warmup_steps >= total_steps:
             say(f"This run's {total_steps:,} steps end within its warm-up. Consider a lower trainer.warmup_steps.")
@@ -126,13 +131,15 @@ class RunRecorder:
             self._previewed = batch.to(self._learner.device)
 
     def _write_files(self, preview: bool) -> None:
-        # The state goes first: the weights can be written again from it.
+        self._check_lock()
+        # The log's entries past the state are dropped on continuing, and the weights are written again from it.
+        self._logbook.flush()
         write_tensors(self._job.run / STATE, self._learner.tensors(), self._state)
         self._write_weights()
         if preview and self._previewed:
             sampling, step = self._job.config.sampling, self._state.info.step
             self._logbook.preview(self._learner.average, self._previewed, sampling, step)
-        self._logbook.flush()
+            self._logbook.flush()
 
     def _write_weights(self) -> None:
         info = self._state.info

@@ -3,12 +3,12 @@
 import csv
 import hashlib
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 from ...common.errors import UserError
-from ...common.files import PARTIAL_SUFFIX, write_atomically
+from ...common.files import PARTIAL_SUFFIX, Location, full_name, without_credentials, write_atomically
+from ...common.locks import Check
 from ...common.out_folders import FolderKind
 from ...pipeline.dataset.folder import SPLITS, Dataset, encode_groups
 from ...recipes.corpora.tree import printable
@@ -29,7 +29,7 @@ FREE_KEYS = (
 )  # fmt: skip
 
 
-def mark_folder(run: Path) -> None:
+def mark_folder(run: Location) -> None:
     """Makes the folder a run's, unless training could overwrite something in it."""
     if any((run / name).exists() for name in (WEIGHTS, BEST)) and not (run / STATE).exists():
         raise UserError(
@@ -40,12 +40,12 @@ def mark_folder(run: Path) -> None:
 
 
 @contextmanager
-def claim_folder(run: Path) -> Iterator[None]:
+def claim_folder(run: Location) -> Iterator[Check]:
     mark_folder(run)
-    with RUN.locked(run):
+    with RUN.locked(run) as check_lock:
         for leftover in run.glob(f".*{PARTIAL_SUFFIX}"):
             leftover.unlink()
-        yield
+        yield check_lock
 
 
 def saved_state(job: Job, info: RunInfo) -> RunState | None:
@@ -56,7 +56,7 @@ def saved_state(job: Job, info: RunInfo) -> RunState | None:
     fix = f"To continue it, repeat its command. To start from its weights, use another --out and --init-from {job.run}."
     if state.info.dataset_fingerprints != info.dataset_fingerprints:
         raise UserError(f"{job.run} holds a run on another dataset than {' and '.join(map(str, job.folders))}. {fix}")
-    if job.init_from and str(job.init_from.resolve()) != state.init_from:
+    if job.init_from and full_name(job.init_from) != state.init_from:
         raise UserError(f"{job.run} holds a run that did not start from {job.init_from}. {fix}")
     # With other ranks, other accumulation keeps a step the same size.
     free = FREE_KEYS if state.world_size == detect_ranks()[1] else (*FREE_KEYS, "trainer.accumulation")
@@ -71,8 +71,8 @@ def record_config(job: Job) -> None:
         file.write(encode_config(job.config))
 
 
-def record_groups(job: Job, *datasets: Dataset) -> str:
-    """The datasets' groups, and those that the starting weights were trained on: all that the model has learnt from.
+def record_groups(job: Job, datasets: Sequence[Dataset], inherited: Sequence[tuple[str, str]]) -> str:
+    """The datasets' groups, and those `inherited` from the starting weights: all that the model has learnt from.
 
     Returns the record's checksum, for the weights' header.
     """
@@ -80,7 +80,7 @@ def record_groups(job: Job, *datasets: Dataset) -> str:
     rows += [(kind, group, "train") for dataset in datasets for kind, group in train_split_groups(dataset)]
     if source := job.init_from:
         # Weights that were copied alone come with no record.
-        earlier = trained_groups(source) or [(UNRECORDED, printable(str(source)))]
+        earlier = inherited or [(UNRECORDED, printable(without_credentials(source)))]
         rows += [(kind, group, "train") for kind, group in earlier]
     record_fingerprints(job.run, datasets, source and weights_file(source).parent)
     with write_atomically(job.run / SPLITS) as file:
@@ -98,14 +98,10 @@ def train_split_groups(dataset: Dataset) -> list[tuple[str, str]]:
     return groups + [(FILE, content) for group, content in dataset.source_files() if unit(group) in kinds]
 
 
-def trained_groups(run: Path) -> list[tuple[str, str]]:
-    """The kind and name of each group that a run, or one of its weights files, trained on. Empty without a record."""
-    weights = weights_file(run)
-    if not (path := weights.with_name(SPLITS)).exists():
-        return []
-    content, sha256 = path.read_bytes(), read_header(weights, RunInfo).groups_sha256
-    # Formats 1 and 2 have no checksum, so there only a cut within a line shows.
-    if not (hashlib.sha256(content).hexdigest() == sha256 if sha256 else content.endswith(b"\n")):
+def read_train_groups(weights: Location, sha256: str) -> list[tuple[str, str]]:
+    """The kind and name of each training group in the record beside `weights`, which must have this checksum."""
+    content = (path := weights.with_name(SPLITS)).read_bytes()
+    if hashlib.sha256(content).hexdigest() != sha256:
         raise UserError(f"{path} is damaged, or is not the record that {weights} was saved with. Restore it.")
     rows = csv.reader(io.StringIO(content.decode(errors="replace"), newline=""))
     return [(row[0], row[1]) for row in rows if row[2:3] == ["train"]]

@@ -3,13 +3,14 @@
 import re
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, suppress
 
 from torch import distributed
 
 from ...common.error_log import ERROR_LOG, log_error, log_restart
 from ...common.errors import Interrupted, UserError, message_of
+from ...common.files import Location
+from ...common.locks import Check
 from ..ranks import is_main
 from .supervision import Stopped
 
@@ -17,7 +18,7 @@ LOST_PEER = re.compile(r"gloo.*(Connection (closed|reset) by peer|Broken pipe)")
 
 
 @contextmanager
-def logging_stops(run: Path) -> Iterator[None]:
+def logging_stops(run: Location, check_lock: Check) -> Iterator[None]:
     """On every rank, once the folder is known to be this job's."""
     if is_main():
         log_restart(run)
@@ -31,13 +32,15 @@ def logging_stops(run: Path) -> Iterator[None]:
     except Exception as error:
         # Every rank has the same UserError. Any other is this rank's alone.
         if is_main() if isinstance(error, UserError) else not is_lost_peer(error):
-            log_failure(run, error)
+            with suppress(UserError, OSError):
+                check_lock()  # The folder may be another job's by now.
+                log_failure(run, error)
         raise
     if is_main():
         (run / ERROR_LOG).unlink(missing_ok=True)
 
 
-def log_failure(run: Path, error: BaseException) -> None:
+def log_failure(run: Location, error: BaseException) -> None:
     if (pointer := log_error(run, error)) and pointer not in message_of(error):
         error.add_note(pointer)
 

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from ...common.error_log import last_error
 from ...common.errors import UserError
-from ...common.out_folders import is_locked
+from ...common.files import Location, locate, without_credentials
+from ...common.locks import is_locked
 from ...pipeline.cards.licences import rank_licences
 from .file_names import LOCK, LOG, MARKER, STATE, WEIGHTS
-from .header import explain_damage, read_values
+from .header import HEADER_BUFFER_BYTES, explain_damage, read_values
 
 if TYPE_CHECKING:
     from ...pipeline.dataset.folder import Dataset
@@ -21,25 +22,26 @@ LOG_TAIL_BYTES = 1 << 16
 UNRECORDED_SOURCE = {"name": "(not recorded)", "corpus": "", "licence": None}
 
 
-def is_run(path: Path) -> bool:
+def is_run(path: Location) -> bool:
     """Or one of its weights files."""
     return _is_weights(path) or any((path / name).exists() for name in (MARKER, WEIGHTS))
 
 
 def info(run: str | Path) -> dict[str, Any]:
     """How far a run has come, its model, its data with their licences, its last log entry and its last error."""
-    if not is_run(run := Path(run)):
+    if not is_run(folder := locate(run)):
         raise UserError(f"{run} holds no run. Give the --out folder of `noisemill train`, or one of its weights files.")
-    weights = run if _is_weights(run) else run / WEIGHTS
+    weights = folder if _is_weights(folder) else folder / WEIGHTS
     summary = summarise_weights(weights) if weights.exists() else {"step": 0, "total_steps": None}
-    progress: dict[str, Any] = {"best": _best(run / STATE), "last_log": _last_entry(run / LOG)}
-    if run.is_dir():
-        progress |= {"is_alive": is_locked(run / LOCK), "last_error": last_error(run)}
+    progress: dict[str, Any] = {"best": None, "last_log": None}
+    if weights is not folder:
+        progress = {"best": _best(folder / STATE), "last_log": _last_entry(folder / LOG)}
+        progress |= {"is_alive": is_locked(folder / LOCK), "last_error": last_error(folder)}
     return {"kind": "run", "is_finished": summary["step"] == summary["total_steps"], **summary, **progress}
 
 
-def summarise_weights(path: Path) -> dict[str, Any]:
-    with explain_damage(path), path.open("rb") as file:
+def summarise_weights(path: Location) -> dict[str, Any]:
+    with explain_damage(path), path.open("rb", HEADER_BUFFER_BYTES) as file:
         values, _, num_values = read_values(path, file)
         if "info" in values:
             raise UserError(f"{path} is for continuing the run. Give its folder.")
@@ -57,7 +59,7 @@ def summarise_weights(path: Path) -> dict[str, Any]:
         }
 
 
-def describe_data(datasets: Iterable["Dataset"], origin: Path | None) -> tuple[dict[str, Any], ...]:
+def describe_data(datasets: Iterable["Dataset"], origin: Location | None) -> tuple[dict[str, Any], ...]:
     """For a run's header: the training splits of its datasets, then those of the weights file `origin`."""
     from ...pipeline.cards.summary import summarise_dataset
 
@@ -76,19 +78,19 @@ def describe_data(datasets: Iterable["Dataset"], origin: Path | None) -> tuple[d
     return tuple(data)
 
 
-def _is_weights(path: Path) -> bool:
-    return path.suffix == ".safetensors" and path.is_file()
+def _is_weights(path: Location) -> bool:
+    return without_credentials(path).endswith(".safetensors") and path.is_file()
 
 
-def _best(state: Path) -> dict[str, Any] | None:
+def _best(state: Location) -> dict[str, Any] | None:
     if not state.exists():
         return None
-    with explain_damage(state), state.open("rb") as file:
+    with explain_damage(state), state.open("rb", HEADER_BUFFER_BYTES) as file:
         values = read_values(state, file).values
         return {"step": step, "valid_loss": values["best_loss"]} if (step := values.get("best_step")) else None
 
 
-def _last_entry(log: Path) -> dict[str, Any] | None:
+def _last_entry(log: Location) -> dict[str, Any] | None:
     """The last whole line. A run may be writing the next."""
     if not log.exists():
         return None

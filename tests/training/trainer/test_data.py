@@ -20,7 +20,8 @@ from noisemill.training.trainer.encoders import BatchEmbedder, Voices, load_enco
 from noisemill.training.trainer.feeding import sharing_cores
 from noisemill.training.trainer.fingerprints import run_fingerprints, split_fingerprints
 from noisemill.training.trainer.learner import Learner
-from noisemill.training.trainer.run_folder import train_split_groups, trained_groups
+from noisemill.training.trainer.opening import trained_groups
+from noisemill.training.trainer.run_folder import train_split_groups
 from noisemill.training.trainer.supervision import Stopped
 
 CPU = torch.device("cpu")

@@ -14,7 +14,7 @@ from noisemill.training.trainer.checkpoint import RunInfo, load_checkpoint, read
 from noisemill.training.trainer.config import load_config
 from noisemill.training.trainer.job import Job
 from noisemill.training.trainer.learner import Learner
-from noisemill.training.trainer.run_folder import trained_groups
+from noisemill.training.trainer.opening import trained_groups
 from noisemill.training.trainer.training_data import describe_run
 
 

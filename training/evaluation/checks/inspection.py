@@ -1,9 +1,9 @@
 """Looks at the files that were given before any is scored, and refuses a wrong scale."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from ....common.errors import UserError
+from ....common.files import Location
 from ..inputs.clips import NOISE_ONLY, NOISY, ScoredClip
 from ..inputs.pairing import name_some
 from ..measuring.measurements import Measurements
@@ -11,7 +11,7 @@ from ..measuring.sounds import inspect
 
 
 def inspect_files(
-    clips: Sequence[ScoredClip], folders: Sequence[Sequence[Path]], measurements: Measurements
+    clips: Sequence[ScoredClip], folders: Sequence[Sequence[Location]], measurements: Measurements
 ) -> tuple[set[ScoredClip], list[str]]:
     """The clips whose input and reference are both unusable, and notes. `folders` holds each system's files."""
     unspoken = {files[row] for files in folders for row, clip in enumerate(clips) if clip.mixture == NOISE_ONLY}
@@ -37,6 +37,6 @@ def inspect_files(
     return blank, notes
 
 
-def _wrong_scale(files: Sequence[Path], reason: str, fix: str) -> UserError:
+def _wrong_scale(files: Sequence[Location], reason: str, fix: str) -> UserError:
     others = f", as have {len(files) - 1:,} more" * (len(files) > 1)
     return UserError(f"{files[0]} has the wrong scale{others}: {reason}. {fix}.")

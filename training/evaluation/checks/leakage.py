@@ -1,20 +1,21 @@
 """Refuses to score a run on speakers, noises or rooms that it trained on."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 from ....common.errors import UserError
+from ....common.files import Location
 from ....manifests.duplicates.fingerprint_table import FingerprintRow, find_shared
 from ....manifests.duplicates.joins import MergedGroups
 from ....pipeline.dataset.folder import SPLITS, Dataset
 from ...trainer.checkpoint import RunInfo, weights_file
 from ...trainer.fingerprints import UNKNOWN, run_fingerprints, split_fingerprints
-from ...trainer.run_folder import FILE, UNRECORDED, train_split_groups, trained_groups
+from ...trainer.opening import trained_groups
+from ...trainer.run_folder import FILE, UNRECORDED, train_split_groups
 from ..inputs.clips import Splits
 from ..inputs.pairing import name_some
 
 
-def check_leakage(run: Path, info: RunInfo, splits: Splits) -> list[str]:
+def check_leakage(run: Location, info: RunInfo, splits: Splits) -> list[str]:
     """Returns what a reader of the scores should know: sharing that the recipe declares, and gaps in the record."""
     if not (trained_on := trained_groups(run)):
         raise UserError(

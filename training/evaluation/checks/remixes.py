@@ -1,11 +1,11 @@
 """Tells from an estimate's sound that its input had the same speech and noise at another SNR."""
 
 import math
-from pathlib import Path
 
 import numpy as np
 from scipy import signal
 
+from ....common.files import Location
 from ..measuring.delays import COMPARED_SAMPLES, align
 from ..measuring.sounds import Measured, read_with_reference
 
@@ -17,7 +17,7 @@ MOST_ERROR_SHARES = {"cleaner": 0.1, "noisier": 0.5}
 LEAST_KEPT_GAIN = 0.85
 
 
-def is_remixed(reference: Path, noisy_path: Path, path: Path, delay: float) -> Measured:
+def is_remixed(reference: Location, noisy_path: Location, path: Location, delay: float) -> Measured:
     """Filters and masks keep their input's phase, and with it the SNR at which its speech and noise were added."""
     clean, noisy, estimate = (
         audio[:COMPARED_SAMPLES].astype(float) for audio in read_with_reference(reference, noisy_path, path)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from rich.progress import Progress
 
 from ....common.errors import UserError
-from ....common.files import write_atomically
+from ....common.files import Location, address_of, list_files, write_atomically
 from ....common.seeding import digest
 from ....manifests.audio.decoding import AudioReader, DecodeError
 from ....pipeline.dataset.folder import Dataset
@@ -20,6 +20,7 @@ from ....pipeline.dataset.storage.sample_store import SampleStore
 from ....recipes.corpora.rows import column_name
 from ....recipes.corpora.tree import one_line, read_text
 from ....recipes.filters import name_columns
+from ...enhancer.input_folders import location_of
 from .pairing import list_audio, pair_by_key, pair_by_name
 
 # A sample's `mixture`.
@@ -31,8 +32,8 @@ class ScoredClip:
     name: str  # A sample's key, or a file's relative path without its suffix.
     speaker: str  # What intervals resample: for noise alone, the noise's group.
     seconds: float
-    noisy: Path | None
-    clean: Path | None
+    noisy: Location | None
+    clean: Location | None
     language: str | None = None
     text: str | None = None
     split: str | None = None
@@ -85,13 +86,13 @@ class Splits:
         return digest([shard.sha256 for shard in self.dataset.description.shards])
 
     @property
-    def folders(self) -> list[Path]:
-        return [self.dataset.folder] if isinstance(self.dataset.folder, Path) else []
+    def folders(self) -> list[Location]:
+        return [self.dataset.folder]
 
-    def clips(self, audio_folder: Path, progress: Progress) -> list[ScoredClip]:
+    def clips(self, audio_folder: Location, progress: Progress) -> list[ScoredClip]:
         """Unpacks the samples' audio, so that every metric reads plain files."""
         folder, clips = audio_folder / self.fingerprint[:16], []
-        columns = self.columns
+        columns, unpacked = self.columns, list_files(folder)
         for split in self.chosen:
             store, fields = SampleStore(self.dataset, split), self.dataset.fields(split)
             rows = store.rows
@@ -100,7 +101,7 @@ class Splits:
                     raise store.damage(rows[key], "its key is not a name")
                 paths = {"json": folder / f"{key}.json"}
                 paths |= {side: folder / f"{key}.{side}.flac" for side in ("noisy", "clean") if side in fields}
-                if not all(path.exists() for path in paths.values()):
+                if not all(path.name in unpacked for path in paths.values()):
                     for member, content in store.files(rows[key], list(paths)).items():
                         with write_atomically(paths[member]) as file:
                             file.write(content)
@@ -124,16 +125,16 @@ class Splits:
                 )
         return clips
 
-    def pair(self, clips: Sequence[ScoredClip], estimates: Path) -> list[Path]:
+    def pair(self, clips: Sequence[ScoredClip], estimates: Location) -> list[Location]:
         keys = self.dataset.index(columns=["key"])["key"].to_pylist()
         return pair_by_key([clip.name for clip in clips], set(keys), estimates)
 
 
 @dataclass(frozen=True)
 class Folders:
-    clean: Path | None
-    noisy: Path | None
-    listed: Path  # The folder whose files make the set: the clean one, if there is one.
+    clean: Location | None
+    noisy: Location | None
+    listed: Location  # The folder whose files make the set: the clean one, if there is one.
     language: str | None = None
     speaker_pattern: str | None = None
     max_files: int | None = None
@@ -141,10 +142,10 @@ class Folders:
     with_text: bool = False
 
     @property
-    def folders(self) -> list[Path]:
+    def folders(self) -> list[Location]:
         return [folder for folder in (self.clean, self.noisy) if folder]
 
-    def clips(self, audio_folder: Path, progress: Progress) -> list[ScoredClip]:
+    def clips(self, audio_folder: Location, progress: Progress) -> list[ScoredClip]:
         files = list_audio(self.listed)
         clean, noisy = (pair_by_name(self.listed, folder) if folder else {} for folder in (self.clean, self.noisy))
         speakers = self._speakers(list(files))
@@ -152,7 +153,7 @@ class Folders:
             ScoredClip(
                 name=name,
                 speaker=speakers[name],
-                seconds=_seconds(Path(files[name].location)),
+                seconds=_seconds(location_of(files[name], self.listed)),
                 noisy=noisy.get(name),
                 clean=clean.get(name),
                 language=self.language,
@@ -161,7 +162,7 @@ class Folders:
             for name in _sample(files, self.max_files, self.seed)
         ]
 
-    def pair(self, clips: Sequence[ScoredClip], estimates: Path) -> list[Path]:
+    def pair(self, clips: Sequence[ScoredClip], estimates: Location) -> list[Location]:
         paths = pair_by_name(self.listed, estimates)
         return [paths[clip.name] for clip in clips]
 
@@ -187,9 +188,9 @@ def _sample(names: Iterable[str], count: int | None, seed: int) -> list[str]:
     return sorted(sorted(names, key=lambda name: digest(seed, "evaluate", name))[:count])
 
 
-def _seconds(path: Path) -> float:
+def _seconds(path: Location) -> float:
     try:
-        with AudioReader(path) as reader:
+        with AudioReader(address_of(path)) as reader:
             return reader.seconds
     except DecodeError:  # Each metric reports it.
         return 0

@@ -1,12 +1,12 @@
 """Finds the delay that a system adds to every file, and takes it out."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from statistics import median_low
 
 import numpy as np
 from scipy import fft, signal
 
+from ....common.files import Location
 from ....manifests.audio.decoding import AudioReader
 from .sounds import RATE, Measured, read_with_reference
 
@@ -23,7 +23,7 @@ LEAST_ENVELOPE_CORRELATION, SHORTEST_ENVELOPE_DELAY = 0.5, RATE // 200
 TOLERANCE_SAMPLES = {"waveform": 1, "envelope": RATE // 250}
 
 
-def find_lag(reference: Path, path: Path) -> Measured:
+def find_lag(reference: Location, path: Location) -> Measured:
     """In samples at RATE, under the name of the method that could tell."""
     clean, estimate = (audio[:COMPARED_SAMPLES] for audio in read_with_reference(reference, path))
     with AudioReader(path) as reader:

@@ -4,10 +4,10 @@ import json
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from ....common.file_hashes import file_sha256
+from ....common.files import Location
 from ....common.seeding import digest
 from ....pipeline.executor.ray_executor import Executor
 from .code_hash import noisemill_hash
@@ -15,13 +15,13 @@ from .sounds import Measured, attempt
 
 FILES_PER_TASK = 4
 
-Request = tuple[Any, ...]  # A measure's arguments. A Path among them stands for the file's content.
+Request = tuple[Any, ...]  # A measure's arguments. A Location among them stands for the file's content.
 
 
 class Measurements:
     def __init__(self, executor: Executor, cache: sqlite3.Connection) -> None:
         self.executor, self._cache = executor, cache
-        self._hashes: dict[Path, str] = {}
+        self._hashes: dict[Location, str] = {}
         cache.execute("CREATE TABLE IF NOT EXISTS measured (key TEXT PRIMARY KEY, value TEXT)")
 
     def apply(self, function: Callable[..., Measured], jobs: Sequence[Request], label: str) -> list[Measured]:
@@ -33,7 +33,7 @@ class Measurements:
         self, identity: Any, jobs: Sequence[Request], run: Callable[[Sequence[Request]], Iterable[Measured]]
     ) -> list[Measured]:
         """`run` is given the jobs that are new. `identity` is all else that decides its results."""
-        paths = {part: None for job in jobs for part in job if isinstance(part, Path) and part not in self._hashes}
+        paths = {part: None for job in jobs for part in job if isinstance(part, Location) and part not in self._hashes}
         if paths:
             self._hashes |= zip(paths, self.executor.map(file_sha256, list(paths), "Hashing"), strict=True)
         keys = [digest(noisemill_hash(), identity, [self._hashes.get(part, part) for part in job]) for job in jobs]

@@ -1,11 +1,11 @@
 """Reads a file for scoring, or says why it cannot be scored."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ....common.files import Location, address_of, without_credentials
 from ....manifests.audio.decoding import AudioReader, DecodeError
 from ....manifests.audio.reading import AudioInfo, read_whole
 from ....recipes.schema import SHORTEST_SECONDS
@@ -41,11 +41,11 @@ def of_reference(failure: str) -> str:
     return failure.replace("the audio", "the reference")
 
 
-def read(path: Path) -> np.ndarray:
+def read(path: Location) -> np.ndarray:
     return _read(path)[0]
 
 
-def read_with_reference(reference: Path, *paths: Path) -> list[np.ndarray]:
+def read_with_reference(reference: Location, *paths: Location) -> list[np.ndarray]:
     """The reference, and then the others: on its channel, if they have as many."""
     try:
         clean, info = _read(reference)
@@ -54,33 +54,33 @@ def read_with_reference(reference: Path, *paths: Path) -> list[np.ndarray]:
     return [clean, *(_read(path, info)[0] for path in paths)]
 
 
-def inspect(path: Path) -> Measured:
+def inspect(path: Location) -> Measured:
     audio, info = _read(path)
     return {"channels": info.num_channels, "hash": hash_blocks([audio], RATE)}
 
 
-def identify(path: Path) -> Measured:
+def identify(path: Location) -> Measured:
     return {"hash": (sha256 := hash_samples(path)), "may_pass": sha256 is None}
 
 
-def read_as_it_is(path: Path) -> np.ndarray | None:
+def read_as_it_is(path: Location) -> np.ndarray | None:
     """To be shown or played, be it silent. None if it cannot be."""
     try:
-        audio = read_whole(str(path), RATE, is_speech=True)[0]
+        audio = read_whole(address_of(path), RATE, is_speech=True)[0]
     except DecodeError:
         return None
     return audio if len(audio) >= SHORTEST_SECONDS * RATE and np.isfinite(audio).all() else None
 
 
-def _read(path: Path, reference: AudioInfo | None = None) -> tuple[np.ndarray, AudioInfo]:
+def _read(path: Location, reference: AudioInfo | None = None) -> tuple[np.ndarray, AudioInfo]:
     try:
         channel = None
         if reference and reference.num_channels > 1:
-            with AudioReader(path) as reader:
+            with AudioReader(address_of(path)) as reader:
                 channel = reference.channel if reader.num_channels == reference.num_channels else None
-        audio, info = read_whole(str(path), RATE, channel, is_speech=True)
+        audio, info = read_whole(address_of(path), RATE, channel, is_speech=True)
     except DecodeError as error:
-        raise Unscorable(f"the audio cannot be decoded: {error}", may_pass=True) from None
+        raise Unscorable(f"the audio cannot be decoded: {without_credentials(str(error))}", may_pass=True) from None
     if len(audio) < SHORTEST_SECONDS * RATE:
         raise Unscorable(f"the audio is shorter than {SHORTEST_SECONDS} s")
     if not np.isfinite(info.peak_to_peak):

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Sequence
 from functools import partial
 from importlib import metadata
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ....common.extensions import is_outside
+from ....common.files import Location
 from ...enhancer.workers import run_model
 from ..inputs.clips import NOISE_ONLY, ScoredClip
 from ..measuring.code_hash import class_hash
@@ -22,7 +22,7 @@ class Version(NamedTuple):
     """A system's, of a clip."""
 
     clip: ScoredClip
-    path: Path
+    path: Location
     delay: float  # In samples, as scored.
 
 

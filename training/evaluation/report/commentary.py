@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from ....common.files import without_credentials
 from ....common.seeding import digest
 from ..inputs.clips import NOISE_ONLY, Folders, ScoredClip, Splits
 from ..measuring.sounds import RATE, read_as_it_is
@@ -56,8 +57,11 @@ def describe(results: Results, outputs: Sequence[SystemOutput], source: Splits |
         | ({"weights_sha256": output.run.sha256, "sampling": asdict(output.run.sampling)} if output.run else {})
         for output in outputs
     ]
+    scored_on = asdict(source)
+    if isinstance(source, Splits):
+        scored_on |= {"data": without_credentials(source.data), "names": source.chosen}
     return {
-        "scored_on": asdict(source) | ({"names": source.chosen} if isinstance(source, Splits) else {}),
+        "scored_on": scored_on,
         "files": results.num_files,
         "seed": seed,
         "models": results.models,

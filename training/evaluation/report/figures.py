@@ -6,12 +6,12 @@ import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ....common.files import Location, address_of
 from ....manifests.audio.reading import read_whole
 from ....pipeline.report.charts import plain_style
 from ....pipeline.report.spectrograms import draw_spectrogram, loudest_db
@@ -25,7 +25,7 @@ from .folder import SPECTROGRAMS, STEPS, write_result
 COLUMNS = 3
 
 
-def draw_figures(results: Results, outputs: Sequence[SystemOutput]) -> dict[str, Path]:
+def draw_figures(results: Results, outputs: Sequence[SystemOutput]) -> dict[str, Location]:
     figures, samplings = {}, defaultdict(list)
     for name in (SPECTROGRAMS, STEPS):  # An earlier call's would not be of these systems.
         (results.folder / name).unlink(missing_ok=True)
@@ -42,8 +42,8 @@ def draw_figures(results: Results, outputs: Sequence[SystemOutput]) -> dict[str,
 
 
 @plain_style()
-def draw_spectrograms(example: Example, path: Path) -> None:
-    waveforms = {name: read_whole(str(file), RATE, is_speech=True)[0] for name, file in example.audio.items()}
+def draw_spectrograms(example: Example, path: Location) -> None:
+    waveforms = {name: read_whole(address_of(file), RATE, is_speech=True)[0] for name, file in example.audio.items()}
     top_db = loudest_db(list(waveforms.values()), RATE)
     figure, panels = _panels(len(waveforms))
     for axes, (name, waveform) in zip(panels, waveforms.items(), strict=True):
@@ -57,7 +57,7 @@ def draw_spectrograms(example: Example, path: Path) -> None:
 
 
 @plain_style()
-def draw_steps(results: Results, series: Mapping[str, Mapping[int, str]], path: Path) -> None:
+def draw_steps(results: Results, series: Mapping[str, Mapping[int, str]], path: Location) -> None:
     """`series` gives, for each curve's label, the system at each number of steps. Bars are deviations over seeds."""
     means = {(mean.system, mean.metric): mean for mean in results.summary if mean.subset == "all"}
     ticks = sorted({steps for systems in series.values() for steps in systems})
@@ -84,7 +84,7 @@ def _panels(count: int) -> tuple[Figure, list[Axes]]:
     return figure, [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
 
 
-def _save(figure: Figure, path: Path) -> None:
+def _save(figure: Figure, path: Location) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure.savefig(png := io.BytesIO(), format="png", dpi=150)

@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import sqlite3
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import astuple, fields
@@ -16,7 +17,15 @@ import pyarrow.parquet as pq
 
 from ....common.errors import UserError
 from ....common.file_hashes import file_sha256
-from ....common.files import write_atomically
+from ....common.files import (
+    Location,
+    append_bytes,
+    copy_file,
+    read_if_present,
+    without_credentials,
+    write_bytes,
+)
+from ....common.locks import Check
 from ....common.out_folders import FolderKind
 from ....pipeline.dataset.folder import REPORT
 from ....pipeline.executor.ray_executor import Executor
@@ -46,18 +55,39 @@ SCORES_SCHEMA = pa.schema(
 
 
 @contextmanager
-def claim_folder(out: Path, inputs: Iterable[Path], executor: Executor) -> Iterator[sqlite3.Connection]:
-    """Gives the cache of measurements."""
+def claim_folder(
+    out: Location, inputs: Iterable[Location], executor: Executor
+) -> Iterator[tuple[sqlite3.Connection, Check]]:
+    """Gives the cache of measurements, and the check of the lock."""
     EVALUATION.mark(out, [("what is being scored", folder) for folder in inputs])
     executor.require_shared(out.absolute() / MARKER)
-    with EVALUATION.locked(out), closing(sqlite3.connect(out / CACHE)) as cache:
+    with (
+        EVALUATION.locked(out) as check_lock,
+        _on_a_disk(out / CACHE, check_lock) as path,
+        closing(sqlite3.connect(path)) as cache,
+    ):
         _refuse_foreign(out)
         try:
             # With the lock held, the log needs no shared memory, which network file systems lack.
             cache.executescript("PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL")
-            yield cache
+            yield cache, check_lock
         except sqlite3.DatabaseError as error:
             raise UserError(f"{out / CACHE}: {error}. If it is damaged, remove it to score again.") from None
+
+
+@contextmanager
+def _on_a_disk(cache: Location, check_lock: Check) -> Iterator[Path]:
+    """SQLite cannot open a URL. It gets a copy, which is sent back however the work ends, short of a kill."""
+    if isinstance(cache, Path):
+        yield cache
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        (copy := Path(folder, CACHE)).write_bytes(read_if_present(cache))
+        try:
+            yield copy
+        finally:
+            check_lock()
+            copy_file(copy, cache)
 
 
 def write_results(results: Results, scores: Sequence[Mapping[str, Any]], description: Mapping[str, Any]) -> None:
@@ -67,7 +97,7 @@ def write_results(results: Results, scores: Sequence[Mapping[str, Any]], descrip
         FAILURES: _csv(Failure, results.failures),
         MARKDOWN: markdown(results),
         LATEX: latex(results),
-        DESCRIPTION: json.dumps(description, indent=1, ensure_ascii=False, default=str) + "\n",
+        DESCRIPTION: json.dumps(description, indent=1, ensure_ascii=False, default=without_credentials) + "\n",
     }
     for name, text in texts.items():
         write_result(results.folder / name, text.encode(errors="backslashreplace"))
@@ -76,15 +106,13 @@ def write_results(results: Results, scores: Sequence[Mapping[str, Any]], descrip
     write_result(results.folder / SCORES, table.getvalue().to_pybytes())
 
 
-def write_result(path: Path, content: bytes) -> Path:
-    with path.with_name(MARKER).open("a") as marker:
-        marker.write(f"{hashlib.sha256(content).hexdigest()}\n")
-    with write_atomically(path) as file:
-        file.write(content)
+def write_result(path: Location, content: bytes) -> Location:
+    append_bytes(path.with_name(MARKER), f"{hashlib.sha256(content).hexdigest()}\n".encode())
+    write_bytes(path, content)
     return path
 
 
-def _refuse_foreign(out: Path) -> None:
+def _refuse_foreign(out: Location) -> None:
     present = {path: file_sha256(path) for name in RESULTS if (path := out / name).exists()}
     if not (written := (out / MARKER).read_text().split()) and out / DESCRIPTION in present:
         # An earlier release's folder has no list.

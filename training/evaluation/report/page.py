@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 from markupsafe import Markup
 
+from ....common.files import Location, address_of
 from ....manifests.audio.reading import read_part
 from ....pipeline.dataset.folder import REPORT
 from ....pipeline.report.pages import MOST_ROWS, Player, Table, data_url, excerpt_length, make_players, render_page
@@ -35,7 +37,7 @@ class Rendition:
     transcript: str | None
 
 
-def write_page(results: Results) -> Path:
+def write_page(results: Results) -> Location:
     """Reads the audio, the figures and scores.parquet, so they must be written first."""
     differences = {(gain.subset, gain.baseline, gain.system, gain.metric): gain for gain in results.differences}
     versions = min(MOST_VERSIONS, max((len(example.audio) for example in results.examples), default=1))
@@ -110,10 +112,11 @@ def _failures(results: Results) -> Table:
     return Table(["File", "Reason", "Systems", "Metrics", "Counted as"], rows, 5)
 
 
-def _versions(example: Example, folder: Path) -> Sequence[Rendition]:
+def _versions(example: Example, folder: Location) -> Sequence[Rendition]:
     scores: dict[str, dict[str, str]] = defaultdict(dict)
     transcripts: dict[str, str | None] = {}
-    for row in pq.read_table(folder / SCORES, filters=[("file", "==", example.file)]).to_pylist():
+    file = pa.BufferReader((folder / SCORES).read_bytes())
+    for row in pq.read_table(file, filters=[("file", "==", example.file)]).to_pylist():
         metric = METRICS.find(row["metric"])
         value = "unscored" if row["value"] is None else f"{row['value']:z.{metric.decimals}f}"
         value += " (failed)" * bool(row["failure"] and row["value"] is not None)
@@ -122,7 +125,7 @@ def _versions(example: Example, folder: Path) -> Sequence[Rendition]:
             transcripts.setdefault(row["system"], row["transcript"])
             transcripts[CLEAN] = transcripts.get(CLEAN) or row["reference_text"]
     waveforms = [
-        (name, read_part(str(path), None, 0, excerpt_length(RATE), RATE, is_speech=True)[0])
+        (name, read_part(address_of(path), None, 0, excerpt_length(RATE), RATE, is_speech=True)[0])
         for name, path in list(example.audio.items())[:MOST_VERSIONS]
     ]
     return [

@@ -11,6 +11,7 @@ from rich.progress import Progress
 
 from ....common.errors import UserError
 from ....common.file_hashes import file_sha256
+from ....common.files import Location, address_of
 from ....common.seeding import digest
 from ....pipeline.dataset.folder import Dataset
 from ....pipeline.encoders.embedder import Embedder, download, footprints
@@ -36,7 +37,7 @@ CLIPS_PER_TASK = 8
 class Run:
     """A run's weights and how to sample from them: all that decides its output."""
 
-    weights: Path
+    weights: Location
     sha256: str
     sampling: SamplingConfig
     vocoder: Weights | None
@@ -61,7 +62,7 @@ class Run:
             sha256=file_sha256(weights),
             sampling=sampling,
             seed=seed,
-            data=str(splits.dataset.folder.absolute()),
+            data=address_of(splits.dataset.folder.absolute()),
             data_fingerprint=splits.fingerprint,
             moved_encoders=tuple((kind, locate_model(str(model), Path.cwd())) for kind, model in system.models.items()),
             trust=system.trust,
@@ -71,20 +72,20 @@ class Run:
     def info(self) -> RunInfo:
         return read_header(self.weights, RunInfo)
 
-    def outputs(self, clips: Sequence[ScoredClip], audio_folder: Path, device: str) -> list[Path]:
+    def outputs(self, clips: Sequence[ScoredClip], audio_folder: Location, device: str) -> list[Location]:
         sampling = {**asdict(self.sampling), "vocoder_model": self.vocoder and self.vocoder.fingerprint}
         code = noisemill_hash(), self.vocoder_code
         name = digest(*code, device, self.sha256, sampling, self.seed, self.data_fingerprint)[:16]
         return [audio_folder / name / f"{clip.name}.wav" for clip in clips]
 
-    def enhance(self, clips: Sequence[ScoredClip], outputs: Sequence[Path], executor: Executor, label: str) -> None:
+    def enhance(self, clips: Sequence[ScoredClip], outputs: Sequence[Location], executor: Executor, label: str) -> None:
         """Those that are not enhanced yet."""
-        present = [output for output in outputs if output.exists()]
-        intact = executor.map(is_own_result, present, "Checking") if present else []
+        present = {output: None for output in outputs if output.exists()}
+        intact = executor.map(is_own_result, list(present), "Checking") if present else []
         for output, is_intact in zip(present, intact, strict=True):
             if not is_intact:
                 raise UserError(f"{output} has changed since it was enhanced. Move it away, to have it made again.")
-        if not (jobs := [(clip, output) for clip, output in zip(clips, outputs, strict=True) if not output.exists()]):
+        if not (jobs := [(clip, output) for clip, output in zip(clips, outputs, strict=True) if output not in present]):
             return
         info, size = self.info, self.weights.stat().st_size + (self.vocoder.num_bytes if self.vocoder else 0)
         if not _has_every_embedding(info, Dataset(self.data), [clip for clip, _ in jobs]):
@@ -97,7 +98,7 @@ class Run:
         for _ in run_model(executor, replace(self, weight_bytes=size), list(chunks(jobs, CLIPS_PER_TASK)), label):
             pass
 
-    def load(self, device: torch.device) -> Callable[[Sequence[tuple[ScoredClip, Path]]], None]:
+    def load(self, device: torch.device) -> Callable[[Sequence[tuple[ScoredClip, Location]]], None]:
         require_same_code(VOCODERS.find(self.sampling.vocoder), self.vocoder_code)
         if self.vocoder:
             self.vocoder.folder()
@@ -108,7 +109,7 @@ class Run:
             raise UserError(f"{self.weights} changed while it was being evaluated. Wait for its training to end.")
         dataset = Dataset(self.data)
 
-        def enhance(jobs: Sequence[tuple[ScoredClip, Path]]) -> None:
+        def enhance(jobs: Sequence[tuple[ScoredClip, Location]]) -> None:
             enhancer.embedder.stored = []
             if kinds := _stored_kinds(enhancer.info, dataset):
                 enhancer.embedder.stored = [dataset.sample(clip.name, ["noisy", *kinds]) for clip, _ in jobs]
@@ -148,7 +149,7 @@ class StoredEmbedder(Embedder):
 class SampleEnhancer(Enhancer):
     embedder: StoredEmbedder
 
-    def _load_encoders(self, run: str | Path, models: Mapping[str, str]) -> StoredEmbedder:
+    def _load_encoders(self, run: str | Location, models: Mapping[str, str]) -> StoredEmbedder:
         return StoredEmbedder(partial(super()._load_encoders, run, models))
 
 

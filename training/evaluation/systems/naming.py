@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ....common.errors import UserError
+from ....common.files import Location, locate, without_credentials
 from ...trainer.checkpoint import BEST, STATE, RunInfo, RunState, read_header, weights_file
 from ...trainer.config import differences
 from ...trainer.run_folder import FREE_KEYS
@@ -22,9 +23,9 @@ class System:
     """A run, or a folder of another system's output. Those of one name are seeds of one system."""
 
     name: str
-    run: Path | None = None
+    run: Location | None = None
     sampling: Mapping[str, Any] = field(default_factory=dict)  # Overrides the run's.
-    estimates: Path | None = None
+    estimates: Location | None = None
     models: Mapping[str, str] = field(default_factory=dict)  # By kind, where the run's encoders are if they have moved.
     trust: tuple[str, ...] = ()  # The classes of other packages that the run may have imported.
 
@@ -60,14 +61,15 @@ def parse_systems(
         raise UserError(f"Two systems are called {clashes[0]}. Give each its own name, as NAME=PATH.")
     for name, folder in folders:
         default = _folder_name(folder)
-        systems.append(System(name or (default if taken.count(default) == 1 else str(folder)), estimates=folder))
+        label = name or (default if taken.count(default) == 1 else without_credentials(folder))
+        systems.append(System(label, estimates=folder))
     return systems
 
 
-def name_runs(runs: Sequence[Path]) -> dict[Path, str]:
+def name_runs(runs: Sequence[Location]) -> dict[Location, str]:
     """Runs that differ only in seed get one name, and no others do."""
     infos = {run: read_header(weights_file(run), RunInfo) for run in runs}
-    groups: list[list[Path]] = []
+    groups: list[list[Location]] = []
     for run in infos:
         group = next((seeds for seeds in groups if all(_are_seeds(run, other, infos) for other in seeds)), None)
         if group is None:
@@ -75,14 +77,12 @@ def name_runs(runs: Sequence[Path]) -> dict[Path, str]:
         else:
             group.append(run)
     # From the ends of their paths, as much as tells them apart.
-    for depth in range(1, max((len(run.absolute().parts) for run in runs), default=0) + 1):
-        names = [
-            shared_name(["/".join(Path(os.path.abspath(run)).parts[-depth:]) for run in seeds]) for seeds in groups
-        ]
+    for depth in range(1, max((len(_parts(run)) for run in runs), default=0) + 1):
+        names = [shared_name(["/".join(_parts(run)[-depth:]) for run in seeds]) for seeds in groups]
         if len(set(names) - {"", UNPROCESSED, CLEAN}) == len(groups):
             break
     else:
-        names = [" + ".join(map(str, seeds)) for seeds in groups]
+        names = [" + ".join(map(without_credentials, seeds)) for seeds in groups]
     return {run: name for name, seeds in zip(names, groups, strict=True) for run in seeds} if runs else {}
 
 
@@ -112,8 +112,8 @@ def steps_series(samplings: Mapping[str, Sequence[tuple[str, Mapping[str, Any]]]
     }
 
 
-def _are_seeds(run: Path, other: Path, infos: Mapping[Path, RunInfo]) -> bool:
-    def origin(path: Path) -> tuple[Any, ...]:
+def _are_seeds(run: Location, other: Location, infos: Mapping[Location, RunInfo]) -> bool:
+    def origin(path: Location) -> tuple[Any, ...]:
         weights, info = weights_file(path), infos[path]
         init_from = read_header(state, RunState).init_from if (state := weights.with_name(STATE)).exists() else None
         # The best step differs by seed, and so can the number of steps in an epoch.
@@ -125,16 +125,20 @@ def _are_seeds(run: Path, other: Path, infos: Mapping[Path, RunInfo]) -> bool:
     return telling == ["seed"] and origin(run) == origin(other)
 
 
-def _named(text: str) -> tuple[str | None, Path]:
-    """A path that exists is a path, even with = in it."""
+def _named(text: str) -> tuple[str | None, Location]:
+    """A path that exists is a path, and a URL a URL, even with = in it."""
     name, equals, path = text.partition("=")
-    if not equals or os.path.exists(text):
-        return None, Path(text)
+    if not equals or "://" in name or os.path.exists(text):
+        return None, locate(text)
     if not path:
         raise UserError(f"{text} has no path after its =.")
-    return name.strip() or None, Path(os.path.expanduser(path))
+    return name.strip() or None, locate(os.path.expanduser(path))
 
 
-def _folder_name(folder: Path) -> str:
-    name = os.path.basename(os.path.abspath(folder))
+def _parts(location: Location) -> tuple[str, ...]:
+    return Path(os.path.abspath(location) if isinstance(location, Path) else without_credentials(location)).parts
+
+
+def _folder_name(folder: Location) -> str:
+    name = _parts(folder)[-1]
     return f"{name} (estimate)" if name in (CLEAN, UNPROCESSED) else name

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from ....common.errors import UserError
+from ....common.files import Location, full_name, without_credentials
 from ....recipes.corpora.tree import printable
 from ..inputs.clips import Folders, ScoredClip, Splits
 from ..measuring.delays import constant_delay, find_lag
@@ -21,7 +21,7 @@ class SystemOutput:
 
     name: str
     source: str  # The run or folder, as it was given.
-    files: list[Path]
+    files: list[Location]
     run: Run | None = None
     delay: float = 0  # In samples, as scored.
 
@@ -31,7 +31,7 @@ def list_outputs(
     runs: Sequence[Run | None],
     source: Splits | Folders,
     clips: Sequence[ScoredClip],
-    audio: Path,
+    audio: Location,
     device: str,
 ) -> list[SystemOutput]:
     """The input first, and each system's seeds together."""
@@ -42,9 +42,9 @@ def list_outputs(
         given = system.run or system.estimates
         assert given is not None
         files = run.outputs(clips, audio, device) if run else source.pair(clips, given)
-        if any(files[0].resolve() == other.files[0].resolve() for other in by_name[system.name]):
+        if any(full_name(files[0]) == full_name(other.files[0]) for other in by_name[system.name]):
             raise UserError(f"{given} is given twice for {system.name}, and would count as two seeds. Give it once.")
-        by_name[system.name].append(SystemOutput(system.name, printable(str(given)), files, run))
+        by_name[system.name].append(SystemOutput(system.name, printable(without_credentials(given)), files, run))
     if not by_name:
         raise UserError("There is nothing to score. Give --estimate or --noisy.")
     return [output for seeds in by_name.values() for output in seeds]

@@ -33,7 +33,8 @@ from noisemill.training.trainer.checkpoint import load_checkpoint, save_checkpoi
 from noisemill.training.trainer.config import load_config
 from noisemill.training.trainer.fingerprints import split_fingerprints
 from noisemill.training.trainer.job import Job
-from noisemill.training.trainer.run_folder import record_groups, trained_groups
+from noisemill.training.trainer.opening import trained_groups
+from noisemill.training.trainer.run_folder import record_groups
 from support import description_of
 
 QUICK = {"steps": 2}
@@ -314,7 +315,8 @@ class TestLeakage:
     def test_a_run_records_joined_groups_and_its_origins(self, tiny_run, light_dataset, tested, tmp_path):
         def start(name, dataset=light_dataset, init_from=None):
             run = tmp_path / name
-            sha256 = record_groups(Job(info.config, dataset.folder, run, init_from), dataset)
+            inherited = trained_groups(init_from) if init_from else []
+            sha256 = record_groups(Job(info.config, dataset.folder, run, init_from), [dataset], inherited)
             save_checkpoint(run, load_checkpoint(tiny_run)[0], replace(info, groups_sha256=sha256))
             return run
 
