@@ -6,7 +6,7 @@ from statistics import median_low
 import numpy as np
 from scipy import fft, signal
 
-from ....common.files import Location
+from ....common.files import Location, address_of
 from ....manifests.audio.decoding import AudioReader
 from .sounds import RATE, Measured, read_with_reference
 
@@ -26,7 +26,7 @@ TOLERANCE_SAMPLES = {"waveform": 1, "envelope": RATE // 250}
 def find_lag(reference: Location, path: Location) -> Measured:
     """In samples at RATE, under the name of the method that could tell."""
     clean, estimate = (audio[:COMPARED_SAMPLES] for audio in read_with_reference(reference, path))
-    with AudioReader(path) as reader:
+    with AudioReader(address_of(path)) as reader:
         step = RATE / reader.sample_rate
     reach = min(MOST_DELAY_SAMPLES, len(clean) // 2, len(estimate) // 2)
     if (lag := _waveform_lag(clean, estimate, reach, step)) is not None:
