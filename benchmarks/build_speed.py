@@ -9,7 +9,6 @@ the target is missed, or the two do not compute the same embeddings.
 """
 
 import argparse
-import io
 import multiprocessing
 import os
 import sys
@@ -22,10 +21,10 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-import soundfile
 import torch
 import webdataset
 from lhotse import CutSet
+from plain_script import RATE, flac_members, resampled
 from reuse_speed import timed_build
 from scipy.signal import fftconvolve
 from stock_encoders import CAMPPLUS_TOLERANCE, largest_error, stock_campplus
@@ -34,7 +33,7 @@ from noisemill.common.limits import usable_cpus
 from noisemill.pipeline.dataset.folder import Dataset, manifest_path
 
 TARGET = 1.5
-RATE, MIXTURES, SAMPLES_TO_COMPARE = 16000, 3, 16
+MIXTURES, SAMPLES_TO_COMPARE = 3, 16
 CPU = torch.device("cpu")
 
 
@@ -45,11 +44,7 @@ def mix_and_embed(
     torch.set_num_threads(1)
     os.chdir(dataset)  # The manifests of simulated rooms have relative paths.
     speech, noises, rooms = (
-        [
-            cut if cut.sampling_rate == RATE else cut.resample(RATE)
-            for path in manifests[role]
-            for cut in CutSet.from_file(path)
-        ]
+        resampled(cut for path in manifests[role] for cut in CutSet.from_file(path))
         for role in ("speech", "noise", "rir")
     )
     rirs, rng, embed = (
@@ -71,10 +66,7 @@ def mix_and_embed(
             clean = cut.load_audio()[0]
             mixtures = [mix(clean) for _ in range(MIXTURES)]
             sample = {"__key__": str(number), "speaker.npy": np.stack(embed([clean, *mixtures]))}
-            for name, audio in (("noisy", mixtures[0]), ("clean", clean)):
-                soundfile.write(buffer := io.BytesIO(), audio, RATE, format="FLAC", subtype="PCM_16")
-                sample[f"{name}.flac"] = buffer.getvalue()
-            writer.write(sample)
+            writer.write(sample | flac_members(mixtures[0], clean))
     return len(cuts)
 
 

@@ -2,30 +2,19 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
-from typing import Literal
+from typing import TYPE_CHECKING
 
-from ...common.mapping import Mapper
 from ...recipes.schema import GroupKind, Recipe
 from ..clips import Clip
+from ..records import Join
 from ..scan_cache import ScanCache
 
+if TYPE_CHECKING:
+    from .copies import Compare
+
 Clips = Mapping[GroupKind, Sequence[Clip]]
-
-
-@dataclass(frozen=True)
-class Join:
-    groups: tuple[str, str]
-    reason: Literal["identical", "copy", "declared", "pieces"]
-    files: tuple[str, ...] = ()
-
-    def __str__(self) -> str:
-        if self.reason == "declared":
-            return f"splits.same joins {' and '.join(self.groups)}"
-        if self.reason == "pieces":
-            return f"{' and '.join(self.groups)} are named like pieces of one recording"
-        return f"{' and '.join(self.files)} hold the same recording"
 
 
 class MergedGroups:
@@ -68,7 +57,7 @@ def explain(joins: Sequence[Join], first: str, second: str) -> str:
     return "; ".join(str(by_groups[frozenset(link)]) for link in pairwise(route))
 
 
-def find_joins(clips: Clips, scans: ScanCache, recipe: Recipe, map_items: Mapper) -> list[Join]:
+def find_joins(clips: Clips, scans: ScanCache, recipe: Recipe, compare: "Compare") -> list[Join]:
     from .copies import find_copies
 
     joins = [Join(link, "declared") for groups in recipe.splits.same for link in pairwise(groups)]
@@ -82,7 +71,7 @@ def find_joins(clips: Clips, scans: ScanCache, recipe: Recipe, map_items: Mapper
         links = {(first, copy) for copy, first in originals.items() if compared[first].group != compared[copy].group}
         if recipe.splits.find_copies:
             fingerprints = [scans[clip.name].fingerprint for clip in recordings]
-            links.update(find_copies(compared, fingerprints, is_rir, map_items, originals))
+            links.update(find_copies(compared, fingerprints, is_rir, compare, originals))
         by_groups: dict[frozenset[str], Join] = {}
         for first, second in sorted(links):
             a, b = recordings[first], recordings[second]

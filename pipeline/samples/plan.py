@@ -3,11 +3,11 @@
 import hashlib
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from copy import copy as shallow_copy
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from ...manifests.speeds import draw_speed, length_at
 from ...manifests.splits.splitting import Split
 from ...manifests.splits.tying import tied_speakers
 from ...recipes.fields import values_of
-from ...recipes.schema import MixtureKind, Recipe, SnrOver, Target
+from ...recipes.schema import Groups, MixKeys, MixtureKind, Shards, SnrOver, Target
 from .distorting import Drawn, Size, draw_distortions
 from .draws import QuickRng, draw_count, draw_value
 from .mixing import loop_period
@@ -91,11 +91,30 @@ class PlannedSample:
     def duration_s(self) -> float:
         return self.num_samples / self.speech.sample_rate
 
+    def clips(self, *mixtures: PlannedMixture | None) -> Iterator[Clip]:
+        """Its speech, and what `mixtures` add to that, or else what its input and all its positives add."""
+        yield self.speech
+        for mixture in filter(None, mixtures or (self.mixture, *self.positives)):
+            yield from (noise.clip for noise in mixture.babble or mixture.noises)
+            yield from filter(None, [mixture.rir])
+
     def checksum(self) -> str:
         """Of all that shapes the sample, its files' contents included, but for its negatives, which have their own."""
         mixtures = [mixture.identity for mixture in (self.mixture, *self.positives) if mixture]
         facts = self.key, self.split, self.target, self.speech.identity, self.speed, mixtures
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+
+
+class PlanningKeys(Protocol):
+    """What a planner takes of a `Recipe`."""
+
+    @property
+    def seed(self) -> int: ...
+    @property
+    def groups(self) -> Groups: ...
+    @property
+    def shards(self) -> Shards: ...
+    def mix_of(self, split: str) -> MixKeys: ...
 
 
 class SplitPlanner:
@@ -104,7 +123,7 @@ class SplitPlanner:
     No draw's outcome shifts another draw, so a noise, room or speaker changes only the samples that gain or lose it.
     """
 
-    def __init__(self, split: Split, recipe: Recipe) -> None:
+    def __init__(self, split: Split, recipe: PlanningKeys) -> None:
         self.split, self.recipe, self.mix = split, recipe, recipe.mix_of(split.name)
         self.seed: object = recipe.seed
         self.num_positives = 0 if split.is_test_set else recipe.groups.positives

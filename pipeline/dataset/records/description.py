@@ -19,10 +19,10 @@ from pydantic import (
 
 from ....common.errors import UserError
 from ....common.seeding import digest
+from ....manifests.records import ComparedVoices, Join, Move
 from ....manifests.screening.records import Curation
 from ....recipes.fields import Choices
 from ....recipes.folds import Folds
-from ...encoders.storage import DEFAULT_STORAGE
 
 FORMAT_VERSION = 3
 OWN_CHECKSUM = "sha256"
@@ -140,36 +140,6 @@ class HoursLimit(Record):
     given: float
 
 
-class JoinedGroups(Record):
-    groups: tuple[str, str]
-    reason: str
-    files: tuple[str, ...]
-
-
-class TiedGroups(Record):
-    groups: tuple[str, str]
-    score: float
-    parted: str | None  # Why the splits do not keep it.
-
-
-class ComparedVoices(Record):
-    method: str  # `spectrum`, or an encoder.
-    speakers: NonNegativeInt
-    is_cautious: bool  # There was too little to judge by, so only what is beyond doubt was tied.
-    ties: tuple[TiedGroups, ...]  # The strongest first.
-
-
-class MovedGroup(Record):
-    """One that is in another split than the reused dataset had it."""
-
-    kind: str
-    group: str
-    was_called: str
-    before: tuple[str, ...]
-    after: str
-    reason: str  # Completes "... because".
-
-
 class SkippedFiles(Record):
     count: NonNegativeInt
     files: tuple[str, ...]
@@ -195,12 +165,12 @@ class Contents(Record):
     splits: dict[RelativePath, SplitTotals] = Field(min_length=1)
     sources: dict[str, SourceTotals]
     hours: dict[str, HoursLimit]
-    joins: tuple[JoinedGroups, ...]
+    joins: tuple[Join, ...]
     skipped: dict[str, SkippedFiles]
     trimmed_seconds: float
     voices: ComparedVoices | None = None
     curation: Curation | None = None
-    moved: tuple[MovedGroup, ...] = ()
+    moved: tuple[Move, ...] = ()
 
 
 class Description(Contents):
@@ -280,12 +250,17 @@ def parse_description(values: Mapping[str, Any]) -> Description:
     return Description.model_validate(values)
 
 
-def _from_format_2(values: Mapping[str, Any]) -> dict[str, Any]:
-    encoders = {
-        name: {"storage": DEFAULT_STORAGE.get(name), **identity} for name, identity in values["encoders"].items()
+def with_storage(encoders: Mapping[str, Any]) -> dict[str, Any]:
+    """The datasets and runs of formats 1 and 2 do not record how embeddings are stored, since there was one way."""
+    implied = {"semantic": "float16", "speaker": "float32"}
+    return {
+        name: {**identity, "storage": identity.get("storage", implied.get(name))} for name, identity in encoders.items()
     }
+
+
+def _from_format_2(values: Mapping[str, Any]) -> dict[str, Any]:
     recipe = {**values["recipe"], "quality": None, "splits": {**values["recipe"]["splits"], "voices": None}}
-    return {**values, "recipe": recipe, "encoders": encoders, "checksums": {}}
+    return {**values, "recipe": recipe, "encoders": with_storage(values["encoders"]), "checksums": {}}
 
 
 def _from_format_1(values: Mapping[str, Any]) -> dict[str, Any]:

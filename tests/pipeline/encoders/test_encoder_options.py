@@ -17,6 +17,7 @@ from noisemill.common import file_hashes as hashes
 from noisemill.common.errors import UserError
 from noisemill.pipeline.building.builder import _recipe_fingerprint
 from noisemill.pipeline.building.planning.negatives import FEWEST_SEGMENTS, NegativeFiles
+from noisemill.pipeline.dataset.records.description import with_storage
 from noisemill.pipeline.encoders import options
 from noisemill.pipeline.encoders.embedder import Embedder
 from noisemill.pipeline.encoders.embeddings import EmbeddingKey
@@ -118,9 +119,10 @@ def test_fp8_is_close_is_fingerprinted_and_is_recorded(half_qwen, tiny_qwen, on_
 
 
 def test_an_identity_of_an_older_format_is_recorded_with_the_defaults():
-    semantic = EncoderChoice.recorded({"encoder": "whisper", "model": "a"})
-    assert dict(semantic) == dict(SemanticChoice(encoder="whisper", model="a"))
-    assert dict(EncoderChoice.recorded({"encoder": "campplus", "model": "a"}, "b")) == dict(SpeakerChoice(model="b"))
+    older = {"semantic": {"encoder": "whisper", "model": "a"}, "speaker": {"encoder": "campplus", "model": "a"}}
+    semantic, speaker = with_storage(older).values()
+    assert dict(EncoderChoice.recorded(semantic)) == dict(SemanticChoice(encoder="whisper", model="a"))
+    assert dict(EncoderChoice.recorded(speaker, "b")) == dict(SpeakerChoice(model="b"))
 
 
 def test_packed_attention_asks_its_kernel_for_what_padded_attention_computes(half_qwen, on_any_device, monkeypatch):
@@ -159,9 +161,9 @@ def test_four_graphs_serve_every_layer_and_length(tiny_qwen, monkeypatch):
 @pytest.fixture
 def weights(tmp_path, monkeypatch):
     """A file that counts as large and old, and the list of the times that it was read."""
-    reads, read = [], hashes._read_sha256
+    reads, read = [], hashes.read_sha256
     monkeypatch.setattr(hashes, "_entry", lambda state: tmp_path / f"{state}.entry")
-    monkeypatch.setattr(hashes, "_read_sha256", lambda path: reads.append(path) or read(path))
+    monkeypatch.setattr(hashes, "read_sha256", lambda path: reads.append(path) or read(path))
     for name, value in {"SMALLEST_REMEMBERED_BYTES": 0, "SETTLED_NS": 0, "COARSE_NS": 10**18}.items():
         monkeypatch.setattr(hashes, name, value)
     (path := tmp_path / "weights").write_bytes(b"first")

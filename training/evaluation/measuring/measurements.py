@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
+from ....common.code_hashes import noisemill_hash
 from ....common.file_hashes import file_sha256
 from ....common.files import Location
 from ....common.seeding import digest
 from ....pipeline.executor.ray_executor import Executor
-from .code_hash import noisemill_hash
 from .sounds import Measured, attempt
 
 FILES_PER_TASK = 4
