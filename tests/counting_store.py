@@ -45,27 +45,19 @@ class CountingStore:
             "AWS_SECRET_ACCESS_KEY": "a-secret-of-the-store",
             "AWS_DEFAULT_REGION": "us-east-1",
         }
-        with _settings(self.environment):
+        with patch.dict(os.environ, self.environment), patch.object(objects, "RETRY_WAITS_S", (0, 0)):
+            fsspec.get_filesystem_class("s3").clear_instance_cache()
             yield self
+            fsspec.get_filesystem_class("s3").clear_instance_cache()
         server.shutdown()
 
     def reached_by(self, executor):
         """The tests' workers began before this server did, so each of their jobs is told of it."""
-        told, map_items = type(executor)(executor.progress, is_cluster=False), executor.map
-        told.map = lambda function, *rest: map_items(partial(_call, self.environment, function), *rest)
+        told, environment = type(executor)(executor.progress, is_cluster=False), self.environment
+
+        def call(function, item):
+            with patch.dict(os.environ, environment), patch.object(objects, "RETRY_WAITS_S", (0, 0)):
+                return function(item)
+
+        told.map = lambda function, *rest: executor.map(partial(call, function), *rest)
         return told
-
-
-@contextmanager
-def _settings(environment):
-    with patch.dict(os.environ, environment), patch.object(objects, "RETRY_WAITS_S", (0, 0)):
-        fsspec.get_filesystem_class("s3").clear_instance_cache()
-        try:
-            yield
-        finally:
-            fsspec.get_filesystem_class("s3").clear_instance_cache()
-
-
-def _call(environment, function, item):
-    with _settings(environment):
-        return function(item)
