@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from ..errors import UserError
 from .archives import PARQUET, TAR, ZIP
@@ -64,7 +64,7 @@ def resolved(folder: str, path: str) -> str:
 def expand_braces(pattern: str) -> list[str]:
     try:
         names = list(islice(braceexpand(pattern, escape=False), MOST_BRACE_NAMES + 1))
-    except UnbalancedBracesError:
+    except ValueError:
         raise UserError(f"{pattern} has a brace without its partner. Write a range as {{000..099}}.") from None
     if len(names) > MOST_BRACE_NAMES:
         raise UserError(f"{pattern} stands for more than {MOST_BRACE_NAMES:,} names, which is the limit.")

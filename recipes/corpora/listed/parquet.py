@@ -56,10 +56,11 @@ def _columns(path: str, schema: Any, headings: Headings) -> dict[str, _Column]:
     columns, binary = {}, (pa.binary(), pa.large_binary(), pa.binary_view())
     for heading, position in column_positions(path, schema.names, headings).items():
         name, kind = schema.names[position], schema.types[position]
-        parts = {part.name for part in kind} if pa.types.is_struct(kind) else set()
+        parts = {part.name: part.type for part in kind} if pa.types.is_struct(kind) else {}
         meanings = {column for column, choices in headings.choices.items() if heading in choices}
         if meanings & {"path", "clean"} and "bytes" in parts:
-            columns[heading] = _Column(name, f"{name}.path" if "path" in parts else None, f"{name}.bytes")
+            audio = None if parts["bytes"] == pa.null() else f"{name}.bytes"
+            columns[heading] = _Column(name, f"{name}.path" if "path" in parts else None, audio)
         elif meanings & {"path", "clean"} and kind in binary:
             columns[heading] = _Column(name, None, name)
         elif not kind.num_fields and kind not in binary and not isinstance(kind, pa.BaseExtensionType):
