@@ -105,7 +105,7 @@ def _scanned(
 
 def _reason_for(file: SourceFile, reason: str) -> str:
     """Any file may hold audio. One that neither does nor was meant to, by its name or by a listing, is no loss."""
-    is_meant = file.part or file.pair or has_audio_suffix(file.path)
+    is_meant = file.part or file.pair or has_audio_suffix(file.path) or ".parquet/" in file.location.lower()
     if reason == "unknown_format":
         return "unreadable" if is_meant else "not_audio"
     return "not_audio" if reason in ("empty", "lfs_pointer") and not is_meant else reason

@@ -117,7 +117,7 @@ def as_shar(root, target):
         cut.supervisions = [SupervisionSegment(cut.id, cut.id, 0, cut.duration, speaker=path.parent.name, text=text)]
         cuts.append(cut)
     (target / "shar").mkdir()
-    CutSet.from_cuts(cuts).to_shar(target / "shar", {"recording": "original"}, shard_size=7)
+    CutSet.from_cuts(cuts).to_shar(target / "shar", {"recording": "flac"}, shard_size=7)
     return as_folders(root, target) | {"speech": {"corpus": "lhotse", "path": "shar"}}
 
 
