@@ -111,7 +111,8 @@ def released_dataset(released, released_2, released_3, made_once, corpus, tmp_pa
 
     def run(format_version, **keys):
         def fill(folder):
-            recipe = support.write_recipe(folder / "recipe.yaml", corpus, quality=..., **keys)
+            quality = ... if format_version < 3 else None  # Earlier releases have no screen to turn off.
+            recipe = support.write_recipe(folder / "recipe.yaml", corpus, quality=quality, **keys)
             release = {1: released, 2: released_2, 3: released_3}[format_version]
             release("build", recipe, "--out", folder / "dataset", "--workers", 1)
 
