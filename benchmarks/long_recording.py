@@ -79,7 +79,7 @@ def scan(path: Path, minutes: int, kind: str) -> tuple[float, float]:
     settings = ProbeSettings("noise" if kind == "noise" else "speech", SCAN_RATE, (Mix().limits(SCAN_RATE),), True)
     started = time.process_time()
     with path.open("rb") as file:
-        probes = [probed.probe for probed in probe_recording(file, None, listed, settings)]
+        probes = [probed.probe for probed, _ in probe_recording(file, None, listed, settings)]
     if sum(probe.num_samples for probe in probes if not isinstance(probe, str)) != 60 * minutes * SCAN_RATE:
         sys.exit(f"The {minutes}-minute file was not scanned whole as {kind}.")
     return time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / RSS_PER_MEGABYTE

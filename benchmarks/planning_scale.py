@@ -19,19 +19,19 @@ from noisemill.common.seeding import digest
 from noisemill.common.streams.objects import Blob
 from noisemill.manifests.audio.reading import AudioInfo
 from noisemill.manifests.audio.source_audio import SourceAudio
-from noisemill.manifests.clips import Clip
+from noisemill.manifests.recordings import SourceRecording
 from noisemill.manifests.splits.splitting import make_splits
 from noisemill.pipeline.samples.plan import SplitPlanner
 
 MAX_SECONDS, MAX_BYTES = 300, 4e9
 
 
-def made_up_clips(source: str, count: int, groups: int, seconds: tuple[float, float]) -> list[Clip]:
+def made_up_clips(source: str, count: int, groups: int, seconds: tuple[float, float]) -> list[SourceRecording]:
     clips = []
     for number, length in enumerate((np.random.default_rng(0).uniform(*seconds, count) * RATE).astype(int).tolist()):
         path, sha256 = f"train/{number % groups:05d}/recording-{number:08d}.flac", digest(source, number)
         clips.append(
-            Clip(
+            SourceRecording(
                 *(
                     source,
                     path,

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from ..recipes.filters import matching
 from .clips import Clip
+from .recordings import SourceRecording
 
 FACTS = pa.schema(
     {
@@ -30,13 +31,13 @@ def table_of(rows: Sequence[Mapping[str, Any]], known: pa.Schema) -> pa.Table:
     return table
 
 
-def clip_table(clips: Sequence[Clip]) -> tuple[list[tuple[int, Clip]], pa.Table]:
+def clip_table(clips: Sequence[SourceRecording]) -> tuple[list[tuple[int, Clip]], pa.Table]:
     """A row for each segment, and for each row its clip's position and the segment itself."""
     segments = [(number, segment) for number, clip in enumerate(clips) for segment in clip.all_segments()]
     return segments, table_of([_row(clips[number], segment) for number, segment in segments], FACTS)
 
 
-def matching_clips(clips: Sequence[Clip], condition: str, where: str) -> list[bool]:
+def matching_clips(clips: Sequence[SourceRecording], condition: str, where: str) -> list[bool]:
     """Whether each has a segment that meets the condition. `where` names the recipe's key, for messages."""
     segments, table = clip_table(clips)
     met = {number for (number, _), is_met in zip(segments, matching(table, condition, where), strict=True) if is_met}

@@ -1,7 +1,6 @@
-"""A stretch of a source's audio as plain values, so that workers can render without importing Lhotse."""
+"""What a sample is mixed from: a stretch of audio with its labels, as plain values that can be sent to a worker."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from copy import copy as shallow_copy
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -36,19 +35,15 @@ class Clip:
     pair: Pair | None = None
     reference: "Clip | None" = None  # A pair's clean side.
     train_only: bool = False
-    # Of speech that is not yet cut: its segments under each of the recipe's limits.
-    cuts: tuple[tuple[Span, ...], ...] = ()
     copies: int = 1  # The number of samples to make of a segment.
     audio: Audio | None = field(default=None, compare=False)
     columns: Mapping[str, Any] = field(default_factory=dict, hash=False)  # The user's own, or the corpus's.
-    measured: tuple[tuple[Span, Measures], ...] = ()
-    dropped: tuple[Span, ...] = ()  # Segments that `keep` or the screen left out. The others keep their numbers.
+    measured: Measures | None = None  # Of a segment, a pair's clean side or a noise.
 
     @property
     def measures(self) -> dict[str, float]:
-        """Of a segment, a pair's clean side or a noise. Speech that is yet to be cut has none, nor has a room."""
-        measures = dict(self.measured).get((0, self.num_samples))
-        return {name: value for name, value in measures._asdict().items() if value is not None} if measures else {}
+        taken = self.measured._asdict() if self.measured else {}
+        return {name: value for name, value in taken.items() if value is not None}
 
     @property
     def scanned(self) -> SourceAudio:
@@ -83,47 +78,6 @@ class Clip:
     @property
     def duration_s(self) -> float:
         return self.num_samples / self.sample_rate
-
-    def spans(self, limits: int) -> tuple[Span, ...]:
-        """`limits` is a position in `Recipe.all_limits`."""
-        return tuple(span for span in self._cut(limits) if span not in self.dropped)
-
-    def _cut(self, limits: int) -> tuple[Span, ...]:
-        return self.cuts[limits] if self.cuts else ((0, self.num_samples),)
-
-    def num_dropped(self, limits: int) -> int:
-        return sum(end - start for start, end in self._cut(limits) if (start, end) in self.dropped)
-
-    def segments(self, limits: int) -> list[Self]:
-        if self.spans(limits) == ((0, self.num_samples),):
-            return [self]
-        measured, numbered = dict(self.measured), enumerate(self._cut(limits))
-        return [
-            self._segment(number, span, measured.get(span)) for number, span in numbered if span not in self.dropped
-        ]
-
-    def all_segments(self) -> list[Self]:
-        """Under every one of the recipe's limits, each stretch once."""
-        segments = (segment for limits in range(len(self.cuts) or 1) for segment in self.segments(limits))
-        return list({(segment.start, segment.num_samples): segment for segment in segments}.values())
-
-    def span_of(self, segment: "Clip") -> Span:
-        return segment.start - self.start, segment.start - self.start + segment.num_samples
-
-    def _segment(self, number: int, span: Span, measures: Measures | None) -> Self:
-        start, num_samples = self.start + span[0], span[1] - span[0]
-        measured = (((0, num_samples), measures),) if measures else ()
-        return replace(
-            self,
-            segment=number,
-            start=start,
-            num_samples=num_samples,
-            text=None,
-            cuts=(),
-            audio=shallow_copy(self.audio),  # A store may hold one segment and not the next.
-            measured=measured,
-            dropped=(),
-        )
 
     def with_copies(self, copies: int) -> Self:
         return self if copies == self.copies else replace(self, copies=copies)

@@ -14,7 +14,7 @@ from ..recipes.schema import Recipe
 from .audio.probe import Probe
 from .audio.source_audio import SourceAudio
 from .audio.streams import HIGHEST_RATE, LOWEST_RATE, MOST_CHANNELS
-from .clips import Clip
+from .recordings import SourceRecording
 from .scan_cache import ScanCache, ScanEntry
 from .scan_jobs import Keeper, audio_of, blobs_of, name_of, scan_files
 
@@ -56,7 +56,7 @@ FIXES = {
 @dataclass(frozen=True)
 class ScannedSource:
     source: BaseSource
-    clips: list[Clip]  # One per usable file or part, not yet cut.
+    clips: list[SourceRecording]  # One per usable file or part, not yet cut.
     entries: dict[str, ScanEntry]  # By name, unusable files too.
     num_cached: int  # Files that were not decoded, since the cache had them.
     skipped: dict[str, list[str]]  # Paths by reason.
@@ -111,14 +111,14 @@ def _reason_for(file: SourceFile, reason: str) -> str:
     return "not_audio" if reason in ("empty", "lfs_pointer") and not is_meant else reason
 
 
-def _clip_of(source: str, file: SourceFile, probed: Probe, sides: Sequence[SourceAudio]) -> Clip:
+def _clip_of(source: str, file: SourceFile, probed: Probe, sides: Sequence[SourceAudio]) -> SourceRecording:
     def identified(audio: SourceAudio, listed_location: str) -> dict[str, Any]:
         channel = audio.info.channel
         sha256 = digest(audio.sha256, channel, probed.start, probed.num_samples) if file.part else audio.sha256
         location = audio.blob.location if audio.blob else listed_location
         return {"location": location, "sha256": sha256, "channel": channel, "audio": audio}
 
-    clip = Clip(
+    clip = SourceRecording(
         **identified(sides[0], file.location),
         source=source,
         path=file.path,
@@ -135,7 +135,8 @@ def _clip_of(source: str, file: SourceFile, probed: Probe, sides: Sequence[Sourc
         pair=file.pair,
         train_only=file.train_only,
         cuts=probed.cuts,
-        measured=probed.measured,
+        measured=dict(probed.measured).get((0, probed.num_samples)),
+        measured_spans=probed.measured,
         columns=file.columns,
     )
     if file.pair and file.pair.clean:

@@ -15,7 +15,7 @@ import soundfile
 import yaml
 
 from noisemill.common.mapping import map_here
-from noisemill.manifests.clips import Clip
+from noisemill.manifests.recordings import SourceRecording
 from noisemill.manifests.splits.splitting import make_splits
 from noisemill.recipes.loading import load_recipe
 from noisemill.recipes.schema import Recipe
@@ -102,7 +102,7 @@ def made_up_clips(speakers, noises, rooms, seed=0):
     rng = np.random.default_rng(seed)
     return {
         kind: [
-            Clip(
+            SourceRecording(
                 kind,
                 f"{group}/{n}",
                 0,

@@ -38,7 +38,7 @@ class AudioReader:
                 self._links = mpeg_links(Window(self._file, Link(0, self._links[0].end)))
                 if not self._links:  # FFmpeg takes much for MP3.
                     raise unknown_format()
-            self.sample_rate, self.num_channels = self._stream.shape
+            (self.sample_rate, self.num_channels), self.codec = self._stream.shape, self._stream.codec
             self.is_16_bit, self.encoded_rate = self._stream.is_16_bit, self._stream.encoded_rate
             self._open = self._open.pop_all()
 

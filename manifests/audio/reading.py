@@ -38,6 +38,7 @@ class DecodedAudio:
         self._open = ExitStack()
         self._reader = self._open.enter_context(AudioReader(file))
         self.sample_rate = sample_rate or self._reader.sample_rate
+        self.codec = self._reader.codec
         self._channels: dict[int, tuple[Track, AudioInfo]] = {}
         self._powers: ChannelPowers | None = None
         self._error: DecodeError | None = None

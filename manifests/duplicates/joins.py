@@ -1,20 +1,19 @@
 """Which groups are really one: those that hold the same recording, and those that a recipe declares the same."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from ...recipes.schema import GroupKind, Recipe
+from ...recipes.schema import Recipe
 from ..clips import Clip
+from ..recordings import Recordings
 from ..records import Join
 from ..scan_cache import ScanCache
 
 if TYPE_CHECKING:
     from .copies import Compare
-
-Clips = Mapping[GroupKind, Sequence[Clip]]
 
 
 class MergedGroups:
@@ -57,7 +56,7 @@ def explain(joins: Sequence[Join], first: str, second: str) -> str:
     return "; ".join(str(by_groups[frozenset(link)]) for link in pairwise(route))
 
 
-def find_joins(clips: Clips, scans: ScanCache, recipe: Recipe, compare: "Compare") -> list[Join]:
+def find_joins(clips: Recordings, scans: ScanCache, recipe: Recipe, compare: "Compare") -> list[Join]:
     from .copies import find_copies
 
     joins = [Join(link, "declared") for groups in recipe.splits.same for link in pairwise(groups)]

@@ -10,6 +10,7 @@ import numpy as np
 from ...common.errors import UserError
 from ...recipes.quality import Quality
 from ..clips import Clip
+from ..recordings import SourceRecording
 from .records import Curation, Judged, RuleTotals
 
 NUM_BINS = 40
@@ -39,7 +40,7 @@ RULES = {
 
 @dataclass(frozen=True)
 class Screening:
-    clips: list[Clip]  # Those of which something is left.
+    clips: list[SourceRecording]  # Those of which something is left.
     left_out: dict[str, list[str]] = field(default_factory=dict)  # Names by reason.
     curation: Curation | None = None
     borderline: dict[str, Clip] = field(default_factory=dict)  # The targets nearest to each limit, by their labels.
@@ -70,7 +71,7 @@ def _judged_rate(segment: Clip) -> int:
     return min(segment.sample_rate, info.encoded_rate or info.sample_rate)
 
 
-def drop(clip: Clip, segments: Collection[Clip]) -> Clip | None:
+def drop(clip: SourceRecording, segments: Collection[Clip]) -> SourceRecording | None:
     """Without these of its segments, or None if it then has none."""
     if not segments:
         return clip
@@ -78,7 +79,7 @@ def drop(clip: Clip, segments: Collection[Clip]) -> Clip | None:
     return left if any(map(left.spans, range(len(left.cuts) or 1))) else None
 
 
-def name_of(segment: Clip, clip: Clip) -> str:
+def name_of(segment: Clip, clip: SourceRecording) -> str:
     """With its place in the file, unless it is the whole clip."""
     if segment.num_samples == clip.num_samples:
         return clip.name
@@ -86,13 +87,13 @@ def name_of(segment: Clip, clip: Clip) -> str:
     return f"{clip.name} ({start_s:.2f} to {start_s + segment.duration_s:.2f} s)"
 
 
-def screen(speech: Iterable[Clip], noises: Iterable[Clip], quality: Quality | None) -> Screening:
+def screen(speech: Iterable[SourceRecording], noises: Iterable[Clip], quality: Quality | None) -> Screening:
     if quality is None:
         return Screening(list(speech))
     kept, judged, left_out = [], [], defaultdict(list)
     taken_samples: dict[str, Counter[str]] = defaultdict(Counter)
     for clip in speech:
-        is_exempt = not clip.measured or (clip.pair and clip.pair.test_set)
+        is_exempt = not clip.measured_spans or (clip.pair and clip.pair.test_set)
         taken = []
         for segment in [] if is_exempt else clip.all_segments():
             judged.append(segment)

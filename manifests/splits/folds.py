@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ...common.errors import UserError
 from ...recipes.schema import FOLDED_SPLIT, Folds, Recipe
-from ..duplicates.joins import Clips
+from ..recordings import Recordings
 from ..records import Tie
 from .placements import EarlierSplits, Placements
 from .strata import KINDS, Assigner
@@ -18,7 +18,7 @@ class Folding:
     refused: dict[Tie, str]
 
 
-def assign_folds(usable: Clips, recipe: Recipe, folds: Folds, settled: Placements, ties: Sequence[Tie]) -> Folding:
+def assign_folds(usable: Recordings, recipe: Recipe, folds: Folds, settled: Placements, ties: Sequence[Tie]) -> Folding:
     """What is `settled` keeps its split whichever fold is tested, and so is in none."""
     placements, recordings = Placements(settled.joins), {}
     groups: dict[tuple[str, str], int] = {}

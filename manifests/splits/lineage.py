@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator, Sequence
 from ...recipes.corpora.identity import plain_spelling
 from ...recipes.folds import Folds
 from ...recipes.schema import Recipe
-from ..duplicates.joins import Clips
 from ..duplicates.matching import PROOFS, Group, GroupMatch, RecordingEntry, match
+from ..recordings import Recordings
 from ..records import Move
 from ..scan_cache import ScanCache
 from .placements import EarlierSplits, PreviousAssignment
@@ -20,7 +20,7 @@ PINNED, OFFICIAL, SHARED = "of splits.pin", "an official test set holds it", "sp
 
 class Lineage:
     def __init__(
-        self, known: Sequence[RecordingEntry], folds: Folds | None, clips: Clips, scans: ScanCache, recipe: Recipe
+        self, known: Sequence[RecordingEntry], folds: Folds | None, clips: Recordings, scans: ScanCache, recipe: Recipe
     ) -> None:
         """`known` and `folds` are the reused dataset's. `clips` are all of today's, also those that are left out."""
         self._known, self._folds, self._pins = known, folds, recipe.splits.pin
@@ -98,7 +98,7 @@ class Lineage:
         return sorted(set(absent))
 
 
-def _recordings(clips: Clips, scans: ScanCache) -> Iterator[RecordingEntry]:
+def _recordings(clips: Recordings, scans: ScanCache) -> Iterator[RecordingEntry]:
     for kind, kind_clips in clips.items():
         for clip in kind_clips:
             yield RecordingEntry(kind, clip.group, (), False, name := clip.name, clip.sha256, scans[name].fingerprint)

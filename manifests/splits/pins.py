@@ -7,7 +7,8 @@ from fnmatch import fnmatchcase
 from ...common.errors import UserError
 from ...recipes.schema import Pin, Recipe, Where
 from ..clip_table import matching_clips
-from ..duplicates.joins import Clips, explain
+from ..duplicates.joins import explain
+from ..recordings import Recordings
 from ..records import Join
 
 
@@ -19,7 +20,7 @@ def check_same(recipe: Recipe, known: Collection[str]) -> None:
 
 
 def pinned_groups(
-    recipe: Recipe, clips: Clips, known: Collection[str], held_out: Mapping[str, str], joins: Sequence[Join]
+    recipe: Recipe, clips: Recordings, known: Collection[str], held_out: Mapping[str, str], joins: Sequence[Join]
 ) -> dict[str, str]:
     """The split of each pinned group. `held_out` maps those that official test sets bar to the group that they hold."""
     pinned: dict[str, tuple[str, Pin]] = {}
@@ -42,7 +43,7 @@ def pinned_groups(
     return {group: split for group, (split, _) in pinned.items()}
 
 
-def _matches(pin: Pin, key: str, clips: Clips, known: Collection[str]) -> set[str]:
+def _matches(pin: Pin, key: str, clips: Recordings, known: Collection[str]) -> set[str]:
     if isinstance(pin, Where):
         every = [clip for kind_clips in clips.values() for clip in kind_clips]
         met = matching_clips(every, pin.where, key)

@@ -8,7 +8,8 @@ from ...common.errors import UserError
 from ...recipes.folds import Folds
 from ...recipes.schema import Recipe
 from ..clips import Clip
-from ..duplicates.joins import Clips, MergedGroups, explain
+from ..duplicates.joins import MergedGroups, explain
+from ..recordings import Recordings
 from ..records import Join
 
 MOST_NAMED = 5
@@ -69,7 +70,7 @@ def groups_of(clip: Clip) -> tuple[str, ...]:
     return (clip.group, *clip.pair.noise_groups) if clip.pair else (clip.group,)
 
 
-def settle(clips: Clips, recipe: Recipe, pinned: Mapping[str, str], placements: Placements) -> None:
+def settle(clips: Recordings, recipe: Recipe, pinned: Mapping[str, str], placements: Placements) -> None:
     splits, largest = recipe.splits, recipe.splits.names[0]
     for group, name in pinned.items():
         placements.place(group, name, "of splits.pin")
@@ -83,7 +84,7 @@ def settle(clips: Clips, recipe: Recipe, pinned: Mapping[str, str], placements: 
 
 
 def settle_earlier(
-    clips: Clips, recipe: Recipe, earlier: EarlierSplits, pinned: Mapping[str, str], placements: Placements
+    clips: Recordings, recipe: Recipe, earlier: EarlierSplits, pinned: Mapping[str, str], placements: Placements
 ) -> dict[str, str]:
     """Places the groups. Returns the splits of the recordings, where splits may share speakers."""
     merged_group, splits = placements.merged_group, recipe.splits

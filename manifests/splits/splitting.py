@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from ...common.errors import UserError
 from ...recipes.schema import FOLDED_SPLIT, OWN_FOLDERS, GroupKind, Recipe
 from ..clips import Clip
-from ..duplicates.joins import Clips, MergedGroups
+from ..duplicates.joins import MergedGroups
+from ..recordings import Recordings, SourceRecording
 from ..records import Join, Tie
 from .folds import assign_folds, kept_of_earlier
 from .hours import Held, cap_hours
@@ -57,7 +58,7 @@ class Splitting:
 
 
 def make_splits(
-    clips: Clips,
+    clips: Recordings,
     recipe: Recipe,
     joins: Sequence[Join] = (),
     reserved: Collection[str] = (),
@@ -96,12 +97,12 @@ def make_splits(
     return _with_ties(whole, ties, held_out, recipe) if ties else whole
 
 
-def _groups(clips: Clips) -> set[str]:
+def _groups(clips: Recordings) -> set[str]:
     return {group for kind_clips in clips.values() for clip in kind_clips for group in groups_of(clip)}
 
 
 def _mixed_splits(
-    usable: Clips,
+    usable: Recordings,
     recipe: Recipe,
     joins: Sequence[Join],
     pinned: Mapping[str, str],
@@ -127,13 +128,14 @@ def _mixed_splits(
     placed = {tie: ", and ".join(filter(None, tie_causes)) for tie, tie_causes in causes.items()}
 
     assigner = Assigner(recipe, usable, placements, fractions, kept)
-    held: Held = {kind: _assign_kind(kind, assigner, recordings) for kind in KINDS}
+    assigned = {kind: _assign_kind(kind, assigner, recordings) for kind in KINDS}
     reasons = {
         tie: refused.get(tie)
         or (placed[tie] if all(tie_causes) else assigner.refused.get(tie) or placed[tie] or UPSETS)
         for tie, tie_causes in causes.items()
     }
-    too_short, trimmed = _cut_speech(held["speaker"], recipe)
+    held: Held = {kind: {name: [*files] for name, files in assigned[kind].items()} for kind in KINDS}
+    held["speaker"], too_short, trimmed = _cut_speech(assigned["speaker"], recipe)
     hours = cap_hours(held, recipe, earlier.keys)
 
     splits = []
@@ -151,20 +153,21 @@ def _mixed_splits(
     return Splitting(splits, {"too_short": too_short}, trimmed / recipe.sample_rate, hours, reasons)
 
 
-def _cut_speech(speech: dict[str, list[Clip]], recipe: Recipe) -> tuple[list[str], int]:
-    """Replaces each split's files with their segments. Returns the files too short for it, and the samples trimmed."""
-    too_short, trimmed = [], 0
+def _cut_speech(
+    speech: Mapping[str, Sequence[SourceRecording]], recipe: Recipe
+) -> tuple[dict[str, list[Clip]], list[str], int]:
+    """Each split's segments, the files too short for their split, and the samples trimmed."""
+    segments, too_short, trimmed = {name: list[Clip]() for name in speech}, [], 0
     for name, files in speech.items():
         limits, copies = limits_of(name, recipe), recipe.mix_of(name).copies
-        speech[name] = segments = []
-        for clip in files:
-            if clip_segments := clip.segments(limits):
-                segments += [segment.with_copies(1 if clip.pair else copies) for segment in clip_segments]
-                trimmed += clip.num_samples - (clip.num_dropped(limits) if clip.dropped else 0)
+        for file in files:
+            if cut := file.segments(limits):
+                segments[name] += [segment.with_copies(1 if file.pair else copies) for segment in cut]
+                trimmed += file.num_samples - (file.num_dropped(limits) if file.dropped else 0)
             else:
-                too_short.append(clip.name)
-        trimmed -= sum(clip.num_samples for clip in segments)
-    return too_short, trimmed
+                too_short.append(file.name)
+        trimmed -= sum(clip.num_samples for clip in segments[name])
+    return segments, too_short, trimmed
 
 
 def _with_ties(splitting: Splitting, ties: Sequence[Tie], held_out: Collection[str], recipe: Recipe) -> Splitting:
@@ -213,12 +216,12 @@ def _test_sets(speech: Sequence[Clip], recipe: Recipe, merged_group: MergedGroup
 
 
 def _usable(
-    clips: Clips, tested: Collection[str], reserved: Collection[str], merged_group: MergedGroups
-) -> tuple[Clips, dict[str, list[str]]]:
+    clips: Recordings, tested: Collection[str], reserved: Collection[str], merged_group: MergedGroups
+) -> tuple[Recordings, dict[str, list[str]]]:
     """The clips that mixed splits may use, in a fixed order, and the names of the others by reason."""
     barred_to_pairs = set(map(merged_group, tested))
     barred = barred_to_pairs | set(map(merged_group, reserved))
-    usable: dict[GroupKind, list[Clip]] = {kind: [] for kind in KINDS}
+    usable: dict[GroupKind, list[SourceRecording]] = {kind: [] for kind in KINDS}
     left_out = defaultdict(list)
     for kind in KINDS:
         seen = set()
@@ -238,7 +241,9 @@ def _usable(
     return usable, left_out
 
 
-def _assign_kind(kind: GroupKind, assigner: Assigner, recordings: Mapping[str, str]) -> dict[str, list[Clip]]:
+def _assign_kind(
+    kind: GroupKind, assigner: Assigner, recordings: Mapping[str, str]
+) -> dict[str, list[SourceRecording]]:
     recipe, placements = assigner.recipe, assigner.placements
     names, is_disjoint = recipe.splits.names, kind in recipe.splits.disjoint
     if kind != "speaker" and not is_disjoint:
@@ -253,7 +258,7 @@ def _assign_kind(kind: GroupKind, assigner: Assigner, recordings: Mapping[str, s
     others = [member for member in members if member[0] not in folded] if folded else members
     split_of = assigner.assign(kind, others, settled)
 
-    held: dict[str, list[Clip]] = {name: [] for name in names}
+    held: dict[str, list[SourceRecording]] = {name: [] for name in names}
     for merged, clip in members:
         # A source that serves only the test split has no hours in any other, and so loses these again.
         held[name := split_of.get(merged, names[0])].append(clip)

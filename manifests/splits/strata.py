@@ -8,8 +8,8 @@ from typing import NamedTuple
 from ...common.errors import UserError
 from ...common.seeding import digest
 from ...recipes.schema import FOLDED_SPLIT, GroupKind, Recipe
-from ..clips import Clip
-from ..duplicates.joins import Clips, MergedGroups
+from ..duplicates.joins import MergedGroups
+from ..recordings import Recordings, SourceRecording
 from ..records import Tie
 from .assignment import Candidate, assign
 from .placements import Placements
@@ -20,7 +20,7 @@ KINDS: tuple[GroupKind, ...] = ("speaker", "room", "noise")
 
 PIN_TO_MOVE = " Under --reuse a group leaves its split only if it is pinned, so you can also pin more to {}."
 
-Members = Sequence[tuple[str, Clip]]  # Each clip, after the merged group or recording that it goes with.
+Members = Sequence[tuple[str, SourceRecording]]  # Each clip, after the merged group or recording that it goes with.
 
 
 class Stratum(NamedTuple):
@@ -32,7 +32,7 @@ class Stratum(NamedTuple):
 @dataclass
 class Assigner:
     recipe: Recipe
-    usable: Clips
+    usable: Recordings
     placements: Placements
     fractions: Mapping[str, float]  # The largest first.
     ties: Sequence[Tie] = ()
@@ -87,7 +87,7 @@ class Assigner:
     def _strata(self, kind: GroupKind, members: Members) -> list[Stratum]:
         """A source with hours by split is assigned on its own, so that each split that it names gets some of it."""
         hours_by_split = {source.name: source.hours for source in self.recipe.sources if isinstance(source.hours, dict)}
-        by_group: dict[str, dict[str, list[Clip]]] = defaultdict(lambda: defaultdict(list))
+        by_group: dict[str, dict[str, list[SourceRecording]]] = defaultdict(lambda: defaultdict(list))
         for merged, clip in members:
             by_group[clip.source if clip.source in hours_by_split else ""][merged].append(clip)
         strata = []
@@ -97,7 +97,7 @@ class Assigner:
         return strata
 
     def _candidates(
-        self, kind: GroupKind, by_group: Mapping[str, Sequence[Clip]], names: Sequence[str]
+        self, kind: GroupKind, by_group: Mapping[str, Sequence[SourceRecording]], names: Sequence[str]
     ) -> dict[str, Candidate]:
         limits = {name: limits_of(self._split(name), self.recipe) if kind == "speaker" else 0 for name in names}
         candidates = {
@@ -177,7 +177,7 @@ def needs_other_voices(split: str, recipe: Recipe) -> bool:
     return bool(recipe.groups.negatives or recipe.mix_of(split).babble_probability)
 
 
-def need_of(kind: GroupKind, split: str, usable: Clips, recipe: Recipe) -> int:
+def need_of(kind: GroupKind, split: str, usable: Recordings, recipe: Recipe) -> int:
     if kind == "speaker":
         return 2 if needs_other_voices(split, recipe) else 1
     if not recipe.groups.positives and all(source.role != "speech" for source in recipe.sources):
@@ -187,7 +187,7 @@ def need_of(kind: GroupKind, split: str, usable: Clips, recipe: Recipe) -> int:
     return int(bool(usable["noise"]) or any(source.role == "speech" for source in recipe.sources))
 
 
-def _seconds(clip: Clip) -> float:
+def _seconds(clip: SourceRecording) -> float:
     spans = next(filter(None, map(clip.spans, range(len(clip.cuts)))), None) or clip.spans(0)
     return sum(end - start for start, end in spans) / clip.sample_rate
 

@@ -21,6 +21,7 @@ from ...manifests.clips import Clip
 from ..dataset.folder import Dataset
 from .inventory import Streamer
 
+NOISE_FILLING_CODECS = ("aac", "ac3", "eac3", "wma")
 Use = Mapping[str, Any]  # What a sample's JSON says of its speech, its RIR, a noise or a talker.
 
 
@@ -75,7 +76,8 @@ def read_stretches(
 
     with suppress(UserError):  # An archive that is gone or damaged is no fault of the dataset.
         reads = [Read(by_file[location], (blob,)) for location, blob in Tree().blobs(by_file).items()]
-        files = read_in_batches(partial(_read_files, dataset.sample_rate), reads, map_items, "Reading their sources")
+        read = partial(_read_files, dataset.sample_rate, dataset.description.was_mixed_by_seeking)
+        files = read_in_batches(read, reads, map_items, "Reading their sources")
         for (stretches, _), (sha256, audios) in zip(reads, files, strict=True):
             for stretch, audio in zip(stretches, audios, strict=False):
                 if sha256 == origins[stretch.name].sha256:
@@ -124,14 +126,17 @@ def _read_stored(stretch: SourceStretch, clips: Sequence[Clip]) -> None:
 
 
 def _read_files(
-    sample_rate: int, files: Iterator[tuple[list[SourceStretch], list[Opened] | None]]
+    sample_rate: int, was_seeking: bool, files: Iterator[tuple[list[SourceStretch], list[Opened] | None]]
 ) -> list[tuple[str, list[np.ndarray]]]:
     """Each file's hash, and the audio of its stretches. That is empty where the file no longer decodes."""
     results = []
     for stretches, opened in files:
         audios = [stretch.audio for stretch in stretches] if opened else []
+        sha256 = opened[0].sha256 if opened else ""
         if opened:
             with suppress(DecodeError, IndexError), DecodedAudio(opened[0].file, sample_rate) as decoded:
                 audios = [decoded.track(at.channel)[at.start : at.start + at.num_samples] for at in stretches]
-        results.append((opened[0].sha256 if opened else "", audios))
+                if was_seeking and decoded.codec.startswith(NOISE_FILLING_CODECS):
+                    sha256 = ""  # As good as changed: it can prove a sample right, but not wrong.
+        results.append((sha256, audios))
     return results

@@ -10,12 +10,14 @@ from lhotse import MonoCut, Recording, SupervisionSegment
 from lhotse.cut.set import deserialize_cut
 
 from noisemill.manifests.audio.reading import AudioInfo
+from noisemill.manifests.audio.source_audio import SourceAudio
 from noisemill.manifests.clips import Clip
 from noisemill.manifests.lhotse_manifests import write_manifest
 from noisemill.recipes.corpora.base import Pair
 
 INFO = AudioInfo(sample_rate=48000, num_frames=96000, num_channels=2, channel=1, peak_to_peak=1)
-PLAIN = Clip("talk", "anna/a.flac", 2, "talk:anna", "/a.flac", "ab", 1, 16000, 8000, 16000, info=INFO)
+AUDIO = SourceAudio(None, "ab", INFO, 16000, 0, 32000, True)
+PLAIN = Clip("talk", "anna/a.flac", 2, "talk:anna", "/a.flac", "ab", 1, 16000, 8000, 16000, audio=AUDIO)
 CLIPS = {
     "speech": replace(PLAIN, language="zh", text="你好", columns={"age": 30, "accent": None}),
     "noise": replace(PLAIN, silences=((0, 1600),)),

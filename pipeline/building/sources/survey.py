@@ -14,6 +14,7 @@ from ....manifests.duplicates.copies import VERSION as COPIES_VERSION
 from ....manifests.duplicates.copies import Moment, sound_the_same
 from ....manifests.duplicates.joins import MergedGroups, find_joins
 from ....manifests.duplicates.matching import RecordingEntry
+from ....manifests.recordings import SourceRecording
 from ....manifests.records import ComparedVoices, Join, Move
 from ....manifests.scan import ScannedSource, scan_listings
 from ....manifests.scan_cache import ScanCache
@@ -52,8 +53,8 @@ class Scan:
         return ChainMap(*(scanned.entries for scanned in self.sources))
 
     @property
-    def clips(self) -> dict[GroupKind, list[Clip]]:
-        clips: dict[GroupKind, list[Clip]] = {kind: [] for kind in GROUP_KINDS.values()}
+    def clips(self) -> dict[GroupKind, list[SourceRecording]]:
+        clips: dict[GroupKind, list[SourceRecording]] = {kind: [] for kind in GROUP_KINDS.values()}
         for scanned in self.sources:
             clips[GROUP_KINDS[scanned.source.role]] += scanned.clips
         return clips

@@ -24,7 +24,7 @@ from ....manifests.screening.records import Curation
 from ....recipes.fields import Choices
 from ....recipes.folds import Folds
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 OWN_CHECKSUM = "sha256"
 
 
@@ -198,6 +198,11 @@ class Description(Contents):
     def decoding_difference(self) -> str | None:
         """Why its sources, decoded today, may not give the audio that it was mixed from."""
         return f"format {self.format_version} read its sources in another way" if self.format_version < 3 else None
+
+    @property
+    def was_mixed_by_seeking(self) -> bool:
+        """A codec that fills bands with random numbers then gave it others than a decoding from the start gives."""
+        return self.format_version < 4
 
     @property
     def shards_hash(self) -> str:

@@ -127,7 +127,7 @@ class Remixer:
             dry_samples = min(math.ceil(num_samples * speed), speech.num_samples)
             frames, rng = self._clips.speech_frames(segment), QuickRng(digest(planner.seed, "crop", key))
             start = draw_start(frames, speech.num_samples, dry_samples, speech.sample_rate, rng)
-            speech = replace(speech, start=speech.start + start, num_samples=dry_samples, text=None, measured=())
+            speech = replace(speech, start=speech.start + start, num_samples=dry_samples, text=None, measured=None)
         return planner.plan_sample(segment, copy, 0, 0, speech=speech, num_samples=num_samples), start
 
     def _samples(self, turns: Sequence[tuple[int, int]], fields: Collection[str], epoch: int) -> list[dict[str, Any]]:

@@ -91,7 +91,7 @@ class ClipTable:
             num_samples=num_samples,
             silences=tuple(map(tuple, silences)),
             pair=None if noise_groups is None else Pair(None, noise_groups=tuple(noise_groups)),
-            measured=(((0, num_samples), Measures(**measures)),) if measures else (),
+            measured=Measures(**measures) if measures else None,
             audio=StoredAudio(name, file, int(self._first_blocks[row]), labels["start"], self._hashes[row].as_py()),
         )
 

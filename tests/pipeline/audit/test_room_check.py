@@ -15,7 +15,7 @@ from noisemill.pipeline.audit import room_check
 from noisemill.pipeline.audit.verdict import audit_datasets
 from noisemill.pipeline.building.builder import build_dataset
 from noisemill.pipeline.dataset.folder import Dataset
-from support import RATE, hiss, impulses, map_here, recipe_for, source, voice, write, write_corpus
+from support import RATE, hiss, impulses, map_here, recipe_for, source, voice, write, write_corpus, write_recipe
 
 SIMULATED = {"name": "sim", "role": "rir", "corpus": "shoebox", "rooms": 3, "rt60_s": [0.2, 0.3]}
 SHARD = "test/test-000000.tar"
@@ -157,3 +157,16 @@ def test_sources_whose_decoder_draws_noise_are_read_as_the_build_read_them(build
     mix = {"reverb_probability": 1, "max_seconds": 3, "noises": 2}
     folder = build(root, mix=mix, splits={"fractions": {"train": 1}}).folder
     assert convolved(json.loads((folder / "audit.json").read_bytes())) >= 10
+
+
+@pytest.mark.slow
+def test_format_3_which_sought_in_such_sources_does_not_fail_for_it(released_3, tmp_path, monkeypatch):
+    for name, audio in {"speech/a": voice(30, 1, 48000), "noise/long": hiss(40, 3, 48000)}.items():
+        (tmp_path / name).mkdir(parents=True)
+        (tmp_path / name / "a.ac3").write_bytes(encode(audio, "ac3", "ac3", 48000))
+    write(tmp_path / "rir/hall/a.wav", impulses({60: 0.9, 900: 0.4}), subtype="FLOAT")
+    keys = {"mix": {"reverb_probability": 1, "max_seconds": 3}, "splits": {"fractions": {"train": 1}}}
+    released_3("build", write_recipe(tmp_path / "r.yaml", tmp_path, **keys), "--out", tmp_path / "old", "--workers", 1)
+    monkeypatch.setattr(room_check, "FEWEST", 64)
+    assert audit(tmp_path / "old").is_sound
+    assert not audit(rewrite_records(tmp_path / "old", lambda values: values.update(format_version=4))).is_sound

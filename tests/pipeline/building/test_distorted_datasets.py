@@ -21,7 +21,7 @@ from noisemill.pipeline.samples.render import render_mixtures
 from noisemill.recipes.corpora.base import Workspace
 from noisemill.recipes.loading import load_recipe
 from noisemill.recipes.schema import Recipe
-from support import readable, (
+from support import (
     RATE,
     assert_same_files,
     decibels,
@@ -30,6 +30,7 @@ from support import readable, (
     made_up_recipe,
     map_here,
     read_samples,
+    readable,
     split_up,
     voice,
     write,

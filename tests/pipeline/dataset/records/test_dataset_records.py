@@ -117,7 +117,7 @@ def test_a_cut_list_of_splits_is_refused(folder):
 
 def test_no_flipped_bit_changes_what_the_description_says(built):
     whole, rng = (built / "dataset.json").read_bytes(), np.random.default_rng(0)
-    lowered = [whole.replace(b'"format_version": 3', b'"format_version": %d' % number) for number in (0, 1, 2)]
+    lowered = [whole.replace(b'"format_version": 4', b'"format_version": %d' % number) for number in (0, 1, 2, 3)]
     for data in (*lowered, b"[" * 100_000, b"[]", b"", *(flipped(whole, rng) for _ in range(1000))):
         try:
             assert decode_description(data, "it") == parse_description(json.loads(whole))
