@@ -18,11 +18,12 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from noisemill import training
 from noisemill.common import locks
-from noisemill.common.errors import UserError
+from noisemill.common.errors import Resumable, UserError
 from noisemill.common.files import copy_file, list_files, locate
 from noisemill.pipeline.executor.ray_executor import Executor
 from noisemill.training.evaluation.evaluate import evaluate
 from noisemill.training.evaluation.inputs.clips import Folders, Splits
+from noisemill.training.evaluation.measuring.sounds import attempt, inspect
 from noisemill.training.evaluation.metrics import Scoring
 from noisemill.training.evaluation.systems.naming import parse_systems
 from noisemill.training.trainer.checkpoint import RunInfo, RunState, read_header, read_tensors
@@ -251,6 +252,11 @@ def test_scoring_folders_in_a_bucket_sees_a_changed_file(url, tmp_path):
         summaries.add(summary := scored(locate(upload(local, f"{url}/audio")), locate(url) / "scores"))
         assert summary == scored(local, tmp_path / "scores")
     assert len(summaries) == 2
+
+
+def test_an_object_that_cannot_be_fetched_is_not_scored_as_a_failure(url):
+    with pytest.raises(Resumable, match=r"gone\.wav: it cannot be read"):
+        attempt(inspect, (locate(url) / "gone.wav",))
 
 
 def test_no_credential_is_recorded_or_shown(command, whole, light_dataset, web, tmp_path):

@@ -1,10 +1,12 @@
 """Reads a file for scoring, or says why it cannot be scored."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ....common.errors import Resumable
 from ....common.files import Location, address_of, without_credentials
 from ....manifests.audio.decoding import AudioReader, DecodeError
 from ....manifests.audio.reading import AudioInfo, read_whole
@@ -80,7 +82,10 @@ def _read(path: Location, reference: AudioInfo | None = None) -> tuple[np.ndarra
                 channel = reference.channel if reader.num_channels == reference.num_channels else None
         audio, info = read_whole(address_of(path), RATE, channel, is_speech=True)
     except DecodeError as error:
-        raise Unscorable(f"the audio cannot be decoded: {without_credentials(str(error))}", may_pass=True) from None
+        if error.reason == "unreadable" and not isinstance(path, Path):  # The network's fault is no system's score.
+            cause = f"{without_credentials(path)}: {without_credentials(str(error))}"
+            raise Resumable(f"{cause}. The same command continues the evaluation.") from None
+        raise Unscorable(f"the audio cannot be decoded: {error}", may_pass=True) from None
     if len(audio) < SHORTEST_SECONDS * RATE:
         raise Unscorable(f"the audio is shorter than {SHORTEST_SECONDS} s")
     if not np.isfinite(info.peak_to_peak):
