@@ -18,6 +18,7 @@ from ...common.seeding import digest
 from ...common.streams.tree import Tree
 from ...manifests.clips import Clip
 from ...manifests.duplicates.fingerprint_table import FINGERPRINTS, fingerprints_of, write_fingerprints
+from ...manifests.lhotse_manifests import KINDS, write_manifest
 from ...manifests.scan_cache import write_scan_cache
 from ...recipes.corpora.base import Workspace
 from ...recipes.schema import Recipe
@@ -90,9 +91,9 @@ def build_dataset(
     fingerprints = {"recipe": _recipe_fingerprint(recipe)}
     if existing:
         _check_unchanged(existing, recipe, fingerprints)
+    executor.import_ahead(__name__)
     encoders = None
     if choices := recipe.embeddings.chosen:
-        executor.import_ahead(__name__)
         from .embedding.encoder_actors import start_encoders  # It imports torch.
 
         encoders = start_encoders(choices, executor)
@@ -162,17 +163,20 @@ def _build(
     store.fill(to_store)
     remix_files = keep_clips(splits, output, executor.stream, libraries) if recipe.shards.remixable else []
     writer = SplitWriter(executor, output, encoders, earlier, [FORMAT_VERSION, fingerprints["encoders"]])
-    writer.write(*planners)
+
+    def meanwhile() -> None:
+        with stage(executor.progress, "Writing the manifests"):
+            _write_splits(surveyed, output)
+            _write_manifests(surveyed, output)
+            if excerpts:
+                with output.write_record(EXCERPTS) as file:
+                    write_excerpts(excerpts, known_excerpts, file)
+
+    writer.write(*planners, meanwhile=meanwhile)
     with output.write_record(INDEX) as file:
         pq.write_table(writer.index.combine_chunks(), file)
     with output.write(CONTENT_KEYS) as file:
         write_content_keys(writer.content_keys, writer.index, file)
-    with stage(executor.progress, "Writing the manifests"):
-        _write_splits(surveyed, output)
-        _write_manifests(surveyed, output)
-        if excerpts:
-            with output.write_record(EXCERPTS) as file:
-                write_excerpts(excerpts, known_excerpts, file)
     output.remove_leftovers()
 
     description = {
@@ -247,8 +251,6 @@ def _write_splits(surveyed: Survey, output: Output) -> None:
 
 
 def _write_manifests(surveyed: Survey, output: Output) -> None:
-    from ...manifests.lhotse_manifests import KINDS, write_manifest  # Lhotse imports torch.
-
     used, inside = surveyed.used_clips(), f"{output.folder}/"
     for source in surveyed.recipe.sources:
         for kind in KINDS:
