@@ -48,4 +48,4 @@ def _entry(state: str) -> Path:
 
 def read_sha256(path: Location) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]  # Both kinds can readinto.

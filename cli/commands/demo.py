@@ -31,5 +31,5 @@ def demo(
     say(f"The demo took {time.monotonic() - started:.0f} s.")
     say(f"Recipe:  {out / 'recipe.yaml'}\nDataset: {out / 'dataset'}\nModel:   {out / 'run'}")
     for name, path in results.examples[0].audio.items():
-        say(f"Listen:  {os.path.relpath(path)} ({name})")
+        say(f"Listen:  {os.path.relpath(str(path))} ({name})")
     show_results(results)

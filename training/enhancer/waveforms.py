@@ -18,7 +18,7 @@ from torch import Tensor
 
 from ...common.devices import choose_device
 from ...common.errors import UserError
-from ...common.files import Location, locate
+from ...common.files import Location, locate, without_credentials
 from ...pipeline.encoders.embedder import Embedder
 from ...pipeline.samples.mixing import power
 from ...recipes.documents import check_document
@@ -64,7 +64,7 @@ class Enhancer:
         self.model, self.mel_config = for_inference(model, self.device, self.sampling.compile), model.config.mel
         self._input_share = input_share(self.sampling.max_attenuation_db)
         self.vocoder = load_vocoder(self.sampling.vocoder, self.sampling.vocoder_model, self.model.mel)
-        self.embedder = self._load_encoders(run, models or {})
+        self.embedder = self._load_encoders(without_credentials(run), models or {})
 
     def enhance(self, audio: ArrayLike, sample_rate: int, seed: int = 0) -> np.ndarray:
         """Floats, (samples,) or (samples, channels). The result is float32, of the same shape, rate and level."""
@@ -107,7 +107,7 @@ class Enhancer:
         for track in windows:
             self._vocode(track)
 
-    def _load_encoders(self, run: str | Location, models: Mapping[str, str]) -> Embedder:
+    def _load_encoders(self, run: str, models: Mapping[str, str]) -> Embedder:
         return load_encoders(self.info, models, self.trust, self.device, f"{run} was trained with")
 
     def _plan_windows(self, track: Track, seconds: float) -> list[range]:

@@ -148,7 +148,7 @@ class StoredEmbedder(Embedder):
 class SampleEnhancer(Enhancer):
     embedder: StoredEmbedder
 
-    def _load_encoders(self, run: str | Location, models: Mapping[str, str]) -> StoredEmbedder:
+    def _load_encoders(self, run: str, models: Mapping[str, str]) -> StoredEmbedder:
         return StoredEmbedder(partial(super()._load_encoders, run, models))
 
 
