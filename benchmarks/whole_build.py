@@ -39,6 +39,7 @@ WORKERS, HIGH_RATE = 2, 48000
 # A build that left out more of its baseline's speech would be quick for the wrong reason.
 LEAST_SHARE = 0.95
 STAGE_LINE = re.compile(r"[\d-]+ [\d:]+ (.+?): ")
+OVERLAPPING = re.compile("Writing (train|valid|test|the manifests)")
 
 
 class Run(NamedTuple):
@@ -73,7 +74,8 @@ def timed_command(name: str, *arguments: object, environment: Mapping[str, str] 
                 for process in (build, *build.children(recursive=True)):
                     cpu_s[process.pid] = sum(process.cpu_times()[:2])
             if stage := STAGE_LINE.match(line):
-                starts.setdefault(stage[1], (time.perf_counter(), sum(cpu_s.values())))
+                label = OVERLAPPING.sub("Writing the shards and the manifests", stage[1])
+                starts.setdefault(label, (time.perf_counter(), sum(cpu_s.values())))
         if build.wait():
             sys.exit(f"{name} failed:\n{''.join(log)}")
         marks = [*starts.values(), (time.perf_counter(), sum(cpu_s.values()))]
