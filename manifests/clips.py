@@ -39,6 +39,7 @@ class Clip:
     audio: Audio | None = field(default=None, compare=False)
     columns: Mapping[str, Any] = field(default_factory=dict, hash=False)  # The user's own, or the corpus's.
     measured: Measures | None = None  # Of a segment, a pair's clean side or a noise.
+    band_hz: float | None = None  # Of an RIR: where its response ends.
 
     @property
     def measures(self) -> dict[str, float]:
@@ -68,6 +69,7 @@ class Clip:
             self.language,
             self.text,
             self.rt60_s,
+            self.band_hz,
             self.pair and (self.pair.noise_groups, self.pair.snr_db),
             sorted(self.columns.items()),
             self.measured,

@@ -1,4 +1,4 @@
-"""What splitting finds and decides about groups, as dataset.json keeps it. Opening a dataset imports no more."""
+"""What is found and decided about sources and groups, as dataset.json keeps it. Opening a dataset imports no more."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -40,6 +40,18 @@ class ComparedVoices:
     speakers: NonNegativeInt
     is_cautious: bool  # There was too little to judge by, so only what is beyond doubt was tied.
     ties: tuple[Tie, ...]  # The strongest first.
+
+
+@dataclass(frozen=True)
+class BandShares:
+    """Of a dataset's speech, its noise or its rooms."""
+
+    full: float  # The share that fills the dataset's rate.
+    by_rate: dict[int, float]  # By the lowest usual rate that holds it.
+
+    @property
+    def rates(self) -> str:
+        return ", ".join(f"{share:.1%} at {rate / 1000:g} kHz" for rate, share in self.by_rate.items())
 
 
 @dataclass(frozen=True)

@@ -131,6 +131,7 @@ def _clip_of(source: str, file: SourceFile, probed: Probe, sides: Sequence[Sourc
         text=file.text,
         silences=probed.silences,
         rt60_s=probed.rt60_s,
+        band_hz=probed.band_hz,
         part=file.part.id if file.part else None,
         pair=file.pair,
         train_only=file.train_only,

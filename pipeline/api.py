@@ -195,6 +195,7 @@ def export(
     splits: str | Sequence[str] = (),
     where: str | None = None,
     audio_format: "AudioFormat" = "wav",
+    lowest_rate: bool = False,
     workers: int | None = None,
     progress: bool = True,
 ) -> dict[str, Any]:
@@ -205,7 +206,7 @@ def export(
         raise UserError(f"audio_format should be wav or flac, not {audio_format!r}.")
     opened = Dataset(dataset)
     with progress_bars(shown=progress) as bars:
-        return export_dataset(opened, locate(out), bars, listed(splits), audio_format, workers, where)
+        return export_dataset(opened, locate(out), bars, listed(splits), audio_format, workers, where, lowest_rate)
 
 
 def diff(old: str | Path, new: str | Path) -> dict[str, Any]:

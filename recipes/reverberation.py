@@ -1,4 +1,4 @@
-"""Measures a room impulse response: its direct path and its reverberation time."""
+"""Measures a room impulse response: its direct path, its band and its reverberation time."""
 
 import numpy as np
 
@@ -16,6 +16,13 @@ STRONG_ARRIVAL = 0.15
 LEAST_DIRECT_SHARE = 10 ** (-23 / 10)
 # A room falls quiet after the direct path, and a recording of steady sound does not.
 LEAST_DIRECT_PROMINENCE = 10 ** (12 / 10)
+# Audio fills its rate if its band reaches this share of half the rate. Any resampler weakens the rest.
+FULL_SHARE = 0.9
+LEAST_BAND_HZ, BAND_STEP_HZ, SMOOTHING_STEPS = 2000, 100, 5
+VOICE_HZ = (100, 4000)
+# Against its response to a voice. Real rooms that were measured at 16 kHz can be 30 dB down before 8 kHz.
+WIDE_FROM_HZ, WEAKEST_DB, WEAKEST_WIDE_DB = 8000, -40, -20
+CLIFF_DB, BEFORE_CLIFF, FADE_SECONDS = 25, (0.75, 0.9), 0.004
 
 
 def find_direct_path(rir: np.ndarray, sample_rate: int) -> int:
@@ -35,6 +42,35 @@ def has_direct_path(rir: np.ndarray, sample_rate: int) -> bool:
     direct, later = energy[max(delay - reach, 0) : delay + reach + 1], energy[delay + reach + 1 :]
     is_prominent = direct.max() * len(later) >= LEAST_DIRECT_PROMINENCE * later.sum()
     return bool(is_prominent and direct.sum() >= LEAST_DIRECT_SHARE * energy.sum())
+
+
+def weakest_response(hertz: np.ndarray) -> np.ndarray:
+    """The least power that a room passes within its band, over what it passes of a voice."""
+    return np.where(hertz < WIDE_FROM_HZ, 10 ** (WEAKEST_DB / 10), 10 ** (WEAKEST_WIDE_DB / 10))
+
+
+def measure_room_band(rir: np.ndarray, sample_rate: int) -> float:
+    """Where its response ends, in Hz: at a resampler's cliff, or where it has faded. Half the rate if it fills that."""
+    from scipy.fft import next_fast_len, rfft
+    from scipy.ndimage import uniform_filter1d
+
+    # An RIR that was cut at its direct path starts with a click, which would hide a cliff.
+    ends = np.minimum(np.arange(len(rir)), np.arange(len(rir))[::-1]) / (FADE_SECONDS * sample_rate)
+    both = np.stack([rir, rir * np.sin(np.pi / 2 * np.minimum(ends, 1)) ** 2])
+    size = next_fast_len(max(len(rir), sample_rate // 10), real=True)
+    hertz = np.arange(0, sample_rate / 2, BAND_STEP_HZ)
+    starts = (hertz * size / sample_rate).astype(int)
+    power, faded = np.add.reduceat(np.abs(rfft(both, size)) ** 2, starts, axis=1) / np.diff(
+        starts, append=size // 2 + 1
+    )
+    voice = power[(VOICE_HZ[0] <= hertz) & (hertz < VOICE_HZ[1])].mean()
+    has_faded = uniform_filter1d(power, SMOOTHING_STEPS) < voice * weakest_response(hertz)
+    low, high = (np.rint(share * np.arange(len(hertz))).astype(int) for share in BEFORE_CLIFF)
+    sums = np.append(0, np.cumsum(faded))
+    before, after = (sums[high] - sums[low]) / np.maximum(high - low, 1), np.maximum.accumulate(faded[::-1])[::-1]
+    is_past_cliff = (before > after * 10 ** (CLIFF_DB / 10)) & (before > voice * 10 ** (WEAKEST_DB / 10))
+    ends_at = hertz[(has_faded | is_past_cliff) & (hertz >= LEAST_BAND_HZ) & (hertz < FULL_SHARE * sample_rate / 2)]
+    return float(ends_at[0]) if len(ends_at) else sample_rate / 2
 
 
 def measure_rt60(rir: np.ndarray, sample_rate: int) -> float:

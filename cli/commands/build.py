@@ -103,6 +103,8 @@ def show_contents(description: "Contents", sizes: Mapping[str, int], size_headin
     samples, seconds = sum(split.samples for split in totals.values()), sum(split.seconds for split in totals.values())
     rows.append(["all", f"{samples:,}", f"{seconds / 3600:,.3f}", "", "", "", decimal(sum(sizes.values()))])
     show_table(["split", "samples", "hours", "speakers", "noises", "rooms", size_heading], rows)
+    for kind, shares in description.bands.items():
+        say(f"Band of the {kind}: {shares.full:.1%} fills the rate. The lowest rates that hold it: {shares.rates}.")
     for reason, entry in description.skipped.items():
         say(f"Skipped {entry.count} {reason}, such as {entry.files[0]}")
     if curation := description.curation:

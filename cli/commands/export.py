@@ -29,6 +29,9 @@ def export(
     audio_format: Annotated[
         AudioFormat, typer.Option("--format", help="flac is smaller, and Kaldi then needs the flac program.")
     ] = AudioFormat.wav,
+    lowest_rate: Annotated[
+        bool, typer.Option("--lowest-rate", help="Write each sample at the lowest usual rate that holds its band.")
+    ] = False,
     workers: Workers = None,
 ) -> None:
     """Write clean/ and noisy/ audio files, with Lhotse cuts and Kaldi tables."""
@@ -36,7 +39,13 @@ def export(
     from ...pipeline.dataset.exporting.destination import SUMMARY
 
     summary = api.export(
-        dataset, out, splits=splits or (), where=where, audio_format=audio_format.value, workers=workers
+        dataset,
+        out,
+        splits=splits or (),
+        where=where,
+        audio_format=audio_format.value,
+        lowest_rate=lowest_rate,
+        workers=workers,
     )
     rows = [
         [
@@ -44,8 +53,9 @@ def export(
             f"{split['samples']:,}",
             f"{split['seconds'] / 3600:,.3f}",
             "noisy, clean" if split["has_references"] else "noisy",
+            ", ".join(f"{int(rate) / 1000:g}" for rate in split["samples_by_rate"]),
         ]
         for name, split in summary["splits"].items()
     ]
-    show_table(["split", "samples", "hours", "audio"], rows)
+    show_table(["split", "samples", "hours", "audio", "kHz"], rows)
     say(f"Each split's folder has its audio, Lhotse cuts and Kaldi tables. {shown(out, SUMMARY)} describes them.")

@@ -1,5 +1,6 @@
 """How clean a stretch of speech is, from its samples and one spectrum. Nothing here needs a model."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -66,9 +67,14 @@ def measure(audio: np.ndarray, sample_rate: int) -> Measures:
 
 def _bandwidth_hz(power: np.ndarray) -> float:
     mean = power.mean(axis=0)
-    octaves = np.log2(np.maximum(np.arange(len(mean)) * BIN_HZ / FADING_FROM_HZ, 1))
-    floor = mean.max() * 10 ** (-(BANDWIDTH_RANGE_DB + FADING_DB_PER_OCTAVE * octaves) / 10)
-    return float(np.flatnonzero(mean >= floor)[-1] * BIN_HZ)
+    return float(np.flatnonzero(mean >= mean.max() * faintest_shares(len(mean)))[-1] * BIN_HZ)
+
+
+@cache
+def faintest_shares(num_bins: int) -> np.ndarray:
+    """The share of the strongest bin's power from which each bin counts as part of the band."""
+    octaves = np.log2(np.maximum(np.arange(num_bins) * BIN_HZ / FADING_FROM_HZ, 1))
+    return 10 ** (-(BANDWIDTH_RANGE_DB + FADING_DB_PER_OCTAVE * octaves) / 10)
 
 
 def _clipped_share(audio: np.ndarray) -> float:

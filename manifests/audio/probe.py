@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...recipes.corpora.base import Part, Role, SourceFile
-from ...recipes.reverberation import has_direct_path, measure_rt60
+from ...recipes.reverberation import has_direct_path, measure_room_band, measure_rt60
 from ...recipes.schema import SHORTEST_SECONDS, Limits
 from .activity import Span, cut_at_pauses, find_silences, powers_by_piece
 from .decoding import DecodeError
@@ -19,7 +19,7 @@ from .reading import AudioInfo, DecodedAudio
 from .track import Track
 
 # Raise it when a change here would give an unchanged file another probe, so that cached ones are not used.
-VERSION = 9
+VERSION = 10
 # A few steps of 16-bit audio, so that dither counts as silence.
 SILENT_PEAK_TO_PEAK = 2e-4
 SILENT_POWER = 1e-9
@@ -53,6 +53,7 @@ class Probe:
     rt60_s: float | None = None
     reference_info: AudioInfo | None = None
     measured: Measured = ()  # Each segment of speech, a pair's clean side, or the most speech-like stretch of a noise.
+    band_hz: float | None = None  # Of an RIR.
 
 
 class Sides(NamedTuple):
@@ -106,7 +107,8 @@ def _probe(sides: Sides, file: SourceFile, settings: ProbeSettings) -> tuple[Pro
             raise _Unusable("no_direct_path")
         # At the file's own rate, since resampling hides the 16-bit steps that set its noise floor.
         native = audio if info.sample_rate == rate else _read(sides.native(), file.part, info.channel)[0]
-        return replace(probe, rt60_s=measure_rt60(native[:], info.sample_rate)), audio
+        rt60_s = measure_rt60(native[:], info.sample_rate)
+        return replace(probe, rt60_s=rt60_s, band_hz=measure_room_band(audio[:], rate)), audio
     _check_sound(audio, rate, min(settings.limits)[0] if role == "speech" else None)
     if role == "noise":
         return replace(probe, silences=tuple(find_silences(audio, rate))), audio

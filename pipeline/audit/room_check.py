@@ -1,6 +1,7 @@
 """Measures the SNR of samples in a room, which their shards alone cannot show, by convolving their sources anew.
 
 Nothing here knows how rooms.py aligns or scales a room: the delay and the gains are fitted to the stored input.
+So is the gain of the direct path above a narrow room's band.
 """
 
 import io
@@ -19,8 +20,10 @@ from scipy.fft import irfft, next_fast_len, rfft
 from ...common.files import Location
 from ...common.seeding import generator
 from ...manifests.clips import Clip
+from ...recipes.reverberation import find_direct_path, measure_room_band
 from ..dataset.folder import Dataset
 from ..samples.mixing import ACTIVE_POWER, ACTIVITY_FRAME_SECONDS, change_speed, loop, power
+from ..samples.top_band import CROSSOVER, top_gains, widen
 from .inventory import Problem, Streamer
 from .shard_inspection import SNR_TOLERANCE_DB
 from .source_stretches import SourceStretch, name_of, read_stretches
@@ -138,7 +141,15 @@ def _find_fault(case: Case) -> str | None:
         noise if source.loop_offset is None else loop(noise - noise.mean(), source.loop_offset, length, rate)
         for noise, source in zip(noises, case.sources[2:], strict=True)
     ]
-    reverberant, unexplained = fit_room(noisy, speech, rir, noises)
+    band_hz, top = metadata["rir"].get("band_hz"), None
+    # A room that states no band was used as it is, and a direct target then has all of the speech's.
+    needed_hz = band_hz or (metadata["target"] == "direct") * metadata["measures"].get("bandwidth_hz", 0)
+    if CROSSOVER[0] * needed_hz > (measured_hz := measure_room_band(rir, rate)):
+        return f"{name_of(metadata['rir'])} ends at {measured_hz:g} Hz, and was used up to {needed_hz:g} Hz"
+    if band_hz and band_hz < rate / 2:
+        rir, size = widen(rir, find_direct_path(rir, rate), rate, band_hz)[0], next_fast_len(length + rate, real=True)
+        top = irfft(rfft(speech, size) * top_gains(size, rate, band_hz), size)[:length]
+    reverberant, unexplained = fit_room(noisy, speech, rir, noises, top)
     if not unexplained <= ROUNDING_POWER + UNEXPLAINED_SHARE * power(reverberant):
         return f"its input is not its speech through {name_of(metadata['rir'])}, with the noises that it names"
     reverberant, snr_over = np.rint(reverberant), metadata["snr_over"]
@@ -154,16 +165,18 @@ def _find_fault(case: Case) -> str | None:
 
 
 def fit_room(
-    noisy: np.ndarray, speech: np.ndarray, rir: np.ndarray, noises: Sequence[np.ndarray]
+    noisy: np.ndarray, speech: np.ndarray, rir: np.ndarray, noises: Sequence[np.ndarray], top: np.ndarray | None = None
 ) -> tuple[np.ndarray, float]:
     """The speech in the room as `noisy` holds it, and the power that neither it nor the noises explain.
 
     Least squares for the gains of the speech and of each noise, at every delay within the RIR at once.
+    `top` is speech that passes beside the RIR, without delay.
     """
     length, size = len(noisy), next_fast_len(len(noisy) + len(rir), real=True)
     spectrum = rfft(speech, size) * rfft(rir, size)
     convolved = irfft(spectrum, size)
-    basis = np.linalg.qr(np.stack([np.ones(length), *noises], axis=1))[0].T
+    columns, triangle = np.linalg.qr(np.stack([np.ones(length), *noises, *([] if top is None else [top])], axis=1))
+    basis = columns.T
 
     def without_noises(audio: np.ndarray) -> np.ndarray:
         return audio - basis @ audio @ basis
@@ -178,7 +191,10 @@ def fit_room(
     products, energies = at_each_delay(rest), np.maximum(energies, 1e-9 * sums[-1])
     delay = int(np.argmax(products**2 / energies))
     reverberant = products[delay] / energies[delay] * convolved[delay : delay + length]
-    return reverberant, power(rest - without_noises(reverberant))
+    unexplained = power(rest - without_noises(reverberant))
+    if top is not None:
+        reverberant += basis[-1] @ (noisy - reverberant) / triangle[-1, -1] * top
+    return reverberant, unexplained
 
 
 def _powers(audio: np.ndarray, sample_rate: int, over_active_frames: bool) -> tuple[float, float]:

@@ -23,6 +23,7 @@ from ..encoders.storage import RANGE_SUFFIX, Quantised, from_members
 from ..samples.distorting import find_contradiction
 from ..samples.mixing import level_of, meters_for
 from ..samples.wind import ROUNDING_STEPS, Wind
+from .band_check import find_band_fault
 from .separation import CosineTally
 
 SNR_TOLERANCE_DB = 0.1
@@ -223,8 +224,15 @@ def _check_audio(
         last = distortions[-1]  # It may have blurred the traces of the others.
         if fault := find_contradiction(last, audio["noisy"], expected.sample_rate):
             raise _Fault("distortions", f"its JSON ends with {last['kind']}, but {fault}")
-    if (target := metadata.get("target", expected.target)) == "provided":
-        return
+    if (target := metadata.get("target", expected.target)) != "provided":
+        _check_mixture(kind, target, metadata, audio, findings)
+    if fault := find_band_fault({**metadata, "target": target}, audio["noisy"], audio.get("clean")):
+        raise _Fault("band", fault)
+
+
+def _check_mixture(
+    kind: str, target: str, metadata: Mapping[str, Any], audio: Mapping[str, np.ndarray], findings: Findings
+) -> None:
     if fault := _false_label(kind, metadata, audio["noisy"], audio["clean"]):
         raise _Fault("labels", f"its JSON says that it is {kind}, but {fault}")
     # The input less the target is the noise only where the target is all of the speech.

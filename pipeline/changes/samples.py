@@ -15,6 +15,7 @@ COLUMNS = {
     "target": ("clean_crc32",),
     "split": ("split",),
     "speech": ("offset_s", "num_samples", "speed"),
+    "band": ("band_hz",),
     "noise": ("mixture", "noise_groups", "babble_speakers"),
     "room": ("room", "rt60_s"),
     "snr": ("snr_db",),

@@ -97,6 +97,11 @@ def sources(description: Description) -> Table:
     return Table(["Source", "Role", "Corpus", "Usable files", "Hours"], rows, 3)
 
 
+def bands(description: Description) -> Table:
+    rows = [[kind.capitalize(), shares.rates, f"{shares.full:.1%}"] for kind, shares in description.bands.items()]
+    return Table(["Of the", "The lowest usual rate that holds it", "Fills the rate"], rows, 2)
+
+
 def skipped(description: Description) -> Table:
     reasons = sorted(description.skipped.items(), key=lambda item: -item[1].count)
     rows = [[reason, list(skipped.files[:MOST_NAMES]), skipped.count] for reason, skipped in reasons]

@@ -65,6 +65,7 @@ def render_report(dataset: Dataset, new_audit: Mapping[str, Any] | None = None) 
         totals=contents.Totals.of(index),
         legend=legend | ({"other splits": OTHER_COLOUR} if len(colours) > len(legend) else {}),
         breakdowns={column: contents.break_down(index, column) for column in ("split", "source", "language")},
+        bands=contents.bands(description),
         mixes=[part.mix for part in parts if part.mix],
         has_pairs=any(part.mix is None for part in parts),
         snr=realised.drawn(parts, "snr_db", "SNR (dB)"),

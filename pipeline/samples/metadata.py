@@ -2,6 +2,7 @@
 
 from typing import Any, NotRequired, TypedDict
 
+from ...manifests.audio.band import sample_band
 from ...manifests.clips import Clip
 from .mixing import Mixture
 from .plan import Noise, PlannedMixture, PlannedSample
@@ -38,6 +39,7 @@ class ProvidedNoiseMetadata(TypedDict):
 class RoomMetadata(FileMetadata):
     group: str
     rt60_s: float | None
+    band_hz: NotRequired[float]  # Above it, the room's reflections are made up.
     columns: NotRequired[dict[str, Any]]
 
 
@@ -75,6 +77,7 @@ class SampleMetadata(MixtureMetadata):
     text: str | None
     sample_rate: int
     num_samples: int
+    band_hz: float
     copy: int
     target: str
     speech: SpeechMetadata
@@ -97,6 +100,7 @@ def describe_sample(plan: PlannedSample, mixture: Mixture) -> SampleMetadata:
         "text": speech.text,
         "sample_rate": speech.sample_rate,
         "num_samples": plan.num_samples,
+        "band_hz": sample_band(mixture.noisy, mixture.clean, speech.sample_rate),
         "copy": plan.copy,
         "target": "provided" if plan.mixture is None else plan.target,
         "speech": {**_describe_file(speech, speech.reference), "offset_s": speech.start / speech.sample_rate},
@@ -172,6 +176,8 @@ def _describe_noise(noise: Noise) -> list[NoiseMetadata]:
 
 def _describe_room(rir: Clip) -> RoomMetadata:
     metadata: RoomMetadata = {"group": rir.group, **_describe_file(rir), "rt60_s": rir.rt60_s}
+    if rir.band_hz:
+        metadata["band_hz"] = rir.band_hz
     if rir.columns:
         metadata["columns"] = dict(rir.columns)
     return metadata

@@ -103,7 +103,7 @@ def _talking(talker: Noise, num_samples: int) -> tuple[Noise, np.ndarray]:
 
 @lru_cache(maxsize=KEPT_ROOMS)
 def _room(rir: Clip) -> Room:
-    return Room(rir.read(), rir.sample_rate)
+    return Room(rir.read(), rir.sample_rate, rir.band_hz)
 
 
 def _read_noise(clip: Clip, offset: int, num_samples: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 # Universal enhancement, after the URGENT challenge: rooms, up to three noises and every distortion, on wider ranges.
 #   noisemill download universal --to corpora
 #   noisemill build universal --set root=corpora --out data/universal
+# With `--set sample_rate=48000`, VCTK and DNS5's noise keep their whole band.
 sample_rate: 24000
 sources:
   - {name: vctk, role: speech, corpus: vctk}

@@ -9,6 +9,7 @@ from typing import Any
 
 from ....common.mapping import Mapper
 from ....common.seeding import digest
+from ....manifests.bands import band_shares
 from ....manifests.clips import Clip
 from ....manifests.duplicates.copies import VERSION as COPIES_VERSION
 from ....manifests.duplicates.copies import Moment, sound_the_same
@@ -90,6 +91,7 @@ class Survey:
 
     def contents(self) -> Contents:
         """The part of dataset.json that is known before anything is mixed."""
+        used = self.used_clips()
         values = {
             "splits": self._split_totals(),
             "sources": self._source_totals(),
@@ -100,6 +102,7 @@ class Survey:
             "voices": self.voices,
             "curation": self.screening.curation,
             "moved": self.moves,
+            "bands": band_shares((source.role, used[source.name]) for source in self.recipe.sources),
         }
         return Contents.model_validate(values)
 

@@ -18,7 +18,7 @@ SIDES = ("noisy", "clean")
 LABELS = ("text", "language", "speaker")  # Lhotse has fields for these.
 DESCRIBED_COLUMNS = (
     *("snr_db", "level_dbfs", "mixture", "speed", "noise_groups", "babble_speakers", "room", "rt60_s", "distortions"),
-    *("source", "path", "copy"),
+    *("source", "path", "copy", "band_hz"),
 )
 ROWS_AT_ONCE = 1024
 

@@ -24,7 +24,7 @@ EXPORT_FOLDER = FolderKind("export", lock=f"{STAGING}/lock")
 EXPORT_URL = FolderKind("export", marker=UNFINISHED)
 # What an export writes. The manifests are removed first, so that none names audio that is gone.
 WRITTEN = (
-    rf"[^/]+/({re.escape(CUTS)}|wav\.scp|spk1\.scp|utt2spk|spk2utt|utt2dur|text)",
+    rf"[^/]+/({re.escape(CUTS)}|wav\.scp|spk1\.scp|utt2spk|spk2utt|utt2dur|utt2fs|text)",
     r"[^/]+/(noisy|clean)/\w+\.(wav|flac)",
 )
 
@@ -40,17 +40,19 @@ def check_output(out: Location, dataset: Dataset) -> None:
 
 @contextmanager
 def exporting(out: Location, summary: Mapping[str, Any]) -> Iterator[Location]:
-    """Gives the folder to write the splits to, for one export at a time. What a killed one left is removed."""
-    content = (json.dumps(summary, indent=1) + "\n").encode()
+    """Gives the folder to write the splits to, for one export at a time. What a killed one left is removed.
+
+    `summary` is written as it is at the end.
+    """
     try:
-        with _staged(out, content) if isinstance(out, Path) else _in_place(out, content) as folder:
+        with _staged(out, summary) if isinstance(out, Path) else _in_place(out, summary) as folder:
             yield folder
     except KeyboardInterrupt:
         raise Interrupted("Stopped. Nothing was exported.") from None
 
 
 @contextmanager
-def _staged(out: Path, summary: bytes) -> Iterator[Path]:
+def _staged(out: Path, summary: Mapping[str, Any]) -> Iterator[Path]:
     """An empty, hidden folder in `out`, whose splits are moved into place when all are whole."""
     staged = out / STAGING / "files"
     with ExitStack() as afterwards, EXPORT_FOLDER.locked(out) as check_lock:
@@ -63,7 +65,7 @@ def _staged(out: Path, summary: bytes) -> Iterator[Path]:
             EXPORT_FOLDER.check(out)
             for split in list(staged.iterdir()):
                 split.rename(out / split.name)
-            write_bytes(out / SUMMARY, summary)
+            _write_summary(out, summary)
         finally:
             check_lock()  # The folder may be another export's by now.
             shutil.rmtree(staged, ignore_errors=True)
@@ -71,7 +73,7 @@ def _staged(out: Path, summary: bytes) -> Iterator[Path]:
 
 
 @contextmanager
-def _in_place(out: UPath, summary: bytes) -> Iterator[UPath]:
+def _in_place(out: UPath, summary: Mapping[str, Any]) -> Iterator[UPath]:
     """An object store cannot move a folder, so there only the summary tells that the export is whole."""
     with EXPORT_URL.locked(out) as check_lock:
         _refuse_finished(out)  # Another may have finished while this one waited.
@@ -80,13 +82,17 @@ def _in_place(out: UPath, summary: bytes) -> Iterator[UPath]:
             _remove_written(out)
             yield out
             check_lock()
-            write_bytes(out / SUMMARY, summary)
+            _write_summary(out, summary)
         finally:
             with suppress(Exception):  # The marker then stays, and the next export clears up.
                 check_lock()
                 if not (out / SUMMARY).exists():
                     _remove_written(out)
                 (out / UNFINISHED).unlink()
+
+
+def _write_summary(out: Location, summary: Mapping[str, Any]) -> None:
+    write_bytes(out / SUMMARY, (json.dumps(summary, indent=1) + "\n").encode())
 
 
 def _refuse_finished(out: Location) -> None:

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ from ..storage.sample_store import SampleStore
 from ..storage.shards import FLAC_BYTES, further_columns
 from . import kaldi
 from .destination import CUTS, check_output, exporting
+from .lowest_rate import at_lowest_rate
 
 AudioFormat = Literal["wav", "flac"]
 
@@ -33,7 +35,7 @@ BYTES_PER_SAMPLE = {"wav": 2.0, "flac": FLAC_BYTES}
 # The keys of a sample's JSON that its supervision keeps, beside those that Lhotse has fields for.
 DESCRIBED = (
     *("snr_db", "snr_over", "level_dbfs", "target", "copy", "speech", "noises", "rir", "distortions"),
-    *("mixture", "speed", "babble"),
+    *("mixture", "speed", "babble", "band_hz", "built"),
 )
 
 
@@ -45,6 +47,7 @@ def export_dataset(
     audio_format: AudioFormat = "wav",
     workers: int | None = None,
     where: str | None = None,
+    lowest_rate: bool = False,
 ) -> dict[str, Any]:
     """Returns what export.json holds. `out` gets that file last."""
     refuse_url(out)
@@ -54,7 +57,7 @@ def export_dataset(
     stores = {name: SampleStore(dataset, name) for name in chosen}
     seconds = {name: int(stores[name].lengths[rows].sum()) / dataset.sample_rate for name, rows in chosen.items()}
     check_output(out, dataset)
-    summary = {
+    summary: dict[str, Any] = {
         "dataset": full_name(dataset.folder),
         "fingerprints": dataset.description.fingerprints,
         "format": audio_format,
@@ -75,8 +78,10 @@ def export_dataset(
         )
         for name, split_sides in sides.items():
             final = f"{full_name(out)}/{name}"
-            split = _SplitExport(stores[name], chosen[name], name, split_sides, audio_format, staged / name, final)
-            split.write(progress, workers)
+            split = _SplitExport(
+                stores[name], chosen[name], name, split_sides, audio_format, staged / name, final, lowest_rate
+            )
+            summary["splits"][name]["samples_by_rate"] = split.write(progress, workers)
     return summary
 
 
@@ -100,8 +105,10 @@ class _SplitExport:
     audio_format: AudioFormat
     staged: Location
     final: str  # Where the manifests say that the audio is.
+    lowest_rate: bool
 
-    def write(self, progress: Progress, workers: int) -> None:
+    def write(self, progress: Progress, workers: int) -> dict[str, int]:
+        """Returns the number of samples at each rate."""
         bar = progress.add_task(f"Exporting {self.name}", total=int(self.is_chosen.sum()))
         utterances: list[kaldi.Utterance] = []
         with (
@@ -118,22 +125,28 @@ class _SplitExport:
                 pool.shutdown(cancel_futures=True)
         for name, rows in kaldi.tables(utterances, self.final, self.audio_format, "clean" in self.sides).items():
             kaldi.write_table(self.staged / name, rows)
+        if self.lowest_rate:
+            rates = ((entry.id, str(entry.sample_rate)) for entry in sorted(utterances))
+            kaldi.write_table(self.staged / "utt2fs", rates)
+        return {str(rate): count for rate, count in sorted(Counter(entry.sample_rate for entry in utterances).items())}
 
     def _write_shard(self, rows: Sequence[int]) -> tuple[list[bytes], list[kaldi.Utterance]]:
         """Writes its audio, and returns its lines of the cuts and its utterances."""
         lines, utterances = [], []
         for row in filter(self.is_chosen.__getitem__, rows):
             files = self.store.files(row, ["json", *self.sides])
-            metadata = json.loads(files["json"])
+            metadata = json.loads(files.pop("json"))
             if metadata["key"] != self.store.keys[row].as_py() or not metadata["key"].isalnum():  # It names files.
                 raise self.store.damage(row, "it has no proper key")
+            if self.lowest_rate:
+                metadata, files = at_lowest_rate(metadata, files)
             cut = self._cut(metadata)
             for side in self.sides:
                 write_bytes(self.staged / self._file(side, cut.id), self._encode(files[side]))
             # Where nobody speaks, the utterance is its own speaker, as Kaldi has it for an unknown one.
             spoken = kaldi.utterance(cut.id, metadata["speaker"] or cut.id, cut.duration, metadata["text"])
             lines.append(json.dumps(cut.to_dict()).encode() + b"\n")
-            utterances.append(spoken)
+            utterances.append(spoken._replace(sample_rate=cut.sampling_rate))
         return lines, utterances
 
     def _encode(self, flac: bytes) -> bytes:

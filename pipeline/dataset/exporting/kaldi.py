@@ -22,6 +22,7 @@ class Utterance(NamedTuple):
     key: str
     duration_s: float
     text: str
+    sample_rate: int = 0
 
 
 def utterance(key: str, speaker: str, duration_s: float, text: str | None) -> Utterance:

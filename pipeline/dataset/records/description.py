@@ -19,7 +19,7 @@ from pydantic import (
 
 from ....common.errors import UserError
 from ....common.seeding import digest
-from ....manifests.records import ComparedVoices, Join, Move
+from ....manifests.records import BandShares, ComparedVoices, Join, Move
 from ....manifests.screening.records import Curation
 from ....recipes.fields import Choices
 from ....recipes.folds import Folds
@@ -171,6 +171,7 @@ class Contents(Record):
     voices: ComparedVoices | None = None
     curation: Curation | None = None
     moved: tuple[Move, ...] = ()
+    bands: dict[str, BandShares] = {}  # Of speech, noise and rooms.
 
 
 class Description(Contents):

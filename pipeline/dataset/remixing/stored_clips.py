@@ -43,6 +43,7 @@ PLAIN_LABELS = (
     "language",
     "text",
     "rt60_s",
+    "band_hz",
 )
 
 

@@ -33,6 +33,7 @@ INDEX_SCHEMA = pa.schema(
         "text": pa.string(),
         "num_samples": pa.int64(),
         "duration_s": pa.float64(),
+        "band_hz": pa.float64(),
         "snr_db": pa.float64(),
         "level_dbfs": pa.float64(),
         "mixture": pa.string(),
