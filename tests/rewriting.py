@@ -12,7 +12,6 @@ import soundfile
 
 from noisemill.pipeline.dataset.records.description import encode_json, with_checksum
 from noisemill.pipeline.dataset.storage.shards import INDEX_SCHEMA, Sample, encode_flac, write_shard
-from support import RATE
 
 
 def rewrite_records(folder, change=lambda description: None):
@@ -39,11 +38,12 @@ def rewrite_shard(folder, shard, change, choose=lambda sample: True):
             read = {"json": json.load, "flac": lambda file: soundfile.read(file, dtype="int16")[0], "npy": np.load}
             by_key.setdefault(key, {})[name] = read[member.name.split(".")[-1]](data)
     key = next(key for key, sample in by_key.items() if choose(sample))
+    rate = by_key[key]["json"]["sample_rate"]
     change(by_key[key])
     samples = [
         Sample(
             members_of_key.pop("json"),
-            {name: encode_flac(members_of_key.pop(name), RATE) for name in ("noisy", "clean")},
+            {name: encode_flac(members_of_key.pop(name), rate) for name in ("noisy", "clean")},
             members_of_key,
         )
         for members_of_key in by_key.values()

@@ -8,6 +8,7 @@ from ...recipes.reverberation import ARRIVAL_SECONDS
 # The room gives way between these shares of its band, below where a resampler starts to weaken it.
 CROSSOVER = (0.85, 0.95)
 RINGING_SECONDS = 0.01
+SEAM_HZ = 150  # Where two copies met abruptly, reflections would ring before the direct path.
 
 
 def top_gains(size: int, sample_rate: int, band_hz: float) -> np.ndarray:
@@ -30,6 +31,8 @@ def widen(rir: np.ndarray, delay: int, sample_rate: int, band_hz: float) -> tupl
     padded[1, : delay + 3 * reach] *= np.clip(np.arange(delay + 3 * reach) - delay - 2 * reach, 0, None) / reach
     (whole, reflections), gains = fft.rfft(padded, overwrite_x=True), top_gains(size, sample_rate, band_hz)
     start = round(CROSSOVER[0] * band_hz * size / sample_rate)
-    shifted = np.resize(reflections[start // 2 : start], len(whole) - start)
+    octave = reflections[start // 2 : start]
+    from_ends_hz = np.minimum(places := np.arange(len(octave), dtype=np.float32), places[::-1]) * (sample_rate / size)
+    shifted = np.resize(octave * np.minimum(from_ends_hz / SEAM_HZ, 1), len(whole) - start)
     whole[start:] += gains[start:] * (shifted - whole[start:])
     return fft.irfft(whole, size, overwrite_x=True)[:length], delay

@@ -288,6 +288,14 @@ def test_universal(ship):
     assert any("babble" in sample for sample in described)
 
 
+def test_universal_at_48_khz(ship):
+    dataset, samples, _ = ship("universal", "sample_rate=48000", "mix.copies=3", LIGHT_SPEAKER)
+    described = [sample["json"] for sample in itertools.chain(*samples.values())]
+    assert "codec" in {distortion["kind"] for sample in described for distortion in sample["distortions"]}
+    assert dataset.description.bands["rooms"].by_rate == {16000: 1}
+    assert any(sample["band_hz"] > 16000 for sample in described if sample["rir"])
+
+
 def test_download_takes_the_miniature_for_the_real_thing(root):
     assert set(PUBLIC_CORPORA) == {folder.name for folder in root.iterdir()}
     assert not any(
