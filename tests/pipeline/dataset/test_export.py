@@ -240,6 +240,7 @@ def test_an_export_to_a_bucket_equals_the_local_one(command, dataset, tmp_path, 
     (tmp_path / "cuts.jsonl.gz").write_bytes((out / "valid/cuts.jsonl.gz").read_bytes())
     source = lhotse.load_manifest(tmp_path / "cuts.jsonl.gz")[0].recording.sources[0]
     assert (source.type, source.source) == ("url", f"{url}/valid/noisy/{cut.id}.wav")
+    assert source.load_audio().tolist() == cut.load_audio().tolist()
     with pytest.raises(UserError, match="holds an export already"):
         run(dataset, out)
 
