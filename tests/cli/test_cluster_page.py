@@ -4,18 +4,16 @@ import json
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
+from namespaces import ISOLATED, RAY_ENVIRONMENT, make_guarded_home, require_namespaces, resolve_only
 
-from noisemill.pipeline.executor.embedded_ray import ENVIRONMENT
 from support import COMMAND, assert_same_files, write_recipe
 
 PAGE = Path(__file__).parents[2] / "docs/clusters.md"
-ISOLATED = ["unshare", "--map-root-user", "--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
 MACHINES = {"# On the head": "head", "# On each worker": "worker", "# On your own machine": "outside"}
 TRAIN = (
     'noisemill train ss-fmse-small --data "$SHARED/v1" --address auto --set model.semantic=null '
@@ -34,18 +32,12 @@ wait $! || echo $? > waiting.status
 
 @pytest.mark.slow
 def test_the_documented_commands_start_a_cluster_and_build_on_it(corpus, tmp_path):
-    if not (shutil.which("unshare") and shutil.which("ip")) or subprocess.run([*ISOLATED, "true"]).returncode:
-        stop = pytest.fail if os.environ.get("NOISEMILL_TEST_NAMESPACES") else pytest.skip
-        stop("needs iproute2, and the right to make namespaces")
+    require_namespaces()
     write_recipe(tmp_path / "recipe.yaml", corpus)
     for machine in MACHINES.values():
-        (tmp_path / machine).mkdir()
-        (tmp_path / machine / "ray_bootstrap_config.yaml").write_text("{}")  # Ray then asks no metadata address.
+        make_guarded_home(tmp_path / machine)
     blocks = re.findall(r"```sh\n(.*?)```", PAGE.read_text(), re.DOTALL)
-    (tmp_path / "hosts").write_text("127.0.0.1 localhost head\n")
-    (tmp_path / "nsswitch.conf").write_text("hosts: files\n")  # So that no name server is asked.
-    script = ["ip link set lo up", "hostname head"]
-    script += [f"mount --bind {name} /etc/{name}" for name in ("hosts", "nsswitch.conf")]
+    script = ["ip link set lo up", "hostname head", *resolve_only("127.0.0.1 localhost head\n", tmp_path)]
     for number, block in enumerate([*blocks, BEYOND_THE_PAGE]):
         machine = MACHINES[block.splitlines()[0]]
         # Ray's loopback mode admits no worker. A worker takes the address that leads to the head, which is loopback.
@@ -54,13 +46,11 @@ def test_the_documented_commands_start_a_cluster_and_build_on_it(corpus, tmp_pat
         script.append('export TOKEN="$(cat head/.ray/auth_token)"')
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as logs:  # pytest's own is too long for a socket.
         environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
-        environment |= ENVIRONMENT | {
-            "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
+        environment |= RAY_ENVIRONMENT | {
             "RAY_TMPDIR": logs,
             "RAY_OVERRIDE_RESOURCES": json.dumps({"CPU": 1, "GPU": 0, "object_store_memory": 2**28}),
             "PATH": f"{Path(COMMAND).parent}:{os.environ['PATH']}",
             "HEAD": "head",  # Ray would swap 127.0.0.1 itself for a routable address.
-            "GRPC_DNS_RESOLVER": "native",
             "SHARED": str(tmp_path),
         }
         with (tmp_path / "errors.log").open("w") as errors:
