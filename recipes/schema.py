@@ -16,9 +16,10 @@ from pydantic import (
 
 from .corpora import Source
 from .corpora.base import Hours
+from .corpora.simulated.shoebox import POSITIONS_FOR_TALKERS, ShoeboxSource
 from .distortions import Distortions
 from .embeddings import Embeddings
-from .fields import Distribution, Name, Section, values_of, whole_numbers, within
+from .fields import Choices, Distribution, Name, Section, values_of, whole_numbers, within
 from .filters import Filter
 from .folds import Folds
 from .quality import Quality
@@ -28,7 +29,7 @@ GroupKind = Literal["speaker", "noise", "room"]
 Limits = tuple[int, int]  # The shortest and longest speech segment, in samples.
 Target = Literal["direct", "early", "reverberant"]
 SnrOver = Literal["sample", "active_speech", "active_both"]
-MixtureKind = Literal["noisy", "clean", "noise_only"]
+MixtureKind = Literal["noisy", "clean", "noise_only", "absent"]
 
 # One step of 16-bit audio. Speech or noise that is quieter cannot be stored at its stated level.
 QUIETEST_DBFS = -90
@@ -36,6 +37,8 @@ SHORTEST_SECONDS = 0.1
 OWN_FOLDERS = frozenset({"manifests", "rooms"})
 DEFAULT_FRACTIONS = {"train": 0.8, "valid": 0.1, "test": 0.1}
 FOLDED_SPLIT = "test"
+STEMS = ("speech", "noise", "talker")
+ENROLMENT_FIELDS = ("enrolment", "enrolment_speaker")  # The clip and its embedding.
 
 
 class MixKeys(Section):
@@ -53,6 +56,16 @@ class MixKeys(Section):
     babble_probability: float = Field(default=0, ge=0, le=1, description="Other speakers of the split are the noise.")
     babble_talkers: Annotated[Distribution, within(1, 16), AfterValidator(whole_numbers)] = Field(
         default=(4, 7), description="Voices in each babble."
+    )
+    talker_probability: float = Field(default=0, ge=0, le=1, description="A competing talker, beside the noise.")
+    talker_db: Annotated[Distribution, within(-40, 40)] = Field(
+        default=(0.0, 10.0), description="The speech over the talker, while that speaks."
+    )
+    talker_share: Annotated[Distribution, within(0.1, 1)] = Field(
+        default=Choices(choices=(0.25, 0.5, 0.75, 1, 1, 1)), description="How much of the sample the talker speaks for."
+    )
+    absent_probability: float = Field(
+        default=0, ge=0, le=1, description="Of samples with a talker: the speaker is silent, and so is the target."
     )
     clean_probability: float = Field(default=0, ge=0, le=1, description="The input is the dry speech alone.")
     noise_only_probability: float = Field(default=0, ge=0, le=1, description="No speech: the target is silence.")
@@ -91,6 +104,11 @@ class Mix(MixKeys):
         if loudest > 0:
             raise ValueError(f"level_dbfs reaches {loudest:g}, but full scale is 0. Try [-35, -15].")
         weaker = quietest - max(map(abs, values_of(self.snr_db)))
+        if self.talker_probability and weaker - max(map(abs, values_of(self.talker_db))) < QUIETEST_DBFS <= weaker:
+            raise ValueError(
+                f"talker_db, snr_db and level_dbfs could put a voice or the noise below {QUIETEST_DBFS} dBFS, where "
+                "16-bit audio ends. Narrow talker_db or snr_db, or raise level_dbfs."
+            )
         if weaker < QUIETEST_DBFS:
             raise ValueError(
                 f"snr_db and level_dbfs would put speech or noise at {weaker:g} dBFS, and 16-bit audio ends at "
@@ -194,11 +212,15 @@ class SplitKeys(Section):
 class Groups(Section):
     positives: int = Field(default=2, ge=0, le=64, description="Other distortions of a sample's speech.")
     negatives: int = Field(default=8, ge=0, le=1024, description="Clean speech of other speakers.")
+    enrolment_seconds: float | None = Field(
+        default=None, ge=1, le=60, description="Of a clean clip of each sample's speaker, with its embedding."
+    )
 
 
 class Shards(Section):
     samples: int = Field(default=256, ge=1, description="In each shard.")
     remixable: bool = Field(default=False, description="Also store the speech, noises and RIRs, for fresh mixtures.")
+    stems: bool = Field(default=False, description="Also store the speech, noise and talker that add up to each input.")
 
 
 class Recipe(Section):
@@ -246,11 +268,26 @@ class Recipe(Section):
         for name, mix in self.splits.mix.items():
             mix.check_bandwidth(self.sample_rate, f"splits.mix.{name}")
         if self.embeddings.speaker is None:
-            object.__setattr__(self, "groups", Groups(positives=0, negatives=0))
+            object.__setattr__(self, "groups", self.groups.model_copy(update={"positives": 0, "negatives": 0}))
         for source in self.sources:
             if isinstance(source.hours, dict) and (unknown := source.hours.keys() - set(self.splits.names)):
                 known = ", ".join(self.splits.names)
                 raise ValueError(f"Source {source.name}: hours.{min(unknown)} is not one of the splits ({known}).")
+        return self
+
+    @model_validator(mode="after")
+    def _resolve_talkers(self) -> Self:
+        taken = {*STEMS * self.shards.stems, *ENROLMENT_FIELDS * bool(self.groups.enrolment_seconds)}
+        if clashing := taken & self.embeddings.chosen.keys():
+            raise ValueError(f"embeddings.{min(clashing)}: these samples have their own use for that name. Rename it.")
+        if any(mix.talker_probability for mix in (self.mix, *self.splits.mix.values())):
+            sources = [
+                source.model_copy(update={"positions": POSITIONS_FOR_TALKERS})
+                if isinstance(source, ShoeboxSource) and source.positions is None
+                else source
+                for source in self.sources
+            ]
+            object.__setattr__(self, "sources", tuple(sources))
         return self
 
     def _changed_mix(self, split: str) -> Mix:

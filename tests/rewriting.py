@@ -30,10 +30,11 @@ def rewrite_records(folder, change=lambda description: None):
 
 def rewrite_shard(folder, shard, change, choose=lambda sample: True):
     """Changes one sample of a shard, with sums and index to match. Returns its key."""
-    by_key = {}
+    by_key, audio_fields = {}, {}
     with tarfile.open(folder / shard) as archive:
         for member in archive:
-            key, name, *_ = member.name.split(".")
+            key, name = member.name.split(".")[0], field_of(member.name.partition(".")[2])
+            audio_fields[name] = member.name.endswith(".flac")
             data = io.BytesIO(archive.extractfile(member).read())
             read = {"json": json.load, "flac": lambda file: soundfile.read(file, dtype="int16")[0], "npy": np.load}
             by_key.setdefault(key, {})[name] = read[member.name.split(".")[-1]](data)
@@ -43,7 +44,7 @@ def rewrite_shard(folder, shard, change, choose=lambda sample: True):
     samples = [
         Sample(
             members_of_key.pop("json"),
-            {name: encode_flac(members_of_key.pop(name), rate) for name in ("noisy", "clean")},
+            {name: encode_flac(members_of_key.pop(name), rate) for name, is_audio in audio_fields.items() if is_audio},
             members_of_key,
         )
         for members_of_key in by_key.values()

@@ -147,6 +147,10 @@ def in_memory(audio):
     return SimpleNamespace(read=lambda start, num_samples: audio[start : start + num_samples])
 
 
+def field_of(member):
+    return "enrolment_speaker" if member == "enrolment.npy" else member.split(".")[0]
+
+
 def read_samples(dataset, split="*"):
     """Every sample, through plain webdataset and no code of ours."""
     import webdataset  # It imports torch.
@@ -158,7 +162,7 @@ def read_samples(dataset, split="*"):
         "json": json.loads,
     }
     return [
-        {name.split(".")[0]: decoders[name.split(".")[-1]](data) for name, data in sample.items() if name[0] != "_"}
+        {field_of(name): decoders[name.split(".")[-1]](data) for name, data in sample.items() if name[0] != "_"}
         for sample in webdataset.WebDataset(shards, shardshuffle=False)
     ]
 

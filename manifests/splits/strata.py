@@ -147,9 +147,13 @@ class Assigner:
         self, kind: GroupKind, source: str, needs: Mapping[str, int], wanted: int, available: int, is_pinned: bool
     ) -> str:
         need = max(needs.values())
-        why = f", so that samples have {'negatives' if self.recipe.groups.negatives else 'babble'}" if need > 1 else ""
+        why = (
+            f", so that samples have {'negatives' if self.recipe.groups.negatives else 'other voices'}"
+            if need > 1
+            else ""
+        )
         other_fix = {
-            "speaker": "set groups.negatives and mix.babble_probability to 0"
+            "speaker": "set groups.negatives, mix.talker_probability and mix.babble_probability to 0"
             if need > 1
             else "take speaker out of splits.disjoint",
             "noise": "take noise out of splits.disjoint",
@@ -174,7 +178,8 @@ def limits_of(split: str, recipe: Recipe) -> int:
 
 
 def needs_other_voices(split: str, recipe: Recipe) -> bool:
-    return bool(recipe.groups.negatives or recipe.mix_of(split).babble_probability)
+    mix = recipe.mix_of(split)
+    return bool(recipe.groups.negatives or mix.babble_probability or mix.talker_probability)
 
 
 def need_of(kind: GroupKind, split: str, usable: Recordings, recipe: Recipe) -> int:

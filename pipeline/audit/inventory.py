@@ -38,7 +38,10 @@ class SplitInventory:
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
         self.speakers: dict[str, str | None] = {}
-        self.babble: dict[tuple[str, str], str] = {}
+        self.others: dict[tuple[str, str, str], str] = {}
+        self.speech: dict[str, str] = {}
+        self.borrowed: dict[tuple[str, str, str, str], str] = {}
+        self.enrolments: dict[tuple[str, str, bytes], str] = {}
         self.groups: dict[tuple[str, str], str] = {}
         self.contents: dict[tuple[str, str], tuple[str, str]] = {}
         self.negatives = [NEGATIVES_SCHEMA.empty_table()]
@@ -47,7 +50,10 @@ class SplitInventory:
     def add(self, findings: Findings) -> None:
         self.counts += findings.counts
         self.speakers |= findings.speakers
-        self.babble |= findings.babble
+        self.others |= findings.others
+        self.speech |= findings.speech
+        self.borrowed |= findings.borrowed
+        self.enrolments |= findings.enrolments
         self.groups |= findings.groups
         self.contents |= findings.contents
         if findings.negatives:
@@ -81,6 +87,7 @@ class Inventory:
         for name, split in self.splits.items():
             self._check_negatives(name, split, is_whole)
             self._check_babble(split)
+            self._check_borrowed(name, split, is_whole)
         self._check_lists()
         self._check_records()
 
@@ -125,9 +132,32 @@ class Inventory:
 
     def _check_babble(self, split: SplitInventory) -> None:
         why_alike = self._alike_in(split)
-        for (sample_speaker, talker), sample in split.babble.items():
+        for (sample_speaker, talker, part), sample in split.others.items():
             if fault := why_alike(sample_speaker, talker):
-                self._fail("labels", f"sample {sample} of {sample_speaker} has babble of {talker}, {fault}")
+                self._fail("labels", f"sample {sample} of {sample_speaker} has {part} of {talker}, {fault}")
+
+    def _check_borrowed(self, name: str, split: SplitInventory, is_whole: bool) -> None:
+        """Talkers, enrolments and babble are the speech of samples of the split, which say whose that is."""
+        for (part, key, speaker, content), sample in split.borrowed.items():
+            if key not in split.speakers:
+                fault = f"which is not in {name}" if is_whole else ""
+            elif split.speakers[key] not in (None, speaker):
+                fault = f"but that sample is of {split.speakers[key]}"
+            else:
+                fault = "" if split.speech[key] == content else "but that sample is of another file"
+            if fault:
+                self._fail("labels", f"sample {sample} has {part} of {speaker} from the sample {key}, {fault}")
+        # A segment gives one clip and one embedding, and no clip is of two speakers.
+        speakers = {key: speaker for _, key, speaker, _ in split.borrowed}
+        firsts: dict[str, tuple[object, str]] = {}
+        for (key, audio_hash, vector_hash), sample in split.enrolments.items():
+            speaker = self.dataset.merged_groups(speakers[key])
+            for same, facts, fault in (
+                (key, (audio_hash, vector_hash), f"different audio or embeddings of one enrolment, from {key}"),
+                (audio_hash, speaker, "one enrolment for two speakers"),
+            ):
+                if (first := firsts.setdefault(same, (facts, sample)))[0] != facts:
+                    self._fail("groupings", f"samples {first[1]} and {sample} hold {fault}")
 
     def _check_negatives(self, name: str, split: SplitInventory, is_whole: bool) -> None:
         why_alike, negatives = self._alike_in(split), pa.concat_tables(split.negatives)

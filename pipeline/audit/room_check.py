@@ -1,4 +1,4 @@
-"""Measures the SNR of samples in a room, which their shards alone cannot show, by convolving their sources anew.
+"""Measures the levels of samples in a room or with a talker, which shards cannot show, by convolving their sources.
 
 Nothing here knows how rooms.py aligns or scales a room: the delay and the gains are fitted to the stored input.
 So is the gain of the direct path above a narrow room's band.
@@ -22,18 +22,17 @@ from ...common.seeding import generator
 from ...manifests.clips import Clip
 from ...recipes.reverberation import find_direct_path, measure_room_band
 from ..dataset.folder import Dataset
-from ..samples.mixing import ACTIVE_POWER, ACTIVITY_FRAME_SECONDS, change_speed, loop, power
+from ..samples.mixing import change_speed, loop, power
+from ..samples.talkers import place
 from ..samples.top_band import CROSSOVER, top_gains, widen
 from .inventory import Problem, Streamer
-from .shard_inspection import SNR_TOLERANCE_DB
+from .levels import ROUNDING_POWER, find_level_fault, span_of
 from .source_stretches import SourceStretch, name_of, read_stretches
 
 # Of each split's samples that need it, one in so many is checked, within these bounds.
 ONE_IN, FEWEST, MOST = 100, 4, 64
-ROUNDING_POWER = 0.25  # In 16-bit steps: above what rounding the speech and the noise adds.
-UNEXPLAINED_SHARE = 1e-3  # Of the speech's power.
-# A frame this close to the threshold of activity may fall on either side of it.
-THRESHOLD_MARGINS = (0.9, 1.1)
+UNEXPLAINED_SHARE = 1e-3  # Of the weaker voice's power.
+TURNS_OF_TWO_VOICES = 6
 
 
 class Case(NamedTuple):
@@ -59,7 +58,8 @@ def check_rooms(dataset: Dataset, stream: Streamer, clips: Iterable[Clip] = ()) 
     findings = RoomFindings()
     if not (rows := _select(dataset)):
         return findings
-    unproved = "The SNR of samples in a room was not checked"
+    has_talkers = any(row.get("talker_key") for row in rows)
+    unproved = f"The SNR of samples in a room{' or with a talker' * has_talkers} was not checked"
     if difference := dataset.description.decoding_difference:
         findings.unproved.append(f"{unproved}: {difference}.")
         return findings
@@ -86,18 +86,19 @@ def check_rooms(dataset: Dataset, stream: Streamer, clips: Iterable[Clip] = ()) 
 
 def _select(dataset: Dataset) -> list[dict[str, Any]]:
     recipe, index = dataset.description.recipe, dataset.index()
-    index = index.filter(pc.is_valid(index["room"]))
     if "distortions" in index.column_names:  # They come after the SNR is set, and cannot be undone.
         index = index.filter(pc.equal(pc.list_value_length(index["distortions"]), 0))
-    index, rows = index.select(["key", "split", "shard", "byte_offset", "byte_length"]), []
+    names = {"key", "split", "shard", "byte_offset", "byte_length", "room", "talker_key"}
+    index, rows = index.select([name for name in index.column_names if name in names]), {}
     for split in dataset.splits:
-        in_split = index.filter(pc.equal(index["split"], split)).sort_by("key")
-        if len(in_split) and recipe.mix_of(split).target != "reverberant":  # Else the shards alone show it.
-            count = min(len(in_split), max(FEWEST, len(in_split) // ONE_IN), MOST)
-            rows += in_split.take(
-                generator(recipe.seed, "audit", split).choice(len(in_split), count, replace=False)
-            ).to_pylist()
-    return rows
+        mix = recipe.mix_of(split)
+        # With a reverberant target, the shards alone show a room's SNR.
+        for column in ["room"] * (mix.target != "reverberant") + ["talker_key"] * bool(mix.talker_probability):
+            needy = index.filter((pc.field("split") == split) & pc.field(column).is_valid()).sort_by("key")
+            count = min(len(needy), max(FEWEST, len(needy) // ONE_IN), MOST)
+            chosen = generator(recipe.seed, "audit", split).choice(len(needy), count, replace=False)
+            rows |= {row["key"]: row for row in needy.take(chosen).to_pylist()}
+    return list(rows.values())
 
 
 def _read_sample(span: tuple[Location, int, int]) -> tuple[dict[str, Any], np.ndarray]:
@@ -114,7 +115,14 @@ def _read_sample(span: tuple[Location, int, int]) -> tuple[dict[str, Any], np.nd
 
 
 def _uses(metadata: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    return [metadata["speech"], metadata["rir"], *metadata["noises"], *metadata.get("babble", ())]
+    voices = (use for voice in _voices(metadata) for use in voice if use)
+    return [*voices, *metadata["noises"], *metadata.get("babble", ())]
+
+
+def _voices(metadata: Mapping[str, Any]) -> list[tuple[Mapping[str, Any], Mapping[str, Any] | None]]:
+    """The speech and the talker, where it has them, each with its RIR."""
+    speech = [] if metadata.get("mixture") == "absent" else [(metadata["speech"], metadata["rir"])]
+    return [*speech, (talker, talker["rir"])] if (talker := metadata.get("talker")) else [*speech]
 
 
 def judge(case: Case) -> Verdict:
@@ -134,34 +142,42 @@ def judge(case: Case) -> Verdict:
 
 def _find_fault(case: Case) -> str | None:
     metadata, noisy = case.metadata, case.noisy.astype(np.float64)
-    rate, length = metadata["sample_rate"], len(noisy)
-    speech, rir, *noises = (source.audio.astype(np.float64) for source in case.sources)
-    speech = change_speed(speech - speech.mean(), metadata.get("speed", 1), length)
-    noises = [
-        noise if source.loop_offset is None else loop(noise - noise.mean(), source.loop_offset, length, rate)
-        for noise, source in zip(noises, case.sources[2:], strict=True)
-    ]
-    band_hz, top = metadata["rir"].get("band_hz"), None
-    # A room that states no band was used as it is, and a direct target then has all of the speech's.
-    needed_hz = band_hz or (metadata["target"] == "direct") * metadata["measures"].get("bandwidth_hz", 0)
-    if CROSSOVER[0] * needed_hz > (measured_hz := measure_room_band(rir, rate)):
-        return f"{name_of(metadata['rir'])} ends at {measured_hz:g} Hz, and was used up to {needed_hz:g} Hz"
-    if band_hz and band_hz < rate / 2:
-        rir, size = widen(rir, find_direct_path(rir, rate), rate, band_hz)[0], next_fast_len(length + rate, real=True)
-        top = irfft(rfft(speech, size) * top_gains(size, rate, band_hz), size)[:length]
-    reverberant, unexplained = fit_room(noisy, speech, rir, noises, top)
-    if not unexplained <= ROUNDING_POWER + UNEXPLAINED_SHARE * power(reverberant):
-        return f"its input is not its speech through {name_of(metadata['rir'])}, with the noises that it names"
-    reverberant, snr_over = np.rint(reverberant), metadata["snr_over"]
-    speech_powers = _powers(reverberant, rate, snr_over != "sample")
-    noise_powers = _powers(noisy - reverberant, rate, snr_over == "active_both")
-    lowest, highest = 10 * np.log10(np.divide(speech_powers, noise_powers[::-1]))
-    tolerance = SNR_TOLERANCE_DB + 10 * np.log10(
-        1 + ROUNDING_POWER / min(power(reverberant), power(noisy - reverberant))
-    )
-    if not lowest - tolerance <= metadata["snr_db"] <= highest + tolerance:
-        return f"its SNR in its room is {(lowest + highest) / 2:.2f} dB, and its JSON says {metadata['snr_db']}"
-    return None
+    rate, length, sources = metadata["sample_rate"], len(noisy), iter(case.sources)
+    voices = []
+    for use, room in _voices(metadata):
+        speech, top = next(sources).audio.astype(np.float64), None
+        rir = next(sources).audio.astype(np.float64) if room else np.ones(1)
+        if use is metadata["speech"]:
+            speech = change_speed(speech - speech.mean(), metadata.get("speed", 1), length)
+        else:
+            speech = place(speech, span_of(metadata).start, length, rate)
+        if room:
+            band_hz, is_direct = room.get("band_hz"), use is metadata["speech"] and metadata["target"] == "direct"
+            # A room that states no band was used as it is, and a direct target then has all of the speech's.
+            needed_hz = band_hz or is_direct * metadata["measures"].get("bandwidth_hz", 0)
+            if CROSSOVER[0] * needed_hz > (measured_hz := measure_room_band(rir, rate)):
+                return f"{name_of(room)} ends at {measured_hz:g} Hz, and was used up to {needed_hz:g} Hz"
+            if band_hz and band_hz < rate / 2:
+                rir = widen(rir, find_direct_path(rir, rate), rate, band_hz)[0]
+                size = next_fast_len(length + rate, real=True)
+                top = irfft(rfft(speech, size) * top_gains(size, rate, band_hz), size)[:length]
+        voices.append((speech, rir, top))
+    noises = []
+    for source in sources:
+        noise = source.audio.astype(np.float64)
+        noises.append(
+            noise if source.loop_offset is None else loop(noise - noise.mean(), source.loop_offset, length, rate)
+        )
+    heard: dict[int, np.ndarray] = {}
+    for turn in range(1 if len(voices) == 1 else TURNS_OF_TWO_VOICES):  # Each is fitted beside the other's last fit.
+        speech, rir, top = voices[number := turn % len(voices)]
+        others = [audio for other, audio in heard.items() if other != number]
+        heard[number], unexplained = fit_room(noisy, speech, rir, [*noises, *others], top)
+    if not unexplained <= len(voices) * ROUNDING_POWER + UNEXPLAINED_SHARE * min(map(power, heard.values())):
+        through = f" through {name_of(metadata['rir'])}" if metadata["rir"] else ""
+        return f"its input is not its speech{through}, with the {'talker and ' * ('talker' in metadata)}noises that it names"
+    speech, *talker = map(np.rint, heard.values())
+    return find_level_fault(metadata, speech, noisy - sum(talker, speech), *talker)
 
 
 def fit_room(
@@ -195,17 +211,3 @@ def fit_room(
     if top is not None:
         reverberant += basis[-1] @ (noisy - reverberant) / triangle[-1, -1] * top
     return reverberant, unexplained
-
-
-def _powers(audio: np.ndarray, sample_rate: int, over_active_frames: bool) -> tuple[float, float]:
-    """The least and the most that a meter can have read."""
-    whole = power(audio)
-    if not over_active_frames:
-        return whole, whole
-    step = round(ACTIVITY_FRAME_SECONDS * sample_rate)
-    frames = [audio[start : start + step] for start in range(0, len(audio), step)]
-    low, high = (
-        power(np.concatenate([frame for frame in frames if power(frame) > margin * ACTIVE_POWER * whole]))
-        for margin in THRESHOLD_MARGINS
-    )
-    return low, high

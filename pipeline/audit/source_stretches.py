@@ -52,7 +52,7 @@ def name_of(use: Use) -> str:
 def read_stretches(
     dataset: Dataset, samples: Sequence[tuple[Sequence[Use], int]], clips: Iterable[Clip], stream: Streamer
 ) -> list[list[SourceStretch]]:
-    """Each sample comes as its speech, its RIR and its noises, and its length."""
+    """Each sample comes as what it uses, with its speech first, and its length."""
     origins = _find_origins(dataset, [use for uses, _ in samples for use in uses])
     by_sample = [
         [_stretch_of(use, place, origins, length, dataset.sample_rate) for place, use in enumerate(uses)]
@@ -105,10 +105,10 @@ def _stretch_of(use: Use, place: int, origins: Mapping[str, Origin], length: int
     if (origin := origins.get(name := name_of(use))) is None:
         return SourceStretch(name, state="unlisted")
     stretch = partial(SourceStretch, name, use["channel"])
-    if place == 0:
+    if place == 0 or "duration_s" in use:  # The speech, or a competing talker's.
         return stretch(round(use["offset_s"] * rate), round(use.get("duration_s", length / rate) * rate))
     start, available = round(origin.start_s * rate), round(origin.duration_s * rate)
-    if place == 1:
+    if "rt60_s" in use:
         return stretch(start, available)
     if "segment_s" in use:  # Of babble.
         start, end = (round(seconds * rate) for seconds in use["segment_s"])

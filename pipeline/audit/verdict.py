@@ -98,6 +98,12 @@ def audit_datasets(datasets: Sequence[Dataset], stream: Streamer, clips: Iterabl
             for (kind, why), groups in allowed.items()
         )
     unproved = [*_unproved(pairs), *dict.fromkeys(statement for checked in findings for statement in checked.unproved)]
+    unproved += (
+        f"{count:,} samples of {name} have no enrolment, since their speakers have no other speech."
+        for inventory in inventories
+        for name, split in inventory.splits.items()
+        if (count := split.counts["without_enrolment"])
+    )
     if None in copies.values():
         unproved.append("A dataset has no fingerprints, so only its ids and identical files were compared with others.")
     summaries, ties = list(map(_summary, inventories, rooms)), [tie for checked in voices for tie in checked.ties]

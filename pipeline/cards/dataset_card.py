@@ -56,6 +56,13 @@ def _blocks(dataset: Dataset, summary: Mapping[str, Any]) -> Iterator[Markdown]:
     )
     if kinds := summary["distortions"]:
         yield f"Inputs may have these distortions: {text(', '.join(kinds))}."
+    recipe = dataset.description.recipe
+    if any(recipe.mix_of(name).talker_probability for name in dataset.splits):
+        yield "Inputs may have a competing talker, whom the target lacks. Where only that talker speaks, it is silent."
+    if seconds := recipe.groups.enrolment_seconds:
+        yield f"`enrolment.flac` is up to {seconds:g} s of other clean speech by the sample's speaker, if there is any."
+    if recipe.shards.stems:
+        yield "`speech.flac`, `noise.flac` and `talker.flac` add up to the undistorted input, times `stems_gain`."
     if remix_bytes := summary["remix_bytes"]:
         yield f"`_remix/` holds {decimal(remix_bytes)} of the unmixed audio, from which noisemill makes fresh mixtures."
     yield "## Licences"

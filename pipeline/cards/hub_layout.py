@@ -37,6 +37,8 @@ def _features(dataset: Dataset) -> list[dict[str, Any]]:
     types: dict[str, dict[str, Any]] = {"noisy.flac": {"dtype": "binary"}}
     if any(totals.has_references for totals in dataset.description.splits.values()):
         types["clean.flac"] = {"dtype": "binary"}
+    further = dict.fromkeys(name for split in dataset.splits for name in dataset.further_audio(split))
+    types |= {f"{name}.flac": {"dtype": "binary"} for name in further}
     types["json"] = {"dtype": "json"}  # Each distortion, and each source's columns, give it another shape.
     for name, encoder in dataset.description.encoders.items():
         types[f"{name}.npy"] = _array(encoder.storage, 1 if encoder.frames_per_second is None else 2)
@@ -44,6 +46,7 @@ def _features(dataset: Dataset) -> list[dict[str, Any]]:
             types[f"{name}{RANGE_SUFFIX}.npy"] = _array("float16", 3)
         if name == "speaker":
             types |= {f"{grouped}.npy": _array(encoder.storage, 2) for grouped in GROUPED_FIELDS}
+            types |= {"enrolment.npy": _array(encoder.storage, 1)} if "enrolment" in further else {}
     types |= {name: {"dtype": "string"} for name in ("__key__", "__url__")}
     return [{"name": name, **feature} for name, feature in types.items()]
 

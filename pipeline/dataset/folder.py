@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from ...common.errors import UserError
 from ...common.files import Location, locate
+from ...recipes.schema import STEMS
 from .records import older_records
 from .records.description import Description, ShardEntry, SplitTotals, StoredFile, decode_description
 from .records.source_tables import look_up_fingerprints, parse_files
@@ -180,6 +181,9 @@ class Dataset:
     def fields(self, split: str, chosen: Collection[str] | None = None) -> list[str]:
         """The members that every sample of the split has, or the `chosen` ones, which must be among them."""
         available = ["noisy", "clean", "json"] if self._split(split).has_references else ["noisy", "json"]
+        available += self.further_audio(split)
+        if "enrolment" in available and "speaker" in self.description.encoders:
+            available.append("enrolment_speaker")
         for name in self.description.encoders:
             available += [name, *GROUPED_FIELDS] if name == "speaker" else [name]
         chosen = available if chosen is None else [chosen] if isinstance(chosen, str) else list(chosen)
@@ -188,6 +192,12 @@ class Dataset:
                 f"The {split} split of {self.folder} has no field {min(missing)}. It has {', '.join(available)}."
             )
         return chosen
+
+    def further_audio(self, split: str) -> list[str]:
+        """The fields of its stems and its enrolment. An official test set is as it was provided."""
+        recipe = self.description.recipe
+        fields = [*STEMS * recipe.shards.stems, *["enrolment"] * bool(recipe.groups.enrolment_seconds)]
+        return [] if self._split(split).is_test_set else fields
 
     def _split(self, split: str) -> SplitTotals:
         if split not in self.splits:

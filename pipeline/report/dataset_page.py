@@ -32,6 +32,7 @@ COLUMNS = (
     *("duration_s", "snr_db", "level_dbfs", "rt60_s"),
 )
 VARIETY_COLUMNS = ("mixture", "speed", "babble_speakers")
+TALKER_COLUMNS = ("talker_db", "talker_share", "enrolment_s")
 
 
 def render_report(dataset: Dataset, new_audit: Mapping[str, Any] | None = None) -> bytes:
@@ -41,6 +42,7 @@ def render_report(dataset: Dataset, new_audit: Mapping[str, Any] | None = None) 
     colours = {name: colour_of(position) for position, name in enumerate(dataset.splits)}
     is_distorted = any(recipe.mix_of(name).distortions for name in dataset.splits)
     varied = VARIETY_COLUMNS * any(realised.is_varied(recipe.mix_of(name)) for name in dataset.splits)
+    varied += TALKER_COLUMNS * realised.is_personal(recipe)
     index = dataset.index(columns=[*COLUMNS, *varied, *["distortions"] * is_distorted])
     positions = pc.index_in(index["split"], pa.array(dataset.splits))
     index = index.append_column("colour", pc.take(pa.array(colours.values()), positions))
@@ -73,6 +75,7 @@ def render_report(dataset: Dataset, new_audit: Mapping[str, Any] | None = None) 
         duration=realised.durations(parts),
         reverberation=realised.reverberation(parts, recipe),
         variety=realised.variety(parts),
+        talkers=realised.talkers(parts, recipe),
         distortions=realised.distortions(parts),
         noises_per_sample=realised.noises_per_sample(parts),
         noise_use=realised.noise_use(splits, groups, dataset.merged_groups),

@@ -121,6 +121,34 @@ def variety(parts: Sequence[SampleSet]) -> Table | None:
     return Table(["Split", "Clean", "Noise only", "Babble", "Speed"], rows)
 
 
+def talkers(parts: Sequence[SampleSet], recipe: RecordedRecipe) -> Table | None:
+    """The shares of each split that have a talker, lack their speaker and have an enrolment, beside the recipe's."""
+    if not is_personal(recipe):
+        return None
+    rows = []
+    for part, mix in ((part, part.mix) for part in parts if part.mix):
+        asked, levels = mix.talker_probability * _noisy_share(mix), part.values("talker_db")
+        shares, seconds = (values[values > 0] for values in map(part.values, ("talker_share", "enrolment_s")))
+        rows.append(
+            [
+                part.name,
+                f"{len(shares) / len(part.rows):.0%} ({asked:.0%})",
+                f"{(len(shares) - len(levels)) / len(part.rows):.0%} ({asked * mix.absent_probability:.0%})",
+                f"{describe((levels.min(), levels.max()))} ({describe(mix.talker_db)})" if len(levels) else None,
+                f"{shares.mean():.0%}" if len(shares) else None,
+                f"{len(seconds) / len(part.rows):.0%}",
+                f"{seconds.mean():.1f} ({recipe.groups.enrolment_seconds:g})" if len(seconds) else None,
+            ]
+        )
+    return Table(["Split", "Talker", "Speaker absent", "Level (dB)", "Speaks for", "Enrolled", "Enrolment (s)"], rows)
+
+
+def is_personal(recipe: RecordedRecipe) -> bool:
+    """Only then is the index sure to have the columns that `talkers` reads."""
+    mixes = recipe.mix, *recipe.splits.mix.values()
+    return bool(recipe.groups.enrolment_seconds or any(mix.talker_probability for mix in mixes))
+
+
 def _noisy_share(mix: RecordedMix) -> float:
     return max(1 - mix.clean_probability - mix.noise_only_probability, 0)
 

@@ -26,10 +26,23 @@ def draw_start(frames: np.ndarray, total_samples: int, num_samples: int, sample_
     """Evenly among the crops of `num_samples` that have enough speech. A shorter sample starts at 0."""
     if (latest := total_samples - num_samples) <= 0:
         return 0
-    hop = round(FRAME_SECONDS * sample_rate)
-    width = min(max(num_samples // hop, 1), len(frames))
-    running = np.concatenate([[0], np.cumsum(frames)])
-    speech = running[width:] - running[: len(running) - width]
+    speech, hop = _speech_in_crops(frames, num_samples, sample_rate)
     allowed = np.flatnonzero(speech >= LEAST_SPEECH * speech.max())
     choice, within = divmod(rng.random() * len(allowed), 1)
     return min(int((allowed[int(choice)] + within) * hop), latest)
+
+
+def fullest_start(audio: np.ndarray, num_samples: int, sample_rate: int) -> int:
+    """Of the first crop of `num_samples` that has the most speech."""
+    if (latest := len(audio) - num_samples) <= 0:
+        return 0
+    speech, hop = _speech_in_crops(speech_frames(audio, sample_rate), num_samples, sample_rate)
+    return min(int(speech.argmax()) * hop, latest)
+
+
+def _speech_in_crops(frames: np.ndarray, num_samples: int, sample_rate: int) -> tuple[np.ndarray, int]:
+    """The frames of speech in the crop that starts at each frame, and a frame's length."""
+    hop = round(FRAME_SECONDS * sample_rate)
+    width = min(max(num_samples // hop, 1), len(frames))
+    running = np.concatenate([[0], np.cumsum(frames)])
+    return running[width:] - running[: len(running) - width], hop

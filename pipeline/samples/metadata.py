@@ -3,7 +3,8 @@
 from typing import Any, NotRequired, TypedDict
 
 from ...manifests.audio.band import sample_band
-from ...manifests.clips import Clip
+from ...manifests.clips import Clip, sample_key
+from .enrolments import Enrolment
 from .mixing import Mixture
 from .plan import Noise, PlannedMixture, PlannedSample
 
@@ -43,10 +44,26 @@ class RoomMetadata(FileMetadata):
     columns: NotRequired[dict[str, Any]]
 
 
-class TalkerMetadata(FileMetadata):
+class VoiceMetadata(FileMetadata):
+    """A stretch of another segment than the sample's own."""
+
     speaker: str
+    key: str  # Of the first sample that is made of that segment.
     offset_s: float
     segment_s: list[float]
+
+
+class TalkerMetadata(VoiceMetadata):
+    start_s: float  # In the sample.
+    duration_s: float
+    level_db: float | None  # None where the speaker is absent.
+    noise_correlation: float | None  # With it, the two levels give that of their sum.
+    rir: RoomMetadata | None
+
+
+class EnrolmentMetadata(VoiceMetadata):
+    duration_s: float
+    audio_hash: NotRequired[str]  # Of a stored one.
 
 
 class MixtureMetadata(TypedDict):
@@ -57,7 +74,8 @@ class MixtureMetadata(TypedDict):
     rir: RoomMetadata | None
     distortions: list[dict[str, Any]]
     mixture: NotRequired[str]  # Unless it is noisy.
-    babble: NotRequired[list[TalkerMetadata]]
+    babble: NotRequired[list[VoiceMetadata]]
+    talker: NotRequired[TalkerMetadata]
 
 
 class PositiveMetadata(MixtureMetadata):
@@ -86,6 +104,8 @@ class SampleMetadata(MixtureMetadata):
     positives: list[PositiveMetadata]
     negatives: list[NegativeMetadata]
     speed: NotRequired[float]  # Unless it is 1.
+    enrolment: NotRequired[EnrolmentMetadata]
+    stems_gain: NotRequired[float]
 
 
 def describe_sample(plan: PlannedSample, mixture: Mixture) -> SampleMetadata:
@@ -115,7 +135,13 @@ def describe_sample(plan: PlannedSample, mixture: Mixture) -> SampleMetadata:
     if plan.mixture is not None and plan.mixture.kind == "noise_only":
         # `speech` still says whose place it takes, so that every segment is accounted for.
         metadata.update({"speaker": None, "language": None, "text": None, "measures": {}, "columns": {}})
+    elif plan.mixture is not None and plan.mixture.kind == "absent":
+        metadata["text"] = None
     return metadata
+
+
+def describe_enrolment(enrolment: Enrolment, offset: int) -> EnrolmentMetadata:
+    return {**_describe_voice(enrolment.clip, offset), "duration_s": enrolment.num_samples / enrolment.clip.sample_rate}
 
 
 def describe_negatives(plan: PlannedSample) -> list[NegativeMetadata]:
@@ -135,7 +161,16 @@ def describe_mixture(planned: PlannedMixture, mixture: Mixture) -> MixtureMetada
         metadata["mixture"] = planned.kind
     if mixture.babble_offsets:
         talkers = zip(planned.babble, mixture.babble_offsets, strict=True)
-        metadata["babble"] = [_describe_talker(talker.clip, offset) for talker, offset in talkers]
+        metadata["babble"] = [_describe_voice(talker.clip, offset) for talker, offset in talkers]
+    if rival := planned.talker:
+        metadata["talker"] = {
+            **_describe_voice(rival.clip, mixture.talker_offset),
+            "start_s": rival.start / rival.clip.sample_rate,
+            "duration_s": rival.num_samples / rival.clip.sample_rate,
+            "level_db": mixture.talker_db,
+            "noise_correlation": mixture.talker_correlation,
+            "rir": None if rival.rir is None else _describe_room(rival.rir),
+        }
     return metadata
 
 
@@ -151,11 +186,12 @@ def _describe_pair(speech: Clip, mixture: Mixture) -> MixtureMetadata:
     }
 
 
-def _describe_talker(clip: Clip, offset: int) -> TalkerMetadata:
+def _describe_voice(clip: Clip, offset: int) -> VoiceMetadata:
     rate = clip.sample_rate
     return {
         "speaker": clip.group,
-        **_describe_file(clip),
+        "key": sample_key(clip, 0),
+        **_describe_file(clip, clip.reference),
         "offset_s": (clip.start + offset) / rate,
         "segment_s": [clip.start / rate, (clip.start + clip.num_samples) / rate],
     }

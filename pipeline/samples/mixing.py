@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,6 +20,23 @@ ACTIVITY_FRAME_SECONDS = 0.032
 ACTIVE_POWER = 0.01
 
 
+class Parts(NamedTuple):
+    """What a mixture's stems are made of, if they are asked for. `gain` turns them into 16-bit steps."""
+
+    speech: np.ndarray | None
+    noise: np.ndarray | None = None  # By default, the rest of the input.
+    talker: np.ndarray | None = None
+    gain: float = 1
+
+
+class Rival(NamedTuple):
+    """A talker as it is heard in the sample. Its level is that within `span`, where it speaks."""
+
+    audio: np.ndarray
+    span: slice
+    level_db: float
+
+
 @dataclass(frozen=True)
 class Mixture:
     """16-bit audio as it is stored, and what it measures."""
@@ -30,6 +47,10 @@ class Mixture:
     level_dbfs: float
     distortions: Sequence[dict[str, Any]] = ()
     babble_offsets: Sequence[int] = ()  # Where each talker starts, which rendering may have moved.
+    parts: Parts | None = None
+    talker_offset: int = 0
+    talker_db: float | None = None
+    talker_correlation: float | None = None  # With the noise.
 
 
 Distort = Callable[[np.ndarray], tuple[np.ndarray, Sequence[dict[str, Any]]]]
@@ -109,40 +130,71 @@ def mix(
     snr_db: float,
     level_dbfs: float,
     meters: Meters = WHOLE_SAMPLE,
+    rival: Rival | None = None,
 ) -> Mixture:
-    """Adds noise to `speech`, then sets the level of input and target with one gain that clips neither.
+    """Adds noise and any talker to `speech`, then sets the level of input and target with one gain that clips neither.
 
     Raises ValueError if the speech or the noise has no power.
     """
     noise = _at_snr(noise, speech, snr_db, meters)
     noisy = speech + noise
+    if rival:
+        noisy += (talker := _at_talker_level(rival, speech))
     gain = _level_gain(noisy, target, level_dbfs)
 
     # In place, since fresh arrays of this size cost more than the arithmetic.
     stored_speech = np.rint(np.multiply(speech, gain, out=noisy), out=noisy)
     noise *= gain
-    speech_power = meters.speech(stored_speech)
-    # Rounding adds power to whichever is only a few steps high, so the SNR is set again on the rounded signals.
-    for _ in range(8):
-        stored_noise = np.rint(noise)
-        noise_power = meters.noise(stored_noise)
-        if not speech_power or not noise_power:
-            raise ValueError("the speech or the noise is too quiet for 16-bit audio")
-        stored_snr_db = 10 * math.log10(speech_power / noise_power)
-        if abs(stored_snr_db - snr_db) < SNR_TOLERANCE_DB:
-            stored_snr_db = snr_db
-            break
-        noise *= 10 ** ((stored_snr_db - snr_db) / 20)
-        if peak_of(stored_speech + noise) >= FULL_SCALE - 2:
-            break
-    stored = np.add(stored_noise, stored_speech, out=stored_noise)
+    voices, stored_talker, talker_db = stored_speech, None, None
+    if rival:
+        talker *= gain
+        stored_talker, talker_db = _rounded_below(
+            talker, lambda audio: power(audio[rival.span]), power(stored_speech), rival.level_db, stored_speech, noise
+        )
+        voices = np.add(stored_speech, stored_talker, out=talker)
+    stored_noise, stored_snr_db = _rounded_below(noise, meters.noise, meters.speech(stored_speech), snr_db, voices)
+    correlation = None if stored_talker is None else _correlation(stored_talker, stored_noise)
+    stored = np.add(stored_noise, voices, out=stored_noise)
     stored_target = stored_speech if target is speech else np.rint(np.multiply(target, gain, out=noise), out=noise)
     return Mixture(
         noisy=stored.astype(np.int16),
         clean=stored_target.astype(np.int16),
-        snr_db=round(float(stored_snr_db), 2),
+        snr_db=stored_snr_db,
         level_dbfs=level_of(stored),
+        parts=Parts(stored_speech, None, stored_talker),
+        talker_db=talker_db,
+        talker_correlation=correlation,
     )
+
+
+def _rounded_below(
+    audio: np.ndarray, meter: Callable[[np.ndarray], float], speech_power: float, below_db: float, *rest: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """`audio` in whole steps, and how far it then is below the speech. With `rest`, it must not clip.
+
+    Rounding adds power to whatever is only a few steps high, so the level is set again on the rounded signal.
+    """
+    for _ in range(8):
+        rounded = np.rint(audio)
+        if not speech_power or not (rounded_power := meter(rounded)):
+            raise ValueError("the speech or the noise is too quiet for 16-bit audio")
+        rounded_db = 10 * math.log10(speech_power / rounded_power)
+        if abs(rounded_db - below_db) < SNR_TOLERANCE_DB:
+            return rounded, round(float(below_db), 2)
+        audio *= 10 ** ((rounded_db - below_db) / 20)
+        if peak_of(sum(rest, audio)) >= FULL_SCALE - 2:
+            break
+    return rounded, round(rounded_db, 2)
+
+
+def _at_talker_level(rival: Rival, speech: np.ndarray) -> np.ndarray:
+    if not 0 < (talker_power := power(rival.audio[rival.span])) < np.inf:
+        raise ValueError("the talker is silent")
+    return rival.audio * math.sqrt(power(speech) / talker_power / 10 ** (rival.level_db / 10))
+
+
+def _correlation(talker: np.ndarray, noise: np.ndarray) -> float:
+    return round(float(talker @ noise) / len(noise) / math.sqrt(power(talker) * power(noise)), 4) + 0.0
 
 
 def mix_distorted(
@@ -153,15 +205,27 @@ def mix_distorted(
     level_dbfs: float,
     meters: Meters,
     distort: Distort,
+    rival: Rival | None = None,
 ) -> Mixture:
     """As `mix`. The SNR is that before `distort`, and the level that after it."""
-    noisy, distortions = distort(np.add(speech, _at_snr(noise, speech, snr_db, meters), dtype=np.float64))
-    return _at_level(noisy, target, round(snr_db, 2), level_dbfs, distortions)
+    noise, talker = _at_snr(noise, speech, snr_db, meters), _at_talker_level(rival, speech) if rival else None
+    noisy, distortions = distort(np.add(speech, noise if talker is None else noise + talker, dtype=np.float64))
+    mixture = _at_level(noisy, target, round(snr_db, 2), level_dbfs, distortions, Parts(speech, noise, talker))
+    if rival is None or talker is None:
+        return mixture
+    return replace(mixture, talker_db=round(rival.level_db, 2), talker_correlation=_correlation(talker, noise))
 
 
 def speech_alone(speech: np.ndarray, level_dbfs: float) -> Mixture:
     """The input is its own target, and has no SNR."""
-    return _at_level(speech, speech, None, level_dbfs, ())
+    return _at_level(speech, speech, None, level_dbfs, (), Parts(speech))
+
+
+def at_level(audio: np.ndarray, level_dbfs: float) -> np.ndarray:
+    """As 16-bit audio, and lower if it would clip."""
+    if not audio.any():
+        raise ValueError("it is silent")
+    return np.rint(audio * _level_gain(audio, audio, level_dbfs)).astype(np.int16)
 
 
 def noise_alone(noise: np.ndarray, level_dbfs: float, distort: Distort) -> Mixture:
@@ -169,7 +233,8 @@ def noise_alone(noise: np.ndarray, level_dbfs: float, distort: Distort) -> Mixtu
     if not np.ptp(noise):
         raise ValueError("the noise is silent")
     noisy, distortions = distort(np.subtract(noise, noise.mean(), dtype=np.float64))
-    return _at_level(noisy, np.zeros_like(noise), None, level_dbfs, distortions)
+    parts = Parts(None, noise - noise.mean() if distortions else None)
+    return _at_level(noisy, np.zeros_like(noise), None, level_dbfs, distortions, parts)
 
 
 def _at_level(
@@ -178,6 +243,7 @@ def _at_level(
     snr_db: float | None,
     level_dbfs: float,
     distortions: Sequence[dict[str, Any]],
+    parts: Parts,
 ) -> Mixture:
     if not 0 < power(noisy) < np.inf:
         raise ValueError("the distortions leave no sound" if distortions else "it is silent")
@@ -185,7 +251,7 @@ def _at_level(
     stored, stored_target = (np.rint(gain * audio).astype(np.int16) for audio in (noisy, target))
     if not stored.any() or (not stored_target.any() and target.any()):
         raise ValueError("the input or the target is too quiet for 16-bit audio")
-    return Mixture(stored, stored_target, snr_db, level_of(stored), distortions)
+    return Mixture(stored, stored_target, snr_db, level_of(stored), distortions, parts=parts._replace(gain=gain))
 
 
 def _at_snr(noise: np.ndarray, speech: np.ndarray, snr_db: float, meters: Meters) -> np.ndarray:
@@ -198,7 +264,7 @@ def _at_snr(noise: np.ndarray, speech: np.ndarray, snr_db: float, meters: Meters
 
 
 def _level_gain(noisy: np.ndarray, target: np.ndarray, level_dbfs: float) -> float:
-    peak, rms = max(peak_of(noisy), peak_of(target)), math.sqrt(power(noisy))
+    peak, rms = peak_of(noisy) if target is noisy else max(peak_of(noisy), peak_of(target)), math.sqrt(power(noisy))
     if not rms:
         raise ValueError("the noise cancels the speech")
     return FULL_SCALE * min(10 ** (level_dbfs / 20) / rms, PEAK_LIMIT / peak)
@@ -209,7 +275,9 @@ def pass_through(noisy: np.ndarray, clean: np.ndarray | None, snr_db: float | No
     signals = [noisy] if clean is None else [noisy, clean]
     excess = max(max(audio.max() * FULL_SCALE / (FULL_SCALE - 1), -audio.min()) for audio in signals)
     stored, *reference = (np.rint(audio * (FULL_SCALE / max(excess, 1))).astype(np.int16) for audio in signals)
-    return Mixture(stored, reference[0] if reference else None, snr_db, level_of(stored))
+    target = reference[0] if reference else None
+    parts = Parts(None if target is None else target.astype(np.float32))
+    return Mixture(stored, target, snr_db, level_of(stored), parts=parts)
 
 
 def level_of(pcm: np.ndarray) -> float:

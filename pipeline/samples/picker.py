@@ -69,6 +69,10 @@ class Picker:
                 return likely[ranks[likely].argsort()[:count]].tolist()
         return ranks.argsort()[:count].tolist()
 
+    def ranks(self, order: Order) -> np.ndarray:
+        """Of every name. The lowest comes first."""
+        return self._words * order.factor + order.shift
+
     def _visit(self, order: Order, count: int) -> list[int]:
         """The same order from its other end: the slot that has each rank, until enough of them held a name."""
         numbers, inverse = self._numbers, pow(int(order.factor), -1, SLOTS)
@@ -124,12 +128,20 @@ class ClipPicker:
         [group] = self._groups.first(order := Order(seed), 1)
         return self.groups[group][self._first_clips(group, order, 1)[0]]
 
+    def in_order(self, group: int, seed: int) -> Iterator[Clip]:
+        """All of one group's clips."""
+        return (self.groups[group][n] for n in _all_in_order(partial(self._first_clips, group, Order(seed))))
+
     def _first_clips(self, group: int, order: Order, count: int) -> list[int]:
         if (picker := self._clips.get(group)) is None:
             if len(clips := self.groups[group]) == 1:
                 return [0]
-            picker = self._clips[group] = Picker(f"{clip.name}:{clip.segment}" for clip in clips)
+            picker = self._clips[group] = Picker(map(name_to_draw, clips))
         return picker.first(order, count)
+
+
+def name_to_draw(clip: Clip) -> str:
+    return f"{clip.name}:{clip.segment}"
 
 
 def _in_turns(clips: Mapping[int, Sequence[int]], count: int) -> list[tuple[int, int]]:

@@ -8,10 +8,15 @@ import numpy as np
 
 from ...common.errors import UserError
 from ...manifests.clips import Clip
+from ...recipes.schema import Target
+from .cropping import fullest_start
 from .distorting import apply_distortions
 from .mixing import (
     FULL_SCALE,
     Mixture,
+    Parts,
+    Rival,
+    at_level,
     blend,
     change_speed,
     loop,
@@ -24,15 +29,29 @@ from .mixing import (
 )
 from .plan import Noise, PlannedMixture, PlannedSample
 from .rooms import Room
+from .talkers import read_talker
 
 KEPT_ROOMS = 64
+ENROLMENT_DBFS = -26
 
 
 def render_target(plan: PlannedSample) -> np.ndarray:
-    """Only the sample's `clean` audio."""
+    """Only the sample's `clean` audio, or the enrolment that the plan stands for."""
+    if plan.is_enrolment:
+        return render_enrolment(plan.speech, plan.num_samples)[0]
     clean = render_mixtures(plan, ())[0].clean
     assert clean is not None
     return clean
+
+
+def render_enrolment(clip: Clip, num_samples: int) -> tuple[np.ndarray, int]:
+    """The stretch of a segment that has the most speech, dry and at one level, and its offset in the segment."""
+    whole = (clip.reference or clip).read()
+    speech = whole[(offset := fullest_start(whole, num_samples, clip.sample_rate)) :][:num_samples]
+    try:
+        return at_level(speech - speech.mean(), ENROLMENT_DBFS), offset
+    except ValueError as error:
+        raise UserError(f"Cannot make an enrolment of {clip.location}: {error}. Check this file.") from None
 
 
 def render_mixtures(plan: PlannedSample, positives: Sequence[PlannedMixture]) -> list[Mixture]:
@@ -63,7 +82,9 @@ def _mix(plan: PlannedSample, speech: np.ndarray, planned: PlannedMixture) -> Mi
         return replace(mixture, babble_offsets=[talker.offset for talker in talkers])
     except ValueError as error:
         noises = " and ".join(noise.clip.location for noise in planned.noises or planned.babble)
-        if planned.kind == "noisy":
+        if planned.talker:
+            noises += f" and the talker {planned.talker.clip.location}"
+        if planned.kind in ("noisy", "absent"):
             what, key = f"mix {plan.speech.location} with {noises} at {planned.snr_db:g} dB", "snr_db"
         else:
             what, key = f"store {noises or plan.speech.location} alone at {planned.level_dbfs:g} dBFS", "level_dbfs"
@@ -75,11 +96,28 @@ def _with_noise(plan: PlannedSample, speech: np.ndarray, noise: np.ndarray, plan
     distort = partial(apply_distortions, planned.distortions, sample_rate=rate)
     if planned.kind == "noise_only":
         return noise_alone(noise, planned.level_dbfs, distort)
-    reverberant = clean = speech
-    if planned.rir is not None:
-        reverberant, clean = _room(planned.rir).reverberate(speech, plan.target)
-    arguments = reverberant, clean, noise, planned.snr_db, planned.level_dbfs, meters_for(planned.snr_over, rate)
-    return mix_distorted(*arguments, distort) if planned.distortions else mix(*arguments)
+
+    def mixed(heard: np.ndarray, clean: np.ndarray, rival: Rival | None = None) -> Mixture:
+        arguments = heard, clean, noise, planned.snr_db, planned.level_dbfs, meters_for(planned.snr_over, rate)
+        return mix_distorted(*arguments, distort, rival) if planned.distortions else mix(*arguments, rival)
+
+    if (talker := planned.talker) is None:
+        return mixed(*_in_room(speech, planned.rir, plan.target))
+    voice, offset = read_talker(talker, len(speech))
+    if not voice.any():
+        raise ValueError("the talker is silent")
+    voice = _in_room(voice, talker.rir, "reverberant")[0]
+    if planned.kind == "noisy":
+        rival = Rival(voice, talker.span, talker.level_db)
+        return replace(mixed(*_in_room(speech, planned.rir, plan.target), rival), talker_offset=offset)
+    # The talker is as loud as the speaker would be, so that only the voice tells them apart.
+    parts = (mixture := mixed(voice, np.zeros_like(voice))).parts
+    assert parts
+    return replace(mixture, parts=Parts(None, parts.noise, parts.speech, parts.gain), talker_offset=offset)
+
+
+def _in_room(speech: np.ndarray, rir: Clip | None, target: Target) -> tuple[np.ndarray, np.ndarray]:
+    return (speech, speech) if rir is None else _room(rir).reverberate(speech, target)
 
 
 def _cover(noise: Noise, num_samples: int) -> np.ndarray:

@@ -1,15 +1,16 @@
 """A batch of samples as padded tensors."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-AUDIO_FIELDS = ("noisy", "clean")
-OWN_FIELDS = (*AUDIO_FIELDS, "semantic", "speaker", "positives", "negatives")
+from ...recipes.schema import STEMS
+
+AUDIO_FIELDS = ("noisy", "clean", *STEMS)  # As long as the sample.
 
 
 @dataclass  # Not frozen: Lightning sets the fields of a copy to change their precision.
@@ -32,6 +33,12 @@ class Batch:
     further: Mapping[str, Tensor] = field(default_factory=dict)
     datasets: list[str] | None = None  # Of a blend: where each sample is from, since two datasets may share a key.
     loader_state: dict[str, Any] | None = None  # The state that continues after this batch.
+    speech: Tensor | None = None  # (batch, samples): with noise and talker, it adds up to the undistorted input.
+    noise: Tensor | None = None
+    talker: Tensor | None = None
+    enrolment: Tensor | None = None  # (batch, samples of the longest), and never cropped
+    enrolment_lengths: Tensor | None = None  # 0 where the speaker has no other speech.
+    enrolment_speaker: Tensor | None = None  # (batch, width)
 
     def __getattr__(self, name: str) -> Tensor:
         if name not in (further := vars(self).get("further", {})):
@@ -58,6 +65,9 @@ class Batch:
         return replace(self, **tensors, further={name: change(value) for name, value in self.further.items()})
 
 
+OWN_FIELDS = frozenset(declared.name for declared in fields(Batch))
+
+
 def collate(keys: list[str], lengths: list[int], samples: Sequence[Mapping[str, Any]], width: int | None) -> Batch:
     """`samples` hold the same decoded fields. Their audio is padded to `width`, or else to the longest."""
     values: dict[str, Any] = {"further": {}}
@@ -66,10 +76,11 @@ def collate(keys: list[str], lengths: list[int], samples: Sequence[Mapping[str, 
         if name == "json":
             values["metadata"] = column
             continue
-        tensors = values if name in OWN_FIELDS else values["further"]
-        tensors[name] = _padded(column, width if name in AUDIO_FIELDS else None)
-        if column[0].ndim == 2:
+        tensors = {name: _padded(column, width if name in AUDIO_FIELDS else None)}
+        if column[0].ndim == 2 or name == "enrolment":
             tensors[f"{name}_lengths"] = torch.tensor([len(array) for array in column])
+        for attribute, tensor in tensors.items():
+            (values if attribute in OWN_FIELDS else values["further"])[attribute] = tensor
     return Batch(keys, torch.tensor(lengths), **values)
 
 

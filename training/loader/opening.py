@@ -12,7 +12,6 @@ from upath import UPath
 from ...common.errors import UserError
 from ...common.seeding import digest
 from ...pipeline.dataset.folder import GROUPED_FIELDS, Dataset
-from .batches import AUDIO_FIELDS
 
 Data = str | Path | UPath | Mapping[Any, float]
 
@@ -49,8 +48,10 @@ def require_same_fields(datasets: Sequence[Dataset], fields: Sequence[Sequence[s
                 f"Only one of {first.folder} and {other.folder} has the field {min(unshared)}. "
                 "Name those that they share in `fields`, or build both with the same embeddings."
             )
-        for field in sorted(set(other_fields) - {*AUDIO_FIELDS, "json"}):
-            name = "speaker" if field in GROUPED_FIELDS else field
+        for field in sorted(other_fields):
+            name = "speaker" if field in (*GROUPED_FIELDS, "enrolment_speaker") else field
+            if name not in first.description.encoders.keys() & other.description.encoders.keys():
+                continue
             ours, theirs = (dataset.description.encoders[name] for dataset in (first, other))
             if (ours.fingerprint, ours.storage == "float32") != (theirs.fingerprint, theirs.storage == "float32"):
                 raise UserError(

@@ -2,23 +2,31 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ...common.errors import UserError
 from ...common.seeding import generator
-from ...pipeline.dataset.folder import Dataset
+from ...pipeline.dataset.folder import GROUPED_FIELDS, Dataset
 from ...pipeline.dataset.storage.sample_store import SampleStore
-from ...pipeline.dataset.storage.shards import NOISE_PREFIX, ROOM_PREFIX
+from ...pipeline.dataset.storage.shards import INDEX_COLUMNS, NOISE_PREFIX, ROOM_PREFIX
 from ...pipeline.samples.cropping import draw_start, speech_frames
 from ...recipes.filters import matching
+from ...recipes.schema import ENROLMENT_FIELDS
 from .batches import AUDIO_FIELDS
 
-CROPPED_FIELDS = (*AUDIO_FIELDS, "json")
 # What the index says of the stored mixture, and not of its speech.
-MIXTURE_COLUMNS = ("snr_db", "level_dbfs", "room", "rt60_s", "distortions", "mixture", "speed", "babble_speakers")
+MIXTURE_COLUMNS = (
+    *("snr_db", "level_dbfs", "room", "rt60_s", "distortions", "mixture", "speed", "babble_speakers", "babble_keys"),
+    *("talker_speaker", "talker_key", "talker_db", "talker_share", "enrolment_key", "enrolment_s", "stems_gain"),
+)
+# With the measures and the sources' own columns, these say who speaks and what.
+SPEECH_COLUMNS = ("speaker", "language", "text", "source", "path", "part", "offset_s")
 
 
 @dataclass(frozen=True)
@@ -45,15 +53,16 @@ class BlendPart:
     def __init__(self, dataset: Dataset, serving: Serving, cache_dir: Path | None, cache_bytes: int) -> None:
         self.name, self.serving, self.sample_rate = str(dataset.folder), serving, dataset.sample_rate
         self.store = SampleStore(dataset, serving.split, cache_dir, cache_bytes)
-        self.remixer = None
+        self.remixer, kept_for_remixing = None, cache(partial(self._kept_for_remixing, dataset))
         if serving.remix:
             from ...pipeline.dataset.remixing.remixer import remixer_for  # Mixing's libraries are slow to import.
 
-            self.remixer = remixer_for(
-                dataset, serving.split, serving.seed, serving.mix, serving.crop_samples, threaded=serving.is_threaded
-            )
+            options = serving.seed, serving.mix, serving.crop_samples, serving.is_threaded
+            self.remixer = remixer_for(dataset, serving.split, *options, kept_for_remixing)
         self.fields = self._fields(dataset)
-        self.rows = self._kept(dataset)  # Of the split's index.
+        self.rows = kept_for_remixing() if self.remixer else self._kept_as_stored(dataset)  # Of the split's index.
+        if serving.fields is not None and set(self.fields) & set(ENROLMENT_FIELDS) - set(dataset.description.encoders):
+            self.rows = self._with_enrolments(dataset)
         lengths = self.remixer.longest if self.remixer else self.store.lengths
         self.longest = np.minimum(lengths, serving.crop_samples or lengths)[self.rows]  # In any epoch.
         self.is_remote = not (isinstance(dataset.folder, Path) or self.remixer)
@@ -66,27 +75,53 @@ class BlendPart:
         fields = dataset.fields(self.serving.split, self.serving.fields)
         if not self.serving.crop_samples:
             return fields
-        if self.serving.fields is not None and (stale := [name for name in fields if name not in CROPPED_FIELDS]):
+        stale = [name for name in fields if name in (*dataset.description.encoders, *GROUPED_FIELDS)]
+        if self.serving.fields is not None and stale:
             raise UserError(
                 f"The stored {stale[0]} embedding is of a whole sample, so it cannot be served with a crop. "
                 "Leave it out of `fields` and run your encoder on the batch, or leave out crop_seconds."
             )
-        return [name for name in fields if name in CROPPED_FIELDS]
+        return [name for name in fields if name not in stale]
 
-    def _kept(self, dataset: Dataset) -> np.ndarray:
-        split, where = self.serving.split, self.serving.where
-        rows = np.arange(len(self.store))
-        if where is not None:
-            index, label = dataset.index(split), f"`where` on {self.name}"
-            if self.remixer:
-                drawn = [name for name in index.column_names if name.startswith((NOISE_PREFIX, ROOM_PREFIX))]
-                index = index.select([name for name in index.column_names if name not in (*MIXTURE_COLUMNS, *drawn)])
-                label += ", which with remix sees only the speech's columns (`mix` sets the rest)"
-            rows = rows[matching(index, where, label)]
+    def _kept_for_remixing(self, dataset: Dataset) -> np.ndarray:
+        if (where := self.serving.where) is None:
+            return self._some(np.arange(len(self.store)))
+        index = dataset.index(self.serving.split)
+        names = [name for name in index.column_names if name not in MIXTURE_COLUMNS and not _is_of_noise_or_room(name)]
+        label = f"`where` on {self.name}, which with remix sees only the speech's columns (`mix` sets the rest)"
+        return self._some(np.flatnonzero(matching(index.select(names), where, label)))
+
+    def _kept_as_stored(self, dataset: Dataset) -> np.ndarray:
+        """A sample must also meet the filter with each other voice in it, were that its own speech."""
+        if (where := self.serving.where) is None:
+            return self._some(np.arange(len(self.store)))
+        index, label = dataset.index(self.serving.split), f"`where` on {self.name}"
+        is_kept = np.array(matching(index, where, label), bool)
+        rows, voices = _other_voices(index, not set(self.fields).isdisjoint(ENROLMENT_FIELDS))
+        if len(rows):
+            columns = {name: index[name].take(voices if _is_of_speech(name) else rows) for name in index.column_names}
+            is_kept[rows[~np.array(matching(pa.table(columns), where, label))]] = False
+        return self._some(np.flatnonzero(is_kept))
+
+    def _some(self, rows: np.ndarray) -> np.ndarray:
         if not len(rows):
+            where = self.serving.where
             cause = "is empty" if where is None else f"has no sample where {where}. Widen the filter"
-            raise UserError(f"The {split} split of {self.name} {cause}.")
+            raise UserError(f"The {self.serving.split} split of {self.name} {cause}.")
         return rows
+
+    def _with_enrolments(self, dataset: Dataset) -> np.ndarray:
+        """Whoever asks for enrolments by name gets no sample that lacks one."""
+        if self.remixer and self.serving.where is not None:
+            has_one = np.array(list(map(self.remixer.has_enrolment, self.rows)))
+        else:
+            has_one = dataset.index(self.serving.split, ["enrolment_s"])["enrolment_s"].to_numpy()[self.rows] > 0
+        if not has_one.any():
+            raise UserError(
+                f"No sample of the {self.serving.split} split of {self.name} has an enrolment, since no speaker has a "
+                "second segment. Add speech, or widen any `where`."
+            )
+        return self.rows[has_one]
 
     def reopen(self) -> None:
         """In a process that was forked from the one that made this."""
@@ -112,7 +147,28 @@ class BlendPart:
         rng = generator(self.serving.seed, "crop", epoch, whole.key, repeat)
         frames = speech_frames(whole.fields[self._guide], self.sample_rate)
         start, length = draw_start(frames, whole.length, size, self.sample_rate, rng), min(size, whole.length)
-        fields = {name: whole.fields[name][start : start + length] for name in AUDIO_FIELDS if name in self.fields}
+        fields = {name: whole.fields[name] for name in self.fields}
+        fields |= {name: fields[name][start : start + length] for name in AUDIO_FIELDS if name in fields}
         if "json" in self.fields:
             fields["json"] = {**whole.fields["json"], "crop": {"start": start, "num_samples": length}}
         return Served(whole.key, length, fields)
+
+
+def _is_of_noise_or_room(column: str) -> bool:
+    return column.startswith((NOISE_PREFIX, ROOM_PREFIX))
+
+
+def _is_of_speech(column: str) -> bool:
+    return column in SPEECH_COLUMNS or not (column in INDEX_COLUMNS or _is_of_noise_or_room(column))
+
+
+def _other_voices(index: pa.Table, with_enrolments: bool) -> tuple[np.ndarray, np.ndarray]:
+    """For each talker, enrolment or voice of babble: the row that holds it, and the row whose speech it is."""
+    rows, keys = [np.zeros(0, int)], [pa.array([], pa.string())]
+    for name in {"babble_keys", "talker_key", *["enrolment_key"] * with_enrolments} & set(index.column_names):
+        column = index[name].combine_chunks()
+        is_list = pa.types.is_list(column.type)
+        rows.append(pc.list_parent_indices(column).to_numpy() if is_list else np.arange(len(column)))
+        keys.append(column.flatten() if is_list else column)
+    voices = pc.index_in(pa.concat_arrays(keys), index["key"].combine_chunks()).fill_null(-1).to_numpy()
+    return np.concatenate(rows)[voices >= 0], voices[voices >= 0]

@@ -68,9 +68,10 @@ class Voices:
         self._tied = {frozenset(map(self._person, groups)) for groups in ties}
 
     def negatives(self, batch: Batch) -> list[list[int]]:
-        """For each sample, its batch mates who are someone else. Noise alone is nobody."""
+        """For each sample, its batch mates who are someone else. A silent target is nobody."""
         assert batch.metadata is not None
-        people = [sample["speaker"] and self._person(sample["speaker"]) for sample in batch.metadata]
+        speakers = [None if sample.get("mixture") == "absent" else sample["speaker"] for sample in batch.metadata]
+        people = [speaker and self._person(speaker) for speaker in speakers]
         return [[row for row, other in enumerate(people) if self._differ(person, other)] for person in people]
 
     def _differ(self, person: str | None, other: str | None) -> bool:

@@ -59,6 +59,10 @@ def estimate_time(
     for planner, samples in zip(planners, timed, strict=True):
         mixed_s = sum(clip.duration_s * clip.copies for clip in planner.segments)
         targets_s = sum(clip.duration_s for clip in planner.segments) if planner.num_negatives else 0
+        if planner.embeds_enrolments:
+            targets_s += (
+                sum(min(clip.num_samples, planner.enrolment_samples) for clip in planner.segments) / recipe.sample_rate
+            )
         rendering_s += mixed_s * _rendering_cost(samples, list(chosen))
         for kind in chosen:
             embedded_s[kind] += mixed_s * (1 + planner.num_positives) + targets_s if kind == "speaker" else mixed_s

@@ -76,7 +76,7 @@ class _Trials:
         self._find_negatives(shard.targets)
         doubtful = []
         for sample in shard.samples:
-            old, segments = sample.earlier, [negative.segment for negative in sample.plan.negatives]
+            old, segments = sample.earlier, self.plans.references(sample.plan)
             is_whole, has_vectors = bool(old and old.is_whole), all(segment in self.vectors for segment in segments)
             self.forecast.added += old is None
             self.forecast.mixed += not sample.is_restorable

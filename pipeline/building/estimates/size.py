@@ -8,14 +8,14 @@ import numpy as np
 from ....recipes.embeddings import EncoderChoice
 from ....recipes.encoders import BUILTIN_ENCODERS, ENCODERS, Footprint
 from ....recipes.fields import Distribution, values_of
-from ....recipes.schema import MixKeys, Recipe
+from ....recipes.schema import STEMS, MixKeys, Recipe
 from ...dataset.records.description import SplitTotals
 from ...dataset.storage.shards import FLAC_BYTES
 from ...encoders.storage import BLOCK_FRAMES
 
 # Tar headers and padding for each member, and the JSON for each mixture or negative that it describes.
 MEMBER_BYTES, MIXTURE_JSON_BYTES, NEGATIVE_JSON_BYTES = 850, 540, 55
-NOISE_JSON_BYTES = 190
+NOISE_JSON_BYTES, TALKER_JSON_BYTES, ENROLMENT_JSON_BYTES = 190, 350, 290
 
 
 def estimate_bytes(recipe: Recipe, totals: Mapping[str, SplitTotals]) -> dict[str, int]:
@@ -40,8 +40,23 @@ def estimate_bytes(recipe: Recipe, totals: Mapping[str, SplitTotals]) -> dict[st
     sizes = {}
     for name, split in totals.items():
         mixtures = (1 + groups.positives) * _mixture_json_bytes(recipe.mix_of(name), split.samples, split.seconds)
-        sizes[name] = round(split.seconds * per_second + split.samples * per_sample + mixtures)
+        further = 0 if split.is_test_set else _further_bytes(recipe, recipe.mix_of(name), split)
+        sizes[name] = round(split.seconds * per_second + split.samples * per_sample + mixtures + further)
     return sizes
+
+
+def _further_bytes(recipe: Recipe, mix: MixKeys, split: SplitTotals) -> float:
+    """Of talkers, stems and enrolments."""
+    seconds, per_sample = 0.0, mix.talker_probability * TALKER_JSON_BYTES
+    if recipe.shards.stems:  # Silence takes next to nothing.
+        seconds += split.seconds * (2 + mix.talker_probability * _mean(mix.talker_share))
+        per_sample += len(STEMS) * MEMBER_BYTES
+    if recipe.groups.enrolment_seconds:
+        seconds += min(split.samples * recipe.groups.enrolment_seconds, split.seconds)
+        per_sample += MEMBER_BYTES + ENROLMENT_JSON_BYTES
+        if speaker := recipe.embeddings.speaker:
+            per_sample += MEMBER_BYTES + encoder_size(speaker).width * np.dtype(speaker.storage).itemsize
+    return seconds * FLAC_BYTES * recipe.sample_rate + split.samples * per_sample
 
 
 def _mixture_json_bytes(mix: MixKeys, samples: int, seconds: float) -> float:

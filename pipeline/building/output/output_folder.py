@@ -25,8 +25,9 @@ CLIP_STORE = ".noisemill-clips"
 WRITTEN = re.compile(
     rf"([^/]+)/\1-\d{{6,}}\.tar|{CACHE}/[^/]+\.(parquet|json\.gz)"
     rf"|{MANIFESTS}/[^/]+_(recordings|supervisions|cuts)\.jsonl\.gz"
-    rf"|{REMIX}/[^/]+(-\d{{6,}}\.pcm|\.parquet)"
-    rf"|{ROOMS}/[^/]+/(room|noise)-\d+\.flac|{re.escape(AUDIT)}|{re.escape(REPORT)}|{re.escape(ABSENT)}|{PARTIAL.pattern}"
+    rf"|{REMIX}/[^/]+(-\d{{6,}}\.pcm|\.parquet|\.enrolments\.npy)"
+    rf"|{ROOMS}/[^/]+/(room|noise)-\d+(-talker-\d+)?\.flac"
+    rf"|{re.escape(AUDIT)}|{re.escape(REPORT)}|{re.escape(ABSENT)}|{PARTIAL.pattern}"
 )
 
 

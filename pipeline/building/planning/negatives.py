@@ -1,4 +1,7 @@
-"""The speaker embedding of each segment's clean speech: computed once, and shared by all who draw it as a negative."""
+"""The speaker embeddings of references: each is computed once, and shared by all who draw it.
+
+A reference is a segment's target, which is drawn as a negative, or the enrolment that a segment gives.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -17,14 +20,15 @@ FEWEST_SEGMENTS = 512  # In a file but the last, so that batches are full and fi
 
 
 class NegativeFiles:
-    """Deals a split's segments into files as its shards first need them, so that no shard waits for them all."""
+    """Deals a split's references into files as its shards first need them, so that no shard waits for them all."""
 
-    def __init__(self, num_segments: int) -> None:
-        self.places: dict[int, tuple[int, int]] = {}  # The file and the row, by segment.
-        self._count, self._others = 0, iter(range(num_segments))
+    def __init__(self, likely: Iterable[int]) -> None:
+        """Files are filled up with those that are `likely` to be needed."""
+        self.places: dict[int, tuple[int, int]] = {}  # The file and the row, by reference.
+        self._count, self._others = 0, iter(likely)
 
     def assign(self, needed: Iterable[int]) -> list[int]:
-        """The next file's segments, or none if the files so far hold all that are needed."""
+        """The next file's references, or none if the files so far hold all that are needed."""
         if new := {segment for segment in needed if segment not in self.places}:
             others = (segment for segment in self._others if segment not in self.places and segment not in new)
             new.update(islice(others, max(FEWEST_SEGMENTS - len(new), 0)))

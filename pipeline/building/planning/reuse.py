@@ -116,7 +116,7 @@ class EarlierDataset:
             for path, sha256 in description.checksums.items()
             if path.startswith(prefixes)
         ]
-        is_complete = len(copies) == sum(source.num_files for source in sources)
+        is_complete = len(copies) == sum(source.num_files * len(source.endings) for source in sources)
         return is_complete and all(map_items(_copy_if_sound, copies, "Copying simulated files"))
 
     def sample(self, key: str, content_key: str | None = None) -> EarlierSample | None:

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 from ....common.code_hashes import code_hash, mixing_version
 from ....common.seeding import digest
 from ....recipes.distortions import DISTORTIONS
 from ...samples.distorting import OutsideDistortion
-from ...samples.plan import PlannedSample, SplitPlanner
+from ...samples.plan import PlannedSample, SplitPlanner, enrolment_of
 from .negatives import NegativeFiles
 from .reuse import EarlierDataset, EarlierSample
 
@@ -45,15 +46,21 @@ class KeyedPlan(NamedTuple):
 @dataclass(frozen=True)
 class ShardPlan:
     samples: list[KeyedPlan]
-    negatives: list[int]  # The segments, sample after sample.
-    targets: dict[int, KeyedPlan]  # The next file of negatives, by segment. Empty if earlier files hold them all.
+    negatives: list[int]  # The references, sample after sample.
+    targets: dict[int, KeyedPlan]  # The next file of them, by reference. Empty if earlier files hold them all.
 
 
 class ShardPlans:
     def __init__(self, planner: SplitPlanner, earlier: EarlierDataset | None) -> None:
         self.planner, self.slots, self._earlier = planner, planner.shards(), earlier
-        self.earlier_negatives = earlier.negative_files(planner.split.name) if earlier and planner.num_negatives else []
-        self.negative_files = NegativeFiles(len(planner.segments))
+        self._has_references = planner.num_negatives or planner.embeds_enrolments
+        self.earlier_negatives = earlier.negative_files(planner.split.name) if earlier and self._has_references else []
+        segments = range(len(planner.segments))
+        # A fresh mixture may draw any segment's enrolment.
+        self.kept_enrolments = (
+            [*map(enrolment_of, segments)] if planner.embeds_enrolments and planner.recipe.shards.remixable else []
+        )
+        self.negative_files = NegativeFiles(chain(segments if planner.num_negatives else (), self.kept_enrolments))
         self.target_keys: dict[int, str] = {}  # By segment, of the shards so far.
         # A user's distortion has no version, and can be edited between two builds.
         kinds = planner.mix.distortions.chosen if planner.mix.distortions else ()
@@ -67,11 +74,16 @@ class ShardPlans:
     def __iter__(self) -> Iterator[ShardPlan]:
         for slots in self.slots:
             samples = self.planner.plan(slots)
-            negatives = [negative.segment for sample in samples for negative in sample.negatives]
-            segments = self.negative_files.assign(negatives)
+            negatives = [reference for sample in samples for reference in self.references(sample)]
+            kept = [enrolment_of(segment) for segment, _ in slots] if self.kept_enrolments else []
+            segments = self.negative_files.assign([*negatives, *kept])
             targets = dict(zip(segments, map(self._with_key, self.planner.plan_targets(segments)), strict=True))
             self.target_keys |= {segment: target.content_key for segment, target in targets.items()}
             yield ShardPlan(list(map(self._with_key, samples)), negatives, targets)
+
+    def references(self, plan: PlannedSample) -> list[int]:
+        """Without a speaker encoder, an enrolment is only audio."""
+        return plan.references if self._has_references else []
 
     def _with_key(self, plan: PlannedSample) -> KeyedPlan:
         sample = KeyedPlan(plan, self._version + plan.checksum())

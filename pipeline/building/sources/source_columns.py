@@ -24,7 +24,7 @@ PREFIXES = {"noise": NOISE_PREFIX, "rir": ROOM_PREFIX}
 OUR_NAMES = frozenset(
     {*INDEX_COLUMNS, *FACTS.names, *MEASURES, *DNSMOS_MEASURES}
     | {"sha256", "file_sha256", "silences_s", "segment", "snr_over", "target", "speech", "noises", "rir"}
-    | {"babble", "snr", "reverb"}
+    | {"babble", "talker", "enrolment", "snr", "reverb"}
 )
 
 

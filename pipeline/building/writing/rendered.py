@@ -14,12 +14,19 @@ import numpy as np
 from ....common.mapping import Result, map_ahead, map_here, working_on
 from ...dataset.remixing.pcm_blocks import StoredAudio
 from ...dataset.remixing.remixer import REQUESTS_AT_ONCE
-from ...dataset.storage.shards import Sample, encode_flac
+from ...dataset.storage.shards import NO_ENROLMENT, Sample, encode_flac
 from ...dataset.storage.spans import Damaged
 from ...encoders.embeddings import AudioToEmbed, EmbeddingKey, Embeddings, audio_hash
-from ...samples.metadata import SampleMetadata, describe_mixture, describe_negatives, describe_sample
+from ...samples.metadata import (
+    SampleMetadata,
+    describe_enrolment,
+    describe_mixture,
+    describe_negatives,
+    describe_sample,
+)
 from ...samples.plan import PlannedSample
-from ...samples.render import render_mixtures, render_target
+from ...samples.render import render_enrolment, render_mixtures, render_target
+from ...samples.stems import stored_stems
 from ..embedding.origins import origin_of
 from ..planning.negatives import KnownNegative, KnownNegatives
 from ..planning.reuse import EarlierSample
@@ -36,13 +43,21 @@ class RenderedSample:
     wants: dict[str, list[EmbeddingKey]]  # By kind: the input, and for the speaker its positives.
     origin: str
 
+    @property
+    def num_references(self) -> int:
+        return len(self.metadata["negatives"]) + ("enrolment" in self.metadata)
+
     def assemble(self, embeddings: Embeddings, negatives: np.ndarray | None) -> Sample:
-        """`negatives` has a row for each that its metadata lists, and may be None if that lists none."""
+        """`negatives` has a row for each of its references, and may be None if it has none."""
         working_on("writing", self.origin)
         members = {kind: embeddings[jobs[0]] for kind, jobs in self.wants.items()}
         if "speaker" in members:
             members["positives"] = positives = np.stack([embeddings[job] for job in self.wants["speaker"]])[1:]
-            members["negatives"] = positives[:0] if negatives is None else negatives
+            vectors = positives[:0] if negatives is None else negatives
+            members["negatives"] = vectors[: len(self.metadata["negatives"])]
+            if "enrolment" in self.audio:
+                has_one = "enrolment" in self.metadata
+                members["enrolment_speaker"] = vectors[-1] if has_one else np.zeros(vectors.shape[1], vectors.dtype)
         return Sample(self.metadata, self.audio, members)
 
 
@@ -62,6 +77,15 @@ def render_sample(plan: PlannedSample, kinds: Collection[str] = ()) -> tuple[Ren
         for distortion, positive, (name, _) in zip(plan.positives, positives, inputs[1:], strict=True):
             metadata["positives"].append({**describe_mixture(distortion, positive), "audio_hash": name})
     signals = {"noisy": mixture.noisy, "clean": mixture.clean}
+    if plan.enrolment:
+        pcm, offset = render_enrolment(plan.enrolment.clip, plan.enrolment.num_samples)
+        signals["enrolment"] = pcm
+        metadata["enrolment"] = {**describe_enrolment(plan.enrolment, offset), "audio_hash": audio_hash(pcm, rate)}
+    elif "enrolment" in plan.further_audio:
+        signals["enrolment"] = NO_ENROLMENT
+    if "speech" in plan.further_audio:
+        stems, metadata["stems_gain"] = stored_stems(mixture)
+        signals |= stems
     audio = {name: encode_flac(pcm, rate) for name, pcm in signals.items() if pcm is not None}
     return RenderedSample(metadata, audio, wants, origin_of(plan)), jobs
 
@@ -105,7 +129,7 @@ def _restore_sample(
 ) -> tuple[RenderedSample, Embeddings, AudioToEmbed]:
     """From its earlier bytes, with the plan's negatives. Where none is to be embedded, the key stands for a hash."""
     data, has_target = earlier.span.fetch(), plan.speech.reference or not plan.speech.pair
-    audio = earlier.span.files(data, ("noisy", "clean") if has_target else ("noisy",))
+    audio = earlier.span.files(data, ["noisy", *["clean"] * bool(has_target), *plan.further_audio])
     name, jobs = plan.key, AudioToEmbed()
     if new_kinds := [kind for kind in kinds if kind not in earlier.kinds]:
         name = audio_hash(noisy := earlier.pcm(data, "noisy"), plan.speech.sample_rate)
@@ -121,7 +145,7 @@ def _restore_sample(
 def prepare_targets(
     targets: Sequence[KeyedPlan], known: KnownNegatives | None
 ) -> tuple[dict[str, EmbeddingKey], Embeddings, AudioToEmbed]:
-    """What each key needs as a negative, the vectors that an earlier dataset has, and the audio of the others."""
+    """What each key needs as a reference, the vectors that an earlier dataset has, and the audio of the others."""
 
     def prepare(target: KeyedPlan) -> KnownNegative | tuple[str, np.ndarray]:
         if known and (negative := known.find(target.reuse_key)):

@@ -6,17 +6,19 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 
 from ....common.seeding import digest
 from ....manifests.clip_table import table_of
+from ...dataset.remixing.stored_clips import enrolments_path
 from ...dataset.storage.shards import INDEX_SCHEMA, join_index, shard_path
 from ...encoders.embeddings import CHUNK_SECONDS
 from ...executor.ray_executor import Executor
 from ...samples.plan import SplitPlanner
 from ..output.completion import CompletionMarker
 from ..output.output_folder import Output
-from ..planning.negatives import negatives_path
+from ..planning.negatives import negatives_path, read_negatives
 from ..planning.reuse import EarlierDataset, content_keys_table
 from ..planning.shard_plans import KeyedPlan, ShardPlan, ShardPlans
 from . import tasks
@@ -68,6 +70,9 @@ class SplitWriter:
             for split in splits:
                 split.submit()
             meanwhile()
+        for split in splits:
+            if isinstance(split, _Split) and split.plans.kept_enrolments:
+                split.keep_enrolments()
         shards = [split.finished[number] for split in splits for number in sorted(split.finished)]
         self.entries, self.index = [entry for entry, _ in shards], join_index([rows for _, rows in shards])
 
@@ -166,6 +171,14 @@ class _Split:
                 self.negative_vectors[file] = tasks.load_negatives.remote(self.folder / negatives_path(self.name, file))
         places = [(order[file], row) for file, row in places]
         return tasks.pick_negatives.remote(places, *(self.negative_vectors[file] for file in order))
+
+    def keep_enrolments(self) -> None:
+        """For fresh mixtures: the embedding of the enrolment that each segment gives, in the segments' order."""
+        paths = [self.folder / negatives_path(self.name, file) for file in range(len(self.negative_vectors))]
+        files, places = [read_negatives([path])[-1] for path in paths], self.plans.negative_files.places
+        vectors = [files[file][row] for file, row in map(places.__getitem__, self.plans.kept_enrolments)]
+        with self.output.write_record(enrolments_path(self.name)) as record:
+            np.save(record, np.stack(vectors), allow_pickle=False)
 
     def _render_samples(self, chunk: Sequence[KeyedPlan]) -> Any:
         return tasks.render_samples.remote(chunk, self.writer.kinds)

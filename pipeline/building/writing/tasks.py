@@ -65,10 +65,10 @@ def render_samples(samples: Sequence[KeyedPlan], kinds: Sequence[str]) -> tuple[
 
 @task
 def finish_shard(file: PlannedFile, negatives: np.ndarray | None, *results: Chunk | Embeddings) -> CompletionMarker:
-    """`negatives` holds every sample's, one sample after another."""
+    """`negatives` holds the vectors of every sample's references, one sample after another."""
     whole, embeddings, marker = _gather(file, results)
     samples = [whole.samples[key] for key in file.keys]
-    ends = np.cumsum([len(sample.metadata["negatives"]) for sample in samples])
+    ends = np.cumsum([sample.num_references for sample in samples])
     by_sample = [None] * len(samples) if negatives is None else np.split(negatives, ends[:-1])
     assembled = (sample.assemble(embeddings, vectors) for sample, vectors in zip(samples, by_sample, strict=True))
     return _write_shard(file, assembled, marker)

@@ -19,6 +19,7 @@ LABELS = ("text", "language", "speaker")  # Lhotse has fields for these.
 DESCRIBED_COLUMNS = (
     *("snr_db", "level_dbfs", "mixture", "speed", "noise_groups", "babble_speakers", "room", "rt60_s", "distortions"),
     *("source", "path", "copy", "band_hz"),
+    *("talker_speaker", "talker_db", "talker_share", "enrolment_s", "stems_gain"),
 )
 ROWS_AT_ONCE = 1024
 

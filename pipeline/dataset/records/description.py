@@ -81,6 +81,9 @@ class RecordedMix(Record):
     max_seconds: float
     speed: Drawn = (1.0, 1.0)
     babble_probability: float = 0
+    talker_probability: float = 0
+    talker_db: Drawn = (0.0, 10.0)
+    absent_probability: float = 0
     clean_probability: float = 0
     noise_only_probability: float = 0
 
@@ -94,6 +97,11 @@ class RecordedSplits(Record):
 class RecordedGroups(Record):
     positives: NonNegativeInt
     negatives: NonNegativeInt
+    enrolment_seconds: float | None = None
+
+
+class RecordedShards(Record):
+    stems: bool = False
 
 
 class RecordedRecipe(Record):
@@ -104,6 +112,7 @@ class RecordedRecipe(Record):
     sources: tuple[RecordedSource, ...]
     mix: RecordedMix
     groups: RecordedGroups
+    shards: RecordedShards = RecordedShards()
     splits: RecordedSplits
 
     def mix_of(self, split: str) -> RecordedMix:

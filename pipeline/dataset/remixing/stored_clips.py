@@ -43,12 +43,18 @@ PLAIN_LABELS = (
     "language",
     "text",
     "rt60_s",
+    "train_only",
     "band_hz",
 )
 
 
 def table_path(split: str) -> str:
     return f"{REMIX}/{split}.parquet"
+
+
+def enrolments_path(split: str) -> str:
+    """Of the speaker embedding of the enrolment that each row of speech gives."""
+    return f"{REMIX}/{split}.enrolments.npy"
 
 
 def encode_labels(clip: Clip) -> str:
@@ -99,21 +105,22 @@ class ClipTable:
     def speech_frames(self, row: int) -> np.ndarray:
         return np.unpackbits(np.frombuffer(self._frames[row].as_py(), np.uint8)).view(bool)
 
-    def split(self) -> Split:
-        """As the planner takes it. A segment's number is its row."""
+    def split(self, segments: np.ndarray | None = None) -> Split:
+        """As the planner takes it. A segment's number is its row, or its place among the only `segments` to have."""
         kinds, units = np.array(self.table["kind"]), self.table["unit"].to_numpy()
         lists: list[Any] = []
         for kind in KINDS:
             [rows] = np.nonzero(kinds == kind)
-            starts = rows[np.flatnonzero(np.diff(units[rows], prepend=-1))].tolist()
-            lists.append([_Rows(self, range(*bounds)) for bounds in pairwise([*starts, *(rows[-1:] + 1).tolist()])])
+            rows = segments if kind == "speaker" and segments is not None else rows
+            starts = np.flatnonzero(np.diff(units[rows], prepend=-1)).tolist()
+            lists.append([_Rows(self, rows[start:end]) for start, end in pairwise([*starts, len(rows)])])
         return _StoredSplit(self.name, lists[0], lists[1], lists[2], ties=self._ties)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class _Rows(Sequence[Clip]):
     table: ClipTable
-    rows: range
+    rows: np.ndarray
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -123,11 +130,13 @@ class _Rows(Sequence[Clip]):
     @overload
     def __getitem__(self, place: slice) -> "_Rows": ...
     def __getitem__(self, place: int | slice) -> "Clip | _Rows":
-        return _Rows(self.table, self.rows[place]) if isinstance(place, slice) else self.table.clip(self.rows[place])
+        return (
+            _Rows(self.table, self.rows[place]) if isinstance(place, slice) else self.table.clip(int(self.rows[place]))
+        )
 
 
 class _StoredSplit(Split):
     @property
     def segments(self) -> Any:
-        last: Any = self.speakers[-1]
-        return _Rows(last.table, range(last.rows.stop))
+        speakers: Any = self.speakers
+        return _Rows(speakers[0].table, np.concatenate([clips.rows for clips in speakers]))

@@ -17,6 +17,7 @@ import numpy as np
 import soundfile
 
 from ....manifests.audio.flac import decode_mono
+from ....recipes.schema import STEMS
 from ...encoders.storage import RANGE_SUFFIX, from_members
 
 TAR_NAME, TAR_SIZE = slice(0, 100), slice(124, 135)
@@ -31,13 +32,21 @@ def stored_members(data: bytes | bytearray, key: str, fields: Collection[str]) -
     """The named fields, with embeddings as they are stored. Nothing is unpickled."""
     decoded: dict[str, Any] = {}
     arrays: dict[str, np.ndarray] = {}
+    described = memoryview(b"{}")
     for field, encoding, content in _members(data, key):
+        if field == "json":
+            described = content
         if field.removesuffix(RANGE_SUFFIX) not in fields:
             continue
         if encoding == "npy":
             arrays[field] = _array(content)
         else:
             decoded[field] = json.loads(bytes(content)) if field == "json" else _audio(content)
+    if stems := decoded.keys() & STEMS:  # So that they add up to the input itself.
+        gain = (decoded.get("json") or json.loads(bytes(described))).get("stems_gain", 1)
+        decoded |= {name: decoded[name] / gain for name in stems if gain != 1}
+    if len(decoded.get("enrolment", ())) == 1:  # It stands for none.
+        decoded["enrolment"] = decoded["enrolment"][:0]
     return _complete(decoded | {field: from_members(field, arrays) for field in arrays if field in fields}, fields)
 
 
@@ -49,12 +58,14 @@ def _complete(members: dict[str, Any], fields: Collection[str]) -> dict[str, Any
 
 def _members(data: bytes | bytearray, key: str) -> Iterator[tuple[str, str, memoryview]]:
     """The field, encoding and content of each that has this key."""
-    start = 0
+    start, has_enrolment = 0, False
     while header := data[start : start + BLOCKSIZE]:
         start, size = start + BLOCKSIZE, int(header[TAR_SIZE], 8)
         member_key, _, rest = header[TAR_NAME].rstrip(b"\0").decode().partition(".")
         if member_key == key:
             field, _, encoding = rest.partition(".")
+            if field == "enrolment":  # Its embedding follows it, under the same name.
+                field, has_enrolment = "enrolment_speaker" if has_enrolment else field, True
             yield field, encoding, memoryview(data)[start : start + size]
         start += BLOCKSIZE * math.ceil(abs(size) / BLOCKSIZE)
 

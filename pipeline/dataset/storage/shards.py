@@ -40,6 +40,14 @@ INDEX_SCHEMA = pa.schema(
         "speed": pa.float64(),
         "noise_groups": pa.list_(pa.string()),
         "babble_speakers": pa.list_(pa.string()),
+        "babble_keys": pa.list_(pa.string()),
+        "talker_speaker": pa.string(),
+        "talker_key": pa.string(),
+        "talker_db": pa.float64(),
+        "talker_share": pa.float64(),
+        "enrolment_key": pa.string(),
+        "enrolment_s": pa.float64(),
+        "stems_gain": pa.float64(),
         "room": pa.string(),
         "rt60_s": pa.float64(),
         "distortions": pa.list_(pa.string()),
@@ -52,17 +60,22 @@ INDEX_SCHEMA = pa.schema(
 )
 INDEX_COLUMNS = INDEX_SCHEMA.names
 NOISE_PREFIX, ROOM_PREFIX = "noise_", "room_"
+NO_ENROLMENT = np.zeros(1, np.int16)  # Every sample of a split has the same members, and a FLAC cannot be empty.
 
 
 @dataclass(frozen=True)
 class Sample:
     metadata: Mapping[str, Any]  # A build's is a `SampleMetadata`.
-    audio: Mapping[str, bytes]  # noisy and clean, as FLAC.
+    audio: Mapping[str, bytes]  # By field, as FLAC.
     embeddings: Mapping[str, Stored]
 
 
 def shard_path(split: str, number: int) -> str:
     return f"{split}/{split}-{number:06d}.tar"
+
+
+def member_name(array_field: str) -> str:
+    return "enrolment.npy" if array_field == "enrolment_speaker" else f"{array_field}.npy"
 
 
 def encode_flac(pcm: np.ndarray, sample_rate: int) -> bytes:
@@ -100,7 +113,7 @@ def encode_sample(sample: Sample) -> bytes:
     for field, stored in sample.embeddings.items():
         for name, array in to_members(field, stored).items():
             np.save(buffer := io.BytesIO(), np.ascontiguousarray(array), allow_pickle=False)
-            members[f"{name}.npy"] = buffer.getvalue()
+            members[member_name(name)] = buffer.getvalue()
     blocks = []
     for name, data in sorted(members.items()):
         header = tarfile.TarInfo(f"{sample.metadata['key']}.{name}")
@@ -112,7 +125,8 @@ def encode_sample(sample: Sample) -> bytes:
 def index_row(
     metadata: Mapping[str, Any], shard: str, offset: int, data: bytes, audio: Mapping[str, bytes]
 ) -> dict[str, Any]:
-    rir = metadata["rir"] or {}
+    rir, talker, enrolment = (metadata.get(name) or {} for name in ("rir", "talker", "enrolment"))
+    duration_s = metadata["num_samples"] / metadata["sample_rate"]
     row = {
         "mixture": "noisy",
         "speed": 1.0,
@@ -122,10 +136,17 @@ def index_row(
         "byte_offset": offset,
         "byte_length": len(data),
         "crc32": zlib.crc32(data),
-        **{f"{side}_crc32": zlib.crc32(flac) for side, flac in audio.items()},
-        "duration_s": metadata["num_samples"] / metadata["sample_rate"],
+        **{f"{side}_crc32": zlib.crc32(flac) for side, flac in audio.items() if side in ("noisy", "clean")},
+        "duration_s": duration_s,
         "noise_groups": [noise["group"] for noise in metadata["noises"]],
-        "babble_speakers": [talker["speaker"] for talker in metadata.get("babble", ())],
+        "babble_speakers": [voice["speaker"] for voice in metadata.get("babble", ())],
+        "babble_keys": [voice.get("key") for voice in metadata.get("babble", ())],
+        "talker_speaker": talker.get("speaker"),
+        "talker_key": talker.get("key"),
+        "talker_db": talker.get("level_db"),
+        "talker_share": round(talker.get("duration_s", 0) / duration_s, 3),
+        "enrolment_key": enrolment.get("key"),
+        "enrolment_s": enrolment.get("duration_s", 0.0),
         "room": rir.get("group"),
         "rt60_s": rir.get("rt60_s"),
         "distortions": [distortion["kind"] for distortion in metadata.get("distortions", ())],

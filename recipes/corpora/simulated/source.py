@@ -2,6 +2,7 @@
 
 import io
 from abc import abstractmethod
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class SimulatedSource(BaseSource):
-    """Each file is a group of its own, and depends only on the seed, the source's name and keys, and its number."""
+    """Each number is a group of its own, and depends only on the seed, the source's name and keys, and its number."""
 
     stem: ClassVar[str]
     subtype: ClassVar[str]
@@ -29,23 +30,28 @@ class SimulatedSource(BaseSource):
     @abstractmethod
     def simulate(self, sample_rate: int, rng: np.random.Generator) -> np.ndarray: ...
 
+    @property
+    def endings(self) -> list[str]:
+        """Of the names of each group's files."""
+        return [".flac"]
+
+    def simulate_group(self, sample_rate: int, rng: np.random.Generator) -> Iterable[np.ndarray]:
+        return [self.simulate(sample_rate, rng)]
+
     def listing(self, workspace: Workspace) -> Listing:
         folder, names = workspace.folder / self.name, [f"{self.stem}-{number:05d}" for number in range(self.num_files)]
         if not workspace.is_filled:
             folder.mkdir(parents=True, exist_ok=True)
             write = partial(self._write, workspace.seed, workspace.sample_rate)
-            workspace.map(
-                write, [(n, folder / f"{name}.flac") for n, name in enumerate(names)], f"Simulating {self.name}"
-            )
-        return Listing(
-            [SourceFile(str(folder / f"{name}.flac"), f"{name}.flac", f"{self.name}:{name}") for name in names]
-        )
+            workspace.map(write, [(n, folder / name) for n, name in enumerate(names)], f"Simulating {self.name}")
+        paths = [(name + ending, name) for name in names for ending in self.endings]
+        return Listing([SourceFile(str(folder / path), path, f"{self.name}:{name}") for path, name in paths])
 
     def _write(self, seed: int, sample_rate: int, numbered: "tuple[int, Path | UPath]") -> None:
         number, location = numbered
-        audio = self.simulate(sample_rate, generator(seed, self.stem, self.name, number))
-        # FLAC, because libsndfile writes the time into a float WAV.
-        soundfile.write(
-            file := io.BytesIO(), 0.9 * audio / np.abs(audio).max(), sample_rate, format="FLAC", subtype=self.subtype
-        )
-        location.write_bytes(file.getvalue())
+        group = self.simulate_group(sample_rate, generator(seed, self.stem, self.name, number))
+        for ending, audio in zip(self.endings, group, strict=True):
+            # FLAC, because libsndfile writes the time into a float WAV.
+            audio = 0.9 * audio / np.abs(audio).max()
+            soundfile.write(file := io.BytesIO(), audio, sample_rate, format="FLAC", subtype=self.subtype)
+            location.with_name(location.name + ending).write_bytes(file.getvalue())

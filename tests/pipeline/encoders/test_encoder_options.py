@@ -55,7 +55,7 @@ def test_a_chunk_is_launched_while_the_last_one_still_runs(tiny_qwen):
 
 
 def test_voices_are_dealt_once_each_and_no_sooner_than_a_full_file_needs():
-    rng, files, dealt = np.random.default_rng(0), NegativeFiles(9000), []
+    rng, files, dealt = np.random.default_rng(0), NegativeFiles(range(9000)), []
     for _ in range(60):
         needed = rng.integers(9000, size=800).tolist()
         if segments := files.assign(needed):
