@@ -161,9 +161,8 @@ def measure(runs: Runs, rows: list[str]) -> bool:
     for row, (ours, baseline) in results.items():
         ratio, share = baseline.elapsed_s / ours.elapsed_s, ours.audio_s / baseline.audio_s
         is_met = ratio >= TARGETS[row] and share >= LEAST_SHARE
-        print(
-            f"{row:6}{ratio:5.2f}x (target {TARGETS[row]:g}x), with {share:.1%} of the speech{'' if is_met else ': MISSED'}"
-        )
+        verdict = "met" if is_met else "MISSED"
+        print(f"{row:6}{ratio:5.2f}x (target {TARGETS[row]:g}x), with {share:.1%} of the speech: {verdict}")
         holds &= is_met
     return holds
 
