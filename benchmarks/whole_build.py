@@ -49,7 +49,7 @@ class Run(NamedTuple):
 
 def timed_script(corpus: Path, out: Path) -> Run:
     out.mkdir()
-    command = [sys.executable, Path(__file__).with_name("plain_script.py"), corpus, out, str(WORKERS)]
+    command: list[str | Path] = [sys.executable, Path(__file__).with_name("plain_script.py"), corpus, out, str(WORKERS)]
     environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     started, cpu_s = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     audio_s = float(subprocess.run(command, stdout=subprocess.PIPE, check=True, env=environment).stdout)
