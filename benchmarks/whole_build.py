@@ -49,7 +49,7 @@ class Run(NamedTuple):
 
 def timed_script(corpus: Path, out: Path) -> Run:
     out.mkdir()
-    command = [sys.executable, Path(__file__).with_name("plain_script.py"), corpus, out, str(WORKERS)]
+    command: list[str | Path] = [sys.executable, Path(__file__).with_name("plain_script.py"), corpus, out, str(WORKERS)]
     environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     started, cpu_s = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     audio_s = float(subprocess.run(command, stdout=subprocess.PIPE, check=True, env=environment).stdout)
@@ -161,9 +161,8 @@ def measure(runs: Runs, rows: list[str]) -> bool:
     for row, (ours, baseline) in results.items():
         ratio, share = baseline.elapsed_s / ours.elapsed_s, ours.audio_s / baseline.audio_s
         is_met = ratio >= TARGETS[row] and share >= LEAST_SHARE
-        print(
-            f"{row:6}{ratio:5.2f}x (target {TARGETS[row]:g}x), with {share:.1%} of the speech{'' if is_met else ': MISSED'}"
-        )
+        verdict = "met" if is_met else "MISSED"
+        print(f"{row:6}{ratio:5.2f}x (target {TARGETS[row]:g}x), with {share:.1%} of the speech: {verdict}")
         holds &= is_met
     return holds
 
