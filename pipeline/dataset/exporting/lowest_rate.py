@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 import soundfile
+from scipy import fft
 from scipy.signal import resample
 
 from ....manifests.audio.band import lowest_rate, sample_band
-from ...samples.mixing import FULL_SCALE, level_of, meters_for, power
+from ...samples.mixing import FULL_SCALE, level_of, meters_for
 from ..storage.shards import encode_flac
 
 # A smaller loss of the noise's power moves an SNR by less than 0.05 dB.
@@ -30,7 +31,9 @@ def at_lowest_rate(metadata: Mapping[str, Any], flacs: Mapping[str, bytes]) -> t
     written = {side: np.rint(gain * audio).astype(np.int16) for side, audio in narrow.items()}
     if not written["noisy"].any():  # All of the input lies above the target's band.
         return metadata, dict(flacs)
-    snr_db = _snr_db(metadata, written, rate, 1 - power(narrow["noisy"]) / power(stored["noisy"]))
+    spectrum = np.abs(fft.rfft(stored["noisy"], fft.next_fast_len(len(stored["noisy"]), real=True))) ** 2
+    lost = spectrum[len(spectrum) * rate // built["sample_rate"] :].sum() / spectrum.sum()
+    snr_db = _snr_db(metadata, written, rate, lost)
     metadata.update(
         sample_rate=rate, num_samples=len(written["noisy"]), snr_db=snr_db, level_dbfs=level_of(written["noisy"])
     )

@@ -88,6 +88,14 @@ def test_the_audit_fails_an_input_that_lost_a_band(dataset, tmp_path):
     assert problem.check == "band" and f"{key}: its input has lost the speech from 8000" in problem.message
 
 
+def test_scores_are_broken_down_by_band(dataset, command, tmp_path):
+    keys = "--split", "valid", "--metrics", "si_sdr", "--by", "band_hz", "--out", tmp_path / "scores"
+    result = command("evaluate", "--data", dataset.folder, *keys)
+    written = "".join(path.read_text() for path in (tmp_path / "scores").glob("*.json"))
+    assert result.returncode == 0, result.stderr
+    assert all(f"band_hz={band_hz:g}" in written for band_hz in dataset.index("valid")["band_hz"].to_pylist())
+
+
 def test_fresh_mixtures_have_their_own_band(dataset):
     remixer = Remixer(dataset, "train", 0, {"speed": 0.5, "reverb_probability": 1}, crop_samples=RATE)
     for sample in remixer.read(range(len(remixer.keys)), ["json"], 0):
