@@ -12,6 +12,7 @@ import soundfile
 
 from noisemill.pipeline.dataset.records.description import encode_json, with_checksum
 from noisemill.pipeline.dataset.storage.shards import INDEX_SCHEMA, Sample, encode_flac, write_shard
+from support import field_of
 
 
 def rewrite_records(folder, change=lambda description: None):

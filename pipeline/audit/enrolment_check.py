@@ -10,6 +10,8 @@ from ..dataset.storage.shards import NO_ENROLMENT
 from ..encoders.embeddings import audio_hash
 
 COMPARED_RATE = 8000
+# Around 1 kHz. Hum below that is alike in any two recordings, and above it a part of a sample's lag would matter.
+BAND_PASS = np.array([1, 4, 5, 0, -5, -4, -1], np.float32) / 16
 # The stretch that both hold must have this length, and this share of the energy of one of them.
 SHORTEST_REPEAT_S, LEAST_ENERGY = 0.5, 0.1
 LEAST_CORRELATION = 0.8
@@ -49,6 +51,5 @@ def repeats(first: np.ndarray, second: np.ndarray, sample_rate: int) -> bool:
 
 
 def _pooled(pcm: np.ndarray, step: int) -> np.ndarray:
-    """At about COMPARED_RATE, and differenced: hum and a voice's lowest harmonic are alike in any two recordings."""
     pooled = pcm[: len(pcm) // step * step].astype(np.float32).reshape(-1, step) @ np.ones(step, np.float32)
-    return pooled[2:] - pooled[:-2]
+    return np.convolve(pooled, BAND_PASS, "same")

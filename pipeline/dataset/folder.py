@@ -102,12 +102,12 @@ class Dataset:
         return SampleStore(self, split)
 
     def cuts(self, split: str) -> "CutSet":
-        """A lazy CutSet of the inputs, each with its target as the custom recording `clean`."""
+        """A lazy CutSet of the inputs, with the custom recordings `clean` and any stems and enrolment."""
         from lhotse import CutSet  # It imports torch.
 
         from .adapters.lhotse_cuts import IndexedCuts
 
-        return CutSet(IndexedCuts(self._store(split), self.index(split), self.fields(split), self.sample_rate))
+        return CutSet(IndexedCuts(self._store(split), self.index(split), self.audio_fields(split), self.sample_rate))
 
     def webdataset(self, split: str, fields: Collection[str] | None = None) -> "FluidWrapper":
         """A pipeline of what `sample` gives, with `__key__`. Ranks and DataLoader workers share out the samples."""
@@ -192,6 +192,9 @@ class Dataset:
                 f"The {split} split of {self.folder} has no field {min(missing)}. It has {', '.join(available)}."
             )
         return chosen
+
+    def audio_fields(self, split: str) -> list[str]:
+        return [name for name in self.fields(split) if name in ("noisy", "clean", *self.further_audio(split))]
 
     def further_audio(self, split: str) -> list[str]:
         """The fields of its stems and its enrolment. An official test set is as it was provided."""

@@ -121,8 +121,13 @@ def _examples(reader: SampleReader, splits: Mapping[str, pa.Table]) -> list[tupl
     turns = zip_longest(*(reader.choose(rows, EXAMPLES, name) for name, rows in list(splits.items())[:EXAMPLES]))
     rows = sorted([row for row in chain(*turns) if row][:EXAMPLES], key=lambda row: list(splits).index(row["split"]))
     sides, rate = {"noisy": "Input", "clean": "Target"}, reader.dataset.sample_rate
+    if reader.dataset.description.recipe.groups.enrolment_seconds:
+        sides["enrolment"] = "Enrolment"
     return [
-        (sample["json"], make_players([(label, sample[side]) for side, label in sides.items() if side in sample], rate))
+        (
+            sample["json"],
+            make_players([(label, sample[side]) for side, label in sides.items() if len(sample.get(side, ()))], rate),
+        )
         for sample in reader.read(rows, ["json", *sides])
     ]
 

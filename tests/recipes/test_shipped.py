@@ -276,6 +276,19 @@ def test_hfmse(ship):
     assert "non-commercial" in description_of(dataset)["sources"]["wham"]["licence"]
 
 
+@pytest.mark.slow
+def test_personal(ship, root, tmp_path):
+    miniature = Miniature(shutil.copytree(root, tmp_path / "corpora"))
+    miniature.seeds = itertools.count(5000)
+    for speaker, take in itertools.product(range(225, 232), (1, 2)):
+        miniature.speech(f"dns5/vctk_wav48_silence_trimmed/p{speaker}/p{speaker}_00{take}_mic1.wav", rate=48000)
+    dataset, samples, _ = ship("personal", f"root={miniature.root}", "mix.copies=6", LIGHT_SPEAKER)
+    described = [sample["json"] for sample in itertools.chain(*samples.values())]
+    assert dataset.sample_rate == 48000 and "enrolment_speaker" in dataset.fields("test")
+    assert {sample.get("mixture") for sample in described if "talker" in sample} == {None, "absent"}
+    assert all("enrolment" in sample for sample in described if sample["speaker"].startswith("vctk:"))
+
+
 def test_universal(ship):
     _, samples, _ = ship("universal", "mix.copies=10")
     assert samples.keys() == {"train", "valid", "test"}

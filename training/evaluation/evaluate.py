@@ -13,7 +13,7 @@ from ..enhancer.input_folders import note_others
 from .checks.inspection import inspect_files
 from .checks.leakage import check_leakage
 from .checks.origins import check_origin
-from .inputs.clips import NOISE_ONLY, Folders, ScoredClip, Splits
+from .inputs.clips import SILENT_TARGETS, Folders, ScoredClip, Splits
 from .measuring.measurements import Measurements
 from .metrics import METRICS, Scoring
 from .metrics.scorer import Scorer, Version, applies
@@ -132,7 +132,7 @@ def _find_runs(systems: Sequence[System], source: Splits | Folders, seed: int) -
 def _applicable(scoring: Scoring, clips: Sequence[ScoredClip]) -> tuple[Scoring, list[str]]:
     """Without the metrics that no clip has a reference for, and a note of those that some lack one for."""
     counts = {name: sum(applies(name, clip, scoring) for clip in clips) for name in scoring.metrics}
-    spoken = [clip for clip in clips if clip.mixture != NOISE_ONLY]
+    spoken = [clip for clip in clips if clip.mixture not in SILENT_TARGETS]
     of_speech = [name for name in counts if not METRICS.find(name).is_of_noise_alone]
     if not any(counts.values()):
         if not spoken:

@@ -14,7 +14,6 @@ from ..storage.sample_store import SampleStore
 from ..storage.shards import INDEX_COLUMNS
 from ..storage.spans import SampleSpan
 
-SIDES = ("noisy", "clean")
 LABELS = ("text", "language", "speaker")  # Lhotse has fields for these.
 DESCRIBED_COLUMNS = (
     *("snr_db", "level_dbfs", "mixture", "speed", "noise_groups", "babble_speakers", "room", "rt60_s", "distortions"),
@@ -32,15 +31,17 @@ def make_cut(
     noisy, labels = recording("noisy", key), {name: facts[name] for name in LABELS}
     custom = {name: facts[name] for name in kept if name in facts}
     supervision = SupervisionSegment(key, key, 0.0, noisy.duration, 0, **labels, custom=custom)
-    clean = {"clean": recording("clean", f"{key}-clean")} if "clean" in sides else None
-    return MonoCut(key, 0.0, noisy.duration, 0, [supervision], recording=noisy, custom=clean)
+    others: dict[str, Any] = {side: recording(side, f"{key}-{side}") for side in sides if side != "noisy"}
+    if "enrolment" in others:  # Lhotse then leaves it whole when the cut is truncated.
+        others["enrolment_unaligned"] = True
+    return MonoCut(key, 0.0, noisy.duration, 0, [supervision], recording=noisy, custom=others or None)
 
 
 class IndexedCuts:
     """Made from the index alone, so that a sampler reads no shard."""
 
-    def __init__(self, store: SampleStore, index: pa.Table, fields: Collection[str], sample_rate: int) -> None:
-        self.store, self.index, self.fields, self.sample_rate = store, index, fields, sample_rate
+    def __init__(self, store: SampleStore, index: pa.Table, sides: Collection[str], sample_rate: int) -> None:
+        self.store, self.index, self.sides, self.sample_rate = store, index, sides, sample_rate
         self.described = [*DESCRIBED_COLUMNS, *(name for name in index.column_names if name not in INDEX_COLUMNS)]
 
     def __len__(self) -> int:
@@ -57,10 +58,11 @@ class IndexedCuts:
     def _cut(self, facts: Mapping[str, Any], span: SampleSpan) -> MonoCut:
         def recording(side: str, name: str) -> Recording:
             source = ShardAudio("noisemill-shard", [0], f"{span.shard}#{span.key}.{side}.flac", span=span, side=side)
-            duration_s = span.num_samples / self.sample_rate
-            return ShardRecording(name, [source], self.sample_rate, span.num_samples, duration_s)
+            length = round(facts["enrolment_s"] * self.sample_rate) if side == "enrolment" else span.num_samples
+            return ShardRecording(name, [source], self.sample_rate, length, length / self.sample_rate)
 
-        return make_cut(facts, self.described, self.fields, recording)
+        sides = [side for side in self.sides if side != "enrolment" or facts["enrolment_s"]]
+        return make_cut(facts, self.described, sides, recording)
 
 
 @dataclass(repr=False, kw_only=True)

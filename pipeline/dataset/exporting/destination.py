@@ -24,8 +24,8 @@ EXPORT_FOLDER = FolderKind("export", lock=f"{STAGING}/lock")
 EXPORT_URL = FolderKind("export", marker=UNFINISHED)
 # What an export writes. The manifests are removed first, so that none names audio that is gone.
 WRITTEN = (
-    rf"[^/]+/({re.escape(CUTS)}|wav\.scp|spk1\.scp|utt2spk|spk2utt|utt2dur|utt2fs|text)",
-    r"[^/]+/(noisy|clean)/\w+\.(wav|flac)",
+    rf"[^/]+/({re.escape(CUTS)}|wav\.scp|(enroll_)?spk1\.scp|utt2spk|spk2utt|utt2dur|utt2fs|text)",
+    r"[^/]+/(noisy|clean|speech|noise|talker|enrolment)/\w+\.(wav|flac)",
 )
 
 

@@ -20,7 +20,7 @@ from ....common.files import Location, full_name, resolved, write_atomically, wr
 from ....common.limits import usable_cpus
 from ....common.out_folders import check_space, refuse_url
 from ....recipes.filters import matching
-from ..adapters.lhotse_cuts import SIDES, make_cut
+from ..adapters.lhotse_cuts import make_cut
 from ..folder import Dataset
 from ..storage.sample_store import SampleStore
 from ..storage.shards import FLAC_BYTES, further_columns
@@ -35,7 +35,7 @@ BYTES_PER_SAMPLE = {"wav": 2.0, "flac": FLAC_BYTES}
 # The keys of a sample's JSON that its supervision keeps, beside those that Lhotse has fields for.
 DESCRIBED = (
     *("snr_db", "snr_over", "level_dbfs", "target", "copy", "speech", "noises", "rir", "distortions"),
-    *("mixture", "speed", "babble", "band_hz", "built"),
+    *("mixture", "speed", "babble", "band_hz", "built", "talker", "enrolment", "stems_gain"),
 )
 
 
@@ -53,7 +53,7 @@ def export_dataset(
     refuse_url(out)
     out = resolved(out)
     chosen = _choose(dataset, splits or dataset.splits, where)
-    sides = {name: [side for side in SIDES if side in dataset.fields(name)] for name in chosen}
+    sides = {name: dataset.audio_fields(name) for name in chosen}
     stores = {name: SampleStore(dataset, name) for name in chosen}
     seconds = {name: int(stores[name].lengths[rows].sum()) / dataset.sample_rate for name, rows in chosen.items()}
     check_output(out, dataset)
@@ -138,15 +138,17 @@ class _SplitExport:
             metadata = json.loads(files.pop("json"))
             if metadata["key"] != self.store.keys[row].as_py() or not metadata["key"].isalnum():  # It names files.
                 raise self.store.damage(row, "it has no proper key")
+            if "enrolment" not in metadata:
+                files.pop("enrolment", None)
             if self.lowest_rate:
                 metadata, files = at_lowest_rate(metadata, files)
-            cut = self._cut(metadata)
-            for side in self.sides:
-                write_bytes(self.staged / self._file(side, cut.id), self._encode(files[side]))
+            cut = self._cut(metadata, files)
+            for side, flac in files.items():
+                write_bytes(self.staged / self._file(side, cut.id), self._encode(flac))
             # Where nobody speaks, the utterance is its own speaker, as Kaldi has it for an unknown one.
             spoken = kaldi.utterance(cut.id, metadata["speaker"] or cut.id, cut.duration, metadata["text"])
             lines.append(json.dumps(cut.to_dict()).encode() + b"\n")
-            utterances.append(spoken._replace(sample_rate=cut.sampling_rate))
+            utterances.append(spoken._replace(sample_rate=cut.sampling_rate, has_enrolment="enrolment" in files))
         return lines, utterances
 
     def _encode(self, flac: bytes) -> bytes:
@@ -159,12 +161,14 @@ class _SplitExport:
     def _file(self, side: str, key: str) -> str:
         return f"{side}/{key}.{self.audio_format}"
 
-    def _cut(self, metadata: Mapping[str, Any]) -> MonoCut:
+    def _cut(self, metadata: Mapping[str, Any], files: Mapping[str, bytes]) -> MonoCut:
         def recording(side: str, name: str) -> Recording:
             kind = "file" if isinstance(self.staged, Path) else "url"
             source = AudioSource(kind, [0], f"{self.final}/{self._file(side, metadata['key'])}")
             num_samples, sample_rate = metadata["num_samples"], metadata["sample_rate"]
+            if side == "enrolment":
+                num_samples = soundfile.info(io.BytesIO(files[side])).frames
             return Recording(name, [source], sample_rate, num_samples, num_samples / sample_rate)
 
         further = further_columns(metadata)
-        return make_cut({**metadata, **further}, (*DESCRIBED, *further), self.sides, recording)
+        return make_cut({**metadata, **further}, (*DESCRIBED, *further), files, recording)

@@ -23,6 +23,7 @@ class Utterance(NamedTuple):
     duration_s: float
     text: str
     sample_rate: int = 0
+    has_enrolment: bool = False
 
 
 def utterance(key: str, speaker: str, duration_s: float, text: str | None) -> Utterance:
@@ -40,11 +41,13 @@ def utterance(key: str, speaker: str, duration_s: float, text: str | None) -> Ut
 def tables(
     utterances: Iterable[Utterance], folder: str, extension: str, has_clean: bool
 ) -> dict[str, Iterator[tuple[str, str]]]:
-    """The rows of each file. `folder` holds `noisy/` and `clean/`."""
+    """The rows of each file. `folder` holds `noisy/`, `clean/` and any `enrolment/`."""
     ordered = sorted(utterances)
 
+    enrolled = [entry for entry in ordered if entry.has_enrolment]
+
     def audio(side: str) -> Iterator[tuple[str, str]]:
-        for entry in ordered:
+        for entry in enrolled if side == "enrolment" else ordered:
             path = f"{folder}/{side}/{entry.key}.{extension}"
             yield entry.id, path if extension == "wav" else f"flac -c -d -s {shlex.quote(path)} |"
 
@@ -52,6 +55,7 @@ def tables(
     return {
         "wav.scp": audio("noisy"),
         **({"spk1.scp": audio("clean")} if has_clean else {}),
+        **({"enroll_spk1.scp": audio("enrolment")} if enrolled else {}),
         "utt2spk": ((entry.id, entry.speaker) for entry in ordered),
         "spk2utt": ((speaker, " ".join(entry.id for entry in spoken)) for speaker, spoken in by_speaker),
         "utt2dur": ((entry.id, str(entry.duration_s)) for entry in ordered),

@@ -34,6 +34,13 @@ def at_lowest_rate(metadata: Mapping[str, Any], flacs: Mapping[str, bytes]) -> t
     spectrum = np.abs(fft.rfft(stored["noisy"], fft.next_fast_len(len(stored["noisy"]), real=True))) ** 2
     lost = spectrum[len(spectrum) * rate // built["sample_rate"] :].sum() / spectrum.sum()
     snr_db = _snr_db(metadata, written, rate, lost)
+    if talker := metadata.get("talker"):  # It may have lost some power too, and cannot be told from the noise.
+        level_db = talker["level_db"] or 0
+        share = talker["duration_s"] * built["sample_rate"] / len(stored["noisy"])
+        powers = 1, 10 ** (-built["snr_db"] / 10), share * 10 ** (-level_db / 10)
+        is_true = lost * sum(powers) / min(powers) < NEGLIGIBLE_SHARE
+        snr_db = built["snr_db"] if is_true else None
+        metadata["talker"] = talker if is_true else {**talker, "level_db": None, "noise_correlation": None}
     metadata.update(
         sample_rate=rate, num_samples=len(written["noisy"]), snr_db=snr_db, level_dbfs=level_of(written["noisy"])
     )
@@ -52,7 +59,7 @@ def _snr_db(metadata: Mapping[str, Any], written: Mapping[str, np.ndarray], rate
     if (snr_db := metadata["snr_db"]) is None or lost * (1 + 10 ** (snr_db / 10)) < NEGLIGIBLE_SHARE:
         return snr_db
     is_shaped = metadata["rir"] and metadata.get("target") != "reverberant"
-    if is_shaped or metadata.get("distortions") or not metadata.get("snr_over"):
+    if is_shaped or metadata.get("distortions") or "talker" in metadata or not metadata.get("snr_over"):
         return None
     meters = meters_for(metadata["snr_over"], rate)
     noise_power = meters.noise(np.subtract(written["noisy"], written["clean"], dtype=np.float64))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ....common.errors import UserError
 from ....common.files import Location
-from ..inputs.clips import NOISE_ONLY, NOISY, ScoredClip
+from ..inputs.clips import NOISY, SILENT_TARGETS, ScoredClip
 from ..inputs.pairing import name_some
 from ..measuring.measurements import Measurements
 from ..measuring.sounds import inspect
@@ -14,7 +14,7 @@ def inspect_files(
     clips: Sequence[ScoredClip], folders: Sequence[Sequence[Location]], measurements: Measurements
 ) -> tuple[set[ScoredClip], list[str]]:
     """The clips whose input and reference are both unusable, and notes. `folders` holds each system's files."""
-    unspoken = {files[row] for files in folders for row, clip in enumerate(clips) if clip.mixture == NOISE_ONLY}
+    unspoken = {files[row] for files in folders for row, clip in enumerate(clips) if clip.mixture in SILENT_TARGETS}
     folders = [[clip.clean for clip in clips if clip.clean], *folders]
     paths = list(dict.fromkeys(path for files in folders for path in files))
     facts = dict(zip(paths, measurements.apply(inspect, [(path,) for path in paths], "Reading"), strict=True))

@@ -25,6 +25,7 @@ from .pairing import list_audio, pair_by_key, pair_by_name
 
 # A sample's `mixture`.
 NOISY, CLEAN_INPUT, NOISE_ONLY = "noisy", "clean", "noise_only"
+SILENT_TARGETS = (NOISE_ONLY, "absent")
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ class Splits:
                         speaker=self.dataset.merged_groups(group),
                         seconds=sample["num_samples"] / sample["sample_rate"],
                         noisy=paths["noisy"],
-                        clean=None if mixture == NOISE_ONLY else paths.get("clean"),
+                        clean=None if mixture in SILENT_TARGETS else paths.get("clean"),
                         mixture=mixture,
                         split=split,
                         columns=columns.get(key, {}),

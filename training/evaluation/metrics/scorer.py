@@ -11,7 +11,7 @@ from ....common.code_hashes import class_hash
 from ....common.extensions import is_outside
 from ....common.files import Location
 from ...enhancer.workers import run_model
-from ..inputs.clips import NOISE_ONLY, ScoredClip
+from ..inputs.clips import SILENT_TARGETS, ScoredClip
 from ..measuring.measurements import Measurements, Request
 from ..measuring.sounds import Measured, of_reference
 from ..results import Score
@@ -165,7 +165,7 @@ class Scorer:
 
 
 def applies(metric: str, clip: ScoredClip, scoring: Scoring) -> bool:
-    if (clip.mixture == NOISE_ONLY) != METRICS.find(metric).is_of_noise_alone:
+    if (clip.mixture in SILENT_TARGETS) != METRICS.find(metric).is_of_noise_alone:
         return False
     has_text = measure_of(metric) == "transcript" and scoring.true_text and clip.text is not None
     return not METRICS.find(metric).needs_reference or has_text or clip.clean is not None
