@@ -16,13 +16,13 @@ RATE = 16000
 ROLES = ("speech", "noise", "rir")
 
 
-def write_plain_corpus(audio: Path, root: Path, speeds: Sequence[float] = (1.0,)) -> None:
+def write_plain_corpus(audio: Path, root: Path, speeds: Sequence[float] = (1.0,), rate: int = RATE) -> None:
     """Each speed makes other speakers of the speech."""
     for role in ROLES:
         for path in audio_files(audio / role):
-            samples = read_whole(str(path), RATE)[0]
+            samples = read_whole(str(path), rate)[0]
             for speed in speeds if role == "speech" else (1.0,):
-                played = resample(samples, round(RATE * speed), RATE)
+                played = resample(samples, round(rate * speed), rate)
                 target = (
                     root
                     / role
@@ -30,7 +30,7 @@ def write_plain_corpus(audio: Path, root: Path, speeds: Sequence[float] = (1.0,)
                     / f"{path.stem}.{'flac' if role == 'speech' else 'wav'}"
                 )
                 target.parent.mkdir(parents=True, exist_ok=True)
-                soundfile.write(target, 0.9 * played / np.abs(played).max(), RATE, subtype="PCM_16")
+                soundfile.write(target, 0.9 * played / np.abs(played).max(), rate, subtype="PCM_16")
 
 
 def mixing_recipe(root: Path, **keys: Any) -> Recipe:
