@@ -201,7 +201,7 @@ def _record_uses(key: str, metadata: Mapping[str, Any], findings: Findings) -> N
 def _check_audio(
     members: Mapping[str, bytes], metadata: Mapping[str, Any], expected: Expectation, findings: Findings
 ) -> None:
-    audio, kind = {}, metadata.get("mixture", "noisy")
+    audio, kind = dict[str, np.ndarray](), metadata.get("mixture", "noisy")
     for name in ("noisy", "clean"):
         if name in expected.fields:
             with soundfile.SoundFile(io.BytesIO(members[f"{name}.flac"])) as file:

@@ -289,7 +289,7 @@ def test_universal(ship):
 
 
 def test_universal_at_48_khz(ship):
-    dataset, samples, _ = ship("universal", "sample_rate=48000", "mix.copies=3", LIGHT_SPEAKER)
+    dataset, samples, _ = ship("universal", "sample_rate=48000", "mix.copies=3", "groups.negatives=0", LIGHT_SPEAKER)
     described = [sample["json"] for sample in itertools.chain(*samples.values())]
     assert "codec" in {distortion["kind"] for sample in described for distortion in sample["distortions"]}
     assert dataset.description.bands["rooms"].by_rate == {16000: 1}

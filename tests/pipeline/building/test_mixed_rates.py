@@ -89,11 +89,11 @@ def test_the_audit_fails_an_input_that_lost_a_band(dataset, tmp_path):
 
 
 def test_scores_are_broken_down_by_band(dataset, command, tmp_path):
-    keys = "--split", "valid", "--metrics", "si_sdr", "--by", "band_hz", "--out", tmp_path / "scores"
+    keys = "--split", "train", "--metrics", "si_sdr", "--by", "band_hz", "--out", tmp_path / "scores"
     result = command("evaluate", "--data", dataset.folder, *keys)
-    written = "".join(path.read_text() for path in (tmp_path / "scores").glob("*.json"))
     assert result.returncode == 0, result.stderr
-    assert all(f"band_hz={band_hz:g}" in written for band_hz in dataset.index("valid")["band_hz"].to_pylist())
+    written = (tmp_path / "scores/summary.csv").read_text()
+    assert all(f"band_hz={band_hz:g}" in written for band_hz in dataset.index("train")["band_hz"].to_pylist())
 
 
 def test_fresh_mixtures_have_their_own_band(dataset):
