@@ -33,7 +33,7 @@ def write_blocks(audio: Samples, write: Callable[[bytes], object], has_one_scale
     """Returns the hash of their audio. With one scale, any stretch of it can be stored again without a change."""
 
     def in_rows() -> Iterator[np.ndarray]:
-        for piece in pieces(audio, BLOCK_SAMPLES):
+        for piece in pieces(audio, 128 * BLOCK_SAMPLES):
             yield np.pad(piece, (0, -len(piece) % BLOCK_SAMPLES)).reshape(-1, BLOCK_SAMPLES)
 
     def in_blocks() -> Iterator[np.ndarray]:
