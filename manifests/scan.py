@@ -79,12 +79,12 @@ def scan_listings(
             together = [n for n in range(len(listings)) if n == number or archives[n] & archives[number]]
             entries |= scan_files([listings[n] for n in together if n not in done], recipe, map_items, cache, keeper)
             done.update(together)
-        scanned.append(_scanned(source, listing, entries, cache, recipe.sample_rate))
+        scanned.append(_scanned(source, listing, entries, cache, recipe))
     return scanned
 
 
 def _scanned(
-    source: BaseSource, listing: Listing, found: Mapping[str, ScanEntry], cache: ScanCache, sample_rate: int
+    source: BaseSource, listing: Listing, found: Mapping[str, ScanEntry], cache: ScanCache, recipe: Recipe
 ) -> ScannedSource:
     clips, entries, skips, num_cached = [], {}, list(listing.skipped), 0
     for file in listing.files:
@@ -96,7 +96,7 @@ def _scanned(
         if isinstance(entry.probe, str):
             skips.append(Skip(path, _reason_for(file, entry.probe)))
         else:
-            sides = audio_of(entry, blobs_of(file, listing), source.role, sample_rate)
+            sides = audio_of(entry, blobs_of(file, listing), source.role, recipe.sample_rate, recipe.borrows_speech)
             clips.append(_clip_of(source.name, file, entry.probe, sides))
     skipped = _by_reason(skips)
     _check_losses(source, len(clips), skipped)

@@ -32,6 +32,7 @@ class _Job(NamedTuple):
     parts: list[SourceFile]
     cached_keys: list[str | None]
     is_kept: bool  # Its audio goes to the store, which spares a second reading.
+    is_read_often: bool
 
 
 def name_of(source: BaseSource, file: SourceFile) -> str:
@@ -43,13 +44,25 @@ def blobs_of(file: SourceFile, listing: Listing) -> tuple[Blob | None, ...]:
     return tuple(listing.blobs.get(location, Blob(location)) for location in file.locations)
 
 
-def audio_of(entry: ScanEntry, blobs: Sequence[Blob | None], role: Role, sample_rate: int) -> list[SourceAudio]:
+def audio_of(
+    entry: ScanEntry, blobs: Sequence[Blob | None], role: Role, sample_rate: int, is_read_often: bool
+) -> list[SourceAudio]:
     """Of a usable file, and of a pair's clean side."""
     probe = entry.probe
     assert not isinstance(probe, str)
     infos = filter(None, (probe.info, probe.reference_info))
     return [
-        SourceAudio(blob, sha256, info, sample_rate, probe.start, probe.num_samples, role in ("speech", "pairs"))
+        SourceAudio(
+            blob,
+            sha256,
+            info,
+            sample_rate,
+            probe.start,
+            probe.num_samples,
+            role in ("speech", "pairs"),
+            None,
+            is_read_often,
+        )
         for blob, sha256, info in zip(blobs, entry.hashes.split(), infos, strict=True)
     ]
 
@@ -83,7 +96,9 @@ def scan_files(
         for present, parts in unknown.items():
             names.append([name_of(source, part) for part in parts])
             keys = [cache[name].key if name in cache else None for name in names[-1]]
-            jobs.append(_Job(settings, present, parts, keys, is_kept_by_scan(source, recipe, present[0])))
+            jobs.append(
+                _Job(settings, present, parts, keys, is_kept_by_scan(source, recipe, present[0]), recipe.borrows_speech)
+            )
     label = f"Scanning {', '.join(source.name for source, _ in listings)}"
     results = read_in_batches(partial(_scan_batch, keeper), [Read(job, job.blobs) for job in jobs], map_items, label)
     for job, job_names, fresh in zip(jobs, names, results, strict=True):
@@ -146,7 +161,7 @@ def _scan(job: _Job, files: list[Opened], keep: Keep | None) -> list[ScanEntry |
         for number, (found, sides) in zip(stale, probed, strict=True):
             entries[number] = entry = ScanEntry(keys[number], *found, hashes)
             if keep and sides and job.is_kept and not isinstance(entry.probe, str):
-                audios = audio_of(entry, job.blobs, settings.role, settings.sample_rate)
+                audios = audio_of(entry, job.blobs, settings.role, settings.sample_rate, job.is_read_often)
                 for audio, decoded in zip(audios, (sides.audio, sides.clean), strict=False):
                     if decoded and not audio.is_read_again:
                         keep(audio, audio.track(decoded))

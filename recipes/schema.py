@@ -280,7 +280,7 @@ class Recipe(Section):
         taken = {*STEMS * self.shards.stems, *ENROLMENT_FIELDS * bool(self.groups.enrolment_seconds)}
         if clashing := taken & self.embeddings.chosen.keys():
             raise ValueError(f"embeddings.{min(clashing)}: these samples have their own use for that name. Rename it.")
-        if any(mix.talker_probability for mix in (self.mix, *self.splits.mix.values())):
+        if self.has_talkers:
             sources = [
                 source.model_copy(update={"positions": POSITIONS_FOR_TALKERS})
                 if isinstance(source, ShoeboxSource) and source.positions is None
@@ -306,6 +306,15 @@ class Recipe(Section):
 
     def mix_of(self, split: str) -> MixKeys:
         return self.splits.mix.get(split, self.mix)
+
+    @property
+    def has_talkers(self) -> bool:
+        return any(mix.talker_probability for mix in (self.mix, *self.splits.mix.values()))
+
+    @property
+    def borrows_speech(self) -> bool:
+        """Whether a segment is read for other samples than its own."""
+        return self.has_talkers or bool(self.groups.enrolment_seconds)
 
     @property
     def all_limits(self) -> list[Limits]:

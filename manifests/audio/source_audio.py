@@ -36,6 +36,7 @@ class SourceAudio:
     num_samples: int
     is_speech: bool
     stored: Audio | None = None  # The store sets it.
+    is_read_often: bool = False  # Decoding it each time would then cost more than storing it.
 
     @property
     def key(self) -> str:
@@ -47,7 +48,8 @@ class SourceAudio:
         info, blob = self.info, self.blob
         is_plain = info.is_16_bit and info.sample_rate == self.sample_rate
         is_short = info.num_frames <= MOST_SECONDS_READ_AGAIN * info.sample_rate
-        return bool(self.is_speech and is_plain and is_short and blob and not (blob.member or is_url(blob.container)))
+        is_local = blob is not None and not (blob.member or is_url(blob.container))
+        return bool(self.is_speech and is_plain and is_short and is_local and not self.is_read_often)
 
     def track(self, decoded: DecodedAudio) -> Track:
         return decoded.track(self.info.channel).stretch(self.start, self.start + self.num_samples)

@@ -28,7 +28,7 @@ class EnrolmentPicker:
         self._contents = _numbered([(clip.reference or clip).sha256 for clip in clips])
         # The scan looks for copies only between groups. One in another container still has these in common.
         self._sounds = _numbered(
-            [clip.measured and (clip.num_samples, clip.measured) or n for n, clip in enumerate(clips)]
+            [(clip.measured and (clip.num_samples, clip.measured)) or n for n, clip in enumerate(clips)]
         )
         self._starts, lengths = np.array([(clip.start, clip.num_samples) for clip in clips]).T
         self._ends, self._is_short = self._starts + lengths, lengths < num_samples
