@@ -56,8 +56,8 @@ def evaluate(
         str | None,
         typer.Option(
             metavar="A,B",
-            help="Of dnsmos_sig, dnsmos_bak, dnsmos_ovrl, pesq, stoi, estoi, si_sdr, sdr, lsd, mcd, attenuation, "
-            "speechbertscore, lps, secs, wer, her and your own MODULE:CLASS; or all. "
+            help="Of dnsmos_sig, dnsmos_bak, dnsmos_ovrl, pesq, csig, cbak, covl, stoi, estoi, si_sdr, sdr, lsd, mcd, "
+            "attenuation, speechbertscore, lps, secs, wer, her and your own MODULE:CLASS; or all. "
             "Default: ours but for the last five, which download models.",
         ),
     ] = None,
@@ -108,15 +108,25 @@ def evaluate(
 
 def show_results(results: "Results") -> None:
     from ...pipeline.dataset.folder import REPORT
-    from ...training.evaluation.report.tables import breakdown_table, remarks, table
+    from ...training.evaluation.report.tables import breakdown_table, remarks, table, wide_gains_table
     from ...training.evaluation.summaries.summary import CLEAN_INPUTS
 
-    _show_in_blocks(*table(results), num_labels=1)
+    _show_in_blocks(*table(results, with_intervals=True), num_labels=1)
+    headings, rows = wide_gains_table(results)
+    if rows:
+        _show_in_blocks(headings, rows, num_labels=1)
     if CLEAN_INPUTS in results.subsets and "mixture" not in results.by:
-        headings, rows = table(results, CLEAN_INPUTS)
+        headings, rows = table(results, CLEAN_INPUTS, with_intervals=True)
         _show_in_blocks(["On clean inputs", *headings[1:]], rows, num_labels=1)
     for column in results.by:
         _show_in_blocks(*breakdown_table(results, column), num_labels=2)
+    has_intervals = any(mean.low is not None for mean in results.summary)
+    intervals = "Brackets hold 95% intervals over speakers." if has_intervals else "Intervals need two speakers."
+    say(
+        _printable(
+            f"↑ Higher is better. ↓ Lower is better. Under each metric is the rate that it was taken at. {intervals}"
+        )
+    )
     for line in remarks(results):
         say(line)
     causes = list(
@@ -127,9 +137,15 @@ def show_results(results: "Results") -> None:
     say(f"Subsets, intervals, figures and examples: {shown(results.folder, REPORT)}")
 
 
+def _printable(text: str) -> str:
+    return text.replace("↑", "^").replace("↓", "v") if Console().options.ascii_only else text
+
+
 def _show_in_blocks(headings: list[str], rows: list[list[str]], num_labels: int) -> None:
     """A table that is squeezed to fit breaks its numbers. Each block repeats the first `num_labels` columns."""
-    widths = [max(map(cell_len, column)) + COLUMN_GAP for column in zip(headings, *rows, strict=True)]
+    headings = list(map(_printable, headings))
+    columns = ("\n".join(column).split("\n") for column in zip(headings, *rows, strict=True))
+    widths = [max(map(cell_len, lines)) + COLUMN_GAP for lines in columns]
     blocks = [list(range(num_labels))]
     for column in range(num_labels, len(headings)):
         if len(blocks[-1]) > num_labels and sum(widths[member] for member in (*blocks[-1], column)) >= Console().width:

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from itertools import chain, pairwise
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import IO
@@ -20,6 +21,9 @@ SPOOL_MEMORY_BYTES = 1 << 21
 LOWEST_RATE = 1000
 # Each change of rate rounds the length, so the way back is given a little more than is needed.
 SPARE_SAMPLES = 64
+# Any stretch of sound has some mean. It is an offset from this share of the RMS, 40 dB down.
+LEAST_OFFSET = 0.01
+SHORTEST_MUTE_SAMPLES = 16
 
 
 class Spool:
@@ -73,14 +77,43 @@ class Track:
         self.scratch, self.peak, self._energy = scratch, 0.0, 0.0
         self._inward, self._outward = _resampler(sample_rate, mel.sample_rate), _resampler(mel.sample_rate, sample_rate)
         self._bypass, self._num_vocoded, self._num_enhanced = input_share if self._inward else 0, 0, 0
+        self._input_share, self._shortest = input_share, SHORTEST_SECONDS * sample_rate
 
     @property
     def power(self) -> float:
         return self._energy / len(self.noisy)
 
-    def add_noisy(self, samples: np.ndarray, last: bool = False) -> None:
-        if self._bypass:
-            self.enhanced.append(self._bypass * samples)
+    def add_input(self, samples: np.ndarray) -> None:
+        """It waits in `enhanced`, since its offset is known only at its end."""
+        if not np.isfinite(samples).all():
+            raise UserError("it holds samples that are not finite")
+        self.enhanced.append(samples)
+
+    def finish_input(self, padding: int) -> None:
+        """Fills `noisy`, without the DC offset, which would pass for loud noise and set the model's level."""
+        starts = range(0, len(self.enhanced), BLOCK_SAMPLES)
+        count, total, energy = 0, 0.0, 0.0
+        for samples, is_live in map(self._input_block, starts):
+            live = samples[is_live].astype(np.float64)
+            count, total, energy = count + len(live), total + live.sum(), energy + live @ live
+        has_offset = count >= self._shortest and total**2 > LEAST_OFFSET**2 * energy * count
+        blocks = chain(map(self._input_block, starts), [(np.zeros(0), np.zeros(0))])
+        # A block is replaced only once the next, which looks back into it, has been read.
+        for start, ((samples, is_live), _) in zip(starts, pairwise(blocks), strict=True):
+            offset = np.float32(total / count if has_offset else 0) * is_live
+            self._add_noisy(samples - offset)
+            self.enhanced.write(start, self._input_share * (samples if self._bypass else offset))
+        self._add_noisy(np.zeros(padding, np.float32), last=True)
+
+    def _input_block(self, start: int) -> tuple[np.ndarray, np.ndarray]:
+        """Its samples, and which of them lie outside digital silence, which has no offset."""
+        run, before = np.ones(SHORTEST_MUTE_SAMPLES), min(start, SHORTEST_MUTE_SAMPLES)
+        size = min(BLOCK_SAMPLES, len(self.enhanced) - start)
+        samples = self.enhanced.read(start - before, start + size + len(run))
+        is_live = np.convolve(np.convolve(samples != 0, run, "valid") == 0, run) == 0
+        return samples[before : before + size], is_live[before : before + size]
+
+    def _add_noisy(self, samples: np.ndarray, last: bool = False) -> None:
         if self._inward:
             samples = self._inward.resample_chunk(np.ascontiguousarray(samples), last)
         if not np.isfinite(samples).all():
@@ -124,10 +157,10 @@ class SpooledRecording:
             self.tracks = self.tracks or [Track(sample_rate, mel, scratch, input_share) for _ in block.T]
             self.num_samples += len(block)
             for track, samples in zip(self.tracks, block.T, strict=True):
-                track.add_noisy(samples)
+                track.add_input(samples)
         shortest = math.ceil(max(SHORTEST_SECONDS, 2 * mel.hop / mel.sample_rate) * sample_rate)
         for track in self.tracks:
-            track.add_noisy(np.zeros(max(shortest - self.num_samples, 0), np.float32), last=True)
+            track.finish_input(padding=max(shortest - self.num_samples, 0))
 
     def enhanced_blocks(self, must_be_finite: bool = True) -> Iterator[np.ndarray]:
         """(samples, channels). A track that was left alone, as a silent one is, gives zeros."""

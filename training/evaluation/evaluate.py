@@ -24,6 +24,7 @@ from .report.page import write_page
 from .results import UNPROCESSED, Failure, Results, Score
 from .summaries.summary import CLEAN_INPUTS, Scores, find_subsets, scored_by_all, summarise
 from .systems.enhancing import Run
+from .systems.fitting import fit_lengths
 from .systems.naming import System
 from .systems.outputs import SystemOutput, list_outputs, with_delay
 
@@ -67,10 +68,14 @@ def evaluate(
             if output.run:
                 output.run.enhance(clips, output.files, executor, f"Enhancing with {output.name}")
         outputs = [with_delay(output, clips, measurements) if output.run else output for output in outputs]
+        fitted = fit_lengths(clips, outputs, measurements, audio_folder / "shortened")
+        notes += fitted.notes
         versions = [
-            Version(*pair, output.delay) for output in outputs for pair in zip(clips, output.files, strict=True)
+            Version(*pair, output.delay)
+            for output, files in zip(outputs, fitted.files, strict=True)
+            for pair in zip(clips, files, strict=True)
         ]
-        flat = scorer.score(versions, blank)
+        flat = scorer.score(versions, blank, fitted.misfits)
         scores = {metric: _by_system(flat[metric], outputs) for metric in scoring.metrics}
 
         rows = list(_rows(scores, outputs, clips))

@@ -1,9 +1,11 @@
 """What an evaluation finds."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ...common.files import Location
 
+RATE = 16000  # Of the metrics that know only one, and of the search for delays.
 UNPROCESSED, CLEAN = "unprocessed", "clean"
 FEW_SPEAKERS = 10  # With fewer, a bootstrap's intervals are markedly too narrow.
 
@@ -20,6 +22,7 @@ class Score:
     failure: str | None = None
     transcript: str | None = None
     reference_text: str | None = None
+    sample_rate: int = RATE  # At which it was taken.
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Mean:
     n: int  # Files.
     low: float | None = None  # Of the 95% interval. One speaker gives none.
     high: float | None = None
+    sample_rates: tuple[int, ...] = ()  # At which the files were scored.
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,7 @@ class Difference:
     high: float | None
     n: int
     speakers: int
+    sample_rates: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,7 @@ class Example:
     file: str
     description: str
     audio: dict[str, Location]  # The clean reference if there is one, then each system's first seed.
+    sample_rate: int = RATE  # At which it is played and drawn.
 
 
 @dataclass(frozen=True)
@@ -80,4 +86,8 @@ class Results:
     notes: list[str]
     examples: list[Example]
     figures: dict[str, Location] = field(default_factory=dict)
-    by: list[str] = field(default_factory=list)  # The columns that were asked for. Their subsets are `column=value`.
+    by: list[str] = field(default_factory=list)  # The columns of the breakdowns. Their subsets are `column=value`.
+
+
+def in_khz(sample_rates: Iterable[int]) -> str:
+    return ", ".join(f"{rate / 1000:g}" for rate in sorted(set(sample_rates))) + " kHz"

@@ -46,10 +46,25 @@ def _blocks(summary: Mapping[str, Any]) -> Iterator[Markdown]:
         "sh", "noisemill enhance RUN noisy.wav --out enhanced\nnoisemill evaluate RUN --data DATASET --out scores"
     )
     yield "## Limits"
-    yield (
-        "The model generates speech, so it can change words or a voice, most of all on audio unlike its training data. "
-        "This card holds no scores: measure it on held-out recordings of the kind that you will give it."
-    )
+    yield " ".join(_limits(summary["model"], summary["sampling"]))
+    yield "This card holds no scores: measure it on held-out recordings of the kind that you will give it."
+
+
+def _limits(model: Mapping[str, Any], sampling: Mapping[str, Any]) -> Iterator[Markdown]:
+    vocoder, gives_gains = sampling.get("vocoder", "mel-gain"), model.get("band_split") is not None
+    most = "most of all on audio unlike its training data"
+    if not gives_gains:
+        yield f"The model generates speech, so it can change words or a voice, {most}."
+    elif vocoder == "mel-gain":
+        yield "The model only turns parts of its input down, so it cannot make up words."
+        yield f"It can remove faint speech along with the noise, {most}."
+    else:
+        yield f"The model only turns parts of a spectrogram down, but {text(vocoder)} makes the audio anew."
+        yield f"So it can change words or a voice, {most}."
+    if vocoder == "mel-gain":
+        yield "Its vocoder filters the input, so it cannot restore what clipping, a codec or a band limit has removed."
+    if (limit_db := sampling.get("max_attenuation_db")) is not None:
+        yield f"By default it turns no sound down by more than {limit_db:g} dB, so some noise stays."
 
 
 def _dataset(data: Mapping[str, Any]) -> list[Markdown]:

@@ -53,6 +53,7 @@ def summarise_weights(path: Location) -> dict[str, Any]:
             "stored_values": num_values,
             "sample_rate": values["config"]["model"]["mel"]["sample_rate"],
             "model": values["config"]["model"],
+            "sampling": values["config"].get("sampling", {}),
             "encoders": {kind: identity["encoder"] for kind, identity in values["encoders"].items()},
             "data": data,
             "licences": rank_licences(sources or [UNRECORDED_SOURCE]),

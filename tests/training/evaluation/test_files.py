@@ -125,7 +125,7 @@ def bursts(count):
 @pytest.mark.parametrize("count", [30, 49, 53, 200])
 def test_pesq_is_never_given_more_utterances_than_it_has_room_for(count):
     clean, _ = bursts(count)
-    pieces = pesq_pieces._pieces(clean, 0, len(clean))
+    pieces = pesq_pieces._pieces(clean, 0, len(clean), RATE)
     assert [piece.start for piece in pieces] == [0, *(piece.stop for piece in pieces[:-1])] and pieces[-1].stop == len(
         clean
     )
@@ -136,10 +136,10 @@ def test_pesq_is_never_given_more_utterances_than_it_has_room_for(count):
 def test_pesq_in_pieces_agrees_with_the_library_and_counts_a_silent_piece():
     pesq = pytest.importorskip("pesq")
     clean, estimate = bursts(52)
-    whole = pesq_pieces.wide_band_pesq(clean, estimate)
+    whole = pesq_pieces.pesq_score(clean, estimate, RATE)
     assert whole == pytest.approx(pesq.pesq(RATE, *bursts(8), "wb"), abs=0.15)
     estimate[len(clean) // 3 :] = 0
-    assert pesq_pieces.wide_band_pesq(clean, estimate) < whole - 0.3
+    assert pesq_pieces.pesq_score(clean, estimate, RATE) < whole - 0.3
 
 
 def test_a_metric_that_scores_nothing_has_no_mean(folders, score_folders):

@@ -13,7 +13,7 @@ from ..measuring.sounds import inspect
 def inspect_files(
     clips: Sequence[ScoredClip], folders: Sequence[Sequence[Location]], measurements: Measurements
 ) -> tuple[set[ScoredClip], list[str]]:
-    """The clips whose input and reference are both unusable, and notes. `folders` holds each system's files."""
+    """The clips whose input, or else reference, is unusable, and notes. `folders` holds each system's files."""
     unspoken = {files[row] for files in folders for row, clip in enumerate(clips) if clip.mixture == NOISE_ONLY}
     folders = [[clip.clean for clip in clips if clip.clean], *folders]
     paths = list(dict.fromkeys(path for files in folders for path in files))
@@ -26,7 +26,7 @@ def inspect_files(
         if 2 * len(faint) > len(files):
             raise _wrong_scale(faint, "the audio is fainter than one step of 16 bits", "Save it with full scale at 1")
     given = {clip: [facts[path] for path in (clip.noisy, clip.clean) if path] for clip in clips}
-    blank = {clip for clip, sides in given.items() if sides and all("failure" in side for side in sides)}
+    blank = {clip for clip, sides in given.items() if sides and "failure" in sides[0]}
     several = sum(measured.get("channels", 1) > 1 for measured in facts.values())
     notes = [f"{several:,} file(s) have several channels, and the one with the voice is scored."] * bool(several)
     hashes = {clip.name: [side.get("hash") for side in sides] for clip, sides in given.items() if clip.mixture == NOISY}

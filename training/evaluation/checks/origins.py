@@ -45,7 +45,8 @@ def check_origin(
     if stale := [clip.name for (clip, _, tag), sha256 in zip(tagged, given, strict=True) if tag.source != sha256]:
         raise refuse(stale, "are what `noisemill enhance` made of other audio")
 
-    exported = [(clip, noisy, origin) for clip, noisy, file in cases if (origin := exports.input_of(file))]
+    unaffixed = [(clip, noisy, file.parent / clip.name.rpartition("/")[2]) for clip, noisy, file in cases]
+    exported = [(clip, noisy, origin) for clip, noisy, file in unaffixed if (origin := exports.input_of(file))]
     given, theirs = hashes([noisy for _, noisy, _ in exported]), hashes([origin for *_, origin in exported])
     if stale := [clip.name for (clip, *_), one, other in zip(exported, given, theirs, strict=True) if one != other]:
         raise refuse(stale, "lie in the export of another build")

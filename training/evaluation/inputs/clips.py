@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,10 +21,13 @@ from ....recipes.corpora.rows import column_name
 from ....recipes.corpora.tree import one_line, read_text
 from ....recipes.filters import name_columns
 from ...enhancer.input_folders import location_of
+from ..measuring.sounds import own_rate
+from ..results import RATE
 from .pairing import list_audio, pair_by_key, pair_by_name
 
 # A sample's `mixture`.
 NOISY, CLEAN_INPUT, NOISE_ONLY = "noisy", "clean", "noise_only"
+BY_RATE = "sample_rate"  # The column that files of several rates are broken down by.
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class ScoredClip:
     is_reverberant: bool | None = None
     mixture: str = NOISY
     columns: Mapping[str, Any] = field(default_factory=dict, hash=False)  # Those to break the scores down by.
+    sample_rate: int = RATE  # Of its reference, or else of its input.
 
 
 @dataclass(frozen=True)
@@ -113,6 +117,7 @@ class Splits:
                         name=key,
                         speaker=self.dataset.merged_groups(group),
                         seconds=sample["num_samples"] / sample["sample_rate"],
+                        sample_rate=sample["sample_rate"],
                         noisy=paths["noisy"],
                         clean=None if mixture == NOISE_ONLY else paths.get("clean"),
                         mixture=mixture,
@@ -149,18 +154,21 @@ class Folders:
         files = list_audio(self.listed)
         clean, noisy = (pair_by_name(self.listed, folder) if folder else {} for folder in (self.clean, self.noisy))
         speakers = self._speakers(list(files))
-        return [
+        clips = [
             ScoredClip(
                 name=name,
                 speaker=speakers[name],
-                seconds=_seconds(location_of(files[name], self.listed)),
                 noisy=noisy.get(name),
                 clean=clean.get(name),
                 language=self.language,
                 text=one_line(read_text(path)) if self.with_text and (path := files[name].transcript) else None,
+                **_header(location_of(files[name], self.listed)),
             )
             for name in _sample(files, self.max_files, self.seed)
         ]
+        if len({clip.sample_rate for clip in clips if clip.seconds}) > 1:
+            return [replace(clip, columns={BY_RATE: clip.sample_rate if clip.seconds else None}) for clip in clips]
+        return clips
 
     def pair(self, clips: Sequence[ScoredClip], estimates: Location) -> list[Location]:
         paths = pair_by_name(self.listed, estimates)
@@ -188,9 +196,9 @@ def _sample(names: Iterable[str], count: int | None, seed: int) -> list[str]:
     return sorted(sorted(names, key=lambda name: digest(seed, "evaluate", name))[:count])
 
 
-def _seconds(path: Location) -> float:
+def _header(path: Location) -> dict[str, Any]:
     try:
         with AudioReader(address_of(path)) as reader:
-            return reader.seconds
+            return {"seconds": reader.seconds, "sample_rate": own_rate(reader)}
     except DecodeError:  # Each metric reports it.
-        return 0
+        return {"seconds": 0}

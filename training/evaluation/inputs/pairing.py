@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
+from itertools import combinations
 
 from ....common.errors import UserError
 from ....common.files import Location, address_of
@@ -11,6 +12,8 @@ from ....recipes.corpora.tree import AudioFile, walk
 from ...enhancer.input_folders import location_of
 
 MOST_NAMED = 5
+# Only these words may come off a reference's name. Any other start or end may be what tells it apart.
+REFERENCE_WORD = r"(?i)(?<![^/])(clean|target|reference|ref)[-_. ]|[-_. ](clean|target|reference|ref)$"
 
 
 def list_audio(folder: Location) -> dict[str, AudioFile]:
@@ -34,17 +37,45 @@ def pair_by_name(listed: Location, folder: Location) -> dict[str, Location]:
         ours, theirs = ({_file_id(name): name for name in names} for names in (wanted, present))
         if ours.keys() == theirs.keys() and len(ours) == len(wanted) == len(present):
             present = {name: present[theirs[file_id]] for file_id, name in ours.items()}
-    _require_same(wanted, present, folder, str(listed), "Files are paired by relative path, whatever their suffix.")
+    if not present.keys() <= wanted.keys():
+        plain = {re.sub(REFERENCE_WORD, "", name): name for name in wanted}
+        for known in ({name: name for name in wanted}, plain):
+            if len(known) == len(wanted) and (names := _without_affix(present, known)):
+                present = {known[names[name]]: file for name, file in present.items()}
+                break
+    rule = "Files are paired by relative path, whatever their format. All of a folder's names may share one affix."
+    _require_same(wanted, present, folder, str(listed), rule)
     return {name: location_of(file, folder) for name, file in present.items()}
 
 
 def pair_by_key(keys: Sequence[str], known: Collection[str], folder: Location) -> list[Location]:
     """Files of `known` samples that are not being scored are left alone."""
     wanted = set(keys)
-    named = ((file.stem.partition(".")[0], file) for file in list_audio(folder).values())
+    files = list_audio(folder).values()
+    named = [(file.stem.partition(".")[0], file) for file in files]
+    if not any(key in known for key, _ in named) and (names := _without_affix([file.stem for file in files], known)):
+        named = [(names[file.stem], file) for file in files]
     present = _unique((key, file) for key, file in named if key in wanted or key not in known)
     _require_same(wanted, present, folder, "the dataset", "Name each file by its sample's key, as KEY.wav.")
     return [location_of(present[key], folder) for key in keys]
+
+
+def _without_affix(names: Collection[str], known: Collection[str]) -> dict[str, str]:
+    """The known name in each, if just one choice of a prefix and a suffix, such as `_enhanced`, gives them all."""
+
+    def strip(name: str, prefix: str, suffix: str) -> str | None:
+        folder, slash, stem = name.rpartition("/")
+        # An affix never splits a number: 12 is not 2 with a prefix.
+        edge = r"(?!(?<=\d)\d)"
+        match = re.fullmatch(f"(?s){re.escape(prefix)}{edge}(.+){edge}{re.escape(suffix)}", stem)
+        return folder + slash + match[1] if match else None
+
+    folder, slash, stem = min(names).rpartition("/")
+    spans = combinations(range(len(stem) + 1), 2)
+    affixes = [(stem[:start], stem[stop:]) for start, stop in spans if folder + slash + stem[start:stop] in known]
+    choices = ({name: strip(name, *affix) or "" for name in names} for affix in affixes)
+    fitting = [choice for choice in choices if all(name in known for name in choice.values())]
+    return fitting[0] if len(fitting) == 1 else {}
 
 
 def _unique(named: Iterable[tuple[str, AudioFile]]) -> dict[str, AudioFile]:

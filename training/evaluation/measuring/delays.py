@@ -23,13 +23,13 @@ LEAST_ENVELOPE_CORRELATION, SHORTEST_ENVELOPE_DELAY = 0.5, RATE // 200
 TOLERANCE_SAMPLES = {"waveform": 1, "envelope": RATE // 250}
 
 
-def find_lag(reference: Location, path: Location) -> Measured:
+def find_lag(reference: Location, path: Location, reference_rate: int) -> Measured:
     """In samples at RATE, under the name of the method that could tell."""
     clean, estimate = (audio[:COMPARED_SAMPLES] for audio in read_with_reference(reference, path))
     with AudioReader(address_of(path)) as reader:
         step = RATE / reader.sample_rate
     reach = min(MOST_DELAY_SAMPLES, len(clean) // 2, len(estimate) // 2)
-    if (lag := _waveform_lag(clean, estimate, reach, step)) is not None:
+    if (lag := _waveform_lag(clean, estimate, reach, step, reference_rate > RATE)) is not None:
         return {"waveform": lag}
     return {"envelope": _envelope_lag(clean, estimate, reach)}
 
@@ -45,10 +45,16 @@ def constant_delay(lags: Sequence[Measured]) -> float:
     return 0
 
 
+def has_delay(lag: Measured, delay: float) -> bool:
+    return any(
+        lag.get(method) is not None and abs(lag[method] - delay) <= most for method, most in TOLERANCE_SAMPLES.items()
+    )
+
+
 def align(clean: np.ndarray, estimate: np.ndarray, delay: float) -> tuple[np.ndarray, np.ndarray]:
     """The stretch that both hold, once the estimate is `delay` samples earlier."""
     whole = round(delay)
-    if fraction := delay - whole:
+    if abs(fraction := delay - whole) > 1e-6:
         size = fft.next_fast_len(len(estimate) + RATE // 10, real=True)
         turned = fft.rfft(estimate, size) * np.exp(2j * np.pi * fft.rfftfreq(size) * fraction)
         estimate = fft.irfft(turned, size)[: len(estimate)].astype(estimate.dtype)
@@ -56,8 +62,8 @@ def align(clean: np.ndarray, estimate: np.ndarray, delay: float) -> tuple[np.nda
     return clean[: len(estimate)], estimate[: len(clean)]
 
 
-def _waveform_lag(clean: np.ndarray, estimate: np.ndarray, reach: int, step: float) -> float | None:
-    """A multiple of `step`: a whole number of the estimate's own samples."""
+def _waveform_lag(clean: np.ndarray, estimate: np.ndarray, reach: int, step: float, is_fine: bool) -> float | None:
+    """A multiple of `step`: a whole number of the estimate's own samples. `is_fine` also finds the shortest."""
     size = fft.next_fast_len(max(len(clean), len(estimate)) + reach, real=True)
     cycles = fft.rfftfreq(size)
     cross = fft.rfft(clean, size).conj() * fft.rfft(estimate, size)
@@ -71,7 +77,7 @@ def _waveform_lag(clean: np.ndarray, estimate: np.ndarray, reach: int, step: flo
         return None
     best = int(lags[heights.argmax()])
     is_direct = heights[reach] >= max(LEAST_DIRECT_SHARE * heights.max(), distinct / 2)
-    if not best or (is_direct and abs(best) > SIDE_LOBE_SAMPLES):
+    if not (best or is_fine) or (is_direct and abs(best) > SIDE_LOBE_SAMPLES):
         return 0
     near = step * np.arange(np.floor((best - 1) / step), np.ceil((best + 1) / step) + 1)
     return float(max(near, key=lambda lag: abs((cross @ np.exp(2j * np.pi * cycles * lag)).real)))

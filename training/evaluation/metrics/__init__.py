@@ -1,6 +1,7 @@
 """The metrics, and the user's choice among them."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass
 from importlib.util import find_spec
 from math import isfinite, nan
@@ -12,6 +13,9 @@ from ....common.errors import UserError
 from ....common.extensions import Registry, is_outside
 from ....common.extras import missing, require
 from ....recipes.encoders import BUILTIN_ENCODERS, encoder_names
+from ..results import RATE, in_khz
+
+NARROW_BAND_RATE = 8000
 
 
 class Column:
@@ -31,6 +35,30 @@ class Column:
         super().__init_subclass__(**options)
         cls.title = vars(cls).get("title", cls.__name__)
 
+    @classmethod
+    def rate_to_read(cls, own_rate: int) -> int:
+        """For a clip of that rate."""
+        return RATE
+
+    @classmethod
+    def rate_taken(cls, own_rate: int) -> int:
+        """The one that the tables state."""
+        return cls.rate_to_read(own_rate)
+
+    @classmethod
+    def name_rates(cls, sample_rates: Collection[int]) -> str:
+        return in_khz(sample_rates)
+
+
+class MultiRateColumn(Column):
+    sample_rates: tuple[int, ...] = ()  # Those at which it is defined. By default, all.
+
+    @classmethod
+    def rate_to_read(cls, own_rate: int) -> int:
+        """The lowest that holds the clip's band, or else the highest."""
+        rates = cls.sample_rates or (own_rate,)
+        return min((rate for rate in rates if rate >= own_rate), default=max(rates))
+
 
 class Metric(Column, ABC):
     """A score of one file. Each worker makes one instance, with no arguments."""
@@ -41,6 +69,38 @@ class Metric(Column, ABC):
 
         NaN says that the file has no score.
         """
+
+
+class MultiRateMetric(MultiRateColumn, Metric):
+    """A score that is taken at the reference's own rate."""
+
+    @abstractmethod
+    def score(self, clean: np.ndarray, estimate: np.ndarray, sample_rate: int = RATE) -> float:
+        """As `Metric.score`, but both are at `sample_rate`."""
+
+
+class PesqColumn(MultiRateColumn):
+    worst, packages, sample_rates = 1.0, ("pesq",), (NARROW_BAND_RATE, RATE)
+
+    @classmethod
+    def name_rates(cls, sample_rates: Collection[int]) -> str:
+        return ", ".join(in_khz([rate]) + " narrow band" * (rate == NARROW_BAND_RATE) for rate in sorted(sample_rates))
+
+
+class _Composite(PesqColumn):
+    measure, variant = "composite", "in Hu and Loizou's composite measures"
+
+
+class Csig(_Composite):
+    title = "CSIG"
+
+
+class Cbak(_Composite):
+    title = "CBAK"
+
+
+class Covl(_Composite):
+    title = "COVL"
 
 
 class _Dnsmos(Column):
@@ -80,7 +140,7 @@ class PhonemeSimilarity(Column):
     title, measure, worst, packages = "LPS", "phonemes", 0.0, Wer.packages
 
 
-class Attenuation(Column):
+class Attenuation(MultiRateColumn):
     title, measure, worst, decimals = "Attenuation (dB)", "attenuation", 0.0, 1
     needs_reference, is_of_noise_alone, variant = False, True, "on the samples of noise alone"
 
@@ -93,6 +153,9 @@ METRICS = Registry(
         "dnsmos_bak": f"{__name__}:Bak",
         "dnsmos_ovrl": f"{__name__}:Ovrl",
         "pesq": f"{__package__}.signals:Pesq",
+        "csig": f"{__name__}:Csig",
+        "cbak": f"{__name__}:Cbak",
+        "covl": f"{__name__}:Covl",
         "stoi": f"{__package__}.signals:Stoi",
         "estoi": f"{__package__}.signals:Estoi",
         "si_sdr": f"{__package__}.signals:SiSdr",
@@ -107,9 +170,13 @@ METRICS = Registry(
         "her": f"{__name__}:Her",
     },
 )
-GROUPS = {"all": list(METRICS.ours), "dnsmos": [name for name in METRICS.ours if name.startswith("dnsmos")]}
+GROUPS = {
+    "all": list(METRICS.ours),
+    "dnsmos": [name for name in METRICS.ours if name.startswith("dnsmos")],
+    "composite": ["csig", "cbak", "covl"],
+}
 # Those that download no model.
-DEFAULT_METRICS = (*GROUPS["dnsmos"], "pesq", "stoi", "estoi", "si_sdr", "sdr", "lsd", "mcd", "attenuation")
+DEFAULT_METRICS = tuple(name for name in METRICS.ours if name not in ("speechbertscore", "lps", "secs", "wer", "her"))
 ASR_MODEL = "openai/whisper-large-v2"
 # The URGENT challenge's, so that the scores can stand beside its own.
 SPEECHBERT_MODEL, SPEECHBERT_LAYER = "utter-project/mHuBERT-147", 8

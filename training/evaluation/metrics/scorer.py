@@ -1,6 +1,6 @@
 """Scores each system's version of each clip."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from importlib import metadata
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from ..inputs.clips import NOISE_ONLY, ScoredClip
 from ..measuring.measurements import Measurements, Request
 from ..measuring.sounds import Measured, of_reference
 from ..results import Score
-from . import METRICS, SECS_MODELS, SPEECHBERT_LAYER, Scoring, measure_of, signals
+from . import GROUPS, METRICS, SECS_MODELS, SPEECHBERT_LAYER, Scoring, measure_of, signals
 
 
 class Version(NamedTuple):
@@ -23,7 +23,7 @@ class Version(NamedTuple):
 
     clip: ScoredClip
     path: Location
-    delay: float  # In samples, as scored.
+    delay: float  # In samples at RATE.
 
 
 class Scorer:
@@ -37,10 +37,12 @@ class Scorer:
     def models(self) -> dict[str, str]:
         return {name: self._descriptions[measure_of(name)] for name in self.scoring.metrics}
 
-    def score(self, versions: Sequence[Version], blank: Collection[ScoredClip]) -> dict[str, list[Score | None]]:
+    def score(
+        self, versions: Sequence[Version], blank: Collection[ScoredClip], misfits: Mapping[ScoredClip, str]
+    ) -> dict[str, list[Score | None]]:
         """By metric. None where a clip lacks the reference that the metric needs.
 
-        `blank` are the clips whose input and reference are both unusable.
+        `blank` are the clips whose input is unusable, and `misfits` says why an input is not of its reference.
         """
         scores: dict[str, list[Score | None]] = {}
         others = {"voice": self._voices, "transcript": self._words, "phonemes": self._phonemes, "frames": self._frames}
@@ -52,10 +54,13 @@ class Scorer:
             for version, measured in results.items():
                 if version.clip in blank and not measured.get("is_of_clip"):
                     results[version] = {"failure": measured.get("failure", "the input is unusable"), "is_of_clip": True}
+                elif version.clip in misfits and METRICS.find(self._named[measure]).needs_reference:
+                    results[version] = {"failure": misfits[version.clip], "is_of_clip": True}
             for name in self.scoring.metrics:
                 if measure_of(name) == measure:
                     scores[name] = [
-                        _to_score(results[version], name) if version in results else None for version in versions
+                        _to_score(results[version], name, version.clip) if version in results else None
+                        for version in versions
                     ]
         return scores
 
@@ -99,12 +104,16 @@ class Scorer:
         return self.measurements.apply(signals.dnsmos, [(version.path,) for version in versions], "Scoring dnsmos")
 
     def _attenuation(self, versions: Sequence[Version]) -> list[Measured]:
-        jobs = [(version.clip.noisy, version.path) for version in versions]
+        jobs = [(clip.noisy, path, clip.sample_rate) for clip, path, _ in versions]
         return self.measurements.apply(signals.attenuation, jobs, "Scoring attenuation")
 
     def _compare(self, measure: str, versions: Sequence[Version]) -> list[Measured]:
-        code = class_hash(metric := METRICS.find(measure))
-        jobs = [(measure, code, clip.clean if metric.needs_reference else None, *rest) for clip, *rest in versions]
+        name = GROUPS.get(measure, [measure])[0]  # Any of a group gives them all.
+        code = class_hash(metric := METRICS.find(name))
+        jobs = [
+            (name, code, clip.clean if metric.needs_reference else None, *rest, metric.rate_to_read(clip.sample_rate))
+            for clip, *rest in versions
+        ]
         return self.measurements.apply(signals.compare, jobs, f"Scoring {measure}")
 
     def _run_model(self, model: Any, name: str, jobs: Sequence[Request], label: str) -> list[Measured]:
@@ -171,10 +180,11 @@ def applies(metric: str, clip: ScoredClip, scoring: Scoring) -> bool:
     return not METRICS.find(metric).needs_reference or has_text or clip.clean is not None
 
 
-def _to_score(measured: Measured, metric: str) -> Score:
+def _to_score(measured: Measured, metric: str, clip: ScoredClip) -> Score:
     value = METRICS.find(metric).worst if "failure" in measured else measured[metric]
     value = None if measured.get("is_of_clip") else value
-    return Score(value, failure=measured.get("failure"), **measured.get("details", {}))
+    sample_rate = METRICS.find(metric).rate_taken(clip.sample_rate)
+    return Score(value, failure=measured.get("failure"), sample_rate=sample_rate, **measured.get("details", {}))
 
 
 def _reference_failure(reference: Measured) -> Measured | None:

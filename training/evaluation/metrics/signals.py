@@ -13,15 +13,16 @@ from ....manifests.audio.dnsmos import dnsmos_scores
 from ....pipeline.samples.mixing import power
 from ....recipes.schema import SHORTEST_SECONDS
 from ..measuring.delays import align
+from ..measuring.lengths import LENGTH_SLACK_SECONDS
 from ..measuring.sounds import RATE, Measured, Unscorable, read, read_as_it_is, read_with_reference
-from . import METRICS, Metric
-from .pesq_pieces import LOWEST_PESQ, wide_band_pesq
+from . import METRICS, Metric, MultiRateMetric, PesqColumn
+from .composite import composite_scores
+from .pesq_pieces import pesq_score
 
-# Vocoders and codecs round the length to whole frames.
-LENGTH_SLACK_SAMPLES = 1024
 # A perfect estimate would otherwise make the mean infinite.
 SI_SDR_LIMIT_DB, SDR_LIMIT_DB, ATTENUATION_LIMIT_DB = 100, 50, 60
 SDR_FILTER_TAPS = 512
+STOI_RATE = 10_000
 
 
 def si_sdr_db(clean: np.ndarray, estimate: np.ndarray) -> float:
@@ -44,90 +45,103 @@ def sdr_db(clean: np.ndarray, estimate: np.ndarray) -> float:
     return float(np.clip(ratio_db, -SDR_LIMIT_DB, SDR_LIMIT_DB))
 
 
-def stoi(clean: np.ndarray, estimate: np.ndarray, extended: bool) -> float:
+def stoi(clean: np.ndarray, estimate: np.ndarray, sample_rate: int, extended: bool) -> float:
     import pystoi
 
     np.random.seed(0)  # ESTOI dithers from the global generator, which shows where the estimate has silent stretches.
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "Not enough STFT frames")  # It would return 1e-5.
         try:
-            return pystoi.stoi(clean, estimate, RATE, extended)
+            return pystoi.stoi(clean, estimate, sample_rate, extended)
         except RuntimeWarning:
             raise Unscorable("STOI needs 0.4 s of speech") from None
 
 
-class Pesq(Metric):
-    title, worst, packages, variant = "PESQ", LOWEST_PESQ, ("pesq",), "wide band"
+class Pesq(PesqColumn, MultiRateMetric):
+    title, variant = "PESQ", "wide band at 16 kHz"
 
-    def score(self, clean: np.ndarray, estimate: np.ndarray) -> float:
-        return wide_band_pesq(clean, estimate)
+    def score(self, clean: np.ndarray, estimate: np.ndarray, sample_rate: int = RATE) -> float:
+        return pesq_score(clean, estimate, sample_rate)
 
 
-class Stoi(Metric):
+class Stoi(MultiRateMetric):
     title, worst, packages = "STOI", 0.0, ("pystoi",)
 
-    def score(self, clean: np.ndarray, estimate: np.ndarray) -> float:
-        return stoi(clean, estimate, extended=False)
+    @classmethod
+    def rate_taken(cls, own_rate: int) -> int:
+        return STOI_RATE  # The method itself resamples to it.
+
+    def score(self, clean: np.ndarray, estimate: np.ndarray, sample_rate: int = RATE) -> float:
+        return stoi(clean, estimate, sample_rate, extended=False)
 
 
 class Estoi(Stoi):
     title = "ESTOI"
 
-    def score(self, clean: np.ndarray, estimate: np.ndarray) -> float:
-        return stoi(clean, estimate, extended=True)
+    def score(self, clean: np.ndarray, estimate: np.ndarray, sample_rate: int = RATE) -> float:
+        return stoi(clean, estimate, sample_rate, extended=True)
 
 
-class SiSdr(Metric):
+class SiSdr(MultiRateMetric):
     title, worst, decimals = "SI-SDR (dB)", -SI_SDR_LIMIT_DB, 2
 
-    def score(self, clean: np.ndarray, estimate: np.ndarray) -> float:
+    def score(self, clean: np.ndarray, estimate: np.ndarray, sample_rate: int = RATE) -> float:
         return si_sdr_db(clean, estimate)
 
 
-class Sdr(Metric):
+class Sdr(MultiRateMetric):
     title, worst, decimals, variant = "SDR (dB)", -SDR_LIMIT_DB, 2, "as BSS Eval defines it"
 
-    def score(self, clean: np.ndarray, estimate: np.ndarray) -> float:
+    def score(self, clean: np.ndarray, estimate: np.ndarray, sample_rate: int = RATE) -> float:
         return sdr_db(clean, estimate)
 
 
-def read_aligned(reference: Path, path: Path, delay: float) -> tuple[np.ndarray, np.ndarray]:
-    clean, estimate = read_with_reference(reference, path)
+def read_aligned(reference: Path, path: Path, delay: float, sample_rate: int = RATE) -> tuple[np.ndarray, np.ndarray]:
+    """`delay` is in samples at RATE."""
+    clean, estimate = read_with_reference(reference, path, sample_rate=sample_rate)
+    delay *= sample_rate / RATE
     # A late system may add to the length, or lose the end.
-    if min(abs(len(estimate) - len(clean) - added) for added in (0, delay)) > LENGTH_SLACK_SAMPLES:
-        raise Unscorable(f"the audio lasts {len(estimate) / RATE:.2f} s, and its reference {len(clean) / RATE:.2f} s")
+    if min(abs(len(estimate) - len(clean) - added) for added in (0, delay)) > LENGTH_SLACK_SECONDS * sample_rate:
+        lengths = f"{len(estimate) / sample_rate:.2f} s, and its reference {len(clean) / sample_rate:.2f} s"
+        raise Unscorable(f"the audio lasts {lengths}")
     return align(clean, estimate, delay)
 
 
-def compare(measure: str, code: str, reference: Path | None, path: Path, delay: float) -> Measured:
+def compare(name: str, code: str, reference: Path | None, path: Path, delay: float, sample_rate: int) -> Measured:
     """`code` is the metric's `class_hash`, so that a score is kept only for the code that gave it."""
-    require_same_code(METRICS.find(measure), code)
+    require_same_code(METRICS.find(name), code)
     if reference is None:
-        return {measure: _value(measure, np.zeros(0, np.float32), read(path))}
+        return _values(name, np.zeros(0, np.float32), read(path, sample_rate), sample_rate)
     try:
-        return {measure: _value(measure, *read_aligned(reference, path, delay))}
+        return _values(name, *read_aligned(reference, path, delay, sample_rate), sample_rate)
     except Unscorable:
         # The system is at fault only if a perfect one would have a score.
-        [clean] = read_with_reference(reference)
+        [clean] = read_with_reference(reference, sample_rate=sample_rate)
         try:
-            _value(measure, clean, clean)
+            _values(name, clean, clean, sample_rate)
         except Unscorable as error:
             raise Unscorable(str(error), is_of_clip=True) from None
         raise
 
 
-def _value(measure: str, clean: np.ndarray, estimate: np.ndarray) -> float:
-    value = np.nan
+def _values(name: str, clean: np.ndarray, estimate: np.ndarray, sample_rate: int) -> dict[str, float]:
+    """Of that metric, and of those that are computed with it."""
+    kind = METRICS.find(name)
     try:
-        if len(estimate) >= SHORTEST_SECONDS * RATE / 2:
-            value = float(_instance(METRICS.find(measure)).score(clean.copy(), estimate.copy()))
+        if len(estimate) < SHORTEST_SECONDS * sample_rate / 2:
+            values = {name: np.nan}
+        elif kind.measure == "composite":
+            values = composite_scores(clean, estimate, sample_rate)
+        else:
+            rate = [sample_rate] if issubclass(kind, MultiRateMetric) else []
+            values = {name: float(_instance(kind).score(clean.copy(), estimate.copy(), *rate))}
     except (Unscorable, UserError):
         raise
     except Exception as error:  # The metric's fault must not count against a system.
-        raise UserError(f"The metric {measure} failed: {type(error).__name__}: {error}") from error
-    if not np.isfinite(value):
+        raise UserError(f"The metric {name} failed: {type(error).__name__}: {error}") from error
+    if not np.isfinite(list(values.values())).all():
         raise Unscorable("the score is not finite")
-    return value
+    return values
 
 
 @cache
@@ -139,9 +153,9 @@ def dnsmos(path: Path) -> Measured:
     return dnsmos_scores(read(path), RATE)
 
 
-def attenuation(noisy: Path, path: Path) -> Measured:
+def attenuation(noisy: Path, path: Path, sample_rate: int) -> Measured:
     """Of noise alone, so silence is the best result and no failure."""
-    before, after = read(noisy), read_as_it_is(path)
+    before, after = read(noisy, sample_rate), read_as_it_is(path, sample_rate)
     if after is None:
         raise Unscorable("the audio cannot be decoded, is too short or is not finite", may_pass=True)
     with np.errstate(divide="ignore"):

@@ -6,10 +6,13 @@ from typing import Any
 
 from ....common.files import without_credentials
 from ....common.seeding import digest
-from ..inputs.clips import NOISE_ONLY, Folders, ScoredClip, Splits
+from ..inputs.clips import BY_RATE, NOISE_ONLY, Folders, ScoredClip, Splits
 from ..measuring.sounds import RATE, read_as_it_is
-from ..results import CLEAN, FEW_SPEAKERS, UNPROCESSED, Example, Results
+from ..metrics import METRICS
+from ..results import CLEAN, FEW_SPEAKERS, UNPROCESSED, Example, Results, in_khz
 from ..systems.outputs import SystemOutput
+
+HIGHEST_PLAYED_RATE = 48000
 
 
 def reading_notes(
@@ -26,8 +29,11 @@ def reading_notes(
         yield "There is no row for the unprocessed input. Give --noisy for one."
     if seeds := [f"{name} {names.count(name)}" for name in dict.fromkeys(names) if names.count(name) > 1]:
         yield f"± is the standard deviation over seeds ({', '.join(seeds)})."
-    if len(set(names)) == 1:
-        return
+    if len(rates := {clip.sample_rate for clip in clips if clip.seconds}) > 1:
+        yield (
+            f"The files have several rates ({in_khz(rates)}), and a mean pools the scores of those in its heading. "
+            f"The table by {BY_RATE} has them apart."
+        )
     if isinstance(source, Folders) and source.speaker_pattern is None:
         yield (
             f"The file names suggest {speakers:,} speaker(s), such as {clips[0].speaker}, and intervals resample "
@@ -47,7 +53,9 @@ def choose_examples(outputs: Sequence[SystemOutput], clips: Sequence[ScoredClip]
             continue
         snr = None if clip.snr_db is None else f"SNR {clip.snr_db:z.0f} dB"
         facts = (clip.split, clip.speaker, snr, clip.is_reverberant and "reverberant", f"{clip.seconds:.1f} s")
-        yield Example(clip.name, ", ".join(fact for fact in facts if fact and fact != clip.name), audio)
+        rate = min(clip.sample_rate, HIGHEST_PLAYED_RATE)
+        description = ", ".join(fact for fact in (*facts, in_khz([rate])) if fact and fact != clip.name)
+        yield Example(clip.name, description, audio, rate)
 
 
 def describe(results: Results, outputs: Sequence[SystemOutput], source: Splits | Folders, seed: int) -> dict[str, Any]:
@@ -65,6 +73,16 @@ def describe(results: Results, outputs: Sequence[SystemOutput], source: Splits |
         "files": results.num_files,
         "seed": seed,
         "models": results.models,
+        "metrics": {
+            name: {
+                "higher_is_better": METRICS.find(name).higher_is_better,
+                "sample_rates": sorted(
+                    {rate for mean in results.summary if mean.metric == name for rate in mean.sample_rates}
+                ),
+            }
+            for name in results.metrics
+        },
         "systems": systems,
         "notes": results.notes,
+        "summary": list(map(asdict, results.summary)),
     }

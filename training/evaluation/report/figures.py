@@ -15,12 +15,11 @@ from ....common.files import Location, address_of
 from ....manifests.audio.reading import read_whole
 from ....pipeline.report.charts import plain_style
 from ....pipeline.report.spectrograms import draw_spectrogram, loudest_db
-from ..measuring.sounds import RATE
-from ..metrics import METRICS
 from ..results import Example, Results
 from ..systems.naming import steps_series
 from ..systems.outputs import SystemOutput
 from .folder import SPECTROGRAMS, STEPS, write_result
+from .tables import metric_headings
 
 COLUMNS = 3
 
@@ -43,11 +42,12 @@ def draw_figures(results: Results, outputs: Sequence[SystemOutput]) -> dict[str,
 
 @plain_style()
 def draw_spectrograms(example: Example, path: Location) -> None:
-    waveforms = {name: read_whole(address_of(file), RATE, is_speech=True)[0] for name, file in example.audio.items()}
-    top_db = loudest_db(list(waveforms.values()), RATE)
+    rate = example.sample_rate
+    waveforms = {name: read_whole(address_of(file), rate, is_speech=True)[0] for name, file in example.audio.items()}
+    top_db = loudest_db(list(waveforms.values()), rate)
     figure, panels = _panels(len(waveforms))
     for axes, (name, waveform) in zip(panels, waveforms.items(), strict=True):
-        image = draw_spectrogram(axes, waveform, RATE, top_db)
+        image = draw_spectrogram(axes, waveform, rate, top_db)
         axes.grid(False)
         axes.set_title(name, parse_math=False)
         axes.set(xlabel="Time (s)", ylabel="Frequency (kHz)")
@@ -62,7 +62,7 @@ def draw_steps(results: Results, series: Mapping[str, Mapping[int, str]], path: 
     means = {(mean.system, mean.metric): mean for mean in results.summary if mean.subset == "all"}
     ticks = sorted({steps for systems in series.values() for steps in systems})
     figure, panels = _panels(len(results.metrics))
-    for axes, metric in zip(panels, results.metrics, strict=True):
+    for axes, metric, heading in zip(panels, results.metrics, metric_headings(results, ["all"]), strict=True):
         curves = []
         for systems in series.values():
             points = [means[system, metric] for system in systems.values()]
@@ -71,7 +71,7 @@ def draw_steps(results: Results, series: Mapping[str, Mapping[int, str]], path: 
         axes.set_xscale("log", base=2)
         axes.set_xticks(ticks, list(map(str, ticks)))
         axes.minorticks_off()
-        axes.set(xlabel="Solver steps", ylabel=METRICS.find(metric).title)
+        axes.set(xlabel="Solver steps", ylabel=heading)
     for text in figure.legend(curves, list(series), loc="outside upper center", ncols=COLUMNS).get_texts():
         text.set_parse_math(False)
     _save(figure, path)

@@ -50,6 +50,7 @@ SCORES_SCHEMA = pa.schema(
         **dict.fromkeys(("snr_db", "seconds"), pa.float64()),
         "is_reverberant": pa.bool_(),
         "mixture": pa.string(),
+        "sample_rate": pa.int64(),
     }
 )
 
@@ -132,6 +133,8 @@ def _csv(kind: type, rows: Iterable[Any]) -> str:
 
 
 def _cell(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return " ".join(map(str, value))
     if isinstance(value, str) and value.startswith(("=", "+", "-", "@")):
         return f"'{value}"  # A spreadsheet would take it for a formula.
     return round(value, 6) if isinstance(value, float) else value

@@ -13,11 +13,10 @@ from ....common.files import Location, address_of
 from ....manifests.audio.reading import read_part
 from ....pipeline.dataset.folder import REPORT
 from ....pipeline.report.pages import MOST_ROWS, Player, Table, data_url, excerpt_length, make_players, render_page
-from ..measuring.sounds import RATE
 from ..metrics import METRICS
 from ..results import CLEAN, FEW_SPEAKERS, Difference, Example, Results
 from .folder import SCORES, write_result
-from .tables import breakdown_table, remarks, table
+from .tables import breakdown_table, metric_headings, remarks, table
 
 TEMPLATE = Path(__file__).parent / "templates" / "evaluation.html.j2"
 MOST_SUBSETS, MOST_BASELINES = 24, 12
@@ -49,7 +48,7 @@ def write_page(results: Results) -> Location:
             name: (_scores(results, name), _gains(results, differences, name, results.systems[0]))
             for name in results.subsets[:MOST_SUBSETS]
         },
-        breakdowns={column: Table(*breakdown_table(results, column), 2) for column in results.by[:MOST_SUBSETS]},
+        breakdowns={column: _breakdown(results, column) for column in results.by[:MOST_SUBSETS]},
         baselines={name: _gains(results, differences, "all", name) for name in results.systems[1:-1][:MOST_BASELINES]},
         failures=_failures(results),
         figures={
@@ -59,22 +58,29 @@ def write_page(results: Results) -> Location:
         examples=[
             (example, _versions(example, results.folder)) for example in results.examples[: MOST_PLAYERS // versions]
         ],
-        rate=RATE,
         marked_speakers=FEW_SPEAKERS,
     )
     return write_result(results.folder / REPORT, page)
 
 
-def _headings(results: Results) -> list[str]:
-    metrics = (METRICS.find(name) for name in results.metrics)
-    return ["System", *(f"{metric.title} {'↑' if metric.higher_is_better else '↓'}" for metric in metrics)]
+def _headings(results: Results, subset: str) -> list[str]:
+    return ["System", *map(_in_lines, metric_headings(results, [subset]))]
+
+
+def _in_lines(heading: str) -> Markup:
+    return Markup(" <br>").join(heading.split("\n"))
+
+
+def _breakdown(results: Results, column: str) -> Table:
+    headings, rows = breakdown_table(results, column)
+    return Table(list(map(_in_lines, headings)), rows, 2)
 
 
 def _scores(results: Results, subset: str) -> Table:
     *rows, counts = table(results, subset, bold=Markup("<b>{}</b>").format)[1]
     shown = rows[: MOST_ROWS - 1]
     counts = [Markup('<span class="note">{}</span>').format(cell) for cell in counts]
-    return Table(_headings(results), [*shown, counts], unlisted=len(rows) - len(shown))
+    return Table(_headings(results, subset), [*shown, counts], unlisted=len(rows) - len(shown))
 
 
 def _gains(results: Results, differences: Differences, subset: str, baseline: str) -> Table:
@@ -82,7 +88,7 @@ def _gains(results: Results, differences: Differences, subset: str, baseline: st
         [system, *(_gain(differences.get((subset, baseline, system, metric))) for metric in results.metrics)]
         for system in results.systems[results.systems.index(baseline) + 1 :]
     ]
-    return Table(_headings(results), rows)
+    return Table(_headings(results, subset), rows)
 
 
 def _gain(gain: Difference | None) -> Markup | None:
@@ -124,11 +130,12 @@ def _versions(example: Example, folder: Location) -> Sequence[Rendition]:
         if metric.measure == "transcript":
             transcripts.setdefault(row["system"], row["transcript"])
             transcripts[CLEAN] = transcripts.get(CLEAN) or row["reference_text"]
+    rate = example.sample_rate
     waveforms = [
-        (name, read_part(address_of(path), None, 0, excerpt_length(RATE), RATE, is_speech=True)[0])
+        (name, read_part(address_of(path), None, 0, excerpt_length(rate), rate, is_speech=True)[0])
         for name, path in list(example.audio.items())[:MOST_VERSIONS]
     ]
     return [
         Rendition(player, list(scores[player.label].values()), transcripts.get(player.label))
-        for player in make_players(waveforms, RATE)
+        for player in make_players(waveforms, rate)
     ]

@@ -59,23 +59,27 @@ def summarise(
     }
     # A weight is the length of the reference, so every system has the same.
     weights = np.array([score.weight if score else 0 for score in next(iter(scores.values()))[0]])
+    file_rates = np.array([score.sample_rate if score else 0 for score in next(iter(scores.values()))[0]])
     means: list[Mean] = []
     differences: list[Difference] = []
     for subset, mask in subsets.items():
         if not (count := int((mask := mask & compared).sum())):
             means += (Mean(name, subset, metric, None, None, 0) for name in values)
             continue
+        rates = tuple(np.unique(file_rates[mask]).tolist())
         by_file = {name: seeds[:, mask].mean(axis=0) for name, seeds in values.items()}
         resampled, num_speakers = _bootstrap(by_file, weights[mask], speakers[mask], seed), len(set(speakers[mask]))
         for name, seeds in values.items():
             by_seed = np.average(seeds[:, mask], axis=1, weights=weights[mask])
             std = float(by_seed.std(ddof=1)) if len(by_seed) > 1 else None
             interval = _interval(resampled[name], num_speakers)
-            means.append(Mean(name, subset, metric, float(by_seed.mean()), std, count, *interval))
+            means.append(Mean(name, subset, metric, float(by_seed.mean()), std, count, *interval, rates))
         for baseline, system in combinations(by_file, 2):
             difference = float(np.average(by_file[system] - by_file[baseline], weights=weights[mask]))
             interval = _interval(resampled[system] - resampled[baseline], num_speakers)
-            differences.append(Difference(system, baseline, subset, metric, difference, *interval, count, num_speakers))
+            differences.append(
+                Difference(system, baseline, subset, metric, difference, *interval, count, num_speakers, rates)
+            )
     return means, differences
 
 

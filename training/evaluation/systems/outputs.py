@@ -23,7 +23,7 @@ class SystemOutput:
     source: str  # The run or folder, as it was given.
     files: list[Location]
     run: Run | None = None
-    delay: float = 0  # In samples, as scored.
+    delay: float = 0  # In samples at RATE.
 
 
 def list_outputs(
@@ -51,5 +51,5 @@ def list_outputs(
 
 
 def with_delay(output: SystemOutput, clips: Sequence[ScoredClip], measurements: Measurements) -> SystemOutput:
-    jobs = [(clip.clean, file) for clip, file in zip(clips, output.files, strict=True) if clip.clean]
+    jobs = [(clip.clean, file, clip.sample_rate) for clip, file in zip(clips, output.files, strict=True) if clip.clean]
     return replace(output, delay=constant_delay(measurements.apply(find_lag, jobs, "Aligning")))
