@@ -48,9 +48,9 @@ def test_the_noisy_voicebank_files_score_as_the_libraries_do(command, real_audio
     assert result.returncode == 0, result.stderr
     assert "no row for the unprocessed input" in result.stdout
     table = list(csv.DictReader((tmp_path / "summary.csv").read_text().splitlines()))
-    assert list(table[0]) == ["system", "subset", "metric", "mean", "std", "n", "low", "high"]
+    assert list(table[0]) == ["system", "subset", "metric", "mean", "std", "n", "low", "high", "sample_rates"]
     assert {(row["system"], row["subset"], row["n"]) for row in table} == {("noisy_testset_wav", "all", "10")}
-    values = (3.531, 3.159, 2.775, 1.291, 0.883, 0.733, 4.77, 4.853, 3.537, 5.569)
+    values = (3.531, 3.159, 2.775, 1.291, 2.720, 1.970, 1.965, 0.883, 0.733, 4.77, 4.853, 3.537, 5.569)
     expected = dict(zip((name for name in DEFAULT_METRICS if name != "attenuation"), values, strict=True))
     assert {row["metric"]: float(row["mean"]) for row in table} == pytest.approx(expected, abs=0.005)
 
@@ -147,7 +147,7 @@ def test_a_metric_that_scores_nothing_has_no_mean(folders, score_folders):
     for path in clean.iterdir():
         write(path, np.zeros(24000))
     results = score_folders(clean, noisy, better=better)
-    assert "better,all,si_sdr,,,0,,\n" in (results.folder / "summary.csv").read_text()
+    assert "better,all,si_sdr,,,0,,,\n" in (results.folder / "summary.csv").read_text()
 
 
 @pytest.mark.parametrize(

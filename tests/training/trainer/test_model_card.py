@@ -7,6 +7,7 @@ import yaml
 from noisemill import pipeline, training
 from noisemill.common.errors import UserError
 from noisemill.training.trainer.checkpoint import load_checkpoint, save_checkpoint
+from noisemill.training.trainer.config import load_config
 from noisemill.training.trainer.file_names import LOG, MARKER, WEIGHTS
 from noisemill.training.trainer.model_card import write_model_card
 from noisemill.training.trainer.summary import describe_data
@@ -53,3 +54,20 @@ def test_the_licences_of_starting_weights_carry_over(tiny_run, tmp_path, licence
     assert yaml.safe_load(front_matter)["license"] == [hub_id, "mit"]
     assert "2 steps of a planned 6" in body and "its starting weights" in body and "*talk*" not in body
     assert not training.info(tmp_path)["is_finished"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "vocoder", "said", "unsaid"),
+    [
+        ("quick", "mel-gain", ["cannot make up words", "cannot restore", "more than 30 dB"], "can change words"),
+        ("quick", "griffin-lim", ["makes the audio anew", "can change words"], "cannot"),
+        ("small", "mel-gain", ["generates speech, so it can change words"], "cannot make up"),
+    ],
+)
+def test_the_limits_are_those_of_the_model(tiny_run, tmp_path, name, vocoder, said, unsaid):
+    model, info = load_checkpoint(tiny_run)
+    save_checkpoint(tmp_path, model, replace(info, config=load_config(name, [f"sampling.vocoder={vocoder}"])))
+    write_model_card(tmp_path)
+    limits = " ".join((tmp_path / "README.md").read_text().partition("## Limits")[2].split())
+    assert all(words in limits for words in said) and unsaid not in limits
