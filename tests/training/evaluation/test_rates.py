@@ -138,7 +138,7 @@ def test_every_table_states_the_rates_of_a_mixed_set(write_pair, score_folders, 
         rates = {(row["subset"], row["metric"]): row["sample_rates"] for row in csv.DictReader(text(name).splitlines())}
         assert (rates["all", "lsd"], rates["sample_rate=48000", "pesq"]) == ("8000 48000", "16000")
 
-    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setenv("COLUMNS", "120")
     show_results(results)
     shown, mean = " ".join(capsys.readouterr().out.split()), results.summary[0]
     assert "PESQ ↑ STOI ↑ LSD ↓ System 8 kHz narrow band, 16 kHz 10 kHz 8, 48 kHz" in shown
