@@ -62,7 +62,7 @@ def test_the_licences_of_starting_weights_carry_over(tiny_run, tmp_path, licence
     [
         ("quick", "mel-gain", ["cannot make up words", "cannot restore", "more than 30 dB"], "can change words"),
         ("quick", "griffin-lim", ["makes the audio anew", "can change words"], "cannot"),
-        ("small", "mel-gain", ["generates speech, so it can change words"], "cannot make up"),
+        ("hfmse-small", "mel-gain", ["generates speech, so it can change words"], "cannot make up"),
     ],
 )
 def test_the_limits_are_those_of_the_model(tiny_run, tmp_path, name, vocoder, said, unsaid):
