@@ -96,11 +96,18 @@ def _scanned(
         if isinstance(entry.probe, str):
             skips.append(Skip(path, _reason_for(file, entry.probe)))
         else:
-            sides = audio_of(entry, blobs_of(file, listing), source.role, sample_rate)
-            clips.append(_clip_of(source.name, file, entry.probe, sides))
+            clips.append(recording_of(source, file, entry, listing, sample_rate))
     skipped = _by_reason(skips)
     _check_losses(source, len(clips), skipped)
     return ScannedSource(source, clips, entries, num_cached, skipped)
+
+
+def recording_of(
+    source: BaseSource, file: SourceFile, entry: ScanEntry, listing: Listing, rate: int
+) -> SourceRecording:
+    """Of a usable file."""
+    assert not isinstance(entry.probe, str)
+    return _clip_of(source.name, file, entry.probe, audio_of(entry, blobs_of(file, listing), source.role, rate))
 
 
 def _reason_for(file: SourceFile, reason: str) -> str:

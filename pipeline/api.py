@@ -35,6 +35,7 @@ class BuildOutcome:
     built: "Built | None"  # None if `out` already held the dataset.
     reused: Dataset | None
     elapsed_s: float
+    comparable: dict[str, dict[str, Any]]  # By split: whether its scores compare with those on `reused`.
 
 
 @dataclass(frozen=True)
@@ -105,14 +106,17 @@ def build(
     device: str | None = None,
     gpus: int | None = None,
     reuse: str | Path | None = None,
+    split: str | None = None,
     progress: bool = True,
 ) -> Dataset:
     """Mixes, embeds, writes and audits a dataset, and writes its report, as the command does.
 
     `recipe` is a file, a shipped name, or a recipe's keys. `overrides` are as after `--set`. Raises UserError on a
     mistake, and if the shards fail their audit. It starts and stops Ray, which must not be running in this process.
+    With `split`, it makes only that split of `reuse` again, and raises unless the audio has the recorded checksums.
     """
-    return run_build(load_recipe(recipe, overrides), out, workers, address, reuse, device, gpus, progress).dataset
+    loaded = load_recipe(recipe, overrides)
+    return run_build(loaded, out, workers, address, reuse, device, gpus, progress, split).dataset
 
 
 def run_build(
@@ -124,17 +128,29 @@ def run_build(
     device: str | None = None,
     gpus: int | None = None,
     progress: bool = True,
+    split: str | None = None,
 ) -> BuildOutcome:
     """`build`, with an account of the work."""
     from .building.builder import build_dataset
     from .building.output.output_folder import check_output
+    from .building.remaking import remake_split
+    from .changes.comparability import compare_splits
     from .executor.ray_executor import open_executor
 
     started, folder, earlier = time.monotonic(), locate(out), Dataset(reuse) if reuse else None
     check_output(folder, recipe)  # Before Ray takes its seconds to start.
+    if split is not None:
+        if earlier is None:
+            raise UserError("--split makes a split of a dataset again. Give that dataset, or its records, as --reuse.")
+        earlier.fields(split)
     with open_executor(workers, address, progress_bars(shown=progress), device, gpus) as executor:
-        dataset, built = build_dataset(recipe, folder, executor, earlier)
-    return BuildOutcome(folder, dataset, built, earlier, time.monotonic() - started)
+        if earlier and split:
+            dataset, built = remake_split(recipe, folder, executor, earlier, split)
+        else:
+            dataset, built = build_dataset(recipe, folder, executor, earlier)
+    comparable = compare_splits(earlier, dataset) if earlier else {}
+    comparable = {split: comparable[split]} if split else comparable
+    return BuildOutcome(folder, dataset, built, earlier, time.monotonic() - started, comparable)
 
 
 def run_audit(

@@ -132,6 +132,9 @@ class SplitKeys(Section):
     voices: VoiceKeys | None = Field(
         default=VoiceKeys(), description="Keep alike voices in one split. null turns it off."
     )
+    frozen: tuple[Name, ...] | None = Field(
+        default=None, description="Under --reuse, these splits keep exactly their samples. null keeps the reused list."
+    )
     hours: dict[Name, Hours] = Field(default={}, description="The most for each split.")
     # Once loaded, each holds the whole of its split's mix.
     mix: dict[Name, MixKeys] = Field(default={}, description="Keys of `mix` to replace for one split.")
@@ -161,6 +164,10 @@ class SplitKeys(Section):
     def _check_folds(self) -> Self:
         if not self.folds:
             return self
+        if FOLDED_SPLIT in (self.frozen or ()):
+            raise ValueError(
+                "with folds, test differs from fold to fold, so it cannot be frozen. Take it out of frozen."
+            )
         if self.pin.get(FOLDED_SPLIT):
             raise ValueError(
                 "with folds, pin.test would test its groups in every fold. Pin them to a split of their own, "

@@ -11,6 +11,7 @@ from rich.filesize import decimal
 
 from ..output import say, show_json, show_table
 from .audit import show_audit
+from .diff import show_comparable
 from .options import Address, Device, Gpus, Json, Overrides, RecipeName, Reuse, Workers
 
 if TYPE_CHECKING:
@@ -37,6 +38,9 @@ def build(
     device: Device = None,
     gpus: Gpus = None,
     reuse: Reuse = None,
+    split: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Make only this split of --reuse again, and check its audio.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Mix, embed, write and audit a dataset."""
@@ -46,7 +50,7 @@ def build(
     from ...pipeline.api import run_build
 
     with redirect_stdout(sys.stderr):  # Libraries print.
-        outcome = run_build(loaded, out, workers, address, reuse, device, gpus)
+        outcome = run_build(loaded, out, workers, address, reuse, device, gpus, split=split)
     show_build(outcome, as_json)
 
 
@@ -59,17 +63,24 @@ def show_build(outcome: "BuildOutcome", as_json: bool = False) -> None:
     for shard in description.shards:
         sizes[shard.split] += shard.bytes
     if as_json:
-        summary = description.model_dump(mode="json", exclude={"shards"}, exclude_unset=True)
-        summary |= {"out": str(folder), "bytes": sizes, "elapsed_s": outcome.elapsed_s}
+        summary = description.model_dump(mode="json", exclude={"shards", "frozen"}, exclude_unset=True)
+        summary |= {
+            "out": str(folder),
+            "bytes": sizes,
+            "elapsed_s": outcome.elapsed_s,
+            "comparable": outcome.comparable,
+        }
         show_json(summary | _work_done(built, len(description.shards)))
         return
     show_contents(description, sizes, "size")
     if replaced := description.replaced_noise_crops:
         say(f"Replaced {replaced} silent noise crop(s).")
+    if outcome.reused:
+        show_comparable(outcome.comparable, f"with those on {outcome.reused.folder}")
     if built is None:
         say(f"{folder} already holds this dataset. Nothing was written.")
         return
-    _show_savings(built, outcome.reused)
+    _show_savings(built, None if "split" in description.fingerprints else outcome.reused)
     show_audit(built.audit, voices=3)
     elapsed, written = outcome.elapsed_s, len(description.shards) - built.tally.kept_shards
     say(f"Wrote {written} shard(s) in {elapsed:.0f} s. {folder / DESCRIPTION} describes them.")

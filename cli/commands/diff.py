@@ -43,6 +43,8 @@ def diff(
     _section("Files", [(source, _files(states)) for source, states in changes["files"].items()])
     _show_groups(changes["groups"])
     _show_samples(changes["samples"])
+    say()
+    show_comparable(changes["comparable"], "between them")
     _show_scoring(old, new, changes["scoring"]["old_model_on_new"])
     _show_scoring(new, old, changes["scoring"]["new_model_on_old"])
 
@@ -91,6 +93,12 @@ def _show_samples(samples: Mapping[str, Any]) -> None:
         say("  One index has no checksums of its samples, so those that count as kept may still differ.")
     elif not samples["is_audio_compared"] and samples["changed"]:
         say("  One index has no checksums of the audio alone, so any changed sample may sound different.")
+
+
+def show_comparable(verdicts: Mapping[str, Mapping[str, Any]], between: str) -> None:
+    say(f"Scores stay comparable {between}:")
+    for split, verdict in verdicts.items():
+        say_line(split + " (frozen)" * verdict["frozen"], f"{verdict['answer']}. {verdict['reason']}", indent=2)
 
 
 def _show_scoring(trained: str, scored: str, verdict: Mapping[str, Any]) -> None:

@@ -1,7 +1,7 @@
 """Carries splits from one version of a corpus to the next: where each group was, what moved, and what is absent."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from ...recipes.corpora.identity import plain_spelling
 from ...recipes.folds import Folds
@@ -10,6 +10,7 @@ from ..duplicates.matching import PROOFS, Group, GroupMatch, RecordingEntry, mat
 from ..recordings import Recordings
 from ..records import Move
 from ..scan_cache import ScanCache
+from .frozen import FrozenSplit
 from .placements import EarlierSplits, PreviousAssignment
 from .splitting import Split
 
@@ -20,17 +21,30 @@ PINNED, OFFICIAL, SHARED = "of splits.pin", "an official test set holds it", "sp
 
 class Lineage:
     def __init__(
-        self, known: Sequence[RecordingEntry], folds: Folds | None, clips: Recordings, scans: ScanCache, recipe: Recipe
+        self,
+        held: Sequence[RecordingEntry],
+        absent: Sequence[RecordingEntry],
+        folds: Folds | None,
+        clips: Recordings,
+        scans: ScanCache,
+        recipe: Recipe,
+        frozen: Mapping[str, Collection[str]] = {},
     ) -> None:
-        """`known` and `folds` are the reused dataset's. `clips` are all of today's, also those that are left out."""
-        self._known, self._folds, self._pins = known, folds, recipe.splits.pin
+        """The first three are the reused dataset's. `clips` are all of today's, also those that are left out.
+
+        `frozen` has each split that is to be copied, with the kinds of group that it shares with no other.
+        """
+        self._held, self._absent, self._frozen = held, absent, frozen
+        self._known = known = [*_at_home(held, absent), *absent]
+        self._folds, self._pins, self._disjoint = folds, recipe.splits.pin, recipe.splits.disjoint
         self._shares_speakers = "speaker" not in recipe.splits.disjoint
         # Another fold is meant to have other splits.
         self._is_other_fold = bool(folds and recipe.splits.folds and folds != recipe.splits.folds)
         self._links, self._matches = match(known, list(_recordings(clips, scans)))
         official = {recording[:2] for recording in known if recording.is_official}
         self._tested = {pair.new for pair in self._matches if (pair.old_kind, pair.old) in official}
-        self._assignments = list(dict.fromkeys(self._find_assignments(official)))
+        assignments = dict.fromkeys(self._find_assignments(official))
+        self._assignments = [previous for previous in assignments if previous.split not in frozen]
 
     def _find_assignments(self, official: Collection[Group]) -> Iterator[PreviousAssignment]:
         for pair in self._matches:
@@ -47,6 +61,24 @@ class Lineage:
 
     def earlier_splits(self, keys: Collection[str]) -> EarlierSplits:
         return EarlierSplits(self._assignments, self._tested, keys, self._folds)
+
+    def frozen_splits(self) -> list[FrozenSplit]:
+        return [self._frozen_split(name, kinds) for name, kinds in self._frozen.items()]
+
+    def _frozen_split(self, name: str, kinds: Collection[str]) -> FrozenSplit:
+        held = [recording for recording in self._held if name in recording.splits]
+        groups = {recording[:2] for recording in (*held, *self._absent) if name in recording.splits}
+        split = FrozenSplit(name, any(old.is_official for old in held), {(old.name, old.sha256) for old in held})
+        # Its names too, whatever they stand for today: groups are audited by name, and a sample's key is of its file's.
+        split.groups.update(old.group for old in held if old.kind in kinds)
+        split.recordings.update(old.name for old in held if old.kind == "speaker" and old.name)
+        for pair in self._matches:
+            if (pair.old_kind, pair.old) in groups and (pair.old_kind in kinds or pair.kind in kinds):
+                split.groups.add(pair.new)
+        split.recordings.update(
+            new.name for old, new, _ in self._links if name in old.splits and "speaker" in (old.kind, new.kind)
+        )
+        return split
 
     def moves(self, splits: Sequence[Split]) -> list[Move]:
         """Those that the recipe asks for: splitting has refused any other."""
@@ -80,14 +112,19 @@ class Lineage:
         taken = {plain_spelling(group) for split in splits for groups in split.groups.values() for group in groups}
         is_taken = {group: plain_spelling(group) in taken for group in {recording.group for recording in self._known}}
 
+        copied = {old for old in self._held if self._frozen.keys() >= set(old.splits)} if self._frozen else set()
+
         absent = []
         for old in self._known:
-            if self._is_other_fold and not old.is_official:
+            if old in copied or (self._is_other_fold and not old.is_official):
                 continue
             group = old.group
             if heir := heirs.get(old[:2]):  # What it has lost follows it, to another name or another split.
                 group, now = heir.new, places[heir.kind, heir.new]
-                if (heir.kind, heir.new) in moved or not (heir.kind == "speaker" and self._shares_speakers):
+                has_moved = (heir.kind, heir.new) in moved
+                if heir.kind not in ("speaker", *self._disjoint) and len(old.splits) == 1 and not has_moved:
+                    absent.append(RecordingEntry(heir.kind, heir.new, old.splits))  # It is only lent to the others.
+                elif has_moved or not (heir.kind == "speaker" and self._shares_speakers):
                     old = old._replace(splits=now, is_official=official.issuperset(now))
             elif is_taken[group]:
                 group = f"{group} (once in {', '.join(old.splits)})"
@@ -96,6 +133,12 @@ class Lineage:
             if not is_taken[old.group]:
                 absent.append(RecordingEntry(old.kind, old.group, old.splits, old.is_official))
         return sorted(set(absent))
+
+
+def _at_home(held: Sequence[RecordingEntry], absent: Sequence[RecordingEntry]) -> Iterator[RecordingEntry]:
+    """A noise or a room that the splits share counts as of the split that had it before they did."""
+    homes = {old[:2]: old.splits for old in absent if old.kind != "speaker" and len(old.splits) == 1}
+    return (old._replace(splits=homes[old[:2]]) if len(old.splits) > 1 and old[:2] in homes else old for old in held)
 
 
 def _recordings(clips: Recordings, scans: ScanCache) -> Iterator[RecordingEntry]:

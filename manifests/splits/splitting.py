@@ -11,6 +11,7 @@ from ..duplicates.joins import MergedGroups
 from ..recordings import Recordings, SourceRecording
 from ..records import Join, Tie
 from .folds import assign_folds, kept_of_earlier
+from .frozen import LEFT_OUT, FrozenSplit, leave_out_leaks, without_frozen
 from .hours import Held, cap_hours
 from .pins import check_same, pinned_groups
 from .placements import EarlierSplits, Placements, groups_of, settle, settle_earlier
@@ -65,14 +66,18 @@ def make_splits(
     earlier: EarlierSplits | None = None,
     ties: Sequence[Tie] = (),
     emptied: Collection[str] = (),
+    frozen: Sequence[FrozenSplit] = (),
 ) -> Splitting:
     """`reserved` are groups that official test sets hold, beyond those that their pairs name.
 
     `ties` come strongest first. `emptied` are groups that a recipe may name, though all their files were left out.
+    The splits that are `frozen` are not made.
     """
     earlier, merged_group = earlier or EarlierSplits(), MergedGroups(join.groups for join in joins)
-    known = {*reserved, *emptied, *_groups(clips)}
+    known = {*reserved, *emptied, *_groups(clips), *(group for split in frozen for group in split.groups)}
     check_same(recipe, known)
+    if frozen:
+        return _beside_frozen(frozen, clips, recipe, joins, reserved, earlier, ties, known)
     test_sets = _test_sets(clips["speaker"], recipe, merged_group)
     tested = {*earlier.tested, *(group for split in test_sets for groups in split.groups.values() for group in groups)}
     usable, left_out = _usable(clips, tested, reserved, merged_group)
@@ -83,7 +88,8 @@ def make_splits(
     }
     pinned = pinned_groups(recipe, clips, known, held_out, joins)
 
-    if not usable["speaker"] and test_sets and all(source.role != "speech" for source in recipe.sources):
+    has_only_test_sets = not usable["speaker"] and all(source.role != "speech" for source in recipe.sources)
+    if not recipe.splits.names or (has_only_test_sets and (test_sets or earlier.tested)):
         mixed = Splitting([], {}, 0.0, {})
     else:
         try:
@@ -95,6 +101,35 @@ def make_splits(
             mixed = _mixed_splits(usable, recipe, joins, pinned, earlier, ties, kept=())
     whole = replace(mixed, splits=[*mixed.splits, *test_sets], left_out=left_out | mixed.left_out)
     return _with_ties(whole, ties, held_out, recipe) if ties else whole
+
+
+def _beside_frozen(
+    frozen: Sequence[FrozenSplit],
+    clips: Recordings,
+    recipe: Recipe,
+    joins: Sequence[Join],
+    reserved: Collection[str],
+    earlier: EarlierSplits,
+    ties: Sequence[Tie],
+    known: Collection[str],
+) -> Splitting:
+    """The other splits, of what does not leak into those."""
+    pinned, left_out = pinned_groups(recipe, clips, known, {}, joins), []
+    for split in frozen:
+        clips, names = leave_out_leaks(clips, split, joins, ties, pinned)
+        left_out += names
+    others = without_frozen(recipe, [split.name for split in frozen])
+    try:
+        splitting = make_splits(clips, others, joins, reserved, earlier, ties, known)
+    except UserError as error:
+        held = " and ".join(split.name for split in frozen)
+        raise UserError(f"{error} The other splits cannot use what would leak into the frozen {held}.") from None
+    merged_group, parted = MergedGroups(join.groups for join in joins), dict[Tie, str]()
+    for split in frozen:
+        barred = set(map(merged_group, split.groups))
+        crossing = (tie for tie in ties if sum(merged_group(group) in barred for group in tie.groups) == 1)
+        parted |= dict.fromkeys(crossing, f"only one of them is in the frozen split {split.name}")
+    return replace(splitting, left_out=splitting.left_out | {LEFT_OUT: left_out}, parted=splitting.parted | parted)
 
 
 def _groups(clips: Recordings) -> set[str]:
@@ -140,7 +175,7 @@ def _mixed_splits(
 
     splits = []
     for name in recipe.splits.names:
-        speakers, rooms, noises = (_by_merged_group(held[kind][name], placements.merged_group) for kind in KINDS)
+        speakers, rooms, noises = (by_merged_group(held[kind][name], placements.merged_group) for kind in KINDS)
         splits.append(Split(name, speakers, noises, rooms))
     for split in splits:
         for kind, groups in split.merged_groups.items():
@@ -211,7 +246,7 @@ def _test_sets(speech: Sequence[Clip], recipe: Recipe, merged_group: MergedGroup
                 "Give every file one, or make them two test sets."
             )
     return [
-        Split(name, _by_merged_group(by_name[name], merged_group), [], [], is_test_set=True) for name in sorted(by_name)
+        Split(name, by_merged_group(by_name[name], merged_group), [], [], is_test_set=True) for name in sorted(by_name)
     ]
 
 
@@ -267,7 +302,7 @@ def _assign_kind(
     return held
 
 
-def _by_merged_group(clips: Iterable[Clip], merged_group: Callable[[str], str]) -> list[list[Clip]]:
+def by_merged_group(clips: Iterable[Clip], merged_group: Callable[[str], str]) -> list[list[Clip]]:
     by_group = defaultdict(list)
     for clip in sorted(clips, key=lambda clip: clip.order):
         by_group[merged_group(clip.group)].append(clip)

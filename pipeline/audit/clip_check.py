@@ -36,7 +36,7 @@ def check_clips(inventory: Inventory, stream: Streamer) -> None:
     first_contents: dict[str, str] = {}
     try:
         declared = set(dataset.groups())
-        tables = [ClipTable(dataset, name) for name in dataset.splits if name not in dataset.test_sets]
+        tables = [ClipTable(dataset, name) for name in dataset.remixed_splits]
     except UserError as error:
         if not inventory.problems:  # Or else it has named the damage.
             inventory.problems.append(Problem("clips", str(error), inventory.name))

@@ -75,12 +75,13 @@ class Inventory:
                 self._fail("members", f"sample {key} is also in another shard", shard.path)
             keys.update(findings.speakers)
             self.splits[shard.split].add(findings)
-            self.cosines.update(findings.cosines)
+            if "speaker" in dataset.encoders_of(shard.split):
+                self.cosines.update(findings.cosines)
         # A lost sample would also make a fault of every negative that names it.
         is_whole = not any(problem.check in ("shards", "members") for problem in self.problems)
         for name, split in self.splits.items():
             self._check_negatives(name, split, is_whole)
-            self._check_babble(split)
+            self._check_babble(name, split)
         self._check_lists()
         self._check_records()
 
@@ -88,7 +89,7 @@ class Inventory:
         self.problems.append(Problem(check, message, self.name, shard))
 
     def _expectations(self) -> Iterator[Expectation]:
-        dataset, recipe = self.dataset, self.dataset.description.recipe
+        dataset = self.dataset
         try:
             index = dataset.index()
         except UserError as error:
@@ -97,19 +98,20 @@ class Inventory:
         rows = defaultdict(list)
         for row, shard in enumerate([] if index is None else index["shard"].to_pylist()):
             rows[shard].append(row)
-        folder, rate, target = dataset.folder.resolve(), dataset.sample_rate, recipe.mix.target
-        fields = {name: dataset.fields(name) for name in self.splits}
-        grouped = {"positives": recipe.groups.positives, "negatives": recipe.groups.negatives}
-        ungrouped = {name: dict.fromkeys(grouped, 0) for name in dataset.test_sets}
+        folder, rate = dataset.folder.resolve(), dataset.sample_rate
+        fields = {name: dataset.origin(name).fields(name) for name in self.splits}
         for entry in dataset.description.shards:
             path, split = entry.path, entry.split
             listed = None if index is None else index.take(pa.array(rows[path], pa.int64()))
-            groups, encoders = ungrouped.get(split, grouped), dataset.description.encoders
+            made = dataset.origin(split).description
+            grouped = {"positives": made.recipe.groups.positives, "negatives": made.recipe.groups.negatives}
+            groups = dict.fromkeys(grouped, 0) if split in dataset.test_sets else grouped
+            target, encoders = made.recipe.mix.target, made.encoders
             yield Expectation(folder / path, entry, fields[split], rate, target, encoders, groups, listed)
 
-    def _alike_in(self, split: SplitInventory) -> Callable[[str, str], str]:
+    def _alike_in(self, name: str, split: SplitInventory) -> Callable[[str, str], str]:
         """What says why a speaker is not someone else than a sample's own, and otherwise nothing."""
-        unit, voices = self.dataset.merged_groups, self.dataset.description.voices
+        unit, voices = (origin := self.dataset.origin(name)).merged_groups, origin.description.voices
         tied = {
             frozenset(map(unit, tie.groups))
             for tie in (voices.ties if voices else ())
@@ -123,14 +125,14 @@ class Inventory:
 
         return why_alike
 
-    def _check_babble(self, split: SplitInventory) -> None:
-        why_alike = self._alike_in(split)
+    def _check_babble(self, name: str, split: SplitInventory) -> None:
+        why_alike = self._alike_in(name, split)
         for (sample_speaker, talker), sample in split.babble.items():
             if fault := why_alike(sample_speaker, talker):
                 self._fail("labels", f"sample {sample} of {sample_speaker} has babble of {talker}, {fault}")
 
     def _check_negatives(self, name: str, split: SplitInventory, is_whole: bool) -> None:
-        why_alike, negatives = self._alike_in(split), pa.concat_tables(split.negatives)
+        why_alike, negatives = self._alike_in(name, split), pa.concat_tables(split.negatives)
         for batch in negatives.to_batches():
             for sample, sample_speaker, key, speaker, _ in zip(*batch.to_pydict().values(), strict=True):
                 fault = why_alike(sample_speaker, speaker)

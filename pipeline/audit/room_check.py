@@ -9,6 +9,7 @@ import tarfile
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,7 +54,7 @@ class RoomFindings:
 
 def check_rooms(dataset: Dataset, stream: Streamer, clips: Iterable[Clip] = ()) -> RoomFindings:
     """For a dataset whose shards and records are whole."""
-    findings = RoomFindings()
+    findings, clips = RoomFindings(), list(clips)
     if not (rows := _select(dataset)):
         return findings
     unproved = "The SNR of samples in a room was not checked"
@@ -62,7 +63,11 @@ def check_rooms(dataset: Dataset, stream: Streamer, clips: Iterable[Clip] = ()) 
         return findings
     spans = [(dataset.folder.resolve() / row["shard"], row["byte_offset"], row["byte_length"]) for row in rows]
     samples = list(stream(_read_sample, spans, "Reading samples in rooms"))
-    sources = read_stretches(dataset, [(_uses(metadata), len(noisy)) for metadata, noisy in samples], clips, stream)
+    sources = []
+    for origin, run in groupby(samples, lambda sample: dataset.origin(sample[0]["split"])):
+        uses = [(_uses(metadata), len(noisy)) for metadata, noisy in run]
+        # Today's clips may be other audio under the names of a frozen split's.
+        sources += read_stretches(origin, uses, clips if origin is dataset else (), stream)
     cases = [Case(*sample, stretches) for sample, stretches in zip(samples, sources, strict=True)]
     absent = []
     for row, verdict in zip(rows, stream(judge, cases, "Convolving their sources"), strict=True):
@@ -82,7 +87,7 @@ def check_rooms(dataset: Dataset, stream: Streamer, clips: Iterable[Clip] = ()) 
 
 
 def _select(dataset: Dataset) -> list[dict[str, Any]]:
-    recipe, index = dataset.description.recipe, dataset.index()
+    recipe, index = dataset.as_mixed, dataset.index()
     index = index.filter(pc.is_valid(index["room"]))
     if "distortions" in index.column_names:  # They come after the SNR is set, and cannot be undone.
         index = index.filter(pc.equal(pc.list_value_length(index["distortions"]), 0))

@@ -186,10 +186,10 @@ def _closest_voices(pairs: Sequence[tuple[AuditedSplit, AuditedSplit]], unit: Me
     """By the cosine of mean embeddings, about the mean of both splits' speakers."""
     closest: list[dict[str, Any]] = []
     for first, second in pairs:
-        identities = (side.inventory.dataset.description.encoders.get("speaker") for side in (first, second))
+        identities = (side.inventory.dataset.encoders_of(side.split).get("speaker") for side in (first, second))
         encoders = {identity and identity.fingerprint for identity in identities}
         voices = first.held.voices, second.held.voices
-        if len(encoders) > 1 or not all(voices) or (first.is_test_set and second.is_test_set):
+        if len(encoders) > 1 or None in encoders or not all(voices) or (first.is_test_set and second.is_test_set):
             continue
         names = [list(by_speaker) for by_speaker in voices]
         vectors = normalise(np.stack([vector for by_speaker in voices for vector in by_speaker.values()]))

@@ -1,16 +1,15 @@
 """A build from start to finish: scan, split, write the shards, audit them, then describe the dataset."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import ValidationError
 
 from ...common.code_hashes import library_versions
 from ...common.errors import UserError
-from ...common.extensions import class_names
 from ...common.files import Location
 from ...common.out_folders import check_space
 from ...common.progress import stage
@@ -44,31 +43,20 @@ from ..executor.ray_executor import Executor
 from ..samples.plan import SplitPlanner
 from .estimates.size import estimate_bytes
 from .nodes import check_nodes_see, check_nodes_share
+from .output.inputs import check_unchanged, recipe_fingerprint
 from .output.output_folder import CLIP_STORE, Output, check_output, claim_output, remove_scaffolding
 from .output.stops import explain_stops
 from .planning.rendered_clips import clips_to_render
 from .planning.reuse import CONTENT_KEYS, EarlierDataset, write_content_keys
 from .sources.clip_store import ClipStore, store_bytes
 from .sources.source_cache import SourceCache, comparisons_record
-from .sources.survey import Listings, Survey, check_sources, list_sources, scan_sources, survey
+from .sources.survey import Listings, Scan, Survey, check_sources, list_sources, scan_sources, survey
 from .writing.clip_writer import clips_to_keep, keep_clips, stored_bytes
+from .writing.frozen_splits import with_frozen, write_origin
 from .writing.split_writer import SplitWriter, Tally
 
 if TYPE_CHECKING:
     from .embedding.encoder_actors import EncoderActors
-
-CHANGES = {
-    "recipe": "another recipe",
-    "sources": "other source files",
-    "labels": "other source files",
-    "encoders": "other encoder weights",
-    "reuse": "another --reuse",
-}
-NOT_SHAPING: dict[str, Any] = {
-    "root": True,
-    "sources": {"__all__": {"path", "max_skipped_share", "licence"}},
-    "embeddings": {"__all__": {"model"}},
-}
 
 
 @dataclass(frozen=True)
@@ -76,7 +64,7 @@ class Built:
     tally: Tally
     audit: Audit
     cached_files: int  # Not decoded or fingerprinted again.
-    gone_sources: list[str]  # For which the reused dataset stood in.
+    gone_sources: Sequence[str] = ()  # For which the reused dataset stood in.
 
 
 def build_dataset(
@@ -84,13 +72,14 @@ def build_dataset(
 ) -> tuple[Dataset, Built | None]:
     """A finished dataset with the same inputs is left as it is, and gives None. An unfinished one is continued."""
     check_output(out, recipe)
+    recipe = with_frozen(recipe, reuse)
     existing = Dataset(out) if (out / DESCRIPTION).exists() else None
     cache = SourceCache([out, *([reuse.folder] if reuse else [])], stands_in=bool(reuse))
     workspace = Workspace(recipe.seed, recipe.sample_rate, out.resolve() / ROOMS, executor.map, tree=Tree(executor.map))
     check_sources(recipe, workspace, cache)
-    fingerprints = {"recipe": _recipe_fingerprint(recipe)}
+    fingerprints = {"recipe": recipe_fingerprint(recipe)}
     if existing:
-        _check_unchanged(existing, recipe, fingerprints)
+        check_unchanged(existing, recipe, fingerprints)
     executor.import_ahead(__name__)
     encoders = None
     if choices := recipe.embeddings.chosen:
@@ -105,7 +94,7 @@ def build_dataset(
     if existing:
         listings = _list(recipe, replace(workspace, is_filled=True), executor, cache)
         scan = scan_sources(listings, recipe, executor.map, cache.scans)
-        _check_unchanged(existing, recipe, fingerprints | scan.fingerprints())
+        check_unchanged(existing, recipe, fingerprints | scan.fingerprints())
         existing.check_sizes()
         existing.check_files(existing.description.remix_files)
         existing.check_records()
@@ -126,7 +115,7 @@ def _build(
     workspace: Workspace,
     cache: SourceCache,
 ) -> Built:
-    out, libraries = output.folder, library_versions()
+    out = output.folder
     output.begin("scanning")
     check_nodes_share(out, executor)
     is_filled = bool(earlier and earlier.copy_simulated(recipe, out / ROOMS, executor.map))
@@ -135,25 +124,43 @@ def _build(
     store = ClipStore(out / CLIP_STORE, executor.map, *((earlier.dataset, earlier.is_same_code) if earlier else ()))
     scan = scan_sources(listings, recipe, executor.map, cache.scans, store.keeper)
     store.refresh()
-    clips = [clip for kind, of_kind in scan.clips.items() if kind != "speaker" for clip in of_kind]
-    inside = [clip for clip in clips if clip.location.startswith(f"{out / ROOMS}/")]
-    simulated = {f"{ROOMS}/{clip.source}/{clip.path}": clip.sha256 for clip in inside}
-    output.keep(f"{ROOMS}/{clip.source}/{clip.path}" for clip in clips)
-    output.checksums |= simulated
+    keep_simulated(scan, output)
     with output.write(SCAN_CACHE) as file:
         write_scan_cache(scan.cache, file)
     output.begin("splitting")
     with stage(executor.progress, "Splitting"):
         surveyed = survey(scan, recipe, executor, store, earlier.dataset if earlier else None, cache.comparisons)
     _write_records(comparisons_record(surveyed.comparisons), output)
-    contents = surveyed.contents()
-    splits = surveyed.splitting.splits
+    built = write_dataset(surveyed, output, executor, encoders, earlier, fingerprints, store)
+    return replace(built, gone_sources=cache.gone)
+
+
+def keep_simulated(scan: Scan, output: Output) -> None:
+    clips = [clip for kind, of_kind in scan.clips.items() if kind != "speaker" for clip in of_kind]
+    inside = [clip for clip in clips if clip.location.startswith(f"{output.folder / ROOMS}/")]
+    output.keep(f"{ROOMS}/{clip.source}/{clip.path}" for clip in clips)
+    output.checksums |= {f"{ROOMS}/{clip.source}/{clip.path}": clip.sha256 for clip in inside}
+
+
+def write_dataset(
+    surveyed: Survey,
+    output: Output,
+    executor: Executor,
+    encoders: "EncoderActors | None",
+    earlier: EarlierDataset | None,
+    fingerprints: dict[str, str],
+    store: ClipStore,
+    check_index: Callable[[pa.Table, Mapping[str, str]], None] = lambda index, libraries: None,
+) -> Built:
+    """The second half of a build. `check_index` may refuse the samples, before anything marks them as finished."""
+    recipe, scan, contents, splits = surveyed.recipe, surveyed.scan, surveyed.contents(), surveyed.splitting.splits
+    out, libraries = output.folder, library_versions()
     needed_bytes = sum([*estimate_bytes(recipe, contents.splits).values(), *stored_bytes(recipe, splits).values()])
-    planners = [SplitPlanner(split, recipe) for split in splits]
+    planners = {split.name: SplitPlanner(split, recipe) for split in splits}
     known_excerpts = encoded_excerpts(earlier.dataset) if earlier else {}
     excerpts, new_excerpts = _choose_excerpts(surveyed, known_excerpts, store)
     to_store = store.lacking([*clips_to_keep(recipe, splits), *new_excerpts])
-    to_store += clips_to_render(planners, store.lacking, earlier)
+    to_store += clips_to_render([*planners.values()], store.lacking, earlier)
     check_space("The dataset", needed_bytes + store_bytes(to_store) - output.initial_bytes, out)
     output.total_shards = sum(-(-split.samples // recipe.shards.samples) for split in contents.splits.values())
     output.begin("writing")
@@ -172,7 +179,9 @@ def _build(
                 with output.write_record(EXCERPTS) as file:
                     write_excerpts(excerpts, known_excerpts, file)
 
-    writer.write(*planners, meanwhile=meanwhile)
+    frozen = {name: write_origin(earlier.dataset, name, output) for name in surveyed.frozen} if earlier else {}
+    writer.write(*(planners.get(name, name) for name in contents.splits), meanwhile=meanwhile)
+    check_index(writer.index, libraries)
     with output.write_record(INDEX) as file:
         pq.write_table(writer.index.combine_chunks(), file)
     with output.write(CONTENT_KEYS) as file:
@@ -190,6 +199,7 @@ def _build(
         "shards": writer.entries,
         "remix_files": remix_files,
         "checksums": output.checksums,
+        "frozen": frozen,
     }
     described = parse_description(description)
     output.begin("auditing")
@@ -208,7 +218,7 @@ def _build(
         write_dataset_card(dataset)
     with output.write(DESCRIPTION) as file:  # Last, so that no finished dataset lacks the others.
         file.write(encode_json(with_checksum(description | checksums)))
-    return Built(writer.tally, audit, sum(scanned.num_cached for scanned in scan.sources), cache.gone)
+    return Built(writer.tally, audit, sum(scanned.num_cached for scanned in scan.sources))
 
 
 def _list(recipe: Recipe, workspace: Workspace, executor: Executor, cache: SourceCache) -> Listings:
@@ -247,7 +257,7 @@ def _write_splits(surveyed: Survey, output: Output) -> None:
     splits = surveyed.splitting.splits
     rows = [(kind, group, split.name) for split in splits for kind, groups in split.groups.items() for group in groups]
     with output.write_record(SPLITS) as file:
-        file.write(encode_groups(sorted(rows)))
+        file.write(encode_groups(sorted([*rows, *surveyed.frozen_groups])))
 
 
 def _write_manifests(surveyed: Survey, output: Output) -> None:
@@ -263,41 +273,3 @@ def _write_manifests(surveyed: Survey, output: Output) -> None:
     if surveyed.absent:
         with output.write_record(ABSENT) as file:
             write_absent(surveyed.absent, file)
-
-
-def _recipe_fingerprint(recipe: Recipe) -> str:
-    """Of the settings that shape the data. Sources and models count by their contents, so they may move."""
-    settings = recipe.model_dump(mode="json", exclude=NOT_SHAPING)
-    settings["sources"].sort(key=lambda source: source["name"])
-    for choice in filter(None, settings["embeddings"].values()):
-        choice["speedups"] = []  # They change only the rounding, as the device does.
-    return digest(settings)
-
-
-def _stored_recipe_fingerprint(existing: Dataset, asked: Recipe) -> str | None:
-    """Taken anew, since later releases add keys. None where it cannot be the recipe that is asked for."""
-    stored = existing.description.recipe
-    theirs, ours = (
-        set(class_names(settings_model.model_dump(mode="json", exclude=NOT_SHAPING)))
-        for settings_model in (stored, asked)
-    )
-    if theirs != ours:  # Loading a recipe imports the classes that it names, so the caller must have named them too.
-        return None
-    try:
-        return _recipe_fingerprint(Recipe.model_validate(stored.model_dump(mode="json", exclude_unset=True)))
-    except ValidationError:
-        return None
-
-
-def _check_unchanged(existing: Dataset, recipe: Recipe, fingerprints: Mapping[str, str]) -> None:
-    stored = {
-        "reuse": None,
-        **existing.description.fingerprints,
-        "recipe": _stored_recipe_fingerprint(existing, recipe),
-    }
-    for part, fingerprint in fingerprints.items():
-        if stored.get(part, fingerprint) != fingerprint:
-            raise UserError(
-                f"{existing.folder} holds a finished dataset built from {CHANGES[part]}, and a finished dataset "
-                "never changes. Choose another --out, or remove that folder."
-            )

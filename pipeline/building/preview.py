@@ -33,6 +33,7 @@ from .sources.clip_store import ClipStore, store_bytes
 from .sources.source_cache import SourceCache
 from .sources.survey import Scan, check_sources, list_sources, scan_sources, survey
 from .writing.clip_writer import stored_bytes
+from .writing.frozen_splits import with_frozen
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Preview:
 
 def preview_build(recipe: Recipe, out: Location, executor: Executor, reuse: Dataset | None = None) -> Preview:
     with tempfile.TemporaryDirectory() as folder:
-        return _preview(recipe, out, executor, reuse, Path(folder))
+        return _preview(with_frozen(recipe, reuse), out, executor, reuse, Path(folder))
 
 
 def _preview(recipe: Recipe, out: Location, executor: Executor, reuse: Dataset | None, scratch: Path) -> Preview:
@@ -70,10 +71,14 @@ def _preview(recipe: Recipe, out: Location, executor: Executor, reuse: Dataset |
         earlier.check(executor.map)
         store.fill(clips_to_render([SplitPlanner(split, recipe) for split in splits], store.lacking, earlier))
         forecast = replace(forecast_reuse(recipe, splits, earlier, executor), unchecked_encoders=unchecked)
+        copied = sum(totals.samples for totals in surveyed.frozen.values())
+        forecast = replace(forecast, kept=forecast.kept + copied, removed=forecast.removed - copied)
     with stage(executor.progress, "Timing a few mixtures"):
         build_time = estimate_time(recipe, splits, store, scan_s, executor.cpus, forecast)
     contents, stored = surveyed.contents(), stored_bytes(recipe, splits)
-    sizes = {name: size + stored[name] for name, size in estimate_bytes(recipe, contents.splits).items()}
+    sizes = {name: size + stored.get(name, 0) for name, size in estimate_bytes(recipe, contents.splits).items()}
+    shards = reuse.description.shards if reuse else ()
+    sizes |= {name: sum(shard.bytes for shard in shards if shard.split == name) for name in surveyed.frozen}
     return Preview(contents, sizes, store_size, free_bytes(out), build_time, forecast, encoder_costs)
 
 

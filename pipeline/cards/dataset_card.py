@@ -15,7 +15,7 @@ from ..dataset.folder import Dataset
 from .hub_layout import hub_layout, hub_split_names
 from .licences import hub_licences, licence_table
 from .markdown import Markdown, code, table, text, write_card
-from .summary import summarise_dataset
+from .summary import frozen_notes, summarise_dataset
 
 LOADING = """
 import io
@@ -63,6 +63,7 @@ def _blocks(dataset: Dataset, summary: Mapping[str, Any]) -> Iterator[Markdown]:
     yield licence_table(summary["licences"])
     yield "## Splits"
     yield _splits(summary["splits"])
+    yield from map(text, frozen_notes(dataset))
     yield "## Sources"
     yield table(["Source", "Role", "Corpus", "Usable files", "Hours"], map(_source, summary["sources"]))
     if embeddings := summary["embeddings"]:
@@ -120,9 +121,12 @@ def _rebuilding(dataset: Dataset) -> Iterator[Markdown]:
     description = dataset.description
     was_reused = "reuse" in description.fingerprints
     yield "Save the recipe below as `recipe.yaml`, point its paths at your copies of the sources, and run:"
-    yield code("sh", "noisemill build recipe.yaml --out NEW" + " --reuse FOLDER" * was_reused)
+    only = f" --split {dataset.splits[0]}" * ("split" in description.fingerprints)
+    yield code("sh", "noisemill build recipe.yaml --out NEW" + " --reuse FOLDER" * was_reused + only)
     if was_reused:
         yield "Its splits carry over from an earlier version, so without `--reuse` they may come out differently."
+    if dataset.frozen_splits and not only:
+        yield "With `--reuse FOLDER --split NAME`, it makes one split again from the records and that split's sources."
     versions = ", ".join(f"{name} {version}" for name, version in description.libraries.items() if version)
     yield f"The same bytes need the same kind of machine and the same libraries: {text(versions)}."
     writer = YAML(typ="safe", pure=True)

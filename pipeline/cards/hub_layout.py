@@ -10,15 +10,26 @@ CONFIG = "default"
 
 
 def hub_layout(dataset: Dataset, summary: Mapping[str, Any]) -> dict[str, Any]:
+    """A frozen split whose members differ from the others' is a configuration of its own."""
     names = hub_split_names(name for name, totals in summary["splits"].items() if totals["samples"])
+    apart = [name for name in dataset.description.frozen if _features(dataset.origin(name)) != _features(dataset)]
+    configs = [_config(CONFIG, dataset, {name: names[name] for name in names if name not in apart}, summary)]
+    configs += (_config(f"frozen_{names[name]}", dataset.origin(name), {name: names[name]}, summary) for name in apart)
+    infos = [info for _, info in configs]
+    return {"configs": [config for config, _ in configs], "dataset_info": infos if apart else infos[0]}
+
+
+def _config(
+    name: str, dataset: Dataset, names: Mapping[str, str], summary: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
     files = [{"split": theirs, "path": f"{ours}/{ours}-*.tar"} for ours, theirs in names.items()]
     # With the counts, a load that finds a shard missing or short fails.
     counts = [{"name": theirs, "num_examples": summary["splits"][ours]["samples"]} for ours, theirs in names.items()]
-    return {
+    return (
         # Its cache is keyed by a folder's name and by this entry. Without the id, two versions could share one.
-        "configs": [{"config_name": CONFIG, "description": f"noisemill dataset {summary['id']}", "data_files": files}],
-        "dataset_info": {"config_name": CONFIG, "features": _features(dataset), "splits": counts},
-    }
+        {"config_name": name, "description": f"noisemill dataset {summary['id']}", "data_files": files},
+        {"config_name": name, "features": _features(dataset), "splits": counts},
+    )
 
 
 def hub_split_names(splits: Iterable[str]) -> dict[str, str]:

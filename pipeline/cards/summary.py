@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 from ...common.errors import UserError
@@ -13,7 +14,7 @@ ID_DIGITS = 12
 
 def summarise_dataset(dataset: Dataset) -> dict[str, Any]:
     """It is the same wherever the dataset lies."""
-    description, recipe = dataset.description, dataset.description.recipe
+    description, recipe = dataset.description, dataset.as_mixed
     sizes: Counter[str] = Counter()
     for shard in description.shards:
         sizes[shard.split] += shard.bytes
@@ -24,6 +25,7 @@ def summarise_dataset(dataset: Dataset) -> dict[str, Any]:
             "bytes": sizes[name],
             "groups": split.groups,
             "is_test_set": split.is_test_set,
+            "is_frozen": name in dataset.frozen_splits,
         }
         for name, split in description.splits.items()
     }
@@ -61,6 +63,19 @@ def summarise_dataset(dataset: Dataset) -> dict[str, Any]:
         "skipped": {reason: skipped.count for reason, skipped in description.skipped.items()},
         "audit": _audit(dataset),
     }
+
+
+def frozen_notes(dataset: Dataset) -> Iterator[str]:
+    for name in dataset.frozen_splits:
+        note = f"The split {name} is frozen: later versions keep its samples byte for byte."
+        if made := dataset.description.frozen.get(name):
+            note += (
+                f" An earlier version mixed it, with the seed {made.recipe.seed} and the recipe that dataset.json has "
+                f"under frozen.{name}."
+            )
+            if unused := sorted({*made.encoders, *dataset.description.encoders} - {*dataset.encoders_of(name)}):
+                note += f" It has other embeddings than the rest ({', '.join(unused)}), which noisemill does not serve."
+        yield note
 
 
 def _audit(dataset: Dataset) -> dict[str, Any] | None:

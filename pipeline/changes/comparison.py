@@ -9,6 +9,7 @@ from ...manifests.duplicates.matching import PROOFS, GroupMatch, RecordingEntry,
 from ..cards.summary import summarise_dataset
 from ..dataset.folder import Dataset
 from ..dataset.provenance.leaks import Overlap, Side
+from .comparability import compare_splits
 from .samples import EXAMPLES, compare_samples
 
 
@@ -23,6 +24,7 @@ def compare_datasets(old: Dataset, new: Dataset) -> dict[str, Any]:
         "files": _files(overlap.links, overlap.old.unmatched, overlap.new.unmatched),
         "groups": _groups(overlap.old, overlap.new, overlap.matches),
         "samples": samples.result(),
+        "comparable": compare_splits(old, new),
         "scoring": {"old_model_on_new": overlap.old_model_on_new(), "new_model_on_old": overlap.new_model_on_old()},
     }
 

@@ -16,7 +16,15 @@ import pyarrow.parquet as pq
 from ...common.errors import UserError
 from ...common.files import Location, locate
 from .records import older_records
-from .records.description import Description, ShardEntry, SplitTotals, StoredFile, decode_description
+from .records.description import (
+    Description,
+    EncoderIdentity,
+    RecordedRecipe,
+    ShardEntry,
+    SplitTotals,
+    StoredFile,
+    decode_description,
+)
 from .records.source_tables import look_up_fingerprints, parse_files
 
 if TYPE_CHECKING:
@@ -37,6 +45,7 @@ REPORT = "report.html"
 CACHE = "_cache"
 SCAN_CACHE = f"{CACHE}/scan.parquet"
 REMIX = "_remix"  # What fresh mixtures are made of. No split can have this name either.
+FROZEN = "_frozen"  # A folder for each split that was copied whole, with the records of the build that mixed it.
 SPLITS_HEADER = ("kind", "group", "split")
 GROUPED_FIELDS = ("positives", "negatives")  # The speaker encoder's, of other audio than the input.
 
@@ -70,6 +79,48 @@ class Dataset:
         """`train`; in a dataset that has several mixed splits and none of that name, the largest."""
         mixed = [name for name in self.splits if name not in self.test_sets]
         return "train" if "train" in mixed else mixed[0] if len(mixed) > 1 else None
+
+    @property
+    def frozen_splits(self) -> list[str]:
+        """Those whose samples later versions keep."""
+        return [name for name in self.splits if name in (self.description.recipe.splits.frozen or ())]
+
+    @property
+    def remixed_splits(self) -> list[str]:
+        """Those whose dry audio it stores."""
+        as_given = {*self.test_sets, *self.description.frozen}
+        return [name for name in self.splits if self.description.remix_files and name not in as_given]
+
+    def origin(self, split: str) -> "Dataset":
+        """The records of the build that mixed the split: its own, unless that was copied from an earlier version."""
+        return self._origins.get(split, self)
+
+    @cached_property
+    def _origins(self) -> dict[str, "Dataset"]:
+        return {name: Dataset(self.folder / FROZEN / name, made) for name, made in self.description.frozen.items()}
+
+    @cached_property
+    def as_mixed(self) -> RecordedRecipe:
+        """The recipe, but with each frozen split's own mix, and with any source that only such a split has."""
+        recipe, origins = self.description.recipe, self.description.frozen
+        sources = {source.name: source for source in recipe.sources}
+        for origin in origins.values():
+            for source in (source for source in origin.recipe.sources if source.name in origin.sources):
+                today = sources.setdefault(source.name, source)
+                if (today.role, today.licence) != (source.role, source.licence):
+                    sources[f"{source.name} (frozen)"] = source
+        mixes = recipe.splits.mix | {name: origin.recipe.mix_of(name) for name, origin in origins.items()}
+        splits = recipe.splits.model_copy(update={"mix": mixes})
+        return recipe.model_copy(update={"sources": tuple(sources.values()), "splits": splits})
+
+    def encoders_of(self, split: str) -> dict[str, EncoderIdentity]:
+        """Those of its encoders whose embeddings the split has. A frozen split's may be of others, and go unused."""
+        theirs = self.origin(split).description.encoders
+        return {
+            name: ours
+            for name, ours in self.description.encoders.items()
+            if name in theirs and (theirs[name].fingerprint, theirs[name].storage) == (ours.fingerprint, ours.storage)
+        }
 
     def is_held_out(self, split: str) -> bool:
         """Every split but the training split. A dataset's only mixed split goes by its name."""
@@ -175,17 +226,23 @@ class Dataset:
     def source_files(self) -> list[tuple[str, str]]:
         """The group and the hash of each file that the manifests list."""
         listed = (row for source in self.description.recipe.sources for row in self.files_of(source.name).to_pylist())
-        return sorted({(file["group"], f"sha256:{file['sha256'][:16]}") for file in listed})
+        frozen = (file for origin in self._origins.values() for file in origin.source_files())
+        return sorted({*frozen, *((file["group"], f"sha256:{file['sha256'][:16]}") for file in listed)})
 
     def fields(self, split: str, chosen: Collection[str] | None = None) -> list[str]:
         """The members that every sample of the split has, or the `chosen` ones, which must be among them."""
         available = ["noisy", "clean", "json"] if self._split(split).has_references else ["noisy", "json"]
         for name in self.description.encoders:
             available += [name, *GROUPED_FIELDS] if name == "speaker" else [name]
+        if (origin := self.origin(split)) is not self:
+            unused = origin.description.encoders.keys() - self.encoders_of(split).keys()
+            unused.update(GROUPED_FIELDS if "speaker" in unused else ())
+            available = [name for name in origin.fields(split) if name not in unused]
         chosen = available if chosen is None else [chosen] if isinstance(chosen, str) else list(chosen)
         if missing := set(chosen) - set(available):
             raise UserError(
                 f"The {split} split of {self.folder} has no field {min(missing)}. It has {', '.join(available)}."
+                + " It is frozen, so it gains nothing that was added to the recipe since." * (origin is not self)
             )
         return chosen
 

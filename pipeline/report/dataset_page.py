@@ -13,6 +13,7 @@ from rich.filesize import decimal
 
 from ...common.errors import UserError
 from ...common.files import Location
+from ..cards.summary import frozen_notes
 from ..dataset.folder import AUDIT, DESCRIPTION, REPORT, Dataset
 from ..dataset.provenance.excerpts import read_excerpts
 from ..dataset.records.description import RecordedRecipe
@@ -36,7 +37,7 @@ VARIETY_COLUMNS = ("mixture", "speed", "babble_speakers")
 
 def render_report(dataset: Dataset, new_audit: Mapping[str, Any] | None = None) -> bytes:
     """With the verdict of `new_audit`, or else that of the build, if it left one."""
-    description, recipe = dataset.description, dataset.description.recipe
+    description, recipe = dataset.description, dataset.as_mixed
     audit = new_audit or _stored_audit(dataset)
     colours = {name: colour_of(position) for position, name in enumerate(dataset.splits)}
     is_distorted = any(recipe.mix_of(name).distortions for name in dataset.splits)
@@ -60,6 +61,7 @@ def render_report(dataset: Dataset, new_audit: Mapping[str, Any] | None = None) 
         is_new_audit=new_audit is not None,
         problems=audit and contents.problems(audit),
         damaged=reader.find_damage(),
+        frozen=list(frozen_notes(dataset)),
         overlaps=contents.overlaps(groups, dataset.splits),
         joins=contents.joins(description),
         totals=contents.Totals.of(index),

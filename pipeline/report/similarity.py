@@ -41,7 +41,8 @@ def _measure_some(reader: SampleReader, index: pa.Table) -> Separation | None:
     """For a dataset whose audit is missing, or is older than this measure."""
     groups, tally = reader.dataset.description.recipe.groups, CosineTally()
     if groups.positives + groups.negatives:
-        is_tested = pc.is_in(index["split"], pa.array(reader.dataset.test_sets, pa.string()))
+        ungrouped = [*reader.dataset.test_sets, *reader.dataset.description.frozen]
+        is_tested = pc.is_in(index["split"], pa.array(ungrouped, pa.string()))
         grouped = index.filter(pc.and_not(pc.is_valid(index["speaker"]), is_tested))
         for sample in reader.read(reader.choose(grouped, MOST_SAMPLES, "similarity"), ["json", "speaker", *KINDS]):
             tally.add(sample["json"], sample)

@@ -36,6 +36,7 @@ class Workspace:
     map: Mapper
     is_filled: bool = False  # The folder has the files already: it is a finished dataset's, or a copy of one's.
     tree: Tree = field(default_factory=Tree)
+    only: set[str] | None = None  # The paths of the files that are wanted, where a source makes them.
 
 
 @dataclass(frozen=True)

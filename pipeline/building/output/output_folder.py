@@ -15,7 +15,7 @@ from ....common.locks import Check
 from ....common.streams.objects import is_url
 from ....recipes.corpora.base import StoredSource
 from ....recipes.schema import Recipe
-from ...dataset.folder import AUDIT, CACHE, DESCRIPTION, MANIFESTS, REMIX, REPORT, ROOMS, SCAN_CACHE
+from ...dataset.folder import AUDIT, CACHE, DESCRIPTION, FROZEN, MANIFESTS, REMIX, REPORT, ROOMS, SCAN_CACHE
 from ...dataset.provenance.recordings import ABSENT
 from .completion import COMPLETION_MARKERS, PROGRESS, CompletionMarker, marker_path, read_marker
 from .locks import BUILD_FOLDER, PARTIAL, UNFINISHED, lock_folder
@@ -25,6 +25,7 @@ CLIP_STORE = ".noisemill-clips"
 WRITTEN = re.compile(
     rf"([^/]+)/\1-\d{{6,}}\.tar|{CACHE}/[^/]+\.(parquet|json\.gz)"
     rf"|{MANIFESTS}/[^/]+_(recordings|supervisions|cuts)\.jsonl\.gz"
+    rf"|{FROZEN}/[^/]+/.+\.(parquet|csv|jsonl\.gz|flac)"
     rf"|{REMIX}/[^/]+(-\d{{6,}}\.pcm|\.parquet)"
     rf"|{ROOMS}/[^/]+/(room|noise)-\d+\.flac|{re.escape(AUDIT)}|{re.escape(REPORT)}|{re.escape(ABSENT)}|{PARTIAL.pattern}"
 )

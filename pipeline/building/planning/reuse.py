@@ -75,7 +75,10 @@ class EarlierDataset:
         self.is_stored_alike = set(self.kinds) == dataset.description.encoders.keys() and not self._to_quantise
         self._index = dataset.index(columns=SPAN_COLUMNS).combine_chunks()
         self.num_samples = len(self._index)
-        self._rows = {key: row for row, key in enumerate(self._index["key"].to_pylist())}
+        # A split that is no longer frozen may hold the embeddings of other encoders.
+        stale = [name for name in dataset.splits if dataset.encoders_of(name) != dataset.description.encoders]
+        unusable = {key for name in stale for key in dataset.index(name, ["key"])["key"].to_pylist()}
+        self._rows = {key: row for row, key in enumerate(self._index["key"].to_pylist()) if key not in unusable}
         self._content_keys = keys = self._read_content_keys()
         self.is_same_code = keys is not None and keys.schema.metadata == {b"version": mixing_version().encode()}
 

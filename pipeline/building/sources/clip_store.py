@@ -90,7 +90,7 @@ class ClipStore:
         if not ((earlier := self._earlier) and earlier.description.remix_files):
             return {}
         clips = {}
-        for table in (ClipTable(earlier, split) for split in earlier.splits if split not in earlier.test_sets):
+        for table in (ClipTable(earlier, split) for split in earlier.remixed_splits):
             for row, kind in enumerate(table.table["kind"].to_pylist()):
                 if not (clip := table.clip(row)).pair:  # That is the noise of a pair, and no side of it.
                     clips[_stretch(clip, kind == "speaker")] = clip.audio

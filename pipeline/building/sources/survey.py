@@ -2,11 +2,12 @@
 
 from collections import ChainMap, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
+from ....common.errors import UserError
 from ....common.mapping import Mapper
 from ....common.seeding import digest
 from ....manifests.clips import Clip
@@ -31,7 +32,7 @@ from ....recipes.schema import GroupKind, Recipe
 from ...dataset.folder import Dataset
 from ...dataset.provenance.excerpts import MOST_TIES_PLAYED
 from ...dataset.provenance.recordings import GROUP_KINDS, absent_from, recordings_of
-from ...dataset.records.description import Contents
+from ...dataset.records.description import Contents, SplitTotals
 from ...executor.ray_executor import Executor
 from .clip_store import ClipStore
 from .source_cache import SourceCache
@@ -87,11 +88,14 @@ class Survey:
     moves: list[Move]
     absent: list[RecordingEntry]  # Of earlier versions.
     comparisons: dict[str, bool]
+    frozen: dict[str, SplitTotals] = field(default_factory=dict)  # The splits that are copied from the reused dataset.
+    frozen_groups: Sequence[tuple[str, str, str]] = ()  # Their rows of splits.csv.
 
     def contents(self) -> Contents:
         """The part of dataset.json that is known before anything is mixed."""
+        totals = self._split_totals() | self.frozen
         values = {
-            "splits": self._split_totals(),
+            "splits": {name: totals[name] for name in sorted(totals, key=self._place_of)},
             "sources": self._source_totals(),
             "hours": self.splitting.hours,
             "joins": self.joins,
@@ -102,6 +106,10 @@ class Survey:
             "moved": self.moves,
         }
         return Contents.model_validate(values)
+
+    def _place_of(self, split: str) -> tuple[int, str]:
+        names = self.recipe.splits.names
+        return names.index(split) if split in names else len(names), split
 
     def clips_to_excerpt(self) -> dict[str, Clip]:
         """For the report, by label: the targets nearest to each limit, and a clip of each voice in the closest ties."""
@@ -217,15 +225,37 @@ def survey(
     voices = tie_voices(clips["speaker"], cache, recipe, executor, store)
     emptied = _groups(every) - _groups(clips)
     lineage = earlier = None
+    frozen: dict[str, SplitTotals] = {}
     if reused:
-        known = [*recordings_of(reused), *absent_from(reused)]
-        lineage = Lineage(known, reused.description.recipe.splits.folds, every, cache, recipe)
+        folds, kinds = reused.description.recipe.splits.folds, _frozen_kinds(recipe, reused)
+        lineage = Lineage(recordings_of(reused), absent_from(reused), folds, every, cache, recipe, kinds)
+        frozen = {name: reused.description.splits[name] for name in kinds}
         earlier = lineage.earlier_splits(set(reused.index(columns=["key"])["key"].to_pylist()))
-    splitting = make_splits(clips, recipe, joins, scan.reserved, earlier, voices.ties if voices else (), emptied)
+    ties, barring = voices.ties if voices else (), lineage.frozen_splits() if lineage else ()
+    splitting = make_splits(clips, recipe, joins, scan.reserved, earlier, ties, emptied, barring)
+    _check_frozen(recipe, [*(split.name for split in splitting.splits), *frozen])
     if voices:
         voices = replace(voices, ties=tuple(replace(tie, parted=splitting.parted.get(tie)) for tie in voices.ties))
     moves, absent = (lineage.moves(splitting.splits), lineage.absent(splitting.splits)) if lineage else ([], [])
-    return Survey(recipe, scan, joins, splitting, screening, voices, moves, absent, dict(sorted(compared.items())))
+    surveyed = Survey(recipe, scan, joins, splitting, screening, voices, moves, absent, dict(sorted(compared.items())))
+    groups = [row for row in reused.groups() if row[2] in frozen] if reused and frozen else []
+    return replace(surveyed, frozen=frozen, frozen_groups=groups)
+
+
+def _frozen_kinds(recipe: Recipe, reused: Dataset) -> dict[str, set[str]]:
+    """For each split to copy, the kinds of group that it shares with no other: by its own recipe or by today's."""
+    return {
+        name: {*GROUP_KINDS.values()}
+        if name in reused.test_sets
+        else {*recipe.splits.disjoint, *reused.origin(name).description.recipe.splits.disjoint}
+        for name in reused.splits
+        if name in (recipe.splits.frozen or ())
+    }
+
+
+def _check_frozen(recipe: Recipe, splits: Sequence[str]) -> None:
+    if unknown := set(recipe.splits.frozen or ()) - set(splits):
+        raise UserError(f"splits.frozen: {min(unknown)} is not one of the splits ({', '.join(splits)}).")
 
 
 def _compare(

@@ -7,10 +7,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from ....common.code_hashes import mixing_version
 from ....common.seeding import digest
 from ....manifests.clip_table import table_of
 from ...dataset.storage.shards import INDEX_SCHEMA, join_index, shard_path
+from ...dataset.storage.spans import SPAN_COLUMNS, SampleSpan
 from ...encoders.embeddings import CHUNK_SECONDS
 from ...executor.ray_executor import Executor
 from ...samples.plan import SplitPlanner
@@ -21,6 +24,7 @@ from ..planning.reuse import EarlierDataset, content_keys_table
 from ..planning.shard_plans import KeyedPlan, ShardPlan, ShardPlans
 from . import tasks
 from .backlog import Backlog
+from .frozen_splits import copy_shard
 
 if TYPE_CHECKING:
     from ..embedding.encoder_actors import EncoderActors
@@ -58,13 +62,17 @@ class SplitWriter:
         self.index = INDEX_SCHEMA.empty_table()
         self.content_keys: list[pa.Table] = []  # In the order of the index.
 
-    def write(self, *planners: SplitPlanner, meanwhile: Callable[[], None] = lambda: None) -> None:
+    def write(self, *planners: SplitPlanner | str, meanwhile: Callable[[], None] = lambda: None) -> None:
         """Give all the splits at once: the next one's chunks then follow the last one's without a gap.
 
-        `meanwhile` runs once all is handed out, on the cores that the last shards leave idle.
+        A name stands for a frozen split of the earlier dataset. `meanwhile` runs once all is handed out, on the
+        cores that the last shards leave idle.
         """
         with Backlog(self.executor, self.actors) as backlog:
-            splits = [_Split(self, planner, backlog) for planner in planners]
+            splits = [
+                _FrozenSplit(self, planner, backlog) if isinstance(planner, str) else _Split(self, planner, backlog)
+                for planner in planners
+            ]
             for split in splits:
                 split.submit()
             meanwhile()
@@ -82,6 +90,36 @@ class _FileToEmbed:
     weight: float = 1
     chunks: list[Any] = field(default_factory=list)  # References, as they are submitted.
     embeddings: list[Any] = field(default_factory=list)
+
+
+class _FrozenSplit:
+    def __init__(self, writer: SplitWriter, name: str, backlog: Backlog) -> None:
+        self.writer, self.name, self.backlog = writer, name, backlog
+        self.finished: dict[int, tuple[dict[str, Any], pa.Table]] = {}
+
+    def submit(self) -> None:
+        earlier, output = self.writer.earlier, self.writer.output
+        assert earlier
+        index = earlier.dataset.index(self.name, SPAN_COLUMNS)
+        self.bar = self.writer.executor.progress.add_task(f"Copying {self.name}", total=len(index))
+        self.writer.content_keys.append(content_keys_table([""] * len(index), [""] * len(index)))
+        for number, shard in enumerate(earlier.dataset.description.shards):
+            if shard.split != self.name:
+                continue
+            record, plan = partial(self._record, number), digest(shard.sha256, mixing_version())
+            if marker := output.claim(shard.path, plan):
+                self.writer.tally.kept_shards += 1
+                record(marker)
+                continue
+            rows = index.filter(pc.field("shard") == shard.path).to_pylist()
+            spans = [SampleSpan.of(earlier.folder, row) for row in rows]
+            self.backlog.make_room_for_file()
+            copying = copy_shard.remote(tasks.PlannedFile(output.folder, shard.path, plan, ()), shard, spans)
+            self.backlog.add_file(shard.path, copying, 1, record)
+
+    def _record(self, number: int, marker: CompletionMarker) -> None:
+        self.finished[number] = marker.entry, table_of(marker.rows, INDEX_SCHEMA)
+        self.writer.executor.progress.advance(self.bar, len(marker.rows))
 
 
 class _Split:

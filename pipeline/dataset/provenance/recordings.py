@@ -92,6 +92,7 @@ def _recordings(dataset: Dataset, files: pa.Table) -> list[RecordingEntry]:
         for kind, name, group, sha256, split, fingerprint in zip(*files.to_pydict().values(), prints, strict=True)
         if (of_group := groups.get((kind, group)))
     ]
+    recordings += (entry for split in dataset.description.frozen for entry in recordings_of(dataset.origin(split)))
     with_files = {recording[:2] for recording in recordings}
     return [*recordings, *(of_group for key, of_group in groups.items() if key not in with_files)]
 

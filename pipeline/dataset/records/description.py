@@ -89,6 +89,7 @@ class RecordedSplits(Record):
     disjoint: tuple[str, ...]
     mix: dict[str, RecordedMix]
     folds: Folds | None = None
+    frozen: tuple[str, ...] | None = None
 
 
 class RecordedGroups(Record):
@@ -183,11 +184,16 @@ class Description(Contents):
     shards: tuple[ShardEntry, ...]
     remix_files: tuple[StoredFile, ...] = ()  # The audio that fresh mixtures are made of.
     checksums: dict[RelativePath, str]  # The SHA-256 of each record beside the shards.
+    # For each split that was copied whole: the build that mixed it, as a dataset of that one split.
+    frozen: dict[RelativePath, "Description"] = {}
 
     @model_validator(mode="after")
     def _check_splits(self) -> Self:
         if unknown := {shard.split for shard in self.shards} - self.splits.keys():
             raise ValueError(f"it lists shards of {min(unknown)}, which is none of its splits")
+        for name, origin in self.frozen.items():
+            if origin.splits.keys() != {name} or origin.shards != tuple(s for s in self.shards if s.split == name):
+                raise ValueError(f"the shards of {name} are not those that were frozen")
         return self
 
     @property

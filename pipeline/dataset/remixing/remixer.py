@@ -54,6 +54,8 @@ def remixer_for(
         return None
     if split in dataset.test_sets:
         raise UserError(f"{split} is an official test set, and is served as it was provided. Leave mix out.")
+    if split not in dataset.remixed_splits:
+        raise UserError(f"{split} is frozen, and is served as it is. Leave mix out, or use the version that mixed it.")
     return Remixer(dataset, split, seed, mix or {}, crop_samples, threaded)
 
 

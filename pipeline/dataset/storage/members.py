@@ -27,6 +27,10 @@ def member_files(data: bytes, key: str, fields: Collection[str]) -> dict[str, by
     return _complete({field: bytes(content) for field, _, content in _members(data, key) if field in fields}, fields)
 
 
+def audio_members(data: bytes, key: str) -> dict[str, bytes]:
+    return {field: bytes(content) for field, encoding, content in _members(data, key) if encoding == "flac"}
+
+
 def stored_members(data: bytes | bytearray, key: str, fields: Collection[str]) -> dict[str, Any]:
     """The named fields, with embeddings as they are stored. Nothing is unpickled."""
     decoded: dict[str, Any] = {}

@@ -30,15 +30,15 @@ class SimulatedSource(BaseSource):
     def simulate(self, sample_rate: int, rng: np.random.Generator) -> np.ndarray: ...
 
     def listing(self, workspace: Workspace) -> Listing:
-        folder, names = workspace.folder / self.name, [f"{self.stem}-{number:05d}" for number in range(self.num_files)]
+        folder, names = workspace.folder / self.name, {n: f"{self.stem}-{n:05d}" for n in range(self.num_files)}
+        if workspace.only is not None:
+            names = {number: name for number, name in names.items() if f"{name}.flac" in workspace.only}
         if not workspace.is_filled:
             folder.mkdir(parents=True, exist_ok=True)
             write = partial(self._write, workspace.seed, workspace.sample_rate)
-            workspace.map(
-                write, [(n, folder / f"{name}.flac") for n, name in enumerate(names)], f"Simulating {self.name}"
-            )
+            workspace.map(write, [(n, folder / f"{name}.flac") for n, name in names.items()], f"Simulating {self.name}")
         return Listing(
-            [SourceFile(str(folder / f"{name}.flac"), f"{name}.flac", f"{self.name}:{name}") for name in names]
+            [SourceFile(str(folder / f"{name}.flac"), f"{name}.flac", f"{self.name}:{name}") for name in names.values()]
         )
 
     def _write(self, seed: int, sample_rate: int, numbered: "tuple[int, Path | UPath]") -> None:

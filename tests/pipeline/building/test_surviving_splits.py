@@ -239,6 +239,17 @@ def test_shared_speakers_keep_each_recording_in_its_split(version, root):
         version(first)
 
 
+@pytest.mark.parametrize("shared_versions", [1, 2])
+def test_noises_and_rooms_return_to_their_splits_after_they_were_shared(version, root, shared_versions):
+    latest = first = version()
+    for _ in range(shared_versions):
+        latest = version(latest, splits={"disjoint": ["speaker"]})
+        assert len(held(latest, "test", "noise")) == len(held(latest, "test", "room")) == 9
+        rename_groups(root, "new_")
+    last = version(latest, sources=renamed_sources())
+    assert places(last) == places(first) and not last.description.moved
+
+
 def test_an_official_test_set_is_remembered_and_may_claim_a_group(version, root):
     def with_test_set(old):
         pairs = {"name": "given", "role": "pairs", "corpus": "table", "path": "given.csv"}

@@ -15,7 +15,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from noisemill.common import file_hashes as hashes
 from noisemill.common.errors import UserError
-from noisemill.pipeline.building.builder import _recipe_fingerprint
+from noisemill.pipeline.building.output.inputs import recipe_fingerprint
 from noisemill.pipeline.building.planning.negatives import FEWEST_SEGMENTS, NegativeFiles
 from noisemill.pipeline.dataset.records.description import with_storage
 from noisemill.pipeline.encoders import options
@@ -104,7 +104,7 @@ def test_the_default_speedups_are_those_that_pay_on_the_card(monkeypatch, choice
 def test_speedups_do_not_make_another_recipe_and_precision_does(tmp_path):
     choices = [{}, {"speedups": []}, {"speedups": ["compile"]}, {"precision": "fp8"}]
     recipes = (recipe_for(tmp_path, tmp_path, embeddings={"semantic": keys}) for keys in choices)
-    *alike, fp8 = map(_recipe_fingerprint, recipes)
+    *alike, fp8 = map(recipe_fingerprint, recipes)
     assert len(set(alike)) == 1 and fp8 not in alike
 
 

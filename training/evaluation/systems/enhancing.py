@@ -156,7 +156,11 @@ def _stored_kinds(info: RunInfo, dataset: Dataset) -> list[str]:
     """Those that the dataset holds from the very encoders that the run trained with."""
     if info.config.model.mel.sample_rate != dataset.sample_rate:
         return []
-    theirs = {kind: (encoder.fingerprint, encoder.storage) for kind, encoder in dataset.description.encoders.items()}
+    theirs = {
+        kind: (encoder.fingerprint, encoder.storage)
+        for kind, encoder in dataset.description.encoders.items()
+        if all(kind in dataset.encoders_of(split) for split in dataset.description.frozen)
+    }
     return [
         kind
         for kind, identity in info.encoders.items()

@@ -20,7 +20,7 @@ from torch.utils.data import DataLoader
 
 from noisemill.common.errors import UserError
 from noisemill.pipeline.audit.shard_inspection import Expectation, _check_embeddings, _Fault
-from noisemill.pipeline.building.builder import _stored_recipe_fingerprint
+from noisemill.pipeline.building.output.inputs import stored_recipe_fingerprint
 from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.pipeline.dataset.records.description import FORMAT_VERSION, encode_json, with_checksum
 from noisemill.pipeline.dataset.storage.shards import Sample, encode_flac, shard_path, write_shard
@@ -192,10 +192,10 @@ def test_released_formats(released_dataset, version):
     ],
 )
 def test_a_stored_recipe_imports_nothing(folder, monkeypatch, change):
-    assert _stored_recipe_fingerprint(Dataset(folder), RECIPE)
+    assert stored_recipe_fingerprint(Dataset(folder), RECIPE)
     (folder / "planted.py").write_text("")
     monkeypatch.syspath_prepend(folder)
     values = json.loads((folder / "dataset.json").read_bytes())
     change(values["recipe"])
     (folder / "dataset.json").write_bytes(encode_json(with_checksum(values)))
-    assert _stored_recipe_fingerprint(Dataset(folder), RECIPE) is None and "planted" not in sys.modules
+    assert stored_recipe_fingerprint(Dataset(folder), RECIPE) is None and "planted" not in sys.modules

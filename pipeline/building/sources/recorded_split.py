@@ -1,0 +1,173 @@
+"""A split as its dataset's records give it, with each clip's audio found in the sources by its contents."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy as shallow_copy
+from dataclasses import replace
+from typing import Any
+
+from ....common.errors import UserError
+from ....common.streams.tree import Tree
+from ....manifests.recordings import SourceRecording
+from ....manifests.scan import ScannedSource, recording_of
+from ....manifests.scan_jobs import scan_files
+from ....manifests.scan_cache import ScanEntry
+from ....manifests.screening.rules import Screening
+from ....manifests.splits.splitting import Split, Splitting, by_merged_group
+from ....recipes.corpora.base import BaseSource, Listing, Pair, StoredSource, Workspace
+from ....recipes.schema import Recipe
+from ...dataset.folder import ROOMS
+from ...dataset.provenance.recordings import GROUP_KINDS
+from ...executor.ray_executor import Executor
+from ..output.output_folder import Output
+from ..planning.split_records import SplitRecords, name_of
+from .clip_store import ClipStore
+from .source_cache import SourceCache
+from .source_columns import OUR_NAMES
+from .survey import Scan, Survey
+
+Cut = Mapping[str, Any]  # A line of a manifest.
+Found = tuple[SourceRecording, ScanEntry]
+MOST_NAMED = 5
+
+
+def survey_again(
+    records: SplitRecords, recorded: Recipe, given: Recipe, output: Output, executor: Executor, store: ClipStore
+) -> Survey:
+    """Labels and segments come from the records, so it does not matter what else the `given` sources hold."""
+    cuts = {source.name: list(map(json.loads, records.manifest(source.name, "cuts"))) for source in recorded.sources}
+    rooms = Workspace(recorded.seed, recorded.sample_rate, output.folder / ROOMS, executor.map, tree=Tree(executor.map))
+    finder = _Finder(recorded, given, rooms, store)
+    found = {source.name: finder.find(source, cuts[source.name]) for source in recorded.sources}
+    store.refresh()
+    _check_found(records, cuts, found, finder)
+
+    rows = records.index.select(["source", "path", "part", "offset_s"]).to_pylist()
+    copies = Counter((name_of(row["source"], row["path"], row["part"]), row["offset_s"]) for row in rows)
+    clips, scanned = defaultdict(list), []
+    for source in recorded.sources:
+        files, entries = {}, {}
+        for cut in cuts[source.name]:
+            file, entries[_name(cut)] = found[source.name][_name(cut)]
+            files[_name(cut)] = file = _relabelled(file, cut, records.name if records.is_official else None)
+            count = copies[file.name, cut["start"]] if GROUP_KINDS[source.role] == "speaker" else 1
+            clips[GROUP_KINDS[source.role]].append(_stretch(file, cut).with_copies(count))
+        scanned.append(ScannedSource(source, list(files.values()), entries, 0, {}))
+    speakers, noises, rirs = (
+        by_merged_group(clips[kind], records.origin.merged_groups) for kind in ("speaker", "noise", "room")
+    )
+    ties = tuple(tie for tie in (records.voices.ties if records.voices else ()) if not tie.parted)
+    splitting = Splitting([Split(records.name, speakers, noises, rirs, records.is_official, ties)], {}, 0.0, {})
+    return Survey(recorded, Scan(scanned, set()), records.joins, splitting, Screening([]), records.voices, [], [], {})
+
+
+class _Finder:
+    def __init__(self, recorded: Recipe, given: Recipe, workspace: Workspace, store: ClipStore) -> None:
+        self._recorded, self._workspace, self._store = recorded, workspace, store
+        self._stored = [source for source in given.sources if isinstance(source, StoredSource)]
+        self._listings: dict[str, Listing] = {}
+        self.other_contents: set[str] = set()  # The names of files that are there, and are not what was recorded.
+
+    def find(self, source: BaseSource, cuts: Sequence[Cut]) -> dict[str, Found]:
+        """By name. It looks at the recorded paths first, and reads other files only for what is still missing."""
+        missing, found = {_name(cut): cut for cut in cuts}, dict[str, Found]()
+        for by_path in (True, False) if isinstance(source, StoredSource) else (True,):
+            for candidate in self._candidates(source):
+                if not missing:
+                    return found
+                paths = {_custom(cut)["path"] for cut in missing.values()}
+                files = list(self._scan(candidate, paths if by_path else None))
+                by_contents = {(file.sha256, file.channel): (file, entry) for file, entry in files}
+                by_name = {f"{source.name}/{file.name.partition('/')[2]}": (file, entry) for file, entry in files}
+                for name, cut in list(missing.items()):
+                    if name in by_name and by_name[name][0].sha256 == _custom(cut)["sha256"]:
+                        found[name] = by_name[name]  # Of identical noisy files, each pair has its own clean side.
+                    elif match := by_contents.get((_custom(cut)["sha256"], cut["channel"])):
+                        found[name] = match
+                    elif name in by_name:
+                        self.other_contents.add(name)
+                missing = {name: cut for name, cut in missing.items() if name not in found}
+        return found
+
+    def _candidates(self, source: BaseSource) -> list[BaseSource]:
+        """A stored source is looked for only where the user's recipe points, never on the dataset's word."""
+        if not isinstance(source, StoredSource):
+            return [source]
+        alike = (other for other in self._stored if other.role == source.role)
+        return sorted(alike, key=lambda other: (other.name != source.name, other.name))
+
+    def _scan(self, source: BaseSource, paths: set[str] | None) -> Iterator[Found]:
+        if isinstance(source, StoredSource) and self._workspace.tree.is_gone(source.path):
+            return
+        if source.name not in self._listings or not isinstance(source, StoredSource):
+            self._listings[source.name] = SourceCache().listing(source, replace(self._workspace, only=paths))
+        listing = self._listings[source.name]
+        files = [file for file in listing.files if paths is None or file.path in paths]
+        listings = [(source, Listing(files, blobs=listing.blobs))]
+        entries = scan_files(listings, self._recorded, self._workspace.map, {}, self._store.keeper if paths else None)
+        for file in files:
+            entry = entries[name := name_of(source.name, file.path, file.part and file.part.id)]
+            if not isinstance(entry.probe, str):
+                yield recording_of(source, file, entry, listing, self._recorded.sample_rate), entry
+            elif entry.key:
+                self.other_contents.add(name)
+
+
+def _check_found(
+    records: SplitRecords, cuts: Mapping[str, Sequence[Cut]], found: Mapping[str, Mapping[str, Found]], finder: _Finder
+) -> None:
+    missing = {_name(cut): cut for name in cuts for cut in cuts[name] if _name(cut) not in found[name]}
+    if not missing:
+        return
+    groups = {_custom(cut)["group"] for cut in missing.values() if "speaker" not in cut["supervisions"][0]}
+    keys = sorted(
+        row["key"]
+        for row in records.index.to_pylist()
+        if name_of(row["source"], row["path"], row["part"]) in missing
+        or not groups.isdisjoint([*row["noise_groups"], row["room"]])
+    )
+    stored = {source.name for source in records.origin.description.recipe.sources if hasattr(source, "path")}
+
+    def cause(name: str) -> str:
+        if name.partition("/")[0] not in stored:
+            return "is simulated differently here, as by another version of pyroomacoustics or NumPy"
+        if name in finder.other_contents:
+            return "has other bytes than were recorded, as after a conversion or in another edition of the corpus"
+        return "is in none of the recipe's sources of its role: check their `path` and `root`"
+
+    raise UserError(
+        f"The split {records.name} needs {len(missing):,} file(s) that the sources do not give."
+        + "".join(f"\n  {name} {cause(name)}." for name in sorted(missing)[:MOST_NAMED])
+        + f"\nThat bears on {len(keys):,} sample(s), such as {', '.join(keys[:MOST_NAMED])}." * bool(keys)
+    )
+
+
+def _name(cut: Cut) -> str:
+    return cut["id"].rpartition("#")[0]
+
+
+def _custom(cut: Cut) -> Mapping[str, Any]:
+    return cut["supervisions"][0]["custom"]
+
+
+def _relabelled(file: SourceRecording, cut: Cut, test_set: str | None) -> SourceRecording:
+    custom, pair = _custom(cut), None
+    if file.pair:
+        pair = Pair(file.pair.clean, test_set, tuple(custom["noise_groups"]), custom["snr_db"])
+    labels: dict[str, Any] = {
+        **{name: custom[name] for name in ("source", "path", "group")},
+        **{name: cut["supervisions"][0].get(name) for name in ("language", "text")},
+        "part": _name(cut).removeprefix(f"{custom['source']}/{custom['path']}")[1:] or None,
+        "columns": {name: value for name, value in custom.items() if name not in OUR_NAMES},
+        "pair": pair,
+    }
+    return replace(file, **labels, reference=file.reference and replace(file.reference, **labels))
+
+
+def _stretch(file: SourceRecording, cut: Cut) -> SourceRecording:
+    start, num_samples = (round(cut[name] * file.sample_rate) for name in ("start", "duration"))
+    span = start - file.start, start - file.start + num_samples
+    stretch = {"start": start, "num_samples": num_samples, "measured": dict(file.measured_spans).get(span)}
+    whole: dict[str, Any] = {"cuts": (), "measured_spans": (), "audio": shallow_copy(file.audio), **stretch}
+    return replace(file, segment=_custom(cut)["segment"], **whole)
