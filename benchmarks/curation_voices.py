@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from noisemill.manifests.audio.reading import read_whole
-from noisemill.manifests.duplicates.alike_voices import Voice, VoiceSpace, find_ties
+from noisemill.manifests.duplicates.voices import Voice, VoiceSpace, find_ties
 from noisemill.manifests.duplicates.voiceprints import voiceprint
 from noisemill.pipeline.building.sources.voice_ties import MOST_VOICEPRINTS
 from noisemill.recipes.corpora.file_kinds import has_audio_suffix

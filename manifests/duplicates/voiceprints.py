@@ -11,6 +11,7 @@ from ..audio.track import Samples
 VERSION = 2
 NUM_BANDS, HIGHEST_HZ = 64, 7600
 SHORTEST_PIECE_SECONDS, HALVED_FROM_SECONDS, LONGEST_PIECE_SECONDS = 0.5, 4, 10
+EMBEDDED_SECONDS = 3
 LOUD_SHARE = 0.6
 FLOOR_POWER = 1e-9  # Over that of a loud frame, so that the recording's level does not matter.
 PIECE = np.dtype([("seconds", "<f2"), ("vector", "<f2", 3 * NUM_BANDS)])
@@ -53,3 +54,15 @@ def _mel_bands(num_bins: int) -> np.ndarray:
     """(bins, bands) of triangles."""
     mels = np.log1p(np.arange(num_bins) * BIN_HZ / 700) / np.log1p(HIGHEST_HZ / 700) * (NUM_BANDS + 1)
     return (1 - np.abs(mels[:, None] - np.arange(1, NUM_BANDS + 1))).clip(0).astype(np.float32)
+
+
+def loudest_pieces(audio: Samples, sample_rate: int, most: int) -> list[np.ndarray]:
+    """What an encoder hears of a segment: the fullest seconds of each of its shares, at one level, as 16-bit audio."""
+    length, pieces = EMBEDDED_SECONDS * sample_rate, []
+    for share in np.array_split(audio - audio.mean(), min(most, max(len(audio) // length, 1))):
+        if len(share) > length:
+            sums = np.cumsum(np.sqrt(np.abs(share)), dtype=np.float64)  # The root, so that a click counts for little.
+            share = share[(start := np.argmax(sums[length:] - sums[:-length]) + 1) : start + length]
+        if len(share) >= SHORTEST_PIECE_SECONDS * sample_rate and (peak := np.abs(share).max()):
+            pieces.append(np.round(share / peak * 2**14).astype("<i2"))
+    return pieces

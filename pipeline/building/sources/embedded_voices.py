@@ -7,8 +7,8 @@ import numpy as np
 
 from ....common.devices import DeviceRequest
 from ....manifests.clips import Clip
-from ....manifests.duplicates.alike_voices import Voice
 from ....manifests.duplicates.voiceprints import pieces_of
+from ....manifests.duplicates.voices import Voice
 from ....recipes.embeddings import SpeakerChoice
 from ....recipes.voices import VoiceKeys
 from ...encoders.embeddings import CALLS_AT_ONCE, AudioToEmbed, EmbeddingKey

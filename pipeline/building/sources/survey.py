@@ -14,6 +14,7 @@ from ....manifests.duplicates.copies import VERSION as COPIES_VERSION
 from ....manifests.duplicates.copies import Moment, sound_the_same
 from ....manifests.duplicates.joins import MergedGroups, find_joins
 from ....manifests.duplicates.matching import RecordingEntry
+from ....manifests.duplicates.voices import Voiceprints
 from ....manifests.recordings import SourceRecording
 from ....manifests.records import ComparedVoices, Join, Move
 from ....manifests.scan import ScannedSource, scan_listings
@@ -36,7 +37,7 @@ from ...executor.ray_executor import Executor
 from .clip_store import ClipStore
 from .source_cache import SourceCache
 from .source_columns import Listings, check_keep, keep_only, settle_columns
-from .voice_ties import tie_voices
+from .voice_ties import tie_voices, voiceprints_of
 
 # LibriTTS alone has 750,000, and whatever opens a dataset reads its description.
 MOST_COMPANIONS_NAMED = 1000
@@ -87,6 +88,7 @@ class Survey:
     moves: list[Move]
     absent: list[RecordingEntry]  # Of earlier versions.
     comparisons: dict[str, bool]
+    voiceprints: Voiceprints  # Of some of each speaker's recordings.
 
     def contents(self) -> Contents:
         """The part of dataset.json that is known before anything is mixed."""
@@ -225,7 +227,8 @@ def survey(
     if voices:
         voices = replace(voices, ties=tuple(replace(tie, parted=splitting.parted.get(tie)) for tie in voices.ties))
     moves, absent = (lineage.moves(splitting.splits), lineage.absent(splitting.splits)) if lineage else ([], [])
-    return Survey(recipe, scan, joins, splitting, screening, voices, moves, absent, dict(sorted(compared.items())))
+    compared, voiceprints = dict(sorted(compared.items())), voiceprints_of(clips["speaker"], cache)
+    return Survey(recipe, scan, joins, splitting, screening, voices, moves, absent, compared, voiceprints)
 
 
 def _compare(

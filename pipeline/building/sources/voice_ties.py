@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ....manifests.clips import Clip
-from ....manifests.duplicates.alike_voices import Voice, clips_to_compare, find_ties
+from ....manifests.duplicates.voices import SPECTRUM, Voice, Voiceprints, clips_to_compare, find_ties
 from ....manifests.records import ComparedVoices
 from ....manifests.scan_cache import ScanCache
 from ....recipes.schema import Recipe
@@ -11,6 +11,11 @@ from ...executor.ray_executor import Executor
 from .clip_store import ClipStore
 
 MOST_VOICEPRINTS, MOST_CLIPS_EMBEDDED = 32, 4  # Of each speaker.
+
+
+def voiceprints_of(speech: Sequence[Clip], scans: ScanCache) -> Voiceprints:
+    chosen = clips_to_compare(speech, MOST_VOICEPRINTS).values()
+    return {SPECTRUM: {clip.name: scans[clip.name].voiceprint for clips in chosen for clip in clips}}
 
 
 def tie_voices(

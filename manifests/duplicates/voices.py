@@ -11,7 +11,11 @@ import numpy as np
 
 from ..clips import Clip
 from ..records import ComparedVoices, Tie
-from .voiceprints import PIECE
+from .voiceprints import PIECE, VERSION
+
+# By method, then by recording name. Two tables share a method only if their bytes are comparable.
+Voiceprints = Mapping[str, Mapping[str, bytes]]
+SPECTRUM = f"spectrum-{VERSION}"  # The method that needs no weights.
 
 FEWEST_TO_JUDGE = 20
 # A covariance of hundreds of dimensions, from perhaps forty speakers, is only partly believed.
@@ -23,6 +27,15 @@ LARGEST_COHORT, COSINES_PER_BLOCK = 2000, 2**23
 # Beyond doubt: each has this much speech, they differ about as chance makes one speaker's recordings differ, and the
 # other speakers differ from both many times as much.
 SURE_SECONDS, SURE_DIFFERENCE, SURE_CONTRAST = 15, 2.5, 4
+
+
+class VoiceMatch(NamedTuple):
+    """Two groups that may be one person."""
+
+    ours: str
+    theirs: str
+    score: float
+    is_sure: bool
 
 
 class Voice(NamedTuple):
@@ -81,19 +94,38 @@ def clips_to_compare(speech: Iterable[Clip], most: int) -> dict[str, list[Clip]]
 def find_ties(voices: Mapping[str, Voice], method: str, space: VoiceSpace | None = None) -> ComparedVoices:
     """`space` is by default fitted on these voices."""
     names = sorted(name for name, voice in voices.items() if len(voice.seconds))
-    compared, is_cautious = [voices[name] for name in names], len(names) < FEWEST_TO_JUDGE
-    scores: dict[tuple[int, int], float] = {}
-    if len(names) > 2:
-        space = space or VoiceSpace.fit(compared)
-        places = space.places(compared)
-        if is_cautious:
-            scores = _beyond_doubt(places, np.array([voice.seconds.sum() for voice in compared]))
-        else:
-            scores = _standing_out(_normalise(places @ space.between))
-    ties = (Tie((names[first], names[second]), round(float(score), 2)) for (first, second), score in scores.items())
-    return ComparedVoices(
-        method, len(names), is_cautious, tuple(sorted(ties, key=lambda tie: (-tie.score, tie.groups)))
-    )
+    pairs = _alike([voices[name] for name in names], space)
+    ties = tuple(Tie((names[first], names[second]), score) for first, second, score, _ in pairs)
+    return ComparedVoices(method, len(names), len(names) < FEWEST_TO_JUDGE, ties)
+
+
+def match_voices(
+    ours: Mapping[str, Sequence[bytes]], theirs: Mapping[str, Sequence[bytes]], method: str
+) -> list[VoiceMatch]:
+    """From each side's voiceprints of one method, by group. The strongest match is first."""
+    sides = [[group for group in sorted(side) if any(side[group])] for side in (ours, theirs)]
+    names, count = sides[0] + sides[1], len(sides[0])
+    voices = [Voice.of_voiceprints((ours if number < count else theirs)[name]) for number, name in enumerate(names)]
+    return [VoiceMatch(names[a], names[b], score, is_sure) for a, b, score, is_sure in _alike(voices) if a < count <= b]
+
+
+def _alike(voices: Sequence[Voice], space: VoiceSpace | None = None) -> list[tuple[int, int, float, bool]]:
+    if len(voices) <= 2:
+        return []
+    space = space or VoiceSpace.fit(voices)
+    places, seconds = space.places(voices), np.array([voice.seconds.sum() for voice in voices])
+    if len(voices) < FEWEST_TO_JUDGE:
+        scores = _beyond_doubt(places, seconds)
+    else:
+        scores = _standing_out(_normalise(places @ space.between))
+
+    def is_sure(pair: list[int]) -> bool:
+        by_chance = (1 / seconds[pair]).sum()
+        is_close = np.square(places[pair[0]] - places[pair[1]]).sum() <= SURE_DIFFERENCE * by_chance
+        return bool(is_close and seconds[pair].min() >= SURE_SECONDS)
+
+    pairs = [(*pair, round(float(score), 2), is_sure(list(pair))) for pair, score in scores.items()]
+    return sorted(pairs, key=lambda pair: (-pair[2], pair))
 
 
 def _standing_out(directions: np.ndarray) -> dict[tuple[int, int], float]:

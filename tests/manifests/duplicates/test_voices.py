@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 from noisemill.manifests.audio.resampling import resample
-from noisemill.manifests.duplicates import alike_voices
-from noisemill.manifests.duplicates.alike_voices import MOST_TIES_PER_SPEAKER, Voice, find_ties
 from noisemill.manifests.duplicates.voiceprints import voiceprint
+from noisemill.manifests.duplicates.voices import MOST_TIES_PER_SPEAKER, Voice, find_ties
 from support import RATE, voice
 
 
@@ -45,7 +44,7 @@ def test_two_names_of_one_person_are_tied_and_few_others(count, twice):
 def test_neither_the_order_of_speakers_nor_the_size_of_a_block_matters(monkeypatch):
     voices = people(60, 10)
     expected = find_ties(voices, "")
-    monkeypatch.setattr(alike_voices, "COSINES_PER_BLOCK", 500)
+    monkeypatch.setattr("noisemill.manifests.duplicates.voices.COSINES_PER_BLOCK", 500)
     assert find_ties(dict(reversed(voices.items())), "") == expected
 
 
