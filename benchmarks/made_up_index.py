@@ -11,28 +11,26 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from noisemill.manifests.duplicates.fingerprint_table import (
-    FINGERPRINTS,
-    FingerprintRow,
-    read_fingerprints,
-    write_fingerprints,
-)
 from noisemill.manifests.duplicates.fingerprints import BIN_BITS, HIGHEST_BIN, LOWEST_BIN, PEAK, TICK_S
+from noisemill.manifests.duplicates.matching import RecordingEntry
+from noisemill.manifests.duplicates.voices import SPECTRUM
 from noisemill.pipeline.dataset.folder import (
     AUDIT,
     DESCRIPTION,
     INDEX,
-    MANIFESTS,
     SPLITS,
     Dataset,
     encode_groups,
     manifest_path,
 )
+from noisemill.pipeline.dataset.provenance.holdings import entries_of, tabulate, write_table
+from noisemill.pipeline.dataset.provenance.recordings import TABLE, holdings_of
 from noisemill.pipeline.dataset.records.description import encode_json, with_checksum
 from noisemill.pipeline.dataset.storage.shards import shard_path
 
 SAMPLES_PER_SHARD, SAMPLE_BYTES, FILES_PER_SPEAKER = 256, 512, 200
 SECONDS, PEAKS = 6, 160  # Of each file. Read speech has about this many.
+VOICEPRINTS_PER_SPEAKER = 32
 SPLIT_BY_DIGIT = np.array(["train"] * 8 + ["valid", "test"])
 TEXT = "a transcript of ordinary length " * 3
 
@@ -41,23 +39,26 @@ def grow(small: Path, out: Path, utterances: range, noises: range, changed_share
     """Each numbered utterance is a file and a sample. A number is the same file in every dataset."""
     dataset = Dataset(shutil.copytree(small, out))
     description, groups = json.loads((out / DESCRIPTION).read_bytes()), dataset.groups()
-    records, prints = {}, read_fingerprints(io.BytesIO(dataset.read_record(f"{MANIFESTS}/{FINGERPRINTS}")))
+    real = holdings_of(dataset)
+    records, recordings = {}, entries_of(real.table)
+    voiceprints, voices = {}, [voiceprint for prints in real.voices(SPECTRUM).values() for voiceprint in prints]
     sources = ("talk", "speech", "speaker", utterances, FILES_PER_SPEAKER), ("din", "noise", "noise", noises, 1)
     for source, role, kind, numbers, size in sources:
         files = [(f"{number // size}/{number}.flac", f"{source}:{number // size}") for number in numbers]
         lines = (_supervision(source, *file) for file in files)
         records[manifest_path(source, "supervisions")] = gzip.compress("".join(lines).encode(), 1)
         peaks = _fingerprints(numbers, seed=size)
-        prints += (
-            FingerprintRow(f"{source}/{path}", group, file_peaks)
-            for (path, group), file_peaks in zip(files, peaks, strict=True)
-        )
+        for number, (path, group), file_peaks in zip(numbers, files, peaks, strict=True):
+            name, splits = f"{source}/{path}", (str(SPLIT_BY_DIGIT[number // size % 10]),)
+            recordings.append(RecordingEntry(kind, group, splits, False, name, _hash(name), file_peaks, role))
+            if number % size < VOICEPRINTS_PER_SPEAKER:
+                voiceprints[name] = voices[number % len(voices)]
         groups += ((kind, f"{source}:{n}", SPLIT_BY_DIGIT[n % 10]) for n in sorted({n // size for n in numbers}))
         facts = {"role": role, "licence": None}
         description["recipe"]["sources"].append({"name": source, "corpus": "folder", "path": f"/{source}", **facts})
         description["sources"][source] = {"files": len(files), "seconds": SECONDS * len(files), **facts}
-    write_fingerprints(prints, table := io.BytesIO())
-    records |= {f"{MANIFESTS}/{FINGERPRINTS}": table.getvalue(), SPLITS: encode_groups(sorted(groups))}
+    write_table(tabulate(recordings, {SPECTRUM: voiceprints}), table := io.BytesIO())
+    records |= {TABLE: table.getvalue(), SPLITS: encode_groups(sorted(groups))}
 
     parts, audit = [dataset.index()], json.loads(dataset.read_record(AUDIT))
     shuffled = np.random.default_rng(0).permutation(np.array(utterances))

@@ -19,9 +19,10 @@ from pesq import pesq
 from pystoi import stoi
 
 from noisemill.manifests.audio.reading import read_whole
+from noisemill.pipeline.dataset.provenance.holdings import entries_of
 from noisemill.training.evaluation.metrics.signals import si_sdr_db
 from noisemill.training.trainer.config import load_config
-from noisemill.training.trainer.fingerprints import UNKNOWN, run_fingerprints
+from noisemill.training.trainer.trained_on import trained_on
 
 RATE = 16000
 MIN_PESQ, MIN_STOI = 1.75, 0.84
@@ -69,7 +70,8 @@ def run(audio: Path, work: Path, config: str, overrides: list[str], model: Path 
     if not test_speakers:
         sys.exit(f"{clean} holds no WAV files.")
     model = model or train(audio, work, config, overrides)
-    if not (heard := [fingerprint.name for fingerprint in run_fingerprints(model) if fingerprint != UNKNOWN]):
+    recordings = (recording for part in trained_on(model) for recording in entries_of(part.table))
+    if not (heard := [recording.name for recording in recordings if recording.name and "train" in recording.splits]):
         sys.exit(f"{model} has no record of the files that it trained on, so a leak cannot be ruled out.")
     if leaked := [speaker for speaker in test_speakers if any(speaker in name for name in heard)]:
         sys.exit(f"{model} trained on the test speaker {leaked[0]}. Remove it from {audio / 'speech'}.")

@@ -10,6 +10,7 @@ from ..common.errors import Interrupted, UserError, message_of
 from .commands import (
     audit,
     build,
+    check,
     demo,
     diff,
     download,
@@ -25,7 +26,9 @@ from .commands import (
 )
 
 INTERRUPTED, TERMINATED = 128 + signal.SIGINT, 128 + signal.SIGTERM
-COMMANDS = demo, download, plan, build, info, diff, audit, export, schema, report, train, enhance, evaluate, sweep
+COMMANDS = (
+    demo, download, plan, build, info, diff, check, audit, export, schema, report, train, enhance, evaluate, sweep,
+)  # fmt: skip
 
 app = typer.Typer(
     help="Build speech-enhancement corpora, and train flow-matching models on them.",

@@ -8,20 +8,24 @@ from typing import IO, NamedTuple
 from ..recipes.corpora.base import SourceFile
 from .audio import probe
 from .audio.decoding import DecodeError
+from .audio.pair_noise import VERSION as PAIR_NOISE_VERSION
+from .audio.pair_noise import noise_of_pair
 from .audio.probe import Probe, ProbeSettings, Sides, probe_part
 from .audio.reading import DecodedAudio
+from .audio.track import Track
 from .duplicates.fingerprints import VERSION as FINGERPRINT_VERSION
 from .duplicates.fingerprints import fingerprint
 from .duplicates.voiceprints import VERSION as VOICEPRINT_VERSION
 from .duplicates.voiceprints import voiceprint
 
-VERSIONS = probe.VERSION, FINGERPRINT_VERSION, VOICEPRINT_VERSION
+VERSIONS = probe.VERSION, FINGERPRINT_VERSION, VOICEPRINT_VERSION, PAIR_NOISE_VERSION
 
 
 class Probed(NamedTuple):
     probe: Probe | str  # Or the reason to skip it.
     fingerprint: bytes = b""
     voiceprint: bytes = b""
+    noise_fingerprint: bytes = b""
 
 
 def probe_recording(
@@ -51,4 +55,15 @@ def _probed(sides: Sides, file: SourceFile, settings: ProbeSettings) -> Probed:
         outcome,
         fingerprint(audio, rate, role == "rir") if settings.takes_fingerprint else b"",
         voiceprint(audio, rate) if role in ("speech", "pairs") else b"",
+        _noise_fingerprint(sides, outcome, audio) if settings.takes_fingerprint and sides.clean else b"",
     )
+
+
+def _noise_fingerprint(sides: Sides, probed: Probe | str, clean: Track) -> bytes:
+    assert not isinstance(probed, str)
+    noisy, rate = (
+        sides.audio.part(probed.info.channel, probed.start, probed.num_samples, True)[0],
+        sides.audio.sample_rate,
+    )
+    noise = noise_of_pair(noisy, clean, rate)
+    return fingerprint(noise, rate, is_rir=False) if noise else b""

@@ -19,6 +19,7 @@ SCHEMA = pa.schema(
         "voiceprint": pa.binary(),
         "hashes": pa.string(),
         "version": pa.string(),
+        "noise_fingerprint": pa.large_binary(),
     }
 )
 ROWS_PER_GROUP = 16384
@@ -32,6 +33,7 @@ class ScanEntry(NamedTuple):
     voiceprint: bytes = b""
     hashes: str = ""  # The SHA-256 of the file and of a pair's clean side, with a space between.
     version: str = ""  # Of those files in their remote store, where that tells one.
+    noise_fingerprint: bytes = b""  # Of what a pair adds to its clean side.
 
 
 ScanCache = Mapping[str, ScanEntry]  # By the file's name.

@@ -144,7 +144,7 @@ def _scan(job: _Job, files: list[Opened], keep: Keep | None) -> list[ScanEntry |
         reference = files[1].file if len(files) > 1 else None
         probed = probe_recording(files[0].file, reference, [job.parts[number] for number in stale], settings)
         for number, (found, sides) in zip(stale, probed, strict=True):
-            entries[number] = entry = ScanEntry(keys[number], *found, hashes)
+            entries[number] = entry = ScanEntry(keys[number], hashes=hashes, **found._asdict())
             if keep and sides and job.is_kept and not isinstance(entry.probe, str):
                 audios = audio_of(entry, job.blobs, settings.role, settings.sample_rate)
                 for audio, decoded in zip(audios, (sides.audio, sides.clean), strict=False):

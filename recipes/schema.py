@@ -25,6 +25,8 @@ from .quality import Quality
 from .voices import VoiceKeys
 
 GroupKind = Literal["speaker", "noise", "room"]
+# By role.
+GROUP_KINDS: dict[str, GroupKind] = {"speech": "speaker", "pairs": "speaker", "noise": "noise", "rir": "room"}
 Limits = tuple[int, int]  # The shortest and longest speech segment, in samples.
 Target = Literal["direct", "early", "reverberant"]
 SnrOver = Literal["sample", "active_speech", "active_both"]

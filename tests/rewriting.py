@@ -4,12 +4,16 @@ import hashlib
 import io
 import json
 import tarfile
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import soundfile
 
+from noisemill.common.file_hashes import file_sha256
+from noisemill.manifests.duplicates.matching import RecordingEntry
+from noisemill.pipeline.dataset.provenance.holdings import RECORDINGS, Holdings, Terms, tabulate, write_holdings
 from noisemill.pipeline.dataset.records.description import encode_json, with_checksum
 from noisemill.pipeline.dataset.storage.shards import INDEX_SCHEMA, Sample, encode_flac, write_shard
 from support import RATE
@@ -55,3 +59,16 @@ def rewrite_shard(folder, shard, change, choose=lambda sample: True):
         folder, lambda description: next(each for each in description["shards"] if each["path"] == shard).update(entry)
     )
     return key
+
+
+def also_train_on(run, *groups):
+    """Adds groups, each a kind and a name, to what a run has trained on."""
+    from noisemill.training.trainer.checkpoint import load_checkpoint, save_checkpoint  # They import torch.
+    from noisemill.training.trainer.trained_on import trained_on
+
+    parts = [*trained_on(run), Holdings(tabulate([RecordingEntry(*group, ("train",)) for group in groups]), Terms())]
+    with (run / RECORDINGS).open("wb") as file:
+        write_holdings(parts, file)
+    model, info = load_checkpoint(run)
+    save_checkpoint(run, model, replace(info, groups_sha256=file_sha256(run / RECORDINGS)))
+    return run

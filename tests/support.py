@@ -163,6 +163,14 @@ def read_samples(dataset, split="*"):
     ]
 
 
+def trained_groups(run):
+    """The kind and name of each group that a run's record has in training."""
+    from noisemill.training.trainer.trained_on import trained_on  # It imports torch.
+
+    rows = (row for part in trained_on(run) for row in part.table.select(["kind", "group", "splits"]).to_pylist())
+    return {(row["kind"], row["group"]) for row in rows if "train" in row["splits"]}
+
+
 def funasr_campplus(folder):
     """What embeds one clip by funasr's own front end and forward pass, and no code of ours."""
     import torch

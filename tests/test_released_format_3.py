@@ -7,12 +7,13 @@ import pytest
 import soundfile
 from scipy.signal import lfilter
 
+from noisemill.common.errors import UserError
 from noisemill.pipeline.audit.verdict import audit_datasets
 from noisemill.pipeline.dataset.folder import Dataset
-from noisemill.training import ShardLoader
+from noisemill.pipeline.dataset.provenance.recordings import recordings_of
+from noisemill.training import ShardLoader, check
 from noisemill.training.enhancer.waveforms import Enhancer
 from noisemill.training.trainer.checkpoint import load_checkpoint
-from noisemill.training.trainer.run_folder import trained_groups
 from support import (
     LIGHT_ENCODERS,
     RATE,
@@ -21,6 +22,7 @@ from support import (
     map_here,
     read_samples,
     source,
+    trained_groups,
     voice,
     write,
     write_recipe,
@@ -100,6 +102,28 @@ def test_its_run_gives_the_same_audio(release):
     _, info = load_checkpoint(release / "run")
     assert info.step == 3 and info.encoders == description_of(Dataset(release / "dataset"))["encoders"]
     assert ("speaker", "speech:s0") in trained_groups(release / "run")
+
+
+def test_its_dataset_and_its_run_give_the_table_of_today(release, build, tmp_path):
+    old, run = Dataset(release / "first"), shutil.copytree(release / "run", tmp_path / "run")
+    pins = {split: [row[1] for row in old.groups() if row[2] == split] for split in old.splits}
+    keys = {"sources": [source("speech"), source("noise")], "splits": {"pin": pins, "find_copies": False}}
+    assert sorted(recordings_of(old)) == sorted(recordings_of(build(release / "sources", **keys)))
+    assert not check(run, release / "dataset").splits["test"].leaks
+    # The first version trained on the speaker whom the second tests.
+    assert "speech:s20" in {leak.group for leak in check(old.folder, release / "dataset").splits["test"].leaks}
+    pins = {"test": ["talk:s0"]}
+    renamed = build(
+        release / "sources",
+        tmp_path / "renamed",
+        sources=[source("talk", "speech", path="speech"), source("noise")],
+        splits={"pin": pins},
+    )
+    assert ("talk:s0", "bytes") in {(leak.group, leak.by) for leak in check(run, renamed.folder).splits["test"].leaks}
+    content = bytearray((run / "fingerprints.parquet").read_bytes())
+    (run / "fingerprints.parquet").write_bytes(content.replace(b"speech/s0", b"speech/t0"))
+    with pytest.raises(UserError, match=r"fingerprints\.parquet is damaged"):
+        check(run, renamed.folder)
 
 
 def test_its_run_is_known_to_be_finished(release, command, tmp_path):

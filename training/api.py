@@ -7,7 +7,9 @@ string.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +22,7 @@ from ..pipeline.api import listed
 from ..pipeline.dataset.folder import Dataset
 
 if TYPE_CHECKING:
+    from ..pipeline.dataset.provenance.verdicts import Verdict
     from .evaluation.results import Results
     from .trainer.loop import TrainingResult
 
@@ -103,6 +106,7 @@ def enhance(
     """
     from .enhancer.files import enhance_files, pair_outputs
     from .enhancer.input_folders import note_others
+    from .enhancer.provenance import record_maker
     from .enhancer.waveforms import Enhancer
     from .trainer.checkpoint import RunInfo, read_header, weights_file
 
@@ -123,6 +127,9 @@ def enhance(
         enhancer = Enhancer(model, chosen_device, models, **options)
         with progress_bars(shown=progress) as bars:
             failures = enhance_files(enhancer, outputs, folder, seed, bars)
+    failed = {file for file in outputs for failure in failures if failure.startswith(f"{without_credentials(file)}: ")}
+    made = [output for file, output in outputs.items() if file not in failed]
+    record_maker(folder, made, weights_file(model), info.groups_sha256)
     return EnhancedFiles(outputs, failures, [note for path in given if path.is_dir() and (note := note_others(path))])
 
 
@@ -136,6 +143,7 @@ def evaluate(
     clean: str | Path | None = None,
     noisy: str | Path | None = None,
     estimates: Paths = (),
+    trained_on: Paths = (),
     metrics: str | Sequence[str] | None = None,
     max_files: int | None = None,
     seed: int = 0,
@@ -159,7 +167,8 @@ def evaluate(
 ) -> "Results":
     """Scores runs on a dataset's test splits, or any system's files, and writes the tables.
 
-    Each of `runs` and `estimates` is PATH or NAME=PATH. `models` and `sampling` are as for `Enhancer`.
+    Each of `runs` and `estimates` is PATH or NAME=PATH, and each of `trained_on` is NAME=PATH. `models` and `sampling`
+    are as for `Enhancer`.
     """
     given_runs, folders = list(map(str, listed(runs))), list(map(str, listed(estimates)))
     if data and (clean or noisy or language or speaker_pattern):
@@ -175,7 +184,7 @@ def evaluate(
     from .evaluation import evaluate as evaluation
     from .evaluation.inputs.clips import Folders, Splits
     from .evaluation.metrics import DEFAULT_METRICS, Scoring
-    from .evaluation.systems.naming import parse_systems
+    from .evaluation.systems.naming import parse_systems, with_training_data
 
     chosen = DEFAULT_METRICS if metrics is None else tuple(listed(metrics))
     metric_models = {"asr_model": asr_model, "secs_encoder": secs_encoder, "secs_model": secs_model}
@@ -188,6 +197,7 @@ def evaluate(
         replace(system, models=models or {}, trust=tuple(listed(trust)))
         for system in parse_systems(given_runs, folders, counts, sampling)
     ]
+    systems = with_training_data(systems, list(map(str, listed(trained_on))))
     source: Splits | Folders
     if data:
         names = [name.strip() for given in listed(splits) for name in given.split(",")]
@@ -200,6 +210,23 @@ def evaluate(
         )
     with open_executor(workers, address, progress_bars(shown=progress), device, gpus) as executor:
         return evaluation.evaluate(executor, source, systems, locate(out), scoring, seed)
+
+
+def check(trained: str | Path, held_out: str | Path, *, workers: int | None = None, progress: bool = True) -> "Verdict":
+    """Whether what is held out was trained on. Each is a dataset, a run, a recipe or a folder of audio.
+
+    The result's `answer` is leak, doubt or none. Only a recipe's sources and a folder's files are read, and no shard.
+    """
+    from ..pipeline.dataset.provenance.leaks import find_leaks
+    from ..pipeline.executor.ray_executor import open_executor
+    from .evaluation.checks.opening import open_holdings
+
+    with ExitStack() as stack:
+        executor = cache(lambda: stack.enter_context(open_executor(workers, None, progress_bars(shown=progress))))
+        old, new = open_holdings(trained, "trained", executor), open_holdings(held_out, "held-out", executor)
+    if not (verdict := find_leaks(old, *new)).answer:
+        raise UserError(f"{held_out} holds nothing out. Give the dataset or the files that a model is to be scored on.")
+    return verdict
 
 
 def sweep(
@@ -220,6 +247,7 @@ def sweep(
     progress: bool = True,
 ) -> "Results | None":
     """Trains and scores a grid of configs and seeds. `say` is given the list of runs, after which a dry run ends."""
+    from ..pipeline.dataset.provenance.recordings import holdings_of
     from ..pipeline.executor.ray_executor import open_executor
     from .evaluation import evaluate as evaluation
     from .evaluation.checks.leakage import check_training_data
@@ -241,8 +269,9 @@ def sweep(
             jobs[trial.label] = job
     experiment.scoring.check()
     check_classes([job for _, job in trials], trusted)
-    for folder in {job.data for job in jobs.values()}:
-        check_training_data(Dataset(folder), tests)
+    for folder in {folder for job in jobs.values() for folder in job.folders}:
+        for note in check_training_data(folder, [holdings_of(Dataset(folder))], tests):
+            say(note)
     for trial, job in trials:
         say(f"{trial.label}: {without_credentials(root / 'runs' / job.run.name)}")
     say(f"{len(jobs):,} run(s), scored on {', '.join(tests.chosen)} of {without_credentials(tests.data)}.")

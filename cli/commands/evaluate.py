@@ -52,6 +52,10 @@ def evaluate(
     estimate: Annotated[
         list[str] | None, typer.Option(metavar="[NAME=]DIR", help="Any system's output. Repeatable.")
     ] = None,
+    trained_on: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=DATASET", help="A system's data, in any form that check takes. Repeatable."),
+    ] = None,
     metrics: Annotated[
         str | None,
         typer.Option(
@@ -98,7 +102,7 @@ def evaluate(
     options = given(data=data, splits=split, by=by, clean=clean, noisy=noisy, estimates=estimate, max_files=max_files)
     options |= given(language=language, speaker_pattern=speaker_pattern, metrics=metrics, true_text=true_text)
     options |= given(asr_model=asr_model, secs_encoder=secs_encoder, secs_model=secs_model)
-    options |= given(speechbert_model=speechbert_model, phoneme_model=phoneme_model)
+    options |= given(speechbert_model=speechbert_model, phoneme_model=phoneme_model, trained_on=trained_on)
     options |= given(steps=steps, solver=solver, guidance=guidance, temperature=temperature, seed=seed)
     options |= given(vocoder=vocoder, vocoder_model=vocoder_model, trust=trust) | attenuation_limit(max_attenuation_db)
     options |= given(workers=workers, address=address, device=device, gpus=gpus)

@@ -1,20 +1,13 @@
 """Fingerprints kept apart from their audio, so that a recording is known again where that audio is not at hand."""
 
-import hashlib
-from collections.abc import Iterable, Iterator, Sequence
-from typing import IO, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
-from ..clips import Clip
-from ..scan_cache import ScanCache
 from .fingerprint_index import TOLERANCE_TICKS, match_peaks, match_ripples
-from .fingerprints import BIN_BITS, PEAK, TICK_S, VERSION
+from .fingerprints import BIN_BITS, PEAK, TICK_S
 
-FINGERPRINTS = "fingerprints.parquet"
-SCHEMA = pa.schema({"name": pa.string(), "group": pa.string(), "fingerprint": pa.large_binary()})
 # With no waveforms to correlate, a match must hold for this many of the peaks around it, and for this share of them.
 COMPARED_PEAKS, FEWEST_PEAKS, LEAST_SHARE = 100, 12, 0.3
 # Anything periodic matches at other lags too.
@@ -25,31 +18,6 @@ class FingerprintRow(NamedTuple):
     name: str  # Of the file or part.
     group: str
     fingerprint: bytes
-
-
-def fingerprints_of(clips: Iterable[Clip], scans: ScanCache) -> list[FingerprintRow]:
-    groups = {clip.name: clip.group for clip in clips}
-    return [FingerprintRow(name, group, scans[name].fingerprint) for name, group in sorted(groups.items())]
-
-
-def write_fingerprints(prints: Sequence[FingerprintRow], file: IO[bytes]) -> None:
-    schema = SCHEMA.with_metadata({"version": str(VERSION), "sha256": _checksum(prints)})
-    table = pa.table([[row[column] for row in prints] for column in range(len(SCHEMA))], schema)
-    pq.write_table(table, file, use_dictionary=["group"], write_statistics=False)
-
-
-def read_fingerprints(file: IO[bytes]) -> list[FingerprintRow]:
-    """Empty if another method took them. Raises a ValueError if the file is damaged."""
-    try:
-        table = pq.ParquetFile(file, pre_buffer=False).read(use_threads=False)
-        prints = list(map(FingerprintRow, *(table[name].to_pylist() for name in SCHEMA.names)))
-        is_sound = table.schema.metadata[b"sha256"].decode() == _checksum(prints)
-        version = int(table.schema.metadata[b"version"])
-    except (OSError, pa.ArrowException, KeyError, TypeError, AttributeError) as error:
-        raise ValueError(str(error)) from None
-    if not is_sound:
-        raise ValueError("its checksum differs")
-    return prints if version == VERSION else []
 
 
 def find_shared(
@@ -88,10 +56,3 @@ def _coincide(first: np.ndarray, second: np.ndarray) -> bool:
     is_near = np.abs(lags) <= 4 * TOLERANCE_TICKS
     shared, rival = (votes[chosen].max(initial=0) for chosen in (is_near, ~is_near))
     return bool(shared >= max(FEWEST_PEAKS, LEAST_SHARE * possible, LEAD_OVER_RIVALS * rival))
-
-
-def _checksum(prints: Iterable[FingerprintRow]) -> str:
-    sha256 = hashlib.sha256()
-    for name, group, fingerprint in prints:
-        sha256.update(f"{name}\0{group}\0{len(fingerprint)}\0".encode() + fingerprint)
-    return sha256.hexdigest()

@@ -12,6 +12,7 @@ from .fingerprint_table import FingerprintRow, find_shared
 Evidence = Literal["bytes", "fingerprint", "name", "path"]
 PROOFS = ("bytes", "fingerprint")
 Group = tuple[str, str]  # Its kind and its name.
+HASH_DIGITS = 16  # They are enough, and some records keep no more.
 
 
 class RecordingEntry(NamedTuple):
@@ -24,6 +25,7 @@ class RecordingEntry(NamedTuple):
     name: str = ""  # source/path, and #part
     sha256: str = ""
     fingerprint: bytes = b""
+    role: str = ""  # Of its source.
 
     @property
     def source(self) -> str:
@@ -59,35 +61,42 @@ class Matching(NamedTuple):
 
 
 def match(old: Sequence[RecordingEntry], new: Sequence[RecordingEntry]) -> Matching:
+    return Matching(links := link_recordings(old, new), match_groups(old, new, links))
+
+
+def link_recordings(old: Sequence[RecordingEntry], new: Sequence[RecordingEntry]) -> list[RecordingMatch]:
     links: list[RecordingMatch] = []
     old_left, new_left = ([recording for recording in side if recording.name] for side in (old, new))
     # Each step sees only what is still unknown. Copies within one side were joined when it was split.
-    for step in (_by_bytes, _by_fingerprint, _by_path):
+    for step in (_by_bytes, match_fingerprints, _by_path):
         if old_left and new_left:
             links += (step_links := list(step(old_left, new_left)))
             old_linked, new_linked = {id(link.old) for link in step_links}, {id(link.new) for link in step_links}
             old_left = [recording for recording in old_left if id(recording) not in old_linked]
             new_left = [recording for recording in new_left if id(recording) not in new_linked]
-    return Matching(links, _match_groups(old, new, links))
+    return links
 
 
 def _by_bytes(old: Sequence[RecordingEntry], new: Sequence[RecordingEntry]) -> Iterator[RecordingMatch]:
     """A link to each of a thousand identical files would be a million, so one stands for all those of its splits."""
-    firsts: dict[str, RecordingEntry] = {}
-    repeated: dict[str, dict[tuple[str, ...], dict[str, RecordingEntry]]] = {}  # By hash, splits and stem.
+    firsts: dict[str | bytes, RecordingEntry] = {}
+    repeated: dict[str | bytes, dict[tuple[str, ...], dict[str, RecordingEntry]]] = {}  # By hash, splits and stem.
     for recording in old:
-        if (first := firsts.setdefault(recording.sha256, recording)) is not recording:
-            by_splits = repeated.setdefault(recording.sha256, {first.splits: {first.stem: first}})
+        key = recording.sha256[:HASH_DIGITS] or recording.fingerprint  # Without a hash, the very same one will do.
+        if key and (first := firsts.setdefault(key, recording)) is not recording:
+            by_splits = repeated.setdefault(key, {first.splits: {first.stem: first}})
             by_splits.setdefault(recording.splits, {})[recording.stem] = recording
     for recording in new:
-        if recording.sha256 in repeated:
-            for by_stem in repeated[recording.sha256].values():
-                yield RecordingMatch(by_stem.get(recording.stem) or next(iter(by_stem.values())), recording, "bytes")
-        elif known := firsts.get(recording.sha256):
-            yield RecordingMatch(known, recording, "bytes")
+        for key in (recording.sha256[:HASH_DIGITS], recording.fingerprint):
+            by: Evidence = "bytes" if isinstance(key, str) else "fingerprint"
+            if key in repeated:
+                for by_stem in repeated[key].values():
+                    yield RecordingMatch(by_stem.get(recording.stem) or next(iter(by_stem.values())), recording, by)
+            elif known := firsts.get(key):
+                yield RecordingMatch(known, recording, by)
 
 
-def _by_fingerprint(old: Sequence[RecordingEntry], new: Sequence[RecordingEntry]) -> Iterator[RecordingMatch]:
+def match_fingerprints(old: Sequence[RecordingEntry], new: Sequence[RecordingEntry]) -> Iterator[RecordingMatch]:
     alike: dict[int, list[RecordingEntry]] = defaultdict(list)
     for is_rir in (False, True):
         known, others = (
@@ -128,7 +137,7 @@ def _by_path(old: Sequence[RecordingEntry], new: Sequence[RecordingEntry]) -> It
             yield RecordingMatch(known, recording, "path")
 
 
-def _match_groups(
+def match_groups(
     old: Sequence[RecordingEntry], new: Sequence[RecordingEntry], links: Sequence[RecordingMatch]
 ) -> list[GroupMatch]:
     proved: dict[Group, dict[Group, list[RecordingMatch]]] = defaultdict(lambda: defaultdict(list))

@@ -7,17 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...common.errors import UserError
 from ...manifests.clips import Clip
 from ...manifests.duplicates.joins import MergedGroups
 from ..dataset.folder import REMIX, Dataset
+from ..dataset.provenance.leaks import find_leaks
+from ..dataset.provenance.recordings import holdings_of
+from ..dataset.provenance.verdicts import EVIDENCE, Shared, Verdict
 from .clip_check import check_clips
 from .inventory import Inventory, Problem, SplitInventory, Streamer
 from .room_check import RoomFindings, check_rooms
 from .separation import normalise
-from .shared_recordings import SharedRecording, find_shared_recordings
 from .tied_voices import TieFindings, check_ties
 
 CLOSEST_VOICES = 10
+DECLARED = "declared in splits.disjoint"
 VOICES_PER_BLOCK = 1024
 LIBRIVOX_READERS = frozenset({"librivox", "dns-reader", "m-ailabs"})
 
@@ -79,27 +83,29 @@ def audit_datasets(datasets: Sequence[Dataset], stream: Streamer, clips: Iterabl
     problems += (problem for checked in findings for problem in checked.problems)
     unit = MergedGroups(join.groups for dataset in datasets for join in dataset.description.joins)
     pairs = list(_pairs_to_compare(inventories))
-    copies = {
-        (trained, other): find_shared_recordings(trained, training, other, held_out)
-        for trained, training, other, held_out in _datasets_to_compare(inventories)
-    }
+    verdicts = _verdicts(inventories)
     shared: list[dict[str, Any]] = []
     for first, second in pairs:
         names = [first.name_beside(second), second.name_beside(first)]
         allowed: dict[tuple[str, str], list[str]] = {}
-        pair_copies = copies.get((first.inventory, second.inventory)) or ()
-        for kind, group, message in _overlaps(first, second, unit, pair_copies, *names):
-            if reason := _why_allowed(kind, first, second):
-                allowed.setdefault((kind, reason), []).append(group)
-            else:
-                problems.append(Problem("overlap", message, first.inventory.name))
+        found = []
+        if first.inventory is second.inventory:
+            for kind, group, message in _overlaps(first, second, first.inventory.dataset.merged_groups):
+                if reason := _why_allowed(kind, first, second):
+                    allowed.setdefault((kind, reason), []).append(group)
+                else:
+                    found.append(message)
+        elif verdict := verdicts.get((first.inventory, second.inventory)):
+            found = [message for leak in verdict.splits[second.split].leaks for message in _describe(leak, *names)]
+            for group_shared in verdict.splits[second.split].declared:
+                allowed.setdefault((group_shared.kind, DECLARED), []).append(group_shared.group)
+        problems += (Problem("overlap", message, first.inventory.name) for message in found)
         shared += (
             {"splits": names, "kind": kind, "reason": why, "count": len(groups), "examples": groups[:5]}
             for (kind, why), groups in allowed.items()
         )
     unproved = [*_unproved(pairs), *dict.fromkeys(statement for checked in findings for statement in checked.unproved)]
-    if None in copies.values():
-        unproved.append("A dataset has no fingerprints, so only its ids and identical files were compared with others.")
+    unproved += (doubt for (a, b), verdict in verdicts.items() for doubt in verdict.doubts(a.name, b.name))
     summaries, ties = list(map(_summary, inventories, rooms)), [tie for checked in voices for tie in checked.ties]
     return Audit(summaries, problems, shared, _closest_voices(pairs, unit), ties, unproved)
 
@@ -112,27 +118,36 @@ def _check_rooms(inventory: Inventory, stream: Streamer, clips: Iterable[Clip]) 
 def _pairs_to_compare(inventories: Sequence[Inventory]) -> Iterator[tuple[AuditedSplit, AuditedSplit]]:
     for inventory in inventories:
         yield from combinations((AuditedSplit(inventory, name) for name in inventory.splits), 2)
-    for trained, training, other, held_out in _datasets_to_compare(inventories):
-        yield from ((AuditedSplit(trained, training), AuditedSplit(other, name)) for name in held_out)
-
-
-def _datasets_to_compare(inventories: Sequence[Inventory]) -> Iterator[tuple[Inventory, str, Inventory, list[str]]]:
-    """One with its training split, and another with its held-out splits."""
     for trained, other in permutations(inventories, 2):
-        held_out = [name for name in other.splits if name != other.dataset.training_split]
-        if (training := trained.dataset.training_split) and held_out:
-            yield trained, training, other, held_out
+        if training := trained.dataset.training_split:
+            held_out = filter(other.dataset.is_held_out, other.splits)
+            yield from ((AuditedSplit(trained, training), AuditedSplit(other, name)) for name in held_out)
 
 
-def _overlaps(
-    first: AuditedSplit,
-    second: AuditedSplit,
-    unit: MergedGroups,
-    copies: Sequence[SharedRecording],
-    first_name: str,
-    second_name: str,
-) -> Iterator[tuple[str, str, str]]:
-    """The kind, the name and a description of each group or file that both splits use."""
+def _verdicts(inventories: Sequence[Inventory]) -> dict[tuple[Inventory, Inventory], Verdict]:
+    """Between datasets, from their tables."""
+    tables = {}
+    for inventory in inventories if len(inventories) > 1 else ():
+        try:
+            tables[inventory] = holdings_of(inventory.dataset)
+        except UserError:
+            if not inventory.problems:  # Or it has named the damage.
+                raise
+    return {(first, second): find_leaks([tables[first]], tables[second]) for first, second in permutations(tables, 2)}
+
+
+def _describe(leak: Shared, trained: str, held_out: str) -> list[str]:
+    same = "are the same file" if leak.by == "bytes" else f"hold {EVIDENCE[leak.by]}"
+    messages = [f"{original} in {trained} and {copy} in {held_out} {same}" for original, copy in leak.files]
+    if leak.files and leak.group != leak.trained_group:
+        return messages
+    where = f"{trained} and, by {EVIDENCE[leak.by]}, as the {leak.kind} {leak.group} in {held_out}"
+    return [f"the {leak.trained_kind} {leak.trained_group} is in {where}", *messages]
+
+
+def _overlaps(first: AuditedSplit, second: AuditedSplit, unit: MergedGroups) -> Iterator[tuple[str, str, str]]:
+    """The kind, the name and a description of each group or file that two splits of one dataset's shards use."""
+    first_name, second_name = first.split, second.split
     theirs = {unit(group): (kind, group, key) for (kind, group), key in second.held.groups.items()}
     for (kind, group), key in sorted(first.held.groups.items()):
         if unit(group) in theirs:
@@ -142,15 +157,10 @@ def _overlaps(
             alias = "" if (other_kind, other) == (kind, group) else f" as the {other_kind} {other}"
             where = f"{first_name} ({_user(key)}) and{alias} in {second_name} ({_user(other_key)})"
             yield kind if kind == other_kind else f"{kind} and {other_kind}", group, f"the {kind} {group} is in {where}"
-    identical = set()
     for kind, content in sorted(first.held.contents.keys() & second.held.contents.keys()):
         (name, key), (other, other_key) = first.held.contents[kind, content], second.held.contents[kind, content]
         where = f"{name} in {first_name} ({_user(key)}) and {other} in {second_name} ({_user(other_key)})"
-        identical.add((name, other))
         yield "speech file" if kind == "speaker" else f"{kind} file", name, f"{where} are the same file"
-    for kind, name, other, split in copies:
-        if split == second.split and (name, other) not in identical:
-            yield f"{kind} file", name, f"{name} in {first_name} and {other} in {second_name} hold the same recording"
 
 
 def _user(key: str) -> str:
@@ -163,7 +173,7 @@ def _why_allowed(kind: str, first: AuditedSplit, second: AuditedSplit) -> str | 
         return "official test sets are not independent" if first.is_test_set and second.is_test_set else None
     disjoint = second.inventory.dataset.description.recipe.splits.disjoint
     kinds = kind.removesuffix(" file").split(" and ")
-    return "declared in splits.disjoint" if "speech" not in kinds and not set(kinds) & set(disjoint) else None
+    return DECLARED if "speech" not in kinds and not set(kinds) & set(disjoint) else None
 
 
 def _summary(inventory: Inventory, rooms: RoomFindings) -> dict[str, Any]:

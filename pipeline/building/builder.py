@@ -17,7 +17,6 @@ from ...common.progress import stage
 from ...common.seeding import digest
 from ...common.streams.tree import Tree
 from ...manifests.clips import Clip
-from ...manifests.duplicates.fingerprint_table import FINGERPRINTS, fingerprints_of, write_fingerprints
 from ...manifests.lhotse_manifests import KINDS, write_manifest
 from ...manifests.scan_cache import write_scan_cache
 from ...recipes.corpora.base import Workspace
@@ -28,7 +27,6 @@ from ..dataset.folder import (
     AUDIT,
     DESCRIPTION,
     INDEX,
-    MANIFESTS,
     REPORT,
     ROOMS,
     SCAN_CACHE,
@@ -38,7 +36,8 @@ from ..dataset.folder import (
     manifest_path,
 )
 from ..dataset.provenance.excerpts import EXCERPTS, encoded_excerpts, excerpt_key, write_excerpts
-from ..dataset.provenance.recordings import ABSENT, write_absent
+from ..dataset.provenance.holdings import tabulate, write_table
+from ..dataset.provenance.recordings import ABSENT, TABLE
 from ..dataset.records.description import FORMAT_VERSION, encode_json, parse_description, with_checksum
 from ..executor.ray_executor import Executor
 from ..samples.plan import SplitPlanner
@@ -49,6 +48,7 @@ from .output.stops import explain_stops
 from .planning.rendered_clips import clips_to_render
 from .planning.reuse import CONTENT_KEYS, EarlierDataset, write_content_keys
 from .sources.clip_store import ClipStore, store_bytes
+from .sources.holdings import table_of_survey
 from .sources.source_cache import SourceCache, comparisons_record
 from .sources.survey import Listings, Survey, check_sources, list_sources, scan_sources, survey
 from .writing.clip_writer import clips_to_keep, keep_clips, stored_bytes
@@ -256,13 +256,11 @@ def _write_manifests(surveyed: Survey, output: Output) -> None:
         for kind in KINDS:
             with output.write_record(manifest_path(source.name, kind)) as file:
                 write_manifest(kind, used[source.name], source.role, lambda path: path.removeprefix(inside), file)
-    with output.write_record(f"{MANIFESTS}/{FINGERPRINTS}") as file:
-        write_fingerprints(
-            fingerprints_of((clip for clips in used.values() for clip in clips), surveyed.scan.cache), file
-        )
+    with output.write_record(TABLE) as file:
+        write_table(table_of_survey(surveyed), file)
     if surveyed.absent:
         with output.write_record(ABSENT) as file:
-            write_absent(surveyed.absent, file)
+            write_table(tabulate(surveyed.absent), file)
 
 
 def _recipe_fingerprint(recipe: Recipe) -> str:

@@ -8,23 +8,41 @@ from typing import Any
 from ...manifests.duplicates.matching import PROOFS, GroupMatch, RecordingEntry, RecordingMatch
 from ..cards.summary import summarise_dataset
 from ..dataset.folder import Dataset
-from ..dataset.provenance.leaks import Overlap, Side
+from ..dataset.provenance.leaks import Overlap
+from ..dataset.provenance.recordings import holdings_of
+from ..dataset.provenance.verdicts import DOUBT, LEAK, NONE
 from .samples import EXAMPLES, compare_samples
+
+MAY_BE_SCORED = {NONE: "yes", DOUBT: "unproved", LEAK: "no", None: None}
 
 
 def compare_datasets(old: Dataset, new: Dataset) -> dict[str, Any]:
     with ThreadPoolExecutor() as pool:  # Most of the work is Arrow's, which lets other threads run.
         samples = pool.submit(compare_samples, old, new)
-        overlap = Overlap(old, new)
+        overlap = Overlap.of(*pool.map(holdings_of, (old, new)))
     return {
         "old": _totals(old),
         "new": _totals(new),
         "recipe": list(_changed_keys(_settings(old), _settings(new))),
         "files": _files(overlap.links, overlap.old.unmatched, overlap.new.unmatched),
-        "groups": _groups(overlap.old, overlap.new, overlap.matches),
+        "groups": _groups(old, new, overlap.matches),
         "samples": samples.result(),
-        "scoring": {"old_model_on_new": overlap.old_model_on_new(), "new_model_on_old": overlap.new_model_on_old()},
+        "scoring": {"old_model_on_new": _scoring(overlap), "new_model_on_old": _scoring(overlap.reversed())},
     }
+
+
+def _scoring(overlap: Overlap) -> dict[str, Any]:
+    verdict = overlap.verdict()
+    splits = {
+        name: {
+            "answer": MAY_BE_SCORED[split.answer],
+            "leaks": [{"kind": leak.kind, "group": leak.group} for leak in split.leaks],
+            "doubts": split.doubts,
+            "notes": split.notes,
+        }
+        for name, split in verdict.splits.items()
+    }
+    return {"answer": MAY_BE_SCORED[verdict.answer], "splits": splits}
 
 
 def _totals(dataset: Dataset) -> dict[str, Any]:
@@ -73,9 +91,9 @@ def _files(
     }
 
 
-def _groups(old: Side, new: Side, matches: Sequence[GroupMatch]) -> dict[str, Any]:
-    reasons = {(move.kind, move.group): move.reason for move in new.dataset.description.moved}
-    official = set(old.dataset.test_sets), set(new.dataset.test_sets)
+def _groups(old: Dataset, new: Dataset, matches: Sequence[GroupMatch]) -> dict[str, Any]:
+    reasons = {(move.kind, move.group): move.reason for move in new.description.moved}
+    official = set(old.test_sets), set(new.test_sets)
     moved = [
         {
             "kind": match.kind,
@@ -92,8 +110,8 @@ def _groups(old: Side, new: Side, matches: Sequence[GroupMatch]) -> dict[str, An
         and not (official[0].issuperset(match.old_splits) and official[1].issuperset(match.new_splits))
     ]
 
-    def count(side: Side, known: set[tuple[str, str]]) -> dict[str, int]:
-        return dict(Counter(kind for kind, _ in sorted({row[:2] for row in side.groups} - known)))
+    def count(dataset: Dataset, known: set[tuple[str, str]]) -> dict[str, int]:
+        return dict(Counter(kind for kind, _ in sorted({row[:2] for row in dataset.groups()} - known)))
 
     return {
         "added": count(new, {(match.kind, match.new) for match in matches}),

@@ -16,8 +16,7 @@ import pyarrow.parquet as pq
 from ...common.errors import UserError
 from ...common.files import Location, locate
 from .records import older_records
-from .records.description import Description, ShardEntry, SplitTotals, StoredFile, decode_description
-from .records.source_tables import look_up_fingerprints, parse_files
+from .records.description import Contents, Description, ShardEntry, SplitTotals, StoredFile, decode_description
 
 if TYPE_CHECKING:
     from lhotse import CutSet
@@ -68,14 +67,11 @@ class Dataset:
     @property
     def training_split(self) -> str | None:
         """`train`; in a dataset that has several mixed splits and none of that name, the largest."""
-        mixed = [name for name in self.splits if name not in self.test_sets]
-        return "train" if "train" in mixed else mixed[0] if len(mixed) > 1 else None
+        return split_purposes(self.description)[0]
 
     def is_held_out(self, split: str) -> bool:
         """Every split but the training split. A dataset's only mixed split goes by its name."""
-        if self.training_split:
-            return split != self.training_split
-        return split in ("valid", "test", *self.test_sets)
+        return split in split_purposes(self.description)[1]
 
     @cached_property
     def merged_groups(self) -> "MergedGroups":
@@ -123,14 +119,14 @@ class Dataset:
         except OSError as error:
             raise UserError(f"Cannot read {self.folder / path} ({error}). Restore it or build again.") from None
         if not self._is_older and hashlib.sha256(data).hexdigest() != self.description.checksums.get(path):
-            raise self._damaged(path, "it no longer has the SHA-256 that was written")
+            raise self.damaged(path, "it no longer has the SHA-256 that was written")
         return data
 
     def read_table(self, path: str) -> pa.Table:
         """A record that is a Parquet file."""
         return _open_parquet(self.read_record(path)).read(use_threads=False)
 
-    def _damaged(self, path: str, cause: object) -> UserError:
+    def damaged(self, path: str, cause: object) -> UserError:
         return UserError(f"{self.folder / path} is damaged ({cause}). Restore it or build again.")
 
     def groups(self) -> list[tuple[str, str, str]]:
@@ -139,9 +135,9 @@ class Dataset:
             rows = csv.reader(io.StringIO(self.read_record(SPLITS).decode(), newline=""))
             groups = [(kind, group, split) for kind, group, split in rows][1:]
         except (ValueError, csv.Error) as error:
-            raise self._damaged(SPLITS, error) from None
+            raise self.damaged(SPLITS, error) from None
         if self._is_older and (fault := older_records.find_groups_fault(groups, self.description)):
-            raise self._damaged(SPLITS, fault)
+            raise self.damaged(SPLITS, fault)
         return groups
 
     def manifest(self, source: str, kind: str) -> Iterator[bytes]:
@@ -151,31 +147,7 @@ class Dataset:
             with gzip.open(io.BytesIO(self.read_record(path))) as lines:
                 yield from lines
         except (OSError, EOFError, zlib.error) as error:
-            raise self._damaged(path, error) from None
-
-    def files_of(self, source: str) -> pa.Table:
-        """The name, group and sha256 of each file or part in a source's manifest. An older format may lack it."""
-        path = manifest_path(source, "supervisions")
-        data = b"" if self._is_older and not (self.folder / path).is_file() else self.read_record(path)
-        try:
-            return parse_files(data)
-        except (OSError, EOFError, ValueError, zlib.error, pa.ArrowException) as error:
-            raise self._damaged(path, error) from None
-
-    def file_fingerprints(self, names: pa.ChunkedArray) -> dict[str, bytes]:
-        """Of those of these files that have one that today's can be compared with."""
-        from ...manifests.duplicates.fingerprint_table import FINGERPRINTS  # It imports SciPy.
-        from ...manifests.duplicates.fingerprints import VERSION
-
-        if self._is_older:
-            return older_records.cached_fingerprints(self.folder / SCAN_CACHE, names, VERSION)
-        file = _open_parquet(self.read_record(f"{MANIFESTS}/{FINGERPRINTS}"))
-        return look_up_fingerprints(file, names) if int(file.schema_arrow.metadata[b"version"]) == VERSION else {}
-
-    def source_files(self) -> list[tuple[str, str]]:
-        """The group and the hash of each file that the manifests list."""
-        listed = (row for source in self.description.recipe.sources for row in self.files_of(source.name).to_pylist())
-        return sorted({(file["group"], f"sha256:{file['sha256'][:16]}") for file in listed})
+            raise self.damaged(path, error) from None
 
     def fields(self, split: str, chosen: Collection[str] | None = None) -> list[str]:
         """The members that every sample of the split has, or the `chosen` ones, which must be among them."""
@@ -212,7 +184,7 @@ class Dataset:
         """Read and checked once, and kept compressed."""
         data = self.read_record(INDEX)
         if self._is_older and (fault := older_records.find_index_fault(_open_parquet(data), self.description)):
-            raise self._damaged(INDEX, fault)
+            raise self.damaged(INDEX, fault)
         return data
 
     def check_records(self) -> None:
@@ -234,6 +206,14 @@ class Dataset:
                     f"{path} is missing, or is not the {entry.bytes} bytes that were written. "
                     "Restore it, or build into a new folder."
                 )
+
+
+def split_purposes(contents: Contents) -> tuple[str | None, list[str]]:
+    """The training split, and those that are held out."""
+    mixed = [name for name, totals in contents.splits.items() if not totals.is_test_set]
+    training = "train" if "train" in mixed else mixed[0] if len(mixed) > 1 else None
+    others = [name for name in contents.splits if name != training]
+    return training, [name for name in others if training or name not in mixed or name in ("valid", "test")]
 
 
 def _open_parquet(data: bytes) -> pq.ParquetFile:

@@ -28,10 +28,9 @@ from noisemill.training.evaluation.metrics import Scoring
 from noisemill.training.evaluation.systems.naming import parse_systems
 from noisemill.training.trainer.checkpoint import RunInfo, RunState, read_header, read_tensors
 from noisemill.training.trainer.learner import Learner
-from noisemill.training.trainer.opening import trained_groups
 from noisemill.training.trainer.run_folder import claim_folder
 from noisemill.training.trainer.supervision import Stopped
-from support import file_bytes, hiss, noisemill, voice, write
+from support import file_bytes, hiss, noisemill, trained_groups, voice, write
 
 OFTEN = "trainer.save_every=2", "trainer.log_every=1"
 PASSWORD = "hunter2"

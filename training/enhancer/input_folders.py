@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ...common.files import Location, address_of, without_credentials
 from ...recipes.corpora.tree import HARMLESS, AudioFile, walk
+from .provenance import MAKERS
 
 
 def location_of(file: AudioFile, folder: Location) -> Location:
@@ -20,7 +21,7 @@ def audio_inputs(folder: Location) -> list[Location]:
 def note_others(folder: Location) -> str | None:
     others = defaultdict(list)
     for file in walk(address_of(folder)):
-        if file.skip_reason in HARMLESS:
+        if file.skip_reason in HARMLESS and not file.path.endswith(MAKERS):
             others[file.skip_reason].append(file.path)
     counts = "; ".join(f"{len(paths):,} {reason}, such as {paths[0]}" for reason, paths in sorted(others.items()))
     return f"Passed over in {without_credentials(folder)}: {counts}." if others else None

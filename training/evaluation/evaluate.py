@@ -11,7 +11,7 @@ from ...common.files import Location, without_credentials
 from ...pipeline.executor.ray_executor import Executor
 from ..enhancer.input_folders import note_others
 from .checks.inspection import inspect_files
-from .checks.leakage import check_leakage
+from .checks.leakage import check_estimates, check_run
 from .checks.origins import check_origin
 from .inputs.clips import NOISE_ONLY, Folders, ScoredClip, Splits
 from .measuring.measurements import Measurements
@@ -43,7 +43,7 @@ def evaluate(
     `seed` is of the starting noise and the bootstrap.
     """
     scoring.check()
-    runs, notes = _find_runs(systems, source, seed)
+    runs, notes = _find_runs(systems, source, seed, executor)
     estimates = [system.estimates for system in systems if system.estimates]
     folders = estimates if isinstance(source, Splits) else [*source.folders, *estimates]
     with claim_folder(out, [*source.folders, *estimates], executor) as (cache, check_lock):
@@ -59,6 +59,7 @@ def evaluate(
         given = [output.files for output in outputs if not output.run]
         blank, file_notes = inspect_files(clips, given, measurements)
         notes += [*file_notes, *filter(None, map(note_others, dict.fromkeys(folders)))]
+        notes += check_estimates(systems, source, clips, executor)
         outputs = [output if output.run else with_delay(output, clips, measurements) for output in outputs]
         for output in outputs:
             if not output.run and output.name != UNPROCESSED:
@@ -111,7 +112,9 @@ def prepare(executor: Executor, source: Splits, out: Location, scoring: Scoring)
         Scorer(scoring, Measurements(executor, cache))
 
 
-def _find_runs(systems: Sequence[System], source: Splits | Folders, seed: int) -> tuple[list[Run | None], list[str]]:
+def _find_runs(
+    systems: Sequence[System], source: Splits | Folders, seed: int, executor: Executor
+) -> tuple[list[Run | None], list[str]]:
     runs: list[Run | None] = []
     notes = []
     for system in systems:
@@ -123,8 +126,8 @@ def _find_runs(systems: Sequence[System], source: Splits | Folders, seed: int) -
                 f"{system.run} needs --data. To score it on files, give --estimate what `noisemill enhance` makes."
             )
         runs.append(run := Run.find(system, source, seed))
-        notes += check_leakage(system.run, info := run.info, source)
-        if info.step < info.total_steps:
+        notes += check_run(system, source, executor)
+        if (info := run.info).step < info.total_steps:
             notes.append(f"{system.run} holds the weights of step {info.step:,} of {info.total_steps:,}.")
     return runs, notes
 

@@ -1,6 +1,7 @@
 """Opens the datasets of a loader, and refuses those that cannot make one epoch."""
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 from numbers import Real
@@ -62,17 +63,15 @@ def require_same_fields(datasets: Sequence[Dataset], fields: Sequence[Sequence[s
 
 def _require_apart(one: Dataset, other: Dataset) -> None:
     from ...pipeline.dataset.provenance.leaks import Overlap  # It imports SciPy.
+    from ...pipeline.dataset.provenance.recordings import holdings_of
 
     pair = digest(*(dataset.description.model_dump(mode="json") for dataset in (one, other)))
     if pair in _found_apart:
         return
-    overlap = Overlap(one, other)
-    for trained, held, verdict in ((one, other, overlap.old_model_on_new()), (other, one, overlap.new_model_on_old())):
-        for split, judgement in verdict["splits"].items():
-            if leaks := [f"the {leak['kind']} {leak['group']}" for leak in judgement["leaks"]]:
-                raise UserError(
-                    f"{trained.folder} trains on {len(leaks):,} group(s) of the split {split} of {held.folder}, or on "
-                    f"their audio under other names, such as {leaks[0]}. `noisemill diff` lists them. Build one with "
-                    "--reuse of the other, which keeps each group in its split, or leave the shared source out of one."
-                )
+    overlap = Overlap.of(holdings_of(one), holdings_of(other))
+    advice = "Build one with --reuse of the other, which keeps each group in its split, or leave the shared source out."
+    for trained, held, verdict in ((one, other, overlap.verdict()), (other, one, overlap.reversed().verdict())):
+        verdict.refuse_leaks(trained.folder, held.folder, advice)
+        for doubt in verdict.doubts(trained.folder, held.folder):
+            warnings.warn(doubt, stacklevel=4)
     _found_apart.add(pair)

@@ -38,7 +38,7 @@ class RunInfo:
     dataset_fingerprints: dict[str, str]
     step: int
     total_steps: int
-    groups_sha256: str | None = None  # Of the run's splits.csv.
+    groups_sha256: str | None = None  # Of the run's record of what it trained on.
     data: tuple[dict[str, Any], ...] = ()  # What `summary.describe_data` says. Older runs do not record it.
 
     def __post_init__(self) -> None:

@@ -1,10 +1,16 @@
 """Refuses, before anything is written, data that lacks what a job's config needs."""
 
+import warnings
+
 from ...common.errors import UserError
-from ...common.files import lies_inside
+from ...common.files import Location, lies_inside
 from ...pipeline.dataset.folder import GROUPED_FIELDS, Dataset
+from ...pipeline.dataset.provenance.leaks import find_leaks
+from ...pipeline.dataset.provenance.recordings import holdings_of
 from .encoders import Voices
+from .file_names import STATE
 from .job import ALONE, Job
+from .trained_on import trained_on
 
 BATCHES_TO_FIND_NEGATIVES = 64
 
@@ -17,6 +23,8 @@ def checked_datasets(job: Job) -> list[Dataset]:
         raise UserError("--data names a dataset twice. To give it a larger share, set data.weights.")
     for dataset in datasets:
         _require_fit(job, dataset, datasets[0])
+    if job.init_from and not (job.run / STATE).exists():
+        _require_unheard(job.init_from, datasets)
     loader = job.loader("train", **ALONE)
     if job.config.data.changes_audio and job.has_infonce:
         voices = Voices(datasets)
@@ -26,6 +34,17 @@ def checked_datasets(job: Job) -> list[Dataset]:
                 "have one speaker each. Make them larger, or add --set model.speaker.infonce_weight=0."
             )
     return datasets
+
+
+def _require_unheard(origin: Location, datasets: list[Dataset]) -> None:
+    """Or the best weights would be chosen, and the run be scored, on what its starting weights have learnt."""
+    learnt = trained_on(origin)
+    advice = "Start from other weights, or build with --reuse of their dataset, which keeps each group in its split."
+    for dataset in datasets:
+        verdict = find_leaks(learnt, holdings_of(dataset))
+        verdict.refuse_leaks(f"--init-from {origin}", dataset.folder, advice)
+        for doubt in verdict.doubts(origin, dataset.folder):
+            warnings.warn(doubt, stacklevel=1)
 
 
 def _require_fit(job: Job, dataset: Dataset, first: Dataset) -> None:

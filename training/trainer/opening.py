@@ -1,6 +1,5 @@
 """Opens a run at its start, or where it was saved. What a run of an older format lacks is made up for here."""
 
-import hashlib
 import math
 from dataclasses import replace
 
@@ -8,19 +7,18 @@ import torch
 
 from ...common.errors import UserError
 from ...common.files import Location, full_name
-from ...pipeline.dataset.folder import SPLITS
 from ..loader.shard_loader import ShardLoader
 from ..models.flow_model import FlowModel
 from ..ranks import detect_ranks, failing_together, on_every_rank
-from .checkpoint import RunInfo, RunState, read_header, read_tensors, weights_file
+from .checkpoint import RunState, read_tensors, weights_file
 from .config import TrainerConfig
 from .file_names import STATE
 from .header import explain_damage
 from .initial_model import initial_model
 from .job import Job
 from .learner import Learner
-from .run_folder import read_train_groups, record_groups
 from .summary import describe_data
+from .trained_on import record_training, trained_on
 from .training_data import TrainingData
 
 
@@ -43,23 +41,11 @@ def open_run(
 def ensure_groups_record(job: Job, data: TrainingData, state: RunState) -> None:
     """On rank 0. Checks the record of what the run trains on, or writes it and puts its checksum in `state`."""
     if state.info.groups_sha256:
-        trained_groups(job.run)  # Damage is better found now than after days of training.
+        trained_on(job.run)  # Damage is better found now than after days of training.
     elif state.info.step < state.info.total_steps:
         if state.info.step:  # It began in format 2. Only its own record is sure to know what its origin trained on.
             job = replace(job, init_from=job.run if state.init_from else None)
-        inherited = trained_groups(job.init_from) if job.init_from else []
-        state.info = replace(state.info, groups_sha256=record_groups(job, data.datasets, inherited))
-
-
-def trained_groups(run: Location) -> list[tuple[str, str]]:
-    """The kind and name of each group that a run, or one of its weights files, trained on. Empty without a record."""
-    weights = weights_file(run)
-    if not (record := weights.with_name(SPLITS)).exists():
-        return []
-    if not (sha256 := read_header(weights, RunInfo).groups_sha256):
-        # Formats 1 and 2 have no checksum. That of the record's whole lines still shows a cut within one.
-        sha256 = hashlib.sha256(record.read_bytes().rpartition(b"\n")[0] + b"\n").hexdigest()
-    return read_train_groups(weights, sha256)
+        state.info = replace(state.info, groups_sha256=record_training(job.run, data.datasets, job.init_from))
 
 
 def _begin(job: Job, data: TrainingData) -> tuple[RunState, FlowModel]:

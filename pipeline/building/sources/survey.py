@@ -28,10 +28,10 @@ from ....manifests.splits.splitting import Splitting, make_splits
 from ....recipes.corpora.base import Workspace
 from ....recipes.corpora.identity import check_names
 from ....recipes.corpora.overlaps import remove_overlaps
-from ....recipes.schema import GroupKind, Recipe
+from ....recipes.schema import GROUP_KINDS, GroupKind, Recipe
 from ...dataset.folder import Dataset
 from ...dataset.provenance.excerpts import MOST_TIES_PLAYED
-from ...dataset.provenance.recordings import GROUP_KINDS, absent_from, recordings_of
+from ...dataset.provenance.recordings import absent_from, recordings_of
 from ...dataset.records.description import Contents
 from ...executor.ray_executor import Executor
 from .clip_store import ClipStore

@@ -1,21 +1,17 @@
-"""What stands in for the checksums, columns and fingerprints that the records of formats 1 and 2 lack.
+"""What stands in for the checksums and columns that the records of formats 1 and 2 lack.
 
 Only `Dataset` calls this, as it opens a record.
 """
 
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ....common.files import Location
 from .description import Description
-from .source_tables import look_up_fingerprints
 
 SINCE_FORMAT_2 = pa.schema({"crc32": pa.uint32(), "part": pa.string()})
-FORMAT_2_FINGERPRINTS = 2  # Their version, which its cache does not state.
 
 
 def find_groups_fault(groups: Iterable[tuple[str, str, str]], description: Description) -> str | None:
@@ -48,11 +44,3 @@ def with_null_columns(index: pa.Table, description: Description) -> pa.Table:
         if column.name not in index.column_names:
             index = index.append_column(column, pa.nulls(len(index), column.type))
     return index
-
-
-def cached_fingerprints(scan_cache: Location, names: pa.ChunkedArray, version: int) -> dict[str, bytes]:
-    """Format 2 has them only in its scan's cache, and format 1 has none."""
-    if version == FORMAT_2_FINGERPRINTS:
-        with suppress(OSError, ValueError, KeyError), scan_cache.open("rb") as file:
-            return look_up_fingerprints(pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True), names)
-    return {}

@@ -1,16 +1,11 @@
 """Knowing a recording by its fingerprint alone."""
 
-import io
-
 import numpy as np
-import pytest
 import soxr
 
 from noisemill.manifests.duplicates.fingerprint_table import (
     FingerprintRow,
     find_shared,
-    read_fingerprints,
-    write_fingerprints,
 )
 from noisemill.manifests.duplicates.fingerprints import fingerprint
 from support import RATE, hiss, voice
@@ -34,14 +29,3 @@ def test_copies_are_found_and_nothing_else():
         *(print_of("new", make(4, seed)) for seed in range(50, 70) for make in (voice, hiss)),
     ]
     assert sorted((a.name, b.name) for a, b in find_shared(known, others, is_rir=False)) == [("25", "25"), ("3", "3")]
-
-
-def test_a_table_reads_as_it_was_written_or_not_at_all():
-    prints = [print_of(seed, voice(1, seed)) for seed in range(3)]
-    write_fingerprints(prints, file := io.BytesIO())
-    assert read_fingerprints(file) == prints
-    content = file.getvalue()
-    with pytest.raises(ValueError, match="checksum"):
-        read_fingerprints(io.BytesIO(content.replace(prints[1].fingerprint[8:12], bytes(4))))
-    with pytest.raises(ValueError):
-        read_fingerprints(io.BytesIO(content[:-9]))

@@ -17,7 +17,7 @@ from noisemill.pipeline.building.output.output_folder import Output
 from noisemill.pipeline.building.sources.survey import list_sources, scan_sources, survey
 from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.pipeline.dataset.provenance.leaks import Overlap
-from noisemill.pipeline.dataset.provenance.recordings import absent_from
+from noisemill.pipeline.dataset.provenance.recordings import absent_from, holdings_of
 from noisemill.pipeline.dataset.records.description import FORMAT_VERSION, parse_description
 from noisemill.recipes.corpora.base import Workspace
 from support import (
@@ -140,7 +140,7 @@ def test_no_group_moves_through_any_change(version, root, tmp_path):
     convert(root, rename=True)
     rename_groups(root, "new_")
     assert len(step(sources=renamed_sources())) == 36
-    matches = Overlap(first, latest).matches
+    matches = Overlap.of(holdings_of(first), holdings_of(latest)).matches
     assert len(matches) == 27 and all(
         pair.by == "fingerprint" and pair.old_splits == pair.new_splits for pair in matches
     )

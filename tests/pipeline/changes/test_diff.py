@@ -1,5 +1,4 @@
 import functools
-import gzip
 import hashlib
 import json
 import shutil
@@ -13,10 +12,14 @@ import pytest
 
 from noisemill.common.errors import UserError
 from noisemill.common.seeding import digest
-from noisemill.manifests.duplicates.fingerprint_table import FingerprintRow, write_fingerprints
 from noisemill.manifests.duplicates.fingerprints import fingerprint
+from noisemill.manifests.duplicates.matching import RecordingEntry
+from noisemill.manifests.duplicates.voiceprints import voiceprint
+from noisemill.manifests.duplicates.voices import SPECTRUM
 from noisemill.pipeline import diff
-from noisemill.pipeline.dataset.folder import encode_groups, manifest_path
+from noisemill.pipeline.dataset.folder import encode_groups
+from noisemill.pipeline.dataset.provenance.holdings import tabulate, write_table
+from noisemill.pipeline.dataset.provenance.recordings import TABLE
 from noisemill.pipeline.dataset.records.description import FORMAT_VERSION, encode_json, with_checksum
 from noisemill.pipeline.dataset.storage.shards import INDEX_SCHEMA
 from support import RATE, hiss, made_up_recipe, read_samples, source, voice, write
@@ -34,25 +37,28 @@ def print_of(sound):
     return fingerprint(voice(4, sound), RATE, is_rir=False)
 
 
-def records(folder, files, *, prints=True, joins=(), official=(), rows=None, **keys):
+@functools.cache
+def voice_of(sound):
+    return voiceprint(voice(4, sound), RATE)
+
+
+def records(folder, files, *, prints=True, voices=True, joins=(), official=(), rows=None, **keys):
     """A dataset without shards. `rows` changes the index's row of the sample with that sound."""
     (folder / "manifests").mkdir(parents=True)
     roles = {(name := file.group.partition(":")[0]): "noise" if name.startswith("din") else "speech" for file in files}
     roles |= {"unused-speech": "speech", "unused-noise": "noise"}
-    lines, groups, fingerprints, index = dict.fromkeys(roles, ""), set(), [], []
+    recordings, groups, voiceprints, index = [], set(), {}, []
     for group, split, sound, suffix in files:
         name, path = group.partition(":")[0], f"{sound}.{suffix}"
-        custom = {"group": group, "sha256": digest(sound, suffix)}
-        lines[name] += json.dumps({"id": f"{name}/{path}#0", "custom": custom}) + "\n"
-        groups.add(("noise" if roles[name] == "noise" else "speaker", group, split))
-        fingerprints.append(FingerprintRow(f"{name}/{path}", group, print_of(sound) if prints else b""))
+        groups.add((kind := "noise" if roles[name] == "noise" else "speaker", group, split))
+        file = f"{name}/{path}", digest(sound, suffix), print_of(sound) if prints else b"", roles[name]
+        recordings.append(RecordingEntry(kind, group, (split,), split in official, *file))
+        voiceprints[file[0]] = voice_of(sound)
         if roles[name] == "speech":
             row = {"key": f"{name}{sound}", "split": split, "speaker": group, "source": name, "path": path, "crc32": 0}
             index.append(row | (rows or {}).get(sound, {}))
-    for name, text in lines.items():
-        (folder / manifest_path(name, "supervisions")).write_bytes(gzip.compress(text.encode()))
-    with (folder / "manifests/fingerprints.parquet").open("wb") as file:
-        write_fingerprints(fingerprints, file)
+    with (folder / TABLE).open("wb") as file:
+        write_table(tabulate(recordings, {SPECTRUM: voiceprints} if voices else {}), file)
     (folder / "splits.csv").write_bytes(encode_groups(sorted(groups)))
     pq.write_table(INDEX_SCHEMA.empty_table().from_pylist(index, INDEX_SCHEMA), folder / "index.parquet")
     totals = {"samples": 1, "seconds": 1, "groups": {}, "has_references": True}
@@ -84,6 +90,7 @@ SHARED_SPEAKERS = {"splits": {"disjoint": ["noise", "room"]}}
     ("tested", "keys", "answer"),
     [
         (File("talk:dora", "test", 5), {}, "yes"),
+        (File("talk:dora", "test", 5), {"voices": False}, "unproved"),
         (File("talk:anna", "test", 5), {}, "no"),
         (File("other:x", "test", 1), {}, "no"),
         (File("other:x", "test", 1, "ogg"), {}, "no"),
@@ -106,6 +113,12 @@ def test_a_speaker_of_a_renamed_source_is_in_doubt_without_a_recording_in_common
     old = records(tmp_path / "old", [ANNA, BEN])
     new = records(tmp_path / "new", [File("read:carl", "train", 4), File("read:anna", "test", 5)])
     assert answers(old, new) == ("unproved", "yes")
+
+
+def test_speakers_who_were_renumbered_are_known_by_their_audio(tmp_path):
+    old = records(tmp_path / "old", [ANNA, BEN])
+    swapped = [ANNA._replace(group=BEN.group), BEN._replace(group=ANNA.group)]
+    assert answers(old, records(tmp_path / "new", swapped)) == ("yes", "yes")
 
 
 def test_a_join_of_the_trained_dataset_counts_too(tmp_path):

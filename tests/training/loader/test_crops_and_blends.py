@@ -134,7 +134,7 @@ def test_a_blend_that_trains_on_a_held_out_speaker_of_another_name_is_refused(li
     sources = [source("talk", "speech", path="speech"), source("din", "noise", path="noise")]
     pin = {"train": [held.replace("speech:", "talk:")]}
     other = build(sources=sources, splits={"pin": pin}, mix={"reverb_probability": 0})
-    with pytest.raises(UserError, match=re.escape(f"{other.folder} trains on") + ".* other names"):
+    with pytest.raises(UserError, match=re.escape(f"Training in {other.folder} holds") + ".* the same"):
         ShardLoader({light_dataset.folder: 1, other.folder: 1}, "train", fields=["noisy"])
 
 

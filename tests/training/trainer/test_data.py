@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 
 import support
 from noisemill.common.errors import UserError
+from noisemill.pipeline.dataset.provenance.recordings import holdings_of
 from noisemill.pipeline.encoders.embedder import Embedder
 from noisemill.recipes.embeddings import Embeddings
 from noisemill.training import api
@@ -18,11 +19,9 @@ from noisemill.training.trainer.checkpoint import load_checkpoint
 from noisemill.training.trainer.config import load_config
 from noisemill.training.trainer.encoders import BatchEmbedder, Voices, load_encoders
 from noisemill.training.trainer.feeding import sharing_cores
-from noisemill.training.trainer.fingerprints import run_fingerprints, split_fingerprints
 from noisemill.training.trainer.learner import Learner
-from noisemill.training.trainer.opening import trained_groups
-from noisemill.training.trainer.run_folder import train_split_groups
 from noisemill.training.trainer.supervision import Stopped
+from noisemill.training.trainer.trained_on import trained_on
 
 CPU = torch.device("cpu")
 PLAIN = ["model.semantic=null", "model.speaker=null"]
@@ -143,9 +142,8 @@ def test_a_blend_trains_by_its_weights_and_records_every_dataset(remixable, buil
     is_call = [sample["speaker"].startswith("calls:") for batch in stepped for sample in batch.metadata]
     assert abs(sum(is_call) - 0.75 * len(is_call)) < 1 and "valid_loss" in result.last_log
     assert len(result.info.data) == 2
-    for dataset in (calls, remixable):
-        assert set(train_split_groups(dataset)) <= set(trained_groups(tmp_path / "run"))
-        assert set(split_fingerprints(dataset, ["train"])) <= set(run_fingerprints(tmp_path / "run"))
+    for dataset, part in zip((calls, remixable), trained_on(tmp_path / "run"), strict=True):
+        assert part.table.equals(holdings_of(dataset).table) and part.terms.id == holdings_of(dataset).terms.id
     with pytest.raises(UserError, match=r"whose data\.weights is"):
         train([calls.folder, remixable.folder])
     with pytest.raises(UserError, match="another dataset"):

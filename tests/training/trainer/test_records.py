@@ -14,8 +14,8 @@ from noisemill.training.trainer.checkpoint import RunInfo, load_checkpoint, read
 from noisemill.training.trainer.config import load_config
 from noisemill.training.trainer.job import Job
 from noisemill.training.trainer.learner import Learner
-from noisemill.training.trainer.opening import trained_groups
 from noisemill.training.trainer.training_data import describe_run
+from support import trained_groups
 
 
 @pytest.fixture
@@ -51,12 +51,12 @@ def test_any_flipped_bit_of_a_checkpoint_is_damage(tmp_path):
             read_tensors(path, RunInfo)
 
 
-@pytest.mark.parametrize("name", ["model.safetensors", "state.safetensors", "splits.csv", "config.yaml"])
+@pytest.mark.parametrize("name", ["model.safetensors", "state.safetensors", "recordings.parquet", "config.yaml"])
 def test_whatever_reads_a_runs_file_checks_it(fit, light_dataset, run, name):
     read = {
         "model.safetensors": lambda: load_checkpoint(run),
         "state.safetensors": lambda: fit(light_dataset.folder, run),
-        "splits.csv": lambda: trained_groups(run / "best.safetensors"),
+        "recordings.parquet": lambda: trained_groups(run / "best.safetensors"),
         "config.yaml": lambda: load_config(run / name),
     }[name]
     read()
@@ -90,15 +90,15 @@ def test_an_unfinished_run_of_format_2_continues_and_gains_checksums(fit, tiny_r
     for name in ("model", "best"):
         as_format_2(tmp_path / f"{name}.safetensors")
     as_format_2(tmp_path / "state.safetensors", lambda header: header.update(init_from="elsewhere"))
-    with (tmp_path / "splits.csv").open("a") as file:
-        file.write("speaker,earlier:heard,train\n")
+    (tmp_path / "recordings.parquet").unlink()
+    (tmp_path / "splits.csv").write_bytes(light_dataset.read_record("splits.csv") + b"speaker,earlier:heard,train\n")
     assert load_checkpoint(tmp_path)[1].step == 3
     fit(light_dataset.folder, tmp_path)
     torch.testing.assert_close(
         *(load_file(folder / "state.safetensors") for folder in (tmp_path, tiny_run)), rtol=0, atol=0
     )
     assert load_checkpoint(tmp_path)[1].groups_sha256
-    assert trained_groups(tmp_path) == [*trained_groups(tiny_run), ("speaker", "earlier:heard")]
+    assert trained_groups(tmp_path) == {*trained_groups(tiny_run), ("speaker", "earlier:heard")}
 
 
 def cropped_as_in_format_2(header):

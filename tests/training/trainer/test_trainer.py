@@ -1,5 +1,3 @@
-import csv
-import hashlib
 import json
 import re
 import shutil
@@ -8,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from rewriting import rewrite_records
+from rewriting import also_train_on, rewrite_records
 from rich.progress import Progress
 from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -21,7 +19,7 @@ from noisemill.training.trainer.checkpoint import load_checkpoint, save_checkpoi
 from noisemill.training.trainer.config import TrainerConfig, load_config
 from noisemill.training.trainer.learner import Learner, average_decay, learning_rate
 from noisemill.training.trainer.loop import train
-from support import LIGHT_ENCODERS, description_of, source
+from support import LIGHT_ENCODERS, description_of, source, trained_groups
 
 
 def read_log(run):
@@ -218,20 +216,14 @@ def test_a_run_can_start_from_anothers_weights(tiny_run, light_dataset, tmp_path
         config = load_config(tiny_run / "config.yaml", ["trainer.learning_rate=1e-12", "seed=5", *overrides])
         train(config, data, tmp_path / name, torch.device("cpu"), Progress(disable=True), init_from=origin)
 
-    origin = shutil.copytree(tiny_run, tmp_path / "origin")
-    with (origin / "splits.csv").open("a") as file:
-        file.write("speaker,old:heard,train\nspeaker,old:unheard,test\n")
-    with pytest.raises(UserError, match=r"splits\.csv is damaged"):
-        start("tuned", origin)
-    model, info = load_checkpoint(origin)
-    info = replace(info, groups_sha256=hashlib.sha256((origin / "splits.csv").read_bytes()).hexdigest())
-    save_checkpoint(origin, model, info, "best.safetensors")
-    start("tuned", origin / "best.safetensors", "model.backbone.dropout=0.1")
+    origin = also_train_on(shutil.copytree(tiny_run, tmp_path / "origin"), ("speaker", "old:heard"))
+    with pytest.raises(UserError, match=r"recordings\.parquet is damaged, or is not the record"):
+        start("tuned", origin / "best.safetensors")
+    save_checkpoint(origin, *load_checkpoint(origin), "best.safetensors")
+    with pytest.warns(UserWarning, match="is not ruled out"):
+        start("tuned", origin / "best.safetensors", "model.backbone.dropout=0.1")
     torch.testing.assert_close(*(load_checkpoint(run)[0].state_dict() for run in (origin, tmp_path / "tuned")))
-    groups, of_dataset = (
-        list(csv.reader((run / "splits.csv").read_text().splitlines())) for run in (tmp_path / "tuned", tiny_run)
-    )
-    assert groups[:-1] == of_dataset and groups[-1][:3] == ["speaker", "old:heard", "train"]
+    assert trained_groups(tmp_path / "tuned") == {*trained_groups(tiny_run), ("speaker", "old:heard")}
     with pytest.raises(UserError, match="did not start from"):
         start("tuned", tiny_run, "model.backbone.dropout=0.1")
     with pytest.raises(UserError, match=r"its model\.mel\.scale is 2\S*, and this config's is 3"):

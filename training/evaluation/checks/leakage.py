@@ -1,107 +1,92 @@
-"""Refuses to score a run on speakers, noises or rooms that it trained on."""
+"""Refuses to score a system on what it trained on, and says which systems could not be checked."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
+from functools import cache
 
 from ....common.errors import UserError
-from ....common.files import Location
-from ....manifests.duplicates.fingerprint_table import FingerprintRow, find_shared
-from ....manifests.duplicates.joins import MergedGroups
-from ....pipeline.dataset.folder import SPLITS, Dataset
-from ...trainer.checkpoint import RunInfo, weights_file
-from ...trainer.fingerprints import UNKNOWN, run_fingerprints, split_fingerprints
-from ...trainer.opening import trained_groups
-from ...trainer.run_folder import FILE, UNRECORDED, train_split_groups
-from ..inputs.clips import Splits
-from ..inputs.pairing import name_some
+from ....common.files import Location, address_of
+from ....pipeline.building.sources.holdings import holdings_of_files
+from ....pipeline.dataset.provenance.holdings import RECORDINGS, Holdings
+from ....pipeline.dataset.provenance.leaks import find_leaks
+from ....pipeline.executor.ray_executor import Executor
+from ....recipes.corpora.base import Pair, SourceFile
+from ...enhancer.provenance import makers_of
+from ...trainer.checkpoint import RunInfo, read_header
+from ...trainer.trained_on import trained_on
+from ..inputs.clips import Folders, ScoredClip, Splits
+from ..systems.naming import System
+from .opening import open_holdings
+
+ADVICE = (
+    "Scores there would flatter it. Score on other data, or build with --reuse of the dataset that it trained on, "
+    "which keeps each group in its split."
+)
 
 
-def check_leakage(run: Location, info: RunInfo, splits: Splits) -> list[str]:
-    """Returns what a reader of the scores should know: sharing that the recipe declares, and gaps in the record."""
-    if not (trained_on := trained_groups(run)):
+def check_training_data(name: object, trained: Sequence[Holdings], splits: Splits) -> list[str]:
+    """Returns what a reader of the scores should know: doubts, and sharing that the recipe declares."""
+    return _check(name, trained, splits.data, splits.holdings, splits.chosen)
+
+
+def check_run(system: System, splits: Splits, executor: Executor) -> list[str]:
+    assert system.run
+    parts = trained_on(system.run)
+    if (gaps := [part.terms.gaps[0] for part in parts if part.terms.is_unrecorded]) and not system.trained_on:
         raise UserError(
-            f"{run} has no record of the groups that it trained on, so a leak cannot be ruled out. Put its run "
-            f"folder's {SPLITS} beside the weights, or score what `noisemill enhance` makes of it with --estimate."
+            f"A leak from {system.run} cannot be ruled out. {gaps[0]} Put that run's {RECORDINGS} beside its weights "
+            f"(for format 3 or older, its splits.csv), or name its data with --trained-on {system.name}=DATASET."
         )
-    if origins := [source for kind, source in trained_on if kind == UNRECORDED]:
-        raise UserError(
-            f"{run} started from {origins[0]}, which had no record of the groups that it trained on, so a leak cannot "
-            "be ruled out. If you know that there is none, score what `noisemill enhance` makes of it with --estimate."
-        )
-    return _check(str(run), trained_on, run_fingerprints(weights_file(run).parent), info.dataset_fingerprints, splits)
+    parts = [part for part in parts if not part.terms.is_unrecorded]
+    return check_training_data(system.run, [*parts, *_declared(system, executor)], splits)
 
 
-def check_training_data(data: Dataset, splits: Splits) -> None:
-    """Refuses now what `check_leakage` would refuse once a run has trained on `data`."""
-    _check(
-        f"A run on {data.folder}",
-        train_split_groups(data),
-        split_fingerprints(data, ["train"]),
-        data.description.fingerprints,
-        splits,
-    )
+def check_estimates(
+    systems: Sequence[System], source: Splits | Folders, clips: Sequence[ScoredClip], executor: Executor
+) -> list[str]:
+    """Those that `noisemill enhance` made are checked against its run, if that is still where it was."""
+    scored = cache(lambda: _holdings_of_clips(clips, executor))
+    notes = []
+    for system in systems:
+        if not (folder := system.estimates):
+            continue
+        makers = makers_of(folder, source.pair(clips, folder))
+        runs = [maker.weights for maker in makers if maker and _is_unchanged(maker.weights, maker.record)]
+        parts = [*(part for run in runs for part in trained_on(run)), *_declared(system, executor)]
+        if not system.trained_on and len(runs) < len(makers):
+            notes.append(
+                f"{system.name} was not checked for leaks, since what it trained on is not known. Name its run or "
+                f"its data with --trained-on {system.name}=PATH."
+            )
+        if parts and isinstance(source, Splits):
+            notes += check_training_data(system.name, parts, source)
+        elif parts and isinstance(source, Folders) and source.folders:
+            notes += _check(system.name, parts, source.listed, scored())
+        elif parts:
+            notes.append(f"{system.name} was not checked for leaks, which takes --clean or --noisy.")
+    return notes
 
 
 def _check(
-    run: str,
-    trained_on: Sequence[tuple[str, str]],
-    prints: Sequence[FingerprintRow],
-    built_from: Mapping[str, str],
-    splits: Splits,
+    name: object, trained: Sequence[Holdings], data: object, held_out: Holdings, splits: Sequence[str] | None = None
 ) -> list[str]:
-    dataset = splits.dataset
-    is_same_dataset = built_from == dataset.description.fingerprints
-    if is_same_dataset and "train" in splits.chosen:
-        raise UserError(f"{run} was trained on the split train of {splits.data}. Choose another --split.")
-    # Another dataset may hold the same audio under other names, so a file's hash is one more name of its group.
-    files = {content for kind, content in trained_on if kind == FILE}
-    copies = [link for link in splits.source_files if link[1] in files]
-    unit = MergedGroups([*(join.groups for join in dataset.description.joins), *copies])
-    trained_kinds: dict[str, set[str]] = {}
-    for kind, group in trained_on:
-        trained_kinds.setdefault(unit(group), set()).add(kind)
-    if is_same_dataset:  # Its build has compared these, by their waveforms too.
-        compared = set(split_fingerprints(dataset, ["train"]))
-        prints = [recording for recording in prints if recording not in compared]
-    notes = []
-    disjoint, groups = set(dataset.description.recipe.splits.disjoint), dataset.groups()
-    kinds_of = {group: kind for kind, group in trained_on}
-    for split in splits.chosen:
-        held, tested = [(kind, group) for kind, group, its_split in groups if its_split == split], []
-        if prints and UNKNOWN in (*prints, *(tested := split_fingerprints(dataset, [split]))):
-            means = "names and files' hashes" if files and splits.source_files else "names"
-            notes.append(f"{run} was checked for leaks by {means} alone, since it or the dataset has no fingerprints.")
-        utterances = set()
-        for kind, known, group in _copies(prints, kinds_of, tested, {group: kind for kind, group in held}):
-            trained_kinds.setdefault(unit(group), set()).add(kinds_of.get(known, kind))
-            if kind == "speaker":  # Splits may share a speaker, and never an utterance.
-                utterances.add(group)
-        shared = [(kind, group) for kind, group in held if unit(group) in trained_kinds]
-        # No recipe declares anything for an official test set.
-        leaks = [
-            f"the {kind} {group}"
-            for kind, group in shared
-            if split in dataset.test_sets or group in utterances or disjoint & {kind, *trained_kinds[unit(group)]}
-        ]
-        if leaks:
-            raise UserError(
-                f"{run} trained on {len(leaks):,} group(s) of the split {split} of {splits.data}, or on their audio "
-                f"under other names: {name_some(leaks)}. Its scores there would flatter it. Choose another --split, "
-                "or build with --reuse of the dataset that it trained on, which keeps each group in its split."
-            )
-        if kinds := sorted({f"{kind}s" for kind, _ in shared}):
-            notes.append(f"The split {split} shares {' and '.join(kinds)} with training, as its recipe declares.")
-    return list(dict.fromkeys(notes))
+    verdict = find_leaks(trained, held_out, splits=splits)
+    verdict.refuse_leaks(name, data, ADVICE)
+    return [*verdict.doubts(name, data), *(note for split in verdict.splits.values() for note in split.notes)]
 
 
-def _copies(
-    trained_on: Sequence[FingerprintRow],
-    trained_kinds: Mapping[str, str],
-    tested: Sequence[FingerprintRow],
-    kinds: Mapping[str, str],
-) -> Iterator[tuple[str, str, str]]:
-    """For each tested recording that was trained on: its kind, its group in training, and its own."""
-    for is_rir in (False, True):
-        known = [recording for recording in trained_on if (trained_kinds.get(recording.group) == "room") == is_rir]
-        others = [recording for recording in tested if (kinds.get(recording.group) == "room") == is_rir]
-        for original, copy in find_shared(known, others, is_rir):
-            yield kinds[copy.group], original.group, copy.group
+def _declared(system: System, executor: Executor) -> list[Holdings]:
+    return [part for given in system.trained_on for part in open_holdings(given, "trained", lambda: executor)]
+
+
+def _is_unchanged(weights: Location, record: str | None) -> bool:
+    return weights.is_file() and read_header(weights, RunInfo).groups_sha256 == record
+
+
+def _holdings_of_clips(clips: Sequence[ScoredClip], executor: Executor) -> Holdings:
+    """A clip's input and reference are a pair, and so show its noise. Each is also a file that may be a copy."""
+    files = []
+    for clip in clips:
+        noisy, clean = (path and address_of(path.absolute()) for path in (clip.noisy, clip.clean))
+        files += [SourceFile(clean, f"clean/{clip.name}", clip.speaker)] if clean else []
+        files += [SourceFile(noisy, f"noisy/{clip.name}", clip.speaker, pair=Pair(clean))] if noisy else []
+    return holdings_of_files("scored", files, executor.map)

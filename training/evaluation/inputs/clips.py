@@ -16,6 +16,8 @@ from ....common.files import Location, address_of, list_files, write_atomically
 from ....common.seeding import digest
 from ....manifests.audio.decoding import AudioReader, DecodeError
 from ....pipeline.dataset.folder import Dataset
+from ....pipeline.dataset.provenance.holdings import Holdings
+from ....pipeline.dataset.provenance.recordings import holdings_of
 from ....pipeline.dataset.storage.sample_store import SampleStore
 from ....recipes.corpora.rows import column_name
 from ....recipes.corpora.tree import one_line, read_text
@@ -78,8 +80,8 @@ class Splits:
         return dict(zip(index["key"].to_pylist(), index.select(names).to_pylist(), strict=True))
 
     @cached_property
-    def source_files(self) -> list[tuple[str, str]]:
-        return self.dataset.source_files()
+    def holdings(self) -> Holdings:
+        return holdings_of(self.dataset)
 
     @property
     def fingerprint(self) -> str:

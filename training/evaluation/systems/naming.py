@@ -4,7 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,7 @@ class System:
     estimates: Location | None = None
     models: Mapping[str, str] = field(default_factory=dict)  # By kind, where the run's encoders are if they have moved.
     trust: tuple[str, ...] = ()  # The classes of other packages that the run may have imported.
+    trained_on: tuple[str, ...] = ()  # Datasets, runs, recipes or folders, beside any that its run records.
 
     def __post_init__(self) -> None:
         if (self.run is None) == (self.estimates is None):
@@ -64,6 +65,20 @@ def parse_systems(
         label = name or (default if taken.count(default) == 1 else without_credentials(folder))
         systems.append(System(label, estimates=folder))
     return systems
+
+
+def with_training_data(systems: Sequence[System], trained_on: Sequence[str]) -> list[System]:
+    """Each of `trained_on` is NAME=PATH. A run's name covers all its numbers of steps."""
+    names = [re.sub(r", \d+ steps?$", "", system.name) if system.run else system.name for system in systems]
+    paths = defaultdict(list)
+    for text in trained_on:
+        if not (name := max((name for name in names if text.startswith(f"{name}=")), key=len, default="")):
+            known = ", ".join(dict.fromkeys(names))
+            raise UserError(f"--trained-on {text}: expected NAME=DATASET, with the name of a system ({known}).")
+        if not (path := text.removeprefix(f"{name}=")):
+            raise UserError(f"{text} has no path after its =.")
+        paths[name].append(path)
+    return [replace(system, trained_on=tuple(paths[name])) for system, name in zip(systems, names, strict=True)]
 
 
 def name_runs(runs: Sequence[Location]) -> dict[Location, str]:

@@ -56,8 +56,9 @@ def assert_cuts_are_refused(folder):
         path.write_bytes(whole[:length])
         with pytest.raises(UserError, match=r"splits\.csv is damaged"):
             dataset.groups()
-    with pytest.raises(UserError, match=r"splits\.csv is damaged"):
-        recordings_of(dataset)
+    if dataset.description.format_version < 4:  # Their table is made from it.
+        with pytest.raises(UserError, match=r"splits\.csv is damaged"):
+            recordings_of(dataset)
     path.write_bytes(whole)
 
 
@@ -90,7 +91,7 @@ def test_every_record_has_a_checksum_that_the_audit_and_a_second_build_check(fol
     [
         ("index.parquet", lambda dataset: dataset.index("train", ["key"])),
         ("splits.csv", Dataset.groups),
-        ("manifests/speech_supervisions.jsonl.gz", Dataset.source_files),
+        ("manifests/recordings.parquet", recordings_of),
         ("audit.json", render_report),
     ],
 )
@@ -178,7 +179,8 @@ def test_any_name_comes_back_from_the_list_of_splits(folder):
 def test_released_formats_open_and_refuse_what_their_counts_contradict(version, released_dataset):
     old = released_dataset(version)
     stored, dataset = file_bytes(old), Dataset(old)
-    assert dataset.description.format_version == version and len(dataset.index()) == 16 and dataset.source_files()
+    assert dataset.description.format_version == version and len(dataset.index()) == 16
+    assert all(recording.sha256 for recording in recordings_of(dataset))
     assert audit_datasets([dataset], map_here).is_sound
     assert (b"Not audited" if version == 1 else b"Passed its audit when it was built") in render_report(dataset)
     assert file_bytes(old) == stored

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -10,17 +9,17 @@ import pyarrow.parquet as pq
 import pytest
 import soundfile
 import torch
-from rewriting import rewrite_records
+from rewriting import also_train_on, rewrite_records
 
 import support
 from noisemill.cli.commands.evaluate import show_results
 from noisemill.common.errors import UserError
-from noisemill.common.file_hashes import file_sha256
 from noisemill.pipeline.dataset.folder import Dataset
-from noisemill.pipeline.dataset.provenance.recordings import GROUP_KINDS
+from noisemill.pipeline.dataset.provenance.recordings import recordings_of
 from noisemill.pipeline.dataset.records.description import parse_description
+from noisemill.recipes.schema import GROUP_KINDS
 from noisemill.training.enhancer.waveforms import Enhancer
-from noisemill.training.evaluation.checks.leakage import check_leakage
+from noisemill.training.evaluation.checks.leakage import check_run
 from noisemill.training.evaluation.evaluate import evaluate
 from noisemill.training.evaluation.inputs.clips import Splits
 from noisemill.training.evaluation.metrics import Scoring
@@ -31,11 +30,8 @@ from noisemill.training.evaluation.systems.naming import System, parse_systems
 from noisemill.training.models import bigvgan
 from noisemill.training.trainer.checkpoint import load_checkpoint, save_checkpoint
 from noisemill.training.trainer.config import load_config
-from noisemill.training.trainer.fingerprints import split_fingerprints
-from noisemill.training.trainer.job import Job
-from noisemill.training.trainer.opening import trained_groups
-from noisemill.training.trainer.run_folder import record_groups
-from support import description_of
+from noisemill.training.trainer.trained_on import record_training
+from support import description_of, trained_groups
 
 QUICK = {"steps": 2}
 
@@ -211,6 +207,10 @@ def test_only_runs_that_differ_in_seed_alone_are_grouped(variant):
         parse_systems([str(runs[0])], [], "4,0", {})
 
 
+def check_leakage(run, splits, **keys):
+    return check_run(System("ours", run, **keys), splits, support.HERE)
+
+
 class TestLeakage:
     @pytest.fixture
     def check(self, tiny_run, light_dataset, tmp_path):
@@ -222,13 +222,12 @@ class TestLeakage:
                 description["recipe"]["splits"]["disjoint"] = disjoint
                 description["splits"][split]["is_test_set"] = is_test_set
 
-            copy = shutil.copytree(tiny_run, tmp_path / "run", dirs_exist_ok=True)
-            with (copy / "splits.csv").open("a") as file:
-                file.writelines(f"{kind},{group},train\n" for kind, group in trained_on)
-            model, info = load_checkpoint(copy)
-            save_checkpoint(copy, model, replace(info, groups_sha256=file_sha256(copy / "splits.csv")))
+            copy = also_train_on(shutil.copytree(tiny_run, tmp_path / "run", dirs_exist_ok=True), *trained_on)
             data = shutil.copytree(light_dataset.folder, tmp_path / "data", dirs_exist_ok=True)
-            return check_leakage(copy, info, Splits(rewrite_records(data, change), [split]))
+            notes = check_leakage(copy, Splits(rewrite_records(data, change), [split]))
+            return [
+                note for note in notes if not (trained_on and "is not ruled out" in note)
+            ]  # Names alone were added.
 
         return run
 
@@ -238,9 +237,9 @@ class TestLeakage:
 
     def test_held_out_splits_pass_and_the_training_split_never_does(self, check, score, tiny_run, tmp_path):
         assert check() == check(split="valid") == []
-        with pytest.raises(UserError, match="was trained on the split train"):
+        with pytest.raises(UserError, match="of the split train"):
             check(split="train", disjoint=[])
-        with pytest.raises(UserError, match="was trained on the split train"):
+        with pytest.raises(UserError, match="of the split train"):
             score(System("ours", tiny_run), names=["train"])
         assert not (tmp_path / "out").exists()
 
@@ -252,7 +251,7 @@ class TestLeakage:
         assert check(trained_on, disjoint=others) == [
             f"The split test shares {kind}s with training, as its recipe declares."
         ]
-        with pytest.raises(UserError, match="trained on 1 group"):
+        with pytest.raises(UserError, match="holds 1 group"):
             check(trained_on, disjoint=others, is_test_set=True)
 
     def test_joined_groups_are_one(self, check, tested):
@@ -277,13 +276,13 @@ class TestLeakage:
         rooms = {"name": "other", "role": "rir", "corpus": "shoebox", "rooms": 3, "rt60_s": [0.31, 0.35]}
         sources = [*(support.source(name, role, path=role) for role, name in names.items()), rooms]
         data = build(tmp_path / "new", sources=sources, splits={"pin": pins}).folder
-        info = load_checkpoint(tiny_run)[1]
-        assert not set(Dataset(data).source_files()) & set(light_dataset.source_files())
-        assert check_leakage(tiny_run, info, Splits(data, ["valid"])) == []
+        ours, theirs = ({file.sha256 for file in recordings_of(dataset)} for dataset in (Dataset(data), light_dataset))
+        assert not ours & theirs
+        assert all("room other:" in note for note in check_leakage(tiny_run, Splits(data, ["valid"])))  # Ids alike.
 
         def assert_refused():
-            with pytest.raises(UserError, match=f"on 1 group.*under other names: the {kind} {moved}"):
-                check_leakage(tiny_run, info, Splits(data))
+            with pytest.raises(UserError, match=f"holds 1 group.* the {kind} {moved} as .* the same recording"):
+                check_leakage(tiny_run, Splits(data))
 
         shutil.move(data / "_cache", tmp_path / "cache")
         assert_refused()
@@ -291,8 +290,7 @@ class TestLeakage:
             rewrite_records(data, lambda description: description["recipe"]["splits"].update(disjoint=["noise"]))
             assert_refused()
         rewrite_records(data, lambda description: description.update(format_version=2))
-        [note] = check_leakage(tiny_run, info, Splits(data))
-        assert "by names and files' hashes alone" in note
+        assert any("has no fingerprints" in note for note in check_leakage(tiny_run, Splits(data)))
         shutil.move(tmp_path / "cache", data / "_cache")
         assert_refused()
 
@@ -303,20 +301,19 @@ class TestLeakage:
         ]
         sources = [support.source("talk", "speech", path="speech"), support.source("din", "noise", path="noise")]
         data = build(sources=sources, splits={"pin": {"test": [f"talk:{trained_on}"]}}, mix={"reverb_probability": 0})
-        content = bytearray((run / "fingerprints.parquet").read_bytes())
-        content[len(content) // 2] ^= 1
-        (run / "fingerprints.parquet").write_bytes(content)
-        with pytest.raises(UserError, match=r"fingerprints\.parquet is damaged"):
-            check_leakage(run, load_checkpoint(run)[1], Splits(data.folder))
-        (run / "fingerprints.parquet").unlink()
-        with pytest.raises(UserError, match="under other names"):
-            check_leakage(run, load_checkpoint(run)[1], Splits(data.folder))
+        model, info = load_checkpoint(run)
+        (run / "recordings.parquet").unlink()  # As format 2 has it.
+        files = (file for file in recordings_of(light_dataset) if "train" in file.splits)
+        hashes = "".join(f"file,sha256:{file.sha256[:16]},train\n" for file in files)
+        (run / "splits.csv").write_bytes(light_dataset.read_record("splits.csv") + hashes.encode())
+        save_checkpoint(run, model, replace(info, groups_sha256=None))
+        with pytest.raises(UserError, match="known by the same file"):
+            check_leakage(run, Splits(data.folder))
 
     def test_a_run_records_joined_groups_and_its_origins(self, tiny_run, light_dataset, tested, tmp_path):
         def start(name, dataset=light_dataset, init_from=None):
             run = tmp_path / name
-            inherited = trained_groups(init_from) if init_from else []
-            sha256 = record_groups(Job(info.config, dataset.folder, run, init_from), [dataset], inherited)
+            sha256 = record_training(run, [dataset], init_from)
             save_checkpoint(run, load_checkpoint(tiny_run)[0], replace(info, groups_sha256=sha256))
             return run
 
@@ -329,12 +326,13 @@ class TestLeakage:
         )
         for run in (first, start("third", init_from=start("second", init_from=first))):
             with pytest.raises(UserError, match=tested["speaker"]):
-                check_leakage(run, info, splits)
-        (first / "splits.csv").unlink()
-        with pytest.raises(UserError, match="no record of the groups"):
-            check_leakage(first, info, splits)
-        with pytest.raises(UserError, match=f"started from {first}, which had no record"):
-            check_leakage(start("blind", init_from=first), info, splits)
+                check_leakage(run, splits)
+        (first / "recordings.parquet").unlink()
+        with pytest.raises(UserError, match="no record of what it trained on"):
+            check_leakage(first, splits)
+        with pytest.raises(UserError, match=f"{first} has no record"):
+            check_leakage(start("blind", init_from=first), splits)
+        assert check_leakage(first, splits, trained_on=(str(light_dataset.folder),)) == []
 
 
 @pytest.mark.slow
@@ -342,16 +340,15 @@ def test_a_run_and_a_dataset_of_format_1(released, released_dataset, score, fit,
     data, run = released_dataset(1, embeddings=support.LIGHT_ENCODERS), tmp_path / "run"
     released("train", "ss-fmse-small", "--data", data, "--out", run, "--set", "trainer.steps=2")
     assert_scored_as_enhanced(score(System("old", run, QUICK), data=data), "old", run, data)
-    with pytest.raises(UserError, match="was trained on"):
+    with pytest.raises(UserError, match="of the split train"):
         score(System("old", run), data=data, names=["train"])
     fit(data, tmp_path / "new")
-    kinds = Counter(kind for kind, _ in trained_groups(tmp_path / "new"))
-    assert kinds["file"] == 2 * kinds["speaker"] + kinds["noise"] + kinds["room"] > 0
+    assert trained_groups(tmp_path / "new") == {row[:2] for row in Dataset(data).groups() if row[2] == "train"}
 
 
 def test_a_dataset_of_format_2_has_its_fingerprints_in_its_cache(light_dataset, tmp_path):
     old = shutil.copytree(light_dataset.folder, tmp_path / "old")
     rewrite_records(old, lambda description: description.update(format_version=2))
-    (old / "manifests/fingerprints.parquet").unlink()
-    prints = split_fingerprints(light_dataset, ["train"])
-    assert sorted(split_fingerprints(Dataset(old), ["train"])) == prints and len(prints) > 10
+    (old / "manifests/recordings.parquet").unlink()
+    recordings = sorted(recordings_of(light_dataset))
+    assert sorted(recordings_of(Dataset(old))) == recordings and sum(bool(file.fingerprint) for file in recordings) > 10
