@@ -23,6 +23,7 @@ class FrozenSplit:
     files: Collection[tuple[str, str]]  # The name and hash of each that it holds.
     groups: set[str] = field(default_factory=set)
     recordings: set[str] = field(default_factory=set)  # Also where splits may share their groups.
+    heirs: set[tuple[str, str]] = field(default_factory=set)  # Each of its groups that is known again, and as which.
 
 
 def without_frozen(recipe: Recipe, names: Collection[str]) -> Recipe:

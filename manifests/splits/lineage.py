@@ -75,6 +75,8 @@ class Lineage:
         for pair in self._matches:
             if (pair.old_kind, pair.old) in groups and (pair.old_kind in kinds or pair.kind in kinds):
                 split.groups.add(pair.new)
+                if pair.by in PROOFS:
+                    split.heirs.add((pair.old, pair.new))
         split.recordings.update(
             new.name for old, new, _ in self._links if name in old.splits and "speaker" in (old.kind, new.kind)
         )

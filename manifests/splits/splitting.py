@@ -88,8 +88,7 @@ def make_splits(
     }
     pinned = pinned_groups(recipe, clips, known, held_out, joins)
 
-    has_only_test_sets = not usable["speaker"] and all(source.role != "speech" for source in recipe.sources)
-    if not recipe.splits.names or (has_only_test_sets and (test_sets or earlier.tested)):
+    if not recipe.splits.names or (test_sets and _has_nothing_to_mix(usable, recipe)):
         mixed = Splitting([], {}, 0.0, {})
     else:
         try:
@@ -101,6 +100,10 @@ def make_splits(
             mixed = _mixed_splits(usable, recipe, joins, pinned, earlier, ties, kept=())
     whole = replace(mixed, splits=[*mixed.splits, *test_sets], left_out=left_out | mixed.left_out)
     return _with_ties(whole, ties, held_out, recipe) if ties else whole
+
+
+def _has_nothing_to_mix(clips: Recordings, recipe: Recipe) -> bool:
+    return not clips["speaker"] and all(source.role != "speech" for source in recipe.sources)
 
 
 def _beside_frozen(
@@ -118,7 +121,8 @@ def _beside_frozen(
     for split in frozen:
         clips, names = leave_out_leaks(clips, split, joins, ties, pinned)
         left_out += names
-    others = without_frozen(recipe, [split.name for split in frozen])
+    taken = recipe.splits.names if _has_nothing_to_mix(clips, recipe) else [split.name for split in frozen]
+    others = without_frozen(recipe, taken)
     try:
         splitting = make_splits(clips, others, joins, reserved, earlier, ties, known)
     except UserError as error:

@@ -16,7 +16,6 @@ from ...common.progress import stage
 from ...common.seeding import digest
 from ...common.streams.tree import Tree
 from ...manifests.clips import Clip
-from ...manifests.duplicates.fingerprint_table import FINGERPRINTS, fingerprints_of, write_fingerprints
 from ...manifests.lhotse_manifests import KINDS, write_manifest
 from ...manifests.scan_cache import write_scan_cache
 from ...recipes.corpora.base import Workspace
@@ -27,7 +26,6 @@ from ..dataset.folder import (
     AUDIT,
     DESCRIPTION,
     INDEX,
-    MANIFESTS,
     REPORT,
     ROOMS,
     SCAN_CACHE,
@@ -37,7 +35,8 @@ from ..dataset.folder import (
     manifest_path,
 )
 from ..dataset.provenance.excerpts import EXCERPTS, encoded_excerpts, excerpt_key, write_excerpts
-from ..dataset.provenance.recordings import ABSENT, write_absent
+from ..dataset.provenance.holdings import tabulate, write_table
+from ..dataset.provenance.recordings import ABSENT, TABLE
 from ..dataset.records.description import FORMAT_VERSION, encode_json, parse_description, with_checksum
 from ..executor.ray_executor import Executor
 from ..samples.plan import SplitPlanner
@@ -49,10 +48,12 @@ from .output.stops import explain_stops
 from .planning.rendered_clips import clips_to_render
 from .planning.reuse import CONTENT_KEYS, EarlierDataset, write_content_keys
 from .sources.clip_store import ClipStore, store_bytes
+from .sources.freezing import with_frozen
+from .sources.holdings import table_of_survey
 from .sources.source_cache import SourceCache, comparisons_record
 from .sources.survey import Listings, Scan, Survey, check_sources, list_sources, scan_sources, survey
 from .writing.clip_writer import clips_to_keep, keep_clips, stored_bytes
-from .writing.frozen_splits import with_frozen, write_origin
+from .writing.frozen_splits import write_origin
 from .writing.split_writer import SplitWriter, Tally
 
 if TYPE_CHECKING:
@@ -179,7 +180,7 @@ def write_dataset(
                 with output.write_record(EXCERPTS) as file:
                     write_excerpts(excerpts, known_excerpts, file)
 
-    frozen = {name: write_origin(earlier.dataset, name, output) for name in surveyed.frozen} if earlier else {}
+    frozen = {name: write_origin(records, output) for name, records in surveyed.frozen.items()}
     writer.write(*(planners.get(name, name) for name in contents.splits), meanwhile=meanwhile)
     check_index(writer.index, libraries)
     with output.write_record(INDEX) as file:
@@ -255,9 +256,12 @@ def _write_report(dataset: Dataset, output: Output) -> None:
 
 def _write_splits(surveyed: Survey, output: Output) -> None:
     splits = surveyed.splitting.splits
-    rows = [(kind, group, split.name) for split in splits for kind, groups in split.groups.items() for group in groups]
+    rows: list[tuple[str, str, str]] = [
+        (kind, group, split.name) for split in splits for kind, groups in split.groups.items() for group in groups
+    ]
+    rows += (row for records in surveyed.frozen.values() for row in records.groups)
     with output.write_record(SPLITS) as file:
-        file.write(encode_groups(sorted([*rows, *surveyed.frozen_groups])))
+        file.write(encode_groups(sorted(rows)))
 
 
 def _write_manifests(surveyed: Survey, output: Output) -> None:
@@ -266,10 +270,8 @@ def _write_manifests(surveyed: Survey, output: Output) -> None:
         for kind in KINDS:
             with output.write_record(manifest_path(source.name, kind)) as file:
                 write_manifest(kind, used[source.name], source.role, lambda path: path.removeprefix(inside), file)
-    with output.write_record(f"{MANIFESTS}/{FINGERPRINTS}") as file:
-        write_fingerprints(
-            fingerprints_of((clip for clips in used.values() for clip in clips), surveyed.scan.cache), file
-        )
+    with output.write_record(TABLE) as file:
+        write_table(table_of_survey(surveyed), file)
     if surveyed.absent:
         with output.write_record(ABSENT) as file:
-            write_absent(surveyed.absent, file)
+            write_table(tabulate(surveyed.absent), file)

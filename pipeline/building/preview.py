@@ -30,10 +30,10 @@ from .output.output_folder import CLIP_STORE
 from .planning.rendered_clips import clips_to_render
 from .planning.reuse import EarlierDataset
 from .sources.clip_store import ClipStore, store_bytes
+from .sources.freezing import with_frozen
 from .sources.source_cache import SourceCache
 from .sources.survey import Scan, check_sources, list_sources, scan_sources, survey
 from .writing.clip_writer import stored_bytes
-from .writing.frozen_splits import with_frozen
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def _preview(recipe: Recipe, out: Location, executor: Executor, reuse: Dataset |
         earlier.check(executor.map)
         store.fill(clips_to_render([SplitPlanner(split, recipe) for split in splits], store.lacking, earlier))
         forecast = replace(forecast_reuse(recipe, splits, earlier, executor), unchecked_encoders=unchecked)
-        copied = sum(totals.samples for totals in surveyed.frozen.values())
+        copied = sum(records.totals.samples for records in surveyed.frozen.values())
         forecast = replace(forecast, kept=forecast.kept + copied, removed=forecast.removed - copied)
     with stage(executor.progress, "Timing a few mixtures"):
         build_time = estimate_time(recipe, splits, store, scan_s, executor.cpus, forecast)

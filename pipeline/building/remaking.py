@@ -106,6 +106,7 @@ def _check_audio(records: SplitRecords, index: pa.Table, libraries: Mapping[str,
 
     if not (keys := differing(audio)):
         return
+    pairs = {source.name for source in records.origin.description.recipe.sources if source.role == "pairs"}
     made_with = records.origin.description.libraries
     upgrades = [
         f"{name} {version} (here {libraries.get(name)})"
@@ -115,7 +116,9 @@ def _check_audio(records: SplitRecords, index: pa.Table, libraries: Mapping[str,
     if differing([name for name in DRAWS if name in records.index.column_names]):
         cause = "they drew other noises, rooms or lengths, as another release of noisemill may"
     elif records.origin.description.was_mixed_by_seeking:
-        cause = "an earlier format read its sources in another way"
+        cause = "an earlier release mixed them, which read its sources in another way"
+    elif pairs.issuperset((recorded.get(key) or made[key])["source"] for key in keys) and not upgrades:
+        cause = "the clean sides of these pairs, since their noisy files and the libraries are the same"
     elif upgrades:
         cause = "the libraries, since the draws and the source files are the same"
     else:
@@ -127,5 +130,5 @@ def _check_audio(records: SplitRecords, index: pa.Table, libraries: Mapping[str,
         + f" and {len(keys) - MOST_NAMED:,} more" * (len(keys) > MOST_NAMED)
         + f". The likely cause: {cause}."
         + f" They were made with {', '.join(upgrades)}." * bool(upgrades)
-        + " Match that, or get the shards from the publisher. No dataset was finished."
+        + " No dataset was finished. If you cannot remove the cause, get the shards from the publisher."
     )

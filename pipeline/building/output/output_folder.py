@@ -25,7 +25,7 @@ CLIP_STORE = ".noisemill-clips"
 WRITTEN = re.compile(
     rf"([^/]+)/\1-\d{{6,}}\.tar|{CACHE}/[^/]+\.(parquet|json\.gz)"
     rf"|{MANIFESTS}/[^/]+_(recordings|supervisions|cuts)\.jsonl\.gz"
-    rf"|{FROZEN}/[^/]+/.+\.(parquet|csv|jsonl\.gz|flac)"
+    rf"|{FROZEN}/[^/]+/.+\.(jsonl\.gz|flac)"
     rf"|{REMIX}/[^/]+(-\d{{6,}}\.pcm|\.parquet)"
     rf"|{ROOMS}/[^/]+/(room|noise)-\d+\.flac|{re.escape(AUDIT)}|{re.escape(REPORT)}|{re.escape(ABSENT)}|{PARTIAL.pattern}"
 )

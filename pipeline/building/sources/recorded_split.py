@@ -11,14 +11,13 @@ from ....common.errors import UserError
 from ....common.streams.tree import Tree
 from ....manifests.recordings import SourceRecording
 from ....manifests.scan import ScannedSource, recording_of
-from ....manifests.scan_jobs import scan_files
 from ....manifests.scan_cache import ScanEntry
+from ....manifests.scan_jobs import scan_files
 from ....manifests.screening.rules import Screening
 from ....manifests.splits.splitting import Split, Splitting, by_merged_group
 from ....recipes.corpora.base import BaseSource, Listing, Pair, StoredSource, Workspace
-from ....recipes.schema import Recipe
-from ...dataset.folder import ROOMS
-from ...dataset.provenance.recordings import GROUP_KINDS
+from ....recipes.schema import GROUP_KINDS, Recipe
+from ...dataset.folder import ROOMS, Dataset
 from ...executor.ray_executor import Executor
 from ..output.output_folder import Output
 from ..planning.split_records import SplitRecords, name_of
@@ -38,7 +37,7 @@ def survey_again(
     """Labels and segments come from the records, so it does not matter what else the `given` sources hold."""
     cuts = {source.name: list(map(json.loads, records.manifest(source.name, "cuts"))) for source in recorded.sources}
     rooms = Workspace(recorded.seed, recorded.sample_rate, output.folder / ROOMS, executor.map, tree=Tree(executor.map))
-    finder = _Finder(recorded, given, rooms, store)
+    finder = _Finder(records.origin, recorded, given, rooms, store)
     found = {source.name: finder.find(source, cuts[source.name]) for source in recorded.sources}
     store.refresh()
     _check_found(records, cuts, found, finder)
@@ -59,12 +58,15 @@ def survey_again(
     )
     ties = tuple(tie for tie in (records.voices.ties if records.voices else ()) if not tie.parted)
     splitting = Splitting([Split(records.name, speakers, noises, rirs, records.is_official, ties)], {}, 0.0, {})
-    return Survey(recorded, Scan(scanned, set()), records.joins, splitting, Screening([]), records.voices, [], [], {})
+    scan, screening = Scan(scanned, set()), Screening([])
+    return Survey(recorded, scan, records.joins, splitting, screening, records.voices, [], [], {}, records.voiceprints)
 
 
 class _Finder:
-    def __init__(self, recorded: Recipe, given: Recipe, workspace: Workspace, store: ClipStore) -> None:
-        self._recorded, self._workspace, self._store = recorded, workspace, store
+    def __init__(
+        self, origin: Dataset, recorded: Recipe, given: Recipe, workspace: Workspace, store: ClipStore
+    ) -> None:
+        self._origin, self._recorded, self._workspace, self._store = origin, recorded, workspace, store
         self._stored = [source for source in given.sources if isinstance(source, StoredSource)]
         self._listings: dict[str, Listing] = {}
         self.other_contents: set[str] = set()  # The names of files that are there, and are not what was recorded.
@@ -104,6 +106,9 @@ class _Finder:
             self._listings[source.name] = SourceCache().listing(source, replace(self._workspace, only=paths))
         listing = self._listings[source.name]
         files = [file for file in listing.files if paths is None or file.path in paths]
+        for file in () if isinstance(source, StoredSource) else files:  # Published ones need no equal simulator.
+            if (self._origin.folder / (path := f"{ROOMS}/{source.name}/{file.path}")).is_file():
+                (self._workspace.folder / source.name / file.path).write_bytes(self._origin.read_record(path))
         listings = [(source, Listing(files, blobs=listing.blobs))]
         entries = scan_files(listings, self._recorded, self._workspace.map, {}, self._store.keeper if paths else None)
         for file in files:
@@ -131,7 +136,7 @@ def _check_found(
 
     def cause(name: str) -> str:
         if name.partition("/")[0] not in stored:
-            return "is simulated differently here, as by another version of pyroomacoustics or NumPy"
+            return "is simulated differently here, as by other libraries: get the dataset's `rooms` folders too"
         if name in finder.other_contents:
             return "has other bytes than were recorded, as after a conversion or in another edition of the corpus"
         return "is in none of the recipe's sources of its role: check their `path` and `root`"

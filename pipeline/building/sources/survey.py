@@ -7,7 +7,6 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from ....common.errors import UserError
 from ....common.mapping import Mapper
 from ....common.seeding import digest
 from ....manifests.clips import Clip
@@ -15,6 +14,7 @@ from ....manifests.duplicates.copies import VERSION as COPIES_VERSION
 from ....manifests.duplicates.copies import Moment, sound_the_same
 from ....manifests.duplicates.joins import MergedGroups, find_joins
 from ....manifests.duplicates.matching import RecordingEntry
+from ....manifests.duplicates.voices import Voiceprints
 from ....manifests.recordings import SourceRecording
 from ....manifests.records import ComparedVoices, Join, Move
 from ....manifests.scan import ScannedSource, scan_listings
@@ -28,16 +28,18 @@ from ....manifests.splits.splitting import Splitting, make_splits
 from ....recipes.corpora.base import Workspace
 from ....recipes.corpora.identity import check_names
 from ....recipes.corpora.overlaps import remove_overlaps
-from ....recipes.schema import GroupKind, Recipe
+from ....recipes.schema import GROUP_KINDS, GroupKind, Recipe
 from ...dataset.folder import Dataset
 from ...dataset.provenance.excerpts import MOST_TIES_PLAYED
-from ...dataset.provenance.recordings import GROUP_KINDS, absent_from, recordings_of
-from ...dataset.records.description import Contents, SplitTotals
+from ...dataset.provenance.recordings import absent_from, recordings_of
+from ...dataset.records.description import Contents
 from ...executor.ray_executor import Executor
+from ..planning.split_records import SplitRecords
 from .clip_store import ClipStore
+from .freezing import check_frozen, frozen_records, ties_to_absent, unshared_kinds
 from .source_cache import SourceCache
 from .source_columns import Listings, check_keep, keep_only, settle_columns
-from .voice_ties import tie_voices
+from .voice_ties import tie_voices, voiceprints_of
 
 # LibriTTS alone has 750,000, and whatever opens a dataset reads its description.
 MOST_COMPANIONS_NAMED = 1000
@@ -88,12 +90,12 @@ class Survey:
     moves: list[Move]
     absent: list[RecordingEntry]  # Of earlier versions.
     comparisons: dict[str, bool]
-    frozen: dict[str, SplitTotals] = field(default_factory=dict)  # The splits that are copied from the reused dataset.
-    frozen_groups: Sequence[tuple[str, str, str]] = ()  # Their rows of splits.csv.
+    voiceprints: Voiceprints  # Of some of each speaker's recordings.
+    frozen: dict[str, SplitRecords] = field(default_factory=dict)  # The splits to copy from the reused dataset.
 
     def contents(self) -> Contents:
         """The part of dataset.json that is known before anything is mixed."""
-        totals = self._split_totals() | self.frozen
+        totals = self._split_totals() | {name: records.totals for name, records in self.frozen.items()}
         values = {
             "splits": {name: totals[name] for name in sorted(totals, key=self._place_of)},
             "sources": self._source_totals(),
@@ -225,37 +227,26 @@ def survey(
     voices = tie_voices(clips["speaker"], cache, recipe, executor, store)
     emptied = _groups(every) - _groups(clips)
     lineage = earlier = None
-    frozen: dict[str, SplitTotals] = {}
+    frozen, voiceprints = frozen_records(recipe, reused), voiceprints_of(clips["speaker"], cache)
     if reused:
-        folds, kinds = reused.description.recipe.splits.folds, _frozen_kinds(recipe, reused)
+        folds = reused.description.recipe.splits.folds
+        kinds = {name: unshared_kinds(recipe, records) for name, records in frozen.items()}
         lineage = Lineage(recordings_of(reused), absent_from(reused), folds, every, cache, recipe, kinds)
-        frozen = {name: reused.description.splits[name] for name in kinds}
         earlier = lineage.earlier_splits(set(reused.index(columns=["key"])["key"].to_pylist()))
-    ties, barring = voices.ties if voices else (), lineage.frozen_splits() if lineage else ()
+    barring = lineage.frozen_splits() if lineage else []
+    if voices and barring:
+        more = (
+            tie for split in barring for tie in ties_to_absent(frozen[split.name], split, clips["speaker"], voiceprints)
+        )
+        voices = replace(voices, ties=tuple(sorted([*voices.ties, *more], key=lambda tie: -tie.score)))
+    ties = voices.ties if voices else ()
     splitting = make_splits(clips, recipe, joins, scan.reserved, earlier, ties, emptied, barring)
-    _check_frozen(recipe, [*(split.name for split in splitting.splits), *frozen])
+    check_frozen(recipe, [*(split.name for split in splitting.splits), *frozen])
     if voices:
         voices = replace(voices, ties=tuple(replace(tie, parted=splitting.parted.get(tie)) for tie in voices.ties))
     moves, absent = (lineage.moves(splitting.splits), lineage.absent(splitting.splits)) if lineage else ([], [])
-    surveyed = Survey(recipe, scan, joins, splitting, screening, voices, moves, absent, dict(sorted(compared.items())))
-    groups = [row for row in reused.groups() if row[2] in frozen] if reused and frozen else []
-    return replace(surveyed, frozen=frozen, frozen_groups=groups)
-
-
-def _frozen_kinds(recipe: Recipe, reused: Dataset) -> dict[str, set[str]]:
-    """For each split to copy, the kinds of group that it shares with no other: by its own recipe or by today's."""
-    return {
-        name: {*GROUP_KINDS.values()}
-        if name in reused.test_sets
-        else {*recipe.splits.disjoint, *reused.origin(name).description.recipe.splits.disjoint}
-        for name in reused.splits
-        if name in (recipe.splits.frozen or ())
-    }
-
-
-def _check_frozen(recipe: Recipe, splits: Sequence[str]) -> None:
-    if unknown := set(recipe.splits.frozen or ()) - set(splits):
-        raise UserError(f"splits.frozen: {min(unknown)} is not one of the splits ({', '.join(splits)}).")
+    compared = dict(sorted(compared.items()))
+    return Survey(recipe, scan, joins, splitting, screening, voices, moves, absent, compared, voiceprints, frozen)
 
 
 def _compare(

@@ -175,18 +175,21 @@ def test_other_encoders_leave_a_frozen_split_as_it_is(light_dataset, corpus, exe
     dataset = build_dataset(recipe, tmp_path / "out", executor, light_dataset)[0]
     assert_same_files(dataset.folder / "test", light_dataset.folder / "test")
     assert dataset.fields("test") == ["noisy", "clean", "json"] and "semantic" in dataset.fields("train")
-    with pytest.raises(UserError, match="no field semantic.* It is frozen"):
+    with pytest.raises(UserError, match=r"no field semantic.* It is frozen"):
         dataset.sample(dataset.index("test")["key"][0].as_py(), ["semantic"])
     assert "frozen_test" in (dataset.folder / "README.md").read_text()
 
 
-def test_a_split_of_format_3_is_frozen_and_made_again(released_dataset, corpus, executor, tmp_path):
+def test_a_split_of_format_3_is_frozen(released_dataset, corpus, executor, tmp_path):
     old = Dataset(released_dataset(3))
     recipe = recipe_for(tmp_path, corpus, seed=7, splits={"frozen": ["test"]})
     dataset = build_dataset(recipe, tmp_path / "out", executor, old)[0]
     assert_same_files(dataset.folder / "test", old.folder / "test")
-    again = remake_split(recipe, tmp_path / "again", executor, publish(dataset, tmp_path / "records"), "test")[0]
-    assert api.diff(old.folder, again.folder)["comparable"]["test"]["answer"] == "yes"
+    [summary] = audit_datasets([dataset], map_here).datasets
+    assert summary["splits"]["test"]["snr_convolved"]
+    # That release mixed its float RIRs as they were, and today's from the clip store.
+    with pytest.raises(UserError, match="an earlier release mixed them"):
+        remake_split(recipe, tmp_path / "again", executor, publish(dataset, tmp_path / "records"), "test")
 
 
 def test_a_split_is_made_again_from_the_records_and_its_own_sources(versions, command, tmp_path):
@@ -213,6 +216,24 @@ def test_a_split_with_embeddings_is_made_again(light_dataset, corpus, executor, 
     assert_same_files(again.folder / "test", light_dataset.folder / "test")
     done = command("evaluate", tiny_run, "--data", again.folder, "--out", tmp_path / "scores", "--metrics", "si_sdr")
     assert done.returncode == 0, done.stderr
+
+
+def test_an_official_test_set_is_frozen_and_made_again(corpus, executor, tmp_path):
+    root, rows = shutil.copytree(corpus, tmp_path / "audio"), ["noisy,clean,speaker,test_set,age"]
+    for number in range(2):
+        write(root / f"clean{number}.flac", speech := clean_voice(2, 700 + number))
+        write(root / f"noisy{number}.flac", speech + hiss(2, 700 + number) / 4)
+        rows.append(f"noisy{number}.flac,clean{number}.flac,speech:s{number},official,2{number}")
+    (root / "given.csv").write_text("\n".join(rows))
+    mixed = [source("speech"), source("noise"), source("rir")]
+    sources = [*mixed, source("given", "pairs", corpus="table", path="given.csv")]
+    recipe = recipe_for(tmp_path, root, sources=sources, splits={"frozen": ["official"]})
+    first = build_dataset(recipe, tmp_path / "v1", executor)[0]
+    second = build_dataset(recipe_for(tmp_path, root, sources=mixed), tmp_path / "v2", executor, first)[0]
+    assert second.test_sets == ["official"] and second.description.skipped["leaks_into_frozen"].count == 4
+    remake_split(recipe, tmp_path / "again", executor, publish(second, tmp_path / "records"), "official")
+    for name in ("v2", "again"):
+        assert_same_files(tmp_path / name / "official", first.folder / "official")
 
 
 def test_a_mismatch_names_the_samples_and_the_cause(versions, executor, tmp_path):
