@@ -76,8 +76,9 @@ def _recorded_recipe(records: SplitRecords, given: Recipe, is_frozen: bool) -> R
     for source in keys["sources"]:
         if "path" in source:
             source["path"] = paths.get(source["name"], source["path"])
-    # Loading a recipe imports the classes that it names.
-    named = set(class_names(described.recipe.model_dump(mode="json", exclude=NOT_SHAPING | {"embeddings": True})))
+    # Loading a recipe imports the classes that it names. The name of a group only looks like one.
+    inert = NOT_SHAPING | {"embeddings": True, "splits": {"pin", "same"}}
+    named = set(class_names(described.recipe.model_dump(mode="json", exclude=inert)))
     if outside := named - set(class_names(ours)):
         raise UserError(
             f"The split {records.name} was built with {min(outside)}, and no code is imported on a dataset's word. "
