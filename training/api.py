@@ -23,6 +23,7 @@ from ..pipeline.dataset.folder import Dataset
 
 if TYPE_CHECKING:
     from ..pipeline.dataset.provenance.verdicts import Verdict
+    from ..pipeline.executor.ray_executor import Executor
     from .evaluation.results import Results
     from .trainer.loop import TrainingResult
 
@@ -218,11 +219,15 @@ def check(trained: str | Path, held_out: str | Path, *, workers: int | None = No
     The result's `answer` is leak, doubt or none. Only a recipe's sources and a folder's files are read, and no shard.
     """
     from ..pipeline.dataset.provenance.leaks import find_leaks
-    from ..pipeline.executor.ray_executor import open_executor
     from .evaluation.checks.opening import open_holdings
 
+    @cache
+    def executor() -> "Executor":
+        from ..pipeline.executor.ray_executor import open_executor
+
+        return stack.enter_context(open_executor(workers, None, progress_bars(shown=progress)))
+
     with ExitStack() as stack:
-        executor = cache(lambda: stack.enter_context(open_executor(workers, None, progress_bars(shown=progress))))
         old, new = open_holdings(trained, "trained", executor), open_holdings(held_out, "held-out", executor)
     if not (verdict := find_leaks(old, *new)).answer:
         raise UserError(f"{held_out} holds nothing out. Give the dataset or the files that a model is to be scored on.")

@@ -26,6 +26,7 @@ class RecordingEntry(NamedTuple):
     sha256: str = ""
     fingerprint: bytes = b""
     role: str = ""  # Of its source.
+    clean_sha256: str = ""  # Of a pair's clean side, which is also what its fingerprint is of.
 
     @property
     def source(self) -> str:
@@ -68,7 +69,7 @@ def link_recordings(old: Sequence[RecordingEntry], new: Sequence[RecordingEntry]
     links: list[RecordingMatch] = []
     old_left, new_left = ([recording for recording in side if recording.name] for side in (old, new))
     # Each step sees only what is still unknown. Copies within one side were joined when it was split.
-    for step in (_by_bytes, match_fingerprints, _by_path):
+    for step in (_by_bytes, _by_clean_side, match_fingerprints, _by_path):
         if old_left and new_left:
             links += (step_links := list(step(old_left, new_left)))
             old_linked, new_linked = {id(link.old) for link in step_links}, {id(link.new) for link in step_links}
@@ -94,6 +95,17 @@ def _by_bytes(old: Sequence[RecordingEntry], new: Sequence[RecordingEntry]) -> I
                     yield RecordingMatch(by_stem.get(recording.stem) or next(iter(by_stem.values())), recording, by)
             elif known := firsts.get(key):
                 yield RecordingMatch(known, recording, by)
+
+
+def _by_clean_side(old: Sequence[RecordingEntry], new: Sequence[RecordingEntry]) -> Iterator[RecordingMatch]:
+    """The same speech in another file: what fingerprints would show, where there may be none."""
+    if any(recording.clean_sha256 for recording in (*old, *new)):
+        known = defaultdict[str, dict](dict)
+        for recording in old:
+            known[recording.clean_sha256 or recording.sha256].setdefault(recording.splits, recording)
+        for recording in new:
+            originals = known.get(recording.clean_sha256 or recording.sha256 or "none", {}).values()
+            yield from (RecordingMatch(original, recording, "fingerprint") for original in originals)
 
 
 def match_fingerprints(old: Sequence[RecordingEntry], new: Sequence[RecordingEntry]) -> Iterator[RecordingMatch]:

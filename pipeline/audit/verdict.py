@@ -2,18 +2,21 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from itertools import combinations, permutations
+from itertools import chain, combinations, permutations
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
 from ...common.errors import UserError
 from ...manifests.clips import Clip
 from ...manifests.duplicates.joins import MergedGroups
+from ...manifests.duplicates.matching import HASH_DIGITS
 from ..dataset.folder import REMIX, Dataset
+from ..dataset.provenance.holdings import Holdings
 from ..dataset.provenance.leaks import find_leaks
-from ..dataset.provenance.recordings import holdings_of
-from ..dataset.provenance.verdicts import EVIDENCE, Shared, Verdict
+from ..dataset.provenance.recordings import TABLE, holdings_of
+from ..dataset.provenance.verdicts import EVIDENCE, Shared
 from .clip_check import check_clips
 from .inventory import Inventory, Problem, SplitInventory, Streamer
 from .room_check import RoomFindings, check_rooms
@@ -77,13 +80,16 @@ def audit_datasets(datasets: Sequence[Dataset], stream: Streamer, clips: Iterabl
     for inventory in inventories:
         check_clips(inventory, stream)
     rooms = [_check_rooms(inventory, stream, clips) for inventory in inventories]
+    tables = {inventory: table for inventory in inventories if (table := _checked_table(inventory))}
     problems = [problem for inventory in inventories for problem in inventory.problems]
     voices = list(map(check_ties, inventories))
     findings: list[RoomFindings | TieFindings] = [*rooms, *voices]
     problems += (problem for checked in findings for problem in checked.problems)
     unit = MergedGroups(join.groups for dataset in datasets for join in dataset.description.joins)
     pairs = list(_pairs_to_compare(inventories))
-    verdicts = _verdicts(inventories)
+    verdicts = {
+        (first, second): find_leaks([tables[first]], tables[second]) for first, second in permutations(tables, 2)
+    }
     shared: list[dict[str, Any]] = []
     for first, second in pairs:
         names = [first.name_beside(second), second.name_beside(first)]
@@ -124,16 +130,26 @@ def _pairs_to_compare(inventories: Sequence[Inventory]) -> Iterator[tuple[Audite
             yield from ((AuditedSplit(trained, training), AuditedSplit(other, name)) for name in held_out)
 
 
-def _verdicts(inventories: Sequence[Inventory]) -> dict[tuple[Inventory, Inventory], Verdict]:
-    """Between datasets, from their tables."""
-    tables = {}
-    for inventory in inventories if len(inventories) > 1 else ():
-        try:
-            tables[inventory] = holdings_of(inventory.dataset)
-        except UserError:
-            if not inventory.problems:  # Or it has named the damage.
-                raise
-    return {(first, second): find_leaks([tables[first]], tables[second]) for first, second in permutations(tables, 2)}
+def _checked_table(inventory: Inventory) -> Holdings | None:
+    """Leaks between datasets are judged by it, so it must list what the shards hold."""
+    try:
+        holdings = holdings_of(inventory.dataset)
+    except UserError as error:
+        inventory.problems = inventory.problems or [Problem("records", str(error), inventory.name)]
+        return None
+    if TABLE in inventory.dataset.description.checksums and not inventory.problems:
+        splits = holdings.table["splits"].combine_chunks()
+        rows = holdings.table.select(["group", "sha256", "clean_sha256"]).take(splits.value_parent_indices())
+        for name, split in inventory.splits.items():
+            groups, *hashes = rows.filter(pc.equal(splits.flatten(), name)).to_pydict().values()
+            listed = {*groups, *(sha256[:HASH_DIGITS] for sha256 in chain(*hashes))}
+            used = {group: group for _, group in split.groups if not group.endswith(":unlabelled")}
+            used |= {content: file for (_, content), (file, _) in split.contents.items()}
+            for lacking in sorted(used[key] for key in used.keys() - listed)[:1]:
+                inventory.problems.append(
+                    Problem("index", f"{TABLE} does not give {lacking} to {name}", inventory.name)
+                )
+    return holdings
 
 
 def _describe(leak: Shared, trained: str, held_out: str) -> list[str]:

@@ -11,6 +11,7 @@ from noisemill.manifests.audio.activity import cut_at_pauses, find_silences
 from noisemill.manifests.audio.decoding import AudioReader
 from noisemill.manifests.audio.measures import measure
 from noisemill.manifests.audio.probe import ProbeSettings
+from noisemill.manifests.duplicates.fingerprint_table import FingerprintRow, find_shared
 from noisemill.manifests.duplicates.fingerprints import fingerprint
 from noisemill.manifests.duplicates.voiceprints import voiceprint
 from noisemill.manifests.probing import probe_recording
@@ -46,7 +47,7 @@ def test_each_part_gets_its_own_channel_or_reason_from_one_pass_a_channel(passes
     unusable = [(18, 2, None), (19, 2, None), (30, None, None), (0, 3, 2), (0, 0.001, None), (0, 0, None)]
     results = probed(saved(audio), parts=[*((3 * turn, 3, None) for turn in range(6)), *unusable])
     assert len(passes) == 2
-    for turn, (probe, peaks, timbre) in enumerate(results[:6]):
+    for turn, (probe, peaks, timbre, _) in enumerate(results[:6]):
         samples = audio[3 * turn * RATE :][: 3 * RATE, turn % 2]
         assert (probe.info.channel, probe.start, probe.num_samples) == (turn % 2, 3 * turn * RATE, 3 * RATE)
         assert (peaks, timbre) == (fingerprint(samples, RATE, False), voiceprint(samples, RATE))
@@ -57,7 +58,7 @@ def test_a_damaged_file_is_decoded_once_and_loses_every_part(passes):
     file = io.BytesIO(saved(voice(9), "FLAC", "PCM_16").getvalue()[:-999])
     assert [result.probe for result in probed(file, parts=[(0, 2, None), (2, 2, 0)])] == ["cut_short"] * 2
     assert len(passes) == 1
-    assert probed(io.BytesIO(), parts=[(0, 2, None), (2, 2, 0)]) == [("empty", b"", b"")] * 2
+    assert probed(io.BytesIO(), parts=[(0, 2, None), (2, 2, 0)]) == [("empty", b"", b"", b"")] * 2
 
 
 def test_a_pair_is_not_probed_without_its_clean_side():
@@ -95,3 +96,19 @@ def test_no_channel_is_ever_whole_in_memory(role, parts):
         tracemalloc.stop()
     assert results[0].probe.num_samples == 600 * RATE and all(result.fingerprint for result in results)
     assert peak_bytes < 600 * RATE * 4 / 3
+
+
+@pytest.mark.parametrize(("gain", "delay"), [(1, 0), (0.5, 0), (-2, 37), (1, -300)])
+def test_a_pairs_noise_is_known_whatever_the_gain_and_delay_of_its_speech(gain, delay):
+    clean, noises = voice(4), [hiss(9, seed) for seed in range(3)]
+    noisy = gain * np.roll(clean, delay) + 0.1 * noises[1][RATE : 5 * RATE]
+    [pair] = probed(saved(noisy), "pairs", reference=saved(clean))
+    known = [FingerprintRow(str(number), "", fingerprint(noise, RATE, False)) for number, noise in enumerate(noises)]
+    assert [row.name for row, _ in find_shared(known, [FingerprintRow("", "", pair.noise_fingerprint)], False)] == ["1"]
+
+
+def test_the_noise_of_a_pair_that_does_not_subtract_is_not_known():
+    clean = voice(4)
+    noisy = np.convolve(clean, hiss(0.01))[: len(clean)] + 0.1 * hiss(4)
+    [pair] = probed(saved(noisy), "pairs", reference=saved(clean))
+    assert pair.fingerprint and not pair.noise_fingerprint

@@ -48,7 +48,7 @@ def table_of_survey(surveyed: Survey) -> pa.Table:
     for (kind, name), clip in sorted(files.items()):
         in_splits, is_official = tuple(using[kind, name]), official.issuperset(groups[kind, clip.group])
         row = RecordingEntry(kind, clip.group, in_splits, is_official, name, clip.sha256, role=roles[clip.source])
-        rows += _with_prints(row, scans[name], clip.pair)
+        rows += _with_prints(row, scans[name], clip.pair, clip.reference.sha256 if clip.reference else "")
     with_files = {row[:2] for row in rows if row.role != PAIR_NOISE}
     rows += (
         RecordingEntry(*group, tuple(names), official.issuperset(names))
@@ -58,9 +58,11 @@ def table_of_survey(surveyed: Survey) -> pa.Table:
     return tabulate(rows, surveyed.voiceprints)
 
 
-def _with_prints(row: RecordingEntry, scanned: ScanEntry, pair: Pair | None) -> Iterator[RecordingEntry]:
+def _with_prints(
+    row: RecordingEntry, scanned: ScanEntry, pair: Pair | None, clean_sha256: str
+) -> Iterator[RecordingEntry]:
     """With a row for the noise of a pair, unless it is known to have none."""
-    yield row._replace(fingerprint=scanned.fingerprint)
+    yield row._replace(fingerprint=scanned.fingerprint, clean_sha256=clean_sha256)
     probe = scanned.probe
     if pair and not isinstance(probe, str) and probe.silences != ((0, probe.num_samples),):
         group = min(pair.noise_groups, default=f"{row.source}:unlabelled")
@@ -105,9 +107,9 @@ def holdings_of_files(name: str, files: list[SourceFile], map_items: Mapper, tre
             if scanned.probe in ("unknown_format", "empty") and not (file.pair or has_audio_suffix(file.location)):
                 continue
             unread.append(f"{file.path} ({scanned.probe})")
-        sha256 = scanned.hashes.partition(" ")[0]
+        sha256, _, clean_sha256 = scanned.hashes.partition(" ")
         row = RecordingEntry("speaker", f"{name}:{file.group}", (ALL,), True, full_name, sha256)
-        rows += _with_prints(row, scanned, file.pair)
+        rows += _with_prints(row, scanned, file.pair, clean_sha256)
     gaps = [f"{len(unread):,} file(s), such as {file}, could be compared only by their bytes." for file in unread[:1]]
     voiceprints = {SPECTRUM: {full_name: scanned.voiceprint for full_name, scanned in scans.items()}}
     return Holdings(tabulate(rows, voiceprints), Terms(training=[ALL], held_out=[ALL], official=[ALL], gaps=gaps))

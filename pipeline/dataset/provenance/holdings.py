@@ -26,6 +26,7 @@ SCHEMA = pa.schema(
         "sha256": pa.string(),
         "fingerprint": pa.large_binary(),
         "role": pa.string(),
+        "clean_sha256": pa.string(),
     }
 )
 VOICE = "voice:"

@@ -38,6 +38,7 @@ def table_of_older_dataset(dataset: Dataset) -> pa.Table:
         splits = pc.coalesce(pc.split_pattern(index["split"], "\0").take(pc.index_in(names, paths)), splits)
     fingerprints = prints["fingerprint"].take(pc.index_in(names, prints["name"])).fill_null(b"")
     columns = {name: files[name] for name in files.column_names}
+    columns["clean_sha256"] = pa.repeat("", len(files))
     table = pa.table(columns | {"splits": splits, "is_official": listed["is_official"], "fingerprint": fingerprints})
     pairs = table.filter(pc.field("role") == "pairs").select(["splits", "is_official", "name"]).to_pydict().values()
     noises = [RecordingEntry("noise", "", *pair, role=PAIR_NOISE) for pair in zip(*pairs, strict=True)]
