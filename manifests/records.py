@@ -32,6 +32,7 @@ class Tie:
     groups: tuple[str, str]  # In sorted order.
     score: float
     parted: str | None = None  # Why the splits do not keep it, once they are made.
+    is_firm: bool = False  # So close that it holds in a chain of any length.
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class ComparedVoices:
     speakers: NonNegativeInt
     is_cautious: bool  # There was too little to judge by, so only what is beyond doubt was tied.
     ties: tuple[Tie, ...]  # The strongest first.
+    several_people: tuple[str, ...] = ()  # The groups of which much was left out as other voices.
 
 
 @dataclass(frozen=True)

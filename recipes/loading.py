@@ -42,7 +42,9 @@ def load_recipe(given: str | Path | Mapping[str, Any], overrides: Sequence[str] 
     }
     embeddings = recipe.embeddings.model_copy(update=encoders)
     voices = recipe.splits.voices
-    voices = voices and voices.model_copy(update={"model": locate_model(voices.model, base)})
+    if voices and voices.states_encoder:
+        voices = voices.model_copy(update={"model": locate_model(voices.model, base)})
+    voices = voices and voices.following(embeddings.speaker)
     splits = recipe.splits.model_copy(update={"voices": voices})
     return recipe.model_copy(update={"root": root, "sources": sources, "embeddings": embeddings, "splits": splits})
 

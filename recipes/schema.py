@@ -17,7 +17,7 @@ from pydantic import (
 from .corpora import Source
 from .corpora.base import Hours
 from .distortions import Distortions
-from .embeddings import Embeddings
+from .embeddings import Embeddings, SpeakerChoice
 from .fields import Distribution, Name, Section, values_of, whole_numbers, within
 from .filters import Filter
 from .folds import Folds
@@ -128,6 +128,7 @@ class SplitKeys(Section):
     same: tuple[Annotated[tuple[str, ...], Field(min_length=2)], ...] = Field(
         default=(), description="Lists of groups that count as one."
     )
+    min_speakers: int = Field(default=1, ge=1, description="The fewest in a split. Negatives raise it to 2.")
     find_copies: bool = Field(default=True, description="Join groups that hold copies of one recording.")
     voices: VoiceKeys | None = Field(
         default=VoiceKeys(), description="Keep alike voices in one split. null turns it off."
@@ -237,6 +238,11 @@ class Recipe(Section):
     def _resolve(self) -> Self:
         """Makes the recipe say what will be built, where a default cannot apply."""
         changes: dict[str, Any] = {"mix": {name: self._changed_mix(name) for name in self.splits.mix}}
+        if self.embeddings.speaker is None:
+            object.__setattr__(self, "groups", Groups(positives=0, negatives=0))
+        # All that the embeddings decide about the splits, so that the recorded recipe gives the same without them.
+        changes["voices"] = self.splits.voices and self.splits.voices.following(self.embeddings.speaker)
+        changes["min_speakers"] = max(self.splits.min_speakers, 2 if self.groups.negatives else 1)
         has_speech = any(source.role == "speech" for source in self.sources)
         if not has_speech and "fractions" not in self.splits.model_fields_set and not self.splits.pin:
             changes["fractions"] = {"train": 1.0}
@@ -245,8 +251,6 @@ class Recipe(Section):
         self.mix.check_bandwidth(self.sample_rate)
         for name, mix in self.splits.mix.items():
             mix.check_bandwidth(self.sample_rate, f"splits.mix.{name}")
-        if self.embeddings.speaker is None:
-            object.__setattr__(self, "groups", Groups(positives=0, negatives=0))
         for source in self.sources:
             if isinstance(source.hours, dict) and (unknown := source.hours.keys() - set(self.splits.names)):
                 known = ", ".join(self.splits.names)
@@ -269,6 +273,13 @@ class Recipe(Section):
 
     def mix_of(self, split: str) -> MixKeys:
         return self.splits.mix.get(split, self.mix)
+
+    @property
+    def voice_encoder(self) -> SpeakerChoice | None:
+        """None where voices are compared without weights, or not at all."""
+        if (keys := self.splits.voices) and keys.encoder and "speaker" in self.splits.disjoint:
+            return SpeakerChoice(encoder=keys.encoder, model=keys.model)
+        return None
 
     @property
     def all_limits(self) -> list[Limits]:

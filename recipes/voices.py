@@ -4,15 +4,23 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from .embeddings import SpeakerChoice
 from .encoders import BUILTIN_ENCODERS, encoder_names
 from .fields import Section
 
 VoiceEncoder: Any = Literal[tuple(encoder_names(gives_frames=False))]
+RECOGNISING_PEOPLE = ("campplus", "ecapa")
 
 
 class VoiceKeys(Section):
-    encoder: VoiceEncoder | None = Field(default=None, description="By default, a measure that needs no weights.")
+    encoder: VoiceEncoder | None = Field(
+        default=None,
+        description="By default, the speaker encoder if that recognises people. null is a measure without weights.",
+    )
     model: str = Field(default="", description="A Hugging Face id or a folder. Each encoder has a default.")
+    screen: bool = Field(
+        default=True, description="With campplus or ecapa, leave out speech that is not its speaker's voice."
+    )
 
     @model_validator(mode="after")
     def _resolve(self) -> Self:
@@ -21,3 +29,14 @@ class VoiceKeys(Section):
         elif self.model:
             raise ValueError("model needs an encoder to load it. Add one, as in {encoder: campplus, model: ...}.")
         return self
+
+    @property
+    def states_encoder(self) -> bool:
+        return "encoder" in self.model_fields_set
+
+    def following(self, speaker: SpeakerChoice | None) -> Self:
+        """With the recipe's speaker encoder as its default, which still counts as not stated."""
+        if self.states_encoder or speaker is None or speaker.encoder not in RECOGNISING_PEOPLE:
+            return self
+        keys = dict(self) | {"encoder": speaker.encoder, "model": speaker.model}
+        return self.model_construct(self.model_fields_set, **keys)

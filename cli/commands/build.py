@@ -107,7 +107,10 @@ def show_contents(description: "Contents", sizes: Mapping[str, int], size_headin
         say(f"Skipped {entry.count} {reason}, such as {entry.files[0]}")
     if curation := description.curation:
         _show_screen(curation)
-    if (voices := description.voices) and voices.ties:
+    if (voices := description.voices) and (several := voices.several_people):
+        say(f"{len(several):,} group(s) seem to be several people, such as {several[0]}. Each keeps its main voice.")
+        say("Give each person a group, or keep all of the speech with splits.voices.screen=false.")
+    if voices and voices.ties:
         say(f"Tied {len(voices.ties):,} pair(s) of alike voices, such as {' and '.join(voices.ties[0].groups)}")
         if parted := [tie for tie in voices.ties if tie.parted]:
             say(f"Parted {len(parted):,} of them, such as {' and '.join(parted[0].groups)}: {parted[0].parted}.")

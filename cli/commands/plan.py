@@ -41,9 +41,13 @@ def plan(
         reused = vars(preview.reuse) if preview.reuse else None
         contents = preview.description.model_dump(mode="json")
         costs = {"estimated_bytes": sizes, "estimated_time": estimate, "encoder_costs": asdict(preview.encoder_costs)}
+        contents["provisional"] = preview.provisional
         show_json(contents | costs | {"store_bytes": preview.store_bytes, "free_bytes": free, "reuse": reused})
         return
     show_contents(preview.description, sizes, "estimated size")
+    if cause := preview.provisional:
+        say("These splits are provisional: a build compares voices by an encoder that does not load here.")
+        say(cause)
     say(f"Until it ends, a build also keeps up to {decimal(preview.store_bytes)} of decoded audio in its folder.")
     if free is not None:
         needed = sum(sizes.values()) + preview.store_bytes

@@ -1,6 +1,8 @@
-"""What a recording's spectrum says of its voice, in under a kilobyte and with no weights."""
+"""Voiceprints: what a recording's spectrum says of its voice with no weights, or what a speaker encoder says."""
 
+from collections.abc import Iterable
 from functools import cache
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -8,13 +10,53 @@ from ..audio.spectrum import BIN_HZ, power_spectrum
 from ..audio.track import Samples
 
 # Raise it when a change here would give unchanged audio another voiceprint, so that cached ones are not used.
-VERSION = 2
+VERSION, STRETCH_VERSION = 2, 1
+SPECTRUM = f"spectrum-{VERSION}"  # The method that needs no weights.
 NUM_BANDS, HIGHEST_HZ = 64, 7600
 SHORTEST_PIECE_SECONDS, HALVED_FROM_SECONDS, LONGEST_PIECE_SECONDS = 0.5, 4, 10
-EMBEDDED_SECONDS = 3
+STRETCH_SECONDS, FEWEST_STRETCHES = 3, 3  # An encoder hears one of each segment, or more to reach these of a speaker.
+# It hears some again as by telephone. That shows what a narrow band does to a voice, which is then played down.
+NARROW_STRETCHES, TELEPHONE_HZ = 2, (300, 3400)
 LOUD_SHARE = 0.6
 FLOOR_POWER = 1e-9  # Over that of a loud frame, so that the recording's level does not matter.
-PIECE = np.dtype([("seconds", "<f2"), ("vector", "<f2", 3 * NUM_BANDS)])
+
+
+@cache
+def _piece(width: int) -> np.dtype:
+    return np.dtype([("seconds", "<f2"), ("vector", "<f2", width)])
+
+
+PIECE = _piece(3 * NUM_BANDS)
+
+
+class Stretch(NamedTuple):
+    number: int  # Among the segment's `stretches_to_embed`.
+    is_narrow: bool
+
+
+class Voice(NamedTuple):
+    """Pieces of one speaker's speech."""
+
+    seconds: np.ndarray  # (pieces,)
+    vectors: np.ndarray  # (pieces, width)
+
+    @classmethod
+    def of(cls, voiceprints: Iterable[bytes], method: str) -> Self:
+        piece = PIECE if is_weight_free(method) else _piece(int(method.rpartition("/")[2]))
+        pieces = np.frombuffer(b"".join(voiceprints), piece)
+        return cls(pieces["seconds"].astype(np.float64), pieces["vector"])
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.seconds @ self.vectors / self.seconds.sum()
+
+
+def encoder_method(encoder: str, fingerprint: str, width: int) -> str:
+    return f"{encoder}-{STRETCH_VERSION}/{fingerprint}/{width}"
+
+
+def is_weight_free(method: str) -> bool:
+    return "/" not in method
 
 
 def pieces_of(num_samples: int, sample_rate: int) -> list[slice]:
@@ -56,13 +98,43 @@ def _mel_bands(num_bins: int) -> np.ndarray:
     return (1 - np.abs(mels[:, None] - np.arange(1, NUM_BANDS + 1))).clip(0).astype(np.float32)
 
 
-def loudest_pieces(audio: Samples, sample_rate: int, most: int) -> list[np.ndarray]:
-    """What an encoder hears of a segment: the fullest seconds of each of its shares, at one level, as 16-bit audio."""
-    length, pieces = EMBEDDED_SECONDS * sample_rate, []
-    for share in np.array_split(audio - audio.mean(), min(most, max(len(audio) // length, 1))):
-        if len(share) > length:
-            sums = np.cumsum(np.sqrt(np.abs(share)), dtype=np.float64)  # The root, so that a click counts for little.
-            share = share[(start := np.argmax(sums[length:] - sums[:-length]) + 1) : start + length]
-        if len(share) >= SHORTEST_PIECE_SECONDS * sample_rate and (peak := np.abs(share).max()):
-            pieces.append(np.round(share / peak * 2**14).astype("<i2"))
-    return pieces
+def count_stretches(num_samples: int, sample_rate: int) -> int:
+    if num_samples < SHORTEST_PIECE_SECONDS * sample_rate:
+        return 0
+    return max(num_samples // (STRETCH_SECONDS * sample_rate), 1)
+
+
+def stretches_to_embed(audio: np.ndarray, sample_rate: int) -> list[np.ndarray]:
+    """What an encoder hears of a segment, the fullest first, as 16-bit audio at one level.
+
+    A short segment is repeated, so that all have one length and none is padded to suit its batch.
+    """
+    length, stretches = STRETCH_SECONDS * sample_rate, []
+    for share in np.array_split(audio - audio.mean(), count_stretches(len(audio), sample_rate)):
+        share = np.resize(share, max(len(share), length))
+        sums = np.cumsum(np.sqrt(np.abs(np.append(0, share))))  # The root, so that a click counts for little.
+        start = (fullness := sums[length:] - sums[:-length]).argmax()
+        stretches.append((fullness[start], _as_pcm(share[start : start + length])))
+    return [stretch for _, stretch in sorted(stretches, key=lambda entry: -entry[0])]
+
+
+def narrowed(stretch: np.ndarray, sample_rate: int) -> np.ndarray:
+    from scipy.signal import butter, sosfilt  # Slow to import, and a scan does without it.
+
+    return _as_pcm(sosfilt(butter(8, TELEPHONE_HZ, "bandpass", fs=sample_rate, output="sos"), stretch))
+
+
+def _as_pcm(audio: np.ndarray) -> np.ndarray:
+    return np.round(audio / (np.abs(audio).max() or 1) * 2**14).astype("<i2")
+
+
+def stretches_wanted(num_segments: int, with_narrow: bool) -> list[list[Stretch]]:
+    """Of each of a speaker's segments, if it is long enough. A segment's list never grows as the speaker gains others."""
+    wide = [Stretch(number, False) for number in range(-(-FEWEST_STRETCHES // num_segments))]
+    narrow = [Stretch(number, True) for number in range(-(-NARROW_STRETCHES // num_segments) * with_narrow)]
+    return [wide + narrow if position < NARROW_STRETCHES else wide for position in range(num_segments)]
+
+
+def embedded_piece(segment_s: float, embedding: np.ndarray) -> bytes:
+    direction = embedding / (np.linalg.norm(embedding) or 1)
+    return np.array([(min(segment_s, STRETCH_SECONDS), direction)], _piece(len(direction))).tobytes()

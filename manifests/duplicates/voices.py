@@ -1,32 +1,49 @@
-"""Finds the speakers whose voices are alike, from any vectors of their speech. It learns what is usual from them."""
+"""Finds the speakers who may be one person, within a dataset or between two.
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+Every bar is relative to how the other speakers differ, so none rests on one checkpoint's cosines.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, product
 from statistics import NormalDist
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
 
-from ..clips import Clip
 from ..records import ComparedVoices, Tie
-from .voiceprints import PIECE, VERSION
+from .voice_space import VoiceSpace, normalise
+from .voiceprints import Voice, is_weight_free
 
 # By method, then by recording name. Two tables share a method only if their bytes are comparable.
 Voiceprints = Mapping[str, Mapping[str, bytes]]
-SPECTRUM = f"spectrum-{VERSION}"  # The method that needs no weights.
+Pair = tuple[int, int]
 
 FEWEST_TO_JUDGE = 20
-# A covariance of hundreds of dimensions, from perhaps forty speakers, is only partly believed.
-WITHIN_BELIEF, BETWEEN_BELIEF = 0.7, 0.3
-# In spreads above a speaker's usual likeness to others. It rises with their number, so that chance ties stay few.
-LEAST_SCORE, CHANCE_TIES_PER_SPEAKER = 3.1, 0.5
-MOST_TIES_PER_SPEAKER = 3
-LARGEST_COHORT, COSINES_PER_BLOCK = 2000, 2**23
-# Beyond doubt: each has this much speech, they differ about as chance makes one speaker's recordings differ, and the
-# other speakers differ from both many times as much.
-SURE_SECONDS, SURE_DIFFERENCE, SURE_CONTRAST = 15, 2.5, 4
+LEAST_SCORE, CHANCE_TIES_PER_SPEAKER = 3.1, 0.5  # The bar rises with their number, so that chance ties stay few.
+NEAREST = 3
+MOST_NAMES_PAIRED = 8  # Each name of a person is tied to so many of the others, lest the ties grow as their square.
+LARGEST_COHORT, COSINES_PER_BLOCK = 2000, 2**24
+SURE_PAIRS = 10_000  # Among more pairs, more strangers are alike, and being sure takes more.
+
+
+class Bars(NamedTuple):
+    """A pair's score is in spreads above the usual likeness. Its contrast is how many times as much others differ."""
+
+    between_belief: float
+    extra_score: float
+    most_difference: float  # Of a firm pair, as a multiple of how much chance makes one speaker's recordings differ.
+    firm_contrast: float
+    sure_contrast: float
+    sure_rise: float  # For each tenfold of SURE_PAIRS.
+    sure_seconds: float
+
+
+# A spectrum can be sure of one session only. An encoder knows a person on another day too.
+OF_SPECTRA = Bars(0.3, 0, 2.5, 4, 4, 1.5, 15)
+OF_EMBEDDINGS = Bars(0, 1.3, math.inf, 2.3, 3, 0.2, 12)
 
 
 class VoiceMatch(NamedTuple):
@@ -38,64 +55,17 @@ class VoiceMatch(NamedTuple):
     is_sure: bool
 
 
-class Voice(NamedTuple):
-    """Pieces of one speaker's speech."""
-
-    seconds: np.ndarray  # (pieces,)
-    vectors: np.ndarray  # (pieces, width)
-
-    @classmethod
-    def of_voiceprints(cls, voiceprints: Iterable[bytes]) -> Self:
-        pieces = np.frombuffer(b"".join(voiceprints), PIECE)
-        return cls(pieces["seconds"].astype(np.float64), pieces["vector"])
-
-    @property
-    def mean(self) -> np.ndarray:
-        return self.seconds @ self.vectors / self.seconds.sum()
+class _Link(NamedTuple):
+    pair: Pair
+    score: float
+    is_firm: bool
+    is_sure: bool
 
 
-@dataclass(frozen=True)
-class VoiceSpace:
-    """Plays down the ways in which one speaker's recordings differ, and then those that many speakers share."""
-
-    centre: np.ndarray
-    within: np.ndarray  # After it, a second of a speaker's speech strays from their mean by 1, on average.
-    between: np.ndarray
-
-    @classmethod
-    def fit(cls, voices: Sequence[Voice]) -> Self:
-        means = np.stack([voice.mean for voice in voices])
-        centre, scatter = means.mean(axis=0), np.zeros((means.shape[1],) * 2)
-        for voice, mean in zip(voices, means, strict=True):
-            if len(voice.seconds) > 1:
-                strays = (voice.vectors - mean) * np.sqrt(voice.seconds)[:, None]
-                scatter += strays.T @ strays
-        scatter /= max(sum(len(voice.seconds) - 1 for voice in voices), 1)
-        spreads = np.sqrt(scatter.diagonal()) if scatter.any() else means.std(axis=0)
-        spreads = spreads.clip(spreads.mean() / 100 or 1)  # Bands above a low rate's limit hardly vary.
-        within = _whitening(scatter / np.outer(spreads, spreads), WITHIN_BELIEF) / spreads[:, None]
-        within /= np.sqrt(np.trace(within.T @ scatter @ within)) or 1
-        directions = _normalise((means - centre) @ within)
-        return cls(centre, within, _whitening(directions.T @ directions, BETWEEN_BELIEF))
-
-    def places(self, voices: Sequence[Voice]) -> np.ndarray:
-        return (np.stack([voice.mean for voice in voices]) - self.centre) @ self.within
-
-
-def clips_to_compare(speech: Iterable[Clip], most: int) -> dict[str, list[Clip]]:
-    """By speaker, clean clips that are chosen by their contents, so that no name or order of files matters."""
-    clips: dict[str, dict[str, Clip]] = defaultdict(dict)
-    for clip in speech:
-        if clean := clip.reference if clip.pair else clip:
-            clips[clip.group][clean.sha256] = clean
-    return {group: [by_hash[sha256] for sha256 in sorted(by_hash)[:most]] for group, by_hash in sorted(clips.items())}
-
-
-def find_ties(voices: Mapping[str, Voice], method: str, space: VoiceSpace | None = None) -> ComparedVoices:
-    """`space` is by default fitted on these voices."""
+def find_ties(voices: Mapping[str, Voice], method: str) -> ComparedVoices:
     names = sorted(name for name, voice in voices.items() if len(voice.seconds))
-    pairs = _alike([voices[name] for name in names], space)
-    ties = tuple(Tie((names[first], names[second]), score) for first, second, score, _ in pairs)
+    links = _link([voices[name] for name in names], method, math.comb(len(names), 2))
+    ties = tuple(Tie((names[a], names[b]), score, is_firm=is_firm) for (a, b), score, is_firm, _ in links)
     return ComparedVoices(method, len(names), len(names) < FEWEST_TO_JUDGE, ties)
 
 
@@ -105,65 +75,130 @@ def match_voices(
     """From each side's voiceprints of one method, by group. The strongest match is first."""
     sides = [[group for group in sorted(side) if any(side[group])] for side in (ours, theirs)]
     names, count = sides[0] + sides[1], len(sides[0])
-    voices = [Voice.of_voiceprints((ours if number < count else theirs)[name]) for number, name in enumerate(names)]
-    return [VoiceMatch(names[a], names[b], score, is_sure) for a, b, score, is_sure in _alike(voices) if a < count <= b]
+    voices = [Voice.of((ours if number < count else theirs)[name], method) for number, name in enumerate(names)]
+    links = _link(voices, method, count * len(sides[1])) if all(sides) else []
+    return [VoiceMatch(names[a], names[b], score, is_sure) for (a, b), score, _, is_sure in links if a < count <= b]
 
 
-def _alike(voices: Sequence[Voice], space: VoiceSpace | None = None) -> list[tuple[int, int, float, bool]]:
+@dataclass(frozen=True)
+class _Speakers:
+    """Names, or people of several names, in a voice space. `cohort` are the places that show what is usual."""
+
+    places: np.ndarray
+    seconds: np.ndarray
+    cohort: np.ndarray
+    bars: Bars
+
+    def merged(self, people: Sequence[Sequence[int]]) -> "_Speakers":
+        seconds = np.array([self.seconds[names].sum() for names in people])
+        places = np.stack([self.seconds[names] @ self.places[names] for names in people]) / seconds[:, None]
+        return _Speakers(places, seconds, self.cohort, self.bars)
+
+    def contrasts(self, pairs: Sequence[Pair]) -> np.ndarray:
+        """0 for a pair that differs by more than the bars allow."""
+        rows, inverse = np.unique(np.array(pairs, int), return_inverse=True)
+        usual, squares = np.empty(len(rows)), np.square(self.cohort).sum(axis=1)
+        middle = (len(squares) + 1) / (len(squares) - 1) / 2  # The median, but for the pair itself.
+        for block in _blocks(len(rows), len(squares)):
+            places = self.places[rows[block]]
+            usual[block] = np.quantile(squares - 2 * places @ self.cohort.T, middle, axis=1) + np.square(places).sum(1)
+        first, second = inverse.reshape(-1, 2).T
+        by_chance, distances = 1 / self.seconds[rows[first]] + 1 / self.seconds[rows[second]], np.empty(len(first))
+        for block in _blocks(len(first), self.places.shape[1]):
+            distances[block] = np.square(self.places[rows[first[block]]] - self.places[rows[second[block]]]).sum(1)
+        contrasts = np.minimum(usual[first], usual[second]) / np.maximum(distances, by_chance)
+        return np.where(distances <= self.bars.most_difference * by_chance, contrasts, 0)
+
+
+def _link(voices: Sequence[Voice], method: str, num_pairs: int) -> list[_Link]:
+    """The strongest first. `num_pairs` are those among which a sure link must be rare by chance."""
     if len(voices) <= 2:
         return []
-    space = space or VoiceSpace.fit(voices)
+    bars = OF_SPECTRA if is_weight_free(method) else OF_EMBEDDINGS
+    space = VoiceSpace.fit(voices, bars.between_belief)
     places, seconds = space.places(voices), np.array([voice.seconds.sum() for voice in voices])
-    if len(voices) < FEWEST_TO_JUDGE:
-        scores = _beyond_doubt(places, seconds)
-    else:
-        scores = _standing_out(_normalise(places @ space.between))
-
-    def is_sure(pair: list[int]) -> bool:
-        by_chance = (1 / seconds[pair]).sum()
-        is_close = np.square(places[pair[0]] - places[pair[1]]).sum() <= SURE_DIFFERENCE * by_chance
-        return bool(is_close and seconds[pair].min() >= SURE_SECONDS)
-
-    pairs = [(*pair, round(float(score), 2), is_sure(list(pair))) for pair, score in scores.items()]
-    return sorted(pairs, key=lambda pair: (-pair[2], pair))
-
-
-def _standing_out(directions: np.ndarray) -> dict[tuple[int, int], float]:
-    """Pairs who are among each other's nearest, and far more alike than either is to most."""
-    count = len(directions)
-    cohort, step = slice(None, None, -(-count // LARGEST_COHORT)), max(COSINES_PER_BLOCK // count, 1)
-    scores: dict[tuple[int, int], float] = {}
-    for start in range(0, count, step):
-        cosines = directions[start : start + step] @ directions.T
-        usual = np.median(cosines[:, cohort], axis=1, keepdims=True)
-        spreads = np.median(np.abs(cosines[:, cohort] - usual), axis=1) / NormalDist().inv_cdf(0.75)
-        np.fill_diagonal(cosines[:, start:], -np.inf)
-        nearest = np.argpartition(cosines, -MOST_TIES_PER_SPEAKER, axis=1)[:, -MOST_TIES_PER_SPEAKER:]
-        for row, others in enumerate(nearest.tolist()):
-            for other in others:
-                scores[start + row, other] = (cosines[row, other] - usual[row, 0]) / max(spreads[row], 1e-3)
-    least = max(LEAST_SCORE, -NormalDist().inv_cdf(CHANCE_TIES_PER_SPEAKER / count))
-    mutual = {(a, b): (score + scores[b, a]) / 2 for (a, b), score in scores.items() if a < b and (b, a) in scores}
-    return {pair: score for pair, score in mutual.items() if score >= least}
+    names = _Speakers(places, seconds, places[:: -(-len(voices) // LARGEST_COHORT)], bars)
+    scores, people = _among_few(names) if len(voices) < FEWEST_TO_JUDGE else _among_many(names, space.between)
+    sure = bars.sure_contrast + bars.sure_rise * math.log10(max(num_pairs / SURE_PAIRS, 1))
+    links = [
+        _Link(
+            (a, b),
+            round(float(scores[a, b]), 2),
+            people.connected(a, b),
+            bool(contrast >= sure and min(seconds[a], seconds[b]) >= bars.sure_seconds),
+        )
+        for (a, b), contrast in zip(scores, names.contrasts(list(scores)), strict=True)
+    ]
+    return sorted(links, key=lambda link: (-link.score, link.pair))
 
 
-def _beyond_doubt(places: np.ndarray, seconds: np.ndarray) -> dict[tuple[int, int], float]:
-    """The score is how many times as much the others differ from the two."""
-    distances = np.square(places[:, None] - places).sum(axis=2)
-    scores = {}
-    for first, second in combinations(np.flatnonzero(seconds >= SURE_SECONDS).tolist(), 2):
-        by_chance, pair = 1 / seconds[first] + 1 / seconds[second], [first, second]
-        others = np.median(np.delete(distances[pair], pair, axis=1), axis=1).min()
-        contrast = others / max(distances[first, second], by_chance)
-        if distances[first, second] <= SURE_DIFFERENCE * by_chance and contrast >= SURE_CONTRAST:
-            scores[first, second] = contrast
-    return scores
+def _among_few(names: _Speakers) -> tuple[dict[Pair, float], DisjointSet]:
+    """Too few show what is usual, so only firm pairs with enough speech count. Their score is their contrast."""
+    pairs = list(combinations(np.flatnonzero(names.seconds >= names.bars.sure_seconds).tolist(), 2))
+    contrasts = zip(pairs, names.contrasts(pairs), strict=True)
+    scores = {pair: contrast for pair, contrast in contrasts if contrast >= names.bars.firm_contrast}
+    people = DisjointSet(range(len(names.seconds)))
+    for pair in scores:
+        people.merge(*pair)
+    return scores, people
 
 
-def _whitening(scatter: np.ndarray, belief: float) -> np.ndarray:
-    variances, axes = np.linalg.eigh(scatter)
-    return axes / np.sqrt(belief * variances / (variances.mean() or 1) + 1 - belief)
+def _among_many(names: _Speakers, between: np.ndarray) -> tuple[dict[Pair, float], DisjointSet]:
+    """Firm pairs are merged and compared again as one person, whose own names so cannot crowd out the rest of them."""
+    count, bars, scores = len(names.seconds), names.bars, dict[Pair, float]()
+    least = max(LEAST_SCORE, -NormalDist().inv_cdf(CHANCE_TIES_PER_SPEAKER / count)) + bars.extra_score
+    people, changed = DisjointSet(range(count)), set(range(count))
+    while changed:
+        members = sorted(map(sorted, people.subsets()))
+        fresh = [row for row, person in enumerate(members) if not changed.isdisjoint(person)]
+        merged, changed = names.merged(members), set()
+        near = _mutually_nearest(merged, between, fresh)
+        for ((a, b), score), contrast in zip(near.items(), merged.contrasts(list(near)), strict=True):
+            if is_firm := contrast >= bars.firm_contrast:
+                people.merge(members[a][0], members[b][0])
+                changed.add(members[a][0])
+            if is_firm or score >= least:
+                for pair in _pairs(members[a], members[b]):
+                    scores.setdefault(pair, score)
+        weakest = {}  # Names that only others have linked are tied to each other too.
+        for (a, b), score in scores.items():
+            if people.connected(a, b):
+                weakest[people[a]] = min(score, weakest.get(people[a], score))
+        for name, score in weakest.items():
+            for pair in _pairs(person := sorted(people.subset(name)), person):
+                scores.setdefault(pair, score)
+    return scores, people
 
 
-def _normalise(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-20)
+def _pairs(first: Sequence[int], second: Sequence[int]) -> Iterator[Pair]:
+    both = (*product(first[:MOST_NAMES_PAIRED], second), *product(first, second[:MOST_NAMES_PAIRED]))
+    return ((min(pair), max(pair)) for pair in both if pair[0] != pair[1])
+
+
+def _mutually_nearest(speakers: _Speakers, between: np.ndarray, fresh: Sequence[int]) -> dict[Pair, float]:
+    """The scores of the pairs, with one of `fresh` in each, who are among each other's nearest."""
+    directions, cohort = (normalise(rows @ between).astype(np.float32) for rows in (speakers.places, speakers.cohort))
+    scores: dict[Pair, float] = {}
+
+    def look_from(rows: Sequence[int]) -> None:
+        for block in _blocks(len(rows), max(len(directions), len(cohort))):
+            looking, lines = directions[rows[block]], np.arange(len(rows[block]))
+            to_cohort, cosines = looking @ cohort.T, looking @ directions.T
+            usual = np.median(to_cohort, axis=1)
+            spreads = np.median(np.abs(to_cohort - usual[:, None]), axis=1) / NormalDist().inv_cdf(0.75)
+            cosines[lines, rows[block]] = -np.inf
+            for _ in range(min(NEAREST, len(directions) - 1)):
+                nearest = cosines.argmax(axis=1)
+                above = (cosines[lines, nearest] - usual) / spreads.clip(1e-3)
+                scores.update(zip(zip(rows[block], nearest.tolist(), strict=True), above.tolist(), strict=True))
+                cosines[lines, nearest] = -np.inf
+
+    look_from(fresh)
+    seen = list(scores)
+    look_from(sorted({other for _, other in seen}.difference(fresh)))
+    return {(min(a, b), max(a, b)): (scores[a, b] + scores[b, a]) / 2 for a, b in seen if (b, a) in scores}
+
+
+def _blocks(num_rows: int, row_size: int) -> Iterator[slice]:
+    step = max(COSINES_PER_BLOCK // row_size, 1)
+    return (slice(start, start + step) for start in range(0, num_rows, step))

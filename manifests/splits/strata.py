@@ -155,6 +155,8 @@ class Assigner:
             "noise": "take noise out of splits.disjoint",
             "room": "set mix.reverb_probability to 0",
         }
+        if kind == "speaker" and need > (2 if any(needs_other_voices(name, self.recipe) for name in needs) else 1):
+            why, other_fix["speaker"] = ", as splits.min_speakers asks", "lower splits.min_speakers"
         takers, fewer = f"splits ({', '.join(needs)})", "use fewer splits in splits.fractions"
         among = " outside the test fold" if self.recipe.splits.folds else ""
         if self.are_folds:
@@ -179,7 +181,7 @@ def needs_other_voices(split: str, recipe: Recipe) -> bool:
 
 def need_of(kind: GroupKind, split: str, usable: Recordings, recipe: Recipe) -> int:
     if kind == "speaker":
-        return 2 if needs_other_voices(split, recipe) else 1
+        return max(recipe.splits.min_speakers, 2 if needs_other_voices(split, recipe) else 1)
     if not recipe.groups.positives and all(source.role != "speech" for source in recipe.sources):
         return 0  # Nothing is mixed.
     if kind == "room":

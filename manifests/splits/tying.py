@@ -4,13 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from scipy.cluster.hierarchy import DisjointSet
+
 from ..clips import Clip
 from ..records import Tie
 from .assignment import Candidate
 
-# A chain holds at most a quarter of the speakers, within these bounds.
+# A chain holds at most a quarter of the speakers, within these bounds, unless firm ties make it longer.
 LONGEST_CHAIN = (3, 50)
-# Ties may move a split from its share by this much of the speech, or by two average speakers if that is more.
+# Ties may move a split from its share by this much of the speech, or by two average people if that is more.
 SLACK_SHARE, SLACK_SPEAKERS = 0.01, 2
 
 TOO_LONG = "its chain of ties would hold too many speakers"
@@ -57,7 +59,10 @@ class TieSolver:
         self.candidates, self.settled, self.needs, self.links = candidates, settled, needs, links
         total = sum(candidate.weight for candidate in candidates.values())
         self.shares = {name: fraction * total for name, fraction in fractions.items()}
-        self.slack = total * max(SLACK_SHARE, SLACK_SPEAKERS / len(candidates))
+        people = DisjointSet(candidates)
+        for groups in (groups for tie, groups in links.items() if tie.is_firm):
+            people.merge(*groups)
+        self.slack = total * max(SLACK_SHARE, SLACK_SPEAKERS / people.n_subsets)
         self.longest = min(max(len(candidates) // 4, LONGEST_CHAIN[0]), LONGEST_CHAIN[1])
 
     def assign(
@@ -69,11 +74,11 @@ class TieSolver:
             split_of = {group: assigned[chains(group)] for group in self.candidates}
             if self._is_as_good(split_of, untied, chains):
                 return split_of, chains.refused
-        return dict(untied), self._chain(self.longest, 0).refused
+        return dict(untied), self._chain(0, 0).refused
 
     def _ever_shorter_chains(self) -> Iterator[Chains]:
         """Down to pairs, and then ever fewer pairs."""
-        most_groups, most_merges = self.longest, len(self.links)
+        most_groups, most_merges = len(self.candidates), len(self.links)
         while (chains := self._chain(most_groups, most_merges)).members:
             yield chains
             if (longest := max(map(len, chains.members.values()))) > 2:
@@ -99,7 +104,7 @@ class TieSolver:
                 chains.refused[tie] = "a stronger tie holds one of them in another split"
             elif split is not None and not all(split in splits for splits in fits):
                 chains.refused[tie] = NO_COMMON_SPLIT
-            elif length > self.longest:
+            elif length > self.longest and not tie.is_firm:
                 chains.refused[tie] = TOO_LONG
             elif length > most_groups or not most_merges or (split and held[split] + weight > most[split]):
                 chains.refused[tie] = UPSETS

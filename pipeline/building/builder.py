@@ -49,7 +49,8 @@ from .output.stops import explain_stops
 from .planning.rendered_clips import clips_to_render
 from .planning.reuse import CONTENT_KEYS, EarlierDataset, write_content_keys
 from .sources.clip_store import ClipStore, store_bytes
-from .sources.source_cache import SourceCache, comparisons_record
+from .sources.embedded_voices import VoiceEncoder, start_with_voices, voice_choices
+from .sources.source_cache import SourceCache, comparisons_record, voices_record
 from .sources.survey import Listings, Survey, check_sources, list_sources, scan_sources, survey
 from .writing.clip_writer import clips_to_keep, keep_clips, stored_bytes
 from .writing.split_writer import SplitWriter, Tally
@@ -92,11 +93,7 @@ def build_dataset(
     if existing:
         _check_unchanged(existing, recipe, fingerprints)
     executor.import_ahead(__name__)
-    encoders = None
-    if choices := recipe.embeddings.chosen:
-        from .embedding.encoder_actors import start_encoders  # It imports torch.
-
-        encoders = start_encoders(choices, executor)
+    encoders, voice_encoder = start_with_voices(recipe.embeddings.chosen, recipe, executor, cache)
     identities = encoders.identities if encoders else {}
     fingerprints["encoders"] = digest({kind: identity["fingerprint"] for kind, identity in identities.items()})
     earlier = EarlierDataset(reuse, identities) if reuse else None
@@ -112,7 +109,7 @@ def build_dataset(
         remove_scaffolding(out)
         return existing, None
     with claim_output(out.resolve(), fingerprints) as output, explain_stops(output, out):
-        built = _build(recipe, output, executor, encoders, earlier, fingerprints, workspace, cache)
+        built = _build(recipe, output, executor, encoders, voice_encoder, earlier, fingerprints, workspace, cache)
     return Dataset(out), built
 
 
@@ -121,6 +118,7 @@ def _build(
     output: Output,
     executor: Executor,
     encoders: "EncoderActors | None",
+    voice_encoder: VoiceEncoder | None,
     earlier: EarlierDataset | None,
     fingerprints: dict[str, str],
     workspace: Workspace,
@@ -144,7 +142,10 @@ def _build(
         write_scan_cache(scan.cache, file)
     output.begin("splitting")
     with stage(executor.progress, "Splitting"):
-        surveyed = survey(scan, recipe, executor, store, earlier.dataset if earlier else None, cache.comparisons)
+        reused = earlier.dataset if earlier else None
+        surveyed = survey(scan, recipe, executor, store, reused, cache.comparisons, voice_encoder)
+    if voice_encoder:
+        _write_records(voices_record(voice_encoder.pieces), output)
     _write_records(comparisons_record(surveyed.comparisons), output)
     contents = surveyed.contents()
     splits = surveyed.splitting.splits
@@ -271,6 +272,8 @@ def _recipe_fingerprint(recipe: Recipe) -> str:
     settings["sources"].sort(key=lambda source: source["name"])
     for choice in filter(None, settings["embeddings"].values()):
         choice["speedups"] = []  # They change only the rounding, as the device does.
+    if "speaker" in voice_choices(recipe):
+        settings["splits"]["voices"]["model"] = ""
     return digest(settings)
 
 
@@ -283,8 +286,11 @@ def _stored_recipe_fingerprint(existing: Dataset, asked: Recipe) -> str | None:
     )
     if theirs != ours:  # Loading a recipe imports the classes that it names, so the caller must have named them too.
         return None
+    keys, voices = stored.model_dump(mode="json", exclude_unset=True), asked.splits.voices
+    if voices and not voices.states_encoder and existing.description.has_former_default_voices:
+        keys["splits"]["voices"] = {}
     try:
-        return _recipe_fingerprint(Recipe.model_validate(stored.model_dump(mode="json", exclude_unset=True)))
+        return _recipe_fingerprint(Recipe.model_validate(keys))
     except ValidationError:
         return None
 

@@ -18,6 +18,7 @@ from ...manifests.scan_jobs import is_kept_by_scan
 from ...recipes.corpora.base import Workspace
 from ...recipes.embeddings import EncoderChoice
 from ...recipes.schema import Recipe
+from ...recipes.voices import VoiceKeys
 from ..dataset.folder import ROOMS, Dataset
 from ..dataset.records.description import Contents
 from ..executor.ray_executor import Executor
@@ -30,6 +31,7 @@ from .output.output_folder import CLIP_STORE
 from .planning.rendered_clips import clips_to_render
 from .planning.reuse import EarlierDataset
 from .sources.clip_store import ClipStore, store_bytes
+from .sources.embedded_voices import start_with_voices
 from .sources.source_cache import SourceCache
 from .sources.survey import Scan, check_sources, list_sources, scan_sources, survey
 from .writing.clip_writer import stored_bytes
@@ -44,6 +46,7 @@ class Preview:
     time: BuildTime
     reuse: Forecast | None  # With a dataset to reuse.
     encoder_costs: EncoderCosts
+    provisional: str | None  # Why the encoder of voices did not load, so that a build's splits may differ.
 
 
 def preview_build(recipe: Recipe, out: Location, executor: Executor, reuse: Dataset | None = None) -> Preview:
@@ -58,12 +61,18 @@ def _preview(recipe: Recipe, out: Location, executor: Executor, reuse: Dataset |
     encoder_costs = estimate_encoders(recipe)
     identities, unchecked = _identities(recipe, reuse, executor) if reuse else ({}, None)
     earlier, forecast = EarlierDataset(reuse, identities) if reuse else None, None
+    voice_encoder, provisional, to_survey = None, None, recipe
+    try:
+        _, voice_encoder = start_with_voices({}, recipe, executor, cache)
+    except UserError as error:  # A plan is often made where the weights cannot be had.
+        splitting = recipe.splits.model_copy(update={"voices": VoiceKeys(encoder=None)})
+        provisional, to_survey = str(error), recipe.model_copy(update={"splits": splitting})
     started = time.monotonic()
     is_filled = bool(earlier and earlier.copy_simulated(recipe, workspace.folder, executor.map))
     listings = list_sources(recipe, replace(workspace, is_filled=is_filled), cache)
     scan = scan_sources(listings, recipe, executor.map, cache.scans)
     store = ClipStore(scratch / CLIP_STORE, executor.map, reuse, bool(earlier and earlier.is_same_code))
-    surveyed = survey(scan, recipe, executor, store, reuse, cache.comparisons)
+    surveyed = survey(scan, to_survey, executor, store, reuse, cache.comparisons, voice_encoder)
     splits, scan_s = surveyed.splitting.splits, time.monotonic() - started
     store_size = store_bytes([*_kept_by_scan(scan, recipe), *chain(*surveyed.used_clips().values())])
     if earlier:
@@ -74,7 +83,7 @@ def _preview(recipe: Recipe, out: Location, executor: Executor, reuse: Dataset |
         build_time = estimate_time(recipe, splits, store, scan_s, executor.cpus, forecast)
     contents, stored = surveyed.contents(), stored_bytes(recipe, splits)
     sizes = {name: size + stored[name] for name, size in estimate_bytes(recipe, contents.splits).items()}
-    return Preview(contents, sizes, store_size, free_bytes(out), build_time, forecast, encoder_costs)
+    return Preview(contents, sizes, store_size, free_bytes(out), build_time, forecast, encoder_costs, provisional)
 
 
 def _kept_by_scan(scan: Scan, recipe: Recipe) -> Iterator[Clip]:

@@ -4,9 +4,10 @@ import os
 from dataclasses import dataclass
 
 from ....common.limits import WORKING_BYTES
-from ....recipes.embeddings import EncoderChoice, SpeakerChoice
+from ....recipes.embeddings import EncoderChoice
 from ....recipes.encoders import BUILTIN_ENCODERS, ENCODERS
 from ....recipes.schema import Recipe
+from ..sources.embedded_voices import OWN_KIND, voice_choices
 from .size import encoder_size
 
 
@@ -27,20 +28,22 @@ class EncoderCosts:
 
 
 def estimate_encoders(recipe: Recipe) -> EncoderCosts:
-    # The choices that share a worker.
-    pools = [{f"embeddings.{kind}": choice for kind, choice in recipe.embeddings.chosen.items()}]
-    if (voices := recipe.splits.voices) and voices.encoder and "speaker" in recipe.splits.disjoint:
-        pools.append({"splits.voices": SpeakerChoice(encoder=voices.encoder, model=voices.model)})
+    choices = recipe.embeddings.chosen | voice_choices(recipe)
     costs = [
-        EncoderCost(key, choice.encoder, choice.model, _download_bytes(choice), encoder_size(choice).weight_bytes)
-        for pool in pools
-        for key, choice in pool.items()
+        EncoderCost(
+            kind if kind == OWN_KIND else f"embeddings.{kind}",
+            choice.encoder,
+            choice.model,
+            _download_bytes(choice),
+            encoder_size(choice).weight_bytes,
+        )
+        for kind, choice in choices.items()
     ]
     downloads = {cost.model: cost.download_bytes for cost in costs}.values()
     return EncoderCosts(
         costs,
         None if None in downloads else sum(filter(None, downloads)),
-        sum(cost.memory_bytes for cost in costs) + sum(WORKING_BYTES for pool in pools if pool),
+        sum(cost.memory_bytes for cost in costs) + WORKING_BYTES * bool(costs),
     )
 
 

@@ -4,14 +4,18 @@ A record that is missing or damaged costs only time.
 """
 
 import gzip
+import io
 import json
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from ....common.code_hashes import mixing_version
 from ....common.files import Location
@@ -24,6 +28,7 @@ from ....recipes.corpora.cells import Cell, CommaCell, Value
 from ...dataset.folder import CACHE, SCAN_CACHE
 
 COMPARISONS = f"{CACHE}/copies.json.gz"
+VOICES = f"{CACHE}/voices.parquet"
 NOT_LISTING = {"licence", "hours", "max_skipped_share"}
 CELLS: dict[str, type[Cell]] = {"cell": Cell, "comma": CommaCell}
 
@@ -46,6 +51,15 @@ class SourceCache:
     def comparisons(self) -> dict[str, bool]:
         """Whether two moments that fingerprints matched have one waveform."""
         return next((verdicts for _, verdicts in self._read(COMPARISONS)), {})
+
+    def voices(self) -> dict[str, bytes]:
+        """What speaker encoders made of stretches of speech. Their keys say which encoder, so every folder adds its own."""
+        pieces: dict[str, bytes] = {}
+        for folder in self._folders:
+            with suppress(OSError, ValueError, KeyError), (folder / VOICES).open("rb") as file:
+                table = pq.ParquetFile(file, page_checksum_verification=True).read(use_threads=False)
+                pieces.update(zip(table["key"].to_pylist(), table["piece"].to_pylist(), strict=True))
+        return pieces
 
     def stands_in_for(self, source: BaseSource, workspace: Workspace) -> bool:
         if not (self._stands_in and isinstance(source, StoredSource)):
@@ -84,6 +98,13 @@ class SourceCache:
 
 def comparisons_record(verdicts: dict[str, bool]) -> dict[str, bytes]:
     return {COMPARISONS: _packed(verdicts)} if verdicts else {}
+
+
+def voices_record(pieces: Mapping[str, bytes]) -> dict[str, bytes]:
+    keys = sorted(pieces)
+    table = pa.table({"key": pa.array(keys, pa.string()), "piece": pa.array(map(pieces.get, keys), pa.large_binary())})
+    pq.write_table(table, file := io.BytesIO(), write_page_checksum=True, use_dictionary=False)
+    return {VOICES: file.getvalue()}
 
 
 def _listed(source: BaseSource, workspace: Workspace) -> Listing:

@@ -35,9 +35,10 @@ from ...dataset.provenance.recordings import GROUP_KINDS, absent_from, recording
 from ...dataset.records.description import Contents
 from ...executor.ray_executor import Executor
 from .clip_store import ClipStore
+from .embedded_voices import VoiceEncoder, start_with_voices
 from .source_cache import SourceCache
 from .source_columns import Listings, check_keep, keep_only, settle_columns
-from .voice_ties import tie_voices, voiceprints_of
+from .voice_ties import VoiceComparer
 
 # LibriTTS alone has 750,000, and whatever opens a dataset reads its description.
 MOST_COMPANIONS_NAMED = 1000
@@ -205,18 +206,20 @@ def survey(
     store: ClipStore,
     reused: Dataset | None = None,
     comparisons: Mapping[str, bool] = {},
+    encoder: VoiceEncoder | None = None,
 ) -> Survey:
-    """`comparisons` are an earlier survey's."""
+    """`comparisons` are an earlier survey's. It starts the recipe's `encoder` of voices, unless that is given."""
     every, cache = scan.clips, scan.cache
     scan = replace(scan, sources=list(map(keep_only, scan.sources)))
     clips = scan.clips
-    screening = screen(clips["speaker"], clips["noise"], recipe.quality)
+    encoder = encoder or start_with_voices({}, recipe, executor, SourceCache())[1]
+    comparer = VoiceComparer(recipe, cache, store, encoder)
+    screening, voices = comparer.compare(screen(clips["speaker"], clips["noise"], recipe.quality))
     clips["speaker"] = screening.clips
     compared: dict[str, bool] = {}
     compare = partial(_compare, comparisons, compared, store, executor.map)
     # Among every file, since a copy that is left out still shows that two groups are one.
     joins = [*find_joins(every, cache, recipe, compare), *(Join(link, "pieces") for link in scan.pieces)]
-    voices = tie_voices(clips["speaker"], cache, recipe, executor, store)
     emptied = _groups(every) - _groups(clips)
     lineage = earlier = None
     if reused:
@@ -227,7 +230,8 @@ def survey(
     if voices:
         voices = replace(voices, ties=tuple(replace(tie, parted=splitting.parted.get(tie)) for tie in voices.ties))
     moves, absent = (lineage.moves(splitting.splits), lineage.absent(splitting.splits)) if lineage else ([], [])
-    compared, voiceprints = dict(sorted(compared.items())), voiceprints_of(clips["speaker"], cache)
+    compared = dict(sorted(compared.items()))
+    voiceprints = comparer.voiceprints([segment for split in splitting.splits for segment in split.segments])
     return Survey(recipe, scan, joins, splitting, screening, voices, moves, absent, compared, voiceprints)
 
 

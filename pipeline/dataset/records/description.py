@@ -205,6 +205,11 @@ class Description(Contents):
         return self.format_version < 4
 
     @property
+    def has_former_default_voices(self) -> bool:
+        """A recipe that named no encoder for voices then got the measure without weights, whatever its embeddings."""
+        return self.format_version < 4 and self.voices is not None and self.voices.method == "spectrum"
+
+    @property
     def shards_hash(self) -> str:
         """The dataset's identity."""
         return digest([shard.sha256 for shard in self.shards])
