@@ -228,8 +228,8 @@ def check(trained: str | Path, held_out: str | Path, *, workers: int | None = No
         return stack.enter_context(open_executor(workers, None, progress_bars(shown=progress)))
 
     with ExitStack() as stack:
-        old, new = open_holdings(trained, "trained", executor), open_holdings(held_out, "held-out", executor)
-    if not (verdict := find_leaks(old, *new)).answer:
+        sides = open_holdings({"trained": trained, "held-out": held_out}, executor)
+    if not (verdict := find_leaks(sides["trained"], *sides["held-out"])).answer:
         raise UserError(f"{held_out} holds nothing out. Give the dataset or the files that a model is to be scored on.")
     return verdict
 

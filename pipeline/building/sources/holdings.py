@@ -3,20 +3,18 @@
 import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
 
 from ....common.errors import UserError
-from ....common.mapping import Mapper
 from ....common.streams.tree import Tree
 from ....manifests.duplicates.matching import RecordingEntry
-from ....manifests.duplicates.voices import SPECTRUM
+from ....manifests.scan import scan_listings
 from ....manifests.scan_cache import ScanEntry
-from ....manifests.scan_jobs import scan_files
 from ....recipes.corpora.base import Listing, Pair, SourceFile, Workspace
-from ....recipes.corpora.file_kinds import has_audio_suffix
 from ....recipes.corpora.tree import HARMLESS, walk
 from ....recipes.schema import Recipe
 from ...dataset.folder import ROOMS
@@ -24,8 +22,10 @@ from ...dataset.provenance.holdings import PAIR_NOISE, Holdings, Terms, tabulate
 from ...dataset.provenance.recordings import terms_of
 from ...executor.ray_executor import Executor
 from .clip_store import ClipStore
+from .embedded_voices import start_with_voices
 from .source_cache import SourceCache
 from .survey import Survey, check_sources, list_sources, scan_sources, survey
+from .voice_ties import VoiceComparer
 
 # In a plain folder: the start of a name such as p232_001.wav, or else the file's folder, or else the file.
 SPEAKER = re.compile(r"(?s)(?:.*/)?[^/_-]+(?=[_-][^/]*$)|.*(?=/)|.*")
@@ -78,38 +78,54 @@ def holdings_of_recipe(recipe: Recipe, executor: Executor) -> Holdings:
         check_sources(recipe, workspace, SourceCache())
         scan = scan_sources(list_sources(recipe, workspace), recipe, executor.map)
         surveyed = survey(scan, recipe, executor, ClipStore(Path(scratch, "clips"), executor.map))
-        return Holdings(table_of_survey(surveyed), terms_of(surveyed.contents(), recipe.splits.disjoint))
+        return Holdings(table_of_survey(surveyed), terms_of(surveyed.contents(), recipe.splits))
 
 
-def holdings_of_folder(name: str, folder: str, map_items: Mapper) -> Holdings:
+def holdings_of_folder(name: str, folder: str, executor: Executor, beside: Sequence[Holdings]) -> Holdings:
     """Any file under it may be speech or noise. `name` stands for a source's."""
-    tree = Tree(map_items)
+    tree = Tree(executor.map)
     files = [
         SourceFile(file.location, file.path, SPEAKER.findall(file.path)[0])
         for file in walk(folder, tree=tree)
         if file.skip_reason not in HARMLESS
     ]
-    holdings = holdings_of_files(name, files, map_items, tree)
-    if not holdings.table.num_rows:
+    if not files:
         raise UserError(f"{folder} is no dataset, run or recipe, and holds no audio.")
-    return holdings
+    return holdings_of_files(name, files, executor, beside, tree)
 
 
-def holdings_of_files(name: str, files: list[SourceFile], map_items: Mapper, tree: Tree | None = None) -> Holdings:
-    """They are scanned as pairs are, whole and with no screen. Each file's `group` is its speaker's id."""
-    recipe = Recipe.model_validate({"sources": [{"name": name, "role": "pairs", "corpus": "kaldi", "path": "."}]})
-    blobs: Mapping = (tree or Tree()).blobs([location for file in files for location in file.locations])
-    scans = scan_files([(recipe.sources[0], Listing(files, blobs=dict(blobs)))], recipe, map_items, {}, None)
-    rows, unread = [], []
-    for file in files:
-        scanned = scans[full_name := f"{name}/{file.path}"]
-        if isinstance(scanned.probe, str) and scanned.probe != "silent":
-            if scanned.probe in ("unknown_format", "empty") and not (file.pair or has_audio_suffix(file.location)):
-                continue
-            unread.append(f"{file.path} ({scanned.probe})")
-        sha256, _, clean_sha256 = scanned.hashes.partition(" ")
-        row = RecordingEntry("speaker", f"{name}:{file.group}", (ALL,), True, full_name, sha256)
-        rows += _with_prints(row, scanned, file.pair, clean_sha256)
-    gaps = [f"{len(unread):,} file(s), such as {file}, could be compared only by their bytes." for file in unread[:1]]
-    voiceprints = {SPECTRUM: {full_name: scanned.voiceprint for full_name, scanned in scans.items()}}
-    return Holdings(tabulate(rows, voiceprints), Terms(training=[ALL], held_out=[ALL], official=[ALL], gaps=gaps))
+def holdings_of_files(
+    name: str, files: Sequence[SourceFile], executor: Executor, beside: Sequence[Holdings], tree: Tree | None = None
+) -> Holdings:
+    """Scans them as pairs are scanned, whole and with no screen. Each file's `group` is its speaker's id.
+
+    Their voices are heard by the encoder of the tables `beside` which they are to be compared.
+    """
+    files = [replace(file, group=f"{name}:{file.group}") for file in files]
+    source = {"name": name, "role": "pairs", "corpus": "kaldi", "path": ".", "max_skipped_share": 1}
+    heard = [other for other in beside if other.terms.voice_keys and len(other.voice_methods) > 1]
+    voices = heard[0].terms.voice_keys if heard else None
+    recipe = Recipe.model_validate({"sources": [source], "splits": {"voices": voices}})
+    blobs = (tree or Tree()).blobs(location for file in files for location in file.locations)
+    [scanned] = scan_listings([(recipe.sources[0], Listing(files, blobs=dict(blobs)))], recipe, executor.map, {})
+    no_sound = {*scanned.skipped.pop("not_audio", ()), *scanned.skipped.pop("silent", ())}
+    rows: list[RecordingEntry] = []
+    for file in (file for file in files if file.path not in no_sound):
+        entry = scanned.entries[f"{name}/{file.path}"]
+        sha256, _, clean_sha256 = entry.hashes.partition(" ")
+        row = RecordingEntry("speaker", file.group, (ALL,), True, f"{name}/{file.path}", sha256)
+        rows += _with_prints(row, entry, file.pair, clean_sha256)
+    gaps = [
+        f"{len(paths):,} file(s), such as {paths[0]}, are {reason}, and were compared by their bytes at most."
+        for reason, paths in scanned.skipped.items()
+    ]
+    try:
+        encoder = start_with_voices({}, recipe, executor, SourceCache())[1]
+    except UserError as error:
+        encoder, gaps = None, [*gaps, f"The speaker encoder could not be had. {error}"]
+    if encoder and encoder.method not in heard[0].voice_methods:
+        encoder, gaps = None, [*gaps, "The speaker encoder's weights or settings are not those that heard the other."]
+    with tempfile.TemporaryDirectory() as scratch:
+        comparer = VoiceComparer(recipe, scanned.entries, ClipStore(Path(scratch), executor.map), encoder)
+        table = tabulate(rows, comparer.voiceprints(scanned.clips))
+    return Holdings(table, Terms(training=[ALL], held_out=[ALL], official=[ALL], gaps=gaps))

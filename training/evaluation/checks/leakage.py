@@ -1,7 +1,6 @@
 """Refuses to score a system on what it trained on, and says which systems could not be checked."""
 
 from collections.abc import Sequence
-from functools import cache
 
 from ....common.errors import UserError
 from ....common.files import Location, address_of
@@ -37,21 +36,20 @@ def check_run(system: System, splits: Splits, executor: Executor) -> list[str]:
             f"(for format 3 or older, its splits.csv), or name its data with --trained-on {system.name}=DATASET."
         )
     parts = [part for part in parts if not part.terms.is_unrecorded]
-    return check_training_data(system.run, [*parts, *_declared(system, executor)], splits)
+    return check_training_data(system.run, [*parts, *_declared(system, splits, executor)], splits)
 
 
 def check_estimates(
     systems: Sequence[System], source: Splits | Folders, clips: Sequence[ScoredClip], executor: Executor
 ) -> list[str]:
     """Those that `noisemill enhance` made are checked against its run, if that is still where it was."""
-    scored = cache(lambda: _holdings_of_clips(clips, executor))
-    notes = []
+    notes, scored = [], None
     for system in systems:
         if not (folder := system.estimates):
             continue
         makers = makers_of(folder, source.pair(clips, folder))
         runs = [maker.weights for maker in makers if maker and _is_unchanged(maker.weights, maker.record)]
-        parts = [*(part for run in runs for part in trained_on(run)), *_declared(system, executor)]
+        parts = [*(part for run in runs for part in trained_on(run)), *_declared(system, source, executor)]
         if not system.trained_on and len(runs) < len(makers):
             notes.append(
                 f"{system.name} was not checked for leaks, since what it trained on is not known. Name its run or "
@@ -60,7 +58,8 @@ def check_estimates(
         if parts and isinstance(source, Splits):
             notes += check_training_data(system.name, parts, source)
         elif parts and isinstance(source, Folders) and source.folders:
-            notes += _check(system.name, parts, source.listed, scored())
+            scored = scored or holdings_of_files("scored", _files_of(clips), executor, parts)
+            notes += _check(system.name, parts, source.listed, scored)
         elif parts:
             notes.append(f"{system.name} was not checked for leaks, which takes --clean or --noisy.")
     return notes
@@ -74,19 +73,21 @@ def _check(
     return [*verdict.doubts(name, data), *(note for split in verdict.splits.values() for note in split.notes)]
 
 
-def _declared(system: System, executor: Executor) -> list[Holdings]:
-    return [part for given in system.trained_on for part in open_holdings(given, "trained", lambda: executor)]
+def _declared(system: System, source: Splits | Folders, executor: Executor) -> list[Holdings]:
+    beside = [source.holdings] if isinstance(source, Splits) and system.trained_on else []
+    opened = (open_holdings({"trained": given}, lambda: executor, beside) for given in system.trained_on)
+    return [part for parts in opened for part in parts["trained"]]
 
 
 def _is_unchanged(weights: Location, record: str | None) -> bool:
     return weights.is_file() and read_header(weights, RunInfo).groups_sha256 == record
 
 
-def _holdings_of_clips(clips: Sequence[ScoredClip], executor: Executor) -> Holdings:
+def _files_of(clips: Sequence[ScoredClip]) -> list[SourceFile]:
     """A clip's input and reference are a pair, and so show its noise. Each is also a file that may be a copy."""
     files = []
     for clip in clips:
         noisy, clean = (path and address_of(path.absolute()) for path in (clip.noisy, clip.clean))
         files += [SourceFile(clean, f"clean/{clip.name}", clip.speaker)] if clean else []
         files += [SourceFile(noisy, f"noisy/{clip.name}", clip.speaker, pair=Pair(clean))] if noisy else []
-    return holdings_of_files("scored", files, executor.map)
+    return files

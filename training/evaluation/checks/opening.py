@@ -1,8 +1,9 @@
 """Opens whatever may be checked for leaks: a dataset, a run, a recipe or a folder of audio."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,23 +23,38 @@ if TYPE_CHECKING:
     from ....pipeline.executor.ray_executor import Executor
 
 
-def open_holdings(given: str | Location, name: str, executor: Callable[[], "Executor"]) -> list[Holdings]:
-    """`name` goes before the names of a folder's files. Only a recipe or a folder calls for the executor."""
-    path = locate(os.path.expanduser(given) if isinstance(given, str) else given)
-    is_shipped = not path.exists() and str(given) in (recipe.stem for recipe in SHIPPED.glob("*.yaml"))
+def open_holdings(
+    given: Mapping[str, str | Location], executor: Callable[[], "Executor"], beside: Sequence[Holdings] = ()
+) -> dict[str, list[Holdings]]:
+    """By the names that go before those of a folder's files. Only a recipe or a folder calls for the executor.
+
+    A folder's voices are heard as those of the others were, or those `beside` them.
+    """
+    paths = {name: locate(os.path.expanduser(path) if isinstance(path, str) else path) for name, path in given.items()}
+    opened = {name: parts for name, path in paths.items() if (parts := _open_unless_folder(path, executor))}
+    beside = [*chain(*opened.values()), *beside]
+    for name in sorted(paths.keys() - opened):
+        from ....pipeline.building.sources.holdings import holdings_of_folder  # It imports Ray.
+
+        opened[name] = [holdings_of_folder(name, address_of(paths[name].absolute()), executor(), beside)]
+    return opened
+
+
+def _open_unless_folder(path: Location, executor: Callable[[], "Executor"]) -> list[Holdings]:
+    is_shipped = not path.exists() and str(path) in (recipe.stem for recipe in SHIPPED.glob("*.yaml"))
     if not (is_shipped or path.exists()):
-        raise UserError(f"{given} is not there. Give a dataset, a run, a recipe or a folder of audio.")
+        raise UserError(f"{path} is not there. Give a dataset, a run, a recipe or a folder of audio.")
     if any((path / marker).exists() for marker in (DESCRIPTION, UNFINISHED)):
         return [_whole_if_unsplit(holdings_of(Dataset(path)))]
     if is_run(path):
         from ...trainer.trained_on import trained_on  # It imports torch.
 
         return trained_on(path)
-    from ....pipeline.building.sources.holdings import holdings_of_folder, holdings_of_recipe  # It imports Ray.
-
     if is_shipped or without_credentials(path).endswith((".yaml", ".yml")):
+        from ....pipeline.building.sources.holdings import holdings_of_recipe  # It imports Ray.
+
         return [_whole_if_unsplit(holdings_of_recipe(_load_recipe(path), executor()))]
-    return [holdings_of_folder(name, address_of(path.absolute()), executor().map)]
+    return []
 
 
 def _load_recipe(path: Location) -> Recipe:

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
+import soundfile
 from rewriting import rewrite_records
 from scipy.signal import lfilter
 
@@ -21,6 +22,7 @@ from noisemill.pipeline import Dataset, diff
 from noisemill.pipeline.audit.verdict import audit_datasets
 from noisemill.pipeline.building.builder import build_dataset
 from noisemill.pipeline.executor import ray_executor
+from noisemill.recipes.corpora.folder import audio_files
 from noisemill.training import api, check
 from noisemill.training.evaluation.checks.leakage import check_run
 from noisemill.training.evaluation.inputs.clips import Splits
@@ -84,6 +86,8 @@ def first(made_once, build, fit):
 
 @pytest.fixture
 def no_new_ray(here, monkeypatch):
+    """No other process sees a `memory://` URL."""
+    monkeypatch.setattr(type(here), "map", staticmethod(map_here))
     monkeypatch.setattr(ray_executor, "open_executor", lambda *_: nullcontext(here))
 
 
@@ -266,3 +270,32 @@ def test_the_audit_holds_the_table_against_the_shards(first, tmp_path):
     pq.write_table(pq.read_table(path).filter(pc.field("name") != "talk/p1/0.flac"), path)
     [problem] = audit_datasets([Dataset(rewrite_records(tmp_path / "data"))], map_here).problems
     assert problem.message == "manifests/recordings.parquet does not give talk/p1/0.flac to train"
+
+
+def test_the_real_campplus_knows_a_trained_person_in_a_folder_of_other_recordings(
+    build, command, real_audio, real_campplus, tmp_path
+):
+    def seconds(files):
+        return sum(soundfile.info(file).duration for file in files)
+
+    people = sorted(map(audio_files, sorted((real_audio / "speech").iterdir())), key=seconds, reverse=True)[:9]
+    for number, files in enumerate(people):
+        places = (
+            ["audio/speech/a", "theirs/alias"]
+            if number == 0
+            else ["theirs/new"]
+            if number == 1
+            else [f"audio/speech/p{number}"]
+        )
+        for turn, file in enumerate(files):
+            (folder := tmp_path / places[turn % len(places)]).mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, folder / f"{turn}{file.suffix}")
+    write(tmp_path / "audio/noise/a.wav", hiss(3))
+    voices = {"encoder": "campplus", "model": str(shutil.copytree(real_campplus, tmp_path / "weights"))}
+    splits = {"fractions": {"train": 1}, "voices": voices}
+    data = build(tmp_path, {"sources": [source("speech"), source("noise")], "splits": splits})
+    verdict = json.loads(command("check", data, tmp_path / "theirs", "--json").stdout)["splits"]["all"]
+    leaks = [(leak["group"], leak["trained_group"], leak["by"]) for leak in verdict["leaks"]]
+    assert leaks == [("held-out:alias", "speech:a", "voice")] and not verdict["notes"] and not verdict["doubts"]
+    shutil.rmtree(tmp_path / "weights")
+    assert "The speaker encoder could not be had" in command("check", data, tmp_path / "theirs").stdout
