@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from noisemill.manifests.duplicates.fingerprints import BIN_BITS, HIGHEST_BIN, LOWEST_BIN, PEAK, TICK_S
 from noisemill.manifests.duplicates.matching import RecordingEntry
-from noisemill.manifests.duplicates.voices import SPECTRUM
+from noisemill.manifests.duplicates.voiceprints import SPECTRUM
 from noisemill.pipeline.dataset.folder import (
     AUDIT,
     DESCRIPTION,

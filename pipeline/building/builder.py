@@ -41,16 +41,17 @@ from ..dataset.records.description import FORMAT_VERSION, encode_json, parse_des
 from ..executor.ray_executor import Executor
 from ..samples.plan import SplitPlanner
 from .estimates.size import estimate_bytes
+from .inputs import check_unchanged, recipe_fingerprint
 from .nodes import check_nodes_see, check_nodes_share
-from .output.inputs import check_unchanged, recipe_fingerprint
 from .output.output_folder import CLIP_STORE, Output, check_output, claim_output, remove_scaffolding
 from .output.stops import explain_stops
 from .planning.rendered_clips import clips_to_render
 from .planning.reuse import CONTENT_KEYS, EarlierDataset, write_content_keys
 from .sources.clip_store import ClipStore, store_bytes
+from .sources.embedded_voices import VoiceEncoder, start_with_voices
 from .sources.freezing import with_frozen
 from .sources.holdings import table_of_survey
-from .sources.source_cache import SourceCache, comparisons_record
+from .sources.source_cache import SourceCache, comparisons_record, voices_record
 from .sources.survey import Listings, Scan, Survey, check_sources, list_sources, scan_sources, survey
 from .writing.clip_writer import clips_to_keep, keep_clips, stored_bytes
 from .writing.frozen_splits import write_origin
@@ -82,11 +83,7 @@ def build_dataset(
     if existing:
         check_unchanged(existing, recipe, fingerprints)
     executor.import_ahead(__name__)
-    encoders = None
-    if choices := recipe.embeddings.chosen:
-        from .embedding.encoder_actors import start_encoders  # It imports torch.
-
-        encoders = start_encoders(choices, executor)
+    encoders, voice_encoder = start_with_voices(recipe.embeddings.chosen, recipe, executor, cache)
     identities = encoders.identities if encoders else {}
     fingerprints["encoders"] = digest({kind: identity["fingerprint"] for kind, identity in identities.items()})
     earlier = EarlierDataset(reuse, identities) if reuse else None
@@ -102,7 +99,7 @@ def build_dataset(
         remove_scaffolding(out)
         return existing, None
     with claim_output(out.resolve(), fingerprints) as output, explain_stops(output, out):
-        built = _build(recipe, output, executor, encoders, earlier, fingerprints, workspace, cache)
+        built = _build(recipe, output, executor, encoders, voice_encoder, earlier, fingerprints, workspace, cache)
     return Dataset(out), built
 
 
@@ -111,6 +108,7 @@ def _build(
     output: Output,
     executor: Executor,
     encoders: "EncoderActors | None",
+    voice_encoder: VoiceEncoder | None,
     earlier: EarlierDataset | None,
     fingerprints: dict[str, str],
     workspace: Workspace,
@@ -130,7 +128,10 @@ def _build(
         write_scan_cache(scan.cache, file)
     output.begin("splitting")
     with stage(executor.progress, "Splitting"):
-        surveyed = survey(scan, recipe, executor, store, earlier.dataset if earlier else None, cache.comparisons)
+        reused = earlier.dataset if earlier else None
+        surveyed = survey(scan, recipe, executor, store, reused, cache.comparisons, voice_encoder)
+    if voice_encoder:
+        _write_records(voices_record(voice_encoder.pieces), output)
     _write_records(comparisons_record(surveyed.comparisons), output)
     built = write_dataset(surveyed, output, executor, encoders, earlier, fingerprints, store)
     return replace(built, gone_sources=cache.gone)

@@ -14,7 +14,7 @@ from ...recipes.schema import Recipe
 from ..dataset.folder import DESCRIPTION, Dataset
 from ..executor.ray_executor import Executor
 from .builder import Built, keep_simulated, write_dataset
-from .output.inputs import NOT_SHAPING, check_unchanged, recipe_fingerprint
+from .inputs import NOT_SHAPING, check_unchanged, recipe_fingerprint
 from .output.output_folder import CLIP_STORE, check_output, claim_output, remove_scaffolding
 from .output.stops import explain_stops
 from .planning.split_records import SplitRecords
@@ -107,7 +107,6 @@ def _check_audio(records: SplitRecords, index: pa.Table, libraries: Mapping[str,
 
     if not (keys := differing(audio)):
         return
-    pairs = {source.name for source in records.origin.description.recipe.sources if source.role == "pairs"}
     made_with = records.origin.description.libraries
     upgrades = [
         f"{name} {version} (here {libraries.get(name)})"
@@ -118,8 +117,6 @@ def _check_audio(records: SplitRecords, index: pa.Table, libraries: Mapping[str,
         cause = "they drew other noises, rooms or lengths, as another release of noisemill may"
     elif records.origin.description.was_mixed_by_seeking:
         cause = "an earlier release mixed them, which read its sources in another way"
-    elif pairs.issuperset((recorded.get(key) or made[key])["source"] for key in keys) and not upgrades:
-        cause = "the clean sides of these pairs, since their noisy files and the libraries are the same"
     elif upgrades:
         cause = "the libraries, since the draws and the source files are the same"
     else:

@@ -7,6 +7,8 @@ from copy import copy as shallow_copy
 from dataclasses import replace
 from typing import Any
 
+import pyarrow.compute as pc
+
 from ....common.errors import UserError
 from ....common.streams.tree import Tree
 from ....manifests.recordings import SourceRecording
@@ -17,7 +19,7 @@ from ....manifests.screening.rules import Screening
 from ....manifests.splits.splitting import Split, Splitting, by_merged_group
 from ....recipes.corpora.base import BaseSource, Listing, Pair, StoredSource, Workspace
 from ....recipes.schema import GROUP_KINDS, Recipe
-from ...dataset.folder import ROOMS, Dataset
+from ...dataset.folder import ROOMS
 from ...executor.ray_executor import Executor
 from ..output.output_folder import Output
 from ..planning.split_records import SplitRecords, name_of
@@ -37,7 +39,7 @@ def survey_again(
     """Labels and segments come from the records, so it does not matter what else the `given` sources hold."""
     cuts = {source.name: list(map(json.loads, records.manifest(source.name, "cuts"))) for source in recorded.sources}
     rooms = Workspace(recorded.seed, recorded.sample_rate, output.folder / ROOMS, executor.map, tree=Tree(executor.map))
-    finder = _Finder(records.origin, recorded, given, rooms, store)
+    finder = _Finder(records, recorded, given, rooms, store)
     found = {source.name: finder.find(source, cuts[source.name]) for source in recorded.sources}
     store.refresh()
     _check_found(records, cuts, found, finder)
@@ -64,10 +66,12 @@ def survey_again(
 
 class _Finder:
     def __init__(
-        self, origin: Dataset, recorded: Recipe, given: Recipe, workspace: Workspace, store: ClipStore
+        self, records: SplitRecords, recorded: Recipe, given: Recipe, workspace: Workspace, store: ClipStore
     ) -> None:
-        self._origin, self._recorded, self._workspace, self._store = origin, recorded, workspace, store
+        self._origin, self._recorded, self._workspace, self._store = records.origin, recorded, workspace, store
         self._stored = [source for source in given.sources if isinstance(source, StoredSource)]
+        pairs = records.holdings.table.filter(pc.field("clean_sha256") != "")
+        self._clean = dict(zip(pairs["name"].to_pylist(), pairs["clean_sha256"].to_pylist(), strict=True))
         self._listings: dict[str, Listing] = {}
         self.other_contents: set[str] = set()  # The names of files that are there, and are not what was recorded.
 
@@ -80,14 +84,16 @@ class _Finder:
                     return found
                 paths = {_custom(cut)["path"] for cut in missing.values()}
                 files = list(self._scan(candidate, paths if by_path else None))
-                by_contents = {(file.sha256, file.channel): (file, entry) for file, entry in files}
-                by_name = {f"{source.name}/{file.name.partition('/')[2]}": (file, entry) for file, entry in files}
+                by_contents = {
+                    (file.sha256, file.channel, clean): (file, entry)
+                    for file, entry in files
+                    for clean in (None, file.reference and file.reference.sha256)
+                }
+                named = {f"{source.name}/{file.name.partition('/')[2]}" for file, _ in files}
                 for name, cut in list(missing.items()):
-                    if name in by_name and by_name[name][0].sha256 == _custom(cut)["sha256"]:
-                        found[name] = by_name[name]  # Of identical noisy files, each pair has its own clean side.
-                    elif match := by_contents.get((_custom(cut)["sha256"], cut["channel"])):
+                    if match := by_contents.get((_custom(cut)["sha256"], cut["channel"], self._clean.get(name))):
                         found[name] = match
-                    elif name in by_name:
+                    elif name in named:
                         self.other_contents.add(name)
                 missing = {name: cut for name, cut in missing.items() if name not in found}
         return found

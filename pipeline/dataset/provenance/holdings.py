@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, NamedTuple
 
@@ -26,6 +26,7 @@ SCHEMA = pa.schema(
         "sha256": pa.string(),
         "fingerprint": pa.large_binary(),
         "role": pa.string(),
+        "clean_sha256": pa.string(),
     }
 )
 VOICE = "voice:"
@@ -43,6 +44,7 @@ class Terms(NamedTuple):
     disjoint: Sequence[str] = ("speaker", "noise", "room")
     joins: Sequence[Sequence[str]] = ()
     ties: Sequence[Sequence[str]] = ()
+    voice_keys: Mapping[str, str] | None = None  # The encoder and model that heard its voices, if any did.
     gaps: Sequence[str] = ()  # What the table lacks, as sentences.
     is_unrecorded: bool = False  # It stands for weights of whose training nothing is known.
 

@@ -19,7 +19,8 @@ from ....manifests.duplicates.matching import (
     match_groups,
     splits_of,
 )
-from ....manifests.duplicates.voices import SPECTRUM, match_voices
+from ....manifests.duplicates.voiceprints import is_weight_free
+from ....manifests.duplicates.voices import match_voices
 from .holdings import PAIR_NOISE, SCHEMA, Holdings, entries_of
 from .verdicts import Shared, SplitVerdict, Verdict
 
@@ -171,7 +172,7 @@ class Overlap:
     def _voices(self) -> tuple[list[Link], list[str], list[str]]:
         """Links, doubts and notes. An encoder that both tables have outranks the weight-free method."""
         methods = self.old.holdings.voice_methods & self.new.holdings.voice_methods
-        if not (method := min(methods, key=lambda name: (name == SPECTRUM, name), default=None)):
+        if not (method := min(methods, key=lambda name: (is_weight_free(name), name), default=None)):
             return [], ["Each has speakers that the other lacks, and one has no voiceprints to compare them by."], []
         (trained, held), ours, theirs = (
             self._unknown_speakers,
@@ -182,12 +183,12 @@ class Overlap:
         for old, new, score, is_sure in match_voices(ours, theirs, method):
             if new in held and (is_sure or (old, new) in named_alike):  # Two guesses that agree are no chance.
                 links.append((old, new, "voice"))
-            elif new in held and (method != SPECTRUM or score >= LEAST_WEIGHT_FREE_DOUBT):
+            elif new in held and (not is_weight_free(method) or score >= LEAST_WEIGHT_FREE_DOUBT):
                 links.append((old, new, GUESS))
         unheard = sorted((trained - ours.keys()) | (held - theirs.keys()))
         doubts = [f"{len(unheard):,} speaker(s), such as {group}, have no voiceprint." for group in unheard[:1]]
         note = "Voices were compared without a speaker encoder, which can miss a person at another microphone."
-        return links, doubts, [note] * (method == SPECTRUM)
+        return links, doubts, [note] * is_weight_free(method)
 
     def _pair_noises(self, split: str) -> tuple[list[RecordingMatch], list[str]]:
         """Copies and doubts. No build compares the noise of pairs, so it is searched for in all the other's noise."""

@@ -14,8 +14,7 @@ from noisemill.common.errors import UserError
 from noisemill.common.seeding import digest
 from noisemill.manifests.duplicates.fingerprints import fingerprint
 from noisemill.manifests.duplicates.matching import RecordingEntry
-from noisemill.manifests.duplicates.voiceprints import voiceprint
-from noisemill.manifests.duplicates.voices import SPECTRUM
+from noisemill.manifests.duplicates.voiceprints import SPECTRUM, voiceprint
 from noisemill.pipeline import diff
 from noisemill.pipeline.dataset.folder import encode_groups
 from noisemill.pipeline.dataset.provenance.holdings import tabulate, write_table

@@ -15,7 +15,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from noisemill.common import file_hashes as hashes
 from noisemill.common.errors import UserError
-from noisemill.pipeline.building.output.inputs import recipe_fingerprint
+from noisemill.pipeline.building.inputs import recipe_fingerprint
 from noisemill.pipeline.building.planning.negatives import FEWEST_SEGMENTS, NegativeFiles
 from noisemill.pipeline.dataset.records.description import with_storage
 from noisemill.pipeline.encoders import options

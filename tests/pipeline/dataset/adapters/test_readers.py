@@ -20,7 +20,7 @@ from torch.utils.data import DataLoader
 
 from noisemill.common.errors import UserError
 from noisemill.pipeline.audit.shard_inspection import Expectation, _check_embeddings, _Fault
-from noisemill.pipeline.building.output.inputs import stored_recipe_fingerprint
+from noisemill.pipeline.building.inputs import stored_recipe_fingerprint
 from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.pipeline.dataset.records.description import FORMAT_VERSION, encode_json, with_checksum
 from noisemill.pipeline.dataset.storage.shards import Sample, encode_flac, shard_path, write_shard

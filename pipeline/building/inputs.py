@@ -5,11 +5,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ....common.errors import UserError
-from ....common.extensions import class_names
-from ....common.seeding import digest
-from ....recipes.schema import Recipe
-from ...dataset.folder import Dataset
+from ...common.errors import UserError
+from ...common.extensions import class_names
+from ...common.seeding import digest
+from ...recipes.schema import Recipe
+from ..dataset.folder import Dataset
+from .sources.embedded_voices import voice_choices
 
 CHANGES = {
     "split": "another --split",
@@ -32,6 +33,8 @@ def recipe_fingerprint(recipe: Recipe) -> str:
     settings["sources"].sort(key=lambda source: source["name"])
     for choice in filter(None, settings["embeddings"].values()):
         choice["speedups"] = []  # They change only the rounding, as the device does.
+    if "speaker" in voice_choices(recipe):
+        settings["splits"]["voices"]["model"] = ""
     return digest(settings)
 
 
@@ -44,8 +47,11 @@ def stored_recipe_fingerprint(existing: Dataset, asked: Recipe) -> str | None:
     )
     if theirs != ours:  # Loading a recipe imports the classes that it names, so the caller must have named them too.
         return None
+    keys, voices = stored.model_dump(mode="json", exclude_unset=True), asked.splits.voices
+    if voices and not voices.states_encoder and existing.description.has_former_default_voices:
+        keys["splits"]["voices"] = {}
     try:
-        return recipe_fingerprint(Recipe.model_validate(stored.model_dump(mode="json", exclude_unset=True)))
+        return recipe_fingerprint(Recipe.model_validate(keys))
     except ValidationError:
         return None
 
