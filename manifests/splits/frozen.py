@@ -29,13 +29,13 @@ class FrozenSplit:
 def without_frozen(recipe: Recipe, names: Collection[str]) -> Recipe:
     """The other splits share all that is left, in the proportions that they had."""
     splits = recipe.splits
-    fractions, pin, hours = (
-        {name: value for name, value in by_split.items() if name not in names}
-        for by_split in (splits.fractions, splits.pin, splits.hours)
-    )
-    fractions = {name: fraction / (sum(fractions.values()) or 1) for name, fraction in fractions.items()}
-    changed = splits.model_copy(update={"fractions": fractions, "pin": pin, "hours": hours})
-    return recipe.model_copy(update={"splits": changed})
+    kept = {
+        key: {name: value for name, value in getattr(splits, key).items() if name not in names}
+        for key in ("fractions", "pin", "hours")
+    }
+    total = sum(kept["fractions"].values()) or 1
+    kept["fractions"] = {name: fraction / total for name, fraction in kept["fractions"].items()}
+    return recipe.model_copy(update={"splits": splits.model_copy(update=kept)})
 
 
 def leave_out_leaks(

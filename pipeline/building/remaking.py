@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 from pydantic import ValidationError
@@ -77,7 +78,7 @@ def _recorded_recipe(records: SplitRecords, given: Recipe, is_frozen: bool) -> R
         if "path" in source:
             source["path"] = paths.get(source["name"], source["path"])
     # Loading a recipe imports the classes that it names. The name of a group only looks like one.
-    inert = NOT_SHAPING | {"embeddings": True, "splits": {"pin", "same"}}
+    inert: dict[str, Any] = NOT_SHAPING | {"embeddings": True, "splits": {"pin", "same"}}
     named = set(class_names(described.recipe.model_dump(mode="json", exclude=inert)))
     if outside := named - set(class_names(ours)):
         raise UserError(

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ....common.errors import UserError
 from ....manifests.clips import Clip
-from ....manifests.duplicates.voices import SPECTRUM, Voiceprints, match_voices
+from ....manifests.duplicates.voiceprints import SPECTRUM
+from ....manifests.duplicates.voices import Voiceprints, match_voices
 from ....manifests.records import Tie
 from ....manifests.splits.frozen import FrozenSplit
 from ....recipes.schema import FOLDED_SPLIT, GROUP_KINDS, Recipe

@@ -118,7 +118,7 @@ class _Finder:
         listings = [(source, Listing(files, blobs=listing.blobs))]
         entries = scan_files(listings, self._recorded, self._workspace.map, {}, self._store.keeper if paths else None)
         for file in files:
-            entry = entries[name := name_of(source.name, file.path, file.part and file.part.id)]
+            entry = entries[name := name_of(source.name, file.path, file.part.id if file.part else None)]
             if not isinstance(entry.probe, str):
                 yield recording_of(source, file, entry, listing, self._recorded.sample_rate), entry
             elif entry.key:

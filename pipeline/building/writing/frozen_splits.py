@@ -34,9 +34,9 @@ def write_origin(records: SplitRecords, output: Output) -> dict[str, Any]:
         "voices": records.voices,
         "shards": tuple(shard for shard in described.shards if shard.split == split),
         "checksums": dict(sorted(checksums.items())),
+        **{"hours": {}, "skipped": {}, "curation": None, "moved": (), "remix_files": (), "frozen": {}},
     }
-    of_others = {"hours": {}, "skipped": {}, "curation": None, "moved": (), "remix_files": (), "frozen": {}}
-    return described.model_copy(update=changes | of_others).model_dump(mode="json", exclude_unset=True)
+    return described.model_copy(update=changes).model_dump(mode="json", exclude_unset=True)
 
 
 def _files(records: SplitRecords) -> Iterator[tuple[str, bytes]]:

@@ -139,6 +139,21 @@ def test_the_summary_and_diff_say_which_scores_compare(versions, command, execut
     assert "talk:s0" in groups_in(Dataset(tmp_path / "v4"), "test", "speaker")
 
 
+def test_scores_compare_by_audio_and_not_by_bytes(build, corpus, tmp_path):
+    root = shutil.copytree(corpus, tmp_path / "audio")
+    first = build(root, tmp_path / "v1")
+    (root / "speech" / first.index("test")["path"][0].as_py()).with_suffix(".txt").write_text("Corrected.")
+    second = build(root, tmp_path / "v2", shards={"samples": 5}, splits={"mix": {"valid": {"snr_db": 30}}})
+    verdicts = api.diff(first.folder, second.folder)["comparable"]
+    assert {name: verdict["answer"] for name, verdict in verdicts.items()} == {
+        "train": "yes",
+        "test": "yes",
+        "valid": "no",
+    }
+    assert verdicts["train"]["reason"] == "Every sample has the same audio."
+    assert "1 transcript(s) differ" in verdicts["test"]["reason"]
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
