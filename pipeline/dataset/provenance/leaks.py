@@ -1,5 +1,6 @@
 """The one rule of what leaks from training into a held-out split. It reads two tables, and no audio."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, reduce
@@ -24,8 +25,10 @@ from ....manifests.duplicates.voices import match_voices
 from .holdings import PAIR_NOISE, SCHEMA, Holdings, entries_of
 from .verdicts import Shared, SplitVerdict, Verdict
 
-# Without weights, the closest voices of any two corpora are somewhat alike. Strangers seldom reach this score.
-LEAST_WEIGHT_FREE_DOUBT = 5
+# Without weights, the closest voices of any two corpora are somewhat alike. Among so many pairs, strangers seldom
+# reach this score, and each tenfold of pairs adds about 1 to their best.
+LEAST_WEIGHT_FREE_SCORE, AMONG_PAIRS = 5, 1000
+FEWEST_NAMESAKES = 3  # Chance seldom matches the voices of so many who also have one id.
 GUESS = "guess"  # Evidence that gives only a doubt.
 Link = tuple[str, str, str]  # A group of the trained table, one of the held-out table, and the evidence.
 
@@ -179,15 +182,18 @@ class Overlap:
             *(s.holdings.voices(method) for s in (self.old, self.new)),
         )
         ours = {group: ours[group] for group in trained if group in ours}
-        named_alike, links = {link[:2] for link in self._names}, []
-        for old, new, score, is_sure in match_voices(ours, theirs, method):
-            if new in held and (is_sure or (old, new) in named_alike):  # Two guesses that agree are no chance.
+        matches, named_alike = match_voices(ours, theirs, method), {link[:2] for link in self._names}
+        is_renamed = sum(match[:2] in named_alike for match in matches) >= FEWEST_NAMESAKES
+        least, links = LEAST_WEIGHT_FREE_SCORE + math.log10(max(len(ours) * len(theirs) / AMONG_PAIRS, 1)), []
+        for old, new, score, is_sure in (match for match in matches if match.theirs in held):
+            is_likely = score >= least or not is_weight_free(method)
+            if is_sure or ((old, new) in named_alike and (is_likely or is_renamed)):
                 links.append((old, new, "voice"))
-            elif new in held and (not is_weight_free(method) or score >= LEAST_WEIGHT_FREE_DOUBT):
+            elif is_likely:
                 links.append((old, new, GUESS))
         unheard = sorted((trained - ours.keys()) | (held - theirs.keys()))
         doubts = [f"{len(unheard):,} speaker(s), such as {group}, have no voiceprint." for group in unheard[:1]]
-        note = "Voices were compared without a speaker encoder, which can miss a person at another microphone."
+        note = "Voices were compared without a speaker encoder, which misses many people who are in both."
         return links, doubts, [note] * is_weight_free(method)
 
     def _pair_noises(self, split: str) -> tuple[list[RecordingMatch], list[str]]:

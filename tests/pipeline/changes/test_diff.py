@@ -3,6 +3,7 @@ import hashlib
 import json
 import shutil
 import uuid
+from itertools import starmap
 from random import Random
 from typing import NamedTuple
 
@@ -15,7 +16,9 @@ from noisemill.common.seeding import digest
 from noisemill.manifests.duplicates.fingerprints import fingerprint
 from noisemill.manifests.duplicates.matching import RecordingEntry
 from noisemill.manifests.duplicates.voiceprints import SPECTRUM, voiceprint
+from noisemill.manifests.duplicates.voices import VoiceMatch
 from noisemill.pipeline import diff
+from noisemill.pipeline.dataset.provenance import leaks
 from noisemill.pipeline.dataset.folder import encode_groups
 from noisemill.pipeline.dataset.provenance.holdings import tabulate, write_table
 from noisemill.pipeline.dataset.provenance.recordings import TABLE
@@ -41,7 +44,7 @@ def voice_of(sound):
     return voiceprint(voice(4, sound), RATE)
 
 
-def records(folder, files, *, prints=True, voices=True, joins=(), official=(), rows=None, **keys):
+def records(folder, files, *, prints=True, voices=SPECTRUM, joins=(), official=(), rows=None, **keys):
     """A dataset without shards. `rows` changes the index's row of the sample with that sound."""
     (folder / "manifests").mkdir(parents=True)
     roles = {(name := file.group.partition(":")[0]): "noise" if name.startswith("din") else "speech" for file in files}
@@ -57,7 +60,7 @@ def records(folder, files, *, prints=True, voices=True, joins=(), official=(), r
             row = {"key": f"{name}{sound}", "split": split, "speaker": group, "source": name, "path": path, "crc32": 0}
             index.append(row | (rows or {}).get(sound, {}))
     with (folder / TABLE).open("wb") as file:
-        write_table(tabulate(recordings, {SPECTRUM: voiceprints} if voices else {}), file)
+        write_table(tabulate(recordings, {voices: voiceprints} if voices else {}), file)
     (folder / "splits.csv").write_bytes(encode_groups(sorted(groups)))
     pq.write_table(INDEX_SCHEMA.empty_table().from_pylist(index, INDEX_SCHEMA), folder / "index.parquet")
     totals = {"samples": 1, "seconds": 1, "groups": {}, "has_references": True}
@@ -89,7 +92,7 @@ SHARED_SPEAKERS = {"splits": {"disjoint": ["noise", "room"]}}
     ("tested", "keys", "answer"),
     [
         (File("talk:dora", "test", 5), {}, "yes"),
-        (File("talk:dora", "test", 5), {"voices": False}, "unproved"),
+        (File("talk:dora", "test", 5), {"voices": None}, "unproved"),
         (File("talk:anna", "test", 5), {}, "no"),
         (File("other:x", "test", 1), {}, "no"),
         (File("other:x", "test", 1, "ogg"), {}, "no"),
@@ -118,6 +121,39 @@ def test_speakers_who_were_renumbered_are_known_by_their_audio(tmp_path):
     old = records(tmp_path / "old", [ANNA, BEN])
     swapped = [ANNA._replace(group=BEN.group), BEN._replace(group=ANNA.group)]
     assert answers(old, records(tmp_path / "new", swapped)) == ("yes", "yes")
+
+
+@pytest.mark.parametrize(
+    ("method", "matches", "answer"),
+    [
+        (SPECTRUM, [("talk:a", "read:x", 4.0, False)], "yes"),
+        (SPECTRUM, [("talk:a", "read:x", 6.0, False)], "unproved"),
+        (SPECTRUM, [("talk:a", "read:x", 4.0, True)], "no"),
+        ("campplus-1/0/192", [("talk:a", "read:x", 4.0, False)], "unproved"),
+        ("campplus-1/0/192", [("talk:a", "read:y", 9.0, True)], "yes"),
+    ],
+)
+def test_what_a_match_of_voices_counts_for(tmp_path, monkeypatch, method, matches, answer):
+    monkeypatch.setattr(leaks, "match_voices", lambda *_: list(starmap(VoiceMatch, matches)))
+    old = records(tmp_path / "old", [File("talk:a", "train", 1)], voices=method)
+    new = records(tmp_path / "new", [File("read:x", "test", 2), File("read:y", "train", 3)], voices=method)
+    assert answers(old, new)[0] == answer
+
+
+@pytest.mark.parametrize(("namesakes", "answer"), [("a", "unproved"), ("abc", "no")])
+def test_weak_matches_are_a_leak_once_several_also_share_their_ids(tmp_path, monkeypatch, namesakes, answer):
+    matches = [VoiceMatch(f"talk:{name}", f"talk2027:{name}", 3.5, False) for name in namesakes]
+    monkeypatch.setattr(leaks, "match_voices", lambda *_: matches)
+    old = records(tmp_path / "old", [File(f"talk:{name}", "train", n) for n, name in enumerate("abc")])
+    files = [File(f"talk2027:{name}", "train" if n else "test", n + 3) for n, name in enumerate("abc")]
+    assert answers(old, records(tmp_path / "new", files))[0] == answer
+
+
+def test_voices_that_one_build_has_compared_are_not_judged_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(leaks, "match_voices", lambda *_: [VoiceMatch(ANNA.group, "talk:dora", 9.0, True)])
+    old, dora = records(tmp_path / "old", [ANNA, BEN]), File("talk:dora", "test", 5)
+    assert answers(old, records(tmp_path / "grown", [ANNA, BEN, dora])) == ("yes", "yes")
+    assert answers(old, records(tmp_path / "replaced", [CARL, BEN, dora])) == ("no", "yes")
 
 
 def test_a_join_of_the_trained_dataset_counts_too(tmp_path):

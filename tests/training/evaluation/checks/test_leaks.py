@@ -103,6 +103,8 @@ def second_version(folder, plant, rng):
         (audio / "pairs.csv").write_text(f"path,clean,speaker,test_set\nnoisy.wav,{reference},x,given\n")
         keys["sources"].append({"name": "given", "role": "pairs", "corpus": "table", "path": "pairs.csv"})
         return keys, "given:unlabelled"
+    for number in range(40, 56) if "voice" in plant else ():  # Among a few speakers, no likeness stands out.
+        write(audio / f"speech/p{number}/0.flac", speech(number, 0, 4))
     path, takes = {
         "none": ("speech/x/{}.flac", [speech(20, 0)]),
         "held-out audio": ("speech/x/{}.flac", [speech(3, 0)]),
@@ -146,7 +148,7 @@ PLANTS = {
     "speech as noise": ("leak", "fingerprint"),
     "room": ("leak", "fingerprint"),
     "name": ("leak", "name"),
-    "voice": ("leak", "voice"),
+    "voice": ("doubt", None),
     "voice and id": ("leak", "voice"),
     "pair's noise": ("leak", "pair_noise"),
     "id": ("doubt", None),
