@@ -21,6 +21,7 @@ from pathlib import Path
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
+from voice_corpus import RATE, File, Sessions, list_files, read_people
 
 from noisemill.manifests.duplicates.other_voices import find_other_voices
 from noisemill.manifests.duplicates.voiceprints import SPECTRUM, Voice, encoder_method, stretches_wanted
@@ -29,7 +30,6 @@ from noisemill.manifests.recordings import SourceRecording
 from noisemill.manifests.splits.splitting import make_splits
 from noisemill.pipeline.building.sources.voice_ties import MOST_RECORDINGS, MOST_SEGMENTS
 from noisemill.recipes.schema import Recipe
-from voice_corpus import RATE, File, Sessions, list_files, read_people
 
 DRAWS, PLANTED_SHARE = 20, 0.05
 LEAST_TOGETHER, MOST_TIED, LEAST_NAMED, MOST_NAMED = 0.98, 0.001, 0.95, 0.005
@@ -48,7 +48,9 @@ def person_of(name: str) -> str:
     return name.partition("/")[0]
 
 
-def voiceprints(files: Sequence[File], method: str, with_narrow: bool = True, most: int | None = MOST_SEGMENTS) -> list[bytes]:
+def voiceprints(
+    files: Sequence[File], method: str, with_narrow: bool = True, most: int | None = MOST_SEGMENTS
+) -> list[bytes]:
     """Those that a build would take."""
     if method == SPECTRUM:
         return [file.spectrum for file in files[:MOST_RECORDINGS]]
@@ -82,7 +84,10 @@ def count_ties(names: Names, method: str, seed: int) -> Counter[str]:
             for n in range(count)
         ]
 
-    speech, noise = clips("speech", {name: len(files) for name, files in names.items()}), clips("noise", dict.fromkeys("abc", 1))
+    speech, noise = (
+        clips("speech", {name: len(files) for name, files in names.items()}),
+        clips("noise", dict.fromkeys("abc", 1)),
+    )
     recipe = Recipe.model_validate({"sources": sources, "seed": seed})
     splits = make_splits({"speaker": speech, "noise": noise, "room": []}, recipe, ties=ties).splits
     split_of = {name: split.name for split in splits for name in split.groups["speaker"]}
@@ -125,18 +130,28 @@ def judge_ties(people: People, method: str) -> Iterator[bool]:
 def judge_screen(people: People, method: str) -> bool:
     """Each planted file is of a person drawn at random, from those who have folders."""
     folders = {person: [file["wide"] for files in sessions for file in files] for person, sessions in people.items()}
-    several, rng, total = [person for person in folders if len(folders[person]) > 1], np.random.default_rng(0), Counter[str]()
+    several, rng, total = (
+        [person for person in folders if len(folders[person]) > 1],
+        np.random.default_rng(0),
+        Counter[str](),
+    )
     for _ in range(DRAWS):
         groups = {person: list(files) for person, files in folders.items()}
         for person in several:
-            for other in rng.choice([name for name in several if name != person], math.ceil(PLANTED_SHARE * len(folders[person]))):
+            for other in rng.choice(
+                [name for name in several if name != person], math.ceil(PLANTED_SHARE * len(folders[person]))
+            ):
                 groups[person].append(folders[other][rng.integers(len(folders[other]))])
-        flags = find_other_voices({name: voiceprints(files, method, False, None) for name, files in groups.items()}, method)
+        flags = find_other_voices(
+            {name: voiceprints(files, method, False, None) for name, files in groups.items()}, method
+        )
         for person in several:
             right, planted = np.split(flags[person], [len(folders[person])])
             total.update(right=len(right), wronged=right.sum(), planted=len(planted), named=planted.sum())
     named, wronged = total["named"] / total["planted"], total["wronged"] / total["right"]
-    print(f"screen: {named:.1%} of {total['planted']:,} planted files named, and {wronged:.2%} of {total['right'] // DRAWS:,} right ones")
+    print(
+        f"screen: {named:.1%} of {total['planted']:,} planted files named, and {wronged:.2%} of {total['right'] // DRAWS:,} right ones"
+    )
     return named >= LEAST_NAMED and wronged < MOST_NAMED
 
 
@@ -159,7 +174,10 @@ def judge_matches(people: People, method: str) -> bool:
         sides: list[dict[str, list[bytes]]] = [{}, {}]
         for name, files in names.items():
             sides[rng.integers(2) if name.endswith("/0") else int(name[-1]) % 2][name] = voiceprints(files, method)
-        matches = [(person_of(match.ours), person_of(match.theirs), match.is_sure) for match in match_voices(sides[0], sides[1], method)]
+        matches = [
+            (person_of(match.ours), person_of(match.theirs), match.is_sure)
+            for match in match_voices(sides[0], sides[1], method)
+        ]
         total.update(
             shared=len(set(map(person_of, sides[0])) & set(map(person_of, sides[1]))),
             found=len({a for a, b, _ in matches if a == b}),
@@ -187,7 +205,9 @@ def time_many() -> bool:
     centres, strays = rng.normal(size=(people, 192)).astype("f2"), rng.normal(size=(10_000, 192)).astype("f2")
     count = MOST_SEGMENTS + 2
     voices = {
-        f"{number % people}/{number}": Voice(np.full(count, 3.0), centres[number % people] + strays[rng.integers(10_000, size=count)])
+        f"{number % people}/{number}": Voice(
+            np.full(count, 3.0), centres[number % people] + strays[rng.integers(10_000, size=count)]
+        )
         for number in range(MANY_SPEAKERS)
     }
     started = time.process_time()

@@ -36,7 +36,9 @@ class VoiceKeys(Section):
 
     def following(self, speaker: SpeakerChoice | None) -> Self:
         """With the recipe's speaker encoder as its default, which still counts as not stated."""
-        if self.states_encoder or speaker is None or speaker.encoder not in RECOGNISING_PEOPLE:
+        if self.states_encoder:
             return self
-        keys = dict(self) | {"encoder": speaker.encoder, "model": speaker.model}
-        return self.model_construct(self.model_fields_set, **keys)
+        encoder, model = (
+            (speaker.encoder, speaker.model) if speaker and speaker.encoder in RECOGNISING_PEOPLE else (None, "")
+        )
+        return self.model_construct(self.model_fields_set, encoder=encoder, model=model, screen=self.screen)

@@ -55,14 +55,12 @@ def _choose_bar(groups: Sequence[np.ndarray]) -> float | None:
 
 
 def _unlike_main_voice(segments: np.ndarray, bar: float) -> np.ndarray:
-    """The main voice starts as the segment that is most like others, with them. It takes two segments to make one."""
+    """The main voice starts as the segment that is most like others, with them."""
     sample = _spread(segments)
     excess = (sample @ sample.T - bar).clip(0)
     np.fill_diagonal(excess, 0)
-    if not excess.any():
-        return np.zeros(len(segments), bool)
     seed = sample[excess.sum(axis=1).argmax()]
-    is_main = segments @ seed > bar
+    is_main = segments @ seed >= min(bar, 0.99 * seed @ seed)
     for _ in range(3):
         others = segments[is_main].sum(axis=0) - segments * is_main[:, None]
         is_like = (segments * others).sum(axis=1) > bar * (is_main.sum() - is_main)

@@ -33,7 +33,8 @@ class Bars(NamedTuple):
     """A pair's score is in spreads above the usual likeness. Its contrast is how many times as much others differ."""
 
     between_belief: float
-    extra_score: float
+    extra_score: float  # Above the bar that chance sets.
+    firm_score: float
     most_difference: float  # Of a firm pair, as a multiple of how much chance makes one speaker's recordings differ.
     firm_contrast: float
     sure_contrast: float
@@ -42,8 +43,8 @@ class Bars(NamedTuple):
 
 
 # A spectrum can be sure of one session only. An encoder knows a person on another day too.
-OF_SPECTRA = Bars(0.3, 0, 2.5, 4, 4, 1.5, 15)
-OF_EMBEDDINGS = Bars(0, 1.3, math.inf, 2.3, 3, 0.2, 12)
+OF_SPECTRA = Bars(0.3, 0, 5, 2.5, 4, 4, 1.5, 15)
+OF_EMBEDDINGS = Bars(0.1, 1.7, 5, math.inf, 2.5, 3, 0.2, 12)
 
 
 class VoiceMatch(NamedTuple):
@@ -125,7 +126,7 @@ def _link(voices: Sequence[Voice], method: str, num_pairs: int) -> list[_Link]:
             (a, b),
             round(float(scores[a, b]), 2),
             people.connected(a, b),
-            bool(contrast >= sure and min(seconds[a], seconds[b]) >= bars.sure_seconds),
+            people.connected(a, b) and bool(contrast >= sure and min(seconds[a], seconds[b]) >= bars.sure_seconds),
         )
         for (a, b), contrast in zip(scores, names.contrasts(list(scores)), strict=True)
     ]
@@ -154,19 +155,13 @@ def _among_many(names: _Speakers, between: np.ndarray) -> tuple[dict[Pair, float
         merged, changed = names.merged(members), set()
         near = _mutually_nearest(merged, between, fresh)
         for ((a, b), score), contrast in zip(near.items(), merged.contrasts(list(near)), strict=True):
-            if is_firm := contrast >= bars.firm_contrast:
+            if score >= least:
+                scores |= {pair: score for pair in _pairs(members[a], members[b]) if pair not in scores}
+            if score >= max(least, bars.firm_score) and contrast >= bars.firm_contrast:
                 people.merge(members[a][0], members[b][0])
                 changed.add(members[a][0])
-            if is_firm or score >= least:
-                for pair in _pairs(members[a], members[b]):
-                    scores.setdefault(pair, score)
-        weakest = {}  # Names that only others have linked are tied to each other too.
-        for (a, b), score in scores.items():
-            if people.connected(a, b):
-                weakest[people[a]] = min(score, weakest.get(people[a], score))
-        for name, score in weakest.items():
-            for pair in _pairs(person := sorted(people.subset(name)), person):
-                scores.setdefault(pair, score)
+    for person in map(sorted, people.subsets()):  # Names that only others have linked get the least that links.
+        scores |= {pair: least for pair in _pairs(person, person) if pair not in scores}
     return scores, people
 
 

@@ -9,7 +9,14 @@ import numpy as np
 
 from ....common.seeding import digest
 from ....manifests.clips import Clip
-from ....manifests.duplicates.voiceprints import Stretch, count_stretches, embedded_piece, encoder_method, narrowed, stretches_to_embed
+from ....manifests.duplicates.voiceprints import (
+    Stretch,
+    count_stretches,
+    embedded_piece,
+    encoder_method,
+    narrowed,
+    stretches_to_embed,
+)
 from ....recipes.embeddings import EncoderChoice
 from ....recipes.schema import Recipe
 from ...encoders.embeddings import CALLS_AT_ONCE, EmbeddingKey

@@ -82,7 +82,9 @@ class VoiceComparer:
         chosen = _by_contents(speech, MOST_RECORDINGS, lambda clip: clip.sha256)
         return {group: [(clip, self.scans[clip.name].voiceprint) for clip in clips] for group, clips in chosen.items()}
 
-    def _embedded(self, chosen: dict[str, list[Clip]], speech: Sequence[Clip], with_narrow: bool = True) -> tuple[str, Printed]:
+    def _embedded(
+        self, chosen: dict[str, list[Clip]], speech: Sequence[Clip], with_narrow: bool = True
+    ) -> tuple[str, Printed]:
         assert self.encoder, "A build never falls back to another measure."
         wanted = (
             entry

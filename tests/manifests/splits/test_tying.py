@@ -1,6 +1,6 @@
 import random
 from dataclasses import replace
-from itertools import combinations, pairwise
+from itertools import accumulate, combinations, pairwise
 
 import pytest
 
@@ -163,3 +163,25 @@ def test_screened_segments_are_not_counted_as_trimmed():
     cuts = (((0, 2 * RATE), (3 * RATE, 5 * RATE)),)
     clips["speaker"][0] = replace(clips["speaker"][0], num_samples=5 * RATE, cuts=cuts, dropped=cuts[0][:1])
     assert make_splits(clips, made_up_recipe()).trimmed_s == 1
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("counts", [[8] * 12, [60] + [1] * 100])
+def test_firm_ties_hold_in_chains_of_any_length(counts, seed):
+    starts = [0, *accumulate(counts)]
+    ties = [
+        replace(tie, is_firm=True)
+        for tie in ties_of(pair for ends in pairwise(starts) for pair in pairwise(range(*ends)))
+    ]
+    result = make_splits(made_up_clips(sum(counts), 3, 3, seed), made_up_recipe(seed=seed), ties=ties)
+    assert not result.parted and all(len(split.speakers) >= 2 for split in result.splits)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_recorded_recipe_gives_the_same_splits_without_its_embeddings(seed):
+    clips, recipe = made_up_clips(9, 3, 3, seed), made_up_recipe(seed=seed)
+    without = {"embeddings": {"semantic": None, "speaker": None}}
+    recorded = made_up_recipe(**recipe.model_dump(mode="json") | without)
+    expected = assignments(make_splits(clips, recipe))
+    assert assignments(make_splits(clips, recorded)) == expected and recorded.voice_encoder == recipe.voice_encoder
+    assert assignments(make_splits(clips, made_up_recipe(seed=seed, **without))) != expected

@@ -9,13 +9,27 @@ from rewriting import rewrite_records
 from scipy.signal import lfilter
 
 from noisemill.common.errors import UserError
+from noisemill.manifests.duplicates.voiceprints import stretches_to_embed
 from noisemill.pipeline.audit.verdict import audit_datasets
+from noisemill.pipeline.building.builder import build_dataset
+from noisemill.pipeline.building.preview import preview_build
 from noisemill.pipeline.building.sources import voice_ties
-from noisemill.pipeline.building.sources.survey import list_sources, scan_sources
-from noisemill.pipeline.building.sources.voice_ties import tie_voices
+from noisemill.pipeline.building.sources.survey import list_sources, scan_sources, survey
 from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.recipes.corpora.base import Workspace
-from support import RATE, hiss, map_here, read_samples, recipe_for, scratch_store, source, voice, write
+from support import (
+    HERE,
+    RATE,
+    hiss,
+    made_up_recipe,
+    map_here,
+    read_samples,
+    recipe_for,
+    scratch_store,
+    source,
+    voice,
+    write,
+)
 
 SOURCES = [source("first", "speech"), source("second", "speech"), source("noise")]
 TWINS = {(f"first:p{person}", f"second:q{person}") for person in range(4)}
@@ -42,11 +56,11 @@ def root(tmp_path_factory):
     return root
 
 
-def ties_of(root, folder, executor=None, **splits):
+def ties_of(root, folder, executor=HERE, **splits):
     recipe = recipe_for(folder, root, sources=SOURCES, splits={"find_copies": False, **splits})
     listings = list_sources(recipe, Workspace(0, RATE, folder / "rooms", map_here, False))
     scan = scan_sources(listings, recipe, map_here)
-    return tie_voices(scan.clips["speaker"], scan.cache, recipe, executor, scratch_store())
+    return survey(scan, recipe, executor, scratch_store()).voices
 
 
 def test_people_are_tied_across_sources_unless_the_recipe_says_not(root, tmp_path):
@@ -63,13 +77,42 @@ def test_an_encoder_can_compare_them_instead(root, tmp_path, executor, tiny_camp
 
     monkeypatch.setattr(voice_ties, "find_ties", compare := Mock(wraps=voice_ties.find_ties))
     shutil.copytree(tiny_campplus, tmp_path / "network")
-    ties = ties_of(root, tmp_path, executor, voices={"encoder": "campplus", "model": "network"})
+    ties = ties_of(root, tmp_path, executor, voices={"encoder": "campplus", "model": "network", "screen": False})
     assert (ties.method, ties.speakers) == ("campplus", 24)
     voices, network = compare.call_args.args[0], CampPlus(str(tiny_campplus))
     for name, person, takes in (("first:p7", 7, (0, 1)), ("second:q2", 2, (2, 3))):
-        expected = np.mean(network([speak(person, take) for take in takes]), axis=0)
-        distances = {other: np.linalg.norm(other_voice.mean - expected) for other, other_voice in voices.items()}
+        [expected] = network([stretches_to_embed(speak(person, takes[0]), RATE)[0] / 2**15])
+        expected /= np.linalg.norm(expected)
+        distances = {other: np.linalg.norm(heard.vectors - expected, axis=1).min() for other, heard in voices.items()}
         assert distances.pop(name) < min(distances.values()) / 5
+
+
+@pytest.mark.parametrize(
+    ("speaker", "voices", "expected"),
+    [
+        ({"model": "mine"}, {}, ("campplus", "mine")),
+        ({"encoder": "ecapa", "model": "mine"}, {"screen": False}, ("ecapa", "mine")),
+        ({"encoder": "whisper-stats"}, {}, (None, "")),
+        (None, {}, (None, "")),
+        ({}, {"encoder": None}, (None, "")),
+        ({"model": "mine"}, {"encoder": "campplus"}, ("campplus", "funasr/campplus")),
+    ],
+)
+def test_the_default_is_a_speaker_encoder_that_recognises_people_and_is_recorded(speaker, voices, expected):
+    recorded = made_up_recipe(embeddings={"speaker": speaker}, splits={"voices": voices}).model_dump(mode="json")
+    for embeddings in (recorded["embeddings"], {"speaker": None}, {}):
+        keys = made_up_recipe(**recorded | {"embeddings": embeddings}).splits.voices
+        assert (keys.encoder, keys.model) == expected
+
+
+@pytest.mark.slow
+def test_without_the_weights_a_plan_is_provisional_and_a_build_stops(root, tmp_path, executor):
+    splits = {"voices": {"encoder": "campplus", "model": str(tmp_path / "absent")}}
+    recipe = recipe_for(tmp_path, root, sources=SOURCES, splits=splits)
+    preview = preview_build(recipe, tmp_path / "out", executor)
+    assert "absent" in preview.provisional and preview.description.voices.method == "spectrum"
+    with pytest.raises(UserError, match="absent"):
+        build_dataset(recipe, tmp_path / "out", executor)
 
 
 @pytest.mark.parametrize(("keys", "named"), [({"encoder": "whisper"}, "campplus"), ({"model": "x"}, "an encoder")])
