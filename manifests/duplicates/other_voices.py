@@ -22,10 +22,13 @@ def find_other_voices(groups: Mapping[str, Sequence[bytes]], method: str) -> dic
     flags = {group: np.zeros(len(segments), bool) for group, segments in groups.items()}
     heard = {group: [data for data in segments if data] for group, segments in groups.items()}
     samples = [_vectors(_spread(heard[group]), method) for group in _spread(sorted(filter(heard.get, heard)))]
-    if (bar := _choose_bar(samples)) is not None:
+    if len(samples) < 2:
+        return flags
+    centre = np.mean([rows.mean(axis=0) for rows in samples], axis=0)  # Some checkpoints give every voice much of it.
+    if (bar := _choose_bar([rows - centre for rows in samples])) is not None:
         for group, segments in groups.items():
             if len(heard[group]) >= FEWEST_SEGMENTS:
-                flags[group][list(map(bool, segments))] = _unlike_main_voice(_vectors(heard[group], method), bar)
+                flags[group][list(map(bool, segments))] = _unlike_main_voice(_vectors(heard[group], method) - centre, bar)
     return flags
 
 
@@ -45,7 +48,7 @@ def _vectors(segments: Sequence[bytes], method: str) -> np.ndarray:
 
 def _choose_bar(groups: Sequence[np.ndarray]) -> float | None:
     own = [np.median((rows @ rows.T)[np.triu_indices(len(rows), 1)]) for rows in groups if len(rows) > 1]
-    if len(groups) < 2 or not own:
+    if not own:
         return None
     few = [rows[: max(LARGEST_SAMPLE // len(groups), 4)] for rows in groups]
     owners, rows = np.repeat(np.arange(len(few)), list(map(len, few))), np.concatenate(few)

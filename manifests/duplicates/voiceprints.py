@@ -129,7 +129,7 @@ def _as_pcm(audio: np.ndarray) -> np.ndarray:
 
 
 def stretches_wanted(num_segments: int, with_narrow: bool) -> list[list[Stretch]]:
-    """Of each of a speaker's segments, if it is long enough. A segment's list never grows as the speaker gains others."""
+    """Of each of a speaker's segments, if it is long enough. No list grows as the speaker gains segments."""
     wide = [Stretch(number, False) for number in range(-(-FEWEST_STRETCHES // num_segments))]
     narrow = [Stretch(number, True) for number in range(-(-NARROW_STRETCHES // num_segments) * with_narrow)]
     return [wide + narrow if position < NARROW_STRETCHES else wide for position in range(num_segments)]

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from ..records import ComparedVoices, Tie
-from .voice_space import VoiceSpace, normalise
+from .voice_space import directions_of, places_of
 from .voiceprints import Voice, is_weight_free
 
 # By method, then by recording name. Two tables share a method only if their bytes are comparable.
@@ -93,16 +93,17 @@ class _Speakers:
     def merged(self, people: Sequence[Sequence[int]]) -> "_Speakers":
         seconds = np.array([self.seconds[names].sum() for names in people])
         places = np.stack([self.seconds[names] @ self.places[names] for names in people]) / seconds[:, None]
-        return _Speakers(places, seconds, self.cohort, self.bars)
+        # A person of many names counts once in what is usual, as long as enough people are left to show that.
+        return _Speakers(places, seconds, places if len(people) >= FEWEST_TO_JUDGE else self.cohort, self.bars)
 
     def contrasts(self, pairs: Sequence[Pair]) -> np.ndarray:
         """0 for a pair that differs by more than the bars allow."""
         rows, inverse = np.unique(np.array(pairs, int), return_inverse=True)
-        usual, squares = np.empty(len(rows)), np.square(self.cohort).sum(axis=1)
+        usual, squares = np.empty(len(rows)), np.square(cohort := _sample(self.cohort)).sum(axis=1)
         middle = (len(squares) + 1) / (len(squares) - 1) / 2  # The median, but for the pair itself.
         for block in _blocks(len(rows), len(squares)):
             places = self.places[rows[block]]
-            usual[block] = np.quantile(squares - 2 * places @ self.cohort.T, middle, axis=1) + np.square(places).sum(1)
+            usual[block] = np.quantile(squares - 2 * places @ cohort.T, middle, axis=1) + np.square(places).sum(1)
         first, second = inverse.reshape(-1, 2).T
         by_chance, distances = 1 / self.seconds[rows[first]] + 1 / self.seconds[rows[second]], np.empty(len(first))
         for block in _blocks(len(first), self.places.shape[1]):
@@ -116,10 +117,9 @@ def _link(voices: Sequence[Voice], method: str, num_pairs: int) -> list[_Link]:
     if len(voices) <= 2:
         return []
     bars = OF_SPECTRA if is_weight_free(method) else OF_EMBEDDINGS
-    space = VoiceSpace.fit(voices, bars.between_belief)
-    places, seconds = space.places(voices), np.array([voice.seconds.sum() for voice in voices])
-    names = _Speakers(places, seconds, places[:: -(-len(voices) // LARGEST_COHORT)], bars)
-    scores, people = _among_few(names) if len(voices) < FEWEST_TO_JUDGE else _among_many(names, space.between)
+    places, seconds = places_of(voices), np.array([voice.seconds.sum() for voice in voices])
+    names = _Speakers(places, seconds, places, bars)
+    scores, people = _among_few(names) if len(voices) < FEWEST_TO_JUDGE else _among_many(names)
     sure = bars.sure_contrast + bars.sure_rise * math.log10(max(num_pairs / SURE_PAIRS, 1))
     links = [
         _Link(
@@ -144,7 +144,7 @@ def _among_few(names: _Speakers) -> tuple[dict[Pair, float], DisjointSet]:
     return scores, people
 
 
-def _among_many(names: _Speakers, between: np.ndarray) -> tuple[dict[Pair, float], DisjointSet]:
+def _among_many(names: _Speakers) -> tuple[dict[Pair, float], DisjointSet]:
     """Firm pairs are merged and compared again as one person, whose own names so cannot crowd out the rest of them."""
     count, bars, scores = len(names.seconds), names.bars, dict[Pair, float]()
     least = max(LEAST_SCORE, -NormalDist().inv_cdf(CHANCE_TIES_PER_SPEAKER / count)) + bars.extra_score
@@ -153,7 +153,7 @@ def _among_many(names: _Speakers, between: np.ndarray) -> tuple[dict[Pair, float
         members = sorted(map(sorted, people.subsets()))
         fresh = [row for row, person in enumerate(members) if not changed.isdisjoint(person)]
         merged, changed = names.merged(members), set()
-        near = _mutually_nearest(merged, between, fresh)
+        near = _mutually_nearest(merged, fresh)
         for ((a, b), score), contrast in zip(near.items(), merged.contrasts(list(near)), strict=True):
             if score >= least:
                 scores |= {pair: score for pair in _pairs(members[a], members[b]) if pair not in scores}
@@ -170,9 +170,10 @@ def _pairs(first: Sequence[int], second: Sequence[int]) -> Iterator[Pair]:
     return ((min(pair), max(pair)) for pair in both if pair[0] != pair[1])
 
 
-def _mutually_nearest(speakers: _Speakers, between: np.ndarray, fresh: Sequence[int]) -> dict[Pair, float]:
+def _mutually_nearest(speakers: _Speakers, fresh: Sequence[int]) -> dict[Pair, float]:
     """The scores of the pairs, with one of `fresh` in each, who are among each other's nearest."""
-    directions, cohort = (normalise(rows @ between).astype(np.float32) for rows in (speakers.places, speakers.cohort))
+    both = (speakers.places, _sample(speakers.cohort))
+    directions, cohort = (directions_of(rows, speakers.cohort, speakers.bars.between_belief) for rows in both)
     scores: dict[Pair, float] = {}
 
     def look_from(rows: Sequence[int]) -> None:
@@ -192,6 +193,10 @@ def _mutually_nearest(speakers: _Speakers, between: np.ndarray, fresh: Sequence[
     seen = list(scores)
     look_from(sorted({other for _, other in seen}.difference(fresh)))
     return {(min(a, b), max(a, b)): (scores[a, b] + scores[b, a]) / 2 for a, b in seen if (b, a) in scores}
+
+
+def _sample(cohort: np.ndarray) -> np.ndarray:
+    return cohort[:: -(-len(cohort) // LARGEST_COHORT)]
 
 
 def _blocks(num_rows: int, row_size: int) -> Iterator[slice]:

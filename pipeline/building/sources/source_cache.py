@@ -53,7 +53,7 @@ class SourceCache:
         return next((verdicts for _, verdicts in self._read(COMPARISONS)), {})
 
     def voices(self) -> dict[str, bytes]:
-        """What speaker encoders made of stretches of speech. Their keys say which encoder, so every folder adds its own."""
+        """What speaker encoders made of stretches of speech. Keys say which encoder, so each folder adds its own."""
         pieces: dict[str, bytes] = {}
         for folder in self._folders:
             with suppress(OSError, ValueError, KeyError), (folder / VOICES).open("rb") as file:

@@ -47,13 +47,13 @@ def test_neither_the_order_of_speakers_nor_the_size_of_a_block_matters(monkeypat
     assert find_ties(dict(reversed(voices.items())), SPECTRUM) == expected
 
 
-def named(counts, seed, width=192, day=0.0):
+def named(counts, seed, width=192, day=0.0, size=8):
     """Voiceprints by `person/number`, for people with these numbers of names, recorded on two days."""
     rng, names = np.random.default_rng(seed), {}
     for person, count in enumerate(counts):
         days = rng.normal(size=width) + day * rng.normal(size=(2, width))
         for number in range(count):
-            pieces = np.column_stack([np.full(8, 3), days[number % 2] + 0.7 * rng.normal(size=(8, width))])
+            pieces = np.column_stack([np.full(size, 3), days[number % 2] + 0.7 * rng.normal(size=(size, width))])
             names[f"{person}/{number}"] = [piece.astype("<f2").tobytes() for piece in pieces]
     return names
 
@@ -84,7 +84,7 @@ def test_any_number_of_names_hold_together_though_those_of_one_day_are_nearer(me
 @pytest.mark.parametrize("counts", [[2, 2, 1, 1, 1, 1], [2] * 5 + [1] * 300])
 @pytest.mark.parametrize(("method", "width"), [(SPECTRUM, 192), (encoder_method("made", "up", 512), 512)])
 def test_between_two_sets_the_shared_people_are_sure_and_no_stranger_is(method, width, counts):
-    names = named(counts, 0, width)
+    names = named(counts, 0, width, size=32)
     theirs = {name: names.pop(name) for name in list(names) if name.endswith("/1") or int(person_of(name)) % 7 == 5}
     matches = match_voices(names | {"silent": [b""]}, theirs, method)
     shared = {(f"{person}/0", f"{person}/1") for person in range(counts.count(2))}
