@@ -18,8 +18,8 @@ from noisemill.manifests.duplicates.matching import RecordingEntry
 from noisemill.manifests.duplicates.voiceprints import SPECTRUM, voiceprint
 from noisemill.manifests.duplicates.voices import VoiceMatch
 from noisemill.pipeline import diff
-from noisemill.pipeline.dataset.provenance import leaks
 from noisemill.pipeline.dataset.folder import encode_groups
+from noisemill.pipeline.dataset.provenance import leaks
 from noisemill.pipeline.dataset.provenance.holdings import tabulate, write_table
 from noisemill.pipeline.dataset.provenance.recordings import TABLE
 from noisemill.pipeline.dataset.records.description import FORMAT_VERSION, encode_json, with_checksum
