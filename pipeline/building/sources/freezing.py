@@ -3,14 +3,20 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+import pyarrow.compute as pc
+
 from ....common.errors import UserError
 from ....manifests.clips import Clip
+from ....manifests.duplicates.matching import RecordingEntry, match_fingerprints
 from ....manifests.duplicates.voiceprints import SPECTRUM
 from ....manifests.duplicates.voices import Voiceprints, match_voices
+from ....manifests.recordings import Recordings
 from ....manifests.records import Tie
+from ....manifests.scan_cache import ScanCache
 from ....manifests.splits.frozen import FrozenSplit
 from ....recipes.schema import FOLDED_SPLIT, GROUP_KINDS, Recipe
 from ...dataset.folder import Dataset
+from ...dataset.provenance.holdings import PAIR_NOISE, entries_of
 from ..planning.split_records import SplitRecords
 
 
@@ -58,6 +64,23 @@ def unshared_kinds(recipe: Recipe, records: SplitRecords) -> set[str]:
 def check_frozen(recipe: Recipe, splits: Sequence[str]) -> None:
     if unknown := set(recipe.splits.frozen or ()) - set(splits):
         raise UserError(f"splits.frozen: {min(unknown)} is not one of the splits ({', '.join(splits)}).")
+
+
+def bar_pair_noises(records: SplitRecords, frozen: FrozenSplit, clips: Recordings, scans: ScanCache) -> None:
+    """Adds the copies that lie within a pair, on either side, which the lineage does not compare."""
+    held = entries_of(records.holdings.table.filter(pc.field("kind") == "noise"))
+    pairs = [
+        RecordingEntry("noise", clip.group, name=clip.name, fingerprint=scans[clip.name].noise_fingerprint)
+        for clip in clips["speaker"]
+        if clip.pair
+    ]
+    files = [
+        RecordingEntry("noise", clip.group, name=clip.name, fingerprint=scans[clip.name].fingerprint)
+        for clip in clips["noise"]
+    ]
+    frozen.recordings.update(link.new.name for link in match_fingerprints(held, pairs))
+    of_pairs = [noise for noise in held if noise.role == PAIR_NOISE]
+    frozen.groups.update(link.new.group for link in match_fingerprints(of_pairs, files))
 
 
 def ties_to_absent(

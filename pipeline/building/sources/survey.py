@@ -37,7 +37,7 @@ from ...executor.ray_executor import Executor
 from ..planning.split_records import SplitRecords
 from .clip_store import ClipStore
 from .embedded_voices import VoiceEncoder, start_with_voices
-from .freezing import check_frozen, frozen_records, ties_to_absent, unshared_kinds
+from .freezing import bar_pair_noises, check_frozen, frozen_records, ties_to_absent, unshared_kinds
 from .source_cache import SourceCache
 from .source_columns import Listings, check_keep, keep_only, settle_columns
 from .voice_ties import VoiceComparer
@@ -231,12 +231,14 @@ def survey(
     emptied = _groups(every) - _groups(clips)
     lineage = earlier = None
     frozen = frozen_records(recipe, reused)
+    kinds = {name: unshared_kinds(recipe, records) for name, records in frozen.items()}
     if reused:
         folds = reused.description.recipe.splits.folds
-        kinds = {name: unshared_kinds(recipe, records) for name, records in frozen.items()}
         lineage = Lineage(recordings_of(reused), absent_from(reused), folds, every, cache, recipe, kinds)
         earlier = lineage.earlier_splits(set(reused.index(columns=["key"])["key"].to_pylist()))
     barring = lineage.frozen_splits() if lineage else []
+    for split in (split for split in barring if "noise" in kinds[split.name]):
+        bar_pair_noises(frozen[split.name], split, every, cache)
     if voices and barring:
         prints = comparer.voiceprints([segment for clip in screening.clips for segment in clip.all_segments()])
         more = (tie for split in barring for tie in ties_to_absent(frozen[split.name], split, screening.clips, prints))

@@ -244,8 +244,11 @@ def test_an_official_test_set_is_frozen_and_made_again(corpus, executor, tmp_pat
     sources = [*mixed, source("given", "pairs", corpus="table", path="given.csv")]
     recipe = recipe_for(tmp_path, root, sources=sources, splits={"frozen": ["official"]})
     first = build_dataset(recipe, tmp_path / "v1", executor)[0]
+    write(root / "noise/within/a.flac", hiss(2, 700))
     second = build_dataset(recipe_for(tmp_path, root, sources=mixed), tmp_path / "v2", executor, first)[0]
-    assert second.test_sets == ["official"] and second.description.skipped["leaks_into_frozen"].count == 4
+    assert second.test_sets == ["official"]
+    speech = [f"speech/s{speaker}/{take}.flac" for speaker in range(2) for take in range(2)]
+    assert list(second.description.skipped["leaks_into_frozen"].files) == ["noise/within/a.flac", *speech]
     remake_split(recipe, tmp_path / "again", executor, publish(second, tmp_path / "records"), "official")
     for name in ("v2", "again"):
         assert_same_files(tmp_path / name / "official", first.folder / "official")
