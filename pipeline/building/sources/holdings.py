@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from ....common.errors import UserError
 from ....common.streams.tree import Tree
+from ....manifests.clips import Clip
 from ....manifests.duplicates.matching import RecordingEntry
 from ....manifests.scan import scan_listings
 from ....manifests.scan_cache import ScanEntry
@@ -36,7 +37,7 @@ def table_of_survey(surveyed: Survey) -> pa.Table:
     scans, roles = surveyed.scan.cache, {source.name: source.role for source in surveyed.recipe.sources}
     splits = sorted(surveyed.splitting.splits, key=lambda split: split.name)
     official = {split.name for split in splits if split.is_test_set}
-    groups, using, files = defaultdict(list), defaultdict(list), {}
+    groups, using, files = defaultdict(list), defaultdict(list), dict[tuple[str, str], Clip]()
     for split in splits:
         for kind, lists in split.merged_groups.items():
             files |= (of_split := {(kind, clip.name): clip for clips in lists for clip in clips})
@@ -44,7 +45,7 @@ def table_of_survey(surveyed: Survey) -> pa.Table:
                 using[key].append(split.name)
             for group in split.groups[kind]:
                 groups[kind, group].append(split.name)
-    rows = []
+    rows: list[RecordingEntry] = []
     for (kind, name), clip in sorted(files.items()):
         in_splits, is_official = tuple(using[kind, name]), official.issuperset(groups[kind, clip.group])
         row = RecordingEntry(kind, clip.group, in_splits, is_official, name, clip.sha256, role=roles[clip.source])

@@ -97,7 +97,8 @@ class Overlap:
 
         noise_copies, noise_doubts = self._pair_noises(split)
         known = [*self._copies(split, self.links), *self._copies(split, noise_copies, PAIR_NOISE)]
-        suspects, unknown = [], set(self._unknown_speakers[1]).intersection(self._speakers_in(split))
+        suspects: list[Shared] = []
+        unknown = set(self._unknown_speakers[1]).intersection(self._speakers_in(split))
         voices, voice_doubts, voice_notes = self._voices if unknown and is_forbidden("speaker") else ([], [], [])
         for shared in self._shared_groups(split, [*self._names, *voices]):
             (suspects if shared.by == GUESS else known).append(shared)

@@ -41,7 +41,7 @@ def table_of_older_dataset(dataset: Dataset) -> pa.Table:
     columns["clean_sha256"] = pa.repeat("", len(files))
     table = pa.table(columns | {"splits": splits, "is_official": listed["is_official"], "fingerprint": fingerprints})
     pairs = table.filter(pc.field("role") == "pairs").select(["splits", "is_official", "name"]).to_pydict().values()
-    noises = [RecordingEntry("noise", "", *pair, role=PAIR_NOISE) for pair in zip(*pairs, strict=True)]
+    noises = [RecordingEntry("noise", "", *pair)._replace(role=PAIR_NOISE) for pair in zip(*pairs, strict=True)]
     without_files = groups.filter(pc.invert(pc.is_in(_keys(groups), _keys(files))))
     return pa.concat_tables([table.select(SCHEMA.names).cast(SCHEMA), without_files, tabulate(noises)])
 

@@ -1,7 +1,7 @@
 """The answer to whether held-out audio was trained on: a leak, a doubt or none, with the evidence."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from ....common.errors import UserError
@@ -87,4 +87,4 @@ def _once(groups: Iterable[Shared]) -> list[Shared]:
         best.setdefault(key := (shared.kind, shared.group), shared)
         for pair in shared.files:
             files.setdefault(key, {}).setdefault(pair[1], pair)
-    return [Shared(**vars(shared) | {"files": list(files.get(key, {}).values())}) for key, shared in best.items()]
+    return [replace(shared, files=list(files.get(key, {}).values())) for key, shared in best.items()]

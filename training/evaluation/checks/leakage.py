@@ -87,7 +87,7 @@ def _files_of(clips: Sequence[ScoredClip]) -> list[SourceFile]:
     """A clip's input and reference are a pair, and so show its noise. Each is also a file that may be a copy."""
     files = []
     for clip in clips:
-        noisy, clean = (path and address_of(path.absolute()) for path in (clip.noisy, clip.clean))
+        noisy, clean = (address_of(path.absolute()) if path else None for path in (clip.noisy, clip.clean))
         files += [SourceFile(clean, f"clean/{clip.name}", clip.speaker)] if clean else []
         files += [SourceFile(noisy, f"noisy/{clip.name}", clip.speaker, pair=Pair(clean))] if noisy else []
     return files
