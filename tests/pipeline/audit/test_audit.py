@@ -183,6 +183,8 @@ def test_a_recording_in_another_encoding_is_found_in_another_dataset(build, tmp_
     where = f"speech/s0/0.flac in {first}/train and talk/heard/a.wav in {second}/test"
     assert problem.message == f"{where} hold the same recording"
     rewrite_records(second, lambda description: description.update(format_version=2))
+    assert [problem] == audit(first, second).problems
+    shutil.rmtree(second / "_cache")  # Where format 2 has its fingerprints.
     assert any("has no fingerprints" in statement for statement in audit(first, second).unproved)
 
 
