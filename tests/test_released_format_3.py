@@ -120,8 +120,7 @@ def test_its_dataset_and_its_run_give_the_table_of_today(release, build, tmp_pat
         splits={"pin": pins},
     )
     assert ("talk:s0", "bytes") in {(leak.group, leak.by) for leak in check(run, renamed.folder).splits["test"].leaks}
-    content = bytearray((run / "fingerprints.parquet").read_bytes())
-    (run / "fingerprints.parquet").write_bytes(content.replace(b"speech/s0", b"speech/t0"))
+    (run / "fingerprints.parquet").write_bytes((run / "fingerprints.parquet").read_bytes()[:-9])
     with pytest.raises(UserError, match=r"fingerprints\.parquet is damaged"):
         check(run, renamed.folder)
 

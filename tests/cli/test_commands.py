@@ -82,7 +82,7 @@ def test_enhance_goes_on_past_a_bad_file_and_says_so(command, tiny_run, tmp_path
     result = command("enhance", tiny_run, bad, good, broken, "--out", tmp_path / "out", "--steps", 2)
     assert_is_a_plain_mistake(result, "bad.wav: it holds no audio in a known format")
     assert "nan.wav: it holds samples that are not finite" in result.stderr
-    assert [path.name for path in (tmp_path / "out").iterdir()] == ["take [1].wav"]
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {"take [1].wav", ".noisemill-enhanced.json"}
     assert soundfile.info(tmp_path / "out/take [1].wav").frames == 22050
 
 

@@ -196,6 +196,7 @@ def test_enhancing_from_and_to_a_bucket(tiny_run, url, tmp_path, monkeypatch):
     for _ in range(2):  # Its own result may be replaced.
         assert not enhance(run, remote, f"{url}/out").failures
     out = locate(url) / "out"
+    (tmp_path / "local/.noisemill-enhanced.json").unlink()  # Only a disk has it.
     assert {name: (out / name).read_bytes() for name in list_files(out)} == file_bytes(tmp_path / "local")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in", "local"]
 

@@ -76,16 +76,18 @@ class Maker(NamedTuple):
 
 
 def record_maker(folder: Location, outputs: Iterable[Location], weights: Location, record: str | None) -> None:
-    results = {tag.result: [full_name(weights), record] for output in outputs if (tag := read_tag(output))}
-    if results:
+    """Only on a disk, since no URL is opened on a folder's word."""
+    if not (isinstance(folder, Path) and isinstance(weights, Path)):
+        return
+    if results := {tag.result: [full_name(weights), record] for output in outputs if (tag := read_tag(output))}:
         content = json.dumps(_read_makers(folder) | results, sort_keys=True)
         with write_atomically(folder / MAKERS) as file:
             file.write(content.encode())
 
 
 def makers_of(folder: Location, files: Iterable[Location]) -> list[Maker | None]:
-    """Each once, and None if any file's is not known. They are paths, since no URL is opened on a folder's word."""
-    around = (folder, *folder.absolute().parents) if isinstance(folder, Path) else (folder,)
+    """Each once, and None if any file's is not known."""
+    around = (folder, *folder.absolute().parents) if isinstance(folder, Path) else ()
     known = next(filter(None, map(_read_makers, around)), {})
     entries = (known.get(tag.result) if known and (tag := read_tag(file)) else None for file in files)
     return list(dict.fromkeys(entry and Maker(Path(entry[0]), entry[1]) for entry in entries))

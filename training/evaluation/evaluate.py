@@ -59,7 +59,7 @@ def evaluate(
         given = [output.files for output in outputs if not output.run]
         blank, file_notes = inspect_files(clips, given, measurements)
         notes += [*file_notes, *filter(None, map(note_others, dict.fromkeys(folders)))]
-        notes += check_estimates(systems, source, clips, executor)
+        leak_notes = check_estimates(systems, source, clips, executor)
         outputs = [output if output.run else with_delay(output, clips, measurements) for output in outputs]
         for output in outputs:
             if not output.run and output.name != UNPROCESSED:
@@ -76,6 +76,7 @@ def evaluate(
 
         rows = list(_rows(scores, outputs, clips))
         summaries = [summarise(metric, by_system, clips, subsets, seed) for metric, by_system in scores.items()]
+        notes, leak_notes = ([*map(without_credentials, lines)] for lines in (notes, leak_notes))
         results = Results(
             folder=out,
             systems=(names := list(dict.fromkeys(output.name for output in outputs))),
@@ -93,9 +94,7 @@ def evaluate(
                 if row["failure"]
             ],
             models=scorer.models,
-            notes=list(
-                dict.fromkeys([*map(without_credentials, notes), *left_out, *reading_notes(outputs, clips, source)])
-            ),
+            notes=list(dict.fromkeys([*notes, *left_out, *reading_notes(outputs, clips, source), *leak_notes])),
             examples=list(islice(choose_examples(outputs, clips, seed), EXAMPLES)),
             by=list(clips[0].columns),
         )
