@@ -31,7 +31,7 @@ from noisemill.manifests.splits.splitting import make_splits
 from noisemill.pipeline.building.sources.voice_ties import MOST_RECORDINGS, MOST_SEGMENTS
 from noisemill.recipes.schema import Recipe
 
-DRAWS, PLANTED_SHARE = 20, 0.05
+DRAWS, PLANTED_SHARE, RARE_SHARE = 100, 0.05, 0.05
 LEAST_TOGETHER, MOST_TIED, LEAST_NAMED, MOST_NAMED = 0.98, 0.001, 0.95, 0.005
 MANY_SPEAKERS, MOST_SECONDS, MOST_BYTES = 100_000, 300, 4e9
 STRANGERS = 3000  # On each side.
@@ -122,7 +122,8 @@ def judge_ties(people: People, method: str) -> Iterator[bool]:
         together, tied = total["together"] / total["people"], total["tied"] / total["strangers"]
         print(
             f"{label}: of {total['people']:,} people, {together:.1%} in one split and "
-            f"{total['chained'] / total['people']:.1%} in one chain; {tied:.3%} of {total['strangers']:,} strangers' pairs tied"
+            f"{total['chained'] / total['people']:.1%} in one chain; "
+            f"{tied:.3%} of {total['strangers']:,} strangers' pairs tied"
         )
         yield not is_gated or (together >= LEAST_TOGETHER and tied < MOST_TIED)
 
@@ -150,7 +151,8 @@ def judge_screen(people: People, method: str) -> bool:
             total.update(right=len(right), wronged=right.sum(), planted=len(planted), named=planted.sum())
     named, wronged = total["named"] / total["planted"], total["wronged"] / total["right"]
     print(
-        f"screen: {named:.1%} of {total['planted']:,} planted files named, and {wronged:.2%} of {total['right'] // DRAWS:,} right ones"
+        f"screen: {named:.1%} of {total['planted']:,} planted files named, "
+        f"and {wronged:.2%} of {total['right'] // DRAWS:,} right ones"
     )
     return named >= LEAST_NAMED and wronged < MOST_NAMED
 
@@ -170,7 +172,10 @@ def made_up_strangers(names: Names, method: str, rng: np.random.Generator) -> li
 def judge_matches(people: People, method: str) -> bool:
     total, rng = Counter[str](), np.random.default_rng(0)
     for draw in range(DRAWS):
-        names = deal(people, rng, by_telephone=bool(draw % 2))
+        names = deal(people, rng, by_telephone=draw % 3 == 1)
+        for person, sessions in people.items():  # Strangers are most alike on a line that few others use.
+            if draw % 3 == 2 and not has_several(sessions) and rng.random() < RARE_SHARE:
+                names[f"{person}/0"] = [sessions[0][0]["telephone"]]
         sides: list[dict[str, list[bytes]]] = [{}, {}]
         for name, files in names.items():
             sides[rng.integers(2) if name.endswith("/0") else int(name[-1]) % 2][name] = voiceprints(files, method)

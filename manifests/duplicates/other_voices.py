@@ -28,7 +28,9 @@ def find_other_voices(groups: Mapping[str, Sequence[bytes]], method: str) -> dic
     if (bar := _choose_bar([rows - centre for rows in samples])) is not None:
         for group, segments in groups.items():
             if len(heard[group]) >= FEWEST_SEGMENTS:
-                flags[group][list(map(bool, segments))] = _unlike_main_voice(_vectors(heard[group], method) - centre, bar)
+                flags[group][list(map(bool, segments))] = _unlike_main_voice(
+                    _vectors(heard[group], method) - centre, bar
+                )
     return flags
 
 

@@ -5,7 +5,7 @@ Every bar is relative to how the other speakers differ, so none rests on one che
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations, product
 from statistics import NormalDist
 from typing import NamedTuple
@@ -44,7 +44,7 @@ class Bars(NamedTuple):
 
 # A spectrum can be sure of one session only. An encoder knows a person on another day too.
 OF_SPECTRA = Bars(0.3, 0, 5, 2.5, 4, 4, 1.5, 15)
-OF_EMBEDDINGS = Bars(0.1, 1.7, 5, math.inf, 2.5, 3, 0.2, 12)
+OF_EMBEDDINGS = Bars(0.1, 2.1, 5, math.inf, 2.5, 3, 0.2, 12)
 
 
 class VoiceMatch(NamedTuple):
@@ -121,15 +121,12 @@ def _link(voices: Sequence[Voice], method: str, num_pairs: int) -> list[_Link]:
     names = _Speakers(places, seconds, places, bars)
     scores, people = _among_few(names) if len(voices) < FEWEST_TO_JUDGE else _among_many(names)
     sure = bars.sure_contrast + bars.sure_rise * math.log10(max(num_pairs / SURE_PAIRS, 1))
-    links = [
-        _Link(
-            (a, b),
-            round(float(scores[a, b]), 2),
-            people.connected(a, b),
-            people.connected(a, b) and bool(contrast >= sure and min(seconds[a], seconds[b]) >= bars.sure_seconds),
-        )
-        for (a, b), contrast in zip(scores, names.contrasts(list(scores)), strict=True)
-    ]
+    # Chance excuses much where there is little speech, and strangers on one telephone line must not pass for sure.
+    strict, links = replace(names, seconds=seconds.clip(2 * bars.sure_seconds)), []
+    for (a, b), contrast in zip(scores, strict.contrasts(list(scores)), strict=True):
+        is_firm, is_enough = people.connected(a, b), min(seconds[a], seconds[b]) >= bars.sure_seconds
+        is_sure = bool(is_firm and is_enough and contrast >= sure)
+        links.append(_Link((a, b), round(float(scores[a, b]), 2), is_firm, is_sure))
     return sorted(links, key=lambda link: (-link.score, link.pair))
 
 

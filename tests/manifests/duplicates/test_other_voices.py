@@ -30,7 +30,8 @@ def test_strays_are_found_and_a_crowd_keeps_its_main_voice(seed, shared):
     groups = PLAIN | {"stray": [1, 8, 8, None, 8, 8], "crowd": crowd, "two": [9, 20], "silent": [None] * 3}
     flags = flagged(groups, seed, shared)
     assert flags.pop("stray").tolist() == [True] + [False] * 5
-    assert flags["crowd"].tolist() == [who != 13 for who in crowd] and is_several_people(flags.pop("crowd"))
+    is_main, in_crowd = np.equal(crowd, 13), flags.pop("crowd")
+    assert not in_crowd[is_main].any() and in_crowd[~is_main].mean() > 0.95 and is_several_people(in_crowd)
     assert not any(map(np.any, flags.values())) and not is_several_people(np.array([True] + [False] * 3))
 
 

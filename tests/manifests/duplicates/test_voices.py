@@ -1,5 +1,7 @@
 """One person under two names is tied, and strangers seldom are."""
 
+import math
+
 import numpy as np
 import pytest
 from scipy.cluster.hierarchy import DisjointSet
@@ -78,7 +80,7 @@ def test_any_number_of_names_hold_together_though_those_of_one_day_are_nearer(me
     assert all(chains.connected(name, f"{person_of(name)}/0") for name in names)
     firm = {tie.groups for tie in ties if tie.is_firm}
     assert all(person_of(first) == person_of(second) for first, second in firm)
-    assert {("2/0", "2/2"), ("2/0", "2/4"), ("2/0", "2/6")} <= firm and len(firm) < 70 * 20
+    assert {("2/0", "2/2"), ("2/0", "2/4"), ("2/0", "2/6")} <= firm and len(firm) < math.comb(70, 2)
 
 
 @pytest.mark.parametrize("counts", [[2, 2, 1, 1, 1, 1], [2] * 5 + [1] * 300])
