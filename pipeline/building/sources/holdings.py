@@ -17,7 +17,7 @@ from ....manifests.scan import scan_listings
 from ....manifests.scan_cache import ScanEntry
 from ....recipes.corpora.base import Listing, Pair, SourceFile, Workspace
 from ....recipes.corpora.tree import HARMLESS, walk
-from ....recipes.schema import Recipe
+from ....recipes.schema import GroupKind, Recipe
 from ...dataset.folder import ROOMS
 from ...dataset.provenance.holdings import PAIR_NOISE, Holdings, Terms, tabulate
 from ...dataset.provenance.recordings import terms_of
@@ -37,7 +37,7 @@ def table_of_survey(surveyed: Survey) -> pa.Table:
     scans, roles = surveyed.scan.cache, {source.name: source.role for source in surveyed.recipe.sources}
     splits = sorted(surveyed.splitting.splits, key=lambda split: split.name)
     official = {split.name for split in splits if split.is_test_set}
-    groups, using, files = defaultdict(list), defaultdict(list), dict[tuple[str, str], Clip]()
+    groups, using, files = defaultdict(list), defaultdict(list), dict[tuple[GroupKind, str], Clip]()
     for split in splits:
         for kind, lists in split.merged_groups.items():
             files |= (of_split := {(kind, clip.name): clip for clips in lists for clip in clips})

@@ -8,20 +8,22 @@ from random import Random
 from typing import NamedTuple
 
 import fsspec
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from noisemill.common.errors import UserError
 from noisemill.common.seeding import digest
-from noisemill.manifests.duplicates.fingerprints import fingerprint
+from noisemill.manifests.duplicates.fingerprints import VERSION, fingerprint
 from noisemill.manifests.duplicates.matching import RecordingEntry
 from noisemill.manifests.duplicates.voiceprints import SPECTRUM, voiceprint
 from noisemill.manifests.duplicates.voices import VoiceMatch
 from noisemill.pipeline import diff
-from noisemill.pipeline.dataset.folder import encode_groups
+from noisemill.pipeline.dataset.folder import Dataset, encode_groups
 from noisemill.pipeline.dataset.provenance import leaks
 from noisemill.pipeline.dataset.provenance.holdings import tabulate, write_table
-from noisemill.pipeline.dataset.provenance.recordings import TABLE
+from noisemill.pipeline.dataset.provenance.older_tables import holdings_of_older_run
+from noisemill.pipeline.dataset.provenance.recordings import TABLE, holdings_of
 from noisemill.pipeline.dataset.records.description import FORMAT_VERSION, encode_json, with_checksum
 from noisemill.pipeline.dataset.storage.shards import INDEX_SCHEMA
 from support import RATE, hiss, made_up_recipe, read_samples, source, voice, write
@@ -154,6 +156,18 @@ def test_voices_that_one_build_has_compared_are_not_judged_again(tmp_path, monke
     old, dora = records(tmp_path / "old", [ANNA, BEN]), File("talk:dora", "test", 5)
     assert answers(old, records(tmp_path / "grown", [ANNA, BEN, dora])) == ("yes", "yes")
     assert answers(old, records(tmp_path / "replaced", [CARL, BEN, dora])) == ("no", "yes")
+
+
+@pytest.mark.parametrize(
+    ("tested", "answer"),
+    [(BEN, "none"), (File("x:x", "test", 1), "leak"), (File("x:x", "test", 1, "ogg"), "leak"), (CARL, "doubt")],
+)
+def test_the_record_of_a_format_3_run_tells_all_but_voices(tmp_path, tested, answer):
+    groups = [("speaker", *file[:2]) for file in (ANNA, BEN)] + [("file", f"sha256:{digest(1, 'flac')[:16]}", "train")]
+    prints = pa.table({"name": ["talk/1.flac"], "group": [ANNA.group], "fingerprint": [print_of(1)]})
+    run = holdings_of_older_run(encode_groups(groups), prints.replace_schema_metadata({"version": str(VERSION)}))
+    new = records(tmp_path / "new", [File("talk:dora", "train", 5), tested._replace(split="test")])
+    assert leaks.find_leaks(run, holdings_of(Dataset(new))).answer == answer
 
 
 def test_a_join_of_the_trained_dataset_counts_too(tmp_path):
