@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import soundfile
+from scipy.signal import lfilter
 
 from noisemill.common.errors import UserError
 from noisemill.manifests.audio.resampling import resample
@@ -17,7 +18,7 @@ from noisemill.pipeline.building.output.output_folder import Output
 from noisemill.pipeline.building.sources.survey import list_sources, scan_sources, survey
 from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.pipeline.dataset.provenance.leaks import Overlap
-from noisemill.pipeline.dataset.provenance.recordings import absent_from
+from noisemill.pipeline.dataset.provenance.recordings import absent_from, holdings_of, recordings_of
 from noisemill.pipeline.dataset.records.description import FORMAT_VERSION, parse_description
 from noisemill.recipes.corpora.base import Workspace
 from support import (
@@ -30,6 +31,7 @@ from support import (
     recipe_for,
     scratch_store,
     source,
+    voice,
     write,
     write_recipe,
 )
@@ -90,6 +92,7 @@ def records_of(recipe, out, old):
         for split in found.splitting.splits
         for clip in split.segments
     ]
+    rows += (row for records in found.frozen.values() for row in records.index.to_pylist())
     with output.write_record("index.parquet") as file:
         pq.write_table(pa.Table.from_pylist(rows), file)
     values = {"format_version": FORMAT_VERSION, "recipe": recipe.model_dump(mode="json"), "checksums": output.checksums}
@@ -140,7 +143,7 @@ def test_no_group_moves_through_any_change(version, root, tmp_path):
     convert(root, rename=True)
     rename_groups(root, "new_")
     assert len(step(sources=renamed_sources())) == 36
-    matches = Overlap(first, latest).matches
+    matches = Overlap.of(holdings_of(first), holdings_of(latest)).matches
     assert len(matches) == 27 and all(
         pair.by == "fingerprint" and pair.old_splits == pair.new_splits for pair in matches
     )
@@ -237,6 +240,65 @@ def test_shared_speakers_keep_each_recording_in_its_split(version, root):
     assert recordings(second) == recordings(first) and len(recordings(first)) == 18
     with pytest.raises(UserError, match=r"speech:s\d belongs to \w+ because the reused dataset"):
         version(first)
+
+
+@pytest.mark.parametrize("shared_versions", [1, 2])
+def test_noises_and_rooms_return_to_their_splits_after_they_were_shared(version, root, shared_versions):
+    latest = first = version()
+    for _ in range(shared_versions):
+        latest = version(latest, splits={"disjoint": ["speaker"]})
+        assert len(held(latest, "test", "noise")) == len(held(latest, "test", "room")) == 9
+        rename_groups(root, "new_")
+    last = version(latest, sources=renamed_sources())
+    assert places(last) == places(first) and not last.description.moved
+
+
+@pytest.mark.parametrize("disjoint", [["speaker", "noise", "room"], ["speaker"], []])
+@pytest.mark.parametrize("seed", range(2))
+def test_nothing_of_a_frozen_split_reaches_the_others(version, root, disjoint, seed):
+    """Each tested recording stays, goes, or returns converted as speech or noise of a new group."""
+    rng, splits = np.random.default_rng(seed), {"disjoint": disjoint, "frozen": ["test"], "voices": None}
+    latest = first = version(splits=splits)
+    tested = {entry for entry in recordings_of(first) if entry.splits == ("test",) and entry.kind != "room"}
+    barred = {entry.name for entry in tested}
+    for number, entry in enumerate(sorted(tested)):
+        if role := rng.choice(["speech", "noise", ""]):
+            barred.add(copy := f"{role}/copy{number}/a.ogg")
+            write(root / copy, *soundfile.read(root / entry.name))
+        if rng.random() < 0.5:
+            (root / entry.name).unlink()
+    for _ in range(2):
+        latest = version(latest, splits=splits)
+        others = {entry.name for entry in recordings_of(latest) if entry.splits != ("test",)}
+        assert not others & barred and tested <= set(recordings_of(latest))
+        assert set(latest.description.skipped["leaks_into_frozen"].files) == barred - {entry.name for entry in tested}
+        assert {entry.name for entry in recordings_of(first) if entry.name} - barred <= others | {
+            entry.name for entry in recordings_of(first) if entry.splits == ("test",)
+        }
+
+
+@pytest.mark.parametrize("is_original_gone", [False, True])
+def test_a_voice_of_a_frozen_split_is_left_out_unless_it_is_pinned(version, tmp_path, is_original_gone):
+    def write_speaker(name, person):
+        for take in range(2):
+            start = np.random.default_rng([name, take]).integers(2 * RATE)
+            audio = voice(4, person)[start : start + 2 * RATE] + hiss(2, 10 * name + take) / 9
+            audio = lfilter(np.random.default_rng(person).normal(size=24), 1, audio)
+            write(root / f"speech/s{name}/{take}.wav", 0.5 * audio / np.abs(audio).max())
+
+    root, splits = tmp_path / "voices", {"frozen": ["test"], "find_copies": False}
+    for number in range(22):
+        write_speaker(number, number)
+        write(root / f"noise/n{number % 4}/a.wav", hiss(2, 900 + number % 4))
+    keys = {"root": root, "sources": [source("speech"), source("noise")]}
+    first = version(splits=splits | {"pin": {"test": ["speech:s0"]}}, **keys)
+    write_speaker(50, 0)
+    if is_original_gone:
+        shutil.rmtree(root / "speech/s0")
+    assert "speech/s50/0.wav" in version(first, splits=splits, **keys).description.skipped["leaks_into_frozen"].files
+    pinned = version(first, splits=splits | {"pin": {"train": ["speech:s50"]}}, **keys)
+    [tie] = [tie for tie in pinned.description.voices.ties if tie.groups == ("speech:s0", "speech:s50")]
+    assert "speech:s50" in held(pinned, "train") and "frozen split test" in tie.parted
 
 
 def test_an_official_test_set_is_remembered_and_may_claim_a_group(version, root):

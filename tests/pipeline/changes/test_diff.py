@@ -1,22 +1,29 @@
 import functools
-import gzip
 import hashlib
 import json
 import shutil
 import uuid
+from itertools import starmap
 from random import Random
 from typing import NamedTuple
 
 import fsspec
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from noisemill.common.errors import UserError
 from noisemill.common.seeding import digest
-from noisemill.manifests.duplicates.fingerprint_table import FingerprintRow, write_fingerprints
-from noisemill.manifests.duplicates.fingerprints import fingerprint
+from noisemill.manifests.duplicates.fingerprints import VERSION, fingerprint
+from noisemill.manifests.duplicates.matching import RecordingEntry
+from noisemill.manifests.duplicates.voiceprints import SPECTRUM, voiceprint
+from noisemill.manifests.duplicates.voices import VoiceMatch
 from noisemill.pipeline import diff
-from noisemill.pipeline.dataset.folder import encode_groups, manifest_path
+from noisemill.pipeline.dataset.folder import Dataset, encode_groups
+from noisemill.pipeline.dataset.provenance import leaks
+from noisemill.pipeline.dataset.provenance.holdings import tabulate, write_table
+from noisemill.pipeline.dataset.provenance.older_tables import holdings_of_older_run
+from noisemill.pipeline.dataset.provenance.recordings import TABLE, holdings_of
 from noisemill.pipeline.dataset.records.description import FORMAT_VERSION, encode_json, with_checksum
 from noisemill.pipeline.dataset.storage.shards import INDEX_SCHEMA
 from support import RATE, hiss, made_up_recipe, read_samples, source, voice, write
@@ -34,25 +41,28 @@ def print_of(sound):
     return fingerprint(voice(4, sound), RATE, is_rir=False)
 
 
-def records(folder, files, *, prints=True, joins=(), official=(), rows=None, **keys):
+@functools.cache
+def voice_of(sound):
+    return voiceprint(voice(4, sound), RATE)
+
+
+def records(folder, files, *, prints=True, voices=SPECTRUM, joins=(), official=(), rows=None, **keys):
     """A dataset without shards. `rows` changes the index's row of the sample with that sound."""
     (folder / "manifests").mkdir(parents=True)
     roles = {(name := file.group.partition(":")[0]): "noise" if name.startswith("din") else "speech" for file in files}
     roles |= {"unused-speech": "speech", "unused-noise": "noise"}
-    lines, groups, fingerprints, index = dict.fromkeys(roles, ""), set(), [], []
+    recordings, groups, voiceprints, index = [], set(), {}, []
     for group, split, sound, suffix in files:
         name, path = group.partition(":")[0], f"{sound}.{suffix}"
-        custom = {"group": group, "sha256": digest(sound, suffix)}
-        lines[name] += json.dumps({"id": f"{name}/{path}#0", "custom": custom}) + "\n"
-        groups.add(("noise" if roles[name] == "noise" else "speaker", group, split))
-        fingerprints.append(FingerprintRow(f"{name}/{path}", group, print_of(sound) if prints else b""))
+        groups.add((kind := "noise" if roles[name] == "noise" else "speaker", group, split))
+        file = f"{name}/{path}", digest(sound, suffix), print_of(sound) if prints else b"", roles[name]
+        recordings.append(RecordingEntry(kind, group, (split,), split in official, *file))
+        voiceprints[file[0]] = voice_of(sound)
         if roles[name] == "speech":
             row = {"key": f"{name}{sound}", "split": split, "speaker": group, "source": name, "path": path, "crc32": 0}
             index.append(row | (rows or {}).get(sound, {}))
-    for name, text in lines.items():
-        (folder / manifest_path(name, "supervisions")).write_bytes(gzip.compress(text.encode()))
-    with (folder / "manifests/fingerprints.parquet").open("wb") as file:
-        write_fingerprints(fingerprints, file)
+    with (folder / TABLE).open("wb") as file:
+        write_table(tabulate(recordings, {voices: voiceprints} if voices else {}), file)
     (folder / "splits.csv").write_bytes(encode_groups(sorted(groups)))
     pq.write_table(INDEX_SCHEMA.empty_table().from_pylist(index, INDEX_SCHEMA), folder / "index.parquet")
     totals = {"samples": 1, "seconds": 1, "groups": {}, "has_references": True}
@@ -84,6 +94,7 @@ SHARED_SPEAKERS = {"splits": {"disjoint": ["noise", "room"]}}
     ("tested", "keys", "answer"),
     [
         (File("talk:dora", "test", 5), {}, "yes"),
+        (File("talk:dora", "test", 5), {"voices": None}, "unproved"),
         (File("talk:anna", "test", 5), {}, "no"),
         (File("other:x", "test", 1), {}, "no"),
         (File("other:x", "test", 1, "ogg"), {}, "no"),
@@ -106,6 +117,57 @@ def test_a_speaker_of_a_renamed_source_is_in_doubt_without_a_recording_in_common
     old = records(tmp_path / "old", [ANNA, BEN])
     new = records(tmp_path / "new", [File("read:carl", "train", 4), File("read:anna", "test", 5)])
     assert answers(old, new) == ("unproved", "yes")
+
+
+def test_speakers_who_were_renumbered_are_known_by_their_audio(tmp_path):
+    old = records(tmp_path / "old", [ANNA, BEN])
+    swapped = [ANNA._replace(group=BEN.group), BEN._replace(group=ANNA.group)]
+    assert answers(old, records(tmp_path / "new", swapped)) == ("yes", "yes")
+
+
+@pytest.mark.parametrize(
+    ("method", "matches", "answer"),
+    [
+        (SPECTRUM, [("talk:a", "read:x", 4.0, False)], "yes"),
+        (SPECTRUM, [("talk:a", "read:x", 6.0, False)], "unproved"),
+        (SPECTRUM, [("talk:a", "read:x", 4.0, True)], "no"),
+        ("campplus-1/0/192", [("talk:a", "read:x", 4.0, False)], "unproved"),
+        ("campplus-1/0/192", [("talk:a", "read:y", 9.0, True)], "yes"),
+    ],
+)
+def test_what_a_match_of_voices_counts_for(tmp_path, monkeypatch, method, matches, answer):
+    monkeypatch.setattr(leaks, "match_voices", lambda *_: list(starmap(VoiceMatch, matches)))
+    old = records(tmp_path / "old", [File("talk:a", "train", 1)], voices=method)
+    new = records(tmp_path / "new", [File("read:x", "test", 2), File("read:y", "train", 3)], voices=method)
+    assert answers(old, new)[0] == answer
+
+
+@pytest.mark.parametrize(("namesakes", "answer"), [("a", "unproved"), ("abc", "no")])
+def test_weak_matches_are_a_leak_once_several_also_share_their_ids(tmp_path, monkeypatch, namesakes, answer):
+    matches = [VoiceMatch(f"talk:{name}", f"talk2027:{name}", 3.5, False) for name in namesakes]
+    monkeypatch.setattr(leaks, "match_voices", lambda *_: matches)
+    old = records(tmp_path / "old", [File(f"talk:{name}", "train", n) for n, name in enumerate("abc")])
+    files = [File(f"talk2027:{name}", "train" if n else "test", n + 3) for n, name in enumerate("abc")]
+    assert answers(old, records(tmp_path / "new", files))[0] == answer
+
+
+def test_voices_that_one_build_has_compared_are_not_judged_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(leaks, "match_voices", lambda *_: [VoiceMatch(ANNA.group, "talk:dora", 9.0, True)])
+    old, dora = records(tmp_path / "old", [ANNA, BEN]), File("talk:dora", "test", 5)
+    assert answers(old, records(tmp_path / "grown", [ANNA, BEN, dora])) == ("yes", "yes")
+    assert answers(old, records(tmp_path / "replaced", [CARL, BEN, dora])) == ("no", "yes")
+
+
+@pytest.mark.parametrize(
+    ("tested", "answer"),
+    [(BEN, "none"), (File("x:x", "test", 1), "leak"), (File("x:x", "test", 1, "ogg"), "leak"), (CARL, "doubt")],
+)
+def test_the_record_of_a_format_3_run_tells_all_but_voices(tmp_path, tested, answer):
+    groups = [("speaker", *file[:2]) for file in (ANNA, BEN)] + [("file", f"sha256:{digest(1, 'flac')[:16]}", "train")]
+    prints = pa.table({"name": ["talk/1.flac"], "group": [ANNA.group], "fingerprint": [print_of(1)]})
+    run = holdings_of_older_run(encode_groups(groups), prints.replace_schema_metadata({"version": str(VERSION)}))
+    new = records(tmp_path / "new", [File("talk:dora", "train", 5), tested._replace(split="test")])
+    assert leaks.find_leaks(run, holdings_of(Dataset(new))).answer == answer
 
 
 def test_a_join_of_the_trained_dataset_counts_too(tmp_path):
