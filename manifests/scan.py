@@ -96,11 +96,19 @@ def _scanned(
         if isinstance(entry.probe, str):
             skips.append(Skip(path, _reason_for(file, entry.probe)))
         else:
-            sides = audio_of(entry, blobs_of(file, listing), source.role, recipe.sample_rate, recipe.borrows_speech)
-            clips.append(_clip_of(source.name, file, entry.probe, sides))
+            clips.append(recording_of(source, file, entry, listing, recipe.sample_rate, recipe.borrows_speech))
     skipped = _by_reason(skips)
     _check_losses(source, len(clips), skipped)
     return ScannedSource(source, clips, entries, num_cached, skipped)
+
+
+def recording_of(
+    source: BaseSource, file: SourceFile, entry: ScanEntry, listing: Listing, rate: int, is_read_often: bool = False
+) -> SourceRecording:
+    """Of a usable file."""
+    assert not isinstance(entry.probe, str)
+    sides = audio_of(entry, blobs_of(file, listing), source.role, rate, is_read_often)
+    return _clip_of(source.name, file, entry.probe, sides)
 
 
 def _reason_for(file: SourceFile, reason: str) -> str:

@@ -18,7 +18,7 @@ from .corpora import Source
 from .corpora.base import Hours
 from .corpora.simulated.shoebox import POSITIONS_FOR_TALKERS, ShoeboxSource
 from .distortions import Distortions
-from .embeddings import Embeddings
+from .embeddings import Embeddings, SpeakerChoice
 from .fields import Choices, Distribution, Name, Section, values_of, whole_numbers, within
 from .filters import Filter
 from .folds import Folds
@@ -26,6 +26,8 @@ from .quality import Quality
 from .voices import VoiceKeys
 
 GroupKind = Literal["speaker", "noise", "room"]
+# By role.
+GROUP_KINDS: dict[str, GroupKind] = {"speech": "speaker", "pairs": "speaker", "noise": "noise", "rir": "room"}
 Limits = tuple[int, int]  # The shortest and longest speech segment, in samples.
 Target = Literal["direct", "early", "reverberant"]
 SnrOver = Literal["sample", "active_speech", "active_both"]
@@ -146,9 +148,13 @@ class SplitKeys(Section):
     same: tuple[Annotated[tuple[str, ...], Field(min_length=2)], ...] = Field(
         default=(), description="Lists of groups that count as one."
     )
+    min_speakers: int = Field(default=1, ge=1, description="The fewest in a split. Negatives raise it to 2.")
     find_copies: bool = Field(default=True, description="Join groups that hold copies of one recording.")
     voices: VoiceKeys | None = Field(
         default=VoiceKeys(), description="Keep alike voices in one split. null turns it off."
+    )
+    frozen: tuple[Name, ...] | None = Field(
+        default=None, description="Under --reuse, these splits keep exactly their samples. null keeps the reused list."
     )
     hours: dict[Name, Hours] = Field(default={}, description="The most for each split.")
     # Once loaded, each holds the whole of its split's mix.
@@ -179,6 +185,10 @@ class SplitKeys(Section):
     def _check_folds(self) -> Self:
         if not self.folds:
             return self
+        if FOLDED_SPLIT in (self.frozen or ()):
+            raise ValueError(
+                "with folds, test differs from fold to fold, so it cannot be frozen. Take it out of frozen."
+            )
         if self.pin.get(FOLDED_SPLIT):
             raise ValueError(
                 "with folds, pin.test would test its groups in every fold. Pin them to a split of their own, "
@@ -259,6 +269,11 @@ class Recipe(Section):
     def _resolve(self) -> Self:
         """Makes the recipe say what will be built, where a default cannot apply."""
         changes: dict[str, Any] = {"mix": {name: self._changed_mix(name) for name in self.splits.mix}}
+        if self.embeddings.speaker is None:
+            object.__setattr__(self, "groups", self.groups.model_copy(update={"positives": 0, "negatives": 0}))
+        # All that the embeddings decide about the splits, so that the recorded recipe gives the same without them.
+        changes["voices"] = self.splits.voices and self.splits.voices.following(self.embeddings.speaker)
+        changes["min_speakers"] = max(self.splits.min_speakers, 2 if self.groups.negatives else 1)
         has_speech = any(source.role == "speech" for source in self.sources)
         if not has_speech and "fractions" not in self.splits.model_fields_set and not self.splits.pin:
             changes["fractions"] = {"train": 1.0}
@@ -267,8 +282,6 @@ class Recipe(Section):
         self.mix.check_bandwidth(self.sample_rate)
         for name, mix in self.splits.mix.items():
             mix.check_bandwidth(self.sample_rate, f"splits.mix.{name}")
-        if self.embeddings.speaker is None:
-            object.__setattr__(self, "groups", self.groups.model_copy(update={"positives": 0, "negatives": 0}))
         for source in self.sources:
             if isinstance(source.hours, dict) and (unknown := source.hours.keys() - set(self.splits.names)):
                 known = ", ".join(self.splits.names)
@@ -315,6 +328,13 @@ class Recipe(Section):
     def borrows_speech(self) -> bool:
         """Whether a segment is read for other samples than its own."""
         return self.has_talkers or bool(self.groups.enrolment_seconds)
+
+    @property
+    def voice_encoder(self) -> SpeakerChoice | None:
+        """None where voices are compared without weights, or not at all."""
+        if (keys := self.splits.voices) and keys.encoder and "speaker" in self.splits.disjoint:
+            return SpeakerChoice(encoder=keys.encoder, model=keys.model)
+        return None
 
     @property
     def all_limits(self) -> list[Limits]:

@@ -18,6 +18,7 @@ from ...manifests.scan_jobs import is_kept_by_scan
 from ...recipes.corpora.base import Workspace
 from ...recipes.embeddings import EncoderChoice
 from ...recipes.schema import Recipe
+from ...recipes.voices import VoiceKeys
 from ..dataset.folder import ROOMS, Dataset
 from ..dataset.records.description import Contents
 from ..executor.ray_executor import Executor
@@ -30,6 +31,8 @@ from .output.output_folder import CLIP_STORE
 from .planning.rendered_clips import clips_to_render
 from .planning.reuse import EarlierDataset
 from .sources.clip_store import ClipStore, store_bytes
+from .sources.embedded_voices import start_with_voices
+from .sources.freezing import with_frozen
 from .sources.source_cache import SourceCache
 from .sources.survey import Scan, check_sources, list_sources, scan_sources, survey
 from .writing.clip_writer import stored_bytes
@@ -44,11 +47,12 @@ class Preview:
     time: BuildTime
     reuse: Forecast | None  # With a dataset to reuse.
     encoder_costs: EncoderCosts
+    provisional: str | None  # Why the encoder of voices did not load, so that a build's splits may differ.
 
 
 def preview_build(recipe: Recipe, out: Location, executor: Executor, reuse: Dataset | None = None) -> Preview:
     with tempfile.TemporaryDirectory() as folder:
-        return _preview(recipe, out, executor, reuse, Path(folder))
+        return _preview(with_frozen(recipe, reuse), out, executor, reuse, Path(folder))
 
 
 def _preview(recipe: Recipe, out: Location, executor: Executor, reuse: Dataset | None, scratch: Path) -> Preview:
@@ -58,23 +62,33 @@ def _preview(recipe: Recipe, out: Location, executor: Executor, reuse: Dataset |
     encoder_costs = estimate_encoders(recipe)
     identities, unchecked = _identities(recipe, reuse, executor) if reuse else ({}, None)
     earlier, forecast = EarlierDataset(reuse, identities) if reuse else None, None
+    voice_encoder, provisional, to_survey = None, None, recipe
+    try:
+        _, voice_encoder = start_with_voices({}, recipe, executor, cache)
+    except UserError as error:  # A plan is often made where the weights cannot be had.
+        splitting = recipe.splits.model_copy(update={"voices": VoiceKeys(encoder=None)})
+        provisional, to_survey = str(error), recipe.model_copy(update={"splits": splitting})
     started = time.monotonic()
     is_filled = bool(earlier and earlier.copy_simulated(recipe, workspace.folder, executor.map))
     listings = list_sources(recipe, replace(workspace, is_filled=is_filled), cache)
     scan = scan_sources(listings, recipe, executor.map, cache.scans)
     store = ClipStore(scratch / CLIP_STORE, executor.map, reuse, bool(earlier and earlier.is_same_code))
-    surveyed = survey(scan, recipe, executor, store, reuse, cache.comparisons)
+    surveyed = survey(scan, to_survey, executor, store, reuse, cache.comparisons, voice_encoder)
     splits, scan_s = surveyed.splitting.splits, time.monotonic() - started
     store_size = store_bytes([*_kept_by_scan(scan, recipe), *chain(*surveyed.used_clips().values())])
     if earlier:
         earlier.check(executor.map)
         store.fill(clips_to_render([SplitPlanner(split, recipe) for split in splits], store.lacking, earlier))
         forecast = replace(forecast_reuse(recipe, splits, earlier, executor), unchecked_encoders=unchecked)
+        copied = sum(records.totals.samples for records in surveyed.frozen.values())
+        forecast = replace(forecast, kept=forecast.kept + copied, removed=forecast.removed - copied)
     with stage(executor.progress, "Timing a few mixtures"):
         build_time = estimate_time(recipe, splits, store, scan_s, executor.cpus, forecast)
     contents, stored = surveyed.contents(), stored_bytes(recipe, splits)
-    sizes = {name: size + stored[name] for name, size in estimate_bytes(recipe, contents.splits).items()}
-    return Preview(contents, sizes, store_size, free_bytes(out), build_time, forecast, encoder_costs)
+    sizes = {name: size + stored.get(name, 0) for name, size in estimate_bytes(recipe, contents.splits).items()}
+    shards = reuse.description.shards if reuse else ()
+    sizes |= {name: sum(shard.bytes for shard in shards if shard.split == name) for name in surveyed.frozen}
+    return Preview(contents, sizes, store_size, free_bytes(out), build_time, forecast, encoder_costs, provisional)
 
 
 def _kept_by_scan(scan: Scan, recipe: Recipe) -> Iterator[Clip]:

@@ -137,7 +137,7 @@ def talkers(parts: Sequence[SampleSet], recipe: RecordedRecipe) -> Table | None:
                 f"{describe((levels.min(), levels.max()))} ({describe(mix.talker_db)})" if len(levels) else None,
                 f"{shares.mean():.0%}" if len(shares) else None,
                 f"{len(seconds) / len(part.rows):.0%}",
-                f"{seconds.mean():.1f} ({recipe.groups.enrolment_seconds:g})" if len(seconds) else None,
+                f"{seconds.mean():.1f}" if len(seconds) else None,
             ]
         )
     return Table(["Split", "Talker", "Speaker absent", "Level (dB)", "Speaks for", "Enrolled", "Enrolment (s)"], rows)

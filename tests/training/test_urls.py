@@ -28,10 +28,9 @@ from noisemill.training.evaluation.metrics import Scoring
 from noisemill.training.evaluation.systems.naming import parse_systems
 from noisemill.training.trainer.checkpoint import RunInfo, RunState, read_header, read_tensors
 from noisemill.training.trainer.learner import Learner
-from noisemill.training.trainer.opening import trained_groups
 from noisemill.training.trainer.run_folder import claim_folder
 from noisemill.training.trainer.supervision import Stopped
-from support import file_bytes, hiss, noisemill, voice, write
+from support import file_bytes, hiss, noisemill, trained_groups, voice, write
 
 OFTEN = "trainer.save_every=2", "trainer.log_every=1"
 PASSWORD = "hunter2"
@@ -197,6 +196,7 @@ def test_enhancing_from_and_to_a_bucket(tiny_run, url, tmp_path, monkeypatch):
     for _ in range(2):  # Its own result may be replaced.
         assert not enhance(run, remote, f"{url}/out").failures
     out = locate(url) / "out"
+    (tmp_path / "local/.noisemill-enhanced.json").unlink()  # Only a disk has it.
     assert {name: (out / name).read_bytes() for name in list_files(out)} == file_bytes(tmp_path / "local")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in", "local"]
 

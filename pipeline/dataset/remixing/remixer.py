@@ -50,7 +50,7 @@ def remixer_for(
     threaded: bool = False,
     kept: Callable[[], np.ndarray] | None = None,
 ) -> "Remixer | None":
-    """None for a held-out split with no `mix`, whose stored samples are to be served. `kept` gives a `Remixer`'s rows."""
+    """None for a held-out split with no `mix`, whose stored samples are to be served. `kept` gives its `rows`."""
     dataset.fields(split)
     if not dataset.description.remix_files:
         raise UserError(
@@ -61,6 +61,8 @@ def remixer_for(
         return None
     if split in dataset.test_sets:
         raise UserError(f"{split} is an official test set, and is served as it was provided. Leave mix out.")
+    if split not in dataset.remixed_splits:
+        raise UserError(f"{split} is frozen, and is served as it is. Leave mix out, or use the version that mixed it.")
     return Remixer(dataset, split, seed, mix or {}, crop_samples, threaded, kept() if kept else None)
 
 
@@ -121,8 +123,8 @@ class Remixer:
                     f"This dataset has no {min(others)}. Build it with groups.enrolment_seconds and embeddings.speaker."
                 )
             raise UserError(
-                f"A fresh mixture has no field {min(others)}. It has {', '.join(self._usual_fields)}: stored embeddings are of "
-                "the stored mixtures. Run the encoder on the batch's audio, or leave remix off."
+                f"A fresh mixture has no field {min(others)}. It has {', '.join(self._usual_fields)}: stored "
+                "embeddings are of the stored mixtures. Run the encoder on the batch's audio, or leave remix off."
             )
         return chosen
 
@@ -133,7 +135,7 @@ class Remixer:
     def read(
         self, rows: Sequence[int], fields: Collection[str], epoch: int, repeats: Sequence[int] | None = None
     ) -> list[dict[str, Any]]:
-        """Each one's `length` and fields, with 16-bit audio but for stems. `repeats` tells apart a row's turns in one epoch."""
+        """Each one's `length` and fields, with 16-bit audio and float stems. `repeats` numbers a row's turns."""
         turns = list(zip(rows, [0] * len(rows) if repeats is None else repeats, strict=True))
         if not self._is_local:  # Nearly all of the time is spent waiting for the store.
             with one_blas_thread(), ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:

@@ -39,12 +39,18 @@ class SimulatedSource(BaseSource):
         return [self.simulate(sample_rate, rng)]
 
     def listing(self, workspace: Workspace) -> Listing:
-        folder, names = workspace.folder / self.name, [f"{self.stem}-{number:05d}" for number in range(self.num_files)]
+        folder, names = workspace.folder / self.name, {n: f"{self.stem}-{n:05d}" for n in range(self.num_files)}
+        if workspace.only is not None:
+            names = {
+                number: name
+                for number, name in names.items()
+                if any(name + ending in workspace.only for ending in self.endings)
+            }
         if not workspace.is_filled:
             folder.mkdir(parents=True, exist_ok=True)
             write = partial(self._write, workspace.seed, workspace.sample_rate)
-            workspace.map(write, [(n, folder / name) for n, name in enumerate(names)], f"Simulating {self.name}")
-        paths = [(name + ending, name) for name in names for ending in self.endings]
+            workspace.map(write, [(n, folder / name) for n, name in names.items()], f"Simulating {self.name}")
+        paths = [(name + ending, name) for name in names.values() for ending in self.endings]
         return Listing([SourceFile(str(folder / path), path, f"{self.name}:{name}") for path, name in paths])
 
     def _write(self, seed: int, sample_rate: int, numbered: "tuple[int, Path | UPath]") -> None:

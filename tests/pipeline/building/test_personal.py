@@ -298,3 +298,14 @@ def test_evaluate_by_talker(personal, command, tmp_path):
     assert result.returncode == 0, result.stderr
     text = "".join(path.read_text() for path in (tmp_path / "scores").glob("*.json"))
     assert "talker_db=(none)" in text and "mixture=absent" in text
+
+
+def test_a_split_is_made_again_alone_and_a_frozen_one_keeps_its_members(personal, root, command, executor, tmp_path):
+    recipe = personal.folder.parent / "recipe.yaml"
+    result = command("build", recipe, "--reuse", personal.folder, "--split", "test", "--out", tmp_path / "test")
+    assert result.returncode == 0, result.stderr
+    shard = "test/test-000000.tar"
+    assert (tmp_path / "test" / shard).read_bytes() == (personal.folder / shard).read_bytes()
+    keys = PLAIN | {"mix": {}, "splits": KEYS["splits"] | {"frozen": ["test"]}}
+    later = build_dataset(recipe_for(tmp_path, root, **keys), tmp_path / "later", executor, personal)[0]
+    assert later.audio_fields("test") == personal.audio_fields("test") and "enrolment" not in later.fields("train")
