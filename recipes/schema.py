@@ -22,6 +22,7 @@ from .embeddings import Embeddings, SpeakerChoice
 from .fields import Choices, Distribution, Name, Section, values_of, whole_numbers, within
 from .filters import Filter
 from .folds import Folds
+from .members import ENROLMENT_FIELDS, STEMS
 from .quality import Quality
 from .voices import VoiceKeys
 
@@ -39,8 +40,6 @@ SHORTEST_SECONDS = 0.1
 OWN_FOLDERS = frozenset({"manifests", "rooms"})
 DEFAULT_FRACTIONS = {"train": 0.8, "valid": 0.1, "test": 0.1}
 FOLDED_SPLIT = "test"
-STEMS = ("speech", "noise", "talker")
-ENROLMENT_FIELDS = ("enrolment", "enrolment_speaker")  # The clip and its embedding.
 
 
 class MixKeys(Section):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...recipes.schema import STEMS
+from ...recipes.members import STEMS
 from ..samples.mixing import ACTIVE_POWER, ACTIVITY_FRAME_SECONDS, meters_for, power
 
 SNR_TOLERANCE_DB = 0.1

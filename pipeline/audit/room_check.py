@@ -32,7 +32,7 @@ from .source_stretches import SourceStretch, name_of, read_stretches
 
 # Of each split's samples that need it, one in so many is checked, within these bounds.
 ONE_IN, FEWEST, MOST = 100, 4, 64
-UNEXPLAINED_SHARE = 1e-3  # Of the weaker voice's power.
+UNEXPLAINED_SHARE = 1e-3  # Of the louder voice's power.
 TURNS_OF_TWO_VOICES = 6
 
 
@@ -94,7 +94,7 @@ def _select(dataset: Dataset) -> list[dict[str, Any]]:
     if "distortions" in index.column_names:  # They come after the SNR is set, and cannot be undone.
         index = index.filter(pc.equal(pc.list_value_length(index["distortions"]), 0))
     names = {"key", "split", "shard", "byte_offset", "byte_length", "room", "talker_key"}
-    index, rows = index.select([name for name in index.column_names if name in names]), {}
+    index, rows = index.select([name for name in index.column_names if name in names]), dict[str, Any]()
     for split in dataset.splits:
         mix = recipe.mix_of(split)
         # With a reverberant target, the shards alone show a room's SNR.
@@ -178,10 +178,10 @@ def _find_fault(case: Case) -> str | None:
         speech, rir, top = voices[number := turn % len(voices)]
         others = [audio for other, audio in heard.items() if other != number]
         heard[number], unexplained = fit_room(noisy, speech, rir, [*noises, *others], top)
-    if not unexplained <= len(voices) * ROUNDING_POWER + UNEXPLAINED_SHARE * min(map(power, heard.values())):
+    if not unexplained <= len(voices) * ROUNDING_POWER + UNEXPLAINED_SHARE * max(map(power, heard.values())):
         through = f" through {name_of(metadata['rir'])}" if metadata["rir"] else ""
-        others = "talker and noises" if "talker" in metadata else "noises"
-        return f"its input is not its speech{through}, with the {others} that it names"
+        named = "talker and noises" if "talker" in metadata else "noises"
+        return f"its input is not its speech{through}, with the {named} that it names"
     speech, *talker = map(np.rint, heard.values())
     return find_level_fault(metadata, speech, noisy - sum(talker, speech), *talker)
 

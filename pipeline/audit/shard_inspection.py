@@ -17,7 +17,7 @@ import soundfile
 
 from ...common.files import Location
 from ...manifests.speeds import length_at
-from ...recipes.schema import STEMS
+from ...recipes.members import STEMS
 from ..dataset.records.description import EncoderIdentity, ShardEntry
 from ..dataset.storage.shards import index_row, member_name
 from ..encoders.storage import RANGE_SUFFIX, Quantised, from_members

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from ...common.errors import UserError
 from ...common.files import Location, locate
-from ...recipes.schema import STEMS
+from ...recipes.members import STEMS
 from .records import older_records
 from .records.description import (
     Contents,

@@ -20,7 +20,8 @@ from ...manifests.splits.tying import tied_speakers
 from ...recipes.corpora.simulated.shoebox import is_for_talkers
 from ...recipes.embeddings import Embeddings
 from ...recipes.fields import values_of
-from ...recipes.schema import STEMS, Groups, MixKeys, MixtureKind, Shards, SnrOver, Target
+from ...recipes.members import STEMS
+from ...recipes.schema import Groups, MixKeys, MixtureKind, Shards, SnrOver, Target
 from .distorting import Drawn, Size, draw_distortions
 from .draws import QuickRng, draw_count, draw_value
 from .enrolments import Enrolment, EnrolmentPicker

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ...recipes.schema import STEMS
+from ...recipes.members import STEMS
 from .mixing import FULL_SCALE, Mixture, peak_of
 
 GAIN_DIGITS = 4

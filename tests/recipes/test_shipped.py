@@ -282,6 +282,8 @@ def test_personal(ship, root, tmp_path):
     miniature.seeds = itertools.count(5000)
     for speaker, take in itertools.product(range(225, 232), (1, 2)):
         miniature.speech(f"dns5/vctk_wav48_silence_trimmed/p{speaker}/p{speaker}_00{take}_mic1.wav", rate=48000)
+    miniature.noise("dns5/datasets_fullband/noise_fullband/munching_Freesound_validated_85568_0.wav", 48000)
+    miniature.noise("dns5/datasets_fullband/noise_fullband/7xzU9n_vSfA.wav", 48000)
     dataset, samples, _ = ship("personal", f"root={miniature.root}", "mix.copies=6", LIGHT_SPEAKER)
     described = [sample["json"] for sample in itertools.chain(*samples.values())]
     assert dataset.sample_rate == 48000 and "enrolment_speaker" in dataset.fields("test")

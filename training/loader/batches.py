@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...recipes.schema import STEMS
+from ...recipes.members import STEMS
 
 AUDIO_FIELDS = ("noisy", "clean", *STEMS)  # As long as the sample.
 

@@ -17,7 +17,7 @@ from ...pipeline.dataset.storage.sample_store import SampleStore
 from ...pipeline.dataset.storage.shards import INDEX_COLUMNS, NOISE_PREFIX, ROOM_PREFIX
 from ...pipeline.samples.cropping import draw_start, speech_frames
 from ...recipes.filters import matching
-from ...recipes.schema import ENROLMENT_FIELDS
+from ...recipes.members import ENROLMENT_FIELDS
 from .batches import AUDIO_FIELDS
 
 # What the index says of the stored mixture, and not of its speech.

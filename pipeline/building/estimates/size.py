@@ -8,7 +8,8 @@ import numpy as np
 from ....recipes.embeddings import EncoderChoice
 from ....recipes.encoders import BUILTIN_ENCODERS, ENCODERS, Footprint
 from ....recipes.fields import Distribution, values_of
-from ....recipes.schema import STEMS, MixKeys, Recipe
+from ....recipes.members import STEMS
+from ....recipes.schema import MixKeys, Recipe
 from ...dataset.records.description import SplitTotals
 from ...dataset.storage.shards import FLAC_BYTES
 from ...encoders.storage import BLOCK_FRAMES

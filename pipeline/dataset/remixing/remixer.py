@@ -20,7 +20,8 @@ from ....manifests.splits.splitting import Split
 from ....recipes.documents import load_document
 from ....recipes.embeddings import Embeddings
 from ....recipes.fields import Section, values_of
-from ....recipes.schema import ENROLMENT_FIELDS, STEMS, Groups, Mix, MixKeys, Shards
+from ....recipes.members import ENROLMENT_FIELDS, STEMS
+from ....recipes.schema import Groups, Mix, MixKeys, Shards
 from ...samples.cropping import draw_start
 from ...samples.draws import QuickRng
 from ...samples.enrolments import Enrolment

@@ -17,7 +17,7 @@ import numpy as np
 import soundfile
 
 from ....manifests.audio.flac import decode_mono
-from ....recipes.schema import STEMS
+from ....recipes.members import STEMS
 from ...encoders.storage import RANGE_SUFFIX, from_members
 
 TAR_NAME, TAR_SIZE = slice(0, 100), slice(124, 135)
