@@ -11,11 +11,12 @@ from scipy.signal import lfilter
 from noisemill.common.errors import UserError
 from noisemill.manifests.duplicates.voiceprints import stretches_to_embed
 from noisemill.pipeline.audit.verdict import audit_datasets
-from noisemill.pipeline.building.builder import build_dataset
+from noisemill.pipeline.building.builder import _recipe_fingerprint, _stored_recipe_fingerprint, build_dataset
 from noisemill.pipeline.building.preview import preview_build
 from noisemill.pipeline.building.sources import voice_ties
 from noisemill.pipeline.building.sources.survey import list_sources, scan_sources, survey
 from noisemill.pipeline.dataset.folder import Dataset
+from noisemill.pipeline.dataset.records.description import RecordedRecipe
 from noisemill.recipes.corpora.base import Workspace
 from support import (
     HERE,
@@ -150,3 +151,16 @@ def test_the_audit_fails_a_tie_that_the_shards_do_not_keep(light_dataset, tmp_pa
     assert excused.is_sound and "too few to judge" in " ".join(excused.unproved)
     problems = audit_with(tested["speaker"], tested["negatives"][0]["speaker"]).problems
     assert problems and all("whose voice is tied to its own" in problem.message for problem in problems)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("version", "voices", "is_same"), [(3, {}, True), (3, {"encoder": "campplus"}, False), (4, {}, False)]
+)
+def test_a_recipe_that_got_the_former_default_still_is_its_datasets(light_dataset, version, voices, is_same):
+    recorded = made_up_recipe(splits={"voices": {"encoder": None}}).model_dump(mode="json")
+    del recorded["splits"]["min_speakers"], recorded["splits"]["voices"]["screen"]
+    changes = {"format_version": version, "recipe": RecordedRecipe.model_validate(recorded)}
+    existing = Dataset(light_dataset.folder, light_dataset.description.model_copy(update=changes))
+    asked = made_up_recipe(splits={"voices": voices})
+    assert (_stored_recipe_fingerprint(existing, asked) == _recipe_fingerprint(asked)) == is_same
