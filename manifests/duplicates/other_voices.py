@@ -65,9 +65,12 @@ def _unlike_main_voice(segments: np.ndarray, bar: float) -> np.ndarray:
     excess = (sample @ sample.T - bar).clip(0)
     np.fill_diagonal(excess, 0)
     seed = sample[excess.sum(axis=1).argmax()]
-    is_main = segments @ seed >= min(bar, 0.99 * seed @ seed)
+    likeness = segments @ seed
     for _ in range(3):
-        others = segments[is_main].sum(axis=0) - segments * is_main[:, None]
-        is_like = (segments * others).sum(axis=1) > bar * (is_main.sum() - is_main)
-        is_main = is_like if is_like.sum() > 1 else is_main
-    return ~is_main
+        is_like = likeness >= min(bar, likeness.max())
+        # Only those well above the bar shape it, or a few segments of a similar person would draw in their others.
+        is_main = likeness >= min((bar + np.median(likeness[is_like])) / 2, likeness.max())
+        if is_main.sum() > 1:
+            others = segments[is_main].sum(axis=0) - segments * is_main[:, None]
+            likeness = (segments * others).sum(axis=1) / (is_main.sum() - is_main)
+    return likeness < min(bar, likeness.max())
