@@ -44,7 +44,7 @@ class Bars(NamedTuple):
 
 # A spectrum can be sure of one session only. An encoder knows a person on another day too.
 OF_SPECTRA = Bars(0.3, 0, 5, 2.5, 4, 4, 1.5, 15)
-OF_EMBEDDINGS = Bars(0.1, 2.1, 5, math.inf, 2.5, 3, 0.2, 12)
+OF_EMBEDDINGS = Bars(0.1, 2.1, 5, math.inf, 2.5, 3.5, 0.2, 12)
 
 
 class VoiceMatch(NamedTuple):

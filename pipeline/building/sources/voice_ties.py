@@ -68,7 +68,7 @@ class VoiceComparer:
             for (segment, _), is_other in zip(clips, flags[group], strict=True)
             if is_other
         }
-        kept, names, groups = [], [], {group for group, _, _, _ in others}
+        kept, names, groups = list[SourceRecording](), [], {group for group, _, _, _ in others}
         for clip in screening.clips:
             segments = _segments([clip]) if clip.group in groups and not (clip.pair or clip.train_only) else []
             taken = [segment for segment in segments if _contents(segment) in others]

@@ -107,9 +107,10 @@ def test_the_default_is_a_speaker_encoder_that_recognises_people_and_is_recorded
 
 
 @pytest.mark.slow
-def test_without_the_weights_a_plan_is_provisional_and_a_build_stops(root, tmp_path, executor):
-    splits = {"voices": {"encoder": "campplus", "model": str(tmp_path / "absent")}}
-    recipe = recipe_for(tmp_path, root, sources=SOURCES, splits=splits)
+def test_without_the_weights_a_plan_is_provisional_and_a_build_stops(root, tmp_path, executor, monkeypatch):
+    unreachable = Mock(side_effect=OSError("the hub is absent"))
+    monkeypatch.setattr("noisemill.pipeline.encoders.checkpoints._download", unreachable)
+    recipe = recipe_for(tmp_path, root, sources=SOURCES, embeddings={"semantic": None})
     preview = preview_build(recipe, tmp_path / "out", executor)
     assert "absent" in preview.provisional and preview.description.voices.method == "spectrum"
     with pytest.raises(UserError, match="absent"):
