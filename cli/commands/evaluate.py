@@ -52,12 +52,16 @@ def evaluate(
     estimate: Annotated[
         list[str] | None, typer.Option(metavar="[NAME=]DIR", help="Any system's output. Repeatable.")
     ] = None,
+    trained_on: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=DATASET", help="A system's data, in any form that check takes. Repeatable."),
+    ] = None,
     metrics: Annotated[
         str | None,
         typer.Option(
             metavar="A,B",
-            help="Of dnsmos_sig, dnsmos_bak, dnsmos_ovrl, pesq, stoi, estoi, si_sdr, sdr, lsd, mcd, attenuation, "
-            "speechbertscore, lps, secs, wer, her and your own MODULE:CLASS; or all. "
+            help="Of dnsmos_sig, dnsmos_bak, dnsmos_ovrl, pesq, csig, cbak, covl, stoi, estoi, si_sdr, sdr, lsd, mcd, "
+            "attenuation, speechbertscore, lps, secs, wer, her and your own MODULE:CLASS; or all. "
             "Default: ours but for the last five, which download models.",
         ),
     ] = None,
@@ -98,7 +102,7 @@ def evaluate(
     options = given(data=data, splits=split, by=by, clean=clean, noisy=noisy, estimates=estimate, max_files=max_files)
     options |= given(language=language, speaker_pattern=speaker_pattern, metrics=metrics, true_text=true_text)
     options |= given(asr_model=asr_model, secs_encoder=secs_encoder, secs_model=secs_model)
-    options |= given(speechbert_model=speechbert_model, phoneme_model=phoneme_model)
+    options |= given(speechbert_model=speechbert_model, phoneme_model=phoneme_model, trained_on=trained_on)
     options |= given(steps=steps, solver=solver, guidance=guidance, temperature=temperature, seed=seed)
     options |= given(vocoder=vocoder, vocoder_model=vocoder_model, trust=trust) | attenuation_limit(max_attenuation_db)
     options |= given(workers=workers, address=address, device=device, gpus=gpus)
@@ -108,15 +112,25 @@ def evaluate(
 
 def show_results(results: "Results") -> None:
     from ...pipeline.dataset.folder import REPORT
-    from ...training.evaluation.report.tables import breakdown_table, remarks, table
+    from ...training.evaluation.report.tables import breakdown_table, remarks, table, wide_gains_table
     from ...training.evaluation.summaries.summary import CLEAN_INPUTS
 
-    _show_in_blocks(*table(results), num_labels=1)
+    _show_in_blocks(*table(results, with_intervals=True), num_labels=1)
+    headings, rows = wide_gains_table(results)
+    if rows:
+        _show_in_blocks(headings, rows, num_labels=1)
     if CLEAN_INPUTS in results.subsets and "mixture" not in results.by:
-        headings, rows = table(results, CLEAN_INPUTS)
+        headings, rows = table(results, CLEAN_INPUTS, with_intervals=True)
         _show_in_blocks(["On clean inputs", *headings[1:]], rows, num_labels=1)
     for column in results.by:
         _show_in_blocks(*breakdown_table(results, column), num_labels=2)
+    has_intervals = any(mean.low is not None for mean in results.summary)
+    intervals = "Brackets hold 95% intervals over speakers." if has_intervals else "Intervals need two speakers."
+    say(
+        _printable(
+            f"↑ Higher is better. ↓ Lower is better. Under each metric is the rate that it was taken at. {intervals}"
+        )
+    )
     for line in remarks(results):
         say(line)
     causes = list(
@@ -127,9 +141,15 @@ def show_results(results: "Results") -> None:
     say(f"Subsets, intervals, figures and examples: {shown(results.folder, REPORT)}")
 
 
+def _printable(text: str) -> str:
+    return text.replace("↑", "^").replace("↓", "v") if Console().options.ascii_only else text
+
+
 def _show_in_blocks(headings: list[str], rows: list[list[str]], num_labels: int) -> None:
     """A table that is squeezed to fit breaks its numbers. Each block repeats the first `num_labels` columns."""
-    widths = [max(map(cell_len, column)) + COLUMN_GAP for column in zip(headings, *rows, strict=True)]
+    headings = list(map(_printable, headings))
+    columns = ("\n".join(column).split("\n") for column in zip(headings, *rows, strict=True))
+    widths = [max(map(cell_len, lines)) + COLUMN_GAP for lines in columns]
     blocks = [list(range(num_labels))]
     for column in range(num_labels, len(headings)):
         if len(blocks[-1]) > num_labels and sum(widths[member] for member in (*blocks[-1], column)) >= Console().width:

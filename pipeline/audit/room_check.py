@@ -1,6 +1,7 @@
 """Measures the SNR of samples in a room, which their shards alone cannot show, by convolving their sources anew.
 
 Nothing here knows how rooms.py aligns or scales a room: the delay and the gains are fitted to the stored input.
+So is the gain of the direct path above a narrow room's band.
 """
 
 import io
@@ -9,6 +10,7 @@ import tarfile
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +21,10 @@ from scipy.fft import irfft, next_fast_len, rfft
 from ...common.files import Location
 from ...common.seeding import generator
 from ...manifests.clips import Clip
+from ...recipes.reverberation import find_direct_path, measure_room_band
 from ..dataset.folder import Dataset
 from ..samples.mixing import ACTIVE_POWER, ACTIVITY_FRAME_SECONDS, change_speed, loop, power
+from ..samples.top_band import CROSSOVER, top_gains, widen
 from .inventory import Problem, Streamer
 from .shard_inspection import SNR_TOLERANCE_DB
 from .source_stretches import SourceStretch, name_of, read_stretches
@@ -53,7 +57,7 @@ class RoomFindings:
 
 def check_rooms(dataset: Dataset, stream: Streamer, clips: Iterable[Clip] = ()) -> RoomFindings:
     """For a dataset whose shards and records are whole."""
-    findings = RoomFindings()
+    findings, clips = RoomFindings(), list(clips)
     if not (rows := _select(dataset)):
         return findings
     unproved = "The SNR of samples in a room was not checked"
@@ -62,7 +66,11 @@ def check_rooms(dataset: Dataset, stream: Streamer, clips: Iterable[Clip] = ()) 
         return findings
     spans = [(dataset.folder.resolve() / row["shard"], row["byte_offset"], row["byte_length"]) for row in rows]
     samples = list(stream(_read_sample, spans, "Reading samples in rooms"))
-    sources = read_stretches(dataset, [(_uses(metadata), len(noisy)) for metadata, noisy in samples], clips, stream)
+    sources = []
+    for origin, run in groupby(samples, lambda sample: dataset.origin(sample[0]["split"])):
+        uses = [(_uses(metadata), len(noisy)) for metadata, noisy in run]
+        # Today's clips may be other audio under the names of a frozen split's.
+        sources += read_stretches(origin, uses, clips if origin is dataset else (), stream)
     cases = [Case(*sample, stretches) for sample, stretches in zip(samples, sources, strict=True)]
     absent = []
     for row, verdict in zip(rows, stream(judge, cases, "Convolving their sources"), strict=True):
@@ -82,7 +90,7 @@ def check_rooms(dataset: Dataset, stream: Streamer, clips: Iterable[Clip] = ()) 
 
 
 def _select(dataset: Dataset) -> list[dict[str, Any]]:
-    recipe, index = dataset.description.recipe, dataset.index()
+    recipe, index = dataset.as_mixed, dataset.index()
     index = index.filter(pc.is_valid(index["room"]))
     if "distortions" in index.column_names:  # They come after the SNR is set, and cannot be undone.
         index = index.filter(pc.equal(pc.list_value_length(index["distortions"]), 0))
@@ -138,7 +146,15 @@ def _find_fault(case: Case) -> str | None:
         noise if source.loop_offset is None else loop(noise - noise.mean(), source.loop_offset, length, rate)
         for noise, source in zip(noises, case.sources[2:], strict=True)
     ]
-    reverberant, unexplained = fit_room(noisy, speech, rir, noises)
+    band_hz, top = metadata["rir"].get("band_hz"), None
+    # A room that states no band was used as it is, and a direct target then has all of the speech's.
+    needed_hz = band_hz or (metadata["target"] == "direct") * metadata["measures"].get("bandwidth_hz", 0)
+    if CROSSOVER[0] * needed_hz > (measured_hz := measure_room_band(rir, rate)):
+        return f"{name_of(metadata['rir'])} ends at {measured_hz:g} Hz, and was used up to {needed_hz:g} Hz"
+    if band_hz and band_hz < rate / 2:
+        rir, size = widen(rir, find_direct_path(rir, rate), rate, band_hz)[0], next_fast_len(length + rate, real=True)
+        top = irfft(rfft(speech, size) * top_gains(size, rate, band_hz), size)[:length]
+    reverberant, unexplained = fit_room(noisy, speech, rir, noises, top)
     if not unexplained <= ROUNDING_POWER + UNEXPLAINED_SHARE * power(reverberant):
         return f"its input is not its speech through {name_of(metadata['rir'])}, with the noises that it names"
     reverberant, snr_over = np.rint(reverberant), metadata["snr_over"]
@@ -154,16 +170,18 @@ def _find_fault(case: Case) -> str | None:
 
 
 def fit_room(
-    noisy: np.ndarray, speech: np.ndarray, rir: np.ndarray, noises: Sequence[np.ndarray]
+    noisy: np.ndarray, speech: np.ndarray, rir: np.ndarray, noises: Sequence[np.ndarray], top: np.ndarray | None = None
 ) -> tuple[np.ndarray, float]:
     """The speech in the room as `noisy` holds it, and the power that neither it nor the noises explain.
 
     Least squares for the gains of the speech and of each noise, at every delay within the RIR at once.
+    `top` is speech that passes beside the RIR, without delay.
     """
     length, size = len(noisy), next_fast_len(len(noisy) + len(rir), real=True)
     spectrum = rfft(speech, size) * rfft(rir, size)
     convolved = irfft(spectrum, size)
-    basis = np.linalg.qr(np.stack([np.ones(length), *noises], axis=1))[0].T
+    columns, triangle = np.linalg.qr(np.stack([np.ones(length), *noises, *([] if top is None else [top])], axis=1))
+    basis = columns.T
 
     def without_noises(audio: np.ndarray) -> np.ndarray:
         return audio - basis @ audio @ basis
@@ -178,7 +196,10 @@ def fit_room(
     products, energies = at_each_delay(rest), np.maximum(energies, 1e-9 * sums[-1])
     delay = int(np.argmax(products**2 / energies))
     reverberant = products[delay] / energies[delay] * convolved[delay : delay + length]
-    return reverberant, power(rest - without_noises(reverberant))
+    unexplained = power(rest - without_noises(reverberant))
+    if top is not None:
+        reverberant += basis[-1] @ (noisy - reverberant) / triangle[-1, -1] * top
+    return reverberant, unexplained
 
 
 def _powers(audio: np.ndarray, sample_rate: int, over_active_frames: bool) -> tuple[float, float]:

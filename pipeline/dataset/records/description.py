@@ -19,7 +19,7 @@ from pydantic import (
 
 from ....common.errors import UserError
 from ....common.seeding import digest
-from ....manifests.records import ComparedVoices, Join, Move
+from ....manifests.records import BandShares, ComparedVoices, Join, Move
 from ....manifests.screening.records import Curation
 from ....recipes.fields import Choices
 from ....recipes.folds import Folds
@@ -89,6 +89,7 @@ class RecordedSplits(Record):
     disjoint: tuple[str, ...]
     mix: dict[str, RecordedMix]
     folds: Folds | None = None
+    frozen: tuple[str, ...] | None = None
 
 
 class RecordedGroups(Record):
@@ -171,6 +172,7 @@ class Contents(Record):
     voices: ComparedVoices | None = None
     curation: Curation | None = None
     moved: tuple[Move, ...] = ()
+    bands: dict[str, BandShares] = {}  # Of speech, noise and rooms.
 
 
 class Description(Contents):
@@ -183,11 +185,16 @@ class Description(Contents):
     shards: tuple[ShardEntry, ...]
     remix_files: tuple[StoredFile, ...] = ()  # The audio that fresh mixtures are made of.
     checksums: dict[RelativePath, str]  # The SHA-256 of each record beside the shards.
+    # For each split that was copied whole: the build that mixed it, as a dataset of that one split.
+    frozen: dict[RelativePath, "Description"] = {}
 
     @model_validator(mode="after")
     def _check_splits(self) -> Self:
         if unknown := {shard.split for shard in self.shards} - self.splits.keys():
             raise ValueError(f"it lists shards of {min(unknown)}, which is none of its splits")
+        for name, origin in self.frozen.items():
+            if origin.splits.keys() != {name} or origin.shards != tuple(s for s in self.shards if s.split == name):
+                raise ValueError(f"the shards of {name} are not those that were frozen")
         return self
 
     @property
@@ -208,6 +215,11 @@ class Description(Contents):
     def has_former_default_voices(self) -> bool:
         """A recipe that named no encoder for voices then got the measure without weights, whatever its embeddings."""
         return self.format_version < 4 and self.voices is not None and self.voices.method == "spectrum"
+
+    @property
+    def has_clean_hashes(self) -> bool:
+        """Whether its records give the hash of a pair's clean side."""
+        return self.format_version >= 4
 
     @property
     def shards_hash(self) -> str:
