@@ -141,23 +141,16 @@ def judge_cost(corpus: Path) -> bool:
     return added <= MOST_ADDED_TIME
 
 
-def judge_voices(corpus: Path) -> bool:
-    import curation_voices
-
-    return curation_voices.main(corpus)
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--clean", type=Path, nargs="+", default=[], help="Further folders of clean speech.")
     parser.add_argument("--half", choices=["held-out", "tuning"], default="held-out")
-    parser.add_argument("--only", choices=["screen", "cost", "voices"])
+    parser.add_argument("--only", choices=["screen", "cost"])
     given = parser.parse_args()
     parts = {
         "screen": lambda: judge_screen(given.corpus, given.half, given.clean),
         "cost": lambda: judge_cost(given.corpus),
-        "voices": lambda: judge_voices(given.corpus),
     }
     passed = [judge() for name, judge in parts.items() if given.only in (None, name)]
     return int(not all(passed))

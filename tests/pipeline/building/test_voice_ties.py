@@ -11,7 +11,8 @@ from scipy.signal import lfilter
 from noisemill.common.errors import UserError
 from noisemill.manifests.duplicates.voiceprints import stretches_to_embed
 from noisemill.pipeline.audit.verdict import audit_datasets
-from noisemill.pipeline.building.builder import _recipe_fingerprint, _stored_recipe_fingerprint, build_dataset
+from noisemill.pipeline.building.builder import build_dataset
+from noisemill.pipeline.building.inputs import recipe_fingerprint, stored_recipe_fingerprint
 from noisemill.pipeline.building.preview import preview_build
 from noisemill.pipeline.building.sources import voice_ties
 from noisemill.pipeline.building.sources.survey import list_sources, scan_sources, survey
@@ -164,4 +165,4 @@ def test_a_recipe_that_got_the_former_default_still_is_its_datasets(light_datase
     changes = {"format_version": version, "recipe": RecordedRecipe.model_validate(recorded)}
     existing = Dataset(light_dataset.folder, light_dataset.description.model_copy(update=changes))
     asked = made_up_recipe(splits={"voices": voices})
-    assert (_stored_recipe_fingerprint(existing, asked) == _recipe_fingerprint(asked)) == is_same
+    assert (stored_recipe_fingerprint(existing, asked) == recipe_fingerprint(asked)) == is_same
