@@ -144,7 +144,8 @@ def _checked_table(inventory: Inventory) -> Holdings | None:
             groups, *hashes = rows.filter(pc.equal(splits.flatten(), name)).to_pydict().values()
             listed = {*groups, *(sha256[:HASH_DIGITS] for sha256 in chain(*hashes))}
             used = {group: group for _, group in split.groups if not group.endswith(":unlabelled")}
-            used |= {content: file for (_, content), (file, _) in split.contents.items()}
+            if inventory.dataset.origin(name).description.has_clean_hashes:
+                used |= {content: file for (_, content), (file, _) in split.contents.items()}
             for lacking in sorted(used[key] for key in used.keys() - listed)[:1]:
                 inventory.problems.append(
                     Problem("index", f"{TABLE} does not give {lacking} to {name}", inventory.name)
@@ -212,10 +213,10 @@ def _closest_voices(pairs: Sequence[tuple[AuditedSplit, AuditedSplit]], unit: Me
     """By the cosine of mean embeddings, about the mean of both splits' speakers."""
     closest: list[dict[str, Any]] = []
     for first, second in pairs:
-        identities = (side.inventory.dataset.description.encoders.get("speaker") for side in (first, second))
+        identities = (side.inventory.dataset.encoders_of(side.split).get("speaker") for side in (first, second))
         encoders = {identity and identity.fingerprint for identity in identities}
         voices = first.held.voices, second.held.voices
-        if len(encoders) > 1 or not all(voices) or (first.is_test_set and second.is_test_set):
+        if len(encoders) > 1 or None in encoders or not all(voices) or (first.is_test_set and second.is_test_set):
             continue
         names = [list(by_speaker) for by_speaker in voices]
         vectors = normalise(np.stack([vector for by_speaker in voices for vector in by_speaker.values()]))

@@ -11,6 +11,7 @@ from ..dataset.folder import Dataset
 from ..dataset.provenance.leaks import Overlap
 from ..dataset.provenance.recordings import holdings_of
 from ..dataset.provenance.verdicts import DOUBT, LEAK, NONE
+from .comparability import compare_splits
 from .samples import EXAMPLES, compare_samples
 
 MAY_BE_SCORED = {NONE: "yes", DOUBT: "unproved", LEAK: "no", None: None}
@@ -27,6 +28,7 @@ def compare_datasets(old: Dataset, new: Dataset) -> dict[str, Any]:
         "files": _files(overlap.links, overlap.old.unmatched, overlap.new.unmatched),
         "groups": _groups(old, new, overlap.matches),
         "samples": samples.result(),
+        "comparable": compare_splits(old, new),
         "scoring": {"old_model_on_new": _scoring(overlap), "new_model_on_old": _scoring(overlap.reversed())},
     }
 

@@ -56,7 +56,8 @@ def table_of_survey(surveyed: Survey) -> pa.Table:
         for group, names in sorted(groups.items())
         if group not in with_files
     )
-    return tabulate(rows, surveyed.voiceprints)
+    frozen = (records.holdings.table for records in surveyed.frozen.values())
+    return pa.concat_tables([tabulate(rows, surveyed.voiceprints), *frozen], promote_options="default")
 
 
 def _with_prints(

@@ -2,7 +2,7 @@
 
 from collections import ChainMap, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -35,8 +35,10 @@ from ...dataset.provenance.excerpts import MOST_TIES_PLAYED
 from ...dataset.provenance.recordings import absent_from, recordings_of
 from ...dataset.records.description import Contents
 from ...executor.ray_executor import Executor
+from ..planning.split_records import SplitRecords
 from .clip_store import ClipStore
 from .embedded_voices import VoiceEncoder, start_with_voices
+from .freezing import bar_pair_noises, check_frozen, frozen_records, ties_to_absent, unshared_kinds
 from .source_cache import SourceCache
 from .source_columns import Listings, check_keep, keep_only, settle_columns
 from .voice_ties import VoiceComparer
@@ -91,12 +93,14 @@ class Survey:
     absent: list[RecordingEntry]  # Of earlier versions.
     comparisons: dict[str, bool]
     voiceprints: Voiceprints  # Of some of each speaker's recordings.
+    frozen: dict[str, SplitRecords] = field(default_factory=dict)  # The splits to copy from the reused dataset.
 
     def contents(self) -> Contents:
         """The part of dataset.json that is known before anything is mixed."""
+        totals = self._split_totals() | {name: records.totals for name, records in self.frozen.items()}
         used = self.used_clips()
         values = {
-            "splits": self._split_totals(),
+            "splits": {name: totals[name] for name in sorted(totals, key=self._place_of)},
             "sources": self._source_totals(),
             "hours": self.splitting.hours,
             "joins": self.joins,
@@ -108,6 +112,10 @@ class Survey:
             "bands": band_shares((source.role, used[source.name]) for source in self.recipe.sources),
         }
         return Contents.model_validate(values)
+
+    def _place_of(self, split: str) -> tuple[int, str]:
+        names = self.recipe.splits.names
+        return names.index(split) if split in names else len(names), split
 
     def clips_to_excerpt(self) -> dict[str, Clip]:
         """For the report, by label: the targets nearest to each limit, and a clip of each voice in the closest ties."""
@@ -225,17 +233,28 @@ def survey(
     joins = [*find_joins(every, cache, recipe, compare), *(Join(link, "pieces") for link in scan.pieces)]
     emptied = _groups(every) - _groups(clips)
     lineage = earlier = None
+    frozen = frozen_records(recipe, reused)
+    kinds = {name: unshared_kinds(recipe, records) for name, records in frozen.items()}
     if reused:
-        known = [*recordings_of(reused), *absent_from(reused)]
-        lineage = Lineage(known, reused.description.recipe.splits.folds, every, cache, recipe)
+        folds = reused.description.recipe.splits.folds
+        lineage = Lineage(recordings_of(reused), absent_from(reused), folds, every, cache, recipe, kinds)
         earlier = lineage.earlier_splits(set(reused.index(columns=["key"])["key"].to_pylist()))
-    splitting = make_splits(clips, recipe, joins, scan.reserved, earlier, voices.ties if voices else (), emptied)
+    barring = lineage.frozen_splits() if lineage else []
+    for split in (split for split in barring if "noise" in kinds[split.name]):
+        bar_pair_noises(frozen[split.name], split, every, cache)
+    if voices and barring:
+        prints = comparer.voiceprints([segment for clip in screening.clips for segment in clip.all_segments()])
+        more = (tie for split in barring for tie in ties_to_absent(frozen[split.name], split, screening.clips, prints))
+        voices = replace(voices, ties=tuple(sorted([*voices.ties, *more], key=lambda tie: -tie.score)))
+    ties = voices.ties if voices else ()
+    splitting = make_splits(clips, recipe, joins, scan.reserved, earlier, ties, emptied, barring)
+    check_frozen(recipe, [*(split.name for split in splitting.splits), *frozen])
     if voices:
         voices = replace(voices, ties=tuple(replace(tie, parted=splitting.parted.get(tie)) for tie in voices.ties))
     moves, absent = (lineage.moves(splitting.splits), lineage.absent(splitting.splits)) if lineage else ([], [])
     compared = dict(sorted(compared.items()))
     voiceprints = comparer.voiceprints([segment for split in splitting.splits for segment in split.segments])
-    return Survey(recipe, scan, joins, splitting, screening, voices, moves, absent, compared, voiceprints)
+    return Survey(recipe, scan, joins, splitting, screening, voices, moves, absent, compared, voiceprints, frozen)
 
 
 def _compare(
