@@ -12,10 +12,12 @@ from noisemill.common.errors import UserError
 from noisemill.manifests.duplicates.voiceprints import stretches_to_embed
 from noisemill.pipeline.audit.verdict import audit_datasets
 from noisemill.pipeline.building.builder import build_dataset
+from noisemill.pipeline.building.inputs import recipe_fingerprint, stored_recipe_fingerprint
 from noisemill.pipeline.building.preview import preview_build
 from noisemill.pipeline.building.sources import voice_ties
 from noisemill.pipeline.building.sources.survey import list_sources, scan_sources, survey
 from noisemill.pipeline.dataset.folder import Dataset
+from noisemill.pipeline.dataset.records.description import RecordedRecipe
 from noisemill.recipes.corpora.base import Workspace
 from support import (
     HERE,
@@ -106,9 +108,10 @@ def test_the_default_is_a_speaker_encoder_that_recognises_people_and_is_recorded
 
 
 @pytest.mark.slow
-def test_without_the_weights_a_plan_is_provisional_and_a_build_stops(root, tmp_path, executor):
-    splits = {"voices": {"encoder": "campplus", "model": str(tmp_path / "absent")}}
-    recipe = recipe_for(tmp_path, root, sources=SOURCES, splits=splits)
+def test_without_the_weights_a_plan_is_provisional_and_a_build_stops(root, tmp_path, executor, monkeypatch):
+    unreachable = Mock(side_effect=OSError("the hub is absent"))
+    monkeypatch.setattr("noisemill.pipeline.encoders.checkpoints._download", unreachable)
+    recipe = recipe_for(tmp_path, root, sources=SOURCES, embeddings={"semantic": None})
     preview = preview_build(recipe, tmp_path / "out", executor)
     assert "absent" in preview.provisional and preview.description.voices.method == "spectrum"
     with pytest.raises(UserError, match="absent"):
@@ -150,3 +153,16 @@ def test_the_audit_fails_a_tie_that_the_shards_do_not_keep(light_dataset, tmp_pa
     assert excused.is_sound and "too few to judge" in " ".join(excused.unproved)
     problems = audit_with(tested["speaker"], tested["negatives"][0]["speaker"]).problems
     assert problems and all("whose voice is tied to its own" in problem.message for problem in problems)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("version", "voices", "is_same"), [(3, {}, True), (3, {"encoder": "campplus"}, False), (4, {}, False)]
+)
+def test_a_recipe_that_got_the_former_default_still_is_its_datasets(light_dataset, version, voices, is_same):
+    recorded = made_up_recipe(splits={"voices": {"encoder": None}}).model_dump(mode="json")
+    del recorded["splits"]["min_speakers"], recorded["splits"]["voices"]["screen"]
+    changes = {"format_version": version, "recipe": RecordedRecipe.model_validate(recorded)}
+    existing = Dataset(light_dataset.folder, light_dataset.description.model_copy(update=changes))
+    asked = made_up_recipe(splits={"voices": voices})
+    assert (stored_recipe_fingerprint(existing, asked) == recipe_fingerprint(asked)) == is_same
