@@ -26,6 +26,7 @@ from noisemill.pipeline.samples.render import render_mixtures, render_target
 from support import (
     RATE,
     decibels,
+    in_memory,
     made_up_clips,
     made_up_recipe,
     map_here,
@@ -34,7 +35,6 @@ from support import (
     source,
     split_up,
     voice,
-    write,
 )
 
 VARIED = {"speed": [0.8, 1.25], "babble_probability": 0.4, "clean_probability": 0.15, "noise_only_probability": 0.15}
@@ -142,14 +142,16 @@ def test_speed_scales_time_and_pitch_with_no_delay(seed):
 
 
 @pytest.fixture
-def rendered_plan(tmp_path):
+def rendered_plan():
     """Plans one sample with audio behind it, whose only noise or talker is the one given."""
 
     def run(talker_audio, **mix):
         sample = next(iter(plan(made_up_clips(3, 1, 1), reverb_probability=0, **mix).values()))
 
         def clip(name, audio):
-            return replace(sample.speech, location=str(write(tmp_path / name, audio)), num_samples=len(audio))
+            return replace(
+                sample.speech, location=name, audio=in_memory(audio.astype(np.float32)), num_samples=len(audio)
+            )
 
         mixture = sample.mixture._replace(noise=clip("other.wav", talker_audio), noise_offset=0)
         if mixture.babble:

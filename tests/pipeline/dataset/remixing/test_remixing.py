@@ -153,9 +153,8 @@ def test_every_kind_of_variety_can_be_added(remixable, crop):
 def test_a_crop_is_of_speech_and_reads_only_itself(remixable, monkeypatch):
     paths, sizes = remixable.index("train")["path"].to_pylist(), []
     row, remixer = paths.index("s3/paused.flac"), Remixer(remixable, "train", 0, DRY, RATE)
-    monkeypatch.setattr(
-        stored_clips, "decode_blocks", lambda data: sizes.append(len(data)) or pcm_blocks.decode_blocks(data)
-    )
+    decode = pcm_blocks.decode_blocks
+    monkeypatch.setattr(pcm_blocks, "decode_blocks", lambda data: sizes.append(len(data)) or decode(data))
     samples = [read(remixer, [row], FIELDS, epoch)[0] for epoch in range(30)]
     assert max(sizes) < 1.3 * 2 * RATE and any(
         sample["json"]["noises"][0]["group"] == "noise:long" for sample in samples
