@@ -70,7 +70,9 @@ def groups_of(clip: Clip) -> tuple[str, ...]:
     return (clip.group, *clip.pair.noise_groups) if clip.pair else (clip.group,)
 
 
-def settle(clips: Recordings, recipe: Recipe, pinned: Mapping[str, str], placements: Placements) -> None:
+def settle(
+    clips: Recordings, recipe: Recipe, pinned: Mapping[str, str], placements: Placements, with_pairs: Mapping[str, str]
+) -> None:
     splits, largest = recipe.splits, recipe.splits.names[0]
     for group, name in pinned.items():
         placements.place(group, name, "of splits.pin")
@@ -81,6 +83,8 @@ def settle(clips: Recordings, recipe: Recipe, pinned: Mapping[str, str], placeme
             fix = "To split training pairs by speaker, take noise out of splits.disjoint."
             for group in groups_of(clip):
                 placements.place(group, largest, f"the training pairs of {clip.source} share their noise", fix)
+    for group in sorted(with_pairs.keys() & {clip.group for clip in clips["noise"]}):
+        placements.place(group, largest, with_pairs[group], "Remove the pin, or take noise out of splits.disjoint.")
 
 
 def settle_earlier(

@@ -67,17 +67,18 @@ def make_splits(
     ties: Sequence[Tie] = (),
     emptied: Collection[str] = (),
     frozen: Sequence[FrozenSplit] = (),
+    with_pairs: Mapping[str, str] = {},
 ) -> Splitting:
-    """`reserved` are groups that official test sets hold, beyond those that their pairs name.
+    """`reserved` are groups that official test sets hold, beyond those that their pairs name, and pairs with their noise.
 
     `ties` come strongest first. `emptied` are groups that a recipe may name, though all their files were left out.
-    The splits that are `frozen` are not made.
+    The splits that are `frozen` are not made. `with_pairs` are the groups that training pairs hold as noise, and why.
     """
     earlier, merged_group = earlier or EarlierSplits(), MergedGroups(join.groups for join in joins)
     known = {*reserved, *emptied, *_groups(clips), *(group for split in frozen for group in split.groups)}
     check_same(recipe, known)
     if frozen:
-        return _beside_frozen(frozen, clips, recipe, joins, reserved, earlier, ties, known)
+        return _beside_frozen(frozen, clips, recipe, joins, reserved, earlier, ties, known, with_pairs)
     test_sets = _test_sets(clips["speaker"], recipe, merged_group)
     tested = {*earlier.tested, *(group for split in test_sets for groups in split.groups.values() for group in groups)}
     usable, left_out = _usable(clips, tested, reserved, merged_group)
@@ -92,12 +93,12 @@ def make_splits(
         mixed = Splitting([], {}, 0.0, {})
     else:
         try:
-            mixed = _mixed_splits(usable, recipe, joins, pinned, earlier, ties, kept=ties)
+            mixed = _mixed_splits(usable, recipe, joins, pinned, earlier, with_pairs, ties, kept=ties)
         except UserError:
             if not ties:
                 raise
             # Ties can upset a reused dataset's folds, or leave a split short of noise. A guess must not stop a build.
-            mixed = _mixed_splits(usable, recipe, joins, pinned, earlier, ties, kept=())
+            mixed = _mixed_splits(usable, recipe, joins, pinned, earlier, with_pairs, ties, kept=())
     whole = replace(mixed, splits=[*mixed.splits, *test_sets], left_out=left_out | mixed.left_out)
     return _with_ties(whole, ties, held_out, recipe) if ties else whole
 
@@ -115,6 +116,7 @@ def _beside_frozen(
     earlier: EarlierSplits,
     ties: Sequence[Tie],
     known: Collection[str],
+    with_pairs: Mapping[str, str],
 ) -> Splitting:
     """The other splits, of what does not leak into those."""
     pinned, left_out = pinned_groups(recipe, clips, known, {}, joins), []
@@ -124,7 +126,7 @@ def _beside_frozen(
     taken = recipe.splits.names if _has_nothing_to_mix(clips, recipe) else [split.name for split in frozen]
     others = without_frozen(recipe, taken)
     try:
-        splitting = make_splits(clips, others, joins, reserved, earlier, ties, known)
+        splitting = make_splits(clips, others, joins, reserved, earlier, ties, known, with_pairs=with_pairs)
     except UserError as error:
         held = " and ".join(split.name for split in frozen)
         raise UserError(f"{error} The other splits cannot use what would leak into the frozen {held}.") from None
@@ -146,12 +148,13 @@ def _mixed_splits(
     joins: Sequence[Join],
     pinned: Mapping[str, str],
     earlier: EarlierSplits,
+    with_pairs: Mapping[str, str],
     ties: Sequence[Tie],
     kept: Sequence[Tie],
 ) -> Splitting:
     """Tries to keep the ties in `kept`. Its `parted` has, for every tie, the reason to give if that is parted."""
     placements = Placements(joins)
-    settle(usable, recipe, pinned, placements)
+    settle(usable, recipe, pinned, placements, with_pairs)
     fractions, refused, tested_recordings = recipe.splits.shares, {}, {}
     if folds := recipe.splits.folds:
         folding = assign_folds(usable, recipe, folds, placements, kept)
@@ -267,7 +270,8 @@ def _usable(
         for clip in sorted(clips[kind], key=lambda clip: clip.order):
             if clip.pair and clip.pair.test_set:
                 continue
-            if not (barred_to_pairs if clip.pair else barred).isdisjoint(map(merged_group, groups_of(clip))):
+            groups = map(merged_group, groups_of(clip))
+            if clip.name in reserved or not (barred_to_pairs if clip.pair else barred).isdisjoint(groups):
                 left_out["in_test_set"].append(clip.name)
             elif clip.pair and clip.reference is None:
                 raise UserError(f"{clip.name} has no clean reference, so it cannot train. Put it in a test set.")

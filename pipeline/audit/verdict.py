@@ -13,7 +13,7 @@ from ...manifests.clips import Clip
 from ...manifests.duplicates.joins import MergedGroups
 from ...manifests.duplicates.matching import HASH_DIGITS
 from ..dataset.folder import REMIX, Dataset
-from ..dataset.provenance.holdings import Holdings
+from ..dataset.provenance.holdings import PAIR_NOISE, Holdings
 from ..dataset.provenance.leaks import find_leaks
 from ..dataset.provenance.recordings import TABLE, holdings_of
 from ..dataset.provenance.verdicts import EVIDENCE, Shared
@@ -87,9 +87,9 @@ def audit_datasets(datasets: Sequence[Dataset], stream: Streamer, clips: Iterabl
     problems += (problem for checked in findings for problem in checked.problems)
     unit = MergedGroups(join.groups for dataset in datasets for join in dataset.description.joins)
     pairs = list(_pairs_to_compare(inventories))
-    verdicts = {
-        (first, second): find_leaks([tables[first]], tables[second]) for first, second in permutations(tables, 2)
-    }
+    # The shards show all that a dataset's own splits share, but for the noise within pairs.
+    compared = [*permutations(tables, 2), *((own, own) for own, table in tables.items() if table.has_pairs)]
+    verdicts = {(first, second): find_leaks([tables[first]], tables[second]) for first, second in compared}
     shared: list[dict[str, Any]] = []
     for first, second in pairs:
         names = [first.name_beside(second), second.name_beside(first)]
@@ -101,10 +101,15 @@ def audit_datasets(datasets: Sequence[Dataset], stream: Streamer, clips: Iterabl
                     allowed.setdefault((kind, reason), []).append(group)
                 else:
                     found.append(message)
-        elif verdict := verdicts.get((first.inventory, second.inventory)):
-            found = [message for leak in verdict.splits[second.split].leaks for message in _describe(leak, *names)]
-            for group_shared in verdict.splits[second.split].declared:
-                allowed.setdefault((group_shared.kind, DECLARED), []).append(group_shared.group)
+        verdict, is_own = verdicts.get((first.inventory, second.inventory)), first.inventory is second.inventory
+        for trained, held in permutations((first, second)) if is_own else [(first, second)]:
+            if verdict and trained.split == trained.inventory.dataset.training_split and held.split in verdict.splits:
+                split, labels = verdict.splits[held.split], (trained.name_beside(held), held.name_beside(trained))
+                leaks = (leak for leak in split.leaks if leak.by == PAIR_NOISE or not is_own)
+                found += (message for leak in leaks for message in _describe(leak, *labels))
+                for declared in (declared for declared in split.declared if declared.by == PAIR_NOISE or not is_own):
+                    if declared.group not in (groups := allowed.setdefault((declared.kind, DECLARED), [])):
+                        groups.append(declared.group)
         problems += (Problem("overlap", message, first.inventory.name) for message in found)
         shared += (
             {"splits": names, "kind": kind, "reason": why, "count": len(groups), "examples": groups[:5]}

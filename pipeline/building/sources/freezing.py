@@ -7,7 +7,6 @@ import pyarrow.compute as pc
 
 from ....common.errors import UserError
 from ....manifests.clips import Clip
-from ....manifests.duplicates.matching import RecordingEntry, match_fingerprints
 from ....manifests.duplicates.voiceprints import SPECTRUM
 from ....manifests.duplicates.voices import Voiceprints, match_voices
 from ....manifests.recordings import Recordings
@@ -18,6 +17,7 @@ from ....recipes.schema import FOLDED_SPLIT, GROUP_KINDS, Recipe
 from ...dataset.folder import Dataset
 from ...dataset.provenance.holdings import PAIR_NOISE, entries_of
 from ..planning.split_records import SplitRecords
+from .pair_noises import heard_in
 
 
 def with_frozen(recipe: Recipe, reuse: Dataset | None) -> Recipe:
@@ -69,18 +69,8 @@ def check_frozen(recipe: Recipe, splits: Sequence[str]) -> None:
 def bar_pair_noises(records: SplitRecords, frozen: FrozenSplit, clips: Recordings, scans: ScanCache) -> None:
     """Adds the copies that lie within a pair, on either side, which the lineage does not compare."""
     held = entries_of(records.holdings.table.filter(pc.field("kind") == "noise"))
-    pairs = [
-        RecordingEntry("noise", clip.group, name=clip.name, fingerprint=scans[clip.name].noise_fingerprint)
-        for clip in clips["speaker"]
-        if clip.pair
-    ]
-    files = [
-        RecordingEntry("noise", clip.group, name=clip.name, fingerprint=scans[clip.name].fingerprint)
-        for clip in clips["noise"]
-    ]
-    frozen.recordings.update(link.new.name for link in match_fingerprints(held, pairs))
-    of_pairs = [noise for noise in held if noise.role == PAIR_NOISE]
-    frozen.groups.update(link.new.group for link in match_fingerprints(of_pairs, files))
+    frozen.recordings.update(heard_in(held, (clip for clip in clips["speaker"] if clip.pair), scans))
+    frozen.groups.update(heard_in([noise for noise in held if noise.role == PAIR_NOISE], clips["noise"], scans))
 
 
 def ties_to_absent(

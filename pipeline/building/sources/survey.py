@@ -39,6 +39,7 @@ from ..planning.split_records import SplitRecords
 from .clip_store import ClipStore
 from .embedded_voices import VoiceEncoder, start_with_voices
 from .freezing import bar_pair_noises, check_frozen, frozen_records, ties_to_absent, unshared_kinds
+from .pair_noises import find_pair_noises
 from .source_cache import SourceCache
 from .source_columns import Listings, check_keep, keep_only, settle_columns
 from .voice_ties import VoiceComparer
@@ -247,7 +248,8 @@ def survey(
         more = (tie for split in barring for tie in ties_to_absent(frozen[split.name], split, screening.clips, prints))
         voices = replace(voices, ties=tuple(sorted([*voices.ties, *more], key=lambda tie: -tie.score)))
     ties = voices.ties if voices else ()
-    splitting = make_splits(clips, recipe, joins, scan.reserved, earlier, ties, emptied, barring)
+    tested, with_pairs = find_pair_noises(clips, cache, recipe)
+    splitting = make_splits(clips, recipe, joins, scan.reserved | tested, earlier, ties, emptied, barring, with_pairs)
     check_frozen(recipe, [*(split.name for split in splitting.splits), *frozen])
     if voices:
         voices = replace(voices, ties=tuple(replace(tie, parted=splitting.parted.get(tie)) for tie in voices.ties))

@@ -55,6 +55,10 @@ class Holdings:
     terms: Terms
 
     @property
+    def has_pairs(self) -> bool:
+        return PAIR_NOISE in pc.unique(self.table["role"]).to_pylist()
+
+    @property
     def voice_methods(self) -> set[str]:
         return {name.removeprefix(VOICE) for name in self.table.column_names if name.startswith(VOICE)}
 

@@ -48,7 +48,7 @@ class Side:
     def __init__(self, holdings: Holdings, rows: pa.Table) -> None:
         self.holdings, self.terms, self.recordings = holdings, holdings.terms, entries_of(rows)
         self.groups, self.merged = splits_of(self.recordings), MergedGroups(self.terms.joins)
-        self.has_pairs = PAIR_NOISE in pc.unique(holdings.table["role"]).to_pylist()
+        self.has_pairs = holdings.has_pairs
         self.has_fingerprints = any(recording.fingerprint for recording in self.recordings)
         self.unmatched: list[RecordingEntry] = []  # Neither their bytes nor their fingerprints are in the other table.
 
@@ -198,7 +198,7 @@ class Overlap:
         return links, doubts, [note] * is_weight_free(method)
 
     def _pair_noises(self, split: str) -> tuple[list[RecordingMatch], list[str]]:
-        """Copies and doubts. No build compares the noise of pairs, so it is searched for in all the other's noise."""
+        """Copies and doubts. No join ties the noise of pairs to its copies, so it is sought in all the other's noise."""
         if not (self.old.has_pairs or self.new.has_pairs):
             return [], []
         sides = self.old.sounds_in(self.old.terms.training), self.new.sounds_in([split])
