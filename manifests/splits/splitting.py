@@ -69,7 +69,7 @@ def make_splits(
     frozen: Sequence[FrozenSplit] = (),
     with_pairs: Mapping[str, str] = {},
 ) -> Splitting:
-    """`reserved` are groups that official test sets hold, beyond those that their pairs name, and pairs with their noise.
+    """`reserved` are groups that official test sets hold but do not name, and pairs that have their noise.
 
     `ties` come strongest first. `emptied` are groups that a recipe may name, though all their files were left out.
     The splits that are `frozen` are not made. `with_pairs` are the groups that training pairs hold as noise, and why.

@@ -93,12 +93,12 @@ def audit_datasets(datasets: Sequence[Dataset], stream: Streamer, clips: Iterabl
     shared: list[dict[str, Any]] = []
     for first, second in pairs:
         names = [first.name_beside(second), second.name_beside(first)]
-        allowed: dict[tuple[str, str], list[str]] = {}
+        allowed: dict[tuple[str, str], dict[str, None]] = {}
         found = []
         if first.inventory is second.inventory:
             for kind, group, message in _overlaps(first, second, first.inventory.dataset.merged_groups):
                 if reason := _why_allowed(kind, first, second):
-                    allowed.setdefault((kind, reason), []).append(group)
+                    allowed.setdefault((kind, reason), {})[group] = None
                 else:
                     found.append(message)
         verdict, is_own = verdicts.get((first.inventory, second.inventory)), first.inventory is second.inventory
@@ -108,11 +108,10 @@ def audit_datasets(datasets: Sequence[Dataset], stream: Streamer, clips: Iterabl
                 leaks = (leak for leak in split.leaks if leak.by == PAIR_NOISE or not is_own)
                 found += (message for leak in leaks for message in _describe(leak, *labels))
                 for declared in (declared for declared in split.declared if declared.by == PAIR_NOISE or not is_own):
-                    if declared.group not in (groups := allowed.setdefault((declared.kind, DECLARED), [])):
-                        groups.append(declared.group)
+                    allowed.setdefault((declared.kind, DECLARED), {})[declared.group] = None
         problems += (Problem("overlap", message, first.inventory.name) for message in found)
         shared += (
-            {"splits": names, "kind": kind, "reason": why, "count": len(groups), "examples": groups[:5]}
+            {"splits": names, "kind": kind, "reason": why, "count": len(groups), "examples": [*groups][:5]}
             for (kind, why), groups in allowed.items()
         )
     unproved = [*_unproved(pairs), *dict.fromkeys(statement for checked in findings for statement in checked.unproved)]

@@ -198,7 +198,7 @@ class Overlap:
         return links, doubts, [note] * is_weight_free(method)
 
     def _pair_noises(self, split: str) -> tuple[list[RecordingMatch], list[str]]:
-        """Copies and doubts. No join ties the noise of pairs to its copies, so it is sought in all the other's noise."""
+        """Copies and doubts. No join covers the noise of pairs, so it is searched for in all the other's noise."""
         if not (self.old.has_pairs or self.new.has_pairs):
             return [], []
         sides = self.old.sounds_in(self.old.terms.training), self.new.sounds_in([split])
