@@ -23,7 +23,7 @@ from .dataset.folder import REPORT, Dataset
 if TYPE_CHECKING:
     from ..recipes.downloads.download import Download
     from .audit.verdict import Audit
-    from .building.builder import Built
+    from .building.dataset_writer import Built
     from .building.preview import Preview
     from .dataset.exporting.export import AudioFormat
 

@@ -17,7 +17,7 @@ from .options import Address, Device, Gpus, Json, Overrides, RecipeName, Reuse, 
 if TYPE_CHECKING:
     from ...manifests.screening.records import Curation
     from ...pipeline.api import BuildOutcome
-    from ...pipeline.building.builder import Built
+    from ...pipeline.building.dataset_writer import Built
     from ...pipeline.dataset.folder import Dataset
     from ...pipeline.dataset.records.description import Contents
 

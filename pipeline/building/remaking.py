@@ -14,7 +14,7 @@ from ...common.seeding import digest
 from ...recipes.schema import Recipe
 from ..dataset.folder import DESCRIPTION, Dataset
 from ..executor.ray_executor import Executor
-from .builder import Built, keep_simulated, write_dataset
+from .dataset_writer import Built, keep_simulated, write_dataset
 from .inputs import NOT_SHAPING, check_unchanged, recipe_fingerprint
 from .output.output_folder import CLIP_STORE, check_output, claim_output, remove_scaffolding
 from .output.stops import explain_stops

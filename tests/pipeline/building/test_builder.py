@@ -13,7 +13,7 @@ import webdataset
 from filelock import FileLock
 
 from noisemill.common.errors import UserError
-from noisemill.pipeline.building import builder
+from noisemill.pipeline.building import builder, dataset_writer
 from noisemill.pipeline.building.estimates.size import estimate_bytes
 from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.recipes.schema import Recipe
@@ -105,7 +105,7 @@ def test_a_damaged_dataset_is_not_called_finished(build):
 def test_an_unfinished_build_is_continued_and_never_replaced(build, tmp_path, monkeypatch):
     out, root = tmp_path / "dataset", write_corpus(tmp_path / "audio")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(builder, "write_content_keys", lambda *_: 1 / 0)
+        patch.setattr(dataset_writer, "write_content_keys", lambda *_: 1 / 0)
         build(root, shards={"samples": 2})
     with pytest.raises(UserError, match="not a finished dataset"):
         Dataset(out)

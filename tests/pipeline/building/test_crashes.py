@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 from noisemill.common.errors import UserError
-from noisemill.pipeline.building import builder, nodes
+from noisemill.pipeline.building import builder, dataset_writer, nodes
 from noisemill.pipeline.building.builder import build_dataset
 from noisemill.pipeline.executor.embedded_ray import ENVIRONMENT, connected_ray
 from noisemill.pipeline.executor.ray_executor import Executor
@@ -186,7 +186,7 @@ def test_a_source_that_changes_after_the_scan_costs_only_its_own_shards(build, e
 
 def test_a_kept_shard_that_was_damaged_is_caught_and_written_again(build, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(builder, "write_content_keys", lambda *_: 1 / 0)
+        patch.setattr(dataset_writer, "write_content_keys", lambda *_: 1 / 0)
         build()
     shard = tmp_path / "dataset/test/test-000000.tar"
     shard.write_bytes(shard.read_bytes()[:-1] + b"!")

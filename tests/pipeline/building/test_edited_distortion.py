@@ -3,7 +3,7 @@
 import pytest
 
 from noisemill.common.errors import UserError
-from noisemill.pipeline.building import builder
+from noisemill.pipeline.building import builder, dataset_writer
 from support import recipe_for
 
 MODULE = """
@@ -35,7 +35,7 @@ def test_finished_shards_are_kept_only_if_the_code_is_unchanged(
         raise UserError("stopped")
 
     with monkeypatch.context() as patched, pytest.raises(UserError, match="stopped"):
-        patched.setattr(builder, "audit_datasets", stop)
+        patched.setattr(dataset_writer, "audit_datasets", stop)
         builder.build_dataset(recipe, tmp_path / "out", executor)
     module.write_text(MODULE.format(limit=limit))
     _, built = builder.build_dataset(recipe, tmp_path / "out", executor)

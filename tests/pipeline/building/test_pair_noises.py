@@ -37,7 +37,7 @@ def recipe(tmp_path):
 
 @pytest.fixture
 def build(executor, tmp_path, monkeypatch):
-    monkeypatch.setattr("noisemill.pipeline.building.builder._write_report", lambda *_: None)
+    monkeypatch.setattr("noisemill.pipeline.building.dataset_writer._write_report", lambda *_: None)
     return lambda recipe: build_dataset(recipe, tmp_path / "data", executor)[0]
 
 

@@ -13,7 +13,7 @@ from scipy.signal import lfilter
 from noisemill.common.errors import UserError
 from noisemill.manifests.audio.resampling import resample
 from noisemill.manifests.clips import sample_key
-from noisemill.pipeline.building import builder
+from noisemill.pipeline.building import dataset_writer
 from noisemill.pipeline.building.output.output_folder import Output
 from noisemill.pipeline.building.sources.survey import list_sources, scan_sources, survey
 from noisemill.pipeline.dataset.folder import Dataset
@@ -85,8 +85,8 @@ def records_of(recipe, out, old):
     SCANS.update(found.scan.cache)
     out.mkdir(exist_ok=True)
     output = Output(out, lambda: None)
-    builder._write_splits(found, output)
-    builder._write_manifests(found, output)
+    dataset_writer._write_splits(found, output)
+    dataset_writer._write_manifests(found, output)
     rows = [
         {"key": sample_key(clip, 0), "split": split.name, "source": clip.source, "path": clip.path, "part": clip.part}
         for split in found.splitting.splits

@@ -80,7 +80,7 @@ def test_the_store_takes_only_the_noises_that_are_drawn_and_plan_counts_it(root,
         write(root / f"noise/more{number}/a.wav", hiss(1, 100 + number))
     recipe, held = recipe_for(tmp_path, root, **KEYS), []
     monkeypatch.setattr(
-        "noisemill.pipeline.building.builder._write_report",
+        "noisemill.pipeline.building.dataset_writer._write_report",
         lambda *_: held.append(sum(path.stat().st_size for path in tmp_path.glob("out/.noisemill-clips/*.pcm"))),
     )
     build_dataset(recipe, tmp_path / "out", executor)

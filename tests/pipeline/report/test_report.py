@@ -18,7 +18,7 @@ from noisemill.common.errors import UserError
 from noisemill.manifests.duplicates.joins import MergedGroups
 from noisemill.pipeline import write_report
 from noisemill.pipeline.audit.separation import table_rows
-from noisemill.pipeline.building import builder
+from noisemill.pipeline.building import dataset_writer
 from noisemill.pipeline.dataset.folder import Dataset, encode_groups
 from noisemill.pipeline.dataset.records.description import parse_description
 from noisemill.pipeline.dataset.storage.shards import Sample, encode_flac, write_shard
@@ -116,9 +116,9 @@ def test_a_page_goes_elsewhere_and_replaces_no_other_file(report, light_dataset,
 
 
 def test_a_build_that_stops_at_its_report_is_unfinished(build, tmp_path, monkeypatch):
-    out, encode_json = tmp_path / "dataset", builder.encode_json
+    out, encode_json = tmp_path / "dataset", dataset_writer.encode_json
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(builder, "encode_json", lambda content: 1 / ("sound" in content) and encode_json(content))
+        patch.setattr(dataset_writer, "encode_json", lambda content: 1 / ("sound" in content) and encode_json(content))
         build()
     assert (out / "report.html").exists() and not (out / "dataset.json").exists()
     shard = out / "test/test-000000.tar"

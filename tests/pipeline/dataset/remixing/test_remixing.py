@@ -21,7 +21,7 @@ import support
 from noisemill.common.errors import UserError
 from noisemill.common.files import locate
 from noisemill.pipeline.audit.verdict import audit_datasets
-from noisemill.pipeline.building import builder
+from noisemill.pipeline.building import dataset_writer
 from noisemill.pipeline.building.writing import clip_writer
 from noisemill.pipeline.building.writing.clip_writer import stored_bytes
 from noisemill.pipeline.dataset.folder import Dataset
@@ -300,14 +300,16 @@ def test_a_stopped_build_keeps_its_clips_and_stores_each_once(build, tmp_path, m
     keys = {"splits": {"disjoint": ["speaker"]}, "shards": {"remixable": True}}
     monkeypatch.setattr(clip_writer, "FILE_BLOCKS", 60)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(builder, "SplitWriter", lambda *_: 1 / 0)
+        patch.setattr(dataset_writer, "SplitWriter", lambda *_: 1 / 0)
         build(**keys)
     lost, *kept = sorted(tmp_path.glob("dataset/_remix/*.pcm"))
     before, lost_bytes = [path.stat().st_ino for path in kept], lost.read_bytes()
     lost.unlink()
     (leftover := lost.with_name("train.noise-000099.pcm")).touch()
     estimates = []
-    monkeypatch.setattr(builder, "stored_bytes", lambda *given: estimates.append(stored_bytes(*given)) or estimates[0])
+    monkeypatch.setattr(
+        dataset_writer, "stored_bytes", lambda *given: estimates.append(stored_bytes(*given)) or estimates[0]
+    )
     dataset = build(**keys)
     assert [path.stat().st_ino for path in kept] == before and lost.read_bytes() == lost_bytes and not leftover.exists()
     assert sum(entry.bytes for entry in dataset.description.remix_files) == sum(estimates[0].values())

@@ -69,7 +69,7 @@ def write_sources(root, names, first):
 @pytest.fixture
 def build(executor, monkeypatch):
     """Without a report, which would take most of the time."""
-    monkeypatch.setattr("noisemill.pipeline.building.builder._write_report", lambda *_: None)
+    monkeypatch.setattr("noisemill.pipeline.building.dataset_writer._write_report", lambda *_: None)
     return lambda folder, keys: (
         build_dataset(recipe_for(folder, folder / "audio", **keys), folder / "data", executor)[0].folder
     )
