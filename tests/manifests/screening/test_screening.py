@@ -83,7 +83,7 @@ def test_each_spoiled_file_is_left_out_by_name_with_its_reason(root):
     rule = found.contents().curation.rules["narrow_band"]  # The barks are narrow too, and count here as well.
     assert (rule.segments, sum(rule.counts), rule.nearest_kept.value) == (2, 22, 1)
     assert rule.nearest_taken.name in ("speech/s2/barks.flac", "speech/s5/narrow.flac")
-    write_excerpts(found.clips_to_excerpt(), file := io.BytesIO())
+    write_excerpts(found.clips_to_excerpt(), {}, file := io.BytesIO())
     assert rule.nearest_taken.label in pq.read_table(file)["label"].to_pylist()
 
 

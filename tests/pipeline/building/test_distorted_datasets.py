@@ -143,8 +143,16 @@ def test_an_index_without_the_distortions_column_is_sound(light_dataset, tmp_pat
 def test_a_recipe_without_the_new_keys_keeps_its_plan():
     recipe = made_up_recipe()
     planner = SplitPlanner(split_up(made_up_clips(20, 5, 5), recipe)[0], recipe)
-    checksums = "".join(sample.checksum() for sample in planner.plan(planner.shards()[0]))
-    assert hashlib.sha256(checksums.encode()).hexdigest()[:16] == "b64803b1a6fcac28"
+
+    def drawn(mixture):
+        noise, room = (mixture.noise.name, mixture.noise_offset), mixture.rir and mixture.rir.name
+        return mixture.snr_db, mixture.level_dbfs, *noise, room, mixture.distortions
+
+    draws = [
+        (plan.key, plan.speed, [*map(drawn, (plan.mixture, *plan.positives))], [other.key for other in plan.negatives])
+        for plan in planner.plan(planner.shards()[0])
+    ]
+    assert hashlib.sha256(repr(draws).encode()).hexdigest()[:16] == "907f194ac90ab456"  # As format 3's release draws.
 
 
 @pytest.mark.slow

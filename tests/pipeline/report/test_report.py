@@ -247,7 +247,8 @@ def test_the_size_does_not_follow_the_dataset(light_dataset, copied):
     description["recipe"]["sources"] += [{**first, "name": f"n{n}", "licence": names[n]} for n in range(3000)]
     html = render_report(Dataset(copied, parse_description(description))).decode()
     assert len(re.sub(r"data:(audio|image/jpeg)[^\"]*", "", html)) < 500_000
-    assert sum(int(row[2].replace(",", "")) for row in rows_of(html, "contents") if row[1] != "Hours") == 3 * count
+    counts = (row[2].replace(",", "") for row in rows_of(html, "contents"))
+    assert sum(map(int, filter(str.isdecimal, counts))) == 3 * count
 
 
 def test_only_the_start_of_a_long_clip_is_played(copied):

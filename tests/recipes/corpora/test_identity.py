@@ -139,7 +139,7 @@ def test_speakers_that_have_lost_their_zeros_stay_where_the_reused_dataset_has_t
     names = ["test", "valid", "train"] * 4
     known = [RecordingEntry("speaker", f"speaker:{number:03d}", (name,)) for number, name in enumerate(names)]
     clips, recipe = made_up_clips(12, 6, 6), made_up_recipe()
-    lineage = Lineage(known, None, clips, defaultdict(lambda: ScanEntry("", "", b"")), recipe)
+    lineage = Lineage(known, [], None, clips, defaultdict(lambda: ScanEntry("", "", b"")), recipe)
     splits = split_up(clips, recipe, (), (), lineage.earlier_splits(()))
     found = {group: split.name for split in splits for group in split.groups["speaker"]}
     assert found == {f"speaker:{number}": name for number, name in enumerate(names)}
