@@ -26,6 +26,10 @@ def test_defaults(path):
         "distortions": None,
         "babble_probability": 0,
         "babble_talkers": [4, 7],
+        "talker_probability": 0,
+        "talker_db": [0, 10],
+        "talker_share": {"choices": [0.25, 0.5, 0.75, 1, 1, 1]},
+        "absent_probability": 0,
         "clean_probability": 0,
         "noise_only_probability": 0,
         "speed": [1, 1],
@@ -38,7 +42,7 @@ def test_defaults(path):
         "max_seconds": 12,
     }
     assert recipe["splits"]["fractions"] == {"train": 0.8, "valid": 0.1, "test": 0.1}
-    assert recipe["groups"] == {"positives": 2, "negatives": 8}
+    assert recipe["groups"] == {"positives": 2, "negatives": 8, "enrolment_seconds": None}
     chosen = {kind: {key: choice[key] for key in ("encoder", "model")} for kind, choice in recipe["embeddings"].items()}
     assert chosen == {
         "semantic": {"encoder": "qwen2-audio", "model": "Qwen/Qwen2-Audio-7B"},
