@@ -96,7 +96,7 @@ def _scanned(
         if isinstance(entry.probe, str):
             skips.append(Skip(path, _reason_for(file, entry.probe)))
         else:
-            clips.append(recording_of(source, file, entry, listing, recipe.sample_rate, recipe.borrows_speech))
+            clips.append(recording_of(source, file, entry, listing, recipe.sample_rate, recipe.reads_speech_often))
     skipped = _by_reason(skips)
     _check_losses(source, len(clips), skipped)
     return ScannedSource(source, clips, entries, num_cached, skipped)

@@ -97,7 +97,14 @@ def scan_files(
             names.append([name_of(source, part) for part in parts])
             keys = [cache[name].key if name in cache else None for name in names[-1]]
             jobs.append(
-                _Job(settings, present, parts, keys, is_kept_by_scan(source, recipe, present[0]), recipe.borrows_speech)
+                _Job(
+                    settings,
+                    present,
+                    parts,
+                    keys,
+                    is_kept_by_scan(source, recipe, present[0]),
+                    recipe.reads_speech_often,
+                )
             )
     label = f"Scanning {', '.join(source.name for source, _ in listings)}"
     results = read_in_batches(partial(_scan_batch, keeper), [Read(job, job.blobs) for job in jobs], map_items, label)

@@ -324,9 +324,9 @@ class Recipe(Section):
         return any(mix.talker_probability for mix in (self.mix, *self.splits.mix.values()))
 
     @property
-    def borrows_speech(self) -> bool:
-        """Whether a segment is read for other samples than its own."""
-        return self.has_talkers or bool(self.groups.enrolment_seconds)
+    def reads_speech_often(self) -> bool:
+        """Whether most segments are read for several samples."""
+        return self.has_talkers or bool(self.groups.enrolment_seconds) or self.mix.copies > 1
 
     @property
     def voice_encoder(self) -> SpeakerChoice | None:

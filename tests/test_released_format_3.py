@@ -1,4 +1,4 @@
-"""A dataset and a run of the release that first wrote today's format."""
+"""A dataset and a run of the release that wrote format 3."""
 
 import shutil
 
@@ -71,6 +71,7 @@ def release(released_3, made_once):
 def test_its_dataset_opens_whole(release):
     dataset, written = Dataset(release / "dataset"), description_of(Dataset(release / "dataset"))
     description = dataset.description
+    written["voices"] |= {"several_people": [], "ties": [tie | {"is_firm": False} for tie in written["voices"]["ties"]]}
     assert description.model_dump(mode="json", exclude_unset=True) == written
     assert (
         description.joins

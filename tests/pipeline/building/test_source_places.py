@@ -18,7 +18,7 @@ from noisemill.pipeline.building import builder
 from noisemill.pipeline.building.builder import build_dataset
 from support import clean_voice, file_bytes, hiss, read_samples, recipe_for, source, write, write_corpus
 
-KEYS = {"mix": {"max_seconds": 5, "copies": 2}, "quality": ...}
+KEYS = {"mix": {"max_seconds": 5}, "quality": ...}
 
 
 @pytest.fixture(scope="module")

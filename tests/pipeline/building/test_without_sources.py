@@ -11,7 +11,7 @@ from noisemill.pipeline.building.preview import preview_build
 from support import LIGHT_ENCODERS, clean_voice, file_bytes, hiss, recipe_for, source, write, write_corpus
 
 REMIXABLE = {"shards": {"remixable": True}}
-KEYS = {"quality": ..., "mix": {"max_seconds": 4}}
+KEYS = {"quality": ..., "mix": {"max_seconds": 4}, "splits": {"min_speakers": 2}}
 
 
 @pytest.fixture
