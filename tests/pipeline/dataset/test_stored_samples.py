@@ -53,7 +53,7 @@ def assert_embeddings_are_of_the_stored_audio(dataset, samples):
     assert embedder.identities() == description_of(dataset)["encoders"]
     by_key, groups = (
         {sample["json"]["key"]: sample for sample in samples},
-        dataset.description.recipe.groups.model_dump(),
+        dataset.description.recipe.groups.model_dump(include={"positives", "negatives"}),
     )
 
     def check(stored, kind, audio):
