@@ -3,6 +3,7 @@
 import json
 import os
 import tempfile
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -67,7 +68,8 @@ class Logbook:
             copy_file(self._path, self._run / LOG)
             self._events.close()  # The next event starts a new file, so that none is sent twice.
             for events in sorted((self._folder / EVENTS).iterdir()):
-                copy_file(events, self._run / EVENTS / events.name)
+                # TensorBoard reads them in the order of their names, which its own keep only from second to second.
+                copy_file(events, self._run / EVENTS / f"events.out.tfevents.{time.time_ns()}")
                 events.unlink()
 
     def close(self) -> None:
