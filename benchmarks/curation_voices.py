@@ -96,11 +96,11 @@ def count_ties(names: Names, method: str, seed: int) -> Counter[str]:
         chains.merge(*tie.groups)
     for name in names:
         by_person[person_of(name)].append(name)
-    several = [own for own in by_person.values() if len(own) > 1]
+    several = [aliases for aliases in by_person.values() if len(aliases) > 1]
     return Counter(
         people=len(several),
-        chained=sum(len({chains[name] for name in own}) == 1 for own in several),
-        together=sum(len({split_of[name] for name in own}) == 1 for own in several),
+        chained=sum(len({chains[name] for name in aliases}) == 1 for aliases in several),
+        together=sum(len({split_of[name] for name in aliases}) == 1 for aliases in several),
         strangers=math.comb(len(by_person), 2),
         tied=len({pair for chain in chains.subsets() for pair in combinations(sorted(set(map(person_of, chain))), 2)}),
     )

@@ -8,12 +8,12 @@ from .embeddings import SpeakerChoice
 from .encoders import BUILTIN_ENCODERS, encoder_names
 from .fields import Section
 
-VoiceEncoder: Any = Literal[tuple(encoder_names(gives_frames=False))]
+VoiceEncoderName: Any = Literal[tuple(encoder_names(gives_frames=False))]
 RECOGNISING_PEOPLE = ("campplus", "ecapa")
 
 
 class VoiceKeys(Section):
-    encoder: VoiceEncoder | None = Field(
+    encoder: VoiceEncoderName | None = Field(
         default=None,
         description="By default, the speaker encoder if that recognises people. null is a measure without weights.",
     )

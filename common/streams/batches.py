@@ -42,7 +42,7 @@ class Read(NamedTuple, Generic[Job]):
 Process = Callable[[Iterator[tuple[Job, list[Opened] | None]]], list[Result]]
 
 
-class _Item(NamedTuple):
+class _Fetch(NamedTuple):
     number: int
     job: Any
     blobs: tuple[Blob, ...]
@@ -53,16 +53,16 @@ def read_in_batches(
     process: Process[Job, Result], reads: Sequence[Read[Job]], map_items: Mapper, label: str
 ) -> list[Result]:
     """The result of each job, in order."""
-    items = [_Item(number, job, blobs, blobs) for number, (job, blobs) in enumerate(reads)]
-    loose: list[_Item] = []
-    by_archives: dict[tuple[str, ...], list[_Item]] = defaultdict(list)
+    items = [_Fetch(number, job, blobs, blobs) for number, (job, blobs) in enumerate(reads)]
+    loose: list[_Fetch] = []
+    by_archives: dict[tuple[str, ...], list[_Fetch]] = defaultdict(list)
     for item in items:
         archives = sorted({blob.container for blob in item.blobs if blob.member})
         (by_archives[tuple(archives)] if archives else loose).append(item)
     size = min(len(loose) // FEWEST_BATCHES + 1, MOST_FILES)
     results: dict[int, Result] = {}
 
-    def batches() -> Iterator[list[_Item]]:
+    def batches() -> Iterator[list[_Fetch]]:
         yield from (loose[start : start + size] for start in range(0, len(loose), size))
         for archives, packed in by_archives.items():
             if len(packed) <= MOST_SHARE_OF_A_WORKER * len(items) or any(map(SLOW_COMPRESSION.search, archives)):
@@ -82,14 +82,14 @@ def read_in_batches(
 @contextmanager
 def open_blob(blob: Blob) -> Iterator[IO[bytes]]:
     """One file by itself. For one in a tar, the whole tar is read."""
-    item = _Item(0, None, (blob,), (blob,))
+    item = _Fetch(0, None, (blob,), (blob,))
     for [fetched] in _unpacked([item]) if blob.member else [[item]]:
         with _opened(fetched.contents[0]) as file:
             yield file
 
 
-def _process(process: Process[Any, Result], label: str, items: list[_Item]) -> list[tuple[int, Result]]:
-    def jobs(batch: list[_Item]) -> Iterator[tuple[Any, list[Opened] | None]]:
+def _process(process: Process[Any, Result], label: str, items: list[_Fetch]) -> list[tuple[int, Result]]:
+    def jobs(batch: list[_Fetch]) -> Iterator[tuple[Any, list[Opened] | None]]:
         for item in _fetching_ahead(batch):
             working_on(label, ", ".join(blob.location for blob in item.blobs))
             with ExitStack() as stack:
@@ -107,7 +107,7 @@ def _process(process: Process[Any, Result], label: str, items: list[_Item]) -> l
     ]
 
 
-def _fetching_ahead(items: list[_Item]) -> Iterator[_Item]:
+def _fetching_ahead(items: list[_Fetch]) -> Iterator[_Fetch]:
     """With the bytes of small remote objects."""
 
     def content_of(content: Content) -> Content:
@@ -119,7 +119,7 @@ def _fetching_ahead(items: list[_Item]) -> Iterator[_Item]:
         except FileNotFoundError:
             return None
 
-    def fetched(item: _Item) -> _Item:
+    def fetched(item: _Fetch) -> _Fetch:
         return item._replace(contents=tuple(map(content_of, item.contents)))
 
     is_remote = any(is_url(blob.container) and not blob.member for item in items for blob in item.blobs)
@@ -149,15 +149,15 @@ def _hashed(file: IO[bytes]) -> Opened:
     return Opened(file, sha256)
 
 
-def _unpacked(items: list[_Item]) -> Iterator[list[_Item]]:
+def _unpacked(items: list[_Fetch]) -> Iterator[list[_Fetch]]:
     """Batches of the items with their members' contents. Each is to be used before the next is taken."""
-    users: dict[str, dict[str, list[_Item]]] = defaultdict(lambda: defaultdict(list))  # By archive and member.
+    users: dict[str, dict[str, list[_Fetch]]] = defaultdict(lambda: defaultdict(list))  # By archive and member.
     for item in items:
         for blob in {blob for blob in item.blobs if blob.member}:
             users[blob.container][blob.member].append(item)
     archives = {blob.container: blob for item in items for blob in item.blobs if blob.member}
     waiting, most = {item.number: item for item in items}, min(len(items) // FEWEST_BATCHES + 32, MOST_FILES)
-    batch, batch_bytes = list[_Item](), 0
+    batch, batch_bytes = list[_Fetch](), 0
     with tempfile.TemporaryDirectory(prefix="noisemill-") as folder:
         for blob, size, chunks in _members(archives.values(), users):
             its_users = [waiting[item.number] for item in users[blob.container][blob.member]]
@@ -193,11 +193,11 @@ def _members(
             raise UserError(f"The archive {archive.container} is missing. Restore it.") from None
 
 
-def _lacking(item: _Item) -> int:
+def _lacking(item: _Fetch) -> int:
     return sum(isinstance(content, Blob) and bool(content.member) for content in item.contents)
 
 
-def _loaded(item: _Item) -> _Item:
+def _loaded(item: _Fetch) -> _Fetch:
     def load(content: Content) -> Content:
         is_small = isinstance(content, Path) and content.stat().st_size <= BATCH_BYTES
         return content.read_bytes() if isinstance(content, Path) and is_small else content

@@ -15,15 +15,15 @@ TEXT = re.compile(r"\.(txt|[ct]sv|scp|ndjson|jsonl?(\.gz)?)$|(^|/)(text|segments
 MOST_TEXT_BYTES, MOST_TEXT_BYTES_IN_ALL = 1 << 30, 2 << 30
 
 
-class Contents(NamedTuple):
+class ArchiveContents(NamedTuple):
     sizes: dict[str, int | None]  # By member. None for a link or a device.
     texts: dict[str, bytes]
 
 
-def read_contents(archive: Blob, wanted: Collection[str] | None = None) -> Contents:
+def read_contents(archive: Blob, wanted: Collection[str] | None = None) -> ArchiveContents:
     """Of a zip, only the `wanted` members are fetched."""
     working_on("Listing", archive.container)
-    contents, room, is_tar = Contents({}, {}), MOST_TEXT_BYTES_IN_ALL, bool(TAR.search(archive.container))
+    contents, room, is_tar = ArchiveContents({}, {}), MOST_TEXT_BYTES_IN_ALL, bool(TAR.search(archive.container))
     try:
         for name, size, chunks in read_members(archive, wanted):
             contents.sizes[name] = size if chunks else None

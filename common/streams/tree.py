@@ -19,7 +19,7 @@ from .locations import WILDCARD, containers, expand_braces, is_archive, is_loose
 from .objects import REQUEST_BYTES, Blob, exists, fetch, find, in_threads, is_url, look_up, open_container
 
 
-class Entry(NamedTuple):
+class TreeEntry(NamedTuple):
     """Answers as `os.DirEntry` does, for what is remote or in an archive. A link there is not followed."""
 
     name: str
@@ -36,7 +36,7 @@ class Entry(NamedTuple):
         return False
 
 
-AnyEntry = Entry | os.DirEntry[str]
+AnyEntry = TreeEntry | os.DirEntry[str]
 
 
 class Tree:
@@ -50,7 +50,7 @@ class Tree:
         self._objects: dict[str, Blob | None] = {}  # Remote objects and local archives. None if it is not there.
         self._found: set[str] = set()  # The remote folders that are listed.
         self._members: dict[str, dict[str, int | None]] = {}  # The sizes in each archive that is listed.
-        self._entries: dict[str, set[Entry]] = defaultdict(set)
+        self._entries: dict[str, set[TreeEntry]] = defaultdict(set)
         self._texts: dict[str, bytes] = {}
         self._asked: set[str] = set()
 
@@ -280,7 +280,7 @@ class Tree:
         """With the folders between it and `root`."""
         while location != root:
             folder, _, name = location.rpartition("/")
-            if (entry := Entry(name, location, kind)) in self._entries[folder]:
+            if (entry := TreeEntry(name, location, kind)) in self._entries[folder]:
                 return
             self._entries[folder].add(entry)
             location, kind = folder, "folder"

@@ -42,7 +42,7 @@ class Case(NamedTuple):
     sources: list[SourceStretch]  # Of each of its uses.
 
 
-class Verdict(NamedTuple):
+class Outcome(NamedTuple):
     fault: str | None = None
     absent: str | None = None  # The name of a source file that is gone or has changed.
 
@@ -130,19 +130,19 @@ def _voices(metadata: Mapping[str, Any]) -> list[tuple[Mapping[str, Any], Mappin
     return [*speech, (talker, talker["rir"])] if (talker := metadata.get("talker")) else [*speech]
 
 
-def judge(case: Case) -> Verdict:
+def judge(case: Case) -> Outcome:
     if unlisted := [source.name for source in case.sources if source.state == "unlisted"]:
-        return Verdict(f"it names {unlisted[0]}, which the manifests do not list")
+        return Outcome(f"it names {unlisted[0]}, which the manifests do not list")
     if absent := [source.name for source in case.sources if source.state == "absent"]:
-        return Verdict(absent=absent[0])
+        return Outcome(absent=absent[0])
     try:
         fault = _find_fault(case)
     except Exception as error:  # A file that has been replaced can fail to fit in any way.
         fault = f"it cannot be made again from its sources ({type(error).__name__}: {error})"
     # Sources that explain the input are the right ones, whatever their bytes.
     if fault and (changed := [source.name for source in case.sources if source.state == "changed"]):
-        return Verdict(absent=changed[0])
-    return Verdict(fault)
+        return Outcome(absent=changed[0])
+    return Outcome(fault)
 
 
 def _find_fault(case: Case) -> str | None:

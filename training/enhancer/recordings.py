@@ -64,7 +64,7 @@ class Scratch(ExitStack):
         return Spool(self.enter_context(SpooledTemporaryFile(limit, dir=self._folder)), row_shape)
 
 
-class Track:
+class ChannelTrack:
     """One channel. `noisy` is at the model's rate, and `enhanced` is at the recording's.
 
     The `input_share` of the input that the result keeps goes round both resamplers, which would drop its top band.
@@ -152,9 +152,9 @@ class SpooledRecording:
                 f"its sample rate is {sample_rate} Hz, and the lowest that can hold speech is {LOWEST_RATE}"
             )
         self.sample_rate, self.num_samples = sample_rate, 0
-        self.tracks: list[Track] = []
+        self.tracks: list[ChannelTrack] = []
         for block in blocks:
-            self.tracks = self.tracks or [Track(sample_rate, mel, scratch, input_share) for _ in block.T]
+            self.tracks = self.tracks or [ChannelTrack(sample_rate, mel, scratch, input_share) for _ in block.T]
             self.num_samples += len(block)
             for track, samples in zip(self.tracks, block.T, strict=True):
                 track.add_input(samples)

@@ -30,7 +30,7 @@ from ..models.sampling import SamplingConfig, for_inference, generate_each
 from ..models.vocoders import VOCODERS, load_vocoder
 from ..trainer.checkpoint import RunInfo, load_checkpoint
 from ..trainer.encoders import how_to_trust, load_encoders
-from .recordings import BLOCK_SAMPLES, Scratch, SpooledRecording, Track
+from .recordings import BLOCK_SAMPLES, ChannelTrack, Scratch, SpooledRecording
 
 # Levels are recorded to 0.01 dB, so a stored sample can measure this far outside the recorded range.
 LEVEL_SLACK_DB = 0.01
@@ -110,7 +110,7 @@ class Enhancer:
     def _load_encoders(self, run: str, models: Mapping[str, str]) -> Embedder:
         return load_encoders(self.info, models, self.trust, self.device, f"{run} was trained with")
 
-    def _plan_windows(self, track: Track, seconds: float) -> list[range]:
+    def _plan_windows(self, track: ChannelTrack, seconds: float) -> list[range]:
         """Frames, in windows of at most `seconds`. Beyond what it saw in training, attention is untrained."""
         config = self.mel_config
         num_frames = config.num_frames(len(track.noisy))
@@ -119,8 +119,8 @@ class Enhancer:
         return [range(start, start + size) for start in np.linspace(0, num_frames - size, count).round().astype(int)]
 
     def _prepare(
-        self, windows: Mapping[Track, Sequence[range]], seed: int
-    ) -> Iterator[tuple[tuple[Track, int], Tensor, Tensor]]:
+        self, windows: Mapping[ChannelTrack, Sequence[range]], seed: int
+    ) -> Iterator[tuple[tuple[ChannelTrack, int], Tensor, Tensor]]:
         """Each window's place, conditions and starting noise. Windows agree on the noise where they overlap."""
         config, speakers = self.mel_config, self._speakers(list(windows))
         semantics = self._embed("semantic", windows)
@@ -143,7 +143,7 @@ class Enhancer:
                 x_0 = self._batch_of_one(noise.read(window.start, window.stop))
                 yield (track, window.start), self.model.conditions(inputs)[0], x_0[0]
 
-    def _speakers(self, tracks: Sequence[Track]) -> Iterator[np.ndarray]:
+    def _speakers(self, tracks: Sequence[ChannelTrack]) -> Iterator[np.ndarray]:
         """From windows as long as what the encoder heard in training."""
         chosen = {}
         for track in tracks:
@@ -154,7 +154,7 @@ class Enhancer:
         for spans in chosen.values():
             yield np.mean(list(islice(embeddings, len(spans))), axis=0)
 
-    def _embed(self, kind: str, windows: Mapping[Track, Sequence[range]]) -> Iterator[np.ndarray]:
+    def _embed(self, kind: str, windows: Mapping[ChannelTrack, Sequence[range]]) -> Iterator[np.ndarray]:
         """What a build would store for each window, from as few calls of the encoder as memory allows."""
         rate, waiting = self.mel_config.sample_rate, []
         for track, spans in windows.items():
@@ -166,14 +166,14 @@ class Enhancer:
         if waiting:
             yield from self.embedder.embed(kind, waiting, rate)
 
-    def _familiar_gain(self, track: Track) -> np.float32:
+    def _familiar_gain(self, track: ChannelTrack) -> np.float32:
         """What brings a channel into the range of levels that the encoders heard for training."""
         level_dbfs = 10 * np.log10(max(track.power, 1e-40))
         lowest, highest = self.info.encoder_level_dbfs
         change_db = np.clip(level_dbfs, lowest - LEVEL_SLACK_DB, highest + LEVEL_SLACK_DB) - level_dbfs
         return np.float32(10 ** (change_db / 20))
 
-    def _vocode(self, track: Track) -> None:
+    def _vocode(self, track: ChannelTrack) -> None:
         config, gain = self.mel_config, self._gain(track)
         num_frames = config.num_frames(len(track.noisy))
         for start in range(0, num_frames, BLOCK_FRAMES):
@@ -186,14 +186,14 @@ class Enhancer:
             kept = audio[0, skip * config.hop : None if last else (skip + len(block)) * config.hop]
             track.add_enhanced((kept / gain).cpu().numpy(), last)
 
-    def _excerpt(self, track: Track, frames: range, margin_frames: int = 0) -> tuple[np.ndarray, int]:
+    def _excerpt(self, track: ChannelTrack, frames: range, margin_frames: int = 0) -> tuple[np.ndarray, int]:
         """The samples of `frames` and of the margins that exist, and how many frames of margin come first."""
         config, length = self.mel_config, len(track.noisy)
         start, stop = max(frames.start - margin_frames, 0), frames.stop + margin_frames
         end = length if stop >= config.num_frames(length) else stop * config.hop
         return track.noisy.read(start * config.hop, end), frames.start - start
 
-    def _gain(self, track: Track) -> float:
+    def _gain(self, track: ChannelTrack) -> float:
         """One for the whole channel, so that a pause's noise is not raised to the level of speech."""
         return float(self.mel_config.gain_for(torch.tensor(track.power, dtype=torch.float64)))
 

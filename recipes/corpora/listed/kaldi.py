@@ -29,7 +29,7 @@ class Line(NamedTuple):
     value: str
 
 
-class Stretch(NamedTuple):
+class TimeRange(NamedTuple):
     place: str
     recording: str
     part: Part | None
@@ -107,12 +107,12 @@ class KaldiSource(ListedSource):
             locations[recording] = Line(place, self._location(root, written, place))
         return locations
 
-    def _utterances(self, tree: Tree, recordings: dict[str, Line]) -> dict[str, Stretch]:
+    def _utterances(self, tree: Tree, recordings: dict[str, Line]) -> dict[str, TimeRange]:
         if not self._has(tree, "segments"):
-            return {recording: Stretch(line.place, recording, None) for recording, line in recordings.items()}
+            return {recording: TimeRange(line.place, recording, None) for recording, line in recordings.items()}
         return {utterance: self._segment(line, recordings) for utterance, line in self._table(tree, "segments").items()}
 
-    def _segment(self, line: Line, recordings: Container[str]) -> Stretch:
+    def _segment(self, line: Line, recordings: Container[str]) -> TimeRange:
         if not (fields := SEGMENT.fullmatch(line.value)):
             raise self._error(line.place, "expected an utterance, a recording, and a start and an end such as 12.5")
         recording, start_s, end_s = fields[1], float(fields[2]), float(fields[3])
@@ -129,7 +129,7 @@ class KaldiSource(ListedSource):
             raise self._error(line.place, f"its channel is {channel}. Count the file's channels from 0")
         is_whole = is_open and not start_s and channel is None
         part = None if is_whole else Part.at(start_s, None if is_open else round(end_s - start_s, 8), channel)
-        return Stretch(line.place, recording, part)
+        return TimeRange(line.place, recording, part)
 
     def _speakers(self, tree: Tree, utterances: Container[str]) -> dict[str, str]:
         """Kaldi gives an unknown speaker the utterance's id. To take that for a speaker would put one in two splits."""

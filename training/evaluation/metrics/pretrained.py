@@ -93,7 +93,7 @@ def _transcribe(network: Any, processor: Any, path: Path, language: str | None) 
 
 
 @dataclass(frozen=True)
-class VoiceEncoder(MetricModel):
+class SpeakerModel(MetricModel):
     encoder: str
 
     @classmethod

@@ -88,11 +88,11 @@ class Scorer:
             self._frame_matcher = FrameMatcher.find(self.scoring.speechbert_model, "--speechbert-model")
             return f"precision at layer {SPEECHBERT_LAYER} of {self._frame_matcher}"
         if measure == "voice":
-            from .pretrained import VoiceEncoder
+            from .pretrained import SpeakerModel
 
             encoder = self.scoring.secs_encoder
             model = self.scoring.secs_model or SECS_MODELS[encoder]
-            self._voice_encoder = VoiceEncoder.find(encoder, model, "--secs-model")
+            self._voice_encoder = SpeakerModel.find(encoder, model, "--secs-model")
             return f"{encoder} from {self._voice_encoder}"
         metric = METRICS.find(self._named[measure])
         if is_outside(measure):
