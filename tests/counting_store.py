@@ -56,6 +56,9 @@ class CountingStore:
         told, environment = type(executor)(executor.progress, is_cluster=False), self.environment
 
         def call(function, item):
+            if getattr(objects, "tested_at", None) != environment:  # A client remembers an earlier server's port.
+                objects.tested_at = environment
+                fsspec.get_filesystem_class("s3").clear_instance_cache()
             with patch.dict(os.environ, environment), patch.object(objects, "RETRY_WAITS_S", (0, 0)):
                 return function(item)
 

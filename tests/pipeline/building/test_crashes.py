@@ -142,7 +142,7 @@ def test_a_signal_keeps_what_is_finished_and_leaves_no_process(build, uninterrup
 @pytest.mark.slow
 def test_a_full_disk(build, uninterrupted, executor, corpus, tmp_path, monkeypatch):
     (disk := tmp_path / "disk").mkdir()
-    if not shutil.which("mount") or subprocess.run(["mount", "-t", "tmpfs", "-o", "size=3m", "tmpfs", disk]).returncode:
+    if not shutil.which("mount") or subprocess.run(["mount", "-t", "tmpfs", "-o", "size=5m", "tmpfs", disk]).returncode:
         pytest.skip("needs the right to mount a small file system")
     try:
         with pytest.raises(UserError, match=r"needs about [\d.]+ MB more, and the disk of .* has [\d.]+ MB free"):
