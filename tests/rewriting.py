@@ -58,7 +58,8 @@ def rewrite_shard(folder, shard, change, choose=lambda sample: True):
     others = [row for row in pq.read_table(folder / "index.parquet").to_pylist() if row["shard"] != shard]
     pq.write_table(pa.Table.from_pylist(others + rows, INDEX_SCHEMA), folder / "index.parquet")
     rewrite_records(
-        folder, lambda description: next(each for each in description["shards"] if each["path"] == shard).update(entry)
+        folder,
+        lambda description: next(listed for listed in description["shards"] if listed["path"] == shard).update(entry),
     )
     return key
 

@@ -15,7 +15,7 @@ from typing import IO, Any, NamedTuple, Self
 
 from ..errors import Resumable, UserError
 from ..extras import missing
-from ..mapping import Item, Result
+from ..mapping import Item, Result, map_ahead
 from ..seeding import digest
 
 REQUEST_BYTES, REQUESTS_AT_ONCE = 8 << 20, 8
@@ -147,10 +147,7 @@ def find(folder: str) -> list[Blob]:
 
 def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """For small requests, which mostly wait. After an error, those that have not begun are dropped."""
-    if len(items) <= 1:
-        return list(map(function, items))
-    with ThreadPoolExecutor(SMALL_REQUESTS_AT_ONCE) as pool:
-        return [result for at in range(0, len(items), 4096) for result in pool.map(function, items[at : at + 4096])]
+    return list(map_ahead(function, items, SMALL_REQUESTS_AT_ONCE * (len(items) > 1), 4096, wait=True))
 
 
 def fetch(blob: Blob, start: int = 0, stop: int | None = None) -> bytes:

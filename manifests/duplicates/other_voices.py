@@ -49,13 +49,13 @@ def _vectors(segments: Sequence[bytes], method: str) -> np.ndarray:
 
 
 def _choose_bar(groups: Sequence[np.ndarray]) -> float | None:
-    own = [np.median((rows @ rows.T)[np.triu_indices(len(rows), 1)]) for rows in groups if len(rows) > 1]
-    if not own:
+    within_groups = [np.median((rows @ rows.T)[np.triu_indices(len(rows), 1)]) for rows in groups if len(rows) > 1]
+    if not within_groups:
         return None
     few = [rows[: max(LARGEST_SAMPLE // len(groups), 4)] for rows in groups]
     owners, rows = np.repeat(np.arange(len(few)), list(map(len, few))), np.concatenate(few)
     low, other, high = np.quantile((rows @ rows.T)[owners[:, None] < owners], [0.16, 0.5, 0.84])
-    gap = np.median(own) - other
+    gap = np.median(within_groups) - other
     return float(other + BAR_SHARE * gap) if gap > LEAST_SEPARATION * (high - low) / 2 else None
 
 

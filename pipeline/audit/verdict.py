@@ -88,7 +88,10 @@ def audit_datasets(datasets: Sequence[Dataset], stream: Streamer, clips: Iterabl
     unit = MergedGroups(join.groups for dataset in datasets for join in dataset.description.joins)
     pairs = list(_pairs_to_compare(inventories))
     # The shards show all that a dataset's own splits share, but for the noise within pairs.
-    compared = [*permutations(tables, 2), *((own, own) for own, table in tables.items() if table.has_pairs)]
+    compared = [
+        *permutations(tables, 2),
+        *((inventory, inventory) for inventory, table in tables.items() if table.has_pairs),
+    ]
     verdicts = {(first, second): find_leaks([tables[first]], tables[second]) for first, second in compared}
     shared: list[dict[str, Any]] = []
     for first, second in pairs:

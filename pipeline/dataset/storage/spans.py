@@ -17,10 +17,10 @@ from upath import UPath
 
 from ....common.errors import UserError
 from ....common.files import Location
+from ....common.streams.objects import RETRY_WAITS_S
 from ...encoders.storage import as_floats
 from .members import member_files, stored_members
 
-RETRY_WAITS_S = (0.25, 0.5, 1, 2, 4, 8, 16, 32)
 # Reading past a gap of this size costs less than another request. The other two bound the memory in flight.
 GAP_BYTES, REQUEST_BYTES, WAVE_BYTES = 1 << 20, 64 << 20, 256 << 20
 SPAN_COLUMNS = ("key", "shard", "byte_offset", "byte_length", "num_samples", "crc32")

@@ -1,6 +1,5 @@
 """The tree, on disk, in memory://, and on an S3 server and a web server on loopback."""
 
-import logging
 import os
 import tarfile
 import threading
@@ -9,7 +8,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import fsspec
 import pytest
-from moto.server import ThreadedMotoServer
 from packing import count_fetches, packed, put, remote
 
 from noisemill.common.errors import UserError
@@ -24,18 +22,8 @@ KINDS = ["x.tar", "x.tar.gz", "x.tgz", "x.tar.bz2", "x.tar.xz", "x.tar.zst", "x.
 
 
 @pytest.fixture(scope="module")
-def s3():
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    (running := ThreadedMotoServer("127.0.0.1", 0, verbose=False)).start()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{running.get_host_and_port()[1]}")
-        for name, value in (("ACCESS_KEY_ID", "test"), ("SECRET_ACCESS_KEY", "test"), ("DEFAULT_REGION", "us-east-1")):
-            patch.setenv(f"AWS_{name}", value)
-        fsspec.get_filesystem_class("s3").clear_instance_cache()
-        yield fsspec.filesystem("s3")
-        fsspec.get_filesystem_class("s3").clear_instance_cache()
-    running.stop()
+def s3(s3_server):
+    return fsspec.filesystem("s3")
 
 
 def names(tree, folder):

@@ -142,7 +142,7 @@ def test_missing_and_stray_shards(folder):
     rewrite_records(
         folder,
         lambda description: description.update(
-            shards=[each for each in description["shards"] if each["path"] != SHARD]
+            shards=[listed for listed in description["shards"] if listed["path"] != SHARD]
         ),
     )
     assert "the shards of test are listed with 2 of its 20 samples" in problems(folder)

@@ -161,8 +161,8 @@ def test_the_draws_of_a_release_give_its_audio(released, tmp_path):
     root = write_corpus(tmp_path / "audio")
     for path in root.glob("speech/*/*.flac"):
         pcm = soundfile.read(path, dtype="int16")[0]
-        each, rest = divmod(int(pcm.sum()), len(pcm))
-        write(path, (pcm - each - (np.arange(len(pcm)) < rest)).astype(np.int16))
+        offset, rest = divmod(int(pcm.sum()), len(pcm))
+        write(path, (pcm - offset - (np.arange(len(pcm)) < rest)).astype(np.int16))
     for path in root.glob("rir/*/*.wav"):  # Nor had it a clip store, which keeps only 16-bit audio exactly.
         write(path, soundfile.read(path)[0], subtype="PCM_16")
     mix = {"copies": 3, "level_dbfs": [-35, -28]}  # Too low for a peak to lower it, so the JSON has the draw.

@@ -41,8 +41,8 @@ def test_negatives_are_other_speakers_and_as_varied_as_possible(speakers):
     speaker_of = {sample.key: sample.speech.group for sample in samples}
     for sample in samples:
         assert len(sample.negatives) == 8
-        assert all(speaker_of[each.key] == each.speaker != sample.speech.group for each in sample.negatives)
-        assert len({each.speaker for each in sample.negatives}) == min(8, speakers - 1)
+        assert all(speaker_of[negative.key] == negative.speaker != sample.speech.group for negative in sample.negatives)
+        assert len({negative.speaker for negative in sample.negatives}) == min(8, speakers - 1)
 
 
 @pytest.mark.parametrize("bark_s", [0, 250, 599])

@@ -122,7 +122,7 @@ def test_lhotses_samplers_give_every_cut_once(folder, sampler, workers):
     assert cuts.is_lazy and len(cuts) == len(KEYS)
     options = {"num_buckets": 2} if workers else {}
     sampled = sampler(cuts, max_duration=3, shuffle=True, **options)
-    found = [each for batch in DataLoader(Pairs(), None, sampler=sampled, num_workers=workers) for each in batch]
+    found = [pair for batch in DataLoader(Pairs(), None, sampler=sampled, num_workers=workers) for pair in batch]
     assert sorted(key for key, *_ in found) == KEYS
     for key, text, noisy, clean in found:
         assert text == f"says {key}"
