@@ -39,7 +39,7 @@ class NextPass:
     """
 
     def __init__(self, cursor: Cursor, stem: str | None = None) -> None:
-        self._cursor, self._passes_here = cursor, 0
+        self._cursor, self.passes_here = cursor, 0
         self._stem = stem or os.path.join(tempfile.gettempdir(), f"noisemill-loader-{uuid.uuid4().hex}")
         weakref.finalize(self, _remove, self._stem)
 
@@ -60,17 +60,17 @@ class NextPass:
             with self._record() as record:
                 record.update(next=cursor, by_workers=False)
 
-    def join(self) -> Cursor:
+    def join(self, restored: Cursor | None = None) -> Cursor:
         """In a worker: where the pass that it is beginning starts. The first to ask moves the next pass on."""
         worker = get_worker_info()
         assert worker is not None
-        self._passes_here += 1  # A persistent worker keeps its seed.
-        name = [worker.seed - worker.id, self._passes_here]
+        self.passes_here += 1  # A persistent worker keeps its seed.
+        name = [worker.seed - worker.id, self.passes_here]
         with self._record() as record:
             this_pass = next((begun for begun in reversed(record["passes"]) if begun["name"] == name), None)
             # A program may seed torch alike before every pass.
             if this_pass is None or worker.id in this_pass["workers"]:
-                this_pass = {"name": name, "workers": [], "start": record["next"]}
+                this_pass = {"name": name, "workers": [], "start": restored or record["next"]}
                 passes = [*record["passes"], this_pass][-PASSES_KEPT:]
                 record.update(passes=passes, next=Cursor(*this_pass["start"]).next_epoch(), by_workers=True)
             this_pass["workers"].append(worker.id)

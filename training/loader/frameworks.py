@@ -1,30 +1,61 @@
-"""What a loader must find out when Lightning or Accelerate has a DataLoader around it, and so tells it nothing."""
+"""What a loader must find out from Lightning and Accelerate, where they tell it nothing."""
 
+import os
 import sys
 import traceback
 from typing import Any
 
+from torch import distributed
 from torch.utils.data import DataLoader
 
 from ...common.errors import UserError
 
 
-def epoch_that_lightning_resumes(loader: object) -> int | None:
-    """If the call comes from a resuming Trainer, through a DataLoader. Only the stack leads from one to the other."""
+def is_before_launch() -> bool:
+    """Lightning runs the script again for each further process, which learns its RANK only in `fit` or `launch`."""
+    is_started = "LOCAL_RANK" in os.environ or "NODE_RANK" in os.environ
+    return is_started and "RANK" not in os.environ and not distributed.is_initialized()
+
+
+def follow_lightning() -> None:
+    """Adds `_resume` to the Trainer that is calling, if one is. Only the stack leads to it."""
     modules = [sys.modules[name] for name in ("lightning.pytorch", "pytorch_lightning") if name in sys.modules]
-    callers = [frame.f_locals.get("self") for frame, _ in traceback.walk_stack(sys._getframe())] if modules else []
-    trainer: Any = next(
-        (caller for caller in callers for module in modules if isinstance(caller, module.Trainer)), None
-    )
-    is_wrapped = any(isinstance(caller, DataLoader) and caller.dataset is loader for caller in callers)
-    if not (is_wrapped and trainer and trainer.ckpt_path):
-        return None
-    if trainer.fit_loop.restarting:
+    for module in modules:
+        callers = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(sys._getframe()))
+        trainer = next((caller for caller in callers if isinstance(caller, module.Trainer)), None)
+        if trainer and not any(callback.on_train_start is _resume for callback in trainer.callbacks):
+            trainer.callbacks.append(module.callbacks.LambdaCallback(on_train_start=_resume))
+
+
+def _resume(trainer: Any, _: object) -> None:
+    """Gives loaders the place that Lightning has restored, and has not passed on.
+
+    It passes on no state if `estimated_stepping_batches` has started the loaders, and no epoch through a DataLoader.
+    """
+    from .shard_loader import ShardLoader
+
+    loop = trainer.fit_loop
+    loaders = loop._combined_loader.flattened if trainer.ckpt_path else []
+    wrappers: list[Any] = [
+        outer for outer in loaders if isinstance(outer, DataLoader) and isinstance(outer.dataset, ShardLoader)
+    ]
+    if loop.restarting and not all(hasattr(wrapper, "state_dict") for wrapper in wrappers):
         raise UserError(
             "Lightning saves no place for a loader inside a DataLoader, so this run would repeat samples. Give "
             "Lightning the ShardLoader itself from the start, or continue from a checkpoint of an epoch's end."
         )
-    return trainer.fit_loop.epoch_progress.current.processed
+    is_ours = wrappers or any(isinstance(loader, ShardLoader) for loader in loaders)
+    if is_ours and loop.restarting and loop._combined_loader_states_to_load:
+        loop._data_fetcher.teardown()  # Workers may be reading already.
+        loop._load_combined_loader_states()
+        iter(loop._data_fetcher)
+    # After an epoch's last batch, workers' states hold an empty pass, which Lightning would take for the next epoch.
+    was_last = loop.epoch_loop.batch_progress.is_last_batch
+    if between_epochs := [wrapper for wrapper in wrappers if not loop.restarting or (was_last and wrapper.num_workers)]:
+        loop._data_fetcher.teardown()
+        for wrapper in between_epochs:
+            wrapper.dataset.set_epoch(loop.epoch_progress.current.processed)
+        iter(loop._data_fetcher)
 
 
 def is_accelerated(loader: object) -> bool:

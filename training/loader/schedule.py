@@ -56,8 +56,12 @@ class Schedule:
         return plan_epoch(lengths, *self._limits, generator(self._seed, "epoch", epoch), count, runs)
 
     def state(self, cursor: Cursor, world_size: int) -> dict[str, Any]:
-        """`consumed` counts all ranks' batches. `within` counts samples of the next, if it was cut to share it out."""
+        """`consumed` counts all ranks' batches. `within` counts samples of the next, if it was cut to share it out.
+
+        Every state has the same keys, since torch.distributed.checkpoint loads only those that a new loader's has.
+        """
         state = {"identity": self._identity, "order": cursor.order, "epoch": cursor.epoch, "consumed": 0, "within": 0}
+        state |= {"ranks": 0, "lanes": 1}  # An epoch that has not begun suits any number of ranks.
         if cursor.position:
             bounds = self.plan(cursor).bounds
             consumed = int(np.searchsorted(bounds, cursor.position, side="right")) - 1

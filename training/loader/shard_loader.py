@@ -15,7 +15,7 @@ from ..ranks import detect_ranks
 from .batches import Batch
 from .blends import Blend
 from .cursors import RUNS, SAMPLES, Cursor, NextPass
-from .frameworks import epoch_that_lightning_resumes, is_accelerated, is_read_ahead
+from .frameworks import follow_lightning, is_accelerated, is_before_launch, is_read_ahead
 from .opening import Data, open_datasets, require_same_fields
 from .parts import BlendPart, Serving
 from .reading import stream
@@ -91,6 +91,8 @@ class ShardLoader(IterableDataset[Batch]):
         self._next = NextPass(self._cursor)
         self._loaded: Mapping[str, Any] | None = None  # A state from which no pass has started yet.
         self._is_new, self._epoch_shift = True, 0
+        # In a DataLoader's worker: where its pass began, the batches it has given, and whether a state has set both.
+        self._worker_start, self._given, self._is_restored = self._cursor, 0, False
 
     def _blend(self, serving: Serving, shares: list[float] | None, cache_dir: Path | None, cache_bytes: int) -> Blend:
         """Without `shares`, of the datasets that have the split."""
@@ -113,7 +115,10 @@ class ShardLoader(IterableDataset[Batch]):
 
     def _ranks(self) -> tuple[int, int]:
         # Detected on each use, so that the loader may be made before the process group is.
-        return self._given_ranks or (self._parents_ranks if get_worker_info() else None) or detect_ranks()
+        if known := self._given_ranks or (self._parents_ranks if get_worker_info() else None):
+            return known
+        # Alone, as the first process is until then. But a worker that persists would never hear of the launch.
+        return (0, 1) if is_before_launch() and self._next.passes_here < 2 else detect_ranks()
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned worker of a DataLoader is in no process group."""
@@ -126,10 +131,7 @@ class ShardLoader(IterableDataset[Batch]):
 
     def __len__(self) -> int:
         """The number of batches that each rank takes in a whole epoch."""
-        # Lightning asks this before it starts a DataLoader's workers, and it is the only call that the loader gets.
-        is_unused = self._is_new and not (self._schedule.is_fixed or self._next.get()[1])
-        if is_unused and (epoch := epoch_that_lightning_resumes(self)):
-            self.set_epoch(epoch)
+        follow_lightning()  # This is the only call from it that passes through a DataLoader.
         return self.num_batches(self.epoch)
 
     def num_batches(self, epoch: int) -> int:
@@ -145,13 +147,20 @@ class ShardLoader(IterableDataset[Batch]):
             return self._pass()
         for part in self._schedule.blend.parts:
             part.reopen()
+        self._worker_start = self._next.join(self._worker_start if self._is_restored else None)
+        self._given, self._is_restored = self._given if self._is_restored else 0, False
+        return self._workers_pass(worker.id, worker.num_workers)
+
+    def _workers_pass(self, worker: int, workers: int) -> Iterator[Batch]:
         # Pinned memory would not survive the way to the main process.
-        return (batch for batch, _ in self._batches(self._next.join(), worker.id, worker.num_workers, False))
+        for batch, _ in self._batches(self._worker_start, False, worker + self._given * workers, workers):
+            self._given += 1
+            yield batch
 
     def _pass(self) -> Iterator[Batch]:
         """Nothing moves before the first batch is asked for: Lightning calls iter() early, and also just to check."""
         start, left_at = self._next.get()[0], self._cursor
-        for batch, cursor in self._batches(start, 0, 1, self.pin_memory):
+        for batch, cursor in self._batches(start, self.pin_memory):
             if self._cursor is not left_at:
                 raise UserError("The loader was moved during this pass, by another pass or a state. Start a new pass.")
             # A look at a new loader's first batch, perhaps on one rank alone, does not use up an epoch.
@@ -159,14 +168,16 @@ class ShardLoader(IterableDataset[Batch]):
             left_at = cursor
             yield batch
 
-    def _batches(self, start: Cursor, worker: int, workers: int, pin_memory: bool) -> Iterator[tuple[Batch, Cursor]]:
-        """A worker's share of this rank's, each with the cursor after its step."""
+    def _batches(
+        self, start: Cursor, pin_memory: bool, first_step: int = 0, workers: int = 1
+    ) -> Iterator[tuple[Batch, Cursor]]:
+        """This rank's, or one worker's share of them, each with the cursor after its step."""
         schedule, (rank, world_size) = self._schedule, self._ranks()
         if start.order == RUNS and not start.position:
             start = start._replace(readers=world_size * workers)
         plan = schedule.plan(start)
         bounds = plan.bounds_for_ranks(start.position, world_size)
-        taken = range(worker * world_size + rank, len(bounds) - 1, workers * world_size)
+        taken = range(first_step * world_size + rank, len(bounds) - 1, workers * world_size)
         groups, in_runs = groups_of(plan, bounds, taken), start.order == RUNS
         batches = stream(schedule.blend, groups, schedule.draw(start), self.num_workers, pin_memory, in_runs)
         for batch, number in zip(batches, taken, strict=True):
@@ -187,6 +198,9 @@ class ShardLoader(IterableDataset[Batch]):
         return stream(self._schedule.blend, groups_of(plan, bounds, taken), 0, self.num_workers, self.pin_memory)
 
     def state_dict(self) -> dict[str, Any]:
+        if get_worker_info():  # A StatefulDataLoader asks each of its workers.
+            start = self._schedule.state(self._worker_start, self.world_size)
+            return {"start": start, "given": self._given, "ranks": self.world_size}
         if self._next.get()[1] or is_read_ahead(self):
             raise UserError(
                 "A DataLoader has read ahead of your loop, so this loader cannot know which batches you have had. "
@@ -195,9 +209,18 @@ class ShardLoader(IterableDataset[Batch]):
         return dict(self._loaded) if self._loaded else self._schedule.state(self._cursor, self.world_size)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if get_worker_info():
+            if state["given"] and (ranks := state["ranks"]) != self.world_size:
+                raise UserError(
+                    f"This state is of a DataLoader's workers on {ranks} process(es), and cannot be shared among "
+                    f"{self.world_size}. Continue on {ranks}, or give the ShardLoader the last batch's loader_state."
+                )
+            self._worker_start = self._schedule.cursor(state["start"])
+            self._given, self._is_restored = state["given"], True
+            return
         cursor = self._schedule.cursor(state)
         self._move(cursor, cursor)
-        self._loaded = dict(state)
+        self._loaded = self._schedule.state(cursor, state.get("ranks", 0))
 
     def set_epoch(self, epoch: int) -> None:
         """For frameworks that count epochs. A state that has just been loaded stands, and the count goes on from it."""
@@ -216,7 +239,7 @@ class ShardLoader(IterableDataset[Batch]):
         return SimpleNamespace(set_epoch=self._set_lightning_epoch)
 
     def _set_lightning_epoch(self, epoch: int) -> None:
-        if self._loaded and (ranks := self._loaded.get("ranks", math.inf)) < self.world_size:
+        if self._loaded and 0 < (ranks := self._loaded["ranks"]) < self.world_size:
             raise UserError(
                 f"This checkpoint is from the middle of an epoch on {ranks} process(es). Lightning counts steps, so on "
                 f"{self.world_size} it would skip samples. Finish the epoch on {ranks} first."

@@ -7,10 +7,13 @@ import sys
 import tempfile
 from functools import partial
 from itertools import islice
+from pathlib import Path
 
+import fsspec
 import pytest
 import torch
 from torch.utils.data import DataLoader
+from torchdata.stateful_dataloader import StatefulDataLoader
 
 from noisemill.common.errors import UserError
 from noisemill.training import ShardLoader
@@ -116,11 +119,23 @@ def test_the_lightning_example_stops_and_continues(job):
     assert continued.validated == 2 * valid
 
 
-def test_lightning_continues_from_every_kind_of_checkpoint(job, new_loader, epochs):
+@pytest.mark.parametrize(
+    "counts_steps_in",
+    [None, *(pytest.param(hook, marks=pytest.mark.slow) for hook in ("configure_optimizers", "setup"))],
+)
+def test_lightning_continues_from_every_kind_of_checkpoint(job, new_loader, epochs, counts_steps_in):
     import lightning
     from lightning.pytorch.callbacks import ModelCheckpoint
 
     exec(job.example("Lightning").partition("\ntrain = ")[0], names := {})
+    if counts_steps_in:  # Lightning then starts the loader before it has restored its loops.
+        hook = getattr(names["Denoiser"], counts_steps_in)
+
+        def counting(self, **options):
+            assert self.trainer.estimated_stepping_batches
+            return hook(self, **options)
+
+        setattr(names["Denoiser"], counts_steps_in, counting)
 
     def fit(checkpoint=None, *callbacks, loader=None, **options):
         recorder, options = job.Recorder(), {"max_epochs": 3, "enable_checkpointing": bool(callbacks), **options}
@@ -135,20 +150,73 @@ def test_lightning_continues_from_every_kind_of_checkpoint(job, new_loader, epoc
         "epoch": {"save_on_train_epoch_end": True},
         "validation": {"save_on_train_epoch_end": False},
     }
-    savers = [type(kind, (ModelCheckpoint,), {})(kind, "{step}", save_top_k=-1, **when) for kind, when in kinds.items()]
-    assert fit(None, *savers) == expected
-    for kind, step in [("step", steps + 1), *((kind, steps) for kind in kinds)]:
-        assert fit(f"{kind}/step={step}.ckpt") == expected[step:], kind
+
+    def wrapped(kind, workers=1):
+        return kind(new_loader(), batch_size=None, num_workers=workers)
+
+    loaders = {"bare": new_loader, "plain": partial(wrapped, DataLoader)}
+    for workers in {None: [1], "configure_optimizers": [0, 1], "setup": []}[counts_steps_in]:
+        loaders[f"stateful {workers}"] = partial(wrapped, StatefulDataLoader, workers)
+    for name, new in loaders.items():
+        savers = [
+            type(kind, (ModelCheckpoint,), {})(f"{name}/{kind}", "{step}", save_top_k=-1, **when)
+            for kind, when in kinds.items()
+        ]
+        assert fit(None, *savers, loader=new()) == expected
+        within = [("step", steps + 1), ("step", steps), ("validation", steps)] * (name != "plain")
+        for kind, step in [("epoch", steps), *within]:
+            assert fit(f"{name}/{kind}/step={step}.ckpt", loader=new()) == expected[step:], (name, kind, step)
     assert fit(limit_train_batches=1) == [epoch[0] for epoch in epochs[:3]]
     with pytest.raises(UserError, match="would skip samples"):
-        fit("step/step=2.ckpt", loader=new_loader(rank=0, world_size=2))
-
-    def wrapped():
-        return DataLoader(new_loader(), batch_size=None, num_workers=1)
-
-    assert fit(f"epoch/step={steps}.ckpt", loader=wrapped()) == expected[steps:]
+        fit("bare/step/step=2.ckpt", loader=new_loader(rank=0, world_size=2))
     with pytest.raises(UserError, match="would repeat samples"):
-        fit("step/step=2.ckpt", loader=wrapped())
+        fit("plain/step/step=2.ckpt", loader=wrapped(DataLoader))
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 1}, {"num_workers": 2, "persistent_workers": True}])
+def test_a_stateful_dataloader_continues_from_any_of_its_states(new_loader, epochs, options):
+    def new():
+        return StatefulDataLoader(new_loader(), batch_size=None, **options)
+
+    batches, had, states = new(), [], []
+    for _ in range(2):
+        for batch in batches:
+            had.append(batch.keys), states.append((len(had), copy.deepcopy(batches.state_dict())))
+        states.append((len(had), copy.deepcopy(batches.state_dict())))
+    assert had == [*epochs[0], *epochs[1]]
+    expected = [batch for epoch in epochs for batch in epoch]
+    for count, state in (states[0], *states[-4:]):
+        (batches := new()).load_state_dict(state)
+        rest = keys(batches) + keys(batches)
+        assert len(rest) >= len(epochs[0]) and rest == expected[count : count + len(rest)]
+
+
+def test_a_workers_state_is_refused_on_another_number_of_ranks(new_loader):
+    one, two = (
+        StatefulDataLoader(new_loader(rank=0, world_size=ranks), batch_size=None, num_workers=1) for ranks in (1, 2)
+    )
+    next(iter(one))
+    two.load_state_dict(one.state_dict())
+    with pytest.raises(UserError, match="on 1 process"):
+        iter(two)
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+def test_a_distributed_checkpoint_of_ranks_at_a_url_continues_exactly(light_dataset, tmp_path):
+    """It loads only the keys that the new loader's state has."""
+    from torch.distributed import checkpoint
+
+    fsspec.filesystem("memory").put(str(light_dataset.folder), url := f"memory://{tmp_path.name}", recursive=True)
+    for rank in range(2):
+        whole, stopped, continued = (ShardLoader(url, "train", 10, rank=rank, world_size=2) for _ in range(3))
+        had = keys(islice(stopped, 2))
+        checkpoint.save({"loader": stopped}, checkpoint_id=tmp_path / str(rank))
+        checkpoint.load({"loader": continued}, checkpoint_id=tmp_path / str(rank))
+        assert continued.state_dict() == stopped.state_dict() and had + keys(continued) == keys(whole)
+    older = {key: whole.state_dict()[key] for key in ("identity", "epoch", "consumed")}
+    continued.load_state_dict(older)
+    assert continued.state_dict().keys() == stopped.state_dict().keys()
+    fsspec.filesystem("memory").rm(url, recursive=True)
 
 
 def test_a_dataloader_that_accelerate_reads_ahead_gives_no_wrong_state(new_loader, epochs):
@@ -173,3 +241,17 @@ def test_lightning_and_accelerate_stop_and_continue_on_two_processes(job, tmp_pa
         assert len(stopped) == 4 and stopped + continued == examples_batches(job, 3, rank=rank, world_size=2)
         assert accelerated == in_worker == examples_batches(job, 1, rank=rank, world_size=2)
         assert "Give `prepare` the ShardLoader itself" in refusal
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("framework", ["trainer", "fabric"])
+def test_a_loader_may_be_used_before_lightning_has_started_its_processes(job, tmp_path, framework):
+    subprocess.run(
+        [sys.executable, Path(job.__file__).with_name("launching_job.py"), framework], check=True, timeout=650
+    )
+    alone = ShardLoader("data/v1", "train", 8, crop_seconds=1)
+    for rank in range(2):
+        length, first, trained = json.loads((tmp_path / f"{rank}.json").read_text())
+        # Each process has the same length, or a schedule that is made of it would differ between them.
+        assert length == len(alone) and first == next(iter(alone)).keys
+        assert trained == keys(ShardLoader("data/v1", "train", 8, crop_seconds=1, rank=rank, world_size=2))
