@@ -60,7 +60,7 @@ class ProgressLog(Progress):
     def __init__(self, console: Console, in_bytes: bool = False) -> None:
         self._in_bytes, self._stopped = in_bytes, threading.Event()
         self._origins: dict[TaskID, tuple[float, float]] = {}  # Of each running stage: its time, and its count then.
-        super().__init__(console=console)
+        super().__init__(console=console, auto_refresh=False)  # Or `track` would leave the counting to the bars.
 
     def start(self) -> None:
         self._stopped = threading.Event()

@@ -54,3 +54,10 @@ def test_without_a_terminal_lines_come_while_nothing_advances(monkeypatch, capsy
         while "so far" not in lines.get(timeout=60):
             pass
     assert capsys.readouterr().out == ""
+
+
+def test_a_tracked_loop_is_counted_as_it_goes_and_logged_as_done():
+    log, _, lines = timed_log()
+    assert [log.tasks[0].completed for _ in log.track(range(3), description="Reading test")] == [0, 1, 2]
+    log.log_running()
+    assert lines()[1:] == ["Reading test: 3/3 (100%), done in 0:00:00", "Still working"]
