@@ -1,5 +1,7 @@
 """The exceptions that users are meant to read."""
 
+import errno
+
 
 class UserError(Exception):
     """A mistake that the user can fix. The message names the file or key, the cause and the fix."""
@@ -15,6 +17,10 @@ class Interrupted(Resumable):
 
 class WorkerError(Exception):
     """Stands for an exception that nobody foresaw in a worker, since not every kind can be sent to the driver."""
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def message_of(error: BaseException) -> str:

@@ -12,7 +12,7 @@ from typing import IO
 
 from upath import UPath
 
-from .errors import UserError
+from .errors import UserError, is_disk_full
 from .extras import missing
 
 Location = Path | UPath
@@ -98,7 +98,7 @@ def write_atomically(path: Location) -> Iterator[IO[bytes]]:
     make_folder(path.parent)
     if isinstance(path, Path) and isinstance(partial, Path):
         try:
-            with partial.open("w+b") as file:
+            with _writing_in(path.parent), partial.open("w+b") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
@@ -107,7 +107,7 @@ def write_atomically(path: Location) -> Iterator[IO[bytes]]:
             partial.unlink(missing_ok=True)
         return
     assert isinstance(path, UPath) and isinstance(partial, UPath)
-    with tempfile.NamedTemporaryFile() as staged:
+    with _writing_in(tempfile.gettempdir()), tempfile.NamedTemporaryFile() as staged:
         yield staged
         staged.flush()
         with _remote_errors(path):
@@ -125,7 +125,7 @@ def write_bytes(path: Location, content: bytes) -> None:
 
 def append_bytes(path: Location, content: bytes) -> None:
     if isinstance(path, Path):
-        with path.open("ab") as file:  # Several processes may append at once.
+        with _writing_in(path.parent), path.open("ab") as file:  # Several processes may append at once.
             file.write(content)
     else:  # Object stores cannot append.
         write_bytes(path, read_if_present(path) + content)
@@ -149,9 +149,20 @@ def local_copy(path: Location) -> Iterator[Path]:
         yield path
         return
     with tempfile.TemporaryDirectory() as folder:
-        with _remote_errors(path):
+        with _writing_in(tempfile.gettempdir()), _remote_errors(path):
             path.fs.get_file(path.path, str(copy := Path(folder, "copy")))
         yield copy
+
+
+@contextmanager
+def _writing_in(folder: str | Path) -> Iterator[None]:
+    """A write that fails does not say where."""
+    try:
+        yield
+    except OSError as error:
+        if is_disk_full(error) and not error.filename:
+            error.filename = str(folder)
+        raise
 
 
 @contextmanager
@@ -159,4 +170,6 @@ def _remote_errors(location: str | Location) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Each file system has its own kinds, for credentials and for the network.
+        if is_disk_full(error):
+            raise
         raise OSError(f"Cannot reach {without_credentials(location)}: {without_credentials(str(error))}") from error

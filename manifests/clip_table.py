@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..recipes.filters import matching
-from .clips import Clip
+from .clips import ENHANCED_BY, Clip
 from .recordings import SourceRecording
 
 FACTS = pa.schema(
@@ -19,6 +19,7 @@ FACTS = pa.schema(
         "duration_s": pa.float64(),
         "snr_db": pa.float64(),
         "rt60_s": pa.float64(),
+        ENHANCED_BY: pa.string(),
     }
 )
 

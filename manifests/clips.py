@@ -12,6 +12,8 @@ from .audio.activity import Span
 from .audio.measures import Measures
 from .audio.source_audio import Audio, SourceAudio
 
+ENHANCED_BY = "enhanced_by"  # The column that a clip has if `enhance` made its file: the id of the weights.
+
 
 @dataclass(frozen=True, slots=True)
 class Clip:

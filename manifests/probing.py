@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache
 from typing import IO, NamedTuple
 
 from ..recipes.corpora.base import SourceFile
 from .audio import probe
 from .audio.decoding import DecodeError
+from .audio.enhancement_tags import enhanced_by
 from .audio.pair_noise import VERSION as PAIR_NOISE_VERSION
 from .audio.pair_noise import noise_of_pair
 from .audio.probe import Probe, ProbeSettings, Sides, probe_part
@@ -35,6 +37,7 @@ def probe_recording(
 
     `reference` is the clean side of a pair.
     """
+    weights_id = (reference and enhanced_by(reference)) or enhanced_by(file)
     with ExitStack() as stack:
         try:
             clean = None if reference is None else stack.enter_context(DecodedAudio(reference, settings.sample_rate))
@@ -43,16 +46,16 @@ def probe_recording(
             yield from [(Probed(error.reason), None)] * len(listed)
             return
         sides = Sides(audio, clean, cache(lambda: stack.enter_context(DecodedAudio(file))))
-        yield from ((_probed(sides, part, settings), sides) for part in listed)
+        yield from ((_probed(sides, part, settings, weights_id), sides) for part in listed)
 
 
-def _probed(sides: Sides, file: SourceFile, settings: ProbeSettings) -> Probed:
+def _probed(sides: Sides, file: SourceFile, settings: ProbeSettings, weights_id: str | None) -> Probed:
     outcome, audio = probe_part(sides, file, settings)
-    if audio is None:
+    if audio is None or isinstance(outcome, str):
         return Probed(outcome)
     role, rate = settings.role, settings.sample_rate
     return Probed(
-        outcome,
+        replace(outcome, enhanced_by=weights_id),
         fingerprint(audio, rate, role == "rir") if settings.takes_fingerprint else b"",
         voiceprint(audio, rate) if role in ("speech", "pairs") else b"",
         _noise_fingerprint(sides, outcome, audio) if settings.takes_fingerprint and sides.clean else b"",

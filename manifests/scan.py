@@ -14,6 +14,7 @@ from ..recipes.schema import Recipe
 from .audio.probe import Probe
 from .audio.source_audio import SourceAudio
 from .audio.streams import HIGHEST_RATE, LOWEST_RATE, MOST_CHANNELS
+from .clips import ENHANCED_BY
 from .recordings import SourceRecording
 from .scan_cache import ScanCache, ScanEntry
 from .scan_jobs import Keeper, audio_of, blobs_of, name_of, scan_files
@@ -146,7 +147,7 @@ def _clip_of(source: str, file: SourceFile, probed: Probe, sides: Sequence[Sourc
         cuts=probed.cuts,
         measured=dict(probed.measured).get((0, probed.num_samples)),
         measured_spans=probed.measured,
-        columns=file.columns,
+        columns={**file.columns, ENHANCED_BY: probed.enhanced_by} if probed.enhanced_by else file.columns,
     )
     if file.pair and file.pair.clean:
         return replace(clip, reference=replace(clip, **identified(sides[1], file.pair.clean)))

@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..common.errors import UserError
+from ..common.errors import UserError, is_disk_full
 from ..common.files import Location, locate, write_atomically
+from ..common.full_disks import explains_full_disk
 from ..common.progress import progress_bars
 from ..recipes.loading import load_recipe
 from ..recipes.schema import Recipe
@@ -45,6 +46,7 @@ class WrittenReport:
     card: Location | None  # If the page went into the dataset.
 
 
+@explains_full_disk("What has arrived is kept.", out="to")
 def download(
     names: str | Sequence[str],
     to: str | Path,
@@ -78,6 +80,7 @@ def download(
     return downloads
 
 
+@explains_full_disk()
 def plan(
     recipe: str | Path | Mapping[str, Any],
     out: str | Path = ".",
@@ -119,6 +122,7 @@ def build(
     return run_build(loaded, out, workers, address, reuse, device, gpus, progress, split).dataset
 
 
+@explains_full_disk()
 def run_build(
     recipe: Recipe,
     out: str | Path,
@@ -153,6 +157,7 @@ def run_build(
     return BuildOutcome(folder, dataset, built, earlier, time.monotonic() - started, comparable)
 
 
+@explains_full_disk(out="json_file")
 def run_audit(
     datasets: str | Path | Sequence[str | Path],
     *,
@@ -172,6 +177,7 @@ def run_audit(
     return audit
 
 
+@explains_full_disk("Any earlier page is kept.")
 def write_report(
     dataset: str | Path,
     out: str | Path | None = None,
@@ -204,6 +210,7 @@ def write_report(
     return WrittenReport(path, verdict, None if out else write_dataset_card(opened))
 
 
+@explains_full_disk("Nothing was exported.")
 def export(
     dataset: str | Path,
     out: str | Path,
@@ -272,4 +279,6 @@ def _explain_refusal(path: Location) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if is_disk_full(error):
+            raise
         raise UserError(f"Cannot write {path} ({error.strerror or error}). Give --out another place.") from None

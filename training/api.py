@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from ..common.devices import DeviceRequest
 from ..common.errors import UserError
 from ..common.files import Location, locate, without_credentials
+from ..common.full_disks import explains_full_disk
 from ..common.out_folders import check_writable, refuse_url
 from ..common.progress import progress_bars
 from ..pipeline.api import listed
@@ -37,6 +38,7 @@ class EnhancedFiles:
     notes: list[str]
 
 
+@explains_full_disk()
 def train(
     config: str | Path,
     data: Paths | Mapping[Any, float],
@@ -87,6 +89,7 @@ def train(
         return loop.train(loaded, folders[0], locate(out), request.device_here(), bars, **options)
 
 
+@explains_full_disk("The finished files are kept.")
 def enhance(
     run: str | Path,
     inputs: Paths,
@@ -108,12 +111,14 @@ def enhance(
     from .enhancer.files import enhance_files, pair_outputs
     from .enhancer.input_folders import note_others
     from .enhancer.provenance import record_maker
+    from .enhancer.transcripts import carry_transcripts, transcripts_to_carry
     from .enhancer.waveforms import Enhancer
     from .trainer.checkpoint import RunInfo, read_header, weights_file
 
     model, folder, given = locate(run), locate(out), list(map(locate, listed(inputs)))
     chosen_device, options = str(DeviceRequest.parse(device, gpus).device_here()), {**sampling, "trust": listed(trust)}
     outputs, info = pair_outputs(given, folder), read_header(weights_file(model), RunInfo)
+    transcripts_to_carry(given, folder)  # So that a clash shows before the work.
     check_writable(folder)
     if info.step < info.total_steps:
         name = without_credentials(model)
@@ -130,10 +135,12 @@ def enhance(
             failures = enhance_files(enhancer, outputs, folder, seed, bars)
     failed = {file for file in outputs for failure in failures if failure.startswith(f"{without_credentials(file)}: ")}
     made = [output for file, output in outputs.items() if file not in failed]
+    carry_transcripts(given, folder)
     record_maker(folder, made, weights_file(model), info.groups_sha256)
     return EnhancedFiles(outputs, failures, [note for path in given if path.is_dir() and (note := note_others(path))])
 
 
+@explains_full_disk("What has been measured is kept.")
 def evaluate(
     runs: Paths = (),
     *,
@@ -213,6 +220,7 @@ def evaluate(
         return evaluation.evaluate(executor, source, systems, locate(out), scoring, seed)
 
 
+@explains_full_disk()
 def check(trained: str | Path, held_out: str | Path, *, workers: int | None = None, progress: bool = True) -> "Verdict":
     """Whether what is held out was trained on. Each is a dataset, a run, a recipe or a folder of audio.
 
@@ -234,6 +242,7 @@ def check(trained: str | Path, held_out: str | Path, *, workers: int | None = No
     return verdict
 
 
+@explains_full_disk("What the runs have saved is kept.")
 def sweep(
     file: str | Path,
     data: Paths,
@@ -266,14 +275,14 @@ def sweep(
     tests = Splits(test_data or folders[0], listed(splits))
     refuse_url(root)
     experiment = load_experiment(file, overrides)
-    trials = list(zip(experiment.trials, plan_jobs(experiment.trials, folders, root / "runs"), strict=True))
+    trials = list(zip(experiment.trials, plan_jobs(experiment.trials, folders, root / "runs", trusted), strict=True))
     systems = [System(trial.system, job.run, asdict(trial.config.sampling), trust=trusted) for trial, job in trials]
     jobs: dict[str, Job] = {}
     for trial, job in trials:
         if all(job.run != other.run for other in jobs.values()):
             jobs[trial.label] = job
     experiment.scoring.check()
-    check_classes([job for _, job in trials], trusted)
+    check_classes([job for _, job in trials])
     for folder in {folder for job in jobs.values() for folder in job.folders}:
         for note in check_training_data(folder, [holdings_of(Dataset(folder))], tests):
             say(note)

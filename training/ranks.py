@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch import distributed
 
-from ..common.errors import UserError
+from ..common.errors import UserError, is_disk_full
 from .interfaces import talk_towards
 
 T = TypeVar("T")
@@ -64,15 +64,15 @@ def on_every_rank(action: Callable[[], T]) -> list[T]:
     """Each rank's result. A mistake on one rank is raised on all, so that none is left waiting."""
     if not distributed.is_initialized():
         return [action()]
-    outcome: T | UserError
+    outcome: T | Exception
     try:
         outcome = action()
     except (UserError, OSError) as error:
-        outcome = UserError(str(error))
+        outcome = error if is_disk_full(error) else UserError(str(error))
     outcomes: list[Any] = [None] * distributed.get_world_size()
     distributed.all_gather_object(outcomes, outcome)
     for gathered in outcomes:
-        if isinstance(gathered, UserError):
+        if isinstance(gathered, UserError | OSError):
             raise gathered
     return outcomes
 

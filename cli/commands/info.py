@@ -113,6 +113,7 @@ def _show_run(folder: str, summary: Mapping[str, Any]) -> None:
         size = "{layers} layers of width {width}".format_map(model["backbone"] or model["band_split"])
         parts = [f"{summary['stored_values']:,} values", size, f"{summary['sample_rate']:,} Hz"]
         say_line("Model", ", ".join(parts + [part for part in MODEL_PARTS if model.get(part) is not None]))
+        say_line("Id of the weights", summary["id"])
         say_line("Encoders", some([f"{encoder} ({kind})" for kind, encoder in summary["encoders"].items()]))
         say_line("Data", some(list(map(_name_data, summary["data"])) or ["not recorded"]))
         _show_licences(summary["licences"])

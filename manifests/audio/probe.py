@@ -54,6 +54,7 @@ class Probe:
     reference_info: AudioInfo | None = None
     measured: Measured = ()  # Each segment of speech, a pair's clean side, or the most speech-like stretch of a noise.
     band_hz: float | None = None  # Of an RIR.
+    enhanced_by: str | None = None  # The id of the weights, if the file is as `enhance` wrote it.
 
 
 class Sides(NamedTuple):

@@ -3,6 +3,7 @@
 import io
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from rich.filesize import decimal
 from ruamel.yaml import YAML
 
 from ...common.files import Location
+from ...manifests.clips import ENHANCED_BY
 from ..dataset.folder import Dataset
 from .hub_layout import hub_layout, hub_split_names
 from .licences import hub_licences, licence_table
@@ -73,6 +75,7 @@ def _blocks(dataset: Dataset, summary: Mapping[str, Any]) -> Iterator[Markdown]:
     yield from map(text, frozen_notes(dataset))
     yield "## Sources"
     yield table(["Source", "Role", "Corpus", "Usable files", "Hours"], map(_source, summary["sources"]))
+    yield from _enhanced(dataset)
     if embeddings := summary["embeddings"]:
         yield "## Embeddings"
         keys = "encoder", "model", "width", "storage"
@@ -105,6 +108,18 @@ def _splits(splits: Mapping[str, Mapping[str, Any]]) -> Markdown:
 def _source(source: Mapping[str, Any]) -> list[Markdown]:
     counts = ["", ""] if source["files"] is None else [f"{source['files']:,}", f"{source['hours']:,.3f}"]
     return [*(text(source[key]) for key in ("name", "role", "corpus")), *counts]
+
+
+def _enhanced(dataset: Dataset) -> Iterator[Markdown]:
+    if ENHANCED_BY not in (index := dataset.index()).column_names:
+        return
+    yield (
+        "`noisemill enhance` made the source files of these samples, so their speech is a model's output. "
+        f"The column `{ENHANCED_BY}` has the id of its weights, which that model's card shows."
+    )
+    enhanced = index.select(["source", ENHANCED_BY]).drop_null().to_pydict()
+    counts = sorted(Counter(zip(*enhanced.values(), strict=True)).items())
+    yield table(["Source", "Enhanced by", "Samples"], ([*map(text, names), f"{count:,}"] for names, count in counts))
 
 
 def _audit(summary: Mapping[str, Any]) -> Iterator[Markdown]:

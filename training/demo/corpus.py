@@ -1,5 +1,6 @@
 """Writes the demo's audio, and the recipe that builds it."""
 
+import io
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +36,8 @@ def write_corpus(folder: Path, progress: Progress) -> None:
 
 def write_audio(path: Path, audio: np.ndarray) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as file:
-        soundfile.write(file, audio, SAMPLE_RATE, format=path.suffix[1:], subtype="PCM_16")
+    soundfile.write(encoded := io.BytesIO(), audio, SAMPLE_RATE, format=path.suffix[1:], subtype="PCM_16")
+    path.write_bytes(encoded.getvalue())  # libsndfile would not tell of a full disk.
 
 
 def demo_recipe(root: str) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ...common.devices import DeviceRequest
 from ...common.extras import missing
+from ...common.full_disks import explains_full_disk
 from ...common.limits import default_workers
 from ...common.out_folders import FolderKind
 from ...common.progress import progress_bars
@@ -24,6 +25,7 @@ FOLDERS = ("corpus", "dataset", "run", "evaluation")
 METRICS = ("stoi", "estoi", "si_sdr")
 
 
+@explains_full_disk()
 def run_demo(
     out: str | Path = "noisemill-demo",
     steps: int | None = None,

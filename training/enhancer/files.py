@@ -14,7 +14,7 @@ import numpy as np
 import soundfile
 from rich.progress import Progress
 
-from ...common.errors import UserError
+from ...common.errors import UserError, is_disk_full
 from ...common.files import (
     Location,
     address_of,
@@ -27,9 +27,10 @@ from ...common.files import (
 )
 from ...common.out_folders import refuse_url
 from ...manifests.audio.decoding import AudioReader, DecodeError
+from ...manifests.audio.enhancement_tags import SampleHash, Tag, hash_blocks
 from ...pipeline.samples.mixing import FULL_SCALE
 from .input_folders import audio_inputs
-from .provenance import SampleHash, Tag, hash_blocks, is_own_result
+from .provenance import is_own_result
 from .recordings import Scratch, SpooledRecording
 from .waveforms import Enhancer
 
@@ -37,6 +38,7 @@ from .waveforms import Enhancer
 GROUP_SECONDS, GROUP_TRACKS = 300, 128
 WRITERS = 8  # A short file's time goes in waiting for the disk to confirm it.
 WAV_MOST_BYTES = 2**32 - 2**16
+PROBE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,8 @@ def enhance_files(
         try:
             yield
         except (DecodeError, UserError, OSError) as error:
+            if is_disk_full(error):  # The files that follow are longer.
+                raise
             failures[file] = f"{without_credentials(file)}: {without_credentials(str(error)).rstrip('.')}."
 
     headers: dict[Location, AudioHeader] = {}
@@ -117,7 +121,7 @@ def enhance_files(
 
     def write(file: Location, read: tuple[SpooledRecording, str]) -> None:
         with noting_failure(file):
-            _write(*read, outputs[file], headers[file].is_16_bit, must_be_finite)
+            _write(*read, enhancer.weights_id, outputs[file], headers[file].is_16_bit, must_be_finite)
 
     for group in _groups(headers):
         work = sum(headers[file].work for file in group)
@@ -189,7 +193,9 @@ def _read(file: Location, enhancer: Enhancer, scratch: Scratch) -> tuple[Spooled
     return recording, str(hashed)
 
 
-def _write(recording: SpooledRecording, source: str, output: Location, was_16_bit: bool, must_be_finite: bool) -> None:
+def _write(
+    recording: SpooledRecording, source: str, weights_id: str, output: Location, was_16_bit: bool, must_be_finite: bool
+) -> None:
     """Float, where 16 bits would clip the result or lose depth that the input had."""
     peak = float(np.max([np.abs(block).max() for block in recording.enhanced_blocks(must_be_finite)]))
     is_16_bit = was_16_bit and peak < 1 and round(peak * FULL_SCALE) < FULL_SCALE
@@ -209,11 +215,13 @@ def _write(recording: SpooledRecording, source: str, output: Location, was_16_bi
             with soundfile.SoundFile(
                 file.fileno(), "w", recording.sample_rate, channels, subtype, format=container, closefd=False
             ) as target:
-                target.comment = str(Tag(source, result))
+                target.comment = str(Tag(source, result, weights_id))
                 for block in blocks():
                     target.write(block)
         except soundfile.LibsndfileError as error:
-            raise UserError(f"cannot write {output} ({error.error_string}). The disk may be full") from None
+            file.seek(0, os.SEEK_END)
+            file.write(bytes(PROBE_BYTES))  # It gives no error number, which a write of our own does.
+            raise UserError(f"cannot write {output} ({error.error_string})") from None
 
 
 def _file_identity(path: Location) -> Hashable:

@@ -28,8 +28,9 @@ from ..models.cuda_graphs import send
 from ..models.flow_model import Inputs
 from ..models.sampling import SamplingConfig, for_inference, generate_each
 from ..models.vocoders import VOCODERS, load_vocoder
-from ..trainer.checkpoint import RunInfo, load_checkpoint
+from ..trainer.checkpoint import RunInfo, load_checkpoint, weights_file
 from ..trainer.encoders import how_to_trust, load_encoders
+from ..trainer.header import weights_id
 from .recordings import BLOCK_SAMPLES, ChannelTrack, Scratch, SpooledRecording
 
 # Levels are recorded to 0.01 dB, so a stored sample can measure this far outside the recorded range.
@@ -60,6 +61,7 @@ class Enhancer:
         self.trust = [trust] if isinstance(trust, str) else list(trust)
         self.device = choose_device(None if device is None else str(device))
         model, self.info = load_checkpoint(locate(run))
+        self.weights_id = weights_id(weights_file(locate(run)))
         self.sampling = choose_sampling(run, self.info, sampling, self.trust)
         self.model, self.mel_config = for_inference(model, self.device, self.sampling.compile), model.config.mel
         self._input_share = input_share(self.sampling.max_attenuation_db)

@@ -32,7 +32,7 @@ from ..trainer.training_data import describe_run
 from .grid import Trial, dotted
 
 
-def plan_jobs(trials: Sequence[Trial], data: Sequence[str], runs: Location) -> list[Job]:
+def plan_jobs(trials: Sequence[Trial], data: Sequence[str], runs: Location, trust: Collection[str] = ()) -> list[Job]:
     """A job for each trial. Trials that would learn the same weights share one run."""
     datasets: dict[int, Dataset] = {}
     for dataset in map(Dataset, data):
@@ -49,7 +49,9 @@ def plan_jobs(trials: Sequence[Trial], data: Sequence[str], runs: Location) -> l
             raise UserError(f"{trial.system} trains at {rate} Hz. Add a --data that was built at that rate.")
         identity = digest(_what_is_learnt(config), datasets[rate].description.fingerprints)[:8]
         run = runs / f"{trial.config_name}-{identity}-seed-{config.seed}"
-        jobs.append(job := Job(config, address_of(datasets[rate].folder), run).with_absolute_paths())
+        jobs.append(
+            job := Job(config, address_of(datasets[rate].folder), run, trust=tuple(trust)).with_absolute_paths()
+        )
         if identity not in checked:
             try:
                 checked_datasets(job)
@@ -59,12 +61,12 @@ def plan_jobs(trials: Sequence[Trial], data: Sequence[str], runs: Location) -> l
     return jobs
 
 
-def check_classes(jobs: Sequence[Job], trust: Collection[str]) -> None:
+def check_classes(jobs: Sequence[Job]) -> None:
     """Refuses, before any training, a vocoder or an encoder that scoring could not import."""
     for vocoder in {job.config.sampling.vocoder for job in jobs}:
         VOCODERS.find(vocoder)
     for job in {(job.data, *job.config.model.embeddings): job for job in jobs}.values():
-        choose_encoders(describe_run(job, Dataset(job.data)), {}, trust)
+        choose_encoders(describe_run(job, Dataset(job.data)), job.models, job.trust)
 
 
 def _what_is_learnt(config: Config) -> dict[str, Any]:

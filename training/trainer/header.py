@@ -22,6 +22,7 @@ FORMAT_VERSION = 3  # Formats 1 and 2 have no checksums, and fewer config keys, 
 HEADER_KEY = "noisemill"
 LENGTH_BYTES, MOST_HEADER_BYTES = 8, 1 << 24  # A safetensors file starts with the length of its header.
 HEADER_BUFFER_BYTES = 1 << 16  # At a URL, the default would fetch 50 MB.
+ID_DIGITS = 12
 BLANKS = {"header_sha256": "0" * 64, "tensors_sha256": "f" * 64}
 
 
@@ -52,6 +53,12 @@ def read_values(path: Location, file: IO[bytes]) -> Header:
         raise ValueError(f"it is not the {size:,} bytes that were written")
     file.seek(len(head))
     return Header(values, tensors_sha256, sum(math.prod(entry["shape"]) for entry in entries.values()))
+
+
+def weights_id(path: Location) -> str:
+    """The start of its tensors' checksum, which no move or copy changes."""
+    with explain_damage(path), path.open("rb", HEADER_BUFFER_BYTES) as file:
+        return (read_values(path, file).tensors_sha256 or hashlib.sha256(file.read()).hexdigest())[:ID_DIGITS]
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from rich.progress import Progress
 from ...common.devices import device_of_rank
 from ...common.errors import UserError
 from ...common.files import Location
+from ...common.full_disks import explain_full_disk
 from ...common.limits import keep_freed_memory
 from ..loader.batches import Batch
 from ..ranks import failing_together, is_main, launched_group, on_every_rank
@@ -23,7 +24,7 @@ from .learner import Learner, learning_rate
 from .micro_batches import count_micro_batches
 from .opening import open_run
 from .recorder import LogInterval, RunRecorder, keys_of, name_keys
-from .run_folder import claim_folder, saved_state
+from .run_folder import claim_folder, saved_state, what_is_kept
 from .stops import logging_stops
 from .supervision import Stopped, Supervisor, Terminal
 from .training_data import TrainingData, open_data
@@ -49,7 +50,7 @@ def train(
 
 
 def run_job(job: Job, device: torch.device, supervisor: Supervisor) -> TrainingResult:
-    with ExitStack() as resources:
+    with explain_full_disk(job.run, lambda: what_is_kept(job.run)), ExitStack() as resources:
         resources.enter_context(sharing_cores(job.config, micro_batches := count_micro_batches(job.config, device)))
         keep_freed_memory()
         data = failing_together(lambda: open_data(job, device))

@@ -29,6 +29,7 @@ def _blocks(summary: Mapping[str, Any]) -> Iterator[Markdown]:
         f"{'' if step == total_steps else f' of a planned {total_steps:,}'}. `{WEIGHTS}` holds its "
         f"{summary['stored_values']:,} values, and `{CONFIG}` its settings."
     )
+    yield f"These weights have the id `{summary['id']}`, by which a dataset names them if they enhanced its sources."
     if encoders := summary["encoders"]:
         named = ", ".join(f"{encoder} ({kind})" for kind, encoder in encoders.items())
         yield f"It also needs these frozen encoders, which have licences of their own: {text(named)}."

@@ -61,3 +61,9 @@ def saved_state(job: Job, info: RunInfo) -> RunState | None:
 def record_config(job: Job) -> None:
     with write_atomically(job.run / CONFIG) as file:
         file.write(encode_config(job.config))
+
+
+def what_is_kept(run: Location) -> str:
+    if not (run / STATE).exists():
+        return "No step was saved."
+    return f"Step {read_header(run / STATE, RunState).info.step:,} is kept, and the run continues from it."

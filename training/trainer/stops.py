@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from torch import distributed
 
 from ...common.error_log import ERROR_LOG, log_error, log_restart
-from ...common.errors import Interrupted, UserError, message_of
+from ...common.errors import Interrupted, UserError, is_disk_full, message_of
 from ...common.files import Location
 from ...common.locks import Check
 from ..ranks import is_main
@@ -30,8 +30,8 @@ def logging_stops(run: Location, check_lock: Check) -> Iterator[None]:
             log_error(run, Interrupted(f"Stopped by {signal.Signals(number).name}."))
         raise
     except Exception as error:
-        # Every rank has the same UserError. Any other is this rank's alone.
-        if is_main() if isinstance(error, UserError) else not is_lost_peer(error):
+        # Every rank has the same UserError or full disk. Any other error is this rank's alone.
+        if is_main() if isinstance(error, UserError) or is_disk_full(error) else not is_lost_peer(error):
             with suppress(UserError, OSError):
                 check_lock()  # The folder may be another job's by now.
                 log_failure(run, error)

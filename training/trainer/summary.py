@@ -12,7 +12,7 @@ from ...common.files import Location, locate, without_credentials
 from ...common.locks import is_locked
 from ...pipeline.cards.licences import rank_licences
 from .file_names import LOCK, LOG, MARKER, STATE, WEIGHTS
-from .header import HEADER_BUFFER_BYTES, explain_damage, read_values
+from .header import HEADER_BUFFER_BYTES, explain_damage, read_values, weights_id
 
 if TYPE_CHECKING:
     from ...pipeline.dataset.folder import Dataset
@@ -48,6 +48,7 @@ def summarise_weights(path: Location) -> dict[str, Any]:
         data = values.get("data", [])
         sources = [source for dataset in data for source in dataset["sources"]]
         return {
+            "id": weights_id(path),
             "step": values["step"],
             "total_steps": values["total_steps"],
             "stored_values": num_values,

@@ -1,12 +1,12 @@
 """What a build that stops says and logs: the cause, the work that is kept, and whether it can go on."""
 
-import errno
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from ....common.error_log import log_error, log_restart
-from ....common.errors import Interrupted, Resumable, UserError, WorkerError, message_of
+from ....common.errors import Interrupted, Resumable, UserError, WorkerError, is_disk_full, message_of
 from ....common.files import Location
+from ....common.full_disks import name_full_disk
 from .completion import count_finished_shards
 from .output_folder import Output
 
@@ -32,8 +32,8 @@ def explain_stops(output: Output, out: Location) -> Iterator[None]:
         cause, outlook = message_of(error), ""
         if isinstance(error, Resumable):
             outlook = "The same command continues the build."
-        elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            cause, outlook = f"The disk of {out} is full.", "Free some space, and the same command continues the build."
+        elif isinstance(error, OSError) and is_disk_full(error):
+            cause, outlook = name_full_disk(error, out), "Free some space, and the same command continues the build."
         lines = cause, f"{_kept(out)}{outlook}".strip(), _log(output, out, error)
         raise UserError("\n".join(filter(None, lines))) from error
     except Exception as error:  # A fault of ours, which shows its traceback.

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from ....common.errors import UserError
 from ....common.streams.tree import Tree
+from ....manifests.clips import ENHANCED_BY
 from ....manifests.recordings import SourceRecording
 from ....manifests.scan import ScannedSource, recording_of
 from ....manifests.scan_cache import ScanEntry
@@ -170,7 +171,7 @@ def _relabelled(file: SourceRecording, cut: Cut, test_set: str | None) -> Source
         **{name: custom[name] for name in ("source", "path", "group")},
         **{name: cut["supervisions"][0].get(name) for name in ("language", "text")},
         "part": _name(cut).removeprefix(f"{custom['source']}/{custom['path']}")[1:] or None,
-        "columns": {name: value for name, value in custom.items() if name not in OUR_NAMES},
+        "columns": {name: value for name, value in custom.items() if name not in OUR_NAMES or name == ENHANCED_BY},
         "pair": pair,
     }
     return replace(file, **labels, reference=file.reference and replace(file.reference, **labels))

@@ -19,6 +19,8 @@ from support import RATE, file_bytes, voice, write
 class Halver:
     """Stands in for a model."""
 
+    weights_id = "0123456789ab"
+
     def read(self, blocks, sample_rate, scratch):
         return SpooledRecording(blocks, sample_rate, MelConfig(sample_rate=RATE), scratch, 0)
 

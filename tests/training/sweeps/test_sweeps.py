@@ -6,6 +6,7 @@ import subprocess
 import time
 from dataclasses import replace
 
+import faulty
 import pytest
 import yaml
 from safetensors.torch import load_file
@@ -177,3 +178,15 @@ def test_a_sweep_that_was_stopped_continues_and_ends_with_its_table(command, wri
     assert list(rows) == ["unprocessed", "D steps=1", "D steps=2"]
     assert rows["D steps=1"]["mean"] != rows["D steps=2"]["mean"] and float(rows["D steps=1"]["std"]) > 0
     assert (out / "scores/trial/steps.png").exists()
+
+
+@pytest.mark.slow
+def test_a_trusted_encoder_is_trusted_in_every_run(command, write_sweep, build, tmp_path):
+    encoder, out = f"{faulty.__name__}:Faulty", tmp_path / "out"
+    dataset = build(embeddings={"semantic": None, "speaker": {"encoder": encoder, "settings": {"faults": os.devnull}}})
+    changes = {"data.crop_seconds": 1, "model.semantic": None, "trainer.steps": 1, "trainer.previews": 0}
+    file = write_sweep(set=changes, scoring={"metrics": ["si_sdr"]})
+    arguments = ["sweep", file, "--data", dataset.folder, "--out", out]
+    assert f"add --trust {encoder}" in command(*arguments).stderr and not out.exists()
+    result = command(*arguments, "--trust", encoder)
+    assert result.returncode == 0 and (out / "scores/trial/summary.csv").exists(), result.stderr

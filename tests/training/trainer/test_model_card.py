@@ -6,6 +6,7 @@ import yaml
 
 from noisemill import pipeline, training
 from noisemill.common.errors import UserError
+from noisemill.training.enhancer import Enhancer
 from noisemill.training.trainer.checkpoint import load_checkpoint, save_checkpoint
 from noisemill.training.trainer.config import load_config
 from noisemill.training.trainer.file_names import LOG, MARKER, WEIGHTS
@@ -29,6 +30,7 @@ def test_info_and_the_card_say_what_the_run_holds(tiny_run, light_dataset, tmp_p
     assert summary["stored_values"] == sum(tensor.numel() for tensor in model.state_dict().values())
     assert [dataset["id"] for dataset in summary["data"]] == [data["id"]] and summary["licences"] == data["licences"]
     card = (tiny_run / "README.md").read_text()
+    assert summary["id"] == Enhancer(tiny_run, "cpu").weights_id != data["id"] and summary["id"] in card
     assert data["id"] in card and str(tiny_run.parent) not in card
     shutil.copy(tiny_run / WEIGHTS, tmp_path)
     write_model_card(tmp_path)

@@ -10,9 +10,10 @@ import numpy as np
 from ....common.errors import Resumable
 from ....common.files import Location, address_of, without_credentials
 from ....manifests.audio.decoding import AudioReader, DecodeError
+from ....manifests.audio.enhancement_tags import hash_blocks
 from ....manifests.audio.reading import AudioInfo, read_whole
 from ....recipes.schema import SHORTEST_SECONDS
-from ...enhancer.provenance import hash_blocks, hash_samples
+from ...enhancer.provenance import hash_samples
 from ..results import RATE
 
 # 20 dB over full scale. Integers that were saved as floats peak in the thousands.

@@ -1,6 +1,7 @@
 """An evaluation's folder: who may write to it, and its files."""
 
 import csv
+import errno
 import hashlib
 import io
 import json
@@ -73,6 +74,8 @@ def claim_folder(
             cache.executescript("PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL")
             yield cache, check_lock
         except sqlite3.DatabaseError as error:
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
+                raise OSError(errno.ENOSPC, str(error), path) from error
             raise UserError(f"{out / CACHE}: {error}. If it is damaged, remove it to score again.") from None
 
 

@@ -10,9 +10,10 @@ from scipy import signal
 
 import support
 from noisemill.common.errors import UserError
+from noisemill.manifests.audio.enhancement_tags import Tag
 from noisemill.pipeline.building.builder import build_dataset
 from noisemill.pipeline.dataset.exporting.export import export_dataset
-from noisemill.training.enhancer.provenance import Tag, hash_samples
+from noisemill.training.enhancer.provenance import hash_samples
 from noisemill.training.evaluation.evaluate import evaluate
 from noisemill.training.evaluation.inputs.clips import Splits
 from noisemill.training.evaluation.metrics import Scoring
