@@ -63,4 +63,4 @@ def test_the_documented_commands_start_a_cluster_and_build_on_it(corpus, tmp_pat
     assert_same_files(tmp_path / "v2", tmp_path / "v1")
     assert "for 2 steps" in (tmp_path / f"{len(blocks)}.log").read_text()
     assert "Waiting for 1 of 1 GPU(s): Ray has 0" in (tmp_path / "waiting.log").read_text()
-    assert (tmp_path / "waiting.status").read_text() == "143\n"
+    assert (tmp_path / "waiting.status").read_text() == "143\n", (tmp_path / "waiting.log").read_text()

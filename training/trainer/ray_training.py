@@ -4,9 +4,9 @@ import os
 import socket
 import tempfile
 import uuid
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -60,12 +60,9 @@ def train_on_ray(
         else local_executor(workers * cpus_each, progress, gpus=gpus) as executor,
         terminal.catching_signals(),
     ):
-        from ray._private import auto_init_hook
         from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
         from ray.train.torch import TorchTrainer
 
-        # The trainer's thread outlasts a run that is given up, and its next call would start a Ray of its own.
-        auto_init_hook.enable_auto_connect = False
         use_gpu, queue = executor.device == "cuda", start_queue()
         trainer = TorchTrainer(
             partial(_work, job, use_gpu, queue, None if address else storage),
@@ -78,7 +75,8 @@ def train_on_ray(
         terminal.say(f"Starting {workers} worker(s) on {'GPUs' if use_gpu else 'CPUs'}.")
         waiting = Waiting(progress, "GPU" if use_gpu else "CPU", workers)
         try:
-            outcome = _supervise(trainer, queue, terminal, waiting.go_on)
+            with _fitting(trainer) as fitting:
+                outcome = _supervise(fitting, queue, terminal, waiting.go_on)
         except TrainingFailedError as error:
             log_failure(job.run, failure := _explain_failure(error))
             raise failure from error
@@ -87,16 +85,32 @@ def train_on_ray(
     raise Stopped(terminal.stop_signal()) if outcome is None else outcome
 
 
+@contextmanager
+def _fitting(trainer: Any) -> Iterator[Future[Any]]:
+    """In a thread, or Ray Train would take Ctrl-C for itself and end the workers before they have saved.
+
+    The thread must not outlast Ray, whose core would then end this process with the status 1.
+    """
+    import ray
+    from ray._private import state, worker
+
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            yield (fitting := pool.submit(trainer.fit))
+        finally:
+            while not wait([fitting], POLL_SECONDS).done:
+                for name, actor in state.actors(job_id=worker.global_worker.current_job_id).items():
+                    if actor["ActorClassName"] == "TrainController" and actor["State"] != "DEAD":
+                        worker.global_worker.core_worker.kill_actor(ray.ActorID.from_hex(name), True)
+
+
 def _supervise(
-    trainer: Any, queue: Any, terminal: Terminal, wait_on: Callable[[], None]
+    fitting: Future[Any], queue: Any, terminal: Terminal, wait_on: Callable[[], None]
 ) -> TrainingResult | UserError | None:
     """Passes messages until the run ends. None means that it was stopped."""
     import ray
 
-    # In a thread, or Ray Train would take Ctrl-C for itself and end the workers before they have saved.
-    pool, outcome, has_started = ThreadPoolExecutor(1), None, False
-    fitting = pool.submit(trainer.fit)
-    pool.shutdown(wait=False)
+    outcome, has_started = None, False
     while True:
         is_done = bool(wait([fitting], POLL_SECONDS).done)
         for _, kind, values in ray.get(queue.collect.remote(terminal.stop_signal())):
