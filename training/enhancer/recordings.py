@@ -74,14 +74,15 @@ class ChannelTrack:
         self.noisy, self.enhanced = scratch.spool(), scratch.spool()
         # The sum of the windows' weighted mels, and in the last column the sum of the weights.
         self._generated = scratch.spool(mel.bands + 1)
-        self.scratch, self.peak, self._energy = scratch, 0.0, 0.0
+        self.scratch, self.peak, self._energy, self._live_share = scratch, 0.0, 0.0, 1.0
         self._inward, self._outward = _resampler(sample_rate, mel.sample_rate), _resampler(mel.sample_rate, sample_rate)
         self._bypass, self._num_vocoded, self._num_enhanced = input_share if self._inward else 0, 0, 0
         self._input_share, self._shortest = input_share, SHORTEST_SECONDS * sample_rate
 
     @property
     def power(self) -> float:
-        return self._energy / len(self.noisy)
+        """Outside digital silence, so that padding does not move the level."""
+        return self._energy / len(self.noisy) / self._live_share
 
     def add_input(self, samples: np.ndarray) -> None:
         """It waits in `enhanced`, since its offset is known only at its end."""
@@ -96,6 +97,7 @@ class ChannelTrack:
         for samples, is_live in map(self._input_block, starts):
             live = samples[is_live].astype(np.float64)
             count, total, energy = count + len(live), total + live.sum(), energy + live @ live
+        self._live_share = max(count, 1) / max(len(self.enhanced), 1)
         has_offset = count >= self._shortest and total**2 > LEAST_OFFSET**2 * energy * count
         blocks = chain(map(self._input_block, starts), [(np.zeros(0), np.zeros(0))])
         # A block is replaced only once the next, which looks back into it, has been read.

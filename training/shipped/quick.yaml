@@ -30,9 +30,15 @@ trainer:
   weight_decay: 0.05
   betas: [0.9, 0.98]
   clip_norm: 3
+  cpu_bfloat16: true
   loader_workers: 1
   log_every: 100
   save_every: 1000
   validation_batches: 20
-augmentation: {equalise_db: 4, equalise_noise_db: 10, coloured_probability: 0.35}
+augmentation:
+  equalise_db: 4
+  equalise_noise_db: 10
+  coloured_probability: 0.35
+  rumble_probability: 0.4
+  silence_probability: 0.1
 sampling: {steps: 1, temperature: 0, max_attenuation_db: 30}

@@ -1,4 +1,4 @@
-"""Random equalisation, coloured noise and band limits, which stretch a corpus of few microphones and noises."""
+"""Random equalisation, simulated noise, silence and band limits, which stretch a corpus of few microphones and noises."""
 
 from dataclasses import dataclass
 
@@ -7,12 +7,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ...recipes.corpora.simulated.coloured import varied_noise
+from ...recipes.corpora.simulated.coloured import drift, varied_noise
 from ..models.mel import Mel, MelConfig
 from ..models.settings import Settings, bounded
 
 CURVE_POINTS = 6
 LEAST_COLOURED_SHARE = 0.5
+# Rumble's corner, its fall for each octave above that, and its level against the rest of the input.
+RUMBLE_HZ, RUMBLE_SLOPE_DB, RUMBLE_DB = (8, 160), (9, 36), (-25, 3)
+HUM_SHARE, MAINS_HZ, HUM_HARMONICS = 0.15, (50, 60), 12
+MOST_SILENT_SHARE = 0.4
 # A resampler passes this share of the band, and fades out above it.
 PASSBAND = 0.91
 
@@ -27,6 +31,10 @@ class AugmentationConfig(Settings):
     equalise_noise_db: float = bounded(0.0, ge=0, le=20)
     # So often, simulated noise takes the place of half or more of the noise's power. Not if distorted.
     coloured_probability: float = bounded(0.0, ge=0, le=1)
+    # So often, rumble or mains hum is added to the input, as buildings, traffic and wiring make them.
+    rumble_probability: float = bounded(0.0, ge=0, le=1)
+    # So often, a stretch of input and target is digital silence, as padding and muting leave it.
+    silence_probability: float = bounded(0.0, ge=0, le=1)
     # So often, input and target lose what a recording at one of these rates would lack.
     lowpass_probability: float = bounded(0.0, ge=0, le=1)
     lowpass_rates: tuple[int, ...] = (8000, 16000)
@@ -51,7 +59,7 @@ def draw_colour(
     config: AugmentationConfig, length: int, sample_rate: int, generator: torch.Generator, is_distorted: bool
 ) -> Tensor:
     """(length,): a noise whose energy is the share of the sample's noise that it is to replace."""
-    rng = np.random.default_rng(int(torch.randint(2**62, (), generator=generator)))
+    rng = _numpy_rng(generator)
     if is_distorted or rng.random() >= config.coloured_probability:
         return torch.zeros(length)
     noise = varied_noise(length, sample_rate, rng)
@@ -63,6 +71,33 @@ def recolour(noisy: Tensor, clean: Tensor, colours: Tensor) -> Tensor:
     """All are audio, (batch, samples). `colours` are each sample's `draw_colour`."""
     noise, kept = noisy - clean, (1 - colours.square().sum(dim=1, keepdim=True)).clamp_min(0).sqrt()
     return noisy + (kept - 1) * noise + noise.norm(dim=1, keepdim=True) * colours
+
+
+def draw_rumble(config: AugmentationConfig, length: int, sample_rate: int, generator: torch.Generator) -> Tensor:
+    """(length,): what is added to an input of a power of 1."""
+    if (rng := _numpy_rng(generator)).random() >= config.rumble_probability:
+        return torch.zeros(length)
+    hertz = np.fft.rfftfreq(size := length + -length % 4096, 1 / sample_rate)
+    if rng.random() < HUM_SHARE:
+        gains, harmonics = np.zeros(len(hertz)), np.arange(1, HUM_HARMONICS + 1)
+        bins = np.searchsorted(hertz[:-1], rng.choice(MAINS_HZ) * harmonics)
+        gains[bins] = harmonics ** -rng.uniform(0.5, 2.5)
+    else:
+        corner = np.exp(rng.uniform(*np.log(RUMBLE_HZ)))
+        gains = (1 + (hertz / corner) ** (rng.uniform(*RUMBLE_SLOPE_DB) / 3)) ** -0.5
+        gains *= hertz / np.hypot(hertz, corner * rng.uniform(0.1, 1))
+    rumble = np.fft.irfft(gains * rng.standard_normal(2 * len(hertz)).view(complex), size)[:length]
+    rumble *= drift(length, sample_rate, rng) ** rng.random()
+    return torch.from_numpy(rumble * 10 ** (rng.uniform(*RUMBLE_DB) / 20) / np.sqrt(np.square(rumble).mean())).float()
+
+
+def draw_gate(config: AugmentationConfig, length: int, generator: torch.Generator) -> Tensor:
+    """(length,): 0 in a silence, which is most often at one end, and 1 elsewhere."""
+    luck, share, place = torch.rand(3, generator=generator).tolist()
+    gate, size = torch.ones(length), int(share * MOST_SILENT_SHARE * length) * (luck < config.silence_probability)
+    start = int(np.clip(3 * place - 1, 0, 1) * (length - size))
+    gate[start : start + size] = 0
+    return gate
 
 
 def draw_passband(config: AugmentationConfig, mel: MelConfig, generator: torch.Generator) -> Tensor:
@@ -94,3 +129,7 @@ def augment(
         gain = curve(config.equalise_db * curves[:, 1:])
         noisy, clean = gain * noisy, gain * clean
     return noisy, clean
+
+
+def _numpy_rng(generator: torch.Generator) -> np.random.Generator:
+    return np.random.default_rng(int(torch.randint(2**62, (), generator=generator)))

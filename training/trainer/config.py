@@ -39,6 +39,7 @@ class TrainerConfig(Settings):
     time_exponent: float = bounded(1.0, gt=0)
     average_decay: float = 0.999  # Of the weights' moving average. 0 keeps the latest weights.
     compile: bool | None = None  # None: a transformer, on a GPU that can.
+    cpu_bfloat16: bool = False  # Multiply in bfloat16 on a CPU that has it, as on a GPU.
     activation_checkpointing: bool = False
     loader_workers: int = bounded(2, ge=0, le=MOST_WORKERS)
     log_every: int = bounded(50, gt=0, le=10**9)

@@ -4,11 +4,13 @@ Losses are sums, and their counts are known before the forward pass, so that a t
 ranks and accumulation steps.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from ...common.seeding import digest
 from ..loader.batches import Batch
@@ -17,7 +19,7 @@ from ..models.flow_model import FlowModel, Inputs
 from ..models.masking import Masks, draw_masks
 from ..models.precision import mixed_precision
 from ..models.waveform_loss import waveform_losses
-from .augmentation import augment, draw_colour, draw_curves, draw_passband, recolour
+from .augmentation import augment, draw_colour, draw_curves, draw_gate, draw_passband, draw_rumble, recolour
 from .config import Config
 
 
@@ -29,6 +31,8 @@ class Draws:
     t: Tensor  # (batch,)
     curves: Tensor  # (batch, 2, points), for augmentation
     colours: Tensor | None  # (batch, samples), if augmentation simulates noise
+    rumbles: Tensor | None  # (batch, samples), if it adds rumble
+    gates: Tensor | None  # (batch, samples), if it adds silence
     passbands: Tensor | None  # (batch, 1, bins), if augmentation cuts bands
     gains: Tensor | None  # (batch, 1), to the model's level, if the audio is only a crop of what has that level
     masks: Masks
@@ -58,19 +62,26 @@ def draw(batch: Batch, config: Config, *occasion: object, padded_length: int | N
     for row, count, rng in zip(x_0, frames, generators, strict=True):
         row[:count].normal_(generator=rng)
     masks = draw_masks(frames, config.model.infilling, config.model.guidance, generators, x_0.shape[1])
-    gains = passbands = colours = None
+    gains = passbands = colours = rumbles = gates = None
     if config.data.crop_seconds and batch.metadata:  # As in enhancement, where it is the whole recording's level.
         levels = [mel.level_dbfs if sample["level_dbfs"] is None else sample["level_dbfs"] for sample in batch.metadata]
         gains = mel.gain_for(10 ** (torch.tensor(levels)[:, None] / 10))
     if config.augmentation.lowpass_probability:
         passbands = torch.stack([draw_passband(config.augmentation, mel, rng) for rng in generators])
-    if config.augmentation.coloured_probability:
-        colours = torch.zeros(len(frames), padded_length)
-        for row, length, rng, is_distorted in zip(colours, batch.lengths.tolist(), generators, distorted, strict=True):
-            row[:length] = draw_colour(config.augmentation, length, mel.sample_rate, rng, is_distorted)
+    samples, rate = list(zip(batch.lengths.tolist(), generators, distorted, strict=True)), mel.sample_rate
+
+    def padded(rows: Iterable[Tensor]) -> Tensor:
+        return torch.stack([F.pad(row, (0, padded_length - len(row))) for row in rows])
+
+    if (changes := config.augmentation).coloured_probability:
+        colours = padded(draw_colour(changes, length, rate, rng, is_distorted) for length, rng, is_distorted in samples)
+    if changes.rumble_probability:
+        rumbles = padded(draw_rumble(changes, length, rate, rng) for length, rng, _ in samples)
+    if changes.silence_probability:
+        gates = padded(draw_gate(changes, length, rng) for length, rng, _ in samples)
     sizes = _sizes(masks, _contrasts(batch))
     counts = {name: int(sizes[name]) for name in loss_weights(config)}
-    return Draws(x_0, t, curves, colours, passbands, gains, masks, counts)
+    return Draws(x_0, t, curves, colours, rumbles, gates, passbands, gains, masks, counts)
 
 
 def loss_sums(model: FlowModel, batch: Batch, draws: Draws, config: Config) -> dict[str, Tensor]:
@@ -84,6 +95,11 @@ def loss_sums(model: FlowModel, batch: Batch, draws: Draws, config: Config) -> d
     mixture = batch.noisy
     if model.training and draws.colours is not None:
         mixture = recolour(mixture, batch.clean, draws.colours)
+    if model.training and draws.rumbles is not None:  # It counts towards the level, as it does in enhancement.
+        mixture = mixture + draws.rumbles * 10 ** (mel.config.level_dbfs / 20) / gain
+        gain = gain * (1 + draws.rumbles.square().sum(dim=1, keepdim=True) / batch.lengths[:, None]).rsqrt()
+    if model.training and draws.gates is not None:
+        gain = gain * draws.gates
     noisy, clean = (mel.stft(gain * audio, batch.lengths) for audio in (mixture, batch.clean))
     frames, contrasts = mel.num_frames(batch.lengths), _contrasts(batch)
     if model.training:
@@ -94,7 +110,7 @@ def loss_sums(model: FlowModel, batch: Batch, draws: Draws, config: Config) -> d
     inputs = Inputs(mel.of_spectrum(noisy), frames, batch.semantic, batch.semantic_lengths, batch.speaker, audio)
     x_1 = mel.of_spectrum(clean)
     listen = partial(waveform_losses, mel, noisy, clean, frames) if config.losses.waveform else None
-    with mixed_precision(device):
+    with mixed_precision(device, on_cpu=model.training and config.trainer.cpu_bfloat16):
         means = model.losses(inputs, draws.x_0, x_1, draws.t, draws.masks, contrasts, listen)
     sizes = _sizes(draws.masks, contrasts)
     return {name: mean * sizes[name] for name, mean in means.items()}

@@ -42,8 +42,7 @@ def varied_noise(
         return coloured_noise(num_samples, sample_rate, slope_db, rng)
     # Two layers that drift apart change the colour as well as the level.
     first, second = (
-        coloured_noise(num_samples, sample_rate, slope_db, rng) * _drift(num_samples, sample_rate, rng)
-        for _ in range(2)
+        coloured_noise(num_samples, sample_rate, slope_db, rng) * drift(num_samples, sample_rate, rng) for _ in range(2)
     )
     return first + rng.random() * second
 
@@ -61,7 +60,7 @@ def coloured_noise(num_samples: int, sample_rate: int, slope_db: float, rng: np.
     return noise / noise.std()
 
 
-def _drift(num_samples: int, sample_rate: int, rng: np.random.Generator) -> np.ndarray:
+def drift(num_samples: int, sample_rate: int, rng: np.random.Generator) -> np.ndarray:
     positions = np.arange(num_samples) / sample_rate * np.exp(rng.uniform(*np.log(DRIFT_HZ))) + rng.random()
     knots_db = rng.uniform(*DRIFT_DB) * rng.standard_normal(int(positions[-1]) + 2).clip(-2.5, 2.5)
     return 10 ** (np.interp(positions, np.arange(len(knots_db)), knots_db) / 20)

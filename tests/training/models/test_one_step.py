@@ -132,7 +132,7 @@ def test_gains_of_1_give_back_the_input_with_its_lowest_and_highest_frequencies(
 
 @pytest.mark.parametrize("micro_batches", [2, 4])
 def test_micro_batches_give_the_whole_batchs_losses_and_gradients_and_the_same_bits_each_time(micro_batches):
-    model, config = scrambled("quick", *NARROW, "model.semantic={width: 4}")
+    model, config = scrambled("quick", *NARROW, "model.semantic={width: 4}", "trainer.cpu_bfloat16=false")
 
     def gradient(count):
         learner = Learner(deepcopy(model), config, CPU, count)
