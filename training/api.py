@@ -93,6 +93,7 @@ def enhance(
     out: str | Path,
     *,
     seed: int = 0,
+    enrolment: str | Path | None = None,
     models: Mapping[str, str] | None = None,
     trust: str | Sequence[str] = (),
     device: str | None = None,
@@ -103,8 +104,9 @@ def enhance(
 ) -> EnhancedFiles:
     """Enhances files, or folders of them. One that fails does not stop the others, and is in the result's `failures`.
 
-    `models` and `sampling` are as for `Enhancer`. `say` is told if the run is unfinished.
+    `enrolment`, `models` and `sampling` are as for `Enhancer`. `say` is told if the run is unfinished.
     """
+    from .enhancer.enrolment import NEEDS_ENROLMENT
     from .enhancer.files import enhance_files, pair_outputs
     from .enhancer.input_folders import note_others
     from .enhancer.provenance import record_maker
@@ -114,6 +116,10 @@ def enhance(
     model, folder, given = locate(run), locate(out), list(map(locate, listed(inputs)))
     chosen_device, options = str(DeviceRequest.parse(device, gpus).device_here()), {**sampling, "trust": listed(trust)}
     outputs, info = pair_outputs(given, folder), read_header(weights_file(model), RunInfo)
+    if enrolment is not None:
+        options["enrolment"] = locate(enrolment).absolute()
+    elif info.config.model.is_personal:
+        raise UserError(NEEDS_ENROLMENT)
     check_writable(folder)
     if info.step < info.total_steps:
         name = without_credentials(model)

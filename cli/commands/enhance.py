@@ -18,6 +18,9 @@ def enhance(
         list[str], typer.Argument(metavar="INPUT...", help="Audio files, or folders of them: paths or URLs.")
     ],
     out: Annotated[str, typer.Option(metavar="DIR|URL", help="Each result is OUT/<input's stem>.wav.")],
+    enrolment: Annotated[
+        str | None, typer.Option(metavar="FILE", help="For a personal model: clean speech of the voice to keep.")
+    ] = None,
     steps: Annotated[int | None, typer.Option(min=1, max=10_000, help="Solver steps. Default: the run's.")] = None,
     solver: Annotated[str | None, typer.Option(help="euler, midpoint or mean. Default: the run's.")] = None,
     guidance: Annotated[
@@ -51,9 +54,8 @@ def enhance(
     sampling |= given(vocoder=vocoder, vocoder_model=vocoder_model, compile=compile)
     sampling |= attenuation_limit(max_attenuation_db)
     models = given(semantic=semantic_model, speaker=speaker_model)
-    done = api.enhance(
-        run, inputs, out, seed=seed, models=models, trust=trust or (), device=device, gpus=gpus, say=say, **sampling
-    )
+    options = given(enrolment=enrolment, trust=trust, device=device, gpus=gpus)
+    done = api.enhance(run, inputs, out, seed=seed, models=models, say=say, **options, **sampling)
     say(f"Enhanced {len(done.outputs) - len(done.failures)} file(s) into {shown(out)}")
     for note in done.notes:
         say(note)

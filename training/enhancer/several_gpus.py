@@ -39,7 +39,7 @@ class FileEnhancer:
     def enhance(self, outputs: Mapping[Location, Location], executor: Executor) -> list[str]:
         """As `enhance_files`."""
         info = read_header(weights_file(self.run), RunInfo)
-        changes = dict(self.options)
+        changes = {name: value for name, value in self.options.items() if name != "enrolment"}
         choices = choose_encoders(info, self.models, trust := changes.pop("trust", ()))
         # Here, where a download shows its progress, and a mistake shows once.
         fetch_vocoder(choose_sampling(self.run, info, changes, trust), info.config.model.mel)

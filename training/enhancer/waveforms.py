@@ -7,7 +7,7 @@ two waveforms are never mixed: their phases would not agree.
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
-from itertools import islice
+from itertools import islice, repeat
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,7 @@ from ..models.sampling import SamplingConfig, for_inference, generate_each
 from ..models.vocoders import VOCODERS, load_vocoder
 from ..trainer.checkpoint import RunInfo, load_checkpoint
 from ..trainer.encoders import how_to_trust, load_encoders
+from .enrolment import NEEDS_ENROLMENT, enrolment_clip, read_enrolment
 from .recordings import BLOCK_SAMPLES, ChannelTrack, Scratch, SpooledRecording
 
 # Levels are recorded to 0.01 dB, so a stored sample can measure this far outside the recorded range.
@@ -51,11 +52,13 @@ class Enhancer:
         models: Mapping[str, str] | None = None,
         *,
         trust: Collection[str] = (),
+        enrolment: str | Location | None = None,
         **sampling: Any,
     ) -> None:
         """`models` says, by kind, where encoders are if they have moved. `sampling` overrides the run's.
 
         `trust` names the classes of other packages, each as `module:Class`, that the run may have imported.
+        `enrolment` is a file of the voice that a personal model is to keep.
         """
         self.trust = [trust] if isinstance(trust, str) else list(trust)
         self.device = choose_device(None if device is None else str(device))
@@ -65,6 +68,19 @@ class Enhancer:
         self._input_share = input_share(self.sampling.max_attenuation_db)
         self.vocoder = load_vocoder(self.sampling.vocoder, self.sampling.vocoder_model, self.model.mel)
         self.embedder = self._load_encoders(without_credentials(run), models or {})
+        self.enrolled: np.ndarray | None = None
+        if enrolment is not None:
+            self.enrol(*read_enrolment(locate(enrolment)))
+
+    def enrol(self, audio: ArrayLike, sample_rate: int) -> None:
+        """From now on, keeps the voice of this clean speech. It is as for `enhance`."""
+        if not self.model.config.is_personal:
+            raise UserError("This run keeps all speech, and takes no enrolment. Train `personal` to keep one voice.")
+        try:
+            clip = enrolment_clip(_blocks(np.asarray(audio)), sample_rate)
+        except UserError as error:
+            raise UserError(f"Cannot use the enrolment: {error}.") from None
+        (self.enrolled,) = self.embedder.embed("speaker", [clip], sample_rate)
 
     def enhance(self, audio: ArrayLike, sample_rate: int, seed: int = 0) -> np.ndarray:
         """Floats, (samples,) or (samples, channels). The result is float32, of the same shape, rate and level."""
@@ -95,6 +111,8 @@ class Enhancer:
         self, recordings: Sequence[SpooledRecording], seed: int, report: Callable[[float], None] = lambda share: None
     ) -> None:
         """Fills in the recordings' enhanced audio. `report` is told the share that is solved."""
+        if self.model.config.is_personal and self.enrolled is None:
+            raise UserError(NEEDS_ENROLMENT)
         tracks = [track for recording in recordings for track in recording.tracks if track.peak]
         windows = {track: self._plan_windows(track, self.info.window_seconds) for track in tracks}
         # An encoder's rounding depends on what shares its call. Without `compile`, no other channel may change a bit.
@@ -122,7 +140,8 @@ class Enhancer:
         self, windows: Mapping[ChannelTrack, Sequence[range]], seed: int
     ) -> Iterator[tuple[tuple[ChannelTrack, int], Tensor, Tensor]]:
         """Each window's place, conditions and starting noise. Windows agree on the noise where they overlap."""
-        config, speakers = self.mel_config, self._speakers(list(windows))
+        config = self.mel_config
+        speakers = self._speakers(list(windows)) if self.enrolled is None else repeat(self.enrolled)
         semantics = self._embed("semantic", windows)
         for track, spans in windows.items():
             num_frames, gain = spans[-1].stop, self._gain(track)

@@ -50,6 +50,8 @@ def evaluate(
     with claim_folder(out, [*source.folders, *estimates], executor) as (cache, check_lock):
         audio_folder = out.absolute() / AUDIO
         clips = source.clips(audio_folder, executor.progress)
+        if personal := next((run for run in runs if run and run.info.config.model.is_personal), None):
+            clips = _enrolled(clips, personal, notes)
         subsets = find_subsets(clips)
         if CLEAN_INPUTS in subsets and not subsets["all"].all():
             notes.append(f"{subsets[CLEAN_INPUTS].sum():,} clean input(s) count only in the subset {CLEAN_INPUTS}.")
@@ -134,6 +136,19 @@ def _find_runs(
         if (info := run.info).step < info.total_steps:
             notes.append(f"{system.run} holds the weights of step {info.step:,} of {info.total_steps:,}.")
     return runs, notes
+
+
+def _enrolled(clips: Sequence[ScoredClip], run: Run, notes: list[str]) -> list[ScoredClip]:
+    if not (kept := [clip for clip in clips if clip.has_enrolment]):
+        raise UserError(
+            f"{run.weights} keeps one enrolled voice, and none of these samples has an enrolment. "
+            "Build with groups.enrolment_seconds, or choose another --split."
+        )
+    if lacking := len(clips) - len(kept):
+        notes.append(
+            f"{lacking:,} sample(s) have no enrolment, which a personal model needs. No system is scored on them."
+        )
+    return kept
 
 
 def _applicable(scoring: Scoring, clips: Sequence[ScoredClip]) -> tuple[Scoring, list[str]]:

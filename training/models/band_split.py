@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .conditioners import above_floor
+from .conditioners import above_floor, is_sounding
 from .mel import MelConfig
 from .settings import MOST_REACH_FRAMES, MOST_WIDTH, Settings, bounded
 
@@ -39,24 +39,28 @@ class BandSplit(nn.Module):
     A stride is `group_frames` frames.
     """
 
-    def __init__(self, config: BandSplitConfig, mel: MelConfig, in_channels: int) -> None:
+    def __init__(self, config: BandSplitConfig, mel: MelConfig, in_channels: int, voice_width: int = 0) -> None:
+        """The last `voice_width` of the `in_channels` are an enrolled voice, which scales and shifts each block."""
         super().__init__()
         width, size, groups = config.width, config.group_bands, mel.bands // config.group_bands
         self.mel, self.config, stride = mel, config, config.group_frames
         # A group also sees the nearer half of each neighbour, and the frames before and after.
         self.project = nn.Conv2d(2, width, (stride + 2, 2 * size), (stride, size), (1, size // 2))
         self.places = nn.Parameter(torch.empty(groups * width).uniform_(-0.2, 0.2))
-        self.others = nn.Linear(in_channels - mel.bands, groups * width) if in_channels > mel.bands else None
+        self.widths = [mel.bands, in_channels - mel.bands - voice_width, voice_width]
+        self.others = nn.Linear(self.widths[1], groups * width) if self.widths[1] else None
+        self.voice = nn.Linear(voice_width, 2 * config.layers * groups * width) if voice_width else None
         self.blocks = nn.ModuleList(RecurrentBlock(width, groups) for _ in range(config.layers))
         self.output = nn.Linear(width, 3 * stride * size)
-        for layer in filter(None, (self.others, self.output)):
+        for layer in filter(None, (self.others, self.voice, self.output)):
             nn.init.zeros_(layer.weight)
             nn.init.zeros_(layer.bias)
 
     def forward(self, conditions: Tensor, is_real: Tensor) -> Tensor:
         """From the noisy mel and any other conditions, to a change in each band, at most 0, and a log-variance."""
-        noisy, others = conditions.tensor_split([self.mel.bands], dim=-1)
+        noisy, others, voice = conditions.split(self.widths, dim=-1)
         noisy, stride, frames = noisy.detach(), self.config.group_frames, noisy.shape[1]
+        is_real = is_sounding(noisy, is_real, self.mel)
         salience = above_floor(noisy, is_real, self.config.floor_reach) - HALF_GAIN_ABOVE_FLOOR
 
         def padded(values: Tensor) -> Tensor:
@@ -68,7 +72,11 @@ class BandSplit(nn.Module):
         if self.others:
             shift = shift + self.others(F.gelu(padded(others).unflatten(1, (-1, stride)).mean(dim=2).transpose(0, 1)))
         hidden = (hidden + shift.unflatten(-1, hidden.shape[-2:])).contiguous()
-        for block in self.blocks:
+        if self.voice:
+            scales, shifts = self.voice(voice[:, 0]).unflatten(-1, (2, -1, *hidden.shape[-2:])).permute(1, 2, 0, 3, 4)
+        for number, block in enumerate(self.blocks):
+            if self.voice:
+                hidden = shifts[number].addcmul(hidden, 1 + scales[number])
             hidden = block(hidden, is_real.T[::stride, :, None, None].to(hidden.dtype))
         parts = self.output(_normalise(hidden)).float().unflatten(-1, (3, stride, -1))
         offset, slope, log_variance = parts.permute(3, 1, 0, 4, 2, 5).flatten(4).flatten(2, 3)[:, :, :frames]

@@ -1,15 +1,18 @@
 """Conditioners: each turns a stored embedding, or the noisy mel, into channels at the mel's frame rate."""
 
+import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .mel import MelConfig
 from .settings import MOST_WIDTH, Settings, bounded
 
 FLOOR_SMOOTHING_FRAMES = 7
+SILENCE_MAGNITUDE = 1e-4  # Of a frame's loudest band: about 65 dB under white noise at the model's level.
 PADDING_LOGIT = -1e9  # Finite, so that a row of nothing else has a gradient of 0 and not NaN.
 
 
@@ -23,6 +26,8 @@ class SpeakerConfig(Settings):
     width: int = bounded(256, gt=0, le=MOST_WIDTH)
     infonce_weight: float = bounded(0.1, ge=0, le=0.99)
     temperature: float = bounded(0.1, gt=0)
+    # Whose embedding it is: the noisy input's, or that of a clean clip of the voice to keep.
+    source: Literal["input", "enrolment"] = "input"
 
 
 class Adapter(nn.Module):
@@ -65,6 +70,13 @@ class SemanticConditioner(Adapter):
 class SpeakerConditioner(Adapter):
     def frames(self, embeddings: Tensor, num_frames: int) -> Tensor:
         return self(embeddings)[:, None].expand(-1, num_frames, -1)
+
+
+def is_sounding(mel: Tensor, is_real: Tensor, config: MelConfig) -> Tensor:
+    """Without the frames that are centred in silence, which would pass for the noise's floor."""
+    is_silent = (mel.amax(dim=-1) < (math.log(SILENCE_MAGNITUDE) - config.mean) / config.scale) & is_real
+    reach = config.reach_frames // 2  # A frame is silent only if its whole window is.
+    return is_real & (F.max_pool1d(is_silent[:, None].to(mel.dtype), 2 * reach + 1, 1, reach)[:, 0] == 0)
 
 
 def above_floor(mel: Tensor, is_real: Tensor, reach: int) -> Tensor:

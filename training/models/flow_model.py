@@ -18,6 +18,7 @@ from .conditioners import (
     SpeakerConfig,
     above_floor,
     info_nce,
+    is_sounding,
 )
 from .dit import DiT, DiTConfig
 from .flow import Field, Velocity, flow_loss, gaussian_velocity
@@ -79,6 +80,16 @@ class ModelConfig(Settings):
         """The kinds of embedding that the model is conditioned on."""
         return [kind for kind in ("semantic", "speaker") if getattr(self, kind) is not None]
 
+    @property
+    def is_personal(self) -> bool:
+        """Whether it keeps one enrolled voice."""
+        return self.speaker is not None and self.speaker.source == "enrolment"
+
+    @property
+    def input_embeddings(self) -> list[str]:
+        """Those that are of the noisy input."""
+        return [kind for kind in self.embeddings if not (kind == "speaker" and self.is_personal)]
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -112,7 +123,8 @@ class FlowModel(nn.Module):
         in_channels = mels * bands + sum(condition.width for condition in (semantic, speaker, listener) if condition)
         self.backbone: DiT | BandSplit
         if config.band_split:
-            self.backbone = BandSplit(config.band_split, config.mel, in_channels - bands)
+            voice_width = speaker.width if speaker and config.is_personal else 0
+            self.backbone = BandSplit(config.band_split, config.mel, in_channels - bands, voice_width)
         else:
             assert config.backbone
             self.backbone = DiT(config.backbone, in_channels, bands if config.head == "plain" else 2 * bands)
@@ -130,19 +142,23 @@ class FlowModel(nn.Module):
             part.forward = torch.compile(part.forward, dynamic=True, options={"shape_padding": False})
 
     def conditions(self, inputs: Inputs, context: Tensor | None = None) -> Tensor:
-        """(batch, frames, channels), with the noisy mel first and the harmonic features last.
+        """(batch, frames, channels), with the noisy mel first, and the enrolled voice and harmonic features last.
 
         They do not depend on t, so they are computed once. `context` is what infilling shows of the clean mel.
         """
         channels, num_frames = [inputs.mel] if self.config.noisy_mel else [], inputs.mel.shape[1]
         if self.config.floor_reach:
-            channels = [above_floor(inputs.mel, inputs.is_real, self.config.floor_reach)]
+            sounding = is_sounding(inputs.mel, inputs.is_real, self.config.mel)
+            channels = [above_floor(inputs.mel, sounding, self.config.floor_reach)]
         if self.semantic:
             assert inputs.semantic is not None and inputs.semantic_lengths is not None
             channels += [self.semantic.frames(inputs.semantic, inputs.semantic_lengths, inputs.mel_lengths, num_frames)]
+        speaker = []
         if self.speaker:
             assert inputs.speaker is not None
-            channels += [self.speaker.frames(inputs.speaker, num_frames)]
+            speaker = [self.speaker.frames(inputs.speaker, num_frames)]
+        if not self.config.is_personal:
+            channels += speaker
         if self.listener and self.heard:
             assert inputs.audio is not None
             # It stops at the last frame's centre, since an inverse STFT is unsteady past that.
@@ -150,6 +166,8 @@ class FlowModel(nn.Module):
             channels += [self.heard.frames(states, lengths, inputs.mel_lengths, num_frames)]
         if self.config.infilling:
             channels += [torch.zeros_like(inputs.mel) if context is None else context]
+        if self.config.is_personal:
+            channels += speaker
         if self.harmonic:
             channels += [self.harmonic(inputs.mel, inputs.is_real)]
         return torch.cat(channels, dim=-1)

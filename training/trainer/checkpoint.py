@@ -52,7 +52,8 @@ class RunInfo:
     def window_seconds(self) -> float:
         """What enhancement solves at once: the longest stretch that attention or an encoder saw in training."""
         seen = min(self.longest_seconds, self.config.data.crop_seconds or math.inf)
-        return max(seen, RECURRENT_WINDOW_SECONDS) if self.config.model.band_split and not self.encoders else seen
+        model = self.config.model
+        return max(seen, RECURRENT_WINDOW_SECONDS) if model.band_split and not model.input_embeddings else seen
 
     def new_model(self) -> FlowModel:
         return FlowModel(self.config.model, {kind: identity["width"] for kind, identity in self.encoders.items()})

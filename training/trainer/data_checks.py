@@ -67,6 +67,10 @@ def _require_fit(job: Job, dataset: Dataset, first: Dataset) -> None:
                 f"{first.folder} and {name} have different {kind} encoders. "
                 f"Build them with the same embeddings.{kind}, or add --set model.{kind}=null."
             )
+    if model.is_personal and not dataset.description.recipe.groups.enrolment_seconds:
+        raise UserError(
+            f"model.speaker.source is enrolment, and {name} has no enrolments. Build with groups.enrolment_seconds."
+        )
     for group in GROUPED_FIELDS:
         if group in job.fields and not getattr(dataset.description.recipe.groups, group):
             raise UserError(

@@ -1,5 +1,6 @@
 """A run's frozen encoders, and the embeddings of training audio that no dataset stores."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,12 +13,16 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ...common.errors import UserError
 from ...manifests.duplicates.joins import MergedGroups
+from ...manifests.speeds import length_at
 from ...pipeline.dataset.folder import Dataset
 from ...pipeline.encoders.embedder import Embedder
+from ...pipeline.samples.mixing import change_speed
 from ...recipes.embeddings import EncoderChoice
 from ...recipes.loading import locate_model
 from ..loader.batches import Batch
 from .checkpoint import RunInfo
+
+MOST_ENROLMENTS_KEPT = 100_000
 
 Embed = Callable[[Iterable[Batch]], Iterator[Batch]]  # `iter`, for batches that come with their embeddings.
 
@@ -58,6 +63,10 @@ def explain_moves() -> Iterator[None]:
         raise UserError(f"{error}\nIf an encoder has moved, use --semantic-model or --speaker-model.") from None
 
 
+def with_enrolled_speaker(batches: Iterable[Batch]) -> Iterator[Batch]:
+    return (replace(batch, speaker=batch.enrolment_speaker) for batch in batches)
+
+
 class Voices:
     """Which speakers are surely different people."""
 
@@ -85,6 +94,7 @@ class BatchEmbedder:
         """With `voices`, a sample's positive is its target, and its negatives are other speakers' in the batch."""
         self._embedder, self._sample_rate, self._voices = embedder, sample_rate, voices
         self._lock = Lock()  # Validation calls it while the next steps are prepared.
+        self._played: OrderedDict[tuple[bytes, float], Tensor] = OrderedDict()
 
     def __call__(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         return map(self._completed, batches)
@@ -95,9 +105,28 @@ class BatchEmbedder:
         if "semantic" in self._embedder.encoders:
             frames = self._embed("semantic", batch.noisy, batch.lengths)
             batch = replace(batch, semantic=_padded(frames), semantic_lengths=_lengths(frames))
-        if "speaker" in self._embedder.encoders:
+        if batch.enrolment_speaker is not None:
+            batch = replace(batch, speaker=torch.stack([self._enrolled(batch, row) for row in range(len(batch.keys))]))
+        elif "speaker" in self._embedder.encoders:
             batch = replace(batch, speaker=torch.stack(self._embed("speaker", batch.noisy, batch.lengths)))
         return self._with_contrasts(batch, self._voices.negatives(batch)) if self._voices and batch.metadata else batch
+
+    def _enrolled(self, batch: Batch, row: int) -> Tensor:
+        """At another speed a speaker has another voice, so the enrolment is played at the sample's."""
+        assert batch.metadata and batch.enrolment_speaker is not None
+        assert batch.enrolment is not None and batch.enrolment_lengths is not None
+        stored, speed = batch.enrolment_speaker[row], batch.metadata[row].get("speed", 1)
+        if speed == 1:
+            return stored
+        with self._lock:
+            if (name := (stored.numpy().tobytes(), speed)) not in self._played:
+                clip = batch.enrolment[row, : batch.enrolment_lengths[row]].numpy()
+                clip = change_speed(clip, speed, length_at(len(clip), speed))
+                # Alone, since its rounding must not depend on what is remembered.
+                self._played[name] = torch.from_numpy(self._embedder.embed("speaker", [clip], self._sample_rate)[0])
+                if len(self._played) > MOST_ENROLMENTS_KEPT:
+                    self._played.popitem(last=False)
+            return self._played[name]
 
     def _with_contrasts(self, batch: Batch, mates: Sequence[list[int]]) -> Batch:
         assert batch.speaker is not None and batch.clean is not None

@@ -18,7 +18,7 @@ from safetensors import SafetensorError
 from ...common.errors import UserError
 from ...common.files import Location
 
-FORMAT_VERSION = 3  # Formats 1 and 2 have no checksums, and fewer config keys, whose defaults hold.
+FORMAT_VERSION = 4  # Older formats have fewer config keys, whose defaults hold. 1 and 2 have no checksums.
 HEADER_KEY = "noisemill"
 LENGTH_BYTES, MOST_HEADER_BYTES = 8, 1 << 24  # A safetensors file starts with the length of its header.
 HEADER_BUFFER_BYTES = 1 << 16  # At a URL, the default would fetch 50 MB.
@@ -41,7 +41,7 @@ def read_values(path: Location, file: IO[bytes]) -> Header:
     values = json.loads(entries.pop("__metadata__")[HEADER_KEY])
     version, tensors_sha256 = values.pop("format_version"), None
     # Not by the version alone: one flipped bit makes a 3 a 2.
-    if version == FORMAT_VERSION or BLANKS.keys() & values.keys():
+    if version in (3, FORMAT_VERSION) or BLANKS.keys() & values.keys():
         stated, tensors_sha256 = values.pop("header_sha256"), values.pop("tensors_sha256")
         if hashlib.sha256(head.replace(stated.encode(), BLANKS["header_sha256"].encode(), 1)).hexdigest() != stated:
             raise ValueError("the checksum of its header differs")

@@ -1,6 +1,7 @@
 """The model that a new run starts from: another run's, or a seeded one that is calibrated on the data."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -23,27 +24,31 @@ def initial_model(job: Job, info: RunInfo, embed: Embed) -> FlowModel:
     """The same on every rank."""
     torch.manual_seed(job.config.seed)
     model = info.new_model()
-    if job.init_from:
-        model.load_state_dict(_weights_of(job.init_from, info))
-        return model
-    if model.listener:
+    weights = _weights_of(job.init_from, info) if job.init_from else {}
+    if model.listener and not weights:
         model.listener.load_whisper(job.located_models()["listener"])
-    if kinds := job.config.model.embeddings:
-        fields = ["noisy"] if job.config.runs_encoders else kinds
-        _calibrate(model, embed(job.loader("train", fields=fields, **ALONE)))
+    if any(f"{kind}.mean" not in weights for kind in job.config.model.embeddings):
+        fields = job.config.model.embeddings if not job.config.runs_encoders else ["noisy"]
+        _calibrate(
+            model, embed(job.loader("train", fields=job.fields if model.config.is_personal else fields, **ALONE))
+        )
+    model.load_state_dict(model.state_dict() | weights)
     return model
 
 
 def _weights_of(source: Location, info: RunInfo) -> dict[str, Tensor]:
-    model, theirs = load_checkpoint(source)
-    for key, old, new in differences(theirs.config.model, info.config.model, "model"):
+    """A band-split model may gain an enrolled voice, whose new weights start with no effect."""
+    (model, theirs), config = load_checkpoint(source), info.config.model
+    if config.band_split and config.is_personal and not theirs.config.model.speaker:
+        config = replace(config, speaker=None)
+    for key, old, new in differences(theirs.config.model, config, "model"):
         if not key.endswith(TRAINING_ONLY):
             raise UserError(f"--init-from {source}: its {key} is {old}, and this config's is {new}. Make them agree.")
-    for kind, identity in info.encoders.items():
-        if identity["fingerprint"] != theirs.encoders[kind]["fingerprint"]:
+    for kind, identity in theirs.encoders.items():
+        if identity["fingerprint"] != info.encoders[kind]["fingerprint"]:
             raise UserError(
                 f"--init-from {source}: it was trained with another {kind} encoder than this dataset's. "
-                f"Build with {theirs.encoders[kind]['model']}."
+                f"Build with {identity['model']}."
             )
     return model.state_dict()
 

@@ -38,12 +38,13 @@ class Job:
 
     @property
     def fields(self) -> list[str]:
+        enrolled = ["enrolment_speaker"] if self.config.model.is_personal else []
         if self.config.data.changes_audio:
-            return ["noisy", "clean", "json"]
+            return ["noisy", "clean", "json", *enrolled, *(["enrolment"] if enrolled else [])]
         contrast = GROUPED_FIELDS if self.has_infonce else ()
         changes_noise = self.config.augmentation.equalise_noise_db or self.config.augmentation.coloured_probability
         described = ["json"] if changes_noise else []  # It says which are distorted.
-        return ["noisy", "clean", *described, *self.config.model.embeddings, *contrast]
+        return ["noisy", "clean", *described, *self.config.model.input_embeddings, *enrolled, *contrast]
 
     def with_absolute_paths(self) -> "Job":
         """For workers, which have another working directory."""

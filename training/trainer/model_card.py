@@ -42,9 +42,11 @@ def _blocks(summary: Mapping[str, Any]) -> Iterator[Markdown]:
         yield table(["Dataset", "Trained", "Samples", "Hours", "Sources"], map(_dataset, data))
     yield "## Using it"
     yield "`RUN` is the folder that holds this file:"
-    yield code(
-        "sh", "noisemill enhance RUN noisy.wav --out enhanced\nnoisemill evaluate RUN --data DATASET --out scores"
-    )
+    is_personal = (summary["model"].get("speaker") or {}).get("source") == "enrolment"
+    enhancing = f"noisemill enhance RUN noisy.wav{' --enrolment voice.wav' * is_personal} --out enhanced"
+    yield code("sh", f"{enhancing}\nnoisemill evaluate RUN --data DATASET --out scores")
+    if is_personal:
+        yield "It keeps the voice of `voice.wav`, a few seconds of clean speech, and turns other talkers down."
     yield "## Limits"
     yield " ".join(_limits(summary["model"], summary["sampling"]))
     yield "This card holds no scores: measure it on held-out recordings of the kind that you will give it."

@@ -12,7 +12,7 @@ from ...recipes.schema import MixKeys
 from ..loader.shard_loader import ShardLoader
 from .checkpoint import RunInfo
 from .data_checks import checked_datasets
-from .encoders import BatchEmbedder, Embed, Voices, load_encoders
+from .encoders import BatchEmbedder, Embed, Voices, load_encoders, with_enrolled_speaker
 from .job import Job, can_validate
 
 
@@ -28,7 +28,7 @@ class TrainingData:
 def open_data(job: Job, device: torch.device) -> TrainingData:
     datasets = checked_datasets(job)
     info = describe_run(job, *datasets)
-    embed: Embed = iter
+    embed: Embed = with_enrolled_speaker if job.config.model.is_personal else iter
     if job.config.runs_encoders:
         encoders = load_encoders(info, job.models, job.trust, device, f"{job.data} was built with")
         embed = BatchEmbedder(encoders, datasets[0].sample_rate, Voices(datasets) if job.has_infonce else None)

@@ -47,6 +47,7 @@ class ScoredClip:
     level_dbfs: float | None = None
     is_reverberant: bool | None = None
     mixture: str = NOISY
+    has_enrolment: bool = False
     columns: Mapping[str, Any] = field(default_factory=dict, hash=False)  # Those to break the scores down by.
     sample_rate: int = RATE  # Of its reference, or else of its input.
 
@@ -124,6 +125,7 @@ class Splits:
                         noisy=paths["noisy"],
                         clean=None if mixture in SILENT_TARGETS else paths.get("clean"),
                         mixture=mixture,
+                        has_enrolment="enrolment" in sample,
                         split=split,
                         columns=columns.get(key, {}),
                         # A provided pair does not say whether it is.

@@ -109,8 +109,16 @@ class Run:
         dataset = Dataset(self.data)
 
         def enhance(jobs: Sequence[tuple[ScoredClip, Location]]) -> None:
+            if not enhancer.model.config.is_personal:
+                return enhance_together(jobs)
+            for job in jobs:
+                enhancer.enrol_from(dataset, job[0].name)
+                enhance_together([job])
+
+        def enhance_together(jobs: Sequence[tuple[ScoredClip, Location]]) -> None:
             enhancer.embedder.stored = []
-            if kinds := _stored_kinds(enhancer.info, dataset):
+            stored = _stored_kinds(enhancer.info, dataset)
+            if kinds := [kind for kind in enhancer.model.config.input_embeddings if kind in stored]:
                 enhancer.embedder.stored = [dataset.sample(clip.name, ["noisy", *kinds]) for clip, _ in jobs]
             outputs = {clip.noisy: output for clip, output in jobs if clip.noisy}
             # Audio that is not finite is the system's failure on that file, which each metric then counts.
@@ -151,6 +159,13 @@ class SampleEnhancer(Enhancer):
     def _load_encoders(self, run: str, models: Mapping[str, str]) -> StoredEmbedder:
         return StoredEmbedder(partial(super()._load_encoders, run, models))
 
+    def enrol_from(self, dataset: Dataset, key: str) -> None:
+        if "speaker" in _stored_kinds(self.info, dataset):
+            self.enrolled = dataset.sample(key, ["enrolment_speaker"])["enrolment_speaker"].copy()
+        else:
+            clip = dataset.sample(key, ["enrolment"])["enrolment"]
+            (self.enrolled,) = self.embedder.embed("speaker", [clip], dataset.sample_rate)
+
 
 def _stored_kinds(info: RunInfo, dataset: Dataset) -> list[str]:
     """Those that the dataset holds from the very encoders that the run trained with."""
@@ -171,7 +186,10 @@ def _stored_kinds(info: RunInfo, dataset: Dataset) -> list[str]:
 def _has_every_embedding(info: RunInfo, dataset: Dataset, clips: Sequence[ScoredClip]) -> bool:
     """The enhancer embeds a longer clip window by window, and one at an unfamiliar level after changing that."""
     lowest, highest = info.encoder_level_dbfs
+    are_familiar = all(
+        clip.seconds <= info.window_seconds and lowest <= (clip.level_dbfs or 0) <= highest for clip in clips
+    )
     return not info.encoders or (
         len(_stored_kinds(info, dataset)) == len(info.encoders)
-        and all(clip.seconds <= info.window_seconds and lowest <= (clip.level_dbfs or 0) <= highest for clip in clips)
+        and (are_familiar or not info.config.model.input_embeddings)
     )

@@ -1,0 +1,14 @@
+# `quick`, taught to keep one enrolled voice. Start it from a run of `quick`, with --init-from.
+# It needs a remixable dataset with enrolments. docs/one-step.md explains it.
+extends: quick
+data:
+  mix:
+    snr_db: [0, 25]
+    speed: {choices: [0.88, 0.94, 1, 1.06, 1.12]}  # Few, since each enrolment is embedded again at each.
+    babble_probability: 0.05
+    talker_probability: 0.7
+    talker_db: [-5, 10]
+    talker_share: {choices: [0.5, 1, 1, 1]}
+    absent_probability: 0.03
+model:
+  speaker: {source: enrolment, width: 64, infonce_weight: 0}
