@@ -54,7 +54,7 @@ def _resume(trainer: Any, _: object) -> None:
     if between_epochs := [wrapper for wrapper in wrappers if not loop.restarting or (was_last and wrapper.num_workers)]:
         loop._data_fetcher.teardown()
         for wrapper in between_epochs:
-            wrapper.dataset.set_epoch(loop.epoch_progress.current.processed)
+            wrapper.dataset.set_epoch(trainer.current_epoch)
         iter(loop._data_fetcher)
 
 

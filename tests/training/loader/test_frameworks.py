@@ -173,6 +173,26 @@ def test_lightning_continues_from_every_kind_of_checkpoint(job, new_loader, epoc
         fit("plain/step/step=2.ckpt", loader=wrapped(DataLoader))
 
 
+@pytest.mark.parametrize("workers", [None, 2])
+def test_lightning_continues_a_run_of_max_steps_without_validation(job, new_loader, epochs, workers):
+    import lightning
+    from lightning.pytorch.callbacks import ModelCheckpoint
+
+    exec(job.example("Lightning").partition("\ntrain = ")[0], names := {})
+    steps, expected = len(epochs[0]), [*epochs[0], *epochs[1], *epochs[2]]
+
+    def fit(checkpoint=None, *callbacks):
+        recorder, options = job.Recorder(), {"max_steps": 3 * steps, "enable_checkpointing": bool(callbacks)}
+        loader = StatefulDataLoader(new_loader(), batch_size=None, num_workers=workers) if workers else new_loader()
+        trainer = lightning.Trainer(callbacks=[recorder, *callbacks], logger=False, **job.QUIET, **options)
+        trainer.fit(names["Denoiser"](), loader, ckpt_path=checkpoint)
+        return [[key for key, _ in batch] for batch in recorder.trained]
+
+    assert fit(None, ModelCheckpoint("saved", "{step}", save_top_k=-1, every_n_train_steps=1)) == expected
+    for step in (steps, steps + 1):
+        assert fit(f"saved/step={step}.ckpt") == expected[step:], step
+
+
 @pytest.mark.parametrize("options", [{}, {"num_workers": 1}, {"num_workers": 2, "persistent_workers": True}])
 def test_a_stateful_dataloader_continues_from_any_of_its_states(new_loader, epochs, options):
     def new():
