@@ -101,6 +101,7 @@ class Inputs:
     semantic_lengths: Tensor | None = None
     speaker: Tensor | None = None  # (batch, width)
     audio: Tensor | None = None  # (batch, samples), from the mel's first frame on, for the listener
+    first_positions: Tensor | None = None  # (batch, 1), for the listener too
 
     @property
     def is_real(self) -> Tensor:
@@ -162,7 +163,8 @@ class FlowModel(nn.Module):
         if self.listener and self.heard:
             assert inputs.audio is not None
             # It stops at the last frame's centre, since an inverse STFT is unsteady past that.
-            states, lengths = self.listener(inputs.audio, (inputs.mel_lengths - 1) * self.config.mel.hop)
+            num_samples = (inputs.mel_lengths - 1) * self.config.mel.hop
+            states, lengths = self.listener(inputs.audio, num_samples, inputs.first_positions)
             channels += [self.heard.frames(states, lengths, inputs.mel_lengths, num_frames)]
         if self.config.infilling:
             channels += [torch.zeros_like(inputs.mel) if context is None else context]

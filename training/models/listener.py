@@ -69,8 +69,11 @@ class Listener(nn.Module):
             del encoder.layers[config.layers :], encoder.layer_norm
             self.load_state_dict(encoder.state_dict() | self.mel.state_dict(prefix="mel."))
 
-    def forward(self, audio: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """From audio at the model's level to (batch, positions, model_width), and how many of each clip's are real."""
+    def forward(self, audio: Tensor, lengths: Tensor, first: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """From audio at the model's level to (batch, positions, model_width), and how many of each clip's are real.
+
+        `first` is the position at which each clip starts, (batch, 1), if that is not 0.
+        """
 
         def is_real(count: int, counts: Tensor) -> Tensor:
             return torch.arange(count, device=audio.device) < counts[:, None]
@@ -81,8 +84,8 @@ class Listener(nn.Module):
         is_frame = is_real(power.shape[1], self.mel.num_frames(lengths))[:, None]
         hidden = F.gelu(self.conv1(((power + POWER_FLOOR).log10().mT + 4) / 4 * is_frame)) * is_frame
         hidden = F.gelu(self.conv2(hidden)).mT
-        places = torch.arange(hidden.shape[1], device=audio.device) % MOST_POSITIONS  # They start again after 30 s.
-        hidden = hidden + self.embed_positions["weight"][places]
+        places = torch.arange(hidden.shape[1], device=audio.device) + (0 if first is None else first)
+        hidden = hidden + self.embed_positions["weight"][places % MOST_POSITIONS]  # They start again after 30 s.
         attends = is_frame[:, 0, ::2]
         for layer in self.layers:
             hidden = layer(hidden, attends[:, None, None])

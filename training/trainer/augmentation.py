@@ -1,4 +1,4 @@
-"""Random equalisation, simulated noise, silence and band limits, which stretch a corpus of few microphones and noises."""
+"""Random equalisation, noise, silence and band limits, which stretch a corpus of few microphones and noises."""
 
 from dataclasses import dataclass
 

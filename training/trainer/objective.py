@@ -16,6 +16,7 @@ from ...common.seeding import digest
 from ..loader.batches import Batch
 from ..models.conditioners import Contrasts
 from ..models.flow_model import FlowModel, Inputs
+from ..models.listener import MOST_POSITIONS
 from ..models.masking import Masks, draw_masks
 from ..models.precision import mixed_precision
 from ..models.waveform_loss import waveform_losses
@@ -35,6 +36,7 @@ class Draws:
     gates: Tensor | None  # (batch, samples), if it adds silence
     passbands: Tensor | None  # (batch, 1, bins), if augmentation cuts bands
     gains: Tensor | None  # (batch, 1), to the model's level, if the audio is only a crop of what has that level
+    first_positions: Tensor | None  # (batch, 1), if a listener hears crops
     masks: Masks
     counts: dict[str, int]  # What each loss is a mean over.
 
@@ -62,7 +64,7 @@ def draw(batch: Batch, config: Config, *occasion: object, padded_length: int | N
     for row, count, rng in zip(x_0, frames, generators, strict=True):
         row[:count].normal_(generator=rng)
     masks = draw_masks(frames, config.model.infilling, config.model.guidance, generators, x_0.shape[1])
-    gains = passbands = colours = rumbles = gates = None
+    gains = passbands = colours = rumbles = gates = positions = None
     if config.data.crop_seconds and batch.metadata:  # As in enhancement, where it is the whole recording's level.
         levels = [mel.level_dbfs if sample["level_dbfs"] is None else sample["level_dbfs"] for sample in batch.metadata]
         gains = mel.gain_for(10 ** (torch.tensor(levels)[:, None] / 10))
@@ -79,9 +81,11 @@ def draw(batch: Batch, config: Config, *occasion: object, padded_length: int | N
         rumbles = padded(draw_rumble(changes, length, rate, rng) for length, rng, _ in samples)
     if changes.silence_probability:
         gates = padded(draw_gate(changes, length, rng) for length, rng, _ in samples)
+    if config.model.listener and config.data.crop_seconds:  # In enhancement, a moment may lie anywhere in its window.
+        positions = torch.stack([torch.randint(MOST_POSITIONS, (1,), generator=rng) for rng in generators])
     sizes = _sizes(masks, _contrasts(batch))
     counts = {name: int(sizes[name]) for name in loss_weights(config)}
-    return Draws(x_0, t, curves, colours, rumbles, gates, passbands, gains, masks, counts)
+    return Draws(x_0, t, curves, colours, rumbles, gates, passbands, gains, positions, masks, counts)
 
 
 def loss_sums(model: FlowModel, batch: Batch, draws: Draws, config: Config) -> dict[str, Tensor]:
@@ -107,7 +111,10 @@ def loss_sums(model: FlowModel, batch: Batch, draws: Draws, config: Config) -> d
         if draws.passbands is not None:
             noisy, clean = noisy * draws.passbands, clean * draws.passbands
     audio = mel.istft(noisy, mixture.shape[1]) if model.listener else None
-    inputs = Inputs(mel.of_spectrum(noisy), frames, batch.semantic, batch.semantic_lengths, batch.speaker, audio)
+    embeddings = batch.semantic, batch.semantic_lengths, batch.speaker
+    inputs = Inputs(
+        mel.of_spectrum(noisy), frames, *embeddings, audio, draws.first_positions if model.training else None
+    )
     x_1 = mel.of_spectrum(clean)
     listen = partial(waveform_losses, mel, noisy, clean, frames) if config.losses.waveform else None
     with mixed_precision(device, on_cpu=model.training and config.trainer.cpu_bfloat16):

@@ -3,17 +3,17 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from statistics import fmean
 
 from ...common.errors import UserError
-from ...common.files import without_credentials
+from ...common.files import Location, without_credentials
 from ...common.locks import Check
 from ..loader.batches import Batch
 from ..ranks import on_every_rank, on_main
-from .checkpoint import RunState, save_checkpoint, write_tensors
+from .checkpoint import RunInfo, RunState, read_tensors, save_checkpoint, write_tensors
 from .file_names import BEST, STATE, WEIGHTS
 from .job import ALONE, Job
 from .learner import Learner, LossSums
@@ -118,7 +118,7 @@ class RunRecorder:
         self._check_lock()
         record_config(job)
         if step:
-            self._write_weights()  # In case the last process died between the state and the weights.
+            self._write_weights(if_stale=True)  # The last process may have died between the state and the weights.
             say(f"{without_credentials(job.run)} holds {step:,} of this run's {total_steps:,} steps.")
         ensure_groups_record(job, self._data, self._state)
         if not step and settings.warmup_steps >= total_steps:
@@ -141,11 +141,19 @@ class RunRecorder:
             self._logbook.preview(self._learner.average, self._previewed, sampling, step)
             self._logbook.flush()
 
-    def _write_weights(self) -> None:
+    def _write_weights(self, if_stale: bool = False) -> None:
         info = self._state.info
         for name in (WEIGHTS, BEST) if self._state.best_step == info.step else (WEIGHTS,):
+            if if_stale and _holds(self._job.run / name, info):
+                continue
             save_checkpoint(self._job.run, self._learner.average, info, name)
         write_model_card(self._job.run)
+
+
+def _holds(weights: Location, info: RunInfo) -> bool:
+    with suppress(UserError, OSError):
+        return read_tensors(weights, RunInfo)[0] == info
+    return False
 
 
 def keys_of(batches: Sequence[Batch]) -> list[str]:

@@ -12,7 +12,7 @@ from noisemill.training.models.mel import Mel, MelConfig
 from noisemill.training.models.sampling import enhance_batch, generate
 from noisemill.training.models.vocoders import MelGain
 from noisemill.training.models.waveform_loss import waveform_losses
-from noisemill.training.trainer.augmentation import recolour
+from noisemill.training.trainer.augmentation import AugmentationConfig, recolour
 from noisemill.training.trainer.config import load_config
 from noisemill.training.trainer.learner import Learner
 from noisemill.training.trainer.micro_batches import count_micro_batches
@@ -226,3 +226,48 @@ def test_a_batch_of_crops_that_are_all_short_is_enhanced():
     audio, expected = (enhance_batch(model, given, config.sampling, 0)[1] for given in (wide, batch))
     assert audio.shape == wide.noisy.shape and not audio[:, 7000:].any()
     torch.testing.assert_close(audio[:, :7000], expected, atol=1e-4, rtol=1e-3)
+
+
+def test_rumble_lies_low_and_silence_lies_at_either_end_or_within():
+    config = load_config("quick", ["augmentation={rumble_probability: 1, silence_probability: 1}"])
+    draws = draw(batch_of(*range(16000, 16060), 20000), config, 0)
+    rumbles, gates = draws.rumbles[:-1, :16000], draws.gates[:-1, :16000]
+    power = torch.fft.rfft(rumbles * torch.hann_window(16000)).abs().square()
+    assert (power[:, :60].sum(dim=1) / power.sum(dim=1)).median() > 0.7
+    levels_db = 10 * rumbles.square().mean(dim=1).log10()
+    assert -25.1 < levels_db.min() < -20 and -2 < levels_db.max() < 3.1 and not draws.rumbles[:-1, 16060:].any()
+    assert {(gate[0].item(), gate[-1].item()) for gate in gates if not gate.all()} == {(0, 1), (1, 1), (1, 0)}
+
+
+def test_what_training_hears_has_the_models_level_with_rumble_and_its_target_has_none(monkeypatch):
+    model, config = scrambled("quick", *NARROW, "data.crop_seconds=null")
+    config = replace(config, augmentation=AugmentationConfig(rumble_probability=1))
+    spectra, batch = [], batch_of(*[16000 + n for n in range(8)])
+
+    def listen(mel, noisy, clean, frames, estimate):
+        spectra.extend(mel.istft(spectrum, 16000) for spectrum in (noisy, clean))
+        return frames.float()
+
+    monkeypatch.setattr("noisemill.training.trainer.objective.waveform_losses", listen)
+    loss_sums(model.train(), batch, draw(batch, config, 0), config)
+    noisy, clean = spectra
+    assert (10 * noisy.square().mean(dim=1).log10() + 25).abs().max() < 0.2
+    assert torch.cosine_similarity(clean, batch.clean[:, :16000]).min() > 0.9999
+    assert torch.cosine_similarity(noisy, batch.noisy[:, :16000]).min() < 0.98
+
+
+@pytest.mark.parametrize("config", [("quick", *NARROW, "model.listener=null"), ("hfmse-small", TINY_DIT)])
+def test_silence_around_a_clip_is_not_taken_for_its_noise_floor(config):
+    model, config = scrambled(*config)
+    noisy, hop = 0.05 * batch_of(32000).noisy, config.model.mel.hop
+
+    def first_features(frames):
+        mel = model.mel(torch.nn.functional.pad(noisy, (frames * hop, frames * hop)))
+        inputs = Inputs(mel, torch.tensor([mel.shape[1]]))
+        features = model.conditions(inputs)
+        if config.model.band_split:
+            features = model.backbone(features, inputs.is_real)
+        return features[0, frames : mel.shape[1] - frames, : config.model.mel.bands]
+
+    plain, padded = first_features(0), first_features(40)
+    assert (padded - plain).abs().mean() < 0.05 * plain.abs().mean()
