@@ -10,7 +10,9 @@ from ..common.seeding import digest
 from ..recipes.corpora.base import Pair
 from .audio.activity import Span
 from .audio.measures import Measures
+from .audio.pair_noise import PairFit
 from .audio.source_audio import Audio, SourceAudio
+from .audio.track import Track
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +42,7 @@ class Clip:
     columns: Mapping[str, Any] = field(default_factory=dict, hash=False)  # The user's own, or the corpus's.
     measured: Measures | None = None  # Of a segment, a pair's clean side or a noise.
     band_hz: float | None = None  # Of an RIR: where its response ends.
+    fit: PairFit | None = None  # Of a pair whose clean side subtracts.
 
     @property
     def measures(self) -> dict[str, float]:
@@ -81,12 +84,27 @@ class Clip:
     def duration_s(self) -> float:
         return self.num_samples / self.sample_rate
 
+    @property
+    def lends_noise(self) -> bool:
+        """Whether it is a pair with noise that can be had without any of its speech."""
+        return bool(self.fit and not self.fit.leaves_speech and self.silences != ((0, self.num_samples),))
+
     def with_copies(self, copies: int) -> Self:
         return self if copies == self.copies else replace(self, copies=copies)
 
     def read(self, offset: int = 0, num_samples: int | None = None) -> np.ndarray:
         assert self.audio
         return self.audio.read(self.start + offset, self.num_samples if num_samples is None else num_samples)
+
+    def read_noise(self, offset: int, num_samples: int) -> np.ndarray:
+        """A pair lends what it adds to its clean side."""
+        if self.reference is None:
+            return self.read(offset, num_samples)
+        assert self.fit
+        return self.fit.noise(self._track(), self.reference._track())[offset : offset + num_samples]
+
+    def _track(self) -> Track:
+        return Track(lambda start, stop: self.read(start, stop - start), self.num_samples)
 
 
 def sides_of(clips: Iterable[Clip]) -> Iterator[Clip]:

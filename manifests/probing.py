@@ -9,7 +9,6 @@ from ..recipes.corpora.base import SourceFile
 from .audio import probe
 from .audio.decoding import DecodeError
 from .audio.pair_noise import VERSION as PAIR_NOISE_VERSION
-from .audio.pair_noise import noise_of_pair
 from .audio.probe import Probe, ProbeSettings, Sides, probe_part
 from .audio.reading import DecodedAudio
 from .audio.track import Track
@@ -61,9 +60,7 @@ def _probed(sides: Sides, file: SourceFile, settings: ProbeSettings) -> Probed:
 
 def _noise_fingerprint(sides: Sides, probed: Probe | str, clean: Track) -> bytes:
     assert not isinstance(probed, str)
-    noisy, rate = (
-        sides.audio.part(probed.info.channel, probed.start, probed.num_samples, True)[0],
-        sides.audio.sample_rate,
-    )
-    noise = noise_of_pair(noisy, clean, rate)
-    return fingerprint(noise, rate, is_rir=False) if noise else b""
+    if probed.fit is None:
+        return b""
+    noisy = sides.audio.part(probed.info.channel, probed.start, probed.num_samples, True)[0]
+    return fingerprint(probed.fit.noise(noisy, clean), sides.audio.sample_rate, is_rir=False)

@@ -41,6 +41,15 @@ CALLS = frozenset({*FUNCTIONS, *PATTERN_OPERATORS, "+", "-", "*", "/", "//", "%"
 NODES = frozenset(
     {"BETWEEN", "CASE", "CAST", "COLUMN_REF", "COMPARISON", "CONJUNCTION", "CONSTANT", "FUNCTION", "OPERATOR", "TYPE"}
 )
+OF_ONE_KIND = frozenset(
+    {"+", "-", "*", "/", "//", "%", "greatest", "least", "nullif"}
+    | {"contains", "list_contains", "list_has_all", "list_has_any", "list_value"}
+)
+TRUTH = "true or false"
+# By DuckDB's names for literals and types.
+KINDS = {"BOOLEAN": TRUTH, "STRING": "text", "VARCHAR": "text"} | dict.fromkeys(
+    ("NUMERIC", "DECIMAL", "FLOAT", "DOUBLE", "TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT"), "a number"
+)
 QUOTED_OR_GROUP = re.compile(r"""('[^']*'|"[^"]*")|\bgroup\b""", re.IGNORECASE)
 
 Node = dict[str, Any]
@@ -58,8 +67,12 @@ def matching(table: "pa.Table", condition: str, where: str) -> list[bool]:
     sql = QUOTED_OR_GROUP.sub(lambda match: match[1] or '"group"', condition)
     try:
         with _connection() as connection:
-            for node in _nodes(_parse(connection, sql)):
+            nodes = list(_nodes((select := _parse(connection, sql))["select_list"]))
+            for node in nodes:
                 _check_node(node, table.schema, condition)
+            types = _Types(connection, select, table.schema)
+            for node in reversed(nodes):  # The innermost mistake is the one to name.
+                types.check(node)
             answers = connection.from_arrow(table).select(duckdb.SQLExpression(sql))
             if list(map(str, answers.types)) != ["BOOLEAN"]:
                 raise _Mistake("it is neither true nor false. Compare it with something")
@@ -106,7 +119,7 @@ def _parse(connection: "DuckDBPyConnection", sql: str) -> Node:
     clauses = {key for key, value in first.items() if value} - {"type", "from_table", "aggregate_handling"}
     if others or clauses != {"select_list"} or len(first["select_list"]) != 1 or first["from_table"]["type"] != "EMPTY":
         raise _Mistake("it is more than one condition. Join conditions with `and` or `or`")
-    return first["select_list"][0]
+    return first
 
 
 def _nodes(tree: object) -> Iterator[Node]:
@@ -128,17 +141,6 @@ def _check_node(node: Node, schema: "pa.Schema", condition: str) -> None:
             raise _Mistake(f"there is no column {name}. If that is text, put it in 'single quotes'")
         if OWN_PREFIX + name in schema.names and f'"{name}"' not in condition:
             raise _Mistake(f'two columns were named {name}. Write {OWN_PREFIX}{name} for yours, or "{name}" for ours')
-    elif node["type"].startswith("COMPARE_"):
-        # DuckDB would turn the text into numbers, and take 007 for 7.
-        sides = node.get("children") or [node.get("left", {}), node.get("right", {})]
-        texts = [
-            name for name in map(_column_of, sides) if name in schema.names and schema.field(name).type == "string"
-        ]
-        if texts and any(side.get("literal", {}).get("kind") in ("INTEGER", "NUMERIC") for side in sides):
-            raise _Mistake(
-                f"{texts[0]} holds text, not numbers. Put the value in 'single quotes', "
-                f"or write try_cast({texts[0]} as double)"
-            )
 
 
 def _check_call(node: Node) -> None:
@@ -148,6 +150,59 @@ def _check_call(node: Node) -> None:
         pattern = node["arguments"][1]["expression"].get("literal")
         if not pattern or pattern.get("text", "").count("*" if name == "~~~" else "%") > MOST_WILDCARDS:
             raise _Mistake(f"a pattern must be quoted text with up to {MOST_WILDCARDS} wildcards. Use regexp_matches")
+
+
+class _Types:
+    """Refuses what DuckDB would convert: it takes 21 for true, '20.6' for 21, and '007' for 7."""
+
+    def __init__(self, connection: "DuckDBPyConnection", select: Node, schema: "pa.Schema") -> None:
+        import pyarrow as pa
+
+        self._connection, self._select = connection, select
+        self._row = connection.from_arrow(pa.table([pa.nulls(1, kind) for kind in schema.types], schema.names))
+        self._kinds: dict[str, str | None] = {}
+
+    def check(self, node: Node) -> None:
+        conditions, alike = _operands(node)
+        for part in conditions:
+            if (kind := self._kind(part)) not in (TRUTH, None):
+                raise _Mistake(f"{self._sql(part)} is {kind}, where a condition must stand. Compare it with something")
+        first = {kind: part for part in reversed(alike) if (kind := self._kind(part))}
+        if len(first) > 1:
+            one, other, *_ = (f"{self._sql(part)} is {kind}" for kind, part in first.items())
+            raise _Mistake(
+                f"{other}, but {one}. Put only text in 'single quotes', and convert with try_cast(... as double)"
+            )
+
+    def _kind(self, node: Node) -> str | None:
+        """Of its value, or of a list's items. None for a null or a date, which may meet anything."""
+        if node["class"] == "CONSTANT":
+            return KINDS.get(node["literal"]["kind"])
+        if node["class"] in ("BETWEEN", "COMPARISON", "CONJUNCTION"):
+            return TRUTH
+        if (key := _column_of(node) or json.dumps(node)) not in self._kinds:
+            [(name,)] = self._row.project(f"typeof({self._sql(node)})").fetchall()
+            self._kinds[key] = KINDS.get(re.split(r"[(\[]", name)[0].removeprefix("U"))
+        return self._kinds[key]
+
+    def _sql(self, node: Node) -> str:
+        tree = {"statements": [{"node": self._select | {"select_list": [node]}}]}
+        [(sql,)] = self._connection.execute("select json_deserialize_sql(?)", [json.dumps(tree)]).fetchall()
+        return sql.removeprefix("SELECT ")
+
+
+def _operands(node: Node) -> tuple[list[Node], list[Node]]:
+    """Those that must be true or false, and those that must be of one kind."""
+    if node["class"] == "CONJUNCTION" or node["type"] == "OPERATOR_NOT":
+        return node["children"], []
+    if checks := node.get("case_checks"):
+        return [check["when_expr"] for check in checks], [*(check["then_expr"] for check in checks), node["else_expr"]]
+    if node["type"].startswith("COMPARE_") or node["type"] == "OPERATOR_COALESCE":
+        sides = [node[side] for side in ("left", "right", "input", "lower", "upper") if side in node]
+        return [], node.get("children", sides)
+    if node.get("function_name", "").lower() in OF_ONE_KIND:
+        return [], [argument["expression"] for argument in node.get("arguments", ())]
+    return [], []
 
 
 def _column_of(node: Node) -> str | None:

@@ -14,8 +14,10 @@ ARRIVAL_SECONDS = 0.0005
 STRONG_ARRIVAL = 0.15
 # Far from the source in a hall, the direct path still has about -15 dB of the response's energy.
 LEAST_DIRECT_SHARE = 10 ** (-23 / 10)
-# A room falls quiet after the direct path, and a recording of steady sound does not.
-LEAST_DIRECT_PROMINENCE = 10 ** (12 / 10)
+# A room falls quiet after the direct path, and noise does not. The median of what follows ignores loud reflections.
+# The peaks of noise reach 16 dB over it, so an arrival that has little of the energy must stand out by that.
+FOLLOWING_SECONDS, STRONG_DIRECT_SHARE = 0.05, 10 ** (-15 / 10)
+LEAST_PROMINENCE, LEAST_WEAK_PROMINENCE = 10 ** (12 / 10), 10 ** (16 / 10)
 # Audio fills its rate if its band reaches this share of half the rate. Any resampler weakens the rest.
 FULL_SHARE = 0.9
 LEAST_BAND_HZ, BAND_STEP_HZ, SMOOTHING_STEPS = 2000, 100, 5
@@ -40,7 +42,9 @@ def has_direct_path(rir: np.ndarray, sample_rate: int) -> bool:
     delay, reach = find_direct_path(rir, sample_rate), 2 * round(ARRIVAL_SECONDS * sample_rate)
     energy = np.square(rir, dtype=np.float64)
     direct, later = energy[max(delay - reach, 0) : delay + reach + 1], energy[delay + reach + 1 :]
-    is_prominent = direct.max() * len(later) >= LEAST_DIRECT_PROMINENCE * later.sum()
+    following = np.trim_zeros(later[: round(FOLLOWING_SECONDS * sample_rate)], "b")
+    least = LEAST_PROMINENCE if direct.sum() >= STRONG_DIRECT_SHARE * energy.sum() else LEAST_WEAK_PROMINENCE
+    is_prominent = not len(following) or direct.max() >= least * np.median(following)
     return bool(is_prominent and direct.sum() >= LEAST_DIRECT_SHARE * energy.sum())
 
 

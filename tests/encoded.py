@@ -39,8 +39,8 @@ class Pipe:
         self.write = file.write
 
 
-def encode(audio, container, codec, rate, is_piped=False, **options):
-    """`audio` is (frames,) or (frames, channels)."""
+def encode(audio, container, codec, rate, is_piped=False, retime=None, **options):
+    """`audio` is (frames,) or (frames, channels). `retime` gives a packet another time in seconds, or None to lose it."""
     channels = np.ascontiguousarray(np.atleast_2d(audio.T), np.float32)
     layout, file = {1: "mono", 2: "stereo"}[len(channels)], io.BytesIO()
     with av.open(Pipe(file) if is_piped else file, "w", container, container_options=options) as output:
@@ -52,5 +52,17 @@ def encode(audio, container, codec, rate, is_piped=False, **options):
             stream.codec_context.options = {"aac_coder": "fast"}
         frame = av.AudioFrame.from_ndarray(channels, "fltp", layout)
         frame.sample_rate, frame.pts = rate, 0
-        output.mux([*stream.encode(frame), *stream.encode(None)])
+        packets = [*stream.encode(frame), *stream.encode(None)]
+        output.mux(list(_retimed(packets, retime)) if retime else packets)
     return file.getvalue()
+
+
+def _retimed(packets, retime):
+    for packet in packets:
+        if (time_s := retime(float(packet.pts * packet.time_base))) is not None:
+            packet.pts = packet.dts = round(time_s / packet.time_base)
+            yield packet
+
+
+def losing(start_s, end_s):
+    return lambda time_s: None if start_s <= time_s < end_s else time_s

@@ -22,6 +22,7 @@ SEARCH_BYTES = 1 << 16
 TAGS = (b"ID3", b"TAG", b"APETAGEX", b"LYRICSBEGIN")
 ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 OGG_FIRST_PAGE, OGG_LAST_PAGE = 2, 4
+OGG_FULL_SEGMENT = 255  # Its packet goes on in the next.
 REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 MPEG_KBPS = {  # By whether it is MPEG-1, and the layer.
     (True, 1): (32, 64, 96, 128, 160, 192, 224, 256, 288, 320, 352, 384, 416, 448),
@@ -165,7 +166,8 @@ def _chunked_links(file: Window, start: int) -> Iterator[Link]:
 
 
 def _ogg_links(file: Window, start: int) -> Iterator[Link]:
-    position = start
+    """Some recorders, such as Android's, mark no page as the last. Their files end with a whole packet."""
+    position, is_in_packet, has_begun = start, False, False
     next_pages: dict[int, int | None] = {}  # By each stream that has not ended.
     while (header := file.at(position, 27))[:4] == b"OggS":
         if len(header) < 27:
@@ -175,20 +177,22 @@ def _ogg_links(file: Window, start: int) -> Iterator[Link]:
         if len(page := file.at(position, size)) < size:
             raise cut_short()
         if flags & OGG_FIRST_PAGE:
-            if serial in next_pages:
-                raise cut_short()
-            if position > start and not next_pages:
+            if has_begun:  # The first pages of streams that play together come before any other.
+                if is_in_packet and next_pages:
+                    raise cut_short()
                 yield Link(start, position)
-                start = position
+                start, next_pages = position, {}
         elif next_pages.get(serial) not in (number, None) or not _has_right_checksum(page):
             raise damaged()  # FFmpeg would pass over it without a word.
         next_pages[serial] = number + 1 if time else None  # A live stream skips from its headers to the present.
         if flags & OGG_LAST_PAGE:
             del next_pages[serial]
+        has_begun = not flags & OGG_FIRST_PAGE
+        is_in_packet = page[26 + header[26]] == OGG_FULL_SEGMENT if header[26] else is_in_packet
         position += size
     if file.size - position > SIZE_SLACK_BYTES and not _is_padding(file, position, file.size):
         raise damaged()
-    if next_pages:
+    if next_pages and (is_in_packet or not (position == file.size or file.at(position, 16).startswith(TAGS))):
         raise cut_short()
     yield Link(start, position)
 
@@ -200,13 +204,16 @@ def _has_right_checksum(page: bytes) -> bool:
 
 
 def mpeg_links(file: Window) -> list[Link]:
-    """Of MP3 or MP2. A link ends at a tag, or where a frame holds the length and delay of the next."""
+    """Of MP3 or MP2. A link ends at a tag, at a change of format, or at a frame that holds the next one's length."""
     links: list[Link] = []
     position = _next_mpeg_frames(file, 0)
     while position < file.size:
         start, num_frames, stated = position, 0, _stated_mpeg_frames(file.at(position, 64))
+        first = file.at(position, 4)
         while size := _mpeg_frame_bytes((head := file.at(position, 64))[:3]):
             if num_frames and _stated_mpeg_frames(head) is not None:
+                break
+            if num_frames > (stated or 0) and _mpeg_format(head[:4]) != _mpeg_format(first):
                 break
             position, num_frames = position + size, num_frames + 1
         if position > file.size or num_frames + MPEG_SLACK_FRAMES < (stated or 0):
@@ -253,6 +260,12 @@ def _mpeg_frame_bytes(header: bytes) -> int:
     if layer == 1:
         return 4 * (12 * bit_rate // rate + padding)
     return (72 if layer == 3 and version != 3 else 144) * bit_rate // rate + padding
+
+
+@lru_cache(maxsize=1024)
+def _mpeg_format(header: bytes) -> tuple[int, int, bool]:
+    """The bits of its version and layer, those of its rate, and whether it is mono."""
+    return header[1] & 0x1E, header[2] & 0x0C, header[3:] >= b"\xc0"
 
 
 def _stated_mpeg_frames(frame: bytes) -> int | None:

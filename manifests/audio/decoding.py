@@ -1,10 +1,10 @@
 """The one decoder of users' audio: FFmpeg, given a file's bytes and nothing else."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import groupby
-from operator import attrgetter
+from operator import itemgetter
 from typing import IO, Self
 
 import av
@@ -13,7 +13,8 @@ import numpy as np
 from ...common.streams.batches import open_blob
 from ...common.streams.objects import Blob
 from .containers import DecodeError, Link, Window, damaged, find_links, mpeg_links
-from .streams import BLOCK_FRAMES, Stream, as_float, changing_format, unknown_format
+from .resampling import resample_blocks
+from .streams import BLOCK_FRAMES, Layout, Stream, as_float, unknown_format
 
 __all__ = ["AudioFile", "AudioReader", "DecodeError"]
 
@@ -23,7 +24,10 @@ AudioFile = IO[bytes] | str | os.PathLike[str]
 
 
 class AudioReader:
-    """A file's first audio stream. Whatever is wrong with it raises DecodeError, at once or from `blocks`."""
+    """A file's first audio stream. Whatever is wrong with it raises DecodeError, at once or from `blocks`.
+
+    Files that were joined get the highest rate and the most channels among them.
+    """
 
     def __init__(self, file: AudioFile) -> None:
         """An open file must be seekable. It is read from its first byte, wherever it stands, and is left open."""
@@ -38,8 +42,11 @@ class AudioReader:
                 self._links = mpeg_links(Window(self._file, Link(0, self._links[0].end)))
                 if not self._links:  # FFmpeg takes much for MP3.
                     raise unknown_format()
-            (self.sample_rate, self.num_channels), self.codec = self._stream.shape, self._stream.codec
-            self.is_16_bit, self.encoded_rate = self._stream.is_16_bit, self._stream.encoded_rate
+            first = self._stream
+            self.codec, self.is_16_bit, self.encoded_rate = first.codec, first.is_16_bit, first.encoded_rate
+            shapes = [self._stream_of(link).shape for link in self._links] if len(self._links) > 1 else [first.shape]
+            self.sample_rate, self.num_channels = max(rate for rate, _ in shapes), max(count for _, count in shapes)
+            self.gaps: list[tuple[int, int]] = []  # Where the file lacks frames, which `blocks` gave as silence.
             self._open = self._open.pop_all()
 
     def __enter__(self) -> Self:
@@ -56,17 +63,24 @@ class AudioReader:
 
     def blocks(self) -> Iterator[np.ndarray]:
         """Float32 blocks of (frames, channels), from the start. Reading them all checks the file and `is_16_bit`."""
+        self.gaps, position = [], 0
         with _as_decode_errors():
-            for kind, arrays in groupby(self._decode(), attrgetter("dtype")):  # Joined files can differ in depth.
-                self.is_16_bit &= kind == np.int16
-                gathered, count = [], 0
-                for array in arrays:
-                    gathered.append(array)
-                    if (count := count + len(array)) >= BLOCK_FRAMES:
-                        yield as_float(gathered)
-                        gathered, count = [], 0
-                if count:
-                    yield as_float(gathered)
+            for layout, run in groupby(self._decode(), itemgetter(0)):
+                start = position
+                for block in self._converted(_gathered(map(itemgetter(1), run)), layout):
+                    position += len(block)
+                    yield block
+                if layout.kind is None:
+                    self.gaps.append((max(start - round(self._stream.page_s * self.sample_rate), 0), position))
+
+    def _converted(self, blocks: Iterator[np.ndarray], layout: Layout) -> Iterator[np.ndarray]:
+        rate, num_channels, kind = layout
+        self.is_16_bit &= kind in ("i2", None) and rate == self.sample_rate and num_channels <= self.num_channels
+        if num_channels != self.num_channels:
+            if min(num_channels, self.num_channels) > 1:  # Nothing says which channel goes on as which.
+                raise DecodeError("changing_format", "its channels change on the way, and neither part is mono")
+            blocks = (block.mean(axis=1, keepdims=True).repeat(self.num_channels, axis=1) for block in blocks)
+        return filter(len, resample_blocks(blocks, rate, self.sample_rate, self.num_channels))
 
     def _find_links(self) -> list[Link]:
         whole = Window(self._file, Link(0, self._file.seek(0, os.SEEK_END)))
@@ -81,13 +95,22 @@ class AudioReader:
         if self._stream.is_used or self._stream.link != link:
             self._stream.container.close()
             self._stream = Stream(self._file, link, self._stream.format)
-            if self._stream.shape != (self.sample_rate, self.num_channels):
-                raise changing_format()
         return self._stream
 
-    def _decode(self) -> Iterator[np.ndarray]:
+    def _decode(self) -> Iterator[tuple[Layout, np.ndarray]]:
         for link in self._links:
             yield from self._stream_of(link).decode()
+
+
+def _gathered(arrays: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    gathered, count = [], 0
+    for array in arrays:
+        gathered.append(array)
+        if (count := count + len(array)) >= BLOCK_FRAMES:
+            yield as_float(gathered)
+            gathered, count = [], 0
+    if count:
+        yield as_float(gathered)
 
 
 @contextmanager

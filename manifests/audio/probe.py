@@ -1,7 +1,7 @@
 """Says of a file or a part either why it is unusable, or all that splitting and planning need to know of it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -15,11 +15,12 @@ from .activity import Span, cut_at_pauses, find_silences, powers_by_piece
 from .decoding import DecodeError
 from .dnsmos import dnsmos_scores
 from .measures import Measures, measure
+from .pair_noise import PairFit, fit_pair
 from .reading import AudioInfo, DecodedAudio
 from .track import Track
 
 # Raise it when a change here would give an unchanged file another probe, so that cached ones are not used.
-VERSION = 10
+VERSION = 11
 # A few steps of 16-bit audio, so that dither counts as silence.
 SILENT_PEAK_TO_PEAK = 2e-4
 SILENT_POWER = 1e-9
@@ -54,6 +55,7 @@ class Probe:
     reference_info: AudioInfo | None = None
     measured: Measured = ()  # Each segment of speech, a pair's clean side, or the most speech-like stretch of a noise.
     band_hz: float | None = None  # Of an RIR.
+    fit: PairFit | None = None  # Of a pair whose clean side subtracts.
 
 
 class Sides(NamedTuple):
@@ -102,7 +104,10 @@ def _probe(sides: Sides, file: SourceFile, settings: ProbeSettings) -> tuple[Pro
         return _probe_pair(sides.audio, sides.clean, file.part)
     audio, info = _read(sides.audio, file.part, is_speech=role in ("speech", "pairs"))
     probe = Probe(info, _start_of(file.part, rate), len(audio))
+    gaps = sides.audio.gaps(probe.start, len(audio))
     if role == "rir":
+        if gaps:
+            raise _Unusable("gap")
         if settings.needs_direct_path and not has_direct_path(audio[:], rate):
             raise _Unusable("no_direct_path")
         # At the file's own rate, since resampling hides the 16-bit steps that set its noise floor.
@@ -113,14 +118,22 @@ def _probe(sides: Sides, file: SourceFile, settings: ProbeSettings) -> tuple[Pro
     if role == "noise":
         return replace(probe, silences=tuple(find_silences(audio, rate))), audio
     if role == "speech":
-        cuts = tuple(
-            tuple(cut_at_pauses(audio, rate, shortest, longest)) if len(audio) >= shortest else ()
-            for shortest, longest in settings.limits
-        )
+        edges = [0, *(edge for gap in gaps for edge in gap), len(audio)]
+        unbroken = list(zip(edges[::2], edges[1::2], strict=True))
+        cuts = tuple(tuple(_cut(audio, unbroken, rate, limits)) for limits in settings.limits)
         if not any(cuts):
-            raise _Unusable("silent")
+            is_short = max(end - start for start, end in unbroken) < min(settings.limits)[0]
+            raise _Unusable("too_short" if is_short else "silent")
         return replace(probe, cuts=cuts), audio
     return probe, audio
+
+
+def _cut(audio: Track, unbroken: list[Span], sample_rate: int, limits: Limits) -> Iterator[Span]:
+    """No segment spans a gap: the speech would break off in it, which is nothing for a model to learn."""
+    for start, end in unbroken:
+        stretch = audio.stretch(start, end)
+        if len(stretch) >= limits[0] and _is_audible(stretch, sample_rate):
+            yield from ((start + first, start + last) for first, last in cut_at_pauses(stretch, sample_rate, *limits))
 
 
 def _probe_pair(noisy_side: DecodedAudio, clean_side: DecodedAudio, part: Part | None) -> tuple[Probe, Track]:
@@ -133,10 +146,14 @@ def _probe_pair(noisy_side: DecodedAudio, clean_side: DecodedAudio, part: Part |
     _check_sound(audio, rate)
     if abs(len(clean) - len(audio)) > PAIR_SLACK_SECONDS * rate:
         raise _Unusable("unequal_lengths")
-    length = min(len(clean), len(audio))
-    noise = Track(lambda start, stop: audio[start:stop] - clean[start:stop], length)
+    start, length = _start_of(part, rate), min(len(clean), len(audio))
+    if clean_side.gaps(start, length):  # A pair is never cut. A gap in the noisy side alone is packet loss to undo.
+        raise _Unusable("gap")
+    audio, clean = audio.stretch(0, length), clean.stretch(0, length)
+    fit = None if noisy_side.gaps(start, length) else fit_pair(audio, clean, rate)
+    noise = (fit or PairFit()).noise(audio, clean)
     silences = tuple(find_silences(noise, rate)) if _is_audible(noise, rate) else ((0, length),)
-    return Probe(info, _start_of(part, rate), length, (), silences, None, reference_info), clean.stretch(0, length)
+    return Probe(info, start, length, (), silences, None, reference_info, fit=fit), clean
 
 
 def _start_of(part: Part | None, sample_rate: int) -> int:

@@ -41,6 +41,7 @@ class DecodedAudio:
         self.codec = self._reader.codec
         self._channels: dict[int, tuple[Track, AudioInfo]] = {}
         self._powers: ChannelPowers | None = None
+        self._gaps: list[tuple[int, int]] = []  # At the file's own rate.
         self._error: DecodeError | None = None
 
     def __enter__(self) -> Self:
@@ -70,6 +71,12 @@ class DecodedAudio:
             raise IndexError("the part lies outside the file")
         extremes = [extreme for piece in pieces(track) for extreme in (piece.min(), piece.max())]
         return track, replace(info, peak_to_peak=_peak_to_peak(extremes))
+
+    def gaps(self, start: int, num_samples: int) -> list[tuple[int, int]]:
+        """The spans of a stretch that the file lacks, counted from `start`. They are known once a channel is read."""
+        rate, own_rate = self.sample_rate, self._reader.sample_rate
+        spans = ((low * rate // own_rate - start, -(-high * rate // own_rate) - start) for low, high in self._gaps)
+        return [(max(low, 0), min(high, num_samples)) for low, high in spans if high > 0 and low < num_samples]
 
     def _choose_channel(self, start: int, stop: int | None, is_speech: bool) -> int:
         if self._reader.num_channels == 1:
@@ -101,7 +108,7 @@ class DecodedAudio:
         except DecodeError as error:
             self._error = error
             raise
-        shape = reader.sample_rate, num_frames, reader.num_channels
+        self._gaps, shape = reader.gaps, (reader.sample_rate, num_frames, reader.num_channels)
         info = AudioInfo(*shape, channel, _peak_to_peak(extremes), reader.is_16_bit, reader.encoded_rate)
         self._channels[channel] = track.stretch(0, num_frames * self.sample_rate // reader.sample_rate), info
 

@@ -1,13 +1,16 @@
 """One link of a file as FFmpeg has it open: its packets and its samples, from start to end."""
 
 from collections.abc import Iterator
-from itertools import chain, islice
-from typing import IO, cast
+from itertools import chain, groupby, islice
+from operator import attrgetter
+from typing import IO, NamedTuple, cast
 
 import av
 import numpy as np
+from av.stream import Disposition
 
 from .containers import DecodeError, Link, Window, cut_short, damaged, stale_header
+from .timestamps import with_gaps
 
 LOWEST_RATE, HIGHEST_RATE, MOST_CHANNELS = 1000, 768_000, 128
 BLOCK_FRAMES = 1 << 16
@@ -28,10 +31,22 @@ COUNTED_FORMATS = frozenset({"ape", "au", "flac", "nistsphere", "tak", "tta", "w
 LOSSLESS_CODECS = ("alac", "ape", "flac", "pcm_", "tak", "tta", "wavpack")
 # If these hold PCM, it is one run of samples.
 PLAIN_FORMATS = frozenset({"aiff", "au", "caf", "ircam", "nistsphere", "sox", "w64", "wav"})
+# These state when each packet is due. In the others, FFmpeg works that out from the packets before.
+TIMED_FORMATS = frozenset({"asf", "avi", "flv", "matroska", "mov", "mpeg", "mpegts", "ogg", "rm"})
+# Hours for a file of a megabyte. More is a spoiled timestamp, whose silence would fill the disk.
+MOST_GAP_SAMPLES_PER_BYTE = 500
 AC3_SLACK_BYTES, AC3_MOST_FRAME_BYTES = 4, 3840
 OGG_PAGE_MOST_PACKETS = 255
 OPUS_RATES = (8000, 12_000, 16_000, 24_000, 48_000)
 SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
+
+
+class Layout(NamedTuple):
+    """Of decoded samples. It can change within a file."""
+
+    sample_rate: int
+    num_channels: int
+    kind: str | None  # NumPy's name for their type. None for the silence of a gap.
 
 
 class Stream:
@@ -60,6 +75,7 @@ class Stream:
             raise DecodeError("unsupported_rate", f"its sample rate is {rate:,} Hz, which is {limits}")
         if num_channels > MOST_CHANNELS:
             raise DecodeError("too_many_channels", f"it has {num_channels} channels, and the most is {MOST_CHANNELS}")
+        self.page_s = 0.0  # Ogg times only its pages, so a gap shows at the end of the page that it lies in.
         self._is_plain = self.format in PLAIN_FORMATS and self.codec.startswith("pcm_")
         self.is_16_bit = bool(self._decoder.format) and self._decoder.format.name in ("s16", "s16p")
 
@@ -82,22 +98,51 @@ class Stream:
         self.is_used = True
         return self.container.demux(self._audio)
 
-    def decode(self) -> Iterator[np.ndarray]:
+    def decode(self) -> Iterator[tuple[Layout, np.ndarray]]:
         """(frames, channels) in the codec's own sample type."""
         if self.codec == "flac":
             self._decoder.options = {"err_detect": "crccheck+explode"}
-        (rate, num_channels), num_frames = self.shape, 0
-        for frame, count in self._counted_frames(self._packets()):
+        layout, num_frames = Layout(*self.shape, None), 0
+        spare_samples = MOST_GAP_SAMPLES_PER_BYTE * (self.link.end - self.link.start)
+        for frame, count, gap_s in self._timed_frames():
             num_frames += count
-            if frame.sample_rate != rate or frame.layout.nb_channels != num_channels:
-                raise changing_format()
             name, planes = frame.format.name, cast("tuple[memoryview, ...]", frame.planes)
-            kind = SAMPLE_TYPES[name.removesuffix("p")]
+            rate, num_channels, kind = frame.sample_rate, frame.layout.nb_channels, SAMPLE_TYPES[name.removesuffix("p")]
+            if (rate, num_channels, kind) != layout:
+                layout = Layout(rate, num_channels, kind)
+                if not LOWEST_RATE <= rate <= HIGHEST_RATE:
+                    raise damaged()
+            if gap_s:
+                if (spare_samples := spare_samples - (missing := round(gap_s * rate)) * num_channels) < 0:
+                    raise damaged()
+                for start in range(0, missing, BLOCK_FRAMES):
+                    silence = np.zeros((min(missing - start, BLOCK_FRAMES), num_channels), np.float32)
+                    yield layout._replace(kind=None), silence
             if num_channels > 1 and name.endswith("p"):
-                yield np.array([np.frombuffer(plane, kind, count) for plane in planes]).T
+                yield layout, np.array([np.frombuffer(plane, kind, count) for plane in planes]).T
             else:
-                yield np.frombuffer(planes[0], kind, count * num_channels).reshape(count, num_channels)
+                yield layout, np.frombuffer(planes[0], kind, count * num_channels).reshape(count, num_channels)
         self._check_length(num_frames)
+
+    def _timed_frames(self) -> Iterator[tuple[av.AudioFrame, int, float]]:
+        is_paged = (self.format, self.codec) == ("ogg", "opus")
+        frames = self._counted_frames(self._measuring_pages() if is_paged else self._packets())
+        if self.format not in TIMED_FORMATS or not self._audio.time_base:
+            return ((frame, count, 0.0) for frame, count in frames)
+        # As in a player, time starts with the picture if that comes first. A cover is no picture.
+        starts_s = [
+            float(video.start_time * video.time_base)
+            for video in self.container.streams.video
+            if video.start_time is not None and video.time_base and not video.disposition & Disposition.attached_pic
+        ]
+        own_s = float((self._audio.start_time or 0) * self._audio.time_base)
+        return with_gaps(frames, float(self._audio.time_base), min(*starts_s, own_s) if starts_s else None)
+
+    def _measuring_pages(self) -> Iterator[av.Packet]:
+        for _, page in groupby(self._packets(), attrgetter("pos")):
+            packets = list(page)
+            self.page_s = max(self.page_s, sum(packet.duration or 0 for packet in packets) / OPUS_RATES[-1])
+            yield from packets
 
     def _frames(self, packets: Iterator[av.Packet]) -> Iterator[av.AudioFrame]:
         for packet in packets:
@@ -161,7 +206,3 @@ def _without_trim(packet: av.Packet) -> av.Packet:
 
 def unknown_format() -> DecodeError:
     return DecodeError("unknown_format", "it holds no audio in a known format")
-
-
-def changing_format() -> DecodeError:
-    return DecodeError("changing_format", "its sample rate or its number of channels changes on the way")

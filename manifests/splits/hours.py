@@ -10,6 +10,7 @@ from ..clips import Clip, sample_key
 from ..speeds import sample_length
 
 Held = dict[GroupKind, dict[str, list[Clip]]]  # By kind, then split.
+OVER_HOURS = "over_hours"  # The reason under which the rest is counted.
 
 
 @dataclass(frozen=True)
@@ -20,9 +21,13 @@ class Cap:
     split: str | None
 
 
-def cap_hours(held: Held, recipe: Recipe, earlier_keys: Collection[str]) -> dict[str, dict[str, float]]:
-    """Removes clips from `held`, and returns the hours asked for and given, by key of the recipe."""
-    caps = list(_caps(recipe))
+def cap_hours(
+    held: Held, recipe: Recipe, earlier_keys: Collection[str]
+) -> tuple[dict[str, dict[str, float]], list[str]]:
+    """Removes clips from `held`. Returns the hours asked for and given, by key of the recipe, and what is left out."""
+    if not (caps := list(_caps(recipe))):
+        return {}, []
+    before = _all_clips(held)
     spoken = {source.name for source in recipe.sources if source.role == "speech"}
 
     def duration_s(split: str, clip: Clip, copy: int) -> float:
@@ -44,7 +49,23 @@ def cap_hours(held: Held, recipe: Recipe, earlier_keys: Collection[str]) -> dict
         for cap in caps
         if cap.hours
     }
-    return {cap.key: {"asked": cap.hours, "given": round(seconds / 3600, 6)} for cap, seconds in given.items()}
+    hours = {cap.key: {"asked": cap.hours, "given": round(seconds / 3600, 6)} for cap, seconds in given.items()}
+    return hours, _left_out(before, _all_clips(held))
+
+
+def _left_out(before: list[Clip], after: list[Clip]) -> list[str]:
+    """The names of those that no split has any more. A segment has its times, unless its whole file is gone."""
+    kept, used = {clip.order for clip in after}, {clip.name for clip in after}
+    return sorted({clip.name + _times(clip) * (clip.name in used) for clip in before if clip.order not in kept})
+
+
+def _all_clips(held: Held) -> list[Clip]:
+    return [clip for by_split in held.values() for clips in by_split.values() for clip in clips]
+
+
+def _times(segment: Clip) -> str:
+    start_s = segment.start / segment.sample_rate
+    return f" ({start_s:.2f} to {start_s + segment.duration_s:.2f} s)"
 
 
 def _caps(recipe: Recipe) -> Iterator[Cap]:

@@ -12,7 +12,7 @@ from ..recordings import Recordings, SourceRecording
 from ..records import Join, Tie
 from .folds import assign_folds, kept_of_earlier
 from .frozen import LEFT_OUT, FrozenSplit, leave_out_leaks, without_frozen
-from .hours import Held, cap_hours
+from .hours import OVER_HOURS, Held, cap_hours
 from .pins import check_same, pinned_groups
 from .placements import EarlierSplits, Placements, groups_of, settle, settle_earlier
 from .strata import KINDS, PIN_TO_MOVE, Assigner, limits_of, need_of, needs_other_voices
@@ -178,7 +178,7 @@ def _mixed_splits(
     }
     held: Held = {kind: {name: [*files] for name, files in assigned[kind].items()} for kind in KINDS}
     held["speaker"], too_short, trimmed = _cut_speech(assigned["speaker"], recipe)
-    hours = cap_hours(held, recipe, earlier.keys)
+    hours, over_hours = cap_hours(held, recipe, earlier.keys)
 
     splits = []
     for name in recipe.splits.names:
@@ -192,7 +192,8 @@ def _mixed_splits(
                     "elsewhere, allow it more hours or shorter clips, or use fewer splits in splits.fractions."
                     + (PIN_TO_MOVE.format(split.name) if placements.keeps_earlier else "")
                 )
-    return Splitting(splits, {"too_short": too_short}, trimmed / recipe.sample_rate, hours, reasons)
+    left_out = {"too_short": too_short, OVER_HOURS: over_hours}
+    return Splitting(splits, left_out, trimmed / recipe.sample_rate, hours, reasons)
 
 
 def _cut_speech(

@@ -136,7 +136,8 @@ def _read_files(
         if opened:
             with suppress(DecodeError, IndexError), DecodedAudio(opened[0].file, sample_rate) as decoded:
                 audios = [decoded.track(at.channel)[at.start : at.start + at.num_samples] for at in stretches]
-                if was_seeking and decoded.codec.startswith(NOISE_FILLING_CODECS):
+                has_moved = any(decoded.gaps(0, at.start + at.num_samples) for at in stretches)
+                if was_seeking and (has_moved or decoded.codec.startswith(NOISE_FILLING_CODECS)):
                     sha256 = ""  # As good as changed: it can prove a sample right, but not wrong.
         results.append((sha256, audios))
     return results

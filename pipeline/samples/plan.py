@@ -407,11 +407,12 @@ def noises_of_pairs(split: Split) -> list[list[Clip]]:
     """Where a recipe has no noise source, positives borrow what the pairs add to their clean speech."""
     groups = defaultdict(list)
     for clip in split.segments:
-        if clip.pair and clip.silences != ((0, clip.num_samples),):
+        if clip.lends_noise:
             groups[clip.pair.noise_groups].append(clip)
     if not groups:
         raise UserError(
             f"No pair of the split {split.name} has any noise to make positives or fresh mixtures with. "
+            "A pair lends its noise only if its clean side subtracts from its noisy side, at some gain and delay. "
             "Add a noise source, or set groups.positives to 0 and leave shards.remixable off."
         )
     return [groups[labels] for labels in sorted(groups)]

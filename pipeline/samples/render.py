@@ -123,8 +123,8 @@ def _in_room(speech: np.ndarray, rir: Clip | None, target: Target) -> tuple[np.n
 def _cover(noise: Noise, num_samples: int) -> np.ndarray:
     clip = noise.clip
     if clip.num_samples >= num_samples:
-        return _read_noise(clip, noise.offset, num_samples)
-    whole = _read_noise(clip, 0, clip.num_samples)
+        return clip.read_noise(noise.offset, num_samples)
+    whole = clip.read_noise(0, clip.num_samples)
     return loop(whole - whole.mean(), noise.offset, num_samples, clip.sample_rate)
 
 
@@ -142,9 +142,3 @@ def _talking(talker: Noise, num_samples: int) -> tuple[Noise, np.ndarray]:
 @lru_cache(maxsize=KEPT_ROOMS)
 def _room(rir: Clip) -> Room:
     return Room(rir.read(), rir.sample_rate, rir.band_hz)
-
-
-def _read_noise(clip: Clip, offset: int, num_samples: int) -> np.ndarray:
-    """A pair lends what it adds to its clean side."""
-    audio = clip.read(offset, num_samples)
-    return audio if clip.reference is None else audio - clip.reference.read(offset, num_samples)

@@ -21,7 +21,7 @@ Row = dict[str, str]
 DELIMITERS = "\t,;|"
 HEADER_WITHIN_LINES = 50
 QUOTED = re.compile(r'"((?:[^"]|"")*)"')
-SWALLOWED_ROW = re.compile(r"[\r\n].*\.(?:wav|flac|mp3|ogg|opus|m4a|aac|webm)\b", re.IGNORECASE)
+AUDIO_SUFFIX = re.compile(r"\.(?:wav|flac|mp3|ogg|opus|m4a|aac|webm)\b", re.IGNORECASE)
 
 
 class Compound(Cell):
@@ -82,14 +82,18 @@ def _delimited_rows(
         headings.pop()
     names = [column_name(heading) for heading in headings]
     # Programs write tab-separated text with its quotation marks as they are, unbalanced ones too.
-    is_raw, as_cell = delimiter == "\t", CommaCell if delimiter == ";" else Cell
+    is_tabbed, as_cell = delimiter == "\t", CommaCell if delimiter == ";" else Cell
+    is_raw = is_tabbed
+    if delimiter == "|":  # Speech synthesis lists have raw marks too, but a spreadsheet that is asked for bars quotes.
+        lines, trial = itertools.tee(lines)
+        is_raw = not _is_quoted(trial, delimiter)
     quoting: Any = csv.QUOTE_NONE if is_raw else csv.QUOTE_MINIMAL
     reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
     number = header_line + 1
     try:
         for cells in reader:
             last = header_line + reader.line_num
-            if last > number and any(map(SWALLOWED_ROW.search, cells)):
+            if last > number and any(_has_swallowed_rows(cell, delimiter) for cell in cells):
                 raise csv.Error("a quotation mark is not closed, and takes in the rows after it")
             if any(cell.strip() for cell in cells[len(names) :]):
                 raise csv.Error(f"it has more cells than the header's {len(names)}")
@@ -97,13 +101,28 @@ def _delimited_rows(
             is_header_again = is_header_again and list(map(column_name, cells[: len(names)])) == names
             if any(cell.strip() for cell in cells) and not is_header_again:
                 cells += [""] * (len(names) - len(cells))
-                yield number, {name: as_cell(_value(cells[at], is_raw)) for name, at in positions.items()}
+                yield number, {name: as_cell(_value(cells[at], is_tabbed)) for name, at in positions.items()}
             number = last + 1
     except csv.Error as error:
         raise UserError(
             f"{path}, line {number}: {error}. A cell that holds {delimiter!r} or a quotation mark must be in "
             "quotation marks, with its own doubled."
         ) from None
+
+
+def _is_quoted(lines: Iterable[str], delimiter: str) -> bool:
+    """Whether all the quotation marks of a table can be CSV's own."""
+    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        return not any("\n" in cell and delimiter in cell for cells in rows for cell in cells)
+    except csv.Error:
+        return False
+
+
+def _has_swallowed_rows(cell: str, delimiter: str) -> bool:
+    """Whether a cell of several lines names a file, as the rows do between a stray mark and the next."""
+    first, line_break, rest = cell.partition("\n")
+    return bool(AUDIO_SUFFIX.search(rest) or (line_break and delimiter in first and AUDIO_SUFFIX.search(first)))
 
 
 def _find_header(path: str, lines: Iterator[str], keys: Collection[str]) -> tuple[int, str, list[str]]:
@@ -133,9 +152,9 @@ def column_positions(place: str, headings: list[str], wanted: Container[str]) ->
     return positions
 
 
-def _value(cell: str, is_raw: bool) -> str:
+def _value(cell: str, is_tabbed: bool) -> str:
     cell = cell.strip()
-    if is_raw and (quoted := QUOTED.fullmatch(cell)):
+    if is_tabbed and (quoted := QUOTED.fullmatch(cell)):
         cell = quoted[1].replace('""', '"').strip()
     # How a spreadsheet is told to keep the zeros of 007.
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell

@@ -6,6 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import soundfile
+from encoded import encode, losing
 
 from noisemill.manifests.audio.activity import cut_at_pauses, find_silences
 from noisemill.manifests.audio.decoding import AudioReader
@@ -59,6 +60,25 @@ def test_a_damaged_file_is_decoded_once_and_loses_every_part(passes):
     assert [result.probe for result in probed(file, parts=[(0, 2, None), (2, 2, 0)])] == ["cut_short"] * 2
     assert len(passes) == 1
     assert probed(io.BytesIO(), parts=[(0, 2, None), (2, 2, 0)]) == [("empty", b"", b"", b"")] * 2
+
+
+def call(audio, retime=None):
+    return io.BytesIO(encode(audio, "webm", "libopus", RATE, retime=retime))
+
+
+def test_no_target_spans_a_gap_and_parts_keep_their_times():
+    turns = np.concatenate([voice(4), np.zeros(2 * RATE), voice(3, 1)])
+    parts = [(0, 4, None), (4.6, 1.2, None), (6, 3, None), (0.5, 2.5, None)]
+    first, pause, second, broken = (result.probe for result in probed(call(turns, losing(1.2, 2.7)), parts=parts))
+    np.testing.assert_allclose(np.array(first.cuts) / RATE, [[(0, 1.2), (2.7, 4)]], atol=0.02)
+    assert (pause, second.cuts, broken) == ("silent", (((0, 3 * RATE),),), "too_short")
+
+
+def test_what_cannot_be_cut_at_a_gap_is_skipped_and_noise_is_silent_in_it():
+    whole, lossy = call(voice(3)), call(voice(3), losing(1, 2))
+    assert probed(lossy, "rir")[0].probe == probed(whole, "pairs", reference=lossy)[0].probe == "gap"
+    assert probed(lossy, "pairs", reference=whole)[0].probe.fit is None
+    np.testing.assert_allclose(np.array(probed(lossy, "noise")[0].probe.silences) / RATE, [(1, 2)], atol=0.03)
 
 
 def test_a_pair_is_not_probed_without_its_clean_side():

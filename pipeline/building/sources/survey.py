@@ -23,6 +23,7 @@ from ....manifests.scan_cache import ScanCache
 from ....manifests.scan_jobs import Keeper
 from ....manifests.screening.rules import Screening, screen, target_of
 from ....manifests.speeds import sample_length
+from ....manifests.splits.hours import OVER_HOURS
 from ....manifests.splits.lineage import Lineage
 from ....manifests.splits.placements import groups_of
 from ....manifests.splits.splitting import Splitting, make_splits
@@ -44,8 +45,8 @@ from .source_cache import SourceCache
 from .source_columns import Listings, check_keep, keep_only, settle_columns
 from .voice_ties import VoiceComparer
 
-# LibriTTS alone has 750,000, and whatever opens a dataset reads its description.
-MOST_COMPANIONS_NAMED = 1000
+# LibriTTS alone has 750,000 files that are not audio, and whatever opens a dataset reads its description.
+MOST_NAMED = 1000
 
 
 @dataclass(frozen=True)
@@ -174,7 +175,7 @@ class Survey:
         for scanned in self.scan.sources:
             for reason, paths in scanned.skipped.items():
                 files[reason].extend(f"{scanned.source.name}/{path}" for path in paths)
-        most = {"not_audio": MOST_COMPANIONS_NAMED}
+        most = dict.fromkeys(("not_audio", OVER_HOURS), MOST_NAMED)
         return {
             reason: {"count": len(names), "files": sorted(names)[: most.get(reason)]}
             for reason, names in sorted(files.items())

@@ -49,8 +49,8 @@ class _Item(NamedTuple):
         return [reference] if self.kind == "speaker" else [self.clip, reference]
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        first, *others = (side.read(start, stop - start) for side in self.sides)
-        return first - others[0] if others else first
+        read = self.sides[0].read if self.kind == "speaker" else self.clip.read_noise
+        return read(start, stop - start)
 
     def labels(self) -> str:
         clip = self.clip

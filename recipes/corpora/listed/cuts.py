@@ -37,14 +37,14 @@ class _AudioSource(_Entry):
 class Recording(_Entry):
     id: str
     sources: list[_AudioSource] = Field(min_length=1)
-    duration: float = Field(gt=0, le=MOST_TIME_S)
+    duration: float = Field(ge=0, le=MOST_TIME_S)
     transforms: list[dict[str, Any]] | None = None
 
 
 class _Span(_Entry):
     id: str
     start: float = Field(ge=-MOST_TIME_S, le=MOST_TIME_S)
-    duration: float = Field(gt=0, le=MOST_TIME_S)
+    duration: float = Field(ge=0, le=MOST_TIME_S)
     channel: int | list[int] = 0
     custom: dict[str, Any] | None = None
 
@@ -113,7 +113,9 @@ class CutSource(ListedSource):
         # A supervision is timed from its cut's start, and may reach beyond the cut.
         start, end = (supervision.start, supervision.start + supervision.duration) if supervision else (0, cut.duration)
         start, end = cut.start + max(start, 0), cut.start + min(end, cut.duration)
-        if start < 0 or end <= start:
+        if not (supervision or cut).duration:
+            start = end = max(start, 0)
+        if start < 0 or end < start:
             raise self._error(place, "it marks a stretch outside its audio. Run `lhotse fix` on it")
         channels = _as_list(cut.channel)
         if supervision and len(channels) > 1:
@@ -132,8 +134,8 @@ class CutSource(ListedSource):
                 ),
             )
         channel = source.channels.index(channels[0])
-        offset_s = round(start, 8)
-        duration_s = None if end > cut.recording.duration - TIME_TOLERANCE_S else round(end - start, 8)
+        offset_s, is_open = round(start, 8), end > max(start, cut.recording.duration - TIME_TOLERANCE_S)
+        duration_s = None if is_open else round(end - start, 8)
         # A whole file is no part, so that it is known by its bytes as it is in any other source.
         is_whole = not offset_s and duration_s is None and len(source.channels) == 1
         part = None if is_whole else Part.at(offset_s, duration_s, channel)

@@ -120,7 +120,7 @@ class KaldiSource(ListedSource):
         if recording not in recordings:
             raise self._error(line.place, f"wav.scp has no recording {recording}. Add it, or remove the segment")
         is_open = end_s == -1  # Kaldi's way to say: until the recording ends.
-        if not 0 <= start_s < (MOST_TIME_S if is_open else end_s) <= MOST_TIME_S:
+        if not 0 <= start_s <= (MOST_TIME_S if is_open else end_s) <= MOST_TIME_S:
             raise self._error(
                 line.place,
                 f"it starts at {start_s:g} s and ends at {end_s:g} s. Give times in order, from 0 to {MOST_TIME_S:,} s",

@@ -6,12 +6,13 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from typing import ClassVar, NamedTuple, Self
 
 from ....common.errors import UserError
 from ....common.streams.archives import ANY_AUDIO
 from ....common.streams.locations import joined, resolved
-from ....common.streams.objects import refuse_credentials
+from ....common.streams.objects import is_url, refuse_credentials
 from ....common.streams.tree import Tree
 from ...fields import Name
 from ..base import Listing, Part, Skip, SourceFile, Workspace
@@ -75,11 +76,14 @@ class ListedSource(NamedSource):
                 f"Source {self.name}: none of the files in {self.path} exists, such as {locations[0]}. "
                 f"Relative paths start from {root}: if they should not, set the source's audio_root."
             )
-        paths, stems = _paths(root, locations), {}
+        paths, stems = _paths(root, self.path, locations), {}
         unique: dict[tuple[str, str, str], tuple[str, SourceFile]] = {}
         ignored = set(map(column_name, self.ignore_columns))
         for place, file, recording in entries:
             path, name = paths[file.location], getattr(file.location, "name", "")
+            if file.part and file.part.duration_s == 0:  # As an aligner leaves a word that it did not find.
+                listing.skipped.append(Skip(f"{path}#{file.part.id}", "too_short"))
+                continue
             if not (group := file.group) and self.group_pattern:
                 group = self._group(self._captured(self.group_pattern, recording or name or path))
             elif not group and not recording and "/" in name:  # As in a `folder` source.
@@ -151,27 +155,35 @@ class ListedSource(NamedSource):
         return UserError(f"{self.path}, {place}: {problem}.")
 
 
-def _paths(root: str, locations: list[str]) -> dict[str, str]:
-    """What each file is called in keys and metadata.
+def _paths(root: str, source_path: str, locations: list[str]) -> dict[str, str]:
+    """What each file is called in keys and metadata. No other file bears on that, unless it would get the same name.
 
-    A loose one goes by its path under `root` or, if some lie outside it, under the deepest folder that holds them all.
+    A loose one goes by its path under `root` or, if it lies outside, under the deepest folder that holds it and `root`.
     A packed one goes by its own name or, if another has that too, by its place in its shard.
     """
     packed = {location for location in locations if isinstance(location, Packed)}
-    loose = [location for location in locations if not isinstance(location, Packed)]
-    shared, root = _common_folder(loose), os.path.join(root, "")
-    start = len(root if shared.startswith(root) else shared)
-    paths = {location: printable(location[start:]) for location in loose}
-    start = len(_common_folder([location.container for location in packed]))
-    uses = Counter([*paths.values(), *(location.name for location in packed)])
+    root, real_folder = os.path.join(root, ""), cache(os.path.realpath)
+
+    def loose_name(location: str) -> str:
+        if not (location.startswith(root) or is_url(location)):  # `root` has had its links followed.
+            folder, name = os.path.split(location)
+            location = real if (real := os.path.join(real_folder(folder), name)).startswith(root) else location
+        return _below(root, location)
+
+    paths = {location: loose_name(location) for location in locations if not isinstance(location, Packed)}
+    uses = Counter(paths.values())
+    paths |= {at: _below("", at) for at, path in paths.items() if uses[path] > 1 and not at.startswith(root)}
+    uses.update(location.name for location in packed)
     for location in packed:
-        place, suffix = printable(location[start:].removesuffix(ANY_AUDIO)), os.path.splitext(location.name)[1]
+        member = printable(location[len(location.container) :].removesuffix(ANY_AUDIO))
+        place, suffix = _below(os.path.join(source_path, ""), location.container), os.path.splitext(location.name)[1]
         is_unique = location.name and uses[location.name] == 1
-        paths[location] = location.name if is_unique else place.removesuffix(suffix) + suffix
+        paths[location] = location.name if is_unique else (place + member).removesuffix(suffix) + suffix
     return paths
 
 
-def _common_folder(locations: list[str]) -> str:
-    """With its last slash."""
-    shared = os.path.commonprefix(locations)  # noqa: RUF071  # commonpath would spoil a URL's two slashes.
-    return shared[: shared.rfind("/") + 1]
+def _below(folder: str, location: str) -> str:
+    """Its path under the deepest folder that it shares with `folder`, which ends in a slash."""
+    if not location.startswith(folder):
+        folder = os.path.commonprefix([folder, location])  # noqa: RUF071  # commonpath would spoil a URL's slashes.
+    return printable(re.sub(r"^(?:[\w+.-]+:/)?/+", "", location[folder.rfind("/") + 1 :]))

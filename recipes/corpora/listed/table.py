@@ -59,13 +59,18 @@ class TableSource(ListedSource):
             raise UserError(f"Source {self.name}: test_set is for role: pairs. To hold groups out, use splits.pin.")
         headings, spellings = Headings(self.columns, self.ignore_columns), Spellings()
         known: dict[tuple[str, ...], tuple[dict[Column, str], list[str]]] = {}
-        for listed in self._rows(headings, tree):
+        rows = list(self._rows(headings, tree))
+        # A row of JSON may leave a key out, so only all of them show that a column is missing.
+        present = {heading for listed in rows if isinstance(listed, TableRow) for heading in listed.cells}
+        if present and (absent := [column for column, heading in headings.named.items() if heading not in present]):
+            raise UserError(f"{self.path} has no column {self.columns[absent[0]]}. Correct columns.{absent[0]}.")
+        for listed in rows:
             if isinstance(listed, Skip):
                 yield listed
                 continue
             place, cells, root = listed
             if (shape := tuple(cells)) not in known:
-                self._check_headings(shape, headings, place, is_first=not known)
+                self._check_bounds(shape, headings, place)
                 further = [name for name in headings.further(shape, self.role) if not isinstance(cells[name], Packed)]
                 known[shape] = headings.used(shape), further
             used, further = known[shape]
@@ -76,9 +81,7 @@ class TableSource(ListedSource):
             file = self._file(root, row, place, spellings)
             yield Entry(place, replace(file, columns={heading: cells[heading] for heading in further}))
 
-    def _check_headings(self, present: tuple[str, ...], headings: Headings, place: str, is_first: bool) -> None:
-        if is_first and (absent := [column for column, heading in headings.named.items() if heading not in present]):
-            raise UserError(f"{self.path} has no column {self.columns[absent[0]]}. Correct columns.{absent[0]}.")
+    def _check_bounds(self, present: tuple[str, ...], headings: Headings, place: str) -> None:
         if unused := headings.unused_bound(present):
             heading, column = unused
             raise self._error(
@@ -152,7 +155,7 @@ class TableSource(ListedSource):
             raise self._error(place, "it has a start or an end, but not both. Give both, or neither for a whole file")
         offset_s = offset_s or 0.0
         if end_s is not None:
-            if end_s <= offset_s:
+            if end_s < offset_s:
                 raise self._error(place, f"it ends at {end_s:g} s, and starts at {offset_s:g} s. Correct the times")
             if duration_s is None:
                 duration_s = round(end_s - offset_s, 8)
@@ -160,8 +163,8 @@ class TableSource(ListedSource):
                 raise self._error(place, "its start and duration do not add up to its end. Correct them, or remove one")
         if not offset_s and duration_s is None and channel is None:
             return None
-        if offset_s < 0 or (duration_s is not None and duration_s <= 0):
-            raise self._error(place, "offset_s must be 0 or more, and duration_s more than 0")
+        if offset_s < 0 or (duration_s is not None and duration_s < 0):
+            raise self._error(place, "offset_s and duration_s must be 0 or more")
         if offset_s + (duration_s or 0) > MOST_TIME_S:
             raise self._error(place, f"it reaches beyond {MOST_TIME_S:,} s, which is the limit. Give times in seconds")
         if channel is not None and not (0 <= channel <= MOST_CHANNEL and channel.is_integer()):

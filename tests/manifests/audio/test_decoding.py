@@ -1,4 +1,5 @@
 import io
+import re
 import struct
 import threading
 from functools import cache
@@ -8,7 +9,7 @@ import av
 import numpy as np
 import pytest
 import soundfile
-from encoded import ENCODINGS, encode
+from encoded import ENCODINGS, encode, losing
 
 from noisemill.manifests.audio.decoding import AudioReader, DecodeError
 from noisemill.manifests.audio.reading import DecodedAudio, read_part, read_whole
@@ -82,9 +83,22 @@ def test_a_file_that_is_cut_short_is_refused(saved, name, share):
         read_part(path, None, 0, 100, RATE)
 
 
-def test_a_cut_between_two_frames_or_pages_is_found(saved):
+def test_an_ogg_without_its_last_mark_is_whole_unless_it_ends_inside_a_page_or_a_packet(saved):
     ogg = encoded("opus")
-    assert reason_of(saved(ogg[: ogg.rindex(b"OggS")])) == "cut_short"
+    unmarked = ogg[: ogg.rindex(b"OggS")]
+    np.testing.assert_array_equal(audio := decode(saved(unmarked)), decode(saved(ogg))[: len(audio)])
+    assert len(audio) / 48000 == pytest.approx(SECONDS, abs=0.02)
+    assert len(decode(saved(unmarked + unmarked + encoded("opus", 1)))) == 2 * len(audio) + 48000
+    for more in (2, 20, 40):
+        assert reason_of(saved(ogg[: len(unmarked) + more])) == "cut_short"
+    assert reason_of(saved(unmarked.ljust(len(ogg), b"\0"))) == "cut_short"
+    noise = np.random.default_rng(0).uniform(-1, 1, (5 * 48000, 2))
+    flac = encode(noise, "ogg", "flac", 48000, page_duration="0")
+    going_on = next(page.start() for page in re.finditer(b"OggS\0\1", flac))  # It starts inside a packet.
+    assert reason_of(saved(flac[:going_on])) == "cut_short"
+
+
+def test_a_cut_between_two_frames_is_found(saved):
     for name in ("mp3", "flac"):
         with av.open(io.BytesIO(encoded(name))) as container:
             position = [packet.pos for packet in container.demux()][40]
@@ -144,9 +158,85 @@ def test_joined_files_are_their_parts_in_turn(saved, name):
         assert_spans_match(path, rate)
 
 
-def test_joined_files_of_two_rates_are_refused(saved):
-    data = b"".join(encode(voice(1, rate=rate), "mp3", "libmp3lame", rate) for rate in (16000, 22050))
+@pytest.mark.parametrize("shapes", [[(16000, 1), (48000, 1)], [(48000, 2), (24000, 1)], [(24000, 1), (24000, 2)]])
+@pytest.mark.parametrize(
+    ("container", "codec", "is_piped"),
+    [("mp3", "libmp3lame", False), ("mp3", "libmp3lame", True), ("wav", "pcm_s16le", False), ("ogg", "flac", False),
+     ("adts", "aac", False)],
+)  # fmt: skip
+def test_joined_files_of_two_formats_keep_their_length_and_pitch(saved, shapes, container, codec, is_piped):
+    tones = (np.tile(0.3 * np.sin(2000 * np.pi * np.arange(2 * rate) / rate), (count, 1)).T for rate, count in shapes)
+    options = {"id3v2_version": "0"} if is_piped else {}  # Then nothing lies between the two.
+    parts = (encode(tone, container, codec, len(tone) // 2, is_piped, **options) for tone in tones)
+    with AudioReader(saved(b"".join(parts))) as reader:
+        audio, rate = np.concatenate(list(reader.blocks())), reader.sample_rate
+        assert not reader.gaps and not (reader.is_16_bit and shapes[0][0] != shapes[1][0])
+    assert (rate, audio.shape[1]) == (shapes[0] if container == "adts" else tuple(np.max(shapes, axis=0)))
+    assert len(audio) / rate == pytest.approx(4, abs=0.2 if is_piped or container == "adts" else 0.001)
+    for second in (audio[rate // 2 :][:rate], audio[5 * rate // 2 :][:rate]):
+        np.testing.assert_allclose(np.abs(np.fft.rfft(second, axis=0))[1000], 0.15 * rate, rtol=0.1)
+
+
+def test_stereo_that_goes_on_as_surround_is_refused(saved):
+    data = b"".join(by_libsndfile(np.zeros((1000, channels)), "WAV") for channels in (2, 6))
     assert reason_of(saved(data)) == "changing_format"
+
+
+TIMED = [("webm", "libopus"), ("matroska", "flac"), ("ipod", "aac"), ("mpegts", "mp2"), ("flv", "aac"),
+         ("asf", "wmav2"), ("ogg", "libopus")]  # fmt: skip
+
+
+@pytest.mark.parametrize(("container", "codec"), TIMED)
+def test_lost_packets_are_silence_and_what_follows_keeps_its_time(saved, container, codec):
+    # As a call's recorder writes them: no container's page or bundle holds packets from both sides of the gap.
+    options = {"ogg": {"page_duration": "1"}, "mpegts": {"pes_payload_size": "0"}}.get(container, {})
+    audio, retime = voice(4, rate=48000), losing(1, 2.5)
+    whole = decode(saved(encode(audio, container, codec, 48000, **options)))[:, 0]
+    with AudioReader(saved(encode(audio, container, codec, 48000, retime=retime, **options))) as reader:
+        lossy, [(start, end)] = np.concatenate(list(reader.blocks()))[:, 0], reader.gaps
+    assert (start / 48000, end / 48000) == pytest.approx((1, 2.5), abs=0.1)
+    assert not lossy[52800:end].any()
+    assert abs(len(lossy) - len(whole)) <= 48  # Timestamps are in milliseconds.
+    similarity = np.correlate(lossy[3 * 48000 - 48 :][: 9600 + 96], whole[3 * 48000 :][:9600]).max()
+    assert similarity > 0.9 * np.sum(whole[3 * 48000 :][:9600] ** 2)
+
+
+def gaps_s(saved, retime, container="webm"):
+    with AudioReader(saved(encode(voice(3, rate=48000), container, "libopus", 48000, retime=retime))) as reader:
+        list(reader.blocks())
+        return np.round(np.array(reader.gaps) / 48000, 2).tolist()
+
+
+def test_one_lost_packet_is_a_gap_and_a_jittering_clock_is_none(saved):
+    assert gaps_s(saved, losing(1, 1.02)) == [[1.01, 1.03]]
+    for seed in range(3):
+        # Packets that were held up arrive together.
+        due = np.arange(160) * 0.02
+        stamps = np.maximum.accumulate(due + np.random.default_rng(seed).choice([0, 0, 0.02, 0.04, 0.08], 160))
+        assert gaps_s(saved, lambda time_s, stamps=stamps: stamps[round(time_s / 0.02)]) == []
+
+
+def test_a_gap_inside_an_ogg_page_takes_in_that_page(saved):
+    [[start, end]] = gaps_s(saved, losing(1.3, 1.5), "ogg")
+    assert 0.9 < start <= 1.3 and 1.5 <= end < 2.1
+
+
+def test_a_timestamp_that_would_fill_the_disk_with_silence_is_damage(saved):
+    with pytest.raises(DecodeError, match="damaged"):
+        gaps_s(saved, lambda time_s: time_s + 1e6 * (time_s > 1))
+
+
+def test_sound_that_starts_after_the_picture_keeps_its_time(saved):
+    with av.open(file := io.BytesIO(), "w", "matroska") as output:
+        video, sound = (
+            output.add_stream("mjpeg", 1, width=16, height=16),
+            output.add_stream("flac", RATE, layout="mono"),
+        )
+        video.pix_fmt = "yuvj420p"
+        frame = av.AudioFrame.from_ndarray(voice(1)[None].astype(np.float32), "fltp", "mono")
+        frame.sample_rate, frame.pts = RATE, 2 * RATE
+        output.mux([*video.encode(av.VideoFrame(16, 16, "yuvj420p")), *sound.encode(frame), *sound.encode(None)])
+    np.testing.assert_allclose(decode(saved(file.getvalue()))[:, 0], np.pad(voice(1), (2 * RATE, 0)), atol=1e-4)
 
 
 def test_an_mp3_of_variable_rate_without_a_header(saved):

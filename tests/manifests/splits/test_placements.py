@@ -155,6 +155,8 @@ def test_hours_by_source_and_split():
     assert 0.008 < hours(test, "b") <= 0.01 and hours(valid, "b") == 0 < hours(train, "b")
     assert 0.018 < hours(valid) <= 0.02
     assert result.hours["b.hours.train"] == {"asked": 9, "given": pytest.approx(hours(train, "b"), abs=1e-6)}
+    used = {clip.name for split in result.splits for clip in split.segments}
+    assert result.left_out["over_hours"] == sorted({clip.name for clip in clips["speaker"]} - used) != []
     assert len(train.speakers) == len(
         split_up(clips, two_sources({}, {"hours": {"train": 9, "test": 9}})[1])[0].speakers
     )
@@ -167,6 +169,7 @@ def test_a_noise_that_splits_share_counts_once_towards_its_sources_hours():
     assert train == test == valid
     assert 0.097 < (given := sum(clip.duration_s for clip in train) / 3600) <= 0.1
     assert result.hours["noise.hours"]["given"] == pytest.approx(given, abs=1e-6)
+    assert len(result.left_out["over_hours"]) == len(made_up_clips(9, 40, 3)["noise"]) - len(train)
 
 
 def test_under_a_cap_all_speech_is_used_once_before_any_is_used_again():

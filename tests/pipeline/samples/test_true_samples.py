@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import os
+import re
 
 import numpy as np
 import pytest
@@ -18,12 +19,26 @@ from noisemill.manifests.lhotse_manifests import write_manifest
 from noisemill.manifests.probing import probe_recording
 from noisemill.manifests.scan_cache import read_scan_cache, write_scan_cache
 from noisemill.pipeline.building.sources.survey import list_sources, scan_sources, survey
+from noisemill.pipeline.building.writing.clip_writer import _items
 from noisemill.pipeline.building.writing.rendered import render_sample
 from noisemill.pipeline.samples import render
-from noisemill.pipeline.samples.plan import SplitPlanner
+from noisemill.pipeline.samples.plan import SplitPlanner, noises_of_pairs
 from noisemill.recipes.corpora.base import Pair, SourceFile, Workspace
 from noisemill.recipes.reverberation import has_direct_path
-from support import HERE, RATE, decibels, hiss, impulses, map_here, readable, recipe_for, scratch_store, voice, write
+from support import (
+    HERE,
+    RATE,
+    decibels,
+    hiss,
+    impulses,
+    map_here,
+    readable,
+    recipe_for,
+    scratch_store,
+    source,
+    voice,
+    write,
+)
 
 ONE_SPLIT = {"fractions": {"train": 1}, "find_copies": False}
 
@@ -92,6 +107,43 @@ def test_only_speech_is_searched_for_a_voice(root):
     assert (clips["speaker"][0].channel, clips["noise"][0].channel) == (1, 0)
 
 
+def split_of_pairs(root, noisy):
+    for number, audio in enumerate(noisy):
+        write(root / f"{number}.wav", audio, subtype="FLOAT")
+    write(root / "clean.wav", voice(3), subtype="FLOAT")
+    rows = (f"{number}.wav,clean.wav,anna" for number in range(len(noisy)))
+    (root / "pairs.csv").write_text("\n".join(["noisy,clean,speaker", *rows]))
+    scan, recipe = scanned(root, sources=[source("given", "pairs", corpus="table", path="pairs.csv")])
+    return survey(scan, recipe, HERE, scratch_store()).splitting.splits[0]
+
+
+@pytest.mark.parametrize(("gain", "delay"), [(1, 0), (0.5, 0), (1.1, 0), (-2, 37), (1, -300)])
+def test_a_pair_lends_its_noise_without_its_speech_whatever_their_gain_and_delay(tmp_path, gain, delay):
+    split = split_of_pairs(tmp_path, [gain * np.roll(voice(3), delay) + (noise := 0.3 * hiss(3))])
+    noise[slice(delay) if delay >= 0 else slice(delay, None)] = 0
+    [[clip]], [kept] = noises_of_pairs(split), (item for item in _items([split]) if item.kind == "noise")
+    np.testing.assert_array_equal(lent := clip.read_noise(0, 3 * RATE), kept.read(0, 3 * RATE))
+    np.testing.assert_array_equal(clip.read_noise(RATE, 100), lent[RATE : RATE + 100])
+    assert decibels(noise, lent - noise) > (60 if (gain, delay) == (1, 0) else 35)
+
+
+def test_a_pair_that_does_not_subtract_lends_no_noise(tmp_path):
+    speech, noise = voice(3), 0.5 * hiss(3)
+    muffled, in_a_room = (np.convolve(speech, taps)[: len(speech)] for taps in ([0.5, 0.5], impulses({0: 1, 700: 0.8})))
+    without = [muffled + noise, in_a_room + 0.1 * noise, 0.5 * speech]
+    assert [clip.path for clip in noises_of_pairs(split_of_pairs(tmp_path, [speech + noise, *without]))[0]] == ["0.wav"]
+    with pytest.raises(UserError, match="only if its clean side subtracts"):
+        noises_of_pairs(split_of_pairs(tmp_path, without))
+
+
+def test_what_hours_leave_out_is_counted_by_file_or_by_segment(root):
+    write(root / "speech/anna/b.flac", voice(30))
+    for hours, pattern in ((2.5 / 3600, r"speech/anna/b\.flac"), (20 / 3600, r"speech/anna/b\.flac \(.+ to .+ s\)")):
+        scan, recipe = scanned(root, splits=ONE_SPLIT | {"hours": {"train": hours}}, mix={"min_seconds": 2})
+        skipped = survey(scan, recipe, HERE, scratch_store()).contents().skipped["over_hours"]
+        assert skipped.count == len(skipped.files) and all(re.fullmatch(pattern, name) for name in skipped.files)
+
+
 def test_both_sides_of_a_pair_give_one_channel(tmp_path):
     clean = np.stack([0.1 * hiss(2), voice(2)], axis=1)
     noisy = write(tmp_path / "noisy.wav", 0.3 * (clean + 3 * hiss(2, 1)[:, None]))
@@ -117,6 +169,18 @@ def test_a_room_without_a_direct_path_is_skipped_where_a_target_needs_one(root, 
         scanned_source for scanned_source in scanned(root, **keys)[0].sources if scanned_source.source.role == "rir"
     )
     assert rooms.skipped == ({"no_direct_path": ["steady/a.wav", "swelling/a.wav"]} if is_skipped else {})
+
+
+@pytest.mark.parametrize("rate", [RATE, 48000])
+@pytest.mark.parametrize("quiet_s", [0, 1, 20])
+def test_decaying_noise_has_no_direct_path_however_long_its_quiet_tail(rate, quiet_s):
+    time = np.arange(rate) / rate
+    for seed in range(10):
+        diffuse = hiss(1, seed, rate) * np.minimum(time / 0.01, 1) * 10 ** (-3 * time / 0.8)
+        rir = np.concatenate([np.zeros(rate // 50), diffuse, 1e-3 * hiss(quiet_s, seed, rate)])
+        assert not has_direct_path(rir, rate)
+        rir[rate // 50] = 1
+        assert has_direct_path(rir, rate)
 
 
 def test_real_rooms_have_a_direct_path_but_one(real_audio):
@@ -156,7 +220,7 @@ def test_a_crop_of_a_short_noise_is_that_span_of_the_whole_file(root):
     (root / "noise/fan/a.wav").write_bytes(encode(hiss(12, rate=2 * RATE), "ipod", "aac", 2 * RATE))
     (clip,) = scanned(root)[0].clips["noise"]
     expected = read_whole(clip.location, RATE)[0][8 * RATE : 9 * RATE]
-    np.testing.assert_allclose(render._read_noise(clip, 8 * RATE, RATE), expected, atol=1e-4)
+    np.testing.assert_allclose(clip.read_noise(8 * RATE, RATE), expected, atol=1e-4)
 
 
 def test_a_probe_outlasts_the_scan_cache_and_its_segments_are_the_whole_file(root):

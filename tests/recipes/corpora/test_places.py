@@ -118,7 +118,9 @@ def test_a_tables_paths_may_be_urls_or_lead_into_a_tar_that_is_not_read(listed_a
     put(tmp_path, {"a.csv": b"path\ns/a.wav\n", "b.csv": f"path\n{folder}/0.wav\n{folder}/b.wav\n".encode()})
     [file] = listed_at(f"{tmp_path}/a.csv", "table", "noise", audio_root=f"{folder}/x.tar").files
     assert (file.location, file.path) == (f"{folder}/x.tar/s/a.wav", "s/a.wav") and not fetched
-    assert [file.path for file in listed_at(f"{tmp_path}/b.csv", "table", "noise").files] == ["0.wav", "b.wav"]
+    for keys, start in (({}, f"{folder}/".removeprefix("memory://")), ({"audio_root": folder}, "")):
+        files = listed_at(f"{tmp_path}/b.csv", "table", "noise", **keys).files
+        assert [file.path for file in files] == [f"{start}0.wav", f"{start}b.wav"]
 
 
 @pytest.mark.parametrize("is_remote", [False, True])

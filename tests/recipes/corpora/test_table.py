@@ -1,4 +1,5 @@
 import json
+from itertools import permutations
 
 import pytest
 
@@ -34,6 +35,8 @@ def summary(files):
         'path\tspeaker\ttext\nwav/a.wav\t007\tWell, "é"; 你好\nwav/b.wav\tNA\t\n',
         'path\tspeaker\ttext\nwav/a.wav\t"007"\t"Well, ""é""; 你好"\nwav/b.wav\tNA\t\n',
         ',text,Speaker ID,age,path\n0, "Well, ""é""; 你好", 007 ,9, wav/a.wav\n1,,NA,9,wav/b.wav',
+        'path|speaker|text\nwav/a.wav|007|Well, "é"; 你好\nwav/b.wav|NA|\n',
+        '"path"|"speaker"|"text"\n"wav/a.wav"|"007"|"Well, ""é"";\n你好"\n"wav/b.wav"|"NA"|""\n',
         CLEAN + CLEAN,
     ],
 )
@@ -68,6 +71,7 @@ def test_json_lines(table):
         ("path,speaker\nwav/a.wav,#NAME?\n", "a spreadsheet has turned"),
         ("path,speaker,text\nwav/a.wav,1,Well, no\n", "line 2: it has more cells"),
         ('path,speaker,text\nwav/a.wav,1,"Well\nwav/b.wav,2,no"\n', "line 2: a quotation mark is not closed"),
+        ('text,path,speaker\n"Well,wav/a.wav,1\nno",wav/b.wav,2\n', "line 2: a quotation mark is not closed"),
         ("path,speaker\nwav/a.wav,1\nwav/a.wav,2\n", "line 2 and line 3 both list wav/a.wav"),
         ("path,speaker\na.wav,1\n", "none of the files.*audio_root"),
         ("path,speaker\nmemory://absent/a.wav,1\n", "none of the files.*memory://absent/a.wav"),
@@ -76,7 +80,7 @@ def test_json_lines(table):
         ("path,speaker,start\nwav/a.wav,1,3\n", "offset_s: start"),
         ("path;speaker;offset_s\nwav/a.wav;1;1,234\n", "may be thousands"),
         ("path,speaker,offset_s\nwav/a.wav,1,0:03\n", "offset_s is '0:03'"),
-        ("path,speaker,duration_s\nwav/a.wav,1,0\n", "duration_s more than 0"),
+        ("path,speaker,duration_s\nwav/a.wav,1,-1\n", "must be 0 or more"),
         ("path,speaker,end\nwav/a.wav,1,3\n", "end_s: end"),
         ("path,speaker,offset_s,end_s\nwav/a.wav,1,3,2\n", "ends at 2 s, and starts at 3 s"),
         ("path,speaker,offset_s,duration_s,end_s\nwav/a.wav,1,1,2,2\n", "do not add up"),
@@ -97,9 +101,77 @@ def test_paths_are_never_absolute(table, tmp_path):
     assert summary(table(absolute)) == summary(table(CLEAN, name="lists/t.csv", audio_root="..")) == EXPECTED
     for content in (absolute, CLEAN.replace("wav/", "../wav/")):
         files = table(content, name="lists/t.csv")
-        assert [(file.path, file.location) for file in files] == [
-            (n, f"{tmp_path}/wav/{n}") for n in ("a.wav", "b.wav")
-        ]
+        assert [(file.path, file.location) for file in files] == [(n, f"{tmp_path}/{n}") for n, *_ in EXPECTED]
+
+
+@pytest.mark.parametrize("added", ["../other/c.wav", "c.wav", "/elsewhere/c.wav", "memory://bucket/c.wav"])
+def test_a_row_in_another_folder_renames_no_other_file(table, added):
+    files = table(CLEAN.replace("wav/", "../wav/") + f"{added},9,\n", name="lists/t.csv")
+    assert summary(file for file in files if file.group != "x:9") == EXPECTED
+    assert [file.path for file in files if file.group == "x:9"] == [added.removeprefix("memory:").lstrip("./")]
+
+
+def test_names_follow_a_link_to_audio_root_and_stay_apart(table, tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path)
+    files = table(CLEAN.replace("wav/", f"{tmp_path}/link/wav/"), audio_root="link/wav")
+    assert [file.path for file in files] == ["a.wav", "b.wav"]
+    files = table("path,speaker\n../wav/a.wav,1\nwav/a.wav,2\n", name="lists/t.csv")
+    assert {file.group: file.path for file in files} == {"x:1": f"{tmp_path}/wav/a.wav"[1:], "x:2": "wav/a.wav"}
+
+
+@pytest.mark.parametrize("texts", [('"Come in," she said.', '"Yes."'), ('"It was late,', 'and we left."'), ('"So', "")])
+def test_bars_with_raw_quotation_marks_keep_them_in_any_order(table, texts):
+    rows = [{"path": f"wav/{name}.wav", "speaker": name, "text": text} for name, text in zip("ab", texts, strict=True)]
+    for headings in permutations(rows[0]):
+        content = "\n".join(["|".join(headings), *("|".join(map(row.get, headings)) for row in rows)])
+        assert tuple(file.text or "" for file in table(content)) == texts
+
+
+def test_a_key_that_only_some_rows_have_is_read_in_any_order(table):
+    rows = [{"path": "wav/a.wav", "label": "a"}, {"path": "wav/b.wav", "label": "b", "offset": 1, "duration": 2}]
+    columns = {"speaker": "label", "offset_s": "offset", "duration_s": "duration"}
+    for content in ("\n".join(map(json.dumps, order)) for order in permutations(rows)):
+        assert stretches(table(content, name="t.json", columns=columns)) == [None, (1, 2)]
+        with pytest.raises(UserError, match=r"no column who. Correct columns.speaker"):
+            table(content, name="t.json", columns=columns | {"speaker": "who"})
+
+
+RECORDING = {"id": "r", "sources": [{"type": "file", "channels": [0], "source": "a.wav"}], "duration": 4}
+SPANS = [(0, 3), (3.5, 0), (3.5, 0), (4, 0)]
+SUPERVISIONS = [
+    {"id": f"u{number}", "recording_id": "r", "start": start, "duration": duration, "speaker": "a", "text": str(number)}
+    for number, (start, duration) in enumerate(SPANS)
+]
+CUT = {"id": "c", "type": "MonoCut", "start": 0, "duration": 4, "recording": RECORDING, "supervisions": SUPERVISIONS}
+
+
+@pytest.mark.parametrize(
+    ("corpus", "keys", "files"),
+    [
+        ("table", {}, {"t.csv": ["path,speaker,start_s,end_s", *(f"a.wav,a,{at},{at + span}" for at, span in SPANS)]}),
+        ("table", {}, {"t.csv": ["path,speaker,offset_s,duration_s", *(f"a.wav,a,{at},{span}" for at, span in SPANS)]}),
+        ("lhotse", {}, {"cuts.jsonl": [json.dumps(CUT)]}),
+        (
+            "lhotse",
+            {"supervisions": "s.json"},
+            {"r.json": [json.dumps([RECORDING])], "s.json": [json.dumps(SUPERVISIONS)]},
+        ),
+        (
+            "kaldi",
+            {"path": ".", "speaker": "a"},
+            {"wav.scp": ["r a.wav"], "segments": [f"u{n} r {at} {at + span}" for n, (at, span) in enumerate(SPANS)]},
+        ),
+    ],
+)
+def test_a_stretch_of_no_length_is_too_short_and_the_rest_is_read(listed, touch, tmp_path, corpus, keys, files):
+    touch("a.wav")
+    for name, lines in files.items():
+        (tmp_path / name).write_text("\n".join(lines))
+    listing = listed(corpus, "speech", **{"path": next(iter(files))} | keys)
+    assert stretches(listing.files) == [(0, 3)]
+    assert [(skip.path[:9], skip.reason) for skip in listing.skipped] == [
+        (f"a.wav#{start:.1f}", "too_short") for start, _ in SPANS[1:]
+    ]
 
 
 def test_own_headings_stretches_and_namespaces(table):

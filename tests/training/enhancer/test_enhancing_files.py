@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import soundfile
+from encoded import encode, losing
 from rich.progress import Progress
 
 from noisemill.common.errors import UserError
@@ -58,6 +59,14 @@ def test_references_are_refused_as_an_out_before_any_work(tmp_path, kind):
         write(clean / f"a.{kind}", voice(0.2, 1))
     with pytest.raises(UserError, match="Choose another --out"):
         pair_outputs([noisy], clean)
+
+
+def test_a_call_keeps_its_length_and_its_lost_packets_are_silence(tmp_path):
+    (call := tmp_path / "a.webm").write_bytes(encode(voice(4), "webm", "libopus", RATE, retime=losing(1, 2.5)))
+    assert not enhance([call], tmp_path / "out")
+    audio, rate = soundfile.read(tmp_path / "out/a.wav")
+    assert len(audio) / rate == pytest.approx(4, abs=0.01)
+    assert np.abs(audio[round(1.1 * rate) : round(2.4 * rate)]).max() < 1e-4 < audio[-rate:].std()
 
 
 def test_results_may_lie_beside_their_input_and_its_transcript(tmp_path):
