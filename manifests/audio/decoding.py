@@ -19,6 +19,7 @@ from .streams import BLOCK_FRAMES, Layout, Stream, as_float, unknown_format
 __all__ = ["AudioFile", "AudioReader", "DecodeError"]
 
 LFS_POINTER = b"version https://git-lfs"
+OPUS_PACKET_MOST_SECONDS = 0.12
 
 AudioFile = IO[bytes] | str | os.PathLike[str]
 
@@ -71,7 +72,9 @@ class AudioReader:
                     position += len(block)
                     yield block
                 if layout.kind is None:
-                    self.gaps.append((max(start - round(self._stream.page_s * self.sample_rate), 0), position))
+                    page = round(self._stream.page_s * self.sample_rate)
+                    packet = min(page, round(OPUS_PACKET_MOST_SECONDS * self.sample_rate))
+                    self.gaps.append((max(start - packet, 0), position + page))
 
     def _converted(self, blocks: Iterator[np.ndarray], layout: Layout) -> Iterator[np.ndarray]:
         rate, num_channels, kind = layout

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
 from .activity import frame_power
@@ -17,7 +18,7 @@ ROUNDING_POWER = 1e-9  # A pair without noise still leaves the last bits of its 
 # What is left of speech that was filtered or reverberated follows the speech's level, as no noise does.
 MOST_LEVEL_CORRELATION = 0.8
 # Where the noise is louder than what is left, a filter of the speech still explains a share of their sum.
-FRAME_SECONDS, MOST_SPEECH_SHARE, CHANCE_FRAMES = 0.032, 0.05, 3
+FRAME_SECONDS, ECHO_HOPS, MOST_SPEECH_SHARE, CHANCE_FRAMES = 0.032, 7, 0.05, 3
 
 
 class PairFit(NamedTuple):
@@ -64,9 +65,13 @@ def fit_pair(noisy: Track, clean: Track, sample_rate: int) -> PairFit | None:
 
 
 def _holds_filtered(noise: np.ndarray, speech: np.ndarray, sample_rate: int) -> bool:
-    """By their coherence: the share of the noise that the best gain for each frequency explains."""
+    """By their coherence: the share of the noise that the best gain for each frequency explains, now or as an echo."""
     size = min(round(FRAME_SECONDS * sample_rate), len(noise))
-    count, window = len(noise) // size, np.hanning(size)
-    left, spoken = (fft.rfft(side[: count * size].reshape(count, size) * window) for side in (noise, speech))
-    explained = np.abs((left * spoken.conj()).sum(axis=0)) ** 2 / ((np.abs(spoken) ** 2).sum(axis=0) + 1e-30)
-    return bool(explained.sum() > (MOST_SPEECH_SHARE + CHANCE_FRAMES / count) * (np.abs(left) ** 2).sum())
+    frames = (sliding_window_view(side.astype(np.float32), size)[:: size // 2] for side in (noise, speech))
+    left, spoken = (fft.rfft(side * np.hanning(size).astype(np.float32)) for side in frames)
+    power, spoken = np.square(np.abs(spoken)).sum(axis=0) + 1e-20, spoken.conj()
+    # The delay is that of the strongest arrival, and others may come before it.
+    shifts = range(-(reach := min(ECHO_HOPS, len(left) - 1)), reach + 1)
+    products = (left[max(hops, 0) : len(left) + hops] * spoken[max(-hops, 0) : len(left) - hops] for hops in shifts)
+    explained = max((np.square(np.abs(product.sum(axis=0))) / power).sum() for product in products)
+    return bool(explained > (MOST_SPEECH_SHARE + CHANCE_FRAMES * size / len(noise)) * np.square(np.abs(left)).sum())

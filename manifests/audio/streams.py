@@ -75,7 +75,7 @@ class Stream:
             raise DecodeError("unsupported_rate", f"its sample rate is {rate:,} Hz, which is {limits}")
         if num_channels > MOST_CHANNELS:
             raise DecodeError("too_many_channels", f"it has {num_channels} channels, and the most is {MOST_CHANNELS}")
-        self.page_s = 0.0  # Ogg times only its pages, so a gap shows at the end of the page that it lies in.
+        self.page_s = 0.0  # Ogg times only its pages, so what a page lacks shows after its first packet.
         self._is_plain = self.format in PLAIN_FORMATS and self.codec.startswith("pcm_")
         self.is_16_bit = bool(self._decoder.format) and self._decoder.format.name in ("s16", "s16p")
 

@@ -81,12 +81,13 @@ def _delimited_rows(
     while not headings[-1].strip():
         headings.pop()
     names = [column_name(heading) for heading in headings]
-    # Programs write tab-separated text with its quotation marks as they are, unbalanced ones too.
-    is_tabbed, as_cell = delimiter == "\t", CommaCell if delimiter == ";" else Cell
-    is_raw = is_tabbed
-    if delimiter == "|":  # Speech synthesis lists have raw marks too, but a spreadsheet that is asked for bars quotes.
+    is_raw, as_cell = False, CommaCell if delimiter == ";" else Cell
+    # Between tabs or bars, programs leave quotation marks as they are, unbalanced ones too. Spreadsheets quote.
+    if delimiter in "\t|":
         lines, trial = itertools.tee(lines)
         is_raw = not _is_quoted(trial, delimiter)
+        del trial  # Or every line would be kept for it.
+    may_be_quoted = is_raw and delimiter == "\t"
     quoting: Any = csv.QUOTE_NONE if is_raw else csv.QUOTE_MINIMAL
     reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
     number = header_line + 1
@@ -101,7 +102,7 @@ def _delimited_rows(
             is_header_again = is_header_again and list(map(column_name, cells[: len(names)])) == names
             if any(cell.strip() for cell in cells) and not is_header_again:
                 cells += [""] * (len(names) - len(cells))
-                yield number, {name: as_cell(_value(cells[at], is_tabbed)) for name, at in positions.items()}
+                yield number, {name: as_cell(_value(cells[at], may_be_quoted)) for name, at in positions.items()}
             number = last + 1
     except csv.Error as error:
         raise UserError(
@@ -152,9 +153,9 @@ def column_positions(place: str, headings: list[str], wanted: Container[str]) ->
     return positions
 
 
-def _value(cell: str, is_tabbed: bool) -> str:
+def _value(cell: str, may_be_quoted: bool) -> str:
     cell = cell.strip()
-    if is_tabbed and (quoted := QUOTED.fullmatch(cell)):
+    if may_be_quoted and (quoted := QUOTED.fullmatch(cell)):
         cell = quoted[1].replace('""', '"').strip()
     # How a spreadsheet is told to keep the zeros of 007.
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell

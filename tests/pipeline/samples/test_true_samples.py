@@ -138,10 +138,18 @@ def test_a_pair_that_does_not_subtract_lends_no_noise(tmp_path):
 
 def test_what_hours_leave_out_is_counted_by_file_or_by_segment(root):
     write(root / "speech/anna/b.flac", voice(30))
-    for hours, pattern in ((2.5 / 3600, r"speech/anna/b\.flac"), (20 / 3600, r"speech/anna/b\.flac \(.+ to .+ s\)")):
-        scan, recipe = scanned(root, splits=ONE_SPLIT | {"hours": {"train": hours}}, mix={"min_seconds": 2})
-        skipped = survey(scan, recipe, HERE, scratch_store()).contents().skipped["over_hours"]
-        assert skipped.count == len(skipped.files) and all(re.fullmatch(pattern, name) for name in skipped.files)
+
+    def over_hours(seconds):
+        scan, recipe = scanned(root, splits=ONE_SPLIT | {"hours": {"train": seconds / 3600}}, mix={"min_seconds": 3})
+        surveyed = survey(scan, recipe, HERE, scratch_store())
+        return surveyed.contents().skipped["over_hours"], surveyed.splitting.splits[0].segments
+
+    skipped, used = over_hours(20)
+    times = [re.fullmatch(r"speech/anna/b\.flac \((.+) to (.+) s\)", name).groups() for name in skipped.files]
+    left_s = sum(float(end) - float(start) for start, end in times)
+    assert skipped.count == len(times) and left_s + sum(clip.duration_s for clip in used) == pytest.approx(30, abs=0.05)
+    write(root / "speech/anna/a.flac", voice(3))
+    assert over_hours(3.01)[0].files == ("speech/anna/b.flac",)
 
 
 def test_both_sides_of_a_pair_give_one_channel(tmp_path):

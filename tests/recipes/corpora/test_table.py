@@ -37,6 +37,7 @@ def summary(files):
         ',text,Speaker ID,age,path\n0, "Well, ""é""; 你好", 007 ,9, wav/a.wav\n1,,NA,9,wav/b.wav',
         'path|speaker|text\nwav/a.wav|007|Well, "é"; 你好\nwav/b.wav|NA|\n',
         '"path"|"speaker"|"text"\n"wav/a.wav"|"007"|"Well, ""é"";\n你好"\n"wav/b.wav"|"NA"|""\n',
+        'path\tspeaker\ttext\nwav/a.wav\t007\t"Well, ""é"";\n你好"\nwav/b.wav\tNA\t\n',
         CLEAN + CLEAN,
     ],
 )
