@@ -40,7 +40,7 @@ class Pipe:
 
 
 def encode(audio, container, codec, rate, is_piped=False, retime=None, **options):
-    """`audio` is (frames,) or (frames, channels). `retime` gives a packet another time in seconds, or None to lose it."""
+    """`audio` is (frames,) or (frames, channels). `retime` gives a packet its time in seconds, or None to lose it."""
     channels = np.ascontiguousarray(np.atleast_2d(audio.T), np.float32)
     layout, file = {1: "mono", 2: "stereo"}[len(channels)], io.BytesIO()
     with av.open(Pipe(file) if is_piped else file, "w", container, container_options=options) as output:
