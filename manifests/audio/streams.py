@@ -108,7 +108,7 @@ class Stream:
             num_frames += count
             name, planes = frame.format.name, cast("tuple[memoryview, ...]", frame.planes)
             rate, num_channels, kind = frame.sample_rate, frame.layout.nb_channels, SAMPLE_TYPES[name.removesuffix("p")]
-            if (rate, num_channels, kind) != layout:
+            if kind != layout.kind or rate != layout.sample_rate or num_channels != layout.num_channels:
                 layout = Layout(rate, num_channels, kind)
                 if not LOWEST_RATE <= rate <= HIGHEST_RATE:
                     raise damaged()

@@ -407,7 +407,7 @@ def noises_of_pairs(split: Split) -> list[list[Clip]]:
     """Where a recipe has no noise source, positives borrow what the pairs add to their clean speech."""
     groups = defaultdict(list)
     for clip in split.segments:
-        if clip.lends_noise:
+        if clip.pair and clip.lends_noise:
             groups[clip.pair.noise_groups].append(clip)
     if not groups:
         raise UserError(
