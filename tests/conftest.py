@@ -271,6 +271,15 @@ def tiny_run(fit, light_dataset, made_once):
 
 
 @pytest.fixture(scope="session")
+def exported(made_once):
+    """A folder with a narrow one-step `run`, and its `model.onnx`."""
+    from noisemill.training import export
+    from tiny_models import save_tiny_run
+
+    return made_once("exported", lambda folder: export(save_tiny_run(folder / "run"), folder / "model.onnx"))
+
+
+@pytest.fixture(scope="session")
 def tiny_qwen(tmp_path_factory):
     import torch
     from transformers import Qwen2AudioConfig, Qwen2AudioForConditionalGeneration, WhisperFeatureExtractor

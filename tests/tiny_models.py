@@ -5,6 +5,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from noisemill.training.loader.batches import Batch
 from noisemill.training.models.flow_model import FlowModel
+from noisemill.training.trainer.checkpoint import RunInfo, save_checkpoint
 from noisemill.training.trainer.config import load_config
 from support import RATE
 
@@ -22,6 +23,18 @@ def tiny(name, *overrides):
     for parameter in model.parameters():  # The zeros that it starts with would hide a mistake.
         torch.nn.init.normal_(parameter, std=0.1)
     return model, config
+
+
+def save_tiny_run(folder, *overrides, name="quick", encoders=None, seed=0):
+    """A finished run of a narrow one-step model."""
+    narrow = "model.band_split={layers: 2, width: 16}", "model.listener={model_width: 64, layers: 1, width: 8}"
+    info = RunInfo(load_config(name, [*narrow, *overrides]), encoders or {}, (-35, -15), 2, {}, 1, 1)
+    model = info.new_model()
+    torch.manual_seed(seed)
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, std=0.1)
+    save_checkpoint(folder, model, info)
+    return folder
 
 
 def batch_of(*lengths):

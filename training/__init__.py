@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 from ..common.exports import on_first_use
 
 if TYPE_CHECKING:
-    from .api import check, enhance, evaluate, sweep, train
+    from .api import check, enhance, evaluate, export, sweep, train
     from .demo.run import run_demo
     from .loader.batches import Batch
     from .loader.shard_loader import ShardLoader
     from .trainer.summary import info
 
-__all__ = ["Batch", "ShardLoader", "check", "enhance", "evaluate", "info", "run_demo", "sweep", "train"]
+__all__ = ["Batch", "ShardLoader", "check", "enhance", "evaluate", "export", "info", "run_demo", "sweep", "train"]
 _MODULES = {
     "Batch": "loader.batches",
     "ShardLoader": "loader.shard_loader",

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from ..pipeline.dataset.provenance.verdicts import Verdict
     from ..pipeline.executor.ray_executor import Executor
     from .evaluation.results import Results
+    from .exporting.export import ExportedModel
+    from .trainer.checkpoint import RunInfo
     from .trainer.loop import TrainingResult
 
 Paths = str | Path | Sequence[str | Path]
@@ -115,9 +117,7 @@ def enhance(
     chosen_device, options = str(DeviceRequest.parse(device, gpus).device_here()), {**sampling, "trust": listed(trust)}
     outputs, info = pair_outputs(given, folder), read_header(weights_file(model), RunInfo)
     check_writable(folder)
-    if info.step < info.total_steps:
-        name = without_credentials(model)
-        say(f"{name} is unfinished: these are its weights at step {info.step:,} of {info.total_steps:,}.")
+    _say_if_unfinished(model, info, say)
     if gpus and gpus > 1:
         from ..pipeline.executor.ray_executor import open_executor
         from .enhancer.several_gpus import FileEnhancer
@@ -132,6 +132,25 @@ def enhance(
     made = [output for file, output in outputs.items() if file not in failed]
     record_maker(folder, made, weights_file(model), info.groups_sha256)
     return EnhancedFiles(outputs, failures, [note for path in given if path.is_dir() and (note := note_others(path))])
+
+
+def export(
+    run: str | Path,
+    out: str | Path,
+    *,
+    enrolment: str | Path | None = None,
+    models: Mapping[str, str] | None = None,
+    trust: str | Sequence[str] = (),
+    say: Callable[[str], None] = print,
+    **sampling: Any,
+) -> "ExportedModel":
+    """Writes a one-step model as an ONNX file. `enrolment`, `models` and `sampling` are as for `Enhancer`."""
+    from .exporting.export import export_model
+    from .trainer import checkpoint
+
+    info = checkpoint.read_header(checkpoint.weights_file(model := locate(run)), checkpoint.RunInfo)
+    _say_if_unfinished(model, info, say)
+    return export_model(model, info, locate(out), _location(enrolment), models or {}, listed(trust), sampling)
 
 
 def evaluate(
@@ -286,6 +305,12 @@ def sweep(
         evaluation.prepare(executor, tests, scores := root / "scores" / experiment.name, experiment.scoring)
         train_all(jobs, executor)
         return evaluation.evaluate(executor, tests, systems, scores, experiment.scoring)
+
+
+def _say_if_unfinished(run: Location, info: "RunInfo", say: Callable[[str], None]) -> None:
+    if info.step < info.total_steps:
+        name = without_credentials(run)
+        say(f"{name} is unfinished: these are its weights at step {info.step:,} of {info.total_steps:,}.")
 
 
 def _location(given: str | Location | None) -> Location | None:

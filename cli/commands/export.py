@@ -1,12 +1,13 @@
 """`export`."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from ...common.errors import UserError
 from ..output import say, show_table
-from .options import Workers, shown
+from .options import MaxAttenuation, SpeakerModel, Trust, Workers, attenuation_limit, given, shown
 
 app = typer.Typer()
 
@@ -18,8 +19,11 @@ class AudioFormat(StrEnum):
 
 @app.command()
 def export(
-    dataset: Annotated[str, typer.Argument(metavar="DIR", help="A finished dataset: a folder or a URL.")],
-    out: Annotated[str, typer.Option(metavar="DIR", help="A new or empty folder, or a URL.")],
+    source: Annotated[str, typer.Argument(metavar="DATASET|RUN", help="A folder or a URL.")],
+    out: Annotated[
+        str,
+        typer.Option(metavar="DIR|FILE.onnx", help="A new or empty folder, or for a run a file. Either may be a URL."),
+    ],
     splits: Annotated[
         list[str] | None, typer.Option("--split", metavar="NAME", help="Default: all. Repeatable.")
     ] = None,
@@ -27,26 +31,61 @@ def export(
         str | None, typer.Option(metavar="FILTER", help="Only the samples that meet this SQL condition.")
     ] = None,
     audio_format: Annotated[
-        AudioFormat, typer.Option("--format", help="flac is smaller, and Kaldi then needs the flac program.")
-    ] = AudioFormat.wav,
+        AudioFormat | None, typer.Option("--format", help="Default: wav. flac is smaller, but Kaldi needs its program.")
+    ] = None,
     lowest_rate: Annotated[
         bool, typer.Option("--lowest-rate", help="Write each sample at the lowest usual rate that holds its band.")
     ] = False,
     workers: Workers = None,
+    enrolment: Annotated[
+        str | None, typer.Option(metavar="FILE", help="For a personal model: a clip of the voice that it is to keep.")
+    ] = None,
+    max_attenuation_db: MaxAttenuation = None,
+    speaker_model: SpeakerModel = None,
+    trust: Trust = None,
 ) -> None:
-    """Write clean/ and noisy/ audio files, with Lhotse cuts and Kaldi tables."""
+    """Write a dataset as audio files with Lhotse cuts and Kaldi tables, or a one-step model as an ONNX file."""
+    from ...common.files import locate
+    from ...training.trainer.summary import is_run
+
+    if shown(out).lower().endswith(".onnx"):
+        unfit: dict[str, Any] = {
+            "split": splits,
+            "where": where,
+            "format": audio_format,
+            "lowest-rate": lowest_rate,
+            "workers": workers,
+        }
+        _refuse(unfit, "a dataset, and --out names a model's file")
+        options = given(enrolment=enrolment, trust=trust) | attenuation_limit(max_attenuation_db)
+        _export_run(source, out, models=given(speaker=speaker_model), **options)
+    elif is_run(locate(source)):
+        raise UserError(f"{shown(source)} is a run. Give --out a file that ends in .onnx, such as model.onnx.")
+    else:
+        unfit = {"enrolment": enrolment, "max-attenuation-db": max_attenuation_db, "speaker-model": speaker_model}
+        _refuse(unfit | {"trust": trust}, "a run, whose --out ends in .onnx")
+        options = given(splits=splits, where=where, audio_format=audio_format and audio_format.value)
+        _export_dataset(source, out, lowest_rate=lowest_rate, workers=workers, **options)
+
+
+def _refuse(options: dict[str, Any], purpose: str) -> None:
+    if names := [name for name, value in options.items() if value]:
+        raise UserError(f"--{names[0]} is for {purpose}. Leave it out.")
+
+
+def _export_run(run: str, out: str, **options: Any) -> None:
+    from ...training import api
+
+    model = api.export(run, out, say=say, **options)
+    say(f"Wrote {shown(out)}: {model.num_bytes / 1e6:,.1f} MB, for mono audio at {model.sample_rate:,} Hz.")
+    say(f"In onnxruntime it agrees with `enhance` to {model.agreement_db:.0f} dB.")
+
+
+def _export_dataset(dataset: str, out: str, **options: Any) -> None:
     from ...pipeline import api
     from ...pipeline.dataset.exporting.destination import SUMMARY
 
-    summary = api.export(
-        dataset,
-        out,
-        splits=splits or (),
-        where=where,
-        audio_format=audio_format.value,
-        lowest_rate=lowest_rate,
-        workers=workers,
-    )
+    summary = api.export(dataset, out, **options)
     rows = [
         [
             name,

@@ -46,6 +46,8 @@ def test_python_runs(
         assert command("export", "data/v1", "--out", "plain/v1").returncode == 0
     if "data/remixable" in "".join(blocks):
         shutil.copytree(request.getfixturevalue("remixable").folder, "data/remixable")
+    if "model.onnx" in "".join(blocks):
+        shutil.copy(request.getfixturevalue("exported") / "model.onnx", tmp_path)
     names = {"__name__": "__main__"}
     for block in blocks:
         code = compile(block, page.name, "exec")

@@ -2,9 +2,8 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from itertools import chain, pairwise
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import IO
@@ -67,16 +66,18 @@ class Scratch(ExitStack):
 class ChannelTrack:
     """One channel. `noisy` is at the model's rate, and `enhanced` is at the recording's.
 
-    The `input_share` of the input that the result keeps goes round both resamplers, which would drop its top band.
+    The resamplers drop the input's top band. So the input goes round them, at the gain that this band is to have, and
+    as much of `noisy` is taken out of what goes through them.
     """
 
     def __init__(self, sample_rate: int, mel: MelConfig, scratch: Scratch, input_share: float) -> None:
-        self.noisy, self.enhanced = scratch.spool(), scratch.spool()
+        self._input, self.noisy, self.enhanced = scratch.spool(), scratch.spool(), scratch.spool()
         # The sum of the windows' weighted mels, and in the last column the sum of the weights.
         self._generated = scratch.spool(mel.bands + 1)
         self.scratch, self.peak, self._energy = scratch, 0.0, 0.0
         self._inward, self._outward = _resampler(sample_rate, mel.sample_rate), _resampler(mel.sample_rate, sample_rate)
-        self._bypass, self._num_vocoded, self._num_enhanced = input_share if self._inward else 0, 0, 0
+        self.rate_ratio, self._num_vocoded, self._num_enhanced = sample_rate / mel.sample_rate, 0, 0
+        self._offset = np.float32(0)
         self._input_share, self._shortest = input_share, SHORTEST_SECONDS * sample_rate
 
     @property
@@ -84,34 +85,36 @@ class ChannelTrack:
         return self._energy / len(self.noisy)
 
     def add_input(self, samples: np.ndarray) -> None:
-        """It waits in `enhanced`, since its offset is known only at its end."""
         if not np.isfinite(samples).all():
             raise UserError("it holds samples that are not finite")
-        self.enhanced.append(samples)
+        self._input.append(samples)
 
     def finish_input(self, padding: int) -> None:
         """Fills `noisy`, without the DC offset, which would pass for loud noise and set the model's level."""
-        starts = range(0, len(self.enhanced), BLOCK_SAMPLES)
+        starts = range(0, len(self._input), BLOCK_SAMPLES)
         count, total, energy = 0, 0.0, 0.0
-        for samples, is_live in map(self._input_block, starts):
-            live = samples[is_live].astype(np.float64)
+        for start in starts:
+            stop = min(start + BLOCK_SAMPLES, len(self._input))
+            live = self._input.read(start, stop)[self._is_live(start, stop)].astype(np.float64)
             count, total, energy = count + len(live), total + live.sum(), energy + live @ live
-        has_offset = count >= self._shortest and total**2 > LEAST_OFFSET**2 * energy * count
-        blocks = chain(map(self._input_block, starts), [(np.zeros(0), np.zeros(0))])
-        # A block is replaced only once the next, which looks back into it, has been read.
-        for start, ((samples, is_live), _) in zip(starts, pairwise(blocks), strict=True):
-            offset = np.float32(total / count if has_offset else 0) * is_live
-            self._add_noisy(samples - offset)
-            self.enhanced.write(start, self._input_share * (samples if self._bypass else offset))
+        if count >= self._shortest and total**2 > LEAST_OFFSET**2 * energy * count:
+            self._offset = np.float32(total / count)
+        for start in starts:
+            samples, offsets = self._split_input(start, min(start + BLOCK_SAMPLES, len(self._input)))
+            self._add_noisy(samples)
+            self.enhanced.append(self._input_share * offsets)
         self._add_noisy(np.zeros(padding, np.float32), last=True)
 
-    def _input_block(self, start: int) -> tuple[np.ndarray, np.ndarray]:
-        """Its samples, and which of them lie outside digital silence, which has no offset."""
+    def _split_input(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        """Those samples without their offsets, and the offsets."""
+        offsets = self._offset * self._is_live(start, stop) if self._offset else np.zeros(stop - start, np.float32)
+        return self._input.read(start, stop) - offsets, offsets
+
+    def _is_live(self, start: int, stop: int) -> np.ndarray:
+        """Which of the input's samples lie outside digital silence, which has no offset."""
         run, before = np.ones(SHORTEST_MUTE_SAMPLES), min(start, SHORTEST_MUTE_SAMPLES)
-        size = min(BLOCK_SAMPLES, len(self.enhanced) - start)
-        samples = self.enhanced.read(start - before, start + size + len(run))
-        is_live = np.convolve(np.convolve(samples != 0, run, "valid") == 0, run) == 0
-        return samples[before : before + size], is_live[before : before + size]
+        samples = self._input.read(start - before, stop + len(run))
+        return (np.convolve(np.convolve(samples != 0, run, "valid") == 0, run) == 0)[before : before + stop - start]
 
     def _add_noisy(self, samples: np.ndarray, last: bool = False) -> None:
         if self._inward:
@@ -132,9 +135,18 @@ class ChannelTrack:
         sums = self._generated.read(start, stop)
         return sums[:, :-1] / sums[:, -1:]
 
-    def add_enhanced(self, samples: np.ndarray, last: bool) -> None:
-        if self._bypass:
-            samples = samples - self._bypass * self.noisy.read(self._num_vocoded, self._num_vocoded + len(samples))
+    def add_enhanced(
+        self, samples: np.ndarray, last: bool, top_gain: Callable[[np.ndarray], np.ndarray] | None = None
+    ) -> None:
+        """`top_gain` gives the top band's gain at any places, which it counts in samples from the first of these."""
+        if top_gain:
+            first, stop = self._num_vocoded, self._num_vocoded + len(samples)
+            samples = samples - (top_gain(np.arange(len(samples))) * self.noisy.read(first, stop)).astype(np.float32)
+            end = len(self._input) if last else math.ceil(stop * self.rate_ratio)
+            for start in range(math.ceil(first * self.rate_ratio), end, BLOCK_SAMPLES):
+                places = np.arange(start, min(start + BLOCK_SAMPLES, end))
+                gains = top_gain(places / self.rate_ratio - first)
+                self.enhanced.add(start, gains * self._split_input(start, start + len(places))[0])
         self._num_vocoded += len(samples)
         if self._outward:
             samples = self._outward.resample_chunk(np.pad(samples, (0, SPARE_SAMPLES if last else 0)), last)

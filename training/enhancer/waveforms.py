@@ -7,6 +7,7 @@ two waveforms are never mixed: their phases would not agree.
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from ...pipeline.encoders.embedder import Embedder
 from ...pipeline.samples.mixing import power
 from ...recipes.documents import check_document
 from ...recipes.loading import locate_model
-from ..models.attenuation import input_share, vocode_within_limit
+from ..models.attenuation import input_share, top_band_gains, vocode_within_limit
 from ..models.cuda_graphs import send
 from ..models.flow_model import Inputs
 from ..models.sampling import SamplingConfig, for_inference, generate_each
@@ -184,7 +185,12 @@ class Enhancer:
             audio = vocode_within_limit(self.vocoder, *inputs, self._input_share, gain * track.peak)
             last = block.stop == num_frames
             kept = audio[0, skip * config.hop : None if last else (skip + len(block)) * config.hop]
-            track.add_enhanced((kept / gain).cpu().numpy(), last)
+            top_gain = None
+            if track.rate_ratio != 1:
+                gains = top_band_gains(self.model.mel, *inputs, self._input_share, min(track.rate_ratio, 1))
+                centres = (np.arange(len(generated)) - skip) * config.hop + config.first_centre
+                top_gain = partial(np.interp, xp=centres, fp=gains[0].cpu().numpy())
+            track.add_enhanced((kept / gain).cpu().numpy(), last, top_gain)
 
     def _excerpt(self, track: ChannelTrack, frames: range, margin_frames: int = 0) -> tuple[np.ndarray, int]:
         """The samples of `frames` and of the margins that exist, and how many frames of margin come first."""

@@ -1,8 +1,12 @@
-"""A limit on how far enhancement turns any sound down: a share of the input is kept."""
+"""How far sound is turned down: at most by a limit, and above the model's band as its highest bands are."""
 
 from torch import Tensor
 
+from .mel import Mel
 from .vocoders import MelGain, Vocoder
+
+# The bands that the top band follows, as shares of half the rate. Above them, the resampler has turned the input down.
+GUIDE_BAND = 0.75, 0.92
 
 
 def input_share(max_attenuation_db: float | None) -> float:
@@ -23,3 +27,17 @@ def vocode_within_limit(vocoder: Vocoder, generated: Tensor, noisy: Tensor, shar
     mel = vocoder.mel
     mixed = mel.to_magnitude(generated).lerp(mel.band_magnitudes(mel.stft(noisy)), share)
     return vocoder(mel.of_magnitude(mixed), noisy, peak)
+
+
+def top_band_gains(mel: Mel, generated: Tensor, noisy: Tensor, share: float, width: float) -> Tensor:
+    """(batch, frames): the gains of what the model cannot hear, in a recording that fills this `width` of its band.
+
+    They come from the mels, and so suit any vocoder: in a band of its own, the input's phase has nothing to cancel.
+    The bands are summed before they are compared, so that a sampled mel's detail does not become random gain.
+    """
+    low, high = (round(edge * width * (len(mel.filters) - 1)) for edge in GUIDE_BAND)
+    weights = mel.filters[low : high + 1].sum(dim=0)
+    after, before = (
+        bands.square() @ weights for bands in (mel.to_magnitude(generated), mel.band_magnitudes(mel.stft(noisy)))
+    )
+    return share + (1 - share) * (after / before.clamp_min(1e-30)).sqrt().clamp_max(1)

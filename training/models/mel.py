@@ -44,6 +44,11 @@ class MelConfig(Settings):
         """Frames this far apart share no samples."""
         return -(-self.n_fft // self.hop)
 
+    @property
+    def first_centre(self) -> float:
+        """The sample that frame 0 is centred on."""
+        return 0 if self.style == "centred" else self.hop / 2
+
     def num_frames(self, num_samples: Count) -> Count:
         return num_samples // self.hop + int(self.style == "centred")
 

@@ -1,0 +1,1 @@
+"""Writing a one-step model as an ONNX file."""
