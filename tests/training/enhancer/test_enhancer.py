@@ -51,7 +51,9 @@ def enhance_paths(enhancer, inputs, out):
         (5, 22050, [-0.006758, 0.124231, -0.054235, -0.011326, 0.100089, -0.006871]),
     ],
 )
-def test_a_format_1_checkpoint_gives_what_its_release_gave(format_1_run, seconds, rate, expected):
+def test_a_format_1_checkpoint_gives_what_its_release_gave(format_1_run, monkeypatch, seconds, rate, expected):
+    # That release dropped the band above the model's.
+    monkeypatch.setattr(enhancer_module, "top_band_gains", lambda mel, generated, *_: 0 * generated[..., 0])
     output = Enhancer(format_1_run, "cpu").enhance(voice(seconds, rate=rate), rate, seed=3)
     np.testing.assert_allclose(output[np.linspace(0, len(output) - 1, 6).astype(int)], expected, atol=1e-5)
 

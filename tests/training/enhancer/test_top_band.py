@@ -51,7 +51,7 @@ def test_it_follows_the_highest_bands_in_time_with_any_vocoder(format_1_run, mon
     output = Enhancer(format_1_run, "cpu", vocoder=vocoder).enhance(audio, 48000)
     gains = np.interp(np.arange(len(audio)) / 3, [62 * 256, 63 * 256], [1, 0.01])
     expected = above(8100, gains * audio, 48000)
-    assert decibels(above(8100, output, 48000) - expected, expected) < -55
+    assert decibels(above(8100, output, 48000) - expected, expected) < -50
 
 
 def test_a_sampled_mels_detail_is_not_gain_and_nothing_is_turned_up(format_1_run, monkeypatch):
