@@ -25,10 +25,10 @@ def tiny(name, *overrides):
     return model, config
 
 
-def save_tiny_run(folder, *overrides, name="quick", encoders=None, seed=0):
+def save_tiny_run(folder, *overrides, seed=0):
     """A finished run of a narrow one-step model."""
     narrow = "model.band_split={layers: 2, width: 16}", "model.listener={model_width: 64, layers: 1, width: 8}"
-    info = RunInfo(load_config(name, [*narrow, *overrides]), encoders or {}, (-35, -15), 2, {}, 1, 1)
+    info = RunInfo(load_config("quick", [*narrow, *overrides]), {}, (-35, -15), 2, {}, 1, 1)
     model = info.new_model()
     torch.manual_seed(seed)
     for parameter in model.parameters():

@@ -74,7 +74,7 @@ class ChannelTrack:
         self._input, self.noisy, self.enhanced = scratch.spool(), scratch.spool(), scratch.spool()
         # The sum of the windows' weighted mels, and in the last column the sum of the weights.
         self._generated = scratch.spool(mel.bands + 1)
-        self.scratch, self.peak, self._energy = scratch, 0.0, 0.0
+        self.scratch, self.peak, self._energy, self._num_live = scratch, 0.0, 0.0, 1.0
         self._inward, self._outward = _resampler(sample_rate, mel.sample_rate), _resampler(mel.sample_rate, sample_rate)
         self.rate_ratio, self._num_vocoded, self._num_enhanced = sample_rate / mel.sample_rate, 0, 0
         self._offset = np.float32(0)
@@ -82,7 +82,8 @@ class ChannelTrack:
 
     @property
     def power(self) -> float:
-        return self._energy / len(self.noisy)
+        """Outside digital silence, so that padding does not move the level."""
+        return self._energy / self._num_live
 
     def add_input(self, samples: np.ndarray) -> None:
         if not np.isfinite(samples).all():
@@ -97,6 +98,7 @@ class ChannelTrack:
             stop = min(start + BLOCK_SAMPLES, len(self._input))
             live = self._input.read(start, stop)[self._is_live(start, stop)].astype(np.float64)
             count, total, energy = count + len(live), total + live.sum(), energy + live @ live
+        self._num_live = max(count, 1) / self.rate_ratio
         if count >= self._shortest and total**2 > LEAST_OFFSET**2 * energy * count:
             self._offset = np.float32(total / count)
         for start in starts:

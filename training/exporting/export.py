@@ -12,6 +12,7 @@ from ...common.errors import UserError
 from ...common.extras import require
 from ...common.files import Location, without_credentials, write_bytes
 from ...common.out_folders import check_writable, refuse_url
+from ..enhancer.enrolment import NEEDS_ENROLMENT
 from ..enhancer.waveforms import BLOCK_FRAMES, Enhancer, choose_sampling
 from ..models.attenuation import input_share
 from ..models.flow_model import ModelConfig
@@ -43,12 +44,14 @@ def export_model(
     name, rate = without_credentials(run), info.config.model.mel.sample_rate
     if reasons := list(_obstacles(info.config.model, choose_sampling(name, info, changes, trust))):
         raise UserError(f"{name} cannot be exported: {'; '.join(reasons)}. `quick` and `personal` can.")
+    if info.config.model.is_personal and enrolment is None:
+        raise UserError(NEEDS_ENROLMENT)
     _check_target(out)
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read when onnxruntime loads.
     onnx, onnxruntime, _ = (require(module, "onnx") for module in ("onnx", "onnxruntime", "onnxscript"))
     from .graph import make_graph
 
-    enhancer = Enhancer(run, "cpu", models, trust=trust, **{**changes, "compile": False})
+    enhancer = Enhancer(run, "cpu", models, trust=trust, enrolment=enrolment, **{**changes, "compile": False})
     graph = make_graph(enhancer)
     graph.producer_name, graph.producer_version = PRODUCER, version("noisemill")
     onnx.helper.set_model_props(graph, {"sample_rate": str(rate)})
@@ -71,7 +74,7 @@ def _obstacles(model: ModelConfig, sampling: SamplingConfig) -> Iterator[str]:
         yield "its backbone is a transformer, and not the one-step band_split"
     if model.semantic:
         yield "it needs its semantic encoder for each recording"
-    if model.speaker:
+    if model.speaker and not model.is_personal:
         yield "it needs its speaker encoder for each recording"
     if sampling.vocoder != "mel-gain":
         yield f"its vocoder is {sampling.vocoder}, and not mel-gain"

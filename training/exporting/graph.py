@@ -80,7 +80,7 @@ def make_graph(enhancer: Enhancer) -> onnx.ModelProto:
 
     # No two sizes of the examples are the same, or the trace would take them to be always so.
     audio, frames = torch.zeros(131 * hop + 1), torch.arange(margin, margin + 119)
-    speaker = None
+    speaker = None if enhancer.enrolled is None else torch.tensor(enhancer.enrolled)[None].float()
     graph = enhance.to_model_proto(ir_version=IR_VERSION)
     graph.functions.extend(
         [

@@ -26,10 +26,9 @@ class Level(nn.Module):
         is_live = 1 - F.max_pool1d(F.pad(starts_mute.float(), (size - 1, 0)), size, 1)[0]
         count, total, energy = is_live.double().sum(), audio.double().sum(), audio.double().square().sum()
         is_long = count >= SHORTEST_SECONDS * self.mel.config.sample_rate
-        offset = (
-            torch.where(is_long & (total**2 > LEAST_OFFSET**2 * energy * count), total / count, 0).float() * is_live
-        )
-        gain = self.mel.level_gain((audio - offset)[None], torch.full((1,), audio.shape[0]))[0]
+        has_offset = is_long & (total**2 > LEAST_OFFSET**2 * energy * count)
+        offset = torch.where(has_offset, total / count, 0).float() * is_live
+        gain = self.mel.level_gain((audio - offset)[None], count.clamp_min(1))[0]
         return gain * (audio - offset), gain, self.share * offset
 
 
