@@ -4,6 +4,7 @@ import shutil
 from dataclasses import replace
 
 import numpy as np
+import onnxruntime
 import pytest
 import soundfile
 import torch
@@ -113,6 +114,23 @@ def test_the_command_keeps_the_voice_of_the_file_that_it_is_given(personal, comm
     assert support.decibels(untidy - first, first) < -60 < -40 < support.decibels(other - first, first)
     in_python = Enhancer(personal, enrolment=tmp_path / "first.wav").enhance(soundfile.read(noisy)[0], RATE)
     np.testing.assert_allclose(in_python, first, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_an_exported_file_holds_the_voice(personal, command, tmp_path):
+    voices = [
+        support.write(tmp_path / f"{n}.wav", audio) for n, audio in enumerate([support.voice(3), support.hiss(3)])
+    ]
+    words = ["export", personal, "--out", tmp_path / "model.onnx", "--max-attenuation-db", "none"]
+    assert "Give a few seconds of its clean speech" in command(*words).stderr
+    result = command(*words, "--enrolment", voices[0])
+    assert result.returncode == 0, result.stderr
+    noisy = (support.voice(2) + support.voice(2, 1)).astype(np.float32)
+    (output,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"audio": noisy})
+    same, other = (
+        Enhancer(personal, enrolment=voice, max_attenuation_db=None).enhance(noisy, RATE) for voice in voices
+    )
+    assert support.decibels(output - same, same) < -70 < -40 < support.decibels(output - other, other)
 
 
 def test_an_enrolment_that_is_missing_needless_or_useless_is_refused(personal, quick, command, tmp_path):

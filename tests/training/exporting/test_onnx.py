@@ -37,7 +37,7 @@ def test_without_torch_it_agrees_with_enhance_at_any_length(exported):
     for clip, result, wanted in zip(clips, run_bare(exported / "model.onnx", clips)[0], expected, strict=True):
         assert result.shape == clip.shape and result.dtype == np.float32
         assert np.square(result - wanted).sum() < 1e-7 * np.square(wanted).sum(), len(clip)
-    assert decibels(expected[-1] - clips[-1], clips[-1]) > -15  # The model does something.
+    assert decibels(expected[6] - clips[6], clips[6]) > -15  # The model does something.
 
 
 @pytest.mark.parametrize("length", [0, 1, RATE, 13 * RATE])
