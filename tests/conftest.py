@@ -273,8 +273,9 @@ def tiny_run(fit, light_dataset, made_once):
 @pytest.fixture(scope="session")
 def exported(made_once):
     """A folder with a narrow one-step `run`, and its `model.onnx`."""
-    from noisemill.training import export
     from tiny_models import save_tiny_run
+
+    from noisemill.training import export
 
     return made_once("exported", lambda folder: export(save_tiny_run(folder / "run"), folder / "model.onnx"))
 

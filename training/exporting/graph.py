@@ -4,6 +4,7 @@ A trace cannot hold a loop whose length varies, so these are written in ONNX Scr
 memory that of one window.
 """
 
+# ONNX Script is compiled, and not run as the Python that it looks like.
 # mypy: ignore-errors
 
 import math
@@ -22,6 +23,7 @@ from .stages import Level, Solve, Vocode
 from .tracing import DOMAIN, OPSET, trace
 
 IR_VERSION = 9  # The first to have that opset, so that older runtimes open the file.
+Waveform = FLOAT["samples"]
 stages = Opset(DOMAIN, 1)
 
 
@@ -31,9 +33,10 @@ def make_graph(enhancer: Enhancer) -> onnx.ModelProto:
     sampling = replace(enhancer.sampling, steps=1, solver="euler")  # At temperature 0, more steps change nothing.
     hop, bands, margin, vocoder_margin = config.hop, config.bands, config.reach_frames, enhancer.vocoder.reach_frames
     shortest = math.ceil(max(SHORTEST_SECONDS, 2 * hop / config.sample_rate) * config.sample_rate)
-    window_frames = max(config.num_frames(round(enhancer.info.window_seconds * config.sample_rate)), 1)
+    window_frames = config.num_frames(round(enhancer.info.window_seconds * config.sample_rate))
     advance, width, columns = 1 - WINDOW_OVERLAP, [bands + 1], [bands, 1]
 
+    # Counts have the shape (1,), which Slice wants, and their division is whole.
     @script(stages)
     def generate(noisy, num_frames):
         size = op.Min(num_frames, window_frames)
@@ -49,9 +52,8 @@ def make_graph(enhancer: Enhancer) -> onnx.ModelProto:
         for window in range(op.Size(places)):
             start = op.Gather(starts, op.Unsqueeze(window, [0]))
             first, end = op.Max(start - margin, 0), (start + size + margin) * hop
-            mel = stages.Solve(
-                op.Slice(noisy, first * hop, end), frames + start - first, op.Slice(noisy, start * hop, end)
-            )
+            excerpt, audio = op.Slice(noisy, first * hop, end), op.Slice(noisy, start * hop, end)
+            mel = stages.Solve(excerpt, frames + start - first, audio)
             sums = sums + op.Concat(fade * mel, fade, axis=1)
             step = op.Gather(starts, op.Unsqueeze(window + 1, [0])) - start
             total, weight = op.Split(op.Slice(sums, [0], step), columns, axis=1)
@@ -71,7 +73,7 @@ def make_graph(enhancer: Enhancer) -> onnx.ModelProto:
         return op.ConcatFromSequence(blocks, axis=0)
 
     @script(stages)
-    def enhance(audio: FLOAT["samples"]) -> FLOAT["samples"]:
+    def enhance(audio: Waveform) -> Waveform:
         length = op.Shape(audio)
         noisy, gain, offset = stages.Level(op.Pad(audio, op.Concat([0], op.Max(shortest - length, 0), axis=0)))
         num_frames = op.Shape(noisy) / hop + 1

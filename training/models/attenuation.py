@@ -6,7 +6,7 @@ from .mel import Mel
 from .vocoders import MelGain, Vocoder
 
 # The bands that the top band follows, as shares of half the rate. Above them, the resampler has turned the input down.
-GUIDE_BAND = 0.75, 0.92
+GUIDE_BAND = 0.625, 0.92
 
 
 def input_share(max_attenuation_db: float | None) -> float:

@@ -8,13 +8,13 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from tiny_models import save_tiny_run
 
 from noisemill import training
 from noisemill.common.errors import UserError
 from noisemill.training.enhancer import Enhancer
 from noisemill.training.exporting import graph
 from support import RATE, decibels, hiss, voice, write
-from tiny_models import save_tiny_run
 
 run_bare = runpy.run_path(str(manual.ROOT / "benchmarks/bare_onnx.py"))["run_bare"]
 
