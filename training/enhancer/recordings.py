@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
@@ -138,16 +138,17 @@ class ChannelTrack:
         return sums[:, :-1] / sums[:, -1:]
 
     def add_enhanced(
-        self, samples: np.ndarray, last: bool, top_gain: Callable[[np.ndarray], np.ndarray] | None = None
+        self, samples: np.ndarray, last: bool, top_gains: tuple[np.ndarray, np.ndarray] | None = None
     ) -> None:
-        """`top_gain` gives the top band's gain at any places, which it counts in samples from the first of these."""
-        if top_gain:
+        """`top_gains` are places, counted in samples from the first of these, and the top band's gains there."""
+        if top_gains:
             first, stop = self._num_vocoded, self._num_vocoded + len(samples)
-            samples = samples - (top_gain(np.arange(len(samples))) * self.noisy.read(first, stop)).astype(np.float32)
+            gains = np.interp(np.arange(len(samples)), *top_gains).astype(np.float32)
+            samples = samples - gains * self.noisy.read(first, stop)
             end = len(self._input) if last else math.ceil(stop * self.rate_ratio)
             for start in range(math.ceil(first * self.rate_ratio), end, BLOCK_SAMPLES):
                 places = np.arange(start, min(start + BLOCK_SAMPLES, end))
-                gains = top_gain(places / self.rate_ratio - first)
+                gains = np.interp(places / self.rate_ratio - first, *top_gains)
                 self.enhanced.add(start, gains * self._split_input(start, start + len(places))[0])
         self._num_vocoded += len(samples)
         if self._outward:

@@ -7,7 +7,6 @@ two waveforms are never mixed: their phases would not agree.
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import partial
 from itertools import islice, repeat
 from pathlib import Path
 from typing import Any
@@ -204,12 +203,12 @@ class Enhancer:
             audio = vocode_within_limit(self.vocoder, *inputs, self._input_share, gain * track.peak)
             last = block.stop == num_frames
             kept = audio[0, skip * config.hop : None if last else (skip + len(block)) * config.hop]
-            top_gain = None
+            top_gains = None
             if track.rate_ratio != 1:
                 gains = top_band_gains(self.model.mel, *inputs, self._input_share, min(track.rate_ratio, 1))
                 centres = (np.arange(len(generated)) - skip) * config.hop + config.first_centre
-                top_gain = partial(np.interp, xp=centres, fp=gains[0].cpu().numpy())
-            track.add_enhanced((kept / gain).cpu().numpy(), last, top_gain)
+                top_gains = centres, gains[0].cpu().numpy()
+            track.add_enhanced((kept / gain).cpu().numpy(), last, top_gains)
 
     def _excerpt(self, track: ChannelTrack, frames: range, margin_frames: int = 0) -> tuple[np.ndarray, int]:
         """The samples of `frames` and of the margins that exist, and how many frames of margin come first."""
