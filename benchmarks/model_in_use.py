@@ -107,7 +107,8 @@ def main() -> None:
     parser.add_argument("speech", type=Path)
     parser.add_argument("--most-files", type=int, help="of each set, spread evenly over it")
     arguments = parser.parse_args()
-    enhancer, met, speech = Enhancer(arguments.run, "cpu"), [], []
+    enhancer, speech = Enhancer(arguments.run, "cpu"), []
+    met: list[bool] = []
     for folder in sorted(filter(Path.is_dir, arguments.speech.iterdir())):
         files = sorted(path for path in folder.rglob("*") if path.suffix in (".flac", ".wav"))
         files = files[:: -(-len(files) // (arguments.most_files or len(files)))]
