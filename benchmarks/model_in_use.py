@@ -26,7 +26,7 @@ from scipy.signal import stft
 from noisemill.training import export
 from noisemill.training.enhancer import Enhancer
 
-OCTAVES_HZ = 125 * 2 ** np.arange(8)  # Their centres.
+OCTAVES_HZ = 62.5 * 2 ** np.arange(9)  # Their centres.
 MOST_CHANGE_DB, LEAST_QUIETER_DB, LEAST_AGREEMENT_DB = 2, 15, 50
 NOISE_SLOPES, SNR_DB = {"white": 0, "pink": 0.5}, 10
 # A pause lies this far under the clip's loudest frame, and this many frames of 10 ms from any frame that does not.
@@ -61,7 +61,7 @@ def check_band(enhancer: Enhancer, name: str, clips: Sequence[np.ndarray], rate:
     for centre in OCTAVES_HZ:
         if (octave := (hz >= centre / 2**0.5) & (hz < centre * 2**0.5)).any():
             change_db = decibels(after[octave], before[octave])
-            what = f"{name}, clean: octave of {centre:,} Hz, dB"
+            what = f"{name}, clean: octave of {centre:,.0f} Hz, dB"
             yield report(what, change_db, f"within {MOST_CHANGE_DB}", abs(change_db) <= MOST_CHANGE_DB)
     is_top = hz > enhancer.mel_config.sample_rate / 2
     for colour, slope in NOISE_SLOPES.items():
