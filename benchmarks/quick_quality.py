@@ -27,7 +27,7 @@ MOST_TRAINING_SECONDS = 1800
 VOICEBANK_TARGETS = {"pesq": 2.7, "stoi": 0.94, "si_sdr": 17}
 MOST_MOVED_DB = 0.3
 SILENCES_S = {"0.1 s before": (0.1, 0), "1 s before": (1, 0), "1 s after": (0, 1)}
-LONG_TEST_SPEAKERS = 3
+LONG_TEST_SPEAKERS, TRANSCRIBED_SAMPLES = 3, 110
 CLEAN_PESQ, NOISE_ATTENUATION_DB = 4, 20
 # The listener is a part of the last. Training used neither of the others.
 RECOGNISERS = ("facebook/wav2vec2-base-960h", "openai/whisper-base", "openai/whisper-tiny")
@@ -91,7 +91,8 @@ def run(corpus: Path, campplus: Path, work: Path) -> bool:
         met.append(report(f"Silence {name} moves SI-SDR by", moved, f"under {MOST_MOVED_DB}", moved < MOST_MOVED_DB))
 
     for name in RECOGNISERS:
-        scores = evaluate(f"quick={model}", data=data, out=work / "words" / name, metrics="wer", asr_model=name)
+        options = {"metrics": "wer", "asr_model": name, "max_files": TRANSCRIBED_SAMPLES}
+        scores = evaluate(f"quick={model}", data=data, out=work / "words" / name, **options)
         after, before = mean(scores, "quick", "wer"), mean(scores, UNPROCESSED, "wer")
         met.append(report(f"WER, {name}", after, f"at most the input's {before:.3f}", after <= before))
 

@@ -3,12 +3,13 @@
 extends: quick
 data:
   mix:
-    snr_db: [0, 25]
+    snr_db: [3, 25]
     speed: {choices: [0.88, 0.94, 1, 1.06, 1.12]}  # Few, since each enrolment is embedded again at each.
-    babble_probability: 0.05
-    talker_probability: 0.7
-    talker_db: [-5, 10]
+    babble_probability: 0.03
+    talker_probability: 0.75
+    talker_db: [-5, 7]
     talker_share: {choices: [0.5, 1, 1, 1]}
-    absent_probability: 0.03
+    absent_probability: 0
 model:
   speaker: {source: enrolment, width: 64, infonce_weight: 0}
+augmentation: {equalise_db: 2}  # The enrolment is not equalised with its sample.

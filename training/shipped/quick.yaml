@@ -15,7 +15,7 @@ data:
 model:
   mel: {n_fft: 640, hop: 160, bands: 96, keep_ends: true}
   backbone: null
-  band_split: {}
+  band_split: {layers: 4}
   head: residual
   semantic: null
   speaker: null

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.optim import AdamW, Optimizer
 
 from ..models.flow_model import FlowModel
+from ..models.precision import mixed_precision
 from .config import TrainerConfig
 
 MOMENTUM = 0.9
@@ -23,17 +24,21 @@ def make_optimizers(model: FlowModel, settings: TrainerConfig) -> list[Optimizer
     matrices = {weight: None for weight in weights if uses_muon and weight.ndim > 1 and weight is not last}
     others = [weight for weight in weights if weight not in matrices]
     adamw = AdamW(others, settings.learning_rate, settings.betas, weight_decay=settings.weight_decay, fused=True)
-    return [adamw, Muon(matrices, settings.learning_rate, settings.weight_decay)] if matrices else [adamw]
+    rates = settings.learning_rate, settings.weight_decay
+    return [adamw, Muon(matrices, *rates, settings.cpu_bfloat16)] if matrices else [adamw]
 
 
 class Muon(Optimizer):
     """Nesterov momentum, made orthogonal.
 
-    torch's own takes no convolution, and works in bfloat16, which most CPUs emulate at many times the cost of a step.
+    torch's own takes no convolution, and always works in bfloat16, which most CPUs emulate at many times the cost of a step.
     """
 
-    def __init__(self, weights: Iterable[Tensor], learning_rate: float, weight_decay: float) -> None:
+    def __init__(
+        self, weights: Iterable[Tensor], learning_rate: float, weight_decay: float, cpu_bfloat16: bool = False
+    ) -> None:
         super().__init__(weights, {"lr": learning_rate, "weight_decay": weight_decay})
+        self._cpu_bfloat16 = cpu_bfloat16
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -45,7 +50,9 @@ class Muon(Optimizer):
             by_shape[weight.shape].append((weight, weight.grad.lerp(momentum, MOMENTUM).flatten(1)))
         for pairs in by_shape.values():
             weights, directions = zip(*pairs, strict=True)
-            for weight, update in zip(weights, _orthogonal(torch.stack(directions)), strict=True):
+            with mixed_precision(weights[0].device, self._cpu_bfloat16):
+                updates = _orthogonal(torch.stack(directions))
+            for weight, update in zip(weights, updates, strict=True):
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
                 weight.sub_(update.reshape_as(weight), alpha=group["lr"] * ADAMW_RMS * max(update.shape) ** 0.5)
 
