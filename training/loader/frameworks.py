@@ -39,19 +39,25 @@ def _resume(trainer: Any, _: object) -> None:
     wrappers: list[Any] = [
         outer for outer in loaders if isinstance(outer, DataLoader) and isinstance(outer.dataset, ShardLoader)
     ]
-    if loop.restarting and not all(hasattr(wrapper, "state_dict") for wrapper in wrappers):
+    is_ours = wrappers or any(isinstance(loader, ShardLoader) for loader in loaders)
+    if is_ours and loop.restarted_on_epoch_end and loop.epoch_loop.batch_progress.is_last_batch:
+        # Under `max_steps`, Lightning would add the next epoch's first batch to this one, and skip the rest of it.
+        loop.epoch_loop.restarting = False
+        loop.reset_restart_stage()
+        loop.epoch_progress.increment_completed()
+    is_within_epoch = loop.epoch_loop.restarting
+    if is_within_epoch and not all(hasattr(wrapper, "state_dict") for wrapper in wrappers):
         raise UserError(
             "Lightning saves no place for a loader inside a DataLoader, so this run would repeat samples. Give "
             "Lightning the ShardLoader itself from the start, or continue from a checkpoint of an epoch's end."
         )
-    is_ours = wrappers or any(isinstance(loader, ShardLoader) for loader in loaders)
     if is_ours and loop.restarting and loop._combined_loader_states_to_load:
         loop._data_fetcher.teardown()  # Workers may be reading already.
         loop._load_combined_loader_states()
         iter(loop._data_fetcher)
     # After an epoch's last batch, workers' states hold an empty pass, which Lightning would take for the next epoch.
     was_last = loop.epoch_loop.batch_progress.is_last_batch
-    if between_epochs := [wrapper for wrapper in wrappers if not loop.restarting or (was_last and wrapper.num_workers)]:
+    if between_epochs := [wrapper for wrapper in wrappers if not is_within_epoch or (was_last and wrapper.num_workers)]:
         loop._data_fetcher.teardown()
         for wrapper in between_epochs:
             wrapper.dataset.set_epoch(trainer.current_epoch)

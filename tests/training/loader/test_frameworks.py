@@ -188,7 +188,10 @@ def test_lightning_continues_a_run_of_max_steps_without_validation(job, new_load
         trainer.fit(names["Denoiser"](), loader, ckpt_path=checkpoint)
         return [[key for key, _ in batch] for batch in recorder.trained]
 
-    assert fit(None, ModelCheckpoint("saved", "{step}", save_top_k=-1, every_n_train_steps=1)) == expected
+    at_ends = ModelCheckpoint("ends", "{step}", save_top_k=-1)
+    assert fit(None, ModelCheckpoint("saved", "{step}", save_top_k=-1, every_n_train_steps=1), at_ends) == expected
+    for step in (steps, 2 * steps):
+        assert fit(f"ends/step={step}.ckpt") == expected[step:], step
     for step in (steps, steps + 1):
         assert fit(f"saved/step={step}.ckpt") == expected[step:], step
 
