@@ -35,7 +35,8 @@ from noisemill.pipeline.building.sources.clip_store import ClipStore
 from noisemill.pipeline.building.sources.survey import list_sources, scan_sources
 from noisemill.pipeline.building.writing.rendered import render_sample
 from noisemill.pipeline.dataset.storage.shards import write_shard
-from noisemill.pipeline.samples.plan import PlannedSample, SplitPlanner
+from noisemill.pipeline.samples.plan import SplitPlanner
+from noisemill.pipeline.samples.planned import PlannedSample
 from noisemill.recipes.corpora.base import Workspace
 
 TARGETS = {"Lhotse": 1.5, "audiomentations": 1.1}

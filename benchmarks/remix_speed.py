@@ -31,7 +31,7 @@ from noisemill.pipeline.building.builder import build_dataset
 from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.pipeline.dataset.remixing.remixer import Remixer
 from noisemill.pipeline.executor.ray_executor import local_executor
-from noisemill.pipeline.samples.plan import PlannedSample
+from noisemill.pipeline.samples.planned import PlannedSample
 from noisemill.pipeline.samples.talkers import Talker, read_talker
 from noisemill.training import ShardLoader
 

@@ -6,7 +6,7 @@ from ...manifests.audio.band import sample_band
 from ...manifests.clips import Clip, sample_key
 from .enrolments import Enrolment
 from .mixing import Mixture
-from .plan import Noise, PlannedMixture, PlannedSample
+from .planned import Noise, PlannedMixture, PlannedSample
 
 CONTENT_DIGITS = 16
 

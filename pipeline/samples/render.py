@@ -27,7 +27,7 @@ from .mixing import (
     pass_through,
     speech_alone,
 )
-from .plan import Noise, PlannedMixture, PlannedSample
+from .planned import Noise, PlannedMixture, PlannedSample
 from .rooms import Room
 from .talkers import read_talker
 

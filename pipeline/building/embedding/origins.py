@@ -1,7 +1,7 @@
 """Names a sample and its source files in an error."""
 
 from ....manifests.clips import sides_of
-from ...samples.plan import PlannedMixture, PlannedSample
+from ...samples.planned import PlannedMixture, PlannedSample
 
 Origins = dict[str, str]  # Of the audio to embed, by its hash.
 

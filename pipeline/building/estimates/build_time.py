@@ -11,7 +11,8 @@ from ....common.errors import UserError
 from ....manifests.splits.splitting import Split
 from ....recipes.encoders import BUILTIN_ENCODERS
 from ....recipes.schema import Recipe
-from ...samples.plan import PlannedSample, SplitPlanner
+from ...samples.plan import SplitPlanner
+from ...samples.planned import PlannedSample
 from ..sources.clip_store import ClipStore
 from ..writing.rendered import render_sample
 from .forecast import Forecast

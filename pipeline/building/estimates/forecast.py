@@ -15,7 +15,8 @@ from ....recipes.schema import Recipe
 from ...dataset.storage.shards import encode_sample
 from ...encoders.embeddings import AudioToEmbed, EmbeddingKey
 from ...executor.ray_executor import Executor, chunks, get, run_ahead
-from ...samples.plan import PlannedSample, SplitPlanner
+from ...samples.plan import SplitPlanner
+from ...samples.planned import PlannedSample
 from ..planning.negatives import KnownNegatives
 from ..planning.reuse import EarlierDataset
 from ..planning.shard_plans import KeyedPlan, ShardPlan, ShardPlans

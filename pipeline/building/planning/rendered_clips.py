@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ....manifests.clips import Clip, sides_of
-from ...samples.plan import PlannedSample, SplitPlanner
+from ...samples.plan import SplitPlanner
+from ...samples.planned import PlannedSample
 from .negatives import KnownNegatives
 from .reuse import EarlierDataset
 from .shard_plans import ShardPlans

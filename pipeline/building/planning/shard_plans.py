@@ -9,7 +9,8 @@ from ....common.code_hashes import code_hash, mixing_version
 from ....common.seeding import digest
 from ....recipes.distortions import DISTORTIONS
 from ...samples.distorting import OutsideDistortion
-from ...samples.plan import PlannedSample, SplitPlanner, enrolment_of
+from ...samples.plan import SplitPlanner
+from ...samples.planned import PlannedSample, enrolment_of
 from .negatives import NegativeFiles
 from .reuse import EarlierDataset, EarlierSample
 

@@ -22,7 +22,7 @@ from ...dataset.folder import REMIX
 from ...dataset.remixing.pcm_blocks import BLOCK, count_blocks, write_blocks
 from ...dataset.remixing.stored_clips import CLIPS_SCHEMA, encode_labels, table_path
 from ...samples.cropping import speech_frames
-from ...samples.plan import noises_of_pairs
+from ...samples.noises import noises_of_pairs
 from ..output.completion import CompletionMarker, write_marker
 from ..output.output_folder import Output
 

@@ -24,7 +24,7 @@ from ...samples.metadata import (
     describe_negatives,
     describe_sample,
 )
-from ...samples.plan import PlannedSample
+from ...samples.planned import PlannedSample
 from ...samples.render import render_enrolment, render_mixtures, render_target
 from ...samples.stems import stored_stems
 from ..embedding.origins import origin_of

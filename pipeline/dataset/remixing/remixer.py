@@ -27,7 +27,8 @@ from ...samples.draws import QuickRng
 from ...samples.enrolments import Enrolment
 from ...samples.metadata import describe_enrolment, describe_sample
 from ...samples.mixing import FULL_SCALE
-from ...samples.plan import PlannedSample, SplitPlanner
+from ...samples.plan import SplitPlanner
+from ...samples.planned import PlannedSample
 from ...samples.render import render_enrolment, render_mixtures
 from ...samples.stems import stems_of
 from ..folder import Dataset

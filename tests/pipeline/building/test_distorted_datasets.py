@@ -16,7 +16,8 @@ from noisemill.pipeline.building.estimates.size import estimate_bytes
 from noisemill.pipeline.building.sources.survey import list_sources, scan_sources
 from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.pipeline.samples.distortions import Band, BandLimit, Clipping, Codec, Equalisation, PacketLoss
-from noisemill.pipeline.samples.plan import PlannedMixture, PlannedSample, SplitPlanner
+from noisemill.pipeline.samples.plan import SplitPlanner
+from noisemill.pipeline.samples.planned import PlannedMixture, PlannedSample
 from noisemill.pipeline.samples.render import render_mixtures
 from noisemill.recipes.corpora.base import Workspace
 from noisemill.recipes.loading import load_recipe

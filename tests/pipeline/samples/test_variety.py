@@ -21,7 +21,8 @@ from noisemill.pipeline.dataset.exporting.export import export_dataset
 from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.pipeline.samples.metadata import describe_sample
 from noisemill.pipeline.samples.mixing import change_speed
-from noisemill.pipeline.samples.plan import Noise, SplitPlanner
+from noisemill.pipeline.samples.plan import SplitPlanner
+from noisemill.pipeline.samples.planned import Noise
 from noisemill.pipeline.samples.render import render_mixtures, render_target
 from support import (
     RATE,
