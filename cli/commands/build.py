@@ -1,7 +1,6 @@
 """`build`."""
 
 import sys
-from collections import Counter
 from collections.abc import Mapping
 from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Annotated, Any
@@ -59,9 +58,7 @@ def show_build(outcome: "BuildOutcome", as_json: bool = False) -> None:
 
     folder, dataset, built = outcome.out, outcome.dataset, outcome.built
     description = dataset.description
-    sizes: Counter[str] = Counter()
-    for shard in description.shards:
-        sizes[shard.split] += shard.bytes
+    sizes = description.bytes_by_split
     if as_json:
         summary = description.model_dump(mode="json", exclude={"shards", "frozen"}, exclude_unset=True)
         summary |= {

@@ -16,12 +16,12 @@ from ...encoders.storage import BLOCK_FRAMES
 
 # Tar headers and padding for each member, and the JSON for each mixture or negative that it describes.
 MEMBER_BYTES, MIXTURE_JSON_BYTES, NEGATIVE_JSON_BYTES = 850, 540, 55
-NOISE_JSON_BYTES, TALKER_JSON_BYTES, ENROLMENT_JSON_BYTES = 190, 350, 290
+NOISE_JSON_BYTES, TALKER_JSON_BYTES, ENROLMENT_JSON_BYTES = 190, 370, 290
 
 
 def estimate_bytes(recipe: Recipe, totals: Mapping[str, SplitTotals]) -> dict[str, int]:
     """Each split's shard bytes, from its samples and seconds."""
-    per_second = 2 * FLAC_BYTES * recipe.sample_rate
+    per_second = 0.0
     groups = recipe.groups
     per_sample = 3 * MEMBER_BYTES + groups.negatives * NEGATIVE_JSON_BYTES
     for kind, choice in recipe.embeddings.chosen.items():
@@ -40,10 +40,19 @@ def estimate_bytes(recipe: Recipe, totals: Mapping[str, SplitTotals]) -> dict[st
             per_sample += vector_bytes + MEMBER_BYTES
     sizes = {}
     for name, split in totals.items():
-        mixtures = (1 + groups.positives) * _mixture_json_bytes(recipe.mix_of(name), split.samples, split.seconds)
-        further = 0 if split.is_test_set else _further_bytes(recipe, recipe.mix_of(name), split)
-        sizes[name] = round(split.seconds * per_second + split.samples * per_sample + mixtures + further)
+        mix = recipe.mix_of(name)
+        signals = 1 + (split.has_references if split.is_test_set else _share_with_target(mix))
+        audio = signals * split.seconds * FLAC_BYTES * recipe.sample_rate
+        mixtures = (1 + groups.positives) * _mixture_json_bytes(mix, split.samples, split.seconds)
+        further = 0 if split.is_test_set else _further_bytes(recipe, mix, split)
+        sizes[name] = round(audio + split.seconds * per_second + split.samples * per_sample + mixtures + further)
     return sizes
+
+
+def _share_with_target(mix: MixKeys) -> float:
+    """The others' is silence, which takes next to nothing."""
+    noisy = 1 - mix.clean_probability - mix.noise_only_probability
+    return mix.clean_probability + noisy * (1 - mix.talker_probability * mix.absent_probability)
 
 
 def _further_bytes(recipe: Recipe, mix: MixKeys, split: SplitTotals) -> float:

@@ -231,6 +231,16 @@ class Description(Contents):
         return self.format_version >= 4
 
     @property
+    def bytes_by_split(self) -> dict[str, int]:
+        """Of its shards and of the audio in `_remix/`, whose files are named SPLIT.KIND-NUMBER.pcm."""
+        sizes = dict.fromkeys(self.splits, 0)
+        for shard in self.shards:
+            sizes[shard.split] += shard.bytes
+        for file in self.remix_files:
+            sizes[file.path.partition("/")[2].rsplit(".", 2)[0]] += file.bytes
+        return sizes
+
+    @property
     def shards_hash(self) -> str:
         """The dataset's identity."""
         return digest([shard.sha256 for shard in self.shards])
