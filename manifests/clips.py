@@ -40,6 +40,7 @@ class Clip:
     columns: Mapping[str, Any] = field(default_factory=dict, hash=False)  # The user's own, or the corpus's.
     measured: Measures | None = None  # Of a segment, a pair's clean side or a noise.
     band_hz: float | None = None  # Of an RIR: where its response ends.
+    copy_of: str | None = None  # Of speech that may be enrolled: the first name among the files that share its audio.
 
     @property
     def measures(self) -> dict[str, float]:

@@ -53,6 +53,8 @@ def _supervision(clip: Clip, role: Role, start_s: float) -> Entry:
         custom["silences_s"] = [[start / clip.sample_rate, end / clip.sample_rate] for start, end in clip.silences]
     if clip.rt60_s is not None:
         custom["rt60_s"] = clip.rt60_s
+    if clip.copy_of:
+        custom["copy_of"] = clip.copy_of
     if clip.pair:
         custom |= {"noise_groups": list(clip.pair.noise_groups), "snr_db": clip.pair.snr_db}
     supervision = {

@@ -118,7 +118,7 @@ def scan_files(
 def _settings(source: BaseSource, recipe: Recipe) -> ProbeSettings:
     limits = tuple(recipe.all_limits) if source.role == "speech" else ()
     mixes = (recipe.mix, *recipe.splits.mix.values())
-    is_aligned = source.role == "rir" and any(mix.reverb_probability and mix.target != "reverberant" for mix in mixes)
+    is_aligned = source.role == "rir" and any(mix.needs_direct_path for mix in mixes)
     takes_dnsmos = source.role in ("speech", "pairs") and bool(recipe.quality and recipe.quality.needs_dnsmos)
     return ProbeSettings(source.role, recipe.sample_rate, limits, recipe.splits.find_copies, is_aligned, takes_dnsmos)
 

@@ -82,6 +82,11 @@ class MixKeys(Section):
         shortest = math.ceil(self.min_seconds * sample_rate - 1e-6)
         return shortest, max(shortest, int(self.max_seconds * sample_rate + 1e-6))
 
+    @property
+    def needs_direct_path(self) -> bool:
+        """Whether a target is aligned with a room's direct path, and scaled by it."""
+        return bool(self.reverb_probability) and self.target != "reverberant"
+
     def check_bandwidth(self, sample_rate: int, key: str = "mix") -> None:
         limit = getattr(self.distortions, "band_limit", None)
         if limit and limit.probability and min(values_of(limit.bandwidth_hz)) >= sample_rate / 2:

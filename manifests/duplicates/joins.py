@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ...recipes.schema import Recipe
 from ..clips import Clip
-from ..recordings import Recordings
+from ..recordings import Recordings, SourceRecording
 from ..records import Join
 from ..scan_cache import ScanCache
 
@@ -78,6 +78,18 @@ def find_joins(clips: Recordings, scans: ScanCache, recipe: Recipe, compare: "Co
             by_groups.setdefault(frozenset((compared[first].group, compared[second].group)), join)
         joins += by_groups.values()
     return joins
+
+
+def mark_copies(speech: Sequence[SourceRecording], scans: ScanCache, compare: "Compare") -> list[SourceRecording]:
+    """Each with its `copy_of`, whoever's the copy is. No join tells of those that one speaker has."""
+    from .copies import find_copies
+
+    files = [replace(clip.reference or clip, group=clip.name) for clip in speech]
+    originals, fingerprints = _find_originals(files), [scans[clip.name].fingerprint for clip in speech]
+    links = [*originals.items(), *find_copies(files, fingerprints, False, compare, originals)]
+    first_of = MergedGroups((speech[first].name, speech[second].name) for first, second in links)
+    linked = {number for link in links for number in link}
+    return [replace(clip, copy_of=first_of(clip.name)) if n in linked else clip for n, clip in enumerate(speech)]
 
 
 def _find_originals(clips: Sequence[Clip]) -> dict[int, int]:

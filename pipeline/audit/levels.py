@@ -40,7 +40,7 @@ def find_sum_fault(metadata: Mapping[str, Any], speech: np.ndarray, rest_power: 
     """From the power of a noise and a talker that cannot be taken apart."""
     talker, snr_over = metadata["talker"], metadata["snr_over"]
     correlation, share = talker["noise_correlation"], talker["duration_s"] * metadata["sample_rate"] / len(speech)
-    talker_rms = np.sqrt(share * power(speech) / 10 ** (talker["level_db"] / 10))
+    talker_rms = np.sqrt(share * power(speech) / 10 ** ((talker["level_db"] - talker["tail_db"]) / 10))
     noise_rms = np.sqrt(meters_for(snr_over, metadata["sample_rate"]).speech(speech) / 10 ** (metadata["snr_db"] / 10))
     # A noise that was measured over its active frames may have any lower power over the whole sample.
     noises = np.linspace(0, noise_rms, 32) if snr_over == "active_both" else np.array([noise_rms])

@@ -26,7 +26,9 @@ class EnrolmentPicker:
         self._groups = _numbered([clip.group for clip in clips])
         self._files = _numbered([f"{clip.source}/{clip.path}" for clip in clips])
         self._contents = _numbered([(clip.reference or clip).sha256 for clip in clips])
-        # The scan looks for copies only between groups. One in another container still has these in common.
+        self._names = _numbered([clip.name for clip in clips])
+        self._originals = _numbered([clip.copy_of or clip.name for clip in clips])
+        # Where no copies were sought, one in another container still has these in common.
         self._sounds = _numbered(
             [(clip.measured and (clip.num_samples, clip.measured)) or n for n, clip in enumerate(clips)]
         )
@@ -41,7 +43,9 @@ class EnrolmentPicker:
         overlaps = is_same_recording & (self._starts < self._ends[target]) & (self._ends > self._starts[target])
         # Joined groups share a recording, and need not be one person.
         is_allowed = (self._groups == self._groups[target]) & (self._sounds != self._sounds[target])
-        is_allowed &= self._is_clean & ~overlaps
+        # A copy may be cut elsewhere, so none of its segments is known to be other speech.
+        is_copy = (self._originals == self._originals[target]) & (self._names != self._names[target])
+        is_allowed &= self._is_clean & ~overlaps & ~is_copy
         if self._may_be_anyone[target]:
             is_allowed &= is_same_recording
         ranks = (4 * ~is_allowed + 2 * is_same_recording + self._is_short) << 32 | self._picker.ranks(Order(seed))

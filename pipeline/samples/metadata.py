@@ -57,7 +57,8 @@ class TalkerMetadata(VoiceMetadata):
     start_s: float  # In the sample.
     duration_s: float
     level_db: float | None  # None where the speaker is absent.
-    noise_correlation: float | None  # With it, the two levels give that of their sum.
+    noise_correlation: float | None  # With it and the next, the two levels give that of their sum.
+    tail_db: float | None
     rir: RoomMetadata | None
 
 
@@ -169,6 +170,7 @@ def describe_mixture(planned: PlannedMixture, mixture: Mixture) -> MixtureMetada
             "duration_s": rival.num_samples / rival.clip.sample_rate,
             "level_db": mixture.talker_db,
             "noise_correlation": mixture.talker_correlation,
+            "tail_db": mixture.talker_tail_db,
             "rir": None if rival.rir is None else _describe_room(rival.rir),
         }
     return metadata

@@ -51,6 +51,7 @@ class Mixture:
     talker_offset: int = 0
     talker_db: float | None = None
     talker_correlation: float | None = None  # With the noise.
+    talker_tail_db: float | None = None  # All its energy over that within its span, which a room's tail outlasts.
 
 
 Distort = Callable[[np.ndarray], tuple[np.ndarray, Sequence[dict[str, Any]]]]
@@ -164,6 +165,7 @@ def mix(
         parts=Parts(stored_speech, None, stored_talker),
         talker_db=talker_db,
         talker_correlation=correlation,
+        talker_tail_db=rival and _tail_db(rival),
     )
 
 
@@ -193,6 +195,11 @@ def _at_talker_level(rival: Rival, speech: np.ndarray) -> np.ndarray:
     return rival.audio * math.sqrt(power(speech) / talker_power / 10 ** (rival.level_db / 10))
 
 
+def _tail_db(rival: Rival) -> float:
+    within = rival.audio[rival.span]
+    return round(10 * math.log10(float(rival.audio @ rival.audio) / float(within @ within)), 3) + 0.0
+
+
 def _correlation(talker: np.ndarray, noise: np.ndarray) -> float:
     return round(float(talker @ noise) / len(noise) / math.sqrt(power(talker) * power(noise)), 4) + 0.0
 
@@ -213,7 +220,8 @@ def mix_distorted(
     mixture = _at_level(noisy, target, round(snr_db, 2), level_dbfs, distortions, Parts(speech, noise, talker))
     if rival is None or talker is None:
         return mixture
-    return replace(mixture, talker_db=round(rival.level_db, 2), talker_correlation=_correlation(talker, noise))
+    level_db, correlation = round(rival.level_db, 2), _correlation(talker, noise)
+    return replace(mixture, talker_db=level_db, talker_correlation=correlation, talker_tail_db=_tail_db(rival))
 
 
 def speech_alone(speech: np.ndarray, level_dbfs: float) -> Mixture:

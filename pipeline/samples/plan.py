@@ -1,6 +1,6 @@
 """Makes every random draw of a build. It reads no audio."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy as shallow_copy
 from dataclasses import replace
 from typing import Protocol, Self
@@ -45,7 +45,7 @@ class SplitPlanner:
     No draw's outcome shifts another draw, so a noise, room or speaker changes only the samples that gain or lose it.
     """
 
-    def __init__(self, split: Split, recipe: PlanningKeys) -> None:
+    def __init__(self, split: Split, recipe: PlanningKeys, is_usable_rir: Callable[[Clip], bool] | None = None) -> None:
         self.split, self.recipe, self.mix = split, recipe, recipe.mix_of(split.name)
         self.seed: object = recipe.seed
         self.num_positives = 0 if split.is_test_set else recipe.groups.positives
@@ -58,7 +58,7 @@ class SplitPlanner:
             self._further_audio += ("enrolment",)
         self._enrolments: dict[int, EnrolmentPicker] = {}  # By speaker, made when first drawn.
         self._first_keys = [sample_key(clip, 0) for clip in self.segments] if self.num_negatives else []
-        self._rooms = RoomPicker(split.rooms)
+        self._rooms = RoomPicker(split.rooms, is_usable_rir)
         self._voices = OtherVoices(split, self.mix, self._rooms, has_negatives=bool(self.num_negatives))
         noises = split.noises or (noises_of_pairs(split) if self.num_positives else [])
         self._noises = ClipPicker(noises, lambda clip: repr(clip.pair.noise_groups) if clip.pair else clip.group)

@@ -7,26 +7,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from ...common.errors import UserError
 from ...common.seeding import generator
+from ...pipeline.dataset.filtering import matching_dry, matching_stored
 from ...pipeline.dataset.folder import GROUPED_FIELDS, Dataset
 from ...pipeline.dataset.storage.sample_store import SampleStore
-from ...pipeline.dataset.storage.shards import INDEX_COLUMNS, NOISE_PREFIX, ROOM_PREFIX
 from ...pipeline.samples.cropping import draw_start, speech_frames
-from ...recipes.filters import matching
 from ...recipes.members import ENROLMENT_FIELDS
 from .batches import AUDIO_FIELDS
-
-# What the index says of the stored mixture, and not of its speech.
-MIXTURE_COLUMNS = (
-    *("snr_db", "level_dbfs", "room", "rt60_s", "distortions", "mixture", "speed", "babble_speakers", "babble_keys"),
-    *("talker_speaker", "talker_key", "talker_db", "talker_share", "enrolment_key", "enrolment_s", "stems_gain"),
-)
-# With the measures and the sources' own columns, these say who speaks and what.
-SPEECH_COLUMNS = ("speaker", "language", "text", "source", "path", "part", "offset_s")
 
 
 @dataclass(frozen=True)
@@ -86,21 +75,14 @@ class BlendPart:
     def _kept_for_remixing(self, dataset: Dataset) -> np.ndarray:
         if (where := self.serving.where) is None:
             return self._some(np.arange(len(self.store)))
-        index = dataset.index(self.serving.split)
-        names = [name for name in index.column_names if name not in MIXTURE_COLUMNS and not _is_of_noise_or_room(name)]
         label = f"`where` on {self.name}, which with remix sees only the speech's columns (`mix` sets the rest)"
-        return self._some(np.flatnonzero(matching(index.select(names), where, label)))
+        return self._some(np.flatnonzero(matching_dry(dataset, self.serving.split, where, label)))
 
     def _kept_as_stored(self, dataset: Dataset) -> np.ndarray:
-        """A sample must also meet the filter with each other voice in it, were that its own speech."""
         if (where := self.serving.where) is None:
             return self._some(np.arange(len(self.store)))
-        index, label = dataset.index(self.serving.split), f"`where` on {self.name}"
-        is_kept = np.array(matching(index, where, label), bool)
-        rows, voices = _other_voices(index, not set(self.fields).isdisjoint(ENROLMENT_FIELDS))
-        if len(rows):
-            columns = {name: index[name].take(voices if _is_of_speech(name) else rows) for name in index.column_names}
-            is_kept[rows[~np.array(matching(pa.table(columns), where, label))]] = False
+        with_enrolments = not set(self.fields).isdisjoint(ENROLMENT_FIELDS)
+        is_kept = matching_stored(dataset, self.serving.split, where, f"`where` on {self.name}", with_enrolments)
         return self._some(np.flatnonzero(is_kept))
 
     def _some(self, rows: np.ndarray) -> np.ndarray:
@@ -152,23 +134,3 @@ class BlendPart:
         if "json" in self.fields:
             fields["json"] = {**whole.fields["json"], "crop": {"start": start, "num_samples": length}}
         return Served(whole.key, length, fields)
-
-
-def _is_of_noise_or_room(column: str) -> bool:
-    return column.startswith((NOISE_PREFIX, ROOM_PREFIX))
-
-
-def _is_of_speech(column: str) -> bool:
-    return column in SPEECH_COLUMNS or not (column in INDEX_COLUMNS or _is_of_noise_or_room(column))
-
-
-def _other_voices(index: pa.Table, with_enrolments: bool) -> tuple[np.ndarray, np.ndarray]:
-    """For each talker, enrolment or voice of babble: the row that holds it, and the row whose speech it is."""
-    rows, keys = [np.zeros(0, int)], [pa.array([], pa.string())]
-    for name in {"babble_keys", "talker_key", *["enrolment_key"] * with_enrolments} & set(index.column_names):
-        column = index[name].combine_chunks()
-        is_list = pa.types.is_list(column.type)
-        rows.append(pc.list_parent_indices(column).to_numpy() if is_list else np.arange(len(column)))
-        keys.append(column.flatten() if is_list else column)
-    voices = pc.index_in(pa.concat_arrays(keys), index["key"].combine_chunks()).fill_null(-1).to_numpy()
-    return np.concatenate(rows)[voices >= 0], voices[voices >= 0]

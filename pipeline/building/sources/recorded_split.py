@@ -172,6 +172,7 @@ def _relabelled(file: SourceRecording, cut: Cut, test_set: str | None) -> Source
         "part": _name(cut).removeprefix(f"{custom['source']}/{custom['path']}")[1:] or None,
         "columns": {name: value for name, value in custom.items() if name not in OUR_NAMES},
         "pair": pair,
+        "copy_of": custom.get("copy_of"),
     }
     return replace(file, **labels, reference=file.reference and replace(file.reference, **labels))
 

@@ -23,7 +23,7 @@ PREFIXES = {"noise": NOISE_PREFIX, "rir": ROOM_PREFIX}
 # Beside the index's and the filters': the keys of the manifests and of export, and the subsets of an evaluation.
 OUR_NAMES = frozenset(
     {*INDEX_COLUMNS, *FACTS.names, *MEASURES, *DNSMOS_MEASURES}
-    | {"sha256", "file_sha256", "silences_s", "segment", "snr_over", "target", "speech", "noises", "rir"}
+    | {"sha256", "file_sha256", "copy_of", "silences_s", "segment", "snr_over", "target", "speech", "noises", "rir"}
     | {"babble", "talker", "enrolment", "snr", "reverb"}
 )
 

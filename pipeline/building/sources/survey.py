@@ -13,7 +13,7 @@ from ....manifests.bands import band_shares
 from ....manifests.clips import Clip
 from ....manifests.duplicates.copies import VERSION as COPIES_VERSION
 from ....manifests.duplicates.copies import Moment, sound_the_same
-from ....manifests.duplicates.joins import MergedGroups, find_joins
+from ....manifests.duplicates.joins import MergedGroups, find_joins, mark_copies
 from ....manifests.duplicates.matching import RecordingEntry
 from ....manifests.duplicates.voices import Voiceprints
 from ....manifests.recordings import SourceRecording
@@ -232,6 +232,8 @@ def survey(
     compare = partial(_compare, comparisons, compared, store, executor.map)
     # Among every file, since a copy that is left out still shows that two groups are one.
     joins = [*find_joins(every, cache, recipe, compare), *(Join(link, "pieces") for link in scan.pieces)]
+    if recipe.groups.enrolment_seconds and recipe.splits.find_copies:
+        clips["speaker"] = mark_copies(clips["speaker"], cache, compare)
     emptied = _groups(every) - _groups(clips)
     lineage = earlier = None
     frozen = frozen_records(recipe, reused)

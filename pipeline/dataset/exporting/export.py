@@ -19,8 +19,8 @@ from ....common.errors import UserError
 from ....common.files import Location, full_name, resolved, write_atomically, write_bytes
 from ....common.limits import usable_cpus
 from ....common.out_folders import check_space, refuse_url
-from ....recipes.filters import matching
 from ..adapters.lhotse_cuts import make_cut
+from ..filtering import matching_stored
 from ..folder import Dataset
 from ..storage.sample_store import SampleStore
 from ..storage.shards import FLAC_BYTES, further_columns
@@ -89,8 +89,8 @@ def _choose(dataset: Dataset, splits: Sequence[str], where: str | None) -> dict[
     """A mask of the rows of each split that has some to export."""
     masks = {}
     for name in splits:
-        index = dataset.index(name)
-        masks[name] = np.array([True] * len(index) if where is None else matching(index, where, "--where"))
+        every = np.ones(dataset.description.splits[name].samples, bool)
+        masks[name] = every if where is None else matching_stored(dataset, name, where, "--where", with_enrolments=True)
     if not (chosen := {name: mask for name, mask in masks.items() if mask.any()}):
         raise UserError(f"--where: no sample of {', '.join(splits)} meets `{where}`. Correct the filter.")
     return chosen

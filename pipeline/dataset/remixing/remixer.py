@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import pyarrow.compute as pc
 from pydantic import model_validator
 
 from ....common.errors import UserError
@@ -93,12 +92,19 @@ class Remixer:
         self._seed = None if dataset.is_held_out(split) else seed
         index = dataset.index(split, ["key", "copy"])
         self.keys, self._copies = index["key"].combine_chunks(), index["copy"].to_numpy()
-        places = pc.index_in(self.keys, self._clips.keys.flatten())
-        self._segments = pc.list_parent_indices(self._clips.keys).take(places).to_numpy()
+        self._segments = self._clips.rows_of(self.keys)
         self._heard = np.unique(self._segments if rows is None else self._segments[rows])  # The planner's segments.
         self._places = np.searchsorted(self._heard, self._segments)
         stored = self._clips.split(self._heard)
-        self._planner = SplitPlanner(stored, _remix_of(dataset, stored, mix))
+        remix = _remix_of(dataset, stored, mix)
+        # The build kept the RIRs that its own targets could use, and these targets may be others.
+        is_usable = self._clips.has_direct_path if remix.mix.needs_direct_path else None
+        if is_usable and not any(is_usable(rir) for room in stored.rooms for rir in room):
+            raise UserError(
+                f"No RIR of the {split} split of {dataset.folder} has a direct path, which mix.target: "
+                f"{remix.mix.target} needs. Set mix.target to reverberant, or mix.reverb_probability to 0."
+            )
+        self._planner = SplitPlanner(stored, remix, is_usable)
         self._usual_fields = [*FIELDS, *dataset.further_audio(split)]
         self._enrolment_vectors = np.zeros(0)
         if "enrolment" in self._usual_fields and "speaker" in dataset.description.encoders:

@@ -9,11 +9,13 @@ from typing import Any, overload
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ....manifests.audio.measures import Measures
 from ....manifests.clips import Clip
 from ....manifests.splits.splitting import Split
 from ....recipes.corpora.base import Pair
+from ....recipes.reverberation import has_direct_path
 from ..folder import REMIX, Dataset
 from .pcm_blocks import StoredAudio
 
@@ -45,6 +47,7 @@ PLAIN_LABELS = (
     "rt60_s",
     "train_only",
     "band_hz",
+    "copy_of",
 )
 
 
@@ -79,6 +82,7 @@ class ClipTable:
         )
         voices = dataset.description.voices
         self._ties = tuple(tie for tie in (voices.ties if voices else ()) if not tie.parted)
+        self._direct_paths: dict[str, bool] = {}
 
     def __len__(self) -> int:
         return len(self.table)
@@ -101,6 +105,16 @@ class ClipTable:
             measured=Measures(**measures) if measures else None,
             audio=StoredAudio(name, file, int(self._first_blocks[row]), labels["start"], self._hashes[row].as_py()),
         )
+
+    def rows_of(self, keys: pa.Array | pa.ChunkedArray) -> np.ndarray:
+        """Of the speech of these samples."""
+        return pc.list_parent_indices(self.keys).take(pc.index_in(keys, self.keys.flatten())).to_numpy()
+
+    def has_direct_path(self, rir: Clip) -> bool:
+        """From its audio, when it is first drawn: a corpus may have too many to read before the first batch."""
+        if rir.name not in self._direct_paths:
+            self._direct_paths[rir.name] = has_direct_path(rir.read(), self.sample_rate)
+        return self._direct_paths[rir.name]
 
     def speech_frames(self, row: int) -> np.ndarray:
         return np.unpackbits(np.frombuffer(self._frames[row].as_py(), np.uint8)).view(bool)
