@@ -89,7 +89,7 @@ def _choose(dataset: Dataset, splits: Sequence[str], where: str | None) -> dict[
     """A mask of the rows of each split that has some to export."""
     masks = {}
     for name in splits:
-        every = np.ones(dataset.description.splits[name].samples, bool)
+        every = np.ones(len(dataset.index(name, ["key"])), bool)
         masks[name] = every if where is None else matching_stored(dataset, name, where, "--where", with_enrolments=True)
     if not (chosen := {name: mask for name, mask in masks.items() if mask.any()}):
         raise UserError(f"--where: no sample of {', '.join(splits)} meets `{where}`. Correct the filter.")
