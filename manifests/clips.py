@@ -14,6 +14,8 @@ from .audio.pair_noise import PairFit
 from .audio.source_audio import Audio, SourceAudio
 from .audio.track import Track
 
+ENHANCED_BY = "enhanced_by"  # The column that a clip has if `enhance` made its file: the id of the weights.
+
 
 @dataclass(frozen=True, slots=True)
 class Clip:
