@@ -31,7 +31,7 @@ def make_optimizers(model: FlowModel, settings: TrainerConfig) -> list[Optimizer
 class Muon(Optimizer):
     """Nesterov momentum, made orthogonal.
 
-    torch's own takes no convolution, and always works in bfloat16, which most CPUs emulate at many times the cost of a step.
+    torch's own takes no convolution, and always works in bfloat16, which most CPUs emulate at the cost of many steps.
     """
 
     def __init__(
