@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy as shallow_copy
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
 
 from ..recipes.schema import GroupKind
 from .audio.activity import Span
@@ -40,6 +40,24 @@ class SourceRecording(Clip):
         """Under every one of the recipe's limits, each stretch once."""
         segments = (segment for limits in range(len(self.cuts) or 1) for segment in self.segments(limits))
         return list({(segment.start, segment.num_samples): segment for segment in segments}.values())
+
+    def piece(self, number: int, span: Span) -> Self:
+        """A stretch as a recording of its own. One of a noise has the measures of its most speech-like part."""
+        start, end = span
+        silences = ((max(first, start) - start, min(last, end) - start) for first, last in self.silences)
+        within = (measures for (first, last), measures in self.measured_spans if start <= first and last <= end)
+        likeliest = max(within, key=lambda measures: measures.speech_share, default=None)
+        return replace(
+            self,
+            segment=number,
+            start=self.start + start,
+            num_samples=end - start,
+            silences=tuple((first, last) for first, last in silences if first < last),
+            measured=dict(self.measured_spans).get(span, likeliest),
+            cuts=(),
+            measured_spans=(),
+            audio=shallow_copy(self.audio),  # A store may hold one piece and not the next.
+        )
 
     def span_of(self, segment: Clip) -> Span:
         return segment.start - self.start, segment.start - self.start + segment.num_samples

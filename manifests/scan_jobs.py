@@ -15,6 +15,7 @@ from ..common.streams.batches import Opened, Read, read_in_batches
 from ..common.streams.objects import Blob
 from ..recipes.corpora.base import BaseSource, Listing, Role, SourceFile
 from ..recipes.schema import Recipe
+from .audio.estimator import weights_hash
 from .audio.probe import ProbeSettings
 from .audio.source_audio import SourceAudio
 from .audio.track import Track
@@ -128,7 +129,7 @@ def _version(blobs: Sequence[Blob]) -> str:
 
 
 def _key(hashes: str, file: SourceFile, settings: ProbeSettings) -> str:
-    return digest(_settings_key(settings), hashes, file.part and astuple(file.part))
+    return digest(_settings_key(settings), weights_hash(), hashes, file.part and astuple(file.part))
 
 
 @remembered

@@ -92,3 +92,12 @@ def measure_rt60(rir: np.ndarray, sample_rate: int) -> float:
         rir = rir[: max(above[-1] + 1, window)]
     rt60_s = float(schroeder_rt60(rir, sample_rate, decay_db=30))
     return round(rt60_s, 3) if 0 < rt60_s < LONGEST_PER_LENGTH * len(rir) / sample_rate else 0.0
+
+
+def measure_c50(rir: np.ndarray, sample_rate: int) -> float:
+    """Clarity: the energy up to 50 ms after the direct path over all that follows, in dB, from 200 Hz to 3 kHz."""
+    from scipy.signal import butter, sosfilt
+
+    energy = np.square(sosfilt(butter(2, (200, 3000), "bandpass", fs=sample_rate, output="sos"), rir))
+    edge = find_direct_path(rir, sample_rate) + round(0.05 * sample_rate)
+    return float(10 * np.log10(energy[:edge].sum() / max(energy[edge:].sum(), 1e-10 * energy.sum())))

@@ -33,7 +33,7 @@ ARRIVALS = {
 
 
 def voice(seconds, seed=0, rate=RATE, pauses=False):
-    """Broadband bursts with a pitch: enough like speech to align, cut and tell apart. Only with pauses is it clean."""
+    """Broadband bursts with a pitch: enough like speech to align, cut and tell apart."""
     rng = np.random.default_rng(seed)
     time = np.arange(round(seconds * rate)) / rate
     phase = 2 * np.pi * np.cumsum(rng.uniform(90, 240) * (1 + 0.2 * np.sin(rng.uniform(2, 5) * time))) / rate
@@ -43,8 +43,22 @@ def voice(seconds, seed=0, rate=RATE, pauses=False):
 
 
 def clean_voice(seconds, seed=0, rate=RATE):
-    """One that passes the default screen."""
-    return voice(seconds, seed, rate, pauses=True)
+    """Syllables of a hiss and a vowel with moving formants: enough like speech to pass the default screen."""
+    rng = np.random.default_rng(seed)
+    time = np.arange(round(seconds * rate)) / rate
+    knots = np.arange(0, seconds + 0.2, 0.2)
+    pitch_hz, *formants_hz = (
+        np.interp(time, knots, rng.uniform(low, high, len(knots)))
+        for low, high in (rng.uniform(100, 230) * np.array([0.85, 1.15]), (350, 750), (1000, 2000), (2400, 3000))
+    )
+    turn, harmonic, vowel = np.exp(2j * np.pi * np.cumsum(pitch_hz) / rate), 1, 0
+    for number in range(1, int(3800 / pitch_hz.max())):
+        gain = sum(1 / (1 + ((number * pitch_hz[::16] - hertz[::16]) / 120) ** 2) for hertz in formants_hz)
+        harmonic = harmonic * turn
+        vowel += (harmonic * np.exp(1j * rng.uniform(0, 6))).real * (gain.repeat(16)[: len(time)] + 0.3) / number
+    syllable = np.sin(2 * np.pi * rng.uniform(2.8, 3.6) * time)
+    consonant = 0.06 * np.diff(rng.normal(size=len(time) + 1)) * (-syllable - 0.6).clip(0) / 0.4
+    return 0.12 * (vowel / vowel.std() * (syllable + 0.6).clip(0) / 1.6 + consonant) + 1e-4 * rng.normal(size=len(time))
 
 
 def hiss(seconds, seed=0, rate=RATE):

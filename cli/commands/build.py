@@ -161,9 +161,16 @@ def _show_screen(curation: "Curation") -> None:
             for reason, rule in curation.rules.items()
         ]
         show_table(["rule", "key of quality", "limit", "segments", "share", "hours"], rows)
+    if speakers := curation.speakers:
+        say(f"{len(speakers):,} speaker(s) lose most of their speech:")
+        for group, loss in speakers.items():
+            say(f"  {group} keeps {loss.seconds_left:,.1f} of {loss.seconds:,.1f} s; the rest is mostly {loss.reason}")
     if names := curation.noises_with_speech:
         say(f"{len(names):,} noise file(s) seem to hold clear speech, such as {names[0]}")
-        say("They are still used, and may teach a model to remove voices. Listen, and remove those that do.")
+        if seconds := curation.noise_seconds_left_out:
+            say(f"{seconds:,.1f} s of them are left out of the mixtures. quality.keep_speech_in_noise would keep that.")
+        else:
+            say("They are still used, and may teach a model to remove voices. Listen, and remove those that do.")
 
 
 def _show_savings(built: "Built", earlier: "Dataset | None") -> None:

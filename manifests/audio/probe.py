@@ -19,7 +19,7 @@ from .reading import AudioInfo, DecodedAudio
 from .track import Track
 
 # Raise it when a change here would give an unchanged file another probe, so that cached ones are not used.
-VERSION = 10
+VERSION = 11
 # A few steps of 16-bit audio, so that dither counts as silence.
 SILENT_PEAK_TO_PEAK = 2e-4
 SILENT_POWER = 1e-9
@@ -52,7 +52,8 @@ class Probe:
     silences: tuple[Span, ...] = ()
     rt60_s: float | None = None
     reference_info: AudioInfo | None = None
-    measured: Measured = ()  # Each segment of speech, a pair's clean side, or the most speech-like stretch of a noise.
+    # Each segment of speech, or a pair's clean side. A noise has its most speech-like stretch's, then each one's.
+    measured: Measured = ()
     band_hz: float | None = None  # Of an RIR.
 
 
@@ -83,8 +84,9 @@ def _measure(audio: Track, cuts: tuple[tuple[Span, ...], ...], file: SourceFile,
         count = max(round(len(audio) / rate / NOISE_STRETCH_SECONDS), 1)
         length, num_longer = divmod(len(audio), count)
         edges = (number * length + min(number, num_longer) for number in range(count + 1))
-        by_stretch = (measure(audio[start:end], rate) for start, end in pairwise(edges))
-        return ((whole, max(by_stretch, key=lambda measures: measures.speech_share)),)
+        stretches = tuple(((start, end), measure(audio[start:end], rate)) for start, end in pairwise(edges))
+        likeliest = max((measures for _, measures in stretches), key=lambda measures: measures.speech_share)
+        return ((whole, likeliest), *stretches) if count > 1 else stretches
     spans = sorted({span for cut in cuts for span in cut}) or [whole]
     return tuple(((start, end), _measure_speech(audio[start:end], settings)) for start, end in spans)
 

@@ -30,7 +30,15 @@ class RuleTotals(BaseModel):
     nearest_taken: Judged | None
 
 
+class SpeakerLoss(BaseModel):
+    seconds: float
+    seconds_left: float
+    reason: str  # That took the most.
+
+
 class Curation(BaseModel):
     segments: NonNegativeInt  # That the screen judged.
     rules: dict[str, RuleTotals]  # By the reason that `skipped` gives.
     noises_with_speech: tuple[str, ...]
+    noise_seconds_left_out: float = 0.0  # Of those.
+    speakers: dict[str, SpeakerLoss] = {}  # Those who lose most of their speech, by group.

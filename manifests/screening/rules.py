@@ -11,12 +11,11 @@ from ...common.errors import UserError
 from ...recipes.quality import Quality
 from ..clips import Clip
 from ..recordings import SourceRecording
-from .records import Curation, Judged, RuleTotals
+from .noises import part_from_speech
+from .records import Curation, Judged, RuleTotals, SpeakerLoss
 
 NUM_BINS = 40
-DROWNED_SPEECH_SHARE = 0.1
-# A noise is flagged only where its speech is clear: as clear as a target's.
-CLEAR_SPEECH_SHARE, CLEAR_SNR_DB = 0.5, 20
+SPEECH_IN_NOISE = "speech_in_noise"
 
 
 class Rule(NamedTuple):
@@ -32,7 +31,9 @@ class Rule(NamedTuple):
 RULES = {
     "not_speech": Rule("min_speech_share", "speech_share", (0, 1)),
     "clipped": Rule("max_clipped_share", "clipped_share", (0, 0.005)),
-    "noisy": Rule("min_snr_db", "estimated_snr_db", (-10, 70)),
+    "noisy": Rule("min_snr_db", "estimated_snr_db", (-20, 40)),
+    "second_talker": Rule("max_overlap_share", "overlap_share", (0, 1)),
+    "reverberant": Rule("min_c50_db", "c50_db", (-5, 30)),
     "narrow_band": Rule("min_bandwidth_share", "bandwidth_share", (0, 1)),
     "low_dnsmos": Rule("min_dnsmos", "dnsmos_ovrl", (1, 5)),
 }
@@ -41,6 +42,7 @@ RULES = {
 @dataclass(frozen=True)
 class Screening:
     clips: list[SourceRecording]  # Those of which something is left.
+    noises: list[SourceRecording]  # Whole, or the pieces between their speech.
     left_out: dict[str, list[str]] = field(default_factory=dict)  # Names by reason.
     curation: Curation | None = None
     borderline: dict[str, Clip] = field(default_factory=dict)  # The targets nearest to each limit, by their labels.
@@ -87,9 +89,9 @@ def name_of(segment: Clip, clip: SourceRecording) -> str:
     return f"{clip.name} ({start_s:.2f} to {start_s + segment.duration_s:.2f} s)"
 
 
-def screen(speech: Iterable[SourceRecording], noises: Iterable[Clip], quality: Quality | None) -> Screening:
+def screen(speech: Iterable[SourceRecording], noises: Sequence[SourceRecording], quality: Quality | None) -> Screening:
     if quality is None:
-        return Screening(list(speech))
+        return Screening(list(speech), list(noises))
     kept, judged, left_out = [], [], defaultdict(list)
     taken_samples: dict[str, Counter[str]] = defaultdict(Counter)
     for clip in speech:
@@ -99,30 +101,64 @@ def screen(speech: Iterable[SourceRecording], noises: Iterable[Clip], quality: Q
             judged.append(segment)
             if reasons := broken_rules(segment.measures, _judged_rate(segment), quality):
                 taken.append(segment)
-                reason = _likeliest(reasons, segment.measures)
-                left_out[reason].append(name_of(segment, clip))
-                taken_samples[clip.source][reason] += segment.num_samples
+                left_out[reasons[0]].append(name_of(segment, clip))
+                taken_samples[clip.source][reasons[0]] += segment.num_samples
         if left := drop(clip, taken):
             kept.append(left)
     _check_share(judged, taken_samples, left_out, quality)
     totals = {reason: _totals(RULES[reason], limit, judged) for reason, limit in _limits(quality).items()}
+    pieces = [(clip, part_from_speech(clip)) for clip in noises]
+    spoken = (
+        [] if quality.keep_speech_in_noise else [(piece, clip) for clip, parted in pieces for piece in parted.speech]
+    )
+    if spoken:
+        left_out[SPEECH_IN_NOISE] = [name_of(piece, clip) for piece, clip in spoken]
+        _check_noise_share(noises, [piece for piece, _ in spoken], quality)
+        noises = [piece for _, parted in pieces for piece in parted.noise]
     curation = Curation(
         segments=len(judged),
         rules={reason: rule_totals for reason, (rule_totals, _) in totals.items()},
-        noises_with_speech=tuple(sorted(clip.name for clip in noises if _holds_speech(clip.measures))),
+        noises_with_speech=tuple(sorted(clip.name for clip, parted in pieces if parted.speech)),
+        noise_seconds_left_out=round(sum(piece.duration_s for piece, _ in spoken), 3),
     )
     borderline = {label: clip for _, nearest in totals.values() for label, clip in nearest.items()}
-    return Screening(kept, dict(left_out), curation, borderline)
+    return Screening(kept, list(noises), dict(left_out), curation, borderline)
 
 
-def _likeliest(reasons: Sequence[str], measures: Mapping[str, float]) -> str:
-    """Noise hides much of a voice, so a noisy segment with some voice left is speech."""
-    is_drowned = reasons[0] == "not_speech" and "noisy" in reasons and measures["speech_share"] >= DROWNED_SPEECH_SHARE
-    return reasons[1] if is_drowned else reasons[0]
+def with_speaker_losses(screening: Screening, speech: Iterable[SourceRecording]) -> Screening:
+    """Names those who lost most of their `speech`, which is as it was before any screen."""
+    if not screening.curation:
+        return screening
+    reasons = {name: reason for reason, names in screening.left_out.items() for name in names}
+    seconds: dict[str, float] = defaultdict(float)
+    taken: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for clip in speech if reasons else ():
+        for segment in clip.all_segments():
+            seconds[clip.group] += segment.duration_s
+            if reason := reasons.get(name_of(segment, clip)):
+                taken[clip.group][reason] += segment.duration_s
+    losses = {
+        group: SpeakerLoss(
+            seconds=round(seconds[group], 3),
+            seconds_left=abs(round(seconds[group] - sum(by_reason.values()), 3)),
+            reason=max(by_reason, key=by_reason.__getitem__),
+        )
+        for group, by_reason in sorted(taken.items())
+        if sum(by_reason.values()) > seconds[group] / 2
+    }
+    return replace(screening, curation=screening.curation.model_copy(update={"speakers": losses}))
 
 
-def _holds_speech(measures: Mapping[str, float]) -> bool:
-    return measures.get("speech_share", 0) >= CLEAR_SPEECH_SHARE and measures["estimated_snr_db"] >= CLEAR_SNR_DB
+def _check_noise_share(noises: Sequence[Clip], speech: Sequence[Clip], quality: Quality) -> None:
+    for source in sorted({piece.source for piece in speech}):
+        taken, whole = ([clip for clip in clips if clip.source == source] for clips in (speech, noises))
+        share = sum(clip.num_samples for clip in taken) / sum(clip.num_samples for clip in whole)
+        if share > quality.max_screened_share or share == 1:
+            raise UserError(
+                f"The screen would leave out {share:.0%} of source {source} as clear speech, such as {taken[0].name}. "
+                "To mix it as noise all the same, set quality.keep_speech_in_noise to true. To build from the rest, "
+                f"raise quality.max_screened_share ({quality.max_screened_share:g})."
+            )
 
 
 def _check_share(

@@ -19,6 +19,18 @@ def check_same(recipe: Recipe, known: Collection[str]) -> None:
                 raise _unknown(f"splits.same.{number}", f"belongs to the group {group}", group, known)
 
 
+def check_screened(recipe: Recipe, screened: Mapping[str, str], left: Collection[str]) -> None:
+    """`screened` are the groups of which the screen left nothing, with the reason. `left` are those with files."""
+    for split, pins in recipe.splits.pin.items():
+        for pin in (pin for pin in pins if isinstance(pin, str) and pin not in left):
+            gone = [pin] if pin in screened else sorted(group for group in screened if fnmatchcase(group, pin))
+            if pin in screened or (gone and not any(fnmatchcase(group, pin) for group in left)):
+                raise UserError(
+                    f"splits.pin.{split}: the screen leaves out all of {gone[0]}, mostly as {screened[gone[0]]}. "
+                    "Remove the pin, or change that rule under `quality`."
+                )
+
+
 def pinned_groups(
     recipe: Recipe, clips: Recordings, known: Collection[str], held_out: Mapping[str, str], joins: Sequence[Join]
 ) -> dict[str, str]:

@@ -275,13 +275,13 @@ def _usable(
                 left_out["in_test_set"].append(clip.name)
             elif clip.pair and clip.reference is None:
                 raise UserError(f"{clip.name} has no clean reference, so it cannot train. Put it in a test set.")
-            elif kind != "speaker" and (merged_group(clip.group), clip.sha256) in seen:
+            elif kind != "speaker" and (merged_group(clip.group), clip.sha256, clip.segment) in seen:
                 left_out["duplicate"].append(clip.name)
             else:
                 usable[kind].append(clip)
                 if kind != "speaker":
-                    seen.add((merged_group(clip.group), clip.sha256))
-    return usable, left_out
+                    seen.add((merged_group(clip.group), clip.sha256, clip.segment))
+    return usable, {reason: list(dict.fromkeys(names)) for reason, names in left_out.items()}  # A noise may be pieces.
 
 
 def _assign_kind(

@@ -110,7 +110,7 @@ def _stretch_of(use: Use, place: int, origins: Mapping[str, Origin], length: int
     start, available = round(origin.start_s * rate), round(origin.duration_s * rate)
     if "rt60_s" in use:
         return stretch(start, available)
-    if "segment_s" in use:  # Of babble.
+    if "segment_s" in use:  # Of babble, or of a piece of a noise.
         start, end = (round(seconds * rate) for seconds in use["segment_s"])
         available = end - start
     position = round(use["offset_s"] * rate)

@@ -50,6 +50,12 @@ def stored_recipe_fingerprint(existing: Dataset, asked: Recipe) -> str | None:
     keys, voices = stored.model_dump(mode="json", exclude_unset=True), asked.splits.voices
     if voices and not voices.states_encoder and existing.description.has_former_default_voices:
         keys["splits"]["voices"] = {}
+    if (
+        existing.description.has_former_default_snr
+        and asked.quality
+        and "min_snr_db" not in asked.quality.model_fields_set
+    ):
+        keys["quality"].pop("min_snr_db", None)
     try:
         return recipe_fingerprint(Recipe.model_validate(keys))
     except ValidationError:

@@ -25,6 +25,7 @@ class SpeechMetadata(FileMetadata):
 
 
 class NoiseMetadata(FileMetadata):
+    segment_s: NotRequired[list[float]]  # Of a file whose speech was cut out: the piece that is used.
     group: str
     offset_s: float
     gain_db: float
@@ -205,6 +206,8 @@ def _describe_noise(noise: Noise) -> list[NoiseMetadata]:
     entries: list[NoiseMetadata] = [
         {"group": group, **_describe_file(clip), "offset_s": offset_s, "gain_db": noise.gain_db} for group in groups
     ]
+    if clip.segment and not clip.pair:
+        entries[0]["segment_s"] = [end / clip.sample_rate for end in (clip.start, clip.start + clip.num_samples)]
     if clip.columns and not clip.pair:  # A pair's are of its speech, which is not in this mixture.
         entries[0]["columns"] = dict(clip.columns)
     return entries

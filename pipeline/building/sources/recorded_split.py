@@ -3,7 +3,6 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from copy import copy as shallow_copy
 from dataclasses import replace
 from typing import Any
 
@@ -60,7 +59,7 @@ def survey_again(
     )
     ties = tuple(tie for tie in (records.voices.ties if records.voices else ()) if not tie.parted)
     splitting = Splitting([Split(records.name, speakers, noises, rirs, records.is_official, ties)], {}, 0.0, {})
-    scan, screening = Scan(scanned, set()), Screening([])
+    scan, screening = Scan(scanned, set()), Screening([], [])
     return Survey(recorded, scan, records.joins, splitting, screening, records.voices, [], [], {}, records.voiceprints)
 
 
@@ -178,7 +177,4 @@ def _relabelled(file: SourceRecording, cut: Cut, test_set: str | None) -> Source
 
 def _stretch(file: SourceRecording, cut: Cut) -> SourceRecording:
     start, num_samples = (round(cut[name] * file.sample_rate) for name in ("start", "duration"))
-    span = start - file.start, start - file.start + num_samples
-    stretch = {"start": start, "num_samples": num_samples, "measured": dict(file.measured_spans).get(span)}
-    whole: dict[str, Any] = {"cuts": (), "measured_spans": (), "audio": shallow_copy(file.audio), **stretch}
-    return replace(file, segment=_custom(cut)["segment"], **whole)
+    return file.piece(_custom(cut)["segment"], (start - file.start, start - file.start + num_samples))

@@ -21,9 +21,10 @@ from ....manifests.records import ComparedVoices, Join, Move
 from ....manifests.scan import ScannedSource, scan_listings
 from ....manifests.scan_cache import ScanCache
 from ....manifests.scan_jobs import Keeper
-from ....manifests.screening.rules import Screening, screen, target_of
+from ....manifests.screening.rules import SPEECH_IN_NOISE, Screening, screen, target_of, with_speaker_losses
 from ....manifests.speeds import sample_length
 from ....manifests.splits.lineage import Lineage
+from ....manifests.splits.pins import check_screened
 from ....manifests.splits.placements import groups_of
 from ....manifests.splits.splitting import Splitting, make_splits
 from ....recipes.corpora.base import Workspace
@@ -227,7 +228,8 @@ def survey(
     encoder = encoder or start_with_voices({}, recipe, executor, SourceCache())[1]
     comparer = VoiceComparer(recipe, cache, store, encoder)
     screening, voices = comparer.compare(screen(clips["speaker"], clips["noise"], recipe.quality))
-    clips["speaker"] = screening.clips
+    screening, noises = with_speaker_losses(screening, clips["speaker"]), {clip.group for clip in clips["noise"]}
+    clips["speaker"], clips["noise"] = screening.clips, screening.noises
     compared: dict[str, bool] = {}
     compare = partial(_compare, comparisons, compared, store, executor.map)
     # Among every file, since a copy that is left out still shows that two groups are one.
@@ -241,6 +243,12 @@ def survey(
         lineage = Lineage(recordings_of(reused), absent_from(reused), folds, every, cache, recipe, kinds)
         earlier = lineage.earlier_splits(set(reused.index(columns=["key"])["key"].to_pylist()))
     barring = lineage.frozen_splits() if lineage else []
+    if curation := screening.curation:
+        left = _groups(clips).union(*(split.groups for split in barring))
+        reasons = dict.fromkeys(noises, SPEECH_IN_NOISE) | {
+            name: loss.reason for name, loss in curation.speakers.items()
+        }
+        check_screened(recipe, {group: reason for group, reason in reasons.items() if group not in left}, left)
     for split in (split for split in barring if "noise" in kinds[split.name]):
         bar_pair_noises(frozen[split.name], split, every, cache)
     if voices and barring:

@@ -221,6 +221,11 @@ class Description(Contents):
         return self.format_version < 4
 
     @property
+    def has_former_default_snr(self) -> bool:
+        """Whether its `min_snr_db` is the one that format 3 had unless told otherwise."""
+        return self.format_version == 3 and bool(self.recipe.quality and self.recipe.quality.min_snr_db == 19)
+
+    @property
     def has_former_default_voices(self) -> bool:
         """A recipe that named no encoder for voices then got the measure without weights, whatever its embeddings."""
         return self.format_version < 4 and self.voices is not None and self.voices.method == "spectrum"

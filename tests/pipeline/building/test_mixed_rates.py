@@ -18,7 +18,18 @@ from noisemill.pipeline.building.builder import build_dataset
 from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.pipeline.dataset.remixing.remixer import Remixer
 from noisemill.pipeline.samples.mixing import level_of
-from support import ARRIVALS, decibels, hiss, impulses, map_here, read_samples, recipe_for, voice, write, write_recipe
+from support import (
+    ARRIVALS,
+    clean_voice,
+    decibels,
+    hiss,
+    impulses,
+    map_here,
+    read_samples,
+    recipe_for,
+    write,
+    write_recipe,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -35,7 +46,7 @@ KEYS = {
 def write_sources(root, room_rates=(16000, 44100, 48000)):
     for number in range(9):
         rate = RATES[number % 3]
-        write(root / f"speech/s{number}/{rate}.flac", voice(1.5 + number / 9, number, rate, pauses=True), rate)
+        write(root / f"speech/s{number}/{rate}.flac", clean_voice(1.5 + number / 9, number, rate), rate)
         write(root / f"noise/n{number}/a.wav", hiss(2.5, number, rate), rate)
     for (room, arrivals), rate in zip(ARRIVALS.items(), room_rates, strict=True):
         write(root / f"rir/{room}/a.wav", impulses(arrivals), rate, subtype="FLOAT")

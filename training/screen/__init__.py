@@ -1,0 +1,1 @@
+"""Trains the network of the screen again: `python -m noisemill.training.screen CORPUS`."""
