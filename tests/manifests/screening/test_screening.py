@@ -53,7 +53,7 @@ def with_noise(speech, snr_db):
 
 
 def in_hall(speech):
-    tail = np.random.default_rng(0).normal(size=2 * RATE) * np.geomspace(0.05, 5e-5, 2 * RATE)
+    tail = np.random.default_rng(0).normal(size=RATE) * np.geomspace(0.05, 5e-5, RATE)
     heard = signal.fftconvolve(speech, np.r_[1, np.zeros(200), tail])[: len(speech)]
     return heard * speech.std() / heard.std()
 
@@ -243,7 +243,7 @@ def test_the_network_is_small_needs_no_torch_and_ignores_the_order_of_its_sums()
 
 def test_hum_is_noise_and_digital_silence_hides_none():
     speech = clean_voice(3, 2)
-    hum = np.sqrt(2) * speech.std() * np.sin(2 * np.pi * 50 * np.arange(len(speech)) / RATE)
+    hum = 1.2 * speech.std() * sum(np.sin(2 * np.pi * 50 * n * np.arange(len(speech)) / RATE) / n for n in (1, 2, 3))
     for audio in (speech + hum, np.pad(with_noise(speech, 5) + 0.02, (0, 30 * RATE))):
         assert measure(audio, RATE).estimated_snr_db < 12
 
