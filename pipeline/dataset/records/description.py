@@ -223,7 +223,7 @@ class Description(Contents):
     @property
     def has_former_default_snr(self) -> bool:
         """Whether its `min_snr_db` is the one that format 3 had unless told otherwise."""
-        return self.format_version == 3 and bool(self.recipe.quality and self.recipe.quality.min_snr_db == 19)
+        return self.format_version == 3 and (getattr(self.recipe, "quality", None) or {}).get("min_snr_db") == 19
 
     @property
     def has_former_default_voices(self) -> bool:
