@@ -28,7 +28,7 @@ DILATIONS = (1, 2, 4, 8)
 CONTEXT_BLOCK = 2  # This block also gets the mean of all steps, which tells it of steady noise and of the room.
 MOST_STEPS = 500  # At once, which bounds the memory.
 LEAST_SNR_DB, MOST_SNR_DB = -20, 40
-LEAST_C50_DB, MOST_C50_DB = -5, 30
+LEAST_C50_DB, MOST_C50_DB = -5.0, 30.0
 C50_UNIT_DB = 10
 TINY = 1e-20
 
