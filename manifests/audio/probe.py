@@ -56,6 +56,7 @@ class Probe:
     # Each segment of speech, or a pair's clean side. A noise has its most speech-like stretch's, then each one's.
     measured: Measured = ()
     band_hz: float | None = None  # Of an RIR.
+    enhanced_by: str | None = None  # The id of the weights, if the file is as `enhance` wrote it.
     fit: PairFit | None = None  # Of a pair whose clean side subtracts.
 
 
