@@ -22,7 +22,7 @@ model:
   listener: {}
 losses: {flow: 0.1, waveform: 1}
 trainer:
-  steps: 7400
+  steps: 12000
   batch_seconds: 16
   optimizer: muon
   learning_rate: 5.0e-3
@@ -33,7 +33,7 @@ trainer:
   cpu_bfloat16: true
   loader_workers: 1
   log_every: 100
-  save_every: 1000
+  save_every: 2000
   validation_batches: 20
 augmentation:
   equalise_db: 4
