@@ -6,7 +6,7 @@ from ...manifests.audio.band import sample_band
 from ...manifests.clips import Clip, sample_key
 from .enrolments import Enrolment
 from .mixing import Mixture
-from .plan import Noise, PlannedMixture, PlannedSample
+from .planned import Noise, PlannedMixture, PlannedSample
 
 CONTENT_DIGITS = 16
 
@@ -58,7 +58,8 @@ class TalkerMetadata(VoiceMetadata):
     start_s: float  # In the sample.
     duration_s: float
     level_db: float | None  # None where the speaker is absent.
-    noise_correlation: float | None  # With it, the two levels give that of their sum.
+    noise_correlation: float | None  # With it and the next, the two levels give that of their sum.
+    tail_db: float | None
     rir: RoomMetadata | None
 
 
@@ -170,6 +171,7 @@ def describe_mixture(planned: PlannedMixture, mixture: Mixture) -> MixtureMetada
             "duration_s": rival.num_samples / rival.clip.sample_rate,
             "level_db": mixture.talker_db,
             "noise_correlation": mixture.talker_correlation,
+            "tail_db": mixture.talker_tail_db,
             "rir": None if rival.rir is None else _describe_room(rival.rir),
         }
     return metadata

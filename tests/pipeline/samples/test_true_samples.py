@@ -22,7 +22,8 @@ from noisemill.pipeline.building.sources.survey import list_sources, scan_source
 from noisemill.pipeline.building.writing.clip_writer import _items
 from noisemill.pipeline.building.writing.rendered import render_sample
 from noisemill.pipeline.samples import render
-from noisemill.pipeline.samples.plan import SplitPlanner, noises_of_pairs
+from noisemill.pipeline.samples.noises import noises_of_pairs
+from noisemill.pipeline.samples.plan import SplitPlanner
 from noisemill.recipes.corpora.base import Pair, SourceFile, Workspace
 from noisemill.recipes.reverberation import has_direct_path
 from support import (
