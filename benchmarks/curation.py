@@ -37,6 +37,7 @@ MEAN_OF = ("noisy", "clipped", "up-sampled", "not speech")
 LEAST_CAUGHT = {
     "VoiceBank under 10 dB": 0.9,
     "hum at 0 dB": 0.9,
+    "rumble": 0.9,
     "noisy, then silence": 0.9,
     "a second talker": 0.75,
     "a hall": 0.75,
@@ -121,6 +122,8 @@ def variants(
     yield "a second talker", "at 0 dB", added(speech, np.resize(talker, len(speech)), 0)
     hall = str(rng.choice(list(halls)))
     yield "a hall", hall, halls[hall].reverberate(speech, "direct")[0]
+    slowed = resample(noises["white"][0][: len(speech) // 80 + 2], int(rng.integers(40, 200)), RATE)[: len(speech)]
+    yield "rumble", "at 5 to 10 dB", added(speech, slowed, rng.uniform(5, 10))
 
 
 def made_cases(corpus: Path, share: Share, rooms: Path | None) -> Iterator[Case]:

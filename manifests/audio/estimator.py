@@ -17,9 +17,10 @@ WEIGHTS = Path(__file__).with_name("estimator.npz")
 # Up to 2 kHz every bin is a feature, so that harmonics show. Bands follow, and end below a resampler's edge at 16 kHz.
 FINE_BINS, NUM_BINS = 81, 289
 BAND_STARTS = np.geomspace(FINE_BINS, NUM_BINS, 21).round().astype(int)[:-1] - FINE_BINS
-# An SNR counts rumble for less, since many clean recordings have some and it is hardly heard. 50 Hz is 6 dB down.
-BIN_WEIGHTS = np.square(1 - 1 / (1 + np.square(np.arange(NUM_BINS, dtype=np.float32) * BIN_HZ / 50)))
-SNR_BAND_STARTS = np.array([0, 4, 7, 12, 22, 40, 81, 160])  # The network estimates an SNR in each of these bands.
+# An SNR counts rumble for less, since many clean recordings have some and it is hardly heard. At most it is
+# 4.5 dB down, so that 10 dB of speech over nothing but rumble is still under the default limit.
+BIN_WEIGHTS = np.square(1 - 1 / (1 + np.square(np.arange(NUM_BINS, dtype=np.float32) * BIN_HZ / 50))).clip(0.35)
+SNR_BAND_STARTS = np.array([0, 2, 4, 7, 12, 22, 40, 81, 160])  # The network estimates an SNR in each of these bands.
 # Power ratios to the loud frames: the floor of a bin's feature, and the least of a frame that has sound, or is audible.
 FLOOR_POWER, SOUND_POWER, AUDIBLE_POWER = 1e-7, 1e-6, 10**-2.5
 CONSTANT_LEAK = 1e-8

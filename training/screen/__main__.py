@@ -11,6 +11,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from ...common.seeding import generator
+from ..trainer.optimizers import Muon
 from .examples import Batch, Mixer
 from .network import ScreenNetwork, losses
 from .sources import pick
@@ -35,7 +36,7 @@ def train(corpus: Path, rounds: int) -> ScreenNetwork:
     mixer = Mixer(corpus, "training", VOICES_PER_ROUND * rounds, rng)
     matrices = {name: value for name, value in network.named_parameters() if value.ndim == 2 and "head" not in name}
     optimisers = (
-        torch.optim.Muon(matrices.values(), 3e-3, weight_decay=0.05, ns_steps=4, adjust_lr_fn="match_rms_adamw"),
+        Muon(matrices.values(), 3e-3, weight_decay=0.05, cpu_bfloat16=True),
         torch.optim.Adam([value for name, value in network.named_parameters() if name not in matrices], 3e-3),
     )
     steps = rounds * STEPS_PER_ROUND

@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from ...manifests.audio import estimator
 from ...manifests.audio.estimator import Layer, bounded_snr
+from ..models.precision import mixed_precision
 from .examples import Batch
 
 STEM_WIDTH, WIDTH = 160, 80
@@ -56,8 +57,8 @@ def _mean(values: Tensor, weights: Tensor, dim: int | None = None) -> Tensor:
 def losses(network: ScreenNetwork, batch: Batch) -> dict[str, Tensor]:
     """Of each step, which teaches most, and of each example as a whole, which is what the screen judges."""
     inputs, summaries, powers, speech, noise, is_speech, is_overlap, c50_db = map(torch.from_numpy, batch)
-    with torch.autocast("cpu", torch.bfloat16):
-        outputs = network(inputs.bfloat16(), summaries, powers.sum(2) > estimator.SOUND_POWER)
+    with mixed_precision(inputs.device, on_cpu=True):
+        outputs = network(inputs.float(), summaries.float(), powers.sum(2) > estimator.SOUND_POWER)
     (speech_logit, overlap_logit, c50), log_snr = outputs[..., :3].float().unbind(2), outputs[..., 3:].float()
     audible = (powers.sum(2) > estimator.AUDIBLE_POWER).float()
     spoken, tiny = audible * is_speech, 1e-9

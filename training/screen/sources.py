@@ -12,6 +12,7 @@ from ...manifests.audio.spectrum import BIN_HZ
 from ...pipeline.samples.lossy_codecs import transcode
 from ...pipeline.samples.mixing import blend, change_speed, peak_of, power
 from ...pipeline.samples.rooms import Room
+from ...recipes.corpora.simulated.coloured import rumble_or_hum
 from ...recipes.reverberation import measure_c50
 from .corpus import RATE
 
@@ -19,6 +20,8 @@ T = TypeVar("T")
 
 LENGTH = 6 * RATE + 640  # Of the longest example.
 TIME_S = np.arange(LENGTH, dtype=np.float32) / RATE
+# A recording's own rumble would be labelled as speech.
+ABOVE_RUMBLE = signal.butter(6, 65, "highpass", fs=RATE, output="sos").astype(np.float32)
 VOCODER_WINDOW, VOCODER_HOP = np.hanning(513)[:-1].astype(np.float32), 256
 
 
@@ -86,8 +89,8 @@ def _revoice(speech: np.ndarray, rng: Generator) -> np.ndarray:
 def make_voice(speech: np.ndarray, rng: Generator) -> np.ndarray:
     """Clean speech of one person."""
     kind = rng.random()
-    speed = 1 if kind < 0.2 else rng.uniform(0.8, 1.25) if kind < 0.83 else rng.uniform(1.25, 2)
-    voice = _at_speed(speech, speed, rng)
+    speed = 1 if kind < 0.2 else rng.uniform(0.8, 1.25) if kind < 0.83 else rng.uniform(1.25, 2.4)
+    voice = _at_speed(signal.sosfilt(ABOVE_RUMBLE, speech), speed, rng)
     if speed < 1.25 and rng.random() < 0.25:
         voice = _revoice(voice, rng)
     voice = voice[: len(voice) // 160 * 160]
@@ -201,4 +204,7 @@ def make_noise(
 
     count = pick([1, 1, 1, 2, 2, 3], rng)
     noise = blend([one() for _ in range(count)], rng.uniform(-12, 0, count).tolist())
+    if rng.random() < 0.2:  # In vehicles and most buildings, rumble outweighs all else.
+        rumble = rumble_or_hum(LENGTH, RATE, rng)
+        noise = noise / noise.std() + rumble / rumble.std() * 10 ** (rng.uniform(0, 30) / 20)
     return (noise / np.sqrt(power(noise))).astype(np.float32)

@@ -7,15 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ...recipes.corpora.simulated.coloured import drift, varied_noise
+from ...recipes.corpora.simulated.coloured import rumble_or_hum, varied_noise
 from ..models.mel import Mel, MelConfig
 from ..models.settings import Settings, bounded
 
 CURVE_POINTS = 6
 LEAST_COLOURED_SHARE = 0.5
-# Rumble's corner, its fall for each octave above that, and its level against the rest of the input.
-RUMBLE_HZ, RUMBLE_SLOPE_DB, RUMBLE_DB = (8, 160), (9, 36), (-25, 3)
-HUM_SHARE, MAINS_HZ, HUM_HARMONICS = 0.15, (50, 60), 12
+RUMBLE_DB = -25, 3  # Against the rest of the input.
 MOST_SILENT_SHARE = 0.4
 # A resampler passes this share of the band, and fades out above it.
 PASSBAND = 0.91
@@ -77,17 +75,7 @@ def draw_rumble(config: AugmentationConfig, length: int, sample_rate: int, gener
     """(length,): what is added to an input of a power of 1."""
     if (rng := _numpy_rng(generator)).random() >= config.rumble_probability:
         return torch.zeros(length)
-    hertz = np.fft.rfftfreq(size := length + -length % 4096, 1 / sample_rate)
-    if rng.random() < HUM_SHARE:
-        gains, harmonics = np.zeros(len(hertz)), np.arange(1, HUM_HARMONICS + 1)
-        bins = np.searchsorted(hertz[:-1], rng.choice(MAINS_HZ) * harmonics)
-        gains[bins] = harmonics ** -rng.uniform(0.5, 2.5)
-    else:
-        corner = np.exp(rng.uniform(*np.log(RUMBLE_HZ)))
-        gains = (1 + (hertz / corner) ** (rng.uniform(*RUMBLE_SLOPE_DB) / 3)) ** -0.5
-        gains *= hertz / np.hypot(hertz, corner * rng.uniform(0.1, 1))
-    rumble = np.fft.irfft(gains * rng.standard_normal(2 * len(hertz)).view(complex), size)[:length]
-    rumble *= drift(length, sample_rate, rng) ** rng.random()
+    rumble = rumble_or_hum(length, sample_rate, rng)
     return torch.from_numpy(rumble * 10 ** (rng.uniform(*RUMBLE_DB) / 20) / np.sqrt(np.square(rumble).mean())).float()
 
 

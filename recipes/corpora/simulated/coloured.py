@@ -14,6 +14,8 @@ MOST_BUMPS, BUMP_DB, BUMP_OCTAVES = 5, 15, (0.15, 1.5)
 SLOPES_DB = (-9.0, 3.0)
 STEADY_SHARE = 0.35
 DRIFT_HZ, DRIFT_DB = (0.1, 4.0), (1.0, 6.0)  # How often the level changes, and its standard deviation.
+RUMBLE_HZ, RUMBLE_SLOPE_DB = (8, 160), (9, 36)  # Its corner, and its fall for each octave above that.
+HUM_SHARE, MAINS_HZ, HUM_HARMONICS = 0.15, (50, 60), 12
 
 
 class ColouredSource(SimulatedSource):
@@ -42,7 +44,8 @@ def varied_noise(
         return coloured_noise(num_samples, sample_rate, slope_db, rng)
     # Two layers that drift apart change the colour as well as the level.
     first, second = (
-        coloured_noise(num_samples, sample_rate, slope_db, rng) * drift(num_samples, sample_rate, rng) for _ in range(2)
+        coloured_noise(num_samples, sample_rate, slope_db, rng) * _drift(num_samples, sample_rate, rng)
+        for _ in range(2)
     )
     return first + rng.random() * second
 
@@ -60,7 +63,22 @@ def coloured_noise(num_samples: int, sample_rate: int, slope_db: float, rng: np.
     return noise / noise.std()
 
 
-def drift(num_samples: int, sample_rate: int, rng: np.random.Generator) -> np.ndarray:
+def rumble_or_hum(num_samples: int, sample_rate: int, rng: np.random.Generator) -> np.ndarray:
+    """As buildings, traffic and wiring make them, at no set level."""
+    hertz = np.fft.rfftfreq(size := num_samples + -num_samples % 4096, 1 / sample_rate)
+    if rng.random() < HUM_SHARE:
+        gains, harmonics = np.zeros(len(hertz)), np.arange(1, HUM_HARMONICS + 1)
+        bins = np.searchsorted(hertz[:-1], rng.choice(MAINS_HZ) * harmonics)
+        gains[bins] = harmonics ** -rng.uniform(0.5, 2.5)
+    else:
+        corner = np.exp(rng.uniform(*np.log(RUMBLE_HZ)))
+        gains = (1 + (hertz / corner) ** (rng.uniform(*RUMBLE_SLOPE_DB) / 3)) ** -0.5
+        gains *= hertz / np.hypot(hertz, corner * rng.uniform(0.1, 1))
+    rumble = np.fft.irfft(gains * rng.standard_normal(2 * len(hertz)).view(complex), size)[:num_samples]
+    return rumble * _drift(num_samples, sample_rate, rng) ** rng.random()
+
+
+def _drift(num_samples: int, sample_rate: int, rng: np.random.Generator) -> np.ndarray:
     positions = np.arange(num_samples) / sample_rate * np.exp(rng.uniform(*np.log(DRIFT_HZ))) + rng.random()
     knots_db = rng.uniform(*DRIFT_DB) * rng.standard_normal(int(positions[-1]) + 2).clip(-2.5, 2.5)
     return 10 ** (np.interp(positions, np.arange(len(knots_db)), knots_db) / 20)
