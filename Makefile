@@ -8,7 +8,7 @@ TEST_WORKERS ?= 2
 PYTEST := env -u PYTHONDONTWRITEBYTECODE OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
 	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist worksteal --durations 20
 
-.PHONY: install demo test test-slow test-all test-installs lint benchmark
+.PHONY: reference install demo test test-slow test-all test-installs lint benchmark
 
 install: $(INSTALLED)
 
@@ -55,3 +55,6 @@ lint: $(INSTALLED)
 RUN ?= voicebank_quality.py "$(NOISEMILL_TEST_AUDIO)"
 benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/$(RUN)
+
+reference: $(INSTALLED)
+	$(BIN)/python docs/reference/generate.py
