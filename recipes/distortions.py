@@ -37,7 +37,7 @@ MOST_LISTED = 64
 
 
 class DistortionKeys(Section):
-    probability: float = Field(default=0.3, ge=0, le=1, description="The share of inputs that get it.")
+    probability: float = Field(default=0.3, ge=0, le=1, description="The share of inputs that get this distortion.")
 
     @property
     def variant(self) -> str:
@@ -51,13 +51,22 @@ class DistortionKeys(Section):
 
 class Selection(Section):
     order: Literal["random", "chain"] = Field(
-        default="random", description=f"chain is your own by name, then {', '.join(DISTORTIONS.ours)}."
+        default="random",
+        description="The order in which an input's distortions are applied. `chain` is your own by name, and then "
+        f"{', '.join(DISTORTIONS.ours)}.",
     )
-    at_most: int | None = Field(default=None, ge=0, description="Of those drawn for an input, so many are kept.")
+    at_most: int | None = Field(
+        default=None,
+        ge=0,
+        description="The most distortions for one input. If more are drawn, so many are kept at random. null is no "
+        "limit.",
+    )
 
 
 class Distortions(Selection):
-    """What is done to the input after mixing. A kind is off unless it is named; `{}` gives it its defaults."""
+    """What is done to the input after mixing. A kind is off unless it is named, and `{}` gives it its defaults. Name a
+    kind of your own as `module:Class`. Targets, clean samples and provided pairs are never distorted.
+    """
 
     model_config = ConfigDict(extra="allow")  # The kinds, once checked.
 
@@ -104,9 +113,16 @@ class Distortions(Selection):
 
 @cache
 def _section_of(kinds: tuple[str, ...]) -> type[BaseModel]:
-    # A factory, so that the JSON Schema does not offer null as the default.
-    fields: dict[str, Any] = {kind: (_keys_of(kind), Field(default_factory=lambda: None)) for kind in kinds}
+    fields: dict[str, Any] = {
+        # A factory, so that the JSON Schema does not offer null as the default.
+        kind: (_keys_of(kind), Field(default_factory=lambda: None, description=_summary_of(kind)))
+        for kind in kinds
+    }
     return create_model("DistortionKinds", __base__=Selection, __doc__=Distortions.__doc__, **fields)
+
+
+def _summary_of(kind: str) -> str:
+    return (DISTORTIONS.find(kind).Keys.__doc__ or "").partition("\n")[0]
 
 
 def _keys_of(kind: str) -> Any:

@@ -40,17 +40,41 @@ VectorEncoder: Any = _encoder_among(encoder_names(gives_frames=False))
 
 
 class EncoderChoice(Section):
-    """Checking one imports nothing."""
+    """A further embedding of each noisy input, stored as `KEY.NAME.npy` and served as `batch.NAME`. Its name has up to
+    24 lower-case letters, digits and underscores.
+    """
 
     needs_frames: ClassVar[bool | None] = None
 
-    encoder: AnyEncoder
-    model: str = Field(default="", description="A Hugging Face id or a folder. Each of our encoders has a default.")
-    layer: int | None = Field(default=None, ge=0, strict=True, description="For transformers. By default, its output.")
-    settings: dict[str, JsonValue] = Field(default={}, description="For your own encoder: keywords of its `load`.")
-    storage: Literal["float32", "float16", "uint8"] = Field(default="float16", description="uint8 is for frames.")
-    precision: Literal["native", "fp8"] = Field(default="native", description="fp8 is faster, and changes embeddings.")
-    speedups: tuple[Speedup, ...] | None = Field(default=None, description="By default, those that pay on the device.")
+    encoder: AnyEncoder = Field(description="One of the shipped encoders, or your own as `module:Class`.")
+    model: str = Field(
+        default="", description="The weights, as a Hugging Face id or a folder. Each shipped encoder has a default."
+    )
+    layer: int | None = Field(
+        default=None,
+        ge=0,
+        strict=True,
+        description="For `transformers`, the layer whose output is stored, where 0 is the first layer's input. null "
+        "is the model's output.",
+    )
+    settings: dict[str, JsonValue] = Field(
+        default={}, description="For an encoder of your own, the keyword arguments of its `load`."
+    )
+    storage: Literal["float32", "float16", "uint8"] = Field(
+        default="float16",
+        description="The type in which it is stored. `uint8` is for frames, and takes about half the bytes of "
+        "`float16`.",
+    )
+    precision: Literal["native", "fp8"] = Field(
+        default="native",
+        description="`fp8` makes `qwen2-audio` multiply in FP8, which needs a GPU of compute capability 8.9. It gives "
+        "other embeddings, so a model that trains on them needs such a GPU to enhance.",
+    )
+    speedups: tuple[Speedup, ...] | None = Field(
+        default=None,
+        description="Faster ways to run `qwen2-audio` on a GPU, which change only its rounding. null takes those that "
+        "the machine can run, and `[]` takes none. `whisper` can take `compile` too.",
+    )
 
     @classmethod
     def recorded(
@@ -104,27 +128,35 @@ class EncoderChoice(Section):
 
 
 class SemanticChoice(EncoderChoice):
+    """The embedding of what is said. Its encoder must give frames."""
+
     needs_frames = True
 
     encoder: FrameEncoder = "qwen2-audio"
-    storage: Literal["float16", "uint8"] = Field(default="float16", description="uint8 takes about half the bytes.")
+    storage: Literal["float16", "uint8"] = "float16"
 
 
 class SpeakerChoice(EncoderChoice):
+    """The embedding of who speaks. Its encoder must give one vector for a clip."""
+
     needs_frames = False
 
     encoder: VectorEncoder = "campplus"
-    storage: Literal["float32"] = "float32"
+    storage: Literal["float32"] = Field(default="float32", description="The type in which it is stored.")
 
 
 class Embeddings(Section):
-    """Any further name is one more embedding of the noisy input."""
+    """The embeddings of each noisy input, by name. Any name beside these two adds one more."""
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, EncoderChoice] = Field(init=False)
 
-    semantic: SemanticChoice | None = SemanticChoice()
-    speaker: SpeakerChoice | None = SpeakerChoice()
+    semantic: SemanticChoice | None = Field(
+        default=SemanticChoice(), description="What is said, frame by frame. null stores none."
+    )
+    speaker: SpeakerChoice | None = Field(
+        default=SpeakerChoice(), description="Who speaks, as one vector. null stores none."
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -1,8 +1,19 @@
 """Value types that the recipe's sections share."""
 
+from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    GetJsonSchemaHandler,
+    Tag,
+    WithJsonSchema,
+)
 
 
 class Section(BaseModel):
@@ -35,7 +46,7 @@ Range = Annotated[
     tuple[float, float],
     BeforeValidator(_as_pair),
     AfterValidator(_ordered),
-    WithJsonSchema({"anyOf": [_NUMBER, {"type": "array", "items": _NUMBER, "minItems": 2, "maxItems": 2}]}),
+    WithJsonSchema({"anyOf": [_NUMBER, {"type": "array", "prefixItems": [_NUMBER] * 2, "minItems": 2, "maxItems": 2}]}),
 ]
 Name = Annotated[str, AfterValidator(_plain_name)]
 
@@ -43,7 +54,7 @@ Name = Annotated[str, AfterValidator(_plain_name)]
 class Choices(Section):
     """Each is as likely as the others. Repeat one to make it likelier."""
 
-    choices: tuple[float, ...] = Field(min_length=1)
+    choices: tuple[float, ...] = Field(min_length=1, description="The values, of which each sample draws one.")
 
 
 Distribution = Annotated[
@@ -65,13 +76,22 @@ def value_at(distribution: Distribution, draw: float, digits: int = 2) -> float:
     return round(low + draw * (high - low), digits)
 
 
+@dataclass(frozen=True)
+class _Limits(AfterValidator):
+    minimum: float
+    maximum: float
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        return handler(schema) | {"minimum": self.minimum, "maximum": self.maximum}
+
+
 def within(lowest: float, highest: float) -> AfterValidator:
     def check(distribution: Distribution) -> Distribution:
         if outside := [value for value in values_of(distribution) if not lowest <= value <= highest]:
             raise ValueError(f"{outside[0]:g} is out of range. Use values from {lowest:g} to {highest:g}.")
         return distribution
 
-    return AfterValidator(check)
+    return _Limits(check, lowest, highest)
 
 
 def whole_numbers(distribution: Distribution) -> Distribution:

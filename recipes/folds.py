@@ -8,8 +8,12 @@ from .fields import Section
 
 
 class Folds(Section):
-    count: int = Field(ge=2, le=100, strict=True, description="Every group is in one of this many folds.")
-    test: int = Field(default=0, ge=0, strict=True, description="The fold that is the split test, counted from 0.")
+    """The groups are divided into folds of nearly equal size, in the same way whichever is tested. `fractions` then
+    divide what the other folds hold. A pinned group keeps its split in every fold, and nothing can be pinned to `test`.
+    """
+
+    count: int = Field(ge=2, le=100, strict=True, description="How many folds there are.")
+    test: int = Field(default=0, ge=0, strict=True, description="Which fold is the split `test`, counted from 0.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -43,40 +43,108 @@ FOLDED_SPLIT = "test"
 
 
 class MixKeys(Section):
-    snr_db: Distribution = Field(default=(-5.0, 20.0), description="Speech over all the noise, before any distortion.")
-    snr_over: SnrOver = Field(default="sample", description="The stretches whose powers snr_db compares.")
-    level_dbfs: Distribution = Field(default=(-35.0, -15.0), description="The input's RMS.")
-    reverb_probability: float = Field(default=0.4, ge=0, le=1, description="0 if there is no rir source.")
-    target: Target = Field(default="direct", description="How much of the room the target keeps.")
+    snr_db: Distribution = Field(
+        default=(-5.0, 20.0),
+        description="The power of the speech, with its reverberation, over that of all the noise, before any "
+        "distortion.",
+    )
+    snr_over: SnrOver = Field(
+        default="sample",
+        description="Where `snr_db` is measured: over the whole sample, or with the speech's power, or both powers, "
+        "taken over active frames only. A 32 ms frame is active if it has over 1% of its signal's mean "
+        "power.",
+    )
+    level_dbfs: Distribution = Field(
+        default=(-35.0, -15.0),
+        description="The input's RMS level, where 0 is full scale. It is lowered if the input or the target would "
+        "clip.",
+    )
+    reverb_probability: float = Field(
+        default=0.4,
+        ge=0,
+        le=1,
+        description="The share of samples that are played through a room. It is 0 if there is no `rir` source.",
+    )
+    target: Target = Field(
+        default="direct",
+        description="How much of the room the target keeps: none (`direct`), the first 50 ms (`early`), or all "
+        "(`reverberant`).",
+    )
     noises: Annotated[Distribution, within(1, 16), AfterValidator(whole_numbers)] = Field(
-        default=(1, 1), description="Noises in each sample."
+        default=(1, 1),
+        description="How many noises each sample has. They come from different groups while the split has enough.",
     )
     extra_noise_db: Annotated[Distribution, within(-40, 40)] = Field(
         default=(-10.0, 0.0), description="The power of each further noise over that of the first."
     )
-    babble_probability: float = Field(default=0, ge=0, le=1, description="Other speakers of the split are the noise.")
-    babble_talkers: Annotated[Distribution, within(1, 16), AfterValidator(whole_numbers)] = Field(
-        default=(4, 7), description="Voices in each babble."
+    babble_probability: float = Field(
+        default=0,
+        ge=0,
+        le=1,
+        description="The share of noisy samples whose noise is babble: other speakers of the split, at equal power.",
     )
-    talker_probability: float = Field(default=0, ge=0, le=1, description="A competing talker, beside the noise.")
+    babble_talkers: Annotated[Distribution, within(1, 16), AfterValidator(whole_numbers)] = Field(
+        default=(4, 7),
+        description="How many voices a babble has. With one or two at a low SNR, nothing tells a model which voice to "
+        "keep.",
+    )
+    talker_probability: float = Field(
+        default=0,
+        ge=0,
+        le=1,
+        description="The share of noisy samples in which another speaker of the split talks too, beside the noise.",
+    )
     talker_db: Annotated[Distribution, within(-40, 40)] = Field(
-        default=(0.0, 10.0), description="The speech over the talker, while that speaks."
+        default=(0.0, 10.0),
+        description="The speech's power over the whole sample, over the talker's while it speaks. `snr_over` has no "
+        "effect on it.",
     )
     talker_share: Annotated[Distribution, within(0.1, 1)] = Field(
-        default=Choices(choices=(0.25, 0.5, 0.75, 1, 1, 1)), description="How much of the sample the talker speaks for."
+        default=Choices(choices=(0.25, 0.5, 0.75, 1, 1, 1)),
+        description="The share of the sample for which the talker speaks, from a random moment, as far as its segment "
+        "lasts.",
     )
     absent_probability: float = Field(
-        default=0, ge=0, le=1, description="Of samples with a talker: the speaker is silent, and so is the target."
+        default=0,
+        ge=0,
+        le=1,
+        description="The share of samples with a talker in which the talker takes the speaker's place, and the target "
+        "is silence.",
     )
-    clean_probability: float = Field(default=0, ge=0, le=1, description="The input is the dry speech alone.")
-    noise_only_probability: float = Field(default=0, ge=0, le=1, description="No speech: the target is silence.")
+    clean_probability: float = Field(
+        default=0,
+        ge=0,
+        le=1,
+        description="The share of all samples whose input is the dry speech alone. They teach a model to leave good "
+        "speech as it is.",
+    )
+    noise_only_probability: float = Field(
+        default=0,
+        ge=0,
+        le=1,
+        description="The share of all samples that have no speech and a silent target. Each takes the place of a "
+        "mixture of speech.",
+    )
     speed: Annotated[Distribution, within(0.5, 2)] = Field(
-        default=(1.0, 1.0), description="Of the speech, in input and target alike. The pitch changes with it."
+        default=(1.0, 1.0),
+        description="How fast the speech is played, in input and target alike. Its pitch changes too. `min_seconds` "
+        "and `max_seconds` count the length before the change, and `hours` that after it.",
     )
-    distortions: Distortions | None = None
-    copies: int = Field(default=1, ge=1, le=10_000, description="Mixtures of each speech segment.")
-    min_seconds: float = Field(default=1.0, ge=SHORTEST_SECONDS, le=3600, description="Shorter speech is skipped.")
-    max_seconds: float = Field(default=12.0, ge=SHORTEST_SECONDS, le=3600, description="Longer speech is cut.")
+    distortions: Distortions | None = Field(
+        default=None, description="Further damage to the input, such as clipping or a codec. null adds none."
+    )
+    copies: int = Field(
+        default=1, ge=1, le=10_000, description="How many different mixtures are made of each speech segment."
+    )
+    min_seconds: float = Field(
+        default=1.0, ge=SHORTEST_SECONDS, le=3600, description="Speech that is shorter than this is left out."
+    )
+    max_seconds: float = Field(
+        default=12.0,
+        ge=SHORTEST_SECONDS,
+        le=3600,
+        description="Speech that is longer than this is cut at pauses into segments, which have no transcript.",
+    )
 
     def limits(self, sample_rate: int) -> Limits:
         shortest = math.ceil(self.min_seconds * sample_rate - 1e-6)
@@ -97,6 +165,8 @@ class MixKeys(Section):
 
 
 class Mix(MixKeys):
+    """How speech, rooms and noise become samples. Provided pairs are stored as they are, and are not mixed."""
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.min_seconds > self.max_seconds:
@@ -137,32 +207,61 @@ Pin = Annotated[
 
 
 class SplitKeys(Section):
+    """How the groups, which are speakers, noise recordings and rooms, are divided among the splits."""
+
     fractions: dict[Name, Annotated[float, Field(ge=0)]] = Field(
         default=DEFAULT_FRACTIONS,
         max_length=100,
-        description="Of the speech, the noise and the rooms.",
+        description="Each split's share of the speech's duration, the noise's duration and the number of rooms. The "
+        "names are yours, and the shares add up to 1. A split of 0 is built only if it has pins, and a "
+        "recipe of pairs alone has only `train` by default.",
     )
     disjoint: tuple[GroupKind, ...] = Field(
-        default=("speaker", "noise", "room"), description="What no two splits share."
+        default=("speaker", "noise", "room"),
+        description="What no two splits may share. Without `noise` or `room`, every split uses all of them. Without "
+        "`speaker`, speech is split by recording.",
     )
     pin: dict[Name, tuple[Pin, ...]] = Field(
-        default={}, description="Groups that must be in a split, by name, by glob or by a filter."
+        default={},
+        description="By split, a list of the groups that must be in it. Each entry is a name such as `talk:anna`, a "
+        "glob such as `din:rain-*`, or `{where: FILTER}`, which pins the group of every file that meets "
+        "it after `keep` and the screen.",
     )
-    folds: Folds | None = Field(default=None, description="For cross-validation.")
+    folds: Folds | None = Field(
+        default=None, description="Cross-validation, in which one fold of the groups is the split `test`."
+    )
     same: tuple[Annotated[tuple[str, ...], Field(min_length=2)], ...] = Field(
-        default=(), description="Lists of groups that count as one."
+        default=(),
+        description="Lists of groups that are really one, such as `[[talk:anna, calls:17]]`. They share a split, and "
+        "are never each other's negatives.",
     )
-    min_speakers: int = Field(default=1, ge=1, description="The fewest in a split. Negatives raise it to 2.")
-    find_copies: bool = Field(default=True, description="Join groups that hold copies of one recording.")
+    min_speakers: int = Field(
+        default=1,
+        ge=1,
+        description="The fewest speakers that a split may have. It is at least 2 if samples have negatives.",
+    )
+    find_copies: bool = Field(
+        default=True,
+        description="Whether to find resampled, re-encoded or cropped copies of a recording, and keep their groups in "
+        "one split. Identical files are always found.",
+    )
     voices: VoiceKeys | None = Field(
-        default=VoiceKeys(), description="Keep alike voices in one split. null turns it off."
+        default=VoiceKeys(),
+        description="How to find speakers whose voices are alike, and keep them in one split. null turns that off.",
     )
     frozen: tuple[Name, ...] | None = Field(
-        default=None, description="Under --reuse, these splits keep exactly their samples. null keeps the reused list."
+        default=None,
+        description="The splits that keep exactly their samples in a build with `--reuse`. null keeps the reused "
+        "dataset's list.",
     )
-    hours: dict[Name, Hours] = Field(default={}, description="The most for each split.")
+    hours: dict[Name, Hours] = Field(
+        default={}, description="By split, the most hours of samples from all sources together, such as `{valid: 2}`."
+    )
     # Once loaded, each holds the whole of its split's mix.
-    mix: dict[Name, MixKeys] = Field(default={}, description="Keys of `mix` to replace for one split.")
+    mix: dict[Name, MixKeys] = Field(
+        default={},
+        description="By split, keys that replace those of `mix`. A `distortions` here replaces that whole section.",
+    )
 
     @field_validator("fractions")
     @classmethod
@@ -224,30 +323,70 @@ class SplitKeys(Section):
 
 
 class Groups(Section):
-    positives: int = Field(default=2, ge=0, le=64, description="Other distortions of a sample's speech.")
-    negatives: int = Field(default=8, ge=0, le=1024, description="Clean speech of other speakers.")
+    """What each sample stores about its speaker. Positives and negatives serve SS-FMSE's contrastive loss, and there
+    are none without a `speaker` embedding.
+    """
+
+    positives: int = Field(
+        default=2,
+        ge=0,
+        le=64,
+        description="How many speaker embeddings to store of the sample's own speech under other noises and rooms.",
+    )
+    negatives: int = Field(
+        default=8, ge=0, le=1024, description="How many speaker embeddings to store of other speakers' clean speech."
+    )
     enrolment_seconds: float | None = Field(
-        default=None, ge=1, le=60, description="Of a clean clip of each sample's speaker, with its embedding."
+        default=None,
+        ge=1,
+        le=60,
+        description="The greatest length of each sample's enrolment: a dry clip from another segment of its speaker, "
+        "with its speaker embedding. null stores none.",
     )
 
 
 class Shards(Section):
-    samples: int = Field(default=256, ge=1, description="In each shard.")
-    remixable: bool = Field(default=False, description="Also store the speech, noises and RIRs, for fresh mixtures.")
-    stems: bool = Field(default=False, description="Also store the speech, noise and talker that add up to each input.")
+    """What the dataset's tar files hold."""
+
+    samples: int = Field(default=256, ge=1, description="How many samples each shard holds.")
+    remixable: bool = Field(
+        default=False,
+        description="Whether to store the dry speech, noises and RIRs too, from which training can make fresh "
+        "mixtures.",
+    )
+    stems: bool = Field(
+        default=False,
+        description="Whether to store the speech, noise and talker that add up to each input before its distortions.",
+    )
 
 
 class Recipe(Section):
-    seed: int = 0
-    sample_rate: int = Field(default=16000, ge=8000, le=192_000)
-    root: str = Field(default=".", description="The sources' paths are under it.")
-    sources: tuple[Source, ...] = Field(max_length=1000)
-    quality: Quality | None = Field(default=Quality(), description="The screen of speech. null turns it off.")
-    splits: SplitKeys = SplitKeys()
-    mix: Mix = Mix()
-    groups: Groups = Groups()
-    embeddings: Embeddings = Embeddings()
-    shards: Shards = Shards()
+    seed: int = Field(
+        default=0, description="The seed of every random draw. The same recipe and sources give the same dataset."
+    )
+    sample_rate: int = Field(
+        default=16000, ge=8000, le=192_000, description="The dataset's rate in Hz, to which all audio is resampled."
+    )
+    root: str = Field(
+        default=".",
+        description="The folder or URL that the sources' relative paths start from. By default it is the folder of "
+        "the file that lists them or, for a shipped recipe, the working directory.",
+    )
+    sources: tuple[Source, ...] = Field(
+        max_length=1000, description="Where the audio is. The sources must give speech and noise, or pairs."
+    )
+    quality: Quality | None = Field(
+        default=Quality(), description="The screen, which leaves out speech that is no clean target. null turns it off."
+    )
+    splits: SplitKeys = Field(
+        default=SplitKeys(), description="How the audio is divided into training and held-out splits."
+    )
+    mix: Mix = Field(default=Mix(), description="How each sample is mixed.")
+    groups: Groups = Field(default=Groups(), description="The positives, negatives and enrolment of each sample.")
+    embeddings: Embeddings = Field(
+        default=Embeddings(), description="The embeddings to store. For none, write `{semantic: null, speaker: null}`."
+    )
+    shards: Shards = Field(default=Shards(), description="The size of the shards, and what else they hold.")
 
     @field_validator("embeddings", mode="before")
     @classmethod

@@ -13,13 +13,21 @@ RECOGNISING_PEOPLE = ("campplus", "ecapa")
 
 
 class VoiceKeys(Section):
+    """Speakers whose voices are alike may be one person, so they are tied and share a split."""
+
     encoder: VoiceEncoderName | None = Field(
         default=None,
-        description="By default, the speaker encoder if that recognises people. null is a measure without weights.",
+        description="The encoder that compares voices. null compares their spectra, and needs no weights. If the key "
+        "is left out, the recipe's speaker encoder is used where that is `campplus` or `ecapa`.",
     )
-    model: str = Field(default="", description="A Hugging Face id or a folder. Each encoder has a default.")
+    model: str = Field(
+        default="", description="The encoder's weights, as a Hugging Face id or a folder. Each encoder has a default."
+    )
     screen: bool = Field(
-        default=True, description="With campplus or ecapa, leave out speech that is not its speaker's voice."
+        default=True,
+        description="Whether `campplus` or `ecapa` leaves out segments that are not their group's main voice. Turn it "
+        "off for whispers and shouts, or to save time, since the encoder then hears only 16 segments of "
+        "each speaker.",
     )
 
     @model_validator(mode="after")

@@ -43,11 +43,20 @@ class Band:
 
 
 class EqualisationKeys(DistortionKeys):
-    """Bell curves over log frequency, at zero phase and unchanged power."""
+    """Boosts and cuts bands of frequencies.
 
-    bands: Annotated[Distribution, within(1, 32), AfterValidator(whole_numbers)] = (1, 5)
-    gain_db: Annotated[Distribution, within(-40, 40)] = (-12.0, 12.0)
-    width_octaves: Annotated[Distribution, within(0.1, 10)] = (0.5, 2.0)
+    Each band is a bell curve over log frequency, with a random centre above 60 Hz. The phase and the power are kept.
+    """
+
+    bands: Annotated[Distribution, within(1, 32), AfterValidator(whole_numbers)] = Field(
+        default=(1, 5), description="How many bands there are."
+    )
+    gain_db: Annotated[Distribution, within(-40, 40)] = Field(
+        default=(-12.0, 12.0), description="The gain at each band's centre."
+    )
+    width_octaves: Annotated[Distribution, within(0.1, 10)] = Field(
+        default=(0.5, 2.0), description="Each band's width, at half its gain."
+    )
 
     def record_bytes(self, seconds: float) -> float:
         return RECORD_BYTES + fmean(values_of(self.bands)) * BAND_BYTES
@@ -79,10 +88,17 @@ class Equalisation(Distortion):
 
 
 class ClippingKeys(DistortionKeys):
-    """Hard limits at two quantiles of the input's samples."""
+    """Clips the input at two quantiles of its samples.
 
-    lower_quantile: Annotated[Distribution, within(0, 0.45)] = (0.0, 0.1)
-    upper_quantile: Annotated[Distribution, within(0.55, 1)] = (0.9, 1.0)
+    Neither limit is under 1% of the peak, so that a mostly silent input does not vanish.
+    """
+
+    lower_quantile: Annotated[Distribution, within(0, 0.45)] = Field(
+        default=(0.0, 0.1), description="Samples below this quantile are raised to it."
+    )
+    upper_quantile: Annotated[Distribution, within(0.55, 1)] = Field(
+        default=(0.9, 1.0), description="Samples above this quantile are lowered to it."
+    )
 
 
 @dataclass(frozen=True)
@@ -110,12 +126,18 @@ class Clipping(Distortion):
 
 
 class BandLimitKeys(DistortionKeys):
-    """Resampling to twice the bandwidth and back. Only bandwidths under half the sample rate are drawn."""
+    """Removes the high frequencies, by resampling to twice the bandwidth and back."""
 
-    bandwidth_hz: Annotated[Distribution, within(500, 96_000)] = Choices(
-        choices=(4000, 8000, 11_025, 12_000, 16_000, 22_050)
+    bandwidth_hz: Annotated[Distribution, within(500, 96_000)] = Field(
+        default=Choices(choices=(4000, 8000, 11_025, 12_000, 16_000, 22_050)),
+        description="The highest frequency that is kept. Only values under half the sample rate are drawn, from a "
+        "range in steps of 50 Hz.",
     )
-    resamplers: tuple[Resampler, ...] = Field(default=("soxr_hq", "soxr_lq", "polyphase", "fft"), min_length=1)
+    resamplers: tuple[Resampler, ...] = Field(
+        default=("soxr_hq", "soxr_lq", "polyphase", "fft"),
+        min_length=1,
+        description="The resamplers, of which each input draws one.",
+    )
 
 
 @dataclass(frozen=True)
@@ -161,10 +183,19 @@ class BandLimit(Distortion):
 
 
 class CodecKeys(DistortionKeys):
-    """Encoding and decoding."""
+    """Encodes and decodes the input with a lossy codec.
 
-    formats: tuple[CodecFormat, ...] = Field(default=("mp3", "vorbis", "opus"), min_length=1)
-    quality: Annotated[Distribution, within(0, 1)] = Field(default=(0.0, 1.0), description="0 is the worst.")
+    `gsm` and `mulaw` run at 8 kHz, and the others at up to 48 kHz.
+    """
+
+    formats: tuple[CodecFormat, ...] = Field(
+        default=("mp3", "vorbis", "opus"), min_length=1, description="The codecs, of which each input draws one."
+    )
+    quality: Annotated[Distribution, within(0, 1)] = Field(
+        default=(0.0, 1.0),
+        description="From worst to best: V9.99 to V0 for `mp3`, q0 to q10 for `vorbis`, and 6 to 128 kbit/s for "
+        "`opus`. `gsm` and `mulaw` have one bit rate.",
+    )
 
 
 @dataclass(frozen=True)
@@ -185,11 +216,15 @@ class Codec(Distortion):
 
 
 class PacketLossKeys(DistortionKeys):
-    """Bursts of packets that are set to zero."""
+    """Sets bursts of packets to zero, as a bad connection does."""
 
-    rate: Annotated[Distribution, within(0.001, 0.5)] = Field(default=(0.05, 0.25), description="The share lost.")
-    packet_ms: Annotated[Distribution, within(1, 50)] = (20.0, 20.0)
-    max_burst: int = Field(default=10, ge=1, le=1000, description="In packets.")
+    rate: Annotated[Distribution, within(0.001, 0.5)] = Field(
+        default=(0.05, 0.25), description="The share of the packets that are lost."
+    )
+    packet_ms: Annotated[Distribution, within(1, 50)] = Field(
+        default=(20.0, 20.0), description="The length of a packet."
+    )
+    max_burst: int = Field(default=10, ge=1, le=1000, description="The most packets that are lost in a row.")
 
     def record_bytes(self, seconds: float) -> float:
         lost_packets = seconds * 1000 / fmean(values_of(self.packet_ms)) * fmean(values_of(self.rate))

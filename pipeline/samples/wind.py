@@ -29,23 +29,41 @@ WIND_BYTES = 270
 
 
 class WindKeys(DistortionKeys):
-    """Simulated gusts, which also compress the input and may clip it."""
+    """Adds simulated gusts of wind, which overload the microphone.
+
+    Strong wind turns the input down, as the side chain of a compressor does. The two are then added, and the sum may be
+    clipped.
+    """
 
     snr_db: Annotated[Distribution, within(-20, 40)] = Field(
-        default=(-10.0, 15.0), description="The input over the wind, before compression."
+        default=(-10.0, 15.0),
+        description="The input's power over the wind's, before compression. The sample's own `snr_db` does not count "
+        "the wind.",
     )
     corner_hz: Annotated[Distribution, within(20, 1000)] = Field(
-        default=(40.0, 300.0), description="The rumble falls by 12 dB an octave above it."
+        default=(40.0, 300.0), description="The rumble falls by 12 dB an octave above this frequency."
     )
-    gusts_per_second: Annotated[Distribution, within(0.05, 10)] = (0.3, 2.0)
+    gusts_per_second: Annotated[Distribution, within(0.05, 10)] = Field(
+        default=(0.3, 2.0), description="How often the wind swells and fades."
+    )
     threshold_db: Annotated[Distribution, within(-20, 40)] = Field(
-        default=(0.0, 10.0), description="Wind that is so far over the input's RMS compresses it."
+        default=(0.0, 10.0), description="Wind that is more than this far above the input's RMS turns the input down."
     )
-    ratio: Annotated[Distribution, within(1, 100)] = (1.0, 20.0)
-    attack_ms: Annotated[Distribution, within(1, 1000)] = (5.0, 100.0)
-    release_ms: Annotated[Distribution, within(1, 1000)] = (5.0, 100.0)
-    clip_probability: float = Field(default=0.75, ge=0, le=1)
-    clip_at: Annotated[Distribution, within(0.1, 1)] = Field(default=(0.85, 1.0), description="A share of each peak.")
+    ratio: Annotated[Distribution, within(1, 100)] = Field(
+        default=(1.0, 20.0), description="The compressor's ratio. 1 does not compress."
+    )
+    attack_ms: Annotated[Distribution, within(1, 1000)] = Field(
+        default=(5.0, 100.0), description="How long the compressor takes to turn the input down."
+    )
+    release_ms: Annotated[Distribution, within(1, 1000)] = Field(
+        default=(5.0, 100.0), description="How long the compressor takes to turn it up again."
+    )
+    clip_probability: float = Field(
+        default=0.75, ge=0, le=1, description="The share of windy inputs that are also clipped."
+    )
+    clip_at: Annotated[Distribution, within(0.1, 1)] = Field(
+        default=(0.85, 1.0), description="The limits of that clipping, as a share of the highest and the lowest sample."
+    )
 
     def record_bytes(self, seconds: float) -> float:
         return WIND_BYTES

@@ -14,7 +14,7 @@ from ...common.streams.locations import is_loose, is_pattern, refuse_piece
 from ...common.streams.objects import Blob
 from ...common.streams.tree import Tree
 from ..fields import Name, Section
-from ..filters import Filter
+from ..filters import FUNCTIONS, Filter
 from .cells import Value
 
 if TYPE_CHECKING:
@@ -103,13 +103,40 @@ class Listing:
 class BaseSource(Section):
     """A subclass's fields are its keys in the recipe."""
 
-    name: Name
-    role: Role
-    corpus: str
-    licence: str | None = None
-    hours: Hours | dict[Name, Hours] | None = None  # The most to use: in all, or by split.
-    keep: Filter | None = None  # Only what meets this condition is used.
-    max_skipped_share: float = Field(default=0.1, ge=0, le=1)
+    name: Name = Field(
+        description="A name of your choice, of letters, digits, `-` and `_`. The samples' keys depend on it, and it "
+        "is the namespace of your own groups."
+    )
+    role: Role = Field(
+        description="What the audio is: clean speech, noise, room impulse responses (RIRs), or noisy files with their "
+        "clean references."
+    )
+    corpus: str = Field(
+        description="How its files are found: one of the shipped kinds, or a class of your own as `module:Class`."
+    )
+    licence: str | None = Field(
+        default=None,
+        description="The audio's licence, which the dataset records. A public corpus has its own by default.",
+    )
+    hours: Hours | dict[Name, Hours] | None = Field(
+        default=None,
+        description="The most hours to take: one number, or a mapping such as `{train: 20, test: 1}`, with which the "
+        "source serves only those splits. Speech counts as its samples, copies included, and noise and "
+        "RIRs as their recordings. Official test sets stay whole.",
+    )
+    keep: Filter | None = Field(
+        default=None,
+        description="A SQL condition, such as `gender = 'female' and duration_s > 2`. Only what meets it is used. It "
+        "sees the source's columns, the screen's measures, `source`, `path`, `group`, `language`, `text`, "
+        "`duration_s`, `enhanced_by`, a pair's `snr_db` and an RIR's `rt60_s`. It may call "
+        f"{', '.join(FUNCTIONS)}.",
+    )
+    max_skipped_share: float = Field(
+        default=0.1,
+        ge=0,
+        le=1,
+        description="The build stops if more than this share of the source's files are lost, as damaged ones are.",
+    )
 
     def check(self) -> None:
         """Raises on what shows at a glance, so that a typo does not wait for a model's download."""
@@ -122,7 +149,10 @@ class BaseSource(Section):
 class StoredSource(BaseSource):
     """A source whose files exist already. Loading the recipe makes `path` absolute, unless it is a URL."""
 
-    path: str
+    path: str = Field(
+        description="Where the source is: a path from `root`, or a URL. A tar or a zip is read as the folder that it "
+        "holds."
+    )
 
     def check(self) -> None:
         """It lists no remote folder and reads no archive."""

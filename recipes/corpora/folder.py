@@ -4,6 +4,8 @@ import unicodedata
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
+from pydantic import Field
+
 from ...common.errors import UserError
 from .base import Listing, Skip, SourceFile, Workspace
 from .file_kinds import has_audio_suffix
@@ -12,9 +14,16 @@ from .tree import HARMLESS, one_line, read_text, walk
 
 
 class FolderSource(NamedSource):
+    """All the audio under the folder `path`, at any depth and through links. The first folder below `path` is a file's
+    group, and a noise or an RIR that lies directly in `path` is a group of its own. A UTF-8 `.txt` beside a speech file
+    is its transcript.
+    """
+
     keep_apart_pattern = r"^([^/]+?)(?:/|\.\w+$)"
     role: Literal["speech", "noise", "rir"]
-    language: str | None = None
+    language: str | None = Field(
+        default=None, description="The language of its speech, such as `en`, which is copied to each sample."
+    )
 
     def listing(self, workspace: Workspace) -> Listing:
         self._check_path(tree := workspace.tree)

@@ -83,8 +83,18 @@ class NamedSource(StoredSource):
     """A user's own files, whose groups may have to be told from their names."""
 
     keep_apart_pattern: ClassVar[str] = "(.+)"  # Gives the groups that there are with no pattern.
-    group_pattern: str | None = Field(default=None, max_length=1000)
-    speaker: str | None = Field(default=None, pattern=r"\S", description="Who speaks, in a corpus of one speaker.")
+    group_pattern: str | None = Field(
+        default=None,
+        max_length=1000,
+        description="A regular expression whose one capture, in a file's path or its recording's id, is the group, "
+        "such as `^([^_]+)_`. Tables and manifests take it only for noise and RIRs that state no group.",
+    )
+    speaker: str | None = Field(
+        default=None,
+        pattern=r"\S",
+        description="Who speaks, in a corpus of one speaker that names nobody. It may have a namespace, as in "
+        "`librivox:123`.",
+    )
 
     @model_validator(mode="after")
     def _check_speaker(self) -> Self:

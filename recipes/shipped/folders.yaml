@@ -1,4 +1,4 @@
-# Your own audio in three folders under `root`, with the light encoders:
+# Your own audio in the folders `speech`, `noise` and `rir` under `root`, with the light encoders.
 #   noisemill build folders --set root=/path/to/audio --out data/v1
 sources:
   - {name: speech, role: speech, corpus: folder, path: speech}

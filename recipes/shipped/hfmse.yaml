@@ -1,4 +1,5 @@
-# HFMSE's corpus: 2,000 hours at 24 kHz, tested on DNS 2020. Common Voice and that test set are fetched by hand.
+# HFMSE's corpus: 2,000 hours at 24 kHz, tested on DNS 2020. Common Voice and that test set are fetched by hand,
+# and the rest is up to 304 GB.
 #   noisemill download hfmse --to corpora
 #   noisemill build hfmse --set root=corpora --out data/hfmse
 sample_rate: 24000
@@ -12,8 +13,9 @@ sources:
     subsets: [train-clean-100, train-clean-360, train-other-500]
     hours: {train: 550}
   - {name: dns5-speech, role: speech, corpus: dns5, subsets: [read_speech], hours: {train: 240}}  # Of about 250.
+  # The English `train` of release 11.0 has about 1,360 hours.
   - {name: common-voice, role: speech, corpus: common-voice, subsets: [train], hours: {train: 1200, valid: 2}}
-  - {name: wham, role: noise, corpus: wham, subsets: [tr, cv, tt]}
+  - {name: wham, role: noise, corpus: wham, subsets: [tr, cv, tt]}  # At 16 kHz, as the RIRs are. `high_res` is wider.
   - {name: dns5-noise, role: noise, corpus: dns5}
   - {name: slr26, role: rir, corpus: slr26}
   - {name: slr28, role: rir, corpus: slr28, subsets: [real]}  # Its simulated rooms are SLR26 again.

@@ -1,4 +1,5 @@
 # Personalised enhancement, after the fifth DNS Challenge: keep one enrolled voice, among noise and another talker.
+# It is DNS5's speech and noise at 48 kHz, with enrolments, and is remixable. The download is up to 223 GB.
 #   noisemill download personal --to corpora
 #   noisemill build personal --set root=corpora --out data/personal
 sample_rate: 48000

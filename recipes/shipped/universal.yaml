@@ -1,4 +1,5 @@
 # Universal enhancement, after the URGENT challenge: rooms, up to three noises and every distortion, on wider ranges.
+# Its speech is VCTK and LibriTTS at 24 kHz, and it has no embeddings. The download is up to 129 GB.
 #   noisemill download universal --to corpora
 #   noisemill build universal --set root=corpora --out data/universal
 # With `--set sample_rate=48000`, VCTK and DNS5's noise keep their whole band.

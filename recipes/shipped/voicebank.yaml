@@ -1,4 +1,4 @@
-# VoiceBank+DEMAND as provided: the 28-speaker training set and the official test set.
+# VoiceBank+DEMAND as provided: the 28-speaker training set and the official test set. The download is 5.6 GB.
 #   noisemill download voicebank --to corpora
 #   noisemill build voicebank --set root=corpora --out data/voicebank
 sources:

@@ -22,6 +22,12 @@ def test_the_published_schema_is_current():
     assert noisemill("schema").stdout == PUBLISHED.read_text(), "Run: noisemill schema > docs/recipe.schema.json"
 
 
+def test_every_key_has_a_description(validator):
+    sections = {"": validator.schema, **validator.schema["$defs"]}
+    keys = {(name, key): said for name, part in sections.items() for key, said in part.get("properties", {}).items()}
+    assert not [place for place, said in keys.items() if not said.get("description")]
+
+
 @pytest.mark.parametrize("path", sorted(SHIPPED.glob("*.yaml")), ids=lambda path: path.stem)
 def test_shipped_recipes_are_valid_as_written_and_as_a_dataset_stores_them(validator, path):
     validator.validate(yaml.safe_load(path.read_text()))
@@ -37,6 +43,7 @@ def test_each_form_of_a_range_is_valid(validator, value):
     "keys",
     [
         {"mix": {"snr": 3}},
+        {"mix": {"speed": 3}},
         {"mix": {"snr_db": [1, 2, 3]}},
         {"mix": {"distortions": {"codec": {"formats": ["aac"]}}}},
         {"mix": {"distortions": {"clipping": {"probability": 2}}}},

@@ -102,7 +102,7 @@ def test_without_rooms_only_an_explicit_reverb_probability_is_an_error(path):
         ("sources.0.name=2021", "Put it in quotes"),
         ("sources.0.group_pattern=p.*", "sources.0.group_pattern: needs exactly one pair"),
         ("sources.0.group_pattern=(", "sources.0.group_pattern: is not a regular expression"),
-        ("sources.2.rt60_s=[1, 30]", "sources.2.rt60_s: must lie between"),
+        ("sources.2.rt60_s=[1, 30]", "sources.2.rt60_s: 30 is out of range"),
         ("sources.9.name=x", "position from 0 to 2"),
         ("mix.snr_db=[20, -5]", "mix.snr_db: the low end comes first"),
         ("mix.snr_db=[0, 5, 10]", "mix.snr_db: should be a number or [low, high]"),

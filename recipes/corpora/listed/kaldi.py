@@ -36,7 +36,13 @@ class TimeRange(NamedTuple):
 
 
 class KaldiSource(ListedSource):
-    """`path` is the data folder."""
+    """`path` is a Kaldi data folder, with `wav.scp` and perhaps `segments`, `utt2spk` and `text`. Groups come from
+    `utt2spk` or, for noise and RIRs, else from the recording's id. `utt2lang` gives the language, any other `utt2NAME`
+    or `spk2NAME` gives the column `NAME`, and `spk1.scp` gives the clean side of pairs.
+
+    Commands and offsets into `.ark` files are refused, so give each audio file's own path. An utterance whose speaker
+    is its own id is refused too, unless the source has `speaker`.
+    """
 
     path_is_folder = True
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from pydantic import Field
+
 from ....common.errors import UserError
 from ....common.streams.locations import is_archive
 from ....common.streams.tree import Tree
@@ -12,12 +14,18 @@ from .source import Entry
 
 
 class LhotseSource(CutSource):
-    """`path` holds cuts or recordings, or is a Shar folder.
+    """`path` is a Lhotse manifest of cuts or of recordings, or a Shar folder. Each supervision is a clip, with its
+    speaker, text and language, and with its `gender` and `custom` fields as columns. A noise or an RIR needs no
+    supervision, and its group is `custom.group` or else its recording's id.
 
-    Recordings of speech need `supervisions`, a path from the same folder.
+    Only audio in files, at URLs or in Shar's tars is read. Mixed and padded cuts are refused, as is any transform but
+    resampling.
     """
 
-    supervisions: str | None = None
+    supervisions: str | None = Field(
+        default=None,
+        description="The manifest of supervisions that goes with one of recordings, as a path from that one's folder.",
+    )
 
     def _check_path(self, tree: Tree) -> None:
         if self._is_shar(tree):

@@ -36,11 +36,24 @@ BY_HAND = "Prepare it with Lhotse yourself, and read the manifests with `corpus:
 
 
 class LhotseRecipeSource(CutSource):
-    """`path` is the corpus's folder."""
+    """Any corpus that Lhotse can prepare from the local folder `path`. Its recipe runs at each plan or build, and may
+    not download, run programs or write to the corpus. Speakers are Lhotse's, in the namespace of the recipe's name by
+    default, or in `librivox` or `common-voice` where they are those corpora's.
+
+    `switchboard` needs the option `transcripts_dir`, `callhome_english` needs `transcript_dir` or `rttm_dir`, and
+    `sbcsae` needs `omit_realignments: true`. `voxpopuli` needs its `asr_LANG.tsv.gz` in `path`, and `voxceleb` takes
+    VoxCeleb2. Prepare VoxCeleb1, `gale_mandarin`, `csj`, `ksponspeech` and `librimix` with Lhotse yourself, and use
+    `corpus: lhotse`. This source has run only on small made-up corpora.
+    """
 
     path_is_folder = True
-    recipe: str = Field(pattern=r"^[a-z][a-z0-9_-]*$", description="As in Lhotse's prepare_RECIPE.")
-    options: dict[str, JsonValue] = Field(default={}, description="Its arguments. Paths in them start from `path`.")
+    recipe: str = Field(
+        pattern=r"^[a-z][a-z0-9_-]*$", description="The name of Lhotse's recipe, such as `ami` for `prepare_ami`."
+    )
+    options: dict[str, JsonValue] = Field(
+        default={},
+        description="That function's arguments, such as `dataset_parts`. Paths among them start from `path`.",
+    )
 
     def check(self) -> None:
         if not is_loose(self.path):

@@ -9,6 +9,8 @@ from dataclasses import replace
 from functools import cache
 from typing import ClassVar, NamedTuple, Self
 
+from pydantic import Field
+
 from ....common.errors import UserError
 from ....common.streams.archives import ANY_AUDIO
 from ....common.streams.locations import joined, resolved
@@ -45,10 +47,21 @@ class ListedSource(NamedSource):
 
     path_is_folder: ClassVar[bool] = False
     must_name_speakers: ClassVar[bool] = True
-    audio_root: str = "."  # What its relative paths start from, itself relative to the file's folder.
-    namespace: Name | None = None
-    language: str | None = None
-    ignore_columns: tuple[str, ...] = ()
+    audio_root: str = Field(
+        default=".",
+        description="The folder or URL that the listed paths start from, relative to the listing's folder. Samples "
+        "name their files by the path under it.",
+    )
+    namespace: Name | None = Field(
+        default=None,
+        description="The namespace of its groups, by default the source's name. `vctk` makes `p232` the group "
+        "`vctk:p232`. An id with a colon keeps its own.",
+    )
+    language: str | None = Field(default=None, description="The language of speech for which the listing gives none.")
+    ignore_columns: tuple[str, ...] = Field(
+        default=(),
+        description="Columns that are not to be read, such as private ones, or a `start` that is a time of day.",
+    )
 
     def check(self) -> None:
         if self.group_pattern and self.role in ("speech", "pairs") and self.must_name_speakers:

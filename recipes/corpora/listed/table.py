@@ -18,7 +18,7 @@ from ..base import MOST_CHANNEL, MOST_TIME_S, Pair, Part, Skip, SourceFile
 from ..identity import Spellings
 from ..rows import Compound, Row, read_rows
 from ..tree import one_line
-from .columns import Column, Headings
+from .columns import SYNONYMS, Column, Headings
 from .parquet import read_parquet_rows
 from .source import Entry, ListedSource, Packed
 
@@ -36,10 +36,22 @@ class TableRow(NamedTuple):
 
 
 class TableSource(ListedSource):
-    """`path` is a table, or a glob of tables."""
+    """`path` is a CSV, TSV, JSON Lines or Parquet table, or a glob of them, with a row for each file or stretch. It
+    needs a column `path`, a `speaker` for speech and pairs, and a `clean` for pairs, though a test set may lack the
+    last two. A noise or an RIR with no `group` is a group of its own. Columns that have no meaning for the role travel
+    with the samples.
+    """
 
-    columns: dict[Column, str | None] = Field(default={})  # The table's own headings. Null ignores a column.
-    test_set: Name | None = None
+    columns: dict[Column, str | None] = Field(
+        default={},
+        description=f"Your own headings for {', '.join(SYNONYMS)}, as in `{{path: audio_filepath}}`. null ignores a "
+        "column. Times must be in seconds.",
+    )
+    test_set: Name | None = Field(
+        default=None,
+        description="For pairs whose row names none, the official test set that they are, which becomes a split of "
+        "that name.",
+    )
 
     def _rows(self, headings: Headings, tree: Tree) -> Iterator[TableRow | Skip]:
         tables = tree.matches(self.path)

@@ -21,7 +21,13 @@ KEY = re.compile(r"(?:.*/)?[^.]*", re.DOTALL)
 
 
 class WebDatasetSource(TableSource):
-    """`path` is a tar, a glob or a brace range. `columns` names keys of each sample's JSON."""
+    """`path` is a WebDataset tar, a glob, or a brace range such as `{0000..0127}.tar`. Each sample is read as a row of
+    a table: its `.json` gives the columns, and its `.txt` the text. If the JSON names no speaker, `group_pattern` can
+    capture one in the member's name.
+
+    Where a sample holds several recordings, `columns: {path: mic1}` chooses `KEY.mic1.flac`. A pair is `KEY.noisy.flac`
+    and `KEY.clean.flac`.
+    """
 
     must_name_speakers = False
 

@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Literal
 
+from pydantic import Field
+
 from ....common.errors import UserError
 from ..base import Listing, Skip, SourceFile, Workspace
 from ..cells import gender
@@ -18,6 +20,10 @@ WANTED = frozenset({"path", "client_id", "sentence", "gender", "age", "accent", 
 
 
 class CommonVoiceSource(PublicSource):
+    """One language of any release of Mozilla's Common Voice, which must be fetched by hand. Groups are contributors, as
+    `common-voice:CLIENT_ID`. It gives transcripts, and the columns `gender`, `age_group` and `accent`.
+    """
+
     catalogue = Catalogue(
         "Common Voice",
         (
@@ -35,7 +41,7 @@ class CommonVoiceSource(PublicSource):
     role: Literal["speech"]
     path: str = "common-voice"
     licence: str | None = "CC0 1.0"
-    language: str = "en"
+    language: str = Field(default="en", description="The language's folder, such as `zh-CN`.")
 
     def listing(self, workspace: Workspace) -> Listing:
         listing = super().listing(workspace)

@@ -37,6 +37,11 @@ CATEGORIES = {"D": "domestic", "N": "nature", "O": "office", "P": "public", "S":
 
 
 class DemandSource(PublicSource):
+    """DEMAND's 18 environments, each of which is a subset and one group, such as `demand:DKITCHEN`. Where both rates
+    are there, 48 kHz is read. The column `category` is `domestic`, `nature`, `office`, `public`, `street` or
+    `transport`.
+    """
+
     catalogue = Catalogue(
         "DEMAND",
         ("DKITCHEN/ch01.wav, or DKITCHEN_16k/DKITCHEN/ch01.wav", "TCAR/ch01.wav, and so on for each environment"),
@@ -52,7 +57,9 @@ class DemandSource(PublicSource):
     role: Literal["noise"]
     path: str = "demand"
     licence: str | None = "CC BY-SA 3.0"
-    channels: tuple[Annotated[int, Field(ge=1, le=16)], ...] = Field(default=(1,), min_length=1)
+    channels: tuple[Annotated[int, Field(ge=1, le=16)], ...] = Field(
+        default=(1,), min_length=1, description="Which of the array's 16 microphones to read, counted from 1."
+    )
 
     def _only(self, locations: list[str], tree: Tree) -> str:
         """Where an environment is there at both rates, the larger files are the 48 kHz ones."""

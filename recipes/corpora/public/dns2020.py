@@ -34,6 +34,11 @@ LICENCE = "By origin: PTDB-TUG ODbL, AudioSet CC BY 4.0 (labels only), Freesound
 
 
 class Dns2020Source(PublicSource):
+    """The test sets of the first DNS Challenge, which must be fetched by hand. They become the splits
+    `dns2020-no-reverb` and `dns2020-with-reverb`, whose references are dry and reverberant, and `dns2020-real` and
+    `dns2020-blind`, which have none. The recordings that their noise was cut from are kept out of mixing.
+    """
+
     catalogue = Catalogue(
         "The DNS 2020 test set",
         (

@@ -28,6 +28,15 @@ def _subset(role: Role, folder: str, size_gb: float, is_default: bool = False) -
 
 
 class Dns2021Source(PublicSource):
+    """The 16 kHz data of the DNS Challenges of 2021, without transcripts. Groups follow each file's origin, as in
+    `dns-reader:06709`, `aishell:S0002`, `youtube:ID`, `freesound:ID` and SLR26's and SLR28's rooms. A subset with any
+    unknown speaker goes to training whole, and the noise of DNS 2020's test set is never mixed.
+
+    The subsets of pairs become the splits `dns2021-dev`, `dns2021-blind`, `dns2021-icassp-blind`,
+    `dns2021-icassp-track-1` and `dns2021-icassp-track-2`. Only the last two have references, and their real recordings
+    go to splits that end in `-real`. Track 2's speakers are VCTK's, so it keeps nearly all of VCTK out of mixing.
+    """
+
     catalogue = Catalogue(
         "DNS 2021",
         (

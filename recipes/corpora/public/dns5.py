@@ -30,6 +30,11 @@ def _speech(
 
 
 class Dns5Source(PublicSource):
+    """The 48 kHz training data of the fifth DNS Challenge, grouped and held out as that of `dns2021` is. Its `vctk` has
+    VCTK's groups, of which p232 and p257 are never mixed. Its French and German cannot be downloaded whole. Its speech
+    is published in pieces, which `noisemill download` joins.
+    """
+
     catalogue = Catalogue(
         "DNS5",
         (

@@ -40,6 +40,10 @@ def _subsets(resource: int, archives: Mapping[str, tuple[int, str]]) -> dict[str
 
 
 class LibrispeechSource(PublicSource):
+    """Read English at 16 kHz. Groups are readers, such as `librivox:1272`, and are shared with LibriTTS. It gives
+    transcripts, and the columns `subset` and `gender`.
+    """
+
     catalogue = Catalogue(
         "LibriSpeech",
         (
@@ -57,6 +61,10 @@ class LibrispeechSource(PublicSource):
 
 
 class LibrittsSource(PublicSource):
+    """Read English at 24 kHz. Groups are readers, such as `librivox:1272`, and are shared with LibriSpeech. It gives
+    normalised transcripts, and the columns `subset` and `gender`.
+    """
+
     catalogue = Catalogue(
         "LibriTTS",
         (

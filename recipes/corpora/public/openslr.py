@@ -31,6 +31,8 @@ def list_by_room(subset: Located, listing: Listing, wants_noise: bool = False) -
 
 
 class Slr26Source(PublicSource):
+    """OpenSLR 26's simulated RIRs at 16 kHz. A group is a room, such as `slr26:small-Room001`."""
+
     catalogue = Catalogue(
         "OpenSLR 26",
         ("simulated_rirs_16k/smallroom/Room001/Room001-00001.wav", "mediumroom and largeroom likewise"),
@@ -45,6 +47,11 @@ class Slr26Source(PublicSource):
 
 
 class Slr28Source(PublicSource):
+    """OpenSLR 28's RIRs (`simulated` and `real`) and noises (`isotropic` and `pointsource`) at 16 kHz. `simulated` is
+    SLR26 again, with the same groups. A real room is one group with all its positions and its isotropic noise, such as
+    `slr28:air-office`, and a point noise is `musan:NAME`.
+    """
+
     catalogue = Catalogue(
         "OpenSLR 28",
         (

@@ -79,7 +79,15 @@ class PublicSource(StoredSource):
     """`path` defaults to the corpus's key, which is the folder that `noisemill download` makes."""
 
     catalogue: ClassVar[Catalogue]
-    subsets: tuple[str, ...] | None = Field(default=None, min_length=1)
+    path: str = Field(
+        description="A folder or URL that has the corpus within seven levels, or its archives as they were published."
+    )
+    subsets: tuple[str, ...] | None = Field(
+        default=None,
+        min_length=1,
+        description="The subsets to read, which must all be there. null reads those of the default ones that are "
+        "there.",
+    )
 
     @model_validator(mode="after")
     def _check_subsets(self) -> Self:

@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Literal
 
+from pydantic import Field
+
 from ....common.streams.tree import Tree
 from ..base import Listing
 from ..cells import Value, gender
@@ -31,6 +33,10 @@ ARCHIVE = datashare_archive(
 
 
 class VctkSource(PublicSource):
+    """VCTK's read English, in release 0.92 or the older layout. Groups are speakers, such as `vctk:p225`. It gives
+    transcripts, and the columns `gender`, `age` and `accent`.
+    """
+
     catalogue = Catalogue(
         "VCTK",
         (
@@ -42,8 +48,14 @@ class VctkSource(PublicSource):
     role: Literal["speech"]
     path: str = "vctk"
     licence: str | None = "CC BY 4.0 (before release 0.92: ODC-By 1.0)"
-    microphone: Literal[1, 2] = 1
-    use_voicebank_test_speakers: bool = False
+    microphone: Literal[1, 2] = Field(
+        default=1, description="The microphone to read. An utterance that lacks it is taken from the other."
+    )
+    use_voicebank_test_speakers: bool = Field(
+        default=False,
+        description="Whether p232 and p257, who speak VoiceBank's test set, may be mixed. A `voicebank` source still "
+        "keeps them out.",
+    )
 
     def _reserved(self) -> set[str]:
         return set() if self.use_voicebank_test_speakers else set(VOICEBANK_TEST_SPEAKERS)

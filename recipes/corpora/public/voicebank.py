@@ -70,6 +70,13 @@ def _subset(name: str, is_default: bool = True) -> Subset:
 
 
 class VoicebankSource(PublicSource):
+    """VoiceBank+DEMAND's pairs and transcripts, with groups such as `vctk:p232` and `demand:TBUS`. The subset `test`
+    becomes the split `voicebank-test`. `snr_db` is the corpus's own label, which is of the active speech level.
+
+    p232, p257 and DEMAND's TBUS, SCAFE, PCAFETER, DLIVING, OOFFICE and SPSQUARE are kept out of mixing, even without
+    the test files. If the log of a training set is missing, so are that set's eight environments.
+    """
+
     catalogue = Catalogue(
         "VoiceBank+DEMAND",
         (

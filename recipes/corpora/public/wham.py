@@ -16,6 +16,10 @@ HIGH_RES = Archive(f"{URL}/high_res_wham.zip", 68_100 * MB)
 
 
 class WhamSource(PublicSource):
+    """WHAM!'s noise at 16 kHz or, as `high_res`, at 48 kHz. A group is a place of recording, such as `wham:loc24`, so
+    the corpus's CSV files must be there. Use only one of the two releases, since they may not number the places alike.
+    """
+
     catalogue = Catalogue(
         "WHAM!",
         (

@@ -17,13 +17,24 @@ DRIFT_HZ, DRIFT_DB = (0.1, 4.0), (1.0, 6.0)  # How often the level changes, and 
 
 
 class ColouredSource(SimulatedSource):
+    """Simulated noise, such as hiss, rumble and the drone of fans. Each recording is a group of its own, with a slope
+    and a few bumps or dips, and most of them drift in level. Noises are drawn by group, so 200 of these beside 800
+    recorded ones are the noise of a fifth of the samples.
+    """
+
     stem = "noise"
     subtype = "PCM_16"
     role: Literal["noise"]
-    count: int = Field(default=100, ge=1, le=100_000)
-    seconds: float = Field(default=15.0, ge=1, le=600, description="Of each recording.")
+    count: int = Field(
+        default=100,
+        ge=1,
+        le=100_000,
+        description="How many recordings to simulate. A higher count keeps the earlier ones.",
+    )
+    seconds: float = Field(default=15.0, ge=1, le=600, description="The length of each recording.")
     slope_db: Annotated[Distribution, within(-12, 12)] = Field(
-        default=SLOPES_DB, description="For each octave: 0 is white, -3 pink and -6 brown."
+        default=SLOPES_DB,
+        description="The change in power density for each octave above 100 Hz: 0 is white, -3 pink and -6 brown.",
     )
 
     @property

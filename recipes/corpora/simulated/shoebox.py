@@ -3,17 +3,16 @@
 import re
 from collections.abc import Iterator
 from itertools import islice
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from ....common.errors import UserError
-from ...fields import Range
+from ...fields import Range, within
 from ...reverberation import measure_rt60
 from .source import SimulatedSource
 
-RT60_LIMITS_S = (0.1, 3.0)
 RT60_TOLERANCE = 0.05
 GEOMETRY_TRIES = 8
 ABSORPTION_TRIES = 5
@@ -24,21 +23,27 @@ TALKER_ENDING = re.compile(r"-talker-\d+\.flac$")
 
 
 class ShoeboxSource(SimulatedSource):
+    """Rectangular rooms that pyroomacoustics simulates at the dataset's rate, each a group of its own. Rooms grow with
+    their reverberation time, and the speaker is 0.5 to 3 m from the microphone. The RIRs are written into the dataset,
+    under `rooms/`.
+    """
+
     stem = "room"
     subtype = "PCM_24"
     role: Literal["rir"]
-    rooms: int = Field(default=50, ge=1, le=100_000)
-    rt60_s: Range = (0.2, 1.0)
-    positions: int | None = Field(
-        default=None, ge=1, le=16, description="All but the first are for talkers. By default 4 with those, else 1."
+    rooms: int = Field(default=50, ge=1, le=100_000, description="How many rooms to simulate.")
+    rt60_s: Annotated[Range, within(0.1, 3)] = Field(
+        default=(0.2, 1.0),
+        description="The range of reverberation times. Each room's walls are tuned until its measured time is within "
+        "5% of its draw.",
     )
-
-    @field_validator("rt60_s")
-    @classmethod
-    def _check_rt60(cls, rt60_s: tuple[float, float]) -> tuple[float, float]:
-        if rt60_s[0] < RT60_LIMITS_S[0] or rt60_s[1] > RT60_LIMITS_S[1]:
-            raise ValueError(f"must lie between {RT60_LIMITS_S[0]:g} and {RT60_LIMITS_S[1]:g} seconds.")
-        return rt60_s
+    positions: int | None = Field(
+        default=None,
+        ge=1,
+        le=16,
+        description="The RIRs in each room, of which all but the first are for competing talkers. null is 4 in a "
+        "recipe with talkers, and otherwise 1. Set it if only fresh mixtures will have talkers.",
+    )
 
     @property
     def num_files(self) -> int:
