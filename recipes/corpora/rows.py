@@ -20,6 +20,7 @@ from .cells import Cell, CommaCell
 Row = dict[str, str]
 DELIMITERS = "\t,;|"
 HEADER_WITHIN_LINES = 50
+NOT_UTF8 = "is not UTF-8 text. In a spreadsheet, save it as `CSV UTF-8`."
 QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 AUDIO_SUFFIX = re.compile(r"\.(?:wav|flac|mp3|ogg|opus|m4a|aac|webm)\b", re.IGNORECASE)
 
@@ -45,7 +46,7 @@ def read_rows(path: str, keys: Collection[str], wanted: Container[str], tree: Tr
             is_json = path.lower().endswith((".jsonl", ".ndjson", ".json"))
             yield from _json_rows(path, file, wanted) if is_json else _delimited_rows(path, file, keys, wanted)
     except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text. In a spreadsheet, save it as `CSV UTF-8`.") from None
+        raise UserError(f"{path} {NOT_UTF8}") from None
 
 
 def _json_rows(path: str, lines: Iterable[str], wanted: Container[str]) -> Iterator[tuple[int, Row]]:
@@ -131,7 +132,7 @@ def _find_header(path: str, lines: Iterator[str], keys: Collection[str]) -> tupl
     for number, line in enumerate(itertools.islice(lines, HEADER_WITHIN_LINES), 1):
         first = first or line.strip()
         if "\0" in line:
-            raise UserError(f"{path} is not UTF-8 text. In a spreadsheet, save it as `CSV UTF-8`.")
+            raise UserError(f"{path} {NOT_UTF8}")
         # The comma goes first for a table of one column, which shows no delimiter.
         for delimiter in sorted(DELIMITERS, key=lambda delimiter: (delimiter not in line, delimiter != ",")):
             headings = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True))

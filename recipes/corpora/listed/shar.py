@@ -44,7 +44,7 @@ def find_shards(folder: str, tree: Tree) -> dict[int, Shard]:
 
 
 def gaps(shards: dict[int, Shard]) -> list[Skip]:
-    """No error, since jobs that write side by side may leave numbers out."""
+    """No error, since jobs that write side by side may leave numbers out. Nothing shows a missing last shard."""
     pairs = pairwise(number for number in shards if number >= 0)
     return [Skip(f"cuts.{before + 1:06d}.jsonl.gz", "missing_shard") for before, after in pairs if after > before + 1]
 

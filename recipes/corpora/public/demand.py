@@ -56,7 +56,7 @@ class DemandSource(PublicSource):
     )
     role: Literal["noise"]
     path: str = "demand"
-    licence: str | None = "CC BY-SA 3.0"
+    licence: str | None = "CC BY-SA 3.0"  # Its Zenodo record also says CC BY 4.0.
     channels: tuple[Annotated[int, Field(ge=1, le=16)], ...] = Field(
         default=(1,), min_length=1, description="Which of the array's 16 microphones to read, counted from 1."
     )

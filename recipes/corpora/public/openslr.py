@@ -73,6 +73,6 @@ class Slr28Source(PublicSource):
     def _list(self, subset: Located, listing: Listing) -> None:
         if subset.name == "pointsource":
             for file in subset.audio(listing):
-                add_file(listing, file, f"musan:{file.stem}")
+                add_file(listing, file, f"musan:{file.stem}")  # Freesound's, but MUSAN has dropped their ids.
         else:
             list_by_room(subset, listing, wants_noise=self.role == "noise")

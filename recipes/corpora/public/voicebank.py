@@ -23,7 +23,7 @@ TRAINING_NOISES = {
     "station": "PSTATION",
     "traffic": "STRAFFIC",
 }
-# Some read the test set's `cafe` as PCAFETER, so that is held out too.
+# Some read the test set's `cafe` as PCAFETER, so that is not mixed either. Training pairs with it are still used.
 TEST_ENVIRONMENTS = frozenset(f"demand:{name}" for name in (*TEST_NOISES.values(), "PCAFETER"))
 TRAINING_ENVIRONMENTS = frozenset(f"demand:{name}" for name in TRAINING_NOISES.values())
 TRAINING_GROUPS = TRAINING_ENVIRONMENTS | {"voicebank:babble", "voicebank:ssn"}
