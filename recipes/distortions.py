@@ -122,7 +122,8 @@ def _section_of(kinds: tuple[str, ...]) -> type[BaseModel]:
 
 
 def _summary_of(kind: str) -> str:
-    return (DISTORTIONS.find(kind).Keys.__doc__ or "").partition("\n")[0]
+    """The first sentence of the docstring of its keys."""
+    return "".join(" ".join((DISTORTIONS.find(kind).Keys.__doc__ or "").split()).partition(".")[:2])
 
 
 def _keys_of(kind: str) -> Any:

@@ -43,19 +43,16 @@ class Band:
 
 
 class EqualisationKeys(DistortionKeys):
-    """Boosts and cuts bands of frequencies.
-
-    Each band is a bell curve over log frequency, with a random centre above 60 Hz. The phase and the power are kept.
-    """
+    """Boosts and cuts bands of the input, at zero phase and unchanged power. Their centres are drawn from 60 Hz up."""
 
     bands: Annotated[Distribution, within(1, 32), AfterValidator(whole_numbers)] = Field(
-        default=(1, 5), description="How many bands there are."
+        default=(1, 5), description="The number of bell curves."
     )
     gain_db: Annotated[Distribution, within(-40, 40)] = Field(
-        default=(-12.0, 12.0), description="The gain at each band's centre."
+        default=(-12.0, 12.0), description="A curve's gain at its centre."
     )
     width_octaves: Annotated[Distribution, within(0.1, 10)] = Field(
-        default=(0.5, 2.0), description="Each band's width, at half its gain."
+        default=(0.5, 2.0), description="A curve's width at half its gain."
     )
 
     def record_bytes(self, seconds: float) -> float:
@@ -88,17 +85,10 @@ class Equalisation(Distortion):
 
 
 class ClippingKeys(DistortionKeys):
-    """Clips the input at two quantiles of its samples.
+    """Clips the input at two quantiles of its samples, but at no less than 1% of its peak."""
 
-    Neither limit is under 1% of the peak, so that a mostly silent input does not vanish.
-    """
-
-    lower_quantile: Annotated[Distribution, within(0, 0.45)] = Field(
-        default=(0.0, 0.1), description="Samples below this quantile are raised to it."
-    )
-    upper_quantile: Annotated[Distribution, within(0.55, 1)] = Field(
-        default=(0.9, 1.0), description="Samples above this quantile are lowered to it."
-    )
+    lower_quantile: Annotated[Distribution, within(0, 0.45)] = Field(default=(0.0, 0.1), description="The lower limit.")
+    upper_quantile: Annotated[Distribution, within(0.55, 1)] = Field(default=(0.9, 1.0), description="The upper limit.")
 
 
 @dataclass(frozen=True)
@@ -126,17 +116,16 @@ class Clipping(Distortion):
 
 
 class BandLimitKeys(DistortionKeys):
-    """Removes the high frequencies, by resampling to twice the bandwidth and back."""
+    """Resamples the input to twice the bandwidth and back. Only bandwidths under half the sample rate are drawn."""
 
     bandwidth_hz: Annotated[Distribution, within(500, 96_000)] = Field(
         default=Choices(choices=(4000, 8000, 11_025, 12_000, 16_000, 22_050)),
-        description="The highest frequency that is kept. Only values under half the sample rate are drawn, from a "
-        "range in steps of 50 Hz.",
+        description="The highest frequency that is kept. A range is drawn in steps of 50 Hz.",
     )
     resamplers: tuple[Resampler, ...] = Field(
         default=("soxr_hq", "soxr_lq", "polyphase", "fft"),
         min_length=1,
-        description="The resamplers, of which each input draws one.",
+        description="One of them is drawn for each input.",
     )
 
 
@@ -183,18 +172,15 @@ class BandLimit(Distortion):
 
 
 class CodecKeys(DistortionKeys):
-    """Encodes and decodes the input with a lossy codec.
-
-    `gsm` and `mulaw` run at 8 kHz, and the others at up to 48 kHz.
-    """
+    """Passes the input through a lossy codec, with no delay."""
 
     formats: tuple[CodecFormat, ...] = Field(
-        default=("mp3", "vorbis", "opus"), min_length=1, description="The codecs, of which each input draws one."
+        default=("mp3", "vorbis", "opus"), min_length=1, description="One is drawn. `gsm` and `mulaw` run at 8 kHz."
     )
     quality: Annotated[Distribution, within(0, 1)] = Field(
         default=(0.0, 1.0),
-        description="From worst to best: V9.99 to V0 for `mp3`, q0 to q10 for `vorbis`, and 6 to 128 kbit/s for "
-        "`opus`. `gsm` and `mulaw` have one bit rate.",
+        description="From 0 to 1, MP3 runs from V9.99 to V0, Vorbis from q0 to q10, and Opus from 6 to 128 kbit/s "
+        "on a log scale. The other formats have one bit rate.",
     )
 
 
@@ -216,14 +202,12 @@ class Codec(Distortion):
 
 
 class PacketLossKeys(DistortionKeys):
-    """Sets bursts of packets to zero, as a bad connection does."""
+    """Sets bursts of the input's packets to zero, as a poor connection does."""
 
     rate: Annotated[Distribution, within(0.001, 0.5)] = Field(
-        default=(0.05, 0.25), description="The share of the packets that are lost."
+        default=(0.05, 0.25), description="The share of packets that is lost."
     )
-    packet_ms: Annotated[Distribution, within(1, 50)] = Field(
-        default=(20.0, 20.0), description="The length of a packet."
-    )
+    packet_ms: Annotated[Distribution, within(1, 50)] = Field(default=(20.0, 20.0), description="A packet's length.")
     max_burst: int = Field(default=10, ge=1, le=1000, description="The most packets that are lost in a row.")
 
     def record_bytes(self, seconds: float) -> float:

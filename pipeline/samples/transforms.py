@@ -22,20 +22,14 @@ TRIAL_RATE = 16_000
 
 
 class TransformKeys(DistortionKeys):
-    """Applies waveform transforms of the audiomentations library, each drawn on its own.
+    """Applies one of the waveform transforms of audiomentations. Filters run at zero phase.
 
-    A transform gets the input at a peak of 1, so amplitudes in its options are shares of that peak. Filters run at zero
-    phase, so their roll-offs are multiples of 12 dB. The sample's `snr_db` does not count any noise that is added here.
+    It gets the input at a peak of 1, so amplitudes in its options are shares of that peak. The sample's `snr_db`
+    counts no noise that it adds.
     """
 
-    transform: str = Field(
-        json_schema_extra={"enum": [*sorted(ACCEPTED)]},
-        description=f"The name of its class: {', '.join(sorted(ACCEPTED))}. Any other could make the target or a label "
-        "false.",
-    )
-    options: dict[str, Any] = Field(
-        default={}, description="The arguments of its class, except for `p`. `Clip` needs `a_min` or `a_max`."
-    )
+    transform: str = Field(json_schema_extra={"enum": [*sorted(ACCEPTED)]}, description="The name of its class.")
+    options: dict[str, Any] = Field(default={}, description="These are the arguments of its class, except `p`.")
 
     @field_validator("transform")
     @classmethod
