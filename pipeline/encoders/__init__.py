@@ -1,1 +1,1 @@
-"""Frozen encoders. They import with torch, transformers and NumPy alone; CAM++ imports funasr when it loads."""
+"""Frozen encoders. They import with torch, transformers and NumPy alone; CAM++ loads one file of funasr."""

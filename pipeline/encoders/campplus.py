@@ -1,11 +1,9 @@
 """CAM++ speaker embeddings, from checkpoints of funasr's network."""
 
-import io
 import json
-import logging
-import warnings
 from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
+from importlib.metadata import distribution
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -23,6 +21,7 @@ OUTPUT_WEIGHT = "xvector.dense.linear.weight"
 # A CPU is fastest while a batch stays in its cache. A GPU needs enough work to hide a thousand kernel launches.
 BATCH_SAMPLES = {"cpu": 16 * SAMPLE_RATE, "cuda": 720 * SAMPLE_RATE}
 USUAL_ACTIVATION = "batchnorm-relu"
+DENSE_BLOCKS = ((12, 1), (24, 2), (16, 2))  # Layers and dilation.
 
 
 class CampPlus(Encoder):
@@ -43,7 +42,7 @@ class CampPlus(Encoder):
         options = yaml.safe_load(config.read_bytes()).get("model_conf", {}) if config.exists() else {}
         options = {**options, "embedding_size": self.width, "output_level": "segment"}
         # Not funasr's AutoModel, which keeps random weights when some are missing and reseeds the global generators.
-        network = _import_funasr()(**options)
+        network = _assemble(**options)
         network.load_state_dict(state, strict=True)
         network.eval().requires_grad_(False).to(self.device)
         is_usual = options.get("config_str", USUAL_ACTIVATION) == USUAL_ACTIVATION
@@ -56,12 +55,12 @@ class CampPlus(Encoder):
 
 
 def _clip_by_clip(network: Any, device: torch.device) -> Callable[[Sequence[np.ndarray]], torch.Tensor]:
-    """funasr's own forward pass, whose pooling has no mask."""
+    """The forward pass of funasr's layers, whose pooling has no mask."""
     fbank = Fbank(device)
 
     def forward(clips: Sequence[np.ndarray]) -> torch.Tensor:
         features = (fbank(upload(clip.copy(), device)) for clip in clips)
-        return torch.cat([network((frames - frames.mean(dim=0))[None]) for frames in features])
+        return torch.cat([network((frames - frames.mean(dim=0)).T[None]) for frames in features])
 
     return forward
 
@@ -85,12 +84,42 @@ def _read_state(path: Path) -> dict[str, torch.Tensor]:
     return state
 
 
-def _import_funasr() -> Any:
-    """Importing funasr prints a notice, takes over the root logger and silences all warnings."""
-    root = logging.getLogger()
-    level, handlers = root.level, list(root.handlers)
-    with warnings.catch_warnings(), redirect_stdout(io.StringIO()):
-        from funasr.models.campplus.model import CAMPPlus
-    root.setLevel(level)
-    root.handlers = handlers
-    return CAMPPlus
+def _assemble(
+    embedding_size: int,
+    feat_dim: int = 80,
+    growth_rate: int = 32,
+    bn_size: int = 4,
+    init_channels: int = 128,
+    config_str: str = USUAL_ACTIVATION,
+    **_: Any,
+) -> torch.nn.Sequential:
+    """(batch, mels, frames) to (batch, width). The arguments and the layers' names are those of the checkpoints."""
+    layers = _funasr_layers()
+    network = torch.nn.Sequential()
+    network.head = head = layers.FCM(feat_dim=feat_dim)
+    network.xvector = trunk = torch.nn.Sequential()
+    trunk.tdnn = layers.TDNNLayer(head.out_channels, init_channels, 5, stride=2, padding=2, config_str=config_str)
+    width = init_channels
+    for number, (depth, dilation) in enumerate(DENSE_BLOCKS, start=1):
+        block = layers.CAMDenseTDNNBlock(
+            depth, width, growth_rate, bn_size * growth_rate, 3, dilation=dilation, config_str=config_str
+        )
+        grown = width + depth * growth_rate
+        width = grown // 2
+        trunk.add_module(f"block{number}", block)
+        trunk.add_module(f"transit{number}", layers.TransitLayer(grown, width, bias=False, config_str=config_str))
+    trunk.out_nonlinear = layers.get_nonlinear(config_str, width)
+    trunk.stats = layers.StatsPool()
+    trunk.dense = layers.DenseLayer(2 * width, embedding_size, config_str="batchnorm_")
+    return network
+
+
+def _funasr_layers() -> Any:
+    """One file, which needs only torch.
+
+    `import funasr` takes seconds and the root logger, and imports kaldiio, whose licence allows evaluation only.
+    """
+    path = distribution("funasr").locate_file("funasr/models/campplus/components.py")
+    spec: Any = spec_from_file_location("funasr_campplus_layers", str(path))
+    spec.loader.exec_module(module := module_from_spec(spec))
+    return module

@@ -19,7 +19,7 @@ SPARE_SHARE = 1 / 32
 
 class CampPlusNetwork:
     def __init__(self, network: Any, device: torch.device) -> None:
-        """`network` is funasr's, on `device`, with its default batch norm and ReLU."""
+        """`network` is of funasr's layers, on `device`, with the default batch norm and ReLU."""
         head, trunk = network.head, network.xvector
         self.device, self.fbank = device, fbank.Fbank(device)
         self.first, self.last = _Convolution(head.conv1, head.bn1), _Convolution(head.conv2, head.bn2)

@@ -3,6 +3,7 @@ import re
 import shutil
 import subprocess
 import sys
+import warnings
 
 import kaldi_native_fbank
 import numpy as np
@@ -121,11 +122,13 @@ def test_campplus_matches_funasr_alone_and_in_a_mixed_batch(tiny_campplus, devic
 
 @pytest.mark.parametrize("activation", ["batchnorm-relu", "batchnorm-prelu"])
 def test_campplus_with_trained_norms_matches_funasr_at_every_kind_of_length(tmp_path, monkeypatch, activation):
+    with warnings.catch_warnings():  # funasr silences them all.
+        from funasr.models.campplus.model import CAMPPlus
+        from funasr.models.campplus.utils import extract_feature
+
     options = {"embedding_size": 24, "growth_rate": 4, "bn_size": 2, "init_channels": 16, "config_str": activation}
     torch.manual_seed(0)
-    network = campplus._import_funasr()(**options, memory_efficient=False).requires_grad_(False)
-    from funasr.models.campplus.utils import extract_feature
-
+    network = CAMPPlus(**options, memory_efficient=False).requires_grad_(False)
     for norm in (module for module in network.modules() if hasattr(module, "momentum")):
         norm.momentum = None
         if norm.affine:  # Training leaves scales of either sign, and dead channels.
@@ -304,6 +307,16 @@ def test_encoders_and_models_import_without_the_data_libraries():
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+
+
+def test_campplus_runs_without_importing_funasr_or_kaldiio(tiny_campplus):
+    code = (
+        "import sys, numpy; from noisemill.pipeline.encoders.campplus import CampPlus\n"
+        f"CampPlus({str(tiny_campplus)!r})([numpy.ones(1600)])\n"
+        "print([name for name in sys.modules if name.startswith(('funasr', 'kaldiio'))])"
+    )
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert result.stdout == "[]\n", result.stderr
 
 
 def test_sizing_an_encoder_imports_its_class_outside_the_meta_device(tiny_qwen, tmp_path):
