@@ -64,6 +64,11 @@ class Clip:
         return f"{self.source}/{self.path}" + (f"#{self.part}" if self.part else "")
 
     @property
+    def name_with_times(self) -> str:
+        start_s = self.start / self.sample_rate
+        return f"{self.name} ({start_s:.2f} to {start_s + self.duration_s:.2f} s)"
+
+    @property
     def order(self) -> tuple[str, str, str, int]:
         return self.source, self.path, self.part or "", self.segment
 

@@ -1,6 +1,7 @@
 """Describes the clips that a dataset uses as Lhotse recordings, supervisions and cuts.
 
 It writes what their `to_dict` gives, since importing Lhotse, and so torch, takes longer than all the writing.
+Lhotse's decoder reads fewer formats than ours, and stops where files were joined. The shards do not depend on it.
 """
 
 import gzip

@@ -61,8 +61,7 @@ def _probed(sides: Sides, file: SourceFile, settings: ProbeSettings, weights_id:
     )
 
 
-def _noise_fingerprint(sides: Sides, probed: Probe | str, clean: Track) -> bytes:
-    assert not isinstance(probed, str)
+def _noise_fingerprint(sides: Sides, probed: Probe, clean: Track) -> bytes:
     if probed.fit is None:
         return b""
     noisy = sides.audio.part(probed.info.channel, probed.start, probed.num_samples, True)[0]

@@ -11,6 +11,7 @@ from ..common.seeding import digest
 from ..recipes.corpora.base import BaseSource, Listing, Skip, SourceFile
 from ..recipes.corpora.file_kinds import has_audio_suffix
 from ..recipes.schema import Recipe
+from ..recipes.skip_reasons import SKIP_REASONS
 from .audio.probe import Probe
 from .audio.source_audio import SourceAudio
 from .audio.streams import HIGHEST_RATE, LOWEST_RATE, MOST_CHANNELS
@@ -19,20 +20,6 @@ from .recordings import SourceRecording
 from .scan_cache import ScanCache, ScanEntry
 from .scan_jobs import Keeper, audio_of, blobs_of, name_of, scan_files
 
-# Left out by design, not lost, so they do not count against `max_skipped_share`.
-NOT_LOSSES = frozenset(
-    {
-        "sidecar",
-        "hidden_folder",
-        "too_short",
-        "not_selected",
-        "not_audio",
-        "no_direct_path",
-        "circular_link",
-        "overlap",
-        "duplicate",
-    }
-)
 FIXES = {
     "lfs_pointer": "run `git lfs pull`",
     "unreadable": "they cannot be opened, or hold no audio in a known format",
@@ -86,14 +73,14 @@ def scan_listings(
 
 
 def _scanned(
-    source: BaseSource, listing: Listing, found: Mapping[str, ScanEntry], cache: ScanCache, recipe: Recipe
+    source: BaseSource, listing: Listing, by_name: Mapping[str, ScanEntry], cache: ScanCache, recipe: Recipe
 ) -> ScannedSource:
     clips, entries, skips, num_cached = [], {}, list(listing.skipped), 0
     for file in listing.files:
         path = (name := name_of(source, file)).partition("/")[2]
         if name in entries:
             raise UserError(f"Source {source.name} lists {path} twice. Keep one.")
-        entries[name] = entry = found[name]
+        entries[name] = entry = by_name[name]
         num_cached += bool(entry.key) and name in cache and cache[name].key == entry.key
         if isinstance(entry.probe, str):
             skips.append(Skip(path, _reason_for(file, entry.probe)))
@@ -164,7 +151,8 @@ def _by_reason(skips: Sequence[Skip]) -> dict[str, list[str]]:
 
 
 def _check_losses(source: BaseSource, num_kept: int, skipped: dict[str, list[str]]) -> None:
-    losses = {reason: paths for reason, paths in skipped.items() if reason not in NOT_LOSSES}
+    # A reason that a user's corpus class makes up is a loss.
+    losses = {why: paths for why, paths in skipped.items() if why not in SKIP_REASONS or SKIP_REASONS[why].is_loss}
     num_lost = sum(map(len, losses.values()))
     if not num_kept:
         details = _describe(skipped) or " Its folder holds no audio file: check its `path`."

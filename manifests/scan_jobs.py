@@ -51,19 +51,9 @@ def audio_of(
     """Of a usable file, and of a pair's clean side."""
     probe = entry.probe
     assert not isinstance(probe, str)
-    infos = filter(None, (probe.info, probe.reference_info))
+    infos, is_speech = filter(None, (probe.info, probe.reference_info)), role in ("speech", "pairs")
     return [
-        SourceAudio(
-            blob,
-            sha256,
-            info,
-            sample_rate,
-            probe.start,
-            probe.num_samples,
-            role in ("speech", "pairs"),
-            None,
-            is_read_often,
-        )
+        SourceAudio(blob, sha256, info, sample_rate, probe.start, probe.num_samples, is_speech, None, is_read_often)
         for blob, sha256, info in zip(blobs, entry.hashes.split(), infos, strict=True)
     ]
 
@@ -97,16 +87,8 @@ def scan_files(
         for present, parts in unknown.items():
             names.append([name_of(source, part) for part in parts])
             keys = [cache[name].key if name in cache else None for name in names[-1]]
-            jobs.append(
-                _Job(
-                    settings,
-                    present,
-                    parts,
-                    keys,
-                    is_kept_by_scan(source, recipe, present[0]),
-                    recipe.reads_speech_often,
-                )
-            )
+            is_kept = is_kept_by_scan(source, recipe, present[0])
+            jobs.append(_Job(settings, present, parts, keys, is_kept, recipe.reads_speech_often))
     label = f"Scanning {', '.join(source.name for source, _ in listings)}"
     results = read_in_batches(partial(_scan_batch, keeper), [Read(job, job.blobs) for job in jobs], map_items, label)
     for job, job_names, fresh in zip(jobs, names, results, strict=True):
@@ -166,8 +148,8 @@ def _scan(job: _Job, files: list[Opened], keep: Keep | None) -> list[ScanEntry |
     if stale := [number for number, key in enumerate(keys) if key != job.cached_keys[number]]:
         reference = files[1].file if len(files) > 1 else None
         probed = probe_recording(files[0].file, reference, [job.parts[number] for number in stale], settings)
-        for number, (found, sides) in zip(stale, probed, strict=True):
-            entries[number] = entry = ScanEntry(keys[number], hashes=hashes, **found._asdict())
+        for number, (result, sides) in zip(stale, probed, strict=True):
+            entries[number] = entry = ScanEntry(keys[number], hashes=hashes, **result._asdict())
             if keep and sides and job.is_kept and not isinstance(entry.probe, str):
                 audios = audio_of(entry, job.blobs, settings.role, settings.sample_rate, job.is_read_often)
                 for audio, decoded in zip(audios, (sides.audio, sides.clean), strict=False):

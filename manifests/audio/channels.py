@@ -22,9 +22,7 @@ class ChannelPowers:
     def __init__(self, sample_rate: int) -> None:
         self._sample_rate, self._num_frames = sample_rate, 0
         self._starts_s: list[float] = []  # Of each block.
-        self._blocks: list[
-            tuple[np.ndarray, np.ndarray]
-        ] = []  # The middles of its frames in seconds, and their powers.
+        self._blocks: list[tuple[np.ndarray, np.ndarray]] = []  # Its frames' middles in seconds, and their powers.
 
     def add(self, block: np.ndarray) -> np.ndarray:
         with np.errstate(invalid="ignore", over="ignore"):

@@ -1,4 +1,7 @@
-"""What FFmpeg does not tell of a file's layout: whether it is all there, and where streams were joined in it."""
+"""What FFmpeg does not tell of a file's layout: whether it is all there, and where streams were joined in it.
+
+No part of a file that is cut short or damaged is used, since half a recording would get the whole transcript.
+"""
 
 import os
 import re

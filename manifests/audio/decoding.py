@@ -27,7 +27,8 @@ AudioFile = IO[bytes] | str | os.PathLike[str]
 class AudioReader:
     """A file's first audio stream. Whatever is wrong with it raises DecodeError, at once or from `blocks`.
 
-    Files that were joined get the highest rate and the most channels among them.
+    Files that were joined get the highest rate and the most channels among them. Where nothing marks the join, as in
+    bare AAC, the file keeps those of its start.
     """
 
     def __init__(self, file: AudioFile) -> None:

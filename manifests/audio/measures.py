@@ -17,10 +17,12 @@ TOP_STEP, LOWER_PLATEAU_SHARE = 48, 0.001
 
 
 class Measures(NamedTuple):
+    """At the dataset's rate. A second talker and a room's echoes count as speech in the SNR."""
+
     bandwidth_hz: float
     clipped_share: float
     estimated_snr_db: float
-    speech_share: float
+    speech_share: float  # Of the audible time, so clean speech gives nearly 1 whatever its pauses.
     loudness_lufs: float
     dnsmos_sig: float | None = None
     dnsmos_bak: float | None = None

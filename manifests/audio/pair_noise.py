@@ -18,6 +18,7 @@ ROUNDING_POWER = 1e-9  # A pair without noise still leaves the last bits of its 
 # What is left of speech that was filtered or reverberated follows the speech's level, as no noise does.
 MOST_LEVEL_CORRELATION = 0.8
 # Where the noise is louder than what is left, a filter of the speech still explains a share of their sum.
+# That can miss a large hall under loud noise.
 FRAME_SECONDS, ECHO_HOPS, MOST_SPEECH_SHARE, CHANCE_FRAMES = 0.032, 7, 0.05, 3
 
 

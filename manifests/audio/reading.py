@@ -74,8 +74,8 @@ class DecodedAudio:
 
     def gaps(self, start: int, num_samples: int) -> list[tuple[int, int]]:
         """The spans of a stretch that the file lacks, counted from `start`. They are known once a channel is read."""
-        rate, own_rate = self.sample_rate, self._reader.sample_rate
-        spans = ((low * rate // own_rate - start, -(-high * rate // own_rate) - start) for low, high in self._gaps)
+        rate, file_rate = self.sample_rate, self._reader.sample_rate
+        spans = ((low * rate // file_rate - start, -(-high * rate // file_rate) - start) for low, high in self._gaps)
         return [(max(low, 0), min(high, num_samples)) for low, high in spans if high > 0 and low < num_samples]
 
     def _choose_channel(self, start: int, stop: int | None, is_speech: bool) -> int:

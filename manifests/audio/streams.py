@@ -15,6 +15,7 @@ from .timestamps import with_gaps
 LOWEST_RATE, HIGHEST_RATE, MOST_CHANNELS = 1000, 768_000, 128
 BLOCK_FRAMES = 1 << 16
 # Each of these holds its own audio. Playlists, scripts and lists of other files are not among them.
+# Untested: amr, ape, avi, dsf, dss, dts, mpc, mpeg, rm, shn, tak, truehd, tta and voc.
 DEMUXERS = (
     "aac,ac3,aiff,amr,ape,asf,au,avi,caf,dsf,dss,dts,eac3,flac,flv,ircam,loas,matroska,mov,mp3,mpc,mpc8,mpeg,mpegts,"
     "nistsphere,ogg,rm,shn,sox,tak,truehd,tta,voc,w64,wav,wv,xwma"
@@ -135,8 +136,8 @@ class Stream:
             for video in self.container.streams.video
             if video.start_time is not None and video.time_base and not video.disposition & Disposition.attached_pic
         ]
-        own_s = float((self._audio.start_time or 0) * self._audio.time_base)
-        return with_gaps(frames, float(self._audio.time_base), min(*starts_s, own_s) if starts_s else None)
+        sound_s = float((self._audio.start_time or 0) * self._audio.time_base)
+        return with_gaps(frames, float(self._audio.time_base), min(*starts_s, sound_s) if starts_s else None)
 
     def _measuring_pages(self) -> Iterator[av.Packet]:
         for _, page in groupby(self._packets(), attrgetter("pos")):

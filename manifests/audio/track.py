@@ -7,7 +7,7 @@ from threading import Lock
 
 import numpy as np
 
-MOST_BYTES_IN_MEMORY = 1 << 22
+MOST_BYTES_IN_MEMORY = 1 << 22  # About a minute at 16 kHz. An hour takes 230 MB of TMPDIR.
 PIECE_SAMPLES = 1 << 18
 
 

@@ -1,4 +1,8 @@
-"""Finds the clips that hold one recording under different groups. docs/copies.md has the method."""
+"""Finds the clips that hold one recording under different groups.
+
+Fingerprints propose a match. One false join can chain many groups, so the waveforms must then correlate. That misses
+a copy whose waveform was not kept: a vocoder's, and at times Opus at 6 kbit/s.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -22,7 +26,7 @@ LAG_ERROR_S = 0.03
 # Anything periodic matches at other lags too: those between these two distances from the best.
 RIVAL_LAGS_S = (0.003, 0.25)
 WHITENING_FLOOR = 1e-4
-LEAST_CORRELATION = 0.6
+LEAST_CORRELATION = 0.6  # Files that share only a faint background stay under it.
 LEAST_WHITENED_CORRELATION = 0.2
 LEAD_OVER_RIVALS = 2.0
 

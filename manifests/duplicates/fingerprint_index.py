@@ -26,6 +26,7 @@ FEWEST_SHARED_PEAKS = 8
 
 RIPPLE_HASHES = 18
 # Resampling an RIR that starts at its peak cuts off the ringing before it, which can change its ripple by 0.4.
+# Unrelated RIRs differ by 1 or more.
 FURTHEST_RIPPLE = 0.5
 
 
@@ -97,10 +98,10 @@ def _collisions(hashes: np.ndarray, groups: np.ndarray) -> Iterator[np.ndarray]:
     """Batches (pairs, 2) of entries with equal hashes of up to 32 bits, in different groups."""
     packed = np.sort(hashes.astype(np.uint64) << np.uint64(32) | np.arange(len(hashes), dtype=np.uint64))
     hashes, order = packed >> np.uint64(32), packed.astype(np.uint32)
-    # One entry speaks for its group, so that a loop or a group's own copies cannot crowd a bucket.
-    speaks = np.ones(len(order), bool)
-    speaks[1:] = (hashes[1:] != hashes[:-1]) | (np.diff(groups[order]) != 0)
-    hashes, order = hashes[speaks], order[speaks]
+    # One entry stands for its group, so that a loop or a group's own copies cannot crowd a bucket.
+    is_first = np.ones(len(order), bool)
+    is_first[1:] = (hashes[1:] != hashes[:-1]) | (np.diff(groups[order]) != 0)
+    hashes, order = hashes[is_first], order[is_first]
     for step in range(1, BUCKET_REACH + 1):
         equal = np.flatnonzero(hashes[step:] == hashes[:-step])
         for start in range(0, len(equal), PAIRS_AT_ONCE):

@@ -1,4 +1,8 @@
-"""What a recording keeps when it is copied: its spectrogram's peaks, or an RIR's spectral ripple."""
+"""What a recording keeps when it is copied: its spectrogram's peaks, or an RIR's spectral ripple.
+
+There are 20 to 30 peaks a second, as individual in hiss as in speech. A pure tone or one brief sound has too few, and
+an RIR's ripple changes if it is cut short within its decay.
+"""
 
 from itertools import chain
 

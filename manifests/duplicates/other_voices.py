@@ -20,17 +20,16 @@ Rows = TypeVar("Rows", list[bytes], list[str], np.ndarray)
 def find_other_voices(groups: Mapping[str, Sequence[bytes]], method: str) -> dict[str, np.ndarray]:
     """By group, whether each of its segments' voiceprints is unlike its main voice. An empty one is not."""
     flags = {group: np.zeros(len(segments), bool) for group, segments in groups.items()}
-    heard = {group: [data for data in segments if data] for group, segments in groups.items()}
-    samples = [_vectors(_spread(heard[group]), method) for group in _spread(sorted(filter(heard.get, heard)))]
+    embedded = {group: [data for data in segments if data] for group, segments in groups.items()}
+    samples = [_vectors(_spread(embedded[name]), method) for name in _spread(sorted(filter(embedded.get, embedded)))]
     if len(samples) < 2:
         return flags
     centre = np.mean([rows.mean(axis=0) for rows in samples], axis=0)  # Some checkpoints give every voice much of it.
     if (bar := _choose_bar([rows - centre for rows in samples])) is not None:
         for group, segments in groups.items():
-            if len(heard[group]) >= FEWEST_SEGMENTS:
-                flags[group][list(map(bool, segments))] = _unlike_main_voice(
-                    _vectors(heard[group], method) - centre, bar
-                )
+            if len(embedded[group]) >= FEWEST_SEGMENTS:
+                vectors = _vectors(embedded[group], method) - centre
+                flags[group][list(map(bool, segments))] = _unlike_main_voice(vectors, bar)
     return flags
 
 

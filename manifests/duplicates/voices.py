@@ -1,6 +1,8 @@
 """Finds the speakers who may be one person, within a dataset or between two.
 
-Every bar is relative to how the other speakers differ, so none rests on one checkpoint's cosines.
+Every bar is relative to how the other speakers differ, so none rests on one checkpoint's cosines. Two names are
+tied if each is among the other's nearest and their score reaches the bar. The tie is firm if others also differ from
+the two several times as much. Among thousands of speakers many ties are wrong but harmless, and more are missed.
 """
 
 import math

@@ -83,10 +83,7 @@ def drop(clip: SourceRecording, segments: Collection[Clip]) -> SourceRecording |
 
 def name_of(segment: Clip, clip: SourceRecording) -> str:
     """With its place in the file, unless it is the whole clip."""
-    if segment.num_samples == clip.num_samples:
-        return clip.name
-    start_s = segment.start / segment.sample_rate
-    return f"{clip.name} ({start_s:.2f} to {start_s + segment.duration_s:.2f} s)"
+    return clip.name if segment.num_samples == clip.num_samples else segment.name_with_times
 
 
 def screen(speech: Iterable[SourceRecording], noises: Sequence[SourceRecording], quality: Quality | None) -> Screening:
@@ -108,9 +105,7 @@ def screen(speech: Iterable[SourceRecording], noises: Sequence[SourceRecording],
     _check_share(judged, taken_samples, left_out, quality)
     totals = {reason: _totals(RULES[reason], limit, judged) for reason, limit in _limits(quality).items()}
     pieces = [(clip, part_from_speech(clip)) for clip in noises]
-    spoken = (
-        [] if quality.keep_speech_in_noise else [(piece, clip) for clip, parted in pieces for piece in parted.speech]
-    )
+    spoken = [(piece, clip) for clip, parted in pieces for piece in parted.speech if not quality.keep_speech_in_noise]
     if spoken:
         left_out[SPEECH_IN_NOISE] = [name_of(piece, clip) for piece, clip in spoken]
         _check_noise_share(noises, [piece for piece, _ in spoken], quality)

@@ -32,7 +32,7 @@ def assign_folds(usable: Recordings, recipe: Recipe, folds: Folds, settled: Plac
         fold_of = assigner.assign(kind, members, followers)
         for merged, clip in members:
             if merged in fold_of and kind in recipe.splits.disjoint:
-                placements.place(clip.group, fold_of[merged], "it was dealt there")
+                placements.place(clip.group, fold_of[merged], "it was assigned there")
                 groups[kind, clip.group] = int(fold_of[merged])
             elif merged in fold_of:
                 recordings[clip.name] = int(fold_of[merged])

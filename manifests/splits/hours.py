@@ -1,4 +1,7 @@
-"""Keeps sources and splits within the hours that a recipe gives them."""
+"""Keeps sources and splits within the hours that a recipe gives them.
+
+Speech counts its samples, copies included. A noise or an RIR counts once, however many splits share it.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
@@ -56,16 +59,12 @@ def cap_hours(
 def _left_out(before: list[Clip], after: list[Clip]) -> list[str]:
     """The names of those that no split has any more. A segment has its times, unless its whole file is gone."""
     kept, used = {clip.order for clip in after}, {clip.name for clip in after}
-    return sorted({clip.name + _times(clip) * (clip.name in used) for clip in before if clip.order not in kept})
+    gone = (clip for clip in before if clip.order not in kept)
+    return sorted({clip.name_with_times if clip.name in used else clip.name for clip in gone})
 
 
 def _all_clips(held: Held) -> list[Clip]:
     return [clip for by_split in held.values() for clips in by_split.values() for clip in clips]
-
-
-def _times(segment: Clip) -> str:
-    start_s = segment.start / segment.sample_rate
-    return f" ({start_s:.2f} to {start_s + segment.duration_s:.2f} s)"
 
 
 def _caps(recipe: Recipe) -> Iterator[Cap]:

@@ -1,4 +1,7 @@
-"""Carries splits from one version of a corpus to the next: where each group was, what moved, and what is absent."""
+"""Carries splits from one version of a corpus to the next: where each group was, what moved, and what is absent.
+
+Each version hands on the groups that it lacks, so the next needs only the one before it. Formats 1 and 2 kept none.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -35,7 +38,7 @@ class Lineage:
         `frozen` has each split that is to be copied, with the kinds of group that it shares with no other.
         """
         self._held, self._absent, self._frozen = held, absent, frozen
-        self._known = known = [*_at_home(held, absent), *absent]
+        self._known = known = [*_in_previous_splits(held, absent), *absent]
         self._folds, self._pins, self._disjoint = folds, recipe.splits.pin, recipe.splits.disjoint
         self._shares_speakers = "speaker" not in recipe.splits.disjoint
         # Another fold is meant to have other splits.
@@ -137,10 +140,10 @@ class Lineage:
         return sorted(set(absent))
 
 
-def _at_home(held: Sequence[RecordingEntry], absent: Sequence[RecordingEntry]) -> Iterator[RecordingEntry]:
+def _in_previous_splits(held: Sequence[RecordingEntry], absent: Sequence[RecordingEntry]) -> Iterator[RecordingEntry]:
     """A noise or a room that the splits share counts as of the split that had it before they did."""
-    homes = {old[:2]: old.splits for old in absent if old.kind != "speaker" and len(old.splits) == 1}
-    return (old._replace(splits=homes[old[:2]]) if len(old.splits) > 1 and old[:2] in homes else old for old in held)
+    before = {old[:2]: old.splits for old in absent if old.kind != "speaker" and len(old.splits) == 1}
+    return (old._replace(splits=before.get(old[:2], old.splits)) if len(old.splits) > 1 else old for old in held)
 
 
 def _recordings(clips: Recordings, scans: ScanCache) -> Iterator[RecordingEntry]:

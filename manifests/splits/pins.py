@@ -56,6 +56,7 @@ def pinned_groups(
 
 
 def _matches(pin: Pin, key: str, clips: Recordings, known: Collection[str]) -> set[str]:
+    """A filter sees every source, and one segment pins its group. A name such as `din:take[1]` is no glob."""
     if isinstance(pin, Where):
         every = [clip for kind_clips in clips.values() for clip in kind_clips]
         met = matching_clips(every, pin.where, key)

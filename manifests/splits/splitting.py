@@ -307,7 +307,7 @@ def _assign_kind(
         # A source that serves only the test split has no hours in any other, and so loses these again.
         held[name := split_of.get(merged, names[0])].append(clip)
         if is_disjoint:
-            placements.place(clip.group, name, "it was dealt there")
+            placements.place(clip.group, name, "it was assigned there")
     return held
 
 

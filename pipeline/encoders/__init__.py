@@ -1,1 +1,1 @@
-"""Frozen encoders. They import with torch, transformers and NumPy alone; CAM++ loads one file of funasr."""
+"""Frozen encoders. All but `embedder` import with torch, transformers and NumPy alone."""

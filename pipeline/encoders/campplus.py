@@ -25,6 +25,8 @@ DENSE_BLOCKS = ((12, 1), (24, 2), (16, 2))  # Layers and dilation.
 
 
 class CampPlus(Encoder):
+    """A folder holds one .bin or .pt state dict, with funasr's config.yaml and configuration.json if it has them."""
+
     name = "campplus"
     files = ("*.json", "*.yaml", "*.bin", "*.pt")
     settings: ClassVar[dict[str, Any]] = {"front_end": "kaldi-fbank-80", "dither": 0, "mean_removed": True}

@@ -20,20 +20,29 @@ FRAMES_SLACK = 2  # For the ends of a clip.
 
 
 class ClipEncoder(Encoder):
-    """Define `encode`, and `load` if there is anything to prepare. Set `frames_per_second` if it gives frames.
+    """The base of your own encoder. Define `encode`, and `load` if there is anything to prepare.
 
-    The fingerprint covers the model's files, the recipe's settings, the class's code, and the networks, tensors,
-    arrays and numbers that `load` leaves in attributes.
+    If it gives frames, set `frames_per_second`, which their count must match to within two. Set `files` to glob
+    patterns if only some of the model's files are to be fetched and hashed. Networks that `load` leaves in attributes
+    are moved to the device and put in eval mode. `plan` and `build` load it once on the CPU, to learn its size.
+
+    The fingerprint covers the model's files, the recipe's settings, and the networks, tensors, arrays and numbers that
+    `load` leaves in attributes. It also covers the code of the class's module and of those that this imports from its
+    package or from beside it, but not comments or layout. An edit there makes a new encoder: `--reuse` computes its
+    embeddings again, and a run that trained on the old one refuses it. So keep it in a module of its own.
+
+    It does not cover other libraries' versions, nor files that you open outside `model` and keep in other objects, so
+    put such files in `model`.
     """
 
     files: ClassVar[tuple[str, ...]] = ("*",)
 
     def load(self, folder: Path | None) -> None:
-        """`folder` holds the recipe's `model`, if it gives one. Its `settings` come as further keywords."""
+        """`folder` holds the recipe's `model`, which may be a hub id, or is None. Its `settings` come as keywords."""
 
     @abstractmethod
     def encode(self, clip: torch.Tensor) -> torch.Tensor | np.ndarray:
-        """(frames, width) or (width,), of float32 samples at 16 kHz on `self.device`."""
+        """From float32 samples at 16 kHz on `self.device` to (frames, width), or to (width,) for one vector."""
 
     @classmethod
     def fetch(cls, model: str) -> Any:

@@ -16,8 +16,8 @@ FP8_CAPABILITY = (8, 9)
 
 @dataclass(frozen=True)
 class Options:
-    fp8: bool = False
-    compile: bool = False
+    fp8: bool = False  # It moved two smaller models' embeddings by 7 to 9%, so it is part of the fingerprint.
+    compile: bool = False  # It takes about ten seconds.
     packed_attention: bool = False
 
     @classmethod

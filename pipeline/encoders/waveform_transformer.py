@@ -111,7 +111,7 @@ def _frames_per_second(config: Any) -> float:
 
 
 def _stop_at(encoder: Any, layer: int) -> None:
-    """0 is what the first layer is given."""
+    """The output of that layer, before any final norm. 0 is what the first layer is given."""
 
     def stop(values: Any) -> None:
         raise _Reached(values[0] if isinstance(values, tuple) else values)

@@ -167,7 +167,7 @@ def _end_private_ray() -> None:
         for member in family:
             with suppress(psutil.NoSuchProcess):
                 member.kill()
-        kill_own(check_alive=False, allow_graceful=False, wait=True)
+        kill_node_processes(check_alive=False, allow_graceful=False, wait=True)
         deadline = time.monotonic() + EXIT_SECONDS
         for member in family:
             with suppress(psutil.NoSuchProcess):
@@ -175,7 +175,7 @@ def _end_private_ray() -> None:
                     time.sleep(0.01)
 
     if node := ray._private.worker._global_node:
-        kill_own = node.kill_all_processes
+        kill_node_processes = node.kill_all_processes
         with replaced(node, "kill_all_processes", kill_with_descendants):
             ray.shutdown()
 

@@ -3,14 +3,16 @@ import pytest
 
 from noisemill.common.errors import UserError
 from noisemill.manifests.scan import scan_listings
-from noisemill.recipes.corpora.base import Workspace
+from noisemill.recipes.corpora.base import Skip, Workspace
 from support import RATE, map_here, recipe_for, source, voice, write
 
 
-def scan(root, **keys):
+def scan(root, skipped=(), **keys):
     recipe = recipe_for(root, root, sources=[source("speech", **keys), source("noise")])
     speech = recipe.sources[0]
-    return scan_listings([(speech, speech.listing(Workspace(0, RATE, root, map_here)))], recipe, map_here, {})[0]
+    listing = speech.listing(Workspace(0, RATE, root, map_here))
+    listing.skipped.extend(skipped)
+    return scan_listings([(speech, listing)], recipe, map_here, {})[0]
 
 
 @pytest.fixture
@@ -59,6 +61,11 @@ def test_sidecars_and_short_files_are_not_losses(tmp_path, folder):
     (folder / "._good.flac").touch()
     write(folder / "brief.wav", voice(0.5))
     assert len(scan(tmp_path, max_skipped_share=0).clips) == 1
+
+
+def test_a_reason_that_a_corpus_class_makes_up_is_a_loss(tmp_path, folder):
+    with pytest.raises(UserError, match=r"(?s)loses 1 of 2 files.*1 bad_take"):
+        scan(tmp_path, [Skip("a.wav", "bad_take")])
 
 
 def test_a_source_without_audio(tmp_path):
