@@ -26,15 +26,8 @@ MOST_NAMED = 5
 AUDIO_LIBRARIES = ("noisemill", "audiomentations", "av", "ffmpeg", "libsndfile", "numpy", "scipy", "soundfile", "soxr")
 # The index's columns that say what was drawn, and not what came of it.
 DRAWS = (
-    "num_samples",
-    "mixture",
-    "speed",
-    "noise_groups",
-    "babble_speakers",
-    "room",
-    "distortions",
-    "talker_key",
-    "enrolment_key",
+    *("num_samples", "mixture", "speed", "noise_groups", "babble_speakers"),
+    *("room", "distortions", "talker_key", "enrolment_key"),
 )
 
 
@@ -81,8 +74,8 @@ def _recorded_recipe(records: SplitRecords, given: Recipe, is_frozen: bool) -> R
     keys = described.recipe.model_dump(mode="json", exclude_unset=True)
     keys |= {"root": given.root, "embeddings": ours["embeddings"], "shards": keys["shards"] | {"remixable": False}}
     keys["splits"] |= {"frozen": [records.name] if is_frozen else None}
-    if "speaker" not in described.encoders:
-        keys["groups"] = ours["groups"]
+    if "speaker" not in described.encoders:  # So it records no positives or negatives, whatever was asked for.
+        keys["groups"] |= given.groups.model_dump(include={"positives", "negatives"})
     paths = {source["name"]: source["path"] for source in ours["sources"] if "path" in source}
     for source in keys["sources"]:
         if "path" in source:

@@ -16,6 +16,7 @@ from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.pipeline.dataset.provenance.recordings import recordings_of
 from noisemill.pipeline.dataset.records.description import encode_json, with_checksum
 from noisemill.pipeline.dataset.remixing.remixer import remixer_for
+from noisemill.recipes.loading import load_recipe
 from support import (
     LIGHT_ENCODERS,
     assert_same_files,
@@ -229,6 +230,11 @@ def test_a_split_with_embeddings_is_made_again(light_dataset, corpus, executor, 
     recipe = recipe_for(tmp_path, corpus, embeddings=LIGHT_ENCODERS)
     again = remake_split(recipe, tmp_path / "out", executor, publish(light_dataset, tmp_path / "records"), "test")[0]
     assert_same_files(again.folder / "test", light_dataset.folder / "test")
+    # That result's own records and card are what the manual says to publish.
+    (tmp_path / "card.yaml").write_text((again.folder / "README.md").read_text().split("```yaml\n")[1].split("```")[0])
+    published = publish(again, tmp_path / "published")
+    remake_split(load_recipe(tmp_path / "card.yaml"), tmp_path / "theirs", executor, published, "test")
+    assert_same_files(tmp_path / "theirs/test", light_dataset.folder / "test")
     done = command("evaluate", tiny_run, "--data", again.folder, "--out", tmp_path / "scores", "--metrics", "si_sdr")
     assert done.returncode == 0, done.stderr
 
