@@ -19,6 +19,7 @@ def info(dataset: str | Path) -> dict[str, Any]:
 
 
 def _progress(folder: Location) -> dict[str, Any] | None:
+    """`total_shards` is null until the sources are split, and `is_alive` if the lock cannot be read."""
     from ..common.error_log import last_error
     from .building.output.completion import PROGRESS, count_finished_shards
     from .building.output.locks import UNFINISHED, is_held

@@ -30,7 +30,7 @@ def find_band_fault(metadata: Mapping[str, Any], noisy: np.ndarray, clean: np.nd
         return f"its band ends at {band.sample_band(noisy, clean, rate):g} Hz, and its JSON says {claimed}"
     if target is None or not band_hz or metadata.get("target") == "provided":
         return None
-    heard, top_hz, is_whole = band.frame_spectra(noisy, rate), band_hz, np.ones(len(target), bool)
+    spectra, top_hz, is_whole = band.frame_spectra(noisy, rate), band_hz, np.ones(len(target), bool)
     for distortion in metadata.get("distortions", ()):
         if distortion["kind"] == "band_limit":
             top_hz = min(top_hz, PASSBAND * distortion["bandwidth_hz"])
@@ -44,8 +44,8 @@ def find_band_fault(metadata: Mapping[str, Any], noisy: np.ndarray, clean: np.nd
     if not is_whole.all():
         if not is_whole.any():
             return None
-        heard, target, power = heard[is_whole], target[is_whole], band.mean_power(target[is_whole])
-    lost = _find_lost(heard, target, power, top_hz, metadata)
+        spectra, target, power = spectra[is_whole], target[is_whole], band.mean_power(target[is_whole])
+    lost = _find_lost(spectra, target, power, top_hz, metadata)
     return lost and f"its input has lost the speech from {lost[0]:g} to {min(lost[1], top_hz):g} Hz that its target has"
 
 
@@ -59,7 +59,7 @@ def _may_end_at(claimed: float, noisy: np.ndarray, clean: np.ndarray | None, sam
 
 
 def _find_lost(
-    heard: np.ndarray, target: np.ndarray, power: np.ndarray, top_hz: float, metadata: Mapping[str, Any]
+    spectra: np.ndarray, target: np.ndarray, power: np.ndarray, top_hz: float, metadata: Mapping[str, Any]
 ) -> tuple[float, float] | None:
     hertz, rate = np.arange(len(power)) * BIN_HZ, metadata["sample_rate"]
     is_held = (power > CLEARLY_HELD * band.faintest_power(power)) & (hertz < top_hz)
@@ -69,24 +69,24 @@ def _find_lost(
         unshaped_hz = room.get("band_hz", rate / 2)
         is_shaped = is_held & (hertz >= LEAST_BAND_HZ) & (hertz < min(unshaped_hz, FULL_SHARE * rate / 2))
         least = power * weakest_response(hertz) * ROOM_MARGIN
-        surplus = band.by_step((band.mean_power(heard) - least) * is_shaped, WIDTH_BINS)
+        surplus = band.by_step((band.mean_power(spectra) - least) * is_shaped, WIDTH_BINS)
         if len(lost := np.flatnonzero((surplus < 0) & (band.by_step(is_shaped * 1, WIDTH_BINS) >= WIDTH_BINS / 2))):
             return lost[0] * WIDTH_BINS * BIN_HZ, (lost[-1] + 1) * WIDTH_BINS * BIN_HZ
-    return _find_unlike(heard, target, power, is_held & (hertz >= unshaped_hz), has_echoes=unshaped_hz > 0)
+    return _find_unlike(spectra, target, power, is_held & (hertz >= unshaped_hz), has_echoes=unshaped_hz > 0)
 
 
 def _find_unlike(
-    heard: np.ndarray, target: np.ndarray, power: np.ndarray, is_judged: np.ndarray, has_echoes: bool
+    spectra: np.ndarray, target: np.ndarray, power: np.ndarray, is_judged: np.ndarray, has_echoes: bool
 ) -> tuple[float, float] | None:
     """Where the input should be the target plus unrelated sound. That sound can hide a loss of power, but not this."""
     if not is_judged.any():
         return None
     # An early echo can turn the phase of a whole band, but cancels only a small part of one.
-    common = np.abs((heard * target.conj()).mean(axis=0)) if has_echoes else band.mean_product(heard, target)
+    common = np.abs((spectra * target.conj()).mean(axis=0)) if has_echoes else band.mean_product(spectra, target)
     shortfall = LEAST_GAIN * power - common
     if np.count_nonzero(shortfall[is_judged] > 0) < TIED_BINS * (CERTAIN / MOST_PER_BIN) ** 2:
         return None
-    products = (heard.view(np.float32) - LEAST_GAIN * target.view(np.float32)) * target.view(np.float32)
+    products = (spectra.view(np.float32) - LEAST_GAIN * target.view(np.float32)) * target.view(np.float32)
     products = products[:, ::2] + products[:, 1::2]
     spread = np.sqrt(np.einsum("ij,ij->j", products, products, dtype=np.float64)) / len(target)
     evidence = np.clip(shortfall / (spread + 1e-20), -MOST_PER_BIN, MOST_PER_BIN) * is_judged

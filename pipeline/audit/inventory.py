@@ -25,7 +25,7 @@ class Streamer(Protocol):
 
 @dataclass(frozen=True)
 class Problem:
-    check: str  # shards, members, levels, distortions, labels, groupings, index, records or overlap
+    check: str  # shards, members, levels, band, distortions, labels, groupings, clips, index, records or overlap
     message: str
     dataset: str
     shard: str | None = None
@@ -118,17 +118,16 @@ class Inventory:
 
     def _alike_in(self, name: str, split: SplitInventory) -> Callable[[str, str], str]:
         """What says why a speaker is not someone else than a sample's own, and otherwise nothing."""
-        unit, voices = (origin := self.dataset.origin(name)).merged_groups, origin.description.voices
+        merged = (origin := self.dataset.origin(name)).merged_groups
         tied = {
-            frozenset(map(unit, tie.groups))
-            for tie in (voices.ties if voices else ())
+            frozenset(map(merged, tie.groups))
+            for tie in origin.description.ties
             if not tie.parted and all(("speaker", group) in split.groups for group in tie.groups)
         }
 
         def why_alike(sample_speaker: str, speaker: str) -> str:
-            if unit(sample_speaker) == unit(speaker):
-                return "its own speaker"
-            return "whose voice is tied to its own" if frozenset((unit(sample_speaker), unit(speaker))) in tied else ""
+            pair = frozenset((merged(sample_speaker), merged(speaker)))
+            return "its own speaker" if len(pair) == 1 else "whose voice is tied to its own" if pair in tied else ""
 
         return why_alike
 

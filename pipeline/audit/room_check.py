@@ -173,16 +173,16 @@ def _find_fault(case: Case) -> str | None:
         noises.append(
             noise if source.loop_offset is None else loop(noise - noise.mean(), source.loop_offset, length, rate)
         )
-    heard: dict[int, np.ndarray] = {}
+    reverberant: dict[int, np.ndarray] = {}
     for turn in range(1 if len(voices) == 1 else TURNS_OF_TWO_VOICES):  # Each is fitted beside the other's last fit.
         speech, rir, top = voices[number := turn % len(voices)]
-        others = [audio for other, audio in heard.items() if other != number]
-        heard[number], unexplained = fit_room(noisy, speech, rir, [*noises, *others], top)
-    if not unexplained <= len(voices) * ROUNDING_POWER + UNEXPLAINED_SHARE * max(map(power, heard.values())):
+        others = [audio for other, audio in reverberant.items() if other != number]
+        reverberant[number], unexplained = fit_room(noisy, speech, rir, [*noises, *others], top)
+    if not unexplained <= len(voices) * ROUNDING_POWER + UNEXPLAINED_SHARE * max(map(power, reverberant.values())):
         through = f" through {name_of(metadata['rir'])}" if metadata["rir"] else ""
         named = "talker and noises" if "talker" in metadata else "noises"
         return f"its input is not its speech{through}, with the {named} that it names"
-    speech, *talker = map(np.rint, heard.values())
+    speech, *talker = map(np.rint, reverberant.values())
     return find_level_fault(metadata, speech, noisy - sum(talker, speech), *talker)
 
 

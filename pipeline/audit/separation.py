@@ -46,7 +46,9 @@ class Histogram(TypedDict):
 
 
 class Separation(TypedDict):
-    separates: bool | None
+    """A dataset's `groupings` in the audit. It fails no audit, since the shards are still what they claim to be."""
+
+    separates: bool | None  # Whether both equal error rates are low enough. None if neither can be measured.
     statement: str
     overall: SnrBand
     by_snr: list[SnrBand]

@@ -99,8 +99,8 @@ class Findings:
     cosines: CosineTally = field(default_factory=CosineTally)
 
     def add_voice(self, is_clean: bool, speaker: str, vector: np.ndarray) -> None:
-        unit = vector / max(float(np.linalg.norm(vector)), 1e-20)
-        self.voices[is_clean, speaker] = self.voices.get((is_clean, speaker), 0) + unit
+        direction = vector / max(float(np.linalg.norm(vector)), 1e-20)
+        self.voices[is_clean, speaker] = self.voices.get((is_clean, speaker), 0) + direction
 
 
 class _Fault(Exception):

@@ -18,7 +18,7 @@ from ...common.streams.tree import Tree
 from ...manifests.audio.decoding import DecodeError
 from ...manifests.audio.reading import DecodedAudio
 from ...manifests.clips import Clip
-from ..dataset.folder import Dataset
+from ..dataset.folder import Dataset, clip_name
 from .inventory import Streamer
 
 NOISE_FILLING_CODECS = ("aac", "ac3", "eac3", "wma")
@@ -46,7 +46,7 @@ class SourceStretch:
 
 
 def name_of(use: Use) -> str:
-    return f"{use.get('source')}/{use.get('path')}" + (f"#{use['part']}" if use.get("part") else "")
+    return clip_name(use.get("source", ""), use.get("path", ""), use.get("part"))
 
 
 def read_stretches(

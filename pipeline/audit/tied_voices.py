@@ -14,7 +14,7 @@ PARTED = "{:,} pair(s) of alike voices are in different splits. Listen to them i
 
 
 class TieFindings(NamedTuple):
-    ties: list[dict[str, Any]]  # The strongest first.
+    ties: list[dict[str, Any]]  # The strongest first: two `speakers`, their `splits`, the `score` and why `parted`.
     problems: list[Problem]
     unproved: list[str]
 
@@ -22,7 +22,7 @@ class TieFindings(NamedTuple):
 def check_ties(inventory: Inventory) -> TieFindings:
     described, problems = inventory.dataset.description, []
     ties: list[dict[str, Any]] = []
-    for tie in described.voices.ties if described.voices else ():
+    for tie in described.ties:
         first, second = (
             [name for name, split in inventory.splits.items() if ("speaker", group) in split.groups]
             for group in tie.groups

@@ -52,12 +52,14 @@ class AuditedSplit(NamedTuple):
 
 @dataclass(frozen=True)
 class Audit:
-    datasets: list[dict[str, Any]]
+    """audit.json, and what `audit --json` writes, are `sound` and these fields."""
+
+    datasets: list[dict[str, Any]]  # As `_summary` gives them.
     problems: list[Problem]
     shared: list[dict[str, Any]]  # Overlaps that a recipe declares, or that lie between official test sets.
-    closest_voices: list[dict[str, Any]]
-    ties: list[dict[str, Any]]
-    unproved: list[str]
+    closest_voices: list[dict[str, Any]]  # Two `speakers` of different `splits`, and their `cosine`.
+    ties: list[dict[str, Any]]  # As in `TieFindings`.
+    unproved: list[str]  # What it could not rule out. These do not fail it.
 
     @property
     def is_sound(self) -> bool:
@@ -85,7 +87,7 @@ def audit_datasets(datasets: Sequence[Dataset], stream: Streamer, clips: Iterabl
     voices = list(map(check_ties, inventories))
     findings: list[RoomFindings | TieFindings] = [*rooms, *voices]
     problems += (problem for checked in findings for problem in checked.problems)
-    unit = MergedGroups(join.groups for dataset in datasets for join in dataset.description.joins)
+    merged = MergedGroups(join.groups for dataset in datasets for join in dataset.description.joins)
     pairs = list(_pairs_to_compare(inventories))
     # The shards show all that a dataset's own splits share, but for the noise within pairs.
     compared = [
@@ -97,22 +99,22 @@ def audit_datasets(datasets: Sequence[Dataset], stream: Streamer, clips: Iterabl
     for first, second in pairs:
         names = [first.name_beside(second), second.name_beside(first)]
         allowed: dict[tuple[str, str], dict[str, None]] = {}
-        found = []
+        messages = []
         if first.inventory is second.inventory:
             for kind, group, message in _overlaps(first, second, first.inventory.dataset.merged_groups):
                 if reason := _why_allowed(kind, first, second):
                     allowed.setdefault((kind, reason), {})[group] = None
                 else:
-                    found.append(message)
-        verdict, is_own = verdicts.get((first.inventory, second.inventory)), first.inventory is second.inventory
-        for trained, held in permutations((first, second)) if is_own else [(first, second)]:
+                    messages.append(message)
+        verdict, is_one_dataset = verdicts.get((first.inventory, second.inventory)), first.inventory is second.inventory
+        for trained, held in permutations((first, second)) if is_one_dataset else [(first, second)]:
             if verdict and trained.split == trained.inventory.dataset.training_split and held.split in verdict.splits:
                 split, labels = verdict.splits[held.split], (trained.name_beside(held), held.name_beside(trained))
-                leaks = (leak for leak in split.leaks if leak.by == PAIR_NOISE or not is_own)
-                found += (message for leak in leaks for message in _describe(leak, *labels))
-                for declared in (declared for declared in split.declared if declared.by == PAIR_NOISE or not is_own):
+                leaks = (leak for leak in split.leaks if leak.by == PAIR_NOISE or not is_one_dataset)
+                messages += (message for leak in leaks for message in _describe(leak, *labels))
+                for declared in (group for group in split.declared if group.by == PAIR_NOISE or not is_one_dataset):
                     allowed.setdefault((declared.kind, DECLARED), {})[declared.group] = None
-        problems += (Problem("overlap", message, first.inventory.name) for message in found)
+        problems += (Problem("overlap", message, first.inventory.name) for message in messages)
         shared += (
             {"splits": names, "kind": kind, "reason": why, "count": len(groups), "examples": [*groups][:5]}
             for (kind, why), groups in allowed.items()
@@ -126,7 +128,7 @@ def audit_datasets(datasets: Sequence[Dataset], stream: Streamer, clips: Iterabl
         if (count := split.counts["without_enrolment"])
     )
     summaries, ties = list(map(_summary, inventories, rooms)), [tie for checked in voices for tie in checked.ties]
-    return Audit(summaries, problems, shared, _closest_voices(pairs, unit), ties, unproved)
+    return Audit(summaries, problems, shared, _closest_voices(pairs, merged), ties, unproved)
 
 
 def _check_rooms(inventory: Inventory, stream: Streamer, clips: Iterable[Clip]) -> RoomFindings:
@@ -175,13 +177,13 @@ def _describe(leak: Shared, trained: str, held_out: str) -> list[str]:
     return [f"the {leak.trained_kind} {leak.trained_group} is in {where}", *messages]
 
 
-def _overlaps(first: AuditedSplit, second: AuditedSplit, unit: MergedGroups) -> Iterator[tuple[str, str, str]]:
+def _overlaps(first: AuditedSplit, second: AuditedSplit, merged: MergedGroups) -> Iterator[tuple[str, str, str]]:
     """The kind, the name and a description of each group or file that two splits of one dataset's shards use."""
     first_name, second_name = first.split, second.split
-    theirs = {unit(group): (kind, group, key) for (kind, group), key in second.held.groups.items()}
+    theirs = {merged(group): (kind, group, key) for (kind, group), key in second.held.groups.items()}
     for (kind, group), key in sorted(first.held.groups.items()):
-        if unit(group) in theirs:
-            other_kind, other, other_key = theirs[unit(group)]
+        if merged(group) in theirs:
+            other_kind, other, other_key = theirs[merged(group)]
             if (kind, group) in second.held.groups:
                 other_kind, other, other_key = kind, group, second.held.groups[kind, group]
             alias = "" if (other_kind, other) == (kind, group) else f" as the {other_kind} {other}"
@@ -210,8 +212,8 @@ def _summary(inventory: Inventory, rooms: RoomFindings) -> dict[str, Any]:
     splits = {
         name: {
             "samples": split.counts["samples"],
-            "snr_checked": split.counts["snr_checked"],
-            "snr_convolved": rooms.checked[name],
+            "snr_checked": split.counts["snr_checked"],  # SNRs measured from the shards alone.
+            "snr_convolved": rooms.checked[name],  # Those measured by mixing the sources again.
             "groups": {
                 kind: sum(group_kind == kind for group_kind, _ in split.groups) for kind in ("speaker", "noise", "room")
             },
@@ -222,7 +224,7 @@ def _summary(inventory: Inventory, rooms: RoomFindings) -> dict[str, Any]:
     return {"folder": inventory.name, "shards": shards, "splits": splits, "groupings": inventory.cosines.summarise()}
 
 
-def _closest_voices(pairs: Sequence[tuple[AuditedSplit, AuditedSplit]], unit: MergedGroups) -> list[dict[str, Any]]:
+def _closest_voices(pairs: Sequence[tuple[AuditedSplit, AuditedSplit]], merged: MergedGroups) -> list[dict[str, Any]]:
     """By the cosine of mean embeddings, about the mean of both splits' speakers."""
     closest: list[dict[str, Any]] = []
     for first, second in pairs:
@@ -234,12 +236,12 @@ def _closest_voices(pairs: Sequence[tuple[AuditedSplit, AuditedSplit]], unit: Me
         names = [list(by_speaker) for by_speaker in voices]
         vectors = normalise(np.stack([vector for by_speaker in voices for vector in by_speaker.values()]))
         ours, theirs = np.split(normalise(vectors - vectors.mean(axis=0)), [len(names[0])])
-        units = np.array(list(map(unit, names[0])))
+        merged_names = np.array(list(map(merged, names[0])))
         for start in range(0, len(theirs), VOICES_PER_BLOCK):
             for speaker, cosines in zip(
                 names[1][start:], theirs[start : start + VOICES_PER_BLOCK] @ ours.T, strict=False
             ):
-                cosines[units == unit(speaker)] = -np.inf
+                cosines[merged_names == merged(speaker)] = -np.inf
                 if np.isfinite(cosines[best := int(cosines.argmax())]):
                     splits = [first.name_beside(second), second.name_beside(first)]
                     closest.append(

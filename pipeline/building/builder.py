@@ -7,16 +7,10 @@ from typing import TYPE_CHECKING
 from ...common.files import Location
 from ...common.progress import stage
 from ...common.seeding import digest
-from ...common.streams.tree import Tree
 from ...manifests.scan_cache import write_scan_cache
 from ...recipes.corpora.base import Workspace
 from ...recipes.schema import Recipe
-from ..dataset.folder import (
-    DESCRIPTION,
-    ROOMS,
-    SCAN_CACHE,
-    Dataset,
-)
+from ..dataset.folder import DESCRIPTION, ROOMS, SCAN_CACHE, Dataset
 from ..executor.ray_executor import Executor
 from .dataset_writer import Built, keep_simulated, write_dataset
 from .inputs import check_unchanged, recipe_fingerprint
@@ -28,7 +22,7 @@ from .sources.clip_store import ClipStore
 from .sources.embedded_voices import VoiceEncoder, start_with_voices
 from .sources.freezing import with_frozen
 from .sources.source_cache import SourceCache, comparisons_record, voices_record
-from .sources.survey import Listings, check_sources, list_sources, scan_sources, survey
+from .sources.survey import Listings, check_sources, list_sources, scan_sources, survey, workspace_in
 
 if TYPE_CHECKING:
     from .embedding.encoder_actors import EncoderActors
@@ -42,7 +36,7 @@ def build_dataset(
     recipe = with_frozen(recipe, reuse)
     existing = Dataset(out) if (out / DESCRIPTION).exists() else None
     cache = SourceCache([out, *([reuse.folder] if reuse else [])], stands_in=bool(reuse))
-    workspace = Workspace(recipe.seed, recipe.sample_rate, out.resolve() / ROOMS, executor.map, tree=Tree(executor.map))
+    workspace = workspace_in(out.resolve(), recipe, executor)
     check_sources(recipe, workspace, cache)
     fingerprints = {"recipe": recipe_fingerprint(recipe)}
     if existing:

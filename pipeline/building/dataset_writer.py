@@ -16,17 +16,7 @@ from ...manifests.clips import Clip
 from ...manifests.lhotse_manifests import KINDS, write_manifest
 from ..audit.verdict import Audit, audit_datasets
 from ..cards.dataset_card import write_dataset_card
-from ..dataset.folder import (
-    AUDIT,
-    DESCRIPTION,
-    INDEX,
-    REPORT,
-    ROOMS,
-    SPLITS,
-    Dataset,
-    encode_groups,
-    manifest_path,
-)
+from ..dataset.folder import AUDIT, DESCRIPTION, INDEX, REPORT, ROOMS, SPLITS, Dataset, encode_groups, manifest_path
 from ..dataset.provenance.excerpts import EXCERPTS, encoded_excerpts, excerpt_key, write_excerpts
 from ..dataset.provenance.holdings import tabulate, write_table
 from ..dataset.provenance.recordings import ABSENT, TABLE

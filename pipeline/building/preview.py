@@ -12,14 +12,12 @@ from ...common.errors import UserError
 from ...common.files import Location
 from ...common.out_folders import free_bytes
 from ...common.progress import stage
-from ...common.streams.tree import Tree
 from ...manifests.clips import Clip
 from ...manifests.scan_jobs import is_kept_by_scan
-from ...recipes.corpora.base import Workspace
 from ...recipes.embeddings import EncoderChoice
 from ...recipes.schema import Recipe
 from ...recipes.voices import VoiceKeys
-from ..dataset.folder import ROOMS, Dataset
+from ..dataset.folder import Dataset
 from ..dataset.records.description import Contents
 from ..executor.ray_executor import Executor
 from ..samples.plan import SplitPlanner
@@ -34,14 +32,16 @@ from .sources.clip_store import ClipStore, store_bytes
 from .sources.embedded_voices import start_with_voices
 from .sources.freezing import with_frozen
 from .sources.source_cache import SourceCache
-from .sources.survey import Scan, check_sources, list_sources, scan_sources, survey
+from .sources.survey import Scan, check_sources, list_sources, scan_sources, survey, workspace_in
 from .writing.clip_writer import stored_bytes
 
 
 @dataclass(frozen=True)
 class Preview:
+    """`plan --json` prints these, with the keys of `description` at the top and `time` as `estimated_time`."""
+
     description: Contents
-    estimated_bytes: dict[str, int]  # By split.
+    estimated_bytes: dict[str, int]  # By split: its shards, and its audio in `_remix/`.
     store_bytes: int  # The most that the clip store takes beside the dataset, until the build ends.
     free_bytes: int | None  # None at a URL.
     time: BuildTime
@@ -57,7 +57,7 @@ def preview_build(recipe: Recipe, out: Location, executor: Executor, reuse: Data
 
 def _preview(recipe: Recipe, out: Location, executor: Executor, reuse: Dataset | None, scratch: Path) -> Preview:
     cache = SourceCache([reuse.folder] if reuse else [], stands_in=True)
-    workspace = Workspace(recipe.seed, recipe.sample_rate, scratch / ROOMS, executor.map, tree=Tree(executor.map))
+    workspace = workspace_in(scratch, recipe, executor)
     check_sources(recipe, workspace, cache)
     encoder_costs = estimate_encoders(recipe)
     identities, unchecked = _identities(recipe, reuse, executor) if reuse else ({}, None)

@@ -45,6 +45,7 @@ def hub_split_names(splits: Iterable[str]) -> dict[str, str]:
 
 def _features(dataset: Dataset) -> list[dict[str, Any]]:
     # Not its Audio type, with which even loading fails unless torchcodec and FFmpeg are installed.
+    # Whoever has those can call `cast_column("noisy.flac", datasets.Audio())`.
     types: dict[str, dict[str, Any]] = {"noisy.flac": {"dtype": "binary"}}
     if any(totals.has_references for totals in dataset.description.splits.values()):
         types["clean.flac"] = {"dtype": "binary"}

@@ -18,6 +18,11 @@ MAY_BE_SCORED = {NONE: "yes", DOUBT: "unproved", LEAK: "no", None: None}
 
 
 def compare_datasets(old: Dataset, new: Dataset) -> dict[str, Any]:
+    """What `diff --json` prints.
+
+    `scoring` gives the answer on leaks in each direction, as yes, unproved or no. It is null where nothing is trained
+    on or held out. It cannot know the data of a run's starting weights, for which there is `check`.
+    """
     with ThreadPoolExecutor() as pool:  # Most of the work is Arrow's, which lets other threads run.
         samples = pool.submit(compare_samples, old, new)
         overlap = Overlap.of(*pool.map(holdings_of, (old, new)))
@@ -73,7 +78,10 @@ def _changed_keys(old: Any, new: Any, key: str = "") -> Iterator[dict[str, Any]]
 def _files(
     links: Sequence[RecordingMatch], gone: Sequence[RecordingEntry], come: Sequence[RecordingEntry]
 ) -> dict[str, Any]:
-    """By source, and then by what became of them. A file that is in both datasets goes by its new name."""
+    """By source, and then by what became of them. A file that is in both datasets goes by its new name.
+
+    It is `renamed` if it has the same bytes, `re_encoded` the same fingerprint, and `changed` only the same path.
+    """
     states = {recording.name: "added" for recording in come if recording.name}
     unchanged = {new.name for old, new, by in links if by == "bytes" and old.name == new.name}
     for _, new, by in links:

@@ -26,7 +26,7 @@ COLUMNS = {
     "distortions": ("distortions",),
     "labels": ("speaker", "language", "text"),
 }
-OTHER = "other"  # None of the above.
+OTHER = "other"  # None of the above, as with positives, negatives and embeddings.
 BYTES = ("crc32", "byte_length")
 EXAMPLES = 3
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...recipes.filters import matching
-from .folder import Dataset
+from .folder import Dataset, clip_name
 from .storage.sample_store import SampleStore
 from .storage.shards import INDEX_COLUMNS, NOISE_PREFIX, ROOM_PREFIX
 
@@ -37,11 +37,11 @@ def matching_stored(dataset: Dataset, split: str, where: str, label: str, with_e
     rows, voices = _other_voices(dataset, split, index, is_kept, with_enrolments)
     if len(rows):
         speech = _with_all_speech(dataset, split, index)
-        heard = {
+        as_speech = {
             name: speech[name].take(voices) if name in of_speech else index[name].take(rows)
             for name in index.column_names
         }
-        is_kept[rows[~np.array(matching(pa.table(heard), where, label))]] = False
+        is_kept[rows[~np.array(matching(pa.table(as_speech), where, label))]] = False
     return is_kept
 
 
@@ -128,7 +128,7 @@ def _stored_labels(table: "ClipTable", index: pa.Table) -> list[dict[str, Any]]:
 
 def _listed_labels(dataset: Dataset, index: pa.Table) -> list[dict[str, Any]]:
     """From the manifests, which have no measures."""
-    names = [(f"{source}/{path}" + (f"#{part}" if part else ""), start) for source, path, part, start in _places(index)]
+    names = [(clip_name(source, path, part), start) for source, path, part, start in _places(index)]
     labels: dict[tuple[str, float], dict[str, Any]] = {name: {} for name in names}
     columns = set(filter(_is_of_speech, index.column_names)) - set(PLACE_COLUMNS)
     for source in pc.unique(index["source"]).to_pylist():

@@ -128,7 +128,7 @@ class Dataset:
 
     @cached_property
     def merged_groups(self) -> "MergedGroups":
-        """Gives each group the name of its unit: groups that were joined count as one."""
+        """Gives groups that were joined one name."""
         from ...manifests.duplicates.joins import MergedGroups  # It imports SciPy.
 
         return MergedGroups(join.groups for join in self.description.joins)
@@ -150,7 +150,10 @@ class Dataset:
         return SampleStore(self, split)
 
     def cuts(self, split: str) -> "CutSet":
-        """A lazy CutSet of the inputs, with the custom recordings `clean` and any stems and enrolment."""
+        """A lazy CutSet of the inputs, with the custom recordings `clean` and any stems and enrolment.
+
+        Its audio lies in the shards, so it cannot be saved as a manifest. `export` writes one.
+        """
         from lhotse import CutSet  # It imports torch.
 
         from .adapters.lhotse_cuts import IndexedCuts
@@ -289,6 +292,11 @@ def split_purposes(contents: Contents) -> tuple[str | None, list[str]]:
 def _open_parquet(data: bytes) -> pq.ParquetFile:
     # Not read_table: its threads can still hold `data` as Python exits, which aborts the process.
     return pq.ParquetFile(pa.BufferReader(data), pre_buffer=False)
+
+
+def clip_name(source: str, path: str, part: str | None) -> str:
+    """As `Clip.name`, from a record. An id in a manifest is this, then `#` and the segment."""
+    return f"{source}/{path}" + (f"#{part}" if part else "")
 
 
 def manifest_path(source: str, kind: str) -> str:

@@ -38,8 +38,7 @@ def rule_panels(description: Description, excerpts: Excerpts) -> list[RulePanel]
 
 def tied_voices(description: Description, excerpts: Excerpts) -> list[tuple[Any, list[Player]]]:
     """The ties of which the dataset keeps both voices."""
-    ties = description.voices.ties if description.voices else ()
-    audible = [tie for tie in ties if all(group in excerpts for group in tie.groups)][:MOST_TIES_PLAYED]
+    audible = [tie for tie in description.ties if all(group in excerpts for group in tie.groups)][:MOST_TIES_PLAYED]
     return [(tie, _players({group: group for group in tie.groups}, excerpts, description)) for tie in audible]
 
 

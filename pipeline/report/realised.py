@@ -180,13 +180,13 @@ def noises_per_sample(parts: Sequence[SampleSet]) -> Table | None:
     return Table(["Noises in a sample", "Recipe", "Min", "Mean", "Max"], rows, 2)
 
 
-def noise_use(splits: Mapping[str, pa.Table], groups: Groups, unit: MergedGroups) -> Panel | None:
-    """Counts noises that were dealt and never drawn too. Joined groups are drawn as one, and so count as one."""
+def noise_use(splits: Mapping[str, pa.Table], groups: Groups, merged: MergedGroups) -> Panel | None:
+    """Counts a split's noises that were never drawn too. Joined groups are drawn as one, and so count as one."""
     series, rows = [], []
     for name, in_split in splits.items():
-        uses = Counter({unit(group): 0 for group in groups["noise", name]})
+        uses = Counter({merged(group): 0 for group in groups["noise", name]})
         for group, count in _count_items(in_split["noise_groups"]).items():
-            uses[unit(group)] += count
+            uses[merged(group)] += count
         if not uses.total():
             continue
         counts = np.sort(list(uses.values()))

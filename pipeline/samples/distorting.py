@@ -28,7 +28,17 @@ class Size(NamedTuple):
 
 @dataclass(frozen=True)
 class Distortion(ABC):
-    """One distortion of one input. A subclass is a frozen dataclass, whose fields are its draws."""
+    """One distortion of one input. Subclass it as a frozen dataclass, whose fields are its draws.
+
+    `Keys` extends `DistortionKeys`, which brings `probability`, and checks what the recipe gives. The sample's JSON
+    records the fields beside what `apply` returns, and neither may have the name `kind`.
+
+    The build stops, and names the class, if the audio changes length, is silent or is not finite, or if JSON cannot
+    hold the record. Nothing can check that it keeps the timing, polarity and scale, so that is up to you.
+
+    After an edit to its code, an unfinished build writes its shards again. `--reuse` always mixes its samples again.
+    `--set` splits keys at dots, so it cannot reach inside a distortion whose module's name has one.
+    """
 
     kind: ClassVar[str]  # Of ours. Another's is the name that the recipe gives.
     Keys: ClassVar[type[DistortionKeys]] = DistortionKeys
@@ -37,11 +47,11 @@ class Distortion(ABC):
     @classmethod
     @abstractmethod
     def draw(cls, keys: Any, size: Size, rng: QuickRng) -> Self:
-        """Makes every random choice, from `rng` alone."""
+        """Makes every random choice from `rng`, which is a `random.Random`. For random arrays, draw a seed."""
 
     @abstractmethod
     def apply(self, audio: np.ndarray, sample_rate: int) -> tuple[np.ndarray, Record]:
-        """The distorted audio, of the same length, timing and scale, and what the record says beyond the draws."""
+        """The distorted audio, as an array of floats, and anything else to record. It makes no random choice."""
 
     @staticmethod
     def contradiction(record: Mapping[str, Any], pcm: np.ndarray, sample_rate: int) -> str | None:

@@ -43,11 +43,17 @@ class Band:
 
 
 class EqualisationKeys(DistortionKeys):
-    """Bell curves over log frequency, at zero phase and unchanged power."""
+    """Boosts and cuts bands of the input, at zero phase and unchanged power. Their centres are drawn from 60 Hz up."""
 
-    bands: Annotated[Distribution, within(1, 32), AfterValidator(whole_numbers)] = (1, 5)
-    gain_db: Annotated[Distribution, within(-40, 40)] = (-12.0, 12.0)
-    width_octaves: Annotated[Distribution, within(0.1, 10)] = (0.5, 2.0)
+    bands: Annotated[Distribution, within(1, 32), AfterValidator(whole_numbers)] = Field(
+        default=(1, 5), description="The number of bell curves."
+    )
+    gain_db: Annotated[Distribution, within(-40, 40)] = Field(
+        default=(-12.0, 12.0), description="A curve's gain at its centre."
+    )
+    width_octaves: Annotated[Distribution, within(0.1, 10)] = Field(
+        default=(0.5, 2.0), description="A curve's width at half its gain."
+    )
 
     def record_bytes(self, seconds: float) -> float:
         return RECORD_BYTES + fmean(values_of(self.bands)) * BAND_BYTES
@@ -79,10 +85,10 @@ class Equalisation(Distortion):
 
 
 class ClippingKeys(DistortionKeys):
-    """Hard limits at two quantiles of the input's samples."""
+    """Clips the input at two quantiles of its samples, but at no less than 1% of its peak."""
 
-    lower_quantile: Annotated[Distribution, within(0, 0.45)] = (0.0, 0.1)
-    upper_quantile: Annotated[Distribution, within(0.55, 1)] = (0.9, 1.0)
+    lower_quantile: Annotated[Distribution, within(0, 0.45)] = Field(default=(0.0, 0.1), description="The lower limit.")
+    upper_quantile: Annotated[Distribution, within(0.55, 1)] = Field(default=(0.9, 1.0), description="The upper limit.")
 
 
 @dataclass(frozen=True)
@@ -110,12 +116,17 @@ class Clipping(Distortion):
 
 
 class BandLimitKeys(DistortionKeys):
-    """Resampling to twice the bandwidth and back. Only bandwidths under half the sample rate are drawn."""
+    """Resamples the input to twice the bandwidth and back. Only bandwidths under half the sample rate are drawn."""
 
-    bandwidth_hz: Annotated[Distribution, within(500, 96_000)] = Choices(
-        choices=(4000, 8000, 11_025, 12_000, 16_000, 22_050)
+    bandwidth_hz: Annotated[Distribution, within(500, 96_000)] = Field(
+        default=Choices(choices=(4000, 8000, 11_025, 12_000, 16_000, 22_050)),
+        description="The highest frequency that is kept. A range is drawn in steps of 50 Hz.",
     )
-    resamplers: tuple[Resampler, ...] = Field(default=("soxr_hq", "soxr_lq", "polyphase", "fft"), min_length=1)
+    resamplers: tuple[Resampler, ...] = Field(
+        default=("soxr_hq", "soxr_lq", "polyphase", "fft"),
+        min_length=1,
+        description="One of them is drawn for each input.",
+    )
 
 
 @dataclass(frozen=True)
@@ -161,10 +172,16 @@ class BandLimit(Distortion):
 
 
 class CodecKeys(DistortionKeys):
-    """Encoding and decoding."""
+    """Passes the input through a lossy codec, with no delay."""
 
-    formats: tuple[CodecFormat, ...] = Field(default=("mp3", "vorbis", "opus"), min_length=1)
-    quality: Annotated[Distribution, within(0, 1)] = Field(default=(0.0, 1.0), description="0 is the worst.")
+    formats: tuple[CodecFormat, ...] = Field(
+        default=("mp3", "vorbis", "opus"), min_length=1, description="One is drawn. `gsm` and `mulaw` run at 8 kHz."
+    )
+    quality: Annotated[Distribution, within(0, 1)] = Field(
+        default=(0.0, 1.0),
+        description="From 0 to 1, MP3 runs from V9.99 to V0, Vorbis from q0 to q10, and Opus from 6 to 128 kbit/s "
+        "on a log scale. The other formats have one bit rate.",
+    )
 
 
 @dataclass(frozen=True)
@@ -185,11 +202,13 @@ class Codec(Distortion):
 
 
 class PacketLossKeys(DistortionKeys):
-    """Bursts of packets that are set to zero."""
+    """Sets bursts of the input's packets to zero, as a poor connection does."""
 
-    rate: Annotated[Distribution, within(0.001, 0.5)] = Field(default=(0.05, 0.25), description="The share lost.")
-    packet_ms: Annotated[Distribution, within(1, 50)] = (20.0, 20.0)
-    max_burst: int = Field(default=10, ge=1, le=1000, description="In packets.")
+    rate: Annotated[Distribution, within(0.001, 0.5)] = Field(
+        default=(0.05, 0.25), description="The share of packets that is lost."
+    )
+    packet_ms: Annotated[Distribution, within(1, 50)] = Field(default=(20.0, 20.0), description="A packet's length.")
+    max_burst: int = Field(default=10, ge=1, le=1000, description="The most packets that are lost in a row.")
 
     def record_bytes(self, seconds: float) -> float:
         lost_packets = seconds * 1000 / fmean(values_of(self.packet_ms)) * fmean(values_of(self.rate))

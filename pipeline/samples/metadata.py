@@ -28,7 +28,7 @@ class NoiseMetadata(FileMetadata):
     segment_s: NotRequired[list[float]]  # Of a file whose speech was cut out: the piece that is used.
     group: str
     offset_s: float
-    gain_db: float
+    gain_db: float  # Its power over that of the first noise.
     columns: NotRequired[dict[str, Any]]
 
 
@@ -57,9 +57,9 @@ class VoiceMetadata(FileMetadata):
 class TalkerMetadata(VoiceMetadata):
     start_s: float  # In the sample.
     duration_s: float
-    level_db: float | None  # None where the speaker is absent.
+    level_db: float | None  # The speech over the whole sample, over the talker while that speaks. None if `absent`.
     noise_correlation: float | None  # With it and the next, the two levels give that of their sum.
-    tail_db: float | None
+    tail_db: float | None  # All its energy over that while it speaks: above 0 where its room rings on.
     rir: RoomMetadata | None
 
 
@@ -69,12 +69,12 @@ class EnrolmentMetadata(VoiceMetadata):
 
 
 class MixtureMetadata(TypedDict):
-    snr_db: float | None
+    snr_db: float | None  # Before the distortions. In an `absent` sample, it is of the talker over the noise.
     snr_over: str | None
-    level_dbfs: float
+    level_dbfs: float  # After the distortions.
     noises: list[NoiseMetadata | ProvidedNoiseMetadata]
     rir: RoomMetadata | None
-    distortions: list[dict[str, Any]]
+    distortions: list[dict[str, Any]]  # In the order applied: its `kind`, its draws and what its `apply` measured.
     mixture: NotRequired[str]  # Unless it is noisy.
     babble: NotRequired[list[VoiceMetadata]]
     talker: NotRequired[TalkerMetadata]
@@ -97,11 +97,11 @@ class SampleMetadata(MixtureMetadata):
     text: str | None
     sample_rate: int
     num_samples: int
-    band_hz: float
+    band_hz: float  # The highest frequency that its target holds, or its input if it has no target.
     copy: int
     target: str
     speech: SpeechMetadata
-    measures: dict[str, float]
+    measures: dict[str, float]  # Of the speech as it was recorded.
     columns: dict[str, Any]
     positives: list[PositiveMetadata]
     negatives: list[NegativeMetadata]

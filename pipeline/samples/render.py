@@ -97,8 +97,8 @@ def _with_noise(plan: PlannedSample, speech: np.ndarray, noise: np.ndarray, plan
     if planned.kind == "noise_only":
         return noise_alone(noise, planned.level_dbfs, distort)
 
-    def mixed(heard: np.ndarray, clean: np.ndarray, rival: Rival | None = None) -> Mixture:
-        arguments = heard, clean, noise, planned.snr_db, planned.level_dbfs, meters_for(planned.snr_over, rate)
+    def mixed(reverberant: np.ndarray, clean: np.ndarray, rival: Rival | None = None) -> Mixture:
+        arguments = reverberant, clean, noise, planned.snr_db, planned.level_dbfs, meters_for(planned.snr_over, rate)
         return mix_distorted(*arguments, distort, rival) if planned.distortions else mix(*arguments, rival)
 
     if (talker := planned.talker) is None:

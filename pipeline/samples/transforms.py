@@ -22,10 +22,14 @@ TRIAL_RATE = 16_000
 
 
 class TransformKeys(DistortionKeys):
-    """One of audiomentations' waveform transforms."""
+    """Applies one of the waveform transforms of audiomentations. Filters run at zero phase.
 
-    transform: str = Field(json_schema_extra={"enum": [*sorted(ACCEPTED)]})
-    options: dict[str, Any] = Field(default={}, description="The arguments of its class, but for p.")
+    It gets the input at a peak of 1, so amplitudes in its options are shares of that peak. The sample's `snr_db`
+    counts no noise that it adds.
+    """
+
+    transform: str = Field(json_schema_extra={"enum": [*sorted(ACCEPTED)]}, description="The name of its class.")
+    options: dict[str, Any] = Field(default={}, description="These are the arguments of its class, except `p`.")
 
     @field_validator("transform")
     @classmethod

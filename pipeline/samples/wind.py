@@ -29,29 +29,37 @@ WIND_BYTES = 270
 
 
 class WindKeys(DistortionKeys):
-    """Simulated gusts, which also compress the input and may clip it."""
+    """Adds simulated gusts of wind. They overload the microphone, so they also compress the input and may clip it."""
 
     snr_db: Annotated[Distribution, within(-20, 40)] = Field(
-        default=(-10.0, 15.0), description="The input over the wind, before compression."
+        default=(-10.0, 15.0), description="The input over the wind. The sample's `snr_db` counts no wind."
     )
     corner_hz: Annotated[Distribution, within(20, 1000)] = Field(
         default=(40.0, 300.0), description="The rumble falls by 12 dB an octave above it."
     )
-    gusts_per_second: Annotated[Distribution, within(0.05, 10)] = (0.3, 2.0)
-    threshold_db: Annotated[Distribution, within(-20, 40)] = Field(
-        default=(0.0, 10.0), description="Wind that is so far over the input's RMS compresses it."
+    gusts_per_second: Annotated[Distribution, within(0.05, 10)] = Field(
+        default=(0.3, 2.0), description="How often the wind swells and fades."
     )
-    ratio: Annotated[Distribution, within(1, 100)] = (1.0, 20.0)
-    attack_ms: Annotated[Distribution, within(1, 1000)] = (5.0, 100.0)
-    release_ms: Annotated[Distribution, within(1, 1000)] = (5.0, 100.0)
-    clip_probability: float = Field(default=0.75, ge=0, le=1)
-    clip_at: Annotated[Distribution, within(0.1, 1)] = Field(default=(0.85, 1.0), description="A share of each peak.")
+    threshold_db: Annotated[Distribution, within(-20, 40)] = Field(
+        default=(0.0, 10.0), description="Wind that is this far over the input's RMS turns the input down."
+    )
+    ratio: Annotated[Distribution, within(1, 100)] = Field(default=(1.0, 20.0), description="The compressor's ratio.")
+    attack_ms: Annotated[Distribution, within(1, 1000)] = Field(
+        default=(5.0, 100.0), description="The compressor's attack."
+    )
+    release_ms: Annotated[Distribution, within(1, 1000)] = Field(
+        default=(5.0, 100.0), description="The compressor's release."
+    )
+    clip_probability: float = Field(default=0.75, ge=0, le=1, description="The share of windy inputs that also clip.")
+    clip_at: Annotated[Distribution, within(0.1, 1)] = Field(
+        default=(0.85, 1.0), description="Where it clips, as a share of the peak."
+    )
 
     def record_bytes(self, seconds: float) -> float:
         return WIND_BYTES
 
 
-class Unblown(NamedTuple):
+class BeforeWind(NamedTuple):
     """The input as it was before the wind, in the stored audio's steps."""
 
     audio: np.ndarray
@@ -120,14 +128,14 @@ class Wind(Distortion):
         return excess ** ((1 / self.ratio - 1) / 2)
 
     @classmethod
-    def undo(cls, record: Mapping[str, Any], pcm: np.ndarray, sample_rate: int) -> Unblown:
+    def undo(cls, record: Mapping[str, Any], pcm: np.ndarray, sample_rate: int) -> BeforeWind:
         """What was clipped is lost, and comes back as 0."""
         wind, gain = cls(**{field.name: record[field.name] for field in fields(cls)}).blow(len(pcm), sample_rate)
         share = 10 ** (record["wind_db"] / 20)
         audio = (pcm - share * math.sqrt(power(pcm)) * wind.astype(np.float64)) / gain
         if record["clipped_samples"]:
             audio[(pcm == pcm.min()) | (pcm == pcm.max())] = 0
-        return Unblown(audio, ROUNDING_STEPS * math.sqrt(power((1 + share * np.abs(wind)) / gain)))
+        return BeforeWind(audio, ROUNDING_STEPS * math.sqrt(power((1 + share * np.abs(wind)) / gain)))
 
     @staticmethod
     def contradiction(record: Mapping[str, Any], pcm: np.ndarray, sample_rate: int) -> str | None:

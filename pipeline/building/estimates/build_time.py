@@ -29,8 +29,10 @@ GPU_FLOPS = 400e12  # Assumed: 40% of an H100's peak in bfloat16.
 
 @dataclass(frozen=True)
 class BuildTime:
+    """An order of magnitude. It leaves out fetching and loading the models, and sees no slow disk or network."""
+
     cpus: int
-    scan_s: float
+    scan_s: float  # What the plan itself took to scan and split.
     mixing_s: float  # With writing and auditing, on all the CPUs.
     embedding_on_cpus_s: float
     embedding_on_one_gpu_s: float

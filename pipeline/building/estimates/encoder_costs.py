@@ -7,7 +7,7 @@ from ....common.limits import WORKING_BYTES
 from ....recipes.embeddings import EncoderChoice
 from ....recipes.encoders import BUILTIN_ENCODERS, ENCODERS
 from ....recipes.schema import Recipe
-from ..sources.embedded_voices import OWN_KIND, voice_choices
+from ..sources.embedded_voices import VOICES_KIND, voice_choices
 from .size import encoder_size
 
 
@@ -31,7 +31,7 @@ def estimate_encoders(recipe: Recipe) -> EncoderCosts:
     choices = recipe.embeddings.chosen | voice_choices(recipe)
     costs = [
         EncoderCost(
-            kind if kind == OWN_KIND else f"embeddings.{kind}",
+            kind if kind == VOICES_KIND else f"embeddings.{kind}",
             choice.encoder,
             choice.model,
             _download_bytes(choice),

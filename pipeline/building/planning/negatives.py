@@ -20,7 +20,7 @@ FEWEST_SEGMENTS = 512  # In a file but the last, so that batches are full and fi
 
 
 class NegativeFiles:
-    """Deals a split's references into files as its shards first need them, so that no shard waits for them all."""
+    """Assigns a split's references to files as its shards first need them, so that no shard waits for them all."""
 
     def __init__(self, likely: Iterable[int]) -> None:
         """Files are filled up with those that are `likely` to be needed."""

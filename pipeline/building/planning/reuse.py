@@ -56,6 +56,11 @@ class EarlierSample:
 
 
 class EarlierDataset:
+    """Audio is copied only if this code and these libraries made it, and an embedding wherever its audio is the same.
+
+    Formats 1 and 2 drew in another way, so their mixtures never come again and only their pairs' embeddings serve.
+    """
+
     def __init__(self, dataset: Dataset, identities: Mapping[str, Mapping[str, Any]]) -> None:
         """`identities` are those of the new build's encoders."""
         self.dataset, self.folder = dataset, dataset.folder.resolve()

@@ -43,7 +43,7 @@ class SplitRecords:
     @property
     def voices(self) -> ComparedVoices | None:
         voices = self.origin.description.voices
-        ties = tuple(tie for tie in (voices.ties if voices else ()) if all(map(self._has, tie.groups)))
+        ties = tuple(tie for tie in self.origin.description.ties if all(map(self._has, tie.groups)))
         return voices and ComparedVoices(voices.method, voices.speakers, voices.is_cautious, ties)
 
     @property
@@ -56,7 +56,3 @@ class SplitRecords:
 
     def _has(self, group: str) -> bool:
         return self.origin.merged_groups(group) in self._merged
-
-
-def name_of(source: str, path: str, part: str | None) -> str:
-    return f"{source}/{path}" + (f"#{part}" if part else "")

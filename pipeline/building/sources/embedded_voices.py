@@ -27,7 +27,7 @@ from .source_cache import SourceCache
 if TYPE_CHECKING:
     from ..embedding.encoder_actors import EncoderActors
 
-OWN_KIND = "splits.voices"  # No embedding can have this name.
+VOICES_KIND = "splits.voices"  # No embedding can have this name.
 # The size of a batch changes an embedding's last bits, and its other members do not. So every call is filled up to
 # this, which is a whole number of batches, and neither the workers nor the cache can change a voiceprint.
 STRETCHES_PER_CALL = {"cpu": 40, "cuda": 160}
@@ -114,7 +114,7 @@ def voice_choices(recipe: Recipe) -> dict[str, EncoderChoice]:
     choice, speaker = recipe.voice_encoder, recipe.embeddings.speaker
     if choice and speaker and (choice.encoder, choice.model) == (speaker.encoder, speaker.model):
         return {"speaker": speaker}
-    return {OWN_KIND: choice} if choice else {}
+    return {VOICES_KIND: choice} if choice else {}
 
 
 def start_with_voices(

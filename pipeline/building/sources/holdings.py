@@ -15,17 +15,16 @@ from ....manifests.clips import Clip
 from ....manifests.duplicates.matching import RecordingEntry
 from ....manifests.scan import scan_listings
 from ....manifests.scan_cache import ScanEntry
-from ....recipes.corpora.base import Listing, Pair, SourceFile, Workspace
+from ....recipes.corpora.base import Listing, Pair, SourceFile
 from ....recipes.corpora.tree import HARMLESS, walk
 from ....recipes.schema import GroupKind, Recipe
-from ...dataset.folder import ROOMS
 from ...dataset.provenance.holdings import PAIR_NOISE, Holdings, Terms, tabulate
 from ...dataset.provenance.recordings import terms_of
 from ...executor.ray_executor import Executor
 from .clip_store import ClipStore
 from .embedded_voices import start_with_voices
 from .source_cache import SourceCache
-from .survey import Survey, check_sources, list_sources, scan_sources, survey
+from .survey import Survey, check_sources, list_sources, scan_sources, survey, workspace_in
 from .voice_ties import VoiceComparer
 
 # In a plain folder: the start of a name such as p232_001.wav, or else the file's folder, or else the file.
@@ -74,9 +73,7 @@ def _with_prints(
 def holdings_of_recipe(recipe: Recipe, executor: Executor) -> Holdings:
     """What a build without --reuse would hold."""
     with tempfile.TemporaryDirectory() as scratch:
-        workspace = Workspace(
-            recipe.seed, recipe.sample_rate, Path(scratch, ROOMS), executor.map, tree=Tree(executor.map)
-        )
+        workspace = workspace_in(Path(scratch), recipe, executor)
         check_sources(recipe, workspace, SourceCache())
         scan = scan_sources(list_sources(recipe, workspace), recipe, executor.map)
         surveyed = survey(scan, recipe, executor, ClipStore(Path(scratch, "clips"), executor.map))
@@ -105,8 +102,8 @@ def holdings_of_files(
     """
     files = [replace(file, group=f"{name}:{file.group}") for file in files]
     source = {"name": name, "role": "pairs", "corpus": "kaldi", "path": ".", "max_skipped_share": 1}
-    heard = [other for other in beside if other.terms.voice_keys and len(other.voice_methods) > 1]
-    voices = heard[0].terms.voice_keys if heard else None
+    with_encoder = [other for other in beside if other.terms.voice_keys and len(other.voice_methods) > 1]
+    voices = with_encoder[0].terms.voice_keys if with_encoder else None
     recipe = Recipe.model_validate({"sources": [source], "splits": {"voices": voices}})
     blobs = (tree or Tree()).blobs(location for file in files for location in file.locations)
     [scanned] = scan_listings([(recipe.sources[0], Listing(files, blobs=dict(blobs)))], recipe, executor.map, {})
@@ -125,7 +122,7 @@ def holdings_of_files(
         encoder = start_with_voices({}, recipe, executor, SourceCache())[1]
     except UserError as error:
         encoder, gaps = None, [*gaps, f"The speaker encoder could not be had. {error}"]
-    if encoder and encoder.method not in heard[0].voice_methods:
+    if encoder and encoder.method not in with_encoder[0].voice_methods:
         encoder, gaps = None, [*gaps, "The speaker encoder's weights or settings are not those that heard the other."]
     with tempfile.TemporaryDirectory() as scratch:
         comparer = VoiceComparer(recipe, scanned.entries, ClipStore(Path(scratch), executor.map), encoder)

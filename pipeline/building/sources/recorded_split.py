@@ -2,14 +2,13 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import pyarrow.compute as pc
 
 from ....common.errors import UserError
-from ....common.streams.tree import Tree
 from ....manifests.clips import ENHANCED_BY
 from ....manifests.recordings import SourceRecording
 from ....manifests.scan import ScannedSource, recording_of
@@ -19,17 +18,17 @@ from ....manifests.screening.rules import Screening
 from ....manifests.splits.splitting import Split, Splitting, by_merged_group
 from ....recipes.corpora.base import BaseSource, Listing, Pair, StoredSource, Workspace
 from ....recipes.schema import GROUP_KINDS, Recipe
-from ...dataset.folder import ROOMS
+from ...dataset.folder import ROOMS, clip_name
 from ...executor.ray_executor import Executor
 from ..output.output_folder import Output
-from ..planning.split_records import SplitRecords, name_of
+from ..planning.split_records import SplitRecords
 from .clip_store import ClipStore
 from .source_cache import SourceCache
 from .source_columns import OUR_NAMES
-from .survey import Scan, Survey
+from .survey import Scan, Survey, workspace_in
 
 Cut = Mapping[str, Any]  # A line of a manifest.
-Found = tuple[SourceRecording, ScanEntry]
+ScannedFile = tuple[SourceRecording, ScanEntry]
 MOST_NAMED = 5
 
 
@@ -38,19 +37,19 @@ def survey_again(
 ) -> Survey:
     """Labels and segments come from the records, so it does not matter what else the `given` sources hold."""
     cuts = {source.name: list(map(json.loads, records.manifest(source.name, "cuts"))) for source in recorded.sources}
-    rooms = Workspace(recorded.seed, recorded.sample_rate, output.folder / ROOMS, executor.map, tree=Tree(executor.map))
+    rooms = workspace_in(output.folder, recorded, executor)
     finder = _Finder(records, recorded, given, rooms, store)
-    found = {source.name: finder.find(source, cuts[source.name]) for source in recorded.sources}
+    by_source = {source.name: finder.find(source, cuts[source.name]) for source in recorded.sources}
     store.refresh()
-    _check_found(records, cuts, found, finder)
+    _check_found(records, cuts, by_source, finder)
 
     rows = records.index.select(["source", "path", "part", "offset_s"]).to_pylist()
-    copies = Counter((name_of(row["source"], row["path"], row["part"]), row["offset_s"]) for row in rows)
+    copies = Counter((clip_name(row["source"], row["path"], row["part"]), row["offset_s"]) for row in rows)
     clips, scanned = defaultdict(list), []
     for source in recorded.sources:
         files, entries = {}, {}
         for cut in cuts[source.name]:
-            file, entries[_name(cut)] = found[source.name][_name(cut)]
+            file, entries[_name(cut)] = by_source[source.name][_name(cut)]
             files[_name(cut)] = file = _relabelled(file, cut, records.name if records.is_official else None)
             count = copies[file.name, cut["start"]] if GROUP_KINDS[source.role] == "speaker" else 1
             clips[GROUP_KINDS[source.role]].append(_stretch(file, cut).with_copies(count))
@@ -75,13 +74,13 @@ class _Finder:
         self._listings: dict[str, Listing] = {}
         self.other_contents: set[str] = set()  # The names of files that are there, and are not what was recorded.
 
-    def find(self, source: BaseSource, cuts: Sequence[Cut]) -> dict[str, Found]:
+    def find(self, source: BaseSource, cuts: Sequence[Cut]) -> dict[str, ScannedFile]:
         """By name. It looks at the recorded paths first, and reads other files only for what is still missing."""
-        missing, found = {_name(cut): cut for cut in cuts}, dict[str, Found]()
+        missing, by_name = {_name(cut): cut for cut in cuts}, dict[str, ScannedFile]()
         for by_path in (True, False) if isinstance(source, StoredSource) else (True,):
             for candidate in self._candidates(source):
                 if not missing:
-                    return found
+                    return by_name
                 paths = {_custom(cut)["path"] for cut in missing.values()}
                 files = list(self._scan(candidate, paths if by_path else None))
                 by_contents = {
@@ -92,11 +91,11 @@ class _Finder:
                 named = {f"{source.name}/{file.name.partition('/')[2]}" for file, _ in files}
                 for name, cut in list(missing.items()):
                     if match := by_contents.get((_custom(cut)["sha256"], cut["channel"], self._clean.get(name))):
-                        found[name] = match
+                        by_name[name] = match
                     elif name in named:
                         self.other_contents.add(name)
-                missing = {name: cut for name, cut in missing.items() if name not in found}
-        return found
+                missing = {name: cut for name, cut in missing.items() if name not in by_name}
+        return by_name
 
     def _candidates(self, source: BaseSource) -> list[BaseSource]:
         """A stored source is looked for only where the user's recipe points, never on the dataset's word."""
@@ -105,7 +104,7 @@ class _Finder:
         alike = (other for other in self._stored if other.role == source.role)
         return sorted(alike, key=lambda other: (other.name != source.name, other.name))
 
-    def _scan(self, source: BaseSource, paths: set[str] | None) -> Iterator[Found]:
+    def _scan(self, source: BaseSource, paths: set[str] | None) -> Iterator[ScannedFile]:
         if isinstance(source, StoredSource) and self._workspace.tree.is_gone(source.path):
             return
         if source.name not in self._listings or not isinstance(source, StoredSource):
@@ -118,7 +117,7 @@ class _Finder:
         listings = [(source, Listing(files, blobs=listing.blobs))]
         entries = scan_files(listings, self._recorded, self._workspace.map, {}, self._store.keeper if paths else None)
         for file in files:
-            entry = entries[name := name_of(source.name, file.path, file.part.id if file.part else None)]
+            entry = entries[name := clip_name(source.name, file.path, file.part.id if file.part else None)]
             if not isinstance(entry.probe, str):
                 yield recording_of(source, file, entry, listing, self._recorded.sample_rate), entry
             elif entry.key:
@@ -126,16 +125,16 @@ class _Finder:
 
 
 def _check_found(
-    records: SplitRecords, cuts: Mapping[str, Sequence[Cut]], found: Mapping[str, Mapping[str, Found]], finder: _Finder
+    records: SplitRecords, cuts: Mapping[str, Sequence[Cut]], by_source: Mapping[str, Container[str]], finder: _Finder
 ) -> None:
-    missing = {_name(cut): cut for name in cuts for cut in cuts[name] if _name(cut) not in found[name]}
+    missing = {_name(cut): cut for name in cuts for cut in cuts[name] if _name(cut) not in by_source[name]}
     if not missing:
         return
     groups = {_custom(cut)["group"] for cut in missing.values() if "speaker" not in cut["supervisions"][0]}
     keys = sorted(
         row["key"]
         for row in records.index.to_pylist()
-        if name_of(row["source"], row["path"], row["part"]) in missing
+        if clip_name(row["source"], row["path"], row["part"]) in missing
         or not groups.isdisjoint([*row["noise_groups"], row["room"]])
     )
     stored = {source.name for source in records.origin.description.recipe.sources if hasattr(source, "path")}

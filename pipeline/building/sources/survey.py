@@ -7,8 +7,10 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
+from ....common.files import Location
 from ....common.mapping import Mapper
 from ....common.seeding import digest
+from ....common.streams.tree import Tree
 from ....manifests.bands import band_shares
 from ....manifests.clips import Clip
 from ....manifests.duplicates.copies import VERSION as COPIES_VERSION
@@ -32,7 +34,7 @@ from ....recipes.corpora.base import Workspace
 from ....recipes.corpora.identity import check_names
 from ....recipes.corpora.overlaps import remove_overlaps
 from ....recipes.schema import GROUP_KINDS, GroupKind, Recipe
-from ...dataset.folder import Dataset
+from ...dataset.folder import ROOMS, Dataset
 from ...dataset.provenance.excerpts import MOST_TIES_PLAYED
 from ...dataset.provenance.recordings import absent_from, recordings_of
 from ...dataset.records.description import Contents
@@ -183,6 +185,10 @@ class Survey:
         }
 
 
+def workspace_in(folder: Location, recipe: Recipe, executor: Executor) -> Workspace:
+    return Workspace(recipe.seed, recipe.sample_rate, folder / ROOMS, executor.map, tree=Tree(executor.map))
+
+
 def check_sources(recipe: Recipe, workspace: Workspace, cache: SourceCache) -> None:
     for source in recipe.sources:
         if not cache.stands_in_for(source, workspace):
@@ -194,11 +200,11 @@ def list_sources(recipe: Recipe, workspace: Workspace, cache: SourceCache | None
     ordered = sorted(recipe.sources, key=lambda source: (source.corpus in ("shoebox", "coloured"), source.name))
     listings = [(source, (cache or SourceCache()).listing(source, workspace)) for source in ordered]
     check_names(listings)
-    unit = MergedGroups(link for groups in recipe.splits.same for link in pairwise(groups))
+    merged = MergedGroups(link for groups in recipe.splits.same for link in pairwise(groups))
     for kind in ("speaker", "noise"):
         of_kind = [listing for source, listing in listings if GROUP_KINDS[source.role] == kind]
         # Two sources that give one name to the same recording mean the same speaker, whatever their namespaces.
-        remove_overlaps(of_kind, lambda group: unit(group).partition(":")[2])
+        remove_overlaps(of_kind, lambda group: merged(group).partition(":")[2])
     settle_columns(listings)
     for source, listing in listings:
         check_keep(source, listing)

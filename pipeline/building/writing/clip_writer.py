@@ -69,7 +69,7 @@ class _ClipFile(NamedTuple):
 def stored_bytes(recipe: Recipe, splits: Sequence[Split]) -> dict[str, int]:
     """By split. A clip that several have counts for the first."""
     sizes = {split.name: 0 for split in splits}
-    for item in _once_each(_items(splits) if recipe.shards.remixable else ()):
+    for item in _distinct(_items(splits) if recipe.shards.remixable else ()):
         sizes[item.split] += count_blocks(item.clip.num_samples) * BLOCK.itemsize
     return sizes
 
@@ -83,7 +83,7 @@ def keep_clips(splits: Sequence[Split], output: Output, stream: Streamer, versio
     items = list(_items(splits))
     files = [
         _ClipFile(output.folder, path, digest(versions, repr([item.clip.identity for item in file_items])), file_items)
-        for path, file_items in _assign_files(_once_each(items))
+        for path, file_items in _assign_files(_distinct(items))
     ]
     markers = {file.path: output.claim(file.path, file.plan) for file in files}
     unfinished = [file for file in files if not markers[file.path]]
@@ -108,7 +108,7 @@ def _items(splits: Sequence[Split]) -> Iterator[_Item]:
                 yield from (_Item(split.name, kind, unit, clip) for unit, clips in enumerate(units) for clip in clips)
 
 
-def _once_each(items: Iterable[_Item]) -> list[_Item]:
+def _distinct(items: Iterable[_Item]) -> list[_Item]:
     firsts: dict[object, _Item] = {}
     for item in items:
         firsts.setdefault(item.name, item)

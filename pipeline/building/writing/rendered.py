@@ -94,10 +94,10 @@ def prepare_samples(
     samples: Sequence[KeyedPlan], kinds: Collection[str]
 ) -> Iterator[tuple[RenderedSample, Embeddings, AudioToEmbed]]:
     """Each sample, the embeddings that an earlier dataset has for it, and the audio of the others."""
-    return _each(partial(_prepare_sample, kinds=kinds), samples)
+    return _prepare_all(partial(_prepare_sample, kinds=kinds), samples)
 
 
-def _each(prepare: Callable[[KeyedPlan], Result], samples: Sequence[KeyedPlan]) -> Iterator[Result]:
+def _prepare_all(prepare: Callable[[KeyedPlan], Result], samples: Sequence[KeyedPlan]) -> Iterator[Result]:
     """Several at a time where their audio is at a URL, since nearly all of the time is then spent waiting for it."""
     stored = (clip.scanned.stored for sample in samples for clip in sample.plan.clips())
     places = chain(
@@ -156,7 +156,7 @@ def prepare_targets(
         return (known and known.find(name)) or (name, pcm)
 
     wants, copied, jobs = {}, Embeddings(), AudioToEmbed()
-    for target, prepared in zip(targets, _each(prepare, targets), strict=True):
+    for target, prepared in zip(targets, _prepare_all(prepare, targets), strict=True):
         wants[target.plan.key] = job = EmbeddingKey("speaker", prepared[0])
         (copied if isinstance(prepared, KnownNegative) else jobs)[job] = prepared[1]
     return wants, copied, jobs

@@ -13,7 +13,7 @@ SAMPLES_AT_ONCE = 16  # At a URL, they are fetched side by side.
 
 
 def decoded_pipeline(store: SampleStore, fields: Collection[str]) -> webdataset.FluidWrapper:
-    """Samples are dealt out, and not whole shards, so that ranks get equal shares to within one."""
+    """Samples are shared out, and not whole shards, so that ranks get equal shares to within one."""
     rows = webdataset.FluidWrapper(partial(iter, range(len(store))))
     return rows.compose(webdataset.split_by_node, webdataset.split_by_worker, partial(_decode, store, fields))
 

@@ -49,7 +49,10 @@ def export_dataset(
     where: str | None = None,
     lowest_rate: bool = False,
 ) -> dict[str, Any]:
-    """Returns what export.json holds. `out` gets that file last."""
+    """Returns what export.json holds. `out` gets that file last.
+
+    At a URL the manifests hold URLs, which Lhotse reads if `smart_open` is installed, and Kaldi cannot.
+    """
     refuse_url(out)
     out = resolved(out)
     chosen = _choose(dataset, splits or dataset.splits, where)

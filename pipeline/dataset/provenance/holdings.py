@@ -15,7 +15,8 @@ from ....manifests.duplicates.matching import RecordingEntry
 from ....manifests.duplicates.voices import Voiceprints
 
 RECORDINGS = "recordings.parquet"
-# A column for each field of `RecordingEntry`. Those of voiceprints follow, one for each method.
+# A row for each file or part, for each pair's noise, and for each group that has no file. `RecordingEntry` says what
+# the columns hold. A column `voice:METHOD` follows for each method, with voiceprints of some of each speaker's files.
 SCHEMA = pa.schema(
     {
         "kind": pa.string(),
@@ -97,7 +98,7 @@ def comparable(table: pa.Table) -> pa.Table:
 
 
 def write_holdings(parts: Iterable[Holdings], file: IO[bytes]) -> None:
-    """End to end in one table, and each dataset once."""
+    """A run's table: those of its datasets end to end, each once. The file's metadata has their lengths and terms."""
     parts = list({part.terms.id or id(part): part for part in parts}.values())
     listed = [
         {"rows": len(part.table), "columns": part.table.column_names, "terms": part.terms._asdict()} for part in parts

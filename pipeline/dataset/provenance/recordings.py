@@ -28,7 +28,7 @@ def terms_of(contents: Contents, keys: RecordedSplits | SplitKeys) -> Terms:
         disjoint=list(keys.disjoint),
         voice_keys={key: voices[key] for key in ("encoder", "model")} if voices.get("encoder") else None,
         joins=[join.groups for join in contents.joins],
-        ties=[tie.groups for tie in (contents.voices.ties if contents.voices else ()) if tie.parted],
+        ties=[tie.groups for tie in contents.ties if tie.parted],
     )
 
 

@@ -19,13 +19,13 @@ from pydantic import (
 
 from ....common.errors import UserError
 from ....common.seeding import digest
-from ....manifests.records import BandShares, ComparedVoices, Join, Move
+from ....manifests.records import BandShares, ComparedVoices, Join, Move, Tie
 from ....manifests.screening.records import Curation
 from ....recipes.fields import Choices
 from ....recipes.folds import Folds
 
 FORMAT_VERSION = 4
-OWN_CHECKSUM = "sha256"
+CHECKSUM_KEY = "sha256"
 
 
 def _inside_the_dataset(path: str) -> str:
@@ -134,7 +134,7 @@ class SplitTotals(Record):
     seconds: float
     seconds_by_source: dict[str, float] = {}
     groups: dict[str, NonNegativeInt]  # By kind: the rows of splits.csv.
-    is_test_set: bool
+    is_test_set: bool  # It is a corpus's official one.
     has_references: bool
 
 
@@ -174,23 +174,27 @@ class Contents(Record):
 
     splits: dict[RelativePath, SplitTotals] = Field(min_length=1)
     sources: dict[str, SourceTotals]
-    hours: dict[str, HoursLimit]
+    hours: dict[str, HoursLimit]  # For each limit in the recipe.
     joins: tuple[Join, ...]
-    skipped: dict[str, SkippedFiles]
-    trimmed_seconds: float
+    skipped: dict[str, SkippedFiles]  # By reason. Only `not_audio` and `over_hours` may name fewer than they count.
+    trimmed_seconds: float  # What was left out when long recordings were cut into segments.
     voices: ComparedVoices | None = None
     curation: Curation | None = None
-    moved: tuple[Move, ...] = ()
+    moved: tuple[Move, ...] = ()  # The groups that changed split since the reused dataset.
     bands: dict[str, BandShares] = {}  # Of speech, noise and rooms.
+
+    @property
+    def ties(self) -> tuple[Tie, ...]:
+        return self.voices.ties if self.voices else ()
 
 
 class Description(Contents):
     format_version: int
-    fingerprints: dict[str, str]
+    fingerprints: dict[str, str]  # Hashes of its inputs, which decide whether another build is the same.
     recipe: RecordedRecipe
     encoders: dict[str, EncoderIdentity]  # By the name of the embedding.
     libraries: dict[str, str | None]
-    replaced_noise_crops: NonNegativeInt
+    replaced_noise_crops: NonNegativeInt  # Inputs with a noise whose first crop was silent.
     shards: tuple[ShardEntry, ...]
     remix_files: tuple[StoredFile, ...] = ()  # The audio that fresh mixtures are made of.
     checksums: dict[RelativePath, str]  # The SHA-256 of each record beside the shards.
@@ -257,8 +261,8 @@ def encode_json(content: Mapping[str, Any]) -> bytes:
 
 def with_checksum(values: Mapping[str, Any]) -> dict[str, Any]:
     """With the checksum of all its other keys. It is of the values in their order, so white space may change."""
-    others = {key: value for key, value in values.items() if key != OWN_CHECKSUM}
-    return {**others, OWN_CHECKSUM: hashlib.sha256(json.dumps(others).encode()).hexdigest()}
+    others = {key: value for key, value in values.items() if key != CHECKSUM_KEY}
+    return {**others, CHECKSUM_KEY: hashlib.sha256(json.dumps(others).encode()).hexdigest()}
 
 
 def decode_description(data: bytes, name: object) -> Description:
@@ -270,9 +274,9 @@ def decode_description(data: bytes, name: object) -> Description:
             raise UserError(f"{name} has format {version}, and this noisemill reads 1 to {FORMAT_VERSION}. Upgrade it.")
         described = parse_description(values)
         # A format that damage has lowered must not turn the check off.
-        if not (described.has_checksums or OWN_CHECKSUM in values):
+        if not (described.has_checksums or CHECKSUM_KEY in values):
             return described
-        if values[OWN_CHECKSUM] == with_checksum(values)[OWN_CHECKSUM]:
+        if values[CHECKSUM_KEY] == with_checksum(values)[CHECKSUM_KEY]:
             return described
         cause = "it no longer has the SHA-256 that was written"
     except ValidationError as error:

@@ -1,7 +1,10 @@
 """Audio of which any stretch can be read and checked by itself, with nothing to decode.
 
 Each block has a scale of its own, a power of two. So 16-bit audio is stored exactly, and the tail of an RIR, or a
-murmur beside a bang, is stored as finely as a loud stretch is.
+murmur beside a bang, is stored as finely as a loud stretch is. FLAC would take as long to decode as the mixing does.
+
+A .pcm file holds clips end to end. A clip is a run of `BLOCK`s, the last padded with zeros, and a block's audio is its
+`pcm` times its `scale`.
 """
 
 import hashlib

@@ -93,9 +93,9 @@ class Remixer:
         index = dataset.index(split, ["key", "copy"])
         self.keys, self._copies = index["key"].combine_chunks(), index["copy"].to_numpy()
         self._segments = self._clips.rows_of(self.keys)
-        self._heard = np.unique(self._segments if rows is None else self._segments[rows])  # The planner's segments.
-        self._places = np.searchsorted(self._heard, self._segments)
-        stored = self._clips.split(self._heard)
+        self._kept = np.unique(self._segments if rows is None else self._segments[rows])  # The planner's segments.
+        self._places = np.searchsorted(self._kept, self._segments)
+        stored = self._clips.split(self._kept)
         remix = _remix_of(dataset, stored, mix)
         # The build kept the RIRs that its own targets could use, and these targets may be others.
         is_usable = self._clips.has_direct_path if remix.mix.needs_direct_path else None
@@ -154,7 +154,10 @@ class Remixer:
             return self._samples(turns, fields, epoch)
 
     def plan(self, row: int, epoch: int, repeat: int = 0) -> tuple[PlannedSample, int]:
-        """With the place of its speech in the segment. A crop is cut before it is mixed, so it costs its own length."""
+        """With the place of its speech in the segment. A crop is cut before it is mixed.
+
+        So it costs only its own length, and the speech before it leaves no reverberation in it.
+        """
         planner, segment, key = self._planner_for(epoch, repeat), int(self._segments[row]), self.keys[row].as_py()
         speech, copy, start = self._clips.clip(segment), int(self._copies[row]), 0
         speed = planner.speed_of(key)
@@ -194,7 +197,7 @@ class Remixer:
             sample["enrolment"] = pcm
         if "enrolment_speaker" in fields:
             vectors = self._enrolment_vectors
-            sample["enrolment_speaker"] = vectors[self._heard[enrolment.segment]] if enrolment else 0 * vectors[0]
+            sample["enrolment_speaker"] = vectors[self._kept[enrolment.segment]] if enrolment else 0 * vectors[0]
 
     def _planner_for(self, epoch: int, repeat: int) -> SplitPlanner:
         """A held-out split keeps its build's draws."""

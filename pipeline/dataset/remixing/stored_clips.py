@@ -25,29 +25,17 @@ CLIPS_SCHEMA = pa.schema(
         "kind": pa.string(),
         "unit": pa.int32(),  # Its group, or groups that were joined, numbered within the kind.
         "keys": pa.list_(pa.string()),  # Of speech: the samples that are made of it, by copy.
-        "file": pa.string(),
+        "file": pa.string(),  # A file of blocks, relative to the dataset. Splits may share one.
         "first_block": pa.int64(),
         "num_samples": pa.int64(),
-        "audio_hash": pa.string(),
-        "speech_frames": pa.large_binary(),  # Of speech: a bit for each frame, so that no crop is of a pause.
-        "labels": pa.large_string(),
+        "audio_hash": pa.string(),  # As `hash_blocks` gives it.
+        "speech_frames": pa.large_binary(),  # Of speech: a bit for each 10 ms, set where it is no pause.
+        "labels": pa.large_string(),  # JSON, as `encode_labels` writes it.
     }
 )
 PLAIN_LABELS = (
-    "source",
-    "path",
-    "part",
-    "segment",
-    "group",
-    "sha256",
-    "channel",
-    "start",
-    "language",
-    "text",
-    "rt60_s",
-    "train_only",
-    "band_hz",
-    "copy_of",
+    *("source", "path", "part", "segment", "group", "sha256", "channel", "start"),
+    *("language", "text", "rt60_s", "train_only", "band_hz", "copy_of"),
 )
 
 
@@ -80,8 +68,7 @@ class ClipTable:
         self._labels, self._hashes, self._frames, self.keys = (
             self.table[name].chunk(0) for name in ("labels", "audio_hash", "speech_frames", "keys")
         )
-        voices = dataset.description.voices
-        self._ties = tuple(tie for tie in (voices.ties if voices else ()) if not tie.parted)
+        self._ties = tuple(tie for tie in dataset.description.ties if not tie.parted)
         self._direct_paths: dict[str, bool] = {}
 
     def __len__(self) -> int:

@@ -24,9 +24,9 @@ INDEX_SCHEMA = pa.schema(
         "split": pa.string(),
         "shard": pa.string(),
         "byte_offset": pa.int64(),
-        "byte_length": pa.int64(),
+        "byte_length": pa.int64(),  # Of all the sample's members, with their tar headers. So is `crc32`.
         "crc32": pa.uint32(),
-        "noisy_crc32": pa.uint32(),
+        "noisy_crc32": pa.uint32(),  # Of the FLAC member alone.
         "clean_crc32": pa.uint32(),
         "speaker": pa.string(),
         "language": pa.string(),
@@ -42,7 +42,7 @@ INDEX_SCHEMA = pa.schema(
         "babble_speakers": pa.list_(pa.string()),
         "babble_keys": pa.list_(pa.string()),
         "talker_speaker": pa.string(),
-        "talker_key": pa.string(),
+        "talker_key": pa.string(),  # The first sample that is made of that segment, as for babble and the enrolment.
         "talker_db": pa.float64(),
         "talker_share": pa.float64(),
         "enrolment_key": pa.string(),
