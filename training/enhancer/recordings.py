@@ -173,9 +173,8 @@ class SpooledRecording:
             self.num_samples += len(block)
             for track, samples in zip(self.tracks, block.T, strict=True):
                 track.add_input(samples)
-        shortest = math.ceil(max(SHORTEST_SECONDS, 2 * mel.hop / mel.sample_rate) * sample_rate)
         for track in self.tracks:
-            track.finish_input(padding=max(shortest - self.num_samples, 0))
+            track.finish_input(padding=max(fewest_samples(mel, sample_rate) - self.num_samples, 0))
 
     def enhanced_blocks(self, must_be_finite: bool = True) -> Iterator[np.ndarray]:
         """(samples, channels). A track that was left alone, as a silent one is, gives zeros."""
@@ -185,6 +184,11 @@ class SpooledRecording:
             if must_be_finite and not np.isfinite(block).all():
                 raise UserError("the model gave samples that are not finite")
             yield block
+
+
+def fewest_samples(mel: MelConfig, sample_rate: int) -> int:
+    """A shorter recording is padded to this."""
+    return math.ceil(max(SHORTEST_SECONDS, 2 * mel.hop / mel.sample_rate) * sample_rate)
 
 
 def _resampler(from_rate: int, to_rate: int) -> soxr.ResampleStream | None:

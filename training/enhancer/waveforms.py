@@ -46,6 +46,18 @@ MOST_CHANNELS = 64
 
 
 class Enhancer:
+    """A trained model, loaded once to enhance arrays. Each channel is enhanced on its own.
+
+    Args:
+        run: A run's folder or URL, or one of its weights files.
+        device: `cpu`, `cuda` or `cuda:N`. By default, a GPU if there is one.
+        models: Where encoders are if they have moved, by kind, such as `{"semantic": folder}`.
+        trust: The classes of other packages, each as `module:Class`, that the run may import.
+        enrolment: A file of the voice that a personal model is to keep. `enrol` takes an array instead.
+        **sampling: Overrides of the run's `sampling` keys, such as `steps=8` or `max_attenuation_db=None`.
+            `vocoder_model` alone implies `vocoder="bigvgan"`.
+    """
+
     def __init__(
         self,
         run: str | Location,
@@ -56,11 +68,6 @@ class Enhancer:
         enrolment: str | Location | None = None,
         **sampling: Any,
     ) -> None:
-        """`models` says, by kind, where encoders are if they have moved. `sampling` overrides the run's.
-
-        `trust` names the classes of other packages, each as `module:Class`, that the run may have imported.
-        `enrolment` is a file of the voice that a personal model is to keep.
-        """
         self.trust = [trust] if isinstance(trust, str) else list(trust)
         self.device = choose_device(None if device is None else str(device))
         model, self.info = load_checkpoint(locate(run))
@@ -95,12 +102,9 @@ class Enhancer:
             try:
                 recordings = [self.read(_blocks(array), sample_rate, scratch) for array in arrays]
                 self.process(recordings, seed)
-                return [
-                    np.concatenate([np.zeros(0, np.float32), *map(np.ravel, recording.enhanced_blocks())]).reshape(
-                        array.shape
-                    )
-                    for recording, array in zip(recordings, arrays, strict=True)
-                ]
+                blocks = (map(np.ravel, recording.enhanced_blocks()) for recording in recordings)
+                joined = (np.concatenate([np.zeros(0, np.float32), *parts]) for parts in blocks)
+                return [samples.reshape(array.shape) for samples, array in zip(joined, arrays, strict=True)]
             except UserError as error:
                 raise UserError(f"Cannot enhance the audio: {str(error).rstrip('.')}.") from None
 

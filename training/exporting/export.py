@@ -99,11 +99,8 @@ def _check_target(out: Location) -> None:
 
 def _trial_clips(enhancer: Enhancer) -> list[np.ndarray]:
     """A buzz in noise: as a moment, as a short clip, and over several windows and blocks with an offset and a mute."""
-    config = enhancer.mel_config
-    rate, longest_s = (
-        config.sample_rate,
-        max(enhancer.info.window_seconds, BLOCK_FRAMES * config.hop / config.sample_rate),
-    )
+    rate = enhancer.mel_config.sample_rate
+    longest_s = max(enhancer.info.window_seconds, BLOCK_FRAMES * enhancer.mel_config.hop / rate)
     time_s = np.arange(round((longest_s + 0.3) * rate)) / rate
     buzz = ((140 * time_s + 5 * np.sin(4 * time_s)) % 1 - 0.5) * np.sin(5 * time_s) ** 2
     audio = (0.3 * buzz + 0.01 * np.random.default_rng(0).standard_normal(len(buzz))).astype(np.float32)

@@ -7,7 +7,6 @@ memory that of one window.
 # ONNX Script is compiled, and not run as the Python that it looks like.
 # mypy: ignore-errors
 
-import math
 from dataclasses import replace
 
 import onnx
@@ -17,7 +16,7 @@ from onnxscript import DOUBLE, FLOAT, INT64, script
 from onnxscript import opset20 as op
 from onnxscript.values import Opset
 
-from ...recipes.schema import SHORTEST_SECONDS
+from ..enhancer.recordings import fewest_samples
 from ..enhancer.waveforms import BLOCK_FRAMES, WINDOW_OVERLAP, Enhancer
 from .stages import Level, Solve, Vocode
 from .tracing import DOMAIN, OPSET, trace
@@ -32,7 +31,7 @@ def make_graph(enhancer: Enhancer) -> onnx.ModelProto:
     model, config = enhancer.model, enhancer.mel_config
     sampling = replace(enhancer.sampling, steps=1, solver="euler")  # At temperature 0, more steps change nothing.
     hop, bands, margin, vocoder_margin = config.hop, config.bands, config.reach_frames, enhancer.vocoder.reach_frames
-    shortest = math.ceil(max(SHORTEST_SECONDS, 2 * hop / config.sample_rate) * config.sample_rate)
+    shortest = fewest_samples(config, config.sample_rate)
     window_frames = config.num_frames(round(enhancer.info.window_seconds * config.sample_rate))
     advance, width, columns = 1 - WINDOW_OVERLAP, [bands + 1], [bands, 1]
 

@@ -42,9 +42,8 @@ class Solve(nn.Module):
     def forward(self, excerpt: Tensor, frames: Tensor, audio: Tensor) -> Tensor:
         mel = self.model.mel(excerpt[None]).index_select(1, frames)
         inputs = Inputs(mel, torch.full((1,), frames.shape[0]), speaker=self.speaker, audio=audio[None])
-        return generate(
-            self.model, self.model.conditions(inputs), inputs.is_real, torch.zeros_like(mel), self.sampling
-        )[0]
+        conditions = self.model.conditions(inputs)
+        return generate(self.model, conditions, inputs.is_real, torch.zeros_like(mel), self.sampling)[0]
 
 
 class Vocode(nn.Module):

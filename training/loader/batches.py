@@ -65,7 +65,7 @@ class Batch:
         return replace(self, **tensors, further={name: change(value) for name, value in self.further.items()})
 
 
-OWN_FIELDS = frozenset(declared.name for declared in fields(Batch))
+DECLARED_FIELDS = frozenset(declared.name for declared in fields(Batch))
 
 
 def collate(keys: list[str], lengths: list[int], samples: Sequence[Mapping[str, Any]], width: int | None) -> Batch:
@@ -80,7 +80,7 @@ def collate(keys: list[str], lengths: list[int], samples: Sequence[Mapping[str, 
         if column[0].ndim == 2 or name == "enrolment":
             tensors[f"{name}_lengths"] = torch.tensor([len(array) for array in column])
         for attribute, tensor in tensors.items():
-            (values if attribute in OWN_FIELDS else values["further"])[attribute] = tensor
+            (values if attribute in DECLARED_FIELDS else values["further"])[attribute] = tensor
     return Batch(keys, torch.tensor(lengths), **values)
 
 

@@ -10,7 +10,7 @@ from ...common.seeding import generator
 from .epochs import Runs
 from .parts import BlendPart, Served
 
-RUN_SAMPLES = 32
+RUN_SAMPLES = 32  # Neighbours in a shard, which are unrelated, since a build has shuffled them.
 # A pool of runs is held in memory: 32 of them, unless they are large.
 POOL_SAMPLES, POOL_BYTES, LEAST_POOL_SAMPLES = 32 * RUN_SAMPLES, 500e6, 2 * RUN_SAMPLES
 LENGTH_CLASSES = 128

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from torch.utils.data import get_worker_info
 
 # Samples are shuffled one by one, or in runs of a shard. UNEVEN is the first, with no fixed number of batches: the
-# order of a state that names none.
+# order of noisemill 0.2, whose states name none. A state keeps its order, even if its dataset moves to or from a URL.
 SAMPLES, RUNS, UNEVEN = "samples", "runs", "uneven"
 PASSES_KEPT = 8  # The workers of a pass that was dropped at once may start after those of the next.
 

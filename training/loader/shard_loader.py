@@ -27,7 +27,32 @@ CROP_SECONDS = 0.01, 3600
 
 
 class ShardLoader(IterableDataset[Batch]):
-    """Each pass is one epoch: every sample once across the ranks, and the same number of batches on each."""
+    """Each pass is one epoch: every sample once across the ranks, and the same number of batches on each.
+
+    If too few samples are left for every rank, a rank's last batch is empty. A held-out split never changes.
+
+    Args:
+        data: A dataset's folder or fsspec URL, or a dictionary of them with their shares of an epoch. An epoch has as
+            many samples as they have together, so a dataset may be repeated, or be used in turns over several epochs.
+        split: The split to serve. A held-out one ignores the shares, and gives every sample once.
+        batch_seconds: The audio in one rank's batch, with its padding. A longer sample makes a batch of its own.
+        seed: With the epoch, it sets the order, the crops and the fresh mixtures. Give every rank the same.
+        num_workers: Threads that read and decode ahead. They never change the batches.
+        fields: What to decode, by the names in `Batch`, with `json` for `metadata`. By default, all that is stored.
+            Fresh mixtures also have stems, if they are named here.
+        batch_samples: The most samples in a batch.
+        crop_seconds: Serves a stretch of each sample that holds speech, drawn anew in each epoch. Every batch has this
+            length, so shorter samples are padded. The metadata gains `crop`, with `start` and `num_samples`.
+        where: A filter over the columns of the index. With `remix`, it sees only the columns of the speech.
+        remix: Whether to mix every sample afresh in each epoch. The dataset must be built with `shards.remixable`.
+        mix: Changes to the recipe's `mix` keys, for those mixtures.
+        rank: This process's number. By default it is the process group's, or else that in RANK.
+        world_size: The number of ranks, which is detected likewise. `rank=0, world_size=1` reads everything.
+        pin_memory: Whether to pin the batches, for faster copies in `batch.to("cuda")`.
+        cache_dir: Where to keep the first `cache_gb` of a remote dataset. Ranks and restarts share it, but another
+            dataset overwrites it.
+        cache_gb: The size of that cache, which a blend divides evenly among its datasets.
+    """
 
     def __init__(
         self,
@@ -49,7 +74,6 @@ class ShardLoader(IterableDataset[Batch]):
         cache_dir: str | Path | None = None,
         cache_gb: float = CACHE_GB,
     ) -> None:
-        """`batch_seconds` is for each rank, and counts padding. A sample that is longer makes a batch of its own."""
         if not 0 < batch_seconds < math.inf or (batch_samples is not None and batch_samples < 1):
             raise UserError(f"batch_seconds ({batch_seconds}) and batch_samples ({batch_samples}) must be above 0.")
         if num_workers < 0 or not 0 <= cache_gb < math.inf:
@@ -198,6 +222,7 @@ class ShardLoader(IterableDataset[Batch]):
         return stream(self._schedule.blend, groups_of(plan, bounds, taken), 0, self.num_workers, self.pin_memory)
 
     def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch that your loop has received, however many the threads have read ahead."""
         if get_worker_info():  # A StatefulDataLoader asks each of its workers.
             start = self._schedule.state(self._worker_start, self.world_size)
             return {"start": start, "given": self._given, "ranks": self.world_size}

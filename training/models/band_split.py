@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from .conditioners import above_floor, is_sounding
 from .mel import MelConfig
-from .settings import MOST_REACH_FRAMES, MOST_WIDTH, Settings, bounded
+from .settings import MOST_REACH_FRAMES, MOST_WIDTH, Settings, setting
 
 # How far above its floor, on the mel's scale, an untrained network lets half of a band through.
 HALF_GAIN_ABOVE_FLOOR = 0.7
@@ -20,11 +20,17 @@ HALF_GAIN_ABOVE_FLOOR = 0.7
 
 @dataclass(frozen=True)
 class BandSplitConfig(Settings):
-    layers: int = bounded(3, gt=0, le=64)
-    width: int = bounded(80, gt=0, le=MOST_WIDTH // 8)
-    group_bands: int = bounded(8, gt=0, le=64)
-    group_frames: int = bounded(4, gt=0, le=64)
-    floor_reach: int = bounded(50, gt=0, le=MOST_REACH_FRAMES)  # In frames, each way.
+    """The network reads the noisy mel as groups of neighbouring bands, and gives each band a gain from 0 to 1."""
+
+    layers: int = setting(
+        3, "Each layer mixes the groups of one moment, and then runs an LSTM along each group.", gt=0, le=64
+    )
+    width: int = setting(80, "The channels of each group. It must be a multiple of 8.", gt=0, le=MOST_WIDTH // 8)
+    group_bands: int = setting(8, "The mel bands in a group. It must be even, and divide `mel.bands`.", gt=0, le=64)
+    group_frames: int = setting(4, "The frames that the network takes at a time.", gt=0, le=64)
+    floor_reach: int = setting(
+        50, "A band's noise floor is its lowest level within this many frames each way.", gt=0, le=MOST_REACH_FRAMES
+    )
 
     def __post_init__(self) -> None:
         if self.width % 8 or self.group_bands % 2:

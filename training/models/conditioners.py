@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .mel import MelConfig
-from .settings import MOST_WIDTH, Settings, bounded
+from .settings import MOST_WIDTH, Settings, setting
 
 FLOOR_SMOOTHING_FRAMES = 7
 SILENCE_MAGNITUDE = 1e-4  # Of a frame's loudest band: about 65 dB under white noise at the model's level.
@@ -18,16 +18,33 @@ PADDING_LOGIT = -1e9  # Finite, so that a row of nothing else has a gradient of 
 
 @dataclass(frozen=True)
 class SemanticConfig(Settings):
-    width: int = bounded(512, gt=0, le=MOST_WIDTH)
+    """The embedding goes through one linear layer, and is stretched over the sample's frames."""
+
+    width: int = setting(
+        512, "The channels of the condition. The embedding's width comes from the dataset.", gt=0, le=MOST_WIDTH
+    )
 
 
 @dataclass(frozen=True)
 class SpeakerConfig(Settings):
-    width: int = bounded(256, gt=0, le=MOST_WIDTH)
-    infonce_weight: float = bounded(0.1, ge=0, le=0.99)
-    temperature: float = bounded(0.1, gt=0)
-    # Whose embedding it is: the noisy input's, or that of a clean clip of the voice to keep.
-    source: Literal["input", "enrolment"] = "input"
+    """The embedding goes through one linear layer, and is repeated over the sample's frames."""
+
+    width: int = setting(
+        256, "The channels of the condition. The embedding's width comes from the dataset.", gt=0, le=MOST_WIDTH
+    )
+    infonce_weight: float = setting(
+        0.1,
+        "The weight of the InfoNCE loss, which teaches that layer to ignore noise. The flow loss is scaled by 1 minus"
+        " this.",
+        ge=0,
+        le=0.99,
+    )
+    temperature: float = setting(0.1, "InfoNCE divides its cosines by this.", gt=0)
+    source: Literal["input", "enrolment"] = setting(
+        "input",
+        "`input` embeds the noisy input. `enrolment` embeds a clean clip of the one voice to keep, and needs a "
+        "dataset with enrolments.",
+    )
 
 
 class Adapter(nn.Module):

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .attention import Attention, MaskedAttention, PackedAttention, rotate
-from .settings import MOST_REACH_FRAMES, MOST_WIDTH, Settings, bounded
+from .settings import MOST_REACH_FRAMES, MOST_WIDTH, Settings, setting
 
 TIME_FEATURES = 256
 POSITION_GROUPS = 16
@@ -21,13 +21,21 @@ MOST_PARAMETERS = 10**10
 
 @dataclass(frozen=True)
 class DiTConfig(Settings):
-    layers: int = bounded(16, gt=0, le=256)
-    width: int = bounded(1024, gt=0, le=MOST_WIDTH)
-    heads: int = bounded(16, gt=0, le=256)
-    feed_forward: int = bounded(2048, gt=0, le=4 * MOST_WIDTH)
-    dropout: float = bounded(0.1, ge=0, le=0.9)
-    position_kernel: int = bounded(31, gt=0, le=256)
-    attention_reach: int | None = bounded(None, gt=0, le=MOST_REACH_FRAMES)  # In frames, each way.
+    """Its blocks together may have at most 10 billion weights."""
+
+    layers: int = setting(16, "The number of blocks.", gt=0, le=256)
+    width: int = setting(
+        1024, "The channels of a block. It must be a multiple of 16, and of twice `heads`.", gt=0, le=MOST_WIDTH
+    )
+    heads: int = setting(16, "The attention heads of a block.", gt=0, le=256)
+    feed_forward: int = setting(2048, "The width inside a block's feed-forward layer.", gt=0, le=4 * MOST_WIDTH)
+    dropout: float = setting(0.1, "The share of a block's activations that training drops.", ge=0, le=0.9)
+    position_kernel: int = setting(
+        31, "The frames that the convolutional position embedding spans. It must be odd.", gt=0, le=256
+    )
+    attention_reach: int | None = setting(
+        None, "A frame attends to this many frames each way. With null it attends to all.", gt=0, le=MOST_REACH_FRAMES
+    )
 
     def __post_init__(self) -> None:
         if self.width % (2 * self.heads) or self.width % POSITION_GROUPS:

@@ -1,7 +1,9 @@
 """The whole model: mel, conditioners and backbone. Its config makes it SS-FMSE, HFMSE, a blend or a one-step model."""
 
+# ruff: noqa: RUF009  # `setting` makes a field.
+
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
@@ -26,7 +28,7 @@ from .harmonic import HarmonicConfig, HarmonicEncoder
 from .listener import FRONT_END, Listener, ListenerConfig
 from .masking import GuidanceConfig, InfillingConfig, Masks
 from .mel import Mel, MelConfig
-from .settings import MOST_REACH_FRAMES, Settings, bounded
+from .settings import MOST_REACH_FRAMES, Settings, setting
 
 # The spread of the clean mel about the residual head's first guess, and the bounds of its log-variance.
 LOG_VARIANCE_START, LOG_VARIANCE_LIMITS = -1.5, (-10.0, 4.0)
@@ -34,22 +36,49 @@ LOG_VARIANCE_START, LOG_VARIANCE_LIMITS = -1.5, (-10.0, 4.0)
 
 @dataclass(frozen=True)
 class ModelConfig(Settings):
-    mel: MelConfig = field(default_factory=MelConfig)
-    backbone: DiTConfig | None = field(default_factory=DiTConfig)
-    band_split: BandSplitConfig | None = None  # In the place of `backbone`.
-    semantic: SemanticConfig | None = field(default_factory=SemanticConfig)
-    speaker: SpeakerConfig | None = field(default_factory=SpeakerConfig)
-    listener: ListenerConfig | None = None
-    # plain: the backbone's output is the velocity. residual: it is a change to the noisy mel and a variance, from
-    # which the velocity follows. That spares a narrow backbone from carrying x_t and the noisy mel through.
-    # The harmonic features, if there are any, stand in for the noisy mel there, since guidance leaves them.
-    head: Literal["plain", "residual"] = "plain"
-    noisy_mel: bool = True  # Whether the backbone sees it directly.
-    # In frames. With it, the backbone sees the noisy mel relative to its noise floor.
-    floor_reach: int | None = bounded(None, gt=0, le=MOST_REACH_FRAMES)
-    harmonic: HarmonicConfig | None = None
-    infilling: InfillingConfig | None = None
-    guidance: GuidanceConfig | None = None
+    """A *condition* is something that the network is told about its input. Each optional part is turned off by null."""
+
+    mel: MelConfig = setting(MelConfig(), "The log-mel spectrogram that the model reads and makes.")
+    backbone: DiTConfig | None = setting(
+        DiTConfig(), "The diffusion transformer. Exactly one of this and `band_split` must be null."
+    )
+    band_split: BandSplitConfig | None = setting(
+        None,
+        "The network of `quick`, in the place of `backbone`. It needs `head: residual` and `noisy_mel`, and takes no "
+        "`harmonic`, `infilling` or `guidance`.",
+    )
+    semantic: SemanticConfig | None = setting(
+        SemanticConfig(), "A condition made of the dataset's semantic embedding, which tells what is said."
+    )
+    speaker: SpeakerConfig | None = setting(
+        SpeakerConfig(), "A condition made of the dataset's speaker embedding, which tells who speaks."
+    )
+    listener: ListenerConfig | None = setting(
+        None, "A condition made by the first layers of Whisper's encoder, which the model holds frozen."
+    )
+    head: Literal["plain", "residual"] = setting(
+        "plain",
+        "With `plain`, the network gives the flow's velocity. With `residual`, it gives a variance and a change to "
+        "the noisy mel, or to the harmonic features if there are any. That spares a narrow network from carrying its "
+        "input through.",
+    )
+    noisy_mel: bool = setting(True, "Whether the network sees the noisy mel itself.")
+    floor_reach: int | None = setting(
+        None,
+        "The transformer sees the noisy mel less each band's lowest level within this many frames each way. It needs "
+        "`noisy_mel`, and `harmonic` to carry the level.",
+        gt=0,
+        le=MOST_REACH_FRAMES,
+    )
+    harmonic: HarmonicConfig | None = setting(
+        None, "HFMSE's condition: the noisy mel, weighted by the harmonics of the voice."
+    )
+    infilling: InfillingConfig | None = setting(
+        None, "HFMSE's training task, which is to fill in a hidden span of the clean mel."
+    )
+    guidance: GuidanceConfig | None = setting(
+        None, "Trains for classifier-free guidance, which `sampling.guidance` needs."
+    )
 
     def __post_init__(self) -> None:
         if (self.backbone is None) == (self.band_split is None):

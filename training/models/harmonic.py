@@ -9,17 +9,21 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .mel import Mel
-from .settings import Settings, bounded
+from .settings import Settings, setting
 
 ALIGNMENT = 8  # Tensor cores need rows of a multiple of this.
 
 
 @dataclass(frozen=True)
 class HarmonicConfig(Settings):
-    width: int = bounded(64, gt=0, le=1024)
-    pitch_hz: tuple[int, int] = (60, 420)  # The candidates, 1 Hz apart.
-    gate: bool = True
-    squeeze: int = bounded(16, gt=0, le=1024)  # The gate's bottleneck is this many times narrower.
+    """The encoder matches the noisy mel against a comb for each candidate pitch."""
+
+    width: int = setting(64, "The encoder's channels. With `gate`, it must be at least twice `squeeze`.", gt=0, le=1024)
+    pitch_hz: tuple[int, int] = setting(
+        (60, 420), "The lowest and highest candidate, between 20 and 2,000 Hz. Candidates lie 1 Hz apart."
+    )
+    gate: bool = setting(True, "Whether a gate, which hears the whole clip, weights the encoder's channels.")
+    squeeze: int = setting(16, "The gate's bottleneck is this many times narrower than `width`.", gt=0, le=1024)
 
     def __post_init__(self) -> None:
         if not 20 <= self.pitch_hz[0] < self.pitch_hz[1] <= 2000:

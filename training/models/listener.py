@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from ...common.errors import UserError
 from ...pipeline.encoders.attention import attend_padded
 from .mel import Mel, MelConfig
-from .settings import MOST_WIDTH, Settings, bounded
+from .settings import MOST_WIDTH, Settings, setting
 
 # Whisper's own sizes, which all its models up to large-v2 share.
 FRONT_END = MelConfig(sample_rate=16000, n_fft=400, hop=160, bands=80)
@@ -25,10 +25,21 @@ POWER_FLOOR = 1e-7
 
 @dataclass(frozen=True)
 class ListenerConfig(Settings):
-    model: str = "openai/whisper-tiny"  # A hub id or a folder.
-    model_width: int = bounded(384, gt=0, le=MOST_WIDTH // 8)
-    layers: int = bounded(2, gt=0, le=32)
-    width: int = bounded(128, gt=0, le=MOST_WIDTH // 8)  # Of the condition that is made of its output.
+    """It works at 16 kHz only, and needs no encoder in the dataset.
+
+    To measure word errors, use a recogniser other than its model.
+    """
+
+    model: str = setting(
+        "openai/whisper-tiny",
+        "The Hugging Face id or the folder of a Whisper with 80 mel bands. Only a new run loads it, since a run's "
+        "weights include these layers.",
+    )
+    model_width: int = setting(
+        384, "The width of that Whisper, such as 384 for tiny and 768 for small.", gt=0, le=MOST_WIDTH // 8
+    )
+    layers: int = setting(2, "How many of its encoder's layers the model holds.", gt=0, le=32)
+    width: int = setting(128, "The channels of the condition that is made of their output.", gt=0, le=MOST_WIDTH // 8)
 
     def __post_init__(self) -> None:
         if self.model_width % HEAD_WIDTH:

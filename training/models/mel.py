@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .settings import Settings, bounded
+from .settings import Settings, setting
 
 MAGNITUDE_FLOOR = 1e-5
 BIGVGAN_POWER_OFFSET = 1e-9
@@ -19,20 +19,27 @@ Count = TypeVar("Count", int, Tensor)
 
 @dataclass(frozen=True)
 class MelConfig(Settings):
-    sample_rate: int = bounded(16000, gt=0, le=768_000)
-    n_fft: int = bounded(1024, gt=0, le=16_384)
-    hop: int = 256
-    bands: int = bounded(100, gt=0, le=1024)
-    # The input is brought to this RMS, and the target gets the same gain.
-    level_dbfs: float = bounded(-25.0, ge=-100, le=20)
-    # The network sees (log-mel - mean) / scale.
-    mean: float = -5.0
-    scale: float = bounded(2.0, gt=0)
-    # centred: frame k is centred on sample k * hop, and the clip is padded with zeros.
-    # bigvgan: frames lie half a hop later, the clip is reflected at its ends, and every bin gets a little power.
-    style: Literal["centred", "bigvgan"] = "centred"
-    # No band covers 0 Hz or the highest bin. A filter removes those two, unless they keep their neighbours' gains.
-    keep_ends: bool = False
+    """These are Slaney bands over magnitudes, on a natural log scale."""
+
+    sample_rate: int = setting(16000, "The model's rate in Hz. The dataset must be built at it.", gt=0, le=768_000)
+    n_fft: int = setting(1024, "The samples in a frame's window.", gt=0, le=16_384)
+    hop: int = setting(256, "The samples between frames, from a 64th to a half of `n_fft`.")
+    bands: int = setting(100, "The number of mel bands, which is at most half of `n_fft`.", gt=0, le=1024)
+    level_dbfs: float = setting(
+        -25.0, "The input is brought to this RMS level, and the target gets the same gain.", ge=-100, le=20
+    )
+    mean: float = setting(-5.0, "The network sees (log-mel - `mean`) / `scale`.")
+    scale: float = setting(2.0, "What the log-mel is divided by, once `mean` is subtracted.", gt=0)
+    style: Literal["centred", "bigvgan"] = setting(
+        "centred",
+        "With `centred`, frame k is centred on sample k times `hop`, and the clip is padded with zeros. The `bigvgan`"
+        " vocoder needs `bigvgan`, whose frames lie half a hop later and whose clip is reflected at its ends.",
+    )
+    keep_ends: bool = setting(
+        False,
+        "No band covers 0 Hz or the highest frequency, so `mel-gain` removes those two bins. With this, they get "
+        "their neighbours' gains, which matters if `n_fft` is short.",
+    )
 
     def __post_init__(self) -> None:
         for name, least in (("bands", 1), ("hop", max(self.n_fft // 64, 1))):

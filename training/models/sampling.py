@@ -18,7 +18,7 @@ from .cuda_graphs import CudaGraphs, can_replay, send
 from .flow import SOLVERS
 from .flow_model import FlowModel, Inputs, ModelConfig
 from .precision import cast_for_inference, mixed_precision
-from .settings import Settings, bounded
+from .settings import Settings, setting
 from .vocoders import VOCODERS, MelGain, load_plain_vocoder
 
 if TYPE_CHECKING:
@@ -33,15 +33,47 @@ Key = TypeVar("Key")
 
 @dataclass(frozen=True)
 class SamplingConfig(Settings):
-    steps: int = bounded(32, gt=0, le=10_000)
-    # The standard deviation of x_0. None is what suits vocoder and solver.
-    temperature: float | None = bounded(None, ge=0, le=2)
-    vocoder: str = "mel-gain"
-    vocoder_model: str = DEFAULT_MODEL  # For a vocoder with weights: a hub id or a folder.
-    solver: str = "euler"
-    guidance: float = bounded(0.0, ge=0, le=10)  # s in v + s (v - v_unconditional).
-    compile: bool = False  # Faster for much audio, after a slow start.
-    max_attenuation_db: float | None = bounded(None, ge=0, le=100)  # No sound is turned down by more. None: no limit.
+    """These keys do not change the weights, and `noisemill enhance` can override them."""
+
+    steps: int = setting(32, "The solver's steps. A band-split model needs only one.", gt=0, le=10_000)
+    temperature: float | None = setting(
+        None,
+        "The standard deviation of the noise that the solver starts from. Null means 0 for `mel-gain` and "
+        "`griffin-lim`, and 1 for `bigvgan` or the solver `mean`.",
+        ge=0,
+        le=2,
+    )
+    vocoder: str = setting(
+        "mel-gain",
+        "What turns the mel into audio: `mel-gain`, `griffin-lim`, `bigvgan`, or a class of yours as `module:Class`.",
+    )
+    vocoder_model: str = setting(
+        DEFAULT_MODEL, "The Hugging Face id or the folder of the vocoder's weights, if it has any."
+    )
+    solver: str = setting(
+        "euler",
+        "`euler` runs the network once in a step, and `midpoint` twice. `mean` also runs it twice, and averages early"
+        " estimates of the clean mel from two opposite noises.",
+    )
+    guidance: float = setting(
+        0.0,
+        "The strength s of classifier-free guidance, in v + s (v - v_unconditional). Above 0, it needs "
+        "`model.guidance` and doubles the network's work.",
+        ge=0,
+        le=10,
+    )
+    compile: bool = setting(
+        False,
+        "Whether to use `torch.compile`, which is faster for much audio, after a slow start. "
+        "Other files can then change the rounding of a result.",
+    )
+    max_attenuation_db: float | None = setting(
+        None,
+        "No sound is turned down by more than this, and null sets no limit. A limit leaves some noise in the pauses, "
+        "but helps speech recognisers.",
+        ge=0,
+        le=100,
+    )
 
     def __post_init__(self) -> None:
         if self.vocoder not in VOCODERS.ours and not is_outside(self.vocoder):

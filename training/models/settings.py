@@ -15,6 +15,6 @@ class Settings:
     __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid", "allow_inf_nan": False}
 
 
-def bounded(default: T, **limits: float) -> T:
-    """A field with the `gt`, `ge` and `le` of pydantic's `Field`, which reads them from its metadata."""
-    return field(default=default, metadata=limits)
+def setting(default: T, description: str, **limits: float) -> T:
+    """A field with the `description`, `gt`, `ge` and `le` of pydantic's `Field`, which reads them from its metadata."""
+    return field(default=default, metadata={"description": description, **limits})

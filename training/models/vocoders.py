@@ -28,9 +28,13 @@ MOST_GROWTH = 4
 
 
 class Vocoder(ABC):
-    """It works on the mel's device. `model` is the hub id or folder of its weights, if it has some."""
+    """Turns a generated mel into audio, on `self.device`. A subclass gives `synthesise` and `context_frames`.
 
-    files: tuple[str, ...] = ()  # Its weights in `model`, as glob patterns. Audio is reused only if they are the same.
+    If it has weights, list their glob patterns in `files`, load them from `self.weights_folder()`, and give their hub
+    id or folder as `--vocoder-model`. Training's previews use `mel-gain` in the place of a vocoder of yours.
+    """
+
+    files: tuple[str, ...] = ()  # Audio is reused only if these weights are the same.
     temperature = 1.0  # What suits it, unless `sampling` gives one.
     highest_peak = math.inf  # Louder audio is turned down for it, and back up afterwards.
 
@@ -40,11 +44,11 @@ class Vocoder(ABC):
     @property
     @abstractmethod
     def context_frames(self) -> int:
-        """A sample of `synthesise` depends on no frame further away."""
+        """The furthest frame that a sample depends on, so that a long recording's blocks join without a seam."""
 
     @abstractmethod
     def synthesise(self, generated: Tensor, noisy: Tensor) -> Tensor:
-        """From a mel, (batch, frames, bands), to audio that has the shape of `noisy`, (batch, samples)."""
+        """From a mel, (batch, frames, bands), to audio with the shape and timing of `noisy`, (batch, samples)."""
 
     def weights_folder(self) -> Path:
         return fetch(self.model, self.files)

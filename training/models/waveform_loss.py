@@ -1,4 +1,7 @@
-"""A loss on what is heard: the waveform that `mel-gain` makes of an estimate, against the target."""
+"""A loss on what is heard: the waveform that `mel-gain` makes of an estimate, against the target.
+
+There is no loss on the words. One through the listener doubles a step's cost, and did not clearly lower word errors.
+"""
 
 import torch
 from torch import Tensor

@@ -1,4 +1,4 @@
-# HFMSE at the paper's sizes. docs/models.md lists the choices that the paper leaves open.
+# HFMSE at the paper's sizes. It runs at 24 kHz, and needs no embeddings.
 model:
   mel: {sample_rate: 24000, n_fft: 1024, hop: 256, bands: 100, style: bigvgan}
   backbone: {layers: 22, width: 1024, heads: 16, feed_forward: 2048, dropout: 0.1}

@@ -1,5 +1,5 @@
 # `quick`, taught to keep one enrolled voice. Start it from a run of `quick`, with --init-from.
-# It needs a remixable dataset with enrolments. docs/one-step.md explains it.
+# It needs a remixable dataset with enrolments.
 extends: quick
 data:
   mix:
@@ -9,7 +9,7 @@ data:
     talker_probability: 0.75
     talker_db: [-5, 7]
     talker_share: {choices: [0.5, 1, 1, 1]}
-    absent_probability: 0
+    absent_probability: 0  # Above 0 it learns to remove a lone stranger, at the risk of removing the right person.
 model:
   speaker: {source: enrolment, width: 64, infonce_weight: 0}
 augmentation: {equalise_db: 2}  # The enrolment is not equalised with its sample.

@@ -1,4 +1,4 @@
-# SS-FMSE at the paper's sizes. docs/models.md lists the choices that the paper leaves open.
+# SS-FMSE at the paper's sizes. It runs at 16 kHz, and needs semantic and speaker embeddings.
 model:
   mel: {sample_rate: 16000, n_fft: 1024, hop: 256, bands: 100}
   backbone: {layers: 16, width: 1024, heads: 16, feed_forward: 2048, dropout: 0.1}

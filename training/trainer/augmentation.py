@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from ...recipes.corpora.simulated.coloured import drift, varied_noise
 from ..models.mel import Mel, MelConfig
-from ..models.settings import Settings, bounded
+from ..models.settings import Settings, setting
 
 CURVE_POINTS = 6
 LEAST_COLOURED_SHARE = 0.5
@@ -23,21 +23,47 @@ PASSBAND = 0.91
 
 @dataclass(frozen=True)
 class AugmentationConfig(Settings):
-    """Embeddings are of the audio before these changes."""
+    """Validation is not augmented, and embeddings are of the audio before these changes."""
 
-    # Standard deviations of smooth curves over the mel bands.
-    equalise_db: float = bounded(0.0, ge=0, le=20)  # Input and target alike.
-    # All of the input that is not the target, at unchanged power. Not if distorted.
-    equalise_noise_db: float = bounded(0.0, ge=0, le=20)
-    # So often, simulated noise takes the place of half or more of the noise's power. Not if distorted.
-    coloured_probability: float = bounded(0.0, ge=0, le=1)
-    # So often, rumble or mains hum is added to the input, as buildings, traffic and wiring make them.
-    rumble_probability: float = bounded(0.0, ge=0, le=1)
-    # So often, a stretch of input and target is digital silence, as padding and muting leave it.
-    silence_probability: float = bounded(0.0, ge=0, le=1)
-    # So often, input and target lose what a recording at one of these rates would lack.
-    lowpass_probability: float = bounded(0.0, ge=0, le=1)
-    lowpass_rates: tuple[int, ...] = (8000, 16000)
+    equalise_db: float = setting(
+        0.0,
+        "The standard deviation of a smooth random curve over the mel bands, which is applied to input and target "
+        "alike.",
+        ge=0,
+        le=20,
+    )
+    equalise_noise_db: float = setting(
+        0.0,
+        "The standard deviation of such a curve for the noise alone, whose power stays the same. Samples with "
+        "distortions are spared.",
+        ge=0,
+        le=20,
+    )
+    coloured_probability: float = setting(
+        0.0,
+        "The chance that simulated noise replaces half or more of the noise's power. Samples with distortions are "
+        "spared.",
+        ge=0,
+        le=1,
+    )
+    rumble_probability: float = setting(0.0, "The chance that rumble or mains hum is added to the input.", ge=0, le=1)
+    silence_probability: float = setting(
+        0.0,
+        "The chance that a stretch of input and target becomes digital silence, as padding and muting leave it.",
+        ge=0,
+        le=1,
+    )
+    lowpass_probability: float = setting(
+        0.0,
+        "The chance that input and target are cut to the band of one of `lowpass_rates`. Consider it for any 24 kHz "
+        "model, which otherwise removes far less noise from files of lower rates.",
+        ge=0,
+        le=1,
+    )
+    lowpass_rates: tuple[int, ...] = setting(
+        (8000, 16000),
+        "The sample rates in Hz that such a cut imitates. One is drawn evenly, so repeat a rate to favour it.",
+    )
 
     def __post_init__(self) -> None:
         if min(self.lowpass_rates, default=0) < 1000:

@@ -1,8 +1,10 @@
 """A training config: the model, how to fit it, and how to sample from it."""
 
+# ruff: noqa: RUF009  # `setting` makes a field.
+
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from dataclasses import asdict, dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,7 +16,7 @@ from ...recipes.documents import find_document, load_document
 from ..loader.shard_loader import MOST_WORKERS
 from ..models.flow_model import ModelConfig
 from ..models.sampling import SamplingConfig
-from ..models.settings import Settings, bounded
+from ..models.settings import Settings, setting
 from .augmentation import AugmentationConfig
 from .file_names import CONFIG, MARKER
 
@@ -24,28 +26,75 @@ CHECKSUM_START = "# sha256 of the lines below: "
 
 @dataclass(frozen=True)
 class TrainerConfig(Settings):
-    epochs: int = bounded(20, gt=0, le=10_000)
-    steps: int | None = bounded(None, gt=0, le=10**9)  # If given, it replaces `epochs`.
-    batch_seconds: float = bounded(32.768, gt=0, le=10_000)
-    batch_samples: int | None = bounded(None, gt=0, le=10**9)  # The most samples in a batch, however short they are.
-    accumulation: int = bounded(1, gt=0, le=10_000)  # Batches, on each rank, that make one step.
-    optimizer: Literal["adamw", "muon"] = "adamw"
-    learning_rate: float = bounded(7.5e-5, gt=0)
-    warmup_steps: int = bounded(40_000, ge=0, le=10**9)
-    weight_decay: float = bounded(0.01, ge=0, le=10**9)
-    betas: tuple[float, float] = (0.9, 0.999)
-    clip_norm: float = bounded(1.0, gt=0)
-    # t is uniform to this power. Above 1, more of training is spent near the noise.
-    time_exponent: float = bounded(1.0, gt=0)
-    average_decay: float = 0.999  # Of the weights' moving average. 0 keeps the latest weights.
-    compile: bool | None = None  # None: a transformer, on a GPU that can.
-    cpu_bfloat16: bool = False  # Multiply in bfloat16 on a CPU that has it, as on a GPU.
-    activation_checkpointing: bool = False
-    loader_workers: int = bounded(2, ge=0, le=MOST_WORKERS)
-    log_every: int = bounded(50, gt=0, le=10**9)
-    save_every: int = bounded(5000, gt=0, le=10**9)
-    validation_batches: int = bounded(100, ge=0, le=10**9)
-    previews: int = bounded(2, ge=0, le=64)  # Samples that TensorBoard gets, enhanced, at each save.
+    """Each training process is a *rank*.
+
+    A step takes `accumulation` batches on every rank, and never spans two epochs.
+    """
+
+    epochs: int = setting(20, "The passes over the training split.", gt=0, le=10_000)
+    steps: int | None = setting(None, "The number of steps. If it is given, it replaces `epochs`.", gt=0, le=10**9)
+    batch_seconds: float = setting(32.768, "The audio in one rank's batch, with its padding.", gt=0, le=10_000)
+    batch_samples: int | None = setting(None, "The most samples in a batch, however short they are.", gt=0, le=10**9)
+    accumulation: int = setting(
+        1,
+        "The batches, on each rank, that make one step. A run that continues with another number of ranks may change "
+        "it.",
+        gt=0,
+        le=10_000,
+    )
+    optimizer: Literal["adamw", "muon"] = setting(
+        "adamw",
+        "`muon` makes each update of a hidden matrix orthogonal, which learns more in a short run. The other weights "
+        "then use AdamW, at the same rate.",
+    )
+    learning_rate: float = setting(
+        7.5e-5, "The peak rate. It rises linearly during the warm-up, and then falls linearly to the last step.", gt=0
+    )
+    warmup_steps: int = setting(40_000, "The steps that the learning rate takes to reach its peak.", ge=0, le=10**9)
+    weight_decay: float = setting(
+        0.01, "Each step shrinks the weights by this share, times the learning rate.", ge=0, le=10**9
+    )
+    betas: tuple[float, float] = setting((0.9, 0.999), "AdamW's two decay rates, each from 0 and under 1.")
+    clip_norm: float = setting(1.0, "A gradient with a larger norm is scaled down to this.", gt=0)
+    time_exponent: float = setting(
+        1.0,
+        "The flow's time t is a uniform draw to this power. Above 1, more of training is spent near the noise, where "
+        "the clean mel must come from the input.",
+        gt=0,
+    )
+    average_decay: float = setting(
+        0.999,
+        "The decay, from 0 and under 1, of the weights' moving average, which is what enhancement uses. With 0 it is "
+        "the latest weights. It never spans more than about the last tenth of the steps so far.",
+    )
+    compile: bool | None = setting(
+        None,
+        "Whether to use `torch.compile` and CUDA graphs, which trade a start of up to a minute for faster steps. Null"
+        " means yes for a transformer on a GPU with bfloat16, if Triton, a C compiler and Python's headers are "
+        "installed.",
+    )
+    cpu_bfloat16: bool = setting(
+        False,
+        "Whether to multiply in bfloat16 on a CPU that has AVX-512 BF16. A GPU of the Ampere generation or later "
+        "always does.",
+    )
+    activation_checkpointing: bool = setting(False, "Saves memory, at the cost of a second forward pass.")
+    loader_workers: int = setting(
+        2,
+        "The threads of each rank that read or mix batches ahead. With 0, nothing is prepared ahead.",
+        ge=0,
+        le=MOST_WORKERS,
+    )
+    log_every: int = setting(50, "The steps between two lines of the log.", gt=0, le=10**9)
+    save_every: int = setting(5000, "The steps between two saves. Each of these saves also validates.", gt=0, le=10**9)
+    validation_batches: int = setting(
+        100,
+        "The most batches of the `valid` split that a validation scores. With 0 there is none, and no "
+        "`best.safetensors`.",
+        ge=0,
+        le=10**9,
+    )
+    previews: int = setting(2, "How many enhanced samples TensorBoard gets at each of those saves.", ge=0, le=64)
 
     def __post_init__(self) -> None:
         for name, decays in (("betas", self.betas), ("average_decay", [self.average_decay])):
@@ -55,10 +104,16 @@ class TrainerConfig(Settings):
 
 @dataclass(frozen=True)
 class LossConfig(Settings):
-    """Their weights. InfoNCE's is under `model.speaker`."""
+    """At least one of these must be above 0. InfoNCE's weight is `model.speaker.infonce_weight`."""
 
-    flow: float = bounded(1.0, ge=0, le=1000)
-    waveform: float = bounded(0.0, ge=0, le=1000)
+    flow: float = setting(1.0, "The weight of the mean square error of the flow's velocity.", ge=0, le=1000)
+    waveform: float = setting(
+        0.0,
+        "The weight of a loss on what is heard. It compares the target with the audio that one solver step and "
+        "`mel-gain` make. With a transformer, it costs a second pass.",
+        ge=0,
+        le=1000,
+    )
 
     def __post_init__(self) -> None:
         if not (self.flow or self.waveform):
@@ -67,13 +122,23 @@ class LossConfig(Settings):
 
 @dataclass(frozen=True)
 class DataConfig(Settings):
-    """The loader's options of these names. Validation takes only the crops and the weights."""
+    """Validation takes only `crop_seconds`, and never remixes, filters or weights its samples."""
 
-    remix: bool = False
-    mix: dict[str, JsonValue] | None = None  # Changes to the recipe's keys, for fresh mixtures.
-    crop_seconds: float | None = bounded(None, ge=0.5, le=3600)
-    where: str | None = None
-    weights: tuple[float, ...] | None = None  # Of the datasets, in their order. Equal by default.
+    remix: bool = setting(
+        False, "Whether every epoch is mixed afresh. The dataset must be built with `shards.remixable`."
+    )
+    mix: dict[str, JsonValue] | None = setting(None, "Changes to the recipe's `mix` keys, for those fresh mixtures.")
+    crop_seconds: float | None = setting(
+        None,
+        "Cuts longer samples to a random stretch of this length that holds speech. Enhancement then works in windows "
+        "of this length.",
+        ge=0.5,
+        le=3600,
+    )
+    where: str | None = setting(None, "A filter on the training samples, such as `language = 'en'`.")
+    weights: tuple[float, ...] | None = setting(
+        None, "Each dataset's share of an epoch, in the order of `--data`. With null the shares are equal."
+    )
 
     def __post_init__(self) -> None:
         if self.mix and not self.remix:
@@ -89,13 +154,18 @@ class DataConfig(Settings):
 
 @dataclass(frozen=True)
 class Config(Settings):
-    seed: int = bounded(0, ge=0, le=2**63 - 1)
-    data: DataConfig = field(default_factory=DataConfig)
-    model: ModelConfig = field(default_factory=ModelConfig)
-    losses: LossConfig = field(default_factory=LossConfig)
-    trainer: TrainerConfig = field(default_factory=TrainerConfig)
-    augmentation: AugmentationConfig = field(default_factory=AugmentationConfig)
-    sampling: SamplingConfig = field(default_factory=SamplingConfig)
+    seed: int = setting(
+        0, "Decides the first weights, the order of the data and every random draw of training.", ge=0, le=2**63 - 1
+    )
+    data: DataConfig = setting(DataConfig(), "Which samples the run takes, and how it cuts and mixes them.")
+    model: ModelConfig = setting(ModelConfig(), "The network and its conditions.")
+    losses: LossConfig = setting(LossConfig(), "The weights of the losses.")
+    trainer: TrainerConfig = setting(TrainerConfig(), "The schedule, the batches and the optimiser.")
+    augmentation: AugmentationConfig = setting(
+        AugmentationConfig(),
+        "Random changes to the training audio, which stretch a corpus of few microphones and noises.",
+    )
+    sampling: SamplingConfig = setting(SamplingConfig(), "How the trained model enhances audio.")
 
     def __post_init__(self) -> None:
         self.sampling.require_fit(self.model)

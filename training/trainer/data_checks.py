@@ -24,7 +24,7 @@ def checked_datasets(job: Job) -> list[Dataset]:
     for dataset in datasets:
         _require_fit(job, dataset, datasets[0])
     if job.init_from and not (job.run / STATE).exists():
-        _require_unheard(job.init_from, datasets)
+        _require_no_leaks(job.init_from, datasets)
     loader = job.loader("train", **ALONE)
     if job.config.data.changes_audio and job.has_infonce:
         voices = Voices(datasets)
@@ -36,7 +36,7 @@ def checked_datasets(job: Job) -> list[Dataset]:
     return datasets
 
 
-def _require_unheard(origin: Location, datasets: list[Dataset]) -> None:
+def _require_no_leaks(origin: Location, datasets: list[Dataset]) -> None:
     """Or the best weights would be chosen, and the run be scored, on what its starting weights have learnt."""
     learnt = trained_on(origin)
     advice = "Start from other weights, or build with --reuse of their dataset, which keeps each group in its split."

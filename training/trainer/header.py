@@ -18,7 +18,8 @@ from safetensors import SafetensorError
 from ...common.errors import UserError
 from ...common.files import Location
 
-FORMAT_VERSION = 4  # Older formats have fewer config keys, whose defaults hold. 1 and 2 have no checksums.
+# Older formats have fewer config keys, whose defaults hold. 1 and 2 have no checksums, and a run of 1 cannot continue.
+FORMAT_VERSION = 4
 HEADER_KEY = "noisemill"
 LENGTH_BYTES, MOST_HEADER_BYTES = 8, 1 << 24  # A safetensors file starts with the length of its header.
 HEADER_BUFFER_BYTES = 1 << 16  # At a URL, the default would fetch 50 MB.

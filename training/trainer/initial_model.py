@@ -29,9 +29,8 @@ def initial_model(job: Job, info: RunInfo, embed: Embed) -> FlowModel:
         model.listener.load_whisper(job.located_models()["listener"])
     if any(f"{kind}.mean" not in weights for kind in job.config.model.embeddings):
         fields = job.config.model.embeddings if not job.config.runs_encoders else ["noisy"]
-        _calibrate(
-            model, embed(job.loader("train", fields=job.fields if model.config.is_personal else fields, **ALONE))
-        )
+        loader = job.loader("train", fields=job.fields if model.config.is_personal else fields, **ALONE)
+        _calibrate(model, embed(loader))
     model.load_state_dict(model.state_dict() | weights)
     return model
 

@@ -175,7 +175,7 @@ class Learner:
         assert batch.noisy is not None
         hop = self.config.model.mel.hop
         if self._replayed and 0 < batch.noisy.numel() <= MOST_REPLAYED_FRAMES * hop:
-            return _round_up(batch.noisy.shape[1], BUCKET_FRAMES * hop)
+            return batch.noisy.shape[1] + -batch.noisy.shape[1] % (BUCKET_FRAMES * hop)
         return None
 
     def score(self, model: FlowModel, batches: Iterable[Batch]) -> dict[str, float]:
@@ -253,7 +253,3 @@ def _padded(batch: Batch, length: int) -> Batch:
     if (semantic := batch.semantic) is not None:
         semantic = F.pad(semantic, (0, 0, 0, -semantic.shape[1] % BUCKET_SEMANTIC_FRAMES))
     return replace(batch, noisy=noisy, clean=clean, semantic=semantic)
-
-
-def _round_up(value: int, multiple: int) -> int:
-    return value + -value % multiple

@@ -55,9 +55,8 @@ class Logbook:
         gain = mel.level_gain(batch.noisy, batch.lengths)
         noisy, clean = (mel(gain * audio, batch.lengths) for audio in (batch.noisy, batch.clean))
         mels = torch.stack([noisy, generated, clean], dim=1) * mel.config.scale
-        for row, (key, length, frames) in enumerate(
-            zip(batch.keys, batch.lengths, mel.num_frames(batch.lengths), strict=True)
-        ):
+        for row, (key, length) in enumerate(zip(batch.keys, batch.lengths, strict=True)):
+            frames = mel.num_frames(length)
             self._events.add_image(f"{key}/mels", _picture(mels[row, :, :frames]), step, dataformats="HW")
             for name, audio in (("noisy", batch.noisy), ("enhanced", enhanced), ("clean", batch.clean)):
                 self._events.add_audio(f"{key}/{name}", audio[row, :length].clamp(-1, 1), step, mel.config.sample_rate)

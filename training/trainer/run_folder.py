@@ -8,9 +8,9 @@ from ...common.files import PARTIAL_SUFFIX, Location, full_name, write_atomicall
 from ...common.locks import Check
 from ...common.out_folders import FolderKind
 from ..ranks import detect_ranks
-from .checkpoint import BEST, STATE, WEIGHTS, RunInfo, RunState, read_header
-from .config import CONFIG, MARKER, differences, encode_config
-from .file_names import LOCK
+from .checkpoint import RunInfo, RunState, read_header
+from .config import differences, encode_config
+from .file_names import BEST, CONFIG, LOCK, MARKER, STATE, WEIGHTS
 from .job import Job
 
 RUN = FolderKind("`noisemill train`", lock=LOCK, marker=MARKER, also_known_by=(STATE,))

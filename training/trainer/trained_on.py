@@ -48,10 +48,8 @@ def _older_fingerprints(path: Location) -> pa.Table | None:
     """Format 3 keeps them in a file of their own, with a checksum inside."""
     if not path.exists():
         return None
-    table, sha256 = (
-        pq.ParquetFile(io.BytesIO(path.read_bytes()), pre_buffer=False).read(use_threads=False),
-        hashlib.sha256(),
-    )
+    table = pq.ParquetFile(io.BytesIO(path.read_bytes()), pre_buffer=False).read(use_threads=False)
+    sha256 = hashlib.sha256()
     for name, group, fingerprint in zip(*table.to_pydict().values(), strict=True):
         sha256.update(f"{name}\0{group}\0{len(fingerprint)}\0".encode() + fingerprint)
     if table.schema.metadata[b"sha256"].decode() != sha256.hexdigest():

@@ -1,9 +1,17 @@
 from dataclasses import replace
 
 import pytest
+from pydantic import TypeAdapter
 
 from noisemill.common.errors import UserError
-from noisemill.training.trainer.config import load_config
+from noisemill.training.trainer.config import Config, load_config
+
+
+def test_every_key_is_described_and_the_defaults_are_ss_fmse():
+    schema = TypeAdapter(Config).json_schema()
+    keys = [key for section in (schema, *schema["$defs"].values()) for key in section.get("properties", {}).items()]
+    assert [name for name, key in keys if not key.get("description")] == []
+    assert load_config("ss-fmse") == Config()
 
 
 def test_a_config_extends_a_file_beside_it_and_a_shipped_one(tmp_path):
