@@ -31,7 +31,7 @@ COMMANDS = (
 )  # fmt: skip
 
 app = typer.Typer(
-    help="Build speech-enhancement corpora, and train flow-matching models on them.",
+    help="Build speech-enhancement datasets, and train and score models on them.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -1,9 +1,9 @@
 """What each command on models does, as one call. Arguments are named after the command's options.
 
-A mistake raises UserError. A call may start and stop Ray, which must not be running in this process. `trust` names the
-classes of other packages, each as `module:Class`, that a run's own files may have imported. Each call imports its
-machinery when it runs, since torch and Ray are slow to import. A run, a folder or a file may be an fsspec URL, as a
-string.
+A mistake or a full disk raises UserError. A call may start and stop Ray, which must not be running in this process.
+`trust` names the classes of other packages, each as `module:Class`, that a run's own files may have imported.
+`progress=False` hides the progress bars. A run, a folder or a file may be an fsspec URL, as a string. Each call imports
+its machinery when it runs, since torch and Ray are slow to import.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -311,10 +311,10 @@ def sweep(
     check_classes([job for _, job in trials])
     for folder in {folder for job in jobs.values() for folder in job.folders}:
         for note in check_training_data(folder, [holdings_of(Dataset(folder))], tests):
-            say(note)
+            say(without_credentials(note))
     for trial, job in trials:
         say(f"{trial.label}: {without_credentials(root / 'runs' / job.run.name)}")
-    say(f"{len(jobs):,} run(s), scored on {', '.join(tests.chosen)} of {without_credentials(tests.data)}.")
+    say(f"Runs to train: {len(jobs):,}. To score on: {', '.join(tests.chosen)} of {without_credentials(tests.data)}.")
     if dry_run:
         return None
     with open_executor(workers, address, progress_bars(shown=progress), device, gpus) as executor:

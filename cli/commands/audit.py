@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..output import say, show_table
+from ..output import counted, say, show_table
 from .options import Address, Workers
 
 if TYPE_CHECKING:
@@ -20,11 +20,14 @@ SHOWN_PER_CHECK = 10
 @app.command()
 def audit(
     datasets: Annotated[list[str], typer.Argument(metavar="DIR...", help="Finished datasets: folders or URLs.")],
-    json_file: Annotated[Path | None, typer.Option("--json", help="Also write the whole report there.")] = None,
+    json_file: Annotated[Path | None, typer.Option("--json", help="Also write the whole result to this file.")] = None,
     workers: Workers = None,
     address: Address = None,
 ) -> None:
-    """Check datasets from their shards, and against each other. Exits 1 if they are not sound."""
+    """Check a dataset's shards against its labels and splits.
+
+    Several datasets are also checked against each other. It exits with status 1 if the audit fails.
+    """
     from ...pipeline import run_audit
 
     verdict = run_audit(datasets, json_file=json_file, workers=workers, address=address)
@@ -39,17 +42,18 @@ def show_audit(audit: "Audit", voices: int) -> None:
 
     if audit.ties:
         shown = sorted(audit.ties, key=lambda tie: tie["parted"] is None)[:SHOWN_PER_CHECK]
+        headings = ["alike voices (ties)", "", "score", *["why in two splits"] * bool(shown[0]["parted"])]
         rows = [[*speakers(tie), f"{tie['score']:.1f}", tie["parted"] or ""] for tie in shown]
-        show_table(["tied voices", "", "score", "parted"], rows)
+        show_table(headings, [row[: len(headings)] for row in rows])
         if len(shown) < len(audit.ties):
             say(f"These are {len(shown)} of {len(audit.ties):,} ties. audit.json lists them all.")
-    if audit.closest_voices:
+    if audit.closest_voices[:voices]:
         rows = [[*speakers(pair), f"{pair['cosine']:.3f}"] for pair in audit.closest_voices[:voices]]
         show_table(["closest voices across splits", "", "cosine"], rows)
     _show_groupings(audit)
     for sharing in audit.shared:
         say(
-            f"Shared by {' and '.join(sharing['splits'])}: {sharing['count']:,} {sharing['kind']}(s), "
+            f"{' and '.join(sharing['splits'])} share {counted(sharing['count'], sharing['kind'])}, "
             f"such as {sharing['examples'][0]} ({sharing['reason']})."
         )
     for statement in audit.unproved:
@@ -64,13 +68,17 @@ def show_audit(audit: "Audit", voices: int) -> None:
         sum(split[count] for split in splits) for count in ("samples", "snr_checked", "snr_convolved")
     )
     shards = sum(dataset["shards"] for dataset in audit.datasets)
-    checked = f"{shards:,} shard(s) and {samples:,} samples, {measured:,} with a measurable SNR"
-    checked += f", and the SNR of {convolved:,} more in rooms from their sources" if convolved else ""
+    checked = f"It checked {counted(samples, 'sample')} in {counted(shards, 'shard')}"
+    checked += f", and measured the SNR of {measured:,} again." if measured else "."
+    if convolved:
+        checked += f" The SNR of {counted(convolved, 'sample')} in a room was checked against the sources."
     if audit.is_sound:
-        say(f"Audit: sound. Checked {checked}.")
+        say(f"The audit passed. {checked}")
     else:
-        counts = ", ".join(f"{count:,} of {check}" for check, count in seen.items())
-        say(f"Audit: NOT sound. Checked {checked}. Problems: {counts}. --json lists them all.")
+        counts = ", ".join(f"{counted(count, 'problem')} with {check}" for check, count in seen.items())
+        say(f"The audit FAILED: {counts}. {checked}")
+        if max(seen.values()) > SHOWN_PER_CHECK:
+            say("Give --json FILE for a list of all the problems.")
 
 
 def _show_groupings(audit: "Audit") -> None:
@@ -79,6 +87,6 @@ def _show_groupings(audit: "Audit") -> None:
     for dataset in audit.datasets:
         if separation := dataset["groupings"]:
             where = f" in {dataset['folder']}" if len(audit.datasets) > 1 else ""
-            say(f"Cosines with the anchors{where}, as medians and percentiles, and equal error rates:")
+            say(f"How near each sample's speaker embedding{where} is to its positives and its negatives, as cosines:")
             show_table(HEADINGS, table_rows(separation))
             say(separation["statement"])

@@ -6,11 +6,11 @@ from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich.filesize import decimal
 
-from ..output import say, show_json, show_table
+from ..output import counted, say, show_json, show_table
 from .audit import show_audit
 from .diff import show_comparable
+from .info import show_skip, show_splits
 from .options import Address, Device, Gpus, Json, Overrides, RecipeName, Reuse, Workers
 
 if TYPE_CHECKING:
@@ -30,7 +30,9 @@ MOST_MOVES_SHOWN = 10
 @app.command()
 def build(
     recipe: RecipeName,
-    out: Annotated[str, typer.Option(metavar="DIR", help="A folder or fsspec URL: new, empty, or to be continued.")],
+    out: Annotated[
+        str, typer.Option(metavar="DIR", help="A new or empty folder or URL, or that of a build to continue.")
+    ],
     overrides: Overrides = None,
     workers: Workers = None,
     address: Address = None,
@@ -38,11 +40,16 @@ def build(
     gpus: Gpus = None,
     reuse: Reuse = None,
     split: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Make only this split of --reuse again, and check its audio.")
+        str | None,
+        typer.Option(metavar="NAME", help="Build only this split of the --reuse dataset again, and check its audio."),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Mix, embed, write and audit a dataset."""
+    """Build a dataset from a recipe.
+
+    It mixes the samples, computes their embeddings, writes the shards and audits them. The same command continues a
+    build that stopped.
+    """
     from ...recipes.loading import load_recipe
 
     loaded = load_recipe(recipe, overrides or ())
@@ -71,7 +78,7 @@ def show_build(outcome: "BuildOutcome", as_json: bool = False) -> None:
         return
     show_contents(description, sizes, "size")
     if replaced := description.replaced_noise_crops:
-        say(f"Replaced {replaced} silent noise crop(s).")
+        say(f"Drew other noise in place of {counted(replaced, 'silent stretch', 'silent stretches')}.")
     if outcome.reused:
         show_comparable(outcome.comparable, f"with those on {outcome.reused.folder}")
     if built is None:
@@ -79,8 +86,7 @@ def show_build(outcome: "BuildOutcome", as_json: bool = False) -> None:
         return
     _show_savings(built, None if "split" in description.fingerprints else outcome.reused)
     show_audit(built.audit, voices=3)
-    elapsed, written = outcome.elapsed_s, len(description.shards) - built.tally.kept_shards
-    say(f"Wrote {written} shard(s) in {elapsed:.0f} s. {folder / DESCRIPTION} describes them.")
+    say(f"The build took {outcome.elapsed_s:,.0f} s. {folder / DESCRIPTION} describes the dataset.")
     say(f"To see and hear the dataset, open {folder / REPORT}")
 
 
@@ -97,38 +103,32 @@ def _work_done(built: "Built | None", num_shards: int) -> dict[str, Any]:
 
 
 def show_contents(description: "Contents", sizes: Mapping[str, int], size_heading: str) -> None:
-    totals = description.splits
-    rows = [
-        [
-            name,
-            f"{split.samples:,}",
-            f"{split.seconds / 3600:,.3f}",
-            *map(str, split.groups.values()),
-            decimal(sizes[name]),
-        ]
-        for name, split in totals.items()
-    ]
-    samples, seconds = sum(split.samples for split in totals.values()), sum(split.seconds for split in totals.values())
-    rows.append(["all", f"{samples:,}", f"{seconds / 3600:,.3f}", "", "", "", decimal(sum(sizes.values()))])
-    show_table(["split", "samples", "hours", "speakers", "noises", "rooms", size_heading], rows)
+    splits = {
+        name: {"samples": split.samples, "hours": split.seconds / 3600, "groups": split.groups, "bytes": sizes[name]}
+        for name, split in description.splits.items()
+    }
+    show_splits(splits, size_heading, with_total=len(splits) > 1)
     for kind, shares in description.bands.items():
-        say(f"Band of the {kind}: {shares.full:.1%} fills the rate. The lowest rates that hold it: {shares.rates}.")
+        if round(shares.full, 3) < 1:
+            say(f"Only {shares.full:.1%} of the {kind} can fill the sample rate. The rates needed are: {shares.rates}.")
     for reason, entry in description.skipped.items():
-        say(f"Skipped {entry.count} {reason}, such as {entry.files[0]}")
+        show_skip(reason, entry.count, entry.files[0])
     if curation := description.curation:
         _show_screen(curation)
     if (voices := description.voices) and (several := voices.several_people):
-        say(f"{len(several):,} group(s) seem to be several people, such as {several[0]}. Each keeps its main voice.")
+        say(f"Found several people in {counted(len(several), 'group')}, such as {several[0]}, and kept the main voice.")
         say("Give each person a group, or keep all of the speech with splits.voices.screen=false.")
-    if voices and voices.ties:
-        say(f"Tied {len(voices.ties):,} pair(s) of alike voices, such as {' and '.join(voices.ties[0].groups)}")
-        if parted := [tie for tie in voices.ties if tie.parted]:
-            say(f"Parted {len(parted):,} of them, such as {' and '.join(parted[0].groups)}: {parted[0].parted}.")
-            say("If two of those are one person, join them with splits.same, and pin them to one split.")
+    if voices and (ties := voices.ties):
+        say(f"Tied {counted(len(ties), 'pair')} of speakers who sound alike, such as {' and '.join(ties[0].groups)}")
+        if parted := [tie for tie in ties if tie.parted]:
+            example = f"{' and '.join(parted[0].groups)}: {parted[0].parted}"
+            say(f"{counted(len(parted), 'tie')} could not be kept within one split, such as {example}.")
+            say("If two such speakers are one person, join them with splits.same, and pin them to one split.")
     if trimmed_seconds := description.trimmed_seconds:
         say(f"Left out {trimmed_seconds:,.1f} s of long recordings that held no speech or fitted no segment.")
     if copies := [join for join in description.joins if join.files]:
-        say(f"Joined groups over {len(copies):,} recording(s) found twice, such as {' and '.join(copies[0].files)}")
+        example = " and ".join(copies[0].files)
+        say(f"Found {counted(len(copies), 'recording')} in two groups, such as {example}, and joined those groups.")
     _show_moves(description)
     for key, hours in description.hours.items():
         if hours.given < SHORTFALL * hours.asked:
@@ -137,7 +137,8 @@ def show_contents(description: "Contents", sizes: Mapping[str, int], size_headin
 
 def _show_moves(description: "Contents") -> None:
     if moved := description.moved:
-        say(f"{len(moved):,} group(s) moved, so a model of the reused dataset may have heard what is now held out:")
+        groups = counted(len(moved), "group")
+        say(f"{groups} moved, so a model of the reused dataset may have trained on what is now held out:")
         for move in moved[:MOST_MOVES_SHOWN]:
             say(f"  {move.group} from {' and '.join(move.before)} to {move.after}, because {move.reason}")
         if len(moved) > MOST_MOVES_SHOWN:
@@ -145,38 +146,36 @@ def _show_moves(description: "Contents") -> None:
 
 
 def _show_screen(curation: "Curation") -> None:
-    if total := curation.segments:
-        rows = [
-            [
-                reason,
-                rule.key,
-                f"{rule.limit:g}",
-                f"{rule.segments:,}",
-                f"{rule.segments / total:.1%}",
-                f"{rule.seconds / 3600:,.3f}",
-            ]
-            for reason, rule in curation.rules.items()
-        ]
-        show_table(["rule", "key of quality", "limit", "segments", "share", "hours"], rows)
+    total = curation.segments
+    rows = [
+        [reason, rule.key, f"{rule.limit:g}", f"{count:,}", f"{count / total:.1%}", f"{rule.seconds / 3600:,.3f}"]
+        for reason, rule in curation.rules.items()
+        if (count := rule.segments)
+    ]
+    if rows:
+        say("The screen left out speech that is not clean. To keep more, change these limits under `quality`:")
+        show_table(["reason", "key", "limit", "segments", "share", "hours"], rows)
     if speakers := curation.speakers:
-        say(f"{len(speakers):,} speaker(s) lose most of their speech:")
+        say(f"Most of the speech of {counted(len(speakers), 'speaker')} is left out:")
         for group, loss in speakers.items():
             say(f"  {group} keeps {loss.seconds_left:,.1f} of {loss.seconds:,.1f} s; the rest is mostly {loss.reason}")
     if names := curation.noises_with_speech:
-        say(f"{len(names):,} noise file(s) seem to hold clear speech, such as {names[0]}")
+        say(f"There seems to be clear speech in {counted(len(names), 'noise file')}, such as {names[0]}")
         if seconds := curation.noise_seconds_left_out:
-            say(f"{seconds:,.1f} s of them are left out of the mixtures. quality.keep_speech_in_noise would keep that.")
+            say(f"{seconds:,.1f} s of that noise are left out. quality.keep_speech_in_noise would keep it.")
         else:
-            say("They are still used, and may teach a model to remove voices. Listen, and remove those that do.")
+            say("That noise is still used, and may teach a model to remove voices. Listen, and remove what has speech.")
 
 
 def _show_savings(built: "Built", earlier: "Dataset | None") -> None:
     tally = built.tally
     if tally.kept_shards:
-        say(f"Kept {tally.kept_shards:,} shard(s) that an earlier run had finished.")
+        say(f"Kept {counted(tally.kept_shards, 'shard')} from before the build was stopped.")
     if earlier:
-        say(f"Reused {earlier.folder}: its splits, and its scan of {built.cached_files:,} unchanged file(s).")
+        scan = f", and its scan of {counted(built.cached_files, 'unchanged file')}" if built.cached_files else ""
+        say(f"Reused the splits of {earlier.folder}{scan}.")
         if gone := built.gone_sources:
             say(f"Nothing is at the path of {', '.join(gone)}, so the files are taken to be those that it listed.")
-        for kind in sorted(tally.copied + tally.computed):
-            say(f"Copied {tally.copied[kind]:,} {kind} embedding(s), and computed {tally.computed[kind]:,}.")
+        for verb, counts in (("Copied", tally.copied), ("Computed", tally.computed)):
+            if kinds := [counted(count, f"{kind} embedding") for kind, count in sorted(counts.items()) if count]:
+                say(f"{verb} {', '.join(kinds)}.")

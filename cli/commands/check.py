@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ..output import say, say_line, show_json
+from ..output import counted, say, say_line, show_json
 from .options import Json, Workers
 
 app = typer.Typer()
@@ -16,13 +16,24 @@ HEADLINES = {"leak": "A leak.", "doubt": "No leak was found, but one is not rule
 @app.command()
 def check(
     trained: Annotated[
-        str, typer.Argument(metavar="TRAINED", help="A dataset, a run, a recipe or a folder of audio, or its URL.")
+        str,
+        typer.Argument(
+            metavar="TRAINED", help="What a model trains on: a dataset, a run, a recipe or a folder of audio."
+        ),
     ],
-    held_out: Annotated[str, typer.Argument(metavar="HELD_OUT", help="Likewise: what a model is to be scored on.")],
+    held_out: Annotated[
+        str,
+        typer.Argument(
+            metavar="HELD_OUT", help="What it is to be scored on: a dataset, a run, a recipe or a folder of audio."
+        ),
+    ],
     as_json: Json = False,
     workers: Workers = None,
 ) -> None:
-    """Say whether anything that is held out was trained on. Exits 1 on a leak."""
+    """Say whether anything that is held out was trained on.
+
+    Each side may be a path or a URL. The answer is a leak, a doubt or no leak, and only a leak exits with status 1.
+    """
     from ...pipeline.dataset.provenance.verdicts import EVIDENCE, LEAK
     from ...training import api
 
@@ -37,7 +48,8 @@ def check(
                 say_line(copy, original, indent=4)
         if len(split.leaks) > SHOWN_GROUPS or any(len(leak.files) > SHOWN_FILES for leak in split.leaks):
             files = sum(len(leak.files) for leak in split.leaks)
-            say(f"  --json lists all {len(split.leaks):,} group(s) and {files:,} file(s).")
+            copies = f" and {counted(files, 'file')}" if files else ""
+            say(f"  --json lists the {counted(len(split.leaks), 'group')}{copies}.")
         for label, remarks in (("Doubt", split.doubts), ("Note", split.notes)):
             for remark in remarks:
                 say_line(label, remark, indent=2)

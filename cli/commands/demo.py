@@ -18,12 +18,17 @@ app = typer.Typer()
 
 @app.command()
 def demo(
-    out: Annotated[Path, typer.Option(help="Where its files go.")] = Path("noisemill-demo"),
-    steps: Annotated[int | None, typer.Option(min=1, help="Training steps, for a longer or shorter demo.")] = None,
+    out: Annotated[
+        Path, typer.Option(help="The folder for the demo's files. An earlier demo there is replaced.")
+    ] = Path("noisemill-demo"),
+    steps: Annotated[int | None, typer.Option(min=1, help="How many steps to train for. Default: 300.")] = None,
     device: Device = None,
     gpus: Gpus = None,
 ) -> None:
-    """Synthesise a corpus, build it, train briefly, enhance test clips and score them."""
+    """Try every step on a small synthetic corpus.
+
+    It downloads three synthetic voices, builds a dataset from them, trains briefly, and enhances and scores test clips.
+    """
     from ...training import run_demo
 
     started = time.monotonic()

@@ -7,12 +7,18 @@ from typing import Annotated, Any
 
 import typer
 
-from ..output import say, say_line, show_json, some
+from ..output import counted, say, say_line, show_json, some
 from .options import Json
 
 app = typer.Typer()
 
 SHOWN_LINES, VALUE_CHARACTERS = 12, 100
+ANSWERS = {
+    "yes": "yes",
+    "no": "no",
+    "unproved": "in doubt",
+    None: "there is no split to train on, or none to score on",
+}
 CHANGES = {
     "input": "input audio",
     "target": "target audio",
@@ -25,11 +31,15 @@ CHANGES = {
 
 @app.command()
 def diff(
-    old: Annotated[str, typer.Argument(metavar="OLD", help="A finished dataset: a folder or a URL.")],
-    new: Annotated[str, typer.Argument(metavar="NEW", help="Another.")],
+    old: Annotated[str, typer.Argument(metavar="OLD", help="The earlier dataset: a folder or a URL.")],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="The later dataset: a folder or a URL.")],
     as_json: Json = False,
 ) -> None:
-    """Say what differs between two datasets, and whether a model trained on one may be scored on the other."""
+    """Say what differs between two datasets.
+
+    It also says whether a model trained on one may be scored on the other, and exits with status 0 whatever the answer.
+    It reads no shard, and knows nothing of a run's starting weights: give `check` the run for those.
+    """
     from ...pipeline.api import diff as compare
 
     changes = compare(old, new)
@@ -37,7 +47,7 @@ def diff(
         show_json(changes)
         return
     for label, folder, totals in (("Old", old, changes["old"]), ("New", new, changes["new"])):
-        say_line(label, f"{folder}, {totals['samples']:,} samples and {totals['hours']:,.3f} hours")
+        say_line(label, f"{folder}, {counted(totals['samples'], 'sample')} and {totals['hours']:,.3f} hours")
     keys = [(change["key"], f"{_value(change['old'])} -> {_value(change['new'])}") for change in changes["recipe"]]
     _section("Recipe", keys)
     _section("Files", [(source, _files(states)) for source, states in changes["files"].items()])
@@ -77,7 +87,7 @@ def _show_groups(groups: Mapping[str, Any]) -> None:
         why = f", because {move['reason']}" if move["reason"] else ""
         return f"{move['kind']} {move['group']}{was}", f"{'+'.join(move['before'])} -> {'+'.join(move['after'])}{why}"
 
-    counts = [f"{n:,} {kind}(s) {state}" for state in ("added", "removed") for kind, n in groups[state].items()]
+    counts = [f"{counted(n, kind)} {state}" for state in ("added", "removed") for kind, n in groups[state].items() if n]
     moved = f"{len(groups['moved']):,} moved to another split" if groups["moved"] else "none moved to another split"
     _section("Groups", list(map(line, groups["moved"])), ", ".join([*counts, moved]))
 
@@ -87,7 +97,7 @@ def _show_samples(samples: Mapping[str, Any]) -> None:
         (CHANGES.get(change, change), f"{changed['samples']:,}, such as {changed['keys'][0]}")
         for change, changed in samples["by_change"].items()
     ]
-    counts = [f"{samples[state]:,} {state}" for state in ("kept", "changed", "added", "removed")]
+    counts = [f"{samples[state]:,} {state}" for state in ("kept", "changed", "added", "removed") if samples[state]]
     _section("Samples", lines, ", ".join(counts))
     if not samples["are_bytes_compared"]:
         say("  One index has no checksums of its samples, so those that count as kept may still differ.")
@@ -96,9 +106,11 @@ def _show_samples(samples: Mapping[str, Any]) -> None:
 
 
 def show_comparable(verdicts: Mapping[str, Mapping[str, Any]], between: str) -> None:
-    say(f"Scores stay comparable {between}:")
+    say(f"Do scores stay comparable {between}?")
     for split, verdict in verdicts.items():
-        say_line(split + " (frozen)" * verdict["frozen"], f"{verdict['answer']}. {verdict['reason']}", indent=2)
+        say_line(
+            split + " (frozen)" * verdict["frozen"], f"{ANSWERS[verdict['answer']]}. {verdict['reason']}", indent=2
+        )
 
 
 def _show_scoring(trained: str, scored: str, verdict: Mapping[str, Any]) -> None:
@@ -106,7 +118,6 @@ def _show_scoring(trained: str, scored: str, verdict: Mapping[str, Any]) -> None
     for split, judgement in verdict["splits"].items():
         remarks = judgement["doubts"] or judgement["notes"][:3]
         if leaks := [f"the {leak['kind']} {leak['group']}" for leak in judgement["leaks"]]:
-            remarks = [f"Training hears {some(leaks)}."]
-        lines.append((split, " ".join([f"{judgement['answer']}.", *remarks])))
-    answer = verdict["answer"] or "there is no split to train on, or none to score on"
-    _section(f"A model trained on {trained} may be scored on {scored}", lines, answer)
+            remarks = [f"It would have trained on {some(leaks)}."]
+        lines.append((split, " ".join([f"{ANSWERS[judgement['answer']]}.", *remarks])))
+    _section(f"A model trained on {trained} may be scored on {scored}", lines, ANSWERS[verdict["answer"]])

@@ -9,7 +9,7 @@ import typer
 from rich.filesize import decimal
 
 from ...common.errors import UserError
-from ..output import say
+from ..output import counted, say
 
 if TYPE_CHECKING:
     from ...recipes.downloads.download import Download
@@ -23,16 +23,26 @@ def download(
         list[str] | None,
         typer.Argument(
             metavar="CORPUS...",
-            help="A corpus, CORPUS:SUBSET,SUBSET, or a recipe for all that it reads. With none, they are listed.",
+            help="A corpus, some of its subsets as CORPUS:SUBSET,SUBSET, or a recipe for all that it reads.",
         ),
     ] = None,
-    to: Annotated[Path | None, typer.Option(help="The recipes' `root`. Each corpus gets a folder in it.")] = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    to: Annotated[
+        Path | None, typer.Option(help="Each corpus gets a folder in this one, which is then a recipe's `root`.")
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Accept the licences without being asked.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show sizes and licences, and stop.")] = False,
-    keep_archives: Annotated[bool, typer.Option("--keep-archives", help="Keep each archive once unpacked.")] = False,
-    mirror: Annotated[str | None, typer.Option(metavar="URL", help="Fetch URL/CORPUS/ARCHIVE instead.")] = None,
+    keep_archives: Annotated[
+        bool, typer.Option("--keep-archives", help="Keep each archive after it is unpacked.")
+    ] = False,
+    mirror: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Fetch from URL/CORPUS/ARCHIVE, and not from the corpus's own site."),
+    ] = None,
 ) -> None:
-    """Fetch, check and unpack public corpora. Run it again to resume."""
+    """Fetch, check and unpack public corpora.
+
+    With no corpus, it lists them. The same command continues a download that stopped.
+    """
     from ...pipeline import api
 
     if not names:
@@ -62,9 +72,9 @@ def _describe(download: "Download") -> None:
     say(f"{catalogue.title} ({', '.join(download.subsets)}) in {download.folder}")
     say(f"  Licence: {download.licence}")
     if download.archives:
-        num_checked = sum(archive.checksum is not None for archive in download.archives)
-        count = f"{len(download.archives)} archive(s), {num_checked} with a known checksum"
-        say(f"  To fetch: about {decimal(download.size)} in {count}")
+        unchecked = sum(archive.checksum is None for archive in download.archives)
+        caution = f", {unchecked:,} without a known checksum" if unchecked else ""
+        say(f"  To fetch: about {decimal(download.size)} in {counted(len(download.archives), 'archive')}{caution}")
         if catalogue.notice:
             say(f"  {catalogue.notice}")
     if download.by_hand:

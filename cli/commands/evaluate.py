@@ -12,10 +12,18 @@ from .options import (
     AsrModel,
     Device,
     Gpus,
+    Guidance,
     MaxAttenuation,
     SecsEncoder,
     SecsModel,
+    SemanticModel,
+    Solver,
+    SpeakerModel,
+    Temperature,
+    TestSplits,
     Trust,
+    Vocoder,
+    VocoderModel,
     Workers,
     attenuation_limit,
     given,
@@ -38,57 +46,97 @@ def evaluate(
         typer.Option(metavar="DIR|URL", help="A new or empty folder, or an earlier evaluation's, to reuse its work."),
     ],
     runs: Annotated[
-        list[str] | None, typer.Argument(metavar="[RUN...]", help="Run folders or URLs, each as PATH or NAME=PATH.")
+        list[str] | None,
+        typer.Argument(
+            metavar="[RUN...]", help="Runs or weights files to score, each as PATH or NAME=PATH. They need --data."
+        ),
     ] = None,
-    data: Annotated[str | None, typer.Option(metavar="DIR|URL", help="Score on this dataset.")] = None,
-    split: Annotated[list[str] | None, typer.Option(help="Repeatable. Default: the test splits.")] = None,
+    data: Annotated[str | None, typer.Option(metavar="DIR|URL", help="The dataset to score on.")] = None,
+    split: TestSplits = None,
     by: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="Break the scores down by this column. Repeatable.")
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Break the scores down by this column of the dataset. Repeatable."),
     ] = None,
     clean: Annotated[
-        str | None, typer.Option(metavar="DIR|URL", help="Score against these files, and not on a dataset.")
+        str | None,
+        typer.Option(metavar="DIR|URL", help="A folder of clean references to score against, in place of --data."),
     ] = None,
-    noisy: Annotated[str | None, typer.Option(metavar="DIR|URL", help="With --clean: the unprocessed input.")] = None,
+    noisy: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DIR|URL", help="A folder of the unprocessed inputs, in place of --data. It gets a row of its own."
+        ),
+    ] = None,
     estimate: Annotated[
-        list[str] | None, typer.Option(metavar="[NAME=]DIR", help="Any system's output. Repeatable.")
+        list[str] | None,
+        typer.Option(metavar="[NAME=]DIR", help="A folder of another system's enhanced files. Repeatable."),
     ] = None,
     trained_on: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=DATASET", help="A system's data, in any form that check takes. Repeatable."),
+        typer.Option(
+            metavar="NAME=DATASET",
+            help="What a system trained on, to check for leaks: a dataset, a run, a recipe or a folder. Repeatable.",
+        ),
     ] = None,
     metrics: Annotated[
         str | None,
         typer.Option(
             metavar="A,B",
-            help="Of dnsmos_sig, dnsmos_bak, dnsmos_ovrl, pesq, csig, cbak, covl, stoi, estoi, si_sdr, sdr, lsd, mcd, "
-            "attenuation, speechbertscore, lps, secs, wer, her and your own MODULE:CLASS; or all. "
-            "Default: ours but for the last five, which download models.",
+            help="Any of dnsmos_sig, dnsmos_bak, dnsmos_ovrl, pesq, csig, cbak, covl, stoi, estoi, si_sdr, sdr, lsd, "
+            "mcd, attenuation, speechbertscore, lps, secs, wer and her, or your own as MODULE:CLASS. dnsmos, composite "
+            "and all stand for several. Default: those up to attenuation, which download no model.",
         ),
     ] = None,
-    max_files: Annotated[int | None, typer.Option(min=1, help="Score a random sample of each split.")] = None,
-    seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Of the sample, the noise and the bootstrap.")] = 0,
-    steps: Annotated[str | None, typer.Option(metavar="N,M", help="Solver steps. Several give a row each.")] = None,
-    solver: Annotated[str | None, typer.Option(help="As for enhance.")] = None,
-    guidance: Annotated[float | None, typer.Option(min=0, max=10, help="As for enhance.")] = None,
-    temperature: Annotated[float | None, typer.Option(min=0, max=2, help="As for enhance.")] = None,
-    vocoder: Annotated[str | None, typer.Option(help="As for enhance.")] = None,
-    vocoder_model: Annotated[str | None, typer.Option(help="As for enhance.")] = None,
+    max_files: Annotated[
+        int | None,
+        typer.Option(min=1, help="Score only this many files of each split, chosen at random. Default: all."),
+    ] = None,
+    seed: Annotated[
+        int,
+        typer.Option(
+            min=0, max=2**63 - 1, help="The seed of --max-files, the starting noise, the intervals and the examples."
+        ),
+    ] = 0,
+    steps: Annotated[
+        str | None,
+        typer.Option(metavar="N,M", help="How many solver steps. Several numbers give a row each. Default: the run's."),
+    ] = None,
+    solver: Solver = None,
+    guidance: Guidance = None,
+    temperature: Temperature = None,
+    vocoder: Vocoder = None,
+    vocoder_model: VocoderModel = None,
     max_attenuation_db: MaxAttenuation = None,
-    semantic_model: Annotated[str | None, typer.Option(help="Where the runs' semantic encoder is, if moved.")] = None,
-    speaker_model: Annotated[str | None, typer.Option(help="Where the runs' speaker encoder is, if moved.")] = None,
+    semantic_model: SemanticModel = None,
+    speaker_model: SpeakerModel = None,
     asr_model: AsrModel = None,
     true_text: Annotated[
-        bool, typer.Option("--true-text", help="Compare transcripts with the true text, not the reference's.")
+        bool,
+        typer.Option(
+            "--true-text", help="For wer and her, compare with the sample's text, or the .txt beside each clean file."
+        ),
     ] = False,
     secs_encoder: SecsEncoder = None,
     secs_model: SecsModel = None,
     speechbert_model: Annotated[
-        str | None, typer.Option(help="For speechbertscore: an encoder's hub id or folder. Default: mHuBERT-147.")
+        str | None, typer.Option(help="The hub id or folder of the encoder for speechbertscore. Default: mHuBERT-147.")
     ] = None,
-    phoneme_model: Annotated[str | None, typer.Option(help="For lps: a CTC recogniser of phonemes.")] = None,
-    language: Annotated[str | None, typer.Option(help="Of files, such as en or zh. Default: detected.")] = None,
+    phoneme_model: Annotated[
+        str | None,
+        typer.Option(
+            help="The hub id or folder of the phoneme recogniser for lps. Default: wav2vec2-lv-60-espeak-cv-ft."
+        ),
+    ] = None,
+    language: Annotated[
+        str | None,
+        typer.Option(help="The language of plain files, such as en or zh, for wer and her. Default: detected."),
+    ] = None,
     speaker_pattern: Annotated[
-        str | None, typer.Option(metavar="REGEX", help="Captures the speaker from a file's relative path.")
+        str | None,
+        typer.Option(
+            metavar="REGEX",
+            help="Captures the speaker from a plain file's path. Default: its first folder, or its name up to _ or -.",
+        ),
     ] = None,
     workers: Workers = None,
     address: Address = None,
@@ -96,7 +144,10 @@ def evaluate(
     device: Device = None,
     gpus: Gpus = None,
 ) -> None:
-    """Score runs on a dataset's test splits, or any system's files, and write the tables."""
+    """Score runs, or any system's enhanced files.
+
+    It writes tables, figures and a page of examples. A system is refused if it trained on what it is scored on.
+    """
     from ...training import api
 
     options = given(data=data, splits=split, by=by, clean=clean, noisy=noisy, estimates=estimate, max_files=max_files)
@@ -112,6 +163,7 @@ def evaluate(
 
 def show_results(results: "Results") -> None:
     from ...pipeline.dataset.folder import REPORT
+    from ...training.evaluation.metrics import METRICS
     from ...training.evaluation.report.tables import breakdown_table, remarks, table, wide_gains_table
     from ...training.evaluation.summaries.summary import CLEAN_INPUTS
 
@@ -124,21 +176,28 @@ def show_results(results: "Results") -> None:
         _show_in_blocks(["On clean inputs", *headings[1:]], rows, num_labels=1)
     for column in results.by:
         _show_in_blocks(*breakdown_table(results, column), num_labels=2)
+    directions = {METRICS.find(name).higher_is_better for name in results.metrics}
+    legend = ["↑ Higher is better."] * (True in directions) + ["↓ Lower is better."] * (False in directions)
+    legend.append("Under each metric is the sample rate that it was taken at.")
     has_intervals = any(mean.low is not None for mean in results.summary)
-    intervals = "Brackets hold 95% intervals over speakers." if has_intervals else "Intervals need two speakers."
-    say(
-        _printable(
-            f"↑ Higher is better. ↓ Lower is better. Under each metric is the rate that it was taken at. {intervals}"
-        )
-    )
+    legend.append("Brackets hold 95% intervals over speakers." if has_intervals else "Intervals need two speakers.")
+    say(_printable(" ".join(legend)))
     for line in remarks(results):
         say(line)
     causes = list(
         dict.fromkeys(f"  {failure.file} of {failure.system}: {failure.reason}" for failure in results.failures)
     )
     if causes:
-        say("\n".join(["Failed:", *causes[:FAILURES_SHOWN], *["  ..."] * (len(causes) > FAILURES_SHOWN)]))
-    say(f"Subsets, intervals, figures and examples: {shown(results.folder, REPORT)}")
+        say(
+            "\n".join(
+                [
+                    "Failed:",
+                    *causes[:FAILURES_SHOWN],
+                    *["  failures.csv lists them all."] * (len(causes) > FAILURES_SHOWN),
+                ]
+            )
+        )
+    say(f"For more tables, and examples to listen to, open {shown(results.folder, REPORT)}")
 
 
 def _printable(text: str) -> str:

@@ -7,7 +7,7 @@ import typer
 
 from ...common.errors import UserError
 from ..output import say, show_table
-from .options import MaxAttenuation, SpeakerModel, Trust, Workers, attenuation_limit, given, shown
+from .options import Enrolment, MaxAttenuation, SpeakerModel, Trust, Workers, attenuation_limit, given, shown
 
 app = typer.Typer()
 
@@ -19,32 +19,44 @@ class AudioFormat(StrEnum):
 
 @app.command()
 def export(
-    source: Annotated[str, typer.Argument(metavar="DATASET|RUN", help="A folder or a URL.")],
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="DATASET|RUN", help="The folder or URL of a dataset, or of a run with a one-step model."
+        ),
+    ],
     out: Annotated[
         str,
-        typer.Option(metavar="DIR|FILE.onnx", help="A new or empty folder, or for a run a file. Either may be a URL."),
+        typer.Option(
+            metavar="DIR|FILE.onnx",
+            help="For a dataset, a new or empty folder. For a run, an .onnx file. Either may be a URL.",
+        ),
     ],
     splits: Annotated[
-        list[str] | None, typer.Option("--split", metavar="NAME", help="Default: all. Repeatable.")
+        list[str] | None, typer.Option("--split", metavar="NAME", help="A split to export. Repeatable. Default: all.")
     ] = None,
     where: Annotated[
-        str | None, typer.Option(metavar="FILTER", help="Only the samples that meet this SQL condition.")
+        str | None, typer.Option(metavar="FILTER", help="Export only the samples that meet this SQL condition.")
     ] = None,
     audio_format: Annotated[
-        AudioFormat | None, typer.Option("--format", help="Default: wav. flac is smaller, but Kaldi needs its program.")
+        AudioFormat | None,
+        typer.Option(
+            "--format", help="The audio's format. flac is smaller, but Kaldi then needs the flac program. Default: wav."
+        ),
     ] = None,
     lowest_rate: Annotated[
         bool, typer.Option("--lowest-rate", help="Write each sample at the lowest usual rate that holds its band.")
     ] = False,
     workers: Workers = None,
-    enrolment: Annotated[
-        str | None, typer.Option(metavar="FILE", help="For a personal model: a clip of the voice that it is to keep.")
-    ] = None,
+    enrolment: Enrolment = None,
     max_attenuation_db: MaxAttenuation = None,
     speaker_model: SpeakerModel = None,
     trust: Trust = None,
 ) -> None:
-    """Write a dataset as audio files with Lhotse cuts and Kaldi tables, or a one-step model as an ONNX file."""
+    """Write a dataset as plain files, or a model as ONNX.
+
+    A dataset becomes audio files with Lhotse cuts and Kaldi tables. A run must hold a one-step model.
+    """
     from ...common.files import locate
     from ...training.trainer.summary import is_run
 
@@ -78,7 +90,7 @@ def _export_run(run: str, out: str, **options: Any) -> None:
 
     model = api.export(run, out, say=say, **options)
     say(f"Wrote {shown(out)}: {model.num_bytes / 1e6:,.1f} MB, for mono audio at {model.sample_rate:,} Hz.")
-    say(f"In onnxruntime it agrees with `enhance` to {model.agreement_db:.0f} dB.")
+    say(f"In onnxruntime it gives what `enhance` does, with a difference {model.agreement_db:.0f} dB under the signal.")
 
 
 def _export_dataset(dataset: str, out: str, **options: Any) -> None:

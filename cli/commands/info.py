@@ -1,26 +1,33 @@
 """`info`."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 import typer
 from rich.filesize import decimal
 
-from ..output import say, say_line, show_json, show_table, some
+from ..output import counted, say, say_line, show_json, show_table, some
 from .options import Json, shown
 
 app = typer.Typer()
 
-SHOWN_ROWS = 6
+SHOWN_ROWS, SHOWN_REMARKS = 6, 3  # So that it fits a screen.
 MODEL_PARTS = ("listener", "harmonic", "infilling", "guidance")
 
 
 @app.command()
 def info(
-    folder: Annotated[str, typer.Argument(metavar="DIR|URL", help="A dataset or a run, finished or not.")],
+    folder: Annotated[
+        str, typer.Argument(metavar="DIR|URL", help="A dataset, a run or its weights file, finished or not.")
+    ],
     as_json: Json = False,
 ) -> None:
-    """Summarise a dataset or a run."""
+    """Summarise a dataset or a run.
+
+    Of an unfinished one, it says how far it got, whether it is running, and what its last error was. It reads no
+    shard, and is safe to use at any time.
+    """
     from ... import pipeline, training
     from ...common.files import locate
     from ...training.trainer.summary import is_run
@@ -34,8 +41,9 @@ def info(
     elif summary["is_finished"]:
         _show_dataset(folder, summary)
     else:
-        total = f" of {summary['total_shards']:,}" if summary["total_shards"] else ""
-        say(f"{folder} is an unfinished dataset, with {summary['shards']:,}{total} shard(s) so far.")
+        total = summary["total_shards"]
+        shards = f", with {summary['shards']:,} of {counted(total, 'shard')} so far" if total else ""
+        say(f"{folder} is an unfinished dataset{shards}.")
         if summary["stage"]:
             say_line("Stage", summary["stage"])
         _show_state(folder, summary)
@@ -64,57 +72,70 @@ def _show_state(folder: str, summary: Mapping[str, Any]) -> None:
         say(f"The traceback is in {folder.rstrip('/')}/{ERROR_LOG}")
 
 
+def show_splits(splits: Mapping[str, Mapping[str, Any]], size_heading: str = "size", with_total: bool = False) -> None:
+    kinds = [kind for kind in ("speaker", "noise", "room") if any(row["groups"].get(kind) for row in splits.values())]
+
+    def cells(name: str, split: Mapping[str, Any]) -> list[str]:
+        groups = (f"{split['groups'].get(kind, 0):,}" if "groups" in split else "" for kind in kinds)
+        return [name, f"{split['samples']:,}", f"{split['hours']:,.3f}", *groups, decimal(split["bytes"])]
+
+    total = {key: sum(split[key] for split in splits.values()) for key in ("samples", "hours", "bytes")}
+    rows = [cells(*row) for row in (*splits.items(), *[("all", total)] * with_total)]
+    show_table(["split", "samples", "hours", *(f"{kind}s" for kind in kinds), size_heading], rows)
+
+
+def show_skip(reason: str, count: int, example: str = "") -> None:
+    from ...recipes.skip_reasons import SKIP_REASONS
+
+    meaning = SKIP_REASONS[reason].meaning if reason in SKIP_REASONS else "The corpus gives this reason."
+    say_line(f"Left out {count:,} as {reason}{f', such as {example}' if example else ''}", meaning)
+
+
 def _show_dataset(folder: str, summary: Mapping[str, Any]) -> None:
     say(f"{folder} is the dataset {summary['id']}, of format {summary['format_version']}.")
     say(
-        f"{summary['samples']:,} samples and {summary['hours']:,.3f} hours at {summary['sample_rate']:,} Hz, "
-        f"{decimal(summary['bytes'])} in {summary['shards']:,} shard(s)."
+        f"It has {counted(summary['samples'], 'sample')} and {summary['hours']:,.3f} hours at "
+        f"{summary['sample_rate']:,} Hz: {decimal(summary['bytes'])} in {counted(summary['shards'], 'shard')}."
     )
-    rows = [
-        [
-            name,
-            f"{split['samples']:,}",
-            f"{split['hours']:,.3f}",
-            *(f"{split['groups'].get(kind, 0):,}" for kind in ("speaker", "noise", "room")),
-            decimal(split["bytes"]),
-        ]
-        for name, split in summary["splits"].items()
-    ]
-    show_table(["split", "samples", "hours", "speakers", "noises", "rooms", "size"], rows[:SHOWN_ROWS])
-    if others := list(summary["splits"])[SHOWN_ROWS:]:
-        say_line("Other splits", some(others))
-    say_line("Sources", some([f"{source['name']} ({source['role']})" for source in summary["sources"]], SHOWN_ROWS))
+    splits = list(summary["splits"].items())
+    show_splits(dict(splits[:SHOWN_ROWS]))
+    _show_any("Other splits", [name for name, _ in splits[SHOWN_ROWS:]])
+    _show_any("Sources", [f"{source['name']} ({source['role']})" for source in summary["sources"]], SHOWN_ROWS)
     _show_licences(summary["licences"])
-    embeddings = [
-        f"{name} ({embedding['encoder']}, {embedding['width']} wide)"
-        for name, embedding in summary["embeddings"].items()
-    ]
-    say_line("Embeddings", some(embeddings))
-    say_line("Distortions", some(summary["distortions"], 2 * SHOWN_ROWS))
+    embeddings = summary["embeddings"].items()
+    _show_any("Embeddings", [f"{name} ({kind['encoder']}, {kind['width']} wide)" for name, kind in embeddings])
+    _show_any("Distortions", summary["distortions"], 2 * SHOWN_ROWS)
     if remix_bytes := summary["remix_bytes"]:
-        say_line("Remixable", f"with {decimal(remix_bytes)} more in _remix")
-    say_line("Skipped", some([f"{count:,} {reason}" for reason, count in summary["skipped"].items()]))
-    say_line("Disjoint", some([f"{kind}s" for kind in summary["disjoint"]]))
-    if audit := summary["audit"]:
-        unproved = f", with {count} thing(s) not proved" if (count := len(audit["unproved"])) else ""
-        say_line("Audit", f"{'sound' if audit['sound'] else 'NOT sound'} when it was built{unproved}")
-    else:
-        say_line("Audit", "none is recorded")
+        say(f"It is remixable: _remix holds {decimal(remix_bytes)} more, for fresh mixtures.")
+    skips = Counter(summary["skipped"]).most_common()
+    for reason, count in skips[:SHOWN_REMARKS]:
+        show_skip(reason, count)
+    _show_any("Also left out", [f"{count:,} as {reason}" for reason, count in skips[SHOWN_REMARKS:]])
+    if splits[1:]:
+        say_line("Kept apart by the splits", some([f"{kind}s" for kind in summary["disjoint"]]) or "nothing")
+    if not (audit := summary["audit"]):
+        say("It records no audit. `noisemill audit` makes one.")
+        return
+    say(f"The audit {'passed' if audit['sound'] else 'FAILED'} when it was built.")
+    for statement in audit["unproved"][:SHOWN_REMARKS]:
+        say_line("Not proved", statement)
+    if others := audit["unproved"][SHOWN_REMARKS:]:
+        say(f"--json lists {len(others):,} more.")
 
 
 def _show_run(folder: str, summary: Mapping[str, Any]) -> None:
     if summary["is_finished"]:
-        say(f"{folder} is a finished run of {summary['step']:,} steps.")
+        say(f"{folder} is a finished run of {counted(summary['step'], 'step')}.")
     elif summary["total_steps"]:
         say(f"{folder} is an unfinished run, saved at step {summary['step']:,} of {summary['total_steps']:,}.")
     else:
         say(f"{folder} is an unfinished run, which has saved nothing yet.")
     if model := summary.get("model"):
         size = "{layers} layers of width {width}".format_map(model["backbone"] or model["band_split"])
-        parts = [f"{summary['stored_values']:,} values", size, f"{summary['sample_rate']:,} Hz"]
+        parts = [f"{summary['stored_values']:,} weights", size, f"{summary['sample_rate']:,} Hz"]
         say_line("Model", ", ".join(parts + [part for part in MODEL_PARTS if model.get(part) is not None]))
         say_line("Id of the weights", summary["id"])
-        say_line("Encoders", some([f"{encoder} ({kind})" for kind, encoder in summary["encoders"].items()]))
+        _show_any("Encoders", [f"{encoder} ({kind})" for kind, encoder in summary["encoders"].items()])
         say_line("Data", some(list(map(_name_data, summary["data"])) or ["not recorded"]))
         _show_licences(summary["licences"])
     if entry := summary["last_log"]:
@@ -133,4 +154,9 @@ def _name_data(data: Mapping[str, Any]) -> str:
 
 def _show_licences(ranked: Sequence[Mapping[str, Any]]) -> None:
     licences = [f"{entry['licence']} ({some(entry['sources'])})" for entry in ranked]
-    say_line("Licences, strictest first", some(licences, SHOWN_ROWS))
+    _show_any("Licences, strictest first" if licences[1:] else "Licence", licences, SHOWN_ROWS)
+
+
+def _show_any(label: str, names: Sequence[str], most: int = 3) -> None:
+    if names:
+        say_line(label, some(names, most))

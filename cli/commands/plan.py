@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.filesize import decimal
 
-from ..output import say, show_json, show_table
+from ..output import counted, say, show_json, show_table
 from .build import show_contents
 from .options import Json, Overrides, RecipeName, Reuse, Workers
 
@@ -23,13 +23,18 @@ app = typer.Typer()
 @app.command()
 def plan(
     recipe: RecipeName,
-    out: Annotated[str, typer.Option(metavar="DIR", help="Where the dataset would go, to check free space.")] = ".",
+    out: Annotated[
+        str, typer.Option(metavar="DIR", help="Where the dataset would go, to check that disk's free space.")
+    ] = ".",
     overrides: Overrides = None,
     workers: Workers = None,
     reuse: Reuse = None,
     as_json: Json = False,
 ) -> None:
-    """Show the hours, groups, bytes, encoders and time of a build, and write nothing."""
+    """Show what a build would make, and write nothing.
+
+    It gives each split's hours, groups and size, the files that would be left out, the encoders, and a rough time.
+    """
     from ...common.files import locate
     from ...pipeline import api
 
@@ -48,7 +53,8 @@ def plan(
     if cause := preview.provisional:
         say("These splits are provisional: a build compares voices by an encoder that does not load here.")
         say(cause)
-    say(f"Until it ends, a build also keeps up to {decimal(preview.store_bytes)} of decoded audio in its folder.")
+    if preview.store_bytes:
+        say(f"Until it ends, a build also keeps up to {decimal(preview.store_bytes)} of decoded audio in its folder.")
     if free is not None:
         needed = sum(sizes.values()) + preview.store_bytes
         verdict = "" if free >= needed else " That is too little, so a build there would be refused."
@@ -58,6 +64,7 @@ def plan(
     if preview.reuse:
         _show_reuse(preview.reuse, str(reuse))
     _show_time(timing)
+    say("Nothing was written. `noisemill build` makes the dataset.")
 
 
 def _show_encoders(costs: "EncoderCosts") -> None:
@@ -80,12 +87,12 @@ def _show_encoders(costs: "EncoderCosts") -> None:
 
 
 def _show_reuse(forecast: "Forecast", old: str) -> None:
-    say(
-        f"Against {old}, a build would keep {forecast.kept:,} sample(s), change {forecast.changed:,}, "
-        f"add {forecast.added:,} and remove {forecast.removed:,}."
-    )
+    counts = {"keep": forecast.kept, "change": forecast.changed, "add": forecast.added, "remove": forecast.removed}
+    changes = [f"{verb} {counted(count, 'sample')}" for verb, count in counts.items() if count]
+    say(f"Against {old}, a build would {', '.join(changes)}.")
     for kind, count in sorted(forecast.computed_embeddings.items()):
-        say(f"It would compute {count:,} {kind} embedding(s), of {forecast.embedded_seconds[kind] / 3600:,.3f} hours.")
+        hours = forecast.embedded_seconds[kind] / 3600
+        say(f"It would compute {counted(count, f'{kind} embedding')}, of {hours:,.3f} hours of audio.")
     if not forecast.computed_embeddings:
         say("It would compute no embedding.")
     if cause := forecast.unchecked_encoders:
@@ -95,7 +102,7 @@ def _show_reuse(forecast: "Forecast", old: str) -> None:
 def _show_time(timing: "BuildTime") -> None:
     from ...common.progress import duration
 
-    say(f"A build would take roughly {duration(timing.on_cpus_s)} (h:mm:ss) on {timing.cpus} CPU(s) like these:")
+    say(f"A build would take roughly {duration(timing.on_cpus_s)} (h:mm:ss) on {counted(timing.cpus, 'CPU')} here:")
     say(f"  {duration(timing.scan_s)} to scan and split, as this plan did")
     say(f"  {duration(timing.mixing_s)} to mix, write and audit, going by a few mixtures and with a fast disk")
     if timing.embedding_on_cpus_s:

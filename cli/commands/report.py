@@ -15,13 +15,21 @@ app = typer.Typer()
 def report(
     dataset: Annotated[str, typer.Argument(metavar="DIR", help="A finished dataset: a folder or a URL.")],
     out: Annotated[
-        str | None, typer.Option(metavar="PATH", help="An .html file, or a folder for report.html. Default: DIR.")
+        str | None,
+        typer.Option(
+            metavar="PATH", help="An .html file to write, or a folder for report.html. Default: the dataset's folder."
+        ),
     ] = None,
-    audit: Annotated[bool, typer.Option("--audit", help="Audit the shards anew. Exits 1 if they fail.")] = False,
+    audit: Annotated[
+        bool, typer.Option("--audit", help="Audit the shards again, and exit with status 1 if that fails.")
+    ] = False,
     workers: Workers = None,
     address: Address = None,
 ) -> None:
-    """Write a dataset's report.html again, one page that works offline, and its card."""
+    """Write a dataset's report and its card again.
+
+    The report is one page that works offline, with charts and samples to listen to. Every build writes one.
+    """
     from ...pipeline import write_report
 
     written = write_report(dataset, out, audit=audit, workers=workers, address=address)

@@ -7,22 +7,42 @@ import typer
 
 from ..output import say
 from .evaluate import show_results
-from .options import Address, AsrModel, Device, Gpus, Overrides, SecsEncoder, SecsModel, Trust, Workers, given
+from .options import (
+    Address,
+    AsrModel,
+    Device,
+    Gpus,
+    Overrides,
+    SecsEncoder,
+    SecsModel,
+    TestSplits,
+    Trust,
+    Workers,
+    given,
+)
 
 app = typer.Typer()
 
 
 @app.command()
 def sweep(
-    file: Annotated[str, typer.Argument(help="A YAML file, or a shipped name such as ss-fmse-ablation or small.")],
-    data: Annotated[list[str], typer.Option(metavar="DIR|URL", help="A dataset. Give one for each sample rate.")],
+    file: Annotated[str, typer.Argument(help="A sweep's YAML file, or a shipped name such as ss-fmse-ablation.")],
+    data: Annotated[
+        list[str],
+        typer.Option(
+            metavar="DIR|URL", help="A dataset to train on. Give one for each sample rate that the configs have."
+        ),
+    ],
     out: Annotated[
-        str, typer.Option(metavar="DIR|URL", help="Gets runs/ and scores/. Sweeps can share it, and then share runs.")
+        str,
+        typer.Option(
+            metavar="DIR|URL", help="The folder for runs/ and scores/. Sweeps that share it share their runs."
+        ),
     ],
     test_data: Annotated[
         str | None, typer.Option(metavar="DIR|URL", help="The dataset to score on. Default: the first --data.")
     ] = None,
-    split: Annotated[list[str] | None, typer.Option(help="A split to score on. Default: the test splits.")] = None,
+    split: TestSplits = None,
     overrides: Overrides = None,
     asr_model: AsrModel = None,
     secs_encoder: SecsEncoder = None,
@@ -34,7 +54,11 @@ def sweep(
     device: Device = None,
     gpus: Gpus = None,
 ) -> None:
-    """Train and score a grid of configs and seeds. The same command continues a sweep that stopped."""
+    """Train and score a grid of configs and seeds.
+
+    Each run takes one GPU, or a share of the CPUs, and nothing is scored unless all finish. The same command continues
+    a sweep that stopped, and an edited sweep trains only what is new.
+    """
     from ...training import api
 
     models = given(asr_model=asr_model, secs_encoder=secs_encoder, secs_model=secs_model)

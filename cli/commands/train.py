@@ -1,11 +1,12 @@
 """`train`."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..output import say
+from ..output import counted, say
 from .options import Device, Gpus, Overrides, SemanticModel, SpeakerModel, Trust, given, shown
 
 if TYPE_CHECKING:
@@ -16,26 +17,37 @@ app = typer.Typer()
 
 @app.command()
 def train(
-    config: Annotated[str, typer.Argument(help="A YAML file, or a shipped name such as quick, best or ss-fmse.")],
+    config: Annotated[str, typer.Argument(help="A config's YAML file, or a shipped name such as quick or best.")],
     data: Annotated[
-        list[str], typer.Option(metavar="DIR|URL", help="A finished dataset. Repeat it for a blend, by data.weights.")
+        list[str],
+        typer.Option(
+            metavar="DIR|URL", help="The dataset to train on. Repeat it for a blend, in the shares of data.weights."
+        ),
     ],
     out: Annotated[str, typer.Option(metavar="DIR|URL", help="A new or empty folder, or that of the run to continue.")],
     overrides: Overrides = None,
     device: Device = None,
     gpus: Gpus = None,
-    workers: Annotated[int | None, typer.Option(min=1, help="Train on this many Ray Train workers.")] = None,
-    address: Annotated[str | None, typer.Option(help="The workers' Ray cluster: HOST:PORT or auto.")] = None,
-    init_from: Annotated[
-        str | None, typer.Option(metavar="RUN", help="Start from this run's weights, or this file's.")
+    workers: Annotated[int | None, typer.Option(min=1, help="Train in this many processes, through Ray Train.")] = None,
+    address: Annotated[
+        str | None,
+        typer.Option(help="Train on an existing Ray cluster: auto, or HOST:PORT. It needs --workers or --gpus."),
     ] = None,
-    cache_dir: Annotated[Path | None, typer.Option(help="Keep samples of a remote dataset here.")] = None,
-    cache_gb: Annotated[float, typer.Option(min=0, help="The most that --cache-dir holds.")] = 10,
+    init_from: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Start from the weights of this run, or of this weights file.")
+    ] = None,
+    cache_dir: Annotated[
+        Path | None, typer.Option(help="A local folder that keeps samples of a remote dataset.")
+    ] = None,
+    cache_gb: Annotated[float, typer.Option(min=0, help="The most gigabytes that --cache-dir holds.")] = 10,
     semantic_model: SemanticModel = None,
     speaker_model: SpeakerModel = None,
     trust: Trust = None,
 ) -> None:
-    """Train a model on a dataset's train split. The same command continues a run that stopped."""
+    """Train a model on a dataset's train split.
+
+    The same command continues a run that stopped.
+    """
     from ...training import api
     from ...training.ranks import is_main
 
@@ -45,13 +57,14 @@ def train(
     result = api.train(config, data, out, overrides=overrides or (), **options)
     if is_main():
         show_training(result, out)
+        say(f"To clean a recording with it: noisemill enhance {shlex.quote(shown(out))} FILE --out DIR")
 
 
 def show_training(result: "TrainingResult", out: str | Path) -> None:
     from ...training.trainer.checkpoint import BEST, WEIGHTS
 
     log = result.last_log
-    say(f"Trained {result.parameters:,} parameters for {log['step']:,} steps in {log['seconds']:,.0f} s.")
+    say(f"Trained {result.parameters:,} parameters for {counted(log['step'], 'step')} in {log['seconds']:,.0f} s.")
     validation = f", and {log['valid_loss']:.3f} on the valid split" if "valid_loss" in log else ""
     say(f"The last loss was {log['loss']:.3f}{validation}. The model is {shown(out, WEIGHTS)}")
     if result.best_step not in (None, log["step"]):

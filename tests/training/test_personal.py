@@ -161,7 +161,7 @@ def test_evaluate_gives_each_sample_its_own_enrolment(enrolled, personal, quick,
     systems = [System("personal", personal), System("quick", quick)]
     results = evaluate(executor, Splits(enrolled.folder), systems, tmp_path / "out", Scoring(("si_sdr",)))
     keys = [row["key"] for row in enrolled.index("test").to_pylist() if row["enrolment_s"]]
-    assert results.num_files == len(keys) >= 2 and any("1 sample(s) have no enrolment" in n for n in results.notes)
+    assert results.num_files == len(keys) >= 2 and any("without an enrolment (1)" in n for n in results.notes)
     for key in keys:
         sample = enrolled.sample(key, ["noisy", "enrolment"])
         (enhancer := Enhancer(personal)).enrol(sample["enrolment"], RATE)

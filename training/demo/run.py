@@ -54,7 +54,7 @@ def run_demo(
     say("3/4 Training")
     overrides = [f"trainer.steps={steps or STEPS}"]
     on_trained(train("quick", dataset, run, overrides=overrides, device=device, gpus=gpus), run)
-    say("4/4 Enhancing and scoring a voice, noises and rooms that training never heard")
+    say("4/4 Enhancing and scoring a voice, noises and rooms that it did not train on")
     named = f"enhanced={run}"
     return evaluate(named, data=dataset, out=evaluation, metrics=METRICS, workers=workers, device=device, gpus=gpus)
 

@@ -54,7 +54,7 @@ def evaluate(
             clips = _enrolled(clips, personal, notes)
         subsets = find_subsets(clips)
         if CLEAN_INPUTS in subsets and not subsets["all"].all():
-            notes.append(f"{subsets[CLEAN_INPUTS].sum():,} clean input(s) count only in the subset {CLEAN_INPUTS}.")
+            notes.append(f"Clean inputs ({subsets[CLEAN_INPUTS].sum():,}) count only in the subset {CLEAN_INPUTS}.")
         outputs = list_outputs(systems, runs, source, clips, audio_folder, executor.device)
         scoring, left_out = _applicable(scoring, clips)
         scorer = Scorer(scoring, measurements := Measurements(executor, cache))
@@ -146,7 +146,7 @@ def _enrolled(clips: Sequence[ScoredClip], run: Run, notes: list[str]) -> list[S
         )
     if lacking := len(clips) - len(kept):
         notes.append(
-            f"{lacking:,} sample(s) have no enrolment, which a personal model needs. No system is scored on them."
+            f"No system is scored on samples without an enrolment ({lacking:,}), since a personal model needs one."
         )
     return kept
 
@@ -171,7 +171,7 @@ def _applicable(scoring: Scoring, clips: Sequence[ScoredClip]) -> tuple[Scoring,
         without = sum(clip.clean is None for clip in spoken)
         notes.append(f"{without:,} of {len(spoken):,} files have no reference, which {', '.join(lacking)} would need.")
     if unspoken := len(clips) - len(spoken):
-        notes.append(f"{unspoken:,} file(s) hold noise alone, which only the metric attenuation scores.")
+        notes.append(f"Files that hold noise alone ({unspoken:,}) are scored only by the metric attenuation.")
     return replace(scoring, metrics=tuple(name for name, count in counts.items() if count)), notes
 
 

@@ -202,7 +202,7 @@ def test_no_mixture_has_the_speech_of_a_noise_even_where_a_piece_is_looped(tmp_p
         write(tmp_path / f"noise/n{number}/a.wav", interrupted_noise(number))
     keys = {"quality": {}, "mix": {"reverb_probability": 0.5}, "shards": {"remixable": True}}
     result = command("build", write_recipe(tmp_path / "recipe.yaml", tmp_path, **keys), "--out", tmp_path / "data")
-    assert result.returncode == 0 and "30.0 s of them are left out" in result.stdout
+    assert result.returncode == 0 and "30.0 s of that noise are left" in result.stdout
     samples = [sample["json"] for sample in read_samples(tmp_path / "data")]
     uses = [(noise, sample["num_samples"] / RATE) for sample in samples for noise in sample["noises"]]
     assert {tuple(noise["segment_s"]) for noise, _ in uses} == {(0, 5), (10, 20)}

@@ -224,12 +224,12 @@ def test_the_json_replaces_only_an_earlier_audit(light_dataset, folder, tmp_path
         assert path.read_bytes() == stored
     for _ in range(2):
         audit_command.audit([str(folder)], tmp_path / "new.json", None, None)
-    assert "more in rooms from their sources" in capsys.readouterr().out
+    assert "in a room was checked against the sources" in capsys.readouterr().out
 
 
 def test_the_command_exits_1_and_writes_json(command, folder, tmp_path):
     (folder / SHARD).unlink()
     result = command("audit", folder, "--json", tmp_path / "audit.json", "--workers", 1)
-    assert result.returncode == 1 and f"{SHARD}: is missing" in result.stdout and "NOT sound" in result.stdout
+    assert result.returncode == 1 and f"{SHARD}: is missing" in result.stdout and "FAILED" in result.stdout
     report = json.loads((tmp_path / "audit.json").read_text())
     assert not report["sound"] and report["problems"][0]["shard"] == SHARD

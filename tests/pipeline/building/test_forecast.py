@@ -117,7 +117,7 @@ def test_encoders_that_do_not_load_here_are_judged_by_their_keys(light_dataset, 
     monkeypatch.setattr(embedder, "Embedder", refuse)
     arguments = "plan", light_dataset.folder.parent / "recipe.yaml", "--reuse", light_dataset.folder
     told = command(*arguments).stdout
-    assert "keep 80 sample(s), change 0, add 0 and remove 0" in told and "no embedding" in told and "Too large." in told
+    assert "would keep 80 samples." in told and "no embedding" in told and "Too large." in told
     planned = json.loads(command(*arguments, "--json", "--set", "embeddings.semantic.model=openai/whisper-base").stdout)
     assert planned["reuse"]["computed_embeddings"] == {"semantic": 80} and planned["reuse"]["changed"] == 80
 

@@ -146,7 +146,7 @@ def test_info_fits_a_screen_and_imports_nothing_heavy(varied, tiny_run):
     command = [sys.executable, "-c", code + "print(*sys.modules)", varied.folder, tiny_run]
     dataset, run, modules = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split("=====")
     assert not {"torch", "ray", "lhotse", "scipy", "av", "noisemill.recipes.schema"} & set(modules.split())
-    assert "34 samples" in dataset and "Audit: sound" in dataset and "a finished run of 6 steps" in run
+    assert "34 samples" in dataset and "audit passed" in dataset and "a finished run of 6 steps" in run
     assert all(len(printed.splitlines()) <= 24 for printed in (dataset, run))
 
 

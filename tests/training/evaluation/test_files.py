@@ -169,7 +169,7 @@ def test_an_estimate_is_scored_on_its_references_channel(score_folders, tmp_path
     (tmp_path / "mono/notes.txt").write_text("Made on Monday.")
     results = score_folders(tmp_path / "clean", half=tmp_path / "half", mono=tmp_path / "mono")
     assert [mean.mean for mean in results.summary] == [-100, 100]
-    assert all(words in " ".join(results.notes) for words in ("2 file(s) have several channels", "1 not_audio"))
+    assert all(words in " ".join(results.notes) for words in ("with several channels (2)", "1 not_audio"))
 
 
 @pytest.mark.usefixtures("blank_spectrograms")
@@ -211,7 +211,7 @@ def test_files_as_other_systems_save_them_score_the_same(folders, score_folders,
 def test_missing_unpaired_and_doubled_files_are_errors(folders, score_folders):
     clean, _, better = folders
     (better / "a_2.wav").rename(better / "c.wav")
-    with pytest.raises(UserError, match=r"lacks 1 file\(s\) of .*\(a_2\) and has 1 file\(s\) that .* lacks \(c\)"):
+    with pytest.raises(UserError, match=r"lacks 1 of the files of .*\(a_2\) and has 1 that .* lacks \(c\)"):
         score_folders(clean, better=better)
     shutil.copy(better / "c.wav", better / "c.flac")
     with pytest.raises(UserError, match="both the file for c"):

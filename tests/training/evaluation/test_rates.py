@@ -62,7 +62,7 @@ def test_an_estimate_without_the_top_band_scores_clearly_worse(write_pair, score
         assert scores["lsd"] > 3 * best["lsd"] and scores["mcd"] > 3 * best["mcd"]
         assert scores["stoi"] == pytest.approx(best["stoi"], abs=1e-3)
     [note] = [note for note in results.notes if "below their references' rate" in note]
-    assert note.startswith("low has 1 file(s) at 16 kHz") and not results.failures
+    assert note.startswith("low has 1 of its files at 16 kHz") and not results.failures
     assert {len(audio) for audio in audio_of((results.folder / "report.html").read_text())} == {FULL}
 
 

@@ -28,12 +28,10 @@ def inspect_files(
     given = {clip: [facts[path] for path in (clip.noisy, clip.clean) if path] for clip in clips}
     blank = {clip for clip, sides in given.items() if sides and "failure" in sides[0]}
     several = sum(measured.get("channels", 1) > 1 for measured in facts.values())
-    notes = [f"{several:,} file(s) have several channels, and the one with the voice is scored."] * bool(several)
+    notes = [f"Of files with several channels ({several:,}), the one with the voice is scored."] * bool(several)
     hashes = {clip.name: [side.get("hash") for side in sides] for clip, sides in given.items() if clip.mixture == NOISY}
     if same := [name for name, pair in hashes.items() if len(pair) == 2 and pair[0] and pair[0] == pair[1]]:
-        notes.append(
-            f"{len(same):,} input(s) equal their references ({name_some(same)}), which lifts the input's means."
-        )
+        notes.append(f"Inputs that equal their references lift the input's means: {len(same):,} ({name_some(same)}).")
     return blank, notes
 
 

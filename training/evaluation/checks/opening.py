@@ -28,7 +28,7 @@ def open_holdings(
 ) -> dict[str, list[Holdings]]:
     """By the names that go before those of a folder's files. Only a recipe or a folder calls for the executor.
 
-    A folder's voices are heard as those of the others were, or those `beside` them.
+    A folder's voices are compared by the method of the others, or of those `beside` them.
     """
     paths = {name: locate(os.path.expanduser(path) if isinstance(path, str) else path) for name, path in given.items()}
     opened = {name: parts for name, path in paths.items() if (parts := _open_unless_folder(path, executor))}

@@ -1,6 +1,7 @@
 """Refuses estimates that were made from other audio than the input that they are scored on.
 
-A rebuild keeps its samples' keys whatever their mix, so a name proves nothing. docs/evaluation.md has the method.
+A rebuild keeps its samples' keys whatever their mix, so a name proves nothing. The evidence is the tag that
+`enhance` writes, the export that a file lies in, or else its sound, which tells only of a change of SNR.
 """
 
 import json
@@ -27,9 +28,9 @@ def check_origin(
 
     def refuse(names: Sequence[str], evidence: str) -> UserError:
         return UserError(
-            f"{folder} was made from other audio than the input that it would be scored on: {len(names):,} file(s) "
-            f"{evidence} ({name_some(names)}). Run the system again on this input, which `noisemill export` writes "
-            "for a dataset, or score it on the dataset or files that it was made from."
+            f"{folder} was made from other audio than the input that it would be scored on. It has files that "
+            f"{evidence}: {len(names):,} ({name_some(names)}). Run the system again on this input, which `noisemill "
+            "export` writes for a dataset, or score it on the dataset or files that it was made from."
         )
 
     exports = _Exports()

@@ -23,7 +23,7 @@ from ....recipes.corpora.rows import column_name
 from ....recipes.corpora.tree import one_line, read_text
 from ....recipes.filters import name_columns
 from ...enhancer.input_folders import location_of
-from ..measuring.sounds import own_rate
+from ..measuring.sounds import recorded_rate
 from ..results import RATE
 from .pairing import list_audio, pair_by_key, pair_by_name
 
@@ -204,6 +204,6 @@ def _sample(names: Iterable[str], count: int | None, seed: int) -> list[str]:
 def _header(path: Location) -> dict[str, Any]:
     try:
         with AudioReader(address_of(path)) as reader:
-            return {"seconds": reader.seconds, "sample_rate": own_rate(reader)}
+            return {"seconds": reader.seconds, "sample_rate": recorded_rate(reader)}
     except DecodeError:  # Each metric reports it.
         return {"seconds": 0}

@@ -93,9 +93,9 @@ def _file_id(name: str) -> str:
 def _require_same(wanted: Collection[str], present: Collection[str], folder: Location, source: str, rule: str) -> None:
     problems = []
     if absent := set(wanted) - set(present):
-        problems.append(f"lacks {len(absent):,} file(s) of {source} ({name_some(absent)})")
+        problems.append(f"lacks {len(absent):,} of the files of {source} ({name_some(absent)})")
     if extra := set(present) - set(wanted):
-        problems.append(f"has {len(extra):,} file(s) that {source} lacks ({name_some(extra)})")
+        problems.append(f"has {len(extra):,} that {source} lacks ({name_some(extra)})")
     if problems:
         raise UserError(f"{folder} {' and '.join(problems)}. {rule}")
 

@@ -10,7 +10,7 @@ from ....common.file_hashes import file_sha256
 from ....common.files import Location, address_of, write_bytes
 from ....common.seeding import digest
 from ....manifests.audio.decoding import AudioReader
-from .sounds import SILENT_PEAK_TO_PEAK, Measured, decoding, own_rate
+from .sounds import SILENT_PEAK_TO_PEAK, Measured, decoding, recorded_rate
 
 # Vocoders and codecs round the length to whole frames.
 LENGTH_SLACK_SECONDS = 0.064
@@ -25,7 +25,7 @@ def measure_length(path: Location) -> Measured:
         # A file that is not finite has no padding, so that no cut hides its fault.
         end = len(np.trim_zeros(~is_padding, "b")) if np.isfinite(peaks).all() else len(peaks)
         rate = reader.sample_rate
-        return {"seconds": len(peaks) / rate, "sound_seconds": end / rate, "sample_rate": own_rate(reader)}
+        return {"seconds": len(peaks) / rate, "sound_seconds": end / rate, "sample_rate": recorded_rate(reader)}
 
 
 def copy_start(folder: Location, job: tuple[Location, float]) -> Location:

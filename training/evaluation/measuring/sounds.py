@@ -76,7 +76,7 @@ def read_as_it_is(path: Location, sample_rate: int = RATE) -> np.ndarray | None:
     return audio if len(audio) >= SHORTEST_SECONDS * sample_rate and np.isfinite(audio).all() else None
 
 
-def own_rate(reader: AudioReader) -> int:
+def recorded_rate(reader: AudioReader) -> int:
     """Opus decodes at 48 kHz, whatever it was made from."""
     return min(reader.encoded_rate or reader.sample_rate, reader.sample_rate)
 

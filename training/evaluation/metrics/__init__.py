@@ -36,14 +36,14 @@ class Column:
         cls.title = vars(cls).get("title", cls.__name__)
 
     @classmethod
-    def rate_to_read(cls, own_rate: int) -> int:
+    def rate_to_read(cls, clip_rate: int) -> int:
         """For a clip of that rate."""
         return RATE
 
     @classmethod
-    def rate_taken(cls, own_rate: int) -> int:
+    def rate_taken(cls, clip_rate: int) -> int:
         """The one that the tables state."""
-        return cls.rate_to_read(own_rate)
+        return cls.rate_to_read(clip_rate)
 
     @classmethod
     def name_rates(cls, sample_rates: Collection[int]) -> str:
@@ -54,14 +54,22 @@ class MultiRateColumn(Column):
     sample_rates: tuple[int, ...] = ()  # Those at which it is defined. By default, all.
 
     @classmethod
-    def rate_to_read(cls, own_rate: int) -> int:
+    def rate_to_read(cls, clip_rate: int) -> int:
         """The lowest that holds the clip's band, or else the highest."""
-        rates = cls.sample_rates or (own_rate,)
-        return min((rate for rate in rates if rate >= own_rate), default=max(rates))
+        rates = cls.sample_rates or (clip_rate,)
+        return min((rate for rate in rates if rate >= clip_rate), default=max(rates))
 
 
 class Metric(Column, ABC):
-    """A score of one file. Each worker makes one instance, with no arguments."""
+    """A score of one file. Subclass it, write `score`, and name the class in `--metrics` as `module:Class`.
+
+    You must set `worst`, the score that a file counts as where a system fails on it. `title` and `higher_is_better`
+    head its column. With `needs_reference = False`, files without references are scored too. To score at the
+    reference's rate and not at 16 kHz, subclass `MultiRateMetric`.
+
+    Each worker makes one instance, with no arguments, and an exception stops the evaluation. Kept scores are computed
+    again if your package's code or its requirements' versions change, but not if only weights that it loads do.
+    """
 
     @abstractmethod
     def score(self, clean: np.ndarray, estimate: np.ndarray) -> float:
@@ -72,7 +80,11 @@ class Metric(Column, ABC):
 
 
 class MultiRateMetric(MultiRateColumn, Metric):
-    """A score that is taken at the reference's own rate."""
+    """A score that is taken at the reference's rate.
+
+    If it is defined only at some rates, list them in `sample_rates`. It then gets the lowest that holds the reference's
+    band, or else the highest.
+    """
 
     @abstractmethod
     def score(self, clean: np.ndarray, estimate: np.ndarray, sample_rate: int = RATE) -> float:
@@ -92,14 +104,22 @@ class _Composite(PesqColumn):
 
 
 class Csig(_Composite):
+    """Hu and Loizou's rating of the speech, from 1 to 5, built on the `pesq` package. It needs a reference."""
+
     title = "CSIG"
 
 
 class Cbak(_Composite):
+    """Hu and Loizou's rating of the background, from 1 to 5, built on the `pesq` package. It depends on level, and
+    needs a reference.
+    """
+
     title = "CBAK"
 
 
 class Covl(_Composite):
+    """Hu and Loizou's rating of the whole, from 1 to 5, built on the `pesq` package. It needs a reference."""
+
     title = "COVL"
 
 
@@ -109,38 +129,64 @@ class _Dnsmos(Column):
 
 
 class Sig(_Dnsmos):
+    """DNSMOS P.835's rating of the speech, by `speechmos`. It depends on level, and needs no reference."""
+
     title = "SIG"
 
 
 class Bak(_Dnsmos):
+    """DNSMOS P.835's rating of the background, by `speechmos`. It depends on level, and needs no reference."""
+
     title = "BAK"
 
 
 class Ovrl(_Dnsmos):
+    """DNSMOS P.835's rating of the whole, by `speechmos`. It depends on level, and needs no reference."""
+
     title = "OVRL"
 
 
 class Secs(Column):
+    """The cosine between the speaker embeddings of the estimate and the reference, by ECAPA-TDNN or `--secs-encoder`.
+    Cosines of different encoders cannot be compared.
+    """
+
     title, measure, worst = "SECS", "voice", -1.0
 
 
 class Wer(Column):
+    """The word error rate of Whisper or `--asr-model`, as a fraction, counted by `jiwer` in normalised text. It needs a
+    reference, or the true text.
+    """
+
     title, measure, worst, higher_is_better, packages = "WER", "transcript", 1.0, False, ("jiwer", "opencc")
 
 
 class Her(Wer):
+    """The hallucination error rate: `wer` without the deletions. It needs a reference, or the true text."""
+
     title = "HER"
 
 
 class SpeechBertScore(Column):
+    """How alike the frames of the estimate and the reference are, at layer 8 of mHuBERT-147 or `--speechbert-model`.
+    The model reads up to 30 s at a time, where URGENT gives it a whole file.
+    """
+
     title, measure, worst = "SpeechBERTScore", "frames", -1.0
 
 
 class PhonemeSimilarity(Column):
+    """One less the edit distance between the phonemes that wav2vec 2.0 or `--phoneme-model` finds in the estimate and
+    in the reference, over the reference's length.
+    """
+
     title, measure, worst, packages = "LPS", "phonemes", 0.0, Wer.packages
 
 
 class Attenuation(MultiRateColumn):
+    """How far a dataset's samples of noise alone are turned down, in dB, up to 60. It needs no reference."""
+
     title, measure, worst, decimals = "Attenuation (dB)", "attenuation", 0.0, 1
     needs_reference, is_of_noise_alone, variant = False, True, "on the samples of noise alone"
 
@@ -178,7 +224,7 @@ GROUPS = {
 # Those that download no model.
 DEFAULT_METRICS = tuple(name for name in METRICS.ours if name not in ("speechbertscore", "lps", "secs", "wer", "her"))
 ASR_MODEL = "openai/whisper-large-v2"
-# The URGENT challenge's, so that the scores can stand beside its own.
+# The URGENT challenge's, so that the scores can stand beside its own. But URGENT removes no delay.
 SPEECHBERT_MODEL, SPEECHBERT_LAYER = "utter-project/mHuBERT-147", 8
 PHONEME_MODEL = "facebook/wav2vec2-lv-60-espeak-cv-ft"
 SECS_MODELS = {name: BUILTIN_ENCODERS[name].default_model for name in encoder_names(gives_frames=False)}

@@ -1,7 +1,8 @@
 """CSIG, CBAK and COVL: listeners' ratings of the speech, the background and the whole, as regressions on four measures.
 
 From Hu and Loizou, "Evaluation of objective quality measures for speech enhancement" (2008). Where their program has
-details of its own, they are followed, since published tables come from it.
+details of its own, they are followed, since published tables come from it. As in those of VoiceBank+DEMAND, PESQ is
+wide band at 16 kHz, and the log-likelihood ratio is not capped.
 """
 
 import numpy as np

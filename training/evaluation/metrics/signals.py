@@ -58,6 +58,8 @@ def stoi(clean: np.ndarray, estimate: np.ndarray, sample_rate: int, extended: bo
 
 
 class Pesq(PesqColumn, MultiRateMetric):
+    """Perceived quality, by the `pesq` package: wide band, or narrow band for 8 kHz audio. It needs a reference."""
+
     title, variant = "PESQ", "wide band at 16 kHz"
 
     def score(self, clean: np.ndarray, estimate: np.ndarray, sample_rate: int = RATE) -> float:
@@ -65,10 +67,12 @@ class Pesq(PesqColumn, MultiRateMetric):
 
 
 class Stoi(MultiRateMetric):
+    """Short-time objective intelligibility, by `pystoi`. It needs a reference with 0.4 s of speech."""
+
     title, worst, packages = "STOI", 0.0, ("pystoi",)
 
     @classmethod
-    def rate_taken(cls, own_rate: int) -> int:
+    def rate_taken(cls, clip_rate: int) -> int:
         return STOI_RATE  # The method itself resamples to it.
 
     def score(self, clean: np.ndarray, estimate: np.ndarray, sample_rate: int = RATE) -> float:
@@ -76,6 +80,8 @@ class Stoi(MultiRateMetric):
 
 
 class Estoi(Stoi):
+    """Extended STOI, by `pystoi`. It needs a reference with 0.4 s of speech."""
+
     title = "ESTOI"
 
     def score(self, clean: np.ndarray, estimate: np.ndarray, sample_rate: int = RATE) -> float:
@@ -83,6 +89,10 @@ class Estoi(Stoi):
 
 
 class SiSdr(MultiRateMetric):
+    """The scale-invariant signal-to-distortion ratio in dB, within ±100, with the mean removed. It needs a
+    reference.
+    """
+
     title, worst, decimals = "SI-SDR (dB)", -SI_SDR_LIMIT_DB, 2
 
     def score(self, clean: np.ndarray, estimate: np.ndarray, sample_rate: int = RATE) -> float:
@@ -90,6 +100,8 @@ class SiSdr(MultiRateMetric):
 
 
 class Sdr(MultiRateMetric):
+    """BSS Eval's signal-to-distortion ratio in dB, within ±50, with a filter of 512 taps. It needs a reference."""
+
     title, worst, decimals, variant = "SDR (dB)", -SDR_LIMIT_DB, 2, "as BSS Eval defines it"
 
     def score(self, clean: np.ndarray, estimate: np.ndarray, sample_rate: int = RATE) -> float:

@@ -24,6 +24,10 @@ MOST_NEWTON_STEPS, NEWTON_TOLERANCE = 100, 1e-6
 
 
 class Lsd(MultiRateMetric):
+    """The log-spectral distance, as URGENT defines it. It needs a reference, and digital silence in that counts against
+    every system.
+    """
+
     title, worst, higher_is_better, variant = "LSD", 40.0, False, "as URGENT defines it"
 
     def score(self, clean: np.ndarray, estimate: np.ndarray, sample_rate: int = RATE) -> float:
@@ -38,6 +42,8 @@ class Lsd(MultiRateMetric):
 
 
 class Mcd(MultiRateMetric):
+    """The mel-cepstral distortion in dB, as URGENT defines it, along the path of `fastdtw`. It needs a reference."""
+
     title, worst, higher_is_better, decimals = "MCD (dB)", 50.0, False, 2
     packages, variant = ("fastdtw",), "over mel-cepstra as URGENT defines them"
     sample_rates = tuple(MCD_ORDER_AND_WARPING)

@@ -36,11 +36,11 @@ def reading_notes(
         )
     if isinstance(source, Folders) and source.speaker_pattern is None:
         yield (
-            f"The file names suggest {speakers:,} speaker(s), such as {clips[0].speaker}, and intervals resample "
-            "those. If that is wrong, give --speaker-pattern."
+            f"For the intervals, speakers are guessed from the file names: {speakers:,}, such as {clips[0].speaker}. "
+            "If that is wrong, give --speaker-pattern."
         )
-    if 0 < speakers < FEW_SPEAKERS:
-        yield f"With {speakers} speaker(s), the intervals say little about other speakers."
+    if 1 < speakers < FEW_SPEAKERS:
+        yield f"With only {speakers} speakers, the intervals say little about other speakers."
 
 
 def choose_examples(outputs: Sequence[SystemOutput], clips: Sequence[ScoredClip], seed: int) -> Iterator[Example]:

@@ -36,7 +36,7 @@ def fit_lengths(
     notes = []
     if tails:
         notes.append(
-            f"{len(tails):,} input(s) go on after their references end ({name_some([clip.name for clip in tails])}). "
+            f"Inputs that outlast their references: {len(tails):,} ({name_some([clip.name for clip in tails])}). "
             "That end is dropped from every system's file."
         )
     files = []
@@ -62,10 +62,10 @@ def fit_lengths(
         files.append([copies.get(clip, file) for clip, file in zip(clips, output.files, strict=True)])
         name = output.name + f" ({output.source})" * (sum(other.name == output.name for other in outputs) > 1)
         if padded:
-            notes.append(f"{name} has {padded:,} file(s) padded with silence. The padding was dropped before scoring.")
+            notes.append(f"{name} pads {padded:,} of its files with silence, which was dropped before scoring.")
         if overlong and not has_inputs:
             notes.append(
-                f"{name} has {len(overlong):,} file(s) that go on after their references end ({name_some(overlong)}). "
+                f"{name} goes on after the reference ends in {len(overlong):,} of its files ({name_some(overlong)}). "
                 "If its inputs do too, give --noisy, and that will not count against it."
             )
         notes += _note_lower_rates(name, clips, output.files, lengths)
@@ -101,6 +101,6 @@ def _note_lower_rates(
     pairs = [(lengths[file]["sample_rate"], clip) for clip, file in zip(clips, files, strict=True) if file in lengths]
     if lower := [rate for rate, clip in pairs if clip.clean in lengths and rate < clip.sample_rate]:
         yield (
-            f"{name} has {len(lower):,} file(s) at {in_khz(lower)}, below their references' rate. "
+            f"{name} has {len(lower):,} of its files at {in_khz(lower)}, below their references' rate. "
             "The band that they lack counts against it in each metric that is taken at a higher rate."
         )

@@ -1,4 +1,4 @@
-# HFMSE's ablation. Build the `hfmse` recipe, whose test splits are the DNS 2020 test sets.
+# HFMSE and its four ablations, in 5 runs. It needs a dataset of the `hfmse` recipe, and the `ecapa` extra.
 systems:
   HFMSE: hfmse
   No noisy mel: hfmse-no-noisy-mel

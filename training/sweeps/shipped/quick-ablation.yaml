@@ -1,4 +1,4 @@
-# What each part of `quick` adds, in short runs. It needs a remixable dataset with both light encoders.
+# What each part of `quick` adds, in 16 short runs. It needs a remixable dataset with both light encoders.
 systems:
   quick: quick
   32 steps: {config: quick, set: {sampling.steps: 32}}

@@ -1,4 +1,5 @@
-# Every model, for a CPU and a small corpus with the light encoders. It needs a 16 kHz and a 24 kHz dataset.
+# Small versions of SS-FMSE, its ablations, HFMSE and `combined`, in 12 runs for a CPU.
+# It needs a 16 kHz and a 24 kHz dataset with the light encoders.
 systems:
   A: {config: ss-fmse-small, set: {model.semantic: null, model.speaker: null}}
   B2: {config: ss-fmse-small, set: {model.semantic: null}}

@@ -1,4 +1,4 @@
-# The quality columns of the SS-FMSE paper's Table 8. benchmarks/model_cost.py has the others.
+# SS-FMSE's quality at 4 to 32 solver steps, as in its paper's Table 8, in 5 runs. It needs the `ecapa` extra.
 systems: {D: ss-fmse}
 grid: {sampling.steps: [4, 8, 16, 32]}
 seeds: [0, 1, 2, 3, 4]

@@ -84,7 +84,7 @@ def test_perfect_and_silent_files_have_finite_means_and_are_named(score_folders,
         ["files", "2", "2", "2"],
     ]
     assert {failure.reason for failure in results.failures if failure.file == "unspoken"} == {"the reference is silent"}
-    assert "1 input(s) equal their references (same)" in " ".join(results.notes)
+    assert "lift the input's means: 1 (same)" in " ".join(results.notes)
 
 
 @pytest.fixture

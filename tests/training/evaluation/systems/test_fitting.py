@@ -43,7 +43,7 @@ def with_tail(audio):
 def test_an_input_that_outlasts_its_reference_costs_no_system_anything(score):
     sound, results = score(), score(with_tail)
     assert results.summary == sound.summary and not results.failures
-    assert "1 input(s) go on after their references end (2)" in " ".join(results.notes)
+    assert "outlast their references: 1 (2)" in " ".join(results.notes)
     assert "If its inputs do too, give --noisy" in " ".join(score(with_tail, with_inputs=False).notes)
 
 
@@ -69,7 +69,7 @@ def test_padding_is_dropped_for_every_metric_and_stated(score, rate, delay, floo
 
     plain, results = score(change=late, rate=rate), score(change=padded, rate=rate)
     assert results.summary == plain.summary and not results.failures
-    assert "good has 3 file(s) padded with silence" in " ".join(results.notes)
+    assert "good pads 3 of its files with silence" in " ".join(results.notes)
 
 
 def test_sound_that_a_system_adds_at_the_end_is_still_its_failure(score):
@@ -105,7 +105,7 @@ def test_names_that_share_an_affix_are_paired(tmp_path, references, estimates):
         (["x", "y"], ["x_one", "y_two"], "lacks 2"),
         (["x", "y"], ["x_enhanced", "x_noisy", "y_enhanced", "y_noisy"], "has 4"),
         (["x", "y"], ["x_y"], "lacks 2"),
-        (["x", "y", "z"], ["x_enhanced", "y_enhanced"], r"lacks 1 file\(s\) of .* \(z\)\."),
+        (["x", "y", "z"], ["x_enhanced", "y_enhanced"], r"lacks 1 of the files of .* \(z\)\."),
     ],
 )
 def test_no_pair_is_guessed(tmp_path, references, estimates, message):
