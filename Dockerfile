@@ -1,14 +1,16 @@
 # One image for CPU hosts, GPU hosts and Ray nodes: torch brings its own CUDA libraries, and the host only a driver.
 FROM python:3.11-slim-bookworm AS build
-ARG EXTRAS=cluster,evaluate,s3
+ARG EXTRAS=cluster,evaluate,onnx,s3
 # pesq is compiled.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends gcc libc6-dev \
     && rm -rf /var/lib/apt/lists/*
 WORKDIR /source
 COPY . .
+# funasr requires kaldiio, which noisemill never imports and whose licence forbids passing it on.
 RUN python -m venv /opt/noisemill \
-    && /opt/noisemill/bin/pip install --no-cache-dir --constraint constraints.txt ".[${EXTRAS}]"
+    && /opt/noisemill/bin/pip install --no-cache-dir --constraint constraints.txt ".[${EXTRAS}]" \
+    && /opt/noisemill/bin/pip uninstall --yes kaldiio
 
 FROM python:3.11-slim-bookworm
 # KubeRay's probes call wget, and torch.compile calls a compiler.

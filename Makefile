@@ -51,7 +51,7 @@ lint: $(INSTALLED)
 	MYPYPATH=.typecheck $(BIN)/mypy -p noisemill
 	cd benchmarks && MYPYPATH=../.typecheck ../$(BIN)/mypy --config-file ../pyproject.toml .
 
-# One at a time, on an idle machine: make benchmark RUN="mixing_speed.py /path/to/audio". docs/performance.md lists them.
+# One at a time, on an idle machine: make benchmark RUN="mixing_speed.py /path/to/audio". docs/results.md lists them.
 RUN ?= voicebank_quality.py "$(NOISEMILL_TEST_AUDIO)"
 benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/$(RUN)

@@ -21,10 +21,6 @@ def say_line(label: str, text: str, indent: int = 0) -> None:
     say(" " * indent + one_line(f"{label}: {text}"))
 
 
-def counted(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
 def some(names: Sequence[str], most: int = 3) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more

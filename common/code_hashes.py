@@ -21,8 +21,8 @@ MIXING_FOLDERS = ("common", "recipes", "manifests", "pipeline")
 FOLDERS = (*MIXING_FOLDERS, "training")
 LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 LIBRARIES = (
-    "noisemill", "audiomentations", "av", "funasr", "kaldi-native-fbank", "lhotse", "numpy", "pyarrow",
-    "pyroomacoustics", "ray", "scipy", "soundfile", "soxr", "torch", "transformers", "webdataset",
+    "noisemill", "audiomentations", "av", "funasr", "lhotse", "numpy", "pyarrow", "pyroomacoustics",
+    "ray", "scipy", "soundfile", "soxr", "torch", "transformers", "webdataset",
 )  # fmt: skip
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .errors import UserError
+from .wording import counted
 
 if TYPE_CHECKING:
     import torch
@@ -61,7 +62,7 @@ class DeviceRequest:
                 raise UserError(f"This machine has a GPU, but {obstacle} To run on the CPU, give --device cpu.")
             return 0
         if (self.gpus or 0) > (count := torch.cuda.device_count()):
-            raise UserError(f"{self}: torch sees {count} GPU(s).")
+            raise UserError(f"{self}: torch sees {counted(count, 'GPU')}.")
         return 1 if self.index is not None else self.gpus or count
 
     def device_here(self) -> "torch.device":
@@ -123,7 +124,7 @@ def gpu_obstacle(index: int = 0) -> str | None:
             "LD_LIBRARY_PATH, or install a torch that is built for an older CUDA."
         )
     if index >= (count := torch.cuda.device_count()):
-        return f"torch sees {count} GPU(s)."
+        return f"torch sees {counted(count, 'GPU')}."
     if built_for := [int(number) for number in re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list()))]:
         major, minor = torch.cuda.get_device_capability(index)
         if 10 * major + minor < min(built_for):

@@ -16,7 +16,7 @@ import torch
 from noisemill.common.errors import UserError
 from noisemill.training import ShardLoader
 
-MANUAL = Path(__file__).parents[1] / "docs/loader.md"
+MANUAL = Path(__file__).parents[1] / "docs/loading.md"
 QUIET = {"enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
 
 

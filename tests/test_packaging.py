@@ -11,7 +11,7 @@ import pytest
 from noisemill.common.errors import UserError
 from noisemill.common.extras import require
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).resolve().parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 FOLDERS = PROJECT["tool"]["setuptools"]["package-dir"].values()
 
@@ -48,10 +48,10 @@ def test_the_docs_links_lead_somewhere():
         headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
         return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
-    pages, linked = [ROOT / "README.md", *ROOT.glob("docs/*.md")], set()
-    for page in pages:
+    pages, linked = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")], set()
+    for page in [*pages, ROOT / "CHANGELOG.md"]:
         for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-            target = page.parent / name if name else page
+            target = (page.parent / name).resolve() if name else page
             assert target.exists() and (not anchor or anchor in anchors(target)), f"{page.name}: {name}#{anchor}"
             linked |= {target} if page == pages[0] else set()
     assert set(pages[1:]) <= linked

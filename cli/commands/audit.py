@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..output import counted, say, show_table
+from ...common.wording import counted
+from ..output import say, show_table
 from .options import Address, Workers
 
 if TYPE_CHECKING:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..output import counted, say, show_json, show_table
+from ...common.wording import counted
+from ..output import say, show_json, show_table
 from .audit import show_audit
 from .diff import show_comparable
 from .info import show_skip, show_splits

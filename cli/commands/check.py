@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from ..output import counted, say, say_line, show_json
+from ...common.wording import counted
+from ..output import say, say_line, show_json
 from .options import Json, Workers
 
 app = typer.Typer()

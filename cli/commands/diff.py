@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from ..output import counted, say, say_line, show_json, some
+from ...common.wording import counted
+from ..output import say, say_line, show_json, some
 from .options import Json
 
 app = typer.Typer()

@@ -9,7 +9,8 @@ import typer
 from rich.filesize import decimal
 
 from ...common.errors import UserError
-from ..output import counted, say
+from ...common.wording import counted
+from ..output import say
 
 if TYPE_CHECKING:
     from ...recipes.downloads.download import Download

@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from ...common.errors import UserError
-from ..output import counted, say
+from ...common.wording import counted
+from ..output import say
 from .options import (
     Device,
     Enrolment,

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 import typer
 from rich.filesize import decimal
 
-from ..output import counted, say, say_line, show_json, show_table, some
+from ...common.wording import counted
+from ..output import say, say_line, show_json, show_table, some
 from .options import Json, shown
 
 app = typer.Typer()

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.filesize import decimal
 
-from ..output import counted, say, show_json, show_table
+from ...common.wording import counted
+from ..output import say, show_json, show_table
 from .build import show_contents
 from .options import Json, Overrides, RecipeName, Reuse, Workers
 

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..output import counted, say
+from ...common.wording import counted
+from ..output import say
 from .options import Device, Gpus, Overrides, SemanticModel, SpeakerModel, Trust, given, shown
 
 if TYPE_CHECKING:

@@ -35,7 +35,9 @@ VALUE_FORMS = {"Choices": "`{choices: [...]}`", "Where": "`{where: FILTER}`", "J
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [headings, ["---"] * len(headings), *rows]
-    return "\n".join(f"| {' | '.join(' '.join(cell.split()).replace('|', '&#124;') for cell in row)} |" for row in lines)
+    return "\n".join(
+        f"| {' | '.join(' '.join(cell.split()).replace('|', '&#124;') for cell in row)} |" for row in lines
+    )
 
 
 def code(*names: str) -> str:
@@ -117,19 +119,25 @@ def recipe_page() -> Iterator[str]:
     keys, common = Keys(schema), list(BaseSource.model_fields)
     yield "# Recipe keys"
     yield (
-        "[Sources](../sources.md), [Mixing](../mixing.md) and [Splits and leaks](../splits.md) explain these keys. Where a "
-        "key takes one number, two numbers or `{choices: [...]}`, each sample gets that number, or draws one evenly from "
-        "that range or list."
+        "[Sources](../sources.md), [Mixing](../mixing.md) and [Splits and leaks](../splits.md) explain these keys. "
+        "Where a key takes one number, two numbers or `{choices: [...]}`, each sample gets that number, or draws one "
+        "evenly from that range or list."
     )
     yield from keys.sections(schema, skipped=["sources"])
-    yield from ("## `sources`", "Every source has these keys.", keys.table(keys.definitions["OutsideSource"], common))
+    yield from (
+        "## `sources`",
+        "A recipe must have `sources`, or extend one that does. Every source has these keys.",
+        keys.table(keys.definitions["OutsideSource"], common),
+    )
     for name in CORPORA.ours:
         source = keys.definitions[CORPORA.find(name).__name__]
         yield from (f"### `corpus: {name}`", source.get("description", ""))
         yield f"Its `role` is {keys.values(source['properties']['role'])}."
         if catalogue := getattr(PUBLIC_CORPORA.get(name), "catalogue", None):
             subsets = (f"`{key}`" if subset.is_default else f"(`{key}`)" for key, subset in catalogue.subsets.items())
-            yield f"Its subsets are {', '.join(subsets)}. Its licence is: {source['properties']['licence']['default']}"
+            listed = ", ".join(subsets)
+            yield f"Its subsets are {listed}." + " Those in brackets are used only when named." * ("(" in listed)
+            yield f"Its licence is: {source['properties']['licence']['default']}"
             yield f"It is recognised by files such as:\n\n```text\n{chr(10).join(catalogue.layout)}\n```"
         yield keys.table(source, [key for key in source["properties"] if key not in common])
 
@@ -138,8 +146,9 @@ def config_page() -> Iterator[str]:
     schema = TypeAdapter(config.Config).json_schema()
     yield "# Config keys"
     yield (
-        "[Training](../training.md) and [Models](../models.md) explain these keys. The defaults are those of `ss-fmse`, "
-        "and `extends` names another config to start from. For a section that is null by default, `{}` turns it on."
+        "[Training](../training.md) and [Models](../models.md) explain these keys. The defaults are those of "
+        "`ss-fmse`, and `extends` names another config to start from. For a section that is null by default, `{}` "
+        "turns it on."
     )
     yield from Keys(schema).sections(schema)
 
@@ -175,7 +184,9 @@ def catalogue_page() -> Iterator[str]:
     yield "# What noisemill ships"
     yield from ("## Recipes", shipped(loading.SHIPPED), "## Configs", shipped(config.SHIPPED))
     yield from ("## Sweeps", shipped(grid.SHIPPED), "## Encoders")
-    encoders = ([code(name), code(encoder.default_model), encoder.description] for name, encoder in BUILTIN_ENCODERS.items())
+    encoders = (
+        [code(name), code(encoder.default_model), encoder.description] for name, encoder in BUILTIN_ENCODERS.items()
+    )
     yield table(["`encoder`", "Default `model`", "What it gives"], encoders)
     yield from ("## Metrics", "A file on which a system fails counts as the worst score.")
     yield table(["Name", "What it is", "Better", "Worst", "By default"], map(metric_row, METRICS.ours))

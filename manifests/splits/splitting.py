@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ...common.errors import UserError
+from ...common.wording import counted
 from ...recipes.schema import FOLDED_SPLIT, OWN_FOLDERS, GroupKind, Recipe
 from ..clips import Clip
 from ..duplicates.joins import MergedGroups
@@ -188,7 +189,8 @@ def _mixed_splits(
         for kind, groups in split.merged_groups.items():
             if len(groups) < (need := need_of(kind, split.name, usable, recipe)):
                 raise UserError(
-                    f"Split {split.name} needs {need} {kind} group(s) and gets {len(groups)}. Add some, pin fewer "
+                    f"Split {split.name} needs {counted(need, f'{kind} group')} and gets {len(groups)}. "
+                    "Add some, pin fewer "
                     "elsewhere, allow it more hours or shorter clips, or use fewer splits in splits.fractions."
                     + (PIN_TO_MOVE.format(split.name) if placements.keeps_earlier else "")
                 )

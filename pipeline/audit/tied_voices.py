@@ -2,15 +2,13 @@
 
 from typing import Any, NamedTuple
 
+from ...common.wording import counted
 from .inventory import Inventory, Problem
 
 NOT_COMPARED = "Voices were not compared, so one person with two names may be in two splits."
-TOO_FEW = "With {} speaker(s) there are too few to judge what is alike, so only voices beyond doubt were tied."
-NO_PROOF = (
-    "A tie is a guess. Tied speakers may be two people, and one person who was recorded on another day or with "
-    "another microphone may not be tied."
-)
-PARTED = "{:,} pair(s) of alike voices are in different splits. Listen to them in the report."
+TOO_FEW = "With {} there are too few to judge what is alike, so only voices beyond doubt were tied."
+NO_PROOF = "Voices are only compared, so one person on another day or microphone may pass for two people."
+PARTED = "The splits part {} of alike voices. Listen to them in the report."
 
 
 class TieFindings(NamedTuple):
@@ -39,7 +37,7 @@ def check_ties(inventory: Inventory) -> TieFindings:
         return TieFindings(ties, problems, [])
     if described.voices is None:
         return TieFindings(ties, problems, [NOT_COMPARED])
-    unproved = [TOO_FEW.format(described.voices.speakers)] if described.voices.is_cautious else []
+    unproved = [TOO_FEW.format(counted(described.voices.speakers, "speaker"))] if described.voices.is_cautious else []
     if count := sum(len(set(tie["splits"])) > 1 for tie in ties):
-        unproved.append(PARTED.format(count))
+        unproved.append(PARTED.format(counted(count, "pair")))
     return TieFindings(ties, problems, [*unproved, NO_PROOF])

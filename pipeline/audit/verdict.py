@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from ...common.errors import UserError
+from ...common.wording import counted
 from ...manifests.clips import Clip
 from ...manifests.duplicates.joins import MergedGroups
 from ...manifests.duplicates.matching import HASH_DIGITS
@@ -277,6 +278,6 @@ def _unproved(pairs: Sequence[tuple[AuditedSplit, AuditedSplit]]) -> list[str]:
         for side, other in ((first, second), (second, first)):
             if count := side.held.counts["unlabelled_noise"]:
                 statements.add(
-                    f"{count:,} provided samples of {side.name_beside(other)} do not say what their noise is."
+                    f"The noise is not named for {counted(count, 'provided sample')} of {side.name_beside(other)}."
                 )
     return sorted(statements)

@@ -12,6 +12,7 @@ from rich.filesize import decimal
 from ruamel.yaml import YAML
 
 from ...common.files import Location
+from ...common.wording import counted
 from ...manifests.clips import ENHANCED_BY
 from ..dataset.folder import Dataset
 from .hub_layout import hub_layout, hub_split_names
@@ -132,7 +133,8 @@ def _audit(summary: Mapping[str, Any]) -> Iterator[Markdown]:
         "`noisemill audit FOLDER` repeats it."
     )
     remarks = [
-        f"Shared by {' and '.join(overlap['splits'])}: {overlap['count']:,} {overlap['kind']}(s) ({overlap['reason']})."
+        f"Shared by {' and '.join(overlap['splits'])}: {counted(overlap['count'], overlap['kind'])} "
+        f"({overlap['reason']})."
         for overlap in audit["shared"]
     ]
     if remarks := remarks + [f"Not proved: {statement}" for statement in audit["unproved"]]:

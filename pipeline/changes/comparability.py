@@ -5,6 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from ...common.wording import counted
 from ..dataset.folder import Dataset
 
 YES, UNPROVED, NO = "yes", "unproved", "no"
@@ -37,7 +38,7 @@ def _judge(old: Dataset, new: Dataset, split: str) -> tuple[str, str]:
     if not audio:
         return UNPROVED, "Its bytes differ, and one index has no checksums of the audio alone."
     if changed := same - _count_common(before, after, [*columns, "text"]):
-        return YES, f"Every sample has the same audio. But {changed:,} transcript(s) differ, and so may the WER."
+        return YES, f"Every sample has the same audio. The WER may differ, by {counted(changed, 'changed transcript')}."
     return YES, "Every sample has the same audio."
 
 

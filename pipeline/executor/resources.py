@@ -8,6 +8,7 @@ from rich.progress import Progress
 
 from ...common.errors import UserError
 from ...common.progress import say
+from ...common.wording import counted
 
 REMINDER_SECONDS = 30
 # An autoscaler's node, with its image, comes within this. One that has not is out of quota or capacity.
@@ -51,7 +52,7 @@ class Waiting:
         if self.seconds < self._remind_at_s:
             return
         self._remind_at_s, resources = self.seconds + REMINDER_SECONDS, count_resources(self._resource)
-        what = f"{self._wanted - given} of {self._wanted} {self._resource}(s)"
+        what = f"{self._wanted - given} of {counted(self._wanted, self._resource)}"
         state = f"Ray has {resources.total}, of which {resources.free} are free"
         if resources.total < self._wanted and self.seconds > PATIENCE_SECONDS:
             raise UserError(

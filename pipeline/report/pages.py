@@ -12,6 +12,7 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib.image import imsave
 
+from ...common.wording import counted
 from ..dataset.storage.shards import encode_flac
 from ..samples.mixing import FULL_SCALE
 from .spectrograms import COLOUR_MAP, RANGE_DB, spectrogram_db
@@ -78,6 +79,7 @@ def render_page(template: Path, **values: Any) -> bytes:
         lstrip_blocks=True,
     )
     environment.globals.update(MOST_ROWS=MOST_ROWS, RANGE_DB=RANGE_DB, Table=Table)
+    environment.filters.update(counted=counted)
     return environment.get_template(template.name).render(values).encode(errors="backslashreplace")
 
 

@@ -15,6 +15,7 @@ from rich.progress import Progress
 from ...common.errors import UserError
 from ...common.locks import take_lock
 from ...common.out_folders import nearest_existing
+from ...common.wording import counted
 from ..corpora import PUBLIC_CORPORA
 from ..corpora.public.catalogue import DOWNLOADS, Archive, Catalogue
 from ..corpora.public.source import PublicSource
@@ -84,7 +85,8 @@ def run_download(download: Download, progress: Progress, mirror: str | None, kee
             url = f"{mirror.rstrip('/')}/{download.corpus}/{archive.name}" if mirror else archive.url
             left_out, broke_off_at = _bring(archive, url, folder, progress, keep_archives)
             if left_out:
-                notes.append(f"Left out {len(left_out)} link(s) or device(s) in {archive.name}, such as {left_out[0]}.")
+                links = counted(len(left_out), "link or device", "links or devices")
+                notes.append(f"Left out {links} in {archive.name}, such as {left_out[0]}.")
             if broke_off_at:
                 notes.append(f"{archive.name} breaks off at {broke_off_at}. Every whole file in it was kept.")
             _done_marker(archive, folder).touch()

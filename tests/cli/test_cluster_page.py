@@ -1,4 +1,4 @@
-"""The commands of docs/clusters.md, as they stand, in namespaces that have only loopback and end with the test."""
+"""The cluster's commands in docs/scale.md, as they stand, in namespaces with only loopback that end with the test."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from namespaces import ISOLATED, RAY_ENVIRONMENT, make_guarded_home, require_nam
 
 from support import COMMAND, assert_same_files, write_recipe
 
-PAGE = Path(__file__).parents[2] / "docs/clusters.md"
+PAGE = Path(__file__).parents[2] / "docs/scale.md"
 MACHINES = {"# On the head": "head", "# On each worker": "worker", "# On your own machine": "outside"}
 TRAIN = (
     'noisemill train ss-fmse-small --data "$SHARED/v1" --address auto --set model.semantic=null '
@@ -36,7 +36,7 @@ def test_the_documented_commands_start_a_cluster_and_build_on_it(corpus, tmp_pat
     write_recipe(tmp_path / "recipe.yaml", corpus)
     for machine in MACHINES.values():
         make_guarded_home(tmp_path / machine)
-    blocks = re.findall(r"```sh\n(.*?)```", PAGE.read_text(), re.DOTALL)
+    blocks = re.findall(r"```sh\n(# On .*?)```", PAGE.read_text(), re.DOTALL)
     script = ["ip link set lo up", "hostname head", *resolve_only("127.0.0.1 localhost head\n", tmp_path)]
     for number, block in enumerate([*blocks, BEYOND_THE_PAGE]):
         machine = MACHINES[block.splitlines()[0]]
@@ -62,5 +62,5 @@ def test_the_documented_commands_start_a_cluster_and_build_on_it(corpus, tmp_pat
     assert (tmp_path / "v1/dataset.json").exists()
     assert_same_files(tmp_path / "v2", tmp_path / "v1")
     assert "for 2 steps" in (tmp_path / f"{len(blocks)}.log").read_text()
-    assert "Waiting for 1 of 1 GPU(s): Ray has 0" in (tmp_path / "waiting.log").read_text()
+    assert "Waiting for 1 of 1 GPU: Ray has 0" in (tmp_path / "waiting.log").read_text()
     assert (tmp_path / "waiting.status").read_text() == "143\n", (tmp_path / "waiting.log").read_text()

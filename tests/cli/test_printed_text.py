@@ -3,7 +3,7 @@ import typer
 
 from noisemill.cli.commands.info import show_skip
 from noisemill.cli.main import app
-from noisemill.cli.output import counted
+from noisemill.common.wording import counted
 from noisemill.training.evaluation.metrics import METRICS
 
 

@@ -36,7 +36,7 @@ def test_build_raises_on_a_failed_audit_and_otherwise_does_all_that_the_command_
     )
     assert result.returncode == 0, result.stderr
     assert result.stdout.startswith("The shards fail their audit") and "anna is in two splits" in result.stdout
-    assert result.stdout.endswith("are kept in data.\nThe traceback is in data/errors.log False\n32 False\n")
+    assert result.stdout.endswith(" kept in data.\nThe traceback is in data/errors.log False\n32 False\n")
     assert {"audit.json", "report.html", "dataset.json"} <= {path.name for path in (tmp_path / "data").iterdir()}
 
 

@@ -19,7 +19,7 @@ def validator():
 
 
 def test_the_published_schema_is_current():
-    assert noisemill("schema").stdout == PUBLISHED.read_text(), "Run: noisemill schema > docs/recipe.schema.json"
+    assert noisemill("schema").stdout == PUBLISHED.read_text(), "Run: make reference"
 
 
 def test_every_key_has_a_description(validator):

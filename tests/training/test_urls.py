@@ -237,7 +237,7 @@ def test_scoring_a_run_in_a_bucket_into_a_bucket(tiny_run, light_dataset, url, t
         scored(run, data, out)
     with pytest.raises(UserError, match="lies inside"):
         scored(run, data, locate(data) / "scores")
-    with pytest.raises(UserError, match=r"Training in s3:\S+ holds 12 group\(s\) of the split train"):
+    with pytest.raises(UserError, match=r"Training in s3:\S+ holds 12 groups of the split train"):
         score(Splits(data, ["train"]), parse_systems([run], [], None, {}), out)
 
 

@@ -17,6 +17,7 @@ from torch import distributed
 from ...common.devices import DeviceRequest, check_gpu_from_ray
 from ...common.errors import UserError, message_of
 from ...common.limits import usable_cpus
+from ...common.wording import counted
 from ..interfaces import talk_from
 from ..ranks import backend_for, detect_ranks, is_main
 from .data_checks import checked_datasets
@@ -72,7 +73,7 @@ def train_on_ray(
             ),
             run_config=RunConfig(name="run", storage_path=storage, failure_config=FailureConfig(RESTARTS)),
         )
-        terminal.say(f"Starting {workers} worker(s) on {'GPUs' if use_gpu else 'CPUs'}.")
+        terminal.say(f"Starting {counted(workers, 'worker')} on {'GPUs' if use_gpu else 'CPUs'}.")
         waiting = Waiting(progress, "GPU" if use_gpu else "CPU", workers)
         try:
             with _fitting(trainer) as fitting:

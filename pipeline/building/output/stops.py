@@ -7,6 +7,7 @@ from ....common.error_log import log_error, log_restart
 from ....common.errors import Interrupted, Resumable, UserError, WorkerError, is_disk_full, message_of
 from ....common.files import Location
 from ....common.full_disks import name_full_disk
+from ....common.wording import counted
 from .completion import count_finished_shards
 from .output_folder import Output
 
@@ -44,7 +45,7 @@ def explain_stops(output: Output, out: Location) -> Iterator[None]:
 def _kept(out: Location) -> str:
     with suppress(OSError):  # A store that is out of reach may be the very cause.
         if count := count_finished_shards(out):
-            return f"{count:,} finished shard(s) are kept in {out}. "
+            return f"{counted(count, 'finished shard is', 'finished shards are')} kept in {out}. "
     return ""
 
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from ....common.errors import UserError
 from ....common.streams.tree import Tree
+from ....common.wording import counted
 from ....manifests.clips import Clip
 from ....manifests.duplicates.matching import RecordingEntry
 from ....manifests.scan import scan_listings
@@ -115,7 +116,7 @@ def holdings_of_files(
         row = RecordingEntry("speaker", file.group, (ALL,), True, f"{name}/{file.path}", sha256)
         rows += _with_prints(row, entry, file.pair, clean_sha256)
     gaps = [
-        f"{len(paths):,} file(s), such as {paths[0]}, are {reason}, and were compared by their bytes at most."
+        f"At most the bytes were compared of {counted(len(paths), 'file')}, such as {paths[0]}: {reason}."
         for reason, paths in scanned.skipped.items()
     ]
     try:

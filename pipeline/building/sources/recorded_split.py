@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow.compute as pc
 
 from ....common.errors import UserError
+from ....common.wording import counted
 from ....manifests.clips import ENHANCED_BY
 from ....manifests.recordings import SourceRecording
 from ....manifests.scan import ScannedSource, recording_of
@@ -147,9 +148,9 @@ def _check_found(
         return "is in none of the recipe's sources of its role: check their `path` and `root`"
 
     raise UserError(
-        f"The split {records.name} needs {len(missing):,} file(s) that the sources do not give."
+        f"The split {records.name} needs {counted(len(missing), 'file')} that the sources do not give."
         + "".join(f"\n  {name} {cause(name)}." for name in sorted(missing)[:MOST_NAMED])
-        + f"\nThat bears on {len(keys):,} sample(s), such as {', '.join(keys[:MOST_NAMED])}." * bool(keys)
+        + f"\nThat bears on {counted(len(keys), 'sample')}, such as {', '.join(keys[:MOST_NAMED])}." * bool(keys)
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ....common.wording import counted
 from ....manifests.duplicates.joins import MergedGroups
 from ....manifests.duplicates.matching import (
     PROOFS,
@@ -111,7 +112,7 @@ class Overlap:
         doubts = [*self.old.terms.gaps, *terms.gaps, *voice_doubts, *noise_doubts * is_forbidden("noise")]
         if suspects:
             count = len({(shared.kind, shared.group) for shared in suspects})
-            doubts.append(f"{count:,} group(s) are named or sound like those of training, such as {suspects[0]}.")
+            doubts.append(f"Training has a like name or sound for {counted(count, 'group')}, such as {suspects[0]}.")
         if not (self.old.has_fingerprints and self.new.has_fingerprints) and (
             _families(self.old, self.old.terms.training) & _families(self.new, [split])
         ):
@@ -193,7 +194,9 @@ class Overlap:
             elif is_likely:
                 links.append((old, new, GUESS))
         unheard = sorted((trained - ours.keys()) | (held - theirs.keys()))
-        doubts = [f"{len(unheard):,} speaker(s), such as {group}, have no voiceprint." for group in unheard[:1]]
+        doubts = [
+            f"There is no voiceprint of {counted(len(unheard), 'speaker')}, such as {group}." for group in unheard[:1]
+        ]
         note = "Voices were compared without a speaker encoder, which misses many people who are in both."
         return links, doubts, [note] * is_weight_free(method)
 
@@ -207,7 +210,9 @@ class Overlap:
         copies = [*match_fingerprints(sides[0], held), *match_fingerprints(trained, others)]
         has_noise = [any(sound.kind == "noise" for sound in side) for side in sides]
         unknown = [sound.name for sound in (*trained, *held) if not sound.fingerprint and all(has_noise)]
-        return copies, [f"The noise of {len(unknown):,} pair(s), such as {name}, is not known." for name in unknown[:1]]
+        return copies, [
+            f"The noise of {counted(len(unknown), 'pair')}, such as {name}, is not known." for name in unknown[:1]
+        ]
 
     def _parted_voices(self, split: str, known: Sequence[Shared]) -> list[str]:
         """The new table's build let these be, so they are no doubt here."""

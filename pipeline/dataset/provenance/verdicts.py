@@ -6,6 +6,7 @@ from typing import Any
 
 from ....common.errors import UserError
 from ....common.files import without_credentials
+from ....common.wording import counted
 
 NONE, DOUBT, LEAK = ANSWERS = "none", "doubt", "leak"
 EVIDENCE = {  # The best first.
@@ -67,7 +68,8 @@ class Verdict:
         for name, split in self.splits.items():
             if leaks := split.leaks:
                 raise UserError(
-                    f"Training in {trained} holds {len(leaks):,} group(s) of the split {name} of {held_out}, such as "
+                    f"Training in {trained} holds {counted(len(leaks), 'group')} of the split {name} of {held_out}, "
+                    f"such as "
                     f"{leaks[0]}, known by {EVIDENCE[leaks[0].by]}. `noisemill check` lists them. {advice}"
                 )
 

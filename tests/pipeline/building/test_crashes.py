@@ -134,7 +134,7 @@ def test_a_signal_keeps_what_is_finished_and_leaves_no_process(build, uninterrup
         assert len(family) > 2 and not [member for member in family if is_alive(member)]
         output = process.stdout.read()
     assert process.returncode == 128 + number and "Traceback" not in output
-    assert f"{len(finished(out))} finished shard(s) are kept" in output, output
+    assert f"{len(finished(out))} finished shard" in output, output
     assert re.search(r"^[\d-]+ [\d:]+ Writing \w+: 0/\d+", output, re.MULTILINE)
     assert_same_files(build(**MANY_SHARDS).folder, uninterrupted)
 
@@ -149,7 +149,7 @@ def test_a_full_disk(build, uninterrupted, executor, corpus, tmp_path, monkeypat
             build(out=disk, **MANY_SHARDS)
         with (
             monkeypatch.context() as patch,
-            pytest.raises(UserError, match=r"(?s)is full.* finished shard\(s\) are kept"),
+            pytest.raises(UserError, match=r"(?s)is full.* finished shards? \w+ kept"),
         ):
             # As if something else filled it meanwhile.
             patch.setattr("noisemill.common.out_folders.free_bytes", lambda _: None)
@@ -175,7 +175,7 @@ def test_a_source_that_changes_after_the_scan_costs_only_its_own_shards(build, e
 
     with (
         monkeypatch.context() as patch,
-        pytest.raises(UserError, match=r"(?s)^\S+\.flac no longer reads.*are kept.*The same command continues"),
+        pytest.raises(UserError, match=r"(?s)^\S+\.flac no longer reads.*finished shard.*The same command continues"),
     ):
         patch.setattr(builder, "survey", survey_then_change)
         build_dataset(recipe, tmp_path / "out", executor)

@@ -152,7 +152,7 @@ def test_scores_compare_by_audio_and_not_by_bytes(build, corpus, tmp_path):
         "valid": "no",
     }
     assert verdicts["train"]["reason"] == "Every sample has the same audio."
-    assert "1 transcript(s) differ" in verdicts["test"]["reason"]
+    assert "by 1 changed transcript." in verdicts["test"]["reason"]
 
 
 @pytest.mark.parametrize(
@@ -265,7 +265,7 @@ def test_a_mismatch_names_the_samples_and_the_cause(versions, executor, tmp_path
     recipe = recipe_for(tmp_path, shutil.copytree(versions / "own", root), **LATER)
     key = min(row["key"] for row in records.index("test").to_pylist() if row["path"] == "s0/0.flac")
     write(root / "speech/s0/0.flac", clean_voice(2, 5))
-    with pytest.raises(UserError, match=rf"(?s)speech/s0/0\.flac has other bytes.*2 sample\(s\), such as {key}"):
+    with pytest.raises(UserError, match=rf"(?s)speech/s0/0\.flac has other bytes.*2 samples, such as {key}"):
         remake_split(recipe, tmp_path / "out", executor, records, "test")
     shutil.copy(versions / "own/speech/s0/0.flac", root / "speech/s0")
 

@@ -133,7 +133,7 @@ def test_a_build_keeps_them_together_and_reports_those_that_a_pin_parts(root, bu
     parted = ties["first:p0", "second:q0"]
     assert audit.is_sound and parted["splits"] == ["train", "test"] and "pin" in parted["parted"]
     assert all(len(set(ties[pair]["splits"])) == 1 for pair in TWINS - {("first:p0", "second:q0")})
-    assert "alike voices are in different splits" in " ".join(audit.unproved)
+    assert "The splits part" in " ".join(audit.unproved)
 
 
 @pytest.mark.slow

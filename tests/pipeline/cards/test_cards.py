@@ -176,7 +176,7 @@ def test_hugging_face_datasets_loads_every_split_as_it_was_written(varied, tmp_p
     offline = {"HF_DATASETS_OFFLINE": "1", "HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "cache"), "USE_TORCH": "0"}
     offline["HF_DATASETS_CACHE"] = str(tmp_path / "cache/datasets")
     arguments = varied.folder, other, short, tmp_path / "found"
-    [example] = manual.blocks(manual.ROOT / "docs/cards.md", "python")
+    [example] = [code for code in manual.blocks(manual.ROOT / "docs/loading.md", "python") if "load_dataset" in code]
     code = LOAD + (example + LOADING).replace('"data/v1"', "folder").replace('"FOLDER"', "folder")
     subprocess.run([sys.executable, "-c", code, *arguments], env=os.environ | offline, check=True)
     streamed, cached, swapped = pickle.loads((tmp_path / "found").read_bytes())

@@ -112,7 +112,7 @@ def test_a_dataset_of_bytes_is_built_read_reused_and_exported(light_dataset, exe
         for batch in ShardLoader(converted.folder, "valid")
         for key, frames, length in zip(batch.keys, batch.semantic, batch.semantic_lengths, strict=True)
     }
-    manual = (Path(__file__).parents[3] / "docs/datasets.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/formats.md").read_text()
     [documented] = [code for code in re.findall(r"```python\n(.*?)```", manual, re.DOTALL) if "semantic_range" in code]
     shards = sorted(map(str, converted.folder.glob("valid/*.tar")))
     for sample in (samples := list(webdataset.WebDataset(shards, shardshuffle=False))):

@@ -72,7 +72,7 @@ def test_a_wait_is_explained_and_ends_unless_other_jobs_hold_what_it_needs(monke
     held, lacking = Waiting(progress := log(), "GPU", 2), Waiting(log(), "GPU", 3)
     held.go_on(1)
     held.go_on(1)
-    assert progress.console.file.getvalue() == "Waiting for 1 of 2 GPU(s): Ray has 2, of which 0 are free.\n"
+    assert progress.console.file.getvalue() == "Waiting for 1 of 2 GPUs: Ray has 2, of which 0 are free.\n"
     clock.monotonic = lambda: resources.PATIENCE_SECONDS + 1
     held.go_on(1)
     with pytest.raises(UserError, match="Gave up waiting for 1 of 3 GPU"):

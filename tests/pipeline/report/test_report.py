@@ -135,7 +135,11 @@ def test_damage_shows_and_a_new_audit_fails(report, copied):
     shard = copied / "valid/valid-000000.tar"
     shard.write_bytes(bytes(shard.stat().st_size))
     assert report(copied)
-    assert "Damaged since it was built 2 shard(s)" in text_of(html := page_of(copied)) and "verdict good" not in html
+    assert (
+        "Damaged since it was built Missing, of another size or unreadable: 2 shards"
+        in text_of(html := page_of(copied))
+        and "verdict good" not in html
+    )
     assert not report(copied, audits=True)
     assert "Failed its audit" in (html := page_of(copied)) and "Passed" not in html and str(copied) not in html
     assert "test/test-000000.tar is missing" in text_of(html)
@@ -200,7 +204,7 @@ def test_provided_pairs_and_sets_without_references(build, tmp_path):
     assert len(audio_of(html)) == 7 and ["CC0", "No conditions", "given"] in rows_of(html, "sources")
     assert ["train", "provided", "5.0", "5.0", "5.0"] in rows_of(html, "mixing")
     assert ["blind", "provided", *"\N{EN DASH}" * 3] in rows_of(html, "mixing")
-    assert "do not say what their noise is" in html
+    assert "The noise is not named for" in html
 
 
 def test_distortions_and_several_noises(build):

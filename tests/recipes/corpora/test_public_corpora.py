@@ -1,4 +1,4 @@
-"""Each corpus's listing, on its real layout and names. docs/corpora.md says which test covers which leakage trap."""
+"""Each corpus's listing, on its real layout and names. docs/sources.md lists the traps that these tests cover."""
 
 import subprocess
 import sys

@@ -269,7 +269,7 @@ def test_an_ablation_changes_only_its_branches(fit, light_dataset, tmp_path, nam
 
 
 def test_the_documented_loop_runs(light_dataset, tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[3] / "docs/loader.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/loading.md").read_text()
     script = re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1]
     assert len([line for line in script.splitlines() if line]) <= 12
     (tmp_path / "data").mkdir()
