@@ -8,7 +8,7 @@ TEST_WORKERS ?= 2
 PYTEST := env -u PYTHONDONTWRITEBYTECODE OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
 	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist worksteal --durations 20
 
-.PHONY: install demo test test-slow test-all test-installs lint benchmark
+.PHONY: reference install demo test test-slow test-all test-installs lint benchmark
 
 install: $(INSTALLED)
 
@@ -51,7 +51,10 @@ lint: $(INSTALLED)
 	MYPYPATH=.typecheck $(BIN)/mypy -p noisemill
 	cd benchmarks && MYPYPATH=../.typecheck ../$(BIN)/mypy --config-file ../pyproject.toml .
 
-# One at a time, on an idle machine: make benchmark RUN="mixing_speed.py /path/to/audio". docs/performance.md lists them.
+# One at a time, on an idle machine: make benchmark RUN="mixing_speed.py /path/to/audio". docs/results.md lists them.
 RUN ?= voicebank_quality.py "$(NOISEMILL_TEST_AUDIO)"
 benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/$(RUN)
+
+reference: $(INSTALLED)
+	$(BIN)/python docs/reference/generate.py

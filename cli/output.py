@@ -23,7 +23,7 @@ def say_line(label: str, text: str, indent: int = 0) -> None:
 
 def some(names: Sequence[str], most: int = 3) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more or "none"
+    return ", ".join(names[:most]) + more
 
 
 def show_json(content: object) -> None:

@@ -19,7 +19,13 @@ def validator():
 
 
 def test_the_published_schema_is_current():
-    assert noisemill("schema").stdout == PUBLISHED.read_text(), "Run: noisemill schema > docs/recipe.schema.json"
+    assert noisemill("schema").stdout == PUBLISHED.read_text(), "Run: make reference"
+
+
+def test_every_key_has_a_description(validator):
+    sections = {"": validator.schema, **validator.schema["$defs"]}
+    keys = {(name, key): said for name, part in sections.items() for key, said in part.get("properties", {}).items()}
+    assert not [place for place, said in keys.items() if not said.get("description")]
 
 
 @pytest.mark.parametrize("path", sorted(SHIPPED.glob("*.yaml")), ids=lambda path: path.stem)
@@ -37,6 +43,7 @@ def test_each_form_of_a_range_is_valid(validator, value):
     "keys",
     [
         {"mix": {"snr": 3}},
+        {"mix": {"speed": 3}},
         {"mix": {"snr_db": [1, 2, 3]}},
         {"mix": {"distortions": {"codec": {"formats": ["aac"]}}}},
         {"mix": {"distortions": {"clipping": {"probability": 2}}}},

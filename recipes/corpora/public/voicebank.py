@@ -23,7 +23,7 @@ TRAINING_NOISES = {
     "station": "PSTATION",
     "traffic": "STRAFFIC",
 }
-# Some read the test set's `cafe` as PCAFETER, so that is held out too.
+# Some read the test set's `cafe` as PCAFETER, so that is not mixed either. Training pairs with it are still used.
 TEST_ENVIRONMENTS = frozenset(f"demand:{name}" for name in (*TEST_NOISES.values(), "PCAFETER"))
 TRAINING_ENVIRONMENTS = frozenset(f"demand:{name}" for name in TRAINING_NOISES.values())
 TRAINING_GROUPS = TRAINING_ENVIRONMENTS | {"voicebank:babble", "voicebank:ssn"}
@@ -70,6 +70,13 @@ def _subset(name: str, is_default: bool = True) -> Subset:
 
 
 class VoicebankSource(PublicSource):
+    """VoiceBank+DEMAND's pairs and transcripts, with groups such as `vctk:p232` and `demand:TBUS`. The subset `test`
+    becomes the split `voicebank-test`. `snr_db` is the corpus's own label, which is of the active speech level.
+
+    p232, p257 and DEMAND's TBUS, SCAFE, PCAFETER, DLIVING, OOFFICE and SPSQUARE are kept out of mixing, even without
+    the test files. If the log of a training set is missing, so are that set's eight environments.
+    """
+
     catalogue = Catalogue(
         "VoiceBank+DEMAND",
         (

@@ -16,6 +16,7 @@ from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.pipeline.dataset.provenance.recordings import recordings_of
 from noisemill.pipeline.dataset.records.description import encode_json, with_checksum
 from noisemill.pipeline.dataset.remixing.remixer import remixer_for
+from noisemill.recipes.loading import load_recipe
 from support import (
     LIGHT_ENCODERS,
     assert_same_files,
@@ -151,7 +152,7 @@ def test_scores_compare_by_audio_and_not_by_bytes(build, corpus, tmp_path):
         "valid": "no",
     }
     assert verdicts["train"]["reason"] == "Every sample has the same audio."
-    assert "1 transcript(s) differ" in verdicts["test"]["reason"]
+    assert "by 1 changed transcript." in verdicts["test"]["reason"]
 
 
 @pytest.mark.parametrize(
@@ -229,6 +230,11 @@ def test_a_split_with_embeddings_is_made_again(light_dataset, corpus, executor, 
     recipe = recipe_for(tmp_path, corpus, embeddings=LIGHT_ENCODERS)
     again = remake_split(recipe, tmp_path / "out", executor, publish(light_dataset, tmp_path / "records"), "test")[0]
     assert_same_files(again.folder / "test", light_dataset.folder / "test")
+    # That result's own records and card are what the manual says to publish.
+    (tmp_path / "card.yaml").write_text((again.folder / "README.md").read_text().split("```yaml\n")[1].split("```")[0])
+    published = publish(again, tmp_path / "published")
+    remake_split(load_recipe(tmp_path / "card.yaml"), tmp_path / "theirs", executor, published, "test")
+    assert_same_files(tmp_path / "theirs/test", light_dataset.folder / "test")
     done = command("evaluate", tiny_run, "--data", again.folder, "--out", tmp_path / "scores", "--metrics", "si_sdr")
     assert done.returncode == 0, done.stderr
 
@@ -259,7 +265,7 @@ def test_a_mismatch_names_the_samples_and_the_cause(versions, executor, tmp_path
     recipe = recipe_for(tmp_path, shutil.copytree(versions / "own", root), **LATER)
     key = min(row["key"] for row in records.index("test").to_pylist() if row["path"] == "s0/0.flac")
     write(root / "speech/s0/0.flac", clean_voice(2, 5))
-    with pytest.raises(UserError, match=rf"(?s)speech/s0/0\.flac has other bytes.*2 sample\(s\), such as {key}"):
+    with pytest.raises(UserError, match=rf"(?s)speech/s0/0\.flac has other bytes.*2 samples, such as {key}"):
         remake_split(recipe, tmp_path / "out", executor, records, "test")
     shutil.copy(versions / "own/speech/s0/0.flac", root / "speech/s0")
 

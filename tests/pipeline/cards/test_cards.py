@@ -146,7 +146,7 @@ def test_info_fits_a_screen_and_imports_nothing_heavy(varied, tiny_run):
     command = [sys.executable, "-c", code + "print(*sys.modules)", varied.folder, tiny_run]
     dataset, run, modules = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split("=====")
     assert not {"torch", "ray", "lhotse", "scipy", "av", "noisemill.recipes.schema"} & set(modules.split())
-    assert "34 samples" in dataset and "Audit: sound" in dataset and "a finished run of 6 steps" in run
+    assert "34 samples" in dataset and "audit passed" in dataset and "a finished run of 6 steps" in run
     assert all(len(printed.splitlines()) <= 24 for printed in (dataset, run))
 
 
@@ -176,7 +176,7 @@ def test_hugging_face_datasets_loads_every_split_as_it_was_written(varied, tmp_p
     offline = {"HF_DATASETS_OFFLINE": "1", "HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "cache"), "USE_TORCH": "0"}
     offline["HF_DATASETS_CACHE"] = str(tmp_path / "cache/datasets")
     arguments = varied.folder, other, short, tmp_path / "found"
-    [example] = manual.blocks(manual.ROOT / "docs/cards.md", "python")
+    [example] = [code for code in manual.blocks(manual.ROOT / "docs/loading.md", "python") if "load_dataset" in code]
     code = LOAD + (example + LOADING).replace('"data/v1"', "folder").replace('"FOLDER"', "folder")
     subprocess.run([sys.executable, "-c", code, *arguments], env=os.environ | offline, check=True)
     streamed, cached, swapped = pickle.loads((tmp_path / "found").read_bytes())
