@@ -27,7 +27,7 @@ class Quality(Section):
         description="The greatest share of a segment's samples that may pile up at its extremes.",
     )
     min_snr_db: float | None = Field(
-        default=16.0,
+        default=15.0,
         description="The least `estimated_snr_db`, which runs from -20 to 40. A second talker and echoes count as "
         "speech.",
     )

@@ -14,7 +14,6 @@ FADING_FROM_HZ, FADING_DB_PER_OCTAVE = 8000, 9
 LEVEL_STEPS, PLATEAU_STEPS, LOWEST_PLATEAU_STEP = 50, 3, 33
 # Loud vowels pile up a little under the peak too, so a plateau there must hold this share of the samples.
 TOP_STEP, LOWER_PLATEAU_SHARE = 48, 0.001
-CHANCE_DEVIATIONS = 4  # At 3, the even peaks of one vowel make a plateau in one short clip of 70.
 
 
 class Measures(NamedTuple):
@@ -76,7 +75,7 @@ def _clipped_share(audio: np.ndarray) -> float:
             sums = np.convolve(counts, np.ones(PLATEAU_STEPS, np.intp))[LOWEST_PLATEAU_STEP - 2 * PLATEAU_STEPS :]
             higher, lower = sums[2 * PLATEAU_STEPS :], sums[: -2 * PLATEAU_STEPS]
             is_top = np.arange(len(higher)) >= TOP_STEP - LOWEST_PLATEAU_STEP
-            is_no_chance = higher - lower > CHANCE_DEVIATIONS * np.sqrt(higher + lower)
+            is_no_chance = higher - lower > 3 * np.sqrt(higher + lower)
             piled += (
                 (higher - lower) * (is_no_chance & (is_top | (higher - lower > LOWER_PLATEAU_SHARE * len(audio))))
             ).max()
