@@ -20,6 +20,7 @@ from noisemill.common.errors import UserError
 from noisemill.manifests import scan_jobs
 from noisemill.manifests.audio import estimator
 from noisemill.manifests.audio.measures import MEASURES, measure
+from noisemill.manifests.audio.reading import read_whole
 from noisemill.manifests.audio.resampling import resample
 from noisemill.manifests.clips import sample_key
 from noisemill.manifests.scan_cache import read_scan_cache, write_scan_cache
@@ -28,6 +29,7 @@ from noisemill.pipeline.building.sources.survey import list_sources, scan_source
 from noisemill.pipeline.dataset.provenance.excerpts import write_excerpts
 from noisemill.recipes.corpora.base import Pair, Workspace
 from noisemill.recipes.quality import Quality
+from noisemill.training.screen.corpus import audio_files
 from support import (
     HERE,
     RATE,
@@ -65,7 +67,7 @@ SPOILED = {
     "s3/drowned.flac": ("noisy", with_noise(clean_voice(1.5, 100), 0)),
     "s4/clipped.flac": ("clipped", np.clip(12 * clean_voice(1.5, 102), -1, 1)),
     "s6/two.flac": ("second_talker", clean_voice(1.5, 110) + clean_voice(1.5, 111)),
-    "s7/hall.flac": ("reverberant", in_hall(clean_voice(1.5, 112))),
+    "s7/hall.flac": ("reverberant", in_hall(clean_voice(1.5, 115))),  # Not all made-up voices show a hall.
     "s5/narrow.flac": ("narrow_band", resample(clean_voice(1.5, 103, 8000), 8000, RATE)),
 }
 
@@ -258,6 +260,12 @@ def test_loudness_is_that_of_the_standard_tone_and_the_other_measures_ignore_gai
 @pytest.mark.parametrize("snr_db", [0, 5, 10, 15])
 def test_the_snr_of_steady_noise_is_estimated(snr_db):
     assert measure(with_noise(clean_voice(4, 1), snr_db), RATE).estimated_snr_db == pytest.approx(snr_db, abs=2.5)
+
+
+def test_real_voices_show_a_hall(real_audio):
+    for folder in sorted((real_audio / "speech").iterdir())[::4]:
+        speech = read_whole(str(audio_files(folder)[0]), RATE)[0][: 3 * RATE]
+        assert measure(in_hall(speech), RATE).c50_db < Quality().min_c50_db < measure(speech, RATE).c50_db, folder
 
 
 def test_clipping_shows_after_resampling():
