@@ -12,4 +12,5 @@ data:
     absent_probability: 0  # Above 0 it learns to remove a lone stranger, at the risk of removing the right person.
 model:
   speaker: {source: enrolment, width: 64, infonce_weight: 0}
+trainer: {steps: 10000}
 augmentation: {equalise_db: 2}  # The enrolment is not equalised with its sample.
