@@ -40,5 +40,5 @@ augmentation:
   coloured_probability: 0.35
   rumble_probability: 0.4  # Buildings, traffic and wiring are loud under 100 Hz, and sound effects are not.
   silence_probability: 0.1  # Files are padded, and microphones are muted.
-# Without the limit, pauses are quieter and PESQ is a little higher, but recognisers make a few more errors.
+# Without the limit, pauses are quieter, but recognisers make a few more errors.
 sampling: {steps: 1, temperature: 0, max_attenuation_db: 30}
