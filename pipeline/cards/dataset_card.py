@@ -144,7 +144,7 @@ def _audit(summary: Mapping[str, Any]) -> Iterator[Markdown]:
 def _rebuilding(dataset: Dataset) -> Iterator[Markdown]:
     description = dataset.description
     was_reused = "reuse" in description.fingerprints
-    yield "Save the recipe below as `recipe.yaml`, point its paths at your copies of the sources, and run:"
+    yield "Save the recipe below as `recipe.yaml`, point its `root` and paths at your own sources, and run:"
     only = f" --split {dataset.splits[0]}" * ("split" in description.fingerprints)
     yield code("sh", "noisemill build recipe.yaml --out NEW" + " --reuse FOLDER" * was_reused + only)
     if was_reused:
