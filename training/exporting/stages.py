@@ -41,7 +41,8 @@ class Solve(nn.Module):
 
     def forward(self, excerpt: Tensor, frames: Tensor, audio: Tensor) -> Tensor:
         mel = self.model.mel(excerpt[None]).index_select(1, frames)
-        inputs = Inputs(mel, torch.full((1,), frames.shape[0]), speaker=self.speaker, audio=audio[None])
+        lengths = torch.full((1,), frames.shape[0], dtype=torch.long)  # torch 2.11 would export it as a float.
+        inputs = Inputs(mel, lengths, speaker=self.speaker, audio=audio[None])
         conditions = self.model.conditions(inputs)
         return generate(self.model, conditions, inputs.is_real, torch.zeros_like(mel), self.sampling)[0]
 

@@ -114,7 +114,7 @@ def _take_along_dim(values: Tensor, index: Tensor, dim: int) -> Tensor:
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, **options: Any) -> Tensor:
     """For a mask of booleans, the exporter would search all the weights for NaN, which takes a fifth of the time."""
-    return F.scaled_dot_product_attention(query, key, value, torch.where(mask, 0, PADDING_LOGIT), **options)
+    return F.scaled_dot_product_attention(query, key, value, (~mask).to(query.dtype) * PADDING_LOGIT, **options)
 
 
 def _lstm(inputs: Tensor, state: Sequence[Tensor], weights: Sequence[Tensor], *options: Any) -> tuple[Tensor, ...]:
