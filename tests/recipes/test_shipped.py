@@ -291,6 +291,7 @@ def test_personal(ship, root, tmp_path):
     assert all("enrolment" in sample for sample in described if sample["speaker"].startswith("vctk:"))
 
 
+@pytest.mark.slow
 def test_universal(ship):
     _, samples, _ = ship("universal", "mix.copies=10")
     assert samples.keys() == {"train", "valid", "test"}
@@ -303,6 +304,7 @@ def test_universal(ship):
     assert any("babble" in sample for sample in described)
 
 
+@pytest.mark.slow
 def test_universal_at_48_khz(ship):
     dataset, samples, _ = ship("universal", "sample_rate=48000", "mix.copies=3", "groups.negatives=0", LIGHT_SPEAKER)
     described = [sample["json"] for sample in itertools.chain(*samples.values())]

@@ -151,6 +151,7 @@ def test_an_enrolment_that_is_missing_needless_or_useless_is_refused(personal, q
 
 
 @pytest.mark.parametrize("is_stored", [True, False])
+@pytest.mark.slow
 def test_evaluate_gives_each_sample_its_own_enrolment(enrolled, personal, quick, executor, tmp_path, is_stored):
     if not is_stored:  # As on a dataset whose embeddings are not the run's kind.
         model, info = load_checkpoint(personal)

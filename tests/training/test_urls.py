@@ -223,6 +223,7 @@ def test_the_command_enhances_a_folder_in_a_bucket(command, tiny_run, url, tmp_p
     assert list(list_files(locate(url) / "out")) == ["monday/a.wav"]
 
 
+@pytest.mark.slow
 def test_scoring_a_run_in_a_bucket_into_a_bucket(tiny_run, light_dataset, url, tmp_path):
     def scored(run, data, out):
         return score(Splits(data, max_files=2), parse_systems([run], [], "2", {}), out)

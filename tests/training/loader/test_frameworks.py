@@ -123,6 +123,7 @@ def test_the_lightning_example_stops_and_continues(job):
     "counts_steps_in",
     [None, *(pytest.param(hook, marks=pytest.mark.slow) for hook in ("configure_optimizers", "setup"))],
 )
+@pytest.mark.slow
 def test_lightning_continues_from_every_kind_of_checkpoint(job, new_loader, epochs, counts_steps_in):
     import lightning
     from lightning.pytorch.callbacks import ModelCheckpoint
@@ -174,6 +175,7 @@ def test_lightning_continues_from_every_kind_of_checkpoint(job, new_loader, epoc
 
 
 @pytest.mark.parametrize("workers", [None, 2])
+@pytest.mark.slow
 def test_lightning_continues_a_run_of_max_steps_without_validation(job, new_loader, epochs, workers):
     import lightning
     from lightning.pytorch.callbacks import ModelCheckpoint
