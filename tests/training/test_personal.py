@@ -72,7 +72,7 @@ def quick(enrolled, made_once):
 
 @pytest.fixture(scope="module")
 def personal(enrolled, quick, made_once):
-    return made_once("personal", lambda run: train_and_stir("personal", enrolled, run, init_from=quick))
+    return made_once("personal run", lambda run: train_and_stir("personal", enrolled, run, init_from=quick))
 
 
 def test_it_starts_as_the_run_that_it_is_given(enrolled, quick, tmp_path):

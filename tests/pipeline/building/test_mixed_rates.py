@@ -45,8 +45,9 @@ KEYS = {
 
 def write_sources(root, room_rates=(16000, 44100, 48000)):
     for number in range(9):
-        rate = RATES[number % 3]
-        write(root / f"speech/s{number}/{rate}.flac", clean_voice(1.5 + number / 9, number, rate), rate)
+        rate, seconds = RATES[number % 3], 1.5 + number / 9
+        breath = 1 + 2 * hiss(seconds, 20 + number, rate)  # The voice alone is too faint at the top to fill its rate.
+        write(root / f"speech/s{number}/{rate}.flac", clean_voice(seconds, number, rate) * breath, rate)
         write(root / f"noise/n{number}/a.wav", hiss(2.5, number, rate), rate)
     for (room, arrivals), rate in zip(ARRIVALS.items(), room_rates, strict=True):
         write(root / f"rir/{room}/a.wav", impulses(arrivals), rate, subtype="FLOAT")
