@@ -111,8 +111,8 @@ def show_contents(description: "Contents", sizes: Mapping[str, int], size_headin
     show_splits(splits, size_heading, with_total=len(splits) > 1)
     for kind, shares in description.bands.items():
         if round(shares.full, 3) < 1:
-            rates = f" The lowest usual rates that hold it: {shares.rates}." if len(shares.by_rate) > 1 else ""
-            say(f"Only {shares.full:.1%} of the {kind} can fill the sample rate.{rates}")
+            say(f"Only {shares.full:.1%} of the {kind} can fill the sample rate.")
+            say(f"The lowest usual rates that hold its band: {shares.rates}.")
     for reason, entry in description.skipped.items():
         show_skip(reason, entry.count, entry.files[0])
     if curation := description.curation:

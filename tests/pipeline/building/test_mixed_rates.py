@@ -85,7 +85,8 @@ def test_it_says_how_much_fills_the_rate(dataset, command):
     assert (bands["rooms"].full, bands["rooms"].by_rate) == (0.25, {16000: 0.5, 44100: 0.25, 48000: 0.25})
     assert bands["noise"].by_rate == dict.fromkeys(RATES, 0.3333) and 0.33 < bands["speech"].full < 0.37
     assert bands["rooms"].rates in (dataset.folder / "report.html").read_text()
-    assert "Only 25.0% of the rooms can fill" in command("plan", dataset.folder.parent / "recipe.yaml").stdout
+    said = command("plan", dataset.folder.parent / "recipe.yaml").stdout
+    assert "Only 25.0% of the rooms can fill" in said and bands["rooms"].rates in said
 
 
 def test_the_audit_fails_an_input_that_lost_a_band(dataset, tmp_path):
