@@ -24,11 +24,12 @@ from noisemill.manifests.audio.reading import read_whole
 from noisemill.manifests.audio.resampling import resample
 from noisemill.manifests.screening.rules import broken_rules
 from noisemill.pipeline.samples.rooms import Room
+from noisemill.recipes.corpora.folder import audio_files
 from noisemill.recipes.corpora.simulated.shoebox import simulate_room
 from noisemill.recipes.quality import Quality
 from noisemill.recipes.reverberation import measure_c50
 from noisemill.recipes.schema import Mix
-from noisemill.training.screen.corpus import RATE, Share, audio_files, noise_files, read, speech_files
+from noisemill.training.screen.corpus import RATE, Share, noise_files, read, speech_files
 
 LEAST_MEAN_CAUGHT, MOST_DROPPED, MOST_ADDED_TIME = 0.92, 0.02, 0.25
 FILES_PER_SPEAKER = 15

@@ -60,6 +60,7 @@ def made_once(tmp_path_factory):
     root.mkdir(exist_ok=True)
 
     def run(name, fill):
+        name = f"{fill.__module__}-{name}"  # Two modules may choose one name.
         folder, done = root / name, root / f"{name}.done"
         with FileLock(root / f"{name}.lock"):
             if not done.exists():

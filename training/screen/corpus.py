@@ -7,7 +7,7 @@ import numpy as np
 
 from ...common.seeding import generator
 from ...manifests.audio.reading import read_whole
-from ...recipes.corpora.file_kinds import has_audio_suffix
+from ...recipes.corpora.folder import audio_files
 
 RATE = 16000
 Share = Literal["training", "validation", "held-out"]
@@ -16,10 +16,6 @@ Share = Literal["training", "validation", "held-out"]
 def share_of(name: str) -> Share:
     draw = generator("curation", name).random()
     return "training" if draw < 0.7 else "validation" if draw < 0.8 else "held-out"
-
-
-def audio_files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.rglob("*") if has_audio_suffix(str(path)))
 
 
 def speech_files(corpus: Path, share: Share) -> list[list[Path]]:

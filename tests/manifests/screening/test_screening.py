@@ -28,8 +28,8 @@ from noisemill.manifests.screening.rules import screen
 from noisemill.pipeline.building.sources.survey import list_sources, scan_sources, survey
 from noisemill.pipeline.dataset.provenance.excerpts import write_excerpts
 from noisemill.recipes.corpora.base import Pair, Workspace
+from noisemill.recipes.corpora.folder import audio_files
 from noisemill.recipes.quality import Quality
-from noisemill.training.screen.corpus import audio_files
 from support import (
     HERE,
     RATE,
