@@ -256,11 +256,11 @@ class FlowModel(nn.Module):
         t: Tensor,
         masks: Masks,
         contrasts: Contrasts | None = None,
-        listen: Callable[[Tensor], Tensor] | None = None,
+        listen: Callable[[Tensor], Mapping[str, Tensor]] | None = None,
     ) -> dict[str, Tensor]:
         """`flow` is a mean over the scored frames. The others are means over samples, and come only if asked for.
 
-        `listen` gives each sample's `waveform` loss, from the mel that one solver step makes at temperature 0.
+        `listen` gives each sample's losses on its waveform, from the mel that one solver step makes at temperature 0.
         """
         conditions, is_real = self.conditions(inputs, x_1 * masks.is_shown[..., None]), inputs.is_real
         if self.config.guidance:
@@ -272,7 +272,7 @@ class FlowModel(nn.Module):
                 velocity = self.velocity(self.conditions(inputs), is_real)
             estimate = velocity(torch.zeros_like(x_0), torch.zeros_like(t))
             with torch.autocast(estimate.device.type, enabled=False):
-                losses["waveform"] = listen(estimate).mean()
+                losses |= {name: values.mean() for name, values in listen(estimate).items()}
         config = self.config.speaker
         if not (self.speaker and config and config.infonce_weight):
             return losses

@@ -1,14 +1,18 @@
-"""A loss on what is heard: the waveform that `mel-gain` makes of an estimate, against the target.
+"""Losses on what is heard: the waveform that `mel-gain` makes of an estimate, against the target.
 
 There is no loss on the words. One through the listener doubles a step's cost, and did not clearly lower word errors.
 """
 
+from collections.abc import Collection
+
 import torch
 from torch import Tensor
 
+from .disturbance import disturbances
 from .mel import Mel
 from .vocoders import band_gains
 
+WAVEFORM_LOSSES = ("waveform", "disturbance")
 # Magnitudes are raised to this, which is near how loudness grows.
 COMPRESSION = 0.3
 MAGNITUDE_WEIGHT, COMPLEX_WEIGHT, DECIBEL_WEIGHT = 70, 30, 0.1
@@ -17,8 +21,10 @@ POWER_FLOOR = 1e-8
 ERROR_FLOOR = 1e-3
 
 
-def waveform_losses(mel: Mel, noisy: Tensor, clean: Tensor, frames: Tensor, estimate: Tensor) -> Tensor:
-    """One for each clip. `noisy` and `clean` are spectra, (batch, frames, bins), and `estimate` is a mel."""
+def waveform_losses(
+    names: Collection[str], mel: Mel, noisy: Tensor, clean: Tensor, frames: Tensor, estimate: Tensor
+) -> dict[str, Tensor]:
+    """Those `names`, for each clip. `noisy` and `clean` are spectra, (batch, frames, bins), and `estimate` is a mel."""
     count, config = noisy.shape[1], mel.config
     filtered = noisy * mel.bands_to_bins(band_gains(mel, noisy, estimate))
     stride = config.n_fft // (2 * config.hop)  # Frames that overlap by half hold every sample.
@@ -41,7 +47,11 @@ def waveform_losses(mel: Mel, noisy: Tensor, clean: Tensor, frames: Tensor, esti
     error_share = mean(enhanced_power + clean_power - 2 * product) / mean(noisy_power).clamp_min(POWER_FLOOR)
     error_db = 10 * torch.log10(1 + error_share / ERROR_FLOOR)
     complex_error = magnitude_error + phase_error
-    return MAGNITUDE_WEIGHT * magnitude_error + COMPLEX_WEIGHT * complex_error + DECIBEL_WEIGHT * error_db
+    waveform = MAGNITUDE_WEIGHT * magnitude_error + COMPLEX_WEIGHT * complex_error + DECIBEL_WEIGHT * error_db
+    losses = {"waveform": waveform}
+    if "disturbance" in names:
+        losses["disturbance"] = disturbances(enhanced_power, clean_power, noisy_power, is_scored, config)
+    return {name: losses[name] for name in names}
 
 
 def _product(first: Tensor, second: Tensor) -> Tensor:

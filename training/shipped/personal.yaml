@@ -12,5 +12,6 @@ data:
     absent_probability: 0  # Above 0 it learns to remove a lone stranger, at the risk of removing the right person.
 model:
   speaker: {source: enrolment, width: 64, infonce_weight: 0}
+losses: {disturbance: 0}  # It is untried on a second talker.
 trainer: {steps: 10000}
 augmentation: {equalise_db: 2}  # The enrolment is not equalised with its sample.

@@ -114,10 +114,17 @@ class LossConfig(Settings):
         ge=0,
         le=1000,
     )
+    disturbance: float = setting(
+        0.0,
+        "The weight of how audible that audio's error is, by the model of hearing in PESQ. It forgives a wrong level, "
+        "so use it beside another loss.",
+        ge=0,
+        le=1000,
+    )
 
     def __post_init__(self) -> None:
-        if not (self.flow or self.waveform):
-            raise ValueError("flow and waveform are both 0, so the model would learn nothing. Raise one.")
+        if not any(asdict(self).values()):
+            raise ValueError("every weight is 0, so the model would learn nothing. Raise one.")
 
 
 @dataclass(frozen=True)
@@ -130,8 +137,8 @@ class DataConfig(Settings):
     mix: dict[str, JsonValue] | None = setting(None, "Changes to the recipe's `mix` keys, for those fresh mixtures.")
     crop_seconds: float | None = setting(
         None,
-        "Cuts longer samples to a random stretch of this length that holds speech. Enhancement then works in windows "
-        "of this length.",
+        "Cuts longer samples to a random stretch of this length that holds speech. A transformer then enhances in "
+        "windows of this length.",
         ge=0.5,
         le=3600,
     )

@@ -19,7 +19,7 @@ from ..models.flow_model import FlowModel, Inputs
 from ..models.listener import MOST_POSITIONS
 from ..models.masking import Masks, draw_masks
 from ..models.precision import mixed_precision
-from ..models.waveform_loss import waveform_losses
+from ..models.waveform_loss import WAVEFORM_LOSSES, waveform_losses
 from .augmentation import augment, draw_colour, draw_curves, draw_gate, draw_passband, draw_rumble, recolour
 from .config import Config
 
@@ -43,7 +43,7 @@ class Draws:
 
 def loss_weights(config: Config) -> dict[str, float]:
     contrast = config.model.speaker.infonce_weight if config.model.speaker else 0
-    others = {"waveform": config.losses.waveform, "infonce": contrast}
+    others = {name: getattr(config.losses, name) for name in WAVEFORM_LOSSES} | {"infonce": contrast}
     # The flow loss is always taken, so that every weight has a gradient.
     return {"flow": config.losses.flow * (1 - contrast)} | {name: weight for name, weight in others.items() if weight}
 
@@ -116,7 +116,8 @@ def loss_sums(model: FlowModel, batch: Batch, draws: Draws, config: Config) -> d
         mel.of_spectrum(noisy), frames, *embeddings, audio, draws.first_positions if model.training else None
     )
     x_1 = mel.of_spectrum(clean)
-    listen = partial(waveform_losses, mel, noisy, clean, frames) if config.losses.waveform else None
+    heard = [name for name in loss_weights(config) if name in WAVEFORM_LOSSES]
+    listen = partial(waveform_losses, heard, mel, noisy, clean, frames) if heard else None
     with mixed_precision(device, on_cpu=model.training and config.trainer.cpu_bfloat16):
         means = model.losses(inputs, draws.x_0, x_1, draws.t, draws.masks, contrasts, listen)
     sizes = _sizes(draws.masks, contrasts)
@@ -124,8 +125,8 @@ def loss_sums(model: FlowModel, batch: Batch, draws: Draws, config: Config) -> d
 
 
 def _sizes(masks: Masks, contrasts: Contrasts | None) -> dict[str, Tensor | int]:
-    sizes: dict[str, Tensor | int] = {"flow": masks.is_scored.sum(), "waveform": len(masks.is_scored)}
-    return sizes | ({"infonce": contrasts.is_scored.sum()} if contrasts else {})
+    sizes: dict[str, Tensor | int] = dict.fromkeys(WAVEFORM_LOSSES, len(masks.is_scored))
+    return sizes | {"flow": masks.is_scored.sum()} | ({"infonce": contrasts.is_scored.sum()} if contrasts else {})
 
 
 def _contrasts(batch: Batch) -> Contrasts | None:

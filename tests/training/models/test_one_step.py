@@ -11,7 +11,7 @@ from noisemill.training.models.flow_model import FlowModel, Inputs
 from noisemill.training.models.mel import Mel, MelConfig
 from noisemill.training.models.sampling import enhance_batch, generate
 from noisemill.training.models.vocoders import MelGain
-from noisemill.training.models.waveform_loss import waveform_losses
+from noisemill.training.models.waveform_loss import WAVEFORM_LOSSES, waveform_losses
 from noisemill.training.trainer.augmentation import AugmentationConfig, recolour
 from noisemill.training.trainer.config import load_config
 from noisemill.training.trainer.learner import Learner
@@ -59,7 +59,8 @@ def batch_of(*lengths):
     [
         ("quick", *NARROW),
         ("quick", *NARROW, "model.semantic={width: 4}"),
-        ("hfmse-small", TINY_DIT, "losses.waveform=1"),
+        ("quick", *NARROW, "losses={flow: 0, waveform: 0, disturbance: 1}"),
+        ("hfmse-small", TINY_DIT, "losses.waveform=1", "losses.disturbance=1"),
     ],
 )
 def test_a_samples_losses_do_not_depend_on_its_batch_mates(config):
@@ -70,7 +71,7 @@ def test_a_samples_losses_do_not_depend_on_its_batch_mates(config):
         return loss_sums(model, batch, draw(batch, config, 0), config)
 
     together, alone = sums(5119, 9000, 7168), [sums(length) for length in (5119, 9000, 7168)]
-    assert together.keys() == {"flow", "waveform"}
+    assert together.keys() == {"flow", "disturbance", *["waveform"] * bool(config.losses.waveform)}
     for name, total in together.items():
         torch.testing.assert_close(total, sum(single[name] for single in alone), rtol=1e-4, atol=0)
 
@@ -104,13 +105,16 @@ def test_the_waveform_loss_is_that_of_what_one_step_enhances(config):
     torch.testing.assert_close(found, expected + torch.log10(1 + 1000 * share), rtol=2e-3, atol=0)
 
 
+@pytest.mark.parametrize("name", WAVEFORM_LOSSES)
 @pytest.mark.parametrize(("speech", "noise"), [(1, 0), (0, 1), (0, 0)])
-def test_clean_speech_and_noise_alone_have_their_least_loss_at_the_right_answer(speech, noise):
-    clean = MEL.stft(0.05 * speech * torch.randn(1, 8000))
-    noisy = clean + MEL.stft(0.05 * noise * torch.randn(1, 8000))
+def test_clean_speech_and_noise_alone_have_their_least_loss_at_the_right_answer(speech, noise, name):
+    mel = Mel(replace(MEL.config, keep_ends=True))
+    clean = mel.stft(0.05 * speech * torch.randn(1, 8000))
+    noisy = clean + mel.stft(0.05 * noise * torch.randn(1, 8000))
     changes = torch.tensor([0, -0.5, -6.0], requires_grad=True)
-    estimates = MEL.of_spectrum(noisy) + changes[:, None, None]
-    losses = waveform_losses(MEL, noisy.expand(3, -1, -1), clean.expand(3, -1, -1), torch.full((3,), 32), estimates)
+    estimates = mel.of_spectrum(noisy) + changes[:, None, None]
+    spectra = noisy.expand(3, -1, -1), clean.expand(3, -1, -1)
+    losses = waveform_losses([name], mel, *spectra, torch.full((3,), 32), estimates)[name]
     losses.sum().backward()
     assert changes.grad.isfinite().all()
     assert losses[0 if speech else 2] < 0.05 * max(losses.max(), 1)
@@ -144,6 +148,19 @@ def test_micro_batches_give_the_whole_batchs_losses_and_gradients_and_the_same_b
     assert (found - expected).norm() < 1e-4 * expected.norm() and torch.equal(found, again)
 
 
+@pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx512_bf16"), reason="needs a CPU that has bfloat16")
+def test_bfloat16_on_a_cpu_only_rounds_the_lstms_gradients():
+    model, config = scrambled("quick", *NARROW)
+
+    def gradient(rounds):
+        learner = Learner(deepcopy(model), replace(config, trainer=replace(config.trainer, cpu_bfloat16=rounds)), CPU)
+        learner.backward(learner.prepare([batch_of(9000, 7168)], 1))
+        return torch.cat([weight.grad.flatten() for weight in learner.model.backbone.blocks[0].along.parameters()])
+
+    exact, rounded = gradient(False), gradient(True)
+    assert 0 < (rounded - exact).norm() < 0.1 * exact.norm()
+
+
 @pytest.mark.parametrize(
     ("keys", "device", "threads", "micro_batches"),
     [
@@ -159,10 +176,12 @@ def test_only_the_band_split_network_on_a_cpu_has_micro_batches(keys, device, th
     assert count_micro_batches(load_config(keys[0], keys[1:]), torch.device(device)) == micro_batches
 
 
-def test_muon_takes_the_step_that_torch_does():
+@pytest.mark.parametrize("threads", [1, 2])
+def test_muon_takes_the_step_that_torch_does(threads):
     ours = [torch.randn(shape) for shape in ((12, 20), (20, 12), (12, 20))]
     start, theirs = [weight.clone() for weight in ours], [weight.clone() for weight in ours]
-    optimizers = Muon(ours, 0.01, 0.1), torch.optim.Muon(theirs, 0.01, 0.1, 0.9, adjust_lr_fn="match_rms_adamw")
+    stock = torch.optim.Muon(theirs, 0.01, 0.1, 0.9, adjust_lr_fn="match_rms_adamw")
+    optimizers = Muon(ours, 0.01, 0.1, threads=threads), stock
     for _ in range(3):
         for weight, other in zip(ours, theirs, strict=True):
             weight.grad = other.grad = torch.randn_like(weight)
@@ -200,7 +219,7 @@ def test_it_learns_and_continues_exactly(name):
         ("model.band_split.width=20", "multiple of 8"),
         ("model.listener.model_width=100", "multiple of 64"),
         ("model.mel.sample_rate=24000", "Set listener: null"),
-        ("losses={flow: 0, waveform: 0}", "would learn nothing"),
+        ("losses={flow: 0, waveform: 0, disturbance: 0}", "would learn nothing"),
     ],
 )
 def test_parts_that_do_not_fit_are_refused(override, message):
@@ -244,9 +263,9 @@ def test_what_training_hears_has_the_models_level_with_rumble_and_its_target_has
     config = replace(config, augmentation=AugmentationConfig(rumble_probability=1))
     spectra, batch = [], batch_of(*[16000 + n for n in range(8)])
 
-    def listen(mel, noisy, clean, frames, estimate):
+    def listen(names, mel, noisy, clean, frames, estimate):
         spectra.extend(mel.istft(spectrum, 16000) for spectrum in (noisy, clean))
-        return frames.float()
+        return dict.fromkeys(names, frames.float())
 
     monkeypatch.setattr("noisemill.training.trainer.objective.waveform_losses", listen)
     loss_sums(model.train(), batch, draw(batch, config, 0), config)

@@ -3,7 +3,7 @@ systems:
   quick: quick
   32 steps: {config: quick, set: {sampling.steps: 32}}
   no flow loss: {config: quick, set: {losses.flow: 0}}
-  no waveform loss: {config: quick, set: {losses.waveform: 0}}
+  only the flow loss: {config: quick, set: {losses.waveform: 0, losses.disturbance: 0}}
   fixed mixtures: {config: quick, set: {data.remix: false, data.mix: null}}
   AdamW: {config: quick, set: {trainer.optimizer: adamw}}
   no listener: {config: quick, set: {model.listener: null}}
