@@ -4,6 +4,7 @@ All groups share the recurrent weights, so each frame teaches them many times ov
 gives the mean and variance of the clean mel at once. The flow to that Gaussian is known in closed form.
 """
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -112,10 +113,16 @@ class RecurrentBlock(nn.Module):
     def forward(self, hidden: Tensor, is_real: Tensor) -> Tensor:
         hidden = hidden + self.across(_normalise(hidden))
         sequences = (self.norm(hidden) * is_real).flatten(1, 2)
-        with torch.autocast(hidden.device.type, enabled=False):  # It could choose float16, whose gradients underflow.
+        # On a GPU, autocast would give it float16, whose gradients underflow.
+        with torch.autocast("cuda", enabled=False) if hidden.is_cuda else nullcontext():
             states, _ = self.along(sequences.float())
         hidden = hidden + self.along_output(states).view_as(hidden)
-        gate, value = self.expand(_normalise(hidden)).chunk(2, dim=-1)
+        # Two products, since a CPU is slow on the strided halves of one.
+        normalised, halves = (
+            _normalise(hidden),
+            zip(self.expand.weight.chunk(2), self.expand.bias.chunk(2), strict=True),
+        )
+        gate, value = (F.linear(normalised, *half) for half in halves)
         return hidden + self.contract(F.silu(gate) * value)
 
 

@@ -136,13 +136,15 @@ class Mel(nn.Module):
     def istft(self, spectrum: Tensor, length: int) -> Tensor:
         """Weighted overlap-add. torch.istft can undo centred frames only."""
         n_fft, hop = self.config.n_fft, self.config.hop
+
+        def overlap_add(frames: Tensor) -> Tensor:  # F.fold is far slower on a CPU.
+            hops = (F.pad(frames, (0, -n_fft % hop)) if n_fft % hop else frames).unflatten(2, (-1, hop)).unbind(2)
+            shifted = (F.pad(part, (0, 0, number, len(hops) - 1 - number)) for number, part in enumerate(hops))
+            return reduce(torch.add, shifted).flatten(1)[:, self._margins()[0] :][:, :length]
+
         frames = torch.fft.irfft(spectrum, n_fft) * self.window
-        frames = torch.cat([frames, self.window.square().expand_as(frames[:1])])
-        hops = F.pad(frames, (0, -n_fft % hop)).unflatten(2, (-1, hop)).unbind(2)  # F.fold is far slower on a CPU.
-        shifted = (F.pad(part, (0, 0, number, len(hops) - 1 - number)) for number, part in enumerate(hops))
-        sums = reduce(torch.add, shifted).flatten(1)
-        sums = sums[:, self._margins()[0] :][:, :length]
-        return F.pad(sums[:-1] / sums[-1].clamp_min(1e-8), (0, length - sums.shape[1]))
+        audio = overlap_add(frames) / overlap_add(self.window.square().expand_as(frames[:1])).clamp_min(1e-8)
+        return F.pad(audio, (0, length - audio.shape[1]))
 
     def _margins(self) -> tuple[int, int]:
         """The samples that the frames need before and after a clip."""

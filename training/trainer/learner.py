@@ -82,7 +82,7 @@ class Learner:
                 block.forward = partial(checkpoint, block.forward, use_reentrant=False)
         self._weights = list(model.learned_weights().values())
         self._averages = list(self.average.learned_weights().values())
-        self._optimizers = make_optimizers(model, settings)
+        self._optimizers = make_optimizers(model, settings, micro_batches)
         self._world_size = detect_ranks()[1]
         self._objective: nn.Module = _Objective(model, config)
         self._without_sync: Any = nullcontext

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch import Tensor
@@ -17,7 +18,7 @@ NEWTON_SCHULZ, ROUNDS = (3.4445, -4.775, 2.0315), 5
 ADAMW_RMS = 0.2  # Of a usual update. Muon's are scaled to it, so that one learning rate serves both.
 
 
-def make_optimizers(model: FlowModel, settings: TrainerConfig) -> list[Optimizer]:
+def make_optimizers(model: FlowModel, settings: TrainerConfig, threads: int = 1) -> list[Optimizer]:
     """Each weight belongs to one."""
     uses_muon, last = settings.optimizer == "muon", model.backbone.output.weight
     weights = model.learned_weights().values()
@@ -25,7 +26,7 @@ def make_optimizers(model: FlowModel, settings: TrainerConfig) -> list[Optimizer
     others = [weight for weight in weights if weight not in matrices]
     adamw = AdamW(others, settings.learning_rate, settings.betas, weight_decay=settings.weight_decay, fused=True)
     rates = settings.learning_rate, settings.weight_decay
-    return [adamw, Muon(matrices, *rates, settings.cpu_bfloat16)] if matrices else [adamw]
+    return [adamw, Muon(matrices, *rates, settings.cpu_bfloat16, threads)] if matrices else [adamw]
 
 
 class Muon(Optimizer):
@@ -35,26 +36,38 @@ class Muon(Optimizer):
     """
 
     def __init__(
-        self, weights: Iterable[Tensor], learning_rate: float, weight_decay: float, cpu_bfloat16: bool = False
+        self,
+        weights: Iterable[Tensor],
+        learning_rate: float,
+        weight_decay: float,
+        cpu_bfloat16: bool = False,
+        threads: int = 1,
     ) -> None:
+        """`threads` share the shapes, since the matrices are too small for torch to share among cores."""
         super().__init__(weights, {"lr": learning_rate, "weight_decay": weight_decay})
         self._cpu_bfloat16 = cpu_bfloat16
+        self._map = ThreadPoolExecutor(threads, "muon").map if threads > 1 else map
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         (group,), by_shape = self.param_groups, defaultdict(list)
-        for weight in group["params"]:
+        for weight in (weights := group["params"]):
             if "momentum" not in (state := self.state[weight]):
                 state["momentum"] = torch.zeros_like(weight)
-            momentum = state["momentum"].lerp_(weight.grad, 1 - MOMENTUM)
-            by_shape[weight.shape].append((weight, weight.grad.lerp(momentum, MOMENTUM).flatten(1)))
-        for pairs in by_shape.values():
-            weights, directions = zip(*pairs, strict=True)
-            with mixed_precision(weights[0].device, self._cpu_bfloat16):
-                updates = _orthogonal(torch.stack(directions))
-            for weight, update in zip(weights, updates, strict=True):
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.sub_(update.reshape_as(weight), alpha=group["lr"] * ADAMW_RMS * max(update.shape) ** 0.5)
+        gradients, momenta = [weight.grad for weight in weights], [self.state[weight]["momentum"] for weight in weights]
+        torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
+        torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+        for weight, direction in zip(weights, torch._foreach_lerp(gradients, momenta, MOMENTUM), strict=True):
+            by_shape[weight.shape].append((weight, direction.flatten(1)))
+        stacks = (torch.stack([direction for _, direction in pairs]) for pairs in by_shape.values())
+        for (shape, pairs), updates in zip(by_shape.items(), self._map(self._updates, stacks), strict=True):
+            rate = group["lr"] * ADAMW_RMS * max(updates.shape[1:]) ** 0.5
+            alike = [weight for weight, _ in pairs]
+            torch._foreach_sub_(alike, updates.contiguous().view(-1, *shape).unbind(), alpha=rate)
+
+    def _updates(self, directions: Tensor) -> Tensor:
+        with mixed_precision(directions.device, self._cpu_bfloat16):
+            return _orthogonal(directions).float()
 
 
 def _orthogonal(matrices: Tensor) -> Tensor:
