@@ -117,11 +117,9 @@ class RecurrentBlock(nn.Module):
         with torch.autocast("cuda", enabled=False) if hidden.is_cuda else nullcontext():
             states, _ = self.along(sequences.float())
         hidden = hidden + self.along_output(states).view_as(hidden)
+        normalised = _normalise(hidden)
         # Two products, since a CPU is slow on the strided halves of one.
-        normalised, halves = (
-            _normalise(hidden),
-            zip(self.expand.weight.chunk(2), self.expand.bias.chunk(2), strict=True),
-        )
+        halves = zip(self.expand.weight.chunk(2), self.expand.bias.chunk(2), strict=True)
         gate, value = (F.linear(normalised, *half) for half in halves)
         return hidden + self.contract(F.silu(gate) * value)
 

@@ -47,8 +47,8 @@ def waveform_losses(
     error_share = mean(enhanced_power + clean_power - 2 * product) / mean(noisy_power).clamp_min(POWER_FLOOR)
     error_db = 10 * torch.log10(1 + error_share / ERROR_FLOOR)
     complex_error = magnitude_error + phase_error
-    waveform = MAGNITUDE_WEIGHT * magnitude_error + COMPLEX_WEIGHT * complex_error + DECIBEL_WEIGHT * error_db
-    losses = {"waveform": waveform}
+    distance = MAGNITUDE_WEIGHT * magnitude_error + COMPLEX_WEIGHT * complex_error
+    losses = {"waveform": distance + DECIBEL_WEIGHT * error_db}
     if "disturbance" in names:
         losses["disturbance"] = disturbances(enhanced_power, clean_power, noisy_power, is_scored, config)
     return {name: losses[name] for name in names}
