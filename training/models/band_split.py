@@ -4,7 +4,6 @@ All groups share the recurrent weights, so each frame teaches them many times ov
 gives the mean and variance of the clean mel at once. The flow to that Gaussian is known in closed form.
 """
 
-from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -113,8 +112,7 @@ class RecurrentBlock(nn.Module):
     def forward(self, hidden: Tensor, is_real: Tensor) -> Tensor:
         hidden = hidden + self.across(_normalise(hidden))
         sequences = (self.norm(hidden) * is_real).flatten(1, 2)
-        # On a GPU, autocast would give it float16, whose gradients underflow.
-        with torch.autocast("cuda", enabled=False) if hidden.is_cuda else nullcontext():
+        with torch.autocast("cuda", enabled=False):  # On a GPU it would choose float16, whose gradients underflow.
             states, _ = self.along(sequences.float())
         hidden = hidden + self.along_output(states).view_as(hidden)
         normalised = _normalise(hidden)

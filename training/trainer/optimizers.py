@@ -51,23 +51,20 @@ class Muon(Optimizer):
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         (group,), by_shape = self.param_groups, defaultdict(list)
-        for weight in (weights := group["params"]):
+        for weight in group["params"]:
             if "momentum" not in (state := self.state[weight]):
                 state["momentum"] = torch.zeros_like(weight)
-        gradients, momenta = [weight.grad for weight in weights], [self.state[weight]["momentum"] for weight in weights]
-        torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
-        torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
-        for weight, direction in zip(weights, torch._foreach_lerp(gradients, momenta, MOMENTUM), strict=True):
-            by_shape[weight.shape].append((weight, direction.flatten(1)))
+            momentum = state["momentum"].lerp_(weight.grad, 1 - MOMENTUM)
+            by_shape[weight.shape].append((weight, weight.grad.lerp(momentum, MOMENTUM).flatten(1)))
         stacks = (torch.stack([direction for _, direction in pairs]) for pairs in by_shape.values())
-        for (shape, pairs), updates in zip(by_shape.items(), self._map(self._updates, stacks), strict=True):
-            rate = group["lr"] * ADAMW_RMS * max(updates.shape[1:]) ** 0.5
-            alike = [weight for weight, _ in pairs]
-            torch._foreach_sub_(alike, updates.contiguous().view(-1, *shape).unbind(), alpha=rate)
+        for pairs, updates in zip(by_shape.values(), self._map(self._updates, stacks), strict=True):
+            for (weight, _), update in zip(pairs, updates, strict=True):
+                weight.mul_(1 - group["lr"] * group["weight_decay"])
+                weight.sub_(update.reshape_as(weight), alpha=group["lr"] * ADAMW_RMS * max(update.shape) ** 0.5)
 
     def _updates(self, directions: Tensor) -> Tensor:
         with mixed_precision(directions.device, self._cpu_bfloat16):
-            return _orthogonal(directions).float()
+            return _orthogonal(directions)
 
 
 def _orthogonal(matrices: Tensor) -> Tensor:

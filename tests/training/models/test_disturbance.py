@@ -13,9 +13,9 @@ from support import RATE, voice
 MEL = Mel(MelConfig(n_fft=640, hop=320))
 
 
-def disturbance(enhanced, clean, mel=MEL):
-    heard, target = (mel.stft(torch.as_tensor(audio).float()[None]).abs().square() for audio in (enhanced, clean))
-    return disturbances(heard, target, heard.detach(), torch.ones(heard.shape[:2], dtype=torch.bool), mel.config)
+def disturbance(enhanced, clean):
+    heard, target = (MEL.stft(torch.as_tensor(audio).float()[None]).abs().square() for audio in (enhanced, clean))
+    return disturbances(heard, target, heard.detach(), torch.ones(heard.shape[:2], dtype=torch.bool), MEL.config)
 
 
 def test_it_ranks_real_mixtures_as_pesq_does(real_audio):

@@ -108,13 +108,12 @@ def test_the_waveform_loss_is_that_of_what_one_step_enhances(config):
 @pytest.mark.parametrize("name", WAVEFORM_LOSSES)
 @pytest.mark.parametrize(("speech", "noise"), [(1, 0), (0, 1), (0, 0)])
 def test_clean_speech_and_noise_alone_have_their_least_loss_at_the_right_answer(speech, noise, name):
-    mel = Mel(replace(MEL.config, keep_ends=True))
-    clean = mel.stft(0.05 * speech * torch.randn(1, 8000))
-    noisy = clean + mel.stft(0.05 * noise * torch.randn(1, 8000))
+    clean = MEL.stft(0.05 * speech * torch.randn(1, 8000))
+    noisy = clean + MEL.stft(0.05 * noise * torch.randn(1, 8000))
     changes = torch.tensor([0, -0.5, -6.0], requires_grad=True)
-    estimates = mel.of_spectrum(noisy) + changes[:, None, None]
+    estimates = MEL.of_spectrum(noisy) + changes[:, None, None]
     spectra = noisy.expand(3, -1, -1), clean.expand(3, -1, -1)
-    losses = waveform_losses([name], mel, *spectra, torch.full((3,), 32), estimates)[name]
+    losses = waveform_losses([name], MEL, *spectra, torch.full((3,), 32), estimates)[name]
     losses.sum().backward()
     assert changes.grad.isfinite().all()
     assert losses[0 if speech else 2] < 0.05 * max(losses.max(), 1)
