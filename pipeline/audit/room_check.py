@@ -155,7 +155,7 @@ def _find_fault(case: Case) -> str | None:
         if use is metadata["speech"]:
             speech = change_speed(speech - speech.mean(), metadata.get("speed", 1), length)
         else:
-            speech = place(speech, span_of(metadata).start, length, rate)
+            speech = place(speech, use.get("speed", 1), span_of(metadata), length, rate)
         if room:
             band_hz, is_direct = room.get("band_hz"), use is metadata["speech"] and metadata["target"] == "direct"
             # A room that states no band was used as it is, and a direct target then has all of the speech's.

@@ -106,7 +106,8 @@ def _stretch_of(use: Use, place: int, origins: Mapping[str, Origin], length: int
         return SourceStretch(name, state="unlisted")
     stretch = partial(SourceStretch, name, use["channel"])
     if place == 0 or "duration_s" in use:  # The speech, or a competing talker's.
-        return stretch(round(use["offset_s"] * rate), round(use.get("duration_s", length / rate) * rate))
+        heard = round(use.get("duration_s", length / rate) * rate)
+        return stretch(round(use["offset_s"] * rate), int(heard * use.get("speed", 1)))
     start, available = round(origin.start_s * rate), round(origin.duration_s * rate)
     if "rt60_s" in use:
         return stretch(start, available)

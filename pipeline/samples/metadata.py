@@ -57,6 +57,7 @@ class VoiceMetadata(FileMetadata):
 class TalkerMetadata(VoiceMetadata):
     start_s: float  # In the sample.
     duration_s: float
+    speed: NotRequired[float]  # Where it is not 1. Its source's stretch is so many times `duration_s`.
     level_db: float | None  # The speech over the whole sample, over the talker while that speaks. None if `absent`.
     noise_correlation: float | None  # With it and the next, the two levels give that of their sum.
     tail_db: float | None  # All its energy over that while it speaks: above 0 where its room rings on.
@@ -174,6 +175,8 @@ def describe_mixture(planned: PlannedMixture, mixture: Mixture) -> MixtureMetada
             "tail_db": mixture.talker_tail_db,
             "rir": None if rival.rir is None else _describe_room(rival.rir),
         }
+        if rival.speed != 1:
+            metadata["talker"]["speed"] = rival.speed
     return metadata
 
 

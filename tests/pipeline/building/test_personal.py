@@ -29,6 +29,7 @@ pytestmark = pytest.mark.slow
 SHARD, LONER = "train/train-000000.tar", "speech:alone"
 MIX = {"copies": 4, "talker_probability": 0.7, "absent_probability": 0.2, "babble_probability": 0.3}
 MIX |= {"babble_talkers": [1, 2], "clean_probability": 0.05, "noise_only_probability": 0.05}
+MIX |= {"speed": {"choices": [0.85, 1, 1, 1.15]}}
 ROOMS = {"name": "sim", "role": "rir", "corpus": "shoebox", "rooms": 3, "rt60_s": [0.15, 0.2]}
 KEYS = {
     "sources": [source("speech"), source("noise"), ROOMS],

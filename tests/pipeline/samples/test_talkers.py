@@ -128,6 +128,18 @@ def test_levels_are_true_and_the_stems_add_up(keys):
     assert (min(gains) < 1) == ("distortions" in keys) or min(gains) > 0.8
 
 
+@pytest.mark.parametrize("speed", [0.5, 0.87, 1, 1.13, 2])
+def test_a_talker_is_played_at_the_samples_speed_for_all_of_its_span(speed):
+    tones = [[clip(f"s{s}", 0, np.sin(2 * np.pi * 400 * np.arange(RATE + 999 * s) / RATE))] for s in range(3)]
+    mix = {"talker_probability": 1, "talker_share": [0.9, 1], "speed": speed, "reverb_probability": 0, "copies": 3}
+    for plan in plans(replace(split(), speakers=tones), mix | {"min_seconds": 0.5}, shards={"stems": True}):
+        metadata, audio = rendered(plan)
+        talker = audio["talker"][plan.mixture.talker.span].astype(float)
+        assert np.abs(np.fft.rfft(talker, 4 * RATE)).argmax() / 4 == pytest.approx(400 * speed, abs=0.5)
+        assert decibels(talker[-400:-160], talker) == pytest.approx(0, abs=0.5)
+        assert metadata["talker"].get("speed", 1) == speed
+
+
 def test_a_talker_and_an_enrolment_are_never_taken_from_a_pause():
     paused = [[clip(f"s{s}", n, np.pad(voice(1, s + 9 * n), 4 * RATE)) for n in range(2)] for s in range(2)]
     mix = {"talker_probability": 1, "talker_share": 0.1, "copies": 3}
