@@ -44,7 +44,9 @@ class OtherVoices:
         if not (clips := self._draw(segment, 1, rng)):
             raise self.too_few(segment, "to be its competing talker", "set mix.talker_probability to 0")
         # At the sample's speed, or a model would know the target as the voice that was resampled.
-        length = min(round(draw_value(mix.talker_share, rng) * plan.num_samples), int(clips[0].num_samples / plan.speed))
+        length = min(
+            round(draw_value(mix.talker_share, rng) * plan.num_samples), int(clips[0].num_samples / plan.speed)
+        )
         start, level_db = rng.integers(plan.num_samples - length + 1), draw_value(mix.talker_db, rng)
         talker = Talker(clips[0], rng.random(), start, length, plan.speed, level_db, mixture.rir)
         room_seed = rng.getrandbits(SEED_BITS)

@@ -12,6 +12,7 @@ from rich.progress import Progress
 
 import support
 from noisemill.common.errors import UserError
+from noisemill.manifests.audio.resampling import resample
 from noisemill.pipeline.building.builder import build_dataset
 from noisemill.pipeline.dataset.folder import Dataset
 from noisemill.pipeline.samples.mixing import change_speed
@@ -20,6 +21,7 @@ from noisemill.training.evaluation.evaluate import evaluate
 from noisemill.training.evaluation.inputs.clips import Splits
 from noisemill.training.evaluation.metrics import Scoring
 from noisemill.training.evaluation.systems.naming import System
+from noisemill.training.models.sampling import enhance_batch
 from noisemill.training.trainer.checkpoint import load_checkpoint, save_checkpoint
 from noisemill.training.trainer.config import load_config
 from noisemill.training.trainer.initial_model import initial_model
@@ -79,24 +81,43 @@ def test_it_starts_as_the_run_that_it_is_given(enrolled, quick, tmp_path):
     job = Job(load_config("personal", NARROW), enrolled.folder, tmp_path, init_from=quick)
     data = open_data(job, CPU)
     save_checkpoint(tmp_path, model := initial_model(job, data.info, data.embed), data.info)
-    assert model.speaker.mean.any()  # Its new adapter is calibrated.
+    assert model.speaker.mean.any() and model.profile.mean.any()  # Its new adapters are calibrated.
     (started := Enhancer(tmp_path)).enrol(support.voice(2, 1), RATE)
     noisy = support.voice(5) + support.hiss(5)
     np.testing.assert_allclose(started.enhance(noisy, RATE), Enhancer(quick).enhance(noisy, RATE), atol=1e-5)
 
 
-def test_it_trains_on_the_embedding_of_the_enrolment_at_the_samples_speed(enrolled, personal, tmp_path):
+def test_it_trains_on_the_enrolment_and_its_embedding_at_the_samples_speed(enrolled, personal, tmp_path):
     overrides = [*NARROW, "data.mix.speed={choices: [1, 1.25]}"]
     data = open_data(Job(load_config("personal", overrides), enrolled.folder, tmp_path), CPU)
     embedder, speeds = Enhancer(personal).embedder, set()
-    for batch in data.embed([*data.train, *data.train]):
+    for served in [*data.train, *data.train]:
+        (batch,) = data.embed([served])
         for row, sample in enumerate(batch.metadata):
             speeds.add(speed := sample.get("speed", 1))
-            clip = batch.enrolment[row, : batch.enrolment_lengths[row]].numpy()
-            (expected,) = embedder.embed("speaker", [change_speed(clip, speed, round(len(clip) / speed))], RATE)
+            clip, played = (b.enrolment[row, : b.enrolment_lengths[row]].numpy() for b in (served, batch))
+            np.testing.assert_array_equal(played, change_speed(clip, speed, round(len(clip) / speed)))
+            (expected,) = embedder.embed("speaker", [played], RATE)
             np.testing.assert_allclose(batch.speaker[row], expected, atol=2e-3)
             assert torch.allclose(batch.speaker[row], batch.enrolment_speaker[row], atol=2e-3) == (speed == 1)
     assert speeds == {1, 1.25}
+
+
+def test_enhancement_matches_an_enrolment_of_any_rate_as_training_does(enrolled, personal, tmp_path):
+    config = load_config("personal", [*NARROW, "data={remix: false, mix: null, crop_seconds: null}"])
+    data = open_data(Job(config, enrolled.folder, tmp_path), CPU)
+    batch, enhancer = next(data.embed(data.valid)).first(1), Enhancer(personal)
+    noisy, clip = batch.noisy[0, : batch.lengths[0]], batch.enrolment[0, : batch.enrolment_lengths[0]].numpy()
+    expected = enhance_batch(enhancer.model, batch, enhancer.sampling, 0)[1][0, : len(noisy)].numpy()
+
+    enhancer.enrol(clip, RATE)
+    assert support.decibels(enhancer.enhance(noisy.numpy(), RATE) - expected, expected) < -45
+    frames = enhancer.enrolment_frames
+    enhancer.enrol(resample(clip, RATE, 3 * RATE), 3 * RATE)
+    torch.testing.assert_close(enhancer.enrolment_frames[..., :90], frames[..., :90], atol=0.05, rtol=0)
+    enhancer.enrol(clip, RATE)
+    enhancer.enrolment_frames = frames.flip(2)
+    assert support.decibels(enhancer.enhance(noisy.numpy(), RATE) - expected, expected) > -25
 
 
 def test_the_command_keeps_the_voice_of_the_file_that_it_is_given(personal, command, tmp_path):

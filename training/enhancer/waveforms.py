@@ -19,6 +19,7 @@ from torch import Tensor
 from ...common.devices import choose_device
 from ...common.errors import UserError
 from ...common.files import Location, locate, without_credentials
+from ...manifests.audio.resampling import resample
 from ...pipeline.encoders.embedder import Embedder
 from ...pipeline.samples.mixing import power
 from ...recipes.documents import check_document
@@ -78,6 +79,7 @@ class Enhancer:
         self.vocoder = load_vocoder(self.sampling.vocoder, self.sampling.vocoder_model, self.model.mel)
         self.embedder = self._load_encoders(without_credentials(run), models or {})
         self.enrolled: np.ndarray | None = None
+        self.enrolment_frames: Tensor | None = None
         if enrolment is not None:
             self.enrol(*read_enrolment(locate(enrolment)))
 
@@ -89,7 +91,7 @@ class Enhancer:
             clip = enrolment_clip(_blocks(np.asarray(audio)), sample_rate)
         except UserError as error:
             raise UserError(f"Cannot use the enrolment: {error}.") from None
-        (self.enrolled,) = self.embedder.embed("speaker", [clip], sample_rate)
+        self._keep(clip, sample_rate, self.embedder.embed("speaker", [clip], sample_rate)[0])
 
     def enhance(self, audio: ArrayLike, sample_rate: int, seed: int = 0) -> np.ndarray:
         """Floats, (samples,) or (samples, channels). The result is float32, of the same shape, rate and level."""
@@ -131,6 +133,11 @@ class Enhancer:
         for track in windows:
             self._vocode(track)
 
+    def _keep(self, clip: np.ndarray, sample_rate: int, embedding: np.ndarray) -> None:
+        clip = resample(clip, sample_rate, self.mel_config.sample_rate)
+        frames = self.model.enrolment(self._batch_of_one(clip), self._batch_of_one(len(clip)))
+        self.enrolled, self.enrolment_frames = embedding, frames
+
     def _load_encoders(self, run: str, models: Mapping[str, str]) -> Embedder:
         return load_encoders(self.info, models, self.trust, self.device, f"{run} was trained with")
 
@@ -164,7 +171,8 @@ class Enhancer:
                 audio, skip = self._excerpt(track, window, config.reach_frames)
                 noisy = gain * self._batch_of_one(audio)
                 mel, frames = self.model.mel(noisy)[:, skip : skip + len(window)], self._batch_of_one(len(window))
-                inputs = Inputs(mel, frames, semantic, semantic_length, speaker, noisy[:, skip * config.hop :])
+                heard = noisy[:, skip * config.hop :]
+                inputs = Inputs(mel, frames, semantic, semantic_length, speaker, heard, enrolment=self.enrolment_frames)
                 x_0 = self._batch_of_one(noise.read(window.start, window.stop))
                 yield (track, window.start), self.model.conditions(inputs)[0], x_0[0]
 

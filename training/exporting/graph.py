@@ -86,7 +86,9 @@ def make_graph(enhancer: Enhancer) -> onnx.ModelProto:
     graph.functions.extend(
         [
             trace(Level(model.mel, sampling), audio),
-            trace(Solve(model, sampling, speaker), audio, frames, audio[margin * hop :].clone()),
+            trace(
+                Solve(model, sampling, speaker, enhancer.enrolment_frames), audio, frames, audio[margin * hop :].clone()
+            ),
             trace(Vocode(model.mel, sampling), torch.zeros(config.num_frames(len(audio)), bands), audio),
         ]
     )

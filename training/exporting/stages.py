@@ -35,14 +35,16 @@ class Level(nn.Module):
 class Solve(nn.Module):
     """The clean mel of some `frames` of an `excerpt`. `audio` is the excerpt from the first of them on."""
 
-    def __init__(self, model: FlowModel, sampling: SamplingConfig, speaker: Tensor | None) -> None:
+    def __init__(
+        self, model: FlowModel, sampling: SamplingConfig, speaker: Tensor | None, enrolment: Tensor | None
+    ) -> None:
         super().__init__()
-        self.model, self.sampling, self.speaker = model, sampling, speaker
+        self.model, self.sampling, self.speaker, self.enrolment = model, sampling, speaker, enrolment
 
     def forward(self, excerpt: Tensor, frames: Tensor, audio: Tensor) -> Tensor:
         mel = self.model.mel(excerpt[None]).index_select(1, frames)
         lengths = torch.full((1,), frames.shape[0], dtype=torch.long)  # torch 2.11 would export it as a float.
-        inputs = Inputs(mel, lengths, speaker=self.speaker, audio=audio[None])
+        inputs = Inputs(mel, lengths, speaker=self.speaker, audio=audio[None], enrolment=self.enrolment)
         conditions = self.model.conditions(inputs)
         return generate(self.model, conditions, inputs.is_real, torch.zeros_like(mel), self.sampling)[0]
 

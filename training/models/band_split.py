@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .conditioners import above_floor, is_sounding
+from .matching import MATCH_CHANNELS
 from .mel import MelConfig
 from .settings import MOST_REACH_FRAMES, MOST_WIDTH, Settings, setting
 
@@ -46,25 +47,32 @@ class BandSplit(nn.Module):
     """
 
     def __init__(self, config: BandSplitConfig, mel: MelConfig, in_channels: int, voice_width: int = 0) -> None:
-        """The last `voice_width` of the `in_channels` are an enrolled voice, which scales and shifts each block."""
+        """The last `voice_width` of the `in_channels` are an enrolled voice, which scales and shifts each block.
+
+        The conditions then end with the enrolment's `matches`, which `in_channels` does not count.
+        """
         super().__init__()
         width, size, groups = config.width, config.group_bands, mel.bands // config.group_bands
         self.mel, self.config, stride = mel, config, config.group_frames
         # A group also sees the nearer half of each neighbour, and the frames before and after.
-        self.project = nn.Conv2d(2, width, (stride + 2, 2 * size), (stride, size), (1, size // 2))
+        patches = (stride + 2, 2 * size), (stride, size), (1, size // 2)
+        self.project = nn.Conv2d(2, width, *patches)
         self.places = nn.Parameter(torch.empty(groups * width).uniform_(-0.2, 0.2))
         self.widths = [mel.bands, in_channels - mel.bands - voice_width, voice_width]
+        self.widths.append(MATCH_CHANNELS * mel.bands if voice_width else 0)
         self.others = nn.Linear(self.widths[1], groups * width) if self.widths[1] else None
         self.voice = nn.Linear(voice_width, 2 * config.layers * groups * width) if voice_width else None
+        self.match = nn.Conv2d(MATCH_CHANNELS, width, *patches) if voice_width else None
+        self.match_slopes = nn.Parameter(torch.zeros(MATCH_CHANNELS)) if voice_width else None
         self.blocks = nn.ModuleList(RecurrentBlock(width, groups) for _ in range(config.layers))
         self.output = nn.Linear(width, 3 * stride * size)
-        for layer in filter(None, (self.others, self.voice, self.output)):
-            nn.init.zeros_(layer.weight)
-            nn.init.zeros_(layer.bias)
+        for layer in filter(None, (self.others, self.voice, self.match, self.output)):
+            for weight in layer.parameters():
+                nn.init.zeros_(weight)
 
     def forward(self, conditions: Tensor, is_real: Tensor) -> Tensor:
         """From the noisy mel and any other conditions, to a change in each band, at most 0, and a log-variance."""
-        noisy, others, voice = conditions.split(self.widths, dim=-1)
+        noisy, others, voice, matches = conditions.split(self.widths, dim=-1)
         noisy, stride, frames = noisy.detach(), self.config.group_frames, noisy.shape[1]
         is_real = is_sounding(noisy, is_real, self.mel)
         salience = above_floor(noisy, is_real, self.config.floor_reach) - HALF_GAIN_ABOVE_FLOOR
@@ -73,7 +81,11 @@ class BandSplit(nn.Module):
             return F.pad(values * is_real[..., None], (0, 0, 0, -frames % stride))
 
         features = torch.stack([padded(noisy), padded(salience)], dim=-1)
-        hidden = self.project(features.permute(0, 3, 1, 2)).permute(2, 0, 3, 1)
+        hidden = self.project(features.permute(0, 3, 1, 2))
+        if self.match:
+            matches = padded(matches.detach()).unflatten(2, (-1, MATCH_CHANNELS))
+            hidden = hidden + self.match(matches.permute(0, 3, 1, 2))
+        hidden = hidden.permute(2, 0, 3, 1)
         shift: Tensor = self.places
         if self.others:
             shift = shift + self.others(F.gelu(padded(others).unflatten(1, (-1, stride)).mean(dim=2).transpose(0, 1)))
@@ -86,7 +98,9 @@ class BandSplit(nn.Module):
             hidden = block(hidden, is_real.T[::stride, :, None, None].to(hidden.dtype))
         parts = self.output(_normalise(hidden)).float().unflatten(-1, (3, stride, -1))
         offset, slope, log_variance = parts.permute(3, 1, 0, 4, 2, 5).flatten(4).flatten(2, 3)[:, :, :frames]
-        # The salience carries each harmonic to the output, so the hidden state need not.
+        # The salience and the matches carry each harmonic to the output, so the hidden state need not.
+        if self.match_slopes is not None:
+            offset = offset + (matches[:, :frames] * self.match_slopes).sum(dim=-1)
         change = F.logsigmoid(offset + (1 + slope) * salience) / self.mel.scale
         return torch.cat([change, log_variance], dim=-1)
 

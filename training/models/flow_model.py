@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from .band_split import BandSplit, BandSplitConfig
 from .conditioners import (
+    Adapter,
     Contrasts,
     SemanticConditioner,
     SemanticConfig,
@@ -27,11 +28,13 @@ from .flow import Field, Velocity, flow_loss, gaussian_velocity
 from .harmonic import HarmonicConfig, HarmonicEncoder
 from .listener import FRONT_END, Listener, ListenerConfig
 from .masking import GuidanceConfig, InfillingConfig, Masks
+from .matching import PITCHES, enrolment_frames, matches, profile
 from .mel import Mel, MelConfig
 from .settings import MOST_REACH_FRAMES, Settings, setting
 
 # The spread of the clean mel about the residual head's first guess, and the bounds of its log-variance.
 LOG_VARIANCE_START, LOG_VARIANCE_LIMITS = -1.5, (-10.0, 4.0)
+EMBEDDING_WEIGHT = 0.5  # Beside an enrolment's profile, which carries over better to new voices.
 
 
 @dataclass(frozen=True)
@@ -131,6 +134,7 @@ class Inputs:
     speaker: Tensor | None = None  # (batch, width)
     audio: Tensor | None = None  # (batch, samples), from the mel's first frame on, for the listener
     first_positions: Tensor | None = None  # (batch, 1), for the listener too
+    enrolment: Tensor | None = None  # Its `enrolment_frames`.
 
     @property
     def is_real(self) -> Tensor:
@@ -145,6 +149,8 @@ class FlowModel(nn.Module):
         semantic, speaker, bands = config.semantic, config.speaker, config.mel.bands
         self.semantic = SemanticConditioner(embedding_widths["semantic"], semantic.width) if semantic else None
         self.speaker = SpeakerConditioner(embedding_widths["speaker"], speaker.width) if speaker else None
+        voice_width = speaker.width if speaker and config.is_personal and config.band_split else 0
+        self.profile = Adapter(PITCHES + bands, voice_width) if voice_width else None
         listener = config.listener
         self.listener = Listener(listener) if listener else None
         self.heard = SemanticConditioner(listener.model_width, listener.width) if listener else None
@@ -153,7 +159,6 @@ class FlowModel(nn.Module):
         in_channels = mels * bands + sum(condition.width for condition in (semantic, speaker, listener) if condition)
         self.backbone: DiT | BandSplit
         if config.band_split:
-            voice_width = speaker.width if speaker and config.is_personal else 0
             self.backbone = BandSplit(config.band_split, config.mel, in_channels - bands, voice_width)
         else:
             assert config.backbone
@@ -197,11 +202,22 @@ class FlowModel(nn.Module):
             channels += [self.heard.frames(states, lengths, inputs.mel_lengths, num_frames)]
         if self.config.infilling:
             channels += [torch.zeros_like(inputs.mel) if context is None else context]
-        if self.config.is_personal:
+        if self.profile:
+            assert inputs.enrolment is not None
+            voice = EMBEDDING_WEIGHT * speaker[0] + self.profile(profile(self.mel, inputs.enrolment))[:, None]
+            channels += [voice, matches(self.mel, inputs.mel, inputs.enrolment)]
+        elif self.config.is_personal:
             channels += speaker
         if self.harmonic:
             channels += [self.harmonic(inputs.mel, inputs.is_real)]
         return torch.cat(channels, dim=-1)
+
+    def enrolment(self, audio: Tensor | None, lengths: Tensor | None) -> Tensor | None:
+        """`Inputs.enrolment`, from zero-padded clips."""
+        if not self.profile:
+            return None
+        assert audio is not None and lengths is not None
+        return enrolment_frames(self.mel, audio, lengths)
 
     def dropped(self, conditions: Tensor) -> Tensor:
         """What the unconditional branch sees."""

@@ -171,7 +171,9 @@ def enhance_batch(model: FlowModel, batch: "Batch", sampling: SamplingConfig, se
         sampling = replace(sampling, vocoder="mel-gain")
     gain, frames = mel.level_gain(batch.noisy, batch.lengths), mel.num_frames(batch.lengths)
     noisy, counts = gain * batch.noisy, frames.tolist()
-    inputs = Inputs(mel(noisy, batch.lengths), frames, batch.semantic, batch.semantic_lengths, batch.speaker, noisy)
+    embeddings = batch.semantic, batch.semantic_lengths, batch.speaker
+    enrolment = model.enrolment(batch.enrolment, batch.enrolment_lengths)
+    inputs = Inputs(mel(noisy, batch.lengths), frames, *embeddings, noisy, enrolment=enrolment)
     noise = [torch.randn(count, mel.config.bands, generator=torch.Generator().manual_seed(seed)) for count in counts]
     x_0 = _stacked(noise, *inputs.is_real.shape).to(noisy.device)  # Crops may be padded beyond the longest.
     try:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from threading import Lock
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
@@ -106,27 +107,29 @@ class BatchEmbedder:
             frames = self._embed("semantic", batch.noisy, batch.lengths)
             batch = replace(batch, semantic=_padded(frames), semantic_lengths=_lengths(frames))
         if batch.enrolment_speaker is not None:
-            batch = replace(batch, speaker=torch.stack([self._enrolled(batch, row) for row in range(len(batch.keys))]))
+            clips, voices = zip(*(self._enrolled(batch, row) for row in range(len(batch.keys))), strict=True)
+            enrolment = _padded(list(map(torch.from_numpy, clips)))
+            batch = replace(batch, speaker=torch.stack(voices), enrolment=enrolment, enrolment_lengths=_lengths(clips))
         elif "speaker" in self._embedder.encoders:
             batch = replace(batch, speaker=torch.stack(self._embed("speaker", batch.noisy, batch.lengths)))
         return self._with_contrasts(batch, self._voices.negatives(batch)) if self._voices and batch.metadata else batch
 
-    def _enrolled(self, batch: Batch, row: int) -> Tensor:
-        """At another speed a speaker has another voice, so the enrolment is played at the sample's."""
+    def _enrolled(self, batch: Batch, row: int) -> tuple[np.ndarray, Tensor]:
+        """The enrolment at the sample's speed, at which the speaker has another voice, and its embedding."""
         assert batch.metadata and batch.enrolment_speaker is not None
         assert batch.enrolment is not None and batch.enrolment_lengths is not None
         stored, speed = batch.enrolment_speaker[row], batch.metadata[row].get("speed", 1)
+        clip = batch.enrolment[row, : batch.enrolment_lengths[row]].numpy()
         if speed == 1:
-            return stored
+            return clip, stored
+        clip = change_speed(clip, speed, length_at(len(clip), speed))
         with self._lock:
             if (name := (stored.numpy().tobytes(), speed)) not in self._played:
-                clip = batch.enrolment[row, : batch.enrolment_lengths[row]].numpy()
-                clip = change_speed(clip, speed, length_at(len(clip), speed))
                 # Alone, since its rounding must not depend on what is remembered.
                 self._played[name] = torch.from_numpy(self._embedder.embed("speaker", [clip], self._sample_rate)[0])
                 if len(self._played) > MOST_ENROLMENTS_KEPT:
                     self._played.popitem(last=False)
-            return self._played[name]
+            return clip, self._played[name]
 
     def _with_contrasts(self, batch: Batch, mates: Sequence[list[int]]) -> Batch:
         assert batch.speaker is not None and batch.clean is not None

@@ -10,6 +10,7 @@ from ...common.errors import UserError
 from ...common.files import Location
 from ..loader.batches import Batch
 from ..models.flow_model import FlowModel
+from ..models.matching import profile
 from .checkpoint import RunInfo, load_checkpoint
 from .config import differences
 from .encoders import Embed
@@ -56,14 +57,17 @@ def _calibrate(model: FlowModel, batches: Iterable[Batch]) -> None:
     """Gives the adapters the statistics of some training samples."""
     semantic: list[Tensor] = []
     speaker: list[Tensor] = []
+    profiles: list[Tensor] = []
     for batch in batches:
         if batch.semantic is not None and batch.semantic_lengths is not None:
             for frames, length in zip(batch.semantic, batch.semantic_lengths.tolist(), strict=True):
                 semantic.append(frames[torch.linspace(0, length - 1, CALIBRATION_FRAMES).long()])
         if batch.speaker is not None:
             speaker += batch.speaker[:, None]
+        if (enrolment := model.enrolment(batch.enrolment, batch.enrolment_lengths)) is not None:
+            profiles.append(profile(model.mel, enrolment))
         if max(len(semantic), len(speaker)) >= CALIBRATION_SAMPLES:
             break
-    for adapter, vectors in ((model.semantic, semantic), (model.speaker, speaker)):
+    for adapter, vectors in ((model.semantic, semantic), (model.speaker, speaker), (model.profile, profiles)):
         if adapter:
             adapter.calibrate(torch.cat(vectors))

@@ -38,9 +38,9 @@ class Job:
 
     @property
     def fields(self) -> list[str]:
-        enrolled = ["enrolment_speaker"] if self.config.model.is_personal else []
+        enrolled = ["enrolment_speaker", "enrolment"] if self.config.model.is_personal else []
         if self.config.data.changes_audio:
-            return ["noisy", "clean", "json", *enrolled, *(["enrolment"] if enrolled else [])]
+            return ["noisy", "clean", "json", *enrolled]
         contrast = GROUPED_FIELDS if self.has_infonce else ()
         changes_noise = self.config.augmentation.equalise_noise_db or self.config.augmentation.coloured_probability
         described = ["json"] if changes_noise else []  # It says which are distorted.

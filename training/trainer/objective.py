@@ -112,9 +112,9 @@ def loss_sums(model: FlowModel, batch: Batch, draws: Draws, config: Config) -> d
             noisy, clean = noisy * draws.passbands, clean * draws.passbands
     audio = mel.istft(noisy, mixture.shape[1]) if model.listener else None
     embeddings = batch.semantic, batch.semantic_lengths, batch.speaker
-    inputs = Inputs(
-        mel.of_spectrum(noisy), frames, *embeddings, audio, draws.first_positions if model.training else None
-    )
+    positions = draws.first_positions if model.training else None
+    enrolment = model.enrolment(batch.enrolment, batch.enrolment_lengths)
+    inputs = Inputs(mel.of_spectrum(noisy), frames, *embeddings, audio, positions, enrolment)
     x_1 = mel.of_spectrum(clean)
     heard = [name for name in loss_weights(config) if name in WAVEFORM_LOSSES]
     listen = partial(waveform_losses, heard, mel, noisy, clean, frames) if heard else None

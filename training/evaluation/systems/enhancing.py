@@ -160,11 +160,12 @@ class SampleEnhancer(Enhancer):
         return StoredEmbedder(partial(super()._load_encoders, run, models))
 
     def enrol_from(self, dataset: Dataset, key: str) -> None:
+        clip = dataset.sample(key, ["enrolment"])["enrolment"]
         if "speaker" in _stored_kinds(self.info, dataset):
-            self.enrolled = dataset.sample(key, ["enrolment_speaker"])["enrolment_speaker"].copy()
+            embedding = dataset.sample(key, ["enrolment_speaker"])["enrolment_speaker"].copy()
         else:
-            clip = dataset.sample(key, ["enrolment"])["enrolment"]
-            (self.enrolled,) = self.embedder.embed("speaker", [clip], dataset.sample_rate)
+            (embedding,) = self.embedder.embed("speaker", [clip], dataset.sample_rate)
+        self._keep(clip, dataset.sample_rate, embedding)
 
 
 def _stored_kinds(info: RunInfo, dataset: Dataset) -> list[str]:
