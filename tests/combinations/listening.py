@@ -80,7 +80,7 @@ def _check_input(world, sample, mixed, speech):
     labels, silence = sample["json"], np.zeros(len(mixed))
     added = labels["noises"] or labels["babble"]
     noises, is_known = map(np.array, zip(*(_cover(world, use, len(mixed)) for use in added), strict=True))
-    talkers = [_talker(world, labels["talker"], len(mixed))] if "talker" in labels else []
+    talkers = [_talker(world, labels, len(mixed))] if "talker" in labels else []
     rest, known = mixed - (silence if speech is None else speech), is_known.all(axis=0)
     parts = np.array([*noises, *talkers, silence + 1])
     gains = np.linalg.lstsq(parts[:, known].T, rest[known], rcond=1e-6)[0]
@@ -145,8 +145,12 @@ def _in_room(world, audio, use, target="reverberant"):
     return fftconvolve(audio, rir / rir[0])[: len(audio)]
 
 
-def _talker(world, use, length):
-    speech, start = _stretch(world, use, use["duration_s"]), round(use["start_s"] * world.rate)
+def _talker(world, labels, length):
+    use, speed = labels["talker"], labels.get("speed", 1)
+    assert use.get("speed", 1) == speed, "true: talker's speed"
+    start, heard = (round(use[key] * world.rate) for key in ("start_s", "duration_s"))
+    speech = _stretch(world, use, use["duration_s"] * speed)
+    speech = np.pad(speech if speed == 1 else soxr.resample(speech, speed, 1), (0, 2))[:heard]
     to_end = np.minimum(np.arange(len(speech)), np.arange(len(speech))[::-1]) + 0.5
     faded = speech * np.minimum(to_end / (0.01 * world.rate), 1)
     return _in_room(world, np.pad(faded, (start, length - start - len(speech))), use["rir"])
