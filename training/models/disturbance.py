@@ -25,7 +25,7 @@ def disturbances(enhanced: Tensor, clean: Tensor, noisy: Tensor, is_scored: Tens
     def mean(values: Tensor) -> Tensor:
         return (values * is_scored).sum(dim=1) / is_scored.sum(dim=1).clamp_min(1)
 
-    hz = torch.arange(clean.shape[2], device=clean.device) * (mel.sample_rate / mel.n_fft)
+    hz = mel.bins_hz(clean.device)
     bark = 13 * torch.atan(0.00076 * hz) + 3.5 * torch.atan((hz / 7500) ** 2)  # Zwicker's.
     bands = ((BANDS_PER_BARK * bark).long()[:, None] == torch.arange(BANDS.start, BANDS.stop, device=hz.device)).float()
     centres_hz = (hz @ bands / bands.sum(dim=0).clamp_min(1)).clamp_min(100)  # A short window leaves some empty.

@@ -43,7 +43,7 @@ def harmonic_combs(pitches_hz: Tensor, frequencies_hz: Tensor) -> Tensor:
 def pitch_harmonic_matrix(config: HarmonicConfig, mel: Mel) -> Tensor:
     """(pitches, bands): each comb's weighted mean in each mel band."""
     pitches_hz = torch.arange(config.pitch_hz[0], config.pitch_hz[1] + 1)
-    frequencies_hz = torch.arange(len(mel.filters)) * mel.config.sample_rate / mel.config.n_fft
+    frequencies_hz = mel.config.bins_hz()
     filters = mel.filters.to(frequencies_hz.device)
     return harmonic_combs(pitches_hz, frequencies_hz) @ (filters / filters.sum(dim=0).clamp_min(1e-12))
 

@@ -52,8 +52,7 @@ def matches(mel: Mel, noisy: Tensor, enrolment: Tensor) -> Tensor:
 
 def profile(mel: Mel, enrolment: Tensor) -> Tensor:
     """(batch, PITCHES + bands): how often the voice is at each pitch, and its mean spectrum."""
-    config, steps = mel.config, torch.arange(PITCHES, device=enrolment.device)
-    hz = torch.arange(len(mel.filters), device=enrolment.device) * (config.sample_rate / config.n_fft)
+    hz, steps = mel.config.bins_hz(enrolment.device), torch.arange(PITCHES, device=enrolment.device)
     pitches_hz = PITCH_HZ[0] * (PITCH_HZ[1] / PITCH_HZ[0]) ** (steps / (PITCHES - 1))
     with torch.autocast(enrolment.device.type, enabled=False):
         combs = (harmonic_combs(pitches_hz, hz) * (hz < HIGHEST_HARMONIC_HZ)) @ F.normalize(mel.filters, p=1, dim=0)

@@ -56,6 +56,9 @@ class MelConfig(Settings):
         """The sample that frame 0 is centred on."""
         return 0 if self.style == "centred" else self.hop / 2
 
+    def bins_hz(self, device: torch.device | None = None) -> Tensor:
+        return torch.arange(self.n_fft // 2 + 1, device=device) * self.sample_rate / self.n_fft
+
     def num_frames(self, num_samples: Count) -> Count:
         return num_samples // self.hop + int(self.style == "centred")
 

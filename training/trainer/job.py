@@ -38,7 +38,9 @@ class Job:
 
     @property
     def fields(self) -> list[str]:
-        enrolled = ["enrolment_speaker", "enrolment"] if self.config.model.is_personal else []
+        enrolled = ["enrolment_speaker"] if self.config.model.is_personal else []
+        if enrolled and (self.config.model.band_split or self.config.data.changes_audio):
+            enrolled.append("enrolment")
         if self.config.data.changes_audio:
             return ["noisy", "clean", "json", *enrolled]
         contrast = GROUPED_FIELDS if self.has_infonce else ()
