@@ -21,7 +21,7 @@ model:
   listener: {}  # In short runs, two of Whisper's layers helped more than one, three or all four.
 losses: {flow: 0.1, waveform: 1, disturbance: 3}
 trainer:
-  steps: 13400
+  steps: 12000
   batch_seconds: 16
   optimizer: muon  # It learns more in a step than AdamW does.
   learning_rate: 5.0e-3
