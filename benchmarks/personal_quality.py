@@ -15,8 +15,11 @@ from typing import Any
 
 import numpy as np
 from quick_quality import report, report_training
+from scipy.signal import butter, sosfilt
 
+from noisemill.manifests.audio.resampling import resample
 from noisemill.pipeline import Dataset
+from noisemill.pipeline.samples.lossy_codecs import transcode
 from noisemill.training import ShardLoader, train
 from noisemill.training.enhancer import Enhancer
 from noisemill.training.evaluation.metrics.signals import si_sdr_db
@@ -32,6 +35,15 @@ def mixtures(data: Path, mix: dict[str, Any]) -> Iterator[tuple[dict[str, np.nda
     for batch in ShardLoader(data, "test", remix=True, mix=mix, fields=[*fields, "json"], batch_samples=1):
         assert batch.metadata
         yield {field: getattr(batch, field)[0].numpy() for field in fields}, batch.metadata[0]
+
+
+def mismatched(clip: np.ndarray, rate: int) -> dict[str, np.ndarray]:
+    """An enrolment as other devices might record it. Training uses no codec."""
+    return {
+        "at 8 kHz": resample(resample(clip, rate, 8000), 8000, rate),
+        "above 300 Hz": sosfilt(butter(2, 300, "highpass", fs=rate, output="sos"), clip),
+        "by GSM": transcode(clip, rate, "gsm", None),
+    }
 
 
 def run(work: Path) -> bool:
@@ -50,6 +62,8 @@ def run(work: Path) -> bool:
             kept = keeping(audio["enrolment"], noisy)
             for system, output in (("input", noisy), ("quick", quick.enhance(noisy, rate)), ("personal", kept)):
                 scores[f"{kind}: {system}"].append(si_sdr_db(clean, output))
+            for device, clip in mismatched(audio["enrolment"], rate).items():
+                scores[f"{kind}: personal, enrolled {device}"].append(si_sdr_db(clean, keeping(clip, noisy)))
             if kind == "alone":
                 continue
             file = "its own" if sample["enrolment"]["path"] == sample["speech"]["path"] else "another"
