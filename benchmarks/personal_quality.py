@@ -38,7 +38,7 @@ def mixtures(data: Path, mix: dict[str, Any]) -> Iterator[tuple[dict[str, np.nda
 
 
 def mismatched(clip: np.ndarray, rate: int) -> dict[str, np.ndarray]:
-    """An enrolment as other devices might record it. Training uses no codec."""
+    """An enrolment as other devices might record it."""
     return {
         "at 8 kHz": resample(resample(clip, rate, 8000), 8000, rate),
         "above 300 Hz": sosfilt(butter(2, 300, "highpass", fs=rate, output="sos"), clip),
