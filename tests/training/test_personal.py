@@ -15,6 +15,7 @@ from noisemill.common.errors import UserError
 from noisemill.manifests.audio.resampling import resample
 from noisemill.pipeline.building.builder import build_dataset
 from noisemill.pipeline.dataset.folder import Dataset
+from noisemill.pipeline.samples.draws import QuickRng
 from noisemill.pipeline.samples.mixing import change_speed
 from noisemill.training.enhancer import Enhancer
 from noisemill.training.evaluation.evaluate import evaluate
@@ -22,6 +23,7 @@ from noisemill.training.evaluation.inputs.clips import Splits
 from noisemill.training.evaluation.metrics import Scoring
 from noisemill.training.evaluation.systems.naming import System
 from noisemill.training.models.sampling import enhance_batch
+from noisemill.training.trainer.augmentation import other_microphone
 from noisemill.training.trainer.checkpoint import load_checkpoint, save_checkpoint
 from noisemill.training.trainer.config import load_config
 from noisemill.training.trainer.initial_model import initial_model
@@ -30,6 +32,7 @@ from noisemill.training.trainer.loop import train
 from noisemill.training.trainer.training_data import open_data
 
 CPU, RATE = torch.device("cpu"), support.RATE
+STORED = "data={remix: false, mix: null, crop_seconds: null}"
 NARROW = [
     "model.band_split={layers: 2, width: 16}",
     "model.listener=null",
@@ -103,8 +106,34 @@ def test_it_trains_on_the_enrolment_and_its_embedding_at_the_samples_speed(enrol
     assert speeds == {1, 1.25}
 
 
+@pytest.mark.parametrize("samples", ["data.mix.speed=1", STORED])
+def test_only_training_hears_enrolments_through_other_microphones(enrolled, personal, tmp_path, samples):
+    config = load_config("personal", [*NARROW, samples, "augmentation.microphone_probability=0.5"])
+    data, again = (open_data(Job(config, enrolled.folder, tmp_path), CPU) for _ in range(2))
+    embedder, changed = Enhancer(personal).embedder, set()
+    for served in data.train:
+        (batch,), (plain,) = data.embed_augmented([served]), data.embed([served])
+        assert torch.equal(plain.enrolment, served.enrolment) and torch.equal(plain.speaker, served.enrolment_speaker)
+        assert torch.equal(batch.enrolment_lengths, served.enrolment_lengths)
+        for row, length in enumerate(batch.enrolment_lengths):
+            changed.add(not torch.equal(batch.enrolment[row], served.enrolment[row]))
+            (expected,) = embedder.embed("speaker", [batch.enrolment[row, :length].numpy()], RATE)
+            np.testing.assert_allclose(batch.speaker[row], expected, atol=2e-3)
+    assert changed == {False, True}
+    (resumed,) = again.embed_augmented([served])
+    assert torch.equal(resumed.enrolment, batch.enrolment) and torch.equal(resumed.speaker, batch.speaker)
+
+
+def test_other_microphones_cut_either_end_of_the_band_or_both_or_neither():
+    impulse = np.float32(np.arange(RATE) == RATE // 2)
+    clips = [other_microphone(impulse, RATE, QuickRng(seed)) for seed in range(40)]
+    gains = np.abs(np.fft.rfft(clips))  # By hertz.
+    assert gains[:, 500:2900].min() > 0.03
+    assert len({(row[0] < 1e-3, row[6000:].max() < 1e-3) for row in gains}) == 4
+
+
 def test_enhancement_matches_an_enrolment_of_any_rate_as_training_does(enrolled, personal, tmp_path):
-    config = load_config("personal", [*NARROW, "data={remix: false, mix: null, crop_seconds: null}"])
+    config = load_config("personal", [*NARROW, STORED, "augmentation.microphone_probability=0"])
     data = open_data(Job(config, enrolled.folder, tmp_path), CPU)
     batch, enhancer = next(data.embed(data.valid)).first(1), Enhancer(personal)
     noisy, clip = batch.noisy[0, : batch.lengths[0]], batch.enrolment[0, : batch.enrolment_lengths[0]].numpy()

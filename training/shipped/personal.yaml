@@ -14,4 +14,6 @@ model:
   speaker: {source: enrolment, width: 64, infonce_weight: 0}
 losses: {disturbance: 0}  # It is untried on a second talker.
 trainer: {steps: 8500}
-augmentation: {equalise_db: 2}  # The enrolment is not equalised with its sample.
+augmentation:
+  equalise_db: 2  # The enrolment is not equalised with its sample.
+  microphone_probability: 0.3  # People enrol on one device, and record on another.

@@ -7,6 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ...pipeline.samples.distorting import Size
+from ...pipeline.samples.distortions import BandLimit, Equalisation, EqualisationKeys
+from ...pipeline.samples.draws import QuickRng
 from ...recipes.corpora.simulated.coloured import rumble_or_hum, varied_noise
 from ..models.mel import Mel, MelConfig
 from ..models.settings import Settings, setting
@@ -17,11 +20,13 @@ RUMBLE_DB = -25, 3  # Against the rest of the input.
 MOST_SILENT_SHARE = 0.4
 # A resampler passes this share of the band, and fades out above it.
 PASSBAND = 0.91
+# Where a small microphone's or a telephone's band begins and ends. Each end is cut with this chance.
+LOWEST_HZ, HIGHEST_HZ, CUT_PROBABILITY = (80, 400), (3300, 5500), 0.6
 
 
 @dataclass(frozen=True)
 class AugmentationConfig(Settings):
-    """Validation is not augmented, and embeddings are of the audio before these changes."""
+    """Validation is not augmented, and the input's embeddings are of the audio before these changes."""
 
     equalise_db: float = setting(
         0.0,
@@ -61,6 +66,13 @@ class AugmentationConfig(Settings):
     lowpass_rates: tuple[int, ...] = setting(
         (8000, 16000),
         "The sample rates in Hz that such a cut imitates. One is drawn evenly, so repeat a rate to favour it.",
+    )
+    microphone_probability: float = setting(
+        0.0,
+        "The chance that an enrolment is equalised and narrowed, as if another microphone or a telephone had "
+        "recorded it. It is then embedded again.",
+        ge=0,
+        le=1,
     )
 
     def __post_init__(self) -> None:
@@ -122,6 +134,18 @@ def draw_passband(config: AugmentationConfig, mel: MelConfig, generator: torch.G
     if luck >= config.lowpass_probability or rate >= mel.sample_rate:
         return torch.ones_like(shares)
     return torch.sin(torch.pi / 2 * ((1 - shares) / (1 - PASSBAND)).clamp(0, 1)).square()
+
+
+def other_microphone(clip: np.ndarray, sample_rate: int, rng: QuickRng) -> np.ndarray:
+    from scipy.signal import butter, sosfilt  # Slow to import, and enhancing does without it.
+
+    clip, _ = Equalisation.draw(EqualisationKeys(), Size(len(clip), sample_rate), rng).apply(clip, sample_rate)
+    if rng.random() < CUT_PROBABILITY:
+        high_pass = butter(rng.choice([1, 2, 4]), rng.uniform(*LOWEST_HZ), "highpass", fs=sample_rate, output="sos")
+        clip = sosfilt(high_pass, clip)
+    if rng.random() < CUT_PROBABILITY:
+        clip, _ = BandLimit(rng.uniform(*HIGHEST_HZ), "soxr_hq").apply(clip, sample_rate)
+    return clip.astype(np.float32)
 
 
 def augment(

@@ -153,11 +153,6 @@ class DataConfig(Settings):
         if self.weights is not None and min(self.weights, default=0) <= 0:
             raise ValueError(f"weights must list a number above 0 for each dataset, not {list(self.weights)}.")
 
-    @property
-    def changes_audio(self) -> bool:
-        """If so, no stored embedding is that of the model's input."""
-        return self.remix or self.crop_seconds is not None
-
 
 @dataclass(frozen=True)
 class Config(Settings):
@@ -183,8 +178,14 @@ class Config(Settings):
         return _with_crop_moved(given)
 
     @property
+    def changes_audio(self) -> bool:
+        """If so, the stored embeddings are not those of what the model hears."""
+        changes_enrolments = self.model.is_personal and self.augmentation.microphone_probability > 0
+        return self.data.remix or self.data.crop_seconds is not None or changes_enrolments
+
+    @property
     def runs_encoders(self) -> bool:
-        return self.data.changes_audio and bool(self.model.embeddings)
+        return self.changes_audio and bool(self.model.embeddings)
 
 
 def load_config(name: str | Path, overrides: Sequence[str] = ()) -> Config:

@@ -26,7 +26,7 @@ def checked_datasets(job: Job) -> list[Dataset]:
     if job.init_from and not (job.run / STATE).exists():
         _require_no_leaks(job.init_from, datasets)
     loader = job.loader("train", **ALONE)
-    if job.config.data.changes_audio and job.has_infonce:
+    if job.config.changes_audio and job.has_infonce:
         voices = Voices(datasets)
         if not any(any(voices.negatives(batch)) for batch in loader.head(BATCHES_TO_FIND_NEGATIVES)):
             raise UserError(

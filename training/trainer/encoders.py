@@ -13,14 +13,17 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from ...common.errors import UserError
+from ...common.seeding import digest
 from ...manifests.duplicates.joins import MergedGroups
 from ...manifests.speeds import length_at
 from ...pipeline.dataset.folder import Dataset
 from ...pipeline.encoders.embedder import Embedder
+from ...pipeline.samples.draws import QuickRng
 from ...pipeline.samples.mixing import change_speed
 from ...recipes.embeddings import EncoderChoice
 from ...recipes.loading import locate_model
 from ..loader.batches import Batch
+from .augmentation import other_microphone
 from .checkpoint import RunInfo
 
 MOST_ENROLMENTS_KEPT = 100_000
@@ -95,36 +98,41 @@ class BatchEmbedder:
         """With `voices`, a sample's positive is its target, and its negatives are other speakers' in the batch."""
         self._embedder, self._sample_rate, self._voices = embedder, sample_rate, voices
         self._lock = Lock()  # Validation calls it while the next steps are prepared.
-        self._played: OrderedDict[tuple[bytes, float], Tensor] = OrderedDict()
+        self._played: OrderedDict[tuple[str, bool], Tensor] = OrderedDict()
 
-    def __call__(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        return map(self._completed, batches)
+    def __call__(self, batches: Iterable[Batch], microphone_probability: float = 0) -> Iterator[Batch]:
+        return (self._completed(batch, microphone_probability) for batch in batches)
 
-    def _completed(self, batch: Batch) -> Batch:
+    def _completed(self, batch: Batch, microphone_probability: float) -> Batch:
         if not batch.keys:
             return batch
         if "semantic" in self._embedder.encoders:
             frames = self._embed("semantic", batch.noisy, batch.lengths)
             batch = replace(batch, semantic=_padded(frames), semantic_lengths=_lengths(frames))
         if batch.enrolment_speaker is not None:
-            clips, voices = zip(*(self._enrolled(batch, row) for row in range(len(batch.keys))), strict=True)
+            enrolled = (self._enrolled(batch, row, microphone_probability) for row in range(len(batch.keys)))
+            clips, voices = zip(*enrolled, strict=True)
             enrolment = _padded(list(map(torch.from_numpy, clips)))
             batch = replace(batch, speaker=torch.stack(voices), enrolment=enrolment, enrolment_lengths=_lengths(clips))
         elif "speaker" in self._embedder.encoders:
             batch = replace(batch, speaker=torch.stack(self._embed("speaker", batch.noisy, batch.lengths)))
         return self._with_contrasts(batch, self._voices.negatives(batch)) if self._voices and batch.metadata else batch
 
-    def _enrolled(self, batch: Batch, row: int) -> tuple[np.ndarray, Tensor]:
+    def _enrolled(self, batch: Batch, row: int, microphone_probability: float) -> tuple[np.ndarray, Tensor]:
         """The enrolment at the sample's speed, at which the speaker has another voice, and its embedding."""
         assert batch.metadata and batch.enrolment_speaker is not None
         assert batch.enrolment is not None and batch.enrolment_lengths is not None
         stored, speed = batch.enrolment_speaker[row], batch.metadata[row].get("speed", 1)
         clip = batch.enrolment[row, : batch.enrolment_lengths[row]].numpy()
-        if speed == 1:
+        # A clip has one microphone at each speed, so that its embedding can be remembered.
+        rng = QuickRng(seed := digest(stored.numpy().tobytes().hex(), speed))
+        if not (is_mismatched := rng.random() < microphone_probability) and speed == 1:
             return clip, stored
         clip = change_speed(clip, speed, length_at(len(clip), speed))
+        if is_mismatched:
+            clip = other_microphone(clip, self._sample_rate, rng)
         with self._lock:
-            if (name := (stored.numpy().tobytes(), speed)) not in self._played:
+            if (name := (seed, is_mismatched)) not in self._played:
                 # Alone, since its rounding must not depend on what is remembered.
                 self._played[name] = torch.from_numpy(self._embedder.embed("speaker", [clip], self._sample_rate)[0])
                 if len(self._played) > MOST_ENROLMENTS_KEPT:

@@ -39,9 +39,9 @@ class Job:
     @property
     def fields(self) -> list[str]:
         enrolled = ["enrolment_speaker"] if self.config.model.is_personal else []
-        if enrolled and (self.config.model.band_split or self.config.data.changes_audio):
+        if enrolled and (self.config.model.band_split or self.config.changes_audio):
             enrolled.append("enrolment")
-        if self.config.data.changes_audio:
+        if self.config.changes_audio:
             return ["noisy", "clean", "json", *enrolled]
         contrast = GROUPED_FIELDS if self.has_infonce else ()
         changes_noise = self.config.augmentation.equalise_noise_db or self.config.augmentation.coloured_probability

@@ -72,7 +72,7 @@ def _take_steps(
     settings, total_steps = learner.config.trainer, state.info.total_steps
     steps = range(state.info.step + 1, total_steps + 1)
     batches: list[Batch] = []
-    with closing(feed(data.train, learner, steps, data.embed)) as fed:
+    with closing(feed(data.train, learner, steps, data.embed_augmented)) as fed:
         for step in steps:
             try:
                 drawn_batches, loader_state = _fetch(fed, supervisor, recorder.interval)

@@ -52,7 +52,7 @@ def _begin(job: Job, data: TrainingData) -> tuple[RunState, FlowModel]:
     origin = job.init_from
     info = replace(data.info, data=describe_data(data.datasets, origin and weights_file(origin)))
     state = RunState(info, data.train.state_dict(), 0, full_name(origin) if origin else None, {})
-    return state, initial_model(job, info, data.embed)
+    return state, initial_model(job, info, data.embed_augmented)
 
 
 def _resume(state: RunState, loader: ShardLoader) -> tuple[RunState, FlowModel]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 import torch
@@ -21,6 +22,7 @@ class TrainingData:
     datasets: list[Dataset]
     info: RunInfo  # Of a run on them that has taken no step.
     embed: Embed
+    embed_augmented: Embed  # For the steps, and not for validation.
     train: ShardLoader
     valid: ShardLoader | None
 
@@ -29,13 +31,15 @@ def open_data(job: Job, device: torch.device) -> TrainingData:
     datasets = checked_datasets(job)
     info = describe_run(job, *datasets)
     embed: Embed = with_enrolled_speaker if job.config.model.is_personal else iter
+    augmented = embed
     if job.config.runs_encoders:
         encoders = load_encoders(info, job.models, job.trust, device, f"{job.data} was built with")
         embed = BatchEmbedder(encoders, datasets[0].sample_rate, Voices(datasets) if job.has_infonce else None)
+        augmented = partial(embed, microphone_probability=job.config.augmentation.microphone_probability)
     train = job.loader("train", pin_memory=device.type == "cuda")
     # Seed 0, so that runs with different seeds are scored on the same samples.
     valid = job.loader("valid", seed=0) if any(map(can_validate, datasets)) else None
-    return TrainingData(datasets, info, embed, train, valid)
+    return TrainingData(datasets, info, embed, augmented, train, valid)
 
 
 def describe_run(job: Job, *datasets: Dataset) -> RunInfo:
