@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ...pipeline.samples.distorting import Size
-from ...pipeline.samples.distortions import BandLimit, Equalisation, EqualisationKeys
 from ...pipeline.samples.draws import QuickRng
 from ...recipes.corpora.simulated.coloured import rumble_or_hum, varied_noise
 from ..models.mel import Mel, MelConfig
@@ -137,7 +136,10 @@ def draw_passband(config: AugmentationConfig, mel: MelConfig, generator: torch.G
 
 
 def other_microphone(clip: np.ndarray, sample_rate: int, rng: QuickRng) -> np.ndarray:
-    from scipy.signal import butter, sosfilt  # Slow to import, and enhancing does without it.
+    # Both are slow to import, and enhancing does without them.
+    from scipy.signal import butter, sosfilt
+
+    from ...pipeline.samples.distortions import BandLimit, Equalisation, EqualisationKeys
 
     clip, _ = Equalisation.draw(EqualisationKeys(), Size(len(clip), sample_rate), rng).apply(clip, sample_rate)
     if rng.random() < CUT_PROBABILITY:
